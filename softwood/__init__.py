@@ -1,0 +1,7 @@
+"""Load trained soft forests and boundary trees; predict, explain and teach without torch."""
+
+from softwood.errors import SoftwoodError
+from softwood.loading import load
+from softwood.model import Model
+
+__all__ = ["Model", "SoftwoodError", "load"]

@@ -1,0 +1,41 @@
+"""A model's answers for a batch, as arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from softwood.arrays import Array, Floats, Ints
+from softwood.labels import Label
+
+
+@dataclass(frozen=True, slots=True)
+class Answers:
+    outputs: Floats
+    """(rows, classes) probabilities, or (rows, targets) values; float32."""
+    classes: tuple[Label, ...] = ()
+    chosen: Ints | None = None
+    """(rows,) positions in `classes`; None for regression."""
+    unusual: Floats | None = None
+    """Boundary models: (rows,) nearest distance, as a percentile of those seen in validation."""
+
+    def __getitem__(self, rows: slice) -> "Answers":
+        return Answers(
+            self.outputs[rows],
+            self.classes,
+            None if self.chosen is None else self.chosen[rows],
+            None if self.unusual is None else self.unusual[rows],
+        )
+
+    def predictions(self) -> Array:
+        """(rows,) labels or numbers, or (rows, targets) where there are several targets."""
+        if self.chosen is None:
+            return self.outputs[:, 0] if self.outputs.shape[1] == 1 else self.outputs
+        alike = len(set(map(type, self.classes))) == 1 and not isinstance(self.classes[0], str)
+        return np.array(self.classes, dtype=None if alike else object)[self.chosen]
+
+    def listed(self) -> list[Any]:
+        """The predictions as plain Python values, fit for JSON."""
+        if self.chosen is None:
+            return list(self.predictions().tolist())
+        return [self.classes[each] for each in self.chosen.tolist()]

@@ -1,0 +1,200 @@
+"""A trained model in memory and on disk.
+
+A bundle is a folder `NAME/VERSION/` that holds `manifest.json`, `model.onnx` (and any further
+graph) and `arrays.safetensors`. The manifest lists the SHA-256 of the other files. Its own
+`checksum` is the SHA-256 of its other keys as compact JSON with sorted keys, and so names the
+whole bundle. A bundle is written under a hidden name and renamed once it is on the disk.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from pydantic import ValidationError
+
+from softwood.arrays import Array
+from softwood.errors import BundleError, quoted
+from softwood.labels import Outcome
+from softwood.manifest import FORMAT, Kind, Manifest
+from softwood.schema import Schema
+
+MANIFEST = "manifest.json"
+GRAPH = "model.onnx"
+ARRAYS = "arrays.safetensors"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Everything that a model is made of. Derive one from another with `dataclasses.replace`."""
+
+    kind: Kind
+    schema: Schema
+    outcome: Outcome
+    graphs: Mapping[str, bytes]
+    """ONNX files by name; `GRAPH` is always there."""
+    arrays: Mapping[str, Array]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    scores: Mapping[str, float] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def checksum(self) -> str:
+        """The hash that names this bundle: the same in memory, on disk and on every machine."""
+        return str(json.loads(self._files()[MANIFEST])["checksum"])
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the next free version of the model in `folder`, whole or not at all."""
+        folder = Path(folder)
+        check_destination(folder)
+        draft = folder / f".draft-{uuid.uuid4().hex}"
+        try:
+            draft.mkdir(parents=True)
+            for name, content in self._files().items():
+                with (draft / name).open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+            _sync(draft)
+            saved = _publish(draft)
+            _sync(folder)
+            return saved
+        except OSError as error:
+            raise BundleError(f"cannot write the model to {folder}: {error.strerror}") from None
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Bundle":
+        """Read and verify `NAME/VERSION`, or the highest version in `NAME`."""
+        folder = locate(Path(path))
+        manifest, checksum = _read_manifest(folder / MANIFEST)
+        files = {name: _read(folder / name) for name in manifest.files}
+        for name, content in files.items():
+            if hashlib.sha256(content).hexdigest() != manifest.files[name]:
+                raise BundleError(f"{folder / name} is damaged: its SHA-256 is not the manifest's")
+        bundle = cls(
+            kind=manifest.kind,
+            schema=Schema(manifest.columns, manifest.image),
+            outcome=Outcome(**{name: getattr(manifest, name) for name in Outcome.__match_args__}),
+            arrays=safetensors.numpy.load(files.pop(ARRAYS)),
+            graphs=files,
+            settings=manifest.settings,
+            scores=manifest.scores,
+            details=manifest.details,
+        )
+        # A later release may write the same content differently, and stores key on this name.
+        vars(bundle)["checksum"] = checksum
+        return bundle
+
+    def _files(self) -> dict[str, bytes]:
+        arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
+        files = {**self.graphs, ARRAYS: safetensors.numpy.save(arrays)}
+        manifest = Manifest(
+            kind=self.kind,
+            **vars(self.outcome),
+            columns=self.schema.columns,
+            image=self.schema.image,
+            settings=dict(self.settings),
+            scores=dict(self.scores),
+            details=dict(self.details),
+            files={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
+        ).model_dump(mode="json")
+        text = json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=1)
+        return {**files, MANIFEST: f"{text}\n".encode()}
+
+
+def versions(folder: Path) -> list[int]:
+    """The versions of the model in `folder`, lowest first."""
+    names = [each.name for each in folder.iterdir() if each.is_dir()] if folder.is_dir() else []
+    return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
+
+
+def locate(path: Path) -> Path:
+    """The version folder that `path` means."""
+    if (path / MANIFEST).exists():
+        return path
+    if found := versions(path):
+        return path / str(found[-1])
+    if not path.exists():
+        raise BundleError(f"there is no model at {path}")
+    raise BundleError(f"{path} is not a model: it has no {MANIFEST} and no numbered version")
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse a folder that cannot take a new version, so that training can ask before it starts."""
+    if (folder / MANIFEST).exists():
+        raise BundleError(f"{folder} is one version of a model; write to {folder.parent} instead")
+    existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise BundleError(f"cannot write the model to {folder}: {existing} is no writable folder")
+
+
+def _publish(draft: Path) -> Path:
+    version = max(versions(draft.parent), default=0)
+    while True:
+        version += 1
+        saved = draft.parent / str(version)
+        try:
+            return draft.rename(saved)
+        except OSError:
+            if not saved.exists():  # otherwise another writer took this number first
+                raise
+
+
+def _sync(folder: Path) -> None:
+    if os.name == "posix":  # Windows cannot open a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _checksum(manifest: Mapping[str, Any]) -> str:
+    text = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise BundleError(f"{file} cannot be read: {error.strerror}") from None
+
+
+def _read_manifest(file: Path) -> tuple[Manifest, str]:
+    try:
+        content = json.loads(_read(file))
+    except (ValueError, RecursionError) as error:
+        raise BundleError(f"{file} is damaged: it is not JSON ({error})") from None
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise BundleError(f"{file} is damaged: it gives no format")
+    if content["format"] > FORMAT:
+        raise BundleError(
+            f"{file} has the newer format {content['format']}, and this softwood reads up to "
+            f"{FORMAT}: upgrade softwood"
+        )
+    checksum = content.pop("checksum", None)
+    if checksum != _checksum(content):
+        raise BundleError(f"{file} is damaged or was edited: its checksum does not match")
+    try:
+        manifest = Manifest.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise BundleError(f"{file} is damaged: {where}: {first['msg']}") from None
+    for name in {GRAPH, ARRAYS} - set(manifest.files):
+        raise BundleError(f"{file} is damaged: it does not list {name}")
+    for name in manifest.files:
+        if Path(name).name != name:
+            raise BundleError(f"{file} is damaged: {quoted(name)} is outside the bundle")
+    return manifest, checksum

@@ -1,0 +1,69 @@
+"""Flags made from a settings class, so that a setting is declared once."""
+
+import types
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import click
+from pydantic.fields import FieldInfo
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def options_from(*classes: type, envvar_prefix: str = "") -> Callable[[Command], Command]:
+    """Add a flag for each field annotated with `Field(description=...)`.
+
+    A flag that is not given arrives as None, or as () if it can be repeated, so that the class
+    keeps its default. Where classes share a field, the flag's help joins their descriptions.
+    """
+    found: dict[str, list[tuple[Any, str]]] = {}
+    for each in classes:
+        for name, hint in get_type_hints(each, include_extras=True).items():
+            if get_origin(hint) is Annotated:
+                kind, *notes = get_args(hint)
+                for note in notes:
+                    if isinstance(note, FieldInfo) and note.description:
+                        text = _help(note.description, getattr(each, name, None))
+                        found.setdefault(name, []).append((kind, text))
+
+    def decorate(command: Command) -> Command:
+        for name, declared in reversed(found.items()):
+            kinds = [member for kind, _ in declared for member in _members(kind)]
+            names = flag(name) + (f"/--no-{flag(name)[2:]}" if kinds[0] is bool else "")
+            command = click.option(
+                names,
+                name,
+                type=_click_type(kinds),
+                default=None,
+                multiple=get_origin(kinds[0]) is tuple,
+                envvar=f"{envvar_prefix}{name.upper()}" if envvar_prefix else None,
+                show_envvar=bool(envvar_prefix),
+                help=" ".join(dict.fromkeys(text for _, text in declared)),
+            )(command)
+        return command
+
+    return decorate
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The flags that the user gave."""
+    return {name: value for name, value in options.items() if value is not None and value != ()}
+
+
+def _help(description: str, default: object) -> str:
+    return description if default in (None, ()) else f"{description} [default: {default}]"
+
+
+def _members(kind: Any) -> list[Any]:
+    members = get_args(kind) if get_origin(kind) in (Union, types.UnionType) else [kind]
+    return [member for member in members if member is not type(None)]
+
+
+def _click_type(kinds: list[Any]) -> Any:
+    if all(get_origin(kind) is Literal for kind in kinds):
+        return click.Choice(list(dict.fromkeys(word for kind in kinds for word in get_args(kind))))
+    return kinds[0] if set(kinds) in ({bool}, {int}, {float}) else str

@@ -1,0 +1,88 @@
+"""What a model takes in, as the manifest records it: a table's columns or an image's shape."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+ColumnType = Literal["number", "category", "date"]
+
+UNSEEN = -1.0
+"""The value of a category that training never saw. A missing cell is NaN."""
+
+
+class Record(BaseModel):
+    """A part of the manifest."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Encoding(Record):
+    """How one column becomes features, in the order of these fields.
+
+    A feature is `(raw - centre) * scale`. A missing number or date, and an unseen category's
+    scores, sit at the centre.
+    """
+
+    ramps: tuple[tuple[float, float], ...] = ()
+    """Numbers and dates: 0 up to the first bound, 1 from the second, and linear between.
+    A wide ramp is the clipped number, a row of them is bins, and a narrow one is a step."""
+    periods: tuple[float, ...] = ()
+    """Dates: a sine and a cosine for each period, in seconds."""
+    levels: int = 0
+    """Categories: an indicator for each of this many of the commonest."""
+    scores: tuple[tuple[float, ...], ...] = ()
+    """Categories: (categories, width) numbers to look up, where indicators would be too many."""
+    flag_missing: bool = False
+    centre: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+
+    @property
+    def width(self) -> int:
+        scores = len(self.scores[0]) if self.scores else 0
+        return len(self.ramps) + 2 * len(self.periods) + self.levels + scores + self.flag_missing
+
+
+class Column(Record):
+    """One column of a table, as training read it."""
+
+    name: str
+    type: ColumnType
+    categories: tuple[str, ...] = ()
+    """Commonest first. A category's value is its position here."""
+    missing: tuple[str, ...] = ()
+    """The markers that meant "missing" in training."""
+    decimal: Literal[".", ","] = "."
+    date_format: str | None = None
+    """How training's dates were written, for `strptime`. ISO 8601 is always understood."""
+    typical: float = 0.0
+    """The median, or the commonest category's value."""
+    low: float | None = None
+    high: float | None = None
+    encoding: Encoding = Encoding()
+
+
+class ImageShape(Record):
+    """The pictures that an image model takes. A feature is `(pixel - centre) * scale`."""
+
+    height: int
+    width: int
+    channels: int
+    low: float
+    """The pixel value of black; a PNG or JPEG file is scaled to `low` and `high`."""
+    high: float
+    background: float = 0.0
+    """The commonest pixel value: it shows through transparency and stands in for a gap."""
+    resize: Literal["bilinear"] = "bilinear"
+    """A file of another size is stretched to `height` and `width` with this filter."""
+    centre: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def size(self) -> int:
+        return self.height * self.width * self.channels
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(H, W) for grey pictures, and otherwise (H, W, C)."""
+        grey = (self.height, self.width)
+        return grey if self.channels == 1 else (*grey, self.channels)

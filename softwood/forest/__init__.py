@@ -1,0 +1,1 @@
+"""Soft decision forests at inference: answers, wavelets and explanations."""

@@ -1,0 +1,36 @@
+"""From a bundle to the model of its kind."""
+
+import os
+from pathlib import Path
+
+from softwood.bundle import Bundle, locate
+from softwood.errors import SettingError
+from softwood.model import Model
+from softwood.threads import available_threads
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
+    """Load `NAME/VERSION`, or the highest version in `NAME`.
+
+    `threads` is how many one call may use; by default, all that the process is allowed.
+    """
+    folder = locate(Path(path))
+    model = open_bundle(Bundle.read(folder), threads)
+    folder = folder.absolute()
+    numbered = folder.name.isdecimal()
+    model.name = folder.parent.name if numbered else folder.name
+    model.version = int(folder.name) if numbered else None
+    return model
+
+
+def open_bundle(bundle: Bundle, threads: int | None = None) -> Model:
+    if threads is not None and threads < 1:
+        raise SettingError(f"threads must be 1 or more, not {threads}")
+    threads = threads or available_threads()
+    if bundle.kind == "forest":
+        from softwood.forest.model import ForestModel
+
+        return ForestModel(bundle, threads)
+    from softwood.boundary.model import BoundaryModel
+
+    return BoundaryModel(bundle, threads)
