@@ -2,16 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, Literal
 
 from softwood.answers import Answers
-from softwood.arrays import Array, Floats, Ints
+from softwood.arrays import Array, Floats
 from softwood.bundle import Bundle
 from softwood.cells import cell_of
 from softwood.encoding import Encoder
 from softwood.errors import SettingError, UnsupportedError, quoted
+from softwood.forest.wavelets import Wavelets
 from softwood.labels import Label, Outcome, Task
 from softwood.manifest import Kind
 from softwood.schema import Row
@@ -84,6 +83,14 @@ class Model(ABC):
         """Forests: each column's share of the output, (rows, columns) or (rows, H, W)."""
         return self.attribute_values(self.schema.parse(rows), target)
 
+    def wavelets(self, rows: Any, kind: Literal["averaged", "pointwise"] = "averaged") -> Wavelets:
+        """Forests: the rows' raw outputs as sums over all nodes."""
+        raise UnsupportedError("a boundary model has no wavelets; its examples explain it")
+
+    def to_shap(self, rows: Any, target: Label | None = None) -> Any:
+        """Forests: the attributions as a `shap.Explanation`, for shap's plots."""
+        raise UnsupportedError("a boundary model has no attributions; its examples explain it")
+
     def learn(self, rows: Any, labels: Sequence[Any] | Array) -> Any:
         """Boundary models: take these corrections in at once."""
         raise UnsupportedError("a forest cannot be taught; train with --model boundary for that")
@@ -101,8 +108,8 @@ class Model(ABC):
         """Explanations for parsed rows: dictionaries of plain Python values, fit for JSON."""
 
     @abstractmethod
-    def explanation_text(self, explanation: Any) -> str:
-        """One of this model's explanations, in words."""
+    def explanation_text(self, explanation: Any, values: Floats) -> str:
+        """One of this model's explanations in words, given its row's (width,) values."""
 
     def attribute_values(self, values: Floats, target: Label | None) -> Floats:
         raise UnsupportedError("a boundary model has no attributions; its examples explain it")
@@ -139,14 +146,6 @@ class Model(ABC):
     @property
     def _binary(self) -> bool:
         return len(self.classes) == 2
-
-    def _explained(self, answers: Answers, target: Label | None) -> Ints:
-        """(rows,) positions of the class or target that each row's explanation is about."""
-        if target is None and answers.chosen is not None and not self._binary:
-            return answers.chosen
-        default = self.outcome.positive_index if self._binary else 0
-        at = default if target is None else self.outcome.index(target)
-        return np.full(len(answers.outputs), at)
 
     def _described_columns(self) -> list[dict[str, Any]]:
         described = []

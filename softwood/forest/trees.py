@@ -75,6 +75,23 @@ class Trees:
             tree[level] = tree[self.parent[level]]
         return tree
 
+    @cached_property
+    def number(self) -> Ints:
+        """(nodes,): a root is 0 and the children of n are 2n + 1 and 2n + 2, pruned or not."""
+        number = np.zeros(self.nodes, dtype=np.int64)
+        for level in self.levels:
+            gates = level[level < self.gates]
+            number[self.left[gates]] = 2 * number[gates] + 1
+            number[self.right[gates]] = 2 * number[gates] + 2
+        return number
+
+    def path(self, node: int) -> list[int]:
+        """The nodes from the root down to this one."""
+        path = [node]
+        while (node := int(self.parent[node])) >= 0:
+            path.append(node)
+        return path[::-1]
+
     def pruned(self, keep: Array) -> tuple["Trees", Ints]:
         """The trees with only these gates, (gates,) bool, among which are all their ancestors.
 

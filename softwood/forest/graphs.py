@@ -1,0 +1,66 @@
+"""A forest's ONNX graphs, run on values."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from softwood.arrays import Floats
+from softwood.bundle import GRAPH, Bundle
+from softwood.encoding import Encoder
+from softwood.forest.trees import Trees
+from softwood.graph import Graph, chunks
+
+LEAF_GRAPH = "leaves.onnx"
+
+# A chunk of about this many (row, gate) pairs keeps the graph's tensors in a core's cache.
+_PAIRS = 100_000
+
+
+@dataclass(frozen=True)
+class Routing:
+    """One chunk of rows on its way through the forest."""
+
+    features: Floats
+    """(rows, features)."""
+    outputs: Floats
+    """(rows, outputs): probabilities or values."""
+    raw: Floats
+    """(rows, outputs): logits or values; the sum of the trees."""
+    gates: Floats
+    """(rows, gates): the probability of going right."""
+
+
+class ForestGraphs:
+    def __init__(self, bundle: Bundle, encoder: Encoder, threads: int) -> None:
+        arrays = bundle.arrays
+        self.trees = Trees(arrays["roots"], arrays["left"], arrays["right"])
+        self._encoder = encoder
+        self._width = bundle.outcome.width
+        self._graph = Graph(bundle.graphs[GRAPH], threads)
+        self.constant_leaves = "leaves" in arrays
+        if self.constant_leaves:
+            self._leaves = arrays["leaves"][None]
+        else:
+            self._leaf_graph = Graph(bundle.graphs[LEAF_GRAPH], threads)
+        self._chunk = threads * max(32, _PAIRS // max(self.trees.gates, encoder.width))
+
+    def chunks(self, rows: int) -> Iterator[slice]:
+        return chunks(rows, self._chunk)
+
+    def run(self, values: Floats, *output: str) -> Floats:
+        """The named output for any number of rows, or else the answer: (rows, outputs)."""
+        if 0 < len(values) <= self._chunk:
+            return self._graph(self._encoder(values), *output)[0]
+        outputs = np.empty((len(values), self._width), dtype=np.float32)
+        for rows in self.chunks(len(values)):
+            outputs[rows] = self._graph(self._encoder(values[rows]), *output)[0]
+        return outputs
+
+    def route(self, values: Floats) -> Routing:
+        features = self._encoder(values)
+        return Routing(features, *self._graph(features, self._graph.outputs[0], "raw", "gates"))
+
+    def leaves(self, routing: Routing) -> Floats:
+        """What the leaves say: (rows, leaves, outputs), or (1, leaves, outputs) if constant."""
+        return self._leaves if self.constant_leaves else self._leaf_graph(routing.features)[0]

@@ -1,0 +1,108 @@
+"""What a forest's wavelets need to know of the training rows, gathered once for the bundle."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from softwood.arrays import Floats
+from softwood.bundle import Bundle
+from softwood.dataset import Dataset
+from softwood.encoding import Encoder
+from softwood.forest.attribution import gate_offsets
+from softwood.forest.graphs import ForestGraphs
+from softwood.forest.model import ForestModel
+from softwood.forest.wavelets import contrast, gaps, node_values, ranking, reach_of, swings
+from softwood.threads import available_threads
+
+IMPORTANCE_ROWS = 4000
+"""Importance is a mean over a sample of this many rows; masses are over all of them."""
+_SLOW_PARTS = 5000  # rows times columns, where each costs runs of the graph
+_LEAST_SHARE = 1e-6  # keeps logit(share) finite at a gate that always goes one way
+
+
+def with_statistics(bundle: Bundle, data: Dataset) -> Bundle:
+    """The bundle with its shares, reference points, importance and smoothness."""
+    threads = available_threads()
+    encoder = Encoder(bundle.schema)
+    graphs = ForestGraphs(bundle, encoder, threads)
+    if data.weights is None:
+        data = replace(data, weights=np.ones(len(data)))
+    arrays = {**bundle.arrays, **_masses(bundle, graphs, encoder, data)}
+
+    order = np.random.default_rng(0).permutation(np.flatnonzero(data.weights))
+    sample = data.take(order[:IMPORTANCE_ROWS])
+    arrays["gate_importance"], curve = _gate_importance(graphs, arrays["share"], sample)
+    details = {**bundle.details, "approximation": curve, "smoothness": _smoothness(curve)}
+
+    model = ForestModel(replace(bundle, arrays=arrays), threads)
+    if model.method != "wavelet":
+        sample = sample.take(slice(max(16, _SLOW_PARTS // data.schema.width)))
+    sizes = np.abs(model.attribute_values(sample.values, None))
+    arrays["column_importance"] = np.average(sizes, axis=0, weights=sample.weights)
+    return replace(bundle, arrays=arrays, details=details)
+
+
+def _masses(
+    bundle: Bundle, graphs: ForestGraphs, encoder: Encoder, data: Dataset
+) -> dict[str, Floats]:
+    assert data.weights is not None
+    trees, linear = graphs.trees, "gate_weights" in bundle.arrays
+    mass = np.zeros(trees.nodes)
+    sums = np.zeros((trees.nodes, encoder.width if linear else 0))
+    weights = (data.weights / data.weights.mean()).astype(np.float32)
+    for rows in graphs.chunks(len(data)):
+        routing = graphs.route(data.values[rows])
+        reach = reach_of(trees, routing.gates) * weights[rows, None]
+        reach[reach < 1e-20] = 0  # denormal numbers would slow the product
+        mass += reach.sum(axis=0, dtype=np.float64)
+        if linear:
+            sums += reach.T @ routing.features
+    tiny = 1e-30
+    share = (mass[trees.right] + tiny) / (mass[trees.left] + mass[trees.right] + 2 * tiny)
+    share = np.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE)
+    if not linear:
+        return {"share": share}
+    means = sums / (mass[:, None] + tiny)
+    return {"share": share, "gate_offsets": gate_offsets(bundle, share, means, encoder.sources)}
+
+
+def _gate_importance(
+    graphs: ForestGraphs, share: Floats, sample: Dataset
+) -> tuple[Floats, list[list[float]]]:
+    """Each gate's mean square term, and the relative error left by keeping the largest M."""
+    assert sample.weights is not None
+    trees, weights = graphs.trees, sample.weights / sample.weights.sum()
+    # Targets in different units count alike.
+    units = 1.0 if sample.outcome.classes else np.std(sample.labels, axis=0) + 1e-30
+    fixed_gap: list[Floats] = []
+
+    def terms(rows: slice) -> tuple[Floats, Floats]:
+        """The two factors of each term: (rows, gates), and (rows or 1, gates, outputs)."""
+        routing = graphs.route(sample.values[rows])
+        swing = swings(reach_of(trees, routing.gates), routing.gates, share)
+        if not (fixed_gap and graphs.constant_leaves):
+            leaves = contrast(sample.outcome, graphs.leaves(routing)) / units
+            fixed_gap[:] = [gaps(trees, node_values(trees, leaves, share[None]))]
+        return swing, fixed_gap[0]
+
+    importance = np.zeros(trees.gates)
+    for rows in graphs.chunks(len(sample)):
+        swing, gap = terms(rows)
+        importance += weights[rows] @ (swing**2 * (gap**2).sum(axis=2))
+
+    kept = np.unique(np.rint(trees.gates * np.append(0, 0.5 ** np.arange(7, 0, -1))).astype(int))
+    groups = np.split(ranking(trees, importance), kept)[1:]
+    errors = np.zeros(len(kept))
+    for rows in graphs.chunks(min(len(sample), IMPORTANCE_ROWS // 8)):
+        swing, gap = terms(rows)
+        parts = np.stack([swing[:, None, group] @ gap[:, group] for group in groups])
+        dropped = np.cumsum(parts[::-1], axis=0)[::-1]
+        errors += (dropped**2).sum(axis=(2, 3)) @ weights[rows]
+    relative = np.sqrt(errors / (errors[0] or 1.0))
+    return importance, [list(each) for each in zip(kept.tolist(), relative.tolist(), strict=True)]
+
+
+def _smoothness(curve: list[list[float]]) -> float | None:
+    """The exponent a in `error ~ M ** -a`, or None if the forest is too small to tell."""
+    points = np.array([(kept, error) for kept, error in curve if kept and error > 0])
+    return float(-np.polyfit(*np.log(points).T, 1)[0]) if len(points) >= 3 else None
