@@ -1,0 +1,35 @@
+"""What lies in the models folder. Paths come only from listing it, never from a request."""
+
+from pathlib import Path
+
+from softwood.bundle import MANIFEST, versions
+
+Fingerprint = frozenset[tuple[str, int, int]]
+
+
+def list_models(root: Path) -> dict[str, dict[int, Path]]:
+    """Each model's versions, by name. A folder that is itself one model is served as that model."""
+    if any((path / MANIFEST).exists() for path in _versions(root).values()):
+        folders = [root]
+    else:
+        folders = [path for path in sorted(root.iterdir()) if not path.name.startswith(".")]
+    listed = {folder.name: _versions(folder) for folder in folders if folder.name.isprintable()}
+    return {name: paths for name, paths in listed.items() if paths}
+
+
+def _versions(folder: Path) -> dict[int, Path]:
+    try:
+        # JSON has no larger whole numbers.
+        return {number: folder / str(number) for number in versions(folder) if number < 1 << 63}
+    except OSError:  # A folder like lost+found, or one that was removed just now.
+        return {}
+
+
+def fingerprint(version: Path) -> Fingerprint:
+    """Changes whenever a file of this version does, as while it is being copied into place."""
+    try:
+        stats = {path.name: path.stat() for path in version.iterdir()}
+    except OSError:
+        return frozenset()
+    # The status time also moves on a chmod, and on a copy that preserves modification times.
+    return frozenset((name, stat.st_size, stat.st_ctime_ns) for name, stat in stats.items())

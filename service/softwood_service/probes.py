@@ -1,0 +1,40 @@
+"""The routes for orchestrators and monitors: health, readiness and metrics."""
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
+
+from softwood_service import metrics
+from softwood_service.failures import Unavailable
+from softwood_service.replies import json_reply
+from softwood_service.routing import ERRORS, PUBLIC
+from softwood_service.service import service_of
+
+router = APIRouter(tags=["operations"], responses=ERRORS)
+
+
+class Status(BaseModel):
+    status: str
+
+
+@router.get("/healthz", response_model=Status, openapi_extra=PUBLIC)
+async def alive() -> Response:
+    """Answers whenever the process is running."""
+    return json_reply({"status": "alive"})
+
+
+@router.get("/readyz", response_model=Status, openapi_extra=PUBLIC)
+async def ready(request: Request) -> Response:
+    """Ready once loading has ended with a usable model, and until draining starts."""
+    if reason := service_of(request).why_not_ready():
+        raise Unavailable(reason)
+    return json_reply({"status": "ready"})
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def read_metrics(request: Request) -> Response:
+    """Prometheus metrics, added up over all workers."""
+    service_of(request).set_gauges()
+    # Not in the queue for model work: an overloaded server is the one that must be watched.
+    text = await run_in_threadpool(metrics.exposition)
+    return Response(text, media_type="text/plain; version=0.0.4")

@@ -1,0 +1,68 @@
+"""JSON replies, and the one place where an exception becomes a status."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import orjson
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+
+from softwood.errors import LimitError, SoftwoodError, UnsupportedError
+from softwood_service.failures import HttpError
+
+EXPECTED = (
+    HttpError,
+    SoftwoodError,
+    ValidationError,
+    RequestValidationError,
+    HTTPException,
+    ClientDisconnect,
+)
+NUMBER_BYTES = 13  # About what a float32 takes in JSON.
+_LONGEST_MESSAGE = 2000
+
+
+def to_json(content: Any) -> bytes:
+    """NumPy arrays are written as lists, and NaN as null."""
+    # orjson hands an array that is not contiguous to `default`.
+    return orjson.dumps(content, np.ndarray.tolist, orjson.OPT_SERIALIZE_NUMPY)
+
+
+def json_reply(
+    content: Any, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(to_json(content), status, headers, "application/json")
+
+
+def error_reply(error: Exception) -> Response:
+    match error:
+        case HttpError():
+            return _error(error.status, str(error), error.headers)
+        case LimitError():
+            return _error(413, str(error))
+        case UnsupportedError():
+            return _error(409, str(error))
+        case SoftwoodError():
+            return _error(400, str(error))
+        case ValidationError() | RequestValidationError():
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"])) or "the body"
+            return _error(400, f"{where}: {first['msg']}")
+        case HTTPException(status_code=404):
+            return _error(404, "there is no such route; /docs lists them")
+        case HTTPException():
+            return _error(error.status_code, error.detail, error.headers)
+        case ClientDisconnect():
+            return _error(400, "the connection closed before the body was complete")
+    return _error(500, "the server failed; its log has the cause under this reply's X-Request-Id")
+
+
+def _error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    # A message may quote the request, which can be huge or not Unicode.
+    if len(message) > _LONGEST_MESSAGE:
+        message = f"{message[: _LONGEST_MESSAGE // 2]} … {message[-_LONGEST_MESSAGE // 2 :]}"
+    return json_reply({"error": message.encode(errors="replace").decode()}, status, headers)

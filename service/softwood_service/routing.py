@@ -1,0 +1,91 @@
+"""Declaring routes: both addresses of a model's route, and its schemas for OpenAPI.
+
+Endpoints read their own bodies, because FastAPI's reading knows nothing of our limits and costs
+more than a prediction. The pydantic classes given here only describe those bodies.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+Json = dict[str, Any]
+
+REFERENCE = "#/components/schemas/{model}"
+BODIES: dict[str, type[BaseModel]] = {}  # The request bodies that routes refer to, by name.
+
+
+class Error(BaseModel):
+    error: str = Field(description="What is wrong, and where.")
+
+
+ERRORS: dict[int | str, Json] = {
+    "4XX": {"model": Error, "description": "The request is at fault."},
+    503: {"model": Error, "description": "Overloaded or not ready; see `Retry-After`."},
+}
+PUBLIC: Json = {"security": [{}]}  # For `openapi_extra`: the route needs no key.
+
+
+def parameter(name: str, place: str, description: str, **schema: Any) -> Json:
+    """An OpenAPI parameter that the endpoint reads for itself."""
+    facts = {"name": name, "in": place, "description": description, "required": place == "path"}
+    return facts | {"schema": schema}
+
+
+NAME = parameter("name", "path", "The model's folder.", type="string", examples=["penguins"])
+VERSION = parameter("version", "path", "A version.", type="integer", minimum=1, examples=[1])
+MIN_REVISION = parameter(
+    "min_revision",
+    "query",
+    "Answer from this revision or a later one, or else with a 503.",
+    type="integer",
+    minimum=0,
+)
+
+
+def request_body(body: type[BaseModel], *, csv: bool = False, required: bool = True) -> Json:
+    BODIES[body.__name__] = body
+    content: Json = {
+        "application/json": {"schema": {"$ref": REFERENCE.format(model=body.__name__)}}
+    }
+    if csv:
+        content["text/csv"] = {"schema": {"type": "string"}}
+    return {"requestBody": {"required": required, "content": content}}
+
+
+def model_route(
+    router: APIRouter,
+    method: str,
+    suffix: str,
+    *,
+    body: type[BaseModel] | None = None,
+    reply: type[BaseModel] | None = None,
+    csv: bool = False,
+    parameters: Sequence[Json] = (),
+    api: str = "v1",
+    **options: Any,
+) -> Callable[[Endpoint], Endpoint]:
+    """Register an endpoint at `/v1/models/{name}SUFFIX`, with and without a version.
+
+    `options` go to FastAPI's `add_api_route`.
+    """
+    responses = ERRORS | ({200: {"model": reply}} if reply else {}) | options.pop("responses", {})
+
+    def register(endpoint: Endpoint) -> Endpoint:
+        for infix, named in (("", [NAME]), ("/versions/{version}", [NAME, VERSION])):
+            router.add_api_route(
+                f"/{api}/models/{{name}}{infix}{suffix}",
+                endpoint,
+                methods=[method],
+                response_model=None,
+                responses=responses,
+                operation_id=f"{api}_{endpoint.__name__}{'_version' if infix else ''}",
+                openapi_extra={"parameters": [*named, *parameters]}
+                | (request_body(body, csv=csv) if body else {}),
+                **options,
+            )
+        return endpoint
+
+    return register

@@ -1,0 +1,66 @@
+"""One loaded version of a model, warm and ready to answer."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import softwood
+from softwood.arrays import Floats
+from softwood.model import Model
+from softwood_service.batching import Answered, Batcher
+from softwood_service.catalog import Fingerprint
+from softwood_service.failures import Unavailable
+from softwood_service.teaching import Follower, Taught, Teaching
+from softwood_service.work import Work
+
+
+@dataclass(frozen=True)
+class Untaught:
+    """The standing of a model that cannot learn."""
+
+    model: Model
+    revision: int = 0
+
+    def report(self) -> dict[str, Any]:
+        return {}
+
+
+class Served:
+    """`model` is as the bundle has it; `current` gives it with all that it has been taught."""
+
+    def __init__(
+        self, name: str, version: int, path: Path, threads: int, teaching: Teaching, work: Work
+    ) -> None:
+        self.name = name
+        self.version = version
+        self.model = softwood.load(path, threads=threads)
+        self.model.name = name
+        self.fingerprint: Fingerprint = frozenset()
+        self.asked_at = -math.inf  # When a request last named this version.
+        # The first call loads compiled code, which no request should have to wait for.
+        self.model.answer(self.model.schema.typical()[None])
+        self.batcher = Batcher(name, self._answer, work)
+        self._untaught = Untaught(self.model)
+        self.follower: Follower | None = teaching.follow(name, self.model)
+
+    @property
+    def latest(self) -> Taught | Untaught:
+        """What this process knows already, without asking the store."""
+        return self.follower.taught if self.follower else self._untaught
+
+    async def current(self, min_revision: int = 0) -> Taught | Untaught:
+        if self.follower:
+            return await self.follower.current(min_revision)
+        if min_revision > 0:
+            raise Unavailable(f"{self.name!r} cannot be taught, so its revision stays at 0")
+        return self._untaught
+
+    def close(self) -> None:
+        if self.follower:
+            self.follower.close()
+
+    def _answer(self, values: Floats) -> Answered:
+        # Each request in the batch has awaited `current`, and revisions only grow.
+        latest = self.latest
+        return latest.model.answer(values), latest.revision

@@ -1,0 +1,85 @@
+"""The server's settings, each declared once: its flag and its variable come from here."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from softwood.threads import available_threads
+from softwood_service.failures import TooLarge
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    models: Path
+    host: Annotated[str, Field(description="Address to listen on.")] = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535, description="Port; 0 takes a free one.")] = 8000
+    workers: Annotated[int, Field(ge=1, description="Server processes.")] = 1
+    threads: Annotated[
+        int | None,
+        Field(ge=1, description="Threads for each worker. [default: CPU quota / workers]"),
+    ] = None
+    state: Annotated[
+        str, Field(description="Where taught examples go: an SQLite file or a postgresql:// URL.")
+    ] = "softwood.db"
+    poll_seconds: Annotated[
+        float, Field(ge=0.01, description="How often to look for new versions.")
+    ] = 1.0
+    drain_seconds: Annotated[
+        int, Field(ge=0, description="After SIGTERM, go on serving this long while not ready.")
+    ] = 0
+    access_log: Annotated[bool, Field(description="Log a line for each request.")] = True
+    max_body_bytes: Annotated[
+        int, Field(ge=1, description="Largest request body, compressed or inflated.")
+    ] = 64 * MIB
+    max_rows: Annotated[int, Field(ge=1, description="Most rows in one request.")] = 100_000
+    max_nesting: Annotated[
+        int, Field(ge=1, le=200, description="Deepest nesting of JSON arrays and objects.")
+    ] = 32
+    max_image_pixels: Annotated[
+        int, Field(ge=1, description="Most pixels in one PNG or JPEG file.")
+    ] = 25_000_000
+    max_classes: Annotated[
+        int, Field(ge=1, description="Most classes that teaching may give a model.")
+    ] = 1000
+    max_reply_bytes: Annotated[
+        int, Field(ge=1, description="Largest reply of predictions or explanations.")
+    ] = 128 * MIB
+    max_inflight_bytes: Annotated[
+        int, Field(ge=1, description="Most bytes of requests and replies that a worker holds.")
+    ] = 256 * MIB
+    max_queue_seconds: Annotated[
+        float, Field(gt=0, description="Longest wait for a free thread or a model that is loading.")
+    ] = 10.0
+    max_transfer_seconds: Annotated[
+        float, Field(gt=0, description="Longest time to send a body, or to read a reply.")
+    ] = 120.0
+
+    @property
+    def threads_per_worker(self) -> int:
+        return self.threads or max(1, available_threads() // self.workers)
+
+    def check_rows(self, rows: int, width: int = 1) -> None:
+        """Refuse too many rows, of `width` values each, before memory is spent on them."""
+        if rows > self.max_rows:
+            raise TooLarge(
+                f"the request has {rows:,} rows and the limit is {self.max_rows:,} (--max-rows); "
+                "send them in several requests"
+            )
+        # Small image files can decode to far more values than any body could spell out.
+        if rows * width > self.max_body_bytes:
+            raise TooLarge(
+                f"{rows:,} rows of {width:,} values are more than the limit of "
+                f"{self.max_body_bytes:,} (--max-body-bytes); send them in several requests"
+            )
+
+    def check_reply(self, size: int) -> None:
+        """Refuse a request whose reply would take about `size` bytes, if that is too many."""
+        if size > self.max_reply_bytes:
+            raise TooLarge(
+                f"the reply would take about {size:,} bytes and the limit is "
+                f"{self.max_reply_bytes:,} (--max-reply-bytes); ask for fewer rows at a time"
+            )

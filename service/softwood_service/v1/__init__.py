@@ -1,0 +1,1 @@
+"""softwood's own routes: rows in, predictions and explanations out."""

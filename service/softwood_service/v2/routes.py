@@ -1,0 +1,211 @@
+"""The /v2 routes: health, metadata, inference and the model repository."""
+
+from importlib.metadata import version
+from typing import Any, NamedTuple, TypeVar
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from softwood.answers import Answers
+from softwood.arrays import Floats
+from softwood_service.access import Level, require
+from softwood_service.bodies import SMALL, parse_json, read_body, slow_to_parse
+from softwood_service.exchange import EXCHANGE, Exchange
+from softwood_service.failures import BadRequest, Unavailable
+from softwood_service.options import min_revision
+from softwood_service.replies import json_reply, to_json
+from softwood_service.routing import ERRORS, MIN_REVISION, NAME, PUBLIC, model_route, request_body
+from softwood_service.served import Served
+from softwood_service.service import service_of
+from softwood_service.v2 import mapping, schemas
+from softwood_service.v2.tensors import read_inputs, write_output
+
+Message = TypeVar("Message", bound=BaseModel)
+
+router = APIRouter(tags=["Open Inference Protocol"], responses=ERRORS)
+
+_JSON_LENGTH = "Inference-Header-Content-Length"
+_BINARY = "application/octet-stream"
+_SERVER = {
+    "name": "softwood",
+    "version": version("softwood"),
+    "extensions": ["binary_tensor_data", "classification", "model_repository"],
+}
+_ORDER = {"parameters": [NAME], **request_body(schemas.Order, required=False)}
+
+
+class _Inference(NamedTuple):
+    id: str | None
+    values: Floats
+    outputs: list[mapping.Wanted]
+
+
+@router.get("/v2", response_model=schemas.ServerMetadata)
+@router.get("/v2/", include_in_schema=False)
+async def server_metadata() -> Response:
+    return json_reply(_SERVER)
+
+
+@router.get("/v2/health/live", response_model=schemas.Live, openapi_extra=PUBLIC)
+async def server_live() -> Response:
+    return json_reply({"live": True})
+
+
+@router.get("/v2/health/ready", response_model=schemas.Ready, openapi_extra=PUBLIC)
+async def server_ready(request: Request) -> Response:
+    """Ready when every model that has not been unloaded can answer."""
+    service = service_of(request)
+    reason = service.why_not_ready()
+    if any(each.wanted and not each.current for each in service.repository.entries.values()):
+        reason = reason or "some models cannot answer; see POST /v2/repository/index"
+    if reason:
+        return json_reply({"error": reason, "live": True, "ready": False}, 503, Unavailable.headers)
+    return json_reply({"live": True, "ready": True})
+
+
+@model_route(router, "GET", "", api="v2", reply=schemas.ModelMetadata)
+async def model_metadata(request: Request) -> Response:
+    service = service_of(request)
+    served = await service.find_model(request)
+    entry = await service.repository.entry(served.name)
+    return json_reply(
+        {
+            "name": served.name,
+            "versions": [str(each) for each in sorted(entry.paths) if not entry.problem(each)],
+            "platform": f"softwood_{served.model.kind}",
+            "inputs": mapping.input_metadata(served.model.schema),
+            "outputs": mapping.output_metadata(served.latest.model),
+        }
+    )
+
+
+@model_route(router, "GET", "/ready", api="v2", reply=schemas.ModelReady)
+async def model_ready(request: Request) -> Response:
+    served = await service_of(request).find_model(request)
+    return json_reply({"name": served.name, "ready": True})
+
+
+@model_route(
+    router,
+    "POST",
+    "/infer",
+    api="v2",
+    body=schemas.InferRequest,
+    reply=schemas.InferReply,
+    parameters=[MIN_REVISION],
+    responses={200: {"model": schemas.InferReply, "content": {_BINARY: {}}}},
+)
+async def infer(request: Request) -> Response:
+    """Tensors are JSON, or binary data after `Inference-Header-Content-Length` bytes of JSON."""
+    service = service_of(request)
+    exchange: Exchange = request.scope[EXCHANGE]
+    served = await service.find_model(request)
+    body = await read_body(request)
+    long = slow_to_parse(body, served.model.schema)
+    inference = await service.work.run_if(long, _read, body, exchange, served)
+    exchange.hold(inference.values.nbytes)
+    model = (await served.current(min_revision(request))).model
+    size = mapping.reply_bytes(inference.outputs, len(inference.values), model)
+    exchange.expect_reply(size)
+    answers, revision = await served.batcher.answer(inference.values)
+    long = size > SMALL or any(each.name == mapping.ATTRIBUTIONS for each in inference.outputs)
+    return await service.work.run_if(long, _reply, inference, answers, revision, served)
+
+
+def _read(body: bytes, exchange: Exchange, served: Served) -> _Inference:
+    length = len(body)
+    if (given := exchange.headers.get(b"inference-header-content-length")) is not None:
+        if not (given.isdigit() and len(given) < 20 and int(given) <= length):
+            raise BadRequest(f"{_JSON_LENGTH} must be a number from 0 to {length}, the body's size")
+        length = int(given)
+    message = parse_json(body[:length], exchange.settings)
+    if not isinstance(message, dict):
+        raise BadRequest('the body must be an object such as {"inputs": [...]}')
+    if not isinstance(message.get("id"), str | None):
+        raise BadRequest("'id' must be a string")
+    inputs = read_inputs(message.get("inputs"), memoryview(body)[length:], exchange.settings)
+    values = mapping.values_of(inputs, served.model.schema, exchange.settings)
+    return _Inference(message.get("id"), values, mapping.wanted_outputs(message, served.model))
+
+
+def _reply(inference: _Inference, answers: Answers, revision: int, served: Served) -> Response:
+    outputs, binary = [], []
+    for wanted in inference.outputs:
+        tensor = mapping.output_tensor(wanted, answers, inference.values, served.model)
+        described, data = write_output(wanted.name, tensor, wanted.binary)
+        outputs.append(described)
+        if wanted.binary:
+            binary.append(data)
+    parameters: dict[str, Any] = {"revision": revision}
+    if answers.classes:
+        parameters["classes"] = to_json(answers.classes).decode()
+    reply = {
+        "model_name": served.name,
+        "model_version": str(served.version),
+        "parameters": parameters,
+        "outputs": outputs,
+    }
+    if inference.id is not None:
+        reply["id"] = inference.id
+    if not binary:
+        return json_reply(reply)
+    text = to_json(reply)
+    return Response(b"".join([text, *binary]), 200, {_JSON_LENGTH: str(len(text))}, _BINARY)
+
+
+@router.post(
+    "/v2/repository/index",
+    response_model=list[schemas.IndexEntry],
+    openapi_extra=request_body(schemas.IndexRequest, required=False),
+)
+async def index(request: Request) -> Response:
+    """Every version in the models folder, with the reason for each that cannot answer."""
+    only_ready = (await _message(request, schemas.IndexRequest)).ready
+    repository = service_of(request).repository
+    await repository.wait_for_start()
+    listed = []
+    for name, entry in sorted(repository.entries.items()):
+        for number in sorted({*entry.paths, *entry.loaded}):
+            reason = entry.problem(number) or ""
+            state = "UNAVAILABLE" if reason else "READY"
+            if not (reason and only_ready):
+                listed.append(
+                    {"name": name, "version": str(number), "state": state, "reason": reason}
+                )
+    return json_reply(listed)
+
+
+@router.post("/v2/repository/models/{name}/load", response_model=dict, openapi_extra=_ORDER)
+async def load(request: Request) -> Response:
+    """Load the model's newest version from the models folder, in every worker."""
+    require(request, Level.ADMIN)
+    parameters = (await _message(request, schemas.Order)).parameters or {}
+    if any(key == "config" or key.startswith("file:") for key in parameters):
+        raise BadRequest(
+            "files and configuration are not accepted; put a bundle in the models folder"
+        )
+    entry = await service_of(request).repository.order(request.path_params["name"], wanted=True)
+    if failure := entry.failures.get(newest := max(entry.paths)):
+        refusal = Unavailable if failure.passing else BadRequest
+        raise refusal(f"version {newest} cannot be loaded: {failure.reason}")
+    return json_reply({})
+
+
+@router.post("/v2/repository/models/{name}/unload", response_model=dict, openapi_extra=_ORDER)
+async def unload(request: Request) -> Response:
+    """Stop serving the model, in every worker, until it is loaded or the server restarts."""
+    require(request, Level.ADMIN)
+    await _message(request, schemas.Order)
+    await service_of(request).repository.order(request.path_params["name"], wanted=False)
+    return json_reply({})
+
+
+async def _message(request: Request, kind: type[Message]) -> Message:
+    """A repository route's body, which may be empty."""
+    service = service_of(request)
+    body = await read_body(request) or b"{}"
+
+    def parse() -> Message:
+        return kind.model_validate(parse_json(body, service.settings))
+
+    return await service.work.run_if(len(body) > SMALL, parse)
