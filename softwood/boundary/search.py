@@ -1,0 +1,79 @@
+"""The stored examples nearest to a query, by a best-first search of the trees."""
+
+import heapq
+from functools import partial
+
+import numpy as np
+
+from softwood.arrays import Floats, Ints, kernel
+from softwood.boundary.distance import squared_distance
+from softwood.boundary.trees import NONE, Trees, differ
+from softwood.boundary.walk import in_parallel, speaker
+
+
+@kernel()
+def _nearest_places(
+    trees: Trees, root: int, queries: Floats, row: int, breadth: int
+) -> list[tuple[float, int]]:
+    """Up to `breadth` pairs of (-squared distance, place) in one tree.
+
+    The search opens the nearest unopened node for as long as that is among the `breadth` best.
+    """
+    nodes = trees.nodes
+    squared = np.float64(squared_distance(trees.vectors, nodes[root]["example"], queries, row))
+    unopened, best = [(squared, root)], [(-squared, root)]
+    while unopened:
+        squared, place = heapq.heappop(unopened)
+        if squared > -best[0][0]:
+            break
+        child = np.int64(nodes[place]["child"])
+        while child < trees.size:
+            example = nodes[child]["example"]
+            squared = np.float64(squared_distance(trees.vectors, example, queries, row))
+            if len(best) < breadth or squared < -best[0][0]:
+                heapq.heappush(unopened, (squared, child))
+                heapq.heappush(best, (-squared, child))
+                if len(best) > breadth:
+                    heapq.heappop(best)
+            child = np.int64(nodes[child]["sibling"])
+    return best  # type: ignore[return-value]
+
+
+@kernel()
+def _search(trees: Trees, breadth: int, queries: Floats, found: Ints, distances: Floats) -> None:
+    nodes, labels, k = trees.nodes, trees.labels, found.shape[1]
+    for row in range(len(queries)):
+        places = [(0.0, 0)][:0]
+        for root in trees.roots:
+            if root != NONE:
+                places.extend(_nearest_places(trees, root, queries, row, breadth))
+        places.sort(reverse=True)
+        given = set([0][:0])
+        for negated, place in places:
+            node = speaker(nodes, trees.size, place, 0.0)
+            newest = nodes[node]["example"]
+            while len(given) < k:
+                example = nodes[node]["example"]
+                if differ(labels, example, labels, newest, trees.tolerance):
+                    break
+                if example not in given:
+                    found[row, len(given)], distances[row, len(given)] = node, np.sqrt(-negated)
+                    given.add(example)
+                if node == place:
+                    break
+                node = nodes[node]["sibling"] if nodes[node]["sibling"] != NONE else place
+
+
+def nearest_nodes(
+    trees: Trees, queries: Floats, k: int, breadth: int, threads: int
+) -> tuple[Ints, Floats]:
+    """Nodes of distinct examples and their distances, each (rows, at most k), nearest first.
+
+    Where too few are found, the rest are NONE. A superseded label is never given.
+    """
+    k = min(int(k), trees.examples)
+    breadth = min(max(int(breadth), k), trees.size)
+    found, distances = np.full((len(queries), k), NONE, np.int64), np.zeros((len(queries), k))
+    job = partial(_search, trees, breadth)
+    in_parallel(job, [queries, found, distances], len(trees.roots) * breadth, threads)
+    return found, distances

@@ -1,0 +1,144 @@
+"""Boundary trees as flat arrays that only ever grow at the end.
+
+Successive revisions of a model share these arrays. Each knows how many nodes it has (`size`) and
+reads a link to any later node as no link, so a writer can append while readers walk.
+
+A node is one example in one tree. An example that falls on the very place of a node does not
+become a place of its own: it is a *twin*, which answers in that node's stead. So teaching one row
+again and again makes no walk longer.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from softwood.arrays import Array, Floats, Ints, kernel
+
+NONE = np.iinfo(np.int32).max
+"""No node. It is above every size, so one comparison also rules out nodes of later revisions."""
+
+STORED_FIELDS = ("example", "parent", "guard", "is_twin")
+NODE = np.dtype(
+    [
+        ("example", np.int32),
+        ("parent", np.int32),  # always an earlier node; NONE for a root
+        ("guard", np.float32),  # the squared radius within which it is a candidate; may be inf
+        ("is_twin", np.int32),
+        ("child", np.int32),  # the oldest child
+        ("sibling", np.int32),  # the next younger child of its parent; of a twin, the next older
+        ("twin", np.int32),  # the newest twin
+    ]
+)
+
+
+class Trees(NamedTuple):
+    """One tree or a forest. The arrays may be longer than `examples` and `size`."""
+
+    vectors: Floats  # (examples, dimensions)
+    labels: Floats  # (examples, targets); a class is its code, in one column
+    nodes: Array  # (size,) of NODE
+    roots: Ints  # (trees,); NONE for a tree that has lost all its nodes
+    examples: int
+    size: int
+    max_children: int
+    tolerance: Floats  # (targets,): labels no further apart than this agree; 0 for classes
+    resolution: float  # vectors no further apart than this, squared, are the same place
+
+
+@intrinsic
+def _release_fence(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("release")
+
+    return types.void(), generate
+
+
+@kernel()
+def attach(nodes: Array, new: int, example: int, parent: int, guard: float, is_twin: bool) -> None:
+    """Write node `new`, which must be the next free one, and link its parent to it."""
+    node = nodes[new]
+    node["example"], node["parent"] = example, parent
+    node["guard"], node["is_twin"] = guard, is_twin
+    node["child"] = node["sibling"] = node["twin"] = NONE
+    if is_twin:
+        node["sibling"] = nodes[parent]["twin"]
+        # Readers of earlier revisions pass through this record on their way to older twins.
+        _release_fence()
+        nodes[parent]["twin"] = new
+    elif parent != NONE:
+        last = nodes[parent]["child"]
+        if last == NONE:
+            nodes[parent]["child"] = new
+            return
+        while nodes[last]["sibling"] != NONE:
+            last = nodes[last]["sibling"]
+        nodes[last]["sibling"] = new
+
+
+@kernel()
+def link(nodes: Array) -> None:
+    """Fill in the links of nodes that have only their STORED_FIELDS."""
+    for node in nodes:
+        node["child"] = node["sibling"] = node["twin"] = NONE
+    for index in range(len(nodes) - 1, -1, -1):
+        node = nodes[index]
+        if node["parent"] != NONE and not node["is_twin"]:
+            node["sibling"] = nodes[node["parent"]]["child"]
+            nodes[node["parent"]]["child"] = index
+    for index, node in enumerate(nodes):
+        if node["is_twin"]:
+            node["sibling"] = nodes[node["parent"]]["twin"]
+            nodes[node["parent"]]["twin"] = index
+
+
+@kernel()
+def tree_of_each(nodes: Array, roots: Ints) -> Ints:
+    """The tree that each node belongs to."""
+    tree = np.empty(len(nodes), np.int64)
+    for number, root in enumerate(roots):
+        if root != NONE:
+            tree[root] = number
+    for index, node in enumerate(nodes):
+        if node["parent"] != NONE:
+            tree[index] = tree[node["parent"]]
+    return tree
+
+
+@kernel()
+def differ(a: Floats, i: int, b: Floats, j: int, tolerance: Floats) -> bool:
+    """Whether the labels a[i] and b[j] disagree."""
+    apart = False
+    for target in range(len(tolerance)):
+        apart |= abs(a[i, target] - b[j, target]) > tolerance[target]
+    return apart
+
+
+def with_room(trees: Trees, examples: int, nodes: int) -> Trees:
+    """A copy that shares nothing, in arrays of the given lengths."""
+
+    def longer(array: Array, used: int, length: int) -> Array:
+        copy = np.empty((length, *array.shape[1:]), array.dtype)
+        copy[:used] = array[:used]
+        return copy
+
+    roomy = trees._replace(
+        vectors=longer(trees.vectors, trees.examples, examples),
+        labels=longer(trees.labels, trees.examples, examples),
+        nodes=longer(trees.nodes, trees.size, nodes),
+        roots=trees.roots.copy(),
+    )
+    link(roomy.nodes[: trees.size])
+    return roomy
+
+
+def compact(trees: Trees) -> tuple[Trees, Ints]:
+    """Drop the examples that no node holds. Also gives the former number of each that stays."""
+    nodes = trees.nodes[: trees.size].copy()
+    kept, nodes["example"] = np.unique(nodes["example"], return_inverse=True)
+    link(nodes)
+    smaller = trees._replace(
+        vectors=trees.vectors[kept], labels=trees.labels[kept], nodes=nodes, examples=len(kept)
+    )
+    return smaller, kept.astype(np.int64)

@@ -1,0 +1,79 @@
+"""The embedding that the settings ask for, as a graph: trained here, frozen, or none."""
+
+import copy
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from softwood.boundary.embedding import Embedder
+from softwood.dataset import Dataset
+from softwood.encoding import Encoder
+from softwood.errors import SettingError
+from softwood.graph import Graph
+from softwood.schema import Schema
+from softwood.threads import available_threads
+from softwood_training import networks
+from softwood_training.boundary.encoders import frozen, identity, raw_features
+from softwood_training.boundary.fitting import Trainer
+from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.devices import seeded_device
+from softwood_training.export import export
+from softwood_training.features import standard_features
+from softwood_training.progress import Progress
+
+
+@dataclass(frozen=True)
+class Embedding:
+    schema: Schema
+    graph: bytes
+    embed: Embedder
+
+
+def is_trained(settings: BoundarySettings) -> bool:
+    return settings.embedding in ("mlp", "cnn") or isinstance(settings.embedding, nn.Module)
+
+
+def is_frozen(settings: BoundarySettings) -> bool:
+    named = isinstance(settings.embedding, str | os.PathLike)
+    return named and Path(settings.embedding).suffix.casefold() == ".onnx"
+
+
+def make_embedding(
+    data: Dataset, held: Dataset, settings: BoundarySettings, progress: Progress
+) -> Embedding:
+    """`settings` must have their choices made: `standardise` and `max_children` are not None."""
+    schema = standard_features(data) if settings.standardise else raw_features(data)
+    encoder = Encoder(schema)
+    if settings.embedding == "none":
+        return Embedding(schema, identity(encoder.width), Embedder(encoder, None, settings.metric))
+    if is_frozen(settings):
+        graph = frozen(Path(settings.embedding), schema)
+    else:
+        with seeded_device(settings) as device:
+            network = build_network(schema, settings).to(device).train()
+            Trainer(network, replace(data, schema=schema), settings).fit(held, progress)
+        graph = export(network, encoder.width, ["embedding"])
+    session = Graph(graph, available_threads())
+    return Embedding(schema, graph, Embedder(encoder, session, settings.metric))
+
+
+def build_network(schema: Schema, settings: BoundarySettings) -> nn.Module:
+    """A fresh network from flat features to (rows, dimensions)."""
+    features, image = Encoder(schema).width, schema.image
+    shape = (image.height, image.width, image.channels) if image else None
+    if settings.embedding == "mlp":
+        return networks.mlp(features, settings.dimensions, settings.width)
+    if shape and settings.embedding == "cnn":
+        return networks.cnn(shape, settings.dimensions, settings.width)
+    before = [networks.Planes(shape)] if shape else []
+    network = nn.Sequential(*before, copy.deepcopy(settings.embedding), nn.Flatten()).cpu().eval()
+    try:
+        network(torch.zeros(2, features))
+    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
+        given = f"{image.channels}, {image.height}, {image.width}" if image else features
+        message = f"the embedding must turn (rows, {given}) float32 into one tensor: {error}"
+        raise SettingError(message) from None
+    return network

@@ -1,0 +1,226 @@
+"""Training an embedding: every step walks a batch down a small tree that is rebuilt as it goes."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from softwood.arrays import Floats, Ints
+from softwood.boundary.growth import grow, seedbed
+from softwood.boundary.trees import Trees
+from softwood.dataset import Dataset
+from softwood.encoding import Encoder
+from softwood_training.boundary import losses
+from softwood_training.boundary.prototypes import clusters, crown, eccentricity, least_of_each
+from softwood_training.boundary.selection import spread
+from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.networks import shifted
+from softwood_training.progress import Progress
+
+_RECENT_ROWS = 1024
+_REBUILD_EVERY = 4
+_CHECKS = 40
+_CHECKED_ROWS = 1000
+_REGRESSION_GROUPS = 16
+_PULL = 0.05
+# Unit vectors are at most 2 apart, which is too little for a softmax to be sure of anything.
+_COSINE_GAIN = 8.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: int
+    batch: int
+    rate: float
+
+    @classmethod
+    def of(cls, data: Dataset, settings: BoundarySettings) -> "Plan":
+        rows, convolutional = len(data), settings.embedding == "cnn"
+        batch = min(rows, 256 if rows > 10_000 and not convolutional else 128)
+        steps = int(np.clip(30 * rows // batch, 300, 3000 if convolutional else 4000))
+        if settings.epochs:
+            steps = -(-settings.epochs * rows // batch)
+        return cls(steps, batch, 5e-3 if data.schema.image else 1e-2)
+
+
+class Nursery:
+    """The tree that training walks down, grown from the embeddings that recent steps gave anyway.
+
+    It starts from one typical row of each group, so it is small from the first step on.
+    """
+
+    def __init__(self, groups: Ints, max_children: int, crowned: bool) -> None:
+        self._groups = groups
+        self._max_children, self._crowned = max_children, crowned
+        self._rows: list[Ints] = []
+        self._vectors: list[Floats] = []
+
+    def add(self, rows: Ints, vectors: Tensor) -> None:
+        self._rows.insert(0, rows)
+        self._vectors.insert(0, vectors.detach().cpu().numpy())
+
+    def rebuild(self, rng: np.random.Generator) -> tuple[Trees, Ints]:
+        """A tree whose node i holds example i, and the training row that each of them is."""
+        rows, vectors = np.concatenate(self._rows), np.concatenate(self._vectors)
+        groups = self._groups[rows]
+        typical = least_of_each(eccentricity(vectors, groups), groups)
+        # Keeping the typical rows keeps every group in the tree, however rare.
+        kept = np.union1d(np.arange(min(len(rows), _RECENT_ROWS)), typical)
+        self._rows, self._vectors = [rows[kept]], [vectors[kept]]
+        bed = seedbed(vectors, groups, self._max_children, np.zeros(1))
+        if self._crowned:
+            tree = grow(crown(bed, typical), kept, room=16)
+        else:
+            tree = grow(bed, rng.permutation(kept), room=128 + len(typical))
+        held = tree.nodes["example"].copy()
+        tree.nodes["example"] = np.arange(tree.size)
+        return tree, rows[held]
+
+
+class Trainer:
+    def __init__(self, network: nn.Module, data: Dataset, settings: BoundarySettings) -> None:
+        self._network, self._data, self._settings = network, data, settings
+        self._device = torch.device(settings.device)
+        self._encode = Encoder(data.schema)
+        self._rng = np.random.default_rng(settings.seed)
+        self._centre, self._scale = data.labels.mean(axis=0), spread(data.labels)
+        groups = data.labels
+        if not data.outcome.classes:
+            groups = clusters(self._targets(data.labels), _REGRESSION_GROUPS, self._rng)
+        self._groups = groups
+        crowned = settings.loss != "published"
+        self._nursery = Nursery(groups, settings.max_children or 50, crowned)
+        self._mean_weight = 1.0 if data.weights is None else data.weights.mean()
+        self.noise = 0.1
+        sample = self._encode(data.values[:: max(1, len(data) // 1000)])
+        self._spread = float(np.sqrt(sample.var(axis=0).mean()))
+
+    def fit(self, held: Dataset, progress: Progress) -> None:
+        plan, network = Plan.of(self._data, self._settings), self._network
+        optimiser = torch.optim.AdamW(
+            network.parameters(), plan.rate, weight_decay=0.05, fused=True
+        )
+        rise = max(1, plan.steps // 7)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimiser, lambda step: min((step + 1) / rise, (plan.steps - step) / plan.steps * 7 / 6)
+        )
+        held = held.take(slice(_CHECKED_ROWS))
+        checkpoints = Checkpoints()
+        self._sow()
+        batches = self._batches(plan)
+        recent_misses = []
+        for step in progress.track(range(plan.steps), "Training the embedding"):
+            if step % _REBUILD_EVERY == 0:
+                tree, node_rows = self._nursery.rebuild(self._rng)
+            loss, missed = self._step(tree, node_rows, batches[step])
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+            recent_misses.append(missed)
+            if (plan.steps - 1 - step) % max(10, plan.steps // _CHECKS) == 0 and len(held):
+                misses = self._check(tree, node_rows, held)
+                self._adapt_noise(float(torch.stack(recent_misses).mean()), float(misses.mean()))
+                checkpoints.offer(network, misses)
+                recent_misses.clear()
+        checkpoints.restore(network)
+
+    def _sow(self) -> None:
+        """Give the first tree some rows, every group among them."""
+        order = self._rng.permutation(len(self._data))
+        firsts = order[np.unique(self._groups[order], return_index=True)[1]]
+        rows = np.union1d(firsts, order[:256])
+        with torch.no_grad():
+            self._nursery.add(rows, self._embed(self._features(self._data.values[rows])))
+
+    def _batches(self, plan: Plan) -> Ints:
+        needed = plan.steps * plan.batch
+        epochs = [self._rng.permutation(len(self._data)) for _ in range(0, needed, len(self._data))]
+        return np.concatenate(epochs)[:needed].reshape(plan.steps, plan.batch)
+
+    def _step(self, tree: Trees, node_rows: Ints, batch: Ints) -> tuple[Tensor, Tensor]:
+        """A batch's loss, and how far it was from the right answers."""
+        data, settings = self._data, self._settings
+        queries = self._features(data.values[batch])
+        if settings.shift and (image := data.schema.image):
+            queries = shifted(queries, (image.height, image.width, image.channels), settings.shift)
+        # Uniform noise is as good as Gaussian here, and several times cheaper to draw.
+        reach = self.noise * self._spread * 3**0.5
+        queries = queries + torch.empty_like(queries).uniform_(-reach, reach)
+        vectors = self._embed(torch.cat([self._features(data.values[node_rows]), queries]))
+        self._nursery.add(np.concatenate([node_rows, batch]), vectors)
+
+        walks = losses.walk_batch(tree, vectors[: tree.size], vectors[tree.size :])
+        same = self._tensor(self._groups[batch][:, None] == self._groups[node_rows])
+        misses = self._misses(walks, node_rows, data.labels[batch])
+        if not data.outcome.classes:
+            loss = misses + _PULL * losses.pull(walks, same)
+        elif settings.loss == "published":
+            loss = losses.published_loss(walks, same)
+        else:
+            loss = losses.compared_loss(walks, same) + _PULL * losses.pull(walks, same)
+        if data.weights is not None:
+            loss = loss * self._tensor((data.weights[batch] / self._mean_weight).astype(np.float32))
+        return loss.mean(), misses.detach().mean()
+
+    def _misses(self, walks: losses.Walks, node_rows: Ints, labels: Floats) -> Tensor:
+        """(rows,) the chance of a wrong class, or the squared error."""
+        known = self._data.labels[node_rows]
+        if self._data.outcome.classes:
+            return (losses.shares(walks) * self._tensor(labels[:, None] != known)).sum(dim=1)
+        targets = (self._tensor(self._targets(each)) for each in (known, labels))
+        return losses.squared_error(walks, *targets)
+
+    def _check(self, tree: Trees, node_rows: Ints, held: Dataset) -> Tensor:
+        self._network.eval()
+        with torch.no_grad():
+            nodes = self._embed(self._features(self._data.values[node_rows]))
+            queries = torch.cat(
+                [self._embed(each) for each in self._features(held.values).split(256)]
+            )
+            misses = self._misses(losses.walk_batch(tree, nodes, queries), node_rows, held.labels)
+        self._network.train()
+        return misses
+
+    def _adapt_noise(self, training: float, validation: float) -> None:
+        """Raise the input noise until training rows are as hard as unseen ones, and no further."""
+        change = np.clip(np.sqrt((validation + 1e-3) / (training + 1e-3)), 0.8, 1.25)
+        self.noise = float(np.clip(self.noise * change, 0.01, 1.2))
+
+    def _embed(self, features: Tensor) -> Tensor:
+        vectors: Tensor = self._network(features)
+        if self._settings.metric == "cosine":
+            return nn.functional.normalize(vectors) * _COSINE_GAIN
+        return vectors
+
+    def _features(self, values: Floats) -> Tensor:
+        return self._tensor(self._encode(values))
+
+    def _targets(self, labels: Floats) -> Floats:
+        return np.asarray((labels - self._centre) / self._scale, dtype=np.float32)
+
+    def _tensor(self, array: Floats) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+
+class Checkpoints:
+    """The network at its best on validation rows, should it end up clearly worse than that."""
+
+    def __init__(self) -> None:
+        self._best: tuple[Tensor, dict[str, Tensor]] | None = None
+        self._last = torch.empty(0)
+
+    def offer(self, network: nn.Module, misses: Tensor) -> None:
+        self._last = misses
+        if self._best is None or misses.mean() < self._best[0].mean():
+            self._best = misses, copy.deepcopy(network.state_dict())
+
+    def restore(self, network: nn.Module) -> None:
+        if self._best is None or len(self._last) < 2:
+            return
+        # The best of many checks is also the luckiest, so it must win by two standard errors.
+        worse = self._last - self._best[0]
+        if worse.mean() > 2 * worse.std() / len(worse) ** 0.5:
+            network.load_state_dict(self._best[1])

@@ -1,0 +1,101 @@
+"""Losses that train an embedding for a boundary tree, a whole batch against one tree at a time.
+
+The walks themselves carry no gradient: they only choose which entries of one matrix of distances,
+(rows, nodes), enter each softmax.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from softwood.boundary.trees import NONE, Trees
+from softwood.boundary.walk import trails
+
+# Stands in for minus infinity, whose gradient through a softmax is NaN.
+_EXCLUDED = -1e9
+
+
+@dataclass(frozen=True)
+class Walks:
+    """A batch of walks down one tree."""
+
+    distances: Tensor  # (rows, nodes), with gradient
+    compared: Tensor  # (rows, nodes): the candidates that each walk met
+    final: Tensor  # (rows,)
+    parents: Tensor  # (nodes,); -1 for the root
+    max_children: int
+
+
+def walk_batch(tree: Trees, nodes: Tensor, queries: Tensor) -> Walks:
+    """Walk `queries` down `tree`, whose node i holds example i, now embedded at nodes[i]."""
+    moved = tree._replace(vectors=nodes.detach().cpu().numpy())
+    final, compared = trails(moved, 0, queries.detach().cpu().numpy())
+    squared = queries.square().sum(1)[:, None] + nodes.square().sum(1) - 2 * queries @ nodes.T
+    parents = np.where(tree.nodes["parent"] == NONE, -1, tree.nodes["parent"]).astype(np.int64)
+    return Walks(
+        # The square root has no gradient at 0.
+        distances=(squared.clamp(min=0) + 1e-6).sqrt(),
+        compared=torch.from_numpy(compared).to(nodes.device),
+        final=torch.from_numpy(final).to(nodes.device),
+        parents=torch.from_numpy(parents).to(nodes.device),
+        max_children=tree.max_children,
+    )
+
+
+def _log_mass(scores: Tensor, among: Tensor) -> Tensor:
+    return scores.masked_fill(~among, _EXCLUDED).logsumexp(dim=1)
+
+
+def compared_loss(walks: Walks, same: Tensor) -> Tensor:
+    """Cross-entropy of one softmax over all that each walk compared. `same`: (rows, nodes).
+
+    The nodes of a row's own class always take part, so that a walk that missed them is drawn there.
+    """
+    scores = -walks.distances
+    return _log_mass(scores, walks.compared | same) - _log_mass(scores, same)
+
+
+def pull(walks: Walks, same: Tensor) -> Tensor:
+    """The distance to the first node of the row's own class, which is its most typical.
+
+    Cross-entropy lets a class stretch out, and one example cannot stand for a stretched class.
+    """
+    return walks.distances.gather(1, same.int().argmax(dim=1, keepdim=True))[:, 0]
+
+
+def shares(walks: Walks) -> Tensor:
+    """(rows, nodes): a softmax over the nodes that each walk compared."""
+    return (-walks.distances).masked_fill(~walks.compared, _EXCLUDED).softmax(dim=1)
+
+
+def squared_error(walks: Walks, node_labels: Tensor, labels: Tensor) -> Tensor:
+    """For regression: the squared error of the compared nodes' softmax-weighted labels."""
+    return (shares(walks) @ node_labels - labels).square().mean(dim=1)
+
+
+def published_loss(walks: Walks, same: Tensor) -> Tensor:
+    """-log p(class | row) as Zoran, Lakshminarayanan and Blundell (2017) define it.
+
+    Each step is a softmax over a node's children and, unless it is full, the node itself. The last
+    step is the one into the final node, and there every sibling of the right class counts too.
+    Where none is right the probability is 0: that term is then a constant, with no gradient.
+    """
+    scores, parents = -walks.distances, walks.parents
+    everyone = torch.arange(len(parents), device=parents.device)
+    children = parents[None, :] == everyone[:, None]
+    may_stop = children.sum(dim=1) < walks.max_children
+    candidates = children | torch.diag(may_stop)
+
+    # A walk that never left the root took one step, from the root to itself.
+    node = parents[walks.final].clamp(min=0)
+    siblings = torch.where(walks.final[:, None] == 0, everyone == 0, children[node])
+    last = _log_mass(scores, siblings & same) - _log_mass(scores, candidates[node])
+    total = torch.where((siblings & same).any(dim=1), last, np.log(1e-12))
+    while (below := node > 0).any():
+        parent = parents[node].clamp(min=0)
+        step = scores.gather(1, node[:, None])[:, 0] - _log_mass(scores, candidates[parent])
+        total = total + step * below
+        node = parent
+    return -total

@@ -1,0 +1,189 @@
+"""From labelled rows to a boundary model's bundle."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from softwood.arrays import Ints
+from softwood.boundary.calibration import probabilities
+from softwood.boundary.growth import grow, seedbed
+from softwood.boundary.guard import Memory
+from softwood.boundary.state import State
+from softwood.boundary.storage import Details, with_state
+from softwood.boundary.trees import Trees, compact
+from softwood.boundary.walk import find, vote
+from softwood.bundle import GRAPH, Bundle
+from softwood.dataset import Dataset
+from softwood.errors import DataError, SettingError, quoted
+from softwood.scores import validation_scores
+from softwood.threads import available_threads
+from softwood_training.boundary.embeddings import is_frozen, is_trained, make_embedding
+from softwood_training.boundary.planting import Planter, each_tree, fit_temperature, forest
+from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.progress import Progress
+from softwood_training.splitting import hold_out
+
+REMEMBERED_ROWS = 2000
+# An embedding's last digits vary with the batch and the processor, by some 1e-6 of its length.
+_ROUNDING = 1e-5
+
+
+def train_boundary(
+    data: Dataset,
+    validation: Dataset | None,
+    settings: BoundarySettings,
+    progress: Progress | None = None,
+) -> Bundle:
+    """Without `validation`, some of the rows are held out for it."""
+    progress = progress or Progress()
+    _check(data, settings)
+    data = replace(data, outcome=data.outcome.deciding(settings.positive, None))
+    if data.weights is not None:
+        data = data.take(np.flatnonzero(data.weights))
+    if not len(data):
+        raise DataError("there is no row with a weight above zero to train on")
+    settings = _with_defaults(data, settings)
+    if settings.standardise is not None:
+        return _train(data, validation, settings, progress)
+    # Nothing in an ONNX file says what its input should be.
+    ways = [replace(settings, standardise=each) for each in (False, True)]
+    both = [_train(data, validation, way, progress) for way in ways]
+    best = min(both, key=lambda each: each.scores.get("log_loss", each.scores.get("rmse", 0)))
+    taken = "standardised" if best.settings["standardise"] else "as it is"
+    progress.note(f"The encoder does better on its input {taken}; --standardise overrules that.")
+    return best
+
+
+def _check(data: Dataset, settings: BoundarySettings) -> None:
+    trained, classes = is_trained(settings), data.outcome.classes
+    if not (trained or is_frozen(settings) or settings.embedding == "none"):
+        raise SettingError(
+            f"--embedding cannot be {quoted(settings.embedding)}: give mlp, cnn, none, "
+            "an .onnx file or, from Python, a torch module"
+        )
+    refusals = {
+        "--embedding cnn needs images": settings.embedding == "cnn" and not data.schema.image,
+        "--shift needs images": settings.shift and not data.schema.image,
+        "--shift needs an embedding to train, mlp or cnn": settings.shift and not trained,
+        "--no-examples cannot hide the rows with --embedding none, where the stored vectors "
+        "are the rows": settings.embedding == "none" and not settings.examples,
+        "--tolerance is for regression": classes and settings.tolerance is not None,
+        "--loss published is for classification": not classes and settings.loss == "published",
+        "--keep-all leaves --growth selective nothing to select": settings.keep_all
+        and settings.growth == "selective",
+    }
+    for message, refused in refusals.items():
+        if refused:
+            raise SettingError(message)
+    if (image := data.schema.image) and settings.shift >= max(image.height, image.width):
+        raise SettingError(f"--shift {settings.shift} would move the images out of sight")
+
+
+def _with_defaults(data: Dataset, settings: BoundarySettings) -> BoundarySettings:
+    """The settings with the choices made that follow from the others."""
+    raw = settings.embedding == "none"
+    selective = is_trained(settings) and not settings.keep_all
+    growth = settings.growth or ("selective" if selective else "plain")
+    crown = 2 * len(data.outcome.classes) if growth == "selective" else 0
+    standardise = settings.standardise
+    if standardise is None and not is_frozen(settings):
+        standardise = not (raw and settings.metric == "cosine")
+    return replace(
+        settings,
+        growth=growth,
+        max_children=settings.max_children or max(50, crown),
+        guard=not raw if settings.guard is None else settings.guard,
+        standardise=standardise,
+    )
+
+
+def _train(
+    data: Dataset, validation: Dataset | None, settings: BoundarySettings, progress: Progress
+) -> Bundle:
+    share = min(np.clip(300 / len(data), 0.1, 0.2), 3000 / len(data))
+    rows, spare = hold_out(data, share if validation is None else 0.0, settings.seed)
+    held = data.take(spare) if validation is None else validation
+    if held.weights is not None:
+        held = held.take(np.flatnonzero(held.weights))
+    embedding = make_embedding(data.take(rows), held, settings, progress)
+    # With too few rows to hold any out, the fitted constants make do with the training rows.
+    judged = held if len(held) else data
+    vectors, queries = embedding.embed(data.values), embedding.embed(judged.values)
+
+    raw, classes = settings.embedding == "none", len(data.outcome.classes)
+    length = np.quantile(np.linalg.norm(queries, axis=1), 0.99)
+    resolution = 0.0 if raw else float(_ROUNDING * length) ** 2
+    tolerance = np.full(1 if classes else data.outcome.width, settings.tolerance or 0.0)
+    bed = seedbed(vectors, data.labels, settings.max_children or 0, tolerance, resolution)
+    weights = np.ones(len(data)) if data.weights is None else data.weights.astype(np.float64)
+    planter = Planter(settings, rows, weights, regression=not classes)
+    if not classes and settings.tolerance is None:
+        bed = bed._replace(tolerance=planter.tolerance(bed, queries, judged.labels))
+    trees = planter.trees(bed, progress)
+
+    whole = forest(trees)
+    found = find(whole, queries, classes, available_threads())
+    outputs, chosen = vote(whole, found.nodes, found.distances, classes), None
+    nearest = found.distances.min(axis=1)
+    temperature = float(np.median(nearest)) or 1.0
+    if classes:
+        chosen = outputs[:, 0].astype(np.int64)
+        temperature = fit_temperature(found, chosen, judged.labels, judged.weights)
+        outputs = probabilities(found.gaps, chosen, temperature)
+
+    if settings.growth == "plain" and len(spare):
+        # The held-out rows have served their purpose, and a plain tree gains from every row.
+        def finish(number: int) -> Trees:
+            order = np.random.default_rng([settings.seed, number]).permutation(spare)
+            return grow(trees[number], order, keep_all=settings.keep_all)
+
+        whole = forest(each_tree(finish, len(trees), "Adding the held-out rows", progress))
+
+    details = Details(
+        embedding="features" if raw else "graph",
+        metric=settings.metric,
+        max_children=bed.max_children,
+        tolerance=tuple(bed.tolerance.tolist()),
+        resolution=resolution,
+        temperature=temperature,
+        trained_classes=classes,
+        keep_all=settings.keep_all,
+    )
+    bundle = Bundle(
+        kind="boundary",
+        schema=embedding.schema,
+        outcome=data.outcome,
+        graphs={GRAPH: embedding.graph},
+        arrays={},
+        settings=settings.recorded(),
+        scores=validation_scores(data, held, outputs, chosen) if len(held) else {},
+        details=details.model_dump(mode="json"),
+    )
+    usual = np.quantile(nearest, np.linspace(0, 1, min(len(nearest), 1000)))
+    return with_state(bundle, _state(whole, data, settings), usual)
+
+
+def _state(whole: Trees, data: Dataset, settings: BoundarySettings) -> State:
+    trees, kept = compact(whole)
+    remembered = _remembered(data, settings.seed)[: None if settings.guard else 0]
+    return State(
+        trees=trees,
+        outcome=data.outcome,
+        ids=data.example_ids(kept),
+        values=data.values[kept] if settings.examples else None,
+        memory=Memory(whole.vectors[remembered], whole.labels[remembered]),
+        memory_ids=data.example_ids(remembered),
+        trained_classes=len(data.outcome.classes),
+        keep_all=settings.keep_all,
+    )
+
+
+def _remembered(data: Dataset, seed: int) -> Ints:
+    """A sample of the rows for the guard, with a few of each class however rare."""
+    order = np.random.default_rng(seed).permutation(len(data))
+    if not data.outcome.classes:
+        return order[:REMEMBERED_ROWS]
+    by_class = order[data.labels[order].argsort(kind="stable")]
+    labels = data.labels[by_class]
+    rank = np.arange(len(data)) - labels.searchsorted(labels)
+    return np.union1d(order[:REMEMBERED_ROWS], by_class[rank < 10])

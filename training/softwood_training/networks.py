@@ -1,0 +1,78 @@
+"""The networks that embed rows, or that stand in front of a forest, and shifts for their images.
+
+Each takes a batch of features, (rows, features). Images are flat, in height, width, channel order.
+"""
+
+import torch
+from torch import Tensor, nn
+
+ImageShape = tuple[int, int, int]
+"""Height, width and channels."""
+
+
+class Planes(nn.Module):
+    """Turn flat images into (rows, channels, height, width), as convolutions take them."""
+
+    def __init__(self, shape: ImageShape) -> None:
+        super().__init__()
+        self.shape = shape
+
+    def forward(self, features: Tensor) -> Tensor:
+        # This is only a view, in the channels-last layout that is fastest on a CPU.
+        return features.reshape(-1, *self.shape).permute(0, 3, 1, 2)
+
+
+def mlp(features: int, outputs: int, width: int = 400, dropout: float = 0.0) -> nn.Sequential:
+    """Two hidden layers of `width` units. A training batch needs two rows or more."""
+    return nn.Sequential(
+        nn.Linear(features, width, bias=False),
+        nn.BatchNorm1d(width),
+        nn.ReLU(),
+        nn.Dropout(dropout),
+        nn.Linear(width, width, bias=False),
+        nn.BatchNorm1d(width),
+        nn.ReLU(),
+        nn.Dropout(dropout),
+        nn.Linear(width, outputs),
+    )
+
+
+def cnn(shape: ImageShape, outputs: int, width: int = 128, dropout: float = 0.0) -> nn.Sequential:
+    """Strided convolutions down to at most 4 x 4 pixels, then one hidden layer of `width` units."""
+    height, breadth, channels = shape
+    layers: list[nn.Module] = [Planes(shape)]
+    halvings = ((max(height, breadth) - 1) // 4).bit_length()
+    # Small images get as many layers as others, and keep their size through the first ones.
+    strides = [1] * (3 - halvings) + [2] * halvings
+    for depth, stride in enumerate(strides):
+        kernel, filters = (5, 24) if depth == 0 else (3, min(32 + 16 * depth, 128))
+        layers += [
+            nn.Conv2d(channels, filters, kernel, stride, kernel // 2, bias=False),
+            nn.BatchNorm2d(filters),
+            nn.ReLU(),
+        ]
+        height, breadth, channels = -(-height // stride), -(-breadth // stride), filters
+    layers += [
+        nn.Flatten(),
+        nn.Linear(height * breadth * channels, width),
+        nn.ReLU(),
+        nn.Dropout(dropout),
+        nn.Linear(width, outputs),
+    ]
+    network = nn.Sequential(*layers)
+    for layer in network:
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+    return network
+
+
+def shifted(features: Tensor, shape: ImageShape, pixels: int) -> Tensor:
+    """Move each flat image by its own random offset of up to `pixels`, repeating its edges."""
+    height, width, channels = shape
+    rows, device = features.shape[0], features.device
+    down, right = torch.randint(-pixels, pixels + 1, (2, rows, 1), device=device)
+    lines = (torch.arange(height, device=device) - down).clamp(0, height - 1)
+    columns = (torch.arange(width, device=device) - right).clamp(0, width - 1)
+    sources = (lines[:, :, None] * width + columns[:, None, :]).reshape(rows, -1, 1)
+    images = features.reshape(rows, -1, channels)
+    return images.gather(1, sources.expand(-1, -1, channels)).reshape(rows, -1)
