@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
@@ -44,7 +45,7 @@ def text_of(cell: object) -> str:
 
 def folded(text: str) -> str:
     """Text without the differences that saving a file again brings: case, spacing, "1.0"."""
-    text = " ".join(text.casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 

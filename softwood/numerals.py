@@ -29,3 +29,8 @@ def read_number(text: str, decimal: str) -> float | None:
         return None
     value = float(digits.translate(_PLAIN[decimal]))
     return value / 100 if text.endswith("%") else value
+
+
+def is_number(text: str) -> bool:
+    """Whether `text` spells a number with either decimal mark."""
+    return read_number(text, ".") is not None or read_number(text, ",") is not None

@@ -45,7 +45,11 @@ def in_words(explanation: ForestExplanation, schema: Schema, values: Floats) -> 
     table = [
         (start, number(explanation["baseline"]), ""),
         *(
-            (name, number(amount, sign=True), "+-"[amount < 0] * round(abs(amount) / largest * _BAR))
+            (
+                name,
+                number(amount, sign=True),
+                "+-"[amount < 0] * round(abs(amount) / largest * _BAR),
+            )
             for name, amount in listed
         ),
         ("this row", number(explanation["output"]), ""),

@@ -1,0 +1,57 @@
+"""`softwood evaluate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from softwood import load
+from softwood.cli.layout import SCORE_NAMES, aligned, score_text, share_text
+from softwood.cli.reading import echo_json, model_and_data, note, taken
+from softwood.files.later import read_labelled
+from softwood.files.options import FileOptions
+from softwood.scores import full_scores
+
+_WIDEST_MATRIX = 12
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Write the scores as JSON.")
+@click.option("--weight", help="A column of row weights.")
+@model_and_data
+def evaluate(path: Path, data: Path, as_json: bool, weight: str | None, **flags: Any) -> None:
+    """Score MODEL on the labelled rows of DATA."""
+    model = load(path)
+    options = taken(FileOptions, flags)
+    rows = read_labelled(data, model.schema, model.outcome, options, note, weight)
+    answers = model.answer(rows.values)
+    scores = full_scores(rows, answers.outputs, answers.chosen)
+    if as_json:
+        echo_json(scores)
+    else:
+        click.echo("\n\n".join(_tables(scores)))
+
+
+def _tables(scores: dict[str, Any]) -> list[str]:
+    headline = [("rows", f"{scores['rows']:,}")]
+    headline += [
+        (title, score_text(name, scores[name]))
+        for name, title in SCORE_NAMES.items()
+        if scores.get(name) is not None
+    ]
+    for target, rmse in scores.get("rmse_by_target", {}).items():
+        headline.append((f"RMSE of {target}", score_text("rmse", rmse)))
+    tables = [aligned(headline)]
+    if classes := scores.get("classes"):
+        listed = [
+            (each["class"], share_text(each["precision"]), share_text(each["recall"]), each["rows"])
+            for each in scores["per_class"]
+        ]
+        tables.append(aligned([("class", "precision", "recall", "rows"), *listed]))
+        if len(classes) <= _WIDEST_MATRIX:
+            matrix = zip(classes, scores["confusion_matrix"], strict=True)
+            body = [(label, *counts) for label, counts in matrix]
+            tables.append(aligned([("actual \\ predicted", *classes), *body]))
+        else:
+            tables.append("The confusion matrix is too wide to show; --json has it.")
+    return tables

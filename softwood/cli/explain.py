@@ -1,0 +1,38 @@
+"""`softwood explain`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import orjson
+
+from softwood import load
+from softwood.cli.reading import model_and_data, note, taken
+from softwood.files.later import read_values
+from softwood.files.options import FileOptions
+from softwood.graph import chunks
+from softwood.model import TOP
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Write the JSON of the explain route.")
+@click.option("--target", help="The class or regression target to explain.")
+@click.option("--top", type=click.IntRange(min=0), default=TOP, help="How many paths to show.")
+@model_and_data
+def explain(
+    path: Path, data: Path, as_json: bool, target: str | None, top: int, **flags: Any
+) -> None:
+    """Explain the prediction for each row of DATA."""
+    model = load(path)
+    done, opening = 0, b'{"explanations":['
+    for _, values in read_values(data, model.schema, taken(FileOptions, flags), note):
+        for some in (values[rows] for rows in chunks(len(values), 256)):
+            for explanation, row in zip(model.explain_values(some, target, top), some, strict=True):
+                if as_json:
+                    click.echo((b"," if done else opening) + orjson.dumps(explanation), nl=False)
+                else:
+                    click.echo(f"Row {done + 1}. {model.explanation_text(explanation, row)}\n")
+                done += 1
+    if as_json:
+        rest = orjson.dumps({"version": model.version, "revision": 0})
+        click.echo((b"" if done else opening) + b"]," + rest[1:])

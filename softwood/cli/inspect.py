@@ -1,0 +1,59 @@
+"""`softwood inspect`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from softwood import load
+from softwood.cli.layout import aligned, validation_line
+from softwood.cli.reading import PATH, echo_json
+from softwood.wording import number, plain
+
+
+@click.command()
+@click.argument("path", metavar="MODEL", type=PATH)
+@click.option("--json", "as_json", is_flag=True, help="Write the description as JSON.")
+def inspect(path: Path, as_json: bool) -> None:
+    """Describe MODEL: its columns, scores and importance."""
+    model = load(path)
+    described = model.describe() | model.importance()
+    if as_json:
+        echo_json(described)
+        return
+    click.echo(aligned(_facts(described)))
+    click.echo(f"\n{validation_line(described['scores'])}")
+    if described["columns"]:
+        click.echo(f"\n{aligned(_columns(described))}")
+
+
+def _facts(described: dict[str, Any]) -> list[tuple[str, object]]:
+    image, smoothness = described["image"], described.get("smoothness")
+    facts = {
+        **{key: described[key] for key in ("name", "version", "kind", "task")},
+        "target": ", ".join(described["targets"]),
+        "classes": _some(described["classes"] or []) or None,
+        **{key: described.get(key) for key in ("positive", "threshold", "trees", "nodes")},
+        "image": image
+        and "{height} x {width} x {channels}, from {low:g} to {high:g}".format(**image),
+        "smoothness": smoothness and f"{smoothness:.2f} (error falls as gates kept to this power)",
+    }
+    return [(key, value) for key, value in facts.items() if value is not None]
+
+
+def _columns(described: dict[str, Any]) -> list[list[str]]:
+    importance = described["importance"] or {}
+    rows = [["column", "type", "values", *(["importance", ""] if importance else [])]]
+    largest = max(importance.values(), default=0) or 1
+    for column in sorted(described["columns"], key=lambda each: -importance.get(each["name"], 0)):
+        span = f"{plain(column.get('low'))} to {plain(column.get('high'))}"
+        rows.append([column["name"], column["type"], _some(column.get("categories", [span]), 3)])
+        if importance:
+            amount = importance[column["name"]]
+            rows[-1] += [number(amount), "#" * round(20 * amount / largest)]
+    return rows
+
+
+def _some(items: list[Any], most: int = 30) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(plain, items[:most])) + more

@@ -1,0 +1,44 @@
+"""Tables and scores for a terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from softwood.wording import number, percent, plain
+
+SCORE_NAMES = {
+    "error": "error",
+    "log_loss": "log loss",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
+}
+
+
+def aligned(rows: Iterable[Sequence[object]]) -> str:
+    """Rows of cells, in columns."""
+    cells = [list(map(plain, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def score_text(name: str, value: float) -> str:
+    if name == "error":
+        return f"{value:.2%}"
+    return f"{value:.4g}" if value < 1000 else number(value)
+
+
+def share_text(share: float | None) -> str:
+    return "-" if share is None else percent(share)
+
+
+def validation_line(scores: Mapping[str, float]) -> str:
+    """A bundle's validation score beside that of guessing."""
+    name, guess = ("error", "commonest class") if "error" in scores else ("rmse", "mean")
+    if name not in scores:
+        return "No rows were held out for validation."
+    return (
+        f"Validation {SCORE_NAMES[name]}: {score_text(name, scores[name])} on "
+        f"{scores['rows']:,.0f} rows. Always guessing the {guess}: "
+        f"{score_text(name, scores[f'baseline_{name}'])}."
+    )

@@ -1,0 +1,74 @@
+"""`softwood predict`."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from softwood import load
+from softwood.answers import Answers
+from softwood.arrays import Array
+from softwood.cli.reading import model_and_data, note, taken
+from softwood.errors import SettingError
+from softwood.files import write_csv
+from softwood.files.formats import naming
+from softwood.files.later import read_values
+from softwood.files.options import FileOptions
+from softwood.files.pictures import FILES, holds_pictures
+from softwood.model import Model
+
+
+@click.command()
+@click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option("--unusual", is_flag=True, help="Boundary models: add how unusual each row is.")
+@click.option("--id", "ids", multiple=True, help="Columns to carry through: COL[,COL].")
+@model_and_data
+def predict(
+    path: Path, data: Path, probabilities: bool, unusual: bool, ids: tuple[str, ...], **flags: Any
+) -> None:
+    """Write a prediction for each row of DATA, as CSV."""
+    model = load(path)
+    if probabilities and not model.classes:
+        raise SettingError("--probabilities needs a classifier, and this is a regression model")
+    tables = read_values(data, model.schema, taken(FileOptions, flags), note)
+    for at, (table, values) in enumerate(tables):
+        with naming(data):
+            files = [FILES] if holds_pictures(table) and FILES in table.names else []
+            carried = table.positions(ids or files)
+        answered = _columns(model, model.answer(values), probabilities, unusual)
+        header = [*(table.names[each] for each in carried), *answered]
+        columns = [*(table.columns[each] for each in carried), *answered.values()]
+        rows = zip(*map(_cells, columns), strict=True)
+        sys.stdout.buffer.write(write_csv(None if at else header, rows))
+
+
+def _columns(
+    model: Model, answers: Answers, probabilities: bool, unusual: bool
+) -> dict[str, Array]:
+    targets, predictions = model.outcome.targets, answers.predictions()
+    if len(targets) == 1:
+        columns = {"prediction": predictions}
+    else:
+        columns = {f"prediction_{name}": predictions[:, at] for at, name in enumerate(targets)}
+    if probabilities:
+        for at, label in enumerate(answers.classes):
+            columns[f"probability_{label}"] = answers.outputs[:, at]
+    if unusual:
+        if answers.unusual is None:
+            raise SettingError("--unusual needs a boundary model, and this is a forest")
+        columns["unusual"] = answers.unusual
+    return columns
+
+
+def _cells(column: Array) -> list[Any]:
+    # As a Python float, a float32 would be written with nine digits that mean nothing.
+    return list(column) if column.dtype == "float32" else list(map(_cell, column.tolist()))
+
+
+def _cell(cell: object) -> object:
+    """A workbook holds the id 7 as 7.0, and Parquet holds a gap as NaN."""
+    if isinstance(cell, float):
+        return None if math.isnan(cell) else int(cell) if cell.is_integer() else cell
+    return cell

@@ -1,0 +1,69 @@
+"""A file that comes after training, read by the model's own columns."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from softwood.arrays import Floats
+from softwood.dataset import Dataset
+from softwood.errors import quoted
+from softwood.files.formats import Note, Source, naming, read_tables
+from softwood.files.labelled import LabelledReader, require_rows
+from softwood.files.matching import Matcher
+from softwood.files.options import FileOptions
+from softwood.files.table import Table
+from softwood.labels import Outcome
+from softwood.schema import Schema
+
+
+def tables_for(
+    source: Source, names: list[str], options: FileOptions, note: Note
+) -> Iterator[Table]:
+    """The file's tables. With `--no-header`, its columns are `names` in that order."""
+    # A model that was trained without a header has positions for names already.
+    numbered = all(name.removeprefix("column").isdecimal() for name in names)
+    for table in read_tables(source, options, names, note):
+        if options.header is False and not numbered and not table.typed:
+            renamed = [*names, *table.names[len(names) :]][: len(table.names)]
+            yield Table(renamed, table.columns)
+        else:
+            yield table
+
+
+def read_values(
+    source: Source, schema: Schema, options: FileOptions, note: Note
+) -> Iterator[tuple[Table, Floats]]:
+    """Each of the file's tables with its values, so that memory does not grow with the file."""
+    matcher = Matcher(schema, options)
+    with naming(source):
+        for table in tables_for(source, matcher.names, options, note):
+            yield table, matcher.values(table)
+    _note_unseen(matcher, note)
+
+
+def read_labelled(
+    source: Source,
+    schema: Schema,
+    outcome: Outcome,
+    options: FileOptions,
+    note: Note,
+    weight: str | None = None,
+) -> Dataset:
+    """The rows that have a target. Labels that are new come after the outcome's classes."""
+    reader = LabelledReader(schema, outcome, options, weight)
+    with naming(source):
+        names = [*reader.inputs.names, *outcome.targets]
+        data = reader.dataset(tables_for(source, names, options, note), note)
+        require_rows(data)
+    _note_unseen(reader.inputs, note)
+    if new := data.outcome.classes[len(outcome.classes) :]:
+        rows = int((data.labels >= len(outcome.classes)).sum())
+        note(f"{rows:,} rows have a label that training never saw, such as {quoted(new[0])}.")
+    return data
+
+
+def _note_unseen(matcher: Matcher, note: Note) -> None:
+    for at in np.flatnonzero(matcher.unseen):
+        count, name = int(matcher.unseen[at]), quoted(matcher.names[at])
+        rows = "1 row has" if count == 1 else f"{count:,} rows have"
+        note(f"Column {name}: {rows} an unseen category, one that training never saw.")

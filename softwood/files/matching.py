@@ -1,0 +1,150 @@
+"""A file's cells as values, by columns that are already decided. Nothing is guessed again."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from softwood.arrays import Array, Floats
+from softwood.cells import is_missing
+from softwood.columns import UNSEEN, Column
+from softwood.errors import CellError, DataError, nearest, quoted
+from softwood.files.options import FileOptions
+from softwood.files.pictures import holds_pictures, pixels_of
+from softwood.files.spelling import date_format, decimal_mark, spelled_date, spelled_number
+from softwood.files.table import Table, numbered_names
+from softwood.schema import Schema
+
+
+class Matcher:
+    """Reads the tables of one file in turn, and remembers how that file spells things."""
+
+    def __init__(self, schema: Schema, options: FileOptions) -> None:
+        columns = [
+            column.model_copy(update={"missing": (*column.missing, *options.missing)})
+            for column in schema.columns
+        ]
+        self.schema = Schema(tuple(columns), schema.image) if options.missing else schema
+        self.names = [column.name for column in schema.columns]
+        self.rows = 0
+        self.unseen = np.zeros(len(columns), dtype=np.int64)
+        """How many cells of each column held a category that training never saw."""
+        self._options = options
+        self._mark: str | None = options.decimal
+        self._formats = {column.name: column.date_format for column in columns}
+
+    def values(self, table: Table) -> Floats:
+        with self._counting_from_the_top():
+            values = self._pictures(table) if self.schema.image else self._cells(table)
+        self.rows += len(values)
+        return values
+
+    def _pictures(self, table: Table) -> Floats:
+        assert self.schema.image
+        if holds_pictures(table):
+            return self.schema.parse(pixels_of(table.columns[0], self.schema.image))
+        size = self.schema.width
+        if list(table.names[:size]) != [f"x{at}" for at in range(size)]:
+            raise DataError("the model takes pictures: PNG or JPEG files, or an .npz array of them")
+        return self.schema.parse(np.column_stack(table.columns[:size]))
+
+    def _cells(self, table: Table) -> Floats:
+        if holds_pictures(table):
+            raise DataError("it holds pictures, but the model takes a table")
+        columns = self.schema.columns
+        cells = pick(table, self.names)
+        numeric = [at for at, column in enumerate(columns) if column.type == "number"]
+        plain = {at: _plain_numbers(cells[at]) for at in numeric}
+        spelled = [at for at in numeric if plain[at] is None]
+        self._mark = self._mark or decimal_mark(t for at in spelled for t in _texts(cells[at]))
+        for at, column in enumerate(columns):
+            if column.type == "date":
+                cells[at] = self._dates(column, cells[at])
+            elif at in spelled or (at in plain and "," in (self._mark, column.decimal)):
+                cells[at] = self._numbers(column, cells[at])  # 3.750 may be thousands here
+            elif (numbers := plain.get(at)) is not None:
+                cells[at] = numbers
+        values = self.schema.parse(dict(zip(self.names, cells, strict=True)))
+        categories = [at for at, column in enumerate(columns) if column.type == "category"]
+        self.unseen[categories] += (values[:, categories] == UNSEEN).sum(axis=0)
+        return values
+
+    def _numbers(self, column: Column, cells: Array) -> Array:
+        texts = _texts(cells)
+        trained = "," if column.decimal == "," else None
+        mark = self._options.decimal or decimal_mark(texts) or self._mark or trained
+        read: dict[object, float] = {}
+        for text in texts:
+            try:
+                number = math.nan if is_missing(text, column) else spelled_number(text, mark)
+            except ValueError as error:
+                row = next(at for at, cell in enumerate(cells) if str(cell).strip() == text)
+                raise CellError(row, column.name, str(error)) from None
+            if number is not None:
+                read[text] = number
+        return _replaced(cells, read)
+
+    def _dates(self, column: Column, cells: Array) -> Array:
+        texts = [text for text in _texts(cells) if not is_missing(text, column)]
+        try:
+            form = date_format(texts, self._options.dates, self._formats[column.name])
+        except DataError as error:
+            raise DataError(f"column {quoted(column.name)}: {error}") from None
+        self._formats[column.name] = form
+        seconds = {text: spelled_date(text, form) for text in texts}
+        read: dict[object, object] = {
+            text: str(np.datetime64(round(value * 1e6), "us"))
+            for text, value in seconds.items()
+            if not math.isnan(value)
+        }
+        return _replaced(cells, read)
+
+    @contextmanager
+    def _counting_from_the_top(self) -> Iterator[None]:
+        try:
+            yield
+        except CellError as error:
+            raise CellError(self.rows + error.row, error.column, error.problem) from None
+
+
+def pick(table: Table, names: Sequence[str]) -> list[Array]:
+    """The columns of these names. Raises DataError for the first that is absent."""
+    exact = {name: at for at, name in enumerate(table.names)}
+    distinct = len(exact) == len(table.names)
+    picked = []
+    for name in names:
+        at = exact[name] if distinct and name in exact else table.find(name, names)
+        if at is None:
+            raise DataError(f"the column {quoted(name)} is missing{_hint(table, name, names)}")
+        picked.append(table.columns[at])
+    return picked
+
+
+def _hint(table: Table, name: str, names: Sequence[str]) -> str:
+    if list(table.names) == numbered_names(len(table.names)):
+        return "; the file has no header, so add one, or give --no-header for the model's order"
+    close = nearest(name, [each for each in table.names[:1000] if each not in names])
+    return "" if close is None else f"; is {quoted(close)} meant to be it?"
+
+
+def _plain_numbers(cells: Array) -> Floats | None:
+    try:
+        return (np.where(cells == "", "nan", cells) if cells.dtype == object else cells).astype(
+            float
+        )
+    except (ValueError, OverflowError):
+        return None
+
+
+def _texts(cells: Array) -> list[str]:
+    distinct = dict.fromkeys(cells.tolist()) if cells.dtype == object else ()
+    return [cell.strip() for cell in distinct if isinstance(cell, str)]
+
+
+def _replaced(cells: Array, read: dict[object, float] | dict[object, object]) -> Array:
+    """What was not read stays, for the parser to take as missing or to report."""
+    if not read:
+        return cells
+    found = (read.get(cell.strip(), cell) if isinstance(cell, str) else cell for cell in cells)
+    return np.fromiter(found, object, len(cells))

@@ -1,0 +1,47 @@
+"""The flags that settle what a data file leaves ambiguous."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from softwood.labels import Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions:
+    """How a file is written. Every command that reads one takes these."""
+
+    encoding: Annotated[str, Field(description="The text encoding, such as cp1252.")] = "utf-8"
+    separator: Annotated[str | None, Field(description="The character between fields.")] = None
+    header: Annotated[bool | None, Field(description="Whether a row names the columns.")] = None
+    decimal: Annotated[Literal[".", ","] | None, Field(description="The decimal mark.")] = None
+    dates: Annotated[
+        Literal["day-first", "month-first"] | None, Field(description="How to read 01/02/2024.")
+    ] = None
+    sheet: Annotated[str | None, Field(description="The sheet of a workbook.")] = None
+    missing: Annotated[
+        tuple[str, ...], Field(description="A marker of missing values, such as -200. Repeatable.")
+    ] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """What training is to do with each column. A column is named, or counted from 1."""
+
+    target: Annotated[
+        tuple[str, ...], Field(description="The column to predict: COL[,COL], or a position.")
+    ] = ()
+    task: Annotated[Task | None, Field(description="Inferred from the target if not given.")] = None
+    weight: Annotated[str | None, Field(description="A column of row weights.")] = None
+    ignore: Annotated[tuple[str, ...], Field(description="Columns to leave out: COL[,COL].")] = ()
+    categorical: Annotated[
+        tuple[str, ...], Field(description="Columns to read as categories.")
+    ] = ()
+    numeric: Annotated[
+        tuple[str, ...], Field(description="Columns to read as numbers, and their words as gaps.")
+    ] = ()
+    image_size: Annotated[
+        int | None,
+        Field(description="A folder of pictures: resize them to this many pixels a side."),
+    ] = None

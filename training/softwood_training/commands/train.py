@@ -1,0 +1,105 @@
+"""`softwood train`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from softwood.bundle import check_destination
+from softwood.cli.layout import aligned, validation_line
+from softwood.cli.options import given, options_from
+from softwood.cli.reading import PATH, note, taken
+from softwood.dataset import Dataset
+from softwood.errors import DataError
+from softwood.files.later import read_labelled
+from softwood.files.options import FileOptions, Roles
+from softwood.files.training import Training, read_training
+from softwood.wording import plain
+from softwood_training import require_extra
+from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.progress import TerminalProgress
+
+_LISTED = 60  # columns; past this many, those with nothing to remark on are only counted
+
+
+@click.command()
+@click.argument("data", nargs=-1, required=True, type=PATH)
+@click.option("--out", required=True, type=PATH, help="The model's folder; it gains a version.")
+@click.option("--model", "kind", type=click.Choice(["forest", "boundary"]), default="forest")
+@click.option("--validation", type=PATH, help="Choose settings on this file's rows.")
+@options_from(Roles, ForestSettings, BoundarySettings, FileOptions)
+def train(
+    data: tuple[Path, ...], out: Path, kind: str, validation: Path | None, **flags: Any
+) -> None:
+    """Train a model on one or more DATA files."""
+    require_extra("softwood train")
+    options, roles = taken(FileOptions, flags), taken(Roles, flags)
+    settings = (ForestSettings if kind == "forest" else BoundarySettings).checked(**given(flags))
+    check_destination(out)
+    training = read_training(data, options, roles, note)
+    rows = training.data
+    click.echo(_account(training, inferred=roles.task is None), err=True)
+    held = None
+    if validation is not None:
+        held = read_labelled(validation, rows.schema, rows.outcome, options, note, training.weight)
+        held = _of_known_classes(held, rows, validation)
+
+    if isinstance(settings, ForestSettings):
+        from softwood_training.forest.training import train_forest
+
+        bundle = train_forest(rows, held, settings, TerminalProgress())
+    else:
+        from softwood_training.boundary.training import train_boundary
+
+        bundle = train_boundary(rows, held, settings, TerminalProgress())
+    saved = bundle.save(out)
+    click.echo(validation_line(bundle.scores))
+    click.echo(f"Saved {saved}")
+
+
+def _of_known_classes(held: Dataset, rows: Dataset, path: Path) -> Dataset:
+    """No setting can help with a class that training lacks, so its rows cannot choose one."""
+    if not rows.outcome.classes:
+        return held
+    known = np.flatnonzero(held.labels < rows.outcome.width)
+    if not len(known):
+        raise DataError(f"{path}: none of its labels is a class of the training data")
+    return replace(held.take(known), outcome=rows.outcome)
+
+
+def _account(training: Training, inferred: bool) -> str:
+    """How the files were read, for the user to check before training goes on."""
+    data = training.data
+    outcome, image = data.outcome, data.schema.image
+    targets = plain(", ".join(outcome.targets))
+    task = f"Task: {outcome.task} of {targets}"
+    task += f", {len(outcome.classes)} classes" if outcome.classes else ""
+    task += " (inferred; --task overrules it)." if inferred else "."
+    if image:
+        return f"Read {len(data):,} images of {' x '.join(map(str, image.shape))} pixels.\n{task}"
+
+    gaps = iter(np.isnan(data.values).sum(axis=0).tolist())
+    listed = []
+    for each in training.guesses:
+        column = each.column
+        if each.ignored:
+            listed.append((column.name, "ignored", "", each.ignored))
+            continue
+        remarks = [
+            f"{len(column.categories):,} values" if column.type == "category" else "",
+            "decimal commas" if column.decimal == "," else "",
+            column.date_format,
+            each.remark,
+        ]
+        listed.append(
+            (column.name, column.type, f"{next(gaps):,}", "; ".join(filter(None, remarks)))
+        )
+    plain_numbers = [row for row in listed if row[1:] == ("number", "0", "")]
+    if len(listed) > _LISTED and plain_numbers:
+        listed = [row for row in listed if row[1:] != ("number", "0", "")]
+        listed.append((f"({len(plain_numbers):,} columns)", "number", "0", ""))
+    table = aligned([("column", "read as", "missing", ""), *listed])
+    return f"Read {len(data):,} rows.\n\n{table}\n\n{task}"
