@@ -96,16 +96,21 @@ class Outcome:
 
     def numbers(self, labels: Sequence[Any]) -> Floats:
         """Regression labels as (rows, targets). Each is a number, a list, or keyed by target."""
-        numbers = np.empty((len(labels), len(self.targets)))
-        for row, label in enumerate(labels):
-            if isinstance(label, Mapping):
-                label = [label.get(name) for name in self.targets]
-            try:
-                numbers[row] = np.asarray(label, dtype=np.float64).reshape(len(self.targets))
-            except (ValueError, TypeError, OverflowError):
-                numbers[row] = math.nan
+        shape = len(labels), len(self.targets)
+        try:
+            numbers = np.array(labels, dtype=np.float64).reshape(shape)
+        except (ValueError, TypeError, OverflowError):
+            numbers = np.array([self._number(label) for label in labels]).reshape(shape)
         if len(bad := np.flatnonzero(~(np.abs(numbers) <= MAX_TARGET).all(axis=1))):
             wanted = f"a finite number for {' and for '.join(map(quoted, self.targets))}"
             problem = f"the label must be {wanted}, not {quoted(labels[bad[0]])}"
             raise CellError(int(bad[0]), None, problem)
         return numbers
+
+    def _number(self, label: Any) -> Floats:
+        if isinstance(label, Mapping):
+            label = [label.get(name) for name in self.targets]
+        try:
+            return np.asarray(label, dtype=np.float64).reshape(len(self.targets))
+        except (ValueError, TypeError, OverflowError):
+            return np.full(len(self.targets), math.nan)

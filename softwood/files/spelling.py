@@ -43,9 +43,8 @@ def spelled_number(text: str, mark: str | None) -> float | None:
     if point is None or comma is None or point == comma:
         return comma if point is None else point
     if mark is None and "," in text:
-        raise ValueError(
-            f"{quoted(text)} may be {point:g} or {comma:g}; settle it with --decimal . or --decimal ,"
-        )
+        advice = "settle it with --decimal . or --decimal ,"
+        raise ValueError(f"{quoted(text)} may be {point:g} or {comma:g}; {advice}")
     return comma if mark == "," else point
 
 
