@@ -20,3 +20,15 @@ def hold_out(data: Dataset, share: float, seed: int) -> tuple[Ints, Ints]:
     held = np.empty(len(data), dtype=bool)
     held[by_stratum] = (np.diff(marks) > 0) & ~first
     return order[~held], order[held]
+
+
+def folds(data: Dataset, count: int, seed: int) -> list[Ints]:
+    """Row numbers in up to `count` folds, none empty, to validate on in turn.
+
+    Classes keep their proportions. A class's only row is in no fold, so it is always trained on.
+    """
+    order = np.random.default_rng(seed).permutation(len(data))
+    if data.outcome.classes:
+        order = order[np.argsort(data.labels[order], kind="stable")]
+        order = order[np.bincount(data.labels)[data.labels[order]] > 1]
+    return [order[at::count] for at in range(min(count, len(order)))] if len(order) > 1 else []

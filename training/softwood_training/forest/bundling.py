@@ -1,0 +1,122 @@
+"""A trained forest as a bundle, and back again."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnx.compose
+import onnx.utils
+from torch import Tensor, nn
+
+from softwood.arrays import Array, Floats
+from softwood.bundle import GRAPH, Bundle
+from softwood.encoding import Encoder
+from softwood.forest.graphs import LEAF_GRAPH
+from softwood.forest.trees import Trees
+from softwood.graph import Graph, chunks
+from softwood.threads import available_threads
+from softwood_training.export import export
+from softwood_training.forest.module import SoftForest
+from softwood_training.forest.surgery import assembled, parts_of
+
+_EMBEDDING = "embedding"
+_BACKBONE = "backbone/"
+_PREFIX = "forest."
+# The core reads these names as a promise of the closed form, so they are used only where it holds.
+_LINEAR_GATES = {"gates.weight": "gate_weights", "gates.bias": "gate_bias"}
+_CONSTANT_LEAVES = {"leaves.value": "leaves"}
+
+
+def with_forest(bundle: Bundle, forest: SoftForest, backbone: nn.Module | None = None) -> Bundle:
+    """The bundle with this forest's graphs and arrays, and no statistics yet.
+
+    The forest gives values in the targets' units or calibrated logits, of which two classes have
+    one. Without `backbone`, any that the bundle already has stays in front of it.
+    """
+    front = _backbone_of(bundle)
+    if backbone is not None:
+        graph = export(backbone, Encoder(bundle.schema).width, [_EMBEDDING])
+        front = onnx.compose.add_prefix(onnx.load_from_string(graph), _BACKBONE)
+    trees, parts = forest.trees, parts_of(forest)
+    forest, classes = assembled(trees, parts), len(bundle.outcome.classes)
+
+    names = ["probabilities" if classes else "values", "raw", "gates"]
+    graphs = {GRAPH: export(ForestGraph(forest, classes), forest.in_features, names)}
+    if forest.leaves.degree:
+        graphs[LEAF_GRAPH] = export(_LeafGraph(forest, classes), forest.in_features, ["leaves"])
+    if front is not None:
+        graphs = {name: _behind(front, graph) for name, graph in graphs.items()}
+
+    public = {} if forest.leaves.degree else dict(_CONSTANT_LEAVES)
+    if forest.gate_kind == "linear" and front is None:
+        public |= _LINEAR_GATES
+    arrays: dict[str, Array] = {public.get(name, _PREFIX + name): parts[name] for name in parts}
+    if classes == 2 and "leaves" in arrays:
+        arrays["leaves"] = np.pad(arrays["leaves"], [(0, 0), (1, 0)])
+    arrays |= {"roots": trees.roots, "left": trees.left, "right": trees.right}
+    return replace(bundle, graphs=graphs, arrays=arrays)
+
+
+def forest_of(bundle: Bundle) -> SoftForest:
+    """The forest that `with_forest` was given. It takes what `inputs_of` gives."""
+    arrays = bundle.arrays
+    parts = {name.removeprefix(_PREFIX): arrays[name] for name in arrays if _PREFIX in name}
+    public = _LINEAR_GATES | _CONSTANT_LEAVES
+    parts |= {name: arrays[stored] for name, stored in public.items() if stored in arrays}
+    if len(bundle.outcome.classes) == 2:
+        parts["leaves.value"] = parts["leaves.value"][:, -1:]
+    return assembled(Trees(arrays["roots"], arrays["left"], arrays["right"]), parts)
+
+
+def inputs_of(bundle: Bundle, values: Floats) -> Floats:
+    """What the bundle's trees see of these rows: their features, or the backbone's output."""
+    encoder, front = Encoder(bundle.schema), _backbone_of(bundle)
+    if front is None:
+        return encoder(values)
+    graph = Graph(front.SerializeToString(), available_threads())
+    return np.concatenate([graph(encoder(values[rows]))[0] for rows in chunks(len(values), 256)])
+
+
+class ForestGraph(nn.Module):
+    """What `model.onnx` computes after any backbone: the answer, raw outputs and gates."""
+
+    def __init__(self, forest: SoftForest, classes: int) -> None:
+        super().__init__()
+        self.forest, self.classes = forest, classes
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        outputs, gates = self.forest.route(inputs)
+        raw = for_each_class(outputs, self.classes)
+        return raw.softmax(dim=1) if self.classes else raw.clone(), raw, gates
+
+
+class _LeafGraph(nn.Module):
+    def __init__(self, forest: SoftForest, classes: int) -> None:
+        super().__init__()
+        self.leaves, self.classes = forest.leaves, classes
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return for_each_class(self.leaves(inputs), self.classes)
+
+
+def for_each_class(outputs: Tensor, classes: int) -> Tensor:
+    """Give two classes, whose forest has one logit, a logit each on the last axis."""
+    return outputs * outputs.new_tensor([0, 1]) if classes == 2 else outputs
+
+
+def _behind(front: onnx.ModelProto, graph: bytes) -> bytes:
+    link = [(_BACKBONE + _EMBEDDING, "features")]
+    model = onnx.compose.merge_models(front, onnx.load_from_string(graph), link)
+    for node in model.graph.node:
+        node.input[:] = ["features" if at == f"{_BACKBONE}features" else at for at in node.input]
+    model.graph.input[0].name = "features"
+    model.graph.value_info.extend(front.graph.output)  # by which the backbone is found again
+    onnx.checker.check_model(model)
+    return bytes(model.SerializeToString())
+
+
+def _backbone_of(bundle: Bundle) -> onnx.ModelProto | None:
+    model, end = onnx.load_from_string(bundle.graphs.get(GRAPH, b"")), _BACKBONE + _EMBEDDING
+    if all(each.name != end for each in model.graph.value_info):
+        return None
+    return onnx.utils.Extractor(model).extract_model(["features"], [end])

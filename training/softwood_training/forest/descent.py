@@ -1,0 +1,200 @@
+"""Growing the members of one recipe by gradient descent, on either schedule."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from softwood.arrays import Floats, Ints
+from softwood.errors import SettingError
+from softwood.graph import chunks
+from softwood_training import networks
+from softwood_training.forest.features import Features
+from softwood_training.forest.fused import reach_from_logits
+from softwood_training.forest.module import GAIN, SoftForest
+from softwood_training.forest.objective import Objective
+from softwood_training.forest.optimiser import Group, Optimiser
+from softwood_training.forest.recipes import Recipe, batch_size
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.solver import solve_leaves
+from softwood_training.forest.surgery import on_features
+
+REGRESSION_GAIN = 2.0
+BACKBONE_WIDTH = 64
+_BACKBONE_RATE = 0.004
+_BEHIND_BACKBONE = 0.15  # of the recipe's rate, for the trees
+_SOLVER_ITERATIONS = 8
+_MOST_SHRINK = 0.9
+
+
+@dataclass(frozen=True)
+class Grown:
+    """A forest, with any backbone, that takes all the features and gives an objective's outputs."""
+
+    forest: SoftForest
+    backbone: nn.Module | None
+
+    @torch.no_grad()
+    def __call__(self, features: Floats) -> Tensor:
+        """(rows, outputs), on the CPU."""
+        inputs = torch.from_numpy(features)
+        inputs = inputs if self.backbone is None else _in_chunks(self.backbone, inputs)
+        return _in_chunks(self.forest, inputs)
+
+
+def grow(
+    features: Features,
+    objective: Objective,
+    recipe: Recipe,
+    trees: int,
+    members: int,
+    settings: ForestSettings,
+    track: Callable[[range], Iterator[int]] = iter,
+) -> Grown:
+    """`members` groups of `trees` trees, trained side by side, each to fit the labels by itself."""
+    device = objective.labels.device
+    used = np.flatnonzero(recipe.bins | ~features.binned)
+    whole = len(used) == len(features.binned)
+    inputs = torch.from_numpy(features.inputs if whole else features.inputs[:, used]).to(device)
+    backbone = _backbone(features, settings)
+    sample = inputs[torch.randperm(len(inputs))[:1000]]
+    embedded = sample if backbone is None else _embedded(backbone.to(device), sample)
+    forest = SoftForest(
+        embedded.shape[1],
+        objective.outputs,
+        trees * members,
+        recipe.depth,
+        gates=settings.gates,
+        leaves=settings.leaves,
+        gain=GAIN if objective.classes else REGRESSION_GAIN,
+    ).to(device)
+    if backbone is None:
+        _start_gates(forest, sample, torch.from_numpy(features.binned[used]))
+
+    batch = batch_size(len(inputs), settings)
+    optimiser = _optimiser(forest, backbone, recipe, len(inputs), settings)
+    augment = _augmentation(features, used, recipe.noise, batch, settings, device)
+
+    def solve() -> None:
+        if settings.schedule == "alternating":
+            routed = inputs if backbone is None else _in_chunks(backbone.eval(), inputs)
+            solve_leaves(forest, routed, objective, _SOLVER_ITERATIONS, members)
+
+    with _denormals_flushed(), torch.enable_grad():
+        for _ in track(range(recipe.epochs)):
+            solve()
+            if backbone is not None:
+                backbone.train()
+            order = torch.randperm(len(inputs), device=device)
+            for rows in order[: len(inputs) // batch * batch].view(-1, batch):
+                routed = augment(inputs.index_select(0, rows))
+                routed = routed if backbone is None else backbone(routed)
+                reach = reach_from_logits(forest.trees, forest.gates(routed))
+                outputs = forest.leaves.mixed_by_member(reach, routed, members)
+                optimiser.step(objective(outputs * (forest.tree_weight * members), rows))
+        solve()
+
+    if backbone is not None:
+        return Grown(forest.cpu(), backbone.cpu().eval())
+    sources = np.full(len(features.binned), -1)
+    sources[used] = np.arange(len(used))
+    return Grown(on_features(forest, sources), None)
+
+
+def _backbone(features: Features, settings: ForestSettings) -> nn.Module | None:
+    if isinstance(settings.embedding, nn.Module):
+        return copy.deepcopy(settings.embedding)
+    if settings.embedding == "mlp":
+        return networks.mlp(len(features.binned), BACKBONE_WIDTH, 256, dropout=0.1)
+    if settings.embedding == "cnn" and (image := features.schema.image):
+        shape = image.height, image.width, image.channels
+        return networks.cnn(shape, BACKBONE_WIDTH, dropout=0.1)
+    return None
+
+
+def _embedded(backbone: nn.Module, sample: Tensor) -> Tensor:
+    wanted = f"the backbone must turn (rows, {sample.shape[1]}) features into (rows, width)"
+    try:
+        with torch.no_grad():
+            embedded = backbone.eval()(sample[:2])
+    except (RuntimeError, ValueError, TypeError) as error:
+        raise SettingError(f"{wanted}, but it failed: {error}") from None
+    if not isinstance(embedded, Tensor) or embedded.ndim != 2:
+        raise SettingError(f"{wanted}, as one tensor with two axes")
+    return embedded
+
+
+@torch.no_grad()
+def _start_gates(forest: SoftForest, sample: Tensor, binned: Tensor) -> None:
+    """Start smooth: no weight on a bin, and logits of about 1 that turn inside the data."""
+    weight = forest.gates.weight.flatten(0, -2)
+    weight[:, binned] = 0
+    weight /= (sample @ weight.T).square().mean().sqrt().clamp(min=0.1)
+    points = sample[torch.randint(len(sample), (len(weight),))]
+    forest.gates.bias.view(-1).copy_((weight * points).sum(dim=1) / -2)
+
+
+def _optimiser(
+    forest: SoftForest,
+    backbone: nn.Module | None,
+    recipe: Recipe,
+    rows: int,
+    settings: ForestSettings,
+) -> Optimiser:
+    rate = recipe.rate * (1 if backbone is None else _BEHIND_BACKBONE)
+    joint = settings.schedule == "joint"
+    groups = [Group([*forest.gates.parameters(), *[forest.leaves.value] * joint], rate)]
+    if joint and forest.leaves.degree:
+        groups.append(Group([forest.leaves.weight], rate / math.sqrt(forest.in_features), 0.1))
+    if backbone is not None:
+        trained = [each for each in backbone.parameters() if each.requires_grad]
+        groups.append(Group(trained, _BACKBONE_RATE, 0.05))
+    batch = batch_size(rows, settings)
+    # So scaled, sparsity is the z-score, on all rows, that a weight's gradient needs to leave 0.
+    shrink = min(_MOST_SHRINK, recipe.sparsity * math.sqrt(batch / rows))
+    return Optimiser(groups, recipe.epochs * (rows // batch), forest.gates.weight, shrink)
+
+
+def _augmentation(
+    features: Features,
+    used: Ints,
+    noise: float,
+    batch: int,
+    settings: ForestSettings,
+    device: torch.device,
+) -> Callable[[Tensor], Tensor]:
+    image = features.schema.image
+    spread = torch.tensor(noise * features.measured[used], dtype=torch.float32, device=device)
+    # Windows on one pool, since fresh normal numbers can cost as much as the rest of a step.
+    pool = torch.randn(2 * batch * len(used) + 4096 if noise else 0, device=device)
+
+    def augment(inputs: Tensor) -> Tensor:
+        if image and settings.shift:
+            shape = image.height, image.width, image.channels
+            inputs = networks.shifted(inputs, shape, settings.shift)
+        if noise:
+            start = int(torch.randint(len(pool) - inputs.numel(), ()))
+            inputs = inputs.addcmul(pool[start : start + inputs.numel()].view_as(inputs), spread)
+        return inputs
+
+    return augment
+
+
+@torch.no_grad()
+def _in_chunks(module: nn.Module, inputs: Tensor) -> Tensor:
+    return torch.cat([module(inputs[rows]) for rows in chunks(len(inputs), 256)])
+
+
+@contextmanager
+def _denormals_flushed() -> Iterator[None]:
+    # Deep reaches and the moments of idle weights decay into numbers that a CPU is slow at.
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -1,0 +1,53 @@
+"""Recipes: the choices that decide how one member of a forest is grown, and their defaults."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from softwood_training.forest.gates import HIDDEN
+from softwood_training.forest.settings import ForestSettings
+
+MEMBERS = 4
+"""A forest is the mean of up to this many members: groups of trees that each fit the labels."""
+_MEMBER_TREES = 8  # the fewest, where the number of trees is given
+_LEAST_GATES, _MOST_GATES = 240, 960
+# A row's budget in multiply-adds, for each class up to six: about what boosted trees take.
+_BUDGET = 75_000
+_GATE_COST = 50  # its sigmoid and reach, in the same unit
+
+
+@dataclass(frozen=True)
+class Recipe:
+    depth: int
+    epochs: int
+    rate: float
+    sparsity: float
+    bins: bool
+    noise: float
+    """The standard deviation of the noise added to standardised numbers in training."""
+
+
+def batch_size(rows: int, settings: ForestSettings) -> int:
+    # Sparsity works on the noise between batches, so even a small table needs several.
+    most = 128 if settings.embedding != "none" else 256 if rows < 100_000 else 1024
+    return min(rows, most, max(16, rows // 64 * 8))
+
+
+def usual_epochs(rows: int, settings: ForestSettings) -> int:
+    """Where the search starts: the number of steps grows as the square root of the rows."""
+    pace = 8 if settings.embedding in ("none", "mlp") else 24
+    steps = max(200.0, pace * math.sqrt(rows))
+    return math.ceil(steps * batch_size(rows, settings) / rows)
+
+
+def member_sizes(depth: int, features: int, outputs: int, settings: ForestSettings) -> list[int]:
+    """How many trees each member has, if all are of this depth."""
+    trees = settings.trees
+    if trees is not None:
+        members = int(np.clip(trees // _MEMBER_TREES, 1, MEMBERS))
+        return [len(each) for each in np.array_split(np.arange(trees), members)]
+    terms = 1 + features * ["constant", "linear", "quadratic"].index(settings.leaves)
+    cost = _GATE_COST + features * (HIDDEN if settings.gates == "mlp" else 1) + terms * outputs
+    gates = np.clip(_BUDGET * min(outputs, 6) / cost, _LEAST_GATES, _MOST_GATES)
+    return [max(1, round(gates / MEMBERS / (2**depth - 1)))] * MEMBERS

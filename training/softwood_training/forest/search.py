@@ -1,0 +1,109 @@
+"""Choosing recipes on validation rows, one setting at a time."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from softwood_training.forest.recipes import Recipe, usual_epochs
+from softwood_training.forest.settings import ForestSettings
+
+SPARSITIES = (0.3, 0.8, 2.0, 4.0)
+EFFORTS = ((0.5, 0.04), (1.0, 0.07), (1.7, 0.12), (3.0, 0.15))
+"""Times the usual epochs, and the learning rate. Noisy labels want less of both."""
+DEPTHS = (3, 4, 6)
+NOISE = 0.15
+_WORTHWHILE = 0.997  # of the loss, for a step to be followed by another
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How one member, grown to this recipe, did on rows that it had not seen."""
+
+    recipe: Recipe
+    factor: float
+    outputs: Tensor
+    """(rows, outputs), already multiplied by the calibrating `factor`."""
+    loss: float
+
+
+class Search:
+    """The recipes that the settings leave open, for a table of this many rows."""
+
+    def __init__(self, settings: ForestSettings, rows: int, can_bin: bool) -> None:
+        trees_alone = settings.embedding == "none"
+        usual = usual_epochs(rows, settings)
+        self._efforts = [(math.ceil(usual * times), rate) for times, rate in EFFORTS]
+        usual_effort = self._efforts[1]
+        if settings.epochs is not None:
+            self._efforts = [usual_effort := (settings.epochs, usual_effort[1])]
+        elif settings.embedding not in ("none", "mlp"):  # too dear to train many times
+            self._efforts = [usual_effort]
+
+        def open_unless(given: object, options: Sequence[float], fixed: float) -> list[float]:
+            if isinstance(given, int | float):
+                return [given]
+            return list(options) if trees_alone else [fixed]
+
+        self._sparsities = open_unless(settings.sparsity, SPARSITIES, 0.0)
+        self._depths = [int(each) for each in open_unless(settings.depth, DEPTHS, 4)]
+        self._bins = [bool(each) for each in open_unless(settings.bins, [1, 0], 0)]
+        self._bins = self._bins if can_bin else [False]
+        self._noises = [0.0, NOISE] if trees_alone and settings.sparsity is None else [0.0]
+        self.start = Recipe(
+            self._depths[len(self._depths) // 2],
+            *usual_effort,
+            self._sparsities[len(self._sparsities) // 2],
+            self._bins[0],
+            0.0,
+        )
+
+    @property
+    def settled(self) -> bool:
+        """Whether `start` is the only recipe."""
+        return max(map(len, [self._efforts, self._sparsities, self._depths, self._bins])) == 1
+
+    def run(
+        self, attempt: Callable[[Recipe], Trial], track: Callable[[range], Iterator[int]]
+    ) -> list[Trial]:
+        """Every trial made, best first."""
+        trials: dict[Recipe, Trial] = {}
+
+        def loss(recipe: Recipe) -> float:
+            if recipe not in trials:
+                trials[recipe] = attempt(recipe)
+            return trials[recipe].loss
+
+        # Most tables want sharp cuts in a few columns, or else smooth ones across many.
+        smooth = replace(
+            self.start,
+            bins=self._bins[-1],
+            sparsity=self._sparsities[(len(self._sparsities) - 1) // 2],
+            noise=self._noises[-1],
+        )
+        ladders: list[Callable[[Recipe], list[Recipe]]] = [
+            lambda _: list(dict.fromkeys([self.start, smooth])),
+            lambda best: [replace(best, sparsity=each) for each in self._sparsities],
+            lambda best: [replace(best, epochs=e, rate=r) for e, r in self._efforts],
+            lambda best: [replace(best, depth=each) for each in self._depths],
+            lambda best: [replace(best, noise=each) for each in self._noises[: 2 - best.bins]],
+        ]
+        best = self.start
+        for stage in track(range(len(ladders))):
+            best = _climb(ladders[stage](best), best, loss)
+        return sorted(trials.values(), key=lambda trial: trial.loss)
+
+
+def _climb(ladder: list[Recipe], start: Recipe, loss: Callable[[Recipe], float]) -> Recipe:
+    """Go up from `start` while that pays, and if the first step does not, go down."""
+    at, best = ladder.index(start), start
+    for rungs in (ladder[at + 1 :], ladder[:at][::-1]):
+        for rung in rungs:
+            if loss(rung) >= loss(best) * _WORTHWHILE:
+                break
+            best = rung
+        if best != start:
+            break
+    loss(best)
+    return best

@@ -1,0 +1,90 @@
+"""The leaves of all trees solved together, with the routing fixed.
+
+One matrix-free L-BFGS serves least squares and likelihood, and every kind of leaf.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from softwood.arrays import Floats
+from softwood.dataset import Dataset
+from softwood.graph import chunks
+from softwood_training.forest.fused import reach_from_logits
+from softwood_training.forest.module import SoftForest
+from softwood_training.forest.objective import Objective
+from softwood_training.forest.surgery import rescale
+
+_CHUNK = 1 << 19  # (leaf, row) pairs at a time
+_KEPT = 1 << 27  # up to this many pairs are kept between iterations, and more are recomputed
+_LOGIT_VARIANCE = 64.0
+_VALUE_VARIANCE = 16.0
+
+
+def refit_leaves(forest: SoftForest, inputs: Floats, data: Dataset, iterations: int = 100) -> None:
+    """Solve the leaves of a finished forest, whose outputs are logits or in the targets' units."""
+    objective = Objective.of(data, torch.device("cpu"))
+    scale, shift = objective.scale, objective.shift
+    inverse = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
+    rescale(forest, inverse, -shift * inverse)
+    solve_leaves(forest, torch.tensor(inputs), objective, iterations)
+    rescale(forest, scale, shift)
+
+
+@torch.enable_grad()
+def solve_leaves(
+    forest: SoftForest, inputs: Tensor, objective: Objective, iterations: int, members: int = 1
+) -> None:
+    """Minimise the loss on all `inputs`, (rows, features), from the present leaves, in place.
+
+    The L2 penalty is a normal prior under which a member's output has a fixed variance, however
+    many trees add up to it.
+    """
+    parameters = list(forest.leaves.parameters())
+    gain = forest.tree_weight * members
+    variance = _LOGIT_VARIANCE if objective.classes else _VALUE_VARIANCE
+    ridge = gain**2 * len(forest.trees.roots) / members / variance
+
+    def routed() -> Iterator[tuple[slice, Tensor]]:
+        for rows in chunks(len(inputs), max(32, _CHUNK // forest.trees.leaves)):
+            with torch.no_grad():
+                reach = reach_from_logits(forest.trees, forest.gates(inputs[rows])).clone()
+            yield rows, reach
+
+    kept = list(routed()) if len(inputs) * forest.trees.leaves <= _KEPT else None
+    # Leaves differ in mass by orders of magnitude; dividing that out saves most iterations.
+    mass = sum(reach.square() @ objective.weights[rows] for rows, reach in kept or routed())
+    bend = torch.as_tensor(mass) * gain**2 * (0.05 if objective.classes else 1.0)
+    # The slopes of a leaf share among its features the freedom that its constant has.
+    spread = [1, forest.in_features][: len(parameters)]
+    penalty = _per_leaf(parameters, [torch.full_like(bend, ridge * each) for each in spread])
+    unit = (_per_leaf(parameters, [bend] * len(parameters)) + penalty).rsqrt()
+
+    def place(point: Floats) -> Tensor:
+        vector = torch.tensor(point, dtype=unit.dtype, device=unit.device) * unit
+        vector_to_parameters(vector, parameters)
+        return vector
+
+    def loss_and_slope(point: Floats) -> tuple[float, Floats]:
+        vector = place(point)
+        total, slope = float(penalty @ vector.square()) / 2, penalty * vector
+        for rows, reach in kept or routed():
+            outputs = forest.leaves.mixed_by_member(reach, inputs[rows], members) * gain
+            loss = objective(outputs, rows)
+            total += loss.item()
+            slope += torch.cat([each.reshape(-1) for each in torch.autograd.grad(loss, parameters)])
+        return total, (slope * unit).double().cpu().numpy()
+
+    start = (parameters_to_vector(parameters).detach() / unit).double().cpu().numpy()
+    limits = {"maxiter": iterations, "maxfun": 2 * iterations}
+    place(minimize(loss_and_slope, start, jac=True, method="L-BFGS-B", options=limits).x)
+
+
+def _per_leaf(parameters: list[torch.nn.Parameter], amounts: list[Tensor]) -> Tensor:
+    """Each parameter's (leaves,) amounts, repeated to line up with `parameters_to_vector`."""
+    pairs = zip(parameters, amounts, strict=True)
+    return torch.cat([amount.repeat_interleave(each[0].numel()) for each, amount in pairs])

@@ -1,0 +1,149 @@
+"""From labelled rows to a bundle: choose recipes, grow their members, calibrate and export."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from softwood.arrays import Floats
+from softwood.bundle import Bundle
+from softwood.dataset import Dataset
+from softwood.encoding import Encoder
+from softwood.errors import DataError, SettingError, choices, quoted
+from softwood.forest.statistics import with_statistics
+from softwood.scores import validation_scores
+from softwood_training.devices import seeded_device
+from softwood_training.forest.bundling import for_each_class, with_forest
+from softwood_training.forest.calibration import blend, calibrating_factor
+from softwood_training.forest.descent import Grown, grow
+from softwood_training.forest.features import Features, without_bins
+from softwood_training.forest.objective import Objective
+from softwood_training.forest.recipes import Recipe, member_sizes
+from softwood_training.forest.search import Search
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.surgery import joined, on_features, rescale, used_features
+from softwood_training.forest.trials import MOST_FOLDS, Trials, features_for
+from softwood_training.progress import Progress
+
+_REHEARSAL = 4  # a convolutional backbone is validated after a run this many times shorter
+
+
+def train_forest(
+    data: Dataset,
+    validation: Dataset | None,
+    settings: ForestSettings,
+    progress: Progress | None = None,
+) -> Bundle:
+    """Train on all of `data`. Choices are made on `validation`, or else on folds of `data`."""
+    _check(data, settings)
+    progress = progress or Progress()
+    data = _usable(
+        replace(data, outcome=data.outcome.deciding(settings.positive, settings.threshold))
+    )
+    if validation is not None:
+        validation = _usable(replace(validation, outcome=data.outcome))
+
+    with seeded_device(settings) as device:
+        objective = Objective.of(data, device)
+        features = features_for(data, data, settings)
+        search = Search(settings, len(data), can_bin=bool(features.binned.any()))
+        most_folds = 1 if search.settled else MOST_FOLDS
+        trials = Trials(data, validation, features, objective, settings, most_folds)
+        count = len(member_sizes(1, 1, 1, settings))
+        members, outputs = [(search.start, 1.0)] * count, None
+        if len(trials.held) and not (search.settled and validation is not None):
+            members, outputs = _choose(search, trials, count, settings, progress)
+        grown = _grow_members(members, features, objective, settings, progress)
+
+        if validation is not None:
+            outputs = grown(Encoder(features.schema)(validation.values))
+        factor, scores = 1.0, {}
+        if outputs is not None:
+            factor = calibrating_factor(outputs, trials.objective)
+            scores = validation_scores(data, trials.held, _answers(outputs * factor, objective))
+        forest, schema = grown.forest, features.schema
+        rescale(forest, objective.scale * factor, objective.shift)
+        if grown.backbone is None and features.binned.any():
+            schema, kept = without_bins(schema, features.binned & ~used_features(forest))
+            forest = on_features(forest, kept)
+
+    recipes = [asdict(recipe) for recipe, _ in members]
+    recorded = settings.recorded()
+    recorded |= {name: value for name, value in recipes[0].items() if name in recorded}
+    recorded["trees"] = len(forest.trees.roots)
+    draft = Bundle("forest", schema, data.outcome, {}, {}, recorded, scores, {"members": recipes})
+    return with_statistics(with_forest(draft, forest, grown.backbone), replace(data, schema=schema))
+
+
+def _choose(
+    search: Search, trials: Trials, count: int, settings: ForestSettings, progress: Progress
+) -> tuple[list[tuple[Recipe, float]], Tensor]:
+    """Each member's recipe and calibrating factor, and their trials' mean on the held rows."""
+    if search.settled:
+        epochs = -(-search.start.epochs // (_REHEARSAL if settings.embedding == "cnn" else 1))
+        recipes = [replace(search.start, epochs=epochs)]
+        (trial,) = map(trials, progress.track(recipes, "Validating"))
+        return [(search.start, trial.factor)] * count, trial.outputs
+    made = search.run(trials, partial(progress.track, description="Choosing settings"))
+    if settings.embedding != "none":  # members share one backbone, and so one recipe
+        made = made[:1]
+    picked = [made[at] for at in blend([each.outputs for each in made], count, trials.objective)]
+    outputs = torch.stack([each.outputs for each in picked]).mean(dim=0)
+    return [(each.recipe, each.factor) for each in picked], outputs
+
+
+def _grow_members(
+    members: Sequence[tuple[Recipe, float]],
+    features: Features,
+    objective: Objective,
+    settings: ForestSettings,
+    progress: Progress,
+) -> Grown:
+    """The mean of the members, each times its factor. Those that are alike grow in one run."""
+    width = int(np.sum(any(recipe.bins for recipe, _ in members) | ~features.binned))
+    alike = Counter(
+        (recipe, factor, member_sizes(recipe.depth, width, objective.outputs, settings)[at])
+        for at, (recipe, factor) in enumerate(members)
+    )
+    if settings.embedding != "none" and len(alike) > 1:
+        # One backbone serves one run, so trees that do not divide evenly form a single member.
+        alike = Counter([(*members[0], sum(trees for *_, trees in alike.elements()))])
+    forests, weights = [], []
+    for (recipe, factor, trees), count in alike.items():
+        description = f"Growing {trees * count} trees of depth {recipe.depth}"
+        track = partial(progress.track, description=description)
+        grown = grow(features, objective, recipe, trees, count, settings, track)
+        forests.append(grown.forest)
+        weights.append(factor * count / alike.total())
+    return Grown(joined(forests, weights), grown.backbone)
+
+
+def _answers(outputs: Tensor, objective: Objective) -> Floats:
+    raw = for_each_class(
+        torch.from_numpy(outputs.numpy() * objective.scale + objective.shift), objective.classes
+    )
+    return (raw.softmax(dim=1) if objective.classes else raw).numpy()
+
+
+def _usable(data: Dataset) -> Dataset:
+    """Without rows of no weight, or of a class that training has not seen."""
+    usable = np.ones(len(data), dtype=bool) if data.weights is None else data.weights > 0
+    if data.outcome.classes:
+        usable &= data.labels < len(data.outcome.classes)
+    if not usable.any():
+        raise DataError("no row has both a weight above zero and a class seen in training")
+    return data if usable.all() else data.take(np.flatnonzero(usable))
+
+
+def _check(data: Dataset, settings: ForestSettings) -> None:
+    embedding, named = settings.embedding, ("none", "mlp", "cnn")
+    if not isinstance(embedding, torch.nn.Module) and embedding not in named:
+        known = choices(str(embedding), named)
+        raise SettingError(f"--embedding cannot be {quoted(embedding)}; {known}")
+    if not data.schema.image and (embedding == "cnn" or settings.shift):
+        flag = "--embedding cnn" if embedding == "cnn" else "--shift"
+        raise SettingError(f"{flag} needs images: an .npz file whose x has 3 or 4 axes")
