@@ -52,7 +52,7 @@ def train(
 
         bundle = train_forest(rows, held, settings, TerminalProgress())
     else:
-        from softwood_training.boundary.train import train_boundary
+        from softwood_training.boundary.training import train_boundary
 
         bundle = train_boundary(rows, held, settings, TerminalProgress())
     saved = bundle.save(out)
