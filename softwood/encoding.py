@@ -1,11 +1,43 @@
-"""Values to features: the one encoder that training and serving share."""
+"""Values to features: the one encoder that training and serving share.
+
+It is NumPy and not a kernel, so that a process that only predicts with forests never loads the
+compiler, which would double its memory and its time to start.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from softwood.arrays import Floats, Ints, kernel
+from softwood.arrays import Floats, Ints
+from softwood.columns import Encoding
 from softwood.schema import Schema
+
+_CELLS = 1 << 14  # A chunk with this many features stays in a core's cache.
+
+
+class _Line(NamedTuple):
+    """A raw feature, `base + gain * |clip(value, low, high) - origin| * slope`, or `gap`.
+
+    That one form is a ramp, a category's indicator or a flag, so that a few calls make them all.
+    """
+
+    low: float = 0.0
+    high: float = 0.0
+    origin: float = 0.0
+    slope: float = 1.0
+    gain: float = 1.0
+    base: float = 0.0
+    gap: float = math.nan
+    """NaN stands for the feature's centre."""
+
+
+def _lines(encoding: Encoding) -> list[_Line]:
+    lines = [_Line(low, high, low, 1 / (high - low)) for low, high in encoding.ramps]
+    lines += [_Line()] * 2 * len(encoding.periods)
+    lines += [_Line(k - 1, k + 1, k, gain=-1, base=1, gap=0) for k in range(encoding.levels)]
+    lines += [_Line()] * (encoding.width - len(lines) - encoding.flag_missing)
+    return lines + [_Line(gap=1)] * encoding.flag_missing
 
 
 class Encoder:
@@ -21,32 +53,37 @@ class Encoder:
             self.width = schema.image.size
             return
         encodings = [column.encoding for column in schema.columns]
-        widths = [encoding.width for encoding in encodings]
-        self.sources = np.repeat(np.arange(len(widths)), widths)
-        self.width = sum(widths)
+        self._widths = np.array([encoding.width for encoding in encodings])
+        self.sources = np.repeat(np.arange(len(encodings)), self._widths)
+        self.width = len(self.sources)
+        self._chunk = max(1, _CELLS // max(1, self.width))
         centre = np.array([each for encoding in encodings for each in encoding.centre])
         scale = np.array([each for encoding in encodings for each in encoding.scale])
         if not len(centre) == len(scale) == self.width:
             raise ValueError("each feature needs one centre and one scale")
 
-        offset, slope = np.zeros(self.width), np.zeros(self.width)
-        blank = np.zeros(self.width, dtype=np.float32)
-        layout = np.zeros((len(widths), 7), dtype=np.int64)
-        scores: list[float] = []
-        start = 0
-        for at, each in enumerate(encodings):
-            ramps, waves = len(each.ramps), 2 * len(each.periods)
-            for feature, (low, high) in enumerate(each.ramps, start):
-                offset[feature], slope[feature] = low, 1 / (high - low)
-            slope[start + ramps : start + ramps + waves] = 2 * math.pi / np.repeat(each.periods, 2)
-            flag = start + each.width - 1 if each.flag_missing else -1
-            for feature in [*range(start, start + each.levels), *([flag] * each.flag_missing)]:
-                blank[feature] = -centre[feature] * scale[feature]
-            looked_up = len(each.scores[0]) if each.scores else 0
-            layout[at] = start, ramps, waves, each.levels, looked_up, len(scores), flag
-            scores.extend(score for category in each.scores for score in category)
-            start += each.width
-        self._tables = layout, offset, slope, centre, scale, blank, np.array(scores, dtype=float)
+        lines = [line for encoding in encodings for line in _lines(encoding)]
+        *self._ramps, gain, base, gap = (
+            np.reshape(lines, (-1, len(_Line._fields))).T[:, None].copy()
+        )
+        self._gain = (gain * scale).astype(np.float32)
+        self._base = ((base - centre) * scale).astype(np.float32)
+        self._gap = np.nan_to_num((gap - centre) * scale).astype(np.float32)
+
+        self._waves, self._lookups = [], []
+        starts = np.cumsum(self._widths) - self._widths
+        for column, (each, start) in enumerate(zip(encodings, starts.tolist(), strict=True)):
+            if each.periods:
+                first = start + len(each.ramps)
+                at = slice(first, first + 2 * len(each.periods))
+                speed = 2 * math.pi / np.repeat(each.periods, 2)
+                phase = np.tile([0, math.pi / 2], len(each.periods))  # A sine, then a cosine.
+                self._waves.append((column, at, speed, phase, centre[at], scale[at]))
+            if each.scores:
+                at = slice(start + each.levels, start + each.levels + len(each.scores[0]))
+                # The last line is for unseen categories, whose value is -1, and for gaps.
+                table = (np.array([*each.scores, centre[at]]) - centre[at]) * scale[at]
+                self._lookups.append((column, at, table.astype(np.float32)))
 
     def __call__(self, values: Floats) -> Floats:
         """Features, (rows, features) float32."""
@@ -57,47 +94,26 @@ class Encoder:
             pixels -= np.float32(image.centre)
             pixels *= np.float32(image.scale)
             return pixels
+        values = np.asarray(values, dtype=np.float64)
         features = np.empty((len(values), self.width), dtype=np.float32)
-        _encode(np.ascontiguousarray(values, dtype=np.float64), features, *self._tables)
+        for start in range(0, len(values), self._chunk):
+            rows = slice(start, start + self._chunk)
+            self._fill(values[rows], features[rows])
         return features
 
-
-@kernel()
-def _encode(
-    values: Floats,
-    features: Floats,
-    layout: Ints,
-    offset: Floats,
-    slope: Floats,
-    centre: Floats,
-    scale: Floats,
-    blank: Floats,
-    scores: Floats,
-) -> None:
-    for row in range(len(values)):
-        out = features[row]
-        for at in range(len(out)):
-            out[at] = blank[at]
-        for column in range(len(layout)):
-            value = values[row, column]
-            start, ramps, waves = layout[column, 0], layout[column, 1], layout[column, 2]
-            if math.isnan(value):
-                flag = layout[column, 6]
-                if flag >= 0:
-                    out[flag] += scale[flag]
-            elif ramps or waves:
-                for at in range(start, start + ramps):
-                    raw = min(max((value - offset[at]) * slope[at], 0.0), 1.0)
-                    out[at] = (raw - centre[at]) * scale[at]
-                for at in range(start + ramps, start + ramps + waves, 2):
-                    angle = value * slope[at]
-                    out[at] = (math.sin(angle) - centre[at]) * scale[at]
-                    out[at + 1] = (math.cos(angle) - centre[at + 1]) * scale[at + 1]
-            elif value >= 0:
-                levels, looked_up = layout[column, 3], layout[column, 4]
-                if value < levels:
-                    out[start + int(value)] += scale[start + int(value)]
-                for each in range(looked_up):
-                    at = start + levels + each
-                    raw = scores[layout[column, 5] + int(value) * looked_up + each]
-                    out[at] = (raw - centre[at]) * scale[at]
+    def _fill(self, values: Floats, features: Floats) -> None:
+        low, high, origin, slope = self._ramps
+        spread = values.repeat(self._widths, axis=1)
+        np.maximum(spread, low, out=spread)
+        np.minimum(spread, high, out=spread)
+        spread -= origin
+        spread *= slope
+        features[:] = spread
+        np.abs(features, out=features)
+        features *= self._gain
+        features += self._base
+        for column, at, speed, phase, centre, scale in self._waves:
+            features[:, at] = (np.sin(values[:, column, None] * speed + phase) - centre) * scale
+        np.copyto(features, self._gap, where=np.isnan(features))
+        for column, at, table in self._lookups:
+            features[:, at] = table[np.fmax(values[:, column], -1).astype(np.intp)]
