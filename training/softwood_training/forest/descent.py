@@ -15,18 +15,17 @@ from softwood.errors import SettingError
 from softwood.graph import chunks
 from softwood_training import networks
 from softwood_training.forest.features import Features
-from softwood_training.forest.fused import reach_from_logits
+from softwood_training.forest.fused import FusedStep
 from softwood_training.forest.module import GAIN, SoftForest
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.optimiser import Group, Optimiser
 from softwood_training.forest.recipes import Recipe, batch_size
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.solver import solve_leaves
+from softwood_training.forest.steps import AutogradStep, Pace
 from softwood_training.forest.surgery import on_features
 
 REGRESSION_GAIN = 2.0
 BACKBONE_WIDTH = 64
-_BACKBONE_RATE = 0.004
 _BEHIND_BACKBONE = 0.15  # of the recipe's rate, for the trees
 _SOLVER_ITERATIONS = 8
 _MOST_SHRINK = 0.9
@@ -60,7 +59,9 @@ def grow(
     device = objective.labels.device
     used = np.flatnonzero(recipe.bins | ~features.binned)
     whole = len(used) == len(features.binned)
-    inputs = torch.from_numpy(features.inputs if whole else features.inputs[:, used]).to(device)
+    inputs = torch.from_numpy(features.inputs if whole else features.inputs.take(used, 1)).to(
+        device
+    )
     backbone = _backbone(features, settings)
     sample = inputs[torch.randperm(len(inputs))[:1000]]
     embedded = sample if backbone is None else _embedded(backbone.to(device), sample)
@@ -76,8 +77,13 @@ def grow(
     if backbone is None:
         _start_gates(forest, sample, torch.from_numpy(features.binned[used]))
 
-    batch = batch_size(len(inputs), settings)
-    optimiser = _optimiser(forest, backbone, recipe, len(inputs), settings)
+    pace = _pace(recipe, len(inputs), settings)
+    batch, kinds = pace.batch, (settings.gates, settings.leaves, device.type)
+    step = (
+        FusedStep(forest, objective, members, pace)
+        if backbone is None and kinds == ("linear", "constant", "cpu")
+        else AutogradStep(forest, backbone, objective, members, pace)
+    )
     augment = _augmentation(features, used, recipe.noise, batch, settings, device)
 
     def solve() -> None:
@@ -92,11 +98,7 @@ def grow(
                 backbone.train()
             order = torch.randperm(len(inputs), device=device)
             for rows in order[: len(inputs) // batch * batch].view(-1, batch):
-                routed = augment(inputs.index_select(0, rows))
-                routed = routed if backbone is None else backbone(routed)
-                reach = reach_from_logits(forest.trees, forest.gates(routed))
-                outputs = forest.leaves.mixed_by_member(reach, routed, members)
-                optimiser.step(objective(outputs * (forest.tree_weight * members), rows))
+                step(augment(inputs.index_select(0, rows)), rows)
         solve()
 
     if backbone is not None:
@@ -139,25 +141,16 @@ def _start_gates(forest: SoftForest, sample: Tensor, binned: Tensor) -> None:
     forest.gates.bias.view(-1).copy_((weight * points).sum(dim=1) / -2)
 
 
-def _optimiser(
-    forest: SoftForest,
-    backbone: nn.Module | None,
-    recipe: Recipe,
-    rows: int,
-    settings: ForestSettings,
-) -> Optimiser:
-    rate = recipe.rate * (1 if backbone is None else _BEHIND_BACKBONE)
-    joint = settings.schedule == "joint"
-    groups = [Group([*forest.gates.parameters(), *[forest.leaves.value] * joint], rate)]
-    if joint and forest.leaves.degree:
-        groups.append(Group([forest.leaves.weight], rate / math.sqrt(forest.in_features), 0.1))
-    if backbone is not None:
-        trained = [each for each in backbone.parameters() if each.requires_grad]
-        groups.append(Group(trained, _BACKBONE_RATE, 0.05))
+def _pace(recipe: Recipe, rows: int, settings: ForestSettings) -> Pace:
     batch = batch_size(rows, settings)
-    # So scaled, sparsity is the z-score, on all rows, that a weight's gradient needs to leave 0.
-    shrink = min(_MOST_SHRINK, recipe.sparsity * math.sqrt(batch / rows))
-    return Optimiser(groups, recipe.epochs * (rows // batch), forest.gates.weight, shrink)
+    return Pace(
+        steps=recipe.epochs * (rows // batch),
+        batch=batch,
+        rate=recipe.rate * (1 if settings.embedding == "none" else _BEHIND_BACKBONE),
+        # So scaled, sparsity is the z-score on all rows that a weight's gradient needs to leave 0.
+        shrink=min(_MOST_SHRINK, recipe.sparsity * math.sqrt(batch / rows)),
+        leaves=settings.schedule == "joint",
+    )
 
 
 def _augmentation(

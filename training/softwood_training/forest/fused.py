@@ -1,88 +1,137 @@
-"""Leaf reach from gate logits in one compiled pass each way, for training on a CPU.
+"""The training step of the default forest on a CPU, with its gradient written by hand.
 
-It computes what `module.leaf_reach` does after a sigmoid, which autograd would spread over a
-dozen passes through memory.
+It takes the same step as `steps.AutogradStep`. A small forest's arithmetic costs less than
+torch's bookkeeping, so the search for settings is several times faster this way.
 """
 
-from typing import Any
-
 import numpy as np
-import torch
 from torch import Tensor
 
 from softwood.arrays import Floats, Ints, kernel
-from softwood.forest.trees import Trees
-from softwood_training.forest.module import leaf_reach
+from softwood_training.forest.module import SoftForest
+from softwood_training.forest.objective import Objective
+from softwood_training.forest.steps import BETAS, EPSILON, RELIEF, Pace
 
 
-def reach_from_logits(trees: Trees, logits: Tensor) -> Tensor:
-    """(leaves, rows) from (gates, rows)."""
-    if logits.device.type != "cpu":
-        return leaf_reach(trees, logits.sigmoid())
-    reach: Tensor = _Reach.apply(logits, trees)
-    return reach
+class FusedStep:
+    """For linear gates and constant leaves. It changes the forest's parameters in place."""
 
+    def __init__(self, forest: SoftForest, objective: Objective, members: int, pace: Pace) -> None:
+        self._trees, self._pace, self._taken = forest.trees, pace, 0
+        self._gain = np.float32(forest.tree_weight * members)
+        self._classes = objective.classes
+        self._labels, self._weights = objective.labels.numpy(), objective.weights.numpy()
+        self._prior = objective.prior.numpy()
 
-class _Reach(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, logits: Tensor, trees: Trees) -> Tensor:
-        flat = logits.detach().contiguous().numpy()
-        gates = np.empty_like(flat)
-        reach = np.empty((trees.nodes, flat.shape[1]), dtype=np.float32)
-        reach[trees.roots] = 1
-        _sigmoid(flat.reshape(-1), gates.reshape(-1))
-        _descend(trees.left, trees.right, gates, reach)
-        context.kept = trees, gates, reach
-        return torch.from_numpy(reach[trees.gates :])
+        self._parameters = [each.detach().numpy() for each in forest.parameters()]
+        self._slopes = [np.zeros_like(each) for each in self._parameters]
+        self._states = [
+            (each.reshape(-1), slope.reshape(-1), *np.zeros((2, each.size), dtype=np.float32))
+            for each, slope in zip(self._parameters, self._slopes, strict=True)
+        ][: 3 if pace.leaves else 2]
+        self._gates = np.empty((self._trees.gates, pace.batch), dtype=np.float32)
+        self._reach, self._pull = np.ones((2, self._trees.nodes, pace.batch), dtype=np.float32)
 
-    @staticmethod
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        trees, gates, reach = context.kept
-        found, inner = np.empty_like(gates), np.empty_like(gates)
-        _ascend(trees.left, trees.right, gates, reach, slopes.contiguous().numpy(), inner, found)
-        return torch.from_numpy(found), None
+        def by_member(leaves: Floats) -> Floats:
+            return leaves.reshape(-1, members, leaves.shape[1]).transpose(1, 0, 2)
+
+        self._leaves, self._leaf_slopes = by_member(self._parameters[2]), by_member(self._slopes[2])
+        self._leaf_reach = by_member(self._reach[self._trees.gates :])
+        self._leaf_pull = by_member(self._pull[self._trees.gates :])
+
+    def __call__(self, inputs: Tensor, rows: Tensor) -> None:
+        features, trees, gates = inputs.numpy(), self._trees, self._gates
+        np.matmul(self._parameters[0], features.T, out=gates)
+        _descend(trees.left, trees.right, self._parameters[1], gates, self._reach)
+        outputs = self._leaves.transpose(0, 2, 1) @ self._leaf_reach
+        misses = self._misses(outputs * self._gain, rows.numpy())
+
+        if self._pace.leaves:
+            np.matmul(self._leaf_reach, misses.transpose(0, 2, 1), out=self._leaf_slopes)
+        # An outer product is faster by broadcasting than as a product of matrices.
+        (np.multiply if misses.shape[1] == 1 else np.matmul)(self._leaves, misses, self._leaf_pull)
+        _ascend(trees.left, trees.right, gates, self._reach, self._pull, self._slopes[1])
+        np.matmul(gates, features, out=self._slopes[0])
+
+        self._taken += 1
+        rate = self._pace.rate * self._pace.share(self._taken)
+        first, second = (1 / (1 - beta**self._taken) for beta in BETAS)
+        for state, shrink in zip(self._states, (self._pace.shrink, 0, 0), strict=False):
+            _adam(*state, rate * first, second, rate * shrink)
+
+    def _misses(self, outputs: Floats, rows: Ints) -> Floats:
+        """The loss's slope in the members' sums of leaves, (members, outputs, rows)."""
+        labels = self._labels[rows]
+        if not self._classes:
+            outputs -= labels.T
+        elif self._classes == 2:
+            outputs = np.tanh((outputs + self._prior) / 2) / 2 + (0.5 - labels.T)
+        else:
+            outputs += self._prior
+            outputs = np.exp(outputs - outputs.max(axis=1, keepdims=True))
+            outputs /= outputs.sum(axis=1, keepdims=True)
+            outputs[:, labels, np.arange(len(rows))] -= 1
+        return np.asarray(outputs * (self._weights[rows] * self._gain))
 
 
 @kernel(reorder=True)
-def _sigmoid(logits: Floats, gates: Floats) -> None:
-    # exp(x) as exp(x / 32) ** 32 by its series, since a call to exp would not be vectorised.
+def _descend(left: Ints, right: Ints, bias: Floats, gates: Floats, reach: Floats) -> None:
+    """Turn `gates` from weighted sums into probabilities, and fill in `reach` below the roots."""
     one, limit = np.float32(1), np.float32(16)
-    for at in range(len(logits)):
-        x = min(max(logits[at], -limit), limit) * np.float32(-1 / 32)
-        tail = np.float32(1 / 6) + x * (np.float32(1 / 24) + x * np.float32(1 / 120))
-        power = one + x * (one + x * (np.float32(1 / 2) + x * tail))
-        for _ in range(5):
-            power *= power
-        gates[at] = one / (one + power)
-
-
-@kernel(reorder=True)
-def _descend(left: Ints, right: Ints, gates: Floats, reach: Floats) -> None:
     for gate in range(len(gates)):
-        here, turn = reach[gate], gates[gate]
-        low, high = reach[left[gate]], reach[right[gate]]
-        for row in range(len(here)):
+        turn, offset = gates[gate], bias[gate]
+        for row in range(len(turn)):
+            # exp(x) as exp(x / 32) ** 32 by its series: a call to exp would not be vectorised.
+            x = min(max(turn[row] + offset, -limit), limit) * np.float32(-1 / 32)
+            tail = np.float32(1 / 6) + x * (np.float32(1 / 24) + x * np.float32(1 / 120))
+            power = one + x * (one + x * (np.float32(1 / 2) + x * tail))
+            for _ in range(5):
+                power *= power
+            turn[row] = one / (one + power)
+        here, low, high = reach[gate], reach[left[gate]], reach[right[gate]]
+        for row in range(len(turn)):
             high[row] = here[row] * turn[row]
+        for row in range(len(turn)):
             low[row] = here[row] - high[row]
 
 
 @kernel(reorder=True)
 def _ascend(
-    left: Ints,
-    right: Ints,
-    gates: Floats,
-    reach: Floats,
-    leaves: Floats,
-    inner: Floats,
-    found: Floats,
+    left: Ints, right: Ints, gates: Floats, reach: Floats, pull: Floats, bias: Floats
 ) -> None:
-    """Average the leaves' slopes up into `inner`, as pointwise node values are."""
-    count = len(gates)
-    for gate in range(count - 1, -1, -1):
-        low = inner[left[gate]] if left[gate] < count else leaves[left[gate] - count]
-        high = inner[right[gate]] if right[gate] < count else leaves[right[gate] - count]
-        turn, mass, here, slope = gates[gate], reach[right[gate]], inner[gate], found[gate]
-        for row in range(len(here)):
+    """Average the leaves' `pull` upward, as pointwise node values are, and leave the slopes of
+    the logits in `gates` and their sums in `bias`.
+    """
+    for gate in range(len(gates) - 1, -1, -1):
+        turn, mass = gates[gate], reach[right[gate]]
+        here, low, high = pull[gate], pull[left[gate]], pull[right[gate]]
+        for row in range(len(turn)):
             here[row] = low[row] + turn[row] * (high[row] - low[row])
-        for row in range(len(here)):
-            slope[row] = mass[row] * (high[row] - here[row])
+        total = np.float32(0)
+        for row in range(len(turn)):
+            turn[row] = mass[row] * (high[row] - here[row])
+            total += turn[row]
+        bias[gate] = total
+
+
+@kernel(reorder=True)
+def _adam(
+    values: Floats,
+    slopes: Floats,
+    means: Floats,
+    squares: Floats,
+    rate: float,
+    boost: float,
+    shrink: float,
+) -> None:
+    """`rate` includes the correction for the means' start at 0; `boost` is that for the squares."""
+    single = np.float32
+    for at in range(len(values)):
+        slope = slopes[at]
+        mean = means[at] + single(1 - BETAS[0]) * (slope - means[at])
+        square = squares[at] + single(1 - BETAS[1]) * (slope * slope - squares[at])
+        means[at], squares[at] = mean, square
+        spread = np.sqrt(square * single(boost)) + single(EPSILON)
+        value = values[at] - single(rate) * mean / spread
+        most = single(shrink) / (single(1) + single(RELIEF) * abs(value))
+        values[at] = value - min(max(value, -most), most)

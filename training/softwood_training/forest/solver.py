@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch import Tensor
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.nn.utils import parameters_to_vector
 
 from softwood.arrays import Floats
 from softwood.dataset import Dataset
 from softwood.graph import chunks
-from softwood_training.forest.fused import reach_from_logits
-from softwood_training.forest.module import SoftForest
+from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.surgery import rescale
 
@@ -45,6 +44,7 @@ def solve_leaves(
     many trees add up to it.
     """
     parameters = list(forest.leaves.parameters())
+    sizes = [each.numel() for each in parameters]
     gain = forest.tree_weight * members
     variance = _LOGIT_VARIANCE if objective.classes else _VALUE_VARIANCE
     ridge = gain**2 * len(forest.trees.roots) / members / variance
@@ -52,7 +52,7 @@ def solve_leaves(
     def routed() -> Iterator[tuple[slice, Tensor]]:
         for rows in chunks(len(inputs), max(32, _CHUNK // forest.trees.leaves)):
             with torch.no_grad():
-                reach = reach_from_logits(forest.trees, forest.gates(inputs[rows])).clone()
+                reach = leaf_reach(forest.trees, forest.gates(inputs[rows]).sigmoid())
             yield rows, reach
 
     kept = list(routed()) if len(inputs) * forest.trees.leaves <= _KEPT else None
@@ -66,7 +66,8 @@ def solve_leaves(
 
     def place(point: Floats) -> Tensor:
         vector = torch.tensor(point, dtype=unit.dtype, device=unit.device) * unit
-        vector_to_parameters(vector, parameters)
+        for each, part in zip(parameters, vector.split(sizes), strict=True):
+            each.detach().copy_(part.view_as(each))
         return vector
 
     def loss_and_slope(point: Floats) -> tuple[float, Floats]:

@@ -1,0 +1,82 @@
+"""One step of gradient descent: Adam on a one-cycle schedule, then a pull toward sparse gates."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from softwood_training.forest.module import SoftForest, leaf_reach
+from softwood_training.forest.objective import Objective
+
+BETAS = (0.9, 0.99)
+EPSILON = 1e-8
+RELIEF = 3.0
+"""A weight of 1 / RELIEF is shrunk half as hard as one near 0, so that gates can become sharp."""
+
+_WARM_UP = 0.1
+_BACKBONE_RATE = 0.004
+_BACKBONE_DECAY = 0.05
+_SLOPE_DECAY = 0.1
+
+
+@dataclass(frozen=True)
+class Pace:
+    steps: int
+    batch: int
+    rate: float
+    shrink: float
+    """Gate weights are pulled toward 0 by this times the rate. Adam's step is the rate times a
+    gradient's mean over its spread, so a weight stays at 0 until that ratio passes `shrink`."""
+    leaves: bool
+    """Whether the leaves take steps too."""
+
+    def share(self, step: int) -> float:
+        """The share of the full rate at this step, counted from 1."""
+        done = (step - 0.5) / self.steps
+        return min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+
+
+class AutogradStep:
+    """For any forest and backbone, on any device."""
+
+    def __init__(
+        self,
+        forest: SoftForest,
+        backbone: nn.Module | None,
+        objective: Objective,
+        members: int,
+        pace: Pace,
+    ) -> None:
+        self._forest, self._backbone, self._objective = forest, backbone, objective
+        self._members, self._pace, self._taken = members, pace, 0
+        plain = [*forest.gates.parameters(), *[forest.leaves.value] * pace.leaves]
+        groups: list[dict[str, Any]] = [{"params": plain, "lr": pace.rate, "weight_decay": 0.0}]
+        if pace.leaves and forest.leaves.degree:
+            rate = pace.rate / math.sqrt(forest.in_features)
+            slopes = [forest.leaves.weight]
+            groups.append({"params": slopes, "lr": rate, "weight_decay": _SLOPE_DECAY})
+        if backbone is not None:
+            own = list(backbone.parameters())
+            groups.append({"params": own, "lr": _BACKBONE_RATE, "weight_decay": _BACKBONE_DECAY})
+        self._rates = [group["lr"] for group in groups]
+        self._optimiser = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
+
+    def __call__(self, inputs: Tensor, rows: Tensor) -> None:
+        forest, members = self._forest, self._members
+        routed = inputs if self._backbone is None else self._backbone(inputs)
+        reach = leaf_reach(forest.trees, forest.gates(routed).sigmoid())
+        outputs = forest.leaves.mixed_by_member(reach, routed, members)
+        self._optimiser.zero_grad()
+        self._objective(outputs * (forest.tree_weight * members), rows).backward()
+
+        self._taken += 1
+        share = self._pace.share(self._taken)
+        for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
+            group["lr"] = rate * share
+        self._optimiser.step()
+        if self._pace.shrink:
+            weight = forest.gates.weight.detach()
+            most = self._pace.shrink * self._pace.rate * share / (1 + RELIEF * weight.abs())
+            weight -= weight.clamp(-most, most)
