@@ -91,7 +91,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if not (hasattr(X, "columns") and hasattr(self, "feature_names_in_")):
             X = np.asarray(self._checked(X, reset=False))
-        return self.bundle_.schema.parse(X)
+        return self.model_.schema.parse(X)
 
     def _checked(self, X: Any, reset: bool) -> Any:
         if not hasattr(X, "columns"):
