@@ -8,26 +8,26 @@ several times slower. So the order is spelled out here: sixteen running sums, fo
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from softwood.arrays import Floats, kernel
+from softwood.arrays import Floats, intrinsic, kernel
 
-_MATRIX = types.Array(types.float32, 2, "C", readonly=True)
 LANES = 16
 
 
 @intrinsic
 def _whole_blocks(typing_context: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
     """Sum (a[i] - b[j])² over as many columns as fill whole blocks of LANES."""
+    from llvmlite import ir
+    from numba import types
+    from numba.core import cgutils
+
+    vectors = types.Array(types.float32, 2, "C", readonly=True)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         block = ir.VectorType(ir.FloatType(), LANES)
         starts = []
         for array, row in (arguments[:2], arguments[2:]):
-            matrix = context.make_array(_MATRIX)(context, builder, array)
+            matrix = context.make_array(vectors)(context, builder, array)
             width = builder.extract_value(matrix.shape, 1)
             starts.append(builder.gep(matrix.data, [builder.mul(row, width)]))
         sums = cgutils.alloca_once_value(builder, ir.Constant(block, [0.0] * LANES))
@@ -47,7 +47,7 @@ def _whole_blocks(typing_context: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
             total = builder.fadd(low, high)
         return builder.extract_element(total, ir.IntType(32)(0))
 
-    return types.float32(_MATRIX, types.intp, _MATRIX, types.intp), generate
+    return types.float32(vectors, types.intp, vectors, types.intp), generate
 
 
 @kernel()

@@ -77,6 +77,30 @@ def grow(
 
 
 @kernel()
+def _levels(nodes: Array) -> Ints:
+    order, count = np.zeros(len(nodes), np.int64), 1
+    at = 0
+    while at < count:
+        child = nodes[order[at]]["child"]
+        while child != NONE:
+            order[count], count = child, count + 1
+            child = nodes[child]["sibling"]
+        at += 1
+    for index, node in enumerate(nodes):
+        if node["is_twin"]:
+            order[count], count = index, count + 1
+    return order
+
+
+def breadth_first(tree: Trees) -> Array:
+    """A single tree's nodes, renumbered so that a walk finds siblings side by side in memory."""
+    order = _levels(tree.nodes[: tree.size])
+    nodes = tree.nodes[order]
+    nodes["parent"][1:] = order.argsort()[nodes["parent"][1:]]
+    return nodes
+
+
+@kernel()
 def _mark_descendants(nodes: Array, marked: Array) -> None:
     for index, node in enumerate(nodes):
         if node["parent"] != NONE and marked[node["parent"]]:
@@ -84,7 +108,7 @@ def _mark_descendants(nodes: Array, marked: Array) -> None:
 
 
 def remove(trees: Trees, examples: Array) -> Trees:
-    """The trees without the marked examples, whose descendants are inserted again, oldest first."""
+    """The trees without the marked examples, whose descendants are inserted again in order."""
     nodes = trees.nodes[: trees.size]
     owners = tree_of_each(nodes, trees.roots)
     gone = examples[nodes["example"]]

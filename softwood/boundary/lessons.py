@@ -41,6 +41,8 @@ def coded(labels: Sequence[Any], outcome: Outcome) -> tuple[Floats, Outcome]:
 
     @lru_cache(maxsize=None, typed=True)
     def code(label: Any) -> int:
+        if isinstance(label, str) and label in positions:
+            return positions[label]
         return positions.setdefault(known_label(label, outcome.classes), len(positions))
 
     codes: list[int] = []

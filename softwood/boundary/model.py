@@ -142,17 +142,19 @@ class BoundaryModel(Model):
 
     def learn(self, rows: Any, labels: Sequence[Any] | Array) -> list[Learned]:
         """Take these examples in as one batch, after which each row predicts its label."""
-        values, state = self.schema.parse(rows), self.state
-        written = np.asarray(labels, dtype=object) if hasattr(labels, "__array__") else labels
-        if isinstance(written, np.ndarray):
-            written = written.tolist()
-        if not isinstance(written, list | tuple | range) or len(written) != len(values):
+        if hasattr(labels, "__array__"):
+            labels = np.asarray(labels).tolist()
+        return self.learn_values(self.schema.parse(rows), labels)
+
+    def learn_values(self, values: Floats, labels: Any) -> list[Learned]:
+        if not isinstance(labels, list | tuple | range) or len(labels) != len(values):
             raise DataError(f"labels must be a list with one for each of the {len(values)} rows")
-        codes, outcome = coded(written, state.outcome)
+        state = self.state
+        codes, outcome = coded(labels, state.outcome)
         if outcome.classes:
             codes = codes[:, 0].astype(np.int64)
         ids = Dataset(self.schema, outcome, values, codes).example_ids(np.arange(len(values)))
-        lessons = Lessons(ids, np.zeros(len(ids), np.int64), self.embed(values), written)
+        lessons = Lessons(ids, np.zeros(len(ids), np.int64), self.embed(values), labels)
         grown, outcomes = state.after(lessons, self.example_ids)
         if state.values is not None:
             positions = {each: at for at, each in enumerate(ids)}

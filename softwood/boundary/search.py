@@ -42,23 +42,26 @@ def _nearest_places(
 @kernel()
 def _search(trees: Trees, breadth: int, queries: Floats, found: Ints, distances: Floats) -> None:
     nodes, labels, k = trees.nodes, trees.labels, found.shape[1]
+    given_for = np.zeros(trees.examples, np.int64)  # the last row, from 1, to get each example
     for row in range(len(queries)):
-        places = [(0.0, 0)][:0]
+        places = [(np.inf, NONE)]
         for root in trees.roots:
             if root != NONE:
-                places.extend(_nearest_places(trees, root, queries, row, breadth))
-        places.sort(reverse=True)
-        given = set([0][:0])
-        for negated, place in places:
+                for negated, place in _nearest_places(trees, root, queries, row, breadth):
+                    heapq.heappush(places, (-negated, place))
+        count = 0
+        while count < k and len(places) > 1:
+            squared, place = heapq.heappop(places)
             node = speaker(nodes, trees.size, place, 0.0)
             newest = nodes[node]["example"]
-            while len(given) < k:
+            while count < k:
                 example = nodes[node]["example"]
                 if differ(labels, example, labels, newest, trees.tolerance):
                     break
-                if example not in given:
-                    found[row, len(given)], distances[row, len(given)] = node, np.sqrt(-negated)
-                    given.add(example)
+                if given_for[example] != row + 1:
+                    given_for[example] = row + 1
+                    found[row, count], distances[row, count] = node, np.sqrt(squared)
+                    count += 1
                 if node == place:
                     break
                 node = nodes[node]["sibling"] if nodes[node]["sibling"] != NONE else place

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from softwood.arrays import Floats
+from softwood.arrays import Array, Floats
 from softwood.boundary.growth import remove
 from softwood.boundary.guard import Memory
 from softwood.boundary.lessons import Lessons, Outcomes, coded, decoded
@@ -33,7 +33,6 @@ class State:
     """The rows of the first examples, where the bundle holds them."""
     memory: Memory
     memory_ids: list[str]
-    trained_classes: int
     keep_all: bool
     # Taken for good by the first successor, which alone may grow into the arrays' spare ends.
     _ends: threading.Lock = field(default_factory=threading.Lock, init=False)
@@ -65,7 +64,7 @@ class State:
             vectors=np.require(lessons.embeddings, np.float32, "CAW"),
             labels=np.require(labels, np.float64, "CAW"),
             ends=np.append(np.flatnonzero(np.diff(lessons.batches)) + 1, count),
-            wide=(labels[:, 0] >= self.trained_classes) & bool(outcome.classes),
+            wide=_unremembered(labels, self.memory, len(outcome.classes)),
             keep=keep,
         )
         in_place = self._ends.acquire(blocking=False)
@@ -84,7 +83,7 @@ class State:
         return state, Outcomes(predicted, record.examples != NONE)
 
     def without(self, ids: Collection[str]) -> "State":
-        """The state with these examples gone, from the trees and from the guard's memory."""
+        """A bundle's state with these examples gone, from the trees and the guard's memory."""
         gone = np.array([each in ids for each in self.ids[: self.trees.examples]], dtype=bool)
         trees, kept = compact(remove(self.trees, gone) if gone.any() else self.trees)
         remembered = [at for at, each in enumerate(self.memory_ids) if each not in ids]
@@ -92,10 +91,18 @@ class State:
             self,
             trees=trees,
             ids=[self.ids[at] for at in kept.tolist()],
-            values=None if self.values is None else self.values[kept[kept < len(self.values)]],
+            values=None if self.values is None else self.values[kept],
             memory=Memory(*(array[remembered] for array in self.memory)),
             memory_ids=[self.memory_ids[at] for at in remembered],
         )
+
+
+def _unremembered(labels: Floats, memory: Memory, classes: int) -> Array:
+    """(lessons,) whether each is of a class that training never saw."""
+    if not classes:
+        return np.zeros(len(labels), dtype=bool)
+    counts = np.bincount(memory.labels[:, 0].astype(np.int64), minlength=classes)
+    return np.asarray(counts[labels[:, 0].astype(np.int64)] == 0)
 
 
 def _hashed(earlier: list[Any], trees: Trees, examples: int, size: int) -> list[Any]:

@@ -5,7 +5,7 @@ Arrays:
     node_example, node_parent, node_guard, node_is_twin   (nodes,); see `trees.NODE`
     roots                     (trees,)
     labels                    (examples, targets)
-    vectors                   (examples, dimensions); absent where they are just the rows' features
+    vectors                   (examples, dimensions); absent where they are raw pixels
     rows                      (examples, width) values; absent with `--no-examples`
     memory_vectors, memory_labels   the guard's training rows; empty under the plain rule
     ids                       JSON, as bytes: the examples' ids, then the remembered rows'
@@ -36,7 +36,6 @@ class Details(Record):
     tolerance: tuple[float, ...]
     resolution: float
     temperature: float
-    trained_classes: int
     keep_all: bool
 
 
@@ -48,7 +47,7 @@ def read_state(bundle: Bundle, details: Details, embed: Embedder) -> State:
     link(nodes)
     values = arrays.get("rows")
     labels = _for_kernels(arrays["labels"])
-    vectors = embed(arrays["rows"]) if details.embedding == "features" else arrays["vectors"]
+    vectors = arrays["vectors"] if "vectors" in arrays else embed(arrays["rows"])
     ids = json.loads(arrays["ids"].tobytes())
     trees = Trees(
         vectors=_for_kernels(vectors),
@@ -68,7 +67,6 @@ def read_state(bundle: Bundle, details: Details, embed: Embedder) -> State:
         values=values,
         memory=Memory(*(_for_kernels(arrays[f"memory_{name}"]) for name in Memory._fields)),
         memory_ids=ids[len(labels) :],
-        trained_classes=details.trained_classes,
         keep_all=details.keep_all,
     )
 
@@ -85,7 +83,8 @@ def with_state(bundle: Bundle, state: State, usual: Floats) -> Bundle:
         "ids": np.frombuffer(ids, np.uint8),
         "usual": usual,
     }
-    if bundle.details["embedding"] == "graph":
+    # Raw pixels would be most of a bundle, and scaling them again is exact on any processor.
+    if bundle.details["embedding"] == "graph" or not bundle.schema.image:
         arrays["vectors"] = trees.vectors[: trees.examples]
     if state.values is not None:
         arrays["rows"] = _narrowest(state.values)

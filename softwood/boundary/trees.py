@@ -11,10 +11,8 @@ again and again makes no walk longer.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
-from softwood.arrays import Array, Floats, Ints, kernel
+from softwood.arrays import Array, Floats, Ints, intrinsic, kernel
 
 NONE = np.iinfo(np.int32).max
 """No node. It is above every size, so one comparison also rules out nodes of later revisions."""
@@ -49,6 +47,8 @@ class Trees(NamedTuple):
 
 @intrinsic
 def _release_fence(typing_context: Any) -> Any:
+    from numba import types
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.fence("release")
 
@@ -134,11 +134,13 @@ def with_room(trees: Trees, examples: int, nodes: int) -> Trees:
 
 
 def compact(trees: Trees) -> tuple[Trees, Ints]:
-    """Drop the examples that no node holds. Also gives the former number of each that stays."""
+    """Only the examples that nodes hold, in the nodes' order, and the former number of each."""
     nodes = trees.nodes[: trees.size].copy()
-    kept, nodes["example"] = np.unique(nodes["example"], return_inverse=True)
+    held, firsts, inverse = np.unique(nodes["example"], return_index=True, return_inverse=True)
+    order = firsts.argsort()
+    kept, nodes["example"] = held[order].astype(np.int64), order.argsort()[inverse]
     link(nodes)
     smaller = trees._replace(
         vectors=trees.vectors[kept], labels=trees.labels[kept], nodes=nodes, examples=len(kept)
     )
-    return smaller, kept.astype(np.int64)
+    return smaller, kept

@@ -12,6 +12,7 @@ from softwood.boundary.growth import grow, seedbed
 from softwood.boundary.trees import Trees
 from softwood.dataset import Dataset
 from softwood.encoding import Encoder
+from softwood.graph import chunks
 from softwood_training.boundary import losses
 from softwood_training.boundary.prototypes import clusters, crown, eccentricity, least_of_each
 from softwood_training.boundary.selection import spread
@@ -25,6 +26,7 @@ _CHECKS = 40
 _CHECKED_ROWS = 1000
 _REGRESSION_GROUPS = 16
 _PULL = 0.05
+_NOISE = (0.01, 1.2)
 # Unit vectors are at most 2 apart, which is too little for a softmax to be sure of anything.
 _COSINE_GAIN = 8.0
 
@@ -39,7 +41,11 @@ class Plan:
     def of(cls, data: Dataset, settings: BoundarySettings) -> "Plan":
         rows, convolutional = len(data), settings.embedding == "cnn"
         batch = min(rows, 256 if rows > 10_000 and not convolutional else 128)
-        steps = int(np.clip(30 * rows // batch, 300, 3000 if convolutional else 4000))
+        epoch = rows / batch
+        # A small table needs many passes to converge at all, and a large one few.
+        steps = int(max(np.clip(100 * epoch, 300, 1500), min(30 * epoch, 4000), 3 * epoch))
+        if convolutional:
+            steps = int(max(np.clip(30 * epoch, 300, 3000), 3 * epoch))
         if settings.epochs:
             steps = -(-settings.epochs * rows // batch)
         return cls(steps, batch, 5e-3 if data.schema.image else 1e-2)
@@ -93,7 +99,7 @@ class Trainer:
         crowned = settings.loss != "published"
         self._nursery = Nursery(groups, settings.max_children or 50, crowned)
         self._mean_weight = 1.0 if data.weights is None else data.weights.mean()
-        self.noise = 0.1
+        self.noise = float(np.clip(0.1, *_NOISE))
         sample = self._encode(data.values[:: max(1, len(data) // 1000)])
         self._spread = float(np.sqrt(sample.var(axis=0).mean()))
 
@@ -132,8 +138,7 @@ class Trainer:
         order = self._rng.permutation(len(self._data))
         firsts = order[np.unique(self._groups[order], return_index=True)[1]]
         rows = np.union1d(firsts, order[:256])
-        with torch.no_grad():
-            self._nursery.add(rows, self._embed(self._features(self._data.values[rows])))
+        self._nursery.add(rows, self._embed_quietly(self._data.values[rows]))
 
     def _batches(self, plan: Plan) -> Ints:
         needed = plan.steps * plan.batch
@@ -174,20 +179,22 @@ class Trainer:
         return losses.squared_error(walks, *targets)
 
     def _check(self, tree: Trees, node_rows: Ints, held: Dataset) -> Tensor:
+        nodes = self._embed_quietly(self._data.values[node_rows])
+        walks = losses.walk_batch(tree, nodes, self._embed_quietly(held.values))
+        return self._misses(walks, node_rows, held.labels)
+
+    def _embed_quietly(self, values: Floats) -> Tensor:
+        """As the exported network would, and with no gradient."""
         self._network.eval()
         with torch.no_grad():
-            nodes = self._embed(self._features(self._data.values[node_rows]))
-            queries = torch.cat(
-                [self._embed(each) for each in self._features(held.values).split(256)]
-            )
-            misses = self._misses(losses.walk_batch(tree, nodes, queries), node_rows, held.labels)
+            parts = [self._embed(self._features(values[rows])) for rows in chunks(len(values), 256)]
         self._network.train()
-        return misses
+        return torch.cat(parts)
 
     def _adapt_noise(self, training: float, validation: float) -> None:
         """Raise the input noise until training rows are as hard as unseen ones, and no further."""
         change = np.clip(np.sqrt((validation + 1e-3) / (training + 1e-3)), 0.8, 1.25)
-        self.noise = float(np.clip(self.noise * change, 0.01, 1.2))
+        self.noise = float(np.clip(self.noise * change, *_NOISE))
 
     def _embed(self, features: Tensor) -> Tensor:
         vectors: Tensor = self._network(features)

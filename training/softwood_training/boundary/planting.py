@@ -8,7 +8,7 @@ import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.boundary.calibration import probabilities
-from softwood.boundary.growth import grow, join
+from softwood.boundary.growth import breadth_first, grow, join
 from softwood.boundary.trees import Trees
 from softwood.boundary.walk import Found, find, vote
 from softwood.threads import available_threads
@@ -35,10 +35,9 @@ class Planter:
         order = rng.permutation(self.rows)
         if settings.keep_all or settings.growth == "plain":
             return grow(bed, order, keep_all=settings.keep_all)
-        if number:
-            # Trees chosen from the same rows would be alike. Each class keeps one of its rows.
-            firsts = np.unique(bed.labels[order, 0] * (not self.regression), return_index=True)[1]
-            order = order[np.union1d(firsts, np.arange(len(order) // 4))]
+        # Trees chosen from the same rows would be alike, so all but the first get a quarter.
+        count = min(_TRIAL_ROWS, len(order) // 4 + 1 if number else len(order))
+        order = sample(order, None if self.regression else bed.labels[:, 0], count)
         return select(bed, order, self.weights, self.regression, rng)
 
     def trees(self, bed: Trees, progress: Progress) -> list[Trees]:
@@ -46,18 +45,29 @@ class Planter:
         return each_tree(lambda number: self.tree(bed, number), count, "Growing trees", progress)
 
     def tolerance(self, bed: Trees, queries: Floats, labels: Array) -> Floats:
-        """The tolerance, (targets,), whose tree does best, where a smaller tree is worth 1%."""
+        """The tolerance, (targets,), whose tree does best; nodes and slack each cost up to 2%."""
         scale = spread(bed.labels)
-        sample = Planter(self.settings, self.rows[:_TRIAL_ROWS], self.weights, self.regression)
+        trial = Planter(self.settings, self.rows[:_TRIAL_ROWS], self.weights, self.regression)
         best, least = _TOLERANCES[-1], np.inf
         for share in _TOLERANCES:
-            tree = sample.tree(bed._replace(tolerance=share * scale), 0)
+            tree = trial.tree(bed._replace(tolerance=share * scale), 0)
             found = find(tree, queries)
             misses = (vote(tree, found.nodes, found.distances, 0) - labels) / scale
-            cost = np.sqrt(np.square(misses).mean()) * (1 + 0.01 * tree.size / len(sample.rows))
+            price = 0.02 * tree.size / len(trial.rows) + 0.04 * share
+            cost = np.sqrt(np.square(misses).mean()) * (1 + price)
             if cost <= least:
                 best, least = share, cost
         return best * scale
+
+
+def sample(shuffled: Ints, classes: Array | None, count: int) -> Ints:
+    """The first `count` of some rows, and a few more of each class that is rare among them."""
+    if classes is None:
+        return shuffled[:count]
+    by_class = classes[shuffled].argsort(kind="stable")
+    ordered = classes[shuffled[by_class]]
+    rank = np.arange(len(shuffled)) - ordered.searchsorted(ordered)
+    return shuffled[np.union1d(np.arange(min(count, len(shuffled))), by_class[rank < 5])]
 
 
 def each_tree(
@@ -73,7 +83,7 @@ def each_tree(
 
 
 def forest(trees: list[Trees]) -> Trees:
-    return join(trees[0], [tree.nodes for tree in trees])
+    return join(trees[0], [breadth_first(tree) for tree in trees])
 
 
 def fit_temperature(found: Found, chosen: Ints, labels: Ints, weights: Floats | None) -> float:

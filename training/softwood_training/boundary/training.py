@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from softwood.arrays import Ints
 from softwood.boundary.calibration import probabilities
 from softwood.boundary.growth import grow, seedbed
 from softwood.boundary.guard import Memory
@@ -18,7 +17,7 @@ from softwood.errors import DataError, SettingError, quoted
 from softwood.scores import validation_scores
 from softwood.threads import available_threads
 from softwood_training.boundary.embeddings import is_frozen, is_trained, make_embedding
-from softwood_training.boundary.planting import Planter, each_tree, fit_temperature, forest
+from softwood_training.boundary.planting import Planter, each_tree, fit_temperature, forest, sample
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.progress import Progress
 from softwood_training.splitting import hold_out
@@ -146,7 +145,6 @@ def _train(
         tolerance=tuple(bed.tolerance.tolist()),
         resolution=resolution,
         temperature=temperature,
-        trained_classes=classes,
         keep_all=settings.keep_all,
     )
     bundle = Bundle(
@@ -165,7 +163,8 @@ def _train(
 
 def _state(whole: Trees, data: Dataset, settings: BoundarySettings) -> State:
     trees, kept = compact(whole)
-    remembered = _remembered(data, settings.seed)[: None if settings.guard else 0]
+    order = np.random.default_rng(settings.seed).permutation(len(data) if settings.guard else 0)
+    remembered = sample(order, data.labels if data.outcome.classes else None, REMEMBERED_ROWS)
     return State(
         trees=trees,
         outcome=data.outcome,
@@ -173,17 +172,5 @@ def _state(whole: Trees, data: Dataset, settings: BoundarySettings) -> State:
         values=data.values[kept] if settings.examples else None,
         memory=Memory(whole.vectors[remembered], whole.labels[remembered]),
         memory_ids=data.example_ids(remembered),
-        trained_classes=len(data.outcome.classes),
         keep_all=settings.keep_all,
     )
-
-
-def _remembered(data: Dataset, seed: int) -> Ints:
-    """A sample of the rows for the guard, with a few of each class however rare."""
-    order = np.random.default_rng(seed).permutation(len(data))
-    if not data.outcome.classes:
-        return order[:REMEMBERED_ROWS]
-    by_class = order[data.labels[order].argsort(kind="stable")]
-    labels = data.labels[by_class]
-    rank = np.arange(len(data)) - labels.searchsorted(labels)
-    return np.union1d(order[:REMEMBERED_ROWS], by_class[rank < 10])
