@@ -36,6 +36,7 @@ class Cluster:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self.port = probe.getsockname()[1]
+        self._url = f"postgresql://softwood@127.0.0.1:{self.port}/postgres"
         self._run("initdb", "-U", "softwood", "--auth=trust", "--no-sync", "--no-locale", "-EUTF8")
         self.start()
         return self
@@ -56,21 +57,17 @@ class Cluster:
         if self._running():
             self._run("pg_ctl", "stop", "--wait", "--mode", "immediate")
 
-    def new_database(self):
-        """Create an empty database and return its URL."""
-        name = f"store{next(self._numbers)}"
-        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self._url(name)
+    def new_store(self):
+        """The URL of an empty schema, which is much quicker to make than a database."""
+        schema = f"store{next(self._numbers)}"
+        with psycopg.connect(self._url, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {schema}")
+        return f"{self._url}?options=-csearch_path%3D{schema}"
 
     def dump(self, url):
-        """Everything in a database's tables, as SQL."""
-        return subprocess.run(
-            [self._binaries / "pg_dump", url], check=True, capture_output=True
-        ).stdout
-
-    def _url(self, database):
-        return f"postgresql://softwood@127.0.0.1:{self.port}/{database}"
+        """Everything in the tables of one store, as SQL."""
+        command = [self._binaries / "pg_dump", "--schema", url.rpartition("%3D")[2], self._url]
+        return subprocess.run(command, check=True, capture_output=True).stdout
 
     def _running(self):
         return (self._folder / "data" / "postmaster.pid").exists()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from softwood.arrays import Floats
+from softwood.arrays import Array, Floats
 from softwood.labels import Outcome
 
 RECENT = 1000
@@ -29,6 +29,7 @@ class Losses:
         return cls(outcome, 0, np.zeros(width), np.zeros((0, width)))
 
     def after(self, labels: Sequence[Any], predicted: Sequence[Any]) -> "Losses":
+        losses: Array
         if self.outcome.task == "classification":
             losses = np.frombuffer(bytes(map(ne, labels, predicted)), np.uint8)[:, None]
         else:

@@ -35,7 +35,7 @@ class Batch:
         # Ids made up here share a prefix, because random bytes for each would cost more.
         prefix = f"t{secrets.token_hex(8)}"
         return cls(
-            ids=[example.get("id") or f"{prefix}-{at}" for at, example in enumerate(examples)],
+            ids=[each.get("id") or f"{prefix}-{at}" for at, each in enumerate(examples)],
             rows=rows,
             labels=read_labels(model, [example["label"] for example in examples]),
             sources=[example.get("source") or options.source for example in examples],
@@ -46,9 +46,8 @@ class Batch:
     def take(self, places: list[int]) -> "Batch":
         if len(places) == len(self.ids):
             return self
-        ids, rows, labels, sources = (
-            [each[at] for at in places] for each in (self.ids, self.rows, self.labels, self.sources)
-        )
+        lists: list[list[Any]] = [self.ids, self.rows, self.labels, self.sources]
+        ids, rows, labels, sources = ([each[at] for at in places] for each in lists)
         return Batch(ids, rows, labels, sources, self.records[places], self.new_classes)
 
 

@@ -42,10 +42,20 @@ def teach(follower: Follower, batch: Batch, max_classes: int) -> tuple[list[Resu
         blocks, outlines = [], []
         for number, start in enumerate(range(0, len(places), BLOCK_SIZE), writer.head.blocks):
             part = slice(start, start + BLOCK_SIZE)
-            known = (new.ids[part], new.labels[part], predicted[part])
-            rest = (inserted[part], new.sources[part], columns, new.rows[part])
-            blocks.append(Block(number, revision, now, *known, *rest))
-            outlines.append(Outline(number, revision, *known, None))
+            block = Block(
+                number=number,
+                revision=revision,
+                taught_at=now,
+                ids=new.ids[part],
+                labels=new.labels[part],
+                predicted=predicted[part],
+                inserted=inserted[part],
+                sources=new.sources[part],
+                columns=columns,
+                rows=new.rows[part],
+            )
+            blocks.append(block)
+            outlines.append(Outline(number, revision, block.ids, block.labels, block.predicted))
             writer.add_records(follower.bundle, number, new.records[part].tobytes())
         writer.append(blocks)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from softwood.arrays import Array
 from softwood.cells import Cell, cell_of, cell_reader, text_of
 from softwood.columns import UNSEEN
 from softwood.dataset import ID_COLUMN
@@ -20,7 +21,7 @@ Part = tuple[list[str], list[Any], list[Any]]  # ids, rows, labels
 
 def export_table(follower: Follower) -> bytes:
     """CSV with the columns `example_id`, the model's own, and its targets."""
-    from softwood.files import write_csv
+    from softwood.files import write_csv  # DuckDB is large, and often never needed.
 
     taught = follower.catch_up()
     model = taught.model
@@ -37,7 +38,8 @@ def export_images(follower: Follower) -> bytes:
     taught = follower.catch_up()
     schema = taught.model.schema
     assert schema.image is not None
-    all_ids, all_labels, pixels = [], [], [np.empty((0, schema.width), np.uint8)]
+    all_ids, all_labels = [], []
+    pixels: list[Array] = [np.empty((0, schema.width), np.uint8)]
     for ids, rows, labels in _parts(follower, taught, taught.unfit):
         all_ids += ids
         all_labels += labels

@@ -140,7 +140,7 @@ class Follower:
         examples = [step["example"] for step in steps if step["example"]["id"] in taught.places]
         wanted = {example["id"] for example in examples}
         numbers = sorted({taught.places[id] for id in wanted})
-        rows = {}
+        rows: dict[str, Any] = {}
         with suppress(StoreUnavailable):
             # Explanations go on without the store, and do not wait on one that is known to be down.
             for block in self.store.fetch(self.subject, () if self._trouble else numbers):

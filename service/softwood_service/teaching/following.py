@@ -1,6 +1,7 @@
 """A process's link to the example store: its followers, and the thread that polls for them."""
 
 import threading
+import time
 
 import numpy as np
 
@@ -31,7 +32,17 @@ class Teaching:
         if not isinstance(model, BoundaryModel):
             return None
         _warm(model)
+        started = time.perf_counter()
         follower = Follower(self._store, name, model, self._patience)
+        log(
+            "info",
+            "caught up",
+            model=name,
+            version=model.version,
+            revision=follower.taught.revision,
+            examples=follower.taught.examples,
+            ms=round(1000 * (time.perf_counter() - started), 1),
+        )
         with self._lock:
             self._followers.append(follower)
             if self._poller.ident is None:

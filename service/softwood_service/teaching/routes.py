@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from softwood.boundary.model import BoundaryModel
 from softwood_service.access import Level, require
 from softwood_service.bodies import is_csv, parse_json, read_body
+from softwood_service.exchange import EXCHANGE
 from softwood_service.failures import Conflict
 from softwood_service.replies import json_reply
 from softwood_service.routing import model_route, parameter
@@ -43,11 +44,12 @@ _BINARY = {"schema": {"type": "string", "format": "binary"}}
 async def teach(request: Request) -> Response:
     """Teach a batch, whole or not at all. The reply comes once it is on the disk.
 
-    A CSV body has the model's columns and its target, and may have `example_id`.
+    A CSV body has the model's columns and its target, and may have `example_id` and `source`.
     """
     follower, service = await _follower(request), service_of(request)
     body = await read_body(request)
     batch = await service.work.run(_batch, request, body, follower.taught.model, service.settings)
+    request.scope[EXCHANGE].hold(batch.records.nbytes)
     results, revision = await follower.writing.run(
         changes.teach, follower, batch, service.settings.max_classes
     )
@@ -108,9 +110,10 @@ async def _follower(request: Request) -> Follower:
 
 def _batch(request: Request, body: bytes, model: BoundaryModel, settings: Settings) -> Batch:
     if is_csv(request):
-        from softwood.files import read_examples
+        from softwood.files import read_examples  # DuckDB is large, and often never needed.
 
-        lines = zip(*read_examples(body, model.schema, model.outcome), strict=True)
+        read = read_examples(body, model.schema, model.outcome, settings.max_rows)
+        lines = zip(*read, strict=True)
         keys = ("row", "label", "id", "source")
         content = {"examples": [dict(zip(keys, line, strict=True)) for line in lines]}
     else:

@@ -51,7 +51,7 @@ class Outline(NamedTuple):
     ids: list[str]
     labels: list[Any]
     predicted: list[Any]
-    records: bytes | None
+    records: bytes | None = None
 
 
 class Block(NamedTuple):

@@ -1,0 +1,352 @@
+"""The examples routes, on a real server with each kind of store."""
+
+import base64
+import csv
+import io
+import itertools
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
+
+from pupils import Pupil
+from server import Server
+
+LEFT = {"x": 0.1, "y": 0.4, "colour": "red"}
+RIGHT = {"x": 0.9, "y": 0.4, "colour": "red"}
+CSV = {"Content-Type": "text/csv"}
+names = (f"model{number}" for number in itertools.count())
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def state(request, tmp_path_factory):
+    if request.param == "sqlite":
+        return str(tmp_path_factory.mktemp("state") / "examples.db")
+    return request.getfixturevalue("cluster").new_store()
+
+
+@pytest.fixture(scope="module")
+def server(state, tmp_path_factory):
+    models = tmp_path_factory.mktemp("models")
+    with Server(models, state=state, ready=False, poll_seconds=0.02, max_classes=5) as running:
+        yield running
+
+
+@pytest.fixture
+def serve(server, bundles):
+    """Serve one of the bundles under a new name."""
+    name = next(names)
+
+    def start(kind):
+        bundles[kind].save(server.models / name)
+        return Pupil(server, name).wait_for(1)
+
+    yield start
+    shutil.rmtree(server.models / name, ignore_errors=True)
+
+
+@pytest.fixture
+def sides(serve):
+    return serve("sides")
+
+
+def scattered(count, seed=0):
+    generator = np.random.default_rng(seed)
+    return [
+        {"id": f"e{at}", "row": [x, y, "red"], "label": "left" if side < 0.5 else "right"}
+        for at, (x, y, side) in enumerate(generator.random((count, 3)).tolist())
+    ]
+
+
+def test_a_lesson_is_learned_and_a_delete_undoes_it(sides):
+    before = sides.describe()
+    reply = sides.teach(
+        {"id": "a", "row": LEFT, "label": "right"}, {"id": "b", "row": RIGHT, "label": "right"}
+    )
+    assert reply == {
+        "revision": 1,
+        "results": [
+            {"id": "a", "predicted": "left", "inserted": True},
+            {"id": "b", "predicted": "right", "inserted": False},
+        ],
+    }
+    assert sides.predict(LEFT) == ["right"]
+    assert sides.describe()["nodes"] == before["nodes"] + 1
+    assert sides.explain(LEFT)["nearest"][0]["example"] == {"id": "a", "row": LEFT}
+
+    assert sides.delete("a") == sides.delete("a") == {"revision": 2}
+    assert sides.predict(LEFT) == ["left"]
+    assert sides.standing() == (2, before["digest"])
+    assert sides.ids() == ["b"]
+    assert "no example 'c'" in sides.delete("c", status=404)["error"]
+
+
+def test_every_row_of_a_batch_of_several_blocks_predicts_its_label(sides):
+    examples = scattered(300)
+    assert sides.teach(*examples)["revision"] == 1
+    assert sides.predict(*(each["row"] for each in examples)) == [e["label"] for e in examples]
+
+
+@pytest.mark.parametrize(
+    ("kind", "label", "answer"),
+    [
+        ("halves", "0", 0),
+        ("halves", 2.0, 2),
+        ("sums", "7.5", pytest.approx(7.5, abs=0.05)),
+        ("pairs", {"gap": -3, "sum": 4}, pytest.approx([4, -3], abs=0.05)),
+    ],
+)
+def test_forests_and_regressions_learn_and_labels_keep_their_type(serve, kind, label, answer):
+    pupil = serve(kind)
+    pupil.teach({"row": [0.3, 0.9], "label": label})
+    assert pupil.predict([0.3, 0.9]) == [answer] == [pupil.examples()[0]["label"]]
+
+
+def test_the_newest_label_wins_for_as_long_as_it_lives(sides):
+    for id, label in [("a", "right"), ("b", "middle"), ("c", "left")]:
+        sides.teach({"id": id, "row": LEFT, "label": label})
+        assert sides.predict(LEFT) == [label]
+    for id, label in [("c", "middle"), ("b", "right"), ("a", "left")]:
+        sides.delete(id)
+        assert sides.predict(LEFT) == [label]
+
+
+def test_new_classes_can_be_added_refused_and_limited(sides):
+    typo = {"row": LEFT, "label": "rihgt"}
+    assert "did you mean 'right'" in sides.teach(typo, new_classes=False, status=400)["error"]
+    sides.send("POST", "/examples?new_classes=false", 400, json={"examples": [typo]})
+    [result] = sides.teach(typo)["results"]
+    assert sides.describe()["classes"] == ["left", "right", "rihgt"]
+    sides.teach(typo, new_classes=False)
+    many = [{"row": LEFT, "label": label} for label in "abc"]
+    assert "--max-classes" in sides.teach(*many, status=400)["error"]
+    assert sides.ids()[0] == result["id"]
+    for id in sides.ids():
+        sides.delete(id)
+    assert sides.describe()["classes"] == ["left", "right"]
+
+
+def test_a_retry_changes_nothing_and_other_content_is_a_conflict(sides):
+    row = LEFT | {"colour": "green"}
+    example = {"id": "a", "row": row, "label": "right", "source": "me"}
+    first = sides.teach(example)
+    assert sides.teach(example) == first
+    assert sides.teach(example | {"row": ["0.1", 0.4, "green"], "source": None}) == first
+    fresh = {"id": "b", "row": RIGHT, "label": "left"}
+    for part, other in [
+        ("label", "left"),
+        ("source", "you"),
+        ("row", row | {"x": 0.2}),
+        ("row", row | {"colour": "pink"}),
+    ]:
+        refusal = sides.teach(fresh, example | {part: other}, status=409)
+        assert f"'a' belongs to an example with another {part}" in refusal["error"]
+    sides.teach(fresh, fresh | {"label": "right"}, status=409)
+    assert (sides.describe()["revision"], sides.ids()) == (1, ["a"])
+
+    results = sides.teach(fresh, example, fresh)["results"]
+    assert results[1] == first["results"][0] and results[0] == results[2]
+    assert sides.ids() == ["a", "b"]
+    sides.delete("a")
+    assert "was deleted" in sides.teach(example, status=409)["error"]
+
+
+def test_one_bad_example_refuses_the_whole_batch(sides):
+    good = {"row": LEFT, "label": "right"}
+    for bad, words in [
+        ({"row": LEFT | {"x": "wide"}}, "row 2, column 'x'"),
+        ({"row": {"x": 1, "y": 1}}, "'colour' is missing"),
+        ({"row": 0}, "row 2"),
+        ({"row": None}, "row 2"),
+        ({"label": None}, "row 2: label"),
+        ({"label": ["left"]}, "row 2: label"),
+        ({"label": "x" * 1001}, "at most 1,000 characters"),
+        ({"id": ""}, "examples.1.id"),
+        ({"id": "a\0"}, "printable"),
+        ({"id": "a/../b"}, "printable"),
+        ({"id": "x" * 257}, "examples.1.id"),
+        ({"source": ["me"]}, "examples.1.source"),
+    ]:
+        assert words in sides.teach(good, good | bad, status=400)["error"]
+    too_big = b'{"examples": [{"row": [NaN, 1%s, "red"], "label": "left"}]}' % (b"0" * 30)
+    for body in [b"", b"[]", b"{}", b'{"examples": [{"row": [1, 1, "red"]}]}', too_big]:
+        sides.send("POST", "/examples", 400, content=body)
+    assert sides.teach() == {"revision": 0, "results": []}
+    assert sides.ids() == []
+
+
+@pytest.mark.parametrize("id", ["a/b c?d#e%2F", "export", "=é🙂", "'; DROP TABLE x; --", 17])
+def test_any_printable_id_can_be_deleted(sides, id):
+    assert sides.teach({"id": id, "row": LEFT, "label": "left"})["results"][0]["id"] == str(id)
+    sides.delete(str(id))
+    assert sides.ids() == []
+
+
+def test_the_list_comes_in_pages_and_can_be_filtered(sides):
+    examples = [each | {"source": f"s{at % 3}"} for at, each in enumerate(scattered(300))]
+    sides.teach(*examples[:290])
+    sides.teach(*examples[290:])
+    listed = sides.examples(limit=64)
+    assert [{key: each[key] for key in examples[0]} for each in listed] == examples
+    assert listed[0]["taught_at"] <= listed[-1]["taught_at"]
+    assert sides.send("GET", "/examples?limit=300").json()["next"] is None
+    assert sides.ids(label="left", source="s1", limit=7) == [
+        each["id"] for each in examples if (each["label"], each["source"]) == ("left", "s1")
+    ]
+    after = sides.send("GET", "/examples").json()["next"]
+    sides.delete(after)
+    sides.delete("e100")
+    assert sides.ids(after=after) == [each["id"] for each in examples[101:]]
+    for query in ["limit=0", "limit=many", "after=nothing", "label="]:
+        sides.send("GET", f"/examples?{query}", 400)
+
+
+def test_a_deleted_example_is_in_no_reply_and_not_in_the_store(sides, holds):
+    secret = {"row": LEFT | {"x": 0.1357924}, "label": "secret label", "source": "secret source"}
+    sides.teach(*scattered(5), secret | {"id": "gone"})
+    traces = [b"0.1357924", b"secret label", b"secret source"]
+    assert all(map(holds, traces))
+    sides.delete("gone")
+    assert not holds(*traces)
+    replies = [sides.send("GET", suffix) for suffix in ["", "/examples", "/examples/export"]]
+    replies.append(sides.send("POST", "/explain", json={"rows": [LEFT], "top": 99}))
+    assert not any(trace in reply.content for reply in replies for trace in traces)
+
+
+def test_an_example_of_the_bundle_can_be_deleted_for_every_version(sides, bundles, server):
+    root = sides.explain(LEFT)["paths"][0]["steps"][0]["example"]["id"]
+    assert sides.delete(root) == {"revision": 1}
+    assert root not in str(sides.explain(LEFT))
+    standing = sides.standing()
+    bundles["sides"].save(server.models / sides.name)
+    assert sides.wait_for(2).standing() == standing
+
+
+def test_csv_is_taught_and_an_export_is_a_harmless_retry(sides):
+    body = "Colour;y;x;side;example_id\nRED;0.4;0.1;right;a\n=1+1;;0.7;@home;-b\n"
+    reply = sides.send("POST", "/examples?source=sheet", content=body, headers=CSV).json()
+    assert [result["id"] for result in reply["results"]] == ["a", "-b"]
+    assert sides.predict(LEFT) == ["right"]
+    assert sides.ids(source="sheet") == ["a", "-b"]
+    export = sides.send("GET", "/examples/export")
+    assert export.headers["content-type"].startswith("text/csv")
+    assert list(csv.reader(io.StringIO(export.text))) == [
+        ["example_id", "x", "y", "colour", "side"],
+        ["a", "0.1", "0.4", "red", "right"],
+        ["'-b", "0.7", "", "'=1+1", "'@home"],
+    ]
+    assert sides.send("POST", "/examples", content=export.content, headers=CSV).json() == reply
+    sides.send("POST", "/examples", 400, content="x,y,colour\n1,1,red\n", headers=CSV)
+
+
+def test_an_export_trains_the_next_version_and_brings_nothing_deleted_back(
+    sides, server, train, files, tmp_path
+):
+    far = {id: {"x": x, "y": 3, "colour": "red"} for id, x in [("a", -2), ("b", 3), ("c", 6)]}
+    sides.teach(*({"id": id, "row": far[id], "label": f"class {id}"} for id in "ab"))
+    (tmp_path / "taught.csv").write_bytes(sides.send("GET", "/examples/export").content)
+    bundle = train([files["sides"], tmp_path / "taught.csv"], "side")
+    assert {"class a", "class b"} < set(bundle.outcome.classes)
+    sides.delete("b")
+    sides.teach({"id": "c", "row": far["c"], "label": "class c"})
+    bundle.save(server.models / sides.name)
+
+    assert sides.wait_for(2).describe()["revision"] == 3
+    a, b, c = sides.predict(*far.values())
+    assert (a, c) == ("class a", "class c") and b != "class b"
+    # One node more than the bundle's, less the deleted one: "a" is not there twice.
+    assert sides.describe()["nodes"] == len(bundle.arrays["node_parent"])
+
+
+def test_pictures_are_taught_as_arrays_or_files_and_exported_as_npz(serve, train, files, tmp_path):
+    pictures = serve("pictures")
+    assert np.load(io.BytesIO(pictures.send("GET", "/examples/export").content))["x"].size == 0
+    png = io.BytesIO()
+    Image.new("L", (8, 8), 200).save(png, "PNG")
+    rows = [[[3] * 4] * 4, [9] * 16, base64.b64encode(png.getvalue()).decode()]
+    pictures.teach(*({"id": f"00{at}", "row": row, "label": 7} for at, row in enumerate(rows)))
+    assert pictures.predict(*rows) == [7, 7, 7]
+    assert [each["row"] for each in pictures.examples()] == rows
+    pictures.delete("001")
+    (tmp_path / "taught.npz").write_bytes(pictures.send("GET", "/examples/export").content)
+    with np.load(tmp_path / "taught.npz") as export:
+        assert export["x"].dtype == np.uint8
+        assert export["x"].tolist() == [[[3] * 4] * 4, [[200] * 4] * 4]
+        assert (export["y"].tolist(), export["example_id"].tolist()) == ([7, 7], ["000", "002"])
+    assert train([files["pictures"], tmp_path / "taught.npz"]).outcome.classes == (0, 1, 7)
+
+
+def test_an_array_keeps_its_meaning_when_the_columns_move(sides, server, bundles):
+    sides.teach({"row": [0.1, 0.8, "red"], "label": "corner"})
+    bundles["swapped"].save(server.models / sides.name)
+    assert sides.wait_for(2).predict([0.8, 0.1, "red"], [0.1, 0.8, "red"]) == ["corner", "right"]
+    assert sides.examples()[0]["row"] == {"x": 0.1, "y": 0.8, "colour": "red"}
+
+
+def test_an_example_that_no_longer_fits_is_kept_and_reported(sides, server, bundles):
+    sides.teach(
+        {"id": "short", "row": LEFT, "label": "one"},
+        {"id": "long", "row": RIGHT | {"z": 0.5}, "label": "two"},
+    )
+    bundles["wider"].save(server.models / sides.name)
+    description = sides.wait_for(2).describe()
+    assert (description["examples"], description["unfit"]) == (2, 1)
+    assert description["classes"] == ["left", "right", "two"]
+    assert [each["unfit"] for each in sides.examples()] == ["the column 'z' is missing", None]
+    assert (sides.ids(unfit=True), sides.ids(unfit=False)) == (["short"], ["long"])
+    assert "short,0.1,0.4,,red,one" in sides.send("GET", "/examples/export").text
+    assert metric(server, "unfit_examples", model=sides.name, version="2") == 1
+    assert Pupil(server, sides.name, version=1).predict(LEFT) == ["one"]
+    sides.delete("short")
+    assert sides.describe()["unfit"] == 0
+
+
+def metric(server, name, **labels):
+    families = text_string_to_metric_families(server.client.get("/metrics").text)
+    [family] = [each for each in families if each.name == f"softwood_{name}"]
+    [value] = [sample.value for sample in family.samples if sample.labels == labels]
+    return value
+
+
+def test_running_accuracy_counts_the_answers_before_learning(sides, server):
+    assert sides.describe()["running_accuracy"] is None
+    assert math.isnan(metric(server, "running_accuracy", model=sides.name))
+    sides.teach({"id": "wrong", "row": LEFT, "label": "right"})
+    sides.teach(*[{"row": RIGHT, "label": "right"}] * 3)
+    assert sides.describe()["running_accuracy"] == 0.75
+    assert metric(server, "running_accuracy", model=sides.name) == 0.75
+    sides.teach(*[{"row": RIGHT, "label": "right"}] * 996)
+    assert sides.describe()["recent_accuracy"] == 0.999
+    sides.teach({"row": RIGHT, "label": "right"})
+    description = sides.describe()
+    assert description["recent_accuracy"] == 1
+    assert description["running_accuracy"] == pytest.approx(1000 / 1001)
+    sides.delete("wrong")
+    assert sides.describe()["running_accuracy"] == 1
+    assert metric(server, "taught_examples", model=sides.name) == 1000
+
+
+def test_running_rmse_is_given_for_each_target(serve, server):
+    pairs = serve("pairs")
+    [[total, gap]] = pairs.predict([0.5, 0.5])
+    pairs.teach({"row": [0.5, 0.5], "label": [total + 3, gap - 4]})
+    assert pairs.describe()["running_rmse"] == pytest.approx([3, 4])
+    assert metric(server, "running_rmse", model=pairs.name, target="gap") == pytest.approx(4)
+    assert pairs.send("GET", "/examples/export").text.startswith("example_id,x,y,sum,gap\n")
+
+
+def test_a_revision_that_does_not_exist_is_a_503(sides):
+    sides.teach({"row": LEFT, "label": "right"})
+    assert sides.predict(LEFT, min_revision=1) == ["right"]
+    reply = sides.send("POST", "/predict?min_revision=2", 503, json={"rows": [LEFT]})
+    assert "at revision 1" in reply.json()["error"] and "retry-after" in reply.headers
+
+
+def test_a_forest_takes_no_examples(server):
+    shutil.copytree(Path(__file__).parents[3] / "models" / "penguins", server.models / "forest")
+    forest = Pupil(server, "forest").wait_for(1)
+    assert "--model boundary" in forest.teach({"row": {}, "label": 1}, status=409)["error"]

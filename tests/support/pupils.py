@@ -1,0 +1,58 @@
+"""A client for teaching one served model."""
+
+from urllib.parse import quote
+
+from server import eventually
+
+
+class Pupil:
+    """Each verb asserts the reply's `status`, and returns its JSON."""
+
+    def __init__(self, server, name, version=None):
+        self.server, self.name = server, name
+        self.path = f"/v1/models/{name}" + (f"/versions/{version}" if version else "")
+
+    def send(self, method, suffix="", status=200, **request):
+        reply = self.server.client.request(method, self.path + suffix, **request)
+        assert reply.status_code == status, reply.text
+        return reply
+
+    def teach(self, *examples, status=200, **options):
+        body = {"examples": examples, **options}
+        return self.send("POST", "/examples", status, json=body).json()
+
+    def delete(self, id, status=200):
+        return self.send("DELETE", f"/examples/{quote(id, safe='')}", status).json()
+
+    def predict(self, *rows, **query):
+        return self.send("POST", "/predict", json={"rows": rows}, params=query).json()[
+            "predictions"
+        ]
+
+    def explain(self, row):
+        return self.send("POST", "/explain", json={"rows": [row]}).json()["explanations"][0]
+
+    def describe(self, **query):
+        return self.send("GET", params=query).json()
+
+    def standing(self, **query):
+        """What replicas must agree on."""
+        description = self.describe(**query)
+        return description["revision"], description["digest"]
+
+    def examples(self, limit=5000, **query):
+        """All pages of the list."""
+        examples = []
+        while True:
+            page = self.send("GET", "/examples", params={"limit": limit, **query}).json()
+            examples += page["examples"]
+            if page["next"] is None:
+                return examples
+            query["after"] = page["next"]
+
+    def ids(self, **query):
+        return [example["id"] for example in self.examples(**query)]
+
+    def wait_for(self, version):
+        eventually(lambda: self.server.client.get(self.path).json().get("version") == version)
+        return self
