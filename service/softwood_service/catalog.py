@@ -14,6 +14,7 @@ def list_models(root: Path) -> dict[str, dict[int, Path]]:
     else:
         folders = [path for path in sorted(root.iterdir()) if not path.name.startswith(".")]
     listed = {folder.name: _versions(folder) for folder in folders if folder.name.isprintable()}
+    root.stat()  # Had it vanished meanwhile, every model would look removed.
     return {name: paths for name, paths in listed.items() if paths}
 
 
@@ -21,7 +22,7 @@ def _versions(folder: Path) -> dict[int, Path]:
     try:
         # JSON has no larger whole numbers.
         return {number: folder / str(number) for number in versions(folder) if number < 1 << 63}
-    except OSError:  # A folder like lost+found, or one that was removed just now.
+    except (PermissionError, FileNotFoundError):  # Such as lost+found, or one removed just now.
         return {}
 
 

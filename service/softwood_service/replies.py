@@ -57,7 +57,7 @@ def error_reply(error: Exception) -> Response:
         case HTTPException():
             return _error(error.status_code, error.detail, error.headers)
         case ClientDisconnect():
-            return _error(400, "the connection closed before the body was complete")
+            return _error(400, "the caller closed the connection")
     return _error(500, "the server failed; its log has the cause under this reply's X-Request-Id")
 
 

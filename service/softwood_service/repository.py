@@ -206,8 +206,10 @@ class Repository:
         path = entry.paths[version]
         files = fingerprint(path)
         served, failure = entry.loaded.get(version), entry.failures.get(version)
-        if served and served.fingerprint == files:
-            return entry
+        others = {v: f for v, f in entry.failures.items() if v != version}
+        # Files that cannot be seen just now are no reason to doubt what came from them.
+        if served and (served.fingerprint == files or not files):
+            return replace(entry, failures=others)
         if failure and failure.fingerprint == files:
             pause = self._settings.poll_seconds if failure.passing else _RETRY_SECONDS
             if time.monotonic() - failure.at < pause:
@@ -221,10 +223,9 @@ class Repository:
                 logs.log("error", "cannot load", model=name, version=version, reason=reason)
                 metrics.LOAD_FAILURES.labels(name).inc()
             failure = Failure(reason, files, passing=isinstance(error, Unavailable))
-            return replace(entry, failures={**entry.failures, version: failure})
+            return replace(entry, failures={**others, version: failure})
         served.fingerprint = files
-        failures = {v: f for v, f in entry.failures.items() if v != version}
-        return replace(entry, loaded={**entry.loaded, version: served}, failures=failures)
+        return replace(entry, loaded={**entry.loaded, version: served}, failures=others)
 
     def _publish(self, name: str, entry: Entry | None) -> None:
         before, after = self.entries.get(name, Entry()), entry or Entry()

@@ -39,10 +39,13 @@ class Served:
         self.fingerprint: Fingerprint = frozenset()
         self.asked_at = -math.inf  # When a request last named this version.
         # The first call loads compiled code, which no request should have to wait for.
-        self.model.answer(self.model.schema.typical()[None])
+        self.model.answer(typical := self.model.schema.typical()[None])
         self.batcher = Batcher(name, self._answer, work)
         self._untaught = Untaught(self.model)
         self.follower: Follower | None = teaching.follow(name, self.model)
+        if self.follower:
+            # Not for forests: only their explanations need numba, which would double the memory.
+            self.model.explain_values(typical, None, 1)
 
     @property
     def latest(self) -> Taught | Untaught:

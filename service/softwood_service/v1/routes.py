@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from orjson import Fragment
+from starlette.requests import ClientDisconnect
 
 from softwood.answers import Answers
 from softwood.arrays import Floats
@@ -67,7 +68,7 @@ async def predict(request: Request) -> Response:
     """One prediction for each row, with probabilities where there are classes."""
     service = service_of(request)
     served = await service.find_model(request)
-    values, _ = await _read(request, service, served.model.schema)
+    values, _ = await read_values(request, service, served.model.schema)
     model = (await served.current(min_revision(request))).model
     size = len(values) * (len(model.classes) + len(model.outcome.targets)) * NUMBER_BYTES
     request.scope[EXCHANGE].expect_reply(size)
@@ -88,7 +89,7 @@ async def explain(request: Request) -> Response:
     """For each row: a forest's attributions, paths and wavelets, or a boundary tree's walk."""
     service = service_of(request)
     served = await service.find_model(request)
-    values, in_body = await _read(request, service, served.model.schema)
+    values, in_body = await read_values(request, service, served.model.schema)
     options = {**request.query_params, **in_body}
     target = options.get("target")
     top = min(whole_number(options.get("top", TOP), "top"), served.latest.model.nodes)
@@ -97,6 +98,8 @@ async def explain(request: Request) -> Response:
     parts: list[Fragment] = []
     size, step = 0, 1
     while len(parts) < len(values):
+        if await request.is_disconnected():
+            raise ClientDisconnect
         some = values[len(parts) : len(parts) + step]
         explanations = await service.work.run(standing.model.explain_values, some, target, top)
         if follower:
@@ -124,7 +127,7 @@ def _description(entry: Entry, served: Served, standing: Taught | Untaught) -> d
     }
 
 
-async def _read(
+async def read_values(
     request: Request, service: Service, schema: Schema
 ) -> tuple[Floats, dict[str, Any]]:
     """The body's rows as values, and the options that came with them."""

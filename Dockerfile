@@ -1,0 +1,39 @@
+FROM python:3.11-slim-bookworm AS base
+# Compiled kernels are cached by processor, so name one that every host of the image can stand in
+# for. `--build-arg CPU=x86-64-v3` makes boundary trees faster and needs AVX2.
+ARG CPU=generic
+ENV PATH=/opt/softwood/bin:$PATH \
+    NUMBA_CPU_NAME=$CPU \
+    NUMBA_CPU_FEATURES=""
+
+FROM base AS build
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
+COPY softwood /src/softwood
+COPY training /src/training
+COPY service /src/service
+RUN python3 -m venv /opt/softwood \
+    && pip install --no-cache-dir --constraint constraints.txt ".[postgres]"
+COPY models /src/models
+COPY deploy /src/deploy
+RUN NUMBA_CACHE_DIR=/opt/softwood/kernels python3 deploy/compile_kernels.py models \
+    && chmod -R a+rX /opt/softwood/kernels \
+    && install -m 755 deploy/start.sh /opt/softwood/bin/start
+
+FROM base
+COPY --from=build /opt/softwood /opt/softwood
+COPY models /models
+RUN install -d -o 65532 -g 65532 /state
+ENV SOFTWOOD_HOST=0.0.0.0 \
+    SOFTWOOD_PORT=8000 \
+    SOFTWOOD_STATE=/state/examples.db \
+    NUMBA_CACHE_DIR=/state/kernels \
+    TMPDIR=/state/tmp
+USER 65532:65532
+WORKDIR /state
+VOLUME /state
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+    CMD ["python3", "-c", "import os, http.client as h; c = h.HTTPConnection('127.0.0.1', int(os.environ['SOFTWOOD_PORT'])); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
+ENTRYPOINT ["start"]
+CMD ["serve", "/models"]

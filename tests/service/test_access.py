@@ -1,0 +1,120 @@
+import pytest
+from starlette.requests import Request
+
+import examples
+from examples import refusal
+from server import Server, eventually
+from softwood_service.access import GRANT, Access, Level, require
+from softwood_service.failures import Forbidden
+
+KEYS = {
+    "SOFTWOOD_READ_KEY": "old-reader, new-reader",
+    "SOFTWOOD_TEACH_KEY": "the-teacher",
+    "SOFTWOOD_API_KEY": "the-operator",
+}
+RANKS = {"old-reader": 1, "new-reader": 1, "the-teacher": 2, "the-operator": 3}
+PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
+LOAD = "/v2/repository/models/moons/load"
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    models = tmp_path_factory.mktemp("locked")
+    examples.publish(models, "moons")
+    with Server(models, env=KEYS) as server:
+        yield server
+
+
+def test_every_route_needs_the_key_that_its_kind_should(locked):
+    routes = locked.client.get("/openapi.json", headers=bearer("new-reader")).json()["paths"]
+    routes |= {"/docs": ["get"], "/openapi.json": ["get"], "/v2/": ["get"]}
+    assert len(routes) > 25
+    for route, methods in routes.items():
+        needed = 2 if "/examples" in route else 3 if route.endswith("load") else 1
+        for method in methods:
+            path = route.format(name="absent", version=1, id="a")
+            if route in PUBLIC:
+                assert locked.client.request(method, path).status_code == 200
+                continue
+            for wrong in ({}, bearer("old-reade"), {"Authorization": "Basic the-operator"}):
+                reply = locked.client.request(method, path, headers=wrong)
+                assert (
+                    "key" in refusal(reply, 401) and reply.headers["www-authenticate"] == "Bearer"
+                )
+            for key, rank in RANKS.items():
+                status = locked.client.request(method, path, headers=bearer(key)).status_code
+                assert (status == 403) == (rank < needed), (method, route, key, status)
+                assert status != 401
+
+
+def test_only_teachers_see_taught_rows_and_the_log_sees_neither_rows_nor_keys(locked):
+    row, path = {"x": 0.314159, "y": 0.271828}, "/v1/models/moons"
+    lesson = {"examples": [{"id": "private-id", "row": row, "label": "private-label"}]}
+    locked.client.post(f"{path}/examples", json=lesson, headers=bearer("the-teacher"))
+
+    reader, teacher = (
+        locked.client.post(f"{path}/explain", json={"rows": [row]}, headers=bearer(key))
+        for key in ("new-reader", "the-teacher")
+    )
+
+    assert teacher.json()["explanations"][0]["nearest"][0]["example"] == {
+        "id": "private-id",
+        "row": row,
+    }
+    assert "private-id" in reader.text and "0.314159" not in reader.text
+    locked.client.post(
+        f"{path}/predict", json={"rows": [[1, "private-cell"]]}, headers=bearer("new-reader")
+    )
+    last = locked.client.delete(f"{path}/examples/private-id", headers=bearer("the-teacher"))
+    eventually(lambda: last.headers["x-request-id"] in locked.log_text())
+    assert not [word for word in (*RANKS, "private", "0.314159") if word in locked.log_text()]
+
+
+@pytest.mark.parametrize(
+    ("headers", "words"),
+    [
+        ({"Origin": "https://elsewhere.example"}, "another origin"),
+        ({"Origin": "http://127.0.0.1:1"}, "another origin"),
+        ({"Origin": "null"}, "another origin"),
+        ({"Sec-Fetch-Site": "same-site"}, "another origin"),
+        ({"Host": "rebound.example", "Origin": "http://rebound.example"}, "addressed to localhost"),
+        ({"Host": "[broken"}, "addressed to localhost"),
+    ],
+)
+def test_a_foreign_page_changes_nothing(http, headers, words):
+    for path in (LOAD, "/v1/models/moons/examples"):
+        assert words in refusal(http.post(path, headers=headers), 403)
+    assert http.post("/v1/models/moons/predict", json={"rows": []}, headers=headers).is_success
+
+
+def test_our_own_page_may(http, example_server, locked):
+    assert http.post(LOAD, headers={"Origin": example_server.url}).status_code == 200
+    proxied = {"Origin": "https://models.example", "Sec-Fetch-Site": "same-origin", "Host": "pod"}
+    assert locked.client.post(LOAD, headers=proxied | bearer("the-operator")).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("host", "open_to_all"),
+    [("127.0.0.1", False), ("::1", False), ("localhost", False), ("0.0.0.0", True), ("::", True)],
+)
+def test_with_no_key_only_a_loopback_server_takes_changes(host, open_to_all):
+    grant = Access(host, {"SOFTWOOD_API_KEY": " "}).grant({})
+    request = Request({"type": "http", "headers": [(b"host", b"localhost:8000")], GRANT: grant})
+
+    assert grant.level == (Level.READ if open_to_all else Level.ADMIN)
+    if open_to_all:
+        with pytest.raises(Forbidden, match="SOFTWOOD_TEACH_KEY or SOFTWOOD_API_KEY"):
+            require(request, Level.TEACH)
+
+
+@pytest.mark.parametrize("name", ["%2e%2e", "..%2Foutside", "%2e%2e%2F%2e%2e", "%00", ".hidden"])
+def test_a_name_reaches_only_what_the_folder_lists(locked, name):
+    for planted in (locked.models.parent / "outside", locked.models / ".hidden"):
+        if not planted.exists():
+            examples.publish(planted.parent, planted.name, like="moons")
+    for path in (f"/v2/repository/models/{name}/load", f"/v1/models/{name}/predict"):
+        refusal(locked.client.post(path, headers=bearer("the-operator")), 404)

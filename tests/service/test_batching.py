@@ -1,0 +1,126 @@
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import examples
+from softwood.answers import Answers
+from softwood_service.batching import MERGED_ROWS, Batcher
+from softwood_service.failures import Unavailable
+from softwood_service.work import Work
+
+
+class Doubler:
+    """A model that fails on a negative value, and waits at `gate` on a zero."""
+
+    def __init__(self):
+        self.calls, self.gate = [], threading.Event()
+
+    def __call__(self, values):
+        self.calls.append(len(values))
+        if (values < 0).any():
+            raise ArithmeticError
+        if (values == 0).any():
+            assert self.gate.wait(30)
+        return Answers(2 * values), 0
+
+
+def run(scenario, threads=2, patience=30):
+    model, work = Doubler(), Work(threads, patience)
+
+    async def main():
+        batcher = Batcher("doubler", model, work)
+
+        async def ask(*numbers):
+            answers, _ = await batcher.answer(np.array(numbers, dtype=float)[:, None])
+            return answers.outputs[:, 0].tolist()
+
+        return await scenario(ask, model)
+
+    try:
+        return asyncio.run(main()), model.calls
+    finally:
+        model.gate.set()
+        work.close()
+
+
+def test_requests_that_arrive_together_share_a_call_and_get_their_own_rows():
+    results, calls = run(lambda ask, _: asyncio.gather(ask(1), ask(), ask(2, 3), ask(4)))
+    assert results == [[2], [], [4, 6], [8]]
+    assert calls == [4]
+
+
+def test_merging_stops_at_a_size_that_stays_quick():
+    some = [1] * (MERGED_ROWS // 2)
+    _, calls = run(lambda ask, _: asyncio.gather(*(ask(*some) for _ in range(5))))
+    assert calls == [MERGED_ROWS, MERGED_ROWS, MERGED_ROWS // 2]
+
+
+def test_a_lone_request_takes_a_few_turns_of_the_loop_and_no_thread():
+    async def scenario(ask, _):
+        # Calls go to a thread until one has proved quick.
+        for _round in range(20):
+            await ask(*[1] * MERGED_ROWS)
+        lone = asyncio.create_task(ask(2))
+        for _turn in range(3):
+            await asyncio.sleep(0)
+        return lone.result()
+
+    assert run(scenario)[0] == [4]
+
+
+def test_a_failure_stays_with_the_request_that_caused_it():
+    results, _ = run(lambda ask, _: asyncio.gather(ask(1), ask(-1), ask(3), return_exceptions=True))
+    assert (results[0], type(results[1]), results[2]) == ([2], ArithmeticError, [6])
+
+
+def test_a_cancelled_request_disturbs_nobody():
+    async def scenario(ask, _):
+        gone, staying = asyncio.create_task(ask(1)), asyncio.create_task(ask(2))
+        await asyncio.sleep(0)
+        gone.cancel()
+        return await staying
+
+    assert run(scenario)[0] == [4]
+
+
+def test_small_requests_pass_a_large_one():
+    async def scenario(ask, model):
+        large = asyncio.create_task(ask(*[0] * (MERGED_ROWS + 1)))
+        small = await ask(1), await ask(2)
+        assert not large.done()
+        model.gate.set()
+        await large
+        return small
+
+    assert run(scenario)[0] == ([2], [4])
+
+
+def test_a_request_that_gets_no_thread_in_time_is_refused():
+    async def scenario(ask, model):
+        large = asyncio.create_task(ask(*[0] * (MERGED_ROWS + 1)))
+        await asyncio.sleep(0)
+        with pytest.raises(Unavailable, match="--max-queue-seconds"):
+            await ask(1)
+        model.gate.set()
+        await large
+        return await ask(2)
+
+    assert run(scenario, threads=1, patience=0.2)[0] == [4]
+
+
+def test_concurrent_callers_get_their_own_answers_and_errors(http):
+    rows = examples.rows("diabetes", 300)
+    expected = examples.load("diabetes").predict(rows)
+
+    def ask(at):
+        row = ["bad", *rows[at][1:]] if at % 5 == 0 else rows[at]
+        return http.post("/v1/models/diabetes/predict", json={"rows": [row]})
+
+    with ThreadPoolExecutor(16) as pool:
+        for at, reply in enumerate(pool.map(ask, range(len(rows)))):
+            assert reply.status_code == (400 if at % 5 == 0 else 200)
+            if reply.is_success:
+                assert reply.json()["predictions"] == [pytest.approx(expected[at], rel=1e-4)]
