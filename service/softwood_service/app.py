@@ -12,6 +12,7 @@ from fastapi import FastAPI, Request, Response
 
 from softwood_service import documentation, logs, probes
 from softwood_service.gateway import Gateway
+from softwood_service.page import routes as page
 from softwood_service.replies import EXPECTED, error_reply
 from softwood_service.service import Service
 from softwood_service.settings import Settings
@@ -42,8 +43,8 @@ def create_app(settings: Settings, shared: Path) -> Gateway:
         exception_handlers=dict.fromkeys([*EXPECTED, Exception], _on_error),
         **documentation.ABOUT,
     )
-    for router in (probes.router, v1.router, teaching.router, v2.router, documentation.router):
-        app.include_router(router)
+    for part in (probes, v1, teaching, page, v2, documentation):
+        app.include_router(part.router)
     app.mount("/static/docs", documentation.swagger_files)
     return Gateway(app, service, {("v1", "predict"): v1.predict, ("v2", "infer"): v2.infer})
 

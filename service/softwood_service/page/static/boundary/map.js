@@ -1,0 +1,122 @@
+// A tree that can be explored: by pointer, by keyboard and by its zoom buttons.
+
+import { button, h } from "../dom.js";
+import { count } from "../format.js";
+import { Camera } from "./camera.js";
+import { layOut } from "./layout.js";
+import { paint } from "./paint.js";
+
+const REACH = 16;
+const KEYS = "Arrow keys go to a node’s parent, children and siblings; plus and minus zoom.";
+
+/** Gives {element, show(tree, path, colourOf), select(node)}, and tells `onselect` of each choice. */
+export function treeMap(onselect, signal) {
+  const canvas = h("canvas", {
+    tabindex: 0,
+    role: "application",
+    "aria-description": KEYS,
+    onkeydown,
+  });
+  const camera = new Camera(canvas, repaint, (x, y) => select(nodeAt(x, y)));
+  const scene = { tree: null, layout: null, path: [], selected: null, onready: repaint };
+  let [marks, frame, laidOut] = [[], 0, []];
+
+  function repaint() {
+    frame ||= requestAnimationFrame(() => {
+      frame = 0;
+      if (!arrange()) return;
+      marks = paint(canvas, camera, scene);
+      fetchRows(scene.tree);
+    });
+  }
+
+  /** Bring the layout up to date. False while there is no tree, or the canvas is hidden. */
+  function arrange() {
+    const [{ tree }, width, height] = [scene, canvas.clientWidth, canvas.clientHeight];
+    if (!tree || !width) return false;
+    const shape = [tree, tree.nodes.length, width, height];
+    if (shape.some((each, at) => each !== laidOut[at]))
+      scene.layout = layOut(tree.nodes, width, height);
+    laidOut = shape;
+    return true;
+  }
+
+  async function fetchRows(tree) {
+    const { selected } = scene;
+    const lacked = !("row" in selected.example);
+    const wanted = [selected, ...marks.filter(({ showsRow }) => showsRow).map(({ node }) => node)];
+    // Without rows the nodes still show their labels, and the next repaint tries again.
+    if (!(await tree.fetchRows(wanted).catch(() => false))) return;
+    if (lacked && selected === scene.selected) onselect(selected);
+    repaint();
+  }
+
+  function nodeAt(x, y) {
+    const mark = marks.find(
+      (each) => Math.abs(each.x - x) * 2 < each.width && Math.abs(each.y - y) * 2 < each.height,
+    );
+    if (mark) return mark.node;
+    let [nearest, least] = [null, REACH];
+    for (const node of scene.tree?.nodes ?? []) {
+      const [nodeX, nodeY] = camera.project(node);
+      const distance = Math.hypot(nodeX - x, nodeY - y);
+      if (distance < least) [nearest, least] = [node, distance];
+    }
+    return nearest;
+  }
+
+  function select(node) {
+    if (!node) return;
+    scene.selected = node;
+    if (camera.zoom > 1 && arrange() && !camera.sees(node)) camera.centre(node);
+    onselect(node);
+    repaint();
+  }
+
+  function zoom(factor) {
+    if (!arrange()) return;
+    if (camera.sees(scene.selected)) camera.centre(scene.selected, factor);
+    else camera.zoomBy(factor, canvas.clientWidth / 2, canvas.clientHeight / 2);
+  }
+
+  function onkeydown(event) {
+    const node = scene.selected;
+    if (!node || event.ctrlKey || event.metaKey || event.altKey) return;
+    const siblings = node.above?.below ?? [node];
+    const beside = (step) => select(siblings.at((siblings.indexOf(node) + step) % siblings.length));
+    const action = {
+      ArrowUp: () => select(node.above),
+      ArrowDown: () =>
+        select(node.below.find((each) => scene.path.includes(each)) ?? node.below[0]),
+      ArrowLeft: () => beside(-1),
+      ArrowRight: () => beside(1),
+      "+": () => zoom(2),
+      "=": () => zoom(2),
+      "-": () => zoom(1 / 2),
+      0: () => camera.reset(),
+    }[event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+  }
+
+  function show(tree, path, colourOf) {
+    Object.assign(scene, { tree, path, colourOf });
+    canvas.ariaLabel = `Tree of ${count(tree.nodes.length, "node")}`;
+    select(path.at(-1));
+  }
+
+  const resizing = new ResizeObserver(() => camera.reset());
+  resizing.observe(canvas);
+  signal.addEventListener("abort", () => resizing.disconnect());
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint, { signal });
+  document.fonts.addEventListener("loadingdone", repaint, { signal });
+
+  const zooms = h(
+    "div.zooms",
+    button("", "+", () => zoom(2), { "aria-label": "Zoom in" }),
+    button("", "−", () => zoom(1 / 2), { "aria-label": "Zoom out" }),
+    button("", "Fit", () => camera.reset()),
+  );
+  return { element: h("div.map", canvas, zooms), show, select };
+}

@@ -1,0 +1,79 @@
+// Painting a tree: every node as a dot, and as a fuller mark wherever there is room for one.
+
+import { drawMark, markFor } from "./marks.js";
+
+const MANY = 1500;
+
+/**
+ * `scene` is {tree, layout, path, selected, colourOf, onready}.
+ * Gives the marks that were drawn, each {node, x, y, width, height, showsRow}.
+ */
+export function paint(canvas, camera, scene) {
+  const { tree, layout, path, selected, colourOf } = scene;
+  const [width, height, ratio] = [canvas.clientWidth, canvas.clientHeight, devicePixelRatio];
+  Object.assign(canvas, { width: Math.round(width * ratio), height: Math.round(height * ratio) });
+  const context = canvas.getContext("2d");
+  context.scale(ratio, ratio);
+  const theme = themeOf(canvas);
+  const room = layout.room * camera.zoom;
+  const inView = tree.nodes.filter((node) => {
+    const [x, y] = camera.project(node);
+    return x > -70 && y > -70 && x < width + 70 && y < height + 70;
+  });
+
+  const edge = (node) => {
+    const [[x, y], [toX, toY]] = [camera.project(node.above), camera.project(node)];
+    context.moveTo(x, y);
+    if (layout.tiered) context.bezierCurveTo(x, (y + toY) / 2, toX, (y + toY) / 2, toX, toY);
+    else context.lineTo(toX, toY);
+  };
+  const stroke = (nodes, strokeStyle, lineWidth, globalAlpha) => {
+    Object.assign(context, { strokeStyle, lineWidth, globalAlpha, lineCap: "round" });
+    context.beginPath();
+    for (const node of nodes) if (node.above) edge(node);
+    context.stroke();
+    context.globalAlpha = 1;
+  };
+
+  // In a large tree, the edges that merely cross the view would hide what is in it.
+  const large = tree.nodes.length > MANY;
+  stroke(
+    large ? inView : tree.nodes,
+    theme.edge,
+    large ? 1 / ratio : 1.25,
+    inView.length > MANY ? 0.4 : 1,
+  );
+  if (selected && large) stroke([selected, ...selected.below], theme.muted, 1, 1);
+  const radius = Math.min(Math.max(room * 0.24, 1.1), 7);
+  for (const node of inView) {
+    context.fillStyle = colourOf(node.label);
+    context.beginPath();
+    context.arc(...camera.project(node), radius, 0, 2 * Math.PI);
+    context.fill();
+  }
+  stroke(path, theme.path, 11, 0.22);
+  stroke(path, theme.path, 3.5, 1);
+
+  const first = new Set([selected, ...path.toReversed()].filter(Boolean));
+  const marks = [];
+  for (const node of new Set([...first, ...inView])) {
+    const mark = markFor(context, theme, scene, node, room, first.has(node));
+    if (!mark) continue;
+    [mark.x, mark.y] = camera.project(node);
+    if (first.has(node) || !marks.some((other) => overlap(mark, other))) marks.push(mark);
+  }
+  for (const mark of marks.toReversed()) drawMark(context, theme, scene, mark);
+  return marks;
+}
+
+function overlap(one, other) {
+  const apart = (along, size) => Math.abs(one[along] - other[along]) * 2 > one[size] + other[size];
+  return !apart("x", "width") && !apart("y", "height");
+}
+
+function themeOf(canvas) {
+  const style = getComputedStyle(canvas);
+  const names = ["ink", "muted", "card", "edge", "path", "accent"];
+  const colours = names.map((name) => [name, style.getPropertyValue(`--${name}`)]);
+  return { ...Object.fromEntries(colours), font: style.fontFamily };
+}

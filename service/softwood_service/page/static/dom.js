@@ -1,0 +1,56 @@
+// Building elements. A child that is no element becomes a text node, so nothing is read as markup.
+
+/**
+ * `h("button.primary", {onclick}, "Teach")`. The attributes are optional; among them `onEVENT` is a
+ * listener and `--name` a CSS property. Children may be nested lists; null and false are left out.
+ */
+export function h(selector, ...rest) {
+  const [tag, ...classes] = selector.split(".");
+  return build(document.createElement(tag), classes, rest);
+}
+
+export function svg(selector, ...rest) {
+  const [tag, ...classes] = selector.split(".");
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, rest);
+}
+
+/** Replace an element's children. */
+export function fill(element, ...children) {
+  const fragment = new DocumentFragment();
+  for (const child of children.flat(Infinity)) if (isGiven(child)) fragment.append(child);
+  element.replaceChildren(fragment);
+  return element;
+}
+
+/** A titled panel, with `tools` at the end of the title's line. */
+export function card(title, { hint, tools, kind } = {}, ...children) {
+  const head = h("header", h("div", h("h2", title), hint ? h("p.muted", hint) : null), tools);
+  return h(kind ? `section.card.${kind}` : "section.card", { "aria-label": title }, head, children);
+}
+
+export function button(selector, text, onclick, attributes = {}) {
+  return h(`button${selector}`, { type: "button", onclick, ...attributes }, text);
+}
+
+/** A drop-down list of [value, text] pairs. */
+export function choice(label, options, chosen, onchoose) {
+  return h(
+    "select",
+    { "aria-label": label, onchange: (event) => onchoose(options[event.target.selectedIndex][0]) },
+    options.map(([value, text]) => h("option", { selected: value === chosen }, text)),
+  );
+}
+
+function build(element, classes, rest) {
+  const attributes = rest[0] && Object.getPrototypeOf(rest[0]) === Object.prototype && rest.shift();
+  if (classes.length) element.classList.add(...classes);
+  for (const [name, value] of Object.entries(attributes || {})) {
+    if (!isGiven(value)) continue;
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name.startsWith("--")) element.style.setProperty(name, value);
+    else element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, rest);
+}
+
+const isGiven = (value) => value !== null && value !== undefined && value !== false;

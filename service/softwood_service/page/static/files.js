@@ -1,0 +1,52 @@
+// Files going in and out of the page.
+
+import { button, h } from "./dom.js";
+
+/** A button that opens the browser's file chooser. */
+export function fileButton(selector, text, accept, onfile) {
+  const input = h("input", { type: "file", accept, hidden: true });
+  input.addEventListener("change", () => {
+    if (input.files.length) onfile(input.files[0]);
+    input.value = ""; // so that the same file can be chosen again
+  });
+  return [button(selector, text, () => input.click()), input];
+}
+
+/** Take a file that is dropped anywhere on the page, until `signal` aborts. */
+export function onDrop(onfile, signal) {
+  const listen = (type, over) =>
+    window.addEventListener(
+      type,
+      (event) => {
+        if (!event.dataTransfer?.types.includes("Files")) return;
+        event.preventDefault();
+        document.body.classList.toggle("dropping", over);
+        if (type === "drop" && event.dataTransfer.files.length) onfile(event.dataTransfer.files[0]);
+      },
+      { signal },
+    );
+  listen("dragover", true);
+  listen("dragleave", false);
+  listen("drop", false);
+}
+
+export function download(name, blob) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** CSV whose text no spreadsheet runs as a formula, guarded as `softwood predict` guards it. */
+export function csvOf(lines) {
+  const field = (value) => {
+    if (typeof value !== "string") return String(value);
+    const risky =
+      /^'*([\t\r]|\s*[-+=@])/.test(value) && !/^[-+]\d+(\.\d+)?([eE][-+]?\d+)?$/.test(value);
+    const text = risky ? `'${value}` : value;
+    return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+  };
+  return new Blob(
+    lines.map((line) => `${line.map(field).join(",")}\n`),
+    { type: "text/csv" },
+  );
+}

@@ -1,0 +1,43 @@
+// Numbers, cells and labels as the page writes them.
+
+const minus = (text) => text.replace(/^-/, "−");
+
+/** About three significant digits, and no exponent for an everyday size. */
+export function number(value) {
+  const size = Math.abs(value);
+  if (size >= 1e15 || (size > 0 && size < 1e-4)) return minus(value.toExponential(1));
+  const digits =
+    size >= 100 ? { maximumFractionDigits: size >= 1000 ? 0 : 1 } : { maximumSignificantDigits: 3 };
+  return minus((value + 0).toLocaleString("en", digits));
+}
+
+export const signed = (value) => (value > 0 ? "+" : "") + number(value);
+
+/** A probability, which is never rounded to a certainty that it is not. */
+export function percent(share) {
+  if (share > 0.999 && share < 1) return ">99.9%";
+  if (share > 0 && share < 0.001) return "<0.1%";
+  return `${+(share * 100).toFixed(1)}%`;
+}
+
+export function count(amount, one, many = `${one}s`) {
+  return `${amount.toLocaleString("en")} ${amount === 1 ? one : many}`;
+}
+
+export function cell(value) {
+  if (value === null || value === undefined || value === "") return "missing";
+  if (typeof value !== "number" || Number.isInteger(value)) return String(value);
+  return String(+value.toPrecision(Math.abs(value) < 1 ? 4 : 6));
+}
+
+/** A class, or a regression model's one or several numbers. */
+export function label(about, value) {
+  if (about.classes || value === null) return String(value);
+  return [value].flat().map(number).join(", ");
+}
+
+/** The server's messages are clauses, and count rows even where the page sent only one. */
+export function sentence(message) {
+  const text = message.replace(/^(row|example) 1[,:] /, "");
+  return text.charAt(0).toUpperCase() + text.slice(1) + (/[.?!]$/.test(text) ? "" : ".");
+}

@@ -1,0 +1,41 @@
+// Rows to try: a model's stored examples, or else rows made up within its columns' ranges.
+
+const WANTED = 50;
+
+export function sampleSource(model) {
+  const { image, columns } = model.about;
+  let [stored, position] = [[], 0];
+
+  async function exist() {
+    const { rows } = await model.call("GET", "/samples", { query: { limit: WANTED } });
+    // A single row is the typical one, which the input starts with.
+    stored = rows.length > 1 ? rows : [];
+    return stored.length > 0 || !image;
+  }
+
+  function next() {
+    if (stored.length) return stored[position++ % stored.length];
+    return Object.fromEntries(columns.map((column) => [column.name, madeUp(column)]));
+  }
+
+  model.addEventListener("change", () => exist().catch(() => (stored = [])));
+  return { exist, next };
+}
+
+/** A round step of about a hundredth of a number column's range; whole where the column is. */
+export function stepOf({ low, high, typical }) {
+  const step = 10 ** Math.floor(Math.log10((high - low) / 100));
+  const whole = [low, high].every(Number.isInteger) && Number.isInteger(typical * 2);
+  return whole ? Math.max(step, 1) : step;
+}
+
+export const rounded = (value, step) => +(Math.round(value / step) * step).toPrecision(12);
+
+function madeUp(column) {
+  const { type, categories, typical, low, high } = column;
+  // Squaring favours the commonest categories, and the middle of a range.
+  const far = Math.random() ** 2;
+  if (type === "category") return categories[Math.floor(far * categories.length)] ?? null;
+  if (type !== "number" || !(high > low)) return typical;
+  return rounded(typical + far * ((Math.random() < 0.5 ? low : high) - typical), stepOf(column));
+}

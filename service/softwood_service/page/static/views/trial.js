@@ -1,0 +1,90 @@
+// Trying one row: the input on one side, and on the other the answer and its reasons.
+
+import { boundaryView } from "../boundary/view.js";
+import { button, card, fill, h } from "../dom.js";
+import { forestView } from "../forest/view.js";
+import { rowForm } from "../inputs/form.js";
+import { drawingPad } from "../inputs/pad.js";
+import { sampleSource } from "../inputs/samples.js";
+import { problemArea } from "../problems.js";
+import { answerOf } from "./answer.js";
+import { correction } from "./correction.js";
+
+const PAUSE_MILLISECONDS = 120;
+
+export function trialView(model, signal) {
+  const { image, kind } = model.about;
+  const problems = problemArea();
+  const input = (image ? drawingPad : rowForm)(model.about, askSoon, problems);
+  const reasons = (kind === "forest" ? forestView : boundaryView)(model, ask, signal);
+  const corrector = kind === "boundary" ? correction(model, input.row) : null;
+  const answer = h("div.answer", { "aria-live": "polite" });
+  const verdict = h(
+    "section.card.verdict",
+    { "aria-label": "Prediction" },
+    answer,
+    corrector?.element,
+  );
+  const results = h("div.results.stale", verdict, reasons.element);
+  const samples = sampleSource(model);
+  const sample = button("", "Sample", async () => load(await samples.next()), { hidden: true });
+  let [timer, touched] = [null, false];
+
+  function ask() {
+    clearTimeout(timer);
+    const row = input.row();
+    results.ariaBusy = "true";
+    return problems.attempt(async (isLatest) => {
+      try {
+        const [predicted, explained] = await Promise.all([
+          model.call("POST", "/predict", { json: { rows: [row] } }),
+          model.call("POST", "/explain", { json: { rows: [row], ...reasons.options() } }),
+        ]);
+        // Someone else has taught or deployed. Refreshing tells every view, and so asks again.
+        const { revision, version } = model.about;
+        if (explained.revision > revision || explained.version > version) await model.refresh();
+        if (!isLatest()) return;
+        fill(answer, answerOf(model.about, predicted));
+        corrector?.answered(predicted);
+        await reasons.show(explained.explanations[0], row, explained.revision, isLatest);
+        if (isLatest()) results.classList.remove("stale");
+      } catch (error) {
+        if (isLatest()) results.classList.add("stale");
+        throw error;
+      } finally {
+        if (isLatest()) results.ariaBusy = "false";
+      }
+    });
+  }
+
+  function askSoon() {
+    touched = true;
+    results.ariaBusy = "true";
+    clearTimeout(timer);
+    timer = setTimeout(ask, PAUSE_MILLISECONDS);
+  }
+
+  async function load(row) {
+    touched = true;
+    await input.load(row);
+    ask();
+  }
+
+  model.addEventListener("change", ask);
+  window.addEventListener("keychange", ask, { signal });
+  problems.attempt(async () => {
+    sample.hidden = !(await samples.exist());
+    // A blank picture explains nothing, whereas a table's typical row does.
+    if (image && !sample.hidden && !touched) await input.load(await samples.next());
+    if (!touched) ask();
+  });
+
+  const hint = image ? "Draw, or drop in a file" : "The answer follows as you type";
+  const entry = card(
+    image ? "Picture" : "Row",
+    { hint, tools: sample, kind: "entry" },
+    input.element,
+  );
+  entry.append(problems.element);
+  return { element: h("div.trial", entry, results), load, open: input.open };
+}
