@@ -29,7 +29,8 @@ _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 def text_of(cell: object) -> str:
     """A scalar as text, such that 7, 7.0 and "7" agree. Raises ValueError for any other cell."""
     if isinstance(cell, str):
-        return cell.strip()
+        # macOS writes an accent as a second character, and it is the same text.
+        return unicodedata.normalize("NFC", cell).strip()
     if cell is None:
         return ""
     if isinstance(cell, bool | np.bool_):

@@ -37,7 +37,7 @@ def options_from(*classes: type, envvar_prefix: str = "") -> Callable[[Command],
             command = click.option(
                 names,
                 name,
-                type=_click_type(kinds),
+                type=None if kinds[0] is bool else _click_type(kinds),
                 default=None,
                 multiple=get_origin(kinds[0]) is tuple,
                 envvar=f"{envvar_prefix}{name.upper()}" if envvar_prefix else None,
@@ -55,6 +55,8 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _help(description: str, default: object) -> str:
+    if isinstance(default, bool):
+        default = "on" if default else "off"
     return description if default in (None, ()) else f"{description} [default: {default}]"
 
 
@@ -66,4 +68,4 @@ def _members(kind: Any) -> list[Any]:
 def _click_type(kinds: list[Any]) -> Any:
     if all(get_origin(kind) is Literal for kind in kinds):
         return click.Choice(list(dict.fromkeys(word for kind in kinds for word in get_args(kind))))
-    return kinds[0] if set(kinds) in ({bool}, {int}, {float}) else str
+    return kinds[0] if set(kinds) in ({int}, {float}) else str

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TextIO
@@ -12,16 +12,13 @@ import numpy as np
 
 from softwood.arrays import Array
 from softwood.errors import DataError, LimitError, SettingError
+from softwood.files.header import HEAD, header_row
 from softwood.files.writing import GUARDED, unguard
 
 BLOCK = 8_000_000
 """Characters read at a time, so that memory does not grow with the file."""
 MAX_COLUMNS = 20_000
-
-# Left to itself DuckDB skips what it takes for comments and titles, which can be rows of data.
-# So it is told to keep every line and pad the short ones, and nothing else reads as NULL.
-_KEEP_EVERYTHING = """header = false, skip = 0, comment = '', quote = '"', null_padding = true,
-    nullstr = '\x1f', allow_quoted_nulls = false, parallel = false"""
+_USUAL = ",;\t|"
 
 
 @cache
@@ -30,23 +27,23 @@ def database() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
 
 
-def delimited_blocks(stream: TextIO, separator: str | None) -> Iterator[list[Array]]:
+def delimited_blocks(
+    stream: TextIO, separator: str | None, expected: Sequence[str]
+) -> Iterator[list[Array]]:
     """Every line but the blank ones, as columns of text. A line that ends early leaves None."""
     separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator)
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise SettingError("--separator must be one character, or the word tab")
-    with tempfile.TemporaryDirectory() as scratch, database().cursor() as cursor:
-        file = Path(scratch) / "block.csv"
-        dialect, lines = None, 0
-        for text in _whole_rows(stream):
-            file.write_bytes(text.encode())
-            try:
-                dialect = dialect or _sniff(cursor, file, text, separator)
-                columns = _read(cursor, file, text, *dialect)
-            except duckdb.Error as error:
-                raise DataError(_problem(str(error), lines)) from None
-            lines += text.count("\n")
-            yield [unguard(each) for each in columns] if GUARDED.search(text) else columns
+    width = lines = 0
+    for text in _whole_rows(stream):
+        try:
+            separator = separator or _separator(text, expected)
+            width = width or _width(text, separator)
+            columns = _read(text, separator, width)
+        except duckdb.Error as error:
+            raise DataError(_problem(str(error), lines)) from None
+        lines += text.count("\n")
+        yield [unguard(each) for each in columns] if GUARDED.search(text) else columns
 
 
 def _whole_rows(stream: TextIO) -> Iterator[str]:
@@ -61,37 +58,50 @@ def _whole_rows(stream: TextIO) -> Iterator[str]:
             yield text
 
 
-def _sniff(
-    cursor: duckdb.DuckDBPyConnection, file: Path, text: str, separator: str | None
-) -> tuple[str, str, int]:
-    """The separator, the escape character and the number of fields."""
+def _separator(text: str, expected: Sequence[str]) -> str:
     if "\0" in text[:100]:
         raise DataError("it is not UTF-8 text; if it is UTF-16, give --encoding utf-16")
-    for line in text.split("\n"):
-        if len(line) > MAX_COLUMNS and max(map(line.count, separator or ",;\t|")) >= MAX_COLUMNS:
-            raise LimitError(f"it has more than {MAX_COLUMNS:,} columns")
-    given = ", delim = ?" if separator else ""
-    query = f"""SELECT Delimiter, Escape, len(Columns)
-        FROM sniff_csv(?, all_varchar = true, {_KEEP_EVERYTHING}{given})"""
-    found = cursor.execute(query, [str(file), separator][: 1 + bool(separator)]).fetchall()[0]
-    return found[0], "\\" if found[1] == "\\" else '"', found[2]
+    head = [line for line in text.split("\n", HEAD)[:HEAD] if line.strip()]
+    for separator in _USUAL:
+        _width("\n".join(head), separator)  # DuckDB is slow to give up on a huge line
+    # Titles and decimal commas mislead DuckDB, so it is shown just the header if that is known.
+    at = header_row([re.split(f'["{_USUAL}]+', line) for line in head], expected)
+    query = """SELECT Delimiter FROM sniff_csv($1, all_varchar = true, header = false,
+        comment = '', quote = '"', ignore_errors = true)"""
+    sample = "\n".join(head if at is None else head[at : at + 1])
+    found = str(_query(f"{sample}\n", query)[0][0])
+    if at is None and found == "," and head and all(";" in line for line in head):
+        raise DataError("both , and ; could separate its fields; settle it with --separator")
+    return found
 
 
-def _read(
-    cursor: duckdb.DuckDBPyConnection,
-    file: Path,
-    text: str,
-    separator: str,
-    escape: str,
-    width: int,
-) -> list[Array]:
+def _width(text: str, separator: str) -> int:
+    """The most fields that a line has."""
+    width = 1 + max(line.count(separator) for line in re.sub('"[^"]*"', "", text).split("\n"))
+    if width > MAX_COLUMNS:
+        raise LimitError(f"it has more than {MAX_COLUMNS:,} columns")
+    return width
+
+
+def _read(text: str, separator: str, width: int) -> list[Array]:
     if text.count("\n") * width > 4 * len(text) + BLOCK:
         raise DataError(f"one line has {width:,} fields, and most have far fewer")
+    # Left to itself DuckDB skips what it takes for comments and titles, which can be rows of
+    # data. So it keeps every line and pads the short ones, and nothing else reads as NULL.
     columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width))
-    query = f"""FROM read_csv(?, delim = ?, escape = ?, columns = {{{columns}}},
-        auto_detect = false, {_KEEP_EVERYTHING})"""
-    found = cursor.execute(query, [str(file), separator, escape]).fetchnumpy()
-    return [with_gaps(np.asanyarray(each)) for each in found.values()]
+    query = f"""FROM read_csv($1, delim = $2, columns = {{{columns}}}, auto_detect = false,
+        header = false, comment = '', quote = '"', escape = '"', null_padding = true,
+        nullstr = '\x1f', allow_quoted_nulls = false, parallel = false)"""
+    return _query(text, query, separator)
+
+
+def _query(text: str, query: str, *parameters: object) -> list[Array]:
+    """Run a query whose first parameter is a file that holds `text`."""
+    with tempfile.TemporaryDirectory() as scratch, database().cursor() as cursor:
+        file = Path(scratch) / "block.csv"
+        file.write_bytes(text.encode())
+        found = cursor.execute(query, [str(file), *parameters]).fetchnumpy()
+    return [with_gaps(np.asanyarray(column)) for column in found.values()]
 
 
 def with_gaps(column: Array) -> Array:

@@ -61,7 +61,7 @@ def read_tables(
         if suffix in _JSON:
             yield from _json(stream)
         else:
-            blocks = delimited_blocks(stream, options.separator)
+            blocks = delimited_blocks(stream, options.separator, expected)
             yield from tables_from(blocks, expected, options.header, note)
 
 

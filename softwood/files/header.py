@@ -84,7 +84,8 @@ def _check_widths(block: list[Array], needed: int, width: int, start: int) -> No
     """A row of another width has lost or gained a field, and its cells cannot be trusted."""
     for row in np.flatnonzero(np.equal(block[needed - 1], np.array(None)))[:1]:
         fields = sum(cells[row] is not None for cells in block)
-        raise CellError(start + int(row), None, f"it has {fields} fields, not {needed}")
+        problem = f"it has {fields} of {needed} fields; one is absent, or a quote is not closed"
+        raise CellError(start + int(row), None, problem)
     for cells in block[width:]:
         for row in np.flatnonzero(cells.astype(bool))[:1]:
             problem = f"it has more than {width} fields; a field with a separator needs quotes"

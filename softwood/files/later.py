@@ -1,12 +1,13 @@
 """A file that comes after training, read by the model's own columns."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from softwood.arrays import Floats
 from softwood.dataset import Dataset
-from softwood.errors import quoted
+from softwood.errors import DataError, quoted
 from softwood.files.formats import Note, Source, naming, read_tables
 from softwood.files.labelled import LabelledReader, require_rows
 from softwood.files.matching import Matcher
@@ -59,6 +60,23 @@ def read_labelled(
     if new := data.outcome.classes[len(outcome.classes) :]:
         rows = int((data.labels >= len(outcome.classes)).sum())
         note(f"{rows:,} rows have a label that training never saw, such as {quoted(new[0])}.")
+    return data
+
+
+def read_known(
+    source: Source,
+    schema: Schema,
+    outcome: Outcome,
+    options: FileOptions,
+    note: Note,
+    weight: str | None = None,
+) -> Dataset:
+    """Only the rows of the outcome's own classes, since no fitting can help with the others."""
+    data = read_labelled(source, schema, outcome, options, note, weight)
+    if data.outcome.classes != outcome.classes:
+        data = replace(data.take(np.flatnonzero(data.labels < outcome.width)), outcome=outcome)
+    if not len(data):
+        raise DataError(f"{source!s}: none of its labels is one of the model's classes")
     return data
 
 

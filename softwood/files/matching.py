@@ -57,7 +57,8 @@ class Matcher:
         numeric = [at for at, column in enumerate(columns) if column.type == "number"]
         plain = {at: _plain_numbers(cells[at]) for at in numeric}
         spelled = [at for at in numeric if plain[at] is None]
-        self._mark = self._mark or decimal_mark(t for at in spelled for t in _texts(cells[at]))
+        if spelled and not self._mark:
+            self._mark = decimal_mark(t for at in spelled + numeric for t in _texts(cells[at]))
         for at, column in enumerate(columns):
             if column.type == "date":
                 cells[at] = self._dates(column, cells[at])

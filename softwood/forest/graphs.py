@@ -31,10 +31,14 @@ class Routing:
     """(rows, gates): the probability of going right."""
 
 
+def trees_of(bundle: Bundle) -> Trees:
+    return Trees(bundle.arrays["roots"], bundle.arrays["left"], bundle.arrays["right"])
+
+
 class ForestGraphs:
     def __init__(self, bundle: Bundle, encoder: Encoder, threads: int) -> None:
         arrays = bundle.arrays
-        self.trees = Trees(arrays["roots"], arrays["left"], arrays["right"])
+        self.trees = trees_of(bundle)
         self._encoder = encoder
         self._width = bundle.outcome.width
         self._graph = Graph(bundle.graphs[GRAPH], threads)

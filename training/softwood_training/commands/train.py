@@ -1,6 +1,5 @@
 """`softwood train`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,8 @@ from softwood.bundle import check_destination
 from softwood.cli.layout import aligned, validation_line
 from softwood.cli.options import given, options_from
 from softwood.cli.reading import PATH, note, taken
-from softwood.dataset import Dataset
-from softwood.errors import DataError
-from softwood.files.later import read_labelled
+from softwood.errors import quoted
+from softwood.files.later import read_known
 from softwood.files.options import FileOptions, Roles
 from softwood.files.training import Training, read_training
 from softwood.wording import plain
@@ -44,8 +42,7 @@ def train(
     click.echo(_account(training, inferred=roles.task is None), err=True)
     held = None
     if validation is not None:
-        held = read_labelled(validation, rows.schema, rows.outcome, options, note, training.weight)
-        held = _of_known_classes(held, rows, validation)
+        held = read_known(validation, rows.schema, rows.outcome, options, note, training.weight)
 
     if isinstance(settings, ForestSettings):
         from softwood_training.forest.training import train_forest
@@ -60,16 +57,6 @@ def train(
     click.echo(f"Saved {saved}")
 
 
-def _of_known_classes(held: Dataset, rows: Dataset, path: Path) -> Dataset:
-    """No setting can help with a class that training lacks, so its rows cannot choose one."""
-    if not rows.outcome.classes:
-        return held
-    known = np.flatnonzero(held.labels < rows.outcome.width)
-    if not len(known):
-        raise DataError(f"{path}: none of its labels is a class of the training data")
-    return replace(held.take(known), outcome=rows.outcome)
-
-
 def _account(training: Training, inferred: bool) -> str:
     """How the files were read, for the user to check before training goes on."""
     data = training.data
@@ -78,6 +65,10 @@ def _account(training: Training, inferred: bool) -> str:
     task = f"Task: {outcome.task} of {targets}"
     task += f", {len(outcome.classes)} classes" if outcome.classes else ""
     task += " (inferred; --task overrules it)." if inferred else "."
+    if outcome.classes and len(lone := np.flatnonzero(np.bincount(data.labels) == 1)):
+        # Often a typo, or a row of totals.
+        names = ", ".join(quoted(outcome.classes[each]) for each in lone[:5])
+        task += f"\nClasses with only one row: {names}{', ...' if len(lone) > 5 else ''}."
     if image:
         return f"Read {len(data):,} images of {' x '.join(map(str, image.shape))} pixels.\n{task}"
 

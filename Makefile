@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+PORT ?= 8000
+BIN = $(VENV)/bin
+PIP = $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint models
+
+demo: $(VENV)/train.done
+	rm -rf .demo && mkdir .demo
+	cp -R models/penguins models/diabetes models/digits models/moons .demo/
+	$(BIN)/softwood train models/penguins.csv --target species --out .demo/penguins
+	@sed 's/:8000/:$(PORT)/' models/requests.txt
+	$(BIN)/softwood serve .demo --port $(PORT) --state .demo/examples.sqlite
+
+# One thread each, because the test processes already take every core.
+test: $(VENV)/dev.done $(VENV)/clients.done
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/dev.done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+models: $(VENV)/dev.done
+	$(BIN)/python models/build.py
+
+# PyPI's torch for Linux brings gigabytes of CUDA. So take a wheel that pip already has at hand,
+# or else PyTorch's CPU build, and leave it to PyPI only if neither can be had.
+$(VENV)/train.done: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --no-deps --no-index torch 2>/dev/null \
+	  || [ "$$(uname)" != Linux ] \
+	  || $(PIP) --no-deps --index-url https://download.pytorch.org/whl/cpu torch \
+	  || echo "No CPU build of torch was found; taking PyPI's."
+	$(PIP) --editable '.[train]'
+	touch $@
+
+$(VENV)/dev.done: $(VENV)/train.done
+	$(PIP) --editable '.[train,postgres,dev]'
+	touch $@
+
+# The protocol's real clients pin older libraries, so they get an environment of their own.
+$(VENV)/clients.done: tests/service/clients/requirements.txt $(VENV)/train.done
+	$(PYTHON) -m venv $(VENV)/clients
+	$(VENV)/clients/bin/pip install --quiet --requirement $<
+	touch $@

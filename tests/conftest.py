@@ -1,0 +1,62 @@
+"""Fixtures for every suite, and the option that turns a skip into a failure."""
+
+import shutil
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _unskipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _unskipped((yield), collector.config)
+
+
+def _unskipped(report, config):
+    if report.skipped and config.getoption("--no-skips") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr}"
+    return report
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    """Run the `softwood` command in this process. An exception that escapes fails the test."""
+    from softwood.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["softwood", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        sys.stdout.flush()
+        return Ran(stopped.value.code, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def example_models():
+    """The folder of example bundles. Tests only read it."""
+    return ROOT / "models"
+
+
+@pytest.fixture
+def penguins_csv(tmp_path):
+    return Path(shutil.copy(ROOT / "models/penguins.csv", tmp_path))

@@ -1,0 +1,28 @@
+import pytest
+
+from softwood.files.options import FileOptions, Roles
+from softwood.files.training import read_training
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="table.csv"):
+        file = tmp_path / name
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return file
+
+    return save
+
+
+@pytest.fixture
+def notes():
+    return []
+
+
+@pytest.fixture
+def trained_on(notes):
+    def read(*files, target="y", options=None, **roles):
+        roles = Roles(target=(target,) if target else (), **roles)
+        return read_training(files, options or FileOptions(), roles, notes.append)
+
+    return read

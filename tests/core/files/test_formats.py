@@ -1,0 +1,197 @@
+"""Every ordinary way of saving the penguins reads as the clean file does."""
+
+import csv
+import gzip
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+from softwood.errors import DataError, LimitError
+from softwood.files import delimited, read_rows
+from softwood.files.later import read_values
+from softwood.files.options import FileOptions
+
+
+def as_text(change, name="table.csv", **how):
+    def write(frame, folder):
+        content = change(frame.to_csv(index=False, lineterminator="\n", **how))
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return folder / name
+
+    return write
+
+
+def by(method, name, **how):
+    def write(frame, folder):
+        getattr(frame, method)(folder / name, **how)
+        return folder / name
+
+    return write
+
+
+def workbook(frame, folder):
+    with pd.ExcelWriter(folder / "book.xlsx") as book:
+        pd.DataFrame({"About": ["Palmer Station"]}).to_excel(book, sheet_name="notes")
+        frame.to_excel(book, sheet_name="birds", index=False, startrow=2, startcol=1)
+    return folder / "book.xlsx"
+
+
+WAYS = {
+    "semicolons and decimal commas": as_text(str, sep=";", decimal=","),
+    "quoted decimal commas": as_text(str, decimal=","),
+    "tabs": as_text(str, "table.tsv", sep="\t", na_rep="NA"),
+    "bars": as_text(str, sep="|", na_rep="?"),
+    "all quoted": as_text(str, quoting=csv.QUOTE_ALL),
+    "Windows": as_text(lambda text: "\ufeff" + text.replace("\n", "\r\n")),
+    "mixed line ends": as_text(lambda text: text.replace("\n", "\r\n", 5)),
+    "spaces": as_text(lambda text: text.replace(",", ", ")),
+    "title": as_text(lambda text: f"Penguins, by species\n\n{text}"),
+    "padded title": as_text(lambda text: f"Penguins,,,,,,,\nSource:,LTER,,,,,,\n,,,,,,,\n{text}"),
+    "empty rows": as_text(lambda text: text.replace("\n", "\n,,,,,,,\n  \n", 3) + ",,,,,,,\n\n"),
+    "empty columns": as_text(lambda text: text.replace("\n", ",,\n")),
+    "thousands": as_text(
+        lambda text: re.sub(r";(\d)(\d{3}),0;", r";\1.\2;", text), sep=";", decimal=","
+    ),
+    "thousands commas": as_text(lambda text: re.sub(r",(\d)(\d{3})\.0,", r',"\1,\2",', text)),
+    "gzip": as_text(lambda text: gzip.compress(text.encode()), "table.csv.gz"),
+    "an odd name": as_text(str, "a [copy] of it's *.CSV"),
+    "with the index": by("to_csv", "table.csv"),
+    "Parquet": by("to_parquet", "table[1].parquet"),
+    "JSON Lines": by("to_json", "table.jsonl", orient="records", lines=True),
+    "a workbook": workbook,
+}
+
+
+def later(file, schema, **options):
+    tables = read_values(file, schema, FileOptions(**options), lambda _: None)
+    return np.concatenate([values for _, values in tables])
+
+
+@pytest.fixture
+def clean(penguins_csv, trained_on):
+    return trained_on(penguins_csv, target="species").data
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_file_as_people_save_it(way, penguins_csv, tmp_path, trained_on, clean):
+    file = WAYS[way](pd.read_csv(penguins_csv), tmp_path)
+    data = trained_on(file, target="species").data
+    assert data.schema.rows(data.values) == clean.schema.rows(clean.values)
+    assert (data.outcome, data.labels.tolist()) == (clean.outcome, clean.labels.tolist())
+    assert_array_equal(later(file, clean.schema), clean.values)
+
+
+def test_a_later_file_may_differ_in_order_case_and_spacing(penguins_csv, saved, clean):
+    frame = pd.read_csv(penguins_csv).iloc[:, ::-1].assign(note="x")
+    frame["island"] = " " + frame["island"].str.upper()
+    frame.columns = [name.replace("_", " ").title() for name in frame.columns]
+    assert_array_equal(later(saved(frame.to_csv(index=False)), clean.schema), clean.values)
+
+
+def test_blocks_make_no_difference(penguins_csv, saved, monkeypatch, trained_on, clean):
+    text = pd.read_csv(penguins_csv).assign(note='two\nlines, "quoted"').to_csv(index=False)
+    monkeypatch.setattr(delimited, "BLOCK", 3000)
+    assert_array_equal(trained_on(saved(text), target="species").data.values, clean.values)
+    assert_array_equal(later(saved(text), clean.schema), clean.values)
+    with pytest.raises(DataError, match="row 345, column 'bill_length_mm': 'long'"):
+        later(saved(text + "Adelie,Dream,long,1,1,1,male,2007,x\n"), clean.schema)
+
+
+def test_a_file_without_a_header_takes_positions(penguins_csv, saved, trained_on, clean):
+    lines = penguins_csv.read_text().splitlines()[1:]
+    file = saved("\n".join(lines))
+    data = trained_on(file, target="1").data
+    assert_array_equal(data.values, clean.values)
+    assert_array_equal(later(file, data.schema), clean.values)
+    with pytest.raises(DataError, match="no header, so give a position from 1 to 8"):
+        trained_on(file, target="species")
+    inputs = saved("\n".join(line.partition(",")[2] for line in lines))
+    with pytest.raises(DataError, match="give --no-header"):
+        later(inputs, clean.schema)
+    assert_array_equal(later(inputs, clean.schema, header=False), clean.values)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_must_be_named(saved, trained_on, encoding):
+    file = saved("x,y\n1,café\n2,thé\n".encode(encoding))
+    with pytest.raises(DataError, match=r"not UTF-8 text.*--encoding"):
+        trained_on(file)
+    assert (
+        trained_on(file, options=FileOptions(encoding=encoding)).data.outcome.classes[0] == "café"
+    )
+
+
+def test_a_row_that_starts_like_a_comment_is_kept(saved, trained_on):
+    assert len(trained_on(saved("tag,y\nx,a\n#1,b\nx,b\n")).data) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "it is empty"),
+        ("a.csv", " \n\n", "it is empty"),
+        ("a.csv", "x,y\n", "a header, but no rows"),
+        ("a.csv", "x,z,y\n1,2,a\n3,b\n5,6,b\n", "row 2: it has 2 of 3 fields"),
+        ("a.csv", "x,z,y\n1,2,a\n3,4,b\n5,6,7,b\n", "row 3: it has more than 3 fields"),
+        ("a.csv", 'x,y\n1,a\n2,"b\n3,a\n', "quote"),
+        ("a.csv", "x,x,y\n1,2,a\n3,4,b\n", "columns 1 and 2 are both named 'x'"),
+        ("a.csv.gz", gzip.compress(b"x,y\n1,a\n")[:-9], "damaged or cut short"),
+        ("a.jsonl", '{"x": 1, "y": 2}\n[1]\n', "line 2 is not one JSON object"),
+        ("a.jsonl", "[" * 100_000, "line 1 is not one JSON object"),
+        ("a.parquet", "x,y\n", "not a readable Parquet file"),
+        ("a.xlsx", "x,y\n", "not a readable workbook"),
+        ("a.npz", "x,y\n", "not a readable .npz"),
+    ],
+    ids=lambda each: str(each)[:24],
+)
+def test_a_broken_file_is_named_with_its_fault(saved, trained_on, name, content, message):
+    with pytest.raises(DataError, match=f"{name}: .*{message}"):
+        trained_on(saved(content, name))
+
+
+def test_requests_that_would_swell_are_refused(clean, penguins_csv):
+    with pytest.raises(LimitError, match="more than 20,000 columns"):
+        read_rows(b"," * 1_000_000, clean.schema)
+    with pytest.raises(DataError, match="most have far fewer"):
+        read_rows(b"a," * 500 + b"\n" + b"1\n" * 50_000, clean.schema)
+    with pytest.raises(LimitError, match="more than 10 rows"):
+        read_rows(penguins_csv.read_bytes(), clean.schema, max_rows=10)
+
+
+def test_arrays_are_images_or_a_table(tmp_path, trained_on):
+    x, y = np.arange(48, dtype=np.uint8).reshape(4, 3, 4), np.array([7, 8, 7, 8], np.uint8)
+    np.savez(tmp_path / "images.npz", x=x, y=y)
+    np.savez(tmp_path / "table.npz", x=x.reshape(4, 12), y=y.astype(str))
+    images, table = (
+        trained_on(tmp_path / f"{n}.npz", target=None).data for n in ("images", "table")
+    )
+    assert (images.schema.image.shape, images.outcome.classes) == ((3, 4), (7, 8))
+    assert (table.schema.width, table.outcome.classes) == (12, ("7", "8"))
+    assert_array_equal(images.values, table.values)
+    assert_array_equal(later(tmp_path / "table.npz", images.schema), images.values)
+
+
+def test_a_folder_of_pictures_has_a_subfolder_for_each_class(tmp_path, trained_on):
+    for name, size in [("red/a.png", 9), ("red/b.JPG", 9), ("blue/deep/c.png", 30)]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (size, size), name.split("/")[0]).save(tmp_path / name)
+    (tmp_path / "red/._a.png").write_text("what macOS leaves behind")
+    data = trained_on(tmp_path, target=None).data
+    assert (data.schema.image.shape, data.outcome.classes) == ((9, 9, 3), ("blue", "red"))
+    assert data.values[:, 0].tolist() == pytest.approx([0, 255, 255], abs=2)
+    (tmp_path / "red/d.png").write_text("no picture")
+    with pytest.raises(DataError, match=r"d\.png: not a readable PNG"):
+        trained_on(tmp_path, target=None)
+
+
+def test_decimal_commas_in_every_column_are_no_separator(saved, trained_on):
+    rows = "1,5;2,5\n3,5;4,25\n" * 5
+    assert trained_on(saved(f"Report, 2024\nx;y\n{rows}")).data.labels[1, 0] == 4.25
+    with pytest.raises(DataError, match="--separator"):
+        trained_on(saved(rows), target="2")
+    data = trained_on(saved(rows), target="2", options=FileOptions(separator=";")).data
+    assert data.values[0, 0] == 1.5

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from softwood.dataset import Dataset
+from softwood.labels import Outcome
+from softwood.schema import Schema
+from softwood.scores import full_scores, validation_scores
+
+
+def dataset(outcome, labels, weights=None):
+    return Dataset(Schema(), outcome, np.empty((len(labels), 0)), labels, weights)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("seed", range(3))
+def test_classification_scores_agree_with_scikit_learn(classes, seed):
+    random = np.random.default_rng(seed)
+    labels, weights = random.integers(classes, size=200), random.random(200)
+    probabilities = random.integers(1, 4, (200, classes)) + np.eye(classes)[labels]  # with ties
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    chosen = probabilities.argmax(axis=1)
+    data = dataset(Outcome("classification", ("y",), tuple(range(classes))), labels, weights)
+    scores = full_scores(data, probabilities, chosen)
+
+    by = {"sample_weight": weights}
+    ranked = (labels, probabilities[:, 1]) if classes == 2 else (np.eye(4)[labels], probabilities)
+    expected = {
+        "error": 1 - metrics.accuracy_score(labels, chosen, **by),
+        "log_loss": metrics.log_loss(labels, probabilities, **by),
+        "roc_auc": metrics.roc_auc_score(*ranked, **by),
+        "average_precision": metrics.average_precision_score(*ranked, **by),
+    }
+    assert {name: scores[name] for name in expected} == pytest.approx(expected)
+    assert scores["confusion_matrix"] == pytest.approx(
+        metrics.confusion_matrix(labels, chosen, **by)
+    )
+    precision, recall, *_ = metrics.precision_recall_fscore_support(labels, chosen, **by)
+    assert [each["precision"] for each in scores["per_class"]] == pytest.approx(precision)
+    assert [each["recall"] for each in scores["per_class"]] == pytest.approx(recall)
+
+
+def test_regression_scores_agree_with_scikit_learn():
+    labels, outputs = np.random.default_rng(0).normal(size=(2, 50, 2))
+    scores = full_scores(dataset(Outcome("regression", ("a", "b")), labels), outputs, None)
+    assert scores["rmse"] == pytest.approx(metrics.mean_squared_error(labels, outputs) ** 0.5)
+    assert scores["mae"] == pytest.approx(metrics.mean_absolute_error(labels, outputs))
+    assert scores["r2"] == pytest.approx(metrics.r2_score(labels, outputs))
+
+
+def test_a_class_that_the_model_lacks_is_an_error_and_one_class_has_no_auc():
+    data = dataset(Outcome("classification", ("y",), ("a", "b", "new")), np.array([0, 2]))
+    scores = full_scores(data, np.array([[0.9, 0.1], [0.9, 0.1]]), np.array([0, 0]))
+    assert (scores["error"], scores["roc_auc"]) == (0.5, None)
+
+
+def test_the_baseline_guesses_from_the_training_rows():
+    outcome = Outcome("classification", ("y",), ("a", "b"))
+    trained, held = dataset(outcome, np.array([0, 0, 1])), dataset(outcome, np.array([0, 1, 1, 1]))
+    assert validation_scores(trained, held, np.eye(2)[held.labels])["baseline_error"] == 0.75

@@ -1,0 +1,49 @@
+import json
+
+import pytest
+
+import softwood
+
+
+def size(folder):
+    return sum(file.stat().st_size for file in folder.glob("1/*"))
+
+
+def error(cli, model, data):
+    return json.loads(cli("evaluate", model, data, "--json").out)["log_loss"]
+
+
+def test_a_pruned_bundle_is_smaller_and_data_makes_it_better(
+    cli, example_models, penguins_csv, tmp_path
+):
+    whole, bare, fitted = example_models / "penguins", tmp_path / "bare", tmp_path / "fitted"
+    assert cli("prune", whole, "--keep", 0.05, "--out", bare).code == 0
+    ran = cli("prune", whole, "--keep", 0.05, "--data", penguins_csv, "--out", fitted)
+    assert [line.split()[0] for line in ran.out.splitlines() if line.endswith("<")] == ["5%"]
+    assert softwood.load(fitted).trees.gates == round(0.05 * softwood.load(whole).trees.gates)
+    assert size(fitted) < size(whole) / 3
+    assert error(cli, fitted, penguins_csv) < error(cli, bare, penguins_csv)
+
+
+def test_the_smallest_forest_within_a_loss_is_picked(cli, example_models, penguins_csv, tmp_path):
+    whole = example_models / "penguins"
+    ran = cli("prune", whole, "--max-loss", 0.02, "--validation", penguins_csv, "--out", tmp_path)
+    rows = [line.split() for line in ran.out.splitlines()[1:-2]]
+    within = [row for row in rows if float(row[2][:-1]) <= float(rows[0][2][:-1]) + 2]
+    assert within[-1][-1] == "<"
+    assert softwood.load(tmp_path).bundle.scores["rows"] == 344
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "message"),
+    [
+        *[("penguins", ["--keep", keep], "above 0 and at most 1") for keep in (0, 1.5, "nan")],
+        ("penguins", [], "give either --keep"),
+        ("penguins", ["--max-loss", 0.1], "give --data"),
+        ("moons", ["--keep", 0.5], "only a forest can be pruned"),
+    ],
+)
+def test_a_mistake_is_explained(cli, example_models, tmp_path, model, flags, message):
+    ran = cli("prune", example_models / model, *flags, "--out", tmp_path)
+    assert ran.code == 1
+    assert message in ran.err
