@@ -50,9 +50,8 @@ def stream(folder: Path, name: str, count: int) -> tuple[list[Any], list[Any]]:
     x, y = (np.concatenate(each) for each in zip(*parts, strict=True))
     picks = generator.integers(len(x), size=count)
     x = x[picks]
-    x[np.arange(count), generator.integers(x.shape[1], size=count)] += generator.choice(
-        [-1, 1], count
-    )
+    nudged = generator.integers(x.shape[1], size=count)
+    x[np.arange(count), nudged] += generator.choice([-1, 1], count)
     columns = list(parts[0][0].columns)
     return [dict(zip(columns, row, strict=True)) for row in x.tolist()], y[picks].tolist()
 

@@ -14,7 +14,7 @@ TEACHERS = 3
 
 @dataclass
 class Ledger:
-    """What a client knows for certain about a model of two numeric columns and classes 0 and 1."""
+    """What a client knows for certain about a classifier with two numeric columns."""
 
     examples: dict = field(default_factory=dict)  # live ones, by id
     revision: int = 0
@@ -35,7 +35,7 @@ def _teach_until_killed(url, source, generator):
                 {
                     "id": f"{prefix}-{at}",
                     "row": [generator.uniform(-1, 2), generator.uniform(-1, 1)],
-                    "label": generator.randrange(2),
+                    "label": generator.choice(["upper", "lower"]),
                     "source": source,
                 }
                 for at in range(generator.choice([1, 1, 1, 3, 20, 20, 300]))

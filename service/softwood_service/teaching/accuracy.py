@@ -21,7 +21,7 @@ class Losses:
     outcome: Outcome
     count: int
     total: Floats  # (targets,)
-    recent: Floats  # (up to RECENT, targets)
+    recent: Array  # (up to RECENT, targets)
 
     @classmethod
     def none(cls, outcome: Outcome) -> "Losses":

@@ -71,7 +71,8 @@ class Database(ABC, Generic[C]):
                 self._release(connection)
         except self.failures as error:
             reason = str(error).partition("\n")[0]
-            raise StoreUnavailable(f"the example store is unavailable: {reason}") from error
+            message = f"the example store is unavailable (--state): {reason}"
+            raise StoreUnavailable(message) from error
 
     def close(self) -> None:
         while True:

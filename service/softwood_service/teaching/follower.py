@@ -12,8 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from softwood.boundary.model import BoundaryModel
 from softwood_service.failures import Unavailable
-from softwood_service.logs import log
-from softwood_service.teaching import gauges
+from softwood_service.logs import log, trace
 from softwood_service.teaching.embeddings import embed_blocks
 from softwood_service.teaching.errors import StoreUnavailable
 from softwood_service.teaching.store import ERASED, Head, Outline, Reader, Store, Subject, Writer
@@ -55,14 +54,12 @@ class Follower:
         self._bundled = bundled
         self._catching_up, self._publishing = threading.Lock(), threading.Lock()
         self._unanswered: int | None = None
-        self._trouble: str | None = None
+        self.trouble: str | None = None
         self.taught = Taught.untaught(bundled, {})
         self.catch_up()
-        gauges.show(name, self.taught)
-        gauges.STORE_UP.labels(name).set(1)
 
     async def current(self, min_revision: int = 0) -> Taught:
-        """The model to answer with. With SQLite it has every write that has been answered."""
+        """The model to answer with. It has every answered write of this process or SQLite file."""
         try:
             stored = self.store.glance(self.subject)
         except StoreUnavailable:
@@ -104,15 +101,16 @@ class Follower:
 
     def poll(self) -> None:
         """Catch up if the store allows, and log when that changes."""
+        trouble, cause = None, {}
         try:
             self.catch_up()
-            trouble = None
         except StoreUnavailable as error:
             trouble = str(error)
-        if trouble != self._trouble:
-            self._trouble, name = trouble, self.subject.name
-            log("error" if trouble else "info", trouble or "the example store is back", model=name)
-            gauges.STORE_UP.labels(name).set(trouble is None)
+        except Exception as error:  # one model's damaged history must not stop the others
+            trouble, cause = "the taught examples cannot be replayed", trace(error)
+        if trouble != self.trouble:
+            self.trouble, message = trouble, trouble or "the example store is back"
+            log("error" if trouble else "info", message, model=self.subject.name, **cause)
 
     def change(self, write: Change[T]) -> tuple[T, int]:
         """Commit a change, and return its result and revision. Call it through `writing`."""
@@ -143,7 +141,7 @@ class Follower:
         rows: dict[str, Any] = {}
         with suppress(StoreUnavailable):
             # Explanations go on without the store, and do not wait on one that is known to be down.
-            for block in self.store.fetch(self.subject, () if self._trouble else numbers):
+            for block in self.store.fetch(self.subject, () if self.trouble else numbers):
                 pairs = zip(block.ids, block.rows_for(taught.model.columns), strict=True)
                 rows |= {id: row for id, row in pairs if id in wanted and row != ERASED}
         for example in examples:
@@ -158,6 +156,8 @@ class Follower:
     @contextmanager
     def _locked(self) -> Iterator[tuple[Writer, Taught]]:
         """Take the store's lock, without holding up other writers for a long catching up."""
+        if self.trouble:
+            self.catch_up()  # a read gives up on a silent store much sooner than a write
         with self.store.write(self.subject) as writer:
             ours, head = self.taught, writer.head
             if head.deletions == ours.head.deletions and head.blocks <= ours.head.blocks + _NEAR:
@@ -223,7 +223,6 @@ class Follower:
             if before is not origin and before.revision >= taught.revision:
                 return
             self.taught = taught
-            gauges.show(self.subject.name, taught)
         if taught.unfit and not before.unfit:
             log(
                 "warning",

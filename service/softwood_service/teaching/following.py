@@ -8,8 +8,9 @@ import numpy as np
 from softwood.boundary.lessons import Lessons
 from softwood.boundary.model import BoundaryModel
 from softwood.model import Model
-from softwood_service.logs import log, trace
+from softwood_service.logs import log
 from softwood_service.settings import Settings
+from softwood_service.teaching import gauges
 from softwood_service.teaching.follower import Follower
 from softwood_service.teaching.store import Store
 
@@ -49,6 +50,11 @@ class Teaching:
                 self._poller.start()
         return follower
 
+    def set_gauges(self) -> None:
+        # Of several versions with one name, the one that is furthest on speaks last.
+        for follower in sorted(self._followers, key=lambda each: each.taught.revision):
+            gauges.show(follower)
+
     def close(self) -> None:
         self._closing.set()
         if self._poller.is_alive():
@@ -61,10 +67,7 @@ class Teaching:
                 self._followers = [each for each in self._followers if not each.closed]
                 followers = self._followers[::-1]
             for follower in followers:
-                try:
-                    follower.poll()
-                except Exception as error:  # one model's trouble must not stop the others
-                    log("error", "cannot follow", model=follower.subject.name, **trace(error))
+                follower.poll()
 
 
 def _warm(model: BoundaryModel) -> None:

@@ -4,7 +4,7 @@ import math
 
 from prometheus_client import Gauge
 
-from softwood_service.teaching.taught import Taught
+from softwood_service.teaching.follower import Follower
 
 
 def _gauge(name: str, text: str, *labels: str) -> Gauge:
@@ -21,7 +21,7 @@ _SCORES = {
     for span, which in [("running", "all"), ("recent", "the latest 1,000")]
     for measure, name, labels in [("accuracy", "Accuracy", []), ("rmse", "RMSE", ["target"])]
 }
-STORE_UP = Gauge(
+_STORE_UP = Gauge(
     "softwood_store_up",
     "1 while every worker can follow the example store.",
     ["model"],
@@ -29,7 +29,9 @@ STORE_UP = Gauge(
 )
 
 
-def show(name: str, taught: Taught) -> None:
+def show(follower: Follower) -> None:
+    name, taught = follower.subject.name, follower.taught
+    _STORE_UP.labels(name).set(follower.trouble is None)
     _EXAMPLES.labels(name).set(taught.examples)
     _UNFIT.labels(name, taught.model.version).set(len(taught.unfit))
     measure = taught.losses.measure

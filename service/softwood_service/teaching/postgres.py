@@ -3,18 +3,22 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from softwood_service.teaching.database import PATIENCE, Database, Run
 from softwood_service.teaching.errors import StoreRefused
 
+T = TypeVar("T")
+
+_PROMPTLY = 3
 # A server that has vanished must be noticed in seconds. The URL may overrule any of these.
 _CONNECTION = {
     "application_name": "softwood",
-    "connect_timeout": 3,
+    "connect_timeout": _PROMPTLY,
     "keepalives_idle": 5,
     "keepalives_interval": 1,
     "tcp_user_timeout": 10_000,
@@ -34,7 +38,16 @@ _WRITE = f"""
 """
 
 
-class PostgreSQL(Database[psycopg.Connection[Any]]):
+class _Connection(psycopg.Connection[Any]):
+    """Gives up on a server that has frozen, whose kernel still answers keepalives."""
+
+    seconds: float = PATIENCE
+
+    def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
+        return super().wait(gen, interval, timeout or self.seconds)
+
+
+class PostgreSQL(Database[_Connection]):
     dialect = "postgresql"
     failures = (psycopg.Error,)
 
@@ -47,14 +60,15 @@ class PostgreSQL(Database[psycopg.Connection[Any]]):
             raise StoreRefused("--state is not a valid PostgreSQL URL") from None
         self._options: dict[str, Any] = _CONNECTION | given | {"client_encoding": "utf8"}
 
-    def connect(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(autocommit=True, **self._options)
+    def connect(self) -> _Connection:
+        return _Connection.connect(autocommit=True, **self._options)
 
     def read(self) -> AbstractContextManager[Run]:
-        return self._transaction(_READ)
+        return self._transaction(_READ, _PROMPTLY)
 
     def write(self, lock: str) -> AbstractContextManager[Run]:
-        return self._transaction(_WRITE.format(lock=zlib.crc32(lock.encode()) >> 1))
+        key = zlib.crc32(lock.encode()) >> 1
+        return self._transaction(_WRITE.format(lock=key), PATIENCE + _PROMPTLY)
 
     def has_table(self, run: Run, table: str) -> bool:
         return bool(
@@ -71,13 +85,15 @@ class PostgreSQL(Database[psycopg.Connection[Any]]):
         """Every query crosses a network."""
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Run]:
+    def _transaction(self, begin: str, seconds_to_begin: float) -> Iterator[Run]:
         with self.connection() as connection:
 
             def run(sql: str, /, *parameters: object) -> list[Any]:
                 cursor = connection.execute(sql.replace("?", "%s"), parameters, binary=True)
                 return cursor.fetchall() if cursor.description else []
 
+            connection.seconds = seconds_to_begin
             connection.execute(begin)
+            connection.seconds = 3 * PATIENCE
             yield run
             connection.execute("COMMIT")

@@ -9,8 +9,9 @@ from softwood_service.access import Level, require
 from softwood_service.bodies import is_csv, parse_json, read_body
 from softwood_service.exchange import EXCHANGE
 from softwood_service.failures import Conflict
+from softwood_service.options import min_revision
 from softwood_service.replies import json_reply
-from softwood_service.routing import model_route, parameter
+from softwood_service.routing import MIN_REVISION, model_route, parameter
 from softwood_service.service import service_of
 from softwood_service.settings import Settings
 from softwood_service.teaching import changes, export, listing
@@ -56,7 +57,7 @@ async def teach(request: Request) -> Response:
     return json_reply({"revision": revision, "results": results})
 
 
-@model_route(router, "GET", "/examples", reply=ExamplePage)
+@model_route(router, "GET", "/examples", reply=ExamplePage, parameters=[MIN_REVISION])
 async def list_examples(
     request: Request,
     after: Annotated[str | None, Query(description="The previous page's `next`.")] = None,
@@ -76,6 +77,7 @@ async def list_examples(
     router,
     "GET",
     "/examples/export",
+    parameters=[MIN_REVISION],
     response_class=Response,
     responses={200: {"content": {"text/csv": _BINARY, "application/octet-stream": _BINARY}}},
 )
@@ -105,6 +107,8 @@ async def _follower(request: Request) -> Follower:
         raise Conflict(
             f"{served.name!r} is a forest, which takes no examples; train it with --model boundary"
         )
+    if revision := min_revision(request):
+        await served.follower.current(revision)
     return served.follower
 
 

@@ -20,8 +20,9 @@ class SQLite(Database[sqlite3.Connection]):
 
     def connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
+        file = self._path / "softwood.db" if self._path.is_dir() else self._path
         connection = sqlite3.connect(
-            self._path, timeout=PATIENCE, isolation_level=None, check_same_thread=False
+            file, timeout=PATIENCE, isolation_level=None, check_same_thread=False
         )
         try:
             # With a write-ahead log, readers never wait for a writer.

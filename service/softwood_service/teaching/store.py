@@ -228,8 +228,9 @@ class Store:
 
     def __init__(self, state: str) -> None:
         self._state = state
-        self._opening = threading.Lock()
+        self._lock = threading.Lock()
         self._database: Database[Any] | None = None
+        self._written: dict[str, int] = {}
 
     @contextmanager
     def read(self, subject: Subject) -> Iterator[Reader]:
@@ -239,7 +240,10 @@ class Store:
     @contextmanager
     def write(self, subject: Subject) -> Iterator[Writer]:
         with self._open().write(subject.name) as run:
-            yield Writer(run, subject)
+            yield (writer := Writer(run, subject))
+        with self._lock:
+            known = self._written.get(subject.name, 0)
+            self._written[subject.name] = max(known, writer.head.revision)
 
     def fetch(self, subject: Subject, numbers: Iterable[int]) -> Iterator[Block]:
         """Blocks, in short transactions: SQLite cannot finish erasing while an old one is open."""
@@ -250,11 +254,11 @@ class Store:
             yield from blocks
 
     def glance(self, subject: Subject) -> int:
-        """The subject's revision if it can be had in microseconds, and otherwise 0."""
+        """In microseconds: the subject's revision, or at least the last that this process wrote."""
         found = self._open().glance(
             "SELECT revision FROM softwood_models WHERE name = ?", subject.name
         )
-        return int(found[0][0]) if found else 0
+        return int(found[0][0]) if found else self._written.get(subject.name, 0)
 
     def purge(self) -> None:
         """Finish erasing what has been deleted."""
@@ -266,7 +270,7 @@ class Store:
 
     def _open(self) -> Database[Any]:
         if self._database is None:
-            with self._opening:
+            with self._lock:
                 if self._database is None:
                     database = _database_at(self._state)
                     try:

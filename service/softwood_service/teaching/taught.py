@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress
+from itertools import chain, compress, repeat
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ class Taught:
         # Only a replay from the start meets deleted examples, as every delete brings one about.
         gapped = set(self.deleted.values()) if not self.head.blocks else ()
         for outline in outlines:
-            self.places.update(dict.fromkeys(outline.ids, outline.number))
+            self.places.update(zip(outline.ids, repeat(outline.number)))
             if outline.number in gapped:
                 live = [id not in self.deleted for id in outline.ids]
                 labels += compress(outline.labels, live)

@@ -6,7 +6,6 @@ import io
 import itertools
 import math
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -344,9 +343,18 @@ def test_a_revision_that_does_not_exist_is_a_503(sides):
     assert sides.predict(LEFT, min_revision=1) == ["right"]
     reply = sides.send("POST", "/predict?min_revision=2", 503, json={"rows": [LEFT]})
     assert "at revision 1" in reply.json()["error"] and "retry-after" in reply.headers
+    sides.send("GET", "/examples?min_revision=2", 503)
 
 
-def test_a_forest_takes_no_examples(server):
-    shutil.copytree(Path(__file__).parents[3] / "models" / "penguins", server.models / "forest")
+def test_what_one_version_is_taught_the_others_know_at_once(sides, server, bundles):
+    bundles["swapped"].save(server.models / sides.name)
+    versions = [sides.wait_for(2), Pupil(server, sides.name, version=1)]
+    for turn, label in enumerate(["up", "down", "left", "right"]):
+        versions[turn % 2].teach({"row": LEFT, "label": label})
+        assert versions[1 - turn % 2].predict(LEFT) == [label]
+
+
+def test_a_forest_takes_no_examples(server, example_models):
+    shutil.copytree(example_models / "penguins", server.models / "forest")
     forest = Pupil(server, "forest").wait_for(1)
     assert "--model boundary" in forest.teach({"row": {}, "label": 1}, status=409)["error"]

@@ -1,6 +1,8 @@
 """One suite for the example store, in SQLite and in PostgreSQL."""
 
+import os
 import random
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -207,3 +209,24 @@ def test_a_bad_url_is_refused_without_its_password(url):
     with pytest.raises(StoreRefused) as refusal:
         head(Store(url))
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_folder_gets_a_file(tmp_path):
+    with closing(Store(str(tmp_path))) as store:
+        append(store, ["a"])
+    assert [path.name for path in tmp_path.iterdir()] == ["softwood.db"]
+
+
+def test_a_frozen_postgresql_is_given_up_on(cluster, monkeypatch):
+    monkeypatch.setattr("softwood_service.teaching.postgres._PROMPTLY", 0.2)
+    with closing(Store(cluster.new_store())) as store:
+        append(store, ["a"])
+        with sql(store) as run:
+            [(backend,)] = run("SELECT pg_backend_pid()")
+        os.kill(backend, signal.SIGSTOP)
+        try:
+            with pytest.raises(StoreUnavailable, match="timeout"):
+                head(store)
+        finally:
+            os.kill(backend, signal.SIGCONT)
+        assert head(store) == Head(1, 1, 0)
