@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -82,7 +82,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(X, labels)
         weights = None
         if sample_weight is not None:
-            weights = _check_sample_weight(sample_weight, labels, float, ensure_non_negative=True)
+            weights = _check_sample_weight(sample_weight, labels, dtype=float, ensure_non_negative=True)
         schema = Schema(image=shape_of(X)) if len(X.shape) > 2 else Schema(_columns(X))
         return with_ranges(Dataset(schema, outcome, schema.parse(X), labels, weights))
 
@@ -128,7 +128,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.input_tags.string = True
-        tags.target_tags.multi_output = tags.estimator_type == "regressor"
+        tags.target_tags.multi_output = isinstance(self, RegressorMixin)
         return tags
 
 

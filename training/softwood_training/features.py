@@ -35,13 +35,23 @@ def standard_encoding(column: Column, values: Floats) -> Encoding:
     gaps = len(present) < len(values)
     if column.type == "category":
         return Encoding(levels=min(len(column.categories), MAX_LEVELS), flag_missing=gaps)
-    mean, deviation = (present.mean(), present.std()) if len(present) else (0.0, 0.0)
-    reach = CLIP * (deviation or max(1.0, abs(mean)))
     periods = []
     if column.type == "date" and len(present):
         # A cycle tells something only if the dates go most of the way round it, and vary in it.
         periods = [p for p in PERIODS if np.ptp(present) > p / 2 and np.ptp(present % p) > 0]
-    return Encoding(ramps=[(mean - reach, mean + reach)], periods=periods, flag_missing=gaps)
+    return Encoding(ramps=[_bounds(present)], periods=periods, flag_missing=gaps)
+
+
+def _bounds(numbers: Floats) -> tuple[float, float]:
+    """Where to clip. A few wild values are tamed first, or they would flatten all the others."""
+    if not len(numbers):
+        return -CLIP, CLIP
+    low, high = np.quantile(numbers, [0.01, 0.99], method="nearest")
+    if low < high:
+        numbers = np.clip(numbers, low - 3 * (high - low), high + 3 * (high - low))
+    mean, deviation = numbers.mean(), numbers.std()
+    reach = CLIP * (deviation or max(1.0, abs(mean)))
+    return mean - reach, mean + reach
 
 
 def centred(column: Column, encoding: Encoding, values: Floats) -> Column:

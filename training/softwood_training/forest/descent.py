@@ -1,12 +1,10 @@
 """Growing the members of one recipe by gradient descent, on either schedule."""
 
 import copy
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,32 +16,34 @@ from softwood_training.forest.features import Features
 from softwood_training.forest.fused import FusedStep
 from softwood_training.forest.module import GAIN, SoftForest
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.recipes import Recipe, batch_size
+from softwood_training.forest.recipes import Recipe, batch_size, epochs_of, shrink_of
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.solver import solve_leaves
 from softwood_training.forest.steps import AutogradStep, Pace
-from softwood_training.forest.surgery import on_features
 
 REGRESSION_GAIN = 2.0
 BACKBONE_WIDTH = 64
 _BEHIND_BACKBONE = 0.15  # of the recipe's rate, for the trees
 _SOLVER_ITERATIONS = 8
-_MOST_SHRINK = 0.9
+_CHUNK = 256
 
 
 @dataclass(frozen=True)
 class Grown:
-    """A forest, with any backbone, that takes all the features and gives an objective's outputs."""
+    """A forest, with any backbone, that gives an objective's outputs."""
 
     forest: SoftForest
     backbone: nn.Module | None
+    features: Features
 
     @torch.no_grad()
-    def __call__(self, features: Floats) -> Tensor:
+    def __call__(self, values: Floats) -> Tensor:
         """(rows, outputs), on the CPU."""
-        inputs = torch.from_numpy(features)
-        inputs = inputs if self.backbone is None else _in_chunks(self.backbone, inputs)
-        return _in_chunks(self.forest, inputs)
+        network = nn.Sequential(
+            nn.Identity() if self.backbone is None else self.backbone, self.forest
+        )
+        parts = (self.features.encoder(values[rows]) for rows in chunks(len(values), _CHUNK))
+        return torch.cat([network(torch.from_numpy(part)) for part in parts])
 
 
 def grow(
@@ -57,13 +57,13 @@ def grow(
 ) -> Grown:
     """`members` groups of `trees` trees, trained side by side, each to fit the labels by itself."""
     device = objective.labels.device
-    used = np.flatnonzero(recipe.bins | ~features.binned)
-    whole = len(used) == len(features.binned)
-    inputs = torch.from_numpy(features.inputs if whole else features.inputs.take(used, 1)).to(
-        device
-    )
+    features = features if recipe.bins else features.plain
     backbone = _backbone(features, settings)
-    sample = inputs[torch.randperm(len(inputs))[:1000]]
+
+    def inputs(rows: Ints | slice) -> Tensor:
+        return torch.from_numpy(features[rows]).to(device)
+
+    sample = inputs(torch.randperm(len(features))[:1000].numpy())
     embedded = sample if backbone is None else _embedded(backbone.to(device), sample)
     forest = SoftForest(
         embedded.shape[1],
@@ -75,37 +75,34 @@ def grow(
         gain=GAIN if objective.classes else REGRESSION_GAIN,
     ).to(device)
     if backbone is None:
-        _start_gates(forest, sample, torch.from_numpy(features.binned[used]))
+        _start_gates(forest, sample, torch.from_numpy(features.binned))
 
-    pace = _pace(recipe, len(inputs), settings)
-    batch, kinds = pace.batch, (settings.gates, settings.leaves, device.type)
+    pace = _pace(recipe, len(features), settings)
+    kinds = settings.gates, settings.leaves, device.type
     step = (
         FusedStep(forest, objective, members, pace)
         if backbone is None and kinds == ("linear", "constant", "cpu")
         else AutogradStep(forest, backbone, objective, members, pace)
     )
-    augment = _augmentation(features, used, recipe.noise, batch, settings, device)
+    augment = _augmentation(features, recipe.noise, pace.batch, settings, device)
+
+    def routed(rows: slice) -> Tensor:
+        return inputs(rows) if backbone is None else backbone.eval()(inputs(rows))
 
     def solve() -> None:
-        if settings.schedule == "alternating":
-            routed = inputs if backbone is None else _in_chunks(backbone.eval(), inputs)
+        if not pace.leaves:
             solve_leaves(forest, routed, objective, _SOLVER_ITERATIONS, members)
 
     with _denormals_flushed(), torch.enable_grad():
-        for _ in track(range(recipe.epochs)):
+        for _ in track(range(epochs_of(recipe, len(features), settings))):
             solve()
             if backbone is not None:
                 backbone.train()
-            order = torch.randperm(len(inputs), device=device)
-            for rows in order[: len(inputs) // batch * batch].view(-1, batch):
-                step(augment(inputs.index_select(0, rows)), rows)
+            order = torch.randperm(len(features))[: len(features) // pace.batch * pace.batch]
+            for rows in order.numpy().reshape(-1, pace.batch):
+                step(augment(inputs(rows)), rows)
         solve()
-
-    if backbone is not None:
-        return Grown(forest.cpu(), backbone.cpu().eval())
-    sources = np.full(len(features.binned), -1)
-    sources[used] = np.arange(len(used))
-    return Grown(on_features(forest, sources), None)
+    return Grown(forest.cpu(), None if backbone is None else backbone.cpu().eval(), features)
 
 
 def _backbone(features: Features, settings: ForestSettings) -> nn.Module | None:
@@ -144,27 +141,25 @@ def _start_gates(forest: SoftForest, sample: Tensor, binned: Tensor) -> None:
 def _pace(recipe: Recipe, rows: int, settings: ForestSettings) -> Pace:
     batch = batch_size(rows, settings)
     return Pace(
-        steps=recipe.epochs * (rows // batch),
+        steps=epochs_of(recipe, rows, settings) * (rows // batch),
         batch=batch,
         rate=recipe.rate * (1 if settings.embedding == "none" else _BEHIND_BACKBONE),
-        # So scaled, sparsity is the z-score on all rows that a weight's gradient needs to leave 0.
-        shrink=min(_MOST_SHRINK, recipe.sparsity * math.sqrt(batch / rows)),
+        shrink=shrink_of(recipe.sparsity, rows, settings),
         leaves=settings.schedule == "joint",
     )
 
 
 def _augmentation(
     features: Features,
-    used: Ints,
     noise: float,
     batch: int,
     settings: ForestSettings,
     device: torch.device,
 ) -> Callable[[Tensor], Tensor]:
     image = features.schema.image
-    spread = torch.tensor(noise * features.measured[used], dtype=torch.float32, device=device)
+    spread = torch.tensor(noise * features.measured, dtype=torch.float32, device=device)
     # Windows on one pool, since fresh normal numbers can cost as much as the rest of a step.
-    pool = torch.randn(2 * batch * len(used) + 4096 if noise else 0, device=device)
+    pool = torch.randn(2 * batch * len(spread) + 4096 if noise else 0, device=device)
 
     def augment(inputs: Tensor) -> Tensor:
         if image and settings.shift:
@@ -176,11 +171,6 @@ def _augmentation(
         return inputs
 
     return augment
-
-
-@torch.no_grad()
-def _in_chunks(module: nn.Module, inputs: Tensor) -> Tensor:
-    return torch.cat([module(inputs[rows]) for rows in chunks(len(inputs), 256)])
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
 from softwood.dataset import Dataset
+from softwood.errors import SettingError
 from softwood_training.estimator import Estimator
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
@@ -61,6 +62,8 @@ class SoftForestClassifier(ClassifierMixin, _ForestEstimator):  # type: ignore[m
                 y=self.classes_[data.labels],
                 sample_weight=weights,
             )
+        if not np.all(factors >= 0):
+            raise SettingError("class_weight must give each class a weight of 0 or more")
         return replace(data, weights=weights * np.nan_to_num(factors, posinf=0)[data.labels])
 
 

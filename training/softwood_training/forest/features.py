@@ -1,6 +1,9 @@
 """The features that a forest trains on: the standard ones, bins, and scores for many categories."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, compress
 
 import numpy as np
 
@@ -11,82 +14,116 @@ from softwood.encoding import Encoder
 from softwood.schema import Schema
 from softwood_training.features import centred, standard_encoding
 from softwood_training.forest.bins import Ramp, ramps_of
+from softwood_training.forest.categories import FOLDS, scores_of
 from softwood_training.forest.objective import relative_weights
 
 MANY_CATEGORIES = 24
 """A column with more has indicators for at most this many, and scores for all."""
 _LEAST_ROWS = 10  # of one among many categories, for it to have an indicator
 _MAX_OUTPUTS = 32  # the classes or targets that bins and scores look at
-_FOLDS = 10
+_NARROWEST = 1e-300  # of ramps, whose slopes must be finite
+_BIN_ROWS = 200_000  # the sample that cuts are found on
+_KEPT = 1 << 25  # up to this many features of all rows are kept, and more are encoded by the batch
 
 
 @dataclass(frozen=True)
 class Features:
+    """The training rows' features: `features[rows]` is (rows, features) float32."""
+
     schema: Schema
-    inputs: Floats
-    """(rows, features) of the rows that the schema was fitted to."""
-    binned: Array
-    """(features,) bool: the bins."""
-    measured: Array
-    """(features,) bool: standardised numbers, to which noise may be added."""
+    values: Floats
+    folds: Ints | None = None
+    """(rows,): which of `scores` each row gets."""
+    scores: Mapping[int, Floats] = field(default_factory=dict)
+    """By column, what stands in for its scores in training: (folds, categories, outputs)."""
 
+    def __len__(self) -> int:
+        return len(self.values)
 
-def plain_features(schema: Schema, data: Dataset) -> Features:
-    """Features with no bins or scores: for pixels, and for a user's own backbone."""
-    inputs = Encoder(schema)(data.values)
-    everywhere = np.ones(inputs.shape[1], dtype=bool)
-    return Features(schema, inputs, ~everywhere, everywhere)
+    def __getitem__(self, rows: Ints | slice) -> Floats:
+        return self._encoded(rows) if self._kept is None else self._kept[rows]
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.schema)
+
+    @cached_property
+    def binned(self) -> Array:
+        """(features,) bool: the bins."""
+        binned = np.zeros(self.encoder.width, dtype=bool)
+        for start, column in zip(self._starts, self.schema.columns, strict=True):
+            binned[start + 1 : start + len(column.encoding.ramps)] = True
+        return binned
+
+    @cached_property
+    def measured(self) -> Array:
+        """(features,) bool: pixels and standardised numbers, to which noise may be added."""
+        measured = np.full(self.encoder.width, self.schema.image is not None)
+        for start, column in zip(self._starts, self.schema.columns, strict=True):
+            measured[start] = bool(column.encoding.ramps) and column.encoding.scale[0] != 1
+        return measured
+
+    @cached_property
+    def plain(self) -> "Features":
+        """The same without any bins."""
+        return self.without(self.binned) if self.binned.any() else self
+
+    def without(self, bins: Array) -> "Features":
+        """The same without these bins, (features,) bool."""
+        columns = []
+        for start, column in zip(self._starts, self.schema.columns, strict=True):
+            kept = ~bins[start : start + column.encoding.width]
+            fewer = {
+                name: tuple(compress(getattr(column.encoding, name), kept))
+                for name in ("ramps", "centre", "scale")
+            }
+            columns.append(_changed(column, **fewer))
+        return replace(self, schema=Schema(tuple(columns)))
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(each.encoding.width for each in self.schema.columns)][:-1]
+
+    @cached_property
+    def _kept(self) -> Floats | None:
+        return self._encoded(slice(None)) if len(self) * self.encoder.width <= _KEPT else None
+
+    def _encoded(self, rows: Ints | slice) -> Floats:
+        values = self.values[rows]
+        features = self.encoder(values)
+        for at, scores in self.scores.items():
+            assert self.folds is not None
+            encoding, known = self.schema.columns[at].encoding, values[:, at] >= 0
+            first, width = encoding.levels, scores.shape[2]
+            found = scores[self.folds[rows][known], values[known, at].astype(np.int64)]
+            start = self._starts[at] + first
+            features[known, start : start + width] = found - encoding.centre[first : first + width]
+        return features
 
 
 def fitted_features(data: Dataset, bins: bool) -> Features:
     """A table's features. They depend on the labels, so fit them to training rows only."""
     weights = relative_weights(data)
     labels = _standard_labels(data, weights)
+    order = np.random.default_rng(0).permutation(len(data))
+    sample, folds = order[:_BIN_ROWS], order % FOLDS
     numbers = {
-        at: data.values[:, at]
+        at: data.values[sample, at]
         for at, column in enumerate(data.schema.columns)
-        if column.type != "category" and len(_distinct(data.values[:, at])) > 2
+        if bins and column.type != "category" and len(_distinct(data.values[sample, at])) > 2
     }
-    ramps = ramps_of(numbers, labels, weights) if bins else {}
-    columns = [
-        _with_categories(column, values, labels, weights)
-        if column.type == "category"
-        else _with_ramps(column, values, ramps.get(at, []))
-        for at, (column, values) in enumerate(zip(data.schema.columns, data.values.T, strict=True))
-    ]
-    schema = Schema(tuple(columns))
-    encoder = Encoder(schema)
-    inputs = encoder(data.values)
-    binned, measured = np.zeros((2, encoder.width), dtype=bool)
-    for at, (start, column) in enumerate(zip(_starts(schema), columns, strict=True)):
-        encoding = column.encoding
-        binned[start + 1 : start + len(encoding.ramps)] = True
-        measured[start] = at in numbers
-        if encoding.scores:
-            own = slice(encoding.levels, encoding.levels + labels.shape[1])
-            scores = _unbiased_scores(data.values[:, at], len(column.categories), labels, weights)
-            scores = np.nan_to_num((scores - encoding.centre[own]) * encoding.scale[own])
-            inputs[:, start + own.start : start + own.stop] = scores
-    return Features(schema, inputs, binned, measured)
-
-
-def without_bins(schema: Schema, unused: Array) -> tuple[Schema, Ints]:
-    """The schema without these bins, (features,) bool, and the numbers of the features left."""
-    columns = []
-    for start, column in zip(_starts(schema), schema.columns, strict=True):
-        encoding = column.encoding
-        kept = ~unused[start : start + encoding.width]
-        fewer = {
-            name: tuple(each for each, stays in zip(values, kept, strict=False) if stays)
-            for name in ("ramps", "centre", "scale")
-            if (values := getattr(encoding, name))
-        }
-        columns.append(column.model_copy(update={"encoding": encoding.model_copy(update=fewer)}))
-    return replace(schema, columns=tuple(columns)), np.flatnonzero(~unused)
-
-
-def _starts(schema: Schema) -> list[int]:
-    return list(np.cumsum([0, *(each.encoding.width for each in schema.columns)])[:-1].tolist())
+    ramps = ramps_of(numbers, labels[sample], weights[sample])
+    columns, scores = [], {}
+    for at, (column, values) in enumerate(zip(data.schema.columns, data.values.T, strict=True)):
+        if column.type != "category":
+            columns.append(_with_ramps(column, values, ramps.get(at, [])))
+        elif len(column.categories) <= MANY_CATEGORIES:
+            columns.append(centred(column, standard_encoding(column, values), values))
+        else:
+            found = scores_of(values, len(column.categories), labels, weights, folds)
+            scores[at] = found[:-1].astype(np.float32)
+            columns.append(_with_scores(column, values, found[-1]))
+    return Features(Schema(tuple(columns)), data.values, folds, scores)
 
 
 def _distinct(values: Floats) -> Floats:
@@ -107,49 +144,23 @@ def _standard_labels(data: Dataset, weights: Floats) -> Floats:
 
 def _with_ramps(column: Column, values: Floats, ramps: list[Ramp]) -> Column:
     encoding, distinct = standard_encoding(column, values), _distinct(values)
-    if len(distinct) != 2:
-        ramps = [*encoding.ramps, *ramps]
+    if len(distinct) != 2 or np.ptp(distinct) < _NARROWEST:
+        ramps = [*encoding.ramps, *(each for each in ramps if np.ptp(each) > _NARROWEST)]
         return centred(column, encoding.model_copy(update={"ramps": tuple(ramps)}), values)
     # Standardising would let a flag that is seldom set shout over the other columns.
     flag = Encoding(ramps=[distinct.tolist()], flag_missing=encoding.flag_missing)
-    return _scaled(centred(column, flag, values), np.ones(flag.width))
+    return _changed(centred(column, flag, values), scale=(1.0,) * flag.width)
 
 
-def _with_categories(column: Column, values: Floats, labels: Floats, weights: Floats) -> Column:
-    encoding, count = standard_encoding(column, values), len(column.categories)
-    if count <= MANY_CATEGORIES:
-        return centred(column, encoding, values)
-    known = values >= 0
-    codes = values[known].astype(np.int64)
-    levels = int(np.sum(np.bincount(codes, minlength=count)[:MANY_CATEGORIES] >= _LEAST_ROWS))
-    scores = _scores(codes, count, labels[known], weights[known]).round(5)
-    encoding = Encoding(levels=levels, scores=scores.tolist(), flag_missing=encoding.flag_missing)
+def _with_scores(column: Column, values: Floats, scores: Floats) -> Column:
+    counts = np.bincount(values[values >= 0].astype(np.int64))
+    encoding = Encoding(
+        levels=int(np.sum(counts[:MANY_CATEGORIES] >= _LEAST_ROWS)),
+        scores=scores.round(5).tolist(),
+        flag_missing=bool(np.isnan(values).any()),
+    )
     return centred(column, encoding, values)
 
 
-def _scaled(column: Column, scale: Floats) -> Column:
-    encoding = column.encoding.model_copy(update={"scale": tuple(scale.tolist())})
-    return column.model_copy(update={"encoding": encoding})
-
-
-def _scores(codes: Ints, count: int, labels: Floats, weights: Floats) -> Floats:
-    """Each category's mean label, (count, outputs), shrunk to 0 as far as chance explains it."""
-    mass = np.bincount(codes, weights, count)
-    sums = np.stack([np.bincount(codes, weights * each, count) for each in labels.T], axis=1)
-    seen = mass > 0
-    explained = ((sums[seen] ** 2).sum(axis=1) / mass[seen]).sum()
-    between = np.clip((explained - seen.sum()) / max(mass.sum() - seen.sum(), 1), 0.01, 0.9)
-    return np.asarray(2 * sums / (mass[:, None] + (1 - between) / between))
-
-
-def _unbiased_scores(values: Floats, count: int, labels: Floats, weights: Floats) -> Floats:
-    """Each row's scores from other rows only, or a rare category would give its label away."""
-    scores = np.full(labels.shape, np.nan)
-    known = np.flatnonzero(values >= 0)
-    codes = values[known].astype(np.int64)
-    folds = np.random.default_rng(0).permutation(len(known)) % _FOLDS
-    for fold in range(_FOLDS):
-        own, others = folds == fold, known[folds != fold]
-        table = _scores(codes[~own], count, labels[others], weights[others])
-        scores[known[own]] = table[codes[own]]
-    return scores
+def _changed(column: Column, **encoding: object) -> Column:
+    return column.model_copy(update={"encoding": column.encoding.model_copy(update=encoding)})

@@ -39,12 +39,12 @@ class FusedStep:
         self._leaf_reach = by_member(self._reach[self._trees.gates :])
         self._leaf_pull = by_member(self._pull[self._trees.gates :])
 
-    def __call__(self, inputs: Tensor, rows: Tensor) -> None:
+    def __call__(self, inputs: Tensor, rows: Ints) -> None:
         features, trees, gates = inputs.numpy(), self._trees, self._gates
         np.matmul(self._parameters[0], features.T, out=gates)
         _descend(trees.left, trees.right, self._parameters[1], gates, self._reach)
         outputs = self._leaves.transpose(0, 2, 1) @ self._leaf_reach
-        misses = self._misses(outputs * self._gain, rows.numpy())
+        misses = self._misses(outputs * self._gain, rows)
 
         if self._pace.leaves:
             np.matmul(self._leaf_reach, misses.transpose(0, 2, 1), out=self._leaf_slopes)

@@ -1,10 +1,11 @@
-"""The two kinds of gate. Each maps (rows, features) to (gates, rows) logits of going right.
+"""The two kinds of gate. Each maps (rows, features) to (rows, gates) logits of going right.
 
 Every parameter has the gates on its first axis, and `weight` has the features on its last.
 """
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 HIDDEN = 4
 """The hidden units of a network gate."""
@@ -17,7 +18,7 @@ class LinearGates(nn.Module):
         self.bias = nn.Parameter(torch.randn(gates) / 2)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.addmm(self.bias[:, None], self.weight, inputs.T)
+        return functional.linear(inputs, self.weight, self.bias)
 
 
 class NetworkGates(nn.Module):
@@ -29,6 +30,8 @@ class NetworkGates(nn.Module):
         self.output_bias = nn.Parameter(torch.zeros(gates))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        hidden = torch.addmm(self.bias.reshape(-1, 1), self.weight.flatten(0, 1), inputs.T).relu()
-        hidden = hidden.reshape(*self.bias.shape, inputs.shape[0])
-        return (hidden * self.output_weight[:, :, None]).sum(dim=1) + self.output_bias[:, None]
+        # Units come before gates, so that the sum runs over whole rows of memory.
+        weight, bias = self.weight.transpose(0, 1).flatten(0, 1), self.bias.T.flatten()
+        hidden = functional.linear(inputs, weight, bias).relu()
+        hidden = hidden.reshape(inputs.shape[0], HIDDEN, self.bias.shape[0])
+        return (hidden * self.output_weight.T).sum(dim=1) + self.output_bias

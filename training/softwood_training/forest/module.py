@@ -61,7 +61,7 @@ class SoftForest(nn.Module):
         """The outputs, (rows, outputs), and the probabilities of going right, (rows, gates)."""
         gates = self.gates(inputs).sigmoid()
         outputs = self.leaves.mixed(leaf_reach(self.trees, gates), inputs) * self.tree_weight
-        return outputs.T, gates.T
+        return outputs.T, gates
 
     def extra_repr(self) -> str:
         sizes = f"{self.in_features}, {self.out_features}, trees={len(self.trees.roots)}"
@@ -69,16 +69,17 @@ class SoftForest(nn.Module):
 
 
 def leaf_reach(trees: Trees, gates: Tensor) -> Tensor:
-    """The probability of reaching each leaf, (leaves, rows), from `gates`, (gates, rows).
+    """The probability of reaching each leaf, (leaves, rows), from `gates`, (rows, gates).
 
     Rows are on the last axis so that picking nodes copies whole runs of memory. Nothing here
     divides by a reach or takes its logarithm, so one that underflows in a deep tree is harmless.
     """
     inner = [level < trees.gates for level in trees.levels]
-    ends = [gates.new_ones(int(np.sum(~inner[0])), gates.shape[1])] if not inner[0].all() else []
+    ends = [gates.new_ones(int(np.sum(~inner[0])), gates.shape[0])] if not inner[0].all() else []
     reach: Tensor | None = None
     sizes = [int(each.sum()) for each in inner[:-1]]
-    for level, goes_on in zip(gates.split(sizes) if sizes else [], inner[1:], strict=True):
+    levels = gates.T.contiguous().split(sizes) if sizes else []
+    for level, goes_on in zip(levels, inner[1:], strict=True):
         right = level if reach is None else reach * level
         reach = torch.cat([(1 if reach is None else reach) - right, right])
         if not goes_on.any():

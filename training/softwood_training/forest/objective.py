@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from softwood.arrays import Floats
+from softwood.arrays import Floats, Ints
 from softwood.dataset import Dataset
 
 
@@ -59,7 +59,7 @@ class Objective:
     def outputs(self) -> int:
         return len(self.shift)
 
-    def __call__(self, outputs: Tensor, rows: Tensor | slice, smoothing: float = 0) -> Tensor:
+    def __call__(self, outputs: Tensor, rows: Ints | slice, smoothing: float = 0) -> Tensor:
         """The loss of (members, outputs, rows), summed over members and rows.
 
         `smoothing` is the share of each class label that is spread over all classes.

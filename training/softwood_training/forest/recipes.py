@@ -14,13 +14,15 @@ _MEMBER_TREES = 8  # the fewest, where the number of trees is given
 _LEAST_GATES, _MOST_GATES = 240, 960
 # A row's budget in multiply-adds, for each class up to six: about what boosted trees take.
 _BUDGET = 75_000
+_MOST_SHRINK = 0.9  # at 1, no weight could grow at all
 _GATE_COST = 50  # its sigmoid and reach, in the same unit
 
 
 @dataclass(frozen=True)
 class Recipe:
     depth: int
-    epochs: int
+    effort: float
+    """How long to train, as a multiple of the usual or the given epochs."""
     rate: float
     sparsity: float
     bins: bool
@@ -34,11 +36,16 @@ def batch_size(rows: int, settings: ForestSettings) -> int:
     return min(rows, most, max(16, rows // 64 * 8))
 
 
-def usual_epochs(rows: int, settings: ForestSettings) -> int:
-    """Where the search starts: the number of steps grows as the square root of the rows."""
+def epochs_of(recipe: Recipe, rows: int, settings: ForestSettings) -> int:
+    """The usual number of steps grows as the square root of the rows."""
     pace = 8 if settings.embedding in ("none", "mlp") else 24
-    steps = max(200.0, pace * math.sqrt(rows))
-    return math.ceil(steps * batch_size(rows, settings) / rows)
+    usual = max(200.0, pace * math.sqrt(rows)) * batch_size(rows, settings) / rows
+    return math.ceil(recipe.effort * (settings.epochs or usual))
+
+
+def shrink_of(sparsity: float, rows: int, settings: ForestSettings) -> float:
+    """So scaled, sparsity is the z-score on all rows that a weight's gradient needs to leave 0."""
+    return min(_MOST_SHRINK, sparsity * math.sqrt(batch_size(rows, settings) / rows))
 
 
 def member_sizes(depth: int, features: int, outputs: int, settings: ForestSettings) -> list[int]:

@@ -1,20 +1,22 @@
 """Choosing recipes on validation rows, one setting at a time."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from torch import Tensor
 
-from softwood_training.forest.recipes import Recipe, usual_epochs
+from softwood_training.forest.recipes import Recipe, shrink_of
 from softwood_training.forest.settings import ForestSettings
 
-SPARSITIES = (0.3, 0.8, 2.0, 4.0)
+SPARSITIES = (0.3, 0.8, 2.0, 4.0, 7.0)
 EFFORTS = ((0.5, 0.04), (1.0, 0.07), (1.7, 0.12), (3.0, 0.15))
 """Times the usual epochs, and the learning rate. Noisy labels want less of both."""
 DEPTHS = (3, 4, 6)
 NOISE = 0.15
 _WORTHWHILE = 0.997  # of the loss, for a step to be followed by another
+
+Choice = TypeVar("Choice", bound=float)
 
 
 @dataclass(frozen=True)
@@ -31,33 +33,19 @@ class Trial:
 class Search:
     """The recipes that the settings leave open, for a table of this many rows."""
 
-    def __init__(self, settings: ForestSettings, rows: int, can_bin: bool) -> None:
-        trees_alone = settings.embedding == "none"
-        usual = usual_epochs(rows, settings)
-        self._efforts = [(math.ceil(usual * times), rate) for times, rate in EFFORTS]
-        usual_effort = self._efforts[1]
-        if settings.epochs is not None:
-            self._efforts = [usual_effort := (settings.epochs, usual_effort[1])]
-        elif settings.embedding not in ("none", "mlp"):  # too dear to train many times
-            self._efforts = [usual_effort]
-
-        def open_unless(given: object, options: Sequence[float], fixed: float) -> list[float]:
-            if isinstance(given, int | float):
-                return [given]
-            return list(options) if trees_alone else [fixed]
-
-        self._sparsities = open_unless(settings.sparsity, SPARSITIES, 0.0)
-        self._depths = [int(each) for each in open_unless(settings.depth, DEPTHS, 4)]
-        self._bins = [bool(each) for each in open_unless(settings.bins, [1, 0], 0)]
-        self._bins = self._bins if can_bin else [False]
-        self._noises = [0.0, NOISE] if trees_alone and settings.sparsity is None else [0.0]
-        self.start = Recipe(
-            self._depths[len(self._depths) // 2],
-            *usual_effort,
-            self._sparsities[len(self._sparsities) // 2],
-            self._bins[0],
-            0.0,
-        )
+    def __init__(self, settings: ForestSettings, rows: int, can_bin: bool, can_blur: bool) -> None:
+        alone = settings.embedding == "none"
+        # On a small table the higher sparsities all come to the same.
+        distinct = {shrink_of(each, rows, settings): each for each in reversed(SPARSITIES)}
+        self._sparsities = _open(settings.sparsity, sorted(distinct.values()) if alone else [0.0])
+        self._depths = _open(settings.depth, DEPTHS if alone else [4])
+        self._bins = _open(settings.bins, [True, False]) if can_bin else [False]
+        # Other backbones are too dear to train many times.
+        cheap = settings.epochs is None and settings.embedding in ("none", "mlp")
+        self._efforts = EFFORTS if cheap else EFFORTS[1:2]
+        self._noises = [0.0, NOISE] if alone and can_blur and settings.sparsity is None else [0.0]
+        sparsity = _nearest(self._sparsities, 2.0)
+        self.start = Recipe(_nearest(self._depths, 4), *EFFORTS[1], sparsity, self._bins[0], 0.0)
 
     @property
     def settled(self) -> bool:
@@ -79,13 +67,13 @@ class Search:
         smooth = replace(
             self.start,
             bins=self._bins[-1],
-            sparsity=self._sparsities[(len(self._sparsities) - 1) // 2],
+            sparsity=_nearest(self._sparsities, 0.8),
             noise=self._noises[-1],
         )
         ladders: list[Callable[[Recipe], list[Recipe]]] = [
             lambda _: list(dict.fromkeys([self.start, smooth])),
             lambda best: [replace(best, sparsity=each) for each in self._sparsities],
-            lambda best: [replace(best, epochs=e, rate=r) for e, r in self._efforts],
+            lambda best: [replace(best, effort=e, rate=r) for e, r in self._efforts],
             lambda best: [replace(best, depth=each) for each in self._depths],
             lambda best: [replace(best, noise=each) for each in self._noises[: 2 - best.bins]],
         ]
@@ -93,6 +81,14 @@ class Search:
         for stage in track(range(len(ladders))):
             best = _climb(ladders[stage](best), best, loss)
         return sorted(trials.values(), key=lambda trial: trial.loss)
+
+
+def _open(given: Choice | None, options: Sequence[Choice]) -> Sequence[Choice]:
+    return options if given is None else [given]
+
+
+def _nearest(options: Sequence[Choice], wanted: float) -> Choice:
+    return min(options, key=lambda each: abs(each - wanted))
 
 
 def _climb(ladder: list[Recipe], start: Recipe, loss: Callable[[Recipe], float]) -> Recipe:

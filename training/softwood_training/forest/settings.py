@@ -12,6 +12,7 @@ LeafKind = Literal["constant", "linear", "quadratic"]
 Schedule = Literal["joint", "alternating"]
 
 MAX_DEPTH = 16
+MAX_GATES = 1 << 19
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -3,7 +3,7 @@
 One matrix-free L-BFGS serves least squares and likelihood, and every kind of leaf.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -18,8 +18,8 @@ from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.surgery import rescale
 
-_CHUNK = 1 << 19  # (leaf, row) pairs at a time
-_KEPT = 1 << 27  # up to this many pairs are kept between iterations, and more are recomputed
+_CHUNK = 1 << 19  # reaches and features at a time
+_KEPT = 1 << 27  # up to this many are kept between iterations, and more are recomputed
 _LOGIT_VARIANCE = 64.0
 _VALUE_VARIANCE = 16.0
 
@@ -30,15 +30,19 @@ def refit_leaves(forest: SoftForest, inputs: Floats, data: Dataset, iterations: 
     scale, shift = objective.scale, objective.shift
     inverse = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
     rescale(forest, inverse, -shift * inverse)
-    solve_leaves(forest, torch.tensor(inputs), objective, iterations)
+    solve_leaves(forest, lambda rows: torch.tensor(inputs[rows]), objective, iterations)
     rescale(forest, scale, shift)
 
 
 @torch.enable_grad()
 def solve_leaves(
-    forest: SoftForest, inputs: Tensor, objective: Objective, iterations: int, members: int = 1
+    forest: SoftForest,
+    inputs: Callable[[slice], Tensor],
+    objective: Objective,
+    iterations: int,
+    members: int = 1,
 ) -> None:
-    """Minimise the loss on all `inputs`, (rows, features), from the present leaves, in place.
+    """Minimise the loss from the present leaves, in place. `inputs` gives some rows' features.
 
     The L2 penalty is a normal prior under which a member's output has a fixed variance, however
     many trees add up to it.
@@ -49,15 +53,18 @@ def solve_leaves(
     variance = _LOGIT_VARIANCE if objective.classes else _VALUE_VARIANCE
     ridge = gain**2 * len(forest.trees.roots) / members / variance
 
-    def routed() -> Iterator[tuple[slice, Tensor]]:
-        for rows in chunks(len(inputs), max(32, _CHUNK // forest.trees.leaves)):
-            with torch.no_grad():
-                reach = leaf_reach(forest.trees, forest.gates(inputs[rows]).sigmoid())
-            yield rows, reach
+    count, pairs = len(objective.labels), forest.trees.leaves + forest.in_features
 
-    kept = list(routed()) if len(inputs) * forest.trees.leaves <= _KEPT else None
+    def routed() -> Iterator[tuple[slice, Tensor, Tensor]]:
+        for rows in chunks(count, max(32, _CHUNK // pairs)):
+            with torch.no_grad():
+                part = inputs(rows)
+                reach = leaf_reach(forest.trees, forest.gates(part).sigmoid())
+            yield rows, part, reach
+
+    kept = list(routed()) if count * pairs <= _KEPT else None
     # Leaves differ in mass by orders of magnitude; dividing that out saves most iterations.
-    mass = sum(reach.square() @ objective.weights[rows] for rows, reach in kept or routed())
+    mass = sum(reach.square() @ objective.weights[rows] for rows, _, reach in kept or routed())
     bend = torch.as_tensor(mass) * gain**2 * (0.05 if objective.classes else 1.0)
     # The slopes of a leaf share among its features the freedom that its constant has.
     spread = [1, forest.in_features][: len(parameters)]
@@ -73,8 +80,8 @@ def solve_leaves(
     def loss_and_slope(point: Floats) -> tuple[float, Floats]:
         vector = place(point)
         total, slope = float(penalty @ vector.square()) / 2, penalty * vector
-        for rows, reach in kept or routed():
-            outputs = forest.leaves.mixed_by_member(reach, inputs[rows], members) * gain
+        for rows, part, reach in kept or routed():
+            outputs = forest.leaves.mixed_by_member(reach, part, members) * gain
             loss = objective(outputs, rows)
             total += loss.item()
             slope += torch.cat([each.reshape(-1) for each in torch.autograd.grad(loss, parameters)])

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from softwood.arrays import Ints
 from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
 
@@ -63,7 +64,7 @@ class AutogradStep:
         self._rates = [group["lr"] for group in groups]
         self._optimiser = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
 
-    def __call__(self, inputs: Tensor, rows: Tensor) -> None:
+    def __call__(self, inputs: Tensor, rows: Ints) -> None:
         forest, members = self._forest, self._members
         routed = inputs if self._backbone is None else self._backbone(inputs)
         reach = leaf_reach(forest.trees, forest.gates(routed).sigmoid())

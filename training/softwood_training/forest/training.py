@@ -12,7 +12,6 @@ from torch import Tensor
 from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.dataset import Dataset
-from softwood.encoding import Encoder
 from softwood.errors import DataError, SettingError, choices, quoted
 from softwood.forest.statistics import with_statistics
 from softwood.scores import validation_scores
@@ -20,16 +19,18 @@ from softwood_training.devices import seeded_device
 from softwood_training.forest.bundling import for_each_class, with_forest
 from softwood_training.forest.calibration import blend, calibrating_factor
 from softwood_training.forest.descent import Grown, grow
-from softwood_training.forest.features import Features, without_bins
+from softwood_training.forest.features import Features
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.recipes import Recipe, member_sizes
-from softwood_training.forest.search import Search
-from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.recipes import MEMBERS, Recipe, epochs_of, member_sizes
+from softwood_training.forest.search import DEPTHS, Search
+from softwood_training.forest.settings import MAX_GATES, ForestSettings
 from softwood_training.forest.surgery import joined, on_features, rescale, used_features
-from softwood_training.forest.trials import MOST_FOLDS, Trials, features_for
+from softwood_training.forest.trials import MOST_FOLDS, SAMPLE, Trials, features_for
 from softwood_training.progress import Progress
+from softwood_training.splitting import hold_out
 
-_REHEARSAL = 4  # a convolutional backbone is validated after a run this many times shorter
+_REHEARSAL = 0.25  # a convolutional backbone is validated after a run of this effort
+_SET_ASIDE = 10_000
 
 
 def train_forest(
@@ -46,11 +47,15 @@ def train_forest(
     )
     if validation is not None:
         validation = _usable(replace(validation, outcome=data.outcome))
+    elif len(data) > 2 * SAMPLE:
+        # Trials on a sample say little of how sure a forest of all the rows should be.
+        kept, held = hold_out(data, _SET_ASIDE / len(data), settings.seed)
+        data, validation = data.take(kept), data.take(held)
 
     with seeded_device(settings) as device:
         objective = Objective.of(data, device)
         features = features_for(data, data, settings)
-        search = Search(settings, len(data), can_bin=bool(features.binned.any()))
+        search = Search(settings, len(data), features.binned.any(), features.measured.any())
         most_folds = 1 if search.settled else MOST_FOLDS
         trials = Trials(data, validation, features, objective, settings, most_folds)
         count = len(member_sizes(1, 1, 1, settings))
@@ -60,18 +65,17 @@ def train_forest(
         grown = _grow_members(members, features, objective, settings, progress)
 
         if validation is not None:
-            outputs = grown(Encoder(features.schema)(validation.values))
+            outputs = grown(validation.values)
         factor, scores = 1.0, {}
         if outputs is not None:
             factor = calibrating_factor(outputs, trials.objective)
             scores = validation_scores(data, trials.held, _answers(outputs * factor, objective))
-        forest, schema = grown.forest, features.schema
-        rescale(forest, objective.scale * factor, objective.shift)
-        if grown.backbone is None and features.binned.any():
-            schema, kept = without_bins(schema, features.binned & ~used_features(forest))
-            forest = on_features(forest, kept)
+        rescale(grown.forest, objective.scale * factor, objective.shift)
 
-    recipes = [asdict(recipe) for recipe, _ in members]
+    recipes = [
+        asdict(recipe) | {"epochs": epochs_of(recipe, len(data), settings)} for recipe, _ in members
+    ]
+    forest, schema = grown.forest, grown.features.schema
     recorded = settings.recorded()
     recorded |= {name: value for name, value in recipes[0].items() if name in recorded}
     recorded["trees"] = len(forest.trees.roots)
@@ -84,8 +88,7 @@ def _choose(
 ) -> tuple[list[tuple[Recipe, float]], Tensor]:
     """Each member's recipe and calibrating factor, and their trials' mean on the held rows."""
     if search.settled:
-        epochs = -(-search.start.epochs // (_REHEARSAL if settings.embedding == "cnn" else 1))
-        recipes = [replace(search.start, epochs=epochs)]
+        recipes = [replace(search.start, effort=_REHEARSAL if settings.embedding == "cnn" else 1)]
         (trial,) = map(trials, progress.track(recipes, "Validating"))
         return [(search.start, trial.factor)] * count, trial.outputs
     made = search.run(trials, partial(progress.track, description="Choosing settings"))
@@ -117,9 +120,15 @@ def _grow_members(
         description = f"Growing {trees * count} trees of depth {recipe.depth}"
         track = partial(progress.track, description=description)
         grown = grow(features, objective, recipe, trees, count, settings, track)
-        forests.append(grown.forest)
+        if grown.backbone is not None:
+            return replace(grown, forest=joined([grown.forest], [factor]))
+        present = recipe.bins | ~features.binned
+        forests.append(on_features(grown.forest, np.where(present, present.cumsum() - 1, -1)))
         weights.append(factor * count / alike.total())
-    return Grown(joined(forests, weights), grown.backbone)
+    forest = joined(forests, weights)
+    if (idle := features.binned & ~used_features(forest)).any():
+        return Grown(on_features(forest, np.flatnonzero(~idle)), None, features.without(idle))
+    return Grown(forest, None, features)
 
 
 def _answers(outputs: Tensor, objective: Objective) -> Floats:
@@ -144,6 +153,10 @@ def _check(data: Dataset, settings: ForestSettings) -> None:
     if not isinstance(embedding, torch.nn.Module) and embedding not in named:
         known = choices(str(embedding), named)
         raise SettingError(f"--embedding cannot be {quoted(embedding)}; {known}")
+    gates = (settings.trees or MEMBERS) * (2 ** (settings.depth or max(DEPTHS)) - 1)
+    if gates > MAX_GATES:
+        problem = f"a forest of {gates:,} gates is too large, as the limit is {MAX_GATES:,}"
+        raise SettingError(f"{problem}: lower --trees or --depth")
     if not data.schema.image and (embedding == "cnn" or settings.shift):
         flag = "--embedding cnn" if embedding == "cnn" else "--shift"
         raise SettingError(f"{flag} needs images: an .npz file whose x has 3 or 4 axes")

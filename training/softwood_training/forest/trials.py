@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from softwood.arrays import Floats
+from softwood.arrays import Floats, Ints
 from softwood.dataset import Dataset
-from softwood.encoding import Encoder
 from softwood_training.features import standard_features
 from softwood_training.forest.calibration import calibrating_factor, held_loss
 from softwood_training.forest.descent import grow
-from softwood_training.forest.features import Features, fitted_features, plain_features
+from softwood_training.forest.features import Features, fitted_features
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.recipes import Recipe, member_sizes
 from softwood_training.forest.search import Trial
@@ -19,19 +18,20 @@ from softwood_training.forest.settings import ForestSettings
 from softwood_training.splitting import folds
 
 FOLDS = 5
+MOST_FOLDS = 3
 ENOUGH_HELD = 800
 """Further folds are held out in turn until this many rows have been."""
-MOST_FOLDS = 3
+SAMPLE = 100_000
+"""Trials on a larger table train on this many of its rows."""
 
 
 def features_for(part: Dataset, whole: Dataset, settings: ForestSettings) -> Features:
     """The features for training on `part` of the rows."""
     if whole.schema.image or isinstance(settings.embedding, torch.nn.Module):
         # A user's backbone has a fixed width, so all parts must share one encoding.
-        return plain_features(standard_features(whole), part)
-    return fitted_features(
-        part, settings.embedding == "none" if settings.bins is None else settings.bins
-    )
+        return Features(standard_features(whole), part.values)
+    bins = settings.embedding == "none" if settings.bins is None else settings.bins
+    return fitted_features(part, bins)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,6 @@ class _Split:
     features: Features
     objective: Objective
     held: Floats
-    """(rows, features)."""
 
 
 class Trials:
@@ -54,21 +53,23 @@ class Trials:
         settings: ForestSettings,
         most_folds: int,
     ) -> None:
-        self._settings, self._width = settings, len(features.binned)
-        if validation is not None:
-            self.held = validation
-            inputs = Encoder(features.schema)(validation.values)
-            self._splits = [_Split(features, objective, inputs)]
-        else:
+        self._settings, self._width = settings, features.encoder.width
+
+        def split(rows: Ints, held: Floats) -> _Split:
+            if len(rows) == len(data) <= SAMPLE:
+                return _Split(features, objective, held)
+            part = data.take(np.random.default_rng(settings.seed).permutation(rows)[:SAMPLE])
+            own = objective.on(part, objective.prior.device)
+            return _Split(features_for(part, data, settings), own, held)
+
+        everyone = np.arange(len(data))
+        if validation is None:
             wanted = min(most_folds, -(-ENOUGH_HELD * FOLDS // len(data)))
             chosen = folds(data, FOLDS, settings.seed)[:wanted]
-            self.held = data.take(np.concatenate([np.arange(0), *chosen]))
-            self._splits = []
-            for rows in chosen:
-                rest = data.take(np.delete(np.arange(len(data)), rows))
-                own = features_for(rest, data, settings)
-                inputs = Encoder(own.schema)(data.values[rows])
-                self._splits.append(_Split(own, objective.on(rest, objective.prior.device), inputs))
+            self.held = data.take(np.concatenate([everyone[:0], *chosen]))
+            self._splits = [split(np.delete(everyone, rows), data.values[rows]) for rows in chosen]
+        else:
+            self.held, self._splits = validation, [split(everyone, validation.values)]
         self.objective = objective.on(self.held, torch.device("cpu")) if self._splits else objective
 
     def __call__(self, recipe: Recipe) -> Trial:

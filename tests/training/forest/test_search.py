@@ -1,0 +1,52 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from forest_tables import labelled, quick
+from softwood_training.forest.calibration import blend, calibrating_factor
+from softwood_training.forest.objective import Objective
+from softwood_training.forest.search import Search, Trial
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.splitting import folds
+
+
+def tried(settings, loss):
+    search = Search(settings, rows=1000, can_bin=True, can_blur=True)
+    trials = search.run(lambda recipe: Trial(recipe, 1, torch.empty(0), loss(recipe)), iter)
+    return search, [each.recipe for each in trials]
+
+
+@pytest.mark.parametrize(("sparsity", "depth", "bins"), [(0.3, 6, False), (4.0, 3, True)])
+def test_the_search_finds_the_bottom_of_a_bowl(sparsity, depth, bins):
+    def loss(recipe):
+        misses = math.log(recipe.sparsity / sparsity), recipe.depth - depth, recipe.bins - bins
+        return 1 + sum(each**2 for each in misses) + 1 / recipe.effort
+
+    search, (best, *_) = tried(ForestSettings(), loss)
+    assert (best.sparsity, best.depth, best.bins) == (sparsity, depth, bins)
+    assert best.effort > 2 * search.start.effort
+
+
+def test_given_settings_are_never_varied():
+    _, recipes = tried(ForestSettings(depth=5, sparsity=0.0, bins=False), lambda each: each.effort)
+    assert {(each.depth, each.sparsity, each.bins) for each in recipes} == {(5, 0, False)}
+    assert len(recipes) > 1
+    assert Search(quick(), rows=1000, can_bin=True, can_blur=True).settled
+
+
+def test_calibration_undoes_overconfidence_and_blending_cancels_errors():
+    random = np.random.default_rng(0)
+    logits = 2 * random.normal(size=(5000, 1))
+    data = labelled(logits, random.logistic(size=5000) < logits[:, 0])
+    objective, logits = Objective.of(data, torch.device("cpu")), torch.tensor(logits).float()
+    assert calibrating_factor(3 * logits, objective) == pytest.approx(1 / 3, rel=0.1)
+    assert sorted(blend([-logits, logits + 1, logits - 1], 2, objective)) == [1, 2]
+
+
+def test_folds_share_out_each_class_but_keep_a_lone_row_for_training():
+    labels = np.repeat([0, 1, 2], [50, 10, 1])
+    parts = folds(labelled(labels[:, None], labels), 5, seed=0)
+    assert sorted(np.concatenate(parts)) == list(range(60))
+    assert [np.bincount(labels[part]).tolist() for part in parts] == [[10, 2]] * 5

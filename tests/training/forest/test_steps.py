@@ -1,0 +1,63 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from forest_tables import curved, labelled
+from softwood_training import SoftForest
+from softwood_training.forest import solver
+from softwood_training.forest.fused import FusedStep
+from softwood_training.forest.module import leaf_reach
+from softwood_training.forest.objective import Objective
+from softwood_training.forest.steps import AutogradStep, Pace
+
+
+def problem(task, **variant):
+    torch.manual_seed(0)
+    data = curved(task, rows=120)
+    data = labelled(data.values, data.labels, np.random.default_rng(0).uniform(0.2, 3, len(data)))
+    objective = Objective.of(data, torch.device("cpu"))
+    forest = SoftForest(4, objective.outputs, trees=4, depth=2, **variant)
+    return forest, torch.tensor(data.values, dtype=torch.float32), objective
+
+
+@pytest.mark.parametrize("task", ["two", "three", "value", "values"])
+@pytest.mark.parametrize("leaves", [True, False])
+def test_the_step_by_hand_equals_autograd(task, leaves):
+    forest, inputs, objective = problem(task)
+    twin, start = copy.deepcopy(forest), copy.deepcopy(forest)
+    pace = Pace(steps=12, batch=30, rate=0.1, shrink=0.4, leaves=leaves)
+    steps = FusedStep(forest, objective, 2, pace), AutogradStep(twin, None, objective, 2, pace)
+    for rows in torch.randint(len(inputs), (12, 30)).numpy():
+        for step in steps:
+            step(inputs[rows], rows)
+    torch.testing.assert_close(forest.state_dict(), twin.state_dict(), atol=1e-3, rtol=0)
+    assert not torch.allclose(forest.gates.weight, start.gates.weight, atol=0.1)
+    assert torch.equal(forest.leaves.value, start.leaves.value) != leaves
+
+
+@pytest.mark.parametrize("kept", [0, 1 << 20])
+def test_least_squares_equals_the_normal_equations(kept, monkeypatch):
+    monkeypatch.setattr(solver, "_KEPT", kept)
+    monkeypatch.setattr(solver, "_CHUNK", 1)
+    forest, inputs, objective = problem("values")
+    solver.solve_leaves(forest, inputs.__getitem__, objective, iterations=300)
+
+    forest.requires_grad_(False)
+    design = leaf_reach(forest.trees, forest.gates(inputs).sigmoid()).double()
+    weighted = design * objective.weights
+    ridge = torch.eye(len(design)) * len(forest.trees.roots) / solver._VALUE_VARIANCE
+    leaves = torch.linalg.solve(weighted @ design.T + ridge, weighted @ objective.labels.double())
+    torch.testing.assert_close(forest(inputs), (design.T @ leaves).float(), atol=5e-3, rtol=0)
+
+
+@pytest.mark.parametrize("task", ["two", "three", "value"])
+def test_richer_leaves_solve_to_a_lower_loss(task):
+    losses = []
+    for leaves in ["constant", "linear", "quadratic"]:
+        forest, inputs, objective = problem(task, leaves=leaves)
+        unsolved = objective(forest(inputs).T[None], slice(None)).item()
+        solver.solve_leaves(forest, inputs.__getitem__, objective, iterations=60)
+        losses.append(objective(forest(inputs).T[None], slice(None)).item())
+    assert unsolved > losses[0] > losses[1] > losses[2]
