@@ -6,9 +6,7 @@ import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 
 from softwood.arrays import Floats, Ints
-from softwood.boundary.explanations import ListedNode, Narrator
 from softwood.boundary.model import BoundaryModel
-from softwood.boundary.trees import tree_of_each
 from softwood.columns import UNSEEN
 from softwood.forest.explanations import UNSEEN_TEXT
 from softwood.schema import Schema
@@ -84,7 +82,7 @@ async def list_nodes(
     model = taught.model
     limit = _bounded(limit, model.schema.width if rows else 1)
     numbers = await service.work.run(_chosen, model, tree, node, after)
-    listed = await service.work.run(_listed, model, numbers[:limit], rows)
+    listed = await service.work.run(model.describe_nodes, numbers[:limit].tolist(), rows)
     nodes = [{**each, "taught": each["example"]["id"] in taught.places} for each in listed]
     if rows and taught.revision and may(request, Level.TEACH):
         await follower.browsing.run(follower.add_rows, nodes)
@@ -100,18 +98,10 @@ def _bounded(limit: int, width: int) -> int:
 
 
 def _chosen(model: BoundaryModel, tree: int, asked: list[int] | None, after: int | None) -> Ints:
-    trees = model.state.trees
-    numbers = np.flatnonzero(tree_of_each(trees.nodes[: trees.size], trees.roots) == tree)
+    numbers = model.tree_nodes(tree)
     if asked is not None:
         numbers = numbers[np.isin(numbers, [each for each in asked if 0 <= each < model.nodes])]
     return numbers if after is None else numbers[numbers > min(after, model.nodes)]
-
-
-def _listed(model: BoundaryModel, numbers: Ints, rows: bool) -> list[ListedNode]:
-    rowless = Narrator(model.state, model.details, lambda _: None)
-    listed = model.list_nodes if rows else rowless.listed
-    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
-    return [node for run in runs if len(run) for node in listed(run[0], run[-1] + 1)]
 
 
 def _as_read(schema: Schema, values: Floats) -> list[Any]:
