@@ -33,6 +33,7 @@ def create_app(settings: Settings, shared: Path) -> Gateway:
         background = asyncio.create_task(service.run())
         yield
         background.cancel()
+        service.journal.flush()
         await asyncio.to_thread(service.close)
         logs.flush()
 
@@ -46,7 +47,12 @@ def create_app(settings: Settings, shared: Path) -> Gateway:
     for part in (probes, v1, teaching, page, v2, documentation):
         app.include_router(part.router)
     app.mount("/static/docs", documentation.swagger_files)
-    return Gateway(app, service, {("v1", "predict"): v1.predict, ("v2", "infer"): v2.infer})
+    shortcuts = {
+        ("v1", "predict"): v1.predict,
+        ("v1", "examples"): teaching.teach,
+        ("v2", "infer"): v2.infer,
+    }
+    return Gateway(app, service, shortcuts)
 
 
 async def _on_error(_: Request, error: Exception) -> Response:

@@ -1,28 +1,40 @@
 """Merging the requests that are waiting for one model into one call.
 
 Nothing waits for company. A batch is whatever arrived during one turn of the event loop, or while
-the batch before it ran, so an idle server answers at once and a busy one merges more.
+the batches before it ran, so an idle server answers at once and a busy one merges more.
+
+Each call uses one thread, and several calls run side by side. Letting ONNX Runtime share a call
+among threads makes small ones half again as dear.
 """
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from softwood.answers import Answers
 from softwood.arrays import Floats
+from softwood.model import Model
 from softwood_service import metrics
 from softwood_service.work import Work
 
 Answered = tuple[Answers, int]  # With the revision that gave them.
 
 MERGED_ROWS = 512  # Beyond this a call's fixed cost no longer matters.
-_LOOP_SECONDS = (
-    0.004  # A call expected to take less runs on the event loop, and others in a thread.
-)
+_LOOP_SECONDS = 0.001  # A call expected to take less runs on the event loop, others in a thread.
+
+
+class Standing(Protocol):
+    """A model as it stands at one revision."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def revision(self) -> int: ...
 
 
 class _Waiting(NamedTuple):
@@ -32,72 +44,108 @@ class _Waiting(NamedTuple):
 
 
 class Batcher:
-    def __init__(self, name: str, answer: Callable[[Floats], Answered], work: Work) -> None:
-        self._answer = answer
+    def __init__(self, name: str, latest: Callable[[], Standing], work: Work, lanes: int) -> None:
+        """`lanes` is how many calls may run at once."""
+        self._latest = latest
         self._work = work
+        self._lanes = lanes
         self._waiting: deque[_Waiting] = deque()
-        self._serving: asyncio.Task[None] | None = None
+        self._running: set[asyncio.Task[None]] = set()
+        self._scheduled = False
         self._quick_rows = 0.0  # How many rows fit in _LOOP_SECONDS, going by the calls so far.
         self._rows = metrics.BATCH_ROWS.labels(name)
         self._requests = metrics.BATCH_REQUESTS.labels(name)
 
-    async def answer(self, values: Floats) -> Answered:
+    def answer(self, values: Floats) -> "asyncio.Future[Answered]":
         if len(values) > MERGED_ROWS:
-            # On its own, so that small requests do not queue behind it.
-            return await self._work.run(self._call, values, 1)
-        loop = asyncio.get_running_loop()
-        waiting = _Waiting(values, loop.create_future(), time.monotonic())
-        self._waiting.append(waiting)
-        if self._serving is None:
-            self._serving = loop.create_task(self._serve())
-        return await waiting.future
+            # Past the queue, so that small requests do not wait behind it.
+            return asyncio.create_task(self._answer_in_parts(values))
+        future: asyncio.Future[Answered] = asyncio.Future()
+        self._waiting.append(_Waiting(values, future, time.monotonic()))
+        if not self._scheduled:
+            self._schedule()
+        return future
 
-    async def _serve(self) -> None:
-        try:
-            while self._waiting:
-                await self._run(self._take())
+    def _schedule(self) -> None:
+        self._scheduled = True
+        asyncio.get_running_loop().call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        self._scheduled = False
+        while self._waiting and len(self._running) < self._lanes:
+            batch, rows = self._take()
+            if rows <= self._quick_rows and self._answered_here(batch):
                 if self._waiting:
-                    await asyncio.sleep(0)  # Send the replies so far, and let others be heard.
-        finally:
-            self._serving = None
+                    self._schedule()  # First send these replies, and let others be heard.
+                return
+            task = asyncio.create_task(self._answer_in_thread(batch))
+            self._running.add(task)
+            task.add_done_callback(self._free_lane)
 
-    def _take(self) -> list[_Waiting]:
+    def _free_lane(self, task: "asyncio.Task[None]") -> None:
+        self._running.remove(task)
+        self._dispatch()
+
+    def _take(self) -> tuple[list[_Waiting], int]:
         batch = [self._waiting.popleft()]
         rows = len(batch[0].values)
-        while self._waiting and (rows := rows + len(self._waiting[0].values)) <= MERGED_ROWS:
+        while self._waiting and rows + len(self._waiting[0].values) <= MERGED_ROWS:
             batch.append(self._waiting.popleft())
-        return batch
+            rows += len(batch[-1].values)
+        return batch, rows
 
-    async def _run(self, batch: list[_Waiting]) -> None:
+    def _answered_here(self, batch: list[_Waiting]) -> bool:
         try:
-            values = np.concatenate([each.values for each in batch])
-            if len(values) <= self._quick_rows:
-                answers, revision = self._call(values, len(batch))
-            else:
-                answers, revision = await self._work.run(
-                    self._call, values, len(batch), since=batch[0].since
-                )
+            _deliver(batch, self._call(self._latest(), [each.values for each in batch]))
+        except Exception:  # The thread's way finds out whose failure it is.
+            return False
+        return True
+
+    async def _answer_in_thread(self, batch: list[_Waiting]) -> None:
+        parts, since = [each.values for each in batch], batch[0].since
+        try:
+            _deliver(batch, await self._work.run(self._call, self._latest(), parts, since=since))
         except Exception as error:
             if len(batch) > 1:
                 # Rows were checked before they were merged, but no failure may be passed around.
                 for each in batch:
-                    await self._run([each])
+                    await self._answer_in_thread([each])
             elif not batch[0].future.done():
                 batch[0].future.set_exception(error)
-            return
-        end = 0
-        for each in batch:
-            start, end = end, end + len(each.values)
-            if not each.future.done():
-                each.future.set_result((answers[start:end], revision))
 
-    def _call(self, values: Floats, requests: int) -> Answered:
-        started = time.perf_counter()
-        answered = self._answer(values)
-        seconds = time.perf_counter() - started
+    async def _answer_in_parts(self, values: Floats) -> Answered:
+        standing = self._latest()
+        parts = np.array_split(values, min(self._lanes, len(values) // MERGED_ROWS))
+        done = await asyncio.gather(*(self._work.run(self._call, standing, [p]) for p in parts))
+        return _joined([answers for answers, _ in done]), standing.revision
+
+    def _call(self, standing: Standing, parts: Sequence[Floats]) -> Answered:
+        started = time.thread_time()
+        values = np.concatenate(parts)
+        answers = standing.model.answer(values)
+        seconds = max(time.thread_time() - started, 1e-6)
         # Scaling up a small call overstates its fixed cost, so a quick call never lowers the mark.
         fitting = len(values) * _LOOP_SECONDS / seconds
         self._quick_rows = fitting if seconds > _LOOP_SECONDS else max(fitting, self._quick_rows)
         self._rows.observe(len(values))
-        self._requests.observe(requests)
-        return answered
+        self._requests.observe(len(parts))
+        return answers, standing.revision
+
+
+def _deliver(batch: list[_Waiting], answered: Answered) -> None:
+    (answers, revision), end = answered, 0
+    for values, future, _ in batch:
+        start, end = end, end + len(values)
+        if not future.done():
+            future.set_result((answers[start:end], revision))
+
+
+def _joined(parts: Sequence[Answers]) -> Answers:
+    outputs, chosen, unusual = (
+        None if arrays[0] is None else np.concatenate(arrays)
+        for arrays in zip(
+            *((each.outputs, each.chosen, each.unusual) for each in parts), strict=True
+        )
+    )
+    assert outputs is not None
+    return Answers(outputs, parts[0].classes, chosen, unusual)

@@ -23,14 +23,16 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 async def read_body(request: Request) -> bytes:
     """The whole body, inflated if it came compressed."""
     exchange: Exchange = request.scope[EXCHANGE]
-    declared = int(exchange.headers.get(b"content-length", 0))
-    _check_size(declared, exchange.settings)
-    exchange.check_room(declared)
+    if (declared := int(exchange.headers.get(b"content-length", 0))) > SMALL:
+        _check_size(declared, exchange.settings)
+        exchange.check_room(declared)
     body, more = await _next_part(request, exchange, 0)
     if more:
         body = await _rest(request, exchange, body)
-    encoding = exchange.headers.get(b"content-encoding", b"identity").lower()
-    return body if encoding == b"identity" else await _inflate(body, encoding, exchange)
+    encoding = exchange.headers.get(b"content-encoding")
+    if encoding is None or encoding.lower() == b"identity":
+        return body
+    return await _inflate(body, encoding.lower(), exchange)
 
 
 async def _next_part(request: Request, exchange: Exchange, so_far: int) -> tuple[bytes, bool]:
@@ -106,10 +108,9 @@ def slow_to_parse(body: bytes, schema: Schema) -> bool:
 
 
 def parse_json(body: bytes, settings: Settings) -> Any:
-    if _too_deep(body, settings.max_nesting):
-        raise BadRequest(
-            f"the JSON is nested more than {settings.max_nesting} levels deep (--max-nesting)"
-        )
+    limit = settings.max_nesting
+    if body.count(b"[") + body.count(b"{") > limit and _too_deep(body, limit):
+        raise BadRequest(f"the JSON is nested more than {limit} levels deep (--max-nesting)")
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:
@@ -124,12 +125,9 @@ def parse_json(body: bytes, settings: Settings) -> Any:
 
 def _too_deep(body: bytes, limit: int) -> bool:
     """Measure nesting on the bytes, before any objects are built for it."""
-    marks = body.translate(_SQUARE, _NOT_STRUCTURE)
-    if marks.count(b"[") <= limit:
-        return False
     if b"\\" in body:
-        unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-        marks = unescaped.translate(_SQUARE, _NOT_STRUCTURE)
+        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = body.translate(_SQUARE, _NOT_STRUCTURE)
     brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     if b"[" * (limit + 1) in brackets:
         return True

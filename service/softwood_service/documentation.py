@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.staticfiles import StaticFiles
-from pydantic.json_schema import models_json_schema
+from pydantic import TypeAdapter
 
 from softwood_service.replies import json_reply
 from softwood_service.routing import BODIES, REFERENCE
@@ -42,8 +42,9 @@ def openapi(request: Request) -> Response:
 def _document(app: FastAPI) -> dict[str, Any]:
     """FastAPI's document, with the bodies and the key that our own layers read."""
     document = app.openapi()
-    _, bodies = models_json_schema(
-        [(body, "validation") for body in BODIES.values()], ref_template=REFERENCE
+    _, bodies = TypeAdapter.json_schemas(
+        [(name, "validation", TypeAdapter(body)) for name, body in BODIES.items()],
+        ref_template=REFERENCE,
     )
     components = {
         "schemas": bodies["$defs"] | document["components"]["schemas"],

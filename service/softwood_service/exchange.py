@@ -4,16 +4,20 @@ import asyncio
 import itertools
 import re
 import secrets
+from collections.abc import Awaitable
 
+from starlette.responses import Response
 from starlette.types import Message, Scope, Send
 
 from softwood_service.failures import Unavailable
 from softwood_service.settings import Settings
 
 EXCHANGE = "softwood.exchange"  # Where a request's scope keeps its Exchange.
+_OVERHEAD = 1 << 14  # Roughly what a request costs with no body, so that their number is bounded.
 _SLICE = 1 << 18
 _CALLERS_ID = re.compile(rb"[\w.:/+=-]{1,128}")
-_ids = (f"{prefix}-{n:x}".encode() for prefix in [secrets.token_hex(6)] for n in itertools.count())
+_OUR_ID = secrets.token_hex(6).encode() + b"-%x"
+_numbers = itertools.count()
 
 
 class Budget:
@@ -25,37 +29,37 @@ class Budget:
 
 
 class Exchange:
-    __slots__ = ("_budget", "_held", "_send", "headers", "id", "model", "settings", "status")
-
     def __init__(self, scope: Scope, send: Send, budget: Budget) -> None:
+        self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         given = self.headers.get(b"x-request-id")
-        self.id = given if given and _CALLERS_ID.fullmatch(given) else next(_ids)
+        self.id = given if given and _CALLERS_ID.fullmatch(given) else _OUR_ID % next(_numbers)
         self.settings = budget.settings
+        self.route = ""
         self.model = ""  # Set once a model is found, so that callers cannot invent metric labels.
         self.status = 0
         self._send = send
         self._budget = budget
         self._held = 0
 
-    def check_room(self, size: int) -> None:
-        """Refuse if `size` more bytes do not fit. A request that is alone always fits."""
-        held = self._budget.held
-        if held + size > self.settings.max_inflight_bytes and held > self._held:
+    def admit(self) -> None:
+        self.hold(_OVERHEAD)
+
+    def hold(self, size: int) -> None:
+        """Count `size` more bytes until the reply is sent. A request that is alone always fits."""
+        budget = self._budget
+        if budget.held + size > self.settings.max_inflight_bytes and budget.held > self._held:
             raise Unavailable(
                 "the server is overloaded: it holds as many bytes as it may "
                 "(--max-inflight-bytes); try again shortly"
             )
+        self._held += size
+        budget.held += size
 
-    def hold(self, size: int) -> None:
-        """Count `size` more bytes against the budget until the reply has been sent."""
-        self.check_room(size)
-        self._add(size)
-
-    def expect_reply(self, size: int) -> None:
-        """Make room for a reply of about `size` bytes before the work of making it is done."""
-        self.settings.check_reply(size)
+    def check_room(self, size: int) -> None:
+        """Refuse now if `size` more bytes would not fit, without keeping the room from others."""
         self.hold(size)
+        self._add(-size)
 
     def release(self) -> None:
         self._add(-self._held)
@@ -64,14 +68,19 @@ class Exchange:
         self._held += size
         self._budget.held += size
 
-    async def send(self, message: Message) -> None:
+    async def reply(self, response: Response) -> None:
+        """Send a reply whose body is at hand."""
+        start = {"type": "http.response.start", "status": response.status_code}
+        await self.send(start | {"headers": response.raw_headers})
+        await self.send({"type": "http.response.body", "body": response.body})
+
+    def send(self, message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":
             self.status = message["status"]
             message["headers"] = [*message.get("headers", ()), (b"x-request-id", self.id)]
         elif len(message.get("body", b"")) > _SLICE:
-            await self._send_in_slices(message["body"], message.get("more_body", False))
-            return
-        await self._send(message)
+            return self._send_in_slices(message["body"], message.get("more_body", False))
+        return self._send(message)
 
     async def _send_in_slices(self, body: bytes, more: bool) -> None:
         # Sent whole, a reply would wait in the socket's buffer, uncounted, for a slow reader.

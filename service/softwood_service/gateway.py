@@ -3,22 +3,29 @@
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from softwood_service import logs, metrics
+from softwood_service import logs
 from softwood_service.access import GRANT
 from softwood_service.exchange import EXCHANGE, Exchange
+from softwood_service.journal import PROBES
 from softwood_service.replies import error_reply
 from softwood_service.service import SERVICE, Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
-_PROBES = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"})
-_OVERHEAD = 1 << 14  # Roughly what a request costs with no body, so that their number is bounded.
 _MODEL_PATH = re.compile(r"/(v\d)/models/([^/]+)(?:/versions/([^/]+))?/(\w+)")
+
+
+class _Shortcut(NamedTuple):
+    route: str
+    parameters: Mapping[str, str | None]
+    endpoint: Endpoint
 
 
 class Gateway:
@@ -31,71 +38,44 @@ class Gateway:
     ) -> None:
         self._app = app
         self._service = service
-        self._shortcuts = shortcuts
+        self._endpoints = shortcuts
+        self._shortcut = lru_cache(256)(self._find_shortcut)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started = time.perf_counter()
-        scope[SERVICE] = self._service
-        scope[EXCHANGE] = exchange = Exchange(scope, send, self._service.budget)
-        route = None
+        started, path = time.perf_counter(), scope["path"]
+        scope[SERVICE] = service = self._service
+        scope[EXCHANGE] = exchange = Exchange(scope, send, service.budget)
         try:
-            self._admit(scope, exchange)
-            route, endpoint = self._shortcut(scope)
-            if endpoint is None:
-                await self._app(scope, receive, exchange.send)
+            shortcut = self._shortcut(path) if scope["method"] == "POST" else None
+            if path not in PROBES:
+                # All else needs a key unless listed here, so no route is left open by mistake.
+                if shortcut or not (path == "/" or path.startswith("/static/")):
+                    scope[GRANT] = service.access.grant(exchange.headers)
+                exchange.admit()
+            if shortcut:
+                exchange.route, scope["path_params"], endpoint = shortcut
+                await exchange.reply(await endpoint(Request(scope, receive)))
             else:
-                reply = await endpoint(Request(scope, receive))
-                await reply(scope, receive, exchange.send)
+                await self._app(scope, receive, exchange.send)
         except Exception as error:
-            await self._fail(error, scope, receive, exchange)
+            reply = error_reply(error)
+            if reply.status_code == 500:
+                logs.log("error", "request failed", id=exchange.id.decode(), **logs.trace(error))
+            if not exchange.status:
+                await exchange.reply(reply)
         finally:
             exchange.release()
-            route = route or getattr(scope.get("route"), "path", "other")
-            self._record(scope, route, exchange, time.perf_counter() - started)
+            exchange.route = exchange.route or getattr(scope.get("route"), "path", "other")
+            service.journal.note(exchange, time.perf_counter() - started)
+            del scope[EXCHANGE]  # A cycle would leave the request to the garbage collector.
 
-    def _admit(self, scope: Scope, exchange: Exchange) -> None:
-        path = scope["path"]
-        if path in _PROBES:
-            return
-        # All else is closed unless listed here, so that a new route cannot be left open by mistake.
-        if not (path == "/" or path.startswith("/static/")):
-            scope[GRANT] = self._service.access.grant(exchange.headers)
-        exchange.hold(_OVERHEAD)
-
-    def _shortcut(self, scope: Scope) -> tuple[str, Endpoint] | tuple[None, None]:
-        if scope["method"] == "POST" and (match := _MODEL_PATH.fullmatch(scope["path"])):
+    def _find_shortcut(self, path: str) -> _Shortcut | None:
+        if match := _MODEL_PATH.fullmatch(path):
             api, name, version, verb = match.groups()
-            if endpoint := self._shortcuts.get((api, verb)):
-                scope["path_params"] = {"name": name, "version": version}
+            if endpoint := self._endpoints.get((api, verb)):
                 infix = "" if version is None else "/versions/{version}"
-                return f"/{api}/models/{{name}}{infix}/{verb}", endpoint
-        return None, None
-
-    async def _fail(
-        self, error: Exception, scope: Scope, receive: Receive, exchange: Exchange
-    ) -> None:
-        reply = error_reply(error)
-        if reply.status_code == 500:
-            logs.log("error", "request failed", id=exchange.id.decode(), **logs.trace(error))
-        if not exchange.status:
-            await reply(scope, receive, exchange.send)
-
-    def _record(self, scope: Scope, route: str, exchange: Exchange, seconds: float) -> None:
-        count, latency = metrics.request_series(route, exchange.model, exchange.status)
-        count.inc()
-        latency.observe(seconds)
-        if self._service.settings.access_log and (route not in _PROBES or exchange.status != 200):
-            # The route's template, not the path or query: those can hold ids and labels.
-            logs.log(
-                "info",
-                "request",
-                id=exchange.id.decode(),
-                method=scope["method"],
-                route=route,
-                model=exchange.model,
-                status=exchange.status,
-                ms=round(seconds * 1000, 2),
-                client=scope["client"] and scope["client"][0],
-            )
+                route = f"/{api}/models/{{name}}{infix}/{verb}"
+                return _Shortcut(route, {"name": name, "version": version}, endpoint)
+        return None

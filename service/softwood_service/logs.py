@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 from collections import deque
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -22,8 +23,11 @@ _writing = threading.Lock()
 
 def log(level: str, message: str, **fields: Any) -> None:
     """Queue one line. Fields must hold no row data and no keys."""
-    record = {"time": datetime.now(UTC), "level": level, "message": message, **fields}
-    _lines.append(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+    write([{"time": datetime.now(UTC), "level": level, "message": message, **fields}])
+
+
+def write(records: Iterable[dict[str, Any]]) -> None:
+    _lines.extend([orjson.dumps(each, None, orjson.OPT_APPEND_NEWLINE) for each in records])
 
 
 def trace(error: BaseException) -> dict[str, str]:

@@ -1,8 +1,8 @@
 """The Prometheus metrics, added up over all workers."""
 
 import os
-from collections.abc import Mapping
-from functools import cache
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
@@ -10,8 +10,20 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, mult
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384, 65536)
 
+
+class _BulkHistogram(Histogram):
+    def observe_all(self, amounts: Sequence[float]) -> None:
+        """As `observe` for each, but with one locked write for each bucket."""
+        ordered, below = sorted(amounts), 0
+        for bound, bucket in zip(self._upper_bounds, self._buckets, strict=True):
+            if count := bisect_right(ordered, bound) - below:
+                bucket.inc(count)
+                below += count
+        self._sum.inc(sum(ordered))
+
+
 REQUESTS = Counter("softwood_requests", "Requests answered.", ["route", "model", "status"])
-LATENCY = Histogram(
+LATENCY = _BulkHistogram(
     "softwood_request_duration_seconds",
     "Time from a request's headers to the end of its reply.",
     ["route", "model"],
@@ -39,12 +51,6 @@ VERSION = Gauge(
     ["model"],
     multiprocess_mode="livemin",
 )
-
-
-@cache
-def request_series(route: str, model: str, status: int) -> tuple[Counter, Histogram]:
-    """Cached, because looking labels up costs more than counting."""
-    return REQUESTS.labels(route, model, str(status)), LATENCY.labels(route, model)
 
 
 _reported: set[str] = set()

@@ -34,7 +34,9 @@ async def ready(request: Request) -> Response:
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def read_metrics(request: Request) -> Response:
     """Prometheus metrics, added up over all workers."""
-    service_of(request).set_gauges()
+    service = service_of(request)
+    service.journal.flush()
+    service.set_gauges()
     # Not in the queue for model work: an overloaded server is the one that must be watched.
     text = await run_in_threadpool(metrics.exposition)
     return Response(text, media_type="text/plain; version=0.0.4")

@@ -23,6 +23,8 @@ EXPECTED = (
     ClientDisconnect,
 )
 NUMBER_BYTES = 13  # About what a float32 takes in JSON.
+FEW_NUMBERS = 10_000  # A reply with no more is written in less time than a thread would take.
+_JSON_TYPE = (b"content-type", b"application/json")
 _LONGEST_MESSAGE = 2000
 
 
@@ -32,9 +34,22 @@ def to_json(content: Any) -> bytes:
     return orjson.dumps(content, np.ndarray.tolist, orjson.OPT_SERIALIZE_NUMPY)
 
 
+class _Json(Response):
+    """Spares the usual reply Starlette's general way of making headers."""
+
+    background = None
+    status_code = 200
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.raw_headers = [_JSON_TYPE, (b"content-length", b"%d" % len(body))]
+
+
 def json_reply(
     content: Any, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
+    if status == 200 and headers is None:
+        return _Json(to_json(content))
     return Response(to_json(content), status, headers, "application/json")
 
 

@@ -14,7 +14,7 @@ Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 Json = dict[str, Any]
 
 REFERENCE = "#/components/schemas/{model}"
-BODIES: dict[str, type[BaseModel]] = {}  # The request bodies that routes refer to, by name.
+BODIES: dict[str, type] = {}  # The request bodies that routes refer to, by name.
 
 
 class Error(BaseModel):
@@ -45,7 +45,7 @@ MIN_REVISION = parameter(
 )
 
 
-def request_body(body: type[BaseModel], *, csv: bool = False, required: bool = True) -> Json:
+def request_body(body: type, *, csv: bool = False, required: bool = True) -> Json:
     BODIES[body.__name__] = body
     content: Json = {
         "application/json": {"schema": {"$ref": REFERENCE.format(model=body.__name__)}}
@@ -60,7 +60,7 @@ def model_route(
     method: str,
     suffix: str,
     *,
-    body: type[BaseModel] | None = None,
+    body: type | None = None,
     reply: type[BaseModel] | None = None,
     csv: bool = False,
     parameters: Sequence[Json] = (),

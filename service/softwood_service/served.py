@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from starlette.requests import Request
+
 import softwood
 from softwood.arrays import Floats
 from softwood.model import Model
 from softwood_service.batching import Answered, Batcher
 from softwood_service.catalog import Fingerprint
+from softwood_service.exchange import EXCHANGE, Exchange
 from softwood_service.failures import Unavailable
+from softwood_service.options import min_revision
+from softwood_service.replies import NUMBER_BYTES
 from softwood_service.teaching import Follower, Taught, Teaching
 from softwood_service.work import Work
 
@@ -30,17 +35,17 @@ class Served:
     """`model` is as the bundle has it; `current` gives it with all that it has been taught."""
 
     def __init__(
-        self, name: str, version: int, path: Path, threads: int, teaching: Teaching, work: Work
+        self, name: str, version: int, path: Path, lanes: int, teaching: Teaching, work: Work
     ) -> None:
         self.name = name
         self.version = version
-        self.model = softwood.load(path, threads=threads)
+        self.model = softwood.load(path, threads=1)
         self.model.name = name
         self.fingerprint: Fingerprint = frozenset()
         self.asked_at = -math.inf  # When a request last named this version.
         # The first call loads compiled code, which no request should have to wait for.
         self.model.answer(typical := self.model.schema.typical()[None])
-        self.batcher = Batcher(name, self._answer, work)
+        self._batcher = Batcher(name, lambda: self.latest, work, lanes)
         self._untaught = Untaught(self.model)
         self.follower: Follower | None = teaching.follow(name, self.model)
         if self.follower:
@@ -59,11 +64,17 @@ class Served:
             raise Unavailable(f"{self.name!r} cannot be taught, so its revision stays at 0")
         return self._untaught
 
+    async def answer(self, request: Request, values: Floats, extra_numbers: int = 0) -> Answered:
+        """Predict, if there is room for a reply with this many more numbers in each row."""
+        exchange: Exchange = request.scope[EXCHANGE]
+        if self.follower or request.scope["query_string"]:
+            # Revisions only grow, so the batch will be answered from this one or a later one.
+            await self.current(min_revision(request))
+        numbers = self.latest.model.outcome.width + 1 + extra_numbers
+        exchange.settings.check_reply(size := len(values) * numbers * NUMBER_BYTES)
+        exchange.hold(values.nbytes + size)
+        return await self._batcher.answer(values)
+
     def close(self) -> None:
         if self.follower:
             self.follower.close()
-
-    def _answer(self, values: Floats) -> Answered:
-        # Each request in the batch has awaited `current`, and revisions only grow.
-        latest = self.latest
-        return latest.model.answer(values), latest.revision

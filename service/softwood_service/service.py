@@ -10,6 +10,7 @@ from softwood_service import metrics
 from softwood_service.access import Access
 from softwood_service.crew import Crew
 from softwood_service.exchange import EXCHANGE, Budget
+from softwood_service.journal import Journal
 from softwood_service.repository import Repository
 from softwood_service.served import Served
 from softwood_service.settings import Settings
@@ -25,6 +26,7 @@ class Service:
         self.settings = settings
         self.access = Access(settings.host, os.environ)
         self.budget = Budget(settings)
+        self.journal = Journal(settings.access_log)
         self.teaching = Teaching(settings)
         self.draining = False
         self._threads = settings.threads_per_worker
@@ -64,6 +66,7 @@ class Service:
             await asyncio.sleep(0.5)
 
     def set_gauges(self) -> None:
+        self.teaching.set_gauges()
         metrics.INFLIGHT.set(self.budget.held)
         entries = self.repository.entries.items()
         metrics.set_models(

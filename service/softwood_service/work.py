@@ -37,10 +37,6 @@ class Work:
         finally:
             self._free.release()
 
-    async def run_if(self, long: bool, job: Callable[[*Args], T], *args: *Args) -> T:
-        """Like `run`, but a short job is done on the spot: the hop would cost more than it."""
-        return await self.run(job, *args) if long else job(*args)
-
     def _overloaded(self) -> Unavailable:
         return Unavailable(
             f"the server is overloaded: no thread came free within {self._patience:g} s "

@@ -9,6 +9,7 @@ import examples
 from softwood.answers import Answers
 from softwood_service.batching import MERGED_ROWS, Batcher
 from softwood_service.failures import Unavailable
+from softwood_service.served import Untaught
 from softwood_service.work import Work
 
 
@@ -18,20 +19,20 @@ class Doubler:
     def __init__(self):
         self.calls, self.gate = [], threading.Event()
 
-    def __call__(self, values):
+    def answer(self, values):
         self.calls.append(len(values))
         if (values < 0).any():
             raise ArithmeticError
         if (values == 0).any():
             assert self.gate.wait(30)
-        return Answers(2 * values), 0
+        return Answers(2 * values)
 
 
-def run(scenario, threads=2, patience=30):
+def run(scenario, threads=2, patience=30, lanes=1):
     model, work = Doubler(), Work(threads, patience)
 
     async def main():
-        batcher = Batcher("doubler", model, work)
+        batcher = Batcher("doubler", lambda: Untaught(model), work, lanes)
 
         async def ask(*numbers):
             answers, _ = await batcher.answer(np.array(numbers, dtype=float)[:, None])
@@ -56,6 +57,13 @@ def test_merging_stops_at_a_size_that_stays_quick():
     some = [1] * (MERGED_ROWS // 2)
     _, calls = run(lambda ask, _: asyncio.gather(*(ask(*some) for _ in range(5))))
     assert calls == [MERGED_ROWS, MERGED_ROWS, MERGED_ROWS // 2]
+
+
+def test_a_large_request_is_shared_among_the_lanes():
+    numbers = range(1, 3 * MERGED_ROWS + 1)
+    results, calls = run(lambda ask, _: ask(*numbers), lanes=2)
+    assert results == [2 * each for each in numbers]
+    assert calls == [len(numbers) // 2] * 2
 
 
 def test_a_lone_request_takes_a_few_turns_of_the_loop_and_no_thread():

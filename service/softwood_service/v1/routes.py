@@ -16,7 +16,7 @@ from softwood_service.bodies import SMALL, is_csv, parse_json, read_body, slow_t
 from softwood_service.exchange import EXCHANGE
 from softwood_service.failures import BadRequest
 from softwood_service.options import min_revision, whole_number
-from softwood_service.replies import NUMBER_BYTES, json_reply, to_json
+from softwood_service.replies import FEW_NUMBERS, json_reply, to_json
 from softwood_service.repository import Entry
 from softwood_service.routing import ERRORS, MIN_REVISION, model_route, parameter
 from softwood_service.served import Served, Untaught
@@ -69,11 +69,10 @@ async def predict(request: Request) -> Response:
     service = service_of(request)
     served = await service.find_model(request)
     values, _ = await read_values(request, service, served.model.schema)
-    model = (await served.current(min_revision(request))).model
-    size = len(values) * (len(model.classes) + len(model.outcome.targets)) * NUMBER_BYTES
-    request.scope[EXCHANGE].expect_reply(size)
-    answers, revision = await served.batcher.answer(values)
-    return await service.work.run_if(size > SMALL, _predictions, answers, served.version, revision)
+    answers, revision = await served.answer(request, values)
+    if answers.outputs.size > FEW_NUMBERS:
+        return await service.work.run(_predictions, answers, served.version, revision)
+    return _predictions(answers, served.version, revision)
 
 
 @model_route(
@@ -90,7 +89,8 @@ async def explain(request: Request) -> Response:
     service = service_of(request)
     served = await service.find_model(request)
     values, in_body = await read_values(request, service, served.model.schema)
-    options = {**request.query_params, **in_body}
+    request.scope[EXCHANGE].hold(values.nbytes)
+    options = {**request.query_params, **{k: v for k, v in in_body.items() if v is not None}}
     target = options.get("target")
     top = min(whole_number(options.get("top", TOP), "top"), served.latest.model.nodes)
     standing = await served.current(min_revision(request))
@@ -112,7 +112,7 @@ async def explain(request: Request) -> Response:
         request.scope[EXCHANGE].hold(added)
         step = max(1, _EXPLAINED_BYTES * len(parts) // size)
     reply = {"explanations": parts, "version": served.version, "revision": standing.revision}
-    return await service.work.run_if(size > _EXPLAINED_BYTES, json_reply, reply)
+    return await service.work.run(json_reply, reply) if size > SMALL else json_reply(reply)
 
 
 def _description(entry: Entry, served: Served, standing: Taught | Untaught) -> dict[str, Any]:
@@ -132,11 +132,11 @@ async def read_values(
 ) -> tuple[Floats, dict[str, Any]]:
     """The body's rows as values, and the options that came with them."""
     body = await read_body(request)
-    read = _from_csv if is_csv(request) else _from_json
-    long = read is _from_csv or slow_to_parse(body, schema)
-    values, options = await service.work.run_if(long, read, body, schema, service.settings)
-    request.scope[EXCHANGE].hold(values.nbytes)
-    return values, options
+    if is_csv(request):
+        return await service.work.run(_from_csv, body, schema, service.settings), {}
+    if slow_to_parse(body, schema):
+        return await service.work.run(_from_json, body, schema, service.settings)
+    return _from_json(body, schema, service.settings)
 
 
 def _from_json(body: bytes, schema: Schema, settings: Settings) -> tuple[Floats, dict[str, Any]]:
@@ -145,14 +145,14 @@ def _from_json(body: bytes, schema: Schema, settings: Settings) -> tuple[Floats,
     if not isinstance(rows, list):
         raise BadRequest('the body must be {"rows": [row, ...]}, with a list even for one row')
     settings.check_rows(len(rows), schema.width)
-    options = {key: message[key] for key in ("target", "top") if message.get(key) is not None}
+    options = {"target": message.get("target"), "top": message.get("top")}
     return schema.parse(rows, settings.max_image_pixels), options
 
 
-def _from_csv(body: bytes, schema: Schema, settings: Settings) -> tuple[Floats, dict[str, Any]]:
+def _from_csv(body: bytes, schema: Schema, settings: Settings) -> Floats:
     from softwood.files import read_rows  # DuckDB is large, and most servers never need it.
 
-    return read_rows(body, schema, max_rows=settings.max_rows), {}
+    return read_rows(body, schema, max_rows=settings.max_rows)
 
 
 def _predictions(answers: Answers, version: int, revision: int) -> Response:

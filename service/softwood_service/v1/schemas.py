@@ -52,6 +52,12 @@ class Description(Open):
     revision: int = Field(description="The number of batches taught and of deletes.")
     digest: str = Field(description="A hash of the trees as they now stand.")
     scores: dict[str, float | None] = Field(description="Measured on validation rows.")
+    examples: int | None = Field(None, description="Boundary models: taught and not deleted.")
+    unfit: int | None = Field(None, description="Of those, how many this version cannot read.")
+    running_accuracy: float | None = Field(None, description="On examples, before learning them.")
+    recent_accuracy: float | None = None
+    running_rmse: float | list[float] | None = None
+    recent_rmse: float | list[float] | None = None
     versions: list[int] = Field(description="The versions in the models folder.")
     errors: dict[str, str] = Field(description="Why a version failed to load, by version.")
 

@@ -2,34 +2,42 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
 from softwood.answers import Answers
 from softwood.arrays import Floats
 from softwood.cells import text_of
 from softwood.errors import choices, quoted
-from softwood.labels import Label
 from softwood.model import Model
 from softwood.schema import Schema
 from softwood_service.failures import BadRequest
-from softwood_service.options import whole_number
-from softwood_service.replies import NUMBER_BYTES
 from softwood_service.settings import Settings
-from softwood_service.v2.tensors import Tensor, named_objects, parameters_of
+from softwood_service.v2.schemas import InferRequest
+from softwood_service.v2.tensors import Output, Tensor, write_numbers, write_texts
 
 ATTRIBUTIONS = "attributions"
 
 
-@dataclass(slots=True)
-class Wanted:
+class Wanted(NamedTuple):
     """An output to send. `top` is the classification extension's k, or 0 for the plain tensor."""
 
     name: str
     binary: bool
     top: int = 0
+
+
+_USUAL = {
+    (task, binary): [Wanted(name, binary) for name in names]
+    for task, names in {
+        "classification": ["label", "probabilities"],
+        "regression": ["value"],
+    }.items()
+    for binary in (False, True)
+}
 
 
 def input_metadata(schema: Schema) -> list[dict[str, Any]]:
@@ -63,11 +71,9 @@ def _metadata(name: str, datatype: str, *shape: int) -> dict[str, Any]:
 
 
 def values_of(inputs: dict[str, Tensor], schema: Schema, settings: Settings) -> Floats:
-    if not inputs:
-        raise BadRequest("'inputs' is empty; the model's metadata lists what it takes")
     name, first = next(iter(inputs.items()))
-    settings.check_rows(len(first), schema.width)
     if schema.image:
+        settings.check_rows(len(first), schema.width)
         if len(inputs) > 1:
             raise BadRequest(f"an image model takes one input, not {len(inputs)}")
         files = first.dtype.kind == "O" and first.shape[1:] == (1,)
@@ -94,55 +100,66 @@ def _cells(name: str, tensor: Tensor) -> Tensor:
     return tensor.ravel()
 
 
-def wanted_outputs(message: dict[str, Any], model: Model) -> list[Wanted]:
-    binary = parameters_of(message, "the request").get("binary_data_output") is True
-    if message.get("outputs") in (None, []):
-        names = ("label", "probabilities") if model.classes else ("value",)
-        return [Wanted(name, binary) for name in names]
+def wanted_outputs(message: InferRequest, model: Model) -> Sequence[Wanted]:
+    binary = (message.get("parameters") or {}).get("binary_data_output", False)
+    if not (requested := message.get("outputs")):
+        return _USUAL[model.outcome.task, binary]
     known = [each["name"] for each in output_metadata(model)]
-    wanted = []
-    for name, given in named_objects(message["outputs"], "outputs").items():
+    wanted: dict[str, Wanted] = {}
+    for output in requested:
+        name, parameters = output["name"], output.get("parameters") or {}
+        top = parameters.get("classification", 0)
         if name not in known:
             raise BadRequest(f"the model has no output {quoted(name)}; {choices(name, known)}")
-        parameters = parameters_of(given, f"output {name!r}")
-        top = whole_number(parameters.get("classification", 0), "classification")
+        if name in wanted:
+            raise BadRequest(f"the output {name!r} is asked for twice")
         if top and name in ("label", "unusual"):
             raise BadRequest(f"classification needs an output with columns, and {name!r} has none")
-        wanted.append(Wanted(name, parameters.get("binary_data", binary) is True, top))
-    return wanted
+        wanted[name] = Wanted(name, parameters.get("binary_data", binary), top)
+    return list(wanted.values())
 
 
-def reply_bytes(wanted: Sequence[Wanted], rows: int, model: Model) -> int:
-    """About how large the reply will be."""
-    per_row = 0
-    for each in wanted:
-        width = len(model.classes) or len(model.outcome.targets)
-        width = {"label": 1, "unusual": 1, ATTRIBUTIONS: model.schema.width}.get(each.name, width)
-        per_row += 3 * min(each.top, width) if each.top else width
-    return rows * per_row * NUMBER_BYTES
+def extra_numbers(outputs: Sequence[Wanted], model: Model) -> int:
+    """About how many numbers' worth these outputs add to each row of a plain prediction."""
+    extra = 0
+    for name, _, top in outputs:
+        if name == ATTRIBUTIONS:
+            extra += 3 * min(top, model.schema.width) or model.schema.width
+        elif top:
+            extra += 3 * min(top, model.outcome.width)
+    return extra
 
 
-def output_tensor(wanted: Wanted, answers: Answers, values: Floats, model: Model) -> Tensor:
-    if wanted.name == "label":
+@lru_cache(64)
+def spelled(classes: bytes) -> tuple[str, list[str]]:
+    """From the classes as JSON: that JSON as text, and each class as a BYTES tensor has it."""
+    return classes.decode(), [text_of(each) for each in orjson.loads(classes)]
+
+
+def output(
+    wanted: Wanted, answers: Answers, labels: Sequence[str], values: Floats, model: Model
+) -> Output:
+    name, binary, top = wanted
+    if name == "label":
         assert answers.chosen is not None
-        chosen = answers.chosen.tolist()
-        texts = {at: text_of(answers.classes[at]) for at in set(chosen)}
-        return np.array([texts[at] for at in chosen], dtype=object)
-    if wanted.name == "unusual":
-        assert answers.unusual is not None
-        return answers.unusual.astype(np.float32)
-    if wanted.name == ATTRIBUTIONS:
-        shares = model.attribute_values(values, None).astype(np.float32)
-        numbers = shares.reshape(len(shares), math.prod(shares.shape[1:]))
-        return _ranked(numbers, wanted.top, ()) if wanted.top else numbers
-    return _ranked(answers.outputs, wanted.top, answers.classes) if wanted.top else answers.outputs
+        texts = list(map(labels.__getitem__, answers.chosen.tolist()))
+        return write_texts(name, texts, (len(texts),), binary)
+    numbers = answers.outputs
+    if name == "unusual":
+        numbers = np.asarray(answers.unusual, np.float32)
+    elif name == ATTRIBUTIONS:
+        shares = model.attribute_values(values, None)
+        numbers, labels = shares.reshape(len(shares), math.prod(shares.shape[1:])), ()
+    if top:
+        return write_texts(name, *_ranked(numbers, top, labels), binary)
+    return write_numbers(name, numbers, binary)
 
 
-def _ranked(numbers: Floats, top: int, labels: Sequence[Label]) -> Tensor:
-    """(rows, top) texts, highest first: `value:index`, or `value:index:label`."""
+def _ranked(numbers: Floats, top: int, labels: Sequence[str]) -> tuple[list[str], tuple[int, ...]]:
+    """(rows, top) texts and that shape. Highest first: `value:index`, or `value:index:label`."""
     order = np.argsort(-numbers, axis=1, kind="stable")[:, :top]
-    ends = [f":{at}:{text_of(label)}" for at, label in enumerate(labels)]
+    ends = [f":{at}:{label}" for at, label in enumerate(labels)]
     ends = ends or [f":{at}" for at in range(numbers.shape[1])]
     highest = np.take_along_axis(numbers, order, axis=1).ravel().tolist()
-    texts = [f"{value:.7g}{ends[at]}" for value, at in zip(highest, order.flat, strict=True)]
-    return np.array(texts, dtype=object).reshape(order.shape)
+    pairs = zip(highest, order.ravel().tolist(), strict=True)
+    return [f"{value:.7g}{ends[at]}" for value, at in pairs], order.shape

@@ -1,24 +1,25 @@
 """The /v2 routes: health, metadata, inference and the model repository."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from softwood.answers import Answers
 from softwood.arrays import Floats
+from softwood.model import Model
 from softwood_service.access import Level, require
 from softwood_service.bodies import SMALL, parse_json, read_body, slow_to_parse
 from softwood_service.exchange import EXCHANGE, Exchange
 from softwood_service.failures import BadRequest, Unavailable
-from softwood_service.options import min_revision
-from softwood_service.replies import json_reply, to_json
+from softwood_service.replies import FEW_NUMBERS, json_reply, to_json
 from softwood_service.routing import ERRORS, MIN_REVISION, NAME, PUBLIC, model_route, request_body
 from softwood_service.served import Served
 from softwood_service.service import service_of
 from softwood_service.v2 import mapping, schemas
-from softwood_service.v2.tensors import read_inputs, write_output
+from softwood_service.v2.tensors import read_inputs
 
 Message = TypeVar("Message", bound=BaseModel)
 
@@ -32,12 +33,7 @@ _SERVER = {
     "extensions": ["binary_tensor_data", "classification", "model_repository"],
 }
 _ORDER = {"parameters": [NAME], **request_body(schemas.Order, required=False)}
-
-
-class _Inference(NamedTuple):
-    id: str | None
-    values: Floats
-    outputs: list[mapping.Wanted]
+_validated = TypeAdapter(schemas.InferRequest).validator.validate_python
 
 
 @router.get("/v2", response_model=schemas.ServerMetadata)
@@ -101,52 +97,57 @@ async def infer(request: Request) -> Response:
     exchange: Exchange = request.scope[EXCHANGE]
     served = await service.find_model(request)
     body = await read_body(request)
-    long = slow_to_parse(body, served.model.schema)
-    inference = await service.work.run_if(long, _read, body, exchange, served)
-    exchange.hold(inference.values.nbytes)
-    model = (await served.current(min_revision(request))).model
-    size = mapping.reply_bytes(inference.outputs, len(inference.values), model)
-    exchange.expect_reply(size)
-    answers, revision = await served.batcher.answer(inference.values)
-    long = size > SMALL or any(each.name == mapping.ATTRIBUTIONS for each in inference.outputs)
-    return await service.work.run_if(long, _reply, inference, answers, revision, served)
+    if slow_to_parse(body, served.model.schema):
+        id, values, outputs = await service.work.run(_read, body, exchange, served.model)
+    else:
+        id, values, outputs = _read(body, exchange, served.model)
+    extra = mapping.extra_numbers(outputs, served.model)
+    answers, revision = await served.answer(request, values, extra)
+    if extra or answers.outputs.size > FEW_NUMBERS:
+        return await service.work.run(_reply, id, values, outputs, answers, revision, served)
+    return _reply(id, values, outputs, answers, revision, served)
 
 
-def _read(body: bytes, exchange: Exchange, served: Served) -> _Inference:
+def _read(
+    body: bytes, exchange: Exchange, model: Model
+) -> tuple[str | None, Floats, Sequence[mapping.Wanted]]:
+    """The request's id, its rows as values, and the outputs that it wants."""
     length = len(body)
     if (given := exchange.headers.get(b"inference-header-content-length")) is not None:
         if not (given.isdigit() and len(given) < 20 and int(given) <= length):
             raise BadRequest(f"{_JSON_LENGTH} must be a number from 0 to {length}, the body's size")
         length = int(given)
-    message = parse_json(body[:length], exchange.settings)
-    if not isinstance(message, dict):
-        raise BadRequest('the body must be an object such as {"inputs": [...]}')
-    if not isinstance(message.get("id"), str | None):
-        raise BadRequest("'id' must be a string")
-    inputs = read_inputs(message.get("inputs"), memoryview(body)[length:], exchange.settings)
-    values = mapping.values_of(inputs, served.model.schema, exchange.settings)
-    return _Inference(message.get("id"), values, mapping.wanted_outputs(message, served.model))
+    message = _validated(parse_json(body[:length], exchange.settings))
+    inputs = read_inputs(message["inputs"], memoryview(body)[length:], exchange.settings)
+    values = mapping.values_of(inputs, model.schema, exchange.settings)
+    return message.get("id"), values, mapping.wanted_outputs(message, model)
 
 
-def _reply(inference: _Inference, answers: Answers, revision: int, served: Served) -> Response:
+def _reply(
+    id: str | None,
+    values: Floats,
+    wanted: Sequence[mapping.Wanted],
+    answers: Answers,
+    revision: int,
+    served: Served,
+) -> Response:
+    classes, labels = mapping.spelled(to_json(answers.classes))
     outputs, binary = [], []
-    for wanted in inference.outputs:
-        tensor = mapping.output_tensor(wanted, answers, inference.values, served.model)
-        described, data = write_output(wanted.name, tensor, wanted.binary)
+    for each in wanted:
+        described, data = mapping.output(each, answers, labels, values, served.model)
         outputs.append(described)
-        if wanted.binary:
+        if data is not None:
             binary.append(data)
-    parameters: dict[str, Any] = {"revision": revision}
-    if answers.classes:
-        parameters["classes"] = to_json(answers.classes).decode()
     reply = {
         "model_name": served.name,
         "model_version": str(served.version),
-        "parameters": parameters,
+        "parameters": {"revision": revision, "classes": classes}
+        if labels
+        else {"revision": revision},
         "outputs": outputs,
     }
-    if inference.id is not None:
-        reply["id"] = inference.id
+    if id is not None:
+        reply["id"] = id
     if not binary:
         return json_reply(reply)
     text = to_json(reply)
@@ -208,4 +209,4 @@ async def _message(request: Request, kind: type[Message]) -> Message:
     def parse() -> Message:
         return kind.model_validate(parse_json(body, service.settings))
 
-    return await service.work.run_if(len(body) > SMALL, parse)
+    return await service.work.run(parse) if len(body) > SMALL else parse()

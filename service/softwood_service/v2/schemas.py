@@ -1,12 +1,29 @@
-"""The protocol's messages, for the OpenAPI document and the routes that are not in a hurry."""
+"""The protocol's messages."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired
 
-from pydantic import BaseModel, ConfigDict, Field
+import numpy as np
+from pydantic import BaseModel, ConfigDict, FailFast, Field, WithJsonSchema, with_config
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from softwood_service.v1.schemas import PENGUIN
-from softwood_service.v2.tensors import DATATYPES
 
+DATATYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype("?"),
+    **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
+    **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
+    **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    "BYTES": np.dtype(object),
+}
+if TYPE_CHECKING:
+    Datatype = str
+else:
+    Datatype = Literal[*DATATYPES]
+Size = Annotated[int, Field(ge=0, lt=1 << 31)]
+_DATA: dict[str, Any] = {
+    "type": ["array", "null"],
+    "description": "Row-major, flat or nested; null is a missing value.",
+}
 Parameters = dict[str, str | int | float | bool]
 _PENGUIN: list[Any] = [
     {
@@ -40,7 +57,7 @@ class ServerMetadata(BaseModel):
 
 class TensorMetadata(BaseModel):
     name: str
-    datatype: str = Field(json_schema_extra={"enum": [*DATATYPES]})
+    datatype: Datatype
     shape: list[int] = Field(description="Rows first. In metadata, -1 marks a size that varies.")
 
 
@@ -53,22 +70,43 @@ class ModelMetadata(BaseModel):
 
 
 class Tensor(TensorMetadata):
-    data: list[Any] | None = Field(None, description="Row-major, flat or nested; null is missing.")
+    data: list[Any] | None = Field(None, description="Row-major and flat.")
     parameters: Parameters | None = Field(None, description="`binary_data_size` replaces `data`.")
 
 
-class RequestedOutput(BaseModel):
-    name: Literal["label", "probabilities", "value", "attributions", "unusual"]
-    parameters: Parameters | None = Field(None, description="`binary_data`, `classification`.")
+# The parts of a request are plain dictionaries, which pydantic checks several times as fast.
+class InputParameters(TypedDict, total=False):
+    binary_data_size: Size
 
 
-class InferRequest(BaseModel):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"inputs": _PENGUIN}]})
+class Input(TypedDict):
+    name: str
+    shape: Annotated[list[Size], Field(min_length=1, max_length=4, description="Rows first.")]
+    datatype: Datatype
+    data: NotRequired[Annotated[Any, WithJsonSchema(_DATA)]]
+    parameters: NotRequired[InputParameters | None]
 
-    id: str | None = None
-    inputs: list[Tensor]
-    outputs: list[RequestedOutput] | None = None
-    parameters: Parameters | None = Field(None, description="`binary_data_output`.")
+
+class OutputParameters(TypedDict, total=False):
+    binary_data: bool
+    classification: Size
+
+
+class RequestedOutput(TypedDict):
+    name: Annotated[str, Field(examples=["label", "probabilities", "value", "attributions"])]
+    parameters: NotRequired[OutputParameters | None]
+
+
+class RequestParameters(TypedDict, total=False):
+    binary_data_output: bool
+
+
+@with_config(ConfigDict(strict=True, json_schema_extra={"examples": [{"inputs": _PENGUIN}]}))
+class InferRequest(TypedDict):
+    id: NotRequired[str | None]
+    inputs: Annotated[list[Input], Field(min_length=1), FailFast()]
+    outputs: NotRequired[Annotated[list[RequestedOutput] | None, Field(max_length=8)]]
+    parameters: NotRequired[RequestParameters | None]
 
 
 class InferReply(BaseModel):

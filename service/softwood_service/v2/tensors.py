@@ -2,119 +2,78 @@
 
 import math
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from softwood.arrays import Floats
+from softwood.errors import quoted
 from softwood_service.failures import BadRequest
 from softwood_service.settings import Settings
+from softwood_service.v2.schemas import DATATYPES, Input
 
 Tensor = NDArray[Any]  # A BYTES tensor has dtype object: bytes if it came as binary, else text.
+Output = tuple[dict[str, Any], bytes | None]  # Its JSON, and its binary data if it has any.
 
-DATATYPES: dict[str, np.dtype[Any]] = {
-    "BOOL": np.dtype("?"),
-    **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
-    **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
-    **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
-    "BYTES": np.dtype(object),
-}
 _LENGTH = struct.Struct("<I")
-_MOST_DIMENSIONS = 4
 
 
-def parameters_of(holder: dict[str, Any], where: str) -> dict[str, Any]:
-    parameters = holder.get("parameters")
-    if parameters is None:
-        return {}
-    if not isinstance(parameters, dict):
-        raise BadRequest(f"the parameters of {where} must be an object")
-    return parameters
-
-
-def named_objects(items: Any, key: str) -> dict[str, dict[str, Any]]:
-    """The request's `inputs` or `outputs`, by name and in order."""
-    if not isinstance(items, list):
-        raise BadRequest(f"'{key}' must be a list of tensors")
-    named = {}
-    for position, item in enumerate(items):
-        if not isinstance(item, dict) or not isinstance(item.get("name"), str):
-            raise BadRequest(f"{key}[{position}] must be an object with a 'name'")
-        if item["name"] in named:
-            raise BadRequest(f"'{key}' names {item['name']!r} twice")
-        named[item["name"]] = item
-    return named
-
-
-def read_inputs(inputs: Any, binary: memoryview, settings: Settings) -> dict[str, Tensor]:
+def read_inputs(inputs: list[Input], binary: memoryview, settings: Settings) -> dict[str, Tensor]:
     """`binary` is what follows the JSON: the binary tensors' bytes, in the order listed."""
     tensors = {}
-    for name, given in named_objects(inputs, "inputs").items():
-        where = f"input {name!r}"
-        dtype, shape = _dtype(given, where), _shape(given, where)
-        settings.check_rows(shape[0], math.prod(shape[1:]))
-        size = parameters_of(given, where).get("binary_data_size")
-        if size is None:
-            flat = _from_json(given.get("data"), dtype, where)
-        elif type(size) is int and 0 <= size <= len(binary):
-            flat = _from_bytes(binary[:size], dtype, math.prod(shape), where)
-            binary = binary[size:]
-        else:
-            raise BadRequest(
-                f"{where} has binary_data_size {size!r}, but {len(binary)} bytes follow the "
-                "JSON, whose length is given by the Inference-Header-Content-Length header"
-            )
-        if flat.size != math.prod(shape):
-            raise BadRequest(f"{where} has {flat.size} values, which do not fill the shape {shape}")
-        tensors[name] = flat.reshape(shape)
+    for given in inputs:
+        name, shape, dtype = given["name"], given["shape"], DATATYPES[given["datatype"]]
+        settings.check_rows(shape[0])
+        parameters = given.get("parameters")
+        size = parameters.get("binary_data_size") if parameters else None
+        try:
+            if name in tensors:
+                raise ValueError("it is given twice")
+            if size is None:
+                tensor = _from_json(given.get("data"), dtype)
+            else:
+                tensor = _from_bytes(_take(binary, size), dtype, math.prod(shape))
+                binary = binary[size:]
+            if tensor.size != math.prod(shape):
+                raise ValueError(f"its {tensor.size} values do not fill the shape {shape}")
+            tensors[name] = tensor.reshape(shape)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise BadRequest(f"input {quoted(name)}: {error}") from None
     if binary:
         raise BadRequest(f"{len(binary)} bytes after the JSON belong to no input")
     return tensors
 
 
-def _dtype(given: dict[str, Any], where: str) -> np.dtype[Any]:
-    datatype = given.get("datatype")
-    if not isinstance(datatype, str) or datatype not in DATATYPES:
-        raise BadRequest(f"{where} has the datatype {datatype!r}; use {', '.join(DATATYPES)}")
-    return DATATYPES[datatype]
-
-
-def _shape(given: dict[str, Any], where: str) -> list[int]:
-    shape = given.get("shape")
-    if isinstance(shape, list) and 1 <= len(shape) <= _MOST_DIMENSIONS:
-        sizes = [size for size in shape if type(size) is int and 0 <= size < 1 << 31]
-        if len(sizes) == len(shape) and math.prod(filter(None, sizes)) < 1 << 48:
-            return sizes
-    raise BadRequest(
-        f"{where} needs a 'shape' of 1 to {_MOST_DIMENSIONS} sizes, rows first; it has {shape!r}"
-    )
-
-
-def _from_json(data: Any, dtype: np.dtype[Any], where: str) -> Tensor:
+def _from_json(data: Any, dtype: np.dtype[Any]) -> Tensor:
     if not isinstance(data, list):
-        raise BadRequest(f"{where} needs a 'data' list, or the parameter binary_data_size")
-    try:
-        if dtype.kind == "O":
-            texts = np.array(data, dtype=object).ravel()
-            if not set(map(type, texts)) & {list, dict}:
-                return texts
+        raise ValueError("it needs a 'data' list, or the parameter binary_data_size")
+    if dtype.kind == "O":
+        texts = np.array(data, dtype=object).ravel()
+        if set(map(type, texts)) & {list, dict}:
             raise ValueError("its lists differ in length, or it holds an object")
-        # Whole numbers stay whole, since they may be a category's codes.
-        if dtype.kind != "f" and (whole := np.array(data)).dtype.kind in "biu":
-            return whole
-        # JSON has only one kind of float, and rounding it to the datatype would help nobody.
-        return np.array(data, dtype=np.float64)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise BadRequest(f"the data of {where} does not fit its datatype: {error}") from None
+        return texts
+    # Whole numbers stay whole, since they may be a category's codes.
+    if dtype.kind != "f" and (whole := np.array(data)).dtype.kind in "biu":
+        return whole
+    # JSON has only one kind of float, and rounding it to the datatype would help nobody.
+    return np.array(data, np.float64)
 
 
-def _from_bytes(raw: memoryview, dtype: np.dtype[Any], count: int, where: str) -> Tensor:
+def _take(binary: memoryview, size: int) -> memoryview:
+    if size > len(binary):
+        raise ValueError(
+            f"its binary_data_size is {size}, but {len(binary)} bytes follow the JSON, whose "
+            "length is given by the Inference-Header-Content-Length header"
+        )
+    return binary[:size]
+
+
+def _from_bytes(raw: memoryview, dtype: np.dtype[Any], count: int) -> Tensor:
     if dtype.kind != "O":
-        if len(raw) != count * dtype.itemsize:
-            raise BadRequest(
-                f"{where} has {len(raw)} bytes, and its shape and datatype need "
-                f"{count * dtype.itemsize}"
-            )
+        if len(raw) != (needed := count * dtype.itemsize):
+            raise ValueError(f"it has {len(raw)} bytes, and its shape and datatype need {needed}")
         return np.frombuffer(raw, "u1") != 0 if dtype.kind == "b" else np.frombuffer(raw, dtype)
     items: list[bytes] = []
     end = 0
@@ -123,21 +82,23 @@ def _from_bytes(raw: memoryview, dtype: np.dtype[Any], count: int, where: str) -
         end = start + _LENGTH.unpack_from(raw, end)[0]
         items.append(bytes(raw[start:end]))
     if end != len(raw):
-        raise BadRequest(f"the {len(raw)} bytes of {where} are not {count} length-prefixed strings")
+        raise ValueError(f"its {len(raw)} bytes are not {count} length-prefixed strings")
     return np.array(items, dtype=object)
 
 
-def write_output(name: str, tensor: Tensor, binary: bool) -> tuple[dict[str, Any], bytes]:
-    """The tensor's JSON, and its binary data if any. It holds float32 or text."""
-    text = tensor.dtype.kind == "O"
-    described = {"name": name, "datatype": "BYTES" if text else "FP32", "shape": tensor.shape}
-    flat = tensor.ravel()
-    if not binary:
-        described["data"] = flat.tolist() if text else flat
-        return described, b""
-    if text:
-        raw = b"".join([_LENGTH.pack(len(item)) + item for item in map(str.encode, flat)])
-    else:
-        raw = flat.astype("<f4", copy=False).tobytes()
-    described["parameters"] = {"binary_data_size": len(raw)}
-    return described, raw
+def write_numbers(name: str, numbers: Floats, binary: bool) -> Output:
+    if binary:
+        return _binary(name, "FP32", numbers.shape, numbers.astype("<f4", copy=False).tobytes())
+    return {"name": name, "datatype": "FP32", "shape": numbers.shape, "data": numbers.ravel()}, None
+
+
+def write_texts(name: str, texts: list[str], shape: Sequence[int], binary: bool) -> Output:
+    if binary:
+        items = [_LENGTH.pack(len(item)) + item for item in map(str.encode, texts)]
+        return _binary(name, "BYTES", shape, b"".join(items))
+    return {"name": name, "datatype": "BYTES", "shape": shape, "data": texts}, None
+
+
+def _binary(name: str, datatype: str, shape: Sequence[int], raw: bytes) -> Output:
+    parameters = {"binary_data_size": len(raw)}
+    return {"name": name, "datatype": datatype, "shape": shape, "parameters": parameters}, raw
