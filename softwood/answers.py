@@ -1,6 +1,7 @@
 """A model's answers for a batch, as arrays."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -31,11 +32,16 @@ class Answers:
         """(rows,) labels or numbers, or (rows, targets) where there are several targets."""
         if self.chosen is None:
             return self.outputs[:, 0] if self.outputs.shape[1] == 1 else self.outputs
-        alike = len(set(map(type, self.classes))) == 1 and not isinstance(self.classes[0], str)
-        return np.array(self.classes, dtype=None if alike else object)[self.chosen]
+        return _as_array(*self.classes)[self.chosen]
 
     def listed(self) -> list[Any]:
         """The predictions as plain Python values, fit for JSON."""
         if self.chosen is None:
             return list(self.predictions().tolist())
         return [self.classes[each] for each in self.chosen.tolist()]
+
+
+@lru_cache(maxsize=64, typed=True)
+def _as_array(*classes: Label) -> Array:
+    alike = len(set(map(type, classes))) == 1 and not isinstance(classes[0], str)
+    return np.array(classes, dtype=None if alike else object)

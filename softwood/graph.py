@@ -19,13 +19,14 @@ class Graph:
         self._session = onnxruntime.InferenceSession(
             content, options, providers=["CPUExecutionProvider"]
         )
+        self._options = onnxruntime.RunOptions()  # making one for each call costs microseconds
         self._input = self._session.get_inputs()[0].name
         self.outputs: list[str] = [each.name for each in self._session.get_outputs()]
 
     def __call__(self, features: Floats, *outputs: str) -> list[Floats]:
         """The named outputs, or else just the first, for (rows, features) float32."""
         names = list(outputs) or self.outputs[:1]
-        return list(self._session.run(names, {self._input: features}))
+        return list(self._session.run(names, {self._input: features}, self._options))
 
 
 def chunks(rows: int, size: int) -> Iterator[slice]:

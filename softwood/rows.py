@@ -25,6 +25,7 @@ class RowParser:
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = columns
         self.names = [column.name for column in columns]
+        self._wanted = frozenset(self.names)
         self._readers = [cell_reader(column) for column in columns]
         self._textual = [at for at, column in enumerate(columns) if column.type != "number"]
         self._pick = itemgetter(*self.names) if len(columns) > 1 else self._pick_only
@@ -62,15 +63,20 @@ class RowParser:
     def _from_rows(self, rows: Sequence[Any]) -> Floats:
         if not rows:
             return np.empty((0, len(self.names)))
-        listed = self._listed(rows)
+        listed = self._listed(rows) if len(rows) > 1 else [self._cells(0, rows[0])]
         try:
-            if self._textual:
+            if not self._textual:
+                values = np.array(listed, dtype=np.float64)
+            elif len(listed) == 1:  # the commonest request, which turning about would slow
+                row = list(listed[0])
+                for at in self._textual:
+                    row[at] = self._readers[at](row[at])
+                values = np.array([row], dtype=np.float64)
+            else:
                 cells: list[Any] = list(zip(*listed, strict=True))
                 for at in self._textual:
                     cells[at] = list(map(self._readers[at], cells[at]))
                 values = np.array(cells, dtype=np.float64).T
-            else:
-                values = np.array(listed, dtype=np.float64)
         except _UNREADABLE:
             values = np.empty(0)
         if values.ndim == 2:
@@ -91,7 +97,8 @@ class RowParser:
 
     def _cells(self, at: int, row: Any) -> Any:
         if hasattr(row, "keys"):
-            self._require(row.keys(), at)
+            if not self._wanted.issubset(row.keys()):
+                self._require(row.keys(), at)
             return self._pick(row)
         if not isinstance(row, list | tuple | np.ndarray):
             problem = f"a row is an object keyed by column name or an array, not {quoted(row)}"
@@ -138,7 +145,7 @@ class RowParser:
                 codes, distinct = cells.factorize()  # a gap has the code -1
                 values = np.array([*map(read, distinct), math.nan])[codes]
             else:
-                values = np.fromiter(map(read, cells), np.float64, len(cells))
+                values = np.fromiter(map(read, _as_list(cells)), np.float64, len(cells))
             if values.ndim == 1:
                 return values
         except _UNREADABLE:
@@ -153,7 +160,7 @@ class RowParser:
 
     def _checked(self, values: Floats) -> Floats:
         infinite = np.isinf(values)
-        if infinite.any():
+        if np.count_nonzero(infinite):
             row, at = np.argwhere(infinite)[0].tolist()
             raise CellError(row, self.names[at], "infinity is not allowed; use null for a gap")
         for at, marker in self._markers:
@@ -163,8 +170,8 @@ class RowParser:
     def _require(self, keys: Any, row: int | None) -> None:
         for name in self.names:
             if name not in keys:
-                wanted = set(self.names)
-                close = nearest(name, islice((key for key in keys if key not in wanted), 1000))
+                others = (key for key in keys if key not in self._wanted)
+                close = nearest(name, islice(others, 1000))
                 hint = "" if close is None else f"; is {quoted(close)} meant to be it?"
                 problem = f"the column {quoted(name)} is missing{hint}"
                 raise DataError(problem) if row is None else CellError(row, None, problem)
@@ -172,3 +179,8 @@ class RowParser:
     def _wrong_width(self, width: int) -> str:
         names = ", ".join(self.names[:12]) + (", ..." if len(self.names) > 12 else "")
         return f"has {width} values, but the model takes {len(self.names)}: {names}"
+
+
+def _as_list(cells: Any) -> Any:
+    """Going through a list is several times faster than through an array of objects."""
+    return cells.tolist() if isinstance(cells, np.ndarray) and cells.dtype == object else cells

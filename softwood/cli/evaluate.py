@@ -8,9 +8,10 @@ import click
 from softwood import load
 from softwood.cli.layout import SCORE_NAMES, aligned, score_text, share_text
 from softwood.cli.reading import echo_json, model_and_data, note, taken
-from softwood.files.later import read_labelled
+from softwood.cli.streaming import streamed
+from softwood.evaluation import Evaluation
+from softwood.files.later import labelled_parts
 from softwood.files.options import FileOptions
-from softwood.scores import full_scores
 
 _WIDEST_MATRIX = 12
 
@@ -23,9 +24,12 @@ def evaluate(path: Path, data: Path, as_json: bool, weight: str | None, **flags:
     """Score MODEL on the labelled rows of DATA."""
     model = load(path)
     options = taken(FileOptions, flags)
-    rows = read_labelled(data, model.schema, model.outcome, options, note, weight)
-    answers = model.answer(rows.values)
-    scores = full_scores(rows, answers.outputs, answers.chosen)
+    evaluation = Evaluation(model.outcome)
+    for _, part in streamed(
+        labelled_parts(data, model.schema, model.outcome, options, note, weight)
+    ):
+        evaluation.add(part, model.answer(part.values))
+    scores = evaluation.scores()
     if as_json:
         echo_json(scores)
     else:

@@ -8,6 +8,7 @@ import orjson
 
 from softwood import load
 from softwood.cli.reading import model_and_data, note, taken
+from softwood.cli.streaming import streamed
 from softwood.files.later import read_values
 from softwood.files.options import FileOptions
 from softwood.graph import chunks
@@ -25,7 +26,7 @@ def explain(
     """Explain the prediction for each row of DATA."""
     model = load(path)
     done, opening = 0, b'{"explanations":['
-    for _, values in read_values(data, model.schema, taken(FileOptions, flags), note):
+    for _, values in streamed(read_values(data, model.schema, taken(FileOptions, flags), note)):
         for some in (values[rows] for rows in chunks(len(values), 256)):
             for explanation, row in zip(model.explain_values(some, target, top), some, strict=True):
                 if as_json:

@@ -33,11 +33,12 @@ def options_from(*classes: type, envvar_prefix: str = "") -> Callable[[Command],
     def decorate(command: Command) -> Command:
         for name, declared in reversed(found.items()):
             kinds = [member for kind, _ in declared for member in _members(kind)]
-            names = flag(name) + (f"/--no-{flag(name)[2:]}" if kinds[0] is bool else "")
+            switch = set(kinds) == {bool}
+            names = flag(name) + (f"/--no-{flag(name)[2:]}" if switch else "")
             command = click.option(
                 names,
                 name,
-                type=None if kinds[0] is bool else _click_type(kinds),
+                type=None if switch else _click_type(kinds),
                 default=None,
                 multiple=get_origin(kinds[0]) is tuple,
                 envvar=f"{envvar_prefix}{name.upper()}" if envvar_prefix else None,

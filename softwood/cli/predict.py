@@ -11,12 +11,14 @@ from softwood import load
 from softwood.answers import Answers
 from softwood.arrays import Array
 from softwood.cli.reading import model_and_data, note, taken
+from softwood.cli.streaming import streamed
 from softwood.errors import SettingError
 from softwood.files import write_csv
 from softwood.files.formats import naming
 from softwood.files.later import read_values
 from softwood.files.options import FileOptions
 from softwood.files.pictures import FILES, holds_pictures
+from softwood.files.table import name_key
 from softwood.model import Model
 
 
@@ -32,8 +34,11 @@ def predict(
     model = load(path)
     if probabilities and not model.classes:
         raise SettingError("--probabilities needs a classifier, and this is a regression model")
-    tables = read_values(data, model.schema, taken(FileOptions, flags), note)
-    for at, (table, values) in enumerate(tables):
+    # A carried column must come out as it was written, even if the model reads it as numbers.
+    named = {name_key(name) for listed in ids for name in [listed, *listed.split(",")]}
+    as_text = any(name.isdecimal() or name in map(name_key, model.columns) for name in named)
+    tables = read_values(data, model.schema, taken(FileOptions, flags), note, as_text)
+    for at, (table, values) in enumerate(streamed(tables)):
         with naming(data):
             files = [FILES] if holds_pictures(table) and FILES in table.names else []
             carried = table.positions(ids or files)
@@ -64,7 +69,10 @@ def _columns(
 
 def _cells(column: Array) -> list[Any]:
     # As a Python float, a float32 would be written with nine digits that mean nothing.
-    return list(column) if column.dtype == "float32" else list(map(_cell, column.tolist()))
+    if column.dtype == "float32":
+        return list(column)
+    listed: list[Any] = column.tolist()
+    return list(map(_cell, listed)) if float in map(type, listed) else listed
 
 
 def _cell(cell: object) -> object:

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TextIO
@@ -27,30 +27,40 @@ def database() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
 
 
-def delimited_blocks(
-    stream: TextIO, separator: str | None, expected: Sequence[str]
-) -> Iterator[list[Array]]:
-    """Every line but the blank ones, as columns of text. A line that ends early leaves None."""
-    separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator)
-    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise SettingError("--separator must be one character, or the word tab")
-    width = lines = 0
-    for text in _whole_rows(stream):
-        try:
-            separator = separator or _separator(text, expected)
-            width = width or _width(text, separator)
-            columns = _read(text, separator, width)
-        except duckdb.Error as error:
-            raise DataError(_problem(str(error), lines)) from None
-        lines += text.count("\n")
-        yield [unguard(each) for each in columns] if GUARDED.search(text) else columns
+class DelimitedBlocks:
+    """The lines that hold anything, as columns of text. A line that ends early leaves None."""
+
+    def __init__(self, stream: TextIO, separator: str | None, expected: Sequence[str]) -> None:
+        separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator)
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise SettingError("--separator must be one character, or the word tab")
+        self._stream, self._separator, self._expected = stream, separator, expected
+        self.numeric: Collection[int] = ()
+        """Columns that later blocks give as numbers if they plainly are, which is much faster."""
+
+    def __iter__(self) -> Iterator[list[Array]]:
+        width = lines = 0
+        for text in _whole_rows(self._stream):
+            try:
+                separator = self._separator = self._separator or _separator(text, self._expected)
+                width = width or _width(text, separator)
+                columns = self.numeric and _read_numbers(text, separator, width, self.numeric)
+                columns = columns or _read_text(text, separator, width)
+            except duckdb.Error as error:
+                raise DataError(_problem(str(error), lines)) from None
+            lines += text.count("\n")
+            yield (
+                [unguard(each) for each in columns]
+                if "'" in text and GUARDED.search(text)
+                else columns
+            )
 
 
 def _whole_rows(stream: TextIO) -> Iterator[str]:
     while text := stream.read(BLOCK):
         parts = [text.removeprefix("\ufeff"), stream.readline()]
         # An odd number of quotes means a line break inside a field, or else a stray quote.
-        quotes = text.count('"') + parts[1].count('"')
+        quotes = sum(part.count('"') for part in parts if '"' in part)
         while quotes % 2 and len(parts) < 1000 and (line := stream.readline()):
             parts.append(line)
             quotes += line.count('"')
@@ -83,16 +93,32 @@ def _width(text: str, separator: str) -> int:
     return width
 
 
-def _read(text: str, separator: str, width: int) -> list[Array]:
+def _read_text(text: str, separator: str, width: int) -> list[Array]:
     if text.count("\n") * width > 4 * len(text) + BLOCK:
         raise DataError(f"one line has {width:,} fields, and most have far fewer")
-    # Left to itself DuckDB skips what it takes for comments and titles, which can be rows of
-    # data. So it keeps every line and pads the short ones, and nothing else reads as NULL.
-    columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width))
-    query = f"""FROM read_csv($1, delim = $2, columns = {{{columns}}}, auto_detect = false,
-        header = false, comment = '', quote = '"', escape = '"', null_padding = true,
-        nullstr = '\x1f', allow_quoted_nulls = false, parallel = false)"""
-    return _query(text, query, separator)
+    # Short lines are padded and not skipped, and nothing but that padding reads as NULL.
+    padded = "null_padding = true, nullstr = '\x1f', allow_quoted_nulls = false"
+    return _query(text, _read_csv(["VARCHAR"] * width, padded), separator)
+
+
+def _read_numbers(text: str, separator: str, width: int, numeric: Collection[int]) -> list[Array]:
+    """The block with these columns as numbers, or nothing if any line needs a closer look."""
+    types = ["DOUBLE" if at in numeric else "VARCHAR" for at in range(width)]
+    texts = [f"c{at}" for at in range(width) if at not in numeric]
+    gaps = "nullstr = ['', 'NA', '?']" + (f", force_not_null = {texts}" if texts else "")
+    try:
+        columns = _query(text, _read_csv(types, gaps), separator)
+    except duckdb.Error:
+        return []
+    blank = np.logical_and.reduce([np.isnan(columns[at]) for at in numeric])
+    return [] if blank.any() else columns  # as numbers, an empty row looks like one of gaps
+
+
+def _read_csv(types: list[str], options: str) -> str:
+    # Left to itself DuckDB skips what it takes for comments and titles, which can be rows of data.
+    columns = ", ".join(f"c{at}: '{kind}'" for at, kind in enumerate(types))
+    return f"""FROM read_csv($1, delim = $2, columns = {{{columns}}}, auto_detect = false,
+        header = false, comment = '', quote = '"', escape = '"', parallel = false, {options})"""
 
 
 def _query(text: str, query: str, *parameters: object) -> list[Array]:

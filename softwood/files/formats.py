@@ -5,12 +5,13 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date, time
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 import duckdb
 import numpy as np
@@ -19,7 +20,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from softwood.arrays import Array
 from softwood.cells import text_of
 from softwood.errors import DataError, LimitError, SettingError, choices, quoted
-from softwood.files.delimited import MAX_COLUMNS, database, delimited_blocks, with_gaps
+from softwood.files.delimited import MAX_COLUMNS, DelimitedBlocks, database, with_gaps
 from softwood.files.header import HEAD, header_row, tables_from
 from softwood.files.options import FileOptions
 from softwood.files.pictures import PICTURE_SUFFIXES, array_tables, picture_tables
@@ -30,14 +31,22 @@ Source = Path | bytes
 """A file, a folder of pictures, or CSV text that came in a request."""
 
 _ROWS = 20_000  # in a table, for formats that are read by the row
+_PARQUET_ROWS = 100_000
 _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
 _JSON = {".jsonl", ".ndjson", ".json"}
 
 
 def read_tables(
-    source: Source, options: FileOptions, expected: Sequence[str], note: Note
+    source: Source,
+    options: FileOptions,
+    expected: Sequence[str],
+    note: Note,
+    numeric: Collection[str] = (),
 ) -> Iterator[Table]:
-    """At least one table, perhaps of no rows. `expected` names help to find the header."""
+    """At least one table, perhaps of no rows. `expected` names help to find the header.
+
+    `numeric` columns may come as numbers and not as text. The caller may add to it as it reads.
+    """
     suffix = "" if isinstance(source, bytes) else _suffix(source)
     if isinstance(source, Path):
         if not source.exists():
@@ -57,12 +66,16 @@ def read_tables(
             grid = _workbook(source, options.sheet, expected, note)
             yield from tables_from([grid] if grid else [], expected, options.header, note)
             return
-    with _text(source, options.encoding) as stream:
-        if suffix in _JSON:
-            yield from _json(stream)
-        else:
-            blocks = delimited_blocks(stream, options.separator, expected)
-            yield from tables_from(blocks, expected, options.header, note)
+    size = len(source) if isinstance(source, bytes) else source.stat().st_size
+    with (
+        io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
+        _text(file, source, options.encoding) as stream,
+    ):
+        blocks = DelimitedBlocks(stream, options.separator, expected)
+        grid = tables_from(blocks, expected, options.header, note)
+        for table in _json(stream) if suffix in _JSON else grid:
+            yield replace(table, progress=file.tell() / size if size else 0)
+            blocks.numeric = {at for at, name in enumerate(table.names) if name in numeric}
 
 
 @contextmanager
@@ -85,14 +98,10 @@ def _suffix(path: Path) -> str:
 
 
 @contextmanager
-def _text(source: Source, encoding: str) -> Iterator[TextIO]:
+def _text(file: BinaryIO, source: Source, encoding: str) -> Iterator[TextIO]:
+    zipped = isinstance(source, Path) and source.suffix.lower() == ".gz"
     try:
-        if isinstance(source, bytes):
-            stream: TextIO = io.TextIOWrapper(io.BytesIO(source), encoding)
-        elif source.suffix.lower() == ".gz":
-            stream = gzip.open(source, "rt", encoding=encoding)  # noqa: SIM115
-        else:
-            stream = source.open(encoding=encoding)
+        stream = io.TextIOWrapper(gzip.GzipFile(fileobj=file) if zipped else file, encoding)
     except LookupError:
         raise SettingError(f"--encoding {quoted(encoding)} is not a known encoding") from None
     try:
@@ -143,12 +152,12 @@ def _parquet(path: Path) -> Iterator[Table]:
             )
             query = f"""SELECT {picked} FROM read_parquet(?, hive_partitioning = false)
                 WHERE file_row_number >= ? AND file_row_number < ?"""
-            for start in count(0, 5 * _ROWS):
-                found = cursor.execute(query, [name, start, start + 5 * _ROWS]).fetchnumpy()
+            names, rows = [each.strip() for each in file.columns], len(file)
+            for start in range(0, max(rows, 1), _PARQUET_ROWS):
+                stop = start + _PARQUET_ROWS
+                found = cursor.execute(query, [name, start, stop]).fetchnumpy()
                 columns = [with_gaps(np.asanyarray(each)) for each in found.values()]
-                yield Table([each.strip() for each in file.columns], columns, typed=True)
-                if len(columns[0]) < 5 * _ROWS:
-                    return
+                yield Table(names, columns, typed=True, progress=stop / max(rows, stop))
         except duckdb.Error:
             raise DataError("it is not a readable Parquet file") from None
 

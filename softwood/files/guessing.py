@@ -3,64 +3,26 @@
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from softwood.arrays import Array, Floats
-from softwood.cells import MISSING_WORDS, NO_NUMBER_WORDS, text_of
+from softwood.arrays import Floats
+from softwood.cells import MISSING_WORDS, NO_NUMBER_WORDS
 from softwood.columns import Column
 from softwood.errors import DataError, LimitError, quoted
 from softwood.files.options import FileOptions
+from softwood.files.profile import MAX_CATEGORIES, PADDED, Profile, is_float
 from softwood.files.spelling import date_format, decimal_mark, spelled_date
 from softwood.numerals import is_number, read_number
 
-MAX_CATEGORIES = 100_000
 FEW = 0.1
 """Words in at most this share of a column's cells are strays among its numbers or dates."""
 
-_PADDED = re.compile(r"0\d+")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row|rowid|unnamed: \d+))$|[a-z]I[dD]$")
 
 Wanted = Literal["number", "category"] | None
-
-
-@dataclass
-class Profile:
-    """The distinct cells of one column, gathered table by table."""
-
-    counts: Counter[object] = field(default_factory=Counter)
-    first_rows: dict[str, list[int]] = field(default_factory=dict)
-    """Where the first few words are, in case they turn out to be strays."""
-    rows: int = 0
-    overflowed: bool = False
-    """Whether there were too many to keep, so that `counts` is only a sample."""
-
-    def add(self, cells: Array) -> None:
-        if not self.overflowed:
-            # Each NaN is unequal to the others, and would be counted as a cell of its own.
-            gaps = cells.dtype.kind == "f" and np.isnan(cells)
-            self.counts.update(np.where(gaps, np.array(None), cells).tolist())
-            self._locate_words(cells)
-        if len(self.counts) > MAX_CATEGORIES:
-            self.counts = Counter(dict(islice(self.counts.items(), 2000)))
-            self.overflowed = True
-        self.rows += len(cells)
-
-    def texts(self) -> Counter[str]:
-        texts: Counter[str] = Counter()
-        for cell, count in self.counts.items():
-            texts[text_of(cell)] += count
-        return texts
-
-    def _locate_words(self, cells: Array) -> None:
-        words = (each for each in self.counts if isinstance(each, str) and not _is_float(each))
-        for word in islice(words, 8):
-            rows = self.first_rows.setdefault(word.strip(), [])
-            if len(rows) < 5:
-                rows.extend((self.rows + np.flatnonzero(cells == word)[:5]).tolist())
 
 
 @dataclass(frozen=True)
@@ -84,9 +46,9 @@ def guess(name: str, profile: Profile, options: FileOptions, wanted: Wanted = No
     markers = (*options.missing, *sorted(set(texts) - set(solid) - set(options.missing) - {""}))
     remark = ""
     if wanted != "category" and (solid or wanted):
-        words = {text: n for text, n in solid.items() if not (_is_float(text) or is_number(text))}
+        words = {text: n for text, n in solid.items() if not (is_float(text) or is_number(text))}
         column = Column(name=name, type="number", missing=markers)
-        if wanted == "number" or _are_numbers(solid, words):
+        if wanted == "number" or _are_numbers(solid, words, profile.uncounted):
             mark = options.decimal or decimal_mark(solid) or "."
             column = column.model_copy(update={"decimal": mark})
             return _without_strays(column, profile, words, wanted == "number")
@@ -100,7 +62,11 @@ def guess(name: str, profile: Profile, options: FileOptions, wanted: Wanted = No
     categories = sorted(present, key=lambda text: (-present[text], text))
     markers = (*options.missing, *sorted(marked - set(options.missing) - {""}))
     column = Column(name=name, type="category", categories=categories, missing=markers)
-    unique = profile.overflowed or len(present) > max(20, present.total() / 2)
+    unique = (
+        profile.overflowed
+        or profile.has_many_numbers
+        or len(present) > max(20, present.total() / 2)
+    )
     return Guess(column, "ids or free text" if unique and not wanted else None, remark)
 
 
@@ -127,16 +93,8 @@ def uselessness(column: Column, profile: Profile, leads: bool) -> str | None:
         return None
     start = int(present[0] != "0")
     counting = all(text == str(number) for number, text in enumerate(present, start))
-    distinct = profile.overflowed or len(present) > 0.9 * texts.total()
+    distinct = len(present) > 0.9 * texts.total()
     return "ids" if distinct and (_ID_NAME.search(column.name) or (leads and counting)) else None
-
-
-def _is_float(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return "_" not in text
 
 
 def _is_marked(text: str, options: FileOptions) -> bool:
@@ -146,13 +104,19 @@ def _is_marked(text: str, options: FileOptions) -> bool:
     return any(n is not None and n in (read_number(text, m) for m in ".,") for n in numbers)
 
 
-def _are_numbers(solid: dict[str, int], words: dict[str, int]) -> bool:
-    if any(map(_PADDED.fullmatch, solid)) and all(text.isdecimal() for text in solid):
+def _are_numbers(solid: dict[str, int], words: dict[str, int], uncounted: int) -> bool:
+    if (
+        not uncounted
+        and any(map(PADDED.fullmatch, solid))
+        and all(text.isdecimal() for text in solid)
+    ):
         return False  # codes such as 007
     numbers, strays = len(solid) - len(words), sum(words.values())
     if words and numbers <= 10 and min(words.values()) >= 5:
         return False  # levels such as 1, 2 and "3+"
-    return numbers > 0 and (strays <= FEW * sum(solid.values()) or strays <= 2 < numbers)
+    return numbers > 0 and (
+        strays <= FEW * (sum(solid.values()) + uncounted) or strays <= 2 < numbers
+    )
 
 
 def _as_dates(

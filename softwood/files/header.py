@@ -74,6 +74,8 @@ def _likely_header(head: list[list[str]], sure: bool) -> int | None:
 
 
 def _without_empty_rows(block: list[Array]) -> list[Array]:
+    if any(cells.dtype != object for cells in block):
+        return block  # a block with an empty row is never given as numbers
     empty = np.arange(len(block[0]))
     for cells in block:  # after a column or two, hardly a row is left to look at
         empty = empty[~np.fromiter(map(text_of, cells[empty]), bool, len(empty))]
@@ -82,7 +84,8 @@ def _without_empty_rows(block: list[Array]) -> list[Array]:
 
 def _check_widths(block: list[Array], needed: int, width: int, start: int) -> None:
     """A row of another width has lost or gained a field, and its cells cannot be trusted."""
-    for row in np.flatnonzero(np.equal(block[needed - 1], np.array(None)))[:1]:
+    last = block[needed - 1]
+    for row in np.flatnonzero(last.dtype == object and np.equal(last, np.array(None)))[:1]:
         fields = sum(cells[row] is not None for cells in block)
         problem = f"it has {fields} of {needed} fields; one is absent, or a quote is not closed"
         raise CellError(start + int(row), None, problem)

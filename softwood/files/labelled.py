@@ -1,6 +1,6 @@
 """A file's labelled rows as a dataset, by columns and classes that are already decided."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,15 +30,25 @@ class LabelledReader:
         categories = tuple(map(text_of, outcome.classes))
         columns = [Column(name=name, type=kind, categories=categories) for name in outcome.targets]
         self._labels = Matcher(Schema(tuple(columns)), options)
+        self._kept, self._weighed = 0, False
         self._weight = weight
         self._weights = Matcher(Schema((Column(name=weight or "", type="number"),)), options)
 
-    def dataset(self, tables: Iterable[Table], note: Note) -> Dataset:
-        """All rows that have a target."""
-        data = joined([self._part(table) for table in tables])
-        if dropped := self.inputs.rows - len(data):
+    def parts(self, tables: Iterable[Table], note: Note) -> Iterator[tuple[Table, Dataset]]:
+        """Each table, with its rows that have a target."""
+        for table in tables:
+            part = self._part(table)
+            self._kept += len(part)
+            self._weighed |= part.weights is None or bool(part.weights.any())
+            yield table, part
+        if dropped := self.inputs.rows - self._kept:
             note(f"Dropped {dropped:,} {'row' if dropped == 1 else 'rows'} without a target.")
-        return data
+
+    def require_rows(self) -> None:
+        if not self._kept:
+            raise DataError("it has no row with a target")
+        if not self._weighed:
+            raise DataError("every row's weight is 0")
 
     def labels(self, table: Table) -> Floats:
         """(rows, targets) values or class positions; NaN where a row has none."""
@@ -107,10 +117,3 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
         weights=optional("weights", 1.0, float),
         ids=optional("ids", "", object),
     )
-
-
-def require_rows(data: Dataset) -> None:
-    if not len(data):
-        raise DataError("it has no row with a target")
-    if data.weights is not None and not data.weights.any():
-        raise DataError("every row's weight is 0")

@@ -1,6 +1,6 @@
 """A file that comes after training, read by the model's own columns."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from softwood.arrays import Floats
 from softwood.dataset import Dataset
 from softwood.errors import DataError, quoted
 from softwood.files.formats import Note, Source, naming, read_tables
-from softwood.files.labelled import LabelledReader, require_rows
+from softwood.files.labelled import LabelledReader, joined
 from softwood.files.matching import Matcher
 from softwood.files.options import FileOptions
 from softwood.files.table import Table
@@ -17,29 +17,38 @@ from softwood.labels import Outcome
 from softwood.schema import Schema
 
 
-def tables_for(
-    source: Source, names: list[str], options: FileOptions, note: Note
-) -> Iterator[Table]:
-    """The file's tables. With `--no-header`, its columns are `names` in that order."""
-    # A model that was trained without a header has positions for names already.
-    numbered = all(name.removeprefix("column").isdecimal() for name in names)
-    for table in read_tables(source, options, names, note):
-        if options.header is False and not numbered and not table.typed:
-            renamed = [*names, *table.names[len(names) :]][: len(table.names)]
-            yield Table(renamed, table.columns)
-        else:
-            yield table
-
-
 def read_values(
-    source: Source, schema: Schema, options: FileOptions, note: Note
+    source: Source, schema: Schema, options: FileOptions, note: Note, as_text: bool = False
 ) -> Iterator[tuple[Table, Floats]]:
-    """Each of the file's tables with its values, so that memory does not grow with the file."""
+    """Each of the file's tables with its values, so that memory does not grow with the file.
+
+    `as_text` keeps the tables' numbers as they were written, at some cost in speed.
+    """
     matcher = Matcher(schema, options)
     with naming(source):
-        for table in tables_for(source, matcher.names, options, note):
+        numeric = () if as_text else matcher.numeric
+        for table in _tables(source, matcher.names, options, note, numeric):
             yield table, matcher.values(table)
     _note_unseen(matcher, note)
+
+
+def labelled_parts(
+    source: Source,
+    schema: Schema,
+    outcome: Outcome,
+    options: FileOptions,
+    note: Note,
+    weight: str | None = None,
+) -> Iterator[tuple[Table, Dataset]]:
+    """Each table with its rows that have a target. New labels come after the outcome's classes."""
+    reader = LabelledReader(schema, outcome, options, weight)
+    with naming(source):
+        names = [*reader.inputs.names, *outcome.targets]
+        yield from reader.parts(_tables(source, names, options, note, reader.inputs.numeric), note)
+        reader.require_rows()
+    _note_unseen(reader.inputs, note)
+    if new := reader.outcome.classes[len(outcome.classes) :]:
+        note(f"Labels that training never saw: {len(new):,}, such as {quoted(new[0])}.")
 
 
 def read_labelled(
@@ -50,17 +59,9 @@ def read_labelled(
     note: Note,
     weight: str | None = None,
 ) -> Dataset:
-    """The rows that have a target. Labels that are new come after the outcome's classes."""
-    reader = LabelledReader(schema, outcome, options, weight)
-    with naming(source):
-        names = [*reader.inputs.names, *outcome.targets]
-        data = reader.dataset(tables_for(source, names, options, note), note)
-        require_rows(data)
-    _note_unseen(reader.inputs, note)
-    if new := data.outcome.classes[len(outcome.classes) :]:
-        rows = int((data.labels >= len(outcome.classes)).sum())
-        note(f"{rows:,} rows have a label that training never saw, such as {quoted(new[0])}.")
-    return data
+    """All of `labelled_parts` as one."""
+    parts = labelled_parts(source, schema, outcome, options, note, weight)
+    return joined([part for _, part in parts])
 
 
 def read_known(
@@ -78,6 +79,20 @@ def read_known(
     if not len(data):
         raise DataError(f"{source!s}: none of its labels is one of the model's classes")
     return data
+
+
+def _tables(
+    source: Source, names: list[str], options: FileOptions, note: Note, numeric: Collection[str]
+) -> Iterator[Table]:
+    """With `--no-header`, the file's columns are `names` in that order."""
+    # A model that was trained without a header has positions for names already.
+    numbered = all(name.removeprefix("column").isdecimal() for name in names)
+    for table in read_tables(source, options, names, note, numeric):
+        if options.header is False and not numbered and not table.typed:
+            renamed = [*names, *table.names[len(names) :]][: len(table.names)]
+            yield replace(table, names=renamed)
+        else:
+            yield table
 
 
 def _note_unseen(matcher: Matcher, note: Note) -> None:

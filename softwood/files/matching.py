@@ -30,6 +30,8 @@ class Matcher:
         self.rows = 0
         self.unseen = np.zeros(len(columns), dtype=np.int64)
         """How many cells of each column held a category that training never saw."""
+        self.numeric: set[str] = set()
+        """Number columns whose text is not needed, once the file has shown no decimal comma."""
         self._options = options
         self._mark: str | None = options.decimal
         self._formats = {column.name: column.date_format for column in columns}
@@ -55,7 +57,7 @@ class Matcher:
         columns = self.schema.columns
         cells = pick(table, self.names)
         numeric = [at for at, column in enumerate(columns) if column.type == "number"]
-        plain = {at: _plain_numbers(cells[at]) for at in numeric}
+        plain = {at: plain_numbers(cells[at]) for at in numeric}
         spelled = [at for at in numeric if plain[at] is None]
         if spelled and not self._mark:
             self._mark = decimal_mark(t for at in spelled + numeric for t in _texts(cells[at]))
@@ -66,6 +68,8 @@ class Matcher:
                 cells[at] = self._numbers(column, cells[at])  # 3.750 may be thousands here
             elif (numbers := plain.get(at)) is not None:
                 cells[at] = numbers
+        if not self.rows and "," not in (self._mark, *(each.decimal for each in columns)):
+            self.numeric.update(self.names[at] for at in numeric)
         values = self.schema.parse(dict(zip(self.names, cells, strict=True)))
         categories = [at for at, column in enumerate(columns) if column.type == "category"]
         self.unseen[categories] += (values[:, categories] == UNSEEN).sum(axis=0)
@@ -129,12 +133,12 @@ def _hint(table: Table, name: str, names: Sequence[str]) -> str:
     return "" if close is None else f"; is {quoted(close)} meant to be it?"
 
 
-def _plain_numbers(cells: Array) -> Floats | None:
+def plain_numbers(cells: Array) -> Floats | None:
+    """The cells as numbers, if each is plainly one or is empty."""
     try:
-        return (np.where(cells == "", "nan", cells) if cells.dtype == object else cells).astype(
-            float
-        )
-    except (ValueError, OverflowError):
+        filled = np.where(cells == "", "nan", cells) if cells.dtype == object else cells
+        return np.asarray(filled, dtype=np.float64)
+    except (ValueError, TypeError, OverflowError):
         return None
 
 

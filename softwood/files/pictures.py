@@ -61,13 +61,15 @@ def picture_tables(path: Path) -> Iterator[Table]:
     ]
     if not files:
         raise DataError("the folder holds no PNG or JPEG file")
-    for some in (files[rows] for rows in chunks(len(files), 1000)):
+    for rows in chunks(len(files), 1000):
+        some = files[rows]
         columns = {
             PIXELS: [root / file for file in some],
             LABELS: [file.parts[0] if len(file.parts) > 1 else "" for file in some],
             FILES: [file.as_posix() for file in some],
         }
-        yield Table(list(columns), [np.array(each, dtype=object) for each in columns.values()])
+        cells = [np.array(each, dtype=object) for each in columns.values()]
+        yield Table(list(columns), cells, progress=min(1, rows.stop / len(files)))
 
 
 def common_shape(files: Sequence[Path], side: int | None) -> ImageShape:

@@ -16,6 +16,8 @@ class Table:
     """Each (rows,): numbers, or objects that are text, numbers or None. Pictures are a column."""
     typed: bool = False
     """Whether the format tells text from numbers, so that the label "7" was meant as text."""
+    progress: float = 1.0
+    """The share of the file that has been read, with these rows."""
 
     def __len__(self) -> int:
         return len(self.columns[0])

@@ -8,8 +8,9 @@ import numpy as np
 from softwood.columns import Column
 from softwood.dataset import Dataset
 from softwood.errors import DataError, LimitError, quoted
-from softwood.files.guessing import Profile, guess
+from softwood.files.guessing import guess
 from softwood.files.options import FileOptions
+from softwood.files.profile import Profile
 from softwood.labels import Label, Outcome, Task, typed
 from softwood.numerals import read_number
 

@@ -12,10 +12,11 @@ from softwood.cells import text_of
 from softwood.dataset import ID_COLUMN, Dataset
 from softwood.errors import DataError, SettingError, quoted
 from softwood.files.formats import Note, naming, read_tables
-from softwood.files.guessing import Guess, Profile, Wanted, guess, summarised, uselessness
-from softwood.files.labelled import LabelledReader, joined, require_rows
+from softwood.files.guessing import Guess, Wanted, guess, summarised, uselessness
+from softwood.files.labelled import LabelledReader, joined
 from softwood.files.options import FileOptions, Roles
 from softwood.files.pictures import LABELS, common_shape, holds_pictures
+from softwood.files.profile import Profile
 from softwood.files.table import Table
 from softwood.files.targets import check_target, decide_outcome
 from softwood.images import shape_of
@@ -47,7 +48,7 @@ class _Survey:
     def add(self, table: Table) -> None:
         names = [*self.targets, *(name for name in self.wanted if name not in self.left_out)]
         for name in names:
-            profile = self.profiles.setdefault(name, Profile())
+            profile = self.profiles.setdefault(name, Profile(self.wanted.get(name) == "category"))
             if (at := table.find(name, names)) is not None:
                 profile.add(table.columns[at])
                 if name in self.targets and ID_COLUMN in table.names:
@@ -63,15 +64,15 @@ def read_training(
     """
     expected = [name.strip() for listed in roles.target for name in [listed, *listed.split(",")]]
 
-    def tables(path: Path, note: Note = lambda _: None) -> Iterator[Table]:
+    def tables(path: Path) -> Iterator[Table]:
         return read_tables(path, options, expected, note)
 
     with naming(paths[0]):
-        opened = tables(paths[0], note)
+        opened = tables(paths[0])
         survey = _assign_roles(next(opened), roles, paths[0])
     for at, path in enumerate(paths):
         with naming(path):
-            for table in tables(path, note) if at else chain([survey.first], opened):
+            for table in tables(path) if at else chain([survey.first], opened):
                 survey.add(table)
 
     everything = Path(" and ".join(map(str, paths)))
@@ -83,15 +84,17 @@ def read_training(
         guesses = _guesses(survey, options, keep_all=_is_array(paths[0]))
         schema = _schema(survey.first, guesses, roles.image_size)
 
-    parts = []
+    parts: list[Dataset] = []
     for path in paths:
         with naming(path):
             reader = LabelledReader(schema, outcome, options, survey.weight)
-            parts.append(reader.dataset(tables(path), note))
+            again = read_tables(path, options, expected, lambda _: None, reader.inputs.numeric)
+            parts += [part for _, part in reader.parts(again, note)]
+            if path == paths[0]:  # an export may well be empty
+                reader.require_rows()
             outcome = reader.outcome
     with naming(everything):
         data = _once_each(joined(parts), note)
-        require_rows(data)
         check_target(data)
         return Training(with_ranges(data, paths[0].is_dir()), guesses, survey.weight)
 

@@ -33,6 +33,8 @@ def guard(cell: object) -> object:
 
 
 def unguard(cells: Array) -> Array:
+    if cells.dtype != object:
+        return cells
     restored = (
         cell[1:] if cell and cell[0] == "'" and _FORMULA.match(cell, 1) else cell for cell in cells
     )

@@ -36,7 +36,7 @@ def with_statistics(bundle: Bundle, data: Dataset) -> Bundle:
 
     model = ForestModel(replace(bundle, arrays=arrays), threads)
     if model.method != "wavelet":
-        sample = sample.take(slice(max(16, _SLOW_PARTS // data.schema.width)))
+        sample = sample.take(slice(np.clip(_SLOW_PARTS // data.schema.width, 16, 200)))
     sizes = np.abs(model.attribute_values(sample.values, None))
     arrays["column_importance"] = np.average(sizes, axis=0, weights=sample.weights)
     return replace(bundle, arrays=arrays, details=details)

@@ -2,14 +2,34 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from softwood import evaluation
+from softwood.answers import Answers
 from softwood.dataset import Dataset
 from softwood.labels import Outcome
 from softwood.schema import Schema
-from softwood.scores import full_scores, validation_scores
+from softwood.scores import validation_scores
 
 
 def dataset(outcome, labels, weights=None):
     return Dataset(Schema(), outcome, np.empty((len(labels), 0)), labels, weights)
+
+
+def full_scores(data, outputs, chosen):
+    """In parts of 30 rows, as a long file comes."""
+    tally, answers = evaluation.Evaluation(data.outcome), Answers(outputs, (), chosen)
+    for start in range(0, len(data), 30):
+        tally.add(data.take(slice(start, start + 30)), answers[start : start + 30])
+    return tally.scores()
+
+
+def test_a_ranking_too_long_to_keep_is_rounded_closely(monkeypatch):
+    monkeypatch.setattr(evaluation, "EXACT_SCORES", 3000)
+    random = np.random.default_rng(0)
+    chance = random.random(9000)
+    labels = (random.random(9000) < chance).astype(int)
+    data = dataset(Outcome("classification", ("y",), (0, 1)), labels)
+    found = full_scores(data, np.c_[1 - chance, chance], labels)["roc_auc"]
+    assert 0 < abs(found - metrics.roc_auc_score(labels, chance)) < 1e-3
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -49,8 +69,10 @@ def test_regression_scores_agree_with_scikit_learn():
 
 
 def test_a_class_that_the_model_lacks_is_an_error_and_one_class_has_no_auc():
+    tally = evaluation.Evaluation(Outcome("classification", ("y",), ("a", "b")))
     data = dataset(Outcome("classification", ("y",), ("a", "b", "new")), np.array([0, 2]))
-    scores = full_scores(data, np.array([[0.9, 0.1], [0.9, 0.1]]), np.array([0, 0]))
+    tally.add(data, Answers(np.array([[0.9, 0.1], [0.9, 0.1]]), ("a", "b"), np.array([0, 0])))
+    scores = tally.scores()
     assert (scores["error"], scores["roc_auc"]) == (0.5, None)
 
 

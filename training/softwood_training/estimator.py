@@ -23,8 +23,9 @@ from softwood.bundle import Bundle
 from softwood.columns import Column
 from softwood.dataset import Dataset
 from softwood.errors import DataError
-from softwood.files.guessing import Profile, guess
+from softwood.files.guessing import guess
 from softwood.files.options import FileOptions
+from softwood.files.profile import Profile
 from softwood.files.training import with_ranges
 from softwood.images import shape_of
 from softwood.labels import Outcome
@@ -82,7 +83,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(X, labels)
         weights = None
         if sample_weight is not None:
-            weights = _check_sample_weight(sample_weight, labels, dtype=float, ensure_non_negative=True)
+            weights = _check_sample_weight(
+                sample_weight, labels, dtype=float, ensure_non_negative=True
+            )
         schema = Schema(image=shape_of(X)) if len(X.shape) > 2 else Schema(_columns(X))
         return with_ranges(Dataset(schema, outcome, schema.parse(X), labels, weights))
 
@@ -161,7 +164,7 @@ def _column(name: str, cells: Any) -> Column:
     if not categorical and getattr(cells.dtype, "kind", "O") in "fiub":
         return Column(name=name, type="number")
     listed = np.asarray(cells)
-    profile = Profile()
+    profile = Profile(categorical)
     try:
         profile.add(listed.astype(str) if listed.dtype.kind == "M" else listed)
     except TypeError:

@@ -77,7 +77,11 @@ def clean(penguins_csv, trained_on):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_a_file_as_people_save_it(way, penguins_csv, tmp_path, trained_on, clean):
+@pytest.mark.parametrize("block", [delimited.BLOCK, 9000])
+def test_a_file_as_people_save_it(
+    way, block, penguins_csv, tmp_path, trained_on, clean, monkeypatch
+):
+    monkeypatch.setattr(delimited, "BLOCK", block)
     file = WAYS[way](pd.read_csv(penguins_csv), tmp_path)
     data = trained_on(file, target="species").data
     assert data.schema.rows(data.values) == clean.schema.rows(clean.values)
@@ -99,6 +103,9 @@ def test_blocks_make_no_difference(penguins_csv, saved, monkeypatch, trained_on,
     assert_array_equal(later(saved(text), clean.schema), clean.values)
     with pytest.raises(DataError, match="row 345, column 'bill_length_mm': 'long'"):
         later(saved(text + "Adelie,Dream,long,1,1,1,male,2007,x\n"), clean.schema)
+    with pytest.raises(DataError, match="row 345: it has 3 of 9 fields"):
+        later(saved(text + "Adelie,Dream,1\n"), clean.schema)
+    assert len(later(saved(text + ",,,,,,,,\n,,NA,,,,,,\n"), clean.schema)) == 345
 
 
 def test_a_file_without_a_header_takes_positions(penguins_csv, saved, trained_on, clean):

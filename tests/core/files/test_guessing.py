@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from softwood.errors import DataError, SettingError
-from softwood.files import guessing, write_csv
+from softwood.files import profile, write_csv
 from softwood.files.later import read_labelled, read_values
 from softwood.files.options import FileOptions
 
@@ -85,9 +85,12 @@ def test_stray_words_are_reported_with_their_rows(table, trained_on):
 
 
 def test_a_column_too_varied_to_count_is_still_read(table, trained_on, monkeypatch):
-    monkeypatch.setattr(guessing, "MAX_CATEGORIES", 30)
+    monkeypatch.setattr(profile, "MAX_CATEGORIES", 30)
+    monkeypatch.setattr(profile, "_SAMPLE", 21)
     training = trained_on(table(x=[row / 3 for row in ROWS], t=[f"t{row}" for row in ROWS]))
     assert [each.ignored for each in training.guesses[:2]] == [None, "ids or free text"]
+    with pytest.raises(DataError, match="'late' in row 60"):
+        trained_on(table(x=[*(row / 3 for row in range(59)), "late"]))
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def approximation(model: ForestModel, sizes: list[Size] | None) -> Figure:
     elif details.get("smoothness") is not None:
         points = [(kept, error) for kept, error in details["approximation"] if kept]
         title = f"Error against wavelets kept: smoothness {details['smoothness']:.2f}"
-        label = "share of the output's variation that is lost (RMS)"
+        label = "variation lost (RMS)"
     else:
         raise UnsupportedError("this forest keeps no such curve; give a data file to measure one")
     figure, axes = canvas(6.4, 4, title)
