@@ -41,7 +41,7 @@ export async function request(method, path, { query = {}, json, csv, asFile, una
       );
     }
     if (key !== currentKey()) continue;
-    if (unattended || !(await askForKey(key ? "That key is not one of this server's." : ""))) {
+    if (unattended || !(await askForKey(key ? "That key is not one of this server’s." : ""))) {
       throw new Refusal("this server needs a key", 401);
     }
   }

@@ -12,9 +12,7 @@ const GOLDEN_ANGLE = 137.508;
 
 export function classColour(position) {
   if (position < 0) return "#8a938e";
-  return (
-    CLASSES[position] ?? `oklch(${position % 2 ? 0.62 : 0.74} 0.13 ${position * GOLDEN_ANGLE})`
-  );
+  return CLASSES[position] ?? `oklch(${position % 2 ? 0.7 : 0.54} 0.13 ${position * GOLDEN_ANGLE})`;
 }
 
 /** From blue at 0 to gold at 1, with lightness rising too, so that hue is not the only cue. */

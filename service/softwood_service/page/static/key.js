@@ -29,7 +29,9 @@ export function askForKey(reason = "") {
 
 /** Offer to change the key, and tell the page when it has been. */
 export async function changeKey() {
-  if (await askForKey()) window.dispatchEvent(new Event("keychange"));
+  const given = await askForKey();
+  if (given) window.dispatchEvent(new Event("keychange"));
+  return given;
 }
 
 change.hidden = !currentKey();

@@ -31,6 +31,7 @@ export function problemArea() {
 }
 
 function remedy(status, again) {
-  if (status === 401 || status === 403) return button("", "Enter a key", changeKey);
+  if (status === 401 || status === 403)
+    return button("", "Enter a key", async () => (await changeKey()) && again());
   return (status === 0 || status >= 500) && button("", "Try again", again);
 }

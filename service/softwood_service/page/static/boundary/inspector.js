@@ -31,6 +31,21 @@ export function inspect(about, node, row, step, isLast) {
   ];
 }
 
+/** The nearest example of another class that the walk met, if it met one. */
+export function runnerUp(about, rival) {
+  if (!rival) return null;
+  const { label, distance, example } = rival;
+  return h(
+    "div.rival",
+    about.image && "row" in example && pictureOf(about.image, example.row),
+    h(
+      "div",
+      h("p.muted", "Nearest of another class"),
+      h("p", h("b", tag(about, label)), ` at distance ${number(distance)}`),
+    ),
+  );
+}
+
 function comparison(about, { example, taught }, row) {
   if (!("row" in example)) {
     if (taught) return h("p.note", "A taught row is shown only to someone who may teach.");

@@ -1,8 +1,8 @@
 // Where a tree's nodes go: in tiers while the leaves fit side by side, and otherwise in rings.
 
-const LEAST_TIER_ROOM = 64;
+const LEAST_TIER_ROOM = 50;
 const MOST_RELAXED = 400;
-const MARGIN = 34;
+const MARGIN = 40;
 const GOLDEN = (Math.sqrt(5) - 1) / 2;
 
 /**

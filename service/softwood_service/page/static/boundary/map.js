@@ -9,7 +9,7 @@ import { paint } from "./paint.js";
 const REACH = 16;
 const KEYS = "Arrow keys go to a node’s parent, children and siblings; plus and minus zoom.";
 
-/** Gives {element, show(tree, path, colourOf), select(node)}, and tells `onselect` of each choice. */
+/** Gives {canvas, zooms, show(tree, path, colourOf), select(node)}, and tells `onselect` of each choice. */
 export function treeMap(onselect, signal) {
   const canvas = h("canvas", {
     tabindex: 0,
@@ -118,5 +118,5 @@ export function treeMap(onselect, signal) {
     button("", "−", () => zoom(1 / 2), { "aria-label": "Zoom out" }),
     button("", "Fit", () => camera.reset()),
   );
-  return { element: h("div.map", canvas, zooms), show, select };
+  return { canvas, zooms, show, select };
 }

@@ -10,13 +10,14 @@ const CARD_CELLS = 4;
 const LINE = 16;
 
 /** The fullest mark that `room` allows, or null for a mere dot. A `vital` node always gets one. */
-export function markFor(context, theme, { tree }, node, room, vital) {
+export function markFor(context, theme, { tree, layout }, node, room, vital) {
   const { about } = tree.model;
   if (room < (about.image ? PICTURE_ROOM : LABEL_ROOM) && !vital) return null;
-  const text = label(about, node.label);
+  // Of several targets, the first stands for the node, as in its colour.
+  const text = label(about, [node.label].flat()[0]);
   const hasRow = "row" in node.example;
   if (about.image && hasRow) {
-    const side = Math.min(Math.max(room * 0.62, vital ? 36 : 0), 72);
+    const side = Math.min(Math.max(room * (layout.tiered ? 0.72 : 0.62), vital ? 28 : 0), 72);
     return { node, text, kind: "picture", width: side, height: side, showsRow: true };
   }
   if (room >= CARD_ROOM && hasRow) {

@@ -35,39 +35,43 @@ export function paint(canvas, camera, scene) {
     context.globalAlpha = 1;
   };
 
+  const dot = (node, radius, fillStyle) => {
+    context.fillStyle = fillStyle;
+    context.beginPath();
+    context.arc(...camera.project(node), radius, 0, 2 * Math.PI);
+    context.fill();
+  };
+
   // In a large tree, the edges that merely cross the view would hide what is in it.
   const large = tree.nodes.length > MANY;
   stroke(
     large ? inView : tree.nodes,
     theme.edge,
     large ? 1 / ratio : 1.25,
-    inView.length > MANY ? 0.4 : 1,
+    large ? Math.min(0.7, Math.max(0.08, 700 / inView.length)) : 1,
   );
   if (selected && large) stroke([selected, ...selected.below], theme.muted, 1, 1);
   const radius = Math.min(Math.max(room * 0.24, 1.1), 7);
-  for (const node of inView) {
-    context.fillStyle = colourOf(node.label);
-    context.beginPath();
-    context.arc(...camera.project(node), radius, 0, 2 * Math.PI);
-    context.fill();
-  }
+  for (const node of inView) dot(node, radius, colourOf(node.label));
   stroke(path, theme.path, 11, 0.22);
   stroke(path, theme.path, 3.5, 1);
+  for (const node of path) dot(node, 5.5, theme.path);
 
-  const first = new Set([selected, ...path.toReversed()].filter(Boolean));
+  const first = new Set([selected, path[0], ...path.toReversed()].filter(Boolean));
   const marks = [];
   for (const node of new Set([...first, ...inView])) {
     const mark = markFor(context, theme, scene, node, room, first.has(node));
     if (!mark) continue;
     [mark.x, mark.y] = camera.project(node);
-    if (first.has(node) || !marks.some((other) => overlap(mark, other))) marks.push(mark);
+    if (!marks.some((other) => overlap(mark, other))) marks.push(mark);
   }
   for (const mark of marks.toReversed()) drawMark(context, theme, scene, mark);
   return marks;
 }
 
 function overlap(one, other) {
-  const apart = (along, size) => Math.abs(one[along] - other[along]) * 2 > one[size] + other[size];
+  const apart = (along, size) =>
+    Math.abs(one[along] - other[along]) * 2 > one[size] + other[size] - 6;
   return !apart("x", "width") && !apart("y", "height");
 }
 

@@ -4,7 +4,7 @@ import { classColour, rampColour, tag } from "../colours.js";
 import { button, card, choice, fill, h } from "../dom.js";
 import { count, label, number } from "../format.js";
 import { pictureOf } from "../rows.js";
-import { inspect } from "./inspector.js";
+import { inspect, runnerUp } from "./inspector.js";
 import { treeMap } from "./map.js";
 import { Tree } from "./tree.js";
 
@@ -21,7 +21,7 @@ export function boundaryView(model, ask, signal) {
   const map = treeMap(showNode, signal);
   let [tree, preferred, shown] = [null, null, null];
 
-  async function show({ paths, nearest, prediction }, row, revision, isLatest) {
+  async function show({ paths, nearest, rivals, prediction }, row, revision, isLatest) {
     const { about } = model;
     // The same tree for as long as it is among those explained, so that the picture holds still.
     const { tree: number, steps } = paths.find((each) => each.tree === preferred) ?? paths[0];
@@ -31,7 +31,7 @@ export function boundaryView(model, ask, signal) {
     }
     preferred = number;
     const path = tree.along(steps);
-    shown = { row, steps, path };
+    shown = { row, steps, path, rivals };
     const size = `${tree.complete ? "" : "the first "}${count(tree.nodes.length, "node")}`;
     fill(
       hint,
@@ -63,9 +63,14 @@ export function boundaryView(model, ask, signal) {
   }
 
   function showNode(node) {
-    const { row, steps, path } = shown;
+    const { row, steps, path, rivals } = shown;
     const at = path.indexOf(node);
-    fill(inspector, inspect(model.about, node, row, steps[at], at === path.length - 1));
+    const isLast = at === path.length - 1;
+    fill(
+      inspector,
+      inspect(model.about, node, row, steps[at], isLast),
+      isLast && runnerUp(model.about, rivals[0]),
+    );
     for (const each of walk.querySelectorAll("button"))
       each.ariaPressed = String(Number(each.value) === at);
   }
@@ -75,7 +80,7 @@ export function boundaryView(model, ask, signal) {
   const element = card(
     "The walk through the tree",
     { hint, tools, kind: "boundary" },
-    h("div.explorer", h("div.chart", map.element, walk), inspector),
+    h("div.explorer", h("div.map", map.canvas, h("footer", walk, map.zooms)), inspector),
   );
   return { element, options: () => ({ top: Math.min(model.about.trees, MOST_PATHS) }), show };
 }

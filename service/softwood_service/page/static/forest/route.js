@@ -54,7 +54,7 @@ export function route({ steps, probability }, verdict) {
     "li.arrival",
     h("span.rail", { "aria-hidden": "true" }, h("i.leaf", { "--at": across(at) })),
     h("span.turn", "Leaf ", h("span.muted", percent(probability))),
-    h("span.reasons", `It says ${verdict}.`),
+    h("span.reasons", `It gives ${verdict}.`),
   );
   return h("ol.route", { "aria-label": "Route" }, gates, leaf);
 }
@@ -64,5 +64,5 @@ function reasons({ because, direction }, word, sign) {
   const chips = some.map(({ column, value }) =>
     h(`span.chip.${word}`, h("span.clip", column), " ", h("b.clip", cell(value))),
   );
-  return some.length > 0 && [h("span.muted", word), chips];
+  return some.length > 0 && h("span.side", h("span.muted", word), chips);
 }

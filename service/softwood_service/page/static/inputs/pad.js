@@ -23,7 +23,8 @@ export function drawingPad({ image }, onchange, problems) {
   let loaded = null; // a row that is sent exactly as it came, until the pad is edited
   let last = null;
 
-  function edited() {
+  function edited(blank = false) {
+    element.classList.toggle("blank", blank);
     loaded = null;
     onchange();
   }
@@ -88,6 +89,7 @@ export function drawingPad({ image }, onchange, problems) {
   function load(row) {
     const picture = pictureOf(image, row, () => loaded === row && put(picture, false));
     loaded = row;
+    element.classList.remove("blank");
     put(picture, false);
   }
 
@@ -104,9 +106,10 @@ export function drawingPad({ image }, onchange, problems) {
   clear();
   const tools = h(
     "div.buttons",
-    button("", "Clear", () => (clear(), edited())),
+    button("", "Clear", () => (clear(), edited(true))),
     button("", "Invert", () => (cover("#fff", "difference"), edited())),
     fileButton("", "Upload", "image/*", open),
   );
-  return { element: h("div.drawing", canvas, tools), row: () => loaded ?? pixels(), load, open };
+  const element = h("div.drawing.blank", canvas, h("p.invitation", "Draw here"), tools);
+  return { element, row: () => loaded ?? pixels(), load, open };
 }

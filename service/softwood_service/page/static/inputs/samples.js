@@ -1,10 +1,11 @@
-// Rows to try: a model's stored examples, or else rows made up within its columns' ranges.
+// Rows to try: a model's stored examples, and then rows made up within its columns' ranges.
 
 const WANTED = 50;
 
 export function sampleSource(model) {
   const { image, columns } = model.about;
-  let [stored, position] = [[], 0];
+  // The first stored example is the root, whose walk has no steps to show.
+  let [stored, position] = [[], 1];
 
   async function exist() {
     const { rows } = await model.call("GET", "/samples", { query: { limit: WANTED } });
@@ -14,7 +15,7 @@ export function sampleSource(model) {
   }
 
   function next() {
-    if (stored.length) return stored[position++ % stored.length];
+    if (image || position < stored.length) return stored[position++ % stored.length];
     return Object.fromEntries(columns.map((column) => [column.name, madeUp(column)]));
   }
 

@@ -3,7 +3,7 @@
 import { bars } from "../bars.js";
 import { classColour } from "../colours.js";
 import { h } from "../dom.js";
-import { count, number, percent } from "../format.js";
+import { number, percent } from "../format.js";
 
 const CLASSES_SHOWN = 4;
 const UNUSUAL = 99;
@@ -11,7 +11,11 @@ const UNUSUAL = 99;
 export function answerOf(about, { predictions: [prediction], classes, probabilities, unusual }) {
   const warning =
     unusual?.[0] >= UNUSUAL &&
-    h("p.caution", `Unusual: further from the stored examples than ${UNUSUAL}% of validation rows`);
+    h(
+      "p.caution",
+      { title: `${UNUSUAL}% of validation rows were nearer to one` },
+      "Unusually far from the stored examples",
+    );
   if (!classes) {
     const values = [prediction].flat().map((value, at) => said(about.targets[at], number(value)));
     const { mae } = about.scores;
@@ -25,7 +29,7 @@ export function answerOf(about, { predictions: [prediction], classes, probabilit
   const rest = ranked.splice(ranked.length > CLASSES_SHOWN ? CLASSES_SHOWN - 1 : CLASSES_SHOWN);
   if (rest.length) {
     const share = rest.reduce((sum, each) => sum + each.share, 0);
-    ranked.push({ name: count(rest.length, "other"), share, colour: classColour(-1) });
+    ranked.push({ name: "all others", share, colour: classColour(-1) });
   }
   const rule =
     about.threshold !== null &&

@@ -53,7 +53,7 @@ export function examplesView(model, tryRow, signal) {
       rowHeads(about),
       h("th", "Taught"),
       h("th", "Source"),
-      h("td"),
+      h("td.actions"),
     ];
     const width = [rowHeads(about)].flat(2).filter(Boolean).length;
     const lines = examples.map((each) => [

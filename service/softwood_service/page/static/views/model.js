@@ -24,7 +24,7 @@ export function modelView(model, signal) {
     ["try", "Try it", trial],
     ["file", "Score a file", scoring],
     ["examples", "Taught examples", kind === "boundary" && examplesView(model, tryRow, signal)],
-    ["about", "About the model", aboutView(model)],
+    ["about", "About", aboutView(model)],
   ]
     .filter(([, , view]) => view)
     .map(([id, title, view]) => ({ id, view, link: h("a", { href: address(id) }, title) }));

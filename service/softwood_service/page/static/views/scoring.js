@@ -74,9 +74,7 @@ function byClass({ classes, predictions }) {
     .sort((one, other) => other.rows - one.rows);
   const rest = groups.splice(groups.length > BARS + 2 ? BARS : Infinity);
   const rows = rest.reduce((sum, each) => sum + each.rows, 0);
-  return rest.length
-    ? [...groups, { name: count(rest.length, "other"), rows, colour: classColour(-1) }]
-    : groups;
+  return rest.length ? [...groups, { name: "all others", rows, colour: classColour(-1) }] : groups;
 }
 
 function byRange({ predictions }) {

@@ -27,14 +27,15 @@ export function trialView(model, signal) {
   );
   const results = h("div.results.stale", verdict, reasons.element);
   const samples = sampleSource(model);
-  const sample = button("", "Sample", async () => load(await samples.next()), { hidden: true });
-  let [timer, touched] = [null, false];
+  const sample = button("", "Sample", () => load(samples.next()), { hidden: true });
+  let [timer, touched, waiting, edited] = [null, false, false, false];
 
   function ask() {
-    clearTimeout(timer);
-    const row = input.row();
-    results.ariaBusy = "true";
     return problems.attempt(async (isLatest) => {
+      clearTimeout(timer);
+      [timer, waiting, edited] = [null, true, false];
+      results.ariaBusy = "true";
+      const row = input.row();
       try {
         const [predicted, explained] = await Promise.all([
           model.call("POST", "/predict", { json: { rows: [row] } }),
@@ -52,21 +53,23 @@ export function trialView(model, signal) {
         if (isLatest()) results.classList.add("stale");
         throw error;
       } finally {
-        if (isLatest()) results.ariaBusy = "false";
+        waiting = false;
+        if (edited) askSoon();
+        else if (isLatest()) results.ariaBusy = "false";
       }
     });
   }
 
+  /** While a slider is dragged, answers keep coming, but only as fast as the server gives them. */
   function askSoon() {
-    touched = true;
+    touched = edited = true;
     results.ariaBusy = "true";
-    clearTimeout(timer);
-    timer = setTimeout(ask, PAUSE_MILLISECONDS);
+    if (!waiting) timer ??= setTimeout(ask, PAUSE_MILLISECONDS);
   }
 
-  async function load(row) {
+  function load(row) {
     touched = true;
-    await input.load(row);
+    input.load(row);
     ask();
   }
 
@@ -75,7 +78,7 @@ export function trialView(model, signal) {
   problems.attempt(async () => {
     sample.hidden = !(await samples.exist());
     // A blank picture explains nothing, whereas a table's typical row does.
-    if (image && !sample.hidden && !touched) await input.load(await samples.next());
+    if (image && !sample.hidden && !touched) input.load(samples.next());
     if (!touched) ask();
   });
 
@@ -85,6 +88,6 @@ export function trialView(model, signal) {
     { hint, tools: sample, kind: "entry" },
     input.element,
   );
-  entry.append(problems.element);
-  return { element: h("div.trial", entry, results), load, open: input.open };
+  const column = h("div.stack", problems.element, results);
+  return { element: h("div.trial", entry, column), load, open: input.open };
 }

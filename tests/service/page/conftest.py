@@ -1,0 +1,101 @@
+"""Two servers and a browser for the web page's tests."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import examples
+from server import Server
+
+
+@pytest.fixture(scope="session")
+def page_models(tmp_path_factory):
+    """The example models, and small ones of every other kind."""
+    from softwood_training import (
+        BoundaryTreeClassifier,
+        BoundaryTreeRegressor,
+        SoftForestClassifier,
+    )
+
+    folder = tmp_path_factory.mktemp("page")
+    for name in examples.NAMES:
+        examples.publish(folder, name)
+    examples.publish(folder, "penguins", 2)
+    random = np.random.default_rng(0)
+    points = pd.DataFrame(random.random((14_000, 2)).round(4), columns=["x", "y"])
+    few, sides = points[:200], np.where(points.x[:200] < 0.5, "left", "right")
+    marked = few.rename(columns={"y": "<i>y</i>"}).assign(kind=random.choice(["<u>u", "v"], 200))
+    marks = pd.Series(np.where(few.x < 0.5, "<b>x</b>", "=1+1"), name="<s>target</s>")
+    pictures = random.integers(0, 256, (200, 6, 4, 3))
+    bright = pictures[:, 0, 0, 0] > 127
+    raw = {"embedding": "none"}
+    quick = {"trees": 4, "depth": 2, "epochs": 20, "sparsity": 1.0, "bins": False}
+    private = {"examples": False, "width": 8, "dimensions": 4, "epochs": 2}
+    for name, estimator, rows, labels in (
+        ("large", BoundaryTreeClassifier(**raw), points, random.integers(0, 8, len(points))),
+        ("marked-tree", BoundaryTreeClassifier(**raw), marked, marks),
+        ("marked-forest", SoftForestClassifier(**quick), marked, marks),
+        ("sums", BoundaryTreeRegressor(**raw, trees=3, tolerance=0.2), few, few.x + few.y),
+        ("private", BoundaryTreeClassifier(**private), few, sides),
+        ("picture-forest", SoftForestClassifier(**quick), pictures, bright),
+    ):
+        estimator.fit(rows, labels).save(folder / name)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def open_server(page_models):
+    with Server(page_models) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def locked_server(tmp_path_factory):
+    """Its keys are "reader" and "teächer"."""
+    folder = tmp_path_factory.mktemp("locked")
+    examples.publish(folder, "moons")
+    keys = {"SOFTWOOD_READ_KEY": "reader", "SOFTWOOD_TEACH_KEY": "teächer"}
+    with Server(folder, env=keys) as server:
+        yield server
+
+
+@pytest.fixture
+def pupil(open_server):
+    """`pupil(name)` is a client of one model. What it was taught is deleted after the test."""
+    from pupils import Pupil
+
+    pupils = []
+    yield lambda name: pupils.append(Pupil(open_server, name)) or pupils[-1]
+    for each in pupils:
+        for id in each.ids():
+            each.delete(id)
+
+
+# Playwright keeps an event loop running in this thread, which other modules' tests could not bear.
+@pytest.fixture(scope="module")
+def browser():
+    if shutil.which("chromium") is None:
+        pytest.skip("needs chromium on PATH (Debian: chromium)")
+    from visitors import chromium
+
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def visit(browser, open_server):
+    """Opens tabs. The test fails if any met a script error or broke the page's policy."""
+    from visitors import Visitor
+
+    visitors = []
+
+    def new(server=open_server, **device):
+        visitors.append(Visitor(browser, server, **device))
+        return visitors[-1]
+
+    yield new
+    for each in visitors:
+        each.page.close()
+    assert not [fault for each in visitors for fault in each.faults]
