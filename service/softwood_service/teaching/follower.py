@@ -48,11 +48,13 @@ class Follower:
         self.subject = Subject(name, bundled.task, bundled.outcome.targets)
         self.bundle = bundled.bundle.checksum
         self.closed = False
-        # Waiting for the store takes none of the threads that predict.
-        self.writing, self.browsing = Work(1, patience), Work(4, patience)
+        # Waiting for the store takes none of the threads that predict. There are two for writing,
+        # so that one batch is parsed and embedded while the one before goes to the disk.
+        self.writing, self.browsing = Work(2, patience), Work(4, patience)
         self._following = Work(1, patience)
         self._bundled = bundled
         self._catching_up, self._publishing = threading.Lock(), threading.Lock()
+        self._changing = threading.Lock()
         self._unanswered: int | None = None
         self.trouble: str | None = None
         self.taught = Taught.untaught(bundled, {})
@@ -64,8 +66,7 @@ class Follower:
             stored = self.store.glance(self.subject)
         except StoreUnavailable:
             stored = 0
-        # Nobody has been told yet of the revision that this process is writing.
-        wanted = max(min_revision, stored - (stored == self._unanswered))
+        wanted = max(min_revision, self._answered(stored))
         if self.taught.revision >= wanted:
             return self.taught
         reason = "the store has no later one"
@@ -88,8 +89,10 @@ class Follower:
             if enough is not None and origin.revision >= enough:
                 return origin
             with self.store.read(self.subject) as reader:
-                if reader.head == origin.head:
-                    return origin
+                stored = reader.head.revision
+                wanted = self._answered(stored) if enough is None else stored
+                if self.taught.revision in (wanted, stored):
+                    return self.taught
                 news = self._news(reader, origin)
             if any(outline.records is None for outline in news.outlines):
                 self._embed_ahead(news.outlines)
@@ -113,24 +116,25 @@ class Follower:
             log("error" if trouble else "info", message, model=self.subject.name, **cause)
 
     def change(self, write: Change[T]) -> tuple[T, int]:
-        """Commit a change, and return its result and revision. Call it through `writing`."""
-        try:
-            with self._locked() as (writer, origin):
-                taught = origin
-                if writer.head != origin.head:
-                    taught = self._embedded(writer, self._news(writer, origin)).applied()
-                result, afterwards = write(writer, taught)
-                if writer.head != taught.head:
-                    self._unanswered = writer.head.revision
-            if afterwards is None:
-                # The change stands even if the store fails now; polling will bring it in.
-                with suppress(StoreUnavailable):
-                    self.catch_up()
-            else:
-                self._publish(origin, afterwards())
-            return result, writer.head.revision
-        finally:
-            self._unanswered = None
+        """Commit a change, and return its result and revision."""
+        with self._changing:
+            try:
+                with self._locked() as (writer, origin):
+                    taught = origin
+                    if writer.head != origin.head:
+                        taught = self._embedded(writer, self._news(writer, origin)).applied()
+                    result, afterwards = write(writer, taught)
+                    if writer.head != taught.head:
+                        self._unanswered = writer.head.revision
+                if afterwards is None:
+                    # The change stands even if the store fails now; polling will bring it in.
+                    with suppress(StoreUnavailable):
+                        self.catch_up(writer.head.revision)
+                else:
+                    self._publish(origin, afterwards())
+                return result, writer.head.revision
+            finally:
+                self._unanswered = None
 
     def add_rows(self, steps: Sequence[Any]) -> None:
         """Give each step through a taught example its `row`, if the store can be read."""
@@ -152,6 +156,10 @@ class Follower:
     def close(self) -> None:
         """Stop being polled. Requests that hold this follower still finish."""
         self.closed = True
+
+    def _answered(self, stored: int) -> int:
+        """Leaves out a revision that this process is writing, and is about to publish itself."""
+        return stored - (stored == self._unanswered)
 
     @contextmanager
     def _locked(self) -> Iterator[tuple[Writer, Taught]]:

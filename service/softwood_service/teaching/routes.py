@@ -7,7 +7,6 @@ from fastapi import APIRouter, Query, Request, Response
 from softwood.boundary.model import BoundaryModel
 from softwood_service.access import Level, require
 from softwood_service.bodies import is_csv, parse_json, read_body
-from softwood_service.exchange import EXCHANGE
 from softwood_service.failures import Conflict
 from softwood_service.options import min_revision
 from softwood_service.replies import json_reply
@@ -47,14 +46,15 @@ async def teach(request: Request) -> Response:
 
     A CSV body has the model's columns and its target, and may have `example_id` and `source`.
     """
-    follower, service = await _follower(request), service_of(request)
+    follower, settings = await _follower(request), service_of(request).settings
     body = await read_body(request)
-    batch = await service.work.run(_batch, request, body, follower.taught.model, service.settings)
-    request.scope[EXCHANGE].hold(batch.records.nbytes)
-    results, revision = await follower.writing.run(
-        changes.teach, follower, batch, service.settings.max_classes
-    )
-    return json_reply({"revision": revision, "results": results})
+
+    def learn() -> Response:
+        batch = _batch(request, body, follower.taught.model, settings)
+        results, revision = changes.teach(follower, batch, settings.max_classes)
+        return json_reply({"revision": revision, "results": results})
+
+    return await follower.writing.run(learn)
 
 
 @model_route(router, "GET", "/examples", reply=ExamplePage, parameters=[MIN_REVISION])

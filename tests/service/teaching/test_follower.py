@@ -12,7 +12,7 @@ import pytest
 
 from softwood.boundary.model import BoundaryModel
 from softwood_service.settings import Settings
-from softwood_service.teaching import Follower, changes
+from softwood_service.teaching import Follower, Taught, changes
 from softwood_service.teaching import follower as following
 from softwood_service.teaching.batch import Batch
 from softwood_service.teaching.schemas import TeachOptions, TeachRequest
@@ -135,6 +135,21 @@ def test_a_prediction_neither_waits_for_a_commit_nor_sees_its_batch(follow, monk
         assert teaching.result()[1] == 2
     assert (seen.revision, seen.model.predict([ROW])[0]) == (1, "theirs")
     assert ours.taught.model.predict([ROW])[0] == "ours"
+
+
+def test_nobody_replays_a_batch_that_its_writer_is_about_to_publish(follow, monkeypatch):
+    follower, seen = follow("sides"), []
+    advanced = Taught.advanced
+
+    def between_commit_and_publishing(taught, *arguments):
+        follower.poll()
+        seen.append(asyncio.run(follower.current()).revision)
+        return advanced(taught, *arguments)
+
+    monkeypatch.delattr(Taught, "replay")
+    monkeypatch.setattr(Taught, "advanced", between_commit_and_publishing)
+    teach(follower, {"row": ROW, "label": "up"})
+    assert (seen, follower.trouble, follower.taught.revision) == ([0], None, 1)
 
 
 def test_a_commit_that_fails_is_not_learned(follow, monkeypatch):
