@@ -23,6 +23,8 @@ class Encoding(Record):
     scores, sit at the centre.
     """
 
+    verbatim: bool = False
+    """Numbers: the only feature is the number itself, as ready-made vectors need."""
     ramps: tuple[tuple[float, float], ...] = ()
     """Numbers and dates: 0 up to the first bound, 1 from the second, and linear between.
     A wide ramp is the clipped number, a row of them is bins, and a narrow one is a step."""
@@ -38,6 +40,8 @@ class Encoding(Record):
 
     @property
     def width(self) -> int:
+        if self.verbatim:
+            return 1
         scores = len(self.scores[0]) if self.scores else 0
         return len(self.ramps) + 2 * len(self.periods) + self.levels + scores + self.flag_missing
 

@@ -14,6 +14,7 @@ from softwood.columns import Encoding
 from softwood.schema import Schema
 
 _CELLS = 1 << 14  # A chunk with this many features stays in a core's cache.
+_LARGEST = 1e15  # Its square is still a float32.
 
 
 class _Line(NamedTuple):
@@ -72,6 +73,8 @@ class Encoder:
 
         self._waves, self._lookups = [], []
         starts = np.cumsum(self._widths) - self._widths
+        verbatim = np.flatnonzero([each.verbatim for each in encodings])
+        self._verbatim = (verbatim, starts[verbatim]) if len(verbatim) else None
         for column, (each, start) in enumerate(zip(encodings, starts.tolist(), strict=True)):
             if each.periods:
                 first = start + len(each.ramps)
@@ -114,6 +117,9 @@ class Encoder:
         features += self._base
         for column, at, speed, phase, centre, scale in self._waves:
             features[:, at] = (np.sin(values[:, column, None] * speed + phase) - centre) * scale
+        if self._verbatim:
+            columns, positions = self._verbatim
+            features[:, positions] = values[:, columns].clip(-_LARGEST, _LARGEST)
         np.copyto(features, self._gap, where=np.isnan(features))
         for column, at, table in self._lookups:
             features[:, at] = table[np.fmax(values[:, column], -1).astype(np.intp)]

@@ -1,6 +1,6 @@
 """A boundary model's nodes and walks as plain values, fit for JSON."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NotRequired
 
@@ -11,7 +11,7 @@ from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.boundary.lessons import decoded
 from softwood.boundary.state import State
 from softwood.boundary.storage import Details
-from softwood.boundary.trees import NONE, Trees, tree_of_each
+from softwood.boundary.trees import NONE, Trees
 from softwood.boundary.walk import COMPARED, speaker, walk
 from softwood.labels import Label
 from softwood.schema import Row
@@ -103,11 +103,10 @@ class Narrator:
         label, example = self._held_by(node)
         return Neighbour(node=node, label=label, distance=self._shown(distance), example=example)
 
-    def listed(self, start: int, stop: int | None) -> list[ListedNode]:
-        nodes = self._trees.nodes[: self._trees.size]
-        owners = tree_of_each(nodes, self._trees.roots)
+    def listed(self, numbers: Sequence[int]) -> list[ListedNode]:
+        nodes, owners = self._trees.nodes[: self._trees.size], self._state.owners
         listed = []
-        for node in range(len(nodes))[start:stop]:
+        for node in map(int, numbers):
             label, example = self._held_by(node)
             parent, guard = int(nodes[node]["parent"]), float(nodes[node]["guard"])
             listed.append(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,23 +37,25 @@ def coded(labels: Sequence[Any], outcome: Outcome) -> tuple[Floats, Outcome]:
     if not outcome.classes:
         return outcome.numbers(labels), outcome
     positions = {label: at for at, label in enumerate(outcome.classes)}
-
-    @lru_cache(maxsize=None, typed=True)
-    def code(label: Any) -> int:
-        if isinstance(label, str) and label in positions:
-            return positions[label]
-        return positions.setdefault(known_label(label, outcome.classes), len(positions))
-
-    codes: list[int] = []
+    # Each distinct label is read once. To a dictionary 1 is True, so mixed types go in the keys.
+    mixed = len(set(map(type, labels))) > 1
+    keys = list(zip(map(type, labels), labels, strict=True)) if mixed else labels
     try:
-        codes.extend(map(code, labels))
-    except ValueError as error:
-        raise CellError(len(codes), None, str(error)) from None
+        codes = dict.fromkeys(keys, 0)
     except TypeError:
-        raise CellError(len(codes), None, "the label must be one value") from None
+        row = next(at for at, label in enumerate(labels) if not np.isscalar(label))
+        raise CellError(row, None, "the label must be one value") from None
+    for key in codes:
+        label = key[1] if mixed else key
+        if not (type(label) is type(outcome.classes[0]) and label in positions):
+            try:
+                label = known_label(label, outcome.classes)
+            except ValueError as error:
+                raise CellError(keys.index(key), None, str(error)) from None
+        codes[key] = positions.setdefault(label, len(positions))
     if len(positions) > len(outcome.classes):
         outcome = replace(outcome, classes=tuple(positions))
-    return np.array(codes, dtype=np.float64)[:, None], outcome
+    return np.fromiter(map(codes.get, keys), np.float64, len(keys))[:, None], outcome
 
 
 def decoded(labels: Floats, outcome: Outcome) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any, Self, TypedDict
 import numpy as np
 
 from softwood.answers import Answers
-from softwood.arrays import Array, Floats
+from softwood.arrays import Array, Floats, Ints
 from softwood.boundary.calibration import probabilities, unusualness
 from softwood.boundary.embedding import Embedder
 from softwood.boundary.explanations import (
@@ -124,7 +124,15 @@ class BoundaryModel(Model):
 
     def list_nodes(self, start: int = 0, stop: int | None = None) -> list[ListedNode]:
         """Nodes by number, each after its parent. Only a guarded node has a `radius`."""
-        return self._narrator(self.state).listed(start, stop)
+        return self.describe_nodes(range(self.nodes)[start:stop])
+
+    def describe_nodes(self, numbers: Sequence[int], rows: bool = True) -> list[ListedNode]:
+        bare = Narrator(self.state, self.details, lambda _: None)
+        return (self._narrator(self.state) if rows else bare).listed(numbers)
+
+    def tree_nodes(self, tree: int) -> Ints:
+        """The numbers of one tree's nodes, each after its parent."""
+        return np.flatnonzero(self.state.owners == tree)
 
     def sample_rows(self, count: int) -> list[Row]:
         values = self.state.values

@@ -21,9 +21,9 @@ class Course(NamedTuple):
 
     vectors: Floats  # (lessons, dimensions)
     labels: Floats  # (lessons, targets)
-    ends: Ints  # (batches,): where each batch ends
-    wide: Array  # (lessons,): of a class that training never saw
+    batches: Ints  # (lessons,): equal for neighbours that were taught together
     keep: Array  # (lessons,): to be inserted even if already answered rightly
+    classified: bool  # whether the labels are classes
 
 
 class Record(NamedTuple):
@@ -32,6 +32,7 @@ class Record(NamedTuple):
     nodes: Ints  # (lessons, trees): the node that answered it before its batch
     distances: Floats  # (lessons, trees)
     examples: Ints  # (lessons,): its number among the trees' examples; NONE if not inserted
+    lessons: Ints  # the reverse: the lesson that each new example came from
 
 
 @kernel()
@@ -49,11 +50,17 @@ def _undisturbed(trees: Trees, since: int, size: int, queries: Floats, row: int)
 
 @kernel()
 def _add(
-    trees: Trees, size: int, memory: Memory, example: int, wide: bool, place: int, trail: Array
+    trees: Trees,
+    size: int,
+    memory: Memory,
+    example: int,
+    classified: bool,
+    place: int,
+    trail: Array,
 ) -> None:
     """Add node `size` below `place`, where the example's walk stopped."""
     nodes = trees.nodes
-    guard = squared_radius(trees, size, memory, example, wide, trail)
+    guard = squared_radius(trees, size, memory, example, classified, trail)
     squared = squared_distance(trees.vectors, nodes[place]["example"], trees.vectors, example)
     is_twin = squared <= trees.resolution
     earlier = nodes[speaker(nodes, size, place, squared)]["guard"]
@@ -70,9 +77,10 @@ def _teach(trees: Trees, memory: Memory, course: Course, record: Record) -> tupl
     examples, size = trees.examples, trees.size
     trail = np.empty(len(nodes), COMPARED)
     right_at = np.empty(len(queries), np.int64)  # the size at which a row was last seen to be right
-    lesson_of = np.empty(len(queries), np.int64)  # of each new example
     start = 0
-    for end in course.ends:
+    for end in range(1, len(queries) + 1):
+        if end < len(queries) and course.batches[end] == course.batches[start]:
+            continue
         for tree in range(len(roots)):
             for row in range(start, end):
                 right_at[row] = _UNSETTLED
@@ -100,13 +108,16 @@ def _teach(trees: Trees, memory: Memory, course: Course, record: Record) -> tupl
                         wrong = differ(trees.labels, answer, course.labels, row, trees.tolerance)
                         if squared <= trees.resolution and answer >= trees.examples:
                             # Of two lessons on one row, the later stands.
-                            wrong &= lesson_of[answer - trees.examples] < row
+                            wrong &= record.lessons[answer - trees.examples] < row
                         if not (wrong or (course.keep[row] and since == _UNSETTLED)):
                             continue
                     if size == len(nodes) or examples == len(trees.vectors):
                         return _NO_ROOM, _NO_ROOM
                     if record.examples[row] == NONE:
-                        record.examples[row], lesson_of[examples - trees.examples] = examples, row
+                        record.examples[row], record.lessons[examples - trees.examples] = (
+                            examples,
+                            row,
+                        )
                         for column in range(queries.shape[1]):
                             trees.vectors[examples, column] = queries[row, column]
                         for target in range(course.labels.shape[1]):
@@ -117,7 +128,7 @@ def _teach(trees: Trees, memory: Memory, course: Course, record: Record) -> tupl
                         roots[tree] = size
                         attach(nodes, size, example, NONE, np.inf, False)
                     else:
-                        _add(trees, size, memory, example, course.wide[row], place, trail[:length])
+                        _add(trees, size, memory, example, course.classified, place, trail[:length])
                     size += 1
                     right_at[row] = size
         start = end
@@ -141,6 +152,7 @@ def teach(trees: Trees, memory: Memory, course: Course, in_place: bool) -> tuple
             np.full((lessons, count), NONE, np.int64),
             np.full((lessons, count), np.inf),
             np.full(lessons, NONE, np.int64),
+            np.empty(lessons, np.int64),
         )
         examples, size = _teach(target, memory, course, record)
         if size != _NO_ROOM:

@@ -25,10 +25,7 @@ def raw_features(data: Dataset) -> Schema:
     columns = list(schema.columns)
     for at, column in enumerate(columns):
         if column.type == "number":
-            # A ramp so wide that it clips no real row, undone by its centre and scale.
-            largest = np.nanmax(np.abs(data.values[:, at]), initial=1.0)
-            reach = 2.0 ** (np.ceil(np.log2(largest)) + 16)
-            encoding = Encoding(ramps=((-reach, reach),), centre=(0.5,), scale=(2 * reach,))
+            encoding = Encoding(verbatim=True, centre=(0.0,), scale=(1.0,))
             columns[at] = column.model_copy(update={"encoding": encoding})
     return Schema(tuple(columns))
 

@@ -15,6 +15,7 @@ from softwood.encoding import Encoder
 from softwood.graph import chunks
 from softwood_training.boundary import losses
 from softwood_training.boundary.prototypes import clusters, crown, eccentricity, least_of_each
+from softwood_training.boundary.sampling import drawn
 from softwood_training.boundary.selection import spread
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.networks import shifted
@@ -25,7 +26,7 @@ _REBUILD_EVERY = 4
 _CHECKS = 40
 _CHECKED_ROWS = 1000
 _REGRESSION_GROUPS = 16
-_PULL = 0.05
+_PULL, _REGRESSION_PULL = 0.05, 0.005
 _NOISE = (0.01, 1.2)
 # Unit vectors are at most 2 apart, which is too little for a softmax to be sure of anything.
 _COSINE_GAIN = 8.0
@@ -43,9 +44,9 @@ class Plan:
         batch = min(rows, 256 if rows > 10_000 and not convolutional else 128)
         epoch = rows / batch
         # A small table needs many passes to converge at all, and a large one few.
-        steps = int(max(np.clip(100 * epoch, 300, 1500), min(30 * epoch, 4000), 3 * epoch))
+        steps = int(max(np.clip(100 * epoch, 300, 1500), min(30 * epoch, 3000), 3 * epoch))
         if convolutional:
-            steps = int(max(np.clip(30 * epoch, 300, 3000), 3 * epoch))
+            steps = int(max(np.clip(30 * epoch, 300, 2400), 3 * epoch))
         if settings.epochs:
             steps = -(-settings.epochs * rows // batch)
         return cls(steps, batch, 5e-3 if data.schema.image else 1e-2)
@@ -98,7 +99,6 @@ class Trainer:
         self._groups = groups
         crowned = settings.loss != "published"
         self._nursery = Nursery(groups, settings.max_children or 50, crowned)
-        self._mean_weight = 1.0 if data.weights is None else data.weights.mean()
         self.noise = float(np.clip(0.1, *_NOISE))
         sample = self._encode(data.values[:: max(1, len(data) // 1000)])
         self._spread = float(np.sqrt(sample.var(axis=0).mean()))
@@ -112,7 +112,7 @@ class Trainer:
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimiser, lambda step: min((step + 1) / rise, (plan.steps - step) / plan.steps * 7 / 6)
         )
-        held = held.take(slice(_CHECKED_ROWS))
+        held = held.take(drawn(np.arange(len(held)), held.weights, self._rng)[:_CHECKED_ROWS])
         checkpoints = Checkpoints()
         self._sow()
         batches = self._batches(plan)
@@ -141,8 +141,8 @@ class Trainer:
         self._nursery.add(rows, self._embed_quietly(self._data.values[rows]))
 
     def _batches(self, plan: Plan) -> Ints:
-        needed = plan.steps * plan.batch
-        epochs = [self._rng.permutation(len(self._data)) for _ in range(0, needed, len(self._data))]
+        needed, rows = plan.steps * plan.batch, np.arange(len(self._data))
+        epochs = [drawn(rows, self._data.weights, self._rng) for _ in range(0, needed, len(rows))]
         return np.concatenate(epochs)[:needed].reshape(plan.steps, plan.batch)
 
     def _step(self, tree: Trees, node_rows: Ints, batch: Ints) -> tuple[Tensor, Tensor]:
@@ -161,13 +161,11 @@ class Trainer:
         same = self._tensor(self._groups[batch][:, None] == self._groups[node_rows])
         misses = self._misses(walks, node_rows, data.labels[batch])
         if not data.outcome.classes:
-            loss = misses + _PULL * losses.pull(walks, same)
+            loss = misses + _REGRESSION_PULL * losses.pull(walks, same)
         elif settings.loss == "published":
             loss = losses.published_loss(walks, same)
         else:
             loss = losses.compared_loss(walks, same) + _PULL * losses.pull(walks, same)
-        if data.weights is not None:
-            loss = loss * self._tensor((data.weights[batch] / self._mean_weight).astype(np.float32))
         return loss.mean(), misses.detach().mean()
 
     def _misses(self, walks: losses.Walks, node_rows: Ints, labels: Floats) -> Tensor:

@@ -12,6 +12,7 @@ from softwood.boundary.growth import breadth_first, grow, join
 from softwood.boundary.trees import Trees
 from softwood.boundary.walk import Found, find, vote
 from softwood.threads import available_threads
+from softwood_training.boundary.sampling import drawn, sample
 from softwood_training.boundary.selection import select, spread
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.progress import Progress
@@ -26,7 +27,7 @@ class Planter:
     settings: BoundarySettings
     rows: Ints
     """The examples that trees may grow from."""
-    weights: Floats
+    weights: Floats | None
     regression: bool
 
     def tree(self, bed: Trees, number: int) -> Trees:
@@ -37,8 +38,10 @@ class Planter:
             return grow(bed, order, keep_all=settings.keep_all)
         # Trees chosen from the same rows would be alike, so all but the first get a quarter.
         count = min(_TRIAL_ROWS, len(order) // 4 + 1 if number else len(order))
+        if self.weights is not None:
+            order = np.concatenate([drawn(order, self.weights, rng), order])
         order = sample(order, None if self.regression else bed.labels[:, 0], count)
-        return select(bed, order, self.weights, self.regression, rng)
+        return select(bed, order, self.regression, rng)
 
     def trees(self, bed: Trees, progress: Progress) -> list[Trees]:
         count = self.settings.trees
@@ -58,16 +61,6 @@ class Planter:
             if cost <= least:
                 best, least = share, cost
         return best * scale
-
-
-def sample(shuffled: Ints, classes: Array | None, count: int) -> Ints:
-    """The first `count` of some rows, and a few more of each class that is rare among them."""
-    if classes is None:
-        return shuffled[:count]
-    by_class = classes[shuffled].argsort(kind="stable")
-    ordered = classes[shuffled[by_class]]
-    rank = np.arange(len(shuffled)) - ordered.searchsorted(ordered)
-    return shuffled[np.union1d(np.arange(min(count, len(shuffled))), by_class[rank < 5])]
 
 
 def each_tree(

@@ -38,7 +38,7 @@ def _passes(nodes: Array, final: int, place: int) -> bool:
 
 
 @kernel()
-def _select(trees: Trees, judges: Ints, weights: Floats, scales: Floats) -> int:
+def _select(trees: Trees, judges: Ints, scales: Floats) -> int:
     """Try each judge that is answered wrongly as a node, for as long as there is room.
 
     `scales` has each regression target's spread, and is empty for classes. Returns the new size.
@@ -48,7 +48,7 @@ def _select(trees: Trees, judges: Ints, weights: Floats, scales: Floats) -> int:
     finals, losses = np.empty(len(judges), np.int64), np.empty(len(judges))
     for at, row in enumerate(judges):
         finals[at] = walk(trees, size, 0, trees.vectors, row, trail)[0]
-        losses[at] = weights[at] * _loss(labels, nodes[finals[at]]["example"], row, scales)
+        losses[at] = _loss(labels, nodes[finals[at]]["example"], row, scales)
     new_finals, new_losses = finals.copy(), losses.copy()
     trials = 0
     for candidate, example in enumerate(judges):
@@ -65,7 +65,7 @@ def _select(trees: Trees, judges: Ints, weights: Floats, scales: Floats) -> int:
             new_finals[at], new_losses[at] = finals[at], losses[at]
             if _passes(nodes, finals[at], place):
                 final = new_finals[at] = walk(trees, size + 1, 0, trees.vectors, row, trail)[0]
-                new_losses[at] = weights[at] * _loss(labels, nodes[final]["example"], row, scales)
+                new_losses[at] = _loss(labels, nodes[final]["example"], row, scales)
                 gain += (losses[at] - new_losses[at]) * (at != candidate)
         if gain > _LEAST_GAIN * (2 * losses.mean() if len(scales) else 1.0):
             size += 1
@@ -89,16 +89,13 @@ def first_level(bed: Trees, rows: Ints, regression: bool, rng: np.random.Generat
     return crown(bed, rows[least_of_each(scores, groups)])
 
 
-def select(
-    bed: Trees, rows: Ints, weights: Floats, regression: bool, rng: np.random.Generator
-) -> Trees:
+def select(bed: Trees, rows: Ints, regression: bool, rng: np.random.Generator) -> Trees:
     """One tree, chosen among `rows` of the bed's examples."""
     tree = first_level(bed, rows, regression, rng)
     judges = rng.permutation(rows)[:_JUDGES]
     nodes = np.concatenate([tree.nodes, np.zeros(_TRIALS, tree.nodes.dtype)])
     scales = spread(bed.labels) if regression else np.empty(0)
-    shares = weights[judges] / weights[judges].mean()
-    return join(bed, [nodes[: _select(tree._replace(nodes=nodes), judges, shares, scales)]])
+    return join(bed, [nodes[: _select(tree._replace(nodes=nodes), judges, scales)]])
 
 
 def spread(labels: Floats) -> Floats:

@@ -17,7 +17,8 @@ from softwood.errors import DataError, SettingError, quoted
 from softwood.scores import validation_scores
 from softwood.threads import available_threads
 from softwood_training.boundary.embeddings import is_frozen, is_trained, make_embedding
-from softwood_training.boundary.planting import Planter, each_tree, fit_temperature, forest, sample
+from softwood_training.boundary.planting import Planter, each_tree, fit_temperature, forest
+from softwood_training.boundary.sampling import sample
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.progress import Progress
 from softwood_training.splitting import hold_out
@@ -114,8 +115,7 @@ def _train(
     resolution = 0.0 if raw else float(_ROUNDING * length) ** 2
     tolerance = np.full(1 if classes else data.outcome.width, settings.tolerance or 0.0)
     bed = seedbed(vectors, data.labels, settings.max_children or 0, tolerance, resolution)
-    weights = np.ones(len(data)) if data.weights is None else data.weights.astype(np.float64)
-    planter = Planter(settings, rows, weights, regression=not classes)
+    planter = Planter(settings, rows, data.weights, regression=not classes)
     if not classes and settings.tolerance is None:
         bed = bed._replace(tolerance=planter.tolerance(bed, queries, judged.labels))
     trees = planter.trees(bed, progress)
