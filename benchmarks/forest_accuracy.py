@@ -5,8 +5,10 @@ python benchmarks/forest_accuracy.py               other tables, which packages 
 """
 
 import argparse
+import json
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +43,8 @@ def measure(table: str, name: str, seed: int, options: argparse.Namespace) -> di
     clock = time.process_time if options.threads == 1 else time.perf_counter
     start = clock()
     model.fit(rows, labels)
-    found = {"table": table, "model": name, "rows": len(rows), "seconds": clock() - start}
+    seconds = clock() - start
+    found = {"table": table, "model": name, "seed": seed, "rows": len(rows), "seconds": seconds}
     if options.save and name == "softwood" and seed == 0:
         model.save(options.save / table)
     if regression:
@@ -80,21 +83,34 @@ def main() -> None:
     parser.add_argument("--data", type=Path)
     parser.add_argument("--tables", nargs="+")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--peer-seeds", type=int, help="fewer seeds for the peers, with --data")
     parser.add_argument("--threads", type=int, default=1)
     names = ["softwood", *PEERS]
     parser.add_argument("--models", nargs="+", default=names, choices=[*names, "alternating"])
     parser.add_argument("--save", type=Path, help="keep seed 0's forests, for forest_speed.py")
+    parser.add_argument("--keep", type=Path, help="a file of results to go on from, and add to")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
 
-    results = []
+    tables = options.tables or (datasets.TABLES if options.data else other_tables.NAMES)
+    runs = [
+        (table, name, seed)
+        for seed, table, name in product(range(options.seeds), tables, options.models)
+        if name not in PEERS or seed < (options.peer_seeds or options.seeds)
+    ]
+    lines = options.keep.read_text().splitlines() if options.keep and options.keep.exists() else []
+    results = {
+        (each["table"], each["model"], each["seed"]): each for each in map(json.loads, lines)
+    }
     with threadpool_limits(options.threads):
-        for table in options.tables or (datasets.TABLES if options.data else other_tables.NAMES):
-            for seed in range(options.seeds):
-                for name in options.models:
-                    results.append(measure(table, name, seed, options))
-                    print(results[-1], file=sys.stderr, flush=True)
-    frame = pd.DataFrame(results)
+        for run in runs:
+            if run not in results:
+                results[run] = measure(*run, options)
+                print(line := json.dumps(results[run]), file=sys.stderr, flush=True)
+                if options.keep:
+                    with options.keep.open("a") as file:
+                        print(line, file=file)
+    frame = pd.DataFrame([results[run] for run in runs])
     show("Test error in percent, or RMSE", frame, "error")
     if "log loss" in frame:
         show("Test log loss", frame, "log loss")

@@ -1,8 +1,9 @@
 """`model.predict` against LightGBM at its defaults, on one thread, encoding included.
 
 Both start from the same rows. A batch is a data frame, or an array if all columns are numbers.
-A single row is an array, or a list if it has categories, whose codes LightGBM then gets from plain
-dictionaries. LightGBM is called through its Booster, which is its quickest way from Python.
+One row is timed twice. As a data frame, LightGBM gets it through its scikit-learn interface. Bare,
+it is an array, or a list whose categories are coded by plain dictionaries, and LightGBM is called
+through its Booster: its quickest way from Python.
 """
 
 import argparse
@@ -65,9 +66,14 @@ def compare(table: str, options: argparse.Namespace) -> list[str]:
         [lambda: list(map(model.predict, singles)), lambda: list(map(peer_single, singles))],
         options.repeats,
     )
+    frames = [frame[at : at + 1].astype(peer.categories) for at in range(SINGLES // 10)]
+    framed = least_seconds(
+        [lambda: list(map(model.predict, frames)), lambda: list(map(peer.model.predict, frames))],
+        options.repeats,
+    )
     cells = [table, f"{model.nodes:,}"]
-    for ours, theirs in (many / BATCH * 1e6, one / SINGLES * 1e6):
-        cells += [f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.2f}x"]
+    for ours, theirs in (many / BATCH, framed / len(frames), one / SINGLES):
+        cells.append(f"{ours * 1e6:,.1f} against {theirs * 1e6:,.1f}: **{theirs / ours:.2f}x**")
     return cells
 
 
@@ -78,8 +84,8 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", default=datasets.TABLES)
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    header = ["table", "nodes", "batch: µs a row", "LightGBM", "speed-up"]
-    header += ["one row: µs", "LightGBM", "speed-up"]
+    print("Microseconds a row: softwood against LightGBM, and the speed-up\n")
+    header = ["table", "nodes", "10,000 rows", "one row, data frame", "one row, bare"]
     report.table(header, (compare(table, options) for table in options.tables))
 
 

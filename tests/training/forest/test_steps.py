@@ -31,7 +31,7 @@ def test_the_step_by_hand_equals_autograd(task, leaves):
     steps = FusedStep(forest, objective, 2, pace), AutogradStep(twin, None, objective, 2, pace)
     for rows in torch.randint(len(inputs), (12, 30)).numpy():
         for step in steps:
-            step(inputs[rows], rows)
+            step(inputs[rows].numpy(), rows)
     torch.testing.assert_close(forest.state_dict(), twin.state_dict(), atol=1e-3, rtol=0)
     assert not torch.allclose(forest.gates.weight, start.gates.weight, atol=0.1)
     assert torch.equal(forest.leaves.value, start.leaves.value) != leaves

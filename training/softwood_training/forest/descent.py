@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -26,6 +27,7 @@ BACKBONE_WIDTH = 64
 _BEHIND_BACKBONE = 0.15  # of the recipe's rate, for the trees
 _SOLVER_ITERATIONS = 8
 _CHUNK = 256
+_NOISE_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,12 @@ def grow(
     features = features if recipe.bins else features.plain
     backbone = _backbone(features, settings)
 
+    random = np.random.default_rng(int(torch.randint(2**62, ())))
+
     def inputs(rows: Ints | slice) -> Tensor:
         return torch.from_numpy(features[rows]).to(device)
 
-    sample = inputs(torch.randperm(len(features))[:1000].numpy())
+    sample = inputs(random.integers(len(features), size=1000))
     embedded = sample if backbone is None else _embedded(backbone.to(device), sample)
     forest = SoftForest(
         embedded.shape[1],
@@ -84,7 +88,7 @@ def grow(
         if backbone is None and kinds == ("linear", "constant", "cpu")
         else AutogradStep(forest, backbone, objective, members, pace)
     )
-    augment = _augmentation(features, recipe.noise, pace.batch, settings, device)
+    augment = _augmentation(features, recipe.noise, pace.batch, settings.shift, random)
 
     def routed(rows: slice) -> Tensor:
         return inputs(rows) if backbone is None else backbone.eval()(inputs(rows))
@@ -98,9 +102,9 @@ def grow(
             solve()
             if backbone is not None:
                 backbone.train()
-            order = torch.randperm(len(features))[: len(features) // pace.batch * pace.batch]
-            for rows in order.numpy().reshape(-1, pace.batch):
-                step(augment(inputs(rows)), rows)
+            order = random.permutation(len(features))[: len(features) // pace.batch * pace.batch]
+            for rows in order.reshape(-1, pace.batch):
+                step(augment(features[rows]), rows)
         solve()
     return Grown(forest.cpu(), None if backbone is None else backbone.cpu().eval(), features)
 
@@ -150,24 +154,20 @@ def _pace(recipe: Recipe, rows: int, settings: ForestSettings) -> Pace:
 
 
 def _augmentation(
-    features: Features,
-    noise: float,
-    batch: int,
-    settings: ForestSettings,
-    device: torch.device,
-) -> Callable[[Tensor], Tensor]:
+    features: Features, noise: float, batch: int, shift: int, random: np.random.Generator
+) -> Callable[[Floats], Floats]:
     image = features.schema.image
-    spread = torch.tensor(noise * features.measured, dtype=torch.float32, device=device)
-    # Windows on one pool, since fresh normal numbers can cost as much as the rest of a step.
-    pool = torch.randn(2 * batch * len(spread) + 4096 if noise else 0, device=device)
+    # Batches take windows on one pool, as fresh normal numbers can cost as much as a step.
+    shape = 2 * batch + _NOISE_ROWS if noise else 0, features.encoder.width
+    pool = random.standard_normal(shape, dtype=np.float32) * np.float32(noise) * features.measured
 
-    def augment(inputs: Tensor) -> Tensor:
-        if image and settings.shift:
-            shape = image.height, image.width, image.channels
-            inputs = networks.shifted(inputs, shape, settings.shift)
+    def augment(inputs: Floats) -> Floats:
+        if image and shift:
+            sides = image.height, image.width, image.channels
+            inputs = networks.shifted(torch.from_numpy(inputs), sides, shift).numpy()
         if noise:
-            start = int(torch.randint(len(pool) - inputs.numel(), ()))
-            inputs = inputs.addcmul(pool[start : start + inputs.numel()].view_as(inputs), spread)
+            start = random.integers(len(pool) - batch)
+            inputs = inputs + pool[start : start + batch]
         return inputs
 
     return augment

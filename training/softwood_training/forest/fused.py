@@ -1,11 +1,11 @@
 """The training step of the default forest on a CPU, with its gradient written by hand.
 
 It takes the same step as `steps.AutogradStep`. A small forest's arithmetic costs less than
-torch's bookkeeping, so the search for settings is several times faster this way.
+autograd's bookkeeping, so the search for settings is several times faster this way.
 """
 
 import numpy as np
-from torch import Tensor
+import torch
 
 from softwood.arrays import Floats, Ints, kernel
 from softwood_training.forest.module import SoftForest
@@ -32,26 +32,28 @@ class FusedStep:
         self._gates = np.empty((self._trees.gates, pace.batch), dtype=np.float32)
         self._reach, self._pull = np.ones((2, self._trees.nodes, pace.batch), dtype=np.float32)
 
-        def by_member(leaves: Floats) -> Floats:
-            return leaves.reshape(-1, members, leaves.shape[1]).transpose(1, 0, 2)
+        # Products go through torch, on the same memory: NumPy's took up to three times as long.
+        self._weight, self._weight_slope, self._logits = map(
+            torch.from_numpy, [self._parameters[0], self._slopes[0], self._gates]
+        )
+        below = self._trees.gates
+        by_leaf = self._parameters[2], self._slopes[2], self._reach[below:], self._pull[below:]
+        self._members = [
+            [torch.from_numpy(each[member::members]) for each in by_leaf]
+            for member in range(members)
+        ]
 
-        self._leaves, self._leaf_slopes = by_member(self._parameters[2]), by_member(self._slopes[2])
-        self._leaf_reach = by_member(self._reach[self._trees.gates :])
-        self._leaf_pull = by_member(self._pull[self._trees.gates :])
-
-    def __call__(self, inputs: Tensor, rows: Ints) -> None:
-        features, trees, gates = inputs.numpy(), self._trees, self._gates
-        np.matmul(self._parameters[0], features.T, out=gates)
-        _descend(trees.left, trees.right, self._parameters[1], gates, self._reach)
-        outputs = self._leaves.transpose(0, 2, 1) @ self._leaf_reach
-        misses = self._misses(outputs * self._gain, rows)
-
-        if self._pace.leaves:
-            np.matmul(self._leaf_reach, misses.transpose(0, 2, 1), out=self._leaf_slopes)
-        # An outer product is faster by broadcasting than as a product of matrices.
-        (np.multiply if misses.shape[1] == 1 else np.matmul)(self._leaves, misses, self._leaf_pull)
-        _ascend(trees.left, trees.right, gates, self._reach, self._pull, self._slopes[1])
-        np.matmul(gates, features, out=self._slopes[0])
+    def __call__(self, features: Floats, rows: Ints) -> None:
+        inputs, trees = torch.from_numpy(features), self._trees
+        torch.mm(self._weight, inputs.T, out=self._logits)
+        _descend(trees.left, trees.right, self._parameters[1], self._gates, self._reach)
+        for leaves, leaf_slopes, reach, pull in self._members:
+            misses = torch.from_numpy(self._misses((leaves.T @ reach).numpy() * self._gain, rows))
+            if self._pace.leaves:
+                torch.mm(reach, misses.T, out=leaf_slopes)
+            torch.mm(leaves, misses, out=pull)
+        _ascend(trees.left, trees.right, self._gates, self._reach, self._pull, self._slopes[1])
+        torch.mm(self._logits, inputs, out=self._weight_slope)
 
         self._taken += 1
         rate = self._pace.rate * self._pace.share(self._taken)
@@ -60,7 +62,7 @@ class FusedStep:
             _adam(*state, rate * first, second, rate * shrink)
 
     def _misses(self, outputs: Floats, rows: Ints) -> Floats:
-        """The loss's slope in the members' sums of leaves, (members, outputs, rows)."""
+        """The loss's slope in a member's sum of leaves, (outputs, rows)."""
         labels = self._labels[rows]
         if not self._classes:
             outputs -= labels.T
@@ -68,9 +70,9 @@ class FusedStep:
             outputs = np.tanh((outputs + self._prior) / 2) / 2 + (0.5 - labels.T)
         else:
             outputs += self._prior
-            outputs = np.exp(outputs - outputs.max(axis=1, keepdims=True))
-            outputs /= outputs.sum(axis=1, keepdims=True)
-            outputs[:, labels, np.arange(len(rows))] -= 1
+            outputs = np.exp(outputs - outputs.max(axis=0))
+            outputs /= outputs.sum(axis=0)
+            outputs[labels, np.arange(len(rows))] -= 1
         return np.asarray(outputs * (self._weights[rows] * self._gain))
 
 

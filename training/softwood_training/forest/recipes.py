@@ -12,7 +12,7 @@ MEMBERS = 4
 """A forest is the mean of up to this many members: groups of trees that each fit the labels."""
 _MEMBER_TREES = 8  # the fewest, where the number of trees is given
 _LEAST_GATES, _MOST_GATES = 240, 960
-# A row's budget in multiply-adds, for each class up to six: about what boosted trees take.
+# A row's budget in multiply-adds, just under what boosted trees take. They grow with the classes.
 _BUDGET = 75_000
 _MOST_SHRINK = 0.9  # at 1, no weight could grow at all
 _GATE_COST = 50  # its sigmoid and reach, in the same unit
@@ -56,5 +56,5 @@ def member_sizes(depth: int, features: int, outputs: int, settings: ForestSettin
         return [len(each) for each in np.array_split(np.arange(trees), members)]
     terms = 1 + features * ["constant", "linear", "quadratic"].index(settings.leaves)
     cost = _GATE_COST + features * (HIDDEN if settings.gates == "mlp" else 1) + terms * outputs
-    gates = np.clip(_BUDGET * min(outputs, 6) / cost, _LEAST_GATES, _MOST_GATES)
+    gates = np.clip(_BUDGET * np.clip(outputs - 1, 1, 6) / cost, _LEAST_GATES, _MOST_GATES)
     return [max(1, round(gates / MEMBERS / (2**depth - 1)))] * MEMBERS

@@ -64,18 +64,21 @@ class Search:
             return trials[recipe].loss
 
         # Most tables want sharp cuts in a few columns, or else smooth ones across many.
-        smooth = replace(
-            self.start,
-            bins=self._bins[-1],
-            sparsity=_nearest(self._sparsities, 0.8),
-            noise=self._noises[-1],
+        smooth = Recipe(
+            self.start.depth,
+            *self._efforts[len(self._efforts) // 2],
+            _nearest(self._sparsities, 0.8),
+            self._bins[-1],
+            self._noises[-1],
         )
+        # Noise is for plain features: with bins it would only push gates over to them.
+        views = [(bins, noise) for bins in self._bins for noise in self._noises[: 2 - bins]]
         ladders: list[Callable[[Recipe], list[Recipe]]] = [
             lambda _: list(dict.fromkeys([self.start, smooth])),
             lambda best: [replace(best, sparsity=each) for each in self._sparsities],
             lambda best: [replace(best, effort=e, rate=r) for e, r in self._efforts],
+            lambda best: [replace(best, bins=bins, noise=noise) for bins, noise in views],
             lambda best: [replace(best, depth=each) for each in self._depths],
-            lambda best: [replace(best, noise=each) for each in self._noises[: 2 - best.bins]],
         ]
         best = self.start
         for stage in track(range(len(ladders))):

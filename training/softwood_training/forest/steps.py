@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from softwood.arrays import Ints
+from softwood.arrays import Floats, Ints
 from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
 
@@ -64,8 +64,9 @@ class AutogradStep:
         self._rates = [group["lr"] for group in groups]
         self._optimiser = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
 
-    def __call__(self, inputs: Tensor, rows: Ints) -> None:
+    def __call__(self, features: Floats, rows: Ints) -> None:
         forest, members = self._forest, self._members
+        inputs = torch.from_numpy(features).to(self._objective.labels.device)
         routed = inputs if self._backbone is None else self._backbone(inputs)
         reach = leaf_reach(forest.trees, forest.gates(routed).sigmoid())
         outputs = forest.leaves.mixed_by_member(reach, routed, members)

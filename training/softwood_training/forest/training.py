@@ -117,7 +117,10 @@ def _grow_members(
         alike = Counter([(*members[0], sum(trees for *_, trees in alike.elements()))])
     forests, weights = [], []
     for (recipe, factor, trees), count in alike.items():
-        description = f"Growing {trees * count} trees of depth {recipe.depth}"
+        description = (
+            f"{trees * count} trees: depth {recipe.depth}, sparsity {recipe.sparsity:g}, "
+            f"{epochs_of(recipe, len(features), settings)} epochs{', bins' * recipe.bins}"
+        )
         track = partial(progress.track, description=description)
         grown = grow(features, objective, recipe, trees, count, settings, track)
         if grown.backbone is not None:

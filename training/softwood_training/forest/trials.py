@@ -19,7 +19,7 @@ from softwood_training.splitting import folds
 
 FOLDS = 5
 MOST_FOLDS = 3
-ENOUGH_HELD = 800
+ENOUGH_HELD = 1500
 """Further folds are held out in turn until this many rows have been."""
 SAMPLE = 100_000
 """Trials on a larger table train on this many of its rows."""
