@@ -4,6 +4,8 @@ PORT ?= 8000
 BIN = $(VENV)/bin
 PIP = $(BIN)/pip install --quiet --constraint constraints.txt
 
+export ORT_DISABLE_TELEMETRY = 1
+
 .PHONY: demo test lint models
 
 demo: $(VENV)/train.done

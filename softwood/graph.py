@@ -1,10 +1,13 @@
 """An ONNX graph, run by ONNX Runtime."""
 
+import os
 from collections.abc import Iterator
 
-import onnxruntime
-
 from softwood.arrays import Floats
+
+# ONNX Runtime reports usage to its makers unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
 
 
 class Graph:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import pytest
 
+from softwood.cli import main
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -39,7 +41,6 @@ class Ran(NamedTuple):
 @pytest.fixture
 def cli(capfd, monkeypatch):
     """Run the `softwood` command in this process. An exception that escapes fails the test."""
-    from softwood.cli import main
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["softwood", *map(str, arguments)])
