@@ -4,7 +4,8 @@ FROM python:3.11-slim-bookworm AS base
 ARG CPU=generic
 ENV PATH=/opt/softwood/bin:$PATH \
     NUMBA_CPU_NAME=$CPU \
-    NUMBA_CPU_FEATURES=""
+    NUMBA_CPU_FEATURES="" \
+    ORT_DISABLE_TELEMETRY=1
 
 FROM base AS build
 WORKDIR /src

@@ -133,7 +133,10 @@ def use(image: Image) -> None:
         names = [column["name"] for column in client.get("models/moons").json()["columns"]]
         table = f"{','.join(names)}\n{','.join(map(str, row))}\n"
         client.post("models/moons/predict", content=table, headers={"Content-Type": "text/csv"})
-        examples = [{"id": "kept", "row": row, "label": 7}, {"id": "no", "row": [1, 1], "label": 8}]
+        examples = [
+            {"id": "kept", "row": row, "label": "new"},
+            {"id": "no", "row": [1, 1], "label": "x"},
+        ]
         client.post("models/moons/examples", json={"examples": examples})
         client.delete("models/moons/examples/no")
     built, used = (
@@ -143,7 +146,7 @@ def use(image: Image) -> None:
     assert built and used == built, f"compiled only at run time: {sorted(used - built)}"
     with image.serving() as client:
         answer = client.post("models/moons/predict", json={"rows": [row]}).json()
-        assert answer["predictions"] == [7], f"the lesson did not outlive a restart: {answer}"
+        assert answer["predictions"] == ["new"], f"the lesson did not outlive a restart: {answer}"
 
 
 def main() -> None:

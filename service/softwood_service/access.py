@@ -3,6 +3,8 @@
 import hashlib
 import hmac
 import ipaddress
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -57,9 +59,10 @@ class Access:
     def __init__(self, host: str, environment: Mapping[str, str]) -> None:
         # Weakest first, so that a key listed twice gets its stronger level.
         self._keys = [
-            (_digest(key.encode()), Grant(level))
+            (_digest(os.fsencode(key)), Grant(level))
             for level, variable in VARIABLES.items()
-            for key in environment.get(variable, "").replace(",", " ").split()
+            for key in map(str.strip, re.split("[,\n]", environment.get(variable, "")))
+            if key
         ]
         self.read_only = not self._keys and not _is_loopback(host)
 

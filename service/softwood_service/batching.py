@@ -11,6 +11,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -24,6 +25,9 @@ from softwood_service.work import Work
 Answered = tuple[Answers, int]  # With the revision that gave them.
 
 MERGED_ROWS = 512  # Beyond this a call's fixed cost no longer matters.
+# A request takes this many turns of the loop from one reply to the next arrival here. Allowing for
+# them lets groups of callers that are out of step fall into one batch. An empty turn costs nothing.
+_BUSY_TURNS = 3
 _LOOP_SECONDS = 0.001  # A call expected to take less runs on the event loop, others in a thread.
 
 
@@ -52,6 +56,7 @@ class Batcher:
         self._waiting: deque[_Waiting] = deque()
         self._running: set[asyncio.Task[None]] = set()
         self._scheduled = False
+        self._busy = False
         self._quick_rows = 0.0  # How many rows fit in _LOOP_SECONDS, going by the calls so far.
         self._rows = metrics.BATCH_ROWS.labels(name)
         self._requests = metrics.BATCH_REQUESTS.labels(name)
@@ -63,17 +68,20 @@ class Batcher:
         future: asyncio.Future[Answered] = asyncio.Future()
         self._waiting.append(_Waiting(values, future, time.monotonic()))
         if not self._scheduled:
-            self._schedule()
+            self._schedule(_BUSY_TURNS if self._busy else 0)
         return future
 
-    def _schedule(self) -> None:
+    def _schedule(self, turns: int = 0) -> None:
+        """Dispatch in the loop's next turn, or that many turns after it."""
         self._scheduled = True
-        asyncio.get_running_loop().call_soon(self._dispatch)
+        step = partial(self._schedule, turns - 1) if turns else self._dispatch
+        asyncio.get_running_loop().call_soon(step)
 
     def _dispatch(self) -> None:
         self._scheduled = False
         while self._waiting and len(self._running) < self._lanes:
             batch, rows = self._take()
+            self._busy = len(batch) > 1
             if rows <= self._quick_rows and self._answered_here(batch):
                 if self._waiting:
                     self._schedule()  # First send these replies, and let others be heard.
@@ -104,7 +112,7 @@ class Batcher:
     async def _answer_in_thread(self, batch: list[_Waiting]) -> None:
         parts, since = [each.values for each in batch], batch[0].since
         try:
-            _deliver(batch, await self._work.run(self._call, self._latest(), parts, since=since))
+            _deliver(batch, await self._work.finish(self._call, self._latest(), parts, since=since))
         except Exception as error:
             if len(batch) > 1:
                 # Rows were checked before they were merged, but no failure may be passed around.
@@ -116,7 +124,7 @@ class Batcher:
     async def _answer_in_parts(self, values: Floats) -> Answered:
         standing = self._latest()
         parts = np.array_split(values, min(self._lanes, len(values) // MERGED_ROWS))
-        done = await asyncio.gather(*(self._work.run(self._call, standing, [p]) for p in parts))
+        done = await asyncio.gather(*(self._work.finish(self._call, standing, [p]) for p in parts))
         return _joined([answers for answers, _ in done]), standing.revision
 
     def _call(self, standing: Standing, parts: Sequence[Floats]) -> Answered:

@@ -1,6 +1,7 @@
 """Reading a request's body within the limits, and parsing it as JSON."""
 
 import asyncio
+import gc
 import zlib
 from typing import Any
 
@@ -41,7 +42,7 @@ async def _next_part(request: Request, exchange: Exchange, so_far: int) -> tuple
         raise ClientDisconnect
     part: bytes = message["body"]
     _check_size(so_far + len(part), exchange.settings)
-    exchange.hold(len(part))
+    exchange.admit(len(part))
     return part, message["more_body"]
 
 
@@ -75,7 +76,7 @@ async def _inflate(packed: bytes, encoding: bytes, exchange: Exchange) -> bytes:
         except zlib.error as error:
             raise BadRequest(f"the body is not valid {name} data: {error}") from None
         _check_size(len(body) + len(part), exchange.settings)
-        exchange.hold(len(part))
+        exchange.admit(len(part))
         body += part
         pending = stream.unconsumed_tail
         if stream.eof:
@@ -108,9 +109,24 @@ def slow_to_parse(body: bytes, schema: Schema) -> bool:
 
 
 def parse_json(body: bytes, settings: Settings) -> Any:
-    limit = settings.max_nesting
-    if body.count(b"[") + body.count(b"{") > limit and _too_deep(body, limit):
+    # The parser holds the GIL throughout, so what would keep it long is refused beforehand.
+    containers, limit = body.count(b"[") + body.count(b"{"), settings.max_nesting
+    if containers > settings.max_containers:
+        raise TooLarge(
+            f"the JSON has more than {settings.max_containers:,} arrays and objects "
+            "(--max-containers); send fewer rows, or flat arrays"
+        )
+    if containers > limit and _too_deep(body, limit):
         raise BadRequest(f"the JSON is nested more than {limit} levels deep (--max-nesting)")
+    # Scanning the new lists for cycles again and again would take several times as long.
+    gc.disable()
+    try:
+        return _parsed(body)
+    finally:
+        gc.enable()
+
+
+def _parsed(body: bytes) -> Any:
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:

@@ -42,13 +42,17 @@ class Exchange:
         self._budget = budget
         self._held = 0
 
-    def admit(self) -> None:
-        self.hold(_OVERHEAD)
+    def admit(self, size: int = _OVERHEAD) -> None:
+        """Like `hold`, for what is coming in: it leaves room for started requests to finish."""
+        self.hold(size, share=0.75)
 
-    def hold(self, size: int) -> None:
+    def hold(self, size: int, share: float = 1.0) -> None:
         """Count `size` more bytes until the reply is sent. A request that is alone always fits."""
         budget = self._budget
-        if budget.held + size > self.settings.max_inflight_bytes and budget.held > self._held:
+        if (
+            budget.held + size > share * self.settings.max_inflight_bytes
+            and budget.held > self._held
+        ):
             raise Unavailable(
                 "the server is overloaded: it holds as many bytes as it may "
                 "(--max-inflight-bytes); try again shortly"
@@ -58,7 +62,7 @@ class Exchange:
 
     def check_room(self, size: int) -> None:
         """Refuse now if `size` more bytes would not fit, without keeping the room from others."""
-        self.hold(size)
+        self.admit(size)
         self._add(-size)
 
     def release(self) -> None:

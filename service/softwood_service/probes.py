@@ -17,12 +17,14 @@ class Status(BaseModel):
     status: str
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz", response_model=Status, openapi_extra=PUBLIC)
 async def alive() -> Response:
     """Answers whenever the process is running."""
     return json_reply({"status": "alive"})
 
 
+@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz", response_model=Status, openapi_extra=PUBLIC)
 async def ready(request: Request) -> Response:
     """Ready once loading has ended with a usable model, and until draining starts."""

@@ -1,5 +1,6 @@
 """JSON replies, and the one place where an exception becomes a status."""
 
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,6 +55,8 @@ def json_reply(
 
 
 def error_reply(error: Exception) -> Response:
+    # The frames hold the parsed body, which a cycle through the error would keep for a long time.
+    traceback.clear_frames(error.__traceback__)
     match error:
         case HttpError():
             return _error(error.status, str(error), error.headers)

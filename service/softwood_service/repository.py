@@ -140,8 +140,9 @@ class Repository:
 
     def close(self) -> None:
         self._loader.shutdown(cancel_futures=True)
-        for name in self.entries:
-            self._publish(name, None)
+        for entry in self.entries.values():
+            for served in entry.loaded.values():
+                served.close()
 
     # What follows runs in the loader's thread.
 

@@ -34,8 +34,8 @@ def parameter(name: str, place: str, description: str, **schema: Any) -> Json:
     return facts | {"schema": schema}
 
 
-NAME = parameter("name", "path", "The model's folder.", type="string", examples=["penguins"])
-VERSION = parameter("version", "path", "A version.", type="integer", minimum=1, examples=[1])
+NAME = parameter("name", "path", "The model's folder.", type="string") | {"example": "penguins"}
+VERSION = parameter("version", "path", "A version.", type="integer", minimum=1) | {"example": 1}
 MIN_REVISION = parameter(
     "min_revision",
     "query",

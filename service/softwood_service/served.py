@@ -16,7 +16,7 @@ from softwood_service.exchange import EXCHANGE, Exchange
 from softwood_service.failures import Unavailable
 from softwood_service.options import min_revision
 from softwood_service.replies import NUMBER_BYTES
-from softwood_service.teaching import Follower, Taught, Teaching
+from softwood_service.teaching import Taught, Teaching
 from softwood_service.work import Work
 
 
@@ -45,10 +45,13 @@ class Served:
         self.asked_at = -math.inf  # When a request last named this version.
         # The first call loads compiled code, which no request should have to wait for.
         self.model.answer(typical := self.model.schema.typical()[None])
-        self._batcher = Batcher(name, lambda: self.latest, work, lanes)
-        self._untaught = Untaught(self.model)
-        self.follower: Follower | None = teaching.follow(name, self.model)
-        if self.follower:
+        self._untaught = untaught = Untaught(self.model)
+        self.follower = follower = teaching.follow(name, self.model)
+        # Not through `self`: a cycle would keep a swapped-out model in memory for a long while.
+        self._batcher = Batcher(
+            name, lambda: follower.taught if follower else untaught, work, lanes
+        )
+        if follower:
             # Not for forests: only their explanations need numba, which would double the memory.
             self.model.explain_values(typical, None, 1)
 

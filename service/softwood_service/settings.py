@@ -39,6 +39,9 @@ class Settings:
     max_nesting: Annotated[
         int, Field(ge=1, le=200, description="Deepest nesting of JSON arrays and objects.")
     ] = 32
+    max_containers: Annotated[
+        int, Field(ge=1, description="Most arrays and objects in a JSON body.")
+    ] = 4_000_000
     max_image_pixels: Annotated[
         int, Field(ge=1, description="Most pixels in one PNG or JPEG file.")
     ] = 25_000_000

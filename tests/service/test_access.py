@@ -10,7 +10,7 @@ from softwood_service.failures import Forbidden
 KEYS = {
     "SOFTWOOD_READ_KEY": "old-reader, new-reader",
     "SOFTWOOD_TEACH_KEY": "the-teacher",
-    "SOFTWOOD_API_KEY": "the-operator",
+    "SOFTWOOD_API_KEY": "the-operator,two words",
 }
 RANKS = {"old-reader": 1, "new-reader": 1, "the-teacher": 2, "the-operator": 3}
 PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
@@ -40,7 +40,7 @@ def test_every_route_needs_the_key_that_its_kind_should(locked):
             if route in PUBLIC:
                 assert locked.client.request(method, path).status_code == 200
                 continue
-            for wrong in ({}, bearer("old-reade"), {"Authorization": "Basic the-operator"}):
+            for wrong in ({}, bearer("two"), {"Authorization": "Basic the-operator"}):
                 reply = locked.client.request(method, path, headers=wrong)
                 assert (
                     "key" in refusal(reply, 401) and reply.headers["www-authenticate"] == "Bearer"

@@ -72,7 +72,7 @@ def test_a_lone_request_takes_a_few_turns_of_the_loop_and_no_thread():
         for _round in range(20):
             await ask(*[1] * MERGED_ROWS)
         lone = asyncio.create_task(ask(2))
-        for _turn in range(3):
+        for _turn in range(8):
             await asyncio.sleep(0)
         return lone.result()
 
@@ -117,6 +117,27 @@ def test_a_request_that_gets_no_thread_in_time_is_refused():
         return await ask(2)
 
     assert run(scenario, threads=1, patience=0.2)[0] == [4]
+
+
+def test_started_requests_finish_before_new_ones_start_and_no_thread_is_lost():
+    order, gate, work = [], threading.Event(), Work(1, 30)
+
+    async def scenario():
+        jobs = [
+            work.run(gate.wait, 30),
+            work.run(order.append, "new"),
+            work.run(order.append, "gone"),
+        ]
+        tasks = [asyncio.create_task(job) for job in [*jobs, work.finish(order.append, "started")]]
+        await asyncio.sleep(0)
+        tasks[2].cancel()
+        gate.set()
+        await asyncio.wait(tasks)
+        await work.run(order.append, "later")
+
+    asyncio.run(scenario())
+    work.close()
+    assert order == ["started", "new", "later"]
 
 
 def test_concurrent_callers_get_their_own_answers_and_errors(http):

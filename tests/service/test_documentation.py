@@ -33,7 +33,7 @@ def test_the_documents_examples_work(http, route):
     operation = document["paths"][route]["post"]
     reference = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"]
     (body,) = document["components"]["schemas"][reference.rpartition("/")[2]]["examples"]
-    (name,) = operation["parameters"][0]["schema"]["examples"]
+    name = operation["parameters"][0]["example"]
 
     assert "Gentoo" in http.post(route.format(name=name), json=body).raise_for_status().text
 

@@ -26,6 +26,7 @@ MOST = 1_000_000
 def tight(example_models):
     flags = {"max_rows": 20_000, "max_image_pixels": 10_000, "max_reply_bytes": 700_000}
     flags |= {"max_inflight_bytes": 1_500_000, "max_transfer_seconds": 2, "max_nesting": 6}
+    flags |= {"max_containers": 50_000}
     with Server(example_models, env={"SOFTWOOD_MAX_BODY_BYTES": str(MOST)}, **flags) as server:
         yield server
 
@@ -85,13 +86,14 @@ def test_compressed_bodies(tight, body, encoding, status):
         (PREDICT, {"rows": [[0, 0]] * 20_001}, 413, "--max-rows"),
         (INFER, {"inputs": [tensor("in", [[0, 0]] * 20_001)]}, 413, "--max-rows"),
         (PREDICT, {"rows": [[0, 0]], "more": [[[[[[]]]]]]}, 400, "--max-nesting"),
+        (PREDICT, {"rows": [[]] * 50_000}, 413, "--max-containers"),
         ("/v1/models/digits/predict", {"rows": [examples.png(101)]}, 413, "10,000 pixels"),
         ("/v1/models/digits/predict", {"rows": [""] * 16_000}, 413, "rows of 64 values"),
         (PREDICT, {"rows": [[0, 0]] * 20_000}, 413, "--max-reply-bytes"),
         (INFER, {"inputs": [tensor("in", [[0, 0]] * 20_000)]}, 413, "--max-reply-bytes"),
         ("/v1/models/moons/explain", {"rows": [[0, 0]] * 5000}, 413, "--max-reply-bytes"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_request_past_a_limit_is_told_which(tight, path, body, status, words):
     assert words in refusal(tight.client.post(path, json=body), status)

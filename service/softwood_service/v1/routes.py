@@ -71,7 +71,7 @@ async def predict(request: Request) -> Response:
     values, _ = await read_values(request, service, served.model.schema)
     answers, revision = await served.answer(request, values)
     if answers.outputs.size > FEW_NUMBERS:
-        return await service.work.run(_predictions, answers, served.version, revision)
+        return await service.work.finish(_predictions, answers, served.version, revision)
     return _predictions(answers, served.version, revision)
 
 
@@ -112,7 +112,7 @@ async def explain(request: Request) -> Response:
         request.scope[EXCHANGE].hold(added)
         step = max(1, _EXPLAINED_BYTES * len(parts) // size)
     reply = {"explanations": parts, "version": served.version, "revision": standing.revision}
-    return await service.work.run(json_reply, reply) if size > SMALL else json_reply(reply)
+    return await service.work.finish(json_reply, reply) if size > SMALL else json_reply(reply)
 
 
 def _description(entry: Entry, served: Served, standing: Taught | Untaught) -> dict[str, Any]:

@@ -22,6 +22,13 @@ PENGUIN: dict[str, Any] = {
     "sex": "female",
     "year": 2007,
 }
+_PREDICTED: dict[str, Any] = {
+    "predictions": ["Gentoo"],
+    "classes": ["Adelie", "Chinstrap", "Gentoo"],
+    "probabilities": [[0.01, 0.01, 0.98]],
+    "version": 1,
+    "revision": 0,
+}
 
 
 class Open(BaseModel):
@@ -77,6 +84,8 @@ class PredictRequest(BaseModel):
 
 
 class Predictions(Open):
+    model_config = ConfigDict(json_schema_extra={"examples": [_PREDICTED]})
+
     predictions: list[Prediction]
     classes: list[Label] | None = None
     probabilities: list[list[float]] | None = Field(None, description="Rows by classes.")

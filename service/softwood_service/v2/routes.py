@@ -104,7 +104,7 @@ async def infer(request: Request) -> Response:
     extra = mapping.extra_numbers(outputs, served.model)
     answers, revision = await served.answer(request, values, extra)
     if extra or answers.outputs.size > FEW_NUMBERS:
-        return await service.work.run(_reply, id, values, outputs, answers, revision, served)
+        return await service.work.finish(_reply, id, values, outputs, answers, revision, served)
     return _reply(id, values, outputs, answers, revision, served)
 
 
