@@ -11,6 +11,7 @@ from softwood.columns import UNSEEN
 from softwood.forest.explanations import UNSEEN_TEXT
 from softwood.schema import Schema
 from softwood_service.access import Level, may
+from softwood_service.exchange import EXCHANGE
 from softwood_service.failures import Conflict
 from softwood_service.options import min_revision
 from softwood_service.page import schemas
@@ -59,6 +60,7 @@ async def read_rows(
     served = await service.find_model(request)
     schema = served.model.schema
     values, _ = await read_values(request, service, schema)
+    request.scope[EXCHANGE].hold(values.nbytes)
     some = values[start : start + _bounded(limit, schema.width)]
     rows = await service.work.run(_as_read, schema, some)
     return await _reply(request, {"rows": rows, "version": served.version})

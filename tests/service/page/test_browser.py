@@ -335,3 +335,16 @@ def test_the_page_follows_new_models_and_versions(visit, open_server):
     publish(2, "diabetes")
     after_polling(visitor.field("bmi"))
     shutil.rmtree(folder)
+
+
+def test_answers_keep_coming_while_others_teach_without_pause(visit, pupil):
+    moons, visitor = pupil("moons"), visit()
+
+    def teach_first(route):
+        moons.teach({"row": [0, 1], "label": "upper"})
+        route.continue_()
+
+    visitor.page.route("**/explain*", teach_first)
+    visitor.open("moons").enter({"x": 1, "y": -0.5})
+    expect(visitor.prediction).to_have_text("lower")
+    visitor.page.unroute_all(behavior="wait")

@@ -9,6 +9,10 @@ const CLASSES = [
   "#c4a11f", "#2fb0c4", "#a3714f", "#d673c2", "#7fa93a",
 ];
 const GOLDEN_ANGLE = 137.508;
+const RAMP = Array.from(
+  { length: 33 },
+  (_, at) => `oklch(${0.52 + (0.28 * at) / 32} 0.14 ${275 - (190 * at) / 32})`,
+);
 
 export function classColour(position) {
   if (position < 0) return "#8a938e";
@@ -16,7 +20,7 @@ export function classColour(position) {
 }
 
 /** From blue at 0 to gold at 1, with lightness rising too, so that hue is not the only cue. */
-export const rampColour = (share) => `oklch(${0.52 + 0.28 * share} 0.14 ${275 - 190 * share})`;
+export const rampColour = (share) => RAMP[Math.round(share * (RAMP.length - 1))];
 
 /** A label, beside its colour where it is a class. */
 export function tag(about, value) {

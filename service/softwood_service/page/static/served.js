@@ -17,7 +17,11 @@ export class Served extends EventTarget {
     const version = this.pinned ? `/versions/${encodeURIComponent(this.pinned)}` : "";
     const query = { min_revision: this.written, ...options.query };
     const path = `v1/models/${encodeURIComponent(this.name)}${version}${route}`;
-    return request(method, path, { ...options, query });
+    return request(method, path, { ...options, query }).catch((error) => {
+      // A store that was restored from a backup will never reach that revision.
+      if (error.status === 503) this.written = null;
+      throw error;
+    });
   }
 
   async refresh(options) {

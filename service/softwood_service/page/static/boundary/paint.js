@@ -3,6 +3,7 @@
 import { drawMark, markFor } from "./marks.js";
 
 const MANY = 1500;
+const MOST_EDGES = 500;
 
 /**
  * `scene` is {tree, layout, path, selected, colourOf, onready}.
@@ -35,27 +36,35 @@ export function paint(canvas, camera, scene) {
     context.globalAlpha = 1;
   };
 
-  const dot = (node, radius, fillStyle) => {
+  const dots = (nodes, radius, fillStyle) => {
     context.fillStyle = fillStyle;
-    context.beginPath();
-    context.arc(...camera.project(node), radius, 0, 2 * Math.PI);
-    context.fill();
+    for (const node of nodes) {
+      const [x, y] = camera.project(node);
+      // At this size a square looks the same, and is much quicker.
+      if (radius < 2) {
+        context.fillRect(x - 0.85 * radius, y - 0.85 * radius, 1.7 * radius, 1.7 * radius);
+      } else {
+        context.beginPath();
+        context.arc(x, y, radius, 0, 2 * Math.PI);
+        context.fill();
+      }
+    }
   };
 
-  // In a large tree, the edges that merely cross the view would hide what is in it.
-  const large = tree.nodes.length > MANY;
-  stroke(
-    large ? inView : tree.nodes,
-    theme.edge,
-    large ? 1 / ratio : 1.25,
-    large ? Math.min(0.7, Math.max(0.08, 700 / inView.length)) : 1,
-  );
-  if (selected && large) stroke([selected, ...selected.below], theme.muted, 1, 1);
+  if (tree.nodes.length <= MANY) stroke(tree.nodes, theme.edge, 1.25, 1);
+  else {
+    // All edges would be a grey wash, so keep those of the nodes in view that have many children.
+    const step = Math.ceil(inView.length / MOST_EDGES);
+    const edges = step > 1 ? inView.filter(({ below }) => below.length >= step / 4) : inView;
+    stroke(edges, theme.edge, 1 / ratio, 0.6);
+    stroke([selected, ...selected.below], theme.muted, 1, 1);
+  }
   const radius = Math.min(Math.max(room * 0.24, 1.1), 7);
-  for (const node of inView) dot(node, radius, colourOf(node.label));
+  for (const [colour, nodes] of Map.groupBy(inView, (node) => colourOf(node.label)))
+    dots(nodes, radius, colour);
   stroke(path, theme.path, 11, 0.22);
   stroke(path, theme.path, 3.5, 1);
-  for (const node of path) dot(node, 5.5, theme.path);
+  dots(path, 5.5, theme.path);
 
   const first = new Set([selected, path[0], ...path.toReversed()].filter(Boolean));
   const marks = [];

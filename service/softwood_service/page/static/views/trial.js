@@ -41,9 +41,11 @@ export function trialView(model, signal) {
           model.call("POST", "/predict", { json: { rows: [row] } }),
           model.call("POST", "/explain", { json: { rows: [row], ...reasons.options() } }),
         ]);
-        // Someone else has taught or deployed. Refreshing tells every view, and so asks again.
-        const { revision, version } = model.about;
-        if (explained.revision > revision || explained.version > version) await model.refresh();
+        // Someone else has taught a class or deployed a version, which the description must know.
+        const { classes, version } = model.about;
+        if (predicted.classes?.length !== classes?.length || predicted.version !== version) {
+          await model.refresh();
+        }
         if (!isLatest()) return;
         fill(answer, answerOf(model.about, predicted));
         corrector?.answered(predicted);
@@ -73,7 +75,7 @@ export function trialView(model, signal) {
     ask();
   }
 
-  model.addEventListener("change", ask);
+  model.addEventListener("change", askSoon);
   window.addEventListener("keychange", ask, { signal });
   problems.attempt(async () => {
     sample.hidden = !(await samples.exist());
