@@ -1,0 +1,50 @@
+"""Remake the pictures of the web page from the example models: `python docs/screenshots.py`.
+
+It needs Playwright, and `chromium` on PATH.
+"""
+
+import io
+import sys
+from pathlib import Path
+
+from PIL import Image
+from playwright.sync_api import expect
+
+ROOT = Path(__file__).parent.parent
+sys.path.append(str(ROOT / "tests/support"))
+
+from server import Server  # noqa: E402
+from visitors import Visitor, chromium  # noqa: E402
+
+PENGUIN = {
+    "island": "Dream",
+    "bill_length_mm": 46.4,
+    "bill_depth_mm": 18.6,
+    "flipper_length_mm": 190,
+    "body_mass_g": 3900,
+    "sex": "male",
+    "year": 2008,
+}
+CAPITAL_A = [(0.2, 0.92), (0.5, 0.08), (0.8, 0.92), (0.7, 0.66), (0.3, 0.66)]
+
+
+def save(visitor: Visitor, name: str) -> None:
+    visitor.page.evaluate("document.activeElement.blur()")
+    visitor.page.mouse.move(0, 0)
+    visitor.page.wait_for_timeout(1000)  # for the pictures in the tree
+    picture = Image.open(io.BytesIO(visitor.page.screenshot(full_page=True))).convert("RGB")
+    # A palette keeps the file small.
+    small = picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=20, dither=Image.Dither.NONE)
+    small.save(ROOT / "docs/images" / name, optimize=True)
+
+
+if __name__ == "__main__":
+    with Server(ROOT / "models") as server, chromium() as browser:
+        window = {"width": 1280, "height": 800}
+        visitor = Visitor(browser, server, viewport=window, device_scale_factor=1.5)
+        save(visitor.open("penguins").enter(PENGUIN), "page-forest.png")
+
+        visitor.open("digits").button("Clear").click()
+        visitor.draw(*CAPITAL_A).correct("A", new=True)
+        expect(visitor.prediction).to_have_text("A")
+        save(visitor.settle(), "page-boundary.png")
