@@ -1,6 +1,7 @@
 """Kill a server while it is being taught, and check what it knows once it is back."""
 
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -24,13 +25,13 @@ class Ledger:
     cut_off_but_kept: int = 0
 
 
-def _teach_until_killed(url, source, generator):
+def _teach_until_killed(url, source, seed, answered):
     """The answered batches, the answered deletes, and the request that got no answer."""
-    taught, deleted, live = [], [], []
+    generator, taught, deleted, live = random.Random(seed), [], [], []
     with httpx.Client(timeout=60, trust_env=False) as client:
         while True:
             prefix = f"{generator.getrandbits(64):x}"
-            # The largest size spans three of the store's blocks.
+            # The largest size spans two of the store's blocks.
             batch = [
                 {
                     "id": f"{prefix}-{at}",
@@ -38,10 +39,10 @@ def _teach_until_killed(url, source, generator):
                     "label": generator.choice(["upper", "lower"]),
                     "source": source,
                 }
-                for at in range(generator.choice([1, 1, 1, 3, 20, 20, 300]))
+                for at in range(generator.choice([1] * 8 + [3, 3, 20, 20, 150]))
             ]
             doomed = None
-            if live and generator.random() < 0.1:
+            if live and generator.random() < 0.15:
                 doomed = live.pop(generator.randrange(len(live)))
             try:
                 if doomed:
@@ -51,6 +52,7 @@ def _teach_until_killed(url, source, generator):
             except httpx.TransportError:
                 return taught, deleted, doomed or batch
             assert reply.status_code == 200, reply.text
+            answered.release()
             if doomed:
                 deleted.append(doomed)
             else:
@@ -62,18 +64,18 @@ def kill_round(server, name, seed, ledger):
     """Teach and delete from several threads, `kill -9` at a seeded moment, restart and check."""
     generator = random.Random(seed)
     pupil, source = Pupil(server, name), f"round{seed}"
+    answered = threading.Semaphore(0)
     with ThreadPoolExecutor(TEACHERS) as pool:
         url = f"{server.url}{pupil.path}/examples"
         teachers = [
-            pool.submit(_teach_until_killed, url, source, random.Random(generator.random()))
+            pool.submit(_teach_until_killed, url, source, generator.random(), answered)
             for _ in range(TEACHERS)
         ]
         try:
-            # The clock starts with the first commit, so that no round kills an idle server.
-            while pupil.describe()["revision"] == ledger.revision:
-                assert not any(each.done() and each.result() for each in teachers)
-                time.sleep(0.005)
-            time.sleep(generator.uniform(0, 0.3))
+            # Counting answers and not seconds makes a round as long on a slow machine.
+            for _ in range(generator.randint(1, 40)):
+                assert answered.acquire(timeout=60), "the server stopped answering"
+            time.sleep(generator.uniform(0, 0.02))
         finally:
             server.kill()
     server.start()
