@@ -64,10 +64,10 @@ def exactness(model, X):
     return np.abs((np.concatenate(sums) - raw) / unit).max(), np.abs(misses).max()
 
 
-def integrated_gradients(model, values, classes, steps=32):
-    """Of the explained output, from the typical row, added up by column."""
+def integrated_gradients(model, values, classes, start, steps=32):
+    """Of the explained output, from the features `start`, added up by column."""
     forest = forest_of(model.bundle)
-    start, end = (torch.tensor(model.encoder(v)) for v in (model.schema.typical()[None], values))
+    start, end = torch.tensor(start), torch.tensor(model.encoder(values))
     directions = torch.tensor(contrast(model.outcome, np.eye(len(model.classes))).T[classes])
     total = torch.zeros_like(end)
     for share in (np.arange(steps) + 0.5) / steps:
@@ -77,21 +77,30 @@ def integrated_gradients(model, values, classes, steps=32):
     return by_column((total * (end - start)).numpy(), model.encoder.sources, len(model.columns))
 
 
-def faithfulness(model, X):
-    """The predicted class's mean drop in probability when its top columns become typical."""
-    values = model.schema.parse(X)
+def faithfulness(model, train, X):
+    """The predicted class's mean drop in probability when its top 1 to 5 columns become typical.
+
+    Gives the drops of our attributions, of integrated gradients from the mean features and from
+    the typical row, and of chance: first passing over cells that are typical already, then not.
+    """
+    values, typical = model.schema.parse(X), model.schema.typical()
     answers, rows = model.answer(values), np.arange(len(values))
     ours = model.attributions(X)
     if len(model.classes) == 2:  # explanations are about the positive class
         ours *= np.where(answers.chosen == model.outcome.positive_index, 1, -1)[:, None]
-    chance = np.random.default_rng(0).random(ours.shape)
-    drops = []
-    for scores in (ours, integrated_gradients(model, values, answers.chosen), chance):
+    mean = model.encoder(model.schema.parse(train)).mean(axis=0, keepdims=True)
+    starts = mean, model.encoder(typical[None])
+    gradients = [integrated_gradients(model, values, answers.chosen, each) for each in starts]
+    rankings = [ours, *gradients, np.random.default_rng(0).random(ours.shape)]
+
+    def drop(scores):
         rank = np.argsort(np.argsort(-scores, axis=1), axis=1)
-        changed = [np.where(rank < top, model.schema.typical(), values) for top in range(1, 6)]
+        changed = [np.where(rank < top, typical, values) for top in range(1, 6)]
         after = [model.answer(each).outputs[rows, answers.chosen].mean() for each in changed]
-        drops.append(answers.outputs[rows, answers.chosen].mean() - np.mean(after))
-    return drops
+        return answers.outputs[rows, answers.chosen].mean() - np.mean(after)
+
+    movable = [np.where(values == typical, np.minimum(each, 0), each) for each in rankings]
+    return {"passed over": list(map(drop, movable)), "counted": list(map(drop, rankings))}
 
 
 def speed(model, train, labels, X):
@@ -105,7 +114,8 @@ def speed(model, train, labels, X):
         lambda: model.attributions(X),
         lambda: peer.booster_.predict(X, pred_contrib=True, num_threads=1),
     )
-    return seconds(*calls, rounds=3)
+    # The peer takes half a minute on a table of many classes, which needs no repeating.
+    return seconds(*calls[:1])[0], seconds(*calls[1:], rounds=1 if len(model.classes) > 3 else 3)[0]
 
 
 def pruning(model, folder, name, X):
@@ -144,7 +154,7 @@ def main():
         "--noise", nargs="*", default=["pendigits", "california_housing", "penguins", "energy"]
     )
     options = parser.parse_args()
-    exact, compared, pruned = [], [], []
+    exact, faithful, timed, pruned = [], [], [], []
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         for name in options.only:
             (train, labels), (X, _) = (
@@ -157,18 +167,18 @@ def main():
             rank = noise_rank(name, train, labels) if name in options.noise else ""
             exact.append([name, *(f"{miss:.0e}" for miss in exactness(model, X)), rank])
             if name in COMPARED:
-                ours, gradients, chance = faithfulness(model, X[:1000])
+                for way, drops in faithfulness(model, train, X[:1000]).items():
+                    shares = f"{drops[0] / drops[1]:.0%}, {drops[0] / drops[2]:.0%}"
+                    faithful.append([name, way, *(f"{each:.3f}" for each in drops), shares])
                 times = speed(model, train, labels, X[:1000])
-                drops = [f"{each:.3f}" for each in (ours, gradients, chance)]
-                timed = [f"{1000 * each:,.1f}" for each in times]
-                compared.append(
-                    [name, *drops, f"{ours / gradients:.0%}", *timed, f"{times[1] / times[0]:.0f}x"]
-                )
+                shown = [f"{1000 * each:,.1f}" for each in times]
+                timed.append([name, *shown, f"{times[1] / times[0]:,.0f}x"])
             if name in datasets.TABLES:
                 pruned.append([name, *pruning(model, options.data, name, X)])
     report.table(["table", "wavelets' miss", "attributions' miss", "rank of noise"], exact)
-    drops = ["our drop", "integrated gradients'", "random columns'", "ours / theirs"]
-    report.table(["table", *drops, "our ms", "`pred_contrib` ms", "faster"], compared)
+    drops = ["ours", "IG from the mean", "IG from the typical row", "chance", "ours / each IG"]
+    report.table(["table", "typical cells", *drops], faithful)
+    report.table(["table", "our ms", "`pred_contrib` ms", "faster"], timed)
     report.table(["table", "gates", "whole", "a quarter", "change", "faster"], pruned)
 
 

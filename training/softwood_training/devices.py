@@ -17,3 +17,13 @@ def seeded_device(settings: Settings) -> Iterator[torch.device]:
     with torch.random.fork_rng(devices=[0] if settings.device == "cuda" else []):
         torch.manual_seed(settings.seed)
         yield torch.device(settings.device)
+
+
+@contextmanager
+def denormals_flushed() -> Iterator[None]:
+    # Deep reaches and the moments of idle weights decay into numbers that a CPU is slow at.
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -1,4 +1,4 @@
-"""A smaller forest: its most important gates, with the leaves fitted again if there are rows."""
+"""A smaller forest: its most important gates, fitted again if there are rows."""
 
 from dataclasses import dataclass, replace
 
@@ -16,10 +16,13 @@ from softwood.threads import available_threads
 from softwood_training.forest import surgery
 from softwood_training.forest.bundling import forest_of, inputs_of, with_forest
 from softwood_training.forest.solver import refit_leaves
+from softwood_training.imitation import imitate
 from softwood_training.progress import Progress
 
 FRACTIONS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.1, 0.05, 0.02)
 """The sizes that are tried, as shares of the gates."""
+FITTED_ROWS = 200_000
+"""A pruned forest is fitted on a sample of at most this many rows, which bounds the memory."""
 
 _BY_GATE = ("share", "gate_offsets", "gate_importance")
 
@@ -44,7 +47,10 @@ def prune(bundle: Bundle, fraction: float, data: Dataset | None = None) -> Bundl
     whole = forest_of(bundle)
     forest = surgery.pruned(whole, keep, bundle.arrays["share"])
     if data is not None and not keep.all():
-        refit_leaves(forest, inputs_of(bundle, data.values), data)
+        data = data.take(np.random.default_rng(0).permutation(len(data))[:FITTED_ROWS])
+        inputs = inputs_of(bundle, data.values)
+        imitate(forest, whole, inputs, len(bundle.outcome.classes))
+        refit_leaves(forest, inputs, data)
     kept = bundle.settings.get("kept", 1.0) * fraction
     small = replace(
         with_forest(bundle, forest),

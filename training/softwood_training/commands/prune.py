@@ -28,7 +28,7 @@ from softwood_training.splitting import hold_out
     help="Keep the fewest gates that add at most this to the error (0.01 is one point), "
     "or this share to the RMSE.",
 )
-@click.option("--data", type=PATH, help="Fit the leaves again on these rows: the training file.")
+@click.option("--data", type=PATH, help="Fit what is kept again on these rows: the training file.")
 @click.option("--validation", type=PATH, help="Score sizes on these rows, not on part of --data.")
 @options_from(FileOptions)
 def prune(

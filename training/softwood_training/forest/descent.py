@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from softwood.arrays import Floats, Ints
 from softwood.errors import SettingError
 from softwood.graph import chunks
 from softwood_training import networks
+from softwood_training.devices import denormals_flushed
 from softwood_training.forest.features import Features
 from softwood_training.forest.fused import FusedStep
 from softwood_training.forest.module import GAIN, SoftForest
@@ -27,7 +27,7 @@ BACKBONE_WIDTH = 64
 _BEHIND_BACKBONE = 0.15  # of the recipe's rate, for the trees
 _SOLVER_ITERATIONS = 8
 _CHUNK = 256
-_NOISE_ROWS = 2048
+_NOISE_CELLS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def grow(
     def inputs(rows: Ints | slice) -> Tensor:
         return torch.from_numpy(features[rows]).to(device)
 
-    sample = inputs(random.integers(len(features), size=1000))
+    sample = inputs(random.permutation(len(features))[:_CHUNK])
     embedded = sample if backbone is None else _embedded(backbone.to(device), sample)
     forest = SoftForest(
         embedded.shape[1],
@@ -97,7 +97,7 @@ def grow(
         if not pace.leaves:
             solve_leaves(forest, routed, objective, _SOLVER_ITERATIONS, members)
 
-    with _denormals_flushed(), torch.enable_grad():
+    with denormals_flushed(), torch.enable_grad():
         for _ in track(range(epochs_of(recipe, len(features), settings))):
             solve()
             if backbone is not None:
@@ -158,7 +158,8 @@ def _augmentation(
 ) -> Callable[[Floats], Floats]:
     image = features.schema.image
     # Batches take windows on one pool, as fresh normal numbers can cost as much as a step.
-    shape = 2 * batch + _NOISE_ROWS if noise else 0, features.encoder.width
+    width = features.encoder.width
+    shape = 2 * batch + min(len(features), _NOISE_CELLS // width) if noise else 0, width
     pool = random.standard_normal(shape, dtype=np.float32) * np.float32(noise) * features.measured
 
     def augment(inputs: Floats) -> Floats:
@@ -171,13 +172,3 @@ def _augmentation(
         return inputs
 
     return augment
-
-
-@contextmanager
-def _denormals_flushed() -> Iterator[None]:
-    # Deep reaches and the moments of idle weights decay into numbers that a CPU is slow at.
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
