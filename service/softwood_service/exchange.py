@@ -9,7 +9,7 @@ from collections.abc import Awaitable
 from starlette.responses import Response
 from starlette.types import Message, Scope, Send
 
-from softwood_service.failures import Unavailable
+from softwood_service.failures import TooSlow, Unavailable
 from softwood_service.settings import Settings
 
 EXCHANGE = "softwood.exchange"  # Where a request's scope keeps its Exchange.
@@ -89,9 +89,13 @@ class Exchange:
     async def _send_in_slices(self, body: bytes, more: bool) -> None:
         # Sent whole, a reply would wait in the socket's buffer, uncounted, for a slow reader.
         self._add(len(body))
-        async with asyncio.timeout(self.settings.max_transfer_seconds):
-            for start in range(0, len(body), _SLICE):
-                end = start + _SLICE
-                part = {"body": body[start:end], "more_body": more or end < len(body)}
-                await self._send({"type": "http.response.body", **part})
+        try:
+            async with asyncio.timeout(self.settings.max_transfer_seconds):
+                for start in range(0, len(body), _SLICE):
+                    end = start + _SLICE
+                    part = {"body": body[start:end], "more_body": more or end < len(body)}
+                    await self._send({"type": "http.response.body", **part})
+        except TimeoutError:
+            self.status = TooSlow.status  # For the log: the caller already has the real one.
+            raise TooSlow("the reply was not read in time") from None
         self._add(-len(body))

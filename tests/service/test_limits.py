@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import json
 import random
@@ -9,12 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+from starlette.responses import Response
 
 import examples
 from examples import refusal, tensor
 from server import Server, eventually
 from softwood_service.bodies import parse_json
-from softwood_service.failures import BadRequest
+from softwood_service.exchange import Budget, Exchange
+from softwood_service.failures import BadRequest, TooSlow
 from softwood_service.settings import Settings
 
 PREDICT, INFER = "/v1/models/moons/predict", "/v2/models/moons/infer"
@@ -141,6 +144,23 @@ def test_others_are_answered_during_a_big_batch(http):
     assert big.result().json()["outputs"][1]["shape"] == [100_000, 10]
     # A share and not a time: work done on the event loop would be one gap nearly as long as it all.
     assert np.diff(moments).max() < 0.6 * np.ptp(moments)
+
+
+def test_a_reply_that_nobody_reads_is_counted_and_then_given_up():
+    settings = Settings(examples.FOLDER, max_transfer_seconds=0.05)
+    budget, sent = Budget(settings), []
+
+    async def stalled(message):
+        sent.append((len(message.get("body", b"")), budget.held))
+        await asyncio.sleep(30 if len(sent) > 2 else 0)
+
+    exchange = Exchange({"headers": []}, stalled, budget)
+    with pytest.raises(TooSlow):
+        asyncio.run(exchange.reply(Response(bytes(5 * MOST))))
+    exchange.release()
+
+    assert len(sent) == 3 and all(size < MOST and held == 5 * MOST for size, held in sent[1:])
+    assert budget.held == 0
 
 
 def depth_of(value):
