@@ -77,7 +77,8 @@ def test_a_bundle_is_rebuilt_and_its_pruned_leaves_are_refitted(task, variant):
 
     original = ForestModel(bundle, 1).answer(data.values).outputs
     np.testing.assert_allclose(outputs(forest), original, atol=1e-5, rtol=1e-5)
-    small = surgery.pruned(forest, np.arange(forest.trees.gates) < 13, bundle.arrays["share"])
+    keep = np.isin(np.arange(forest.trees.gates), [0, 1, 2, 3, 4, 5, 8, 9, 10, 16, 17, 18, 24])
+    small = surgery.pruned(forest, keep, bundle.arrays["share"])
     before = loss(small)
     solver.refit_leaves(small, inputs, data)
     assert loss(small) < 0.9 * before

@@ -73,4 +73,4 @@ class SoftForestRegressor(RegressorMixin, _ForestEstimator):  # type: ignore[mis
 
     def predict(self, X: Any) -> Floats:
         """(rows,), or (rows, targets) where there are several targets."""
-        return self._answer(X).predictions()
+        return self._answer(X).predictions().astype(np.float64)
