@@ -95,6 +95,10 @@ class PeerSettings:
     threads: int = 1
     parallel_workers: int = 0
 
+    def __str__(self) -> str:
+        changed = [f"{name}={value}" for name, value in vars(self).items() if value]
+        return ", ".join(changed)
+
 
 @contextmanager
 def softwood(models: Path) -> Iterator[Running]:
