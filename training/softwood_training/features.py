@@ -39,7 +39,7 @@ def standard_encoding(column: Column, values: Floats) -> Encoding:
     if column.type == "date" and len(present):
         # A cycle tells something only if the dates go most of the way round it, and vary in it.
         periods = [p for p in PERIODS if np.ptp(present) > p / 2 and np.ptp(present % p) > 0]
-    return Encoding(ramps=[_bounds(present)], periods=periods, flag_missing=gaps)
+    return Encoding(ramps=(_bounds(present),), periods=tuple(periods), flag_missing=gaps)
 
 
 def _bounds(numbers: Floats) -> tuple[float, float]:
