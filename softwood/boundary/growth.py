@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.boundary.trees import NODE, NONE, Trees, attach, differ, link, tree_of_each
+from softwood.boundary.trees import NODE, NONE, Trees, attach, differ, link, refile, tree_of_each
 from softwood.boundary.walk import COMPARED, speaker, walk
 
 
@@ -33,6 +33,7 @@ def join(bed: Trees, parts: Sequence[Array]) -> Trees:
     nodes = np.concatenate(parts)
     below = nodes["parent"] != NONE
     nodes["parent"][below] += np.repeat(starts, sizes)[below]
+    nodes["host"] += np.repeat(starts, sizes) * (nodes["host"] != 0)
     link(nodes)
     return bed._replace(nodes=nodes, roots=np.where(sizes > 0, starts, NONE), size=len(nodes))
 
@@ -52,7 +53,7 @@ def _insert(tree: Trees, order: Ints, guards: Floats, keep_all: bool) -> int:
             if not (keep_all or differ(labels, answer, labels, example, tree.tolerance)):
                 continue
             is_twin = squared <= tree.resolution
-        attach(nodes, size, example, place, guards[position] if size else np.inf, is_twin)
+        attach(tree, size, example, place, guards[position] if size else np.inf, is_twin)
         size += 1
     return size
 
@@ -119,8 +120,10 @@ def remove(trees: Trees, examples: Array) -> Trees:
         staying = (owners == tree) & ~uprooted
         stump = nodes[staying]
         stump["parent"][1:] = (np.cumsum(staying) - 1)[stump["parent"][1:]]
+        stump["host"] = 0
+        refile(rest := join(trees, [stump]))
         orphans = nodes[(owners == tree) & uprooted & ~gone]
         guards = orphans["guard"].copy()
-        regrown = grow(join(trees, [stump]), orphans["example"], keep_all=True, guards=guards)
+        regrown = grow(rest, orphans["example"], keep_all=True, guards=guards)
         parts.append(regrown.nodes)
     return join(trees, parts)

@@ -26,16 +26,17 @@ def _nearest_places(
         squared, place = heapq.heappop(unopened)
         if squared > -best[0][0]:
             break
-        child = np.int64(nodes[place]["child"])
-        while child < trees.size:
-            example = nodes[child]["example"]
-            squared = np.float64(squared_distance(trees.vectors, example, queries, row))
-            if len(best) < breadth or squared < -best[0][0]:
-                heapq.heappush(unopened, (squared, child))
-                heapq.heappush(best, (-squared, child))
-                if len(best) > breadth:
-                    heapq.heappop(best)
-            child = np.int64(nodes[child]["sibling"])
+        for first in (nodes[place]["child"], nodes[place]["filed"]):
+            child = np.int64(first)
+            while child < trees.size:
+                example = nodes[child]["example"]
+                squared = np.float64(squared_distance(trees.vectors, example, queries, row))
+                if len(best) < breadth or squared < -best[0][0]:
+                    heapq.heappush(unopened, (squared, child))
+                    heapq.heappush(best, (-squared, child))
+                    if len(best) > breadth:
+                        heapq.heappop(best)
+                child = np.int64(nodes[child]["sibling"])
     return best  # type: ignore[return-value]
 
 
@@ -74,8 +75,7 @@ def nearest_nodes(
 
     Where too few are found, the rest are NONE. A superseded label is never given.
     """
-    k = min(int(k), trees.examples)
-    breadth = min(max(int(breadth), k), trees.size)
+    k, breadth = min(int(k), trees.examples), min(int(max(breadth, k)), trees.size)
     found, distances = np.full((len(queries), k), NONE, np.int64), np.zeros((len(queries), k))
     job = partial(_search, trees, breadth)
     in_parallel(job, [queries, found, distances], len(trees.roots) * breadth, threads)

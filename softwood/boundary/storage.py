@@ -24,7 +24,7 @@ from softwood.arrays import Array, Floats
 from softwood.boundary.embedding import Embedder, Metric
 from softwood.boundary.guard import Memory
 from softwood.boundary.state import State
-from softwood.boundary.trees import NODE, STORED_FIELDS, Trees, link
+from softwood.boundary.trees import NODE, STORED_FIELDS, Trees, refile
 from softwood.bundle import Bundle
 from softwood.columns import Record
 
@@ -41,10 +41,9 @@ class Details(Record):
 
 def read_state(bundle: Bundle, details: Details, embed: Embedder) -> State:
     arrays = bundle.arrays
-    nodes = np.empty(len(arrays["node_parent"]), NODE)
+    nodes = np.zeros(len(arrays["node_parent"]), NODE)
     for name in STORED_FIELDS:
         nodes[name] = arrays[f"node_{name}"]
-    link(nodes)
     values = arrays.get("rows")
     labels = _for_kernels(arrays["labels"])
     vectors = arrays["vectors"] if "vectors" in arrays else embed(arrays["rows"])
@@ -60,6 +59,7 @@ def read_state(bundle: Bundle, details: Details, embed: Embedder) -> State:
         tolerance=np.array(details.tolerance),
         resolution=details.resolution,
     )
+    refile(trees)
     return State(
         trees=trees,
         outcome=bundle.outcome,

@@ -67,7 +67,7 @@ def _add(
     if is_twin and earlier < np.inf:
         # It must cover all that the lesson it supersedes did.
         guard = max(guard, earlier)
-    attach(nodes, size, example, place, guard, is_twin)
+    attach(trees, size, example, place, guard, is_twin)
 
 
 @kernel()
@@ -114,10 +114,8 @@ def _teach(trees: Trees, memory: Memory, course: Course, record: Record) -> tupl
                     if size == len(nodes) or examples == len(trees.vectors):
                         return _NO_ROOM, _NO_ROOM
                     if record.examples[row] == NONE:
-                        record.examples[row], record.lessons[examples - trees.examples] = (
-                            examples,
-                            row,
-                        )
+                        record.examples[row] = examples
+                        record.lessons[examples - trees.examples] = row
                         for column in range(queries.shape[1]):
                             trees.vectors[examples, column] = queries[row, column]
                         for target in range(course.labels.shape[1]):
@@ -126,7 +124,7 @@ def _teach(trees: Trees, memory: Memory, course: Course, record: Record) -> tupl
                     example = record.examples[row]
                     if place == NONE:
                         roots[tree] = size
-                        attach(nodes, size, example, NONE, np.inf, False)
+                        attach(trees, size, example, NONE, np.inf, False)
                     else:
                         _add(trees, size, memory, example, course.classified, place, trail[:length])
                     size += 1

@@ -6,6 +6,10 @@ reads a link to any later node as no link, so a writer can append while readers 
 A node is one example in one tree. An example that falls on the very place of a node does not
 become a place of its own: it is a *twin*, which answers in that node's stead. So teaching one row
 again and again makes no walk longer.
+
+A node may have any number of guarded children, and a walk cannot afford to look at them all. Past
+the first SHELF of them, each is *filed* under the nearest of those, its *host*, and so on down. A
+walk opens only the file of the host that is nearest to the query.
 """
 
 from typing import Any, NamedTuple
@@ -13,9 +17,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, intrinsic, kernel
+from softwood.boundary.distance import squared_distance
 
 NONE = np.iinfo(np.int32).max
 """No node. It is above every size, so one comparison also rules out nodes of later revisions."""
+
+SHELF = 64
 
 STORED_FIELDS = ("example", "parent", "guard", "is_twin")
 NODE = np.dtype(
@@ -24,8 +31,10 @@ NODE = np.dtype(
         ("parent", np.int32),  # always an earlier node; NONE for a root
         ("guard", np.float32),  # the squared radius within which it is a candidate; may be inf
         ("is_twin", np.int32),
-        ("child", np.int32),  # the oldest child
-        ("sibling", np.int32),  # the next younger child of its parent; of a twin, the next older
+        ("host", np.int32),  # 0 for none, since node 0 is a root
+        ("child", np.int32),  # the oldest child that has no host
+        ("filed", np.int32),  # the oldest node that has this one as its host
+        ("sibling", np.int32),  # the next younger in the same list; of a twin, the next older
         ("twin", np.int32),  # the newest twin
     ]
 )
@@ -56,35 +65,61 @@ def _release_fence(typing_context: Any) -> Any:
 
 
 @kernel()
-def attach(nodes: Array, new: int, example: int, parent: int, guard: float, is_twin: bool) -> None:
-    """Write node `new`, which must be the next free one, and link its parent to it."""
+def attach(trees: Trees, new: int, example: int, parent: int, guard: float, is_twin: bool) -> None:
+    """Write node `new`, which must be the next free one, and link it in."""
+    nodes = trees.nodes
     node = nodes[new]
-    node["example"], node["parent"] = example, parent
+    node["example"], node["parent"], node["host"] = example, parent, 0
     node["guard"], node["is_twin"] = guard, is_twin
-    node["child"] = node["sibling"] = node["twin"] = NONE
+    node["child"] = node["filed"] = node["sibling"] = node["twin"] = NONE
     if is_twin:
         node["sibling"] = nodes[parent]["twin"]
         # Readers of earlier revisions pass through this record on their way to older twins.
         _release_fence()
         nodes[parent]["twin"] = new
-    elif parent != NONE:
-        last = nodes[parent]["child"]
-        if last == NONE:
-            nodes[parent]["child"] = new
-            return
-        while nodes[last]["sibling"] != NONE:
-            last = nodes[last]["sibling"]
+        return
+    if parent == NONE:
+        return
+    child = nodes[parent]["child"]
+    while True:
+        last, host, least, guarded = NONE, NONE, np.inf, 0
+        while child != NONE:
+            if guard < np.inf and nodes[child]["guard"] < np.inf:
+                guarded += 1
+                vectors = trees.vectors
+                squared = squared_distance(vectors, nodes[child]["example"], vectors, example)
+                if squared < least:
+                    host, least = child, squared
+            last, child = child, nodes[child]["sibling"]
+        if guarded < SHELF:
+            break
+        node["host"], child = host, nodes[host]["filed"]
+    if last != NONE:
         nodes[last]["sibling"] = new
+    elif node["host"]:
+        nodes[node["host"]]["filed"] = new
+    else:
+        nodes[parent]["child"] = new
+
+
+@kernel()
+def refile(trees: Trees) -> None:
+    """Find the host of every node anew, by attaching each again."""
+    for index, node in enumerate(trees.nodes[: trees.size]):
+        attach(trees, index, node["example"], node["parent"], node["guard"], node["is_twin"] != 0)
 
 
 @kernel()
 def link(nodes: Array) -> None:
-    """Fill in the links of nodes that have only their STORED_FIELDS."""
+    """Fill in the links of nodes that have only their STORED_FIELDS and their host."""
     for node in nodes:
-        node["child"] = node["sibling"] = node["twin"] = NONE
+        node["child"] = node["filed"] = node["sibling"] = node["twin"] = NONE
     for index in range(len(nodes) - 1, -1, -1):
         node = nodes[index]
-        if node["parent"] != NONE and not node["is_twin"]:
+        if node["host"]:
+            node["sibling"] = nodes[node["host"]]["filed"]
+            nodes[node["host"]]["filed"] = index
+        elif node["parent"] != NONE and not node["is_twin"]:
             node["sibling"] = nodes[node["parent"]]["child"]
             nodes[node["parent"]]["child"] = index
     for index, node in enumerate(nodes):

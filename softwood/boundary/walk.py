@@ -51,6 +51,7 @@ def walk(
     length = 1
     while True:
         best, least, unguarded = NONE, np.float32(np.inf), 0
+        host, nearest_host = NONE, np.float32(np.inf)
         child = nodes[place]["child"]
         while child < size:
             node = nodes[child]
@@ -61,7 +62,11 @@ def walk(
                 unguarded += node["guard"] == np.inf
                 if squared < least:
                     best, least = child, squared
+            if node["guard"] < np.inf and squared < nearest_host:
+                host, nearest_host = child, squared
             child = node["sibling"]
+            if child >= size and host != NONE:
+                child, host, nearest_host = nodes[host]["filed"], NONE, np.float32(np.inf)
         # A full node still answers for its own example, which needs no room for a child.
         may_stop = unguarded < trees.max_children or here <= trees.resolution
         if best == NONE or (may_stop and here < least):

@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from boundaries import blobs, lessons, trained
+import softwood
 from softwood.boundary.lessons import Lessons
+from softwood.boundary.trees import SHELF
 from softwood.errors import CellError, DataError, UnsupportedError
 
 KINDS = {
@@ -150,6 +152,23 @@ def test_teaching_one_row_over_and_over_makes_its_path_no_longer():
     )
     assert after[-1]["label"] == "b"
     assert len(after) <= len(before) + 2
+
+
+@pytest.mark.parametrize("trees", [1, 2])
+def test_thousands_of_guarded_siblings_are_filed_and_each_is_still_found(trees, tmp_path):
+    model = trained(*blobs(3000, apart=9), guard=True, trees=trees)
+    rows, labels = blobs(3000, seed=1, apart=9)[0], np.arange(3000) % 50
+    ids = [each["id"] for each in model.learn(rows, labels)]
+    nodes = model.state.trees.nodes[: model.nodes]
+    listed_together = np.unique(nodes[["parent", "host"]], return_counts=True)[1]
+    assert np.unique(nodes["parent"], return_counts=True)[1].max() > 500
+    assert listed_together.max() <= SHELF + 50
+    loaded = softwood.load(model.save(tmp_path))
+    for each in (model, loaded):
+        assert each.predict(rows).tolist() == labels.tolist()
+    smaller = loaded.without(ids[:100])
+    assert np.mean(smaller.predict(rows[100:]) == labels[100:]) > 0.9
+    assert len(model.neighbours(rows[:1], 10**4)[0]) == model.state.trees.examples
 
 
 def test_labels_keep_their_type_and_a_new_one_is_appended():

@@ -1,7 +1,7 @@
 """Training an embedding: every step walks a batch down a small tree that is rebuilt as it goes."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -44,9 +44,8 @@ class Plan:
         batch = min(rows, 256 if rows > 10_000 and not convolutional else 128)
         epoch = rows / batch
         # A small table needs many passes to converge at all, and a large one few.
-        steps = int(max(np.clip(100 * epoch, 300, 1500), min(30 * epoch, 3000), 3 * epoch))
-        if convolutional:
-            steps = int(max(np.clip(30 * epoch, 300, 2400), 3 * epoch))
+        passes, most = (30, 2400) if convolutional else (150, 3000)
+        steps = int(max(np.clip(passes * epoch, 300, most), 3 * epoch))
         if settings.epochs:
             steps = -(-settings.epochs * rows // batch)
         return cls(steps, batch, 5e-3 if data.schema.image else 1e-2)
@@ -63,6 +62,8 @@ class Nursery:
         self._max_children, self._crowned = max_children, crowned
         self._rows: list[Ints] = []
         self._vectors: list[Floats] = []
+        self.steady = 0
+        """How many of the tree's first nodes are typical rows, and not chance picks."""
 
     def add(self, rows: Ints, vectors: Tensor) -> None:
         self._rows.insert(0, rows)
@@ -81,6 +82,7 @@ class Nursery:
             tree = grow(crown(bed, typical), kept, room=16)
         else:
             tree = grow(bed, rng.permutation(kept), room=128 + len(typical))
+        self.steady = len(typical) if self._crowned else tree.size
         held = tree.nodes["example"].copy()
         tree.nodes["example"] = np.arange(tree.size)
         return tree, rows[held]
@@ -159,22 +161,27 @@ class Trainer:
 
         walks = losses.walk_batch(tree, vectors[: tree.size], vectors[tree.size :])
         same = self._tensor(self._groups[batch][:, None] == self._groups[node_rows])
-        misses = self._misses(walks, node_rows, data.labels[batch])
         if not data.outcome.classes:
-            loss = misses + _REGRESSION_PULL * losses.pull(walks, same)
+            loss = self._squared_error(walks, node_rows, data.labels[batch])
+            loss = loss + _REGRESSION_PULL * losses.pull(walks, same)
         elif settings.loss == "published":
             loss = losses.published_loss(walks, same)
         else:
             loss = losses.compared_loss(walks, same) + _PULL * losses.pull(walks, same)
-        return loss.mean(), misses.detach().mean()
+        return loss.mean(), self._misses(walks, node_rows, data.labels[batch]).mean()
 
     def _misses(self, walks: losses.Walks, node_rows: Ints, labels: Floats) -> Tensor:
-        """(rows,) the chance of a wrong class, or the squared error."""
-        known = self._data.labels[node_rows]
-        if self._data.outcome.classes:
-            return (losses.shares(walks) * self._tensor(labels[:, None] != known)).sum(dim=1)
-        targets = (self._tensor(self._targets(each)) for each in (known, labels))
-        return losses.squared_error(walks, *targets)
+        """(rows,) the chance of a wrong class, or the squared error, among the steady nodes."""
+        steady = torch.arange(len(node_rows), device=self._device) < self._nursery.steady
+        walks = replace(walks, distances=walks.distances.detach(), compared=steady[None])
+        if not self._data.outcome.classes:
+            return self._squared_error(walks, node_rows, labels)
+        wrong = self._tensor(labels[:, None] != self._data.labels[node_rows])
+        return (losses.shares(walks) * wrong).sum(dim=1)
+
+    def _squared_error(self, walks: losses.Walks, node_rows: Ints, labels: Floats) -> Tensor:
+        both = self._data.labels[node_rows], labels
+        return losses.squared_error(walks, *(self._tensor(self._targets(each)) for each in both))
 
     def _check(self, tree: Trees, node_rows: Ints, held: Dataset) -> Tensor:
         nodes = self._embed_quietly(self._data.values[node_rows])

@@ -59,7 +59,7 @@ def _select(trees: Trees, judges: Ints, scales: Floats) -> int:
         if trials == _TRIALS or size == len(nodes):
             break
         trials += 1
-        attach(nodes, size, example, place, np.inf, False)
+        attach(trees, size, example, place, np.inf, False)
         gain = 0.0
         for at, row in enumerate(judges):
             new_finals[at], new_losses[at] = finals[at], losses[at]
