@@ -54,7 +54,8 @@ class LabelledReader:
         """(rows, targets) values or class positions; NaN where a row has none."""
         start = self._labels.rows
         cells = pick(table, self.outcome.targets)
-        labels = self._labels.values(Table(self.outcome.targets, cells))
+        self._labels.mark = self._labels.mark or self.inputs.mark
+        labels = self._labels.values(table)
         if self.outcome.task == "regression":
             for row, at in np.argwhere(np.abs(labels) > MAX_TARGET)[:1].tolist():
                 raise CellError(start + row, self.outcome.targets[at], "the target is beyond 1e30")

@@ -9,6 +9,7 @@ import numpy as np
 from softwood.arrays import Array, Floats
 from softwood.cells import is_missing
 from softwood.columns import UNSEEN, Column
+from softwood.dataset import ID_COLUMN
 from softwood.errors import CellError, DataError, nearest, quoted
 from softwood.files.options import FileOptions
 from softwood.files.pictures import holds_pictures, pixels_of
@@ -32,8 +33,9 @@ class Matcher:
         """How many cells of each column held a category that training never saw."""
         self.numeric: set[str] = set()
         """Number columns whose text is not needed, once the file has shown no decimal comma."""
-        self._options = options
-        self._mark: str | None = options.decimal
+        self.mark: str | None = options.decimal
+        """The file's decimal mark, once it is known."""
+        self._options, self._asked = options, options.decimal
         self._formats = {column.name: column.date_format for column in columns}
 
     def values(self, table: Table) -> Floats:
@@ -59,16 +61,21 @@ class Matcher:
         numeric = [at for at, column in enumerate(columns) if column.type == "number"]
         plain = {at: plain_numbers(cells[at]) for at in numeric}
         spelled = [at for at in numeric if plain[at] is None]
-        if spelled and not self._mark:
-            self._mark = decimal_mark(t for at in spelled + numeric for t in _texts(cells[at]))
+        commas = any(column.decimal == "," for column in columns)
+        if exported := not self.rows and ID_COLUMN in table.names:
+            # An export has decimal points, however the file that it joins is written.
+            self.mark = self._asked = None
+        if not self.mark and (spelled or commas or exported):
+            shown = decimal_mark(text for at in spelled + numeric for text in _texts(cells[at]))
+            self.mark = shown or ("." if exported else None)
         for at, column in enumerate(columns):
             if column.type == "date":
                 cells[at] = self._dates(column, cells[at])
-            elif at in spelled or (at in plain and "," in (self._mark, column.decimal)):
+            elif at in spelled or (at in plain and "," in (self.mark, column.decimal)):
                 cells[at] = self._numbers(column, cells[at])  # 3.750 may be thousands here
             elif (numbers := plain.get(at)) is not None:
                 cells[at] = numbers
-        if not self.rows and "," not in (self._mark, *(each.decimal for each in columns)):
+        if not self.rows and not commas and self.mark != ",":
             self.numeric.update(self.names[at] for at in numeric)
         values = self.schema.parse(dict(zip(self.names, cells, strict=True)))
         categories = [at for at, column in enumerate(columns) if column.type == "category"]
@@ -78,7 +85,7 @@ class Matcher:
     def _numbers(self, column: Column, cells: Array) -> Array:
         texts = _texts(cells)
         trained = "," if column.decimal == "," else None
-        mark = self._options.decimal or decimal_mark(texts) or self._mark or trained
+        mark = self._asked or decimal_mark(texts) or self.mark or trained
         read: dict[object, float] = {}
         for text in texts:
             try:

@@ -178,3 +178,17 @@ def test_new_labels_in_a_later_file_come_after_the_classes(table, trained_on, no
     file = table(y=["B", "c", "a"])
     held = read_labelled(file, data.schema, data.outcome, FileOptions(), notes.append)
     assert (held.outcome.classes, held.labels.tolist()) == (("a", "b", "c"), [1, 2, 0])
+
+
+@pytest.mark.parametrize("options", [FileOptions(), FileOptions(decimal=",")])
+def test_an_export_keeps_its_points_beside_decimal_commas(table, trained_on, options):
+    original = table(x=cycle("1,5", "2,25"), y=cycle("1.000", "2.000,5"))
+    export = table("export.csv", example_id=["a"], x=[3.125], y=[4.125])
+    data = trained_on(original, export, options=options).data
+    assert data.values[[0, -1], 0].tolist() == [1.5, 3.125]
+    assert data.labels[[0, -1], 0].tolist() == [1000, 4.125]
+
+
+def test_the_target_follows_the_decimal_mark_of_the_other_columns(table, trained_on):
+    file = table(x=cycle("1,5", "2,25"), y=[f"1,{row:03}" for row in ROWS])
+    assert trained_on(file).data.labels[7, 0] == 1.007
