@@ -5,7 +5,6 @@ python benchmarks/explanations.py --data DIR [--models DIR] [--only NAME ...]
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
 import lightgbm
@@ -17,6 +16,7 @@ from threadpoolctl import threadpool_limits
 import datasets
 import report
 import softwood
+from forest_speed import least_seconds
 from softwood.files.later import read_labelled
 from softwood.files.options import FileOptions
 from softwood.forest.attribution import by_column
@@ -39,16 +39,6 @@ def frames(folder, name, part):
 def fit(name, X, y):
     regression = name in (*datasets.REGRESSION, "energy")
     return (SoftForestRegressor if regression else SoftForestClassifier)().fit(X, y)
-
-
-def seconds(*calls, rounds=7):
-    """Each call's least processor time. They take turns, so that noise falls on all alike."""
-    times = np.zeros((rounds, len(calls)))
-    for turn, at in np.ndindex(times.shape):
-        start = time.process_time()
-        calls[at]()
-        times[turn, at] = time.process_time() - start
-    return times.min(axis=0)
 
 
 def exactness(model, X):
@@ -114,8 +104,9 @@ def speed(model, train, labels, X):
         lambda: model.attributions(X),
         lambda: peer.booster_.predict(X, pred_contrib=True, num_threads=1),
     )
-    # The peer takes half a minute on a table of many classes, which needs no repeating.
-    return seconds(*calls[:1])[0], seconds(*calls[1:], rounds=1 if len(model.classes) > 3 else 3)[0]
+    if len(model.classes) <= 3:
+        return least_seconds(calls, 3)
+    return least_seconds(calls[:1], 7)[0], least_seconds(calls[1:], 1)[0]  # half a minute a call
 
 
 def pruning(model, folder, name, X):
@@ -129,7 +120,7 @@ def pruning(model, folder, name, X):
         headline_scores(test, each.answer(test.values).outputs)[score] for each in (model, small)
     ]
     X = X.sample(10_000, replace=True, random_state=0)
-    times = seconds(lambda: model.predict(X), lambda: small.predict(X))
+    times = least_seconds([lambda: model.predict(X), lambda: small.predict(X)], 7)
     shown = [f"{loss:.2%}" if model.classes else f"{loss:,.0f}" for loss in losses]
     change = (
         f"{100 * (losses[1] - losses[0]):+.2f}"

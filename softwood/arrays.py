@@ -53,7 +53,10 @@ def kernel(*, reorder: bool = False) -> Callable[[Function], Function]:
     def compiled(numba: Any, function: Function) -> Any:
         return numba.njit(function, cache=True, nogil=True, fastmath=flags, error_model="numpy")
 
-    return lambda function: cast("Function", _Deferred(function, compiled))
+    def deferred(function: Function) -> Function:
+        return cast("Function", _Deferred(function, compiled))
+
+    return deferred
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:

@@ -35,7 +35,7 @@ def text_of(cell: object) -> str:
         return ""
     if isinstance(cell, bool | np.bool_):
         return "true" if cell else "false"
-    if isinstance(cell, float | np.floating) and cell.is_integer() and abs(cell) < 1e16:
+    if isinstance(cell, float | np.floating) and cell.is_integer() and -1e16 < cell < 1e16:
         return str(int(cell))
     if isinstance(cell, bytes):
         return cell.decode().strip()

@@ -98,7 +98,7 @@ class Outcome:
         """Regression labels as (rows, targets). Each is a number, a list, or keyed by target."""
         shape = len(labels), len(self.targets)
         try:
-            numbers = np.array(labels, dtype=np.float64).reshape(shape)
+            numbers: Floats = np.array(labels, dtype=np.float64).reshape(shape)
         except (ValueError, TypeError, OverflowError):
             numbers = np.array([self._number(label) for label in labels]).reshape(shape)
         if len(bad := np.flatnonzero(~(np.abs(numbers) <= MAX_TARGET).all(axis=1))):

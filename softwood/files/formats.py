@@ -72,8 +72,8 @@ def read_tables(
         _text(file, source, options.encoding) as stream,
     ):
         blocks = DelimitedBlocks(stream, options.separator, expected)
-        grid = tables_from(blocks, expected, options.header, note)
-        for table in _json(stream) if suffix in _JSON else grid:
+        delimited = tables_from(blocks, expected, options.header, note)
+        for table in _json(stream) if suffix in _JSON else delimited:
             yield replace(table, progress=file.tell() / size if size else 0)
             blocks.numeric = {at for at, name in enumerate(table.names) if name in numeric}
 

@@ -59,7 +59,7 @@ def guess(name: str, profile: Profile, options: FileOptions, wanted: Wanted = No
 
     if profile.overflowed and wanted:
         raise LimitError(f"the column {quoted(name)} has more than {MAX_CATEGORIES:,} categories")
-    categories = sorted(present, key=lambda text: (-present[text], text))
+    categories = tuple(sorted(present, key=lambda text: (-present[text], text)))
     markers = (*options.missing, *sorted(marked - set(options.missing) - {""}))
     column = Column(name=name, type="category", categories=categories, missing=markers)
     unique = (

@@ -7,7 +7,7 @@ import numpy as np
 
 from softwood.arrays import Array, Floats
 from softwood.cells import text_of
-from softwood.columns import UNSEEN, Column
+from softwood.columns import UNSEEN, Column, ColumnType
 from softwood.dataset import ID_COLUMN, Dataset
 from softwood.errors import CellError, DataError
 from softwood.files.formats import Note
@@ -26,7 +26,7 @@ class LabelledReader:
     ) -> None:
         self.schema, self.outcome = schema, outcome
         self.inputs = Matcher(schema, options)
-        kind = "category" if outcome.task == "classification" else "number"
+        kind: ColumnType = "category" if outcome.task == "classification" else "number"
         categories = tuple(map(text_of, outcome.classes))
         columns = [Column(name=name, type=kind, categories=categories) for name in outcome.targets]
         self._labels = Matcher(Schema(tuple(columns)), options)
@@ -69,7 +69,7 @@ class LabelledReader:
 
     def _part(self, table: Table) -> Dataset:
         values, labels = self.inputs.values(table), self.labels(table)
-        labelled = ~np.isnan(labels).any(axis=1)
+        labelled = ~np.isnan(labels.sum(axis=1))
         if self.outcome.task == "classification":
             labels = np.nan_to_num(labels[:, 0]).astype(np.int64)
         ids = texts_of(table, ID_COLUMN)

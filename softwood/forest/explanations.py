@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from softwood.arrays import Floats, Ints
+from softwood.arrays import Array, Floats, Ints
 from softwood.cells import Cell, cell_of
 from softwood.columns import UNSEEN
 from softwood.forest.trees import Trees
@@ -134,7 +134,9 @@ class Journey:
         pushes = self.pushes(np.array(gates))
         parts = np.argsort(-np.abs(pushes), axis=1, kind="stable")[:, :REASONS]
         strongest = np.take_along_axis(pushes, parts, axis=1)
-        named = {part: named_part(self.schema, self.values, part) for part in set(parts.flat)}
+        named = {
+            part: named_part(self.schema, self.values, part) for part in set(parts.ravel().tolist())
+        }
         return [
             [
                 Reason(column=named[part][0], value=named[part][1], push=push)
@@ -155,7 +157,7 @@ def named_part(schema: Schema, values: Floats, part: int) -> tuple[str, Cell]:
     return column.name, UNSEEN_TEXT if unseen else cell_of(value, column)
 
 
-def _largest(amounts: Floats, top: int) -> Ints:
+def _largest(amounts: Array, top: int) -> Ints:
     sizes = -np.abs(amounts)
     some = np.argpartition(sizes, top)[:top] if top < len(sizes) else np.arange(len(sizes))
     return some[np.argsort(sizes[some], kind="stable")]

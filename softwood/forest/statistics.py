@@ -25,11 +25,11 @@ def with_statistics(bundle: Bundle, data: Dataset) -> Bundle:
     threads = available_threads()
     encoder = Encoder(bundle.schema)
     graphs = ForestGraphs(bundle, encoder, threads)
-    if data.weights is None:
-        data = replace(data, weights=np.ones(len(data)))
+    weights = np.ones(len(data)) if data.weights is None else data.weights
+    data = replace(data, weights=weights)
     arrays = {**bundle.arrays, **_masses(bundle, graphs, encoder, data)}
 
-    order = np.random.default_rng(0).permutation(np.flatnonzero(data.weights))
+    order = np.random.default_rng(0).permutation(np.flatnonzero(weights))
     sample = data.take(order[:IMPORTANCE_ROWS])
     arrays["gate_importance"], curve = _gate_importance(graphs, arrays["share"], sample)
     details = {**bundle.details, "approximation": curve, "smoothness": _smoothness(curve)}
@@ -104,5 +104,5 @@ def _gate_importance(
 
 def _smoothness(curve: list[list[float]]) -> float | None:
     """The exponent a in `error ~ M ** -a`, or None if the forest is too small to tell."""
-    points = np.array([(kept, error) for kept, error in curve if kept and error > 0])
-    return float(-np.polyfit(*np.log(points).T, 1)[0]) if len(points) >= 3 else None
+    logs = np.log([(kept, error) for kept, error in curve if kept and error > 0])
+    return float(-np.polyfit(logs[:, 0], logs[:, 1], 1)[0]) if len(logs) >= 3 else None

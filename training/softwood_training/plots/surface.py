@@ -1,5 +1,7 @@
 """What a model of two numeric columns predicts everywhere in their plane."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -40,21 +42,23 @@ def draw_surface(
     spans += np.maximum(np.diff(spans), 1e-9) * [-0.08, 0.08]
     grid = np.stack(np.meshgrid(*(np.linspace(*span, _STEPS) for span in spans)), axis=-1)
     answers = model.answer(grid.reshape(-1, 2))
-    place = {"extent": spans.ravel(), "origin": "lower", "aspect": "auto"}
-    dots = {"s": 16, "edgecolors": "white", "linewidths": 0.5}
+    place: dict[str, Any] = {"extent": spans.ravel(), "origin": "lower", "aspect": "auto"}
+    dots: dict[str, Any] = {"s": 16, "edgecolors": "white", "linewidths": 0.5}
     data = data and data.take(slice(None, None, max(1, len(data) // _MOST_POINTS)))
     if answers.chosen is None:
         at = 0 if target is None else model.outcome.index(target)
         shown = axes.imshow(answers.outputs[:, at].reshape(_STEPS, _STEPS), **place)
         if data:
-            axes.scatter(*data.values.T, c=data.labels[:, at], norm=shown.norm, **dots)
+            axes.scatter(
+                data.values[:, 0], data.values[:, 1], c=data.labels[:, at], norm=shown.norm, **dots
+            )
     else:
         colours = class_colours(max(len(model.classes), data.outcome.width if data else 0))
         sureness = answers.outputs.max(axis=1, keepdims=True) ** 2
         pixels = 1 - 0.42 * sureness * (1 - colours[answers.chosen])
         axes.imshow(pixels.reshape(_STEPS, _STEPS, 3), **place)
         if data:
-            axes.scatter(*data.values.T, c=colours[data.labels], **dots)
+            axes.scatter(data.values[:, 0], data.values[:, 1], c=colours[data.labels], **dots)
     axes.set(
         xlim=spans[0], ylim=spans[1], xlabel=short(columns[0].name), ylabel=short(columns[1].name)
     )
