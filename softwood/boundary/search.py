@@ -2,6 +2,7 @@
 
 import heapq
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -20,14 +21,16 @@ def _nearest_places(
     The search opens the nearest unopened node for as long as that is among the `breadth` best.
     """
     nodes = trees.nodes
-    squared = np.float64(squared_distance(trees.vectors, nodes[root]["example"], queries, row))
+    squared: float = np.float64(
+        squared_distance(trees.vectors, nodes[root]["example"], queries, row)
+    )
     unopened, best = [(squared, root)], [(-squared, root)]
     while unopened:
         squared, place = heapq.heappop(unopened)
         if squared > -best[0][0]:
             break
         for first in (nodes[place]["child"], nodes[place]["filed"]):
-            child = np.int64(first)
+            child: Any = np.int64(first)
             while child < trees.size:
                 example = nodes[child]["example"]
                 squared = np.float64(squared_distance(trees.vectors, example, queries, row))
@@ -37,7 +40,7 @@ def _nearest_places(
                     if len(best) > breadth:
                         heapq.heappop(best)
                 child = np.int64(nodes[child]["sibling"])
-    return best  # type: ignore[return-value]
+    return best
 
 
 @kernel()

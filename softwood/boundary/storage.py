@@ -93,7 +93,7 @@ def with_state(bundle: Bundle, state: State, usual: Floats) -> Bundle:
 
 def _for_kernels(array: Array) -> Array:
     # A read-only array is another type to numba, which would compile everything again.
-    return np.require(array, requirements="CAW")
+    return np.require(array, requirements=("C", "A", "W"))
 
 
 def _narrowest(values: Floats) -> Array:

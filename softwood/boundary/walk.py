@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ COMPARED = np.dtype([("node", np.int32), ("squared", np.float32)])
 # Below this much work (rows x trees x dimensions) a thread costs more to start than it saves.
 _WORK_PER_THREAD = 32_768
 _FAR = 1e30
+_UNMET: Any = np.float32(np.inf)  # a float64 would widen every distance that it meets
 
 
 class Found(NamedTuple):
@@ -50,8 +51,8 @@ def walk(
     trail[0]["node"], trail[0]["squared"] = place, here
     length = 1
     while True:
-        best, least, unguarded = NONE, np.float32(np.inf), 0
-        host, nearest_host = NONE, np.float32(np.inf)
+        best, least, unguarded = NONE, _UNMET, 0
+        host, nearest_host = NONE, _UNMET
         child = nodes[place]["child"]
         while child < size:
             node = nodes[child]
@@ -66,7 +67,7 @@ def walk(
                 host, nearest_host = child, squared
             child = node["sibling"]
             if child >= size and host != NONE:
-                child, host, nearest_host = nodes[host]["filed"], NONE, np.float32(np.inf)
+                child, host, nearest_host = nodes[host]["filed"], NONE, _UNMET
         # A full node still answers for its own example, which needs no room for a child.
         may_stop = unguarded < trees.max_children or here <= trees.resolution
         if best == NONE or (may_stop and here < least):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from boundaries import blobs, lessons, trained
 import softwood
+from boundaries import blobs, lessons, trained
 from softwood.boundary.lessons import Lessons
 from softwood.boundary.trees import SHELF
 from softwood.errors import CellError, DataError, UnsupportedError

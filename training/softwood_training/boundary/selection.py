@@ -82,7 +82,8 @@ def first_level(bed: Trees, rows: Ints, regression: bool, rng: np.random.Generat
         cells = np.clip(len(rows) // _ROWS_PER_CELL, 2, max(2, bed.max_children * 4 // 5))
         groups = clusters(vectors, int(cells), rng)
         # A node answers with its own label, so that matters more than where in its cell it lies.
-        scores = eccentricity(vectors, groups) + 10 * eccentricity(labels / spread(labels), groups)
+        scores: Floats = eccentricity(vectors, groups)
+        scores += 10 * eccentricity(labels / spread(labels), groups)
     else:
         groups = labels[:, 0].astype(np.int64)
         scores = eccentricity(vectors, groups)

@@ -88,7 +88,9 @@ def _scatter(axes: Axes, model: Model, flat: Floats, labels: Array, rows: int) -
         colours = class_colours(max(len(model.classes), codes.max() + 1))[codes]
     is_example = np.arange(len(flat)) >= rows
     sizes, rims = np.where(is_example, 70, 9), np.where(is_example, 1.5, 0)
-    axes.scatter(*flat.T, c=colours, s=sizes, linewidths=rims, edgecolors=INK)
+    axes.scatter(
+        flat[:, 0], flat[:, 1], c=colours, s=sizes, linewidths=rims.tolist(), edgecolors=INK
+    )
     axes.set(xticks=[], yticks=[])
 
 
@@ -101,4 +103,6 @@ def _draw_nodes(axes: Axes, model: BoundaryModel, title: str) -> None:
     parents = model.state.trees.nodes["parent"][: len(places)]
     edges = np.stack([places[parents[parents != NONE]], places[parents != NONE]], axis=1)
     axes.add_collection(LineCollection(list(edges), colors=INK, linewidths=1), autolim=False)
-    axes.scatter(*places.T, s=45, c="white", edgecolors=INK, linewidths=1.5, zorder=3)
+    axes.scatter(
+        places[:, 0], places[:, 1], s=45, c="white", edgecolors=INK, linewidths=1.5, zorder=3
+    )

@@ -91,9 +91,9 @@ def _around(
     middles, total = _spans(nodes, {node: 1 / max(depth, 1) for node, depth in depths.items()})
     ring = max(2.2, 1.5 * total / (2 * np.pi))
     places: Places = {}
-    for node, depth in depths.items():
-        angle = 2 * np.pi * middles[node] / total
-        places[node] = ring * depth * np.sin(angle), ring * depth * np.cos(angle)
+    for at, depth in depths.items():
+        angle = 2 * np.pi * middles[at] / total
+        places[at] = ring * depth * np.sin(angle), ring * depth * np.cos(angle)
     xs, ys = np.array(list(places.values())).T
     inches = np.clip(0.5 * (max(np.ptp(xs), np.ptp(ys)) + 2), 4.5, 16)
     figure, axes = canvas(inches, inches + 0.3, title)
@@ -146,7 +146,8 @@ def _spans(
         widths[at] = max(needs[at], below[at])
         if node["parent"] is not None:
             below[node["parent"]] += widths[at]
-    free, middles = {}, {}
+    free: dict[int, float] = {}
+    middles = {}
     for at, node in nodes.items():
         start = 0.0
         if (parent := node["parent"]) is not None:
