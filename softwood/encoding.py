@@ -93,7 +93,7 @@ class Encoder:
         if image := self._image:
             # Pixels far outside the training range would overflow inside the graph.
             span = image.high - image.low
-            pixels = np.clip(values, image.low - span, image.high + span, dtype=np.float32)
+            pixels: Floats = np.clip(values, image.low - span, image.high + span, dtype=np.float32)
             pixels -= np.float32(image.centre)
             pixels *= np.float32(image.scale)
             return pixels

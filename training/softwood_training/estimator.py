@@ -122,7 +122,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         labels = y.reshape(len(y), -1)
         if not all(isinstance(name, str) for name in named):
             named = ["y"] if labels.shape[1] == 1 else [f"y{at}" for at in range(labels.shape[1])]
-        return Outcome("regression", tuple(named)), labels
+        return Outcome("regression", tuple(map(str, named))), labels
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_opened")
