@@ -22,7 +22,7 @@ def tables_from(
     note: Callable[[str], None],
 ) -> Iterator[Table]:
     """`expected` are names that the header should hold, which is the surest way to find it."""
-    filled = (block for block in map(_without_empty_rows, blocks) if len(block[0]))
+    filled = _filled(blocks, note)
     if (first := next(filled, None)) is None:
         raise DataError("it is empty")
     head = [list(map(text_of, row)) for row in zip(*(each[:HEAD] for each in first), strict=True)]
@@ -71,6 +71,17 @@ def _likely_header(head: list[list[str]], sure: bool) -> int | None:
         elif 2 * sum(map(is_number, present)) > len(present):
             votes += 2
     return at if votes >= 0 else None
+
+
+def _filled(blocks: Iterable[list[Array]], note: Callable[[str], None]) -> Iterator[list[Array]]:
+    skipped = 0
+    for block in blocks:
+        kept = _without_empty_rows(block)
+        skipped += len(block[0]) - len(kept[0])
+        if len(kept[0]):
+            yield kept
+    if skipped:
+        note(f"Skipped {skipped:,} empty {'row' if skipped == 1 else 'rows'}.")
 
 
 def _without_empty_rows(block: list[Array]) -> list[Array]:

@@ -202,3 +202,8 @@ def test_decimal_commas_in_every_column_are_no_separator(saved, trained_on):
         trained_on(saved(rows), target="2")
     data = trained_on(saved(rows), target="2", options=FileOptions(separator=";")).data
     assert data.values[0, 0] == 1.5
+
+
+def test_skipped_rows_are_counted(saved, trained_on, notes):
+    trained_on(saved("Title,\nx,y\n1,a\n,\n2,b\n,\n"))
+    assert notes == ["Skipped 1 row above the header.", "Skipped 2 empty rows."]
