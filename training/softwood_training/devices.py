@@ -9,14 +9,32 @@ from softwood.errors import SettingError
 from softwood_training.settings import Settings
 
 
+def check_device(device: str) -> None:
+    if device == "cuda" and not torch.cuda.is_available():
+        built = torch.backends.cuda.is_built()
+        lack = "torch finds none" if built else f"torch {torch.__version__} is built without CUDA"
+        raise SettingError(f"--device cuda needs a GPU, but {lack}; use --device cpu")
+
+
 @contextmanager
-def seeded_device(settings: Settings) -> Iterator[torch.device]:
+def seeded(settings: Settings) -> Iterator[None]:
     """Seed torch for one run, and give the caller's random state back afterwards."""
-    if settings.device == "cuda" and not torch.cuda.is_available():
-        raise SettingError("--device cuda needs a GPU and a CUDA build of torch; none was found")
-    with torch.random.fork_rng(devices=[0] if settings.device == "cuda" else []):
+    check_device(settings.device)
+    gpus = [torch.cuda.current_device()] if settings.device == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
         torch.manual_seed(settings.seed)
-        yield torch.device(settings.device)
+        yield
+
+
+def random_state(device: str) -> list[torch.Tensor]:
+    """Of the CPU's generator, and of the GPU's if that is the device."""
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if device == "cuda" else [])]
+
+
+def set_random_state(states: list[torch.Tensor]) -> None:
+    torch.set_rng_state(states[0])
+    for state in states[1:]:
+        torch.cuda.set_rng_state(state)
 
 
 @contextmanager

@@ -40,7 +40,7 @@ def test_calibration_undoes_overconfidence_and_blending_cancels_errors():
     random = np.random.default_rng(0)
     logits = 2 * random.normal(size=(5000, 1))
     data = labelled(logits, random.logistic(size=5000) < logits[:, 0])
-    objective, logits = Objective.of(data, torch.device("cpu")), torch.tensor(logits).float()
+    objective, logits = Objective.of(data), torch.tensor(logits).float()
     assert calibrating_factor(3 * logits, objective) == pytest.approx(1 / 3, rel=0.1)
     assert sorted(blend([-logits, logits + 1, logits - 1], 2, objective)) == [1, 2]
 

@@ -17,7 +17,7 @@ def problem(task, **variant):
     torch.manual_seed(0)
     data = curved(task, rows=120)
     data = labelled(data.values, data.labels, np.random.default_rng(0).uniform(0.2, 3, len(data)))
-    objective = Objective.of(data, torch.device("cpu"))
+    objective = Objective.of(data)
     forest = SoftForest(4, objective.outputs, trees=4, depth=2, **variant)
     return forest, torch.tensor(data.values, dtype=torch.float32), objective
 

@@ -3,6 +3,7 @@
 import copy
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,11 +18,12 @@ from softwood.schema import Schema
 from softwood.threads import available_threads
 from softwood_training import networks
 from softwood_training.boundary.encoders import frozen, identity, raw_features
-from softwood_training.boundary.fitting import Trainer
+from softwood_training.boundary.fitting import Plan, Trainer
 from softwood_training.boundary.settings import BoundarySettings
-from softwood_training.devices import seeded_device
+from softwood_training.devices import seeded
 from softwood_training.export import export
 from softwood_training.features import standard_features
+from softwood_training.loops import Run
 from softwood_training.progress import Progress
 
 
@@ -42,7 +44,7 @@ def is_frozen(settings: BoundarySettings) -> bool:
 
 
 def make_embedding(
-    data: Dataset, held: Dataset, settings: BoundarySettings, progress: Progress
+    data: Dataset, held: Dataset, settings: BoundarySettings, progress: Progress, run: Run
 ) -> Embedding:
     """`settings` must have their choices made: `standardise` and `max_children` are not None."""
     schema = standard_features(data) if settings.standardise else raw_features(data)
@@ -52,9 +54,11 @@ def make_embedding(
     if is_frozen(settings):
         graph = frozen(Path(settings.embedding), schema)
     else:
-        with seeded_device(settings) as device:
-            network = build_network(schema, settings).to(device).train()
-            Trainer(network, replace(data, schema=schema), settings).fit(held, progress)
+        with seeded(settings):
+            network = build_network(schema, settings)
+            start = partial(Trainer, network, Plan.of(data, settings), held, settings)
+            track = partial(progress.track, description="Training the embedding")
+            run.train("embedding", network, start, replace(data, schema=schema), settings, track)
         graph = export(network, encoder.width, ["embedding"])
     session = Graph(graph, available_threads())
     return Embedding(schema, graph, Embedder(encoder, session, settings.metric))
@@ -68,6 +72,7 @@ def build_network(schema: Schema, settings: BoundarySettings) -> nn.Module:
         return networks.mlp(features, settings.dimensions, settings.width)
     if shape and settings.embedding == "cnn":
         return networks.cnn(shape, settings.dimensions, settings.width)
+    assert isinstance(settings.embedding, nn.Module)
     before = [networks.Planes(shape)] if shape else []
     network = nn.Sequential(*before, copy.deepcopy(settings.embedding), nn.Flatten()).cpu().eval()
     try:

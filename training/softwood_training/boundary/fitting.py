@@ -18,8 +18,9 @@ from softwood_training.boundary.prototypes import clusters, crown, eccentricity,
 from softwood_training.boundary.sampling import drawn
 from softwood_training.boundary.selection import spread
 from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.checkpoints import State
 from softwood_training.networks import shifted
-from softwood_training.progress import Progress
+from softwood_training.ranks import Ranks
 
 _RECENT_ROWS = 1024
 _REBUILD_EVERY = 4
@@ -50,6 +51,10 @@ class Plan:
             steps = -(-settings.epochs * rows // batch)
         return cls(steps, batch, 5e-3 if data.schema.image else 1e-2)
 
+    def rate_at(self, step: int) -> float:
+        rise = max(1, self.steps // 7)
+        return self.rate * min((step + 1) / rise, (self.steps - step) / self.steps * 7 / 6)
+
 
 class Nursery:
     """The tree that training walks down, grown from the embeddings that recent steps gave anyway.
@@ -65,9 +70,16 @@ class Nursery:
         self.steady = 0
         """How many of the tree's first nodes are typical rows, and not chance picks."""
 
-    def add(self, rows: Ints, vectors: Tensor) -> None:
+    def add(self, rows: Ints, vectors: Floats) -> None:
         self._rows.insert(0, rows)
-        self._vectors.insert(0, vectors.detach().cpu().numpy())
+        self._vectors.insert(0, vectors)
+
+    def state(self) -> State:
+        rows, vectors = np.concatenate(self._rows), np.concatenate(self._vectors)
+        return {"rows": torch.from_numpy(rows), "vectors": torch.from_numpy(vectors)}
+
+    def restore(self, state: State) -> None:
+        self._rows, self._vectors = [state["rows"].numpy()], [state["vectors"].numpy()]
 
     def rebuild(self, rng: np.random.Generator) -> tuple[Trees, Ints]:
         """A tree whose node i holds example i, and the training row that each of them is."""
@@ -89,8 +101,19 @@ class Nursery:
 
 
 class Trainer:
-    def __init__(self, network: nn.Module, data: Dataset, settings: BoundarySettings) -> None:
-        self._network, self._data, self._settings = network, data, settings
+    """The embedding's `loops.Loop`. Ranks share the network, and each has a tree of its own."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        plan: Plan,
+        held: Dataset,
+        settings: BoundarySettings,
+        data: Dataset,
+        ranks: Ranks,
+    ) -> None:
+        self._network, self._data, self._settings = network.train(), data, settings
+        self._shared = ranks.parallel(network)
         self._device = torch.device(settings.device)
         self._encode = Encoder(data.schema)
         self._rng = np.random.default_rng(settings.seed)
@@ -105,47 +128,64 @@ class Trainer:
         sample = self._encode(data.values[:: max(1, len(data) // 1000)])
         self._spread = float(np.sqrt(sample.var(axis=0).mean()))
 
-    def fit(self, held: Dataset, progress: Progress) -> None:
-        plan, network = Plan.of(self._data, self._settings), self._network
-        optimiser = torch.optim.AdamW(
+        self._optimiser = torch.optim.AdamW(
             network.parameters(), plan.rate, weight_decay=0.05, fused=True
         )
-        rise = max(1, plan.steps // 7)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimiser, lambda step: min((step + 1) / rise, (plan.steps - step) / plan.steps * 7 / 6)
-        )
-        held = held.take(drawn(np.arange(len(held)), held.weights, self._rng)[:_CHECKED_ROWS])
-        checkpoints = Checkpoints()
+        self._plan, self.rounds = plan, -(-plan.steps // _REBUILD_EVERY)
+        checked = drawn(np.arange(len(held)), held.weights, self._rng)[:_CHECKED_ROWS]
+        self._held, self._best = held.take(checked), Best()
+        self._recent_misses: list[Tensor] = []
         self._sow()
-        batches = self._batches(plan)
-        recent_misses = []
-        for step in progress.track(range(plan.steps), "Training the embedding"):
-            if step % _REBUILD_EVERY == 0:
-                tree, node_rows = self._nursery.rebuild(self._rng)
-            loss, missed = self._step(tree, node_rows, batches[step])
-            optimiser.zero_grad()
+        self._batches = self._drawn_batches(plan.steps, ranks.part(plan.batch))
+
+    def advance(self, number: int) -> None:
+        steps = self._plan.steps
+        tree, node_rows = self._nursery.rebuild(self._rng)
+        for step in range(steps)[number * _REBUILD_EVERY :][:_REBUILD_EVERY]:
+            loss, missed = self._step(tree, node_rows, self._batches[step])
+            self._optimiser.zero_grad()
             loss.backward()
-            optimiser.step()
-            schedule.step()
-            recent_misses.append(missed)
-            if (plan.steps - 1 - step) % max(10, plan.steps // _CHECKS) == 0 and len(held):
-                misses = self._check(tree, node_rows, held)
-                self._adapt_noise(float(torch.stack(recent_misses).mean()), float(misses.mean()))
-                checkpoints.offer(network, misses)
-                recent_misses.clear()
-        checkpoints.restore(network)
+            self._optimiser.param_groups[0]["lr"] = self._plan.rate_at(step)
+            self._optimiser.step()
+            self._recent_misses.append(missed)
+            if (steps - 1 - step) % max(10, steps // _CHECKS) == 0 and len(self._held):
+                misses = self._check(tree, node_rows, self._held).cpu()
+                recent = torch.stack(self._recent_misses).mean()
+                self._adapt_noise(float(recent), float(misses.mean()))
+                self._best.offer(self._network, misses)
+                self._recent_misses.clear()
+
+    def finish(self) -> None:
+        self._best.prevail(self._network)
+
+    def state(self) -> State:
+        return {
+            "optimiser": self._optimiser.state_dict(),
+            "random": self._rng.bit_generator.state,
+            "nursery": self._nursery.state(),
+            "noise": self.noise,
+            "misses": self._recent_misses,
+            "best": vars(self._best),
+        }
+
+    def restore(self, state: State) -> None:
+        self._optimiser.load_state_dict(state["optimiser"])
+        self._rng.bit_generator.state = state["random"]
+        self._nursery.restore(state["nursery"])
+        self.noise, self._best = state["noise"], Best(**state["best"])
+        self._recent_misses = [each.to(self._device) for each in state["misses"]]
 
     def _sow(self) -> None:
         """Give the first tree some rows, every group among them."""
         order = self._rng.permutation(len(self._data))
         firsts = order[np.unique(self._groups[order], return_index=True)[1]]
         rows = np.union1d(firsts, order[:256])
-        self._nursery.add(rows, self._embed_quietly(self._data.values[rows]))
+        self._nursery.add(rows, self._embed_quietly(self._data.values[rows]).cpu().numpy())
 
-    def _batches(self, plan: Plan) -> Ints:
-        needed, rows = plan.steps * plan.batch, np.arange(len(self._data))
+    def _drawn_batches(self, steps: int, batch: int) -> Ints:
+        needed, rows = steps * batch, np.arange(len(self._data))
         epochs = [drawn(rows, self._data.weights, self._rng) for _ in range(0, needed, len(rows))]
-        return np.concatenate(epochs)[:needed].reshape(plan.steps, plan.batch)
+        return np.concatenate(epochs)[:needed].reshape(steps, batch)
 
     def _step(self, tree: Trees, node_rows: Ints, batch: Ints) -> tuple[Tensor, Tensor]:
         """A batch's loss, and how far it was from the right answers."""
@@ -156,10 +196,11 @@ class Trainer:
         # Uniform noise is as good as Gaussian here, and several times cheaper to draw.
         reach = self.noise * self._spread * 3**0.5
         queries = queries + torch.empty_like(queries).uniform_(-reach, reach)
-        vectors = self._embed(torch.cat([self._features(data.values[node_rows]), queries]))
-        self._nursery.add(np.concatenate([node_rows, batch]), vectors)
+        nodes = self._features(data.values[node_rows])
+        vectors = self._scaled(self._shared(torch.cat([nodes, queries])))
 
         walks = losses.walk_batch(tree, vectors[: tree.size], vectors[tree.size :])
+        self._nursery.add(np.concatenate([node_rows, batch]), walks.vectors)
         same = self._tensor(self._groups[batch][:, None] == self._groups[node_rows])
         if not data.outcome.classes:
             loss = self._squared_error(walks, node_rows, data.labels[batch])
@@ -192,7 +233,8 @@ class Trainer:
         """As the exported network would, and with no gradient."""
         self._network.eval()
         with torch.no_grad():
-            parts = [self._embed(self._features(values[rows])) for rows in chunks(len(values), 256)]
+            batches = (self._features(values[rows]) for rows in chunks(len(values), 256))
+            parts = [self._scaled(self._network(each)) for each in batches]
         self._network.train()
         return torch.cat(parts)
 
@@ -201,8 +243,7 @@ class Trainer:
         change = np.clip(np.sqrt((validation + 1e-3) / (training + 1e-3)), 0.8, 1.25)
         self.noise = float(np.clip(self.noise * change, *_NOISE))
 
-    def _embed(self, features: Tensor) -> Tensor:
-        vectors: Tensor = self._network(features)
+    def _scaled(self, vectors: Tensor) -> Tensor:
         if self._settings.metric == "cosine":
             return nn.functional.normalize(vectors) * _COSINE_GAIN
         return vectors
@@ -217,22 +258,23 @@ class Trainer:
         return torch.from_numpy(array).to(self._device)
 
 
-class Checkpoints:
+@dataclass
+class Best:
     """The network at its best on validation rows, should it end up clearly worse than that."""
 
-    def __init__(self) -> None:
-        self._best: tuple[Tensor, dict[str, Tensor]] | None = None
-        self._last = torch.empty(0)
+    weights: dict[str, Tensor] | None = None
+    misses: Tensor | None = None
+    last: Tensor | None = None
 
     def offer(self, network: nn.Module, misses: Tensor) -> None:
-        self._last = misses
-        if self._best is None or misses.mean() < self._best[0].mean():
-            self._best = misses, copy.deepcopy(network.state_dict())
+        self.last = misses
+        if self.misses is None or misses.mean() < self.misses.mean():
+            self.misses, self.weights = misses, copy.deepcopy(network.state_dict())
 
-    def restore(self, network: nn.Module) -> None:
-        if self._best is None or len(self._last) < 2:
+    def prevail(self, network: nn.Module) -> None:
+        if self.weights is None or self.misses is None or self.last is None or len(self.last) < 2:
             return
         # The best of many checks is also the luckiest, so it must win by two standard errors.
-        worse = self._last - self._best[0]
+        worse = self.last - self.misses
         if worse.mean() > 2 * worse.std() / len(worse) ** 0.5:
-            network.load_state_dict(self._best[1])
+            network.load_state_dict(self.weights)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from softwood.arrays import Array, Floats, Ints
 from softwood.boundary.trees import NONE, Trees
 from softwood.boundary.walk import trails
 
@@ -23,23 +24,26 @@ class Walks:
 
     distances: Tensor  # (rows, nodes), with gradient
     compared: Tensor  # (rows, nodes): the candidates that each walk met
-    final: Tensor  # (rows,)
-    parents: Tensor  # (nodes,); -1 for the root
+    final: Ints  # (rows,)
+    parents: Ints  # (nodes,); -1 for the root
+    vectors: Floats  # (nodes + rows, dimensions)
     max_children: int
 
 
 def walk_batch(tree: Trees, nodes: Tensor, queries: Tensor) -> Walks:
     """Walk `queries` down `tree`, whose node i holds example i, now embedded at nodes[i]."""
-    moved = tree._replace(vectors=nodes.detach().cpu().numpy())
-    final, compared = trails(moved, 0, queries.detach().cpu().numpy())
+    # Walks run on the host, so this is a step's one copy from a GPU.
+    vectors = torch.cat([nodes, queries]).detach().cpu().numpy()
+    final, compared = trails(tree._replace(vectors=vectors[: len(nodes)]), 0, vectors[len(nodes) :])
     squared = queries.square().sum(1)[:, None] + nodes.square().sum(1) - 2 * queries @ nodes.T
     parents = np.where(tree.nodes["parent"] == NONE, -1, tree.nodes["parent"]).astype(np.int64)
     return Walks(
         # The square root has no gradient at 0.
         distances=(squared.clamp(min=0) + 1e-6).sqrt(),
         compared=torch.from_numpy(compared).to(nodes.device),
-        final=torch.from_numpy(final).to(nodes.device),
-        parents=torch.from_numpy(parents).to(nodes.device),
+        final=final,
+        parents=parents,
+        vectors=vectors,
         max_children=tree.max_children,
     )
 
@@ -83,19 +87,22 @@ def published_loss(walks: Walks, same: Tensor) -> Tensor:
     Where none is right the probability is 0: that term is then a constant, with no gradient.
     """
     scores, parents = -walks.distances, walks.parents
-    everyone = torch.arange(len(parents), device=parents.device)
+
+    def placed(array: Array) -> Tensor:
+        return torch.from_numpy(array).to(scores.device)
+
+    everyone = np.arange(len(parents))
     children = parents[None, :] == everyone[:, None]
-    may_stop = children.sum(dim=1) < walks.max_children
-    candidates = children | torch.diag(may_stop)
+    candidates = children | np.diag(children.sum(axis=1) < walks.max_children)
 
     # A walk that never left the root took one step, from the root to itself.
-    node = parents[walks.final].clamp(min=0)
-    siblings = torch.where(walks.final[:, None] == 0, everyone == 0, children[node])
-    last = _log_mass(scores, siblings & same) - _log_mass(scores, candidates[node])
+    node = parents[walks.final].clip(min=0)
+    siblings = placed(np.where(walks.final[:, None] == 0, everyone == 0, children[node]))
+    last = _log_mass(scores, siblings & same) - _log_mass(scores, placed(candidates[node]))
     total = torch.where((siblings & same).any(dim=1), last, np.log(1e-12))
     while (below := node > 0).any():
-        parent = parents[node].clamp(min=0)
-        step = scores.gather(1, node[:, None])[:, 0] - _log_mass(scores, candidates[parent])
-        total = total + step * below
+        parent = parents[node].clip(min=0)
+        taken = scores.gather(1, placed(node[:, None]))[:, 0]
+        total = total + (taken - _log_mass(scores, placed(candidates[parent]))) * placed(below)
         node = parent
     return -total

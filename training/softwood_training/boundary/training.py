@@ -20,6 +20,7 @@ from softwood_training.boundary.embeddings import is_frozen, is_trained, make_em
 from softwood_training.boundary.planting import Planter, each_tree, fit_temperature, forest
 from softwood_training.boundary.sampling import sample
 from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.loops import Run
 from softwood_training.progress import Progress
 from softwood_training.splitting import hold_out
 
@@ -33,9 +34,10 @@ def train_boundary(
     validation: Dataset | None,
     settings: BoundarySettings,
     progress: Progress | None = None,
+    run: Run | None = None,
 ) -> Bundle:
     """Without `validation`, some of the rows are held out for it."""
-    progress = progress or Progress()
+    progress, run = progress or Progress(), run or Run()
     _check(data, settings)
     data = replace(data, outcome=data.outcome.deciding(settings.positive, None))
     if data.weights is not None:
@@ -44,10 +46,10 @@ def train_boundary(
         raise DataError("there is no row with a weight above zero to train on")
     settings = _with_defaults(data, settings)
     if settings.standardise is not None:
-        return _train(data, validation, settings, progress)
+        return _train(data, validation, settings, progress, run)
     # Nothing in an ONNX file says what its input should be.
     ways = [replace(settings, standardise=each) for each in (False, True)]
-    both = [_train(data, validation, way, progress) for way in ways]
+    both = [_train(data, validation, way, progress, run) for way in ways]
     best = min(both, key=lambda each: each.scores.get("log_loss", each.scores.get("rmse", 0)))
     taken = "standardised" if best.settings["standardise"] else "as it is"
     progress.note(f"The encoder does better on its input {taken}; --standardise overrules that.")
@@ -98,14 +100,18 @@ def _with_defaults(data: Dataset, settings: BoundarySettings) -> BoundarySetting
 
 
 def _train(
-    data: Dataset, validation: Dataset | None, settings: BoundarySettings, progress: Progress
+    data: Dataset,
+    validation: Dataset | None,
+    settings: BoundarySettings,
+    progress: Progress,
+    run: Run,
 ) -> Bundle:
     share = min(np.clip(300 / len(data), 0.1, 0.2), 3000 / len(data))
     rows, spare = hold_out(data, share if validation is None else 0.0, settings.seed)
     held = data.take(spare) if validation is None else validation
     if held.weights is not None:
         held = held.take(np.flatnonzero(held.weights))
-    embedding = make_embedding(data.take(rows), held, settings, progress)
+    embedding = make_embedding(data.take(rows), held, settings, progress, run)
     # With too few rows to hold any out, the fitted constants make do with the training rows.
     judged = held if len(held) else data
     vectors, queries = embedding.embed(data.values), embedding.embed(judged.values)

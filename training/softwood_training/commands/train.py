@@ -1,7 +1,7 @@
 """`softwood train`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
@@ -20,6 +20,10 @@ from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.progress import TerminalProgress
 
+# Whatever loads torch is imported on use, so that `softwood --help` works without it.
+if TYPE_CHECKING:
+    from softwood_training.ranks import Ranks
+
 _LISTED = 60  # columns; past this many, those with nothing to remark on are only counted
 
 
@@ -28,12 +32,41 @@ _LISTED = 60  # columns; past this many, those with nothing to remark on are onl
 @click.option("--out", required=True, type=PATH, help="The model's folder; it gains a version.")
 @click.option("--model", "kind", type=click.Choice(["forest", "boundary"]), default="forest")
 @click.option("--validation", type=PATH, help="Choose settings on this file's rows.")
+@click.option("--resume", is_flag=True, help="Go on from this command's checkpoint, if it has one.")
+@click.option(
+    "--checkpoint-every",
+    type=click.FloatRange(min=0),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="How much work a kill may cost.",
+)
 @options_from(Roles, ForestSettings, BoundarySettings, FileOptions)
-def train(
-    data: tuple[Path, ...], out: Path, kind: str, validation: Path | None, **flags: Any
-) -> None:
-    """Train a model on one or more DATA files."""
+def train(**flags: Any) -> None:
+    """Train a model on one or more DATA files. Start it with torchrun to use several processes."""
     require_extra("softwood train")
+    from softwood_training.ranks import launched
+
+    with launched(flags["device"] or "cpu") as ranks:
+        if ranks.number == 0:
+            _lead(ranks, **flags)
+        else:
+            ranks.follow()
+
+
+def _lead(
+    ranks: "Ranks",
+    data: tuple[Path, ...],
+    out: Path,
+    kind: str,
+    validation: Path | None,
+    resume: bool,
+    checkpoint_every: float,
+    **flags: Any,
+) -> None:
+    from softwood_training.checkpoints import SavedCheckpoints
+    from softwood_training.loops import Run
+
     options, roles = taken(FileOptions, flags), taken(Roles, flags)
     settings = (ForestSettings if kind == "forest" else BoundarySettings).checked(**given(flags))
     check_destination(out)
@@ -44,15 +77,21 @@ def train(
     if validation is not None:
         held = read_known(validation, rows.schema, rows.outcome, options, note, training.weight)
 
+    checkpoints = SavedCheckpoints(out, checkpoint_every, [rows, held], settings, ranks.count, note)
+    checkpoints.open(resume)
+    if ranks.count > 1:
+        note(f"Training on {ranks.count} ranks.")
+    run = Run(ranks, checkpoints)
     if isinstance(settings, ForestSettings):
         from softwood_training.forest.training import train_forest
 
-        bundle = train_forest(rows, held, settings, TerminalProgress())
+        bundle = train_forest(rows, held, settings, TerminalProgress(), run)
     else:
         from softwood_training.boundary.training import train_boundary
 
-        bundle = train_boundary(rows, held, settings, TerminalProgress())
+        bundle = train_boundary(rows, held, settings, TerminalProgress(), run)
     saved = bundle.save(out)
+    checkpoints.remove()
     click.echo(validation_line(bundle.scores))
     click.echo(f"Saved {saved}")
 

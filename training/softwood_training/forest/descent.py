@@ -1,8 +1,9 @@
 """Growing the members of one recipe by gradient descent, on either schedule."""
 
 import copy
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from softwood.arrays import Floats, Ints
 from softwood.errors import SettingError
 from softwood.graph import chunks
 from softwood_training import networks
+from softwood_training.checkpoints import State
 from softwood_training.devices import denormals_flushed
 from softwood_training.forest.features import Features
 from softwood_training.forest.fused import FusedStep
@@ -21,12 +23,15 @@ from softwood_training.forest.recipes import Recipe, batch_size, epochs_of, shri
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.solver import solve_leaves
 from softwood_training.forest.steps import AutogradStep, Pace
+from softwood_training.loops import Run, Track
+from softwood_training.ranks import Ranks
 
 REGRESSION_GAIN = 2.0
 BACKBONE_WIDTH = 64
 _BEHIND_BACKBONE = 0.15  # of the recipe's rate, for the trees
 _SOLVER_ITERATIONS = 8
 _CHUNK = 256
+_ROUND = 16  # steps
 _NOISE_CELLS = 1 << 18
 
 
@@ -55,20 +60,16 @@ def grow(
     trees: int,
     members: int,
     settings: ForestSettings,
-    track: Callable[[range], Iterator[int]] = iter,
+    run: Run,
+    track: Track = iter,
 ) -> Grown:
     """`members` groups of `trees` trees, trained side by side, each to fit the labels by itself."""
-    device = objective.labels.device
     features = features if recipe.bins else features.plain
     backbone = _backbone(features, settings)
 
     random = np.random.default_rng(int(torch.randint(2**62, ())))
-
-    def inputs(rows: Ints | slice) -> Tensor:
-        return torch.from_numpy(features[rows]).to(device)
-
-    sample = inputs(random.permutation(len(features))[:_CHUNK])
-    embedded = sample if backbone is None else _embedded(backbone.to(device), sample)
+    sample = torch.from_numpy(features[random.permutation(len(features))[:_CHUNK]])
+    embedded = sample if backbone is None else _embedded(backbone, sample)
     forest = SoftForest(
         embedded.shape[1],
         objective.outputs,
@@ -77,36 +78,123 @@ def grow(
         gates=settings.gates,
         leaves=settings.leaves,
         gain=GAIN if objective.classes else REGRESSION_GAIN,
-    ).to(device)
+    )
     if backbone is None:
         _start_gates(forest, sample, torch.from_numpy(features.binned))
 
     pace = _pace(recipe, len(features), settings)
-    kinds = settings.gates, settings.leaves, device.type
-    step = (
-        FusedStep(forest, objective, members, pace)
-        if backbone is None and kinds == ("linear", "constant", "cpu")
-        else AutogradStep(forest, backbone, objective, members, pace)
-    )
-    augment = _augmentation(features, recipe.noise, pace.batch, settings.shift, random)
+    plan = Plan(members, pace, len(features) // pace.batch, recipe.noise, settings.shift)
+    module = nn.ModuleList([forest] if backbone is None else [forest, backbone])
+    start = partial(Descent, forest, backbone, plan, random)
+    name = f"{members} x {trees} trees of {recipe}"
+    run.train(name, module, start, Examples(features, objective), settings, track)
+    return Grown(forest, None if backbone is None else backbone.eval(), features)
 
-    def routed(rows: slice) -> Tensor:
-        return inputs(rows) if backbone is None else backbone.eval()(inputs(rows))
 
-    def solve() -> None:
-        if not pace.leaves:
-            solve_leaves(forest, routed, objective, _SOLVER_ITERATIONS, members)
+@dataclass(frozen=True)
+class Examples:
+    features: Features
+    objective: Objective
 
-    with denormals_flushed(), torch.enable_grad():
-        for _ in track(range(epochs_of(recipe, len(features), settings))):
-            solve()
-            if backbone is not None:
-                backbone.train()
-            order = random.permutation(len(features))[: len(features) // pace.batch * pace.batch]
-            for rows in order.reshape(-1, pace.batch):
-                step(augment(features[rows]), rows)
-        solve()
-    return Grown(forest.cpu(), None if backbone is None else backbone.cpu().eval(), features)
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def take(self, rows: Ints) -> "Examples":
+        features, objective = self.features, self.objective
+        folds = None if features.folds is None else features.folds[rows]
+        return Examples(
+            replace(features, values=features.values[rows], folds=folds),
+            replace(objective, labels=objective.labels[rows], weights=objective.weights[rows]),
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is the same on every rank."""
+
+    members: int
+    pace: Pace
+    epoch: int
+    """In steps."""
+    noise: float
+    shift: int
+
+
+class Descent:
+    """The forest's `loops.Loop`."""
+
+    def __init__(
+        self,
+        forest: SoftForest,
+        backbone: nn.Module | None,
+        plan: Plan,
+        random: np.random.Generator,
+        examples: Examples,
+        ranks: Ranks,
+    ) -> None:
+        self._forest, self._backbone, self._plan = forest, backbone, plan
+        self._random, self._ranks, self._features = random, ranks, examples.features
+        self._device = forest.leaves.value.device
+        self._objective = objective = examples.objective.to(self._device)
+        kinds = forest.gate_kind, forest.leaf_kind, self._device.type, ranks.count
+        self._step = (
+            FusedStep(forest, objective, plan.members, plan.pace)
+            if backbone is None and kinds == ("linear", "constant", "cpu", 1)
+            else AutogradStep(forest, backbone, objective, plan.members, plan.pace, ranks)
+        )
+        batch = ranks.part(plan.pace.batch)
+        self._augment = _augmentation(self._features, plan.noise, batch, plan.shift, random)
+        self._batches = np.empty((plan.epoch, batch), dtype=np.int64)
+        self.rounds = -(-plan.pace.steps // _ROUND)
+        if backbone is not None:
+            backbone.train()
+
+    def advance(self, number: int) -> None:
+        plan = self._plan
+        with denormals_flushed(), torch.enable_grad():
+            for taken in range(plan.pace.steps)[number * _ROUND :][:_ROUND]:
+                if taken % plan.epoch == 0:
+                    self._solve()
+                    order = self._random.permutation(len(self._features))
+                    self._batches = np.resize(order, self._batches.shape)
+                rows = self._batches[taken % plan.epoch]
+                self._step(self._augment(self._features[rows]), rows)
+
+    def finish(self) -> None:
+        with denormals_flushed():
+            self._solve()
+
+    def state(self) -> State:
+        return {
+            "step": self._step.state(),
+            "batches": torch.from_numpy(self._batches),
+            "random": self._random.bit_generator.state,
+        }
+
+    def restore(self, state: State) -> None:
+        self._step.restore(state["step"])
+        self._batches = state["batches"].numpy()
+        self._random.bit_generator.state = state["random"]
+
+    def _solve(self) -> None:
+        if self._plan.pace.leaves:
+            return
+        backbone = nn.Identity() if self._backbone is None else self._backbone
+
+        def routed(rows: slice) -> Tensor:
+            inputs: Tensor = backbone(torch.from_numpy(self._features[rows]).to(self._device))
+            return inputs
+
+        backbone.eval()
+        solve_leaves(
+            self._forest,
+            routed,
+            self._objective,
+            _SOLVER_ITERATIONS,
+            self._plan.members,
+            self._ranks,
+        )
+        backbone.train()
 
 
 def _backbone(features: Features, settings: ForestSettings) -> nn.Module | None:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from softwood.arrays import Floats, Ints, kernel
+from softwood_training.checkpoints import State
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.steps import BETAS, EPSILON, RELIEF, Pace
@@ -60,6 +61,15 @@ class FusedStep:
         first, second = (1 / (1 - beta**self._taken) for beta in BETAS)
         for state, shrink in zip(self._states, (self._pace.shrink, 0, 0), strict=False):
             _adam(*state, rate * first, second, rate * shrink)
+
+    def state(self) -> State:
+        moments = [torch.from_numpy(np.stack(each[2:])) for each in self._states]
+        return {"taken": self._taken, "moments": moments}
+
+    def restore(self, state: State) -> None:
+        self._taken = state["taken"]
+        for (_, _, means, squares), moments in zip(self._states, state["moments"], strict=True):
+            means[:], squares[:] = moments.numpy()
 
     def _misses(self, outputs: Floats, rows: Ints) -> Floats:
         """The loss's slope in a member's sum of leaves, (outputs, rows)."""

@@ -29,7 +29,7 @@ class Objective:
     """`shift` as (outputs, 1), on the device."""
 
     @classmethod
-    def of(cls, data: Dataset, device: torch.device) -> "Objective":
+    def of(cls, data: Dataset) -> "Objective":
         weights = relative_weights(data)
         if classes := len(data.outcome.classes):
             shift = np.log(np.bincount(data.labels, weights, classes) + 0.1)
@@ -38,10 +38,10 @@ class Objective:
         else:
             shift = np.average(data.labels, axis=0, weights=weights)
             scale = np.sqrt(np.average((data.labels - shift) ** 2, axis=0, weights=weights))
-        prior = torch.tensor(shift[:, None], dtype=torch.float32, device=device)
-        return cls(torch.empty(0), torch.empty(0), classes, scale, shift, prior).on(data, device)
+        prior = torch.tensor(shift[:, None], dtype=torch.float32)
+        return cls(torch.empty(0), torch.empty(0), classes, scale, shift, prior).on(data)
 
-    def on(self, data: Dataset, device: torch.device) -> "Objective":
+    def on(self, data: Dataset) -> "Objective":
         """The loss on other rows, with outputs that mean the same."""
         if not self.classes:
             labels = (data.labels - self.shift) / np.where(self.scale > 0, self.scale, 1)
@@ -50,10 +50,13 @@ class Objective:
         kind = torch.int64 if self.classes > 2 else torch.float32
         return replace(
             self,
-            labels=torch.tensor(labels, dtype=kind, device=device),
-            weights=torch.tensor(relative_weights(data), dtype=torch.float32, device=device),
-            prior=self.prior.to(device),
+            labels=torch.tensor(labels, dtype=kind),
+            weights=torch.tensor(relative_weights(data), dtype=torch.float32),
         )
+
+    def to(self, device: torch.device) -> "Objective":
+        labels, weights, prior = (at.to(device) for at in (self.labels, self.weights, self.prior))
+        return replace(self, labels=labels, weights=weights, prior=prior)
 
     @property
     def outputs(self) -> int:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from softwood.arrays import Floats, Ints
+from softwood_training.checkpoints import State
 from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
+from softwood_training.ranks import ALONE, Ranks
 
 BETAS = (0.9, 0.99)
 EPSILON = 1e-8
@@ -39,8 +41,23 @@ class Pace:
         return min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
 
 
+class _Members(nn.Module):
+    """From features to each member's outputs, (members, outputs, rows)."""
+
+    def __init__(self, forest: SoftForest, backbone: nn.Module | None, members: int) -> None:
+        super().__init__()
+        self.forest, self.backbone, self.members = forest, backbone, members
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        forest, members = self.forest, self.members
+        routed = inputs if self.backbone is None else self.backbone(inputs)
+        reach = leaf_reach(forest.trees, forest.gates(routed).sigmoid())
+        outputs = forest.leaves.mixed_by_member(reach, routed, members)
+        return outputs * (forest.tree_weight * members)
+
+
 class AutogradStep:
-    """For any forest and backbone, on any device."""
+    """For any forest and backbone, on any device and any number of ranks."""
 
     def __init__(
         self,
@@ -49,9 +66,11 @@ class AutogradStep:
         objective: Objective,
         members: int,
         pace: Pace,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self._forest, self._backbone, self._objective = forest, backbone, objective
-        self._members, self._pace, self._taken = members, pace, 0
+        self._forest, self._objective, self._pace, self._taken = forest, objective, pace, 0
+        # Ranks average their gradients. Adam does not mind the scale, so that serves as their sum.
+        self._network = ranks.parallel(_Members(forest, backbone, members))
         plain = [*forest.gates.parameters(), *[forest.leaves.value] * pace.leaves]
         groups: list[dict[str, Any]] = [{"params": plain, "lr": pace.rate, "weight_decay": 0.0}]
         if pace.leaves and forest.leaves.degree:
@@ -65,13 +84,9 @@ class AutogradStep:
         self._optimiser = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
 
     def __call__(self, features: Floats, rows: Ints) -> None:
-        forest, members = self._forest, self._members
         inputs = torch.from_numpy(features).to(self._objective.labels.device)
-        routed = inputs if self._backbone is None else self._backbone(inputs)
-        reach = leaf_reach(forest.trees, forest.gates(routed).sigmoid())
-        outputs = forest.leaves.mixed_by_member(reach, routed, members)
         self._optimiser.zero_grad()
-        self._objective(outputs * (forest.tree_weight * members), rows).backward()
+        self._objective(self._network(inputs), rows).backward()
 
         self._taken += 1
         share = self._pace.share(self._taken)
@@ -79,6 +94,13 @@ class AutogradStep:
             group["lr"] = rate * share
         self._optimiser.step()
         if self._pace.shrink:
-            weight = forest.gates.weight.detach()
+            weight = self._forest.gates.weight.detach()
             most = self._pace.shrink * self._pace.rate * share / (1 + RELIEF * weight.abs())
             weight -= weight.clamp(-most, most)
+
+    def state(self) -> State:
+        return {"taken": self._taken, "optimiser": self._optimiser.state_dict()}
+
+    def restore(self, state: State) -> None:
+        self._taken = state["taken"]
+        self._optimiser.load_state_dict(state["optimiser"])

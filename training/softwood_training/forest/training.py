@@ -15,7 +15,7 @@ from softwood.dataset import Dataset
 from softwood.errors import DataError, SettingError, choices, quoted
 from softwood.forest.statistics import with_statistics
 from softwood.scores import validation_scores
-from softwood_training.devices import seeded_device
+from softwood_training.devices import seeded
 from softwood_training.forest.bundling import for_each_class, with_forest
 from softwood_training.forest.calibration import blend, calibrating_factor
 from softwood_training.forest.descent import Grown, grow
@@ -26,6 +26,7 @@ from softwood_training.forest.search import DEPTHS, Search
 from softwood_training.forest.settings import MAX_GATES, ForestSettings
 from softwood_training.forest.surgery import joined, on_features, rescale, used_features
 from softwood_training.forest.trials import MOST_FOLDS, SAMPLE, Trials, features_for
+from softwood_training.loops import Run
 from softwood_training.progress import Progress
 from softwood_training.splitting import hold_out
 
@@ -38,10 +39,11 @@ def train_forest(
     validation: Dataset | None,
     settings: ForestSettings,
     progress: Progress | None = None,
+    run: Run | None = None,
 ) -> Bundle:
     """Train on all of `data`. Choices are made on `validation`, or else on folds of `data`."""
     _check(data, settings)
-    progress = progress or Progress()
+    progress, run = progress or Progress(), run or Run()
     data = _usable(
         replace(data, outcome=data.outcome.deciding(settings.positive, settings.threshold))
     )
@@ -52,17 +54,17 @@ def train_forest(
         kept, held = hold_out(data, _SET_ASIDE / len(data), settings.seed)
         data, validation = data.take(kept), data.take(held)
 
-    with seeded_device(settings) as device:
-        objective = Objective.of(data, device)
+    with seeded(settings):
+        objective = Objective.of(data)
         features = features_for(data, data, settings)
         search = Search(settings, len(data), features.binned.any(), features.measured.any())
         most_folds = 1 if search.settled else MOST_FOLDS
-        trials = Trials(data, validation, features, objective, settings, most_folds)
+        trials = Trials(data, validation, features, objective, settings, most_folds, run)
         count = len(member_sizes(1, 1, 1, settings))
         members, outputs = [(search.start, 1.0)] * count, None
         if len(trials.held) and not (search.settled and validation is not None):
             members, outputs = _choose(search, trials, count, settings, progress)
-        grown = _grow_members(members, features, objective, settings, progress)
+        grown = _grow_members(members, features, objective, settings, progress, run)
 
         if validation is not None:
             outputs = grown(validation.values)
@@ -105,6 +107,7 @@ def _grow_members(
     objective: Objective,
     settings: ForestSettings,
     progress: Progress,
+    run: Run,
 ) -> Grown:
     """The mean of the members, each times its factor. Those that are alike grow in one run."""
     width = int(np.sum(any(recipe.bins for recipe, _ in members) | ~features.binned))
@@ -122,7 +125,7 @@ def _grow_members(
             f"{epochs_of(recipe, len(features), settings)} epochs{', bins' * recipe.bins}"
         )
         track = partial(progress.track, description=description)
-        grown = grow(features, objective, recipe, trees, count, settings, track)
+        grown = grow(features, objective, recipe, trees, count, settings, run, track)
         if grown.backbone is not None:
             return replace(grown, forest=joined([grown.forest], [factor]))
         present = recipe.bins | ~features.binned

@@ -1,6 +1,7 @@
 """Trying a recipe: growing one member without some rows, and seeing how it does on them."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from softwood_training.forest.objective import Objective
 from softwood_training.forest.recipes import Recipe, member_sizes
 from softwood_training.forest.search import Trial
 from softwood_training.forest.settings import ForestSettings
+from softwood_training.loops import Run
 from softwood_training.splitting import folds
 
 FOLDS = 5
@@ -52,14 +54,17 @@ class Trials:
         objective: Objective,
         settings: ForestSettings,
         most_folds: int,
+        run: Run,
     ) -> None:
         self._settings, self._width = settings, features.encoder.width
+        # A trial's steps are too small to gain from other ranks.
+        self._grow = partial(grow, members=1, settings=settings, run=run.alone)
 
         def split(rows: Ints, held: Floats) -> _Split:
             if len(rows) == len(data) <= SAMPLE:
                 return _Split(features, objective, held)
             part = data.take(np.random.default_rng(settings.seed).permutation(rows)[:SAMPLE])
-            own = objective.on(part, objective.prior.device)
+            own = objective.on(part)
             return _Split(features_for(part, data, settings), own, held)
 
         everyone = np.arange(len(data))
@@ -70,13 +75,13 @@ class Trials:
             self._splits = [split(np.delete(everyone, rows), data.values[rows]) for rows in chosen]
         else:
             self.held, self._splits = validation, [split(everyone, validation.values)]
-        self.objective = objective.on(self.held, torch.device("cpu")) if self._splits else objective
+        self.objective = objective.on(self.held) if self._splits else objective
 
     def __call__(self, recipe: Recipe) -> Trial:
         trees = member_sizes(recipe.depth, self._width, self.objective.outputs, self._settings)[0]
         outputs = torch.cat(
             [
-                grow(each.features, each.objective, recipe, trees, 1, self._settings)(each.held)
+                self._grow(each.features, each.objective, recipe, trees)(each.held)
                 for each in self._splits
             ]
         )

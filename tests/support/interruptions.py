@@ -1,0 +1,54 @@
+"""Small training runs of either kind, which can be cut short and resumed."""
+
+import time
+
+from forest_tables import curved, quick
+from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.boundary.training import train_boundary
+from softwood_training.checkpoints import SavedCheckpoints
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.training import train_forest
+from softwood_training.loops import Run
+from softwood_training.ranks import ALONE
+
+SETTINGS = {
+    "search": ForestSettings(trees=2, depth=2, epochs=4, bins=False),
+    "backbone": quick(trees=2, epochs=4, embedding="mlp", schedule="alternating"),
+    "boundary": BoundarySettings(epochs=30, width=16),
+}
+
+
+class Cut(Exception):
+    pass
+
+
+class Watched(SavedCheckpoints):
+    """Writes at every chance, and ends the run after `most` of them."""
+
+    def __init__(self, folder, data, settings, ranks, most):
+        super().__init__(folder, 0, [data], settings, ranks, print)
+        self.kept, self.most = [], most
+
+    def keep(self, state):
+        super().keep(state)
+        self.kept.append(self._file.read_bytes())
+        if len(self.kept) == self.most:
+            raise Cut
+
+
+def trained(name, folder, most=None, ranks=ALONE, task="three"):
+    """The bundle, or None if the run was cut, and each checkpoint that it wrote."""
+    data, settings = curved(task, rows=203), SETTINGS[name]
+    checkpoints = Watched(folder, data, settings, ranks.count, most)
+    checkpoints.open(resume=True)
+    train = train_boundary if name == "boundary" else train_forest
+    try:
+        return train(data, None, settings, None, Run(ranks, checkpoints)), checkpoints.kept
+    except Cut:
+        return None, checkpoints.kept
+
+
+def wait_for_checkpoint(folder, process):
+    while not any(folder.glob(".checkpoint-*.pt")):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)

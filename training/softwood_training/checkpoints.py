@@ -1,0 +1,151 @@
+"""What a long run has done so far, kept on disk so that `--resume` can go on from there.
+
+A run is a sequence of training loops, with choices between them that follow from their results.
+A resumed run goes through the same sequence, and finds each loop finished or part done.
+
+The file is `.checkpoint-HASH.pt` in the model's folder, named after its run so that no other run
+overwrites it. It holds tensors and plain values only, and is read with `weights_only`.
+"""
+
+import hashlib
+import json
+import os
+import pickle
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from softwood.cli.options import flag
+from softwood.dataset import Dataset
+from softwood.errors import SettingError
+from softwood_training.settings import Settings
+
+State = dict[str, Any]
+"""Tensors, numbers and text, in lists and dictionaries."""
+
+
+class Checkpoints:
+    """Keeps nothing, as a library should."""
+
+    def begin(self, name: str) -> State | None:
+        """Move on to the run's next loop, and give what an earlier attempt kept of it."""
+        return None
+
+    def due(self) -> bool:
+        return False
+
+    def keep(self, state: State) -> None:
+        """Remember the present loop's state, and write the checkpoint if one is due."""
+
+
+class SavedCheckpoints(Checkpoints):
+    """Writes nothing until the run has lasted `every` seconds."""
+
+    def __init__(
+        self,
+        folder: Path,
+        every: float,
+        data: Sequence[Dataset | None],
+        settings: Settings,
+        ranks: int,
+        note: Callable[[str], None],
+    ) -> None:
+        self._folder, self._every, self._note = folder, every, note
+        self._data, self._settings, self._ranks = data, settings, ranks
+        self._loops: dict[str, State] = {}
+        self._begun, self._loop, self._written = 0, "", time.monotonic()
+
+    def open(self, resume: bool) -> None:
+        """Take up this run's checkpoint, or else tell the user of those that are there."""
+        found = self._found()
+        if not resume:
+            for file in found:
+                self._note(f"Starting afresh. An unfinished run left {file}, for --resume.")
+        elif not found:
+            self._note(f"There is no checkpoint in {self._folder}: starting from the beginning.")
+        elif self._file in found:
+            self._loops = _read(self._file)["loops"]
+            self._note(f"Resuming from {self._file}.")
+        else:
+            theirs = _read(found[-1])["run"]
+            differing = [name for name, ours in self._run.items() if theirs.get(name) != ours]
+            if "--model" in differing:
+                differing = ["--model"]
+            raise SettingError(
+                f"{found[-1]} is from a run that differs in {', '.join(differing)}: "
+                "repeat that run's command, or leave out --resume to start afresh"
+            )
+
+    def begin(self, name: str) -> State | None:
+        # On another processor a close choice can go the other way, so the number is not enough.
+        self._begun += 1
+        self._loop = f"{self._begun}: {name}"
+        return self._loops.get(self._loop)
+
+    def due(self) -> bool:
+        return time.monotonic() - self._written >= self._every
+
+    def keep(self, state: State) -> None:
+        self._loops[self._loop] = state
+        if not self.due():
+            return
+        draft = self._file.with_suffix(".draft")
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                torch.save({"run": self._run, "loops": self._loops}, file)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._file)
+        except (OSError, RuntimeError) as error:  # torch reports a short write as the second
+            self._note(f"Training goes on, but the checkpoint could not be written: {error}")
+        self._written = time.monotonic()
+
+    def remove(self) -> None:
+        if any(self._folder.glob(".checkpoint-*")):  # or else the data need not be hashed
+            self._file.unlink(missing_ok=True)
+            self._file.with_suffix(".draft").unlink(missing_ok=True)
+
+    def _found(self) -> list[Path]:
+        """The newest last."""
+        return sorted(self._folder.glob(".checkpoint-*.pt"), key=lambda file: file.stat().st_mtime)
+
+    @cached_property
+    def _run(self) -> dict[str, Any]:
+        """All that decides the model, by the names that a user knows."""
+        return {
+            "--model": type(self._settings).__name__,
+            **{flag(name): value for name, value in self._settings.recorded().items()},
+            "its data": [each and _digest(each) for each in self._data],
+            "the number of ranks": self._ranks,
+            "the version of softwood": version("softwood"),
+        }
+
+    @cached_property
+    def _file(self) -> Path:
+        name = hashlib.sha256(json.dumps(self._run).encode()).hexdigest()[:12]
+        return self._folder / f".checkpoint-{name}.pt"
+
+
+def _digest(data: Dataset) -> str:
+    digest = hashlib.sha256(repr((data.schema, data.outcome)).encode())
+    for array in (data.values, data.labels, data.weights):
+        if array is not None:
+            digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _read(file: Path) -> State:
+    try:
+        content = torch.load(file, map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, LookupError, ValueError, pickle.UnpicklingError):
+        content = None
+    if not isinstance(content, dict) or set(content) != {"run", "loops"}:
+        raise SettingError(f"{file} is damaged or cannot be read: delete it to start afresh")
+    return content
