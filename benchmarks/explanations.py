@@ -141,9 +141,7 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--models", type=Path, help="keep the trained forests here, and reuse them")
     parser.add_argument("--only", nargs="+", default=TABLES, choices=TABLES)
-    parser.add_argument(
-        "--noise", nargs="*", default=["pendigits", "california_housing", "penguins", "energy"]
-    )
+    parser.add_argument("--noise", nargs="*", default=["california_housing", "penguins", "energy"])
     options = parser.parse_args()
     exact, faithful, timed, pruned = [], [], [], []
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
