@@ -60,7 +60,8 @@ class FusedStep:
         rate = self._pace.rate * self._pace.share(self._taken)
         first, second = (1 / (1 - beta**self._taken) for beta in BETAS)
         for state, shrink in zip(self._states, (self._pace.shrink, 0, 0), strict=False):
-            _adam(*state, rate * first, second, rate * shrink)
+            values, slopes, means, squares = state
+            _adam(values, slopes, means, squares, rate * first, second, rate * shrink)
 
     def state(self) -> State:
         moments = [torch.from_numpy(np.stack(each[2:])) for each in self._states]

@@ -57,7 +57,8 @@ def train_forest(
     with seeded(settings):
         objective = Objective.of(data)
         features = features_for(data, data, settings)
-        search = Search(settings, len(data), features.binned.any(), features.measured.any())
+        can_bin, can_blur = bool(features.binned.any()), bool(features.measured.any())
+        search = Search(settings, len(data), can_bin, can_blur)
         most_folds = 1 if search.settled else MOST_FOLDS
         trials = Trials(data, validation, features, objective, settings, most_folds, run)
         count = len(member_sizes(1, 1, 1, settings))
