@@ -55,7 +55,8 @@ class LabelledReader:
         start = self._labels.rows
         cells = pick(table, self.outcome.targets)
         self._labels.mark = self._labels.mark or self.inputs.mark
-        labels = self._labels.values(table)
+        names = [*self.outcome.targets, *([ID_COLUMN] if ID_COLUMN in table.names else [])]
+        labels = self._labels.values(Table(names, pick(table, names)))
         if self.outcome.task == "regression":
             for row, at in np.argwhere(np.abs(labels) > MAX_TARGET)[:1].tolist():
                 raise CellError(start + row, self.outcome.targets[at], "the target is beyond 1e30")

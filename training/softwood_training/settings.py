@@ -33,7 +33,7 @@ class Settings:
     @classmethod
     def checked(cls, **values: Any) -> Self:
         """Settings from users' values. Raises SettingError."""
-        adapters = _adapters(cls)
+        adapters = _adapters(cls)  # type: ignore[arg-type]  # a class is hashable
         for name, value in values.items():
             if name not in adapters:
                 raise SettingError(f"{flag(name)} does not apply to this kind of model")
