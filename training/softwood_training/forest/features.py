@@ -148,7 +148,7 @@ def _with_ramps(column: Column, values: Floats, ramps: list[Ramp]) -> Column:
         ramps = [*encoding.ramps, *(each for each in ramps if np.ptp(each) > _NARROWEST)]
         return centred(column, encoding.model_copy(update={"ramps": tuple(ramps)}), values)
     # Standardising would let a flag that is seldom set shout over the other columns.
-    flag = Encoding(ramps=[distinct.tolist()], flag_missing=encoding.flag_missing)
+    flag = Encoding(ramps=((distinct[0], distinct[1]),), flag_missing=encoding.flag_missing)
     return _changed(centred(column, flag, values), scale=(1.0,) * flag.width)
 
 
