@@ -6,7 +6,7 @@ PIP = $(BIN)/pip install --quiet --constraint constraints.txt
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test lint models
+.PHONY: demo environment test lint models
 
 demo: $(VENV)/train.done
 	rm -rf .demo && mkdir .demo
@@ -15,8 +15,10 @@ demo: $(VENV)/train.done
 	@sed 's/:8000/:$(PORT)/' models/requests.txt
 	$(BIN)/softwood serve .demo --port $(PORT) --state .demo/examples.sqlite
 
+environment: $(VENV)/dev.done $(VENV)/clients.done
+
 # One thread each, because the test processes already take every core.
-test: $(VENV)/dev.done $(VENV)/clients.done
+test: environment
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/dev.done
@@ -44,7 +46,7 @@ $(VENV)/dev.done: $(VENV)/train.done
 	touch $@
 
 # The protocol's real clients pin older libraries, so they get an environment of their own.
-$(VENV)/clients.done: tests/service/clients/requirements.txt $(VENV)/train.done
+$(VENV)/clients.done: tests/service/clients/requirements.txt
 	$(PYTHON) -m venv $(VENV)/clients
 	$(VENV)/clients/bin/pip install --quiet --requirement $<
 	touch $@

@@ -1,4 +1,4 @@
-"""Draw the pictures of explanations.md again: `python docs/plots.py`, from the repository's root."""
+"""Draw the pictures of explanations.md again. Run it from the root of the repository."""
 
 import tempfile
 
