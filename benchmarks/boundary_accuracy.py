@@ -26,10 +26,7 @@ VARIANTS = {
     "`--embedding cnn --shift 2`": {"embedding": "cnn", "shift": 2},
     "`--embedding none --trees 50`": {"embedding": "none", "trees": 50},
 }
-ABLATIONS = {
-    "`--growth plain`": {"growth": "plain"},
-    "`--loss published --growth plain`": {"loss": "published", "growth": "plain"},
-}
+LOSSES = {"`compared`": {}, "`published`": {"loss": "published"}}
 
 
 def summary(errors: list[float]) -> str:
@@ -124,7 +121,7 @@ def draw(shelf: Shelf, pictures: Path) -> None:
 
 
 def main() -> None:
-    parts = ["published", "moons", "variants", "ablations", "tables"]
+    parts = ["published", "moons", "variants", "losses", "tables"]
     flags = parser(__doc__)
     flags.add_argument("--seeds", type=int, default=3)
     flags.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -138,13 +135,13 @@ def main() -> None:
             draw(shelf, options.pictures)
     if "moons" in options.only:
         report.table(["half-moons", *ours[:2]], moons(shelf, seeds, options.pictures))
-    for part, listed in {"variants": VARIANTS, "ablations": ABLATIONS}.items():
+    for part, name, listed in [("variants", "mnist", VARIANTS), ("losses", "letter", LOSSES)]:
         if part in options.only:
             rows = [
-                [flags, *scored(shelf, "mnist", dict.fromkeys(seeds, settings))]
-                for flags, settings in listed.items()
+                [label, *scored(shelf, name, dict.fromkeys(seeds, settings))]
+                for label, settings in listed.items()
             ]
-            report.table(["MNIST", *ours], rows)
+            report.table([name, *ours], rows)
     if "tables" in options.only:
         report.table(["data", "training rows", "1-NN", *ours], tables(shelf, seeds))
 

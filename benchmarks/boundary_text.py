@@ -46,19 +46,18 @@ def descriptions(packages: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def sentence_vectors(texts: list[str]) -> np.ndarray:
-    tokenizer = Tokenizer.from_file(hf_hub_download(ENCODER, "tokenizer.json"))
-    tokenizer.enable_padding()
+    tokenizer = Tokenizer.from_file(hf_hub_download(ENCODER, "tokenizer.json")).compile()
     session = onnxruntime.InferenceSession(hf_hub_download(ENCODER, "onnx/model.onnx"))
-    vectors = []
-    for start in range(0, len(texts), 16):
-        tokens = tokenizer.encode_batch(texts[start : start + 16])
-        ids, mask = (
-            np.array([getattr(t, key) for t in tokens]) for key in ("ids", "attention_mask")
-        )
-        inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
-        vectors.append((session.run(None, inputs)[0] * mask[..., None]).sum(axis=1))
-    whole = np.concatenate(vectors)
-    return whole / np.linalg.norm(whole, axis=1, keepdims=True)
+    tokens = [np.trim_zeros(np.array(tokenizer.encode(text).ids, np.int64)) for text in texts]
+    lengths = np.array([len(each) for each in tokens])
+    vectors = np.empty((len(texts), 384))
+    # Texts of one length go together, so that none needs padding.
+    for length in np.unique(lengths):
+        rows = np.flatnonzero(lengths == length)
+        ids = np.stack([tokens[row] for row in rows])
+        inputs = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
+        vectors[rows] = session.run(None, inputs)[0].mean(axis=1)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def main() -> None:

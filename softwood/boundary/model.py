@@ -105,7 +105,7 @@ class BoundaryModel(Model):
     def explanation_text(self, explanation: Any, values: Floats) -> str:
         return in_words(explanation, self.schema, values)
 
-    def neighbours(self, rows: Any, k: int = 5, breadth: int = 100) -> list[list[Neighbour]]:
+    def neighbours(self, rows: Any, k: int = 5, breadth: int = 1000) -> list[list[Neighbour]]:
         """For each row, the `k` nearest stored examples that a search finds, nearest first.
 
         The search keeps `breadth` nodes of each tree in view: more is slower and misses fewer, and

@@ -92,7 +92,7 @@ def test_a_search_as_broad_as_the_tree_is_exact_and_counts_repeated_rows(trees):
     exact = np.sort(apart)[:, :7]
     found = [[n["distance"] for n in row] for row in model.neighbours(QUERIES, 7, breadth=len(x))]
     np.testing.assert_allclose(found, exact, rtol=1e-5)
-    quick = [[n["distance"] for n in row] for row in model.neighbours(QUERIES, 7)]
+    quick = [[n["distance"] for n in row] for row in model.neighbours(QUERIES, 7, 100)]
     assert np.mean(quick <= exact[:, -1:] * 1.0001) > 0.9
     assert len(model.neighbours(QUERIES[:1], 10**30)[0]) == len(x)
 

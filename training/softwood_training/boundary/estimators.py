@@ -121,4 +121,4 @@ class BoundaryTreeRegressor(RegressorMixin, _BoundaryEstimator):  # type: ignore
 
     def predict(self, X: Any) -> Floats:
         """(rows,), or (rows, targets) where there are several targets."""
-        return self._answer(X).predictions()
+        return self._answer(X).predictions().astype(np.float64)
