@@ -30,10 +30,12 @@ lint: $(VENV)/dev.done
 models: $(VENV)/dev.done
 	$(BIN)/python models/build.py
 
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
 # PyPI's torch for Linux brings gigabytes of CUDA. So take a wheel that pip already has at hand,
 # or else PyTorch's CPU build, and leave it to PyPI only if neither can be had.
-$(VENV)/train.done: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
+$(VENV)/train.done: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(PIP) --no-deps --no-index torch 2>/dev/null \
 	  || [ "$$(uname)" != Linux ] \
 	  || $(PIP) --no-deps --index-url https://download.pytorch.org/whl/cpu torch \
@@ -46,7 +48,7 @@ $(VENV)/dev.done: $(VENV)/train.done
 	touch $@
 
 # The protocol's real clients pin older libraries, so they get an environment of their own.
-$(VENV)/clients.done: tests/service/clients/requirements.txt
+$(VENV)/clients.done: tests/service/clients/requirements.txt | $(VENV)/pyvenv.cfg
 	$(PYTHON) -m venv $(VENV)/clients
 	$(VENV)/clients/bin/pip install --quiet --requirement $<
 	touch $@

@@ -20,9 +20,10 @@ PYTHON = Path(sys.prefix, "clients/bin/python")
 def test_a_standard_client_works_unchanged(example_server, checks):
     # The project's settings would make the clients' own warnings errors.
     options = ["-q", "-c", os.devnull, "--noconftest", "-p", "no:cacheprovider"]
+    given = {"SERVER": example_server.url, "PICTURE": examples.png(30), "PYTEST_ADDOPTS": ""}
     result = subprocess.run(
         [PYTHON, "-m", "pytest", *options, CLIENTS / checks],
-        env=os.environ | {"SERVER": example_server.url, "PICTURE": examples.png(30)},
+        env=os.environ | given,
         capture_output=True,
         text=True,
     )

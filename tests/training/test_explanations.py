@@ -88,11 +88,12 @@ def test_a_path_is_a_walk_down_its_tree(variant):
     model, rows = fitted(variant)
     (explanation,) = model.explain(rows[:1], top=100)
     assert sorted(path["tree"] for path in explanation["paths"]) == list(range(6))
+    # Not every step: training can leave a gate with no weight on any column.
+    assert any(step["because"] for step in explanation["paths"][0]["steps"])
     for path in explanation["paths"]:
         node = 0
         for step in path["steps"]:
             assert step["node"] == node
-            assert step["because"]
             node = 2 * node + (2 if step["direction"] == "right" else 1)
         assert node == path["leaf"]
         chances = [step["probability"] for step in path["steps"]]
