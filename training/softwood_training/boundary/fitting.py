@@ -209,6 +209,9 @@ class Trainer:
             loss = losses.published_loss(walks, same)
         else:
             loss = losses.compared_loss(walks, same) + _PULL * losses.pull(walks, same)
+            classes = self._tensor(data.labels[np.concatenate([node_rows, batch])])
+            central = losses.centre_loss(vectors, classes, len(data.outcome.classes))
+            loss = loss + central[tree.size :]
         return loss.mean(), self._misses(walks, node_rows, data.labels[batch]).mean()
 
     def _misses(self, walks: losses.Walks, node_rows: Ints, labels: Floats) -> Tensor:

@@ -106,3 +106,15 @@ def published_loss(walks: Walks, same: Tensor) -> Tensor:
         total = total + (taken - _log_mass(scores, placed(candidates[parent]))) * placed(below)
         node = parent
     return -total
+
+
+def centre_loss(vectors: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """(rows,) the cross-entropy of a softmax over the distances to each class's mean vector.
+
+    Where classes overlap, the typical rows of two of them can be alike, and a loss against those
+    rows then has no direction to learn in. The classes' means always differ.
+    """
+    members = torch.nn.functional.one_hot(labels, classes).to(vectors.dtype)
+    centres = members.T @ vectors / members.sum(dim=0)[:, None].clamp(min=1)
+    distances = ((vectors[:, None] - centres).square().sum(dim=2) + 1e-6).sqrt()
+    return torch.nn.functional.cross_entropy(-distances, labels, reduction="none")
