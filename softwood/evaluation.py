@@ -103,7 +103,8 @@ class _Ranking:
     def __init__(self, most: int) -> None:
         self._most, self._step = most, 0.0
         self._scores: Array = np.empty(0)
-        self._hits, self._misses = self._scores, self._scores
+        self._hits: Array = np.empty(0)
+        self._misses: Array = np.empty(0)
 
     def add(self, probabilities: Floats, truth: Array, weights: Array) -> None:
         # Log-odds keep the order, and spread out the probabilities near 0 and 1 for rounding.

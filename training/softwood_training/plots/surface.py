@@ -40,7 +40,7 @@ def draw_surface(
         raise UnsupportedError("a decision surface needs a model of exactly two numeric columns")
     spans = np.array([(column.low or 0, column.high or 0) for column in columns], dtype=float)
     spans += np.maximum(np.diff(spans), 1e-9) * [-0.08, 0.08]
-    grid = np.stack(np.meshgrid(*(np.linspace(*span, _STEPS) for span in spans)), axis=-1)
+    grid = np.stack(np.meshgrid(*(np.linspace(a, b, _STEPS) for a, b in spans)), axis=-1)
     answers = model.answer(grid.reshape(-1, 2))
     place: dict[str, Any] = {"extent": spans.ravel(), "origin": "lower", "aspect": "auto"}
     dots: dict[str, Any] = {"s": 16, "edgecolors": "white", "linewidths": 0.5}
@@ -49,9 +49,8 @@ def draw_surface(
         at = 0 if target is None else model.outcome.index(target)
         shown = axes.imshow(answers.outputs[:, at].reshape(_STEPS, _STEPS), **place)
         if data:
-            axes.scatter(
-                data.values[:, 0], data.values[:, 1], c=data.labels[:, at], norm=shown.norm, **dots
-            )
+            dots |= {"c": data.labels[:, at], "norm": shown.norm}
+            axes.scatter(data.values[:, 0], data.values[:, 1], **dots)
     else:
         colours = class_colours(max(len(model.classes), data.outcome.width if data else 0))
         sureness = answers.outputs.max(axis=1, keepdims=True) ** 2
