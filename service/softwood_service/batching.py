@@ -97,7 +97,9 @@ class Batcher:
     def _take(self) -> tuple[list[_Waiting], int]:
         batch = [self._waiting.popleft()]
         rows = len(batch[0].values)
-        while self._waiting and rows + len(self._waiting[0].values) <= MERGED_ROWS:
+        # Merging must not push quick requests into a thread: passing the GIL to and fro costs more.
+        most = min(MERGED_ROWS, self._quick_rows) if rows <= self._quick_rows else MERGED_ROWS
+        while self._waiting and rows + len(self._waiting[0].values) <= most:
             batch.append(self._waiting.popleft())
             rows += len(batch[-1].values)
         return batch, rows

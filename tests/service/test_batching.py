@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,8 +17,11 @@ from softwood_service.work import Work
 class Doubler:
     """A model that fails on a negative value, and waits at `gate` on a zero."""
 
-    def __init__(self):
-        self.calls, self.gate = [], threading.Event()
+    def __init__(self, row_seconds):
+        self.calls, self.gate, self.row_seconds = [], threading.Event(), row_seconds
+
+    def clock(self):
+        return sum(self.calls) * self.row_seconds
 
     def answer(self, values):
         self.calls.append(len(values))
@@ -28,8 +32,8 @@ class Doubler:
         return Answers(2 * values)
 
 
-def run(scenario, threads=2, patience=30, lanes=1):
-    model, work = Doubler(), Work(threads, patience)
+def run(scenario, threads=2, patience=30, lanes=1, row_seconds=0):
+    model, work = Doubler(row_seconds), Work(threads, patience)
 
     async def main():
         batcher = Batcher("doubler", lambda: Untaught(model), work, lanes)
@@ -41,7 +45,8 @@ def run(scenario, threads=2, patience=30, lanes=1):
         return await scenario(ask, model)
 
     try:
-        return asyncio.run(main()), model.calls
+        with mock.patch("time.thread_time", model.clock):
+            return asyncio.run(main()), model.calls
     finally:
         model.gate.set()
         work.close()
@@ -57,6 +62,15 @@ def test_merging_stops_at_a_size_that_stays_quick():
     some = [1] * (MERGED_ROWS // 2)
     _, calls = run(lambda ask, _: asyncio.gather(*(ask(*some) for _ in range(5))))
     assert calls == [MERGED_ROWS, MERGED_ROWS, MERGED_ROWS // 2]
+
+
+def test_quick_requests_are_not_merged_into_a_slow_call():
+    async def scenario(ask, _):
+        await ask(*[1] * 100)
+        await asyncio.gather(*(ask(*[1] * 100) for _ in range(5)))
+
+    assert run(scenario, row_seconds=4e-6)[1] == [100, 200, 200, 100]
+    assert run(scenario, row_seconds=4e-5)[1] == [100, 500]
 
 
 def test_a_large_request_is_shared_among_the_lanes():
