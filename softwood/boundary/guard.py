@@ -13,32 +13,57 @@ TIGHT = 0.7
 """A node of a trained class reaches this share of the way to the nearest row of another label.
 One of a new class has more ground to cover, and reaches all the way."""
 
+RECENT = 2000
+"""A node also keeps clear of this many lessons before its own, inserted or not. All of them would
+make the time to replay a history grow as its square."""
+
 
 class Memory(NamedTuple):
-    """Training rows that taught nodes must keep clear of. With none, nodes are not guarded."""
+    """Rows that taught nodes must keep clear of."""
 
     vectors: Floats  # (rows, dimensions)
     labels: Floats  # (rows, targets)
 
+    def last(self, rows: int) -> "Memory":
+        return Memory(*(each[max(0, len(each) - rows) :].copy() for each in self))
+
+
+@kernel()
+def _nearest_rival(trees: Trees, memory: Memory, example: int) -> float:
+    """The squared distance to the nearest row of another label, away from the example's place."""
+    nearest = np.inf
+    for row in range(len(memory.vectors)):
+        squared = squared_distance(memory.vectors, row, trees.vectors, example)
+        near = trees.resolution < squared < nearest
+        if near and differ(memory.labels, row, trees.labels, example, trees.tolerance):
+            nearest = squared
+    return nearest
+
 
 @kernel()
 def squared_radius(
-    trees: Trees, size: int, memory: Memory, example: int, classified: bool, trail: Array
+    trees: Trees,
+    size: int,
+    memory: Memory,
+    recent: Memory,
+    example: int,
+    classified: bool,
+    trail: Array,
 ) -> float:
     """The guard for a new node that holds `example`, whose walk left `trail`.
 
-    Rows at the example's own place do not hold it back: it supersedes them.
+    Rows at the example's own place do not hold it back: it supersedes them. Without training rows
+    in `memory`, nodes are not guarded.
     """
     nodes, labels, tolerance = trees.nodes, trees.labels, trees.tolerance
-    nearest = np.inf
+    if not len(memory.vectors):
+        return np.inf
     wide = classified
-    for row in range(len(memory.vectors)):
-        wide = wide and memory.labels[row, 0] != labels[example, 0]
-        squared = squared_distance(memory.vectors, row, trees.vectors, example)
-        near = trees.resolution < squared < nearest
-        if near and differ(memory.labels, row, labels, example, tolerance):
-            nearest = squared
-    # Where no training row has been, as among a new class, only earlier lessons can hold it back.
+    for label in memory.labels[:, 0]:
+        if not (wide := wide and label != labels[example, 0]):
+            break
+    nearest = min(_nearest_rival(trees, memory, example), _nearest_rival(trees, recent, example))
+    # Taught nodes that cover the example hold it back too, however old they are.
     for step in trail:
         node = nodes[speaker(nodes, size, step["node"], step["squared"])]
         taught = node["guard"] < np.inf and step["squared"] > trees.resolution

@@ -12,7 +12,7 @@ import numpy as np
 
 from softwood.arrays import Floats, Ints
 from softwood.boundary.growth import remove
-from softwood.boundary.guard import Memory
+from softwood.boundary.guard import RECENT, Memory
 from softwood.boundary.lessons import Lessons, Outcomes, coded, decoded
 from softwood.boundary.teaching import Course, teach
 from softwood.boundary.trees import NONE, STORED_FIELDS, Trees, compact, tree_of_each
@@ -40,8 +40,11 @@ class State:
     values: Floats | None
     """The rows of the first examples, where the bundle holds them."""
     memory: Memory
+    """Training rows, for the guard."""
     memory_ids: list[str]
     keep_all: bool
+    recent: Memory | None = None
+    """The latest lessons, for the guard."""
     hashed: Hashed | None = None
     """The hashes of some earlier revision, to carry on from."""
     # Taken for good by the first successor, which alone may grow into the arrays' spare ends.
@@ -82,21 +85,27 @@ class State:
         if self.keep_all:
             keep[:] = [each not in known_ids for each in lessons.ids]
         # Copies, because an array that is read-only or strided would be compiled for anew.
+        vectors = np.array(lessons.embeddings, np.float32, order="C")
+        history = new = Memory(vectors, np.array(labels, np.float64, order="C"))
+        if self.recent is not None:
+            history = Memory(*map(np.concatenate, zip(self.recent, new, strict=True)))
         course = Course(
-            vectors=np.array(lessons.embeddings, np.float32, order="C"),
-            labels=np.array(labels, np.float64, order="C"),
+            vectors=new.vectors,
+            labels=new.labels,
             batches=np.array(lessons.batches, np.int64),
             keep=keep,
             classified=bool(outcome.classes),
+            history=history,
         )
         in_place = self._ends.acquire(blocking=False)
         grown, record = teach(trees, self.memory, course, in_place)
 
         ids = self.ids if in_place else self.ids[: trees.examples]
-        new = record.lessons[: grown.examples - trees.examples].tolist()
-        ids += [lessons.ids[at] for at in new]
+        stayed = record.lessons[: grown.examples - trees.examples].tolist()
+        ids += [lessons.ids[at] for at in stayed]
         hashed = vars(self).get("_hashed", self.hashed)
-        state = replace(self, trees=grown, outcome=outcome, ids=ids, hashed=hashed)
+        recent = history.last(RECENT) if len(self.memory.vectors) else None
+        state = replace(self, trees=grown, outcome=outcome, ids=ids, recent=recent, hashed=hashed)
 
         # Only a model without any example gives no answer, and then only to the first batch.
         unanswered = 0 if trees.size else int((record.nodes[:, 0] == NONE).sum())

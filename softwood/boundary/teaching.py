@@ -6,7 +6,7 @@ import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.boundary.distance import squared_distance
-from softwood.boundary.guard import Memory, squared_radius
+from softwood.boundary.guard import RECENT, Memory, squared_radius
 from softwood.boundary.trees import NONE, Trees, attach, differ, with_room
 from softwood.boundary.walk import COMPARED, speaker, walk
 
@@ -24,6 +24,7 @@ class Course(NamedTuple):
     batches: Ints  # (lessons,): equal for neighbours that were taught together
     keep: Array  # (lessons,): to be inserted even if already answered rightly
     classified: bool  # whether the labels are classes
+    history: Memory  # for the guard: the lessons before these, and then these
 
 
 class Record(NamedTuple):
@@ -49,18 +50,20 @@ def _undisturbed(trees: Trees, since: int, size: int, queries: Floats, row: int)
 
 
 @kernel()
-def _add(
-    trees: Trees,
-    size: int,
-    memory: Memory,
-    example: int,
-    classified: bool,
-    place: int,
-    trail: Array,
-) -> None:
+def _guard(
+    trees: Trees, size: int, memory: Memory, course: Course, row: int, example: int, trail: Array
+) -> float:
+    vectors, labels = course.history
+    end = len(vectors) - len(course.vectors) + row
+    start = max(0, end - RECENT)
+    recent = Memory(vectors[start:end], labels[start:end])
+    return squared_radius(trees, size, memory, recent, example, course.classified, trail)
+
+
+@kernel()
+def _add(trees: Trees, size: int, example: int, place: int, guard: float) -> None:
     """Add node `size` below `place`, where the example's walk stopped."""
     nodes = trees.nodes
-    guard = squared_radius(trees, size, memory, example, classified, trail)
     squared = squared_distance(trees.vectors, nodes[place]["example"], trees.vectors, example)
     is_twin = squared <= trees.resolution
     earlier = nodes[speaker(nodes, size, place, squared)]["guard"]
@@ -126,7 +129,8 @@ def _teach(trees: Trees, memory: Memory, course: Course, record: Record) -> tupl
                         roots[tree] = size
                         attach(trees, size, example, NONE, np.inf, False)
                     else:
-                        _add(trees, size, memory, example, course.classified, place, trail[:length])
+                        guard = _guard(trees, size, memory, course, row, example, trail[:length])
+                        _add(trees, size, example, place, guard)
                     size += 1
                     right_at[row] = size
         start = end

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import softwood
 from boundaries import blobs, lessons, trained
+from softwood.boundary.guard import RECENT
 from softwood.boundary.lessons import Lessons
 from softwood.boundary.trees import SHELF
 from softwood.errors import CellError, DataError, UnsupportedError
@@ -121,6 +122,23 @@ def test_earlier_lessons_hold_a_later_one_back_where_no_training_row_is():
         *["new", "a", "a"],
         *["new", "new"],
     ]
+
+
+def test_a_lesson_that_needed_no_node_is_not_undone_by_a_later_one():
+    model = trained([[0], [1], [10], [11]], list("aabb"), guard=True, standardise=False)
+    assert not model.learn([[-20]], ["a"])[0]["inserted"]
+    model.learn([[-22]], ["b"])
+    assert model.predict([[-22], [-20]]).tolist() == ["b", "a"]
+
+
+def test_a_history_longer_than_the_guard_remembers_replays_alike():
+    (rows, labels), first = blobs(3 * RECENT, seed=3, apart=1), base("guarded")
+    taught, model = lessons(first, rows, labels.tolist(), np.arange(len(rows)) // 700), first
+    for batch in np.unique(taught.batches):
+        model = model.after(part(taught, taught.batches == batch))[0]
+    assert first.after(taught)[0].digest == model.digest
+    assert len(model.state.recent.vectors) == RECENT
+    assert np.mean(model.predict(rows[-RECENT:]) == labels[-RECENT:]) > 0.99
 
 
 def test_wrong_labels_spoil_a_plain_tree_but_not_a_guarded_one():

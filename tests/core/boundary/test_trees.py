@@ -71,7 +71,8 @@ def test_every_kernel_survives_a_tree_100_000_nodes_deep():
     assert find(chain, beyond, 2).nodes[0, 0] == depth - 1
     assert nearest_nodes(chain, beyond, 2, 10, 1)[0].tolist() == [[depth - 1, depth - 2]]
     assert len(breadth_first(chain)) == depth
-    course = Course(beyond, np.zeros((1, 1)), np.array([1]), np.zeros(1, bool), classified=True)
+    lesson = Memory(beyond, np.zeros((1, 1)))
+    course = Course(*lesson, np.array([1]), np.zeros(1, bool), classified=True, history=lesson)
     taught, _ = teach(chain, Memory(beyond[:0], np.zeros((0, 1))), course, in_place=False)
     assert taught.nodes[depth]["parent"] == depth - 1
     assert remove(chain, np.arange(depth) == depth - 10).size == depth - 1
