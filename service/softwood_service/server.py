@@ -1,10 +1,12 @@
 """Listening on the port, and running the workers under uvicorn."""
 
+import multiprocessing
 import os
 import signal
 import socket
 import sys
 import tempfile
+import threading
 from functools import partial
 from pathlib import Path
 
@@ -55,7 +57,17 @@ def _create_app(settings: Settings, shared: Path) -> ASGIApp:
     # Imported here, so that a supervisor of several workers does not hold a copy too.
     from softwood_service.app import create_app
 
+    if settings.workers > 1:
+        threading.Thread(target=_end_with_supervisor, daemon=True).start()
     return create_app(settings, shared)
+
+
+def _end_with_supervisor() -> None:
+    """Workers that outlived a killed supervisor would keep its successor from the port."""
+    supervisor = multiprocessing.parent_process()
+    assert supervisor is not None
+    supervisor.join()
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _listen(settings: Settings) -> socket.socket:

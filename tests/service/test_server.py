@@ -56,6 +56,21 @@ def _connections(server):
     return psutil.Process(server.pid).net_connections()
 
 
+def test_workers_give_up_the_port_when_their_supervisor_is_killed(forest):
+    def refuses(port):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) != 0
+
+    with Server(forest, workers=2) as server:
+        workers = psutil.Process(server.pid).children()
+        server.process.kill()
+        try:
+            eventually(lambda: refuses(server.port))
+        finally:
+            for worker in filter(psutil.Process.is_running, workers):
+                worker.kill()
+
+
 def test_a_server_of_forests_stays_light_and_outlives_a_log_that_nobody_reads(forest):
     command = [sys.executable, "-m", "softwood", "serve", forest, "--port", "0"]
     with subprocess.Popen(command, cwd=forest, stderr=subprocess.PIPE) as process:

@@ -166,7 +166,7 @@ def _predictions(answers: Answers, version: int, revision: int) -> Response:
 
 
 def _steps(explanations: Sequence[Any]) -> list[Any]:
-    """Every step in a boundary model's explanations."""
+    """Every mention of a node in a boundary model's explanations."""
     paths = [path["steps"] for each in explanations for path in each["paths"]]
-    nearest = [each["nearest"] for each in explanations]
+    nearest = [each["nearest"] + each["rivals"] for each in explanations]
     return [step for steps in paths + nearest for step in steps]

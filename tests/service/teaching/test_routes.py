@@ -84,6 +84,14 @@ def test_a_lesson_is_learned_and_a_delete_undoes_it(sides):
     assert "no example 'c'" in sides.delete("c", status=404)["error"]
 
 
+def test_a_taught_row_is_shown_wherever_an_explanation_mentions_it(sides):
+    near = LEFT | {"x": LEFT["x"] + 0.001}
+    sides.teach({"id": "a", "row": LEFT, "label": "up"}, {"id": "b", "row": near, "label": "down"})
+    explanation = sides.explain(near)
+    assert explanation["paths"][0]["steps"][-1]["example"] == {"id": "b", "row": near}
+    assert explanation["rivals"][0]["example"] == {"id": "a", "row": LEFT}
+
+
 def test_every_row_of_a_batch_of_several_blocks_predicts_its_label(sides):
     examples = scattered(300)
     assert sides.teach(*examples)["revision"] == 1
