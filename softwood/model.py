@@ -1,7 +1,9 @@
 """The one interface that a forest and a boundary tree both meet."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from softwood.answers import Answers
@@ -18,6 +20,7 @@ from softwood.schema import Row
 Explanation = Mapping[str, Any]
 TOP = 3
 """How many paths, wavelets or nearest nodes an explanation gives unless asked otherwise."""
+_NO_EXAMPLES = "a forest stores no examples; train with --model boundary for that"
 
 
 class Model(ABC):
@@ -95,9 +98,21 @@ class Model(ABC):
         """Boundary models: take these corrections in at once."""
         raise UnsupportedError("a forest cannot be taught; train with --model boundary for that")
 
-    def neighbours(self, rows: Any, k: int = 5) -> Any:
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the model, with anything learned, as the next version in `folder`."""
+        return self.bundle.save(folder)
+
+    def neighbours(self, rows: Any, k: int = 5, breadth: int = 1000) -> Any:
         """Boundary models: the stored examples nearest to each row."""
-        raise UnsupportedError("a forest stores no examples; train with --model boundary for that")
+        raise UnsupportedError(_NO_EXAMPLES)
+
+    def unusualness(self, rows: Any) -> Floats:
+        """Boundary models: how far each row is from the examples, from 0 to 100."""
+        raise UnsupportedError(_NO_EXAMPLES)
+
+    def transform(self, rows: Any) -> Floats:
+        """Boundary models: the rows' embeddings."""
+        raise UnsupportedError("a forest has no embedding; train with --model boundary for that")
 
     @abstractmethod
     def answer(self, values: Floats) -> Answers:

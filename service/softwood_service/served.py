@@ -16,7 +16,8 @@ from softwood_service.exchange import EXCHANGE, Exchange
 from softwood_service.failures import Unavailable
 from softwood_service.options import min_revision
 from softwood_service.replies import NUMBER_BYTES
-from softwood_service.teaching import Taught, Teaching
+from softwood_service.teaching.following import Teaching
+from softwood_service.teaching.taught import Taught
 from softwood_service.work import Work
 
 

@@ -14,7 +14,7 @@ from softwood_service.journal import Journal
 from softwood_service.repository import Repository
 from softwood_service.served import Served
 from softwood_service.settings import Settings
-from softwood_service.teaching import Teaching
+from softwood_service.teaching.following import Teaching
 from softwood_service.work import Work
 
 SERVICE = "softwood.service"  # Where a request's scope keeps the Service.

@@ -173,7 +173,6 @@ class BoundaryModel(Model):
         return [Learned(id=each, predicted=said, inserted=new) for each, said, new in results]
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the model, with what `learn` has taught it, as the next version in `folder`."""
         return self.snapshot().save(folder)
 
     def snapshot(self) -> Bundle:

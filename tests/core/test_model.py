@@ -64,7 +64,7 @@ def test_no_rows_give_no_answers(model):
 
 
 def test_a_saved_copy_is_the_same_model(model, rows, tmp_path):
-    copy = softwood.load(model.bundle.save(tmp_path / "copy"))
+    copy = softwood.load(model.save(tmp_path / "copy"))
     assert (copy.digest, copy.nodes) == (model.digest, model.nodes)
     assert_array_equal(outputs(copy, rows), outputs(model, rows))
 
@@ -82,5 +82,14 @@ def test_the_graph_is_valid_onnx_with_one_input(model):
 
 
 def test_a_verb_of_the_other_kind_is_refused_in_words(model, rows):
-    with pytest.raises(softwood.SoftwoodError, match=r"a forest cannot|a boundary model has no"):
-        model.learn(rows[:1], [0]) if model.kind == "forest" else model.attributions(rows[:1])
+    verbs = [model.attributions, model.wavelets, model.to_shap]
+    if model.kind == "forest":
+        verbs = [
+            model.neighbours,
+            model.transform,
+            model.unusualness,
+            lambda r: model.learn(r, [0]),
+        ]
+    for verb in verbs:
+        with pytest.raises(softwood.SoftwoodError, match=f"^a {model.kind} "):
+            verb(rows[:1])

@@ -21,7 +21,8 @@ Part = tuple[list[str], list[Any], list[Any]]  # ids, rows, labels
 
 def export_table(follower: Follower) -> bytes:
     """CSV with the columns `example_id`, the model's own, and its targets."""
-    from softwood.files import write_csv  # DuckDB is large, and often never needed.
+    # DuckDB is large, and often never needed.
+    from softwood.files.writing import write_csv
 
     taught = follower.catch_up()
     model = taught.model

@@ -114,7 +114,8 @@ async def _follower(request: Request) -> Follower:
 
 def _batch(request: Request, body: bytes, model: BoundaryModel, settings: Settings) -> Batch:
     if is_csv(request):
-        from softwood.files import read_examples  # DuckDB is large, and often never needed.
+        # DuckDB is large, and often never needed.
+        from softwood.files.requests import read_examples
 
         read = read_examples(body, model.schema, model.outcome, settings.max_rows)
         lines = zip(*read, strict=True)

@@ -22,7 +22,7 @@ from softwood_service.routing import ERRORS, MIN_REVISION, model_route, paramete
 from softwood_service.served import Served, Untaught
 from softwood_service.service import Service, service_of
 from softwood_service.settings import Settings
-from softwood_service.teaching import Taught
+from softwood_service.teaching.taught import Taught
 from softwood_service.v1 import schemas
 
 router = APIRouter(tags=["models"], responses=ERRORS)
@@ -150,7 +150,8 @@ def _from_json(body: bytes, schema: Schema, settings: Settings) -> tuple[Floats,
 
 
 def _from_csv(body: bytes, schema: Schema, settings: Settings) -> Floats:
-    from softwood.files import read_rows  # DuckDB is large, and most servers never need it.
+    # DuckDB is large, and most servers never need it.
+    from softwood.files.requests import read_rows
 
     return read_rows(body, schema, max_rows=settings.max_rows)
 

@@ -11,9 +11,10 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from softwood.errors import DataError, LimitError
-from softwood.files import delimited, read_rows
+from softwood.files import delimited
 from softwood.files.later import read_values
 from softwood.files.options import FileOptions
+from softwood.files.requests import read_rows
 
 
 def as_text(change, name="table.csv", **how):

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from softwood.boundary.model import BoundaryModel
-from softwood_service.teaching import Follower, changes, listing
+from softwood_service.teaching import changes, listing
 from softwood_service.teaching.embeddings import unpack
+from softwood_service.teaching.follower import Follower
 from softwood_service.teaching.store import Store
 
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from softwood.arrays import Floats, Ints
-from softwood.boundary.growth import grow, seedbed
 from softwood.boundary.trees import Trees
 from softwood.dataset import Dataset
 from softwood.encoding import Encoder
 from softwood.graph import chunks
 from softwood_training.boundary import losses
-from softwood_training.boundary.prototypes import clusters, crown, eccentricity, least_of_each
+from softwood_training.boundary.nursery import Nursery
+from softwood_training.boundary.prototypes import clusters
 from softwood_training.boundary.sampling import drawn
 from softwood_training.boundary.selection import spread
 from softwood_training.boundary.settings import BoundarySettings
@@ -22,7 +22,6 @@ from softwood_training.checkpoints import State
 from softwood_training.networks import shifted
 from softwood_training.ranks import Ranks
 
-_RECENT_ROWS = 1024
 _REBUILD_EVERY = 4
 _CHECKS = 40
 _CHECKED_ROWS = 1000
@@ -56,50 +55,6 @@ class Plan:
         return self.rate * min((step + 1) / rise, (self.steps - step) / self.steps * 7 / 6)
 
 
-class Nursery:
-    """The tree that training walks down, grown from the embeddings that recent steps gave anyway.
-
-    It starts from one typical row of each group, so it is small from the first step on.
-    """
-
-    def __init__(self, groups: Ints, max_children: int, crowned: bool) -> None:
-        self._groups = groups
-        self._max_children, self._crowned = max_children, crowned
-        self._rows: list[Ints] = []
-        self._vectors: list[Floats] = []
-        self.steady = 0
-        """How many of the tree's first nodes are typical rows, and not chance picks."""
-
-    def add(self, rows: Ints, vectors: Floats) -> None:
-        self._rows.insert(0, rows)
-        self._vectors.insert(0, vectors)
-
-    def state(self) -> State:
-        rows, vectors = np.concatenate(self._rows), np.concatenate(self._vectors)
-        return {"rows": torch.from_numpy(rows), "vectors": torch.from_numpy(vectors)}
-
-    def restore(self, state: State) -> None:
-        self._rows, self._vectors = [state["rows"].numpy()], [state["vectors"].numpy()]
-
-    def rebuild(self, rng: np.random.Generator) -> tuple[Trees, Ints]:
-        """A tree whose node i holds example i, and the training row that each of them is."""
-        rows, vectors = np.concatenate(self._rows), np.concatenate(self._vectors)
-        groups = self._groups[rows]
-        typical = least_of_each(eccentricity(vectors, groups), groups)
-        # Keeping the typical rows keeps every group in the tree, however rare.
-        kept = np.union1d(np.arange(min(len(rows), _RECENT_ROWS)), typical)
-        self._rows, self._vectors = [rows[kept]], [vectors[kept]]
-        bed = seedbed(vectors, groups, self._max_children, np.zeros(1))
-        if self._crowned:
-            tree = grow(crown(bed, typical), kept, room=16)
-        else:
-            tree = grow(bed, rng.permutation(kept), room=128 + len(typical))
-        self.steady = len(typical) if self._crowned else tree.size
-        held = tree.nodes["example"].copy()
-        tree.nodes["example"] = np.arange(tree.size)
-        return tree, rows[held]
-
-
 class Trainer:
     """The embedding's `loops.Loop`. Ranks share the network, and each has a tree of its own."""
 
@@ -124,7 +79,7 @@ class Trainer:
         self._groups = groups
         crowned = settings.loss != "published"
         self._nursery = Nursery(groups, settings.max_children or 50, crowned)
-        self.noise = float(np.clip(0.1, *_NOISE))
+        self.noise = 0.1
         sample = self._encode(data.values[:: max(1, len(data) // 1000)])
         self._spread = float(np.sqrt(sample.var(axis=0).mean()))
 
