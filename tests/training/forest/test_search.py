@@ -7,7 +7,8 @@ import torch
 from forest_tables import labelled, quick
 from softwood_training.forest.calibration import blend, calibrating_factor
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.search import Search, Trial
+from softwood_training.forest.recipes import Recipe
+from softwood_training.forest.search import Search, Trial, pick_members
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.splitting import folds
 
@@ -43,6 +44,21 @@ def test_calibration_undoes_overconfidence_and_blending_cancels_errors():
     objective, logits = Objective.of(data), torch.tensor(logits).float()
     assert calibrating_factor(3 * logits, objective) == pytest.approx(1 / 3, rel=0.1)
     assert sorted(blend([-logits, logits + 1, logits - 1], 2, objective)) == [1, 2]
+
+
+@pytest.mark.parametrize(("shared_miss", "with_bins"), [(0.0, 1), (1.0, 0)])
+def test_a_lone_member_keeps_its_bins_only_if_they_clearly_help(shared_miss, with_bins):
+    truth, shared, own = np.random.default_rng(0).normal(size=(3, 2000, 1))
+    objective = Objective.of(labelled(truth, truth[:, 0]))
+    near = objective.labels + shared_miss * torch.tensor(shared).float()
+    miss = 0.1 * torch.tensor(own).float()
+    # Three of the plain trial and one of the binned cancel each other's own misses.
+    made = [
+        Trial(Recipe(4, 1, 0.1, 2, bins, 0), 1, near + times * miss, 0)
+        for bins, times in [(False, 1), (True, -3)]
+    ]
+    assert sorted(blend([each.outputs for each in made], 4, objective)) == [0, 0, 0, 1]
+    assert sum(each.recipe.bins for each in pick_members(made, 4, objective)) == with_bins
 
 
 def test_folds_share_out_each_class_but_keep_a_lone_row_for_training():

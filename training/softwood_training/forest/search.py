@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+import torch
 from torch import Tensor
 
+from softwood_training.forest.calibration import blend, held_loss
+from softwood_training.forest.objective import Objective
 from softwood_training.forest.recipes import Recipe, shrink_of
 from softwood_training.forest.settings import ForestSettings
 
@@ -15,6 +18,7 @@ EFFORTS = ((0.5, 0.04), (1.0, 0.07), (1.7, 0.12), (3.0, 0.15))
 DEPTHS = (3, 4, 6)
 NOISE = 0.15
 _WORTHWHILE = 0.997  # of the loss, for a step to be followed by another
+_BINS_WORTH = 1.05  # the loss without bins, over that with them, from which one member keeps them
 
 Choice = TypeVar("Choice", bound=float)
 
@@ -84,6 +88,26 @@ class Search:
         for stage in track(range(len(ladders))):
             best = _climb(ladders[stage](best), best, loss)
         return sorted(trials.values(), key=lambda trial: trial.loss)
+
+
+def pick_members(made: Sequence[Trial], count: int, objective: Objective) -> list[Trial]:
+    """The `count` trials, with repeats, whose recipes the forest's members are grown to."""
+
+    def blended(trials: Sequence[Trial]) -> list[Trial]:
+        return [trials[at] for at in blend([each.outputs for each in trials], count, objective)]
+
+    picked = blended(made)
+    if sum(each.recipe.bins for each in picked) == 1 < count:
+        # All gates are one matrix product, so one member's bins would slow all the others.
+        plain = blended([each for each in made if not each.recipe.bins])
+        with_bins, without = (held_loss(mean_outputs(each), objective) for each in (picked, plain))
+        if without < with_bins * _BINS_WORTH:
+            return plain
+    return picked
+
+
+def mean_outputs(trials: Sequence[Trial]) -> Tensor:
+    return torch.stack([each.outputs for each in trials]).mean(dim=0)
 
 
 def _open(given: Choice | None, options: Sequence[Choice]) -> Sequence[Choice]:

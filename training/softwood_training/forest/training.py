@@ -17,12 +17,12 @@ from softwood.forest.statistics import with_statistics
 from softwood.scores import validation_scores
 from softwood_training.devices import seeded
 from softwood_training.forest.bundling import for_each_class, with_forest
-from softwood_training.forest.calibration import blend, calibrating_factor, held_loss
+from softwood_training.forest.calibration import calibrating_factor
 from softwood_training.forest.descent import Grown, grow
 from softwood_training.forest.features import Features
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.recipes import MEMBERS, Recipe, epochs_of, member_sizes
-from softwood_training.forest.search import DEPTHS, Search, Trial
+from softwood_training.forest.search import DEPTHS, Search, mean_outputs, pick_members
 from softwood_training.forest.settings import MAX_GATES, ForestSettings
 from softwood_training.forest.surgery import joined, on_features, rescale, used_features
 from softwood_training.forest.trials import MOST_FOLDS, SAMPLE, Trials, features_for
@@ -32,7 +32,6 @@ from softwood_training.splitting import hold_out
 
 _REHEARSAL = 0.25  # a convolutional backbone is validated after a run of this effort
 _SET_ASIDE = 10_000
-_BINS_WORTH = 1.05  # the loss without bins, over that with them, from which one member keeps them
 
 
 def train_forest(
@@ -98,22 +97,8 @@ def _choose(
     made = search.run(trials, partial(progress.track, description="Choosing settings"))
     if settings.embedding != "none":  # members share one backbone, and so one recipe
         made = made[:1]
-    picked = _blended(made, count, trials.objective)
-    if sum(each.recipe.bins for each in picked) == 1 < count:
-        # All gates are one matrix product, so one member's bins would slow all the others.
-        plain = _blended([each for each in made if not each.recipe.bins], count, trials.objective)
-        with_bins, without = (held_loss(_mean(each), trials.objective) for each in (picked, plain))
-        if without < with_bins * _BINS_WORTH:
-            picked = plain
-    return [(each.recipe, each.factor) for each in picked], _mean(picked)
-
-
-def _blended(made: Sequence[Trial], count: int, objective: Objective) -> list[Trial]:
-    return [made[at] for at in blend([each.outputs for each in made], count, objective)]
-
-
-def _mean(picked: Sequence[Trial]) -> Tensor:
-    return torch.stack([each.outputs for each in picked]).mean(dim=0)
+    picked = pick_members(made, count, trials.objective)
+    return [(each.recipe, each.factor) for each in picked], mean_outputs(picked)
 
 
 def _grow_members(
