@@ -12,7 +12,8 @@ from softwood.boundary.growth import grow, seedbed
 from softwood.boundary.trees import Trees, compact
 from softwood.boundary.walk import find
 from softwood.loading import open_bundle
-from softwood_training.boundary.planting import forest
+from softwood_training.boundary.planting import Planter, forest
+from softwood_training.boundary.settings import BoundarySettings
 
 
 def seconds(job: Callable[..., object], *arguments: object, repeats: int = 3) -> float:
@@ -57,19 +58,29 @@ def planted(vectors: np.ndarray, labels: np.ndarray, keep_all: bool = False) -> 
     return grow(bed, np.arange(len(vectors)), keep_all=keep_all)
 
 
+def selected(vectors: np.ndarray, labels: np.ndarray) -> Trees:
+    settings = BoundarySettings.checked(growth="selective")
+    planter = Planter(settings, np.arange(len(vectors)), None, regression=False)
+    return planter.tree(seedbed(vectors, labels, 50, np.zeros(1)), 0)
+
+
 def building(shelf: Shelf) -> Iterator[list[str]]:
     train = shelf.train("mnist")
-    sets = {
-        "MNIST, learned embedding": (shelf.model("mnist", 0).embed(train.values), train.labels),
-        "MNIST, raw pixels": (train.values, train.labels),
-        "synthetic, 32 dimensions": clustered(1_000_000, seed=1),
-    }
-    for name, whole in sets.items():
+    learned = shelf.model("mnist", 0).embed(train.values), train.labels
+    synthetic = clustered(1_000_000, seed=1)
+    runs = [
+        ("selective", selected, "MNIST, learned embedding", learned),
+        ("selective", selected, "synthetic, 32 dimensions", synthetic),
+        ("plain", planted, "MNIST, learned embedding", learned),
+        ("plain", planted, "MNIST, raw pixels", (train.values, train.labels)),
+        ("plain", planted, "synthetic, 32 dimensions", synthetic),
+    ]
+    for growth, build, name, whole in runs:
         tenth = [each[: len(each) // 10] for each in whole]
-        small, large = (seconds(planted, *each) for each in (tenth, whole))
-        nodes = " and ".join(f"{planted(*each).size:,}" for each in (tenth, whole))
+        small, large = (seconds(build, *each) for each in (tenth, whole))
+        nodes = " and ".join(f"{build(*each).size:,}" for each in (tenth, whole))
         rows = f"{len(tenth[0]):,} and {len(whole[0]):,}"
-        yield [name, rows, nodes, f"{small:.3f} and {large:.3f}", f"{large / small:.1f}"]
+        yield [growth, name, rows, nodes, f"{small:.3f} and {large:.3f}", f"{large / small:.1f}"]
 
 
 def querying() -> Iterator[list[str]]:
@@ -105,7 +116,7 @@ def main() -> None:
         header = ["MNIST", "test error", "queries a second", "softwood's rate over it"]
         report.table(header, beside_hnswlib(shelf))
     if "building" in options.only:
-        report.table(["building on", "rows", "nodes", "seconds", "ratio"], building(shelf))
+        report.table(["growth", "on", "rows", "nodes", "seconds", "ratio"], building(shelf))
     if "querying" in options.only:
         report.table(["nodes", "microseconds a query", "ratio"], querying())
     if "retrieval" in options.only:
