@@ -5,6 +5,9 @@ the batches before it ran, so an idle server answers at once and a busy one merg
 
 Each call uses one thread, and several calls run side by side. Letting ONNX Runtime share a call
 among threads makes small ones half again as dear.
+
+A call runs in one of three places: on the event loop if it is quick; on the relay if quick
+requests pile up, so that the loop reads the next ones meanwhile; and otherwise in a work thread.
 """
 
 import asyncio
@@ -23,6 +26,8 @@ from softwood_service import metrics
 from softwood_service.work import Work
 
 Answered = tuple[Answers, int]  # With the revision that gave them.
+Stage = Callable[[Floats], Callable[[], Answers]]
+"""Prepares a call that lets go of the GIL just once. Only for a model that cannot be taught."""
 
 MERGED_ROWS = 512  # Beyond this a call's fixed cost no longer matters.
 # A request takes this many turns of the loop from one reply to the next arrival here. Allowing for
@@ -48,12 +53,21 @@ class _Waiting(NamedTuple):
 
 
 class Batcher:
-    def __init__(self, name: str, latest: Callable[[], Standing], work: Work, lanes: int) -> None:
-        """`lanes` is how many calls may run at once."""
+    def __init__(
+        self,
+        name: str,
+        latest: Callable[[], Standing],
+        work: Work,
+        lanes: int,
+        stage: Stage | None = None,
+    ) -> None:
+        """`lanes` is how many calls may run at once. The relay needs two, and a `stage`."""
         self._latest = latest
         self._work = work
         self._lanes = lanes
+        self._stage = stage if lanes > 1 else None
         self._waiting: deque[_Waiting] = deque()
+        self._waiting_rows = 0
         self._running: set[asyncio.Task[None]] = set()
         self._scheduled = False
         self._busy = False
@@ -67,6 +81,8 @@ class Batcher:
             return asyncio.create_task(self._answer_in_parts(values))
         future: asyncio.Future[Answered] = asyncio.Future()
         self._waiting.append(_Waiting(values, future, time.monotonic()))
+        self._waiting_rows += len(values)
+        self._relay()  # Now, since by the next turn the loop has nothing left to read.
         if not self._scheduled:
             self._schedule(_BUSY_TURNS if self._busy else 0)
         return future
@@ -79,29 +95,60 @@ class Batcher:
 
     def _dispatch(self) -> None:
         self._scheduled = False
+        self._relay()
         while self._waiting and len(self._running) < self._lanes:
-            batch, rows = self._take()
+            # Merging must not push quick requests into a work thread: passing the GIL to and fro
+            # costs more.
+            batch, rows = self._take(self._quick_rows if self._next_is_quick() else MERGED_ROWS)
             self._busy = len(batch) > 1
             if rows <= self._quick_rows and self._answered_here(batch):
                 if self._waiting:
                     self._schedule()  # First send these replies, and let others be heard.
                 return
-            task = asyncio.create_task(self._answer_in_thread(batch))
-            self._running.add(task)
-            task.add_done_callback(self._free_lane)
+            self._start_in_thread(batch)
+
+    def _relay(self) -> None:
+        while (
+            self._stage
+            and self._waiting_rows > self._quick_rows
+            and self._next_is_quick()
+            and self._work.relay.has_room()
+        ):
+            batch, _ = self._take(2 * self._quick_rows)
+            try:
+                call = self._stage(np.concatenate([each.values for each in batch]))
+            except Exception:
+                self._start_in_thread(batch)
+            else:
+                self._work.relay.start(call).add_done_callback(partial(self._relayed, batch))
+
+    def _relayed(self, batch: list[_Waiting], done: "asyncio.Future[Answers]") -> None:
+        if done.exception():
+            self._start_in_thread(batch)
+            return
+        self._count([each.values for each in batch])
+        _deliver(batch, (done.result(), self._latest().revision))
+
+    def _start_in_thread(self, batch: list[_Waiting]) -> None:
+        task = asyncio.create_task(self._answer_in_thread(batch))
+        self._running.add(task)
+        task.add_done_callback(self._free_lane)
 
     def _free_lane(self, task: "asyncio.Task[None]") -> None:
         self._running.remove(task)
         self._dispatch()
 
-    def _take(self) -> tuple[list[_Waiting], int]:
+    def _next_is_quick(self) -> bool:
+        return 0 < len(self._waiting[0].values) <= self._quick_rows
+
+    def _take(self, most: float) -> tuple[list[_Waiting], int]:
         batch = [self._waiting.popleft()]
         rows = len(batch[0].values)
-        # Merging must not push quick requests into a thread: passing the GIL to and fro costs more.
-        most = min(MERGED_ROWS, self._quick_rows) if rows <= self._quick_rows else MERGED_ROWS
+        most = min(MERGED_ROWS, most)
         while self._waiting and rows + len(self._waiting[0].values) <= most:
             batch.append(self._waiting.popleft())
             rows += len(batch[-1].values)
+        self._waiting_rows -= rows
         return batch, rows
 
     def _answered_here(self, batch: list[_Waiting]) -> bool:
@@ -137,9 +184,12 @@ class Batcher:
         # Scaling up a small call overstates its fixed cost, so a quick call never lowers the mark.
         fitting = len(values) * _LOOP_SECONDS / seconds
         self._quick_rows = fitting if seconds > _LOOP_SECONDS else max(fitting, self._quick_rows)
-        self._rows.observe(len(values))
-        self._requests.observe(len(parts))
+        self._count(parts)
         return answers, standing.revision
+
+    def _count(self, parts: Sequence[Floats]) -> None:
+        self._rows.observe(sum(map(len, parts)))
+        self._requests.observe(len(parts))
 
 
 def _deliver(batch: list[_Waiting], answered: Answered) -> None:

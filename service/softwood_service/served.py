@@ -9,6 +9,7 @@ from starlette.requests import Request
 
 import softwood
 from softwood.arrays import Floats
+from softwood.forest.model import ForestModel
 from softwood.model import Model
 from softwood_service.batching import Answered, Batcher
 from softwood_service.catalog import Fingerprint
@@ -48,9 +49,10 @@ class Served:
         self.model.answer(typical := self.model.schema.typical()[None])
         self._untaught = untaught = Untaught(self.model)
         self.follower = follower = teaching.follow(name, self.model)
+        stage = self.model.staged if isinstance(self.model, ForestModel) else None
         # Not through `self`: a cycle would keep a swapped-out model in memory for a long while.
         self._batcher = Batcher(
-            name, lambda: follower.taught if follower else untaught, work, lanes
+            name, lambda: follower.taught if follower else untaught, work, lanes, stage
         )
         if follower:
             # Not for forests: only their explanations need numba, which would double the memory.

@@ -1,6 +1,6 @@
 """A forest's ONNX graphs, run on values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +60,11 @@ class ForestGraphs:
         for rows in self.chunks(len(values)):
             outputs[rows] = self._graph(self._encoder(values[rows]), *output)[0]
         return outputs
+
+    def staged(self, values: Floats) -> Callable[[], Floats]:
+        """Encode now. What is left of `run` is one call of the graph, so keep the rows few."""
+        features = self._encoder(values)
+        return lambda: self._graph(features)[0]
 
     def route(self, values: Floats) -> Routing:
         features = self._encoder(values)

@@ -1,6 +1,6 @@
 """A trained soft forest."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -48,6 +48,11 @@ class ForestModel(Model):
 
     def answer(self, values: Floats) -> Answers:
         return self._answers(self.graphs.run(values))
+
+    def staged(self, values: Floats) -> Callable[[], Answers]:
+        """`answer` in two steps, the second of which hardly needs the GIL."""
+        run = self.graphs.staged(values)
+        return lambda: self._answers(run())
 
     def attribute_values(self, values: Floats, target: Label | None) -> Floats:
         attributions = np.empty((len(values), part_count(self.bundle)), dtype=np.float32)
