@@ -43,15 +43,17 @@ class _Deferred:
         return self._compiled
 
 
-def kernel(*, reorder: bool = False) -> Callable[[Function], Function]:
+def kernel(*, reorder: bool = False, inline: bool = False) -> Callable[[Function], Function]:
     """Compile a function of flat arrays, cached on disk and free of the GIL.
 
     `reorder` lets sums be vectorised, so their rounding then depends on the processor.
+    `inline` is for the innermost helpers, whose call would cost more than their work.
     """
     flags = {"reassoc", "contract", "nsz", "arcp"} if reorder else False
 
     def compiled(numba: Any, function: Function) -> Any:
-        return numba.njit(function, cache=True, nogil=True, fastmath=flags, error_model="numpy")
+        options = {"fastmath": flags, "forceinline": inline, "error_model": "numpy"}
+        return numba.njit(function, cache=True, nogil=True, **options)
 
     def deferred(function: Function) -> Function:
         return cast("Function", _Deferred(function, compiled))

@@ -50,7 +50,7 @@ def _whole_blocks(typing_context: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
     return types.float32(vectors, types.intp, vectors, types.intp), generate
 
 
-@kernel()
+@kernel(inline=True)
 def squared_distance(a: Floats, i: int, b: Floats, j: int) -> float:
     """The squared Euclidean distance between a[i] and b[j]. Both are C-contiguous float32."""
     total: float = _whole_blocks(a, i, b, j)

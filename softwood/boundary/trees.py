@@ -141,7 +141,7 @@ def tree_of_each(nodes: Array, roots: Ints) -> Ints:
     return tree
 
 
-@kernel()
+@kernel(inline=True)
 def differ(a: Floats, i: int, b: Floats, j: int, tolerance: Floats) -> bool:
     """Whether the labels a[i] and b[j] disagree."""
     apart = False

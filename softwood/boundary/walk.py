@@ -28,7 +28,7 @@ class Found(NamedTuple):
     gaps: Floats  # (rows, classes): how much further each class's nearest compared node is
 
 
-@kernel()
+@kernel(inline=True)
 def speaker(nodes: Array, size: int, place: int, squared: float) -> int:
     """The node that answers at `place` for a query so far away: its newest twin, or itself."""
     twin: int = nodes[place]["twin"]
