@@ -23,6 +23,7 @@ from softwood.answers import Answers
 from softwood.arrays import Floats
 from softwood.model import Model
 from softwood_service import metrics
+from softwood_service.relay import Relay
 from softwood_service.work import Work
 
 Answered = tuple[Answers, int]  # With the revision that gave them.
@@ -58,12 +59,14 @@ class Batcher:
         name: str,
         latest: Callable[[], Standing],
         work: Work,
+        relay: Relay,
         lanes: int,
         stage: Stage | None = None,
     ) -> None:
         """`lanes` is how many calls may run at once. The relay needs two, and a `stage`."""
         self._latest = latest
         self._work = work
+        self._relay = relay
         self._lanes = lanes
         self._stage = stage if lanes > 1 else None
         self._waiting: deque[_Waiting] = deque()
@@ -82,7 +85,7 @@ class Batcher:
         future: asyncio.Future[Answered] = asyncio.Future()
         self._waiting.append(_Waiting(values, future, time.monotonic()))
         self._waiting_rows += len(values)
-        self._relay()  # Now, since by the next turn the loop has nothing left to read.
+        self._feed_relay()  # Now, since by the next turn the loop has nothing left to read.
         if not self._scheduled:
             self._schedule(_BUSY_TURNS if self._busy else 0)
         return future
@@ -95,7 +98,7 @@ class Batcher:
 
     def _dispatch(self) -> None:
         self._scheduled = False
-        self._relay()
+        self._feed_relay()
         while self._waiting and len(self._running) < self._lanes:
             # Merging must not push quick requests into a work thread: passing the GIL to and fro
             # costs more.
@@ -107,12 +110,12 @@ class Batcher:
                 return
             self._start_in_thread(batch)
 
-    def _relay(self) -> None:
+    def _feed_relay(self) -> None:
         while (
             self._stage
             and self._waiting_rows > self._quick_rows
             and self._next_is_quick()
-            and self._work.relay.has_room()
+            and self._relay.has_room()
         ):
             batch, _ = self._take(2 * self._quick_rows)
             try:
@@ -120,7 +123,7 @@ class Batcher:
             except Exception:
                 self._start_in_thread(batch)
             else:
-                self._work.relay.start(call).add_done_callback(partial(self._relayed, batch))
+                self._relay.start(call).add_done_callback(partial(self._relayed, batch))
 
     def _relayed(self, batch: list[_Waiting], done: "asyncio.Future[Answers]") -> None:
         if done.exception():

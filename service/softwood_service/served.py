@@ -16,6 +16,7 @@ from softwood_service.catalog import Fingerprint
 from softwood_service.exchange import EXCHANGE, Exchange
 from softwood_service.failures import Unavailable
 from softwood_service.options import min_revision
+from softwood_service.relay import Relay
 from softwood_service.replies import NUMBER_BYTES
 from softwood_service.teaching.following import Teaching
 from softwood_service.teaching.taught import Taught
@@ -37,7 +38,14 @@ class Served:
     """`model` is as the bundle has it; `current` gives it with all that it has been taught."""
 
     def __init__(
-        self, name: str, version: int, path: Path, lanes: int, teaching: Teaching, work: Work
+        self,
+        name: str,
+        version: int,
+        path: Path,
+        lanes: int,
+        teaching: Teaching,
+        work: Work,
+        relay: Relay,
     ) -> None:
         self.name = name
         self.version = version
@@ -52,7 +60,7 @@ class Served:
         stage = self.model.staged if isinstance(self.model, ForestModel) else None
         # Not through `self`: a cycle would keep a swapped-out model in memory for a long while.
         self._batcher = Batcher(
-            name, lambda: follower.taught if follower else untaught, work, lanes, stage
+            name, lambda: follower.taught if follower else untaught, work, relay, lanes, stage
         )
         if follower:
             # Not for forests: only their explanations need numba, which would double the memory.

@@ -11,6 +11,7 @@ from softwood_service.access import Access
 from softwood_service.crew import Crew
 from softwood_service.exchange import EXCHANGE, Budget
 from softwood_service.journal import Journal
+from softwood_service.relay import Relay
 from softwood_service.repository import Repository
 from softwood_service.served import Served
 from softwood_service.settings import Settings
@@ -32,12 +33,13 @@ class Service:
         self._threads = settings.threads_per_worker
         # One to spare, so that a single long job cannot hold up all the others.
         self.work = Work(self._threads + 1, settings.max_queue_seconds)
+        self._relay = Relay()
         self._crew = Crew(shared, settings.workers)
         self._all_started = False
         self.repository = Repository(settings, self._crew, self._load)
 
     def _load(self, name: str, version: int, path: Path) -> Served:
-        return Served(name, version, path, self._threads, self.teaching, self.work)
+        return Served(name, version, path, self._threads, self.teaching, self.work, self._relay)
 
     async def find_model(self, request: Request) -> Served:
         """The version that the request's path names, or else the model's current one."""
@@ -79,6 +81,7 @@ class Service:
 
     def close(self) -> None:
         self.repository.close()
+        self._relay.close()
         self.work.close()
         self.teaching.close()
         self._crew.close()

@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar, TypeVarTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
 
 from softwood_service import metrics
 from softwood_service.failures import Unavailable
@@ -14,33 +14,9 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 _Queue = deque["asyncio.Future[None]"]
 
-_RELAYED = 4  # Enough to keep the relay busy, and so few that no job needs a deadline.
-
-
-class Relay:
-    """One thread for jobs of a millisecond or two, which start without waiting for the loop.
-
-    Each time that a job wants the GIL back it waits for the busy loop, so it should do that once.
-    """
-
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix="relay")
-        self._latest: deque[Future[Any]] = deque(maxlen=_RELAYED)
-
-    def has_room(self) -> bool:
-        return len(self._latest) < _RELAYED or self._latest[0].done()
-
-    def start(self, job: Callable[[], T]) -> "asyncio.Future[T]":
-        self._latest.append(started := self._pool.submit(job))
-        return asyncio.wrap_future(started)
-
-    def close(self) -> None:
-        self._pool.shutdown()
-
 
 class Work:
     def __init__(self, threads: int, patience: float) -> None:
-        self.relay = Relay()
         self._patience = patience
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="work")
         self._free = threads
@@ -101,5 +77,4 @@ class Work:
         )
 
     def close(self) -> None:
-        self.relay.close()
         self._pool.shutdown()

@@ -11,6 +11,7 @@ import examples
 from softwood.answers import Answers
 from softwood_service.batching import MERGED_ROWS, Batcher
 from softwood_service.failures import Unavailable
+from softwood_service.relay import Relay
 from softwood_service.served import Untaught
 from softwood_service.work import Work
 
@@ -40,12 +41,12 @@ class Doubler:
         return partial(self.answer, values)
 
 
-def run(scenario, threads=2, patience=30, lanes=1, row_seconds=0, relay=False):
-    model, work = Doubler(row_seconds), Work(threads, patience)
+def run(scenario, threads=2, patience=30, lanes=1, row_seconds=0, staged=False):
+    model, work, relay = Doubler(row_seconds), Work(threads, patience), Relay()
 
     async def main():
-        stage = model.staged if relay else None
-        batcher = Batcher("doubler", lambda: Untaught(model), work, lanes, stage)
+        stage = model.staged if staged else None
+        batcher = Batcher("doubler", lambda: Untaught(model), work, relay, lanes, stage)
 
         async def ask(*numbers):
             answers, _ = await batcher.answer(np.array(numbers, dtype=float)[:, None])
@@ -58,6 +59,7 @@ def run(scenario, threads=2, patience=30, lanes=1, row_seconds=0, relay=False):
             return asyncio.run(main()), model.calls
     finally:
         model.gate.set()
+        relay.close()
         work.close()
 
 
@@ -93,7 +95,7 @@ def piled_up(*firsts, lanes=2):
         model.gate.set()
         return await asyncio.gather(*asked, return_exceptions=True), at_once
 
-    return run(scenario, lanes=lanes, row_seconds=4e-6, relay=True)[0]
+    return run(scenario, lanes=lanes, row_seconds=4e-6, staged=True)[0]
 
 
 def test_quick_requests_that_pile_up_go_to_the_relay_in_the_same_turn():
