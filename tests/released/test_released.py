@@ -1,0 +1,70 @@
+"""Programs, pickles and stores from every release still work. `record.py` writes the folders."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+import examples
+import softwood
+import surface
+from server import Server
+
+RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/recorded.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def recorded(release):
+    return json.loads((release / "recorded.json").read_text())
+
+
+def test_flags_and_signatures_stay(recorded):
+    assert set(recorded["flags"]) - set(surface.flags()) == set()
+    assert set(recorded["signatures"]) - set(surface.signatures()) == set()
+
+
+def test_routes_and_reply_keys_stay(recorded):
+    with Server(examples.FOLDER) as server:
+        assert set(recorded["routes"]) - set(surface.routes(server.client)) == set()
+        assert set(recorded["keys"]) - set(surface.reply_keys(server.client)) == set()
+
+
+# scikit-learn warns of any pickle from another of its own versions.
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_pickled_estimators_predict_save_and_clone(release, recorded, tmp_path):
+    rows = pd.DataFrame(recorded["estimators"]["rows"])
+    for name, expected in recorded["estimators"]["predictions"].items():
+        fitted = pickle.loads((release / f"{name}.pickle").read_bytes())
+        saved = softwood.load(fitted.save(tmp_path / name))
+        for model in (fitted, saved, pickle.loads(pickle.dumps(fitted))):
+            assert model.predict(rows).tolist() == pytest.approx(expected, abs=1e-4)
+        assert clone(fitted).get_params() == fitted.get_params()
+
+
+def test_a_store_is_listed_obeyed_and_taught(release, recorded, tmp_path):
+    state = shutil.copy(release / "store.sqlite", tmp_path)
+    with Server(release / "models", state=state) as server:
+        client, path = server.client, "/v1/models/moons"
+        assert client.get(path).json()["revision"] == recorded["store"]["revision"]
+        listed = client.get(f"{path}/examples").json()["examples"]
+        for now, then in zip(listed, recorded["store"]["examples"], strict=True):
+            assert {key: now[key] for key in then} == then
+
+        def answers():
+            rows = [[2.5, 1.5], [0.0, 1.0], [1.0, -0.5]]
+            return client.post(f"{path}/predict", json={"rows": rows}).json()["predictions"]
+
+        assert answers() == ["star", "star", "lower"]
+        client.delete(f"{path}/examples/second").raise_for_status()
+        assert answers() == ["star", "lower", "lower"]
+        again = {"examples": [{"id": "gone", "row": [1.0, -0.5], "label": "upper"}]}
+        assert client.post(f"{path}/examples", json=again).status_code == 409
