@@ -5,7 +5,7 @@ from pathlib import Path
 
 import softwood
 from softwood.boundary.model import BoundaryModel
-from softwood_service.catalog import list_models
+from softwood_service.models.catalog import list_models
 
 
 def exercise(model: softwood.Model) -> None:

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from softwood.arrays import Floats, Ints
-from softwood.cells import text_of
 from softwood.errors import CellError, SettingError, choices, quoted
+from softwood.inputs.cells import text_of
 
 Label = bool | int | float | str
 Task = Literal["classification", "regression"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from softwood.bundle import Bundle, locate
 from softwood.errors import SettingError
 from softwood.model import Model
-from softwood.threads import available_threads
+from softwood.runtime.threads import available_threads
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:

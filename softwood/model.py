@@ -9,10 +9,10 @@ from typing import Any, Literal
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
 from softwood.bundle import Bundle
-from softwood.cells import cell_of
-from softwood.encoding import Encoder
 from softwood.errors import SettingError, UnsupportedError, quoted
 from softwood.forest.wavelets import Wavelets
+from softwood.inputs.cells import cell_of
+from softwood.inputs.encoding import Encoder
 from softwood.labels import Label, Outcome, Task
 from softwood.manifest import Kind
 from softwood.schema import Row

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from softwood.arrays import Floats
-from softwood.cells import Cell, cell_of
 from softwood.columns import Column, ImageShape
-from softwood.images import MAX_PIXELS, parse_images
-from softwood.rows import RowParser
+from softwood.inputs.cells import Cell, cell_of
+from softwood.inputs.images import MAX_PIXELS, parse_images
+from softwood.inputs.rows import RowParser
 
 Row = dict[str, Cell] | list[Any]
 

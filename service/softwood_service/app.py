@@ -10,15 +10,17 @@ from types import FrameType
 
 from fastapi import FastAPI, Request, Response
 
-from softwood_service import documentation, logs, probes
-from softwood_service.gateway import Gateway
-from softwood_service.page import routes as page
-from softwood_service.replies import EXPECTED, error_reply
+from softwood_service.api import health as probes
+from softwood_service.api.examples import routes as teaching
+from softwood_service.api.page import routes as page
+from softwood_service.api.v1 import routes as v1
+from softwood_service.api.v2 import routes as v2
+from softwood_service.http import openapi as documentation
+from softwood_service.http.middleware import Gateway
+from softwood_service.http.responses import EXPECTED, error_reply
 from softwood_service.service import Service
 from softwood_service.settings import Settings
-from softwood_service.teaching import routes as teaching
-from softwood_service.v1 import routes as v1
-from softwood_service.v2 import routes as v2
+from softwood_service.telemetry import logs
 
 
 def create_app(settings: Settings, shared: Path) -> Gateway:

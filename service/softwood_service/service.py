@@ -6,17 +6,17 @@ from pathlib import Path
 
 from starlette.requests import Request
 
-from softwood_service import metrics
-from softwood_service.access import Access
-from softwood_service.crew import Crew
-from softwood_service.exchange import EXCHANGE, Budget
-from softwood_service.journal import Journal
-from softwood_service.relay import Relay
-from softwood_service.repository import Repository
-from softwood_service.served import Served
+from softwood_service.http.auth import Access
+from softwood_service.http.context import EXCHANGE, Budget
+from softwood_service.models.executors import Work
+from softwood_service.models.relay import Relay
+from softwood_service.models.repository import Repository
+from softwood_service.models.served import Served
+from softwood_service.models.worker_sync import Crew
 from softwood_service.settings import Settings
-from softwood_service.teaching.following import Teaching
-from softwood_service.work import Work
+from softwood_service.teaching.replicas import Teaching
+from softwood_service.telemetry import metrics
+from softwood_service.telemetry.access_log import Journal
 
 SERVICE = "softwood.service"  # Where a request's scope keeps the Service.
 

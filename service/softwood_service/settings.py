@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from softwood.threads import available_threads
-from softwood_service.failures import TooLarge
+from softwood.runtime.threads import available_threads
+from softwood_service.errors import TooLarge
 
 MIB = 1 << 20
 

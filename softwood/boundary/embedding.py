@@ -6,9 +6,9 @@ import numpy as np
 
 from softwood.arrays import Floats
 from softwood.boundary.distance import unit_length
-from softwood.encoding import Encoder
 from softwood.errors import CellError
-from softwood.graph import Graph, chunks
+from softwood.inputs.encoding import Encoder
+from softwood.runtime.graph import Graph, chunks
 
 Metric = Literal["euclidean", "cosine"]
 

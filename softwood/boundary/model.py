@@ -20,18 +20,18 @@ from softwood.boundary.explanations import (
     Neighbour,
 )
 from softwood.boundary.lessons import Lessons, Outcomes, coded
-from softwood.boundary.search import nearest_nodes
+from softwood.boundary.neighbours import nearest_nodes
 from softwood.boundary.state import State
 from softwood.boundary.storage import Details, read_state, with_state
+from softwood.boundary.text import in_words
 from softwood.boundary.trees import NONE
 from softwood.boundary.walk import find, vote
-from softwood.boundary.wording import in_words
 from softwood.bundle import GRAPH, Bundle
 from softwood.dataset import Dataset
 from softwood.errors import DataError, SettingError, UnsupportedError, quoted
-from softwood.graph import Graph
 from softwood.labels import Label, Outcome
 from softwood.model import Model
+from softwood.runtime.graph import Graph
 from softwood.schema import Row
 
 

@@ -9,9 +9,9 @@ from softwood import load
 from softwood.cli.layout import SCORE_NAMES, aligned, score_text, share_text
 from softwood.cli.reading import echo_json, model_and_data, note, taken
 from softwood.cli.streaming import streamed
-from softwood.evaluation import Evaluation
-from softwood.files.later import labelled_parts
 from softwood.files.options import FileOptions
+from softwood.files.prediction import labelled_parts
+from softwood.metrics.evaluation import Evaluation
 
 _WIDEST_MATRIX = 12
 

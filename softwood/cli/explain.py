@@ -9,10 +9,10 @@ import orjson
 from softwood import load
 from softwood.cli.reading import model_and_data, note, taken
 from softwood.cli.streaming import streamed
-from softwood.files.later import read_values
 from softwood.files.options import FileOptions
-from softwood.graph import chunks
+from softwood.files.prediction import read_values
 from softwood.model import TOP
+from softwood.runtime.graph import chunks
 
 
 @click.command()

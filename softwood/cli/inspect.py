@@ -8,7 +8,7 @@ import click
 from softwood import load
 from softwood.cli.layout import aligned, validation_line
 from softwood.cli.reading import PATH, echo_json
-from softwood.wording import number, plain
+from softwood.display import number, plain
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from softwood.wording import number, percent, plain
+from softwood.display import number, percent, plain
 
 SCORE_NAMES = {
     "error": "error",

@@ -13,12 +13,12 @@ from softwood.arrays import Array
 from softwood.cli.reading import model_and_data, note, taken
 from softwood.cli.streaming import streamed
 from softwood.errors import SettingError
-from softwood.files.formats import naming
-from softwood.files.later import read_values
+from softwood.files.formats.opening import naming
+from softwood.files.formats.pictures import FILES, holds_pictures
+from softwood.files.formats.writing import write_csv
 from softwood.files.options import FileOptions
-from softwood.files.pictures import FILES, holds_pictures
+from softwood.files.prediction import read_values
 from softwood.files.table import name_key
-from softwood.files.writing import write_csv
 from softwood.model import Model
 
 

@@ -9,8 +9,8 @@ import click
 import orjson
 
 from softwood.cli.options import Command, given, options_from
+from softwood.display import plain
 from softwood.files.options import FileOptions
-from softwood.wording import plain
 
 Options = TypeVar("Options", bound=Any)
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from softwood.arrays import Array, Floats
-from softwood.cells import text_of
 from softwood.columns import UNSEEN, Column, ColumnType
 from softwood.dataset import ID_COLUMN, Dataset
 from softwood.errors import CellError, DataError
-from softwood.files.formats import Note
+from softwood.files.formats.opening import Note
 from softwood.files.matching import Matcher, pick
 from softwood.files.options import FileOptions
 from softwood.files.table import Table
+from softwood.inputs.cells import text_of
 from softwood.labels import MAX_TARGET, Outcome, known_label
 from softwood.schema import Schema
 

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 import numpy as np
 
 from softwood.arrays import Array, Floats
-from softwood.cells import is_missing
 from softwood.columns import UNSEEN, Column
 from softwood.dataset import ID_COLUMN
 from softwood.errors import CellError, DataError, nearest, quoted
+from softwood.files.formats.pictures import holds_pictures, pixels_of
+from softwood.files.notation import date_format, decimal_mark, spelled_date, spelled_number
 from softwood.files.options import FileOptions
-from softwood.files.pictures import holds_pictures, pixels_of
-from softwood.files.spelling import date_format, decimal_mark, spelled_date, spelled_number
 from softwood.files.table import Table, numbered_names
+from softwood.inputs.cells import is_missing
 from softwood.schema import Schema
 
 

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from softwood.arrays import Floats
-from softwood.cells import text_of
 from softwood.columns import UNSEEN
 from softwood.dataset import ID_COLUMN
 from softwood.errors import CellError, LimitError
-from softwood.files.formats import naming, read_tables
+from softwood.files.formats.opening import naming, read_tables
 from softwood.files.labelled import LabelledReader, texts_of
 from softwood.files.matching import Matcher, pick
 from softwood.files.options import FileOptions
 from softwood.files.table import Table
+from softwood.inputs.cells import text_of
 from softwood.labels import Outcome
 from softwood.schema import Schema
 

@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from softwood.arrays import Array
-from softwood.cells import text_of
 from softwood.dataset import ID_COLUMN, Dataset
 from softwood.errors import DataError, SettingError, quoted
-from softwood.files.formats import Note, naming, read_tables
-from softwood.files.guessing import Guess, Wanted, guess, summarised, uselessness
+from softwood.files.formats.opening import Note, naming, read_tables
+from softwood.files.formats.pictures import LABELS, common_shape, holds_pictures
+from softwood.files.inference.guessing import Guess, Wanted, guess, summarised, uselessness
+from softwood.files.inference.profile import Profile
+from softwood.files.inference.targets import check_target, decide_outcome
 from softwood.files.labelled import LabelledReader, joined
 from softwood.files.options import FileOptions, Roles
-from softwood.files.pictures import LABELS, common_shape, holds_pictures
-from softwood.files.profile import Profile
 from softwood.files.table import Table
-from softwood.files.targets import check_target, decide_outcome
-from softwood.images import shape_of
+from softwood.inputs.cells import text_of
+from softwood.inputs.images import shape_of
 from softwood.schema import Schema
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from softwood.arrays import Array, Floats, Ints
-from softwood.cells import Cell, cell_of
 from softwood.columns import UNSEEN
 from softwood.forest.trees import Trees
+from softwood.inputs.cells import Cell, cell_of
 from softwood.labels import Label
 from softwood.schema import Schema
 

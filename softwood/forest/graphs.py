@@ -7,9 +7,9 @@ import numpy as np
 
 from softwood.arrays import Floats
 from softwood.bundle import GRAPH, Bundle
-from softwood.encoding import Encoder
 from softwood.forest.trees import Trees
-from softwood.graph import Graph, chunks
+from softwood.inputs.encoding import Encoder
+from softwood.runtime.graph import Graph, chunks
 
 LEAF_GRAPH = "leaves.onnx"
 

@@ -14,6 +14,7 @@ from softwood.forest.attribution import LinearGates, part_count
 from softwood.forest.explanations import ForestExplanation, Journey, Method, named_part
 from softwood.forest.graphs import ForestGraphs, Routing
 from softwood.forest.permutation import Permutations
+from softwood.forest.text import in_words
 from softwood.forest.wavelets import (
     Wavelets,
     contrast,
@@ -23,7 +24,6 @@ from softwood.forest.wavelets import (
     reach_of,
     swings,
 )
-from softwood.forest.wording import in_words
 from softwood.labels import Label
 from softwood.model import Model
 

@@ -7,12 +7,12 @@ import numpy as np
 from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.dataset import Dataset
-from softwood.encoding import Encoder
 from softwood.forest.attribution import gate_offsets
 from softwood.forest.graphs import ForestGraphs
 from softwood.forest.model import ForestModel
 from softwood.forest.wavelets import contrast, gaps, node_values, ranking, reach_of, swings
-from softwood.threads import available_threads
+from softwood.inputs.encoding import Encoder
+from softwood.runtime.threads import available_threads
 
 IMPORTANCE_ROWS = 4000
 """Importance is a mean over a sample of this many rows; masses are over all of them."""

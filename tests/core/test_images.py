@@ -8,7 +8,7 @@ from PIL import Image
 
 from softwood.columns import ImageShape
 from softwood.errors import DataError, LimitError
-from softwood.images import parse_images, shape_of
+from softwood.inputs.images import parse_images, shape_of
 
 SHAPE = ImageShape(height=2, width=3, channels=1, low=0, high=16)
 PIXELS = np.arange(6).reshape(2, 3)

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from softwood import evaluation
 from softwood.answers import Answers
 from softwood.dataset import Dataset
 from softwood.labels import Outcome
+from softwood.metrics import evaluation
+from softwood.metrics.scores import validation_scores
 from softwood.schema import Schema
-from softwood.scores import validation_scores
 
 
 def dataset(outcome, labels, weights=None):

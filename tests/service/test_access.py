@@ -4,8 +4,8 @@ from starlette.requests import Request
 import examples
 from examples import refusal
 from server import Server, eventually
-from softwood_service.access import GRANT, Access, Level, require
-from softwood_service.failures import Forbidden
+from softwood_service.errors import Forbidden
+from softwood_service.http.auth import GRANT, Access, Level, require
 
 KEYS = {
     "SOFTWOOD_READ_KEY": "old-reader, new-reader",

@@ -9,11 +9,11 @@ import pytest
 
 import examples
 from softwood.answers import Answers
-from softwood_service.batching import MERGED_ROWS, Batcher
-from softwood_service.failures import Unavailable
-from softwood_service.relay import Relay
-from softwood_service.served import Untaught
-from softwood_service.work import Work
+from softwood_service.errors import Unavailable
+from softwood_service.models.batching import MERGED_ROWS, Batcher
+from softwood_service.models.executors import Work
+from softwood_service.models.relay import Relay
+from softwood_service.models.served import Untaught
 
 
 class Doubler:

@@ -15,9 +15,9 @@ from starlette.responses import Response
 import examples
 from examples import refusal, tensor
 from server import Server, eventually
-from softwood_service.bodies import parse_json
-from softwood_service.exchange import Budget, Exchange
-from softwood_service.failures import BadRequest, TooSlow
+from softwood_service.errors import BadRequest, TooSlow
+from softwood_service.http.bodies import parse_json
+from softwood_service.http.context import Budget, Exchange
 from softwood_service.settings import Settings
 
 PREDICT, INFER = "/v1/models/moons/predict", "/v2/models/moons/infer"

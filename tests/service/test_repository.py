@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import examples
 from examples import publish, refusal
 from server import Server, eventually
-from softwood_service.catalog import list_models
+from softwood_service.models.catalog import list_models
 
 BODY = {"rows": examples.rows("diabetes", 1)}
 

@@ -6,7 +6,7 @@ from softwood.boundary.lessons import Lessons
 from softwood.columns import Column
 from softwood.dataset import Dataset
 from softwood.files.training import with_ranges
-from softwood.images import shape_of
+from softwood.inputs.images import shape_of
 from softwood.labels import Outcome
 from softwood.loading import open_bundle
 from softwood.schema import Schema

@@ -12,7 +12,7 @@ from interruptions import trained
 from softwood.forest import statistics
 from softwood_training import SoftForest
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.solver import solve_leaves
+from softwood_training.forest.optim.solver import solve_leaves
 from softwood_training.ranks import ALONE, launched
 
 

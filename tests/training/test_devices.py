@@ -7,7 +7,7 @@ import torch
 from forest_tables import curved
 from softwood_training import SoftForest, networks
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.steps import AutogradStep, Pace
+from softwood_training.forest.optim.steps import AutogradStep, Pace
 
 
 @pytest.mark.parametrize(

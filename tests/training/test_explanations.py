@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from softwood.errors import SettingError
 from softwood.loading import open_bundle
 from softwood_training import SoftForestClassifier, SoftForestRegressor
-from softwood_training.pruning import prune
+from softwood_training.forest.pruning.gates import prune
 
 QUICK = {"trees": 6, "depth": 3, "epochs": 15, "sparsity": 0.5, "bins": False}
 RANDOM = np.random.default_rng(0)

@@ -23,11 +23,11 @@ from softwood.bundle import Bundle
 from softwood.columns import Column
 from softwood.dataset import Dataset
 from softwood.errors import DataError
-from softwood.files.guessing import guess
+from softwood.files.inference.guessing import guess
+from softwood.files.inference.profile import Profile
 from softwood.files.options import FileOptions
-from softwood.files.profile import Profile
 from softwood.files.training import with_ranges
-from softwood.images import shape_of
+from softwood.inputs.images import shape_of
 from softwood.labels import Outcome
 from softwood.loading import open_bundle
 from softwood.model import Model

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from softwood.arrays import Floats
-from softwood.cells import DAY
 from softwood.columns import Column, Encoding
 from softwood.dataset import Dataset
-from softwood.encoding import Encoder
+from softwood.inputs.cells import DAY
+from softwood.inputs.encoding import Encoder
 from softwood.schema import Schema
 
 CLIP = 6.0

@@ -10,9 +10,9 @@ from softwood.boundary.model import BoundaryModel
 from softwood.errors import CellError
 from softwood.labels import known_label
 from softwood.model import Model
+from softwood_service.api.examples.schemas import TeachOptions, TeachRequest
 from softwood_service.settings import Settings
 from softwood_service.teaching.embeddings import embed
-from softwood_service.teaching.schemas import TeachOptions, TeachRequest
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ import numpy as np
 from softwood.boundary.lessons import Lessons
 from softwood.errors import DataError, choices, quoted
 from softwood.model import Model
-from softwood_service.failures import BadRequest, Conflict, NotFound
+from softwood_service.api.examples.schemas import LONGEST_TEXT
+from softwood_service.errors import BadRequest, Conflict, NotFound
 from softwood_service.teaching.batch import Batch, read_labels
 from softwood_service.teaching.errors import StoreUnavailable
 from softwood_service.teaching.export import cells_of
-from softwood_service.teaching.follower import Follower
-from softwood_service.teaching.schemas import LONGEST_TEXT
-from softwood_service.teaching.store import BLOCK_SIZE, Block, Outline, Reader, Writer
+from softwood_service.teaching.replica import Follower
+from softwood_service.teaching.store.examples import BLOCK_SIZE, Block, Outline, Reader, Writer
 from softwood_service.teaching.taught import Taught
 
 Result = dict[str, Any]

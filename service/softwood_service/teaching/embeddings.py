@@ -13,7 +13,7 @@ import numpy as np
 from softwood.arrays import Floats
 from softwood.boundary.model import BoundaryModel
 from softwood.errors import DataError
-from softwood_service.teaching.store import ERASED, Block
+from softwood_service.teaching.store.examples import ERASED, Block
 
 
 def embed(model: BoundaryModel, values: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """What can go wrong between a served model and its example store."""
 
-from softwood_service.failures import Unavailable
+from softwood_service.errors import Unavailable
 
 
 class StoreUnavailable(Unavailable):

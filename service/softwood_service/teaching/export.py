@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from softwood.arrays import Array
-from softwood.cells import Cell, cell_of, cell_reader, text_of
 from softwood.columns import UNSEEN
 from softwood.dataset import ID_COLUMN
+from softwood.inputs.cells import Cell, cell_of, cell_reader, text_of
 from softwood.model import Model
 from softwood_service.teaching.batch import read_labels
-from softwood_service.teaching.follower import Follower
-from softwood_service.teaching.store import ERASED
+from softwood_service.teaching.replica import Follower
+from softwood_service.teaching.store.examples import ERASED
 from softwood_service.teaching.taught import Taught
 
 Part = tuple[list[str], list[Any], list[Any]]  # ids, rows, labels
@@ -22,7 +22,7 @@ Part = tuple[list[str], list[Any], list[Any]]  # ids, rows, labels
 def export_table(follower: Follower) -> bytes:
     """CSV with the columns `example_id`, the model's own, and its targets."""
     # DuckDB is large, and often never needed.
-    from softwood.files.writing import write_csv
+    from softwood.files.formats.writing import write_csv
 
     taught = follower.catch_up()
     model = taught.model

@@ -4,7 +4,7 @@ import math
 
 from prometheus_client import Gauge
 
-from softwood_service.teaching.follower import Follower
+from softwood_service.teaching.replica import Follower
 
 
 def _gauge(name: str, text: str, *labels: str) -> Gauge:

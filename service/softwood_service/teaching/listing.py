@@ -7,11 +7,11 @@ from typing import Any
 import orjson
 
 from softwood.errors import DataError, quoted
-from softwood_service.failures import BadRequest
+from softwood_service.errors import BadRequest
 from softwood_service.teaching.batch import read_labels
 from softwood_service.teaching.embeddings import misfit
-from softwood_service.teaching.follower import Follower
-from softwood_service.teaching.store import ERASED, Block
+from softwood_service.teaching.replica import Follower
+from softwood_service.teaching.store.examples import ERASED, Block
 from softwood_service.teaching.taught import Taught
 
 PAGE_BYTES = 32 << 20

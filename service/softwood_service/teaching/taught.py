@@ -11,7 +11,7 @@ from softwood.boundary.lessons import Lessons
 from softwood.boundary.model import BoundaryModel
 from softwood_service.teaching.accuracy import Losses
 from softwood_service.teaching.embeddings import unpack
-from softwood_service.teaching.store import Head, Outline
+from softwood_service.teaching.store.examples import Head, Outline
 
 
 @dataclass(frozen=True)

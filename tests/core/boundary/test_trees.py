@@ -4,7 +4,7 @@ import pytest
 from boundaries import PlainTree, blobs
 from softwood.boundary.growth import breadth_first, grow, join, remove, seedbed
 from softwood.boundary.guard import Memory
-from softwood.boundary.search import nearest_nodes
+from softwood.boundary.neighbours import nearest_nodes
 from softwood.boundary.teaching import Course, teach
 from softwood.boundary.trees import NODE, NONE
 from softwood.boundary.walk import find, vote

@@ -11,9 +11,9 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from softwood.errors import DataError, LimitError
-from softwood.files import delimited
-from softwood.files.later import read_values
+from softwood.files.formats import delimited
 from softwood.files.options import FileOptions
+from softwood.files.prediction import read_values
 from softwood.files.requests import read_rows
 
 

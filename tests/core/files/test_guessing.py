@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from softwood.errors import DataError, SettingError
-from softwood.files import profile
-from softwood.files.later import read_labelled, read_values
+from softwood.files.formats.writing import write_csv
+from softwood.files.inference import profile
 from softwood.files.options import FileOptions
-from softwood.files.writing import write_csv
+from softwood.files.prediction import read_labelled, read_values
 
 ROWS = range(60)
 

@@ -6,12 +6,12 @@ import pytest
 
 import examples
 import softwood
-import softwood_service.page
+import softwood_service.api.page
 from examples import refusal
 from pupils import Pupil
-from softwood_service.page.reading import MOST_ITEMS
+from softwood_service.api.page.inspection import MOST_ITEMS
 
-STATIC = Path(softwood_service.page.__file__).with_name("static")
+STATIC = Path(softwood_service.api.page.__file__).with_name("static")
 READER = {"Authorization": b"Bearer reader"}
 TEACHER = {"Authorization": "Bearer teächer".encode()}
 

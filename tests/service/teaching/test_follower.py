@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from softwood.boundary.model import BoundaryModel
+from softwood_service.api.examples.schemas import TeachOptions, TeachRequest
 from softwood_service.settings import Settings
 from softwood_service.teaching import changes
-from softwood_service.teaching import follower as following
+from softwood_service.teaching import replica as following
 from softwood_service.teaching.batch import Batch
-from softwood_service.teaching.follower import Follower
-from softwood_service.teaching.schemas import TeachOptions, TeachRequest
-from softwood_service.teaching.store import Store, Writer
+from softwood_service.teaching.replica import Follower
+from softwood_service.teaching.store.examples import Store, Writer
 from softwood_service.teaching.taught import Taught
 
 ROW = {"x": 0.1, "y": 0.4, "colour": "red"}

@@ -9,8 +9,8 @@ import pytest
 from softwood.boundary.model import BoundaryModel
 from softwood_service.teaching import changes, listing
 from softwood_service.teaching.embeddings import unpack
-from softwood_service.teaching.follower import Follower
-from softwood_service.teaching.store import Store
+from softwood_service.teaching.replica import Follower
+from softwood_service.teaching.store.examples import Store
 
 
 def restore(state, script):

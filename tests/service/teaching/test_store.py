@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from softwood_service.teaching import migrations
 from softwood_service.teaching.errors import StoreRefused, StoreUnavailable
-from softwood_service.teaching.store import Block, Head, Store, Subject
+from softwood_service.teaching.store import migrations
+from softwood_service.teaching.store.examples import Block, Head, Store, Subject
 
 BIRDS = Subject("birds", "classification", ("species",))
 
@@ -218,7 +218,7 @@ def test_a_folder_gets_a_file(tmp_path):
 
 
 def test_a_frozen_postgresql_is_given_up_on(cluster, monkeypatch):
-    monkeypatch.setattr("softwood_service.teaching.postgres._PROMPTLY", 0.2)
+    monkeypatch.setattr("softwood_service.teaching.store.postgres._PROMPTLY", 0.2)
     with closing(Store(cluster.new_store())) as store:
         append(store, ["a"])
         with sql(store) as run:

@@ -10,8 +10,9 @@ from torch import nn
 from forest_tables import bars, curved, quick
 from softwood.forest.model import ForestModel
 from softwood.forest.statistics import with_statistics
-from softwood.scores import headline_scores
-from softwood_training.forest import bundling, solver, surgery, training
+from softwood.metrics.scores import headline_scores
+from softwood_training.forest import bundling, surgery, training
+from softwood_training.forest.optim import solver
 
 TASKS = ["two", "three", "value", "values"]
 TREES = list(itertools.product(["linear", "mlp"], ["constant", "linear", "quadratic"]))

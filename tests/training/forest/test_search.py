@@ -7,9 +7,9 @@ import torch
 from forest_tables import labelled, quick
 from softwood_training.forest.calibration import blend, calibrating_factor
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.recipes import Recipe
-from softwood_training.forest.search import Search, Trial, pick_members
 from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.tuning.recipes import Recipe
+from softwood_training.forest.tuning.search import Search, Trial, pick_members
 from softwood_training.splitting import folds
 
 

@@ -6,11 +6,11 @@ import torch
 
 from forest_tables import curved, labelled
 from softwood_training import SoftForest
-from softwood_training.forest import solver
-from softwood_training.forest.fused import FusedStep
 from softwood_training.forest.module import leaf_reach
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.steps import AutogradStep, Pace
+from softwood_training.forest.optim import solver
+from softwood_training.forest.optim.fused import FusedStep
+from softwood_training.forest.optim.steps import AutogradStep, Pace
 
 
 def problem(task, **variant):

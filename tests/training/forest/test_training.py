@@ -9,7 +9,7 @@ from torch import nn
 from forest_tables import bars, curved, labelled, quick
 from softwood.errors import DataError, SettingError
 from softwood.forest.model import ForestModel
-from softwood.scores import headline_scores
+from softwood.metrics.scores import headline_scores
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
 
@@ -171,7 +171,12 @@ def test_validation_rows_are_scored_and_not_trained_on():
 
 
 def test_a_large_table_is_searched_on_a_sample_and_encoded_by_the_batch(monkeypatch):
-    for name in ("trials.SAMPLE", "training.SAMPLE", "training._SET_ASIDE", "features._KEPT"):
+    for name in (
+        "tuning.trials.SAMPLE",
+        "training.SAMPLE",
+        "training._SET_ASIDE",
+        "features.fitting._KEPT",
+    ):
         monkeypatch.setattr(f"softwood_training.forest.{name}", 200)
     data, test = halves(curved("two", rows=3000))
     model = trained(data, quick(bins=None))

@@ -11,14 +11,14 @@ from torch import nn
 
 from softwood.boundary.embedding import Embedder
 from softwood.dataset import Dataset
-from softwood.encoding import Encoder
 from softwood.errors import SettingError
-from softwood.graph import Graph
+from softwood.inputs.encoding import Encoder
+from softwood.runtime.graph import Graph
+from softwood.runtime.threads import available_threads
 from softwood.schema import Schema
-from softwood.threads import available_threads
 from softwood_training import networks
-from softwood_training.boundary.encoders import frozen, identity, raw_features
 from softwood_training.boundary.fitting import Plan, Trainer
+from softwood_training.boundary.frozen import frozen, identity, raw_features
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.devices import seeded
 from softwood_training.export import export

@@ -14,7 +14,7 @@ from softwood.boundary.model import BoundaryModel
 from softwood.bundle import Bundle
 from softwood.errors import DataError, quoted
 from softwood.labels import Outcome
-from softwood.threads import available_threads
+from softwood.runtime.threads import available_threads
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
 from softwood_training.estimator import Estimator

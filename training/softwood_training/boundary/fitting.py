@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from softwood.arrays import Floats, Ints
 from softwood.boundary.trees import Trees
 from softwood.dataset import Dataset
-from softwood.encoding import Encoder
-from softwood.graph import chunks
+from softwood.inputs.encoding import Encoder
+from softwood.runtime.graph import chunks
 from softwood_training.boundary import losses
-from softwood_training.boundary.nursery import Nursery
 from softwood_training.boundary.prototypes import clusters
 from softwood_training.boundary.sampling import drawn
 from softwood_training.boundary.selection import spread
 from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.boundary.training_tree import Nursery
 from softwood_training.checkpoints import State
 from softwood_training.networks import shifted
 from softwood_training.ranks import Ranks

@@ -14,10 +14,10 @@ from softwood.boundary.walk import find, vote
 from softwood.bundle import GRAPH, Bundle
 from softwood.dataset import Dataset
 from softwood.errors import DataError, SettingError, quoted
-from softwood.scores import validation_scores
-from softwood.threads import available_threads
+from softwood.metrics.scores import validation_scores
+from softwood.runtime.threads import available_threads
 from softwood_training.boundary.embeddings import is_frozen, is_trained, make_embedding
-from softwood_training.boundary.planting import Planter, each_tree, fit_temperature, forest
+from softwood_training.boundary.growing import Planter, each_tree, fit_temperature, forest
 from softwood_training.boundary.sampling import sample
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.loops import Run

@@ -11,8 +11,8 @@ from softwood.cli.options import options_from
 from softwood.cli.reading import PATH, note, taken
 from softwood.dataset import Dataset
 from softwood.errors import DataError, SettingError, UnsupportedError
-from softwood.files.later import read_known
 from softwood.files.options import FileOptions
+from softwood.files.prediction import read_known
 from softwood_training import require_extra
 from softwood_training.progress import TerminalProgress
 from softwood_training.splitting import hold_out
@@ -52,7 +52,7 @@ def prune(
         read_known(file, bundle.schema, bundle.outcome, options, note) if file else None
         for file in (data, validation)
     )
-    from softwood_training import pruning
+    from softwood_training.forest.pruning import gates as pruning
 
     if rows is None and held is None:
         note("The leaves were not fitted again; --data usually wins back much of the accuracy.")
@@ -78,7 +78,7 @@ def _measured(
     bundle: Bundle, keep: float | None, max_loss: float, rows: Dataset | None, held: Dataset | None
 ) -> Bundle:
     """Print error against size, and return the forest of the size that was asked for."""
-    from softwood_training import pruning
+    from softwood_training.forest.pruning import gates as pruning
 
     fitted = rows
     if held is None:

@@ -10,11 +10,11 @@ from softwood.bundle import check_destination
 from softwood.cli.layout import aligned, validation_line
 from softwood.cli.options import given, options_from
 from softwood.cli.reading import PATH, note, taken
+from softwood.display import plain
 from softwood.errors import quoted
-from softwood.files.later import read_known
 from softwood.files.options import FileOptions, Roles
+from softwood.files.prediction import read_known
 from softwood.files.training import Training, read_training
-from softwood.wording import plain
 from softwood_training import require_extra
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.forest.settings import ForestSettings

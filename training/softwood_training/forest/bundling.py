@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from softwood.arrays import Array, Floats
 from softwood.bundle import GRAPH, Bundle
-from softwood.encoding import Encoder
 from softwood.forest.graphs import LEAF_GRAPH
 from softwood.forest.trees import Trees
-from softwood.graph import Graph, chunks
-from softwood.threads import available_threads
+from softwood.inputs.encoding import Encoder
+from softwood.runtime.graph import Graph, chunks
+from softwood.runtime.threads import available_threads
 from softwood_training.export import export
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.surgery import assembled, parts_of

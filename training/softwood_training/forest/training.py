@@ -14,18 +14,18 @@ from softwood.bundle import Bundle
 from softwood.dataset import Dataset
 from softwood.errors import DataError, SettingError, choices, quoted
 from softwood.forest.statistics import with_statistics
-from softwood.scores import validation_scores
+from softwood.metrics.scores import validation_scores
 from softwood_training.devices import seeded
 from softwood_training.forest.bundling import for_each_class, with_forest
 from softwood_training.forest.calibration import calibrating_factor
-from softwood_training.forest.descent import Grown, grow
-from softwood_training.forest.features import Features
+from softwood_training.forest.features.fitting import Features
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.recipes import MEMBERS, Recipe, epochs_of, member_sizes
-from softwood_training.forest.search import DEPTHS, Search, mean_outputs, pick_members
+from softwood_training.forest.optim.descent import Grown, grow
 from softwood_training.forest.settings import MAX_GATES, ForestSettings
 from softwood_training.forest.surgery import joined, on_features, rescale, used_features
-from softwood_training.forest.trials import MOST_FOLDS, SAMPLE, Trials, features_for
+from softwood_training.forest.tuning.recipes import MEMBERS, Recipe, epochs_of, member_sizes
+from softwood_training.forest.tuning.search import DEPTHS, Search, mean_outputs, pick_members
+from softwood_training.forest.tuning.trials import MOST_FOLDS, SAMPLE, Trials, features_for
 from softwood_training.loops import Run
 from softwood_training.progress import Progress
 from softwood_training.splitting import hold_out

@@ -5,8 +5,8 @@ from matplotlib.ticker import NullFormatter, PercentFormatter
 
 from softwood.errors import UnsupportedError
 from softwood.forest.model import ForestModel
+from softwood_training.forest.pruning.gates import Size
 from softwood_training.plots.style import UP, canvas
-from softwood_training.pruning import Size
 
 
 def approximation(model: ForestModel, sizes: list[Size] | None) -> Figure:

@@ -4,11 +4,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from softwood.arrays import Floats
+from softwood.display import number, percent
 from softwood.errors import UnsupportedError
 from softwood.forest.explanations import ForestExplanation
 from softwood.forest.model import ForestModel
-from softwood.forest.wording import contributions
-from softwood.wording import number, percent
+from softwood.forest.text import contributions
 from softwood_training.plots.style import DOWN, INK, MUTED, SIGNED, UP, canvas, short
 
 _MOST_BARS = 25

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from softwood.errors import SettingError, UnsupportedError
 from softwood.forest.model import ForestModel
-from softwood_training import pruning
 from softwood_training.boundary.plots import space, trees
+from softwood_training.forest.pruning import gates as pruning
 from softwood_training.plots import attributions
 from softwood_training.plots.approximation import approximation
 from softwood_training.plots.request import Request

@@ -7,9 +7,9 @@ from typing import Literal
 from softwood.arrays import Floats
 from softwood.dataset import Dataset
 from softwood.errors import SettingError
-from softwood.files.formats import Note
-from softwood.files.later import read_known, read_values
+from softwood.files.formats.opening import Note
 from softwood.files.options import FileOptions
+from softwood.files.prediction import read_known, read_values
 from softwood.model import Model
 
 Picture = Literal[

@@ -5,13 +5,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from softwood.arrays import Floats, Ints
+from softwood.display import number, percent
 from softwood.errors import SettingError
 from softwood.forest.explanations import Path
 from softwood.forest.model import ForestModel
 from softwood.forest.trees import Trees
 from softwood.forest.wavelets import contrast, decompose
 from softwood.labels import Label
-from softwood.wording import number, percent
 from softwood_training.plots.style import FAINT, INK, MUTED, SIGNED, UP, canvas, short
 
 _LABELLED_LEAVES = 16

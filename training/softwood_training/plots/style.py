@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from softwood.wording import plain
+from softwood.display import plain
 
 UP, DOWN, INK, MUTED, FAINT = "#1f7a5c", "#c2571a", "#1f2933", "#6b7580", "#d5d9de"
 SIGNED = LinearSegmentedColormap.from_list("signed", [DOWN, "white", UP])

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from softwood.boundary.model import BoundaryModel
-from softwood.boundary.wording import label_text
+from softwood.boundary.text import label_text
 from softwood.columns import ImageShape
 from softwood.errors import UnsupportedError
 from softwood.model import Model

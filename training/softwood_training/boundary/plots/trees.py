@@ -11,9 +11,9 @@ from softwood.arrays import Floats
 from softwood.boundary.explanations import ListedNode
 from softwood.boundary.model import BoundaryModel
 from softwood.boundary.trees import NONE
+from softwood.display import number, percent
 from softwood.errors import SettingError
 from softwood.model import Model
-from softwood.wording import number, percent
 from softwood_training.boundary.plots.cards import boundary, caption, cells, colour_of, draw_image
 from softwood_training.plots.style import DOWN, FAINT, INK, MUTED, canvas
 

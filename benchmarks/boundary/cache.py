@@ -1,0 +1,82 @@
+"""Boundary models trained as `softwood train` would, and kept so that benchmarks can share them."""
+
+import argparse
+import time
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import softwood
+from softwood.boundary.model import BoundaryModel
+from softwood.dataset import Dataset
+from softwood.files.options import FileOptions, Roles
+from softwood.files.prediction import read_labelled
+from softwood.files.training import read_training
+from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.boundary.training import train_boundary
+
+
+def parser(description: str) -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(description=description)
+    flags.add_argument("--data", type=Path, required=True)
+    flags.add_argument(
+        "--keep",
+        type=Path,
+        default=Path("build/boundary"),
+        help="Trained bundles are kept here and used again; empty it after changing training.",
+    )
+    return flags
+
+
+class Shelf:
+    def __init__(self, data: Path, keep: Path) -> None:
+        self.data, self.keep = data, keep
+        self.train = cache(self._train)
+
+    def model(self, name: str, seed: int, unseen: int | None = None, **settings) -> BoundaryModel:
+        """Trained on the set `name`, less the last class if that is `unseen`, and loaded again."""
+        folder = self._folder(name, seed, unseen, settings)
+        if not (folder / "seconds").exists():
+            data = self.train(name)
+            if unseen is not None:
+                *classes, last = data.outcome.classes
+                assert last == unseen
+                data = data.take(np.flatnonzero(data.labels < len(classes)))
+                data = replace(data, outcome=replace(data.outcome, classes=tuple(classes)))
+            start = time.process_time()
+            bundle = train_boundary(data, None, BoundarySettings.checked(seed=seed, **settings))
+            seconds = time.process_time() - start
+            bundle.save(folder)
+            (folder / "seconds").write_text(str(seconds))
+        return softwood.load(folder)
+
+    def seconds(self, name: str, seed: int, **settings) -> float:
+        """The CPU time that training this model took."""
+        return float((self._folder(name, seed, None, settings) / "seconds").read_text())
+
+    def test(self, name: str) -> Dataset:
+        train = self.train(name)
+        file = self._file(name, "test")
+        return read_labelled(file, train.schema, train.outcome, FileOptions(), lambda _: None)
+
+    def _train(self, name: str) -> Dataset:
+        file = self._file(name, "train")
+        target = ()
+        if file.suffix == ".csv":
+            target = (file.read_text().partition("\n")[0].rpartition(",")[2],)
+        return read_training([file], FileOptions(), Roles(target=target), lambda _: None).data
+
+    def _file(self, name: str, part: str) -> Path:
+        return next((self.data / name).glob(f"{part}.*"))
+
+    def _folder(self, name: str, seed: int, unseen: int | None, settings: dict) -> Path:
+        words = [f"{key}-{Path(str(value)).stem}" for key, value in sorted(settings.items())]
+        words += [f"without-{unseen}"] * (unseen is not None)
+        return self.keep / "_".join([name, *words, f"seed-{seed}"])
+
+
+def error(model: BoundaryModel, data: Dataset) -> float:
+    """In percent."""
+    return 100 * float(np.mean(model.answer(data.values).chosen != data.labels))

@@ -1,0 +1,121 @@
+"""What teaching does to accuracy: a new class, a drifted stream and wrong labels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from benchmarks import report
+from benchmarks.boundary.cache import Shelf, parser
+from softwood.boundary.lessons import Lessons
+from softwood.boundary.model import BoundaryModel
+from softwood.boundary.walk import find, vote
+from softwood.dataset import Dataset
+
+CNN = {"embedding": "cnn", "shift": 2}
+DRAWS = range(10)
+
+
+class Exam:
+    """Test rows, embedded once: teaching leaves the embedding as it is."""
+
+    def __init__(self, model: BoundaryModel, data: Dataset) -> None:
+        self.vectors, self.labels = model.embed(data.values), data.labels
+
+    def error(self, model: BoundaryModel, leaving_out: Sequence[int] = ()) -> float:
+        trees, classes = model.state.trees, len(model.classes)
+        found = find(trees, self.vectors, classes)
+        said = vote(trees, found.nodes, found.distances, classes)[:, 0]
+        return 100 * float(np.mean(np.delete(said != self.labels, list(leaving_out))))
+
+
+def taught(model: BoundaryModel, data: Dataset, batch: int = 100) -> BoundaryModel:
+    order = np.arange(len(data))
+    labels = [data.outcome.classes[code] for code in data.labels]
+    lessons = Lessons(list(map(str, order)), order // batch, model.embed(data.values), labels)
+    return model.after(lessons)[0]
+
+
+def both_rules(model: BoundaryModel) -> dict[str, BoundaryModel]:
+    """The model, and what `--no-guard` would have made it: the same, remembering no rows."""
+    arrays = model.bundle.arrays
+    forgotten = {name: arrays[name][:0] for name in ("memory_vectors", "memory_labels")}
+    plain = BoundaryModel(replace(model.bundle, arrays={**arrays, **forgotten}), model.threads)
+    return {"guarded": model, "plain": plain}
+
+
+def span(values: list[float], unit: str = "") -> str:
+    return f"{np.mean(values):.2f}{unit} ({min(values):.2f} to {max(values):.2f})"
+
+
+def new_class(shelf: Shelf) -> Iterator[list[str]]:
+    train, test = shelf.train("mnist"), shelf.test("mnist")
+    trained = shelf.model("mnist", 0, unseen=9, **CNN)
+    nines, others = (
+        Exam(trained, test.take(np.flatnonzero((test.labels == 9) == wanted)))
+        for wanted in (True, False)
+    )
+    for rule, model in both_rules(trained).items():
+        right, rises = [], []
+        for draw in DRAWS:
+            rows = np.random.default_rng(draw).permutation(np.flatnonzero(train.labels == 9))
+            after = taught(model, train.take(rows[:100]))
+            right.append(100 - nines.error(after))
+            rises.append(others.error(after) - others.error(model))
+        yield [rule, span(right, "%"), span(rises)]
+
+
+def resized(data: Dataset, like: Dataset) -> Dataset:
+    side = like.schema.image.height
+    images = data.values.reshape(len(data), *data.schema.image.shape)
+    larger = [
+        Image.fromarray(each).resize((side, side), Image.Resampling.BILINEAR) for each in images
+    ]
+    return replace(data, schema=like.schema, values=np.reshape(larger, (len(data), -1)))
+
+
+def drift(shelf: Shelf, seeds: range) -> Iterator[list[str]]:
+    mnist = shelf.test("mnist")
+    stream, usps = resized(shelf.train("usps"), mnist), resized(shelf.test("usps"), mnist)
+    for seed in seeds:
+        trained = shelf.model("mnist", seed, **CNN)
+        old, new = Exam(trained, mnist), Exam(trained, usps)
+        for rule, model in both_rules(trained).items():
+            after = taught(model, stream)
+            before, now = new.error(model), new.error(after)
+            change = f"{before:.2f}% to {now:.2f}%", f"{1 - now / before:.0%}"
+            yield [seed, rule, *change, f"{old.error(after) - old.error(model):.2f}", after.nodes]
+
+
+def wrong_labels(shelf: Shelf, seeds: range) -> Iterator[list[str]]:
+    for name, settings in [("mnist", {}), ("mnist", CNN), ("letter", {}), ("satimage", {})]:
+        test, rises = shelf.test(name), {"guarded": [], "plain": []}
+        classes = len(test.outcome.classes)
+        for seed in seeds:
+            trained = shelf.model(name, seed, **settings)
+            exam = Exam(trained, test)
+            for rule, model in both_rules(trained).items():
+                for draw in DRAWS:
+                    rng = np.random.default_rng([seed, draw, 20])
+                    rows = test.take(picked := rng.permutation(len(test))[:20])
+                    wrong = (rows.labels + rng.integers(1, classes, 20)) % classes
+                    after = taught(model, replace(rows, labels=wrong), batch=1)
+                    rises[rule].append(exam.error(after, picked) - exam.error(model, picked))
+        yield [f"{name}, {settings.get('embedding', 'mlp')}", *map(span, rises.values())]
+
+
+def main() -> None:
+    flags = parser(__doc__)
+    flags.add_argument("--seeds", type=int, default=3)
+    options = flags.parse_args()
+    shelf, seeds = Shelf(options.data, options.keep), range(options.seeds)
+    report.table(["taught 100 nines", "test nines right", "rise on other digits"], new_class(shelf))
+    header = ["seed", "taught usps", "usps test error", "fall", "rise on MNIST", "nodes"]
+    report.table(header, drift(shelf, seeds))
+    header = ["taught 20 wrong labels", "rise, guarded", "rise, plain"]
+    report.table(header, wrong_labels(shelf, seeds))
+
+
+if __name__ == "__main__":
+    main()

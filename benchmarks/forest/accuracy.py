@@ -1,0 +1,119 @@
+"""Soft forests with no flags against four peers at their defaults: test scores and training time.
+
+python -m benchmarks.forest.accuracy --data DIR    the six tables in DIR
+python -m benchmarks.forest.accuracy               other tables, which packages carry
+"""
+
+import argparse
+import json
+import sys
+import time
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.metrics import log_loss, root_mean_squared_error
+from threadpoolctl import threadpool_limits
+
+from benchmarks import datasets, other_tables, report
+from benchmarks.forest.peers import PEERS, Peer
+from softwood_training import SoftForestClassifier, SoftForestRegressor
+
+REGRESSION = datasets.REGRESSION | other_tables.REGRESSION
+
+
+def measure(table: str, name: str, seed: int, options: argparse.Namespace) -> dict[str, object]:
+    if options.data:
+        rows, labels = datasets.table(options.data, table, "train")
+        test, truth = datasets.table(options.data, table, "test")
+    else:
+        rows, test, labels, truth = other_tables.split(table, seed)
+    regression = table in REGRESSION
+    if name in PEERS:
+        model = Peer(name, regression, seed, options.threads)
+    else:
+        schedule = {"schedule": "alternating"} if name == "alternating" else {}
+        model = (SoftForestRegressor if regression else SoftForestClassifier)(seed=seed, **schedule)
+
+    # With one thread, processor time is wall time less what other processes took.
+    clock = time.process_time if options.threads == 1 else time.perf_counter
+    start = clock()
+    model.fit(rows, labels)
+    seconds = clock() - start
+    found = {"table": table, "model": name, "seed": seed, "rows": len(rows), "seconds": seconds}
+    if options.save and name == "softwood" and seed == 0:
+        model.save(options.save / table)
+    if regression:
+        return found | {"error": root_mean_squared_error(truth, model.predict(test))}
+    probabilities = model.predict_proba(test)
+    return found | {
+        "error": 100 * np.mean(model.classes_[probabilities.argmax(axis=1)] != truth),
+        "log loss": log_loss(truth, probabilities, labels=model.classes_),
+    }
+
+
+def show(title: str, results: pd.DataFrame, measure: str) -> None:
+    results = results.dropna(subset=measure)
+    means = results.pivot_table(measure, ["table", "rows"], "model", sort=False)
+    lines = [
+        [table, f"{rows:,}", *(written(each, each == line.min()) for each in line)]
+        for (table, rows), line in means.iterrows()
+    ]
+    if measure == "seconds":
+        lines.append(["all", "", *(written(each, False) for each in means.sum())])
+    else:
+        ours = means.iloc[:, 0]
+        counts = [f"{(ours <= means[name]).sum()} of {len(means)}" for name in means.columns[1:]]
+        lines.append([f"{ours.name} is no worse on", "", "", *counts])
+    print(f"{title}\n")
+    report.table(["table", "training rows", *means.columns], lines)
+
+
+def written(number: float, best: bool) -> str:
+    text = f"{number:,.0f}" if number >= 100 else f"{number:.{2 if number >= 1 else 3}f}"
+    return f"**{text}**" if best else text
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--tables", nargs="+")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--peer-seeds", type=int, help="fewer seeds for the peers, with --data")
+    parser.add_argument("--threads", type=int, default=1)
+    names = ["softwood", *PEERS]
+    parser.add_argument("--models", nargs="+", default=names, choices=[*names, "alternating"])
+    parser.add_argument("--save", type=Path, help="keep seed 0's forests, for forest_speed.py")
+    parser.add_argument("--keep", type=Path, help="a file of results to go on from, and add to")
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+
+    tables = options.tables or (datasets.TABLES if options.data else other_tables.NAMES)
+    runs = [
+        (table, name, seed)
+        for seed, table, name in product(range(options.seeds), tables, options.models)
+        if name not in PEERS or seed < (options.peer_seeds or options.seeds)
+    ]
+    lines = options.keep.read_text().splitlines() if options.keep and options.keep.exists() else []
+    results = {
+        (each["table"], each["model"], each["seed"]): each for each in map(json.loads, lines)
+    }
+    with threadpool_limits(options.threads):
+        for run in runs:
+            if run not in results:
+                results[run] = measure(*run, options)
+                print(line := json.dumps(results[run]), file=sys.stderr, flush=True)
+                if options.keep:
+                    with options.keep.open("a") as file:
+                        print(line, file=file)
+    frame = pd.DataFrame([results[run] for run in runs])
+    show("Test error in percent, or RMSE", frame, "error")
+    if "log loss" in frame:
+        show("Test log loss", frame, "log loss")
+    show("Seconds to train", frame, "seconds")
+
+
+if __name__ == "__main__":
+    main()

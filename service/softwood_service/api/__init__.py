@@ -1,0 +1,1 @@
+"""The routes. Each parses a request, calls the data plane and renders the reply."""

@@ -1,0 +1,1 @@
+"""The routes that teach, list, export and delete examples."""

@@ -1,0 +1,41 @@
+"""Serving the page's files, and one router for all that the page adds to the service."""
+
+import mimetypes
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from fastapi.staticfiles import StaticFiles
+
+from softwood_service.api.page import inspection
+
+# Trusted Types make the browser refuse any text that a script tries to use as markup.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    # The names never change, so a browser must ask again or it would mix two releases' modules.
+    "Cache-Control": "no-cache",
+}
+# Windows' registry may call these plain text, which browsers refuse to run as modules.
+mimetypes.add_type("text/javascript", ".js")
+_files = StaticFiles(directory=Path(__file__).with_name("static"))
+
+router = APIRouter()
+router.include_router(inspection.router)
+
+
+@router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+async def page(request: Request) -> Response:
+    return await page_file(request, "index.html")
+
+
+@router.get("/static/page/{path:path}", include_in_schema=False)
+async def page_file(request: Request, path: str) -> Response:
+    reply = await _files.get_response(path, request.scope)
+    reply.headers.update(_HEADERS)
+    return reply

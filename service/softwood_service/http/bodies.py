@@ -1,0 +1,155 @@
+"""Reading a request's body within the limits, and parsing it as JSON."""
+
+import asyncio
+import gc
+import zlib
+from typing import Any
+
+import orjson
+import pydantic_core
+from starlette.requests import ClientDisconnect, Request
+
+from softwood.schema import Schema
+from softwood_service.errors import BadRequest, TooLarge, TooSlow, UnsupportedEncoding
+from softwood_service.http.context import EXCHANGE, Exchange
+from softwood_service.settings import Settings
+
+SMALL = 1 << 16  # A JSON body up to this size is parsed in well under two milliseconds.
+_STEP = 1 << 18
+_WINDOWS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+async def read_body(request: Request) -> bytes:
+    """The whole body, inflated if it came compressed."""
+    exchange: Exchange = request.scope[EXCHANGE]
+    if (declared := int(exchange.headers.get(b"content-length", 0))) > SMALL:
+        _check_size(declared, exchange.settings)
+        exchange.check_room(declared)
+    body, more = await _next_part(request, exchange, 0)
+    if more:
+        body = await _rest(request, exchange, body)
+    encoding = exchange.headers.get(b"content-encoding")
+    if encoding is None or encoding.lower() == b"identity":
+        return body
+    return await _inflate(body, encoding.lower(), exchange)
+
+
+async def _next_part(request: Request, exchange: Exchange, so_far: int) -> tuple[bytes, bool]:
+    message = await request.receive()
+    if message["type"] == "http.disconnect":
+        raise ClientDisconnect
+    part: bytes = message["body"]
+    _check_size(so_far + len(part), exchange.settings)
+    exchange.admit(len(part))
+    return part, message["more_body"]
+
+
+async def _rest(request: Request, exchange: Exchange, first: bytes) -> bytes:
+    body, more = bytearray(first), True
+    seconds = exchange.settings.max_transfer_seconds
+    try:
+        async with asyncio.timeout(seconds):
+            while more:
+                part, more = await _next_part(request, exchange, len(body))
+                body += part
+    except TimeoutError:
+        raise TooSlow(
+            f"the body did not arrive within {seconds:g} s (--max-transfer-seconds)"
+        ) from None
+    return bytes(body)
+
+
+async def _inflate(packed: bytes, encoding: bytes, exchange: Exchange) -> bytes:
+    name = encoding.decode("latin-1")
+    if encoding not in _WINDOWS:
+        raise UnsupportedEncoding(f"Content-Encoding {name!r} is unknown; use gzip or deflate")
+    body, stream, taken, pending = bytearray(), zlib.decompressobj(_WINDOWS[encoding]), 0, b""
+    while True:
+        # Input and output both go in steps: the size is checked as it grows, and others get turns.
+        if not pending:
+            pending = packed[taken : taken + SMALL]
+            taken += len(pending)
+        try:
+            part = stream.decompress(pending, _STEP)
+        except zlib.error as error:
+            raise BadRequest(f"the body is not valid {name} data: {error}") from None
+        _check_size(len(body) + len(part), exchange.settings)
+        exchange.admit(len(part))
+        body += part
+        pending = stream.unconsumed_tail
+        if stream.eof:
+            pending = stream.unused_data
+            if not pending and taken == len(packed):
+                return bytes(body)
+            stream = zlib.decompressobj(_WINDOWS[encoding])  # A gzip file may have several members.
+        elif not part and not pending and taken == len(packed):
+            raise BadRequest(f"the body's {name} data ends too early")
+        await asyncio.sleep(0)
+
+
+def _check_size(size: int, settings: Settings) -> None:
+    if size > settings.max_body_bytes:
+        raise TooLarge(
+            f"the body is larger than the limit of {settings.max_body_bytes:,} bytes "
+            "(--max-body-bytes); send the rows in several requests"
+        )
+
+
+def is_csv(request: Request) -> bool:
+    exchange: Exchange = request.scope[EXCHANGE]
+    kind = exchange.headers.get(b"content-type", b"").lower()
+    return kind.startswith((b"text/csv", b"text/tab-separated-values"))
+
+
+def slow_to_parse(body: bytes, schema: Schema) -> bool:
+    # Even a small image file can take long to decode.
+    return len(body) > SMALL or schema.image is not None
+
+
+def parse_json(body: bytes, settings: Settings) -> Any:
+    # The parser holds the GIL throughout, so what would keep it long is refused beforehand.
+    containers, limit = body.count(b"[") + body.count(b"{"), settings.max_nesting
+    if containers > settings.max_containers:
+        raise TooLarge(
+            f"the JSON has more than {settings.max_containers:,} arrays and objects "
+            "(--max-containers); send fewer rows, or flat arrays"
+        )
+    if containers > limit and _too_deep(body, limit):
+        raise BadRequest(f"the JSON is nested more than {limit} levels deep (--max-nesting)")
+    # Scanning the new lists for cycles again and again would take several times as long.
+    gc.disable()
+    try:
+        return _parsed(body)
+    finally:
+        gc.enable()
+
+
+def _parsed(body: bytes) -> Any:
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError:
+        pass
+    # Python's json module and tritonclient write a bare NaN, which only this slower parser reads.
+    try:
+        return pydantic_core.from_json(body, allow_inf_nan=True)
+    except ValueError as error:
+        reason = str(error) if body.strip() else "it is empty"
+        raise BadRequest(f"the body is not valid JSON: {reason}") from None
+
+
+def _too_deep(body: bytes, limit: int) -> bool:
+    """Measure nesting on the bytes, before any objects are built for it."""
+    if b"\\" in body:
+        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = body.translate(_SQUARE, _NOT_STRUCTURE)
+    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    if b"[" * (limit + 1) in brackets:
+        return True
+    for _ in range(limit):
+        # Each pass strips the innermost level.
+        if b"[]" not in brackets:
+            return False
+        brackets = brackets.replace(b"[]", b"")
+    return b"[]" in brackets

@@ -1,0 +1,1 @@
+"""The models being served: finding, loading and calling them."""

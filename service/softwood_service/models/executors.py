@@ -1,0 +1,80 @@
+"""The threads that keep long work off the event loop, and the queue in front of them."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
+
+from softwood_service.errors import Unavailable
+from softwood_service.telemetry import metrics
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+_Queue = deque["asyncio.Future[None]"]
+
+
+class Work:
+    def __init__(self, threads: int, patience: float) -> None:
+        self._patience = patience
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="work")
+        self._free = threads
+        self._finishing: _Queue = deque()
+        self._starting: _Queue = deque()
+
+    async def run(self, job: Callable[[*Args], T], *args: *Args) -> T:
+        """Run `job` in a thread, or refuse if none comes free in time."""
+        return await self._run(self._starting, time.monotonic(), job, *args)
+
+    async def finish(
+        self, job: Callable[[*Args], T], *args: *Args, since: float | None = None
+    ) -> T:
+        """Like `run`, for a later step of a request, which has been waiting `since` then.
+
+        These go first. Otherwise an overloaded server would start every request and finish none.
+        """
+        return await self._run(self._finishing, since or time.monotonic(), job, *args)
+
+    async def _run(self, queue: _Queue, since: float, job: Callable[[*Args], T], *args: *Args) -> T:
+        left = since + self._patience - time.monotonic()
+        if left < 0:
+            raise self._overloaded()
+        if self._free:
+            self._free -= 1
+        else:
+            await self._wait(queue, left)
+        try:
+            metrics.QUEUE_SECONDS.observe(time.monotonic() - since)
+            return await asyncio.get_running_loop().run_in_executor(self._pool, job, *args)
+        finally:
+            self._pass_on()
+
+    async def _wait(self, queue: _Queue, seconds: float) -> None:
+        queue.append(turn := asyncio.get_running_loop().create_future())
+        try:
+            with metrics.QUEUE.track_inprogress():
+                async with asyncio.timeout(seconds):
+                    await turn
+        except BaseException as error:
+            if not turn.cancelled():  # The thread was handed over at the very same moment.
+                self._pass_on()
+            if isinstance(error, TimeoutError):
+                raise self._overloaded() from None
+            raise
+
+    def _pass_on(self) -> None:
+        while queue := self._finishing or self._starting:
+            if not (turn := queue.popleft()).cancelled():
+                turn.set_result(None)
+                return
+        self._free += 1
+
+    def _overloaded(self) -> Unavailable:
+        return Unavailable(
+            f"the server is overloaded: no thread came free within {self._patience:g} s "
+            "(--max-queue-seconds); try again shortly"
+        )
+
+    def close(self) -> None:
+        self._pool.shutdown()

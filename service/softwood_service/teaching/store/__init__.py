@@ -1,0 +1,1 @@
+"""The example store, in SQLite or PostgreSQL."""

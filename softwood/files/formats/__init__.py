@@ -1,0 +1,1 @@
+"""File formats, read as tables of cells and written."""

@@ -1,0 +1,1 @@
+"""Inferring what a training file's columns mean."""

@@ -1,0 +1,82 @@
+"""What one column of a training file holds, gathered table by table in bounded memory."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from softwood.arrays import Array
+from softwood.files.matching import plain_numbers
+from softwood.inputs.cells import text_of
+
+MAX_CATEGORIES = 100_000
+PADDED = re.compile(r"0\d+")
+"""A code such as 007, which is text."""
+
+_SAMPLE = 2500  # distinct cells; more than the most classes that a target may have
+
+
+@dataclass
+class Profile:
+    categorical: bool = False
+    """Whether every distinct number matters, because the user calls them categories."""
+    counts: Counter[object] = field(default_factory=Counter)
+    """The distinct cells, in the order first seen."""
+    uncounted: int = 0
+    """Cells that are numbers, and were left out of `counts` once it had a sample of them."""
+    overflowed: bool = False
+    """Whether there were too many words to keep, so that `counts` is only a sample."""
+    first_rows: dict[str, list[int]] = field(default_factory=dict)
+    """Where the first few words are, in case they turn out to be strays."""
+    rows: int = 0
+
+    @property
+    def has_many_numbers(self) -> bool:
+        return self.uncounted > 0
+
+    def add(self, cells: Array) -> None:
+        # A long table starts with a short stretch, which is enough to show a column of numbers.
+        for some in np.split(cells, [2 * _SAMPLE] if not self.rows else []):
+            if self.has_many_numbers and plain_numbers(some) is not None:
+                self.uncounted += len(some)
+            elif not self.overflowed:
+                self._count(some)
+            self.rows += len(some)
+
+    def texts(self) -> Counter[str]:
+        texts: Counter[str] = Counter()
+        for cell, count in self.counts.items():
+            texts[text_of(cell)] += count
+        return texts
+
+    def _count(self, cells: Array) -> None:
+        # Each NaN is unequal to the others, and would be counted as a cell of its own.
+        gaps = cells.dtype.kind == "f" and np.isnan(cells)
+        self.counts.update(np.where(gaps, np.array(None), cells).tolist())
+        numbers = [cell for cell in self.counts if _is_quantity(cell)]
+        if not self.categorical and 2 * len(numbers) > len(self.counts):
+            self.uncounted += sum(map(self.counts.pop, numbers[_SAMPLE:]))
+        words = (cell for cell in self.counts if isinstance(cell, str) and not is_float(cell))
+        for word in islice(words, 8):
+            rows = self.first_rows.setdefault(word.strip(), [])
+            if len(rows) < 5:
+                rows.extend((self.rows + np.flatnonzero(cells == word)[:5]).tolist())
+        if len(self.counts) > MAX_CATEGORIES:
+            self.counts = Counter(dict(islice(self.counts.items(), _SAMPLE)))
+            self.overflowed = True
+
+
+def is_float(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return "_" not in text
+
+
+def _is_quantity(cell: object) -> bool:
+    if isinstance(cell, str):
+        return is_float(cell) and not PADDED.fullmatch(cell)
+    return isinstance(cell, int | float)

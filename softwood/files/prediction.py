@@ -1,0 +1,102 @@
+"""A file that comes after training, read by the model's own columns."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from softwood.arrays import Floats
+from softwood.dataset import Dataset
+from softwood.errors import DataError, quoted
+from softwood.files.formats.opening import Note, Source, naming, read_tables
+from softwood.files.labelled import LabelledReader, joined
+from softwood.files.matching import Matcher
+from softwood.files.options import FileOptions
+from softwood.files.table import Table
+from softwood.labels import Outcome
+from softwood.schema import Schema
+
+
+def read_values(
+    source: Source, schema: Schema, options: FileOptions, note: Note, as_text: bool = False
+) -> Iterator[tuple[Table, Floats]]:
+    """Each of the file's tables with its values, so that memory does not grow with the file.
+
+    `as_text` keeps the tables' numbers as they were written, at some cost in speed.
+    """
+    matcher = Matcher(schema, options)
+    with naming(source):
+        numeric = () if as_text else matcher.numeric
+        for table in _tables(source, matcher.names, options, note, numeric):
+            yield table, matcher.values(table)
+    _note_unseen(matcher, note)
+
+
+def labelled_parts(
+    source: Source,
+    schema: Schema,
+    outcome: Outcome,
+    options: FileOptions,
+    note: Note,
+    weight: str | None = None,
+) -> Iterator[tuple[Table, Dataset]]:
+    """Each table with its rows that have a target. New labels come after the outcome's classes."""
+    reader = LabelledReader(schema, outcome, options, weight)
+    with naming(source):
+        names = [*reader.inputs.names, *outcome.targets]
+        yield from reader.parts(_tables(source, names, options, note, reader.inputs.numeric), note)
+        reader.require_rows()
+    _note_unseen(reader.inputs, note)
+    if new := reader.outcome.classes[len(outcome.classes) :]:
+        note(f"Labels that training never saw: {len(new):,}, such as {quoted(new[0])}.")
+
+
+def read_labelled(
+    source: Source,
+    schema: Schema,
+    outcome: Outcome,
+    options: FileOptions,
+    note: Note,
+    weight: str | None = None,
+) -> Dataset:
+    """All of `labelled_parts` as one."""
+    parts = labelled_parts(source, schema, outcome, options, note, weight)
+    return joined([part for _, part in parts])
+
+
+def read_known(
+    source: Source,
+    schema: Schema,
+    outcome: Outcome,
+    options: FileOptions,
+    note: Note,
+    weight: str | None = None,
+) -> Dataset:
+    """Only the rows of the outcome's own classes, since no fitting can help with the others."""
+    data = read_labelled(source, schema, outcome, options, note, weight)
+    if data.outcome.classes != outcome.classes:
+        data = replace(data.take(np.flatnonzero(data.labels < outcome.width)), outcome=outcome)
+    if not len(data):
+        raise DataError(f"{source!s}: none of its labels is one of the model's classes")
+    return data
+
+
+def _tables(
+    source: Source, names: list[str], options: FileOptions, note: Note, numeric: Collection[str]
+) -> Iterator[Table]:
+    """With `--no-header`, the file's columns are `names` in that order."""
+    # A model that was trained without a header has positions for names already.
+    numbered = all(name.removeprefix("column").isdecimal() for name in names)
+    for table in read_tables(source, options, names, note, numeric):
+        if options.header is False and not numbered and not table.typed:
+            renamed = [*names, *table.names[len(names) :]][: len(table.names)]
+            yield replace(table, names=renamed)
+        else:
+            yield table
+
+
+def _note_unseen(matcher: Matcher, note: Note) -> None:
+    for at in np.flatnonzero(matcher.unseen):
+        count, name = int(matcher.unseen[at]), quoted(matcher.names[at])
+        rows = "1 row has" if count == 1 else f"{count:,} rows have"
+        note(f"Column {name}: {rows} an unseen category, one that training never saw.")

@@ -1,0 +1,1 @@
+"""From users' rows to values, and from values to features."""

@@ -1,0 +1,1 @@
+"""What models run on: ONNX Runtime and threads."""

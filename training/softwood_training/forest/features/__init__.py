@@ -1,0 +1,1 @@
+"""The features that a forest trains on."""

@@ -1,0 +1,1 @@
+"""Optimising a forest's gates and leaves."""

@@ -1,0 +1,114 @@
+"""The leaves of all trees solved together, with the routing fixed.
+
+One matrix-free L-BFGS serves least squares and likelihood, and every kind of leaf.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector
+
+from softwood.arrays import Floats
+from softwood.dataset import Dataset
+from softwood.runtime.graph import chunks
+from softwood_training.forest.module import SoftForest, leaf_reach
+from softwood_training.forest.objective import Objective
+from softwood_training.forest.surgery import rescale
+from softwood_training.ranks import ALONE, Ranks
+
+_CHUNK = 1 << 19  # reaches and features at a time
+_KEPT = 1 << 27  # up to this many are kept between iterations, and more are recomputed
+_LOGIT_VARIANCE = 64.0
+_VALUE_VARIANCE = 16.0
+
+
+def refit_leaves(forest: SoftForest, inputs: Floats, data: Dataset, iterations: int = 100) -> None:
+    """Solve the leaves of a finished forest, whose outputs are logits or in the targets' units."""
+    objective = Objective.of(data)
+    scale, shift = objective.scale, objective.shift
+    inverse = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
+    rescale(forest, inverse, -shift * inverse)
+    solve_leaves(forest, lambda rows: torch.tensor(inputs[rows]), objective, iterations)
+    rescale(forest, scale, shift)
+
+
+@torch.enable_grad()
+def solve_leaves(
+    forest: SoftForest,
+    inputs: Callable[[slice], Tensor],
+    objective: Objective,
+    iterations: int,
+    members: int = 1,
+    ranks: Ranks = ALONE,
+) -> None:
+    """Minimise the loss from the present leaves, in place. `inputs` gives some rows' features.
+
+    The L2 penalty is a normal prior under which a member's output has a fixed variance, however
+    many trees add up to it. Each of the `ranks` brings its own rows, and gets the same leaves.
+    """
+    parameters = list(forest.leaves.parameters())
+    sizes = [each.numel() for each in parameters]
+    gain = forest.tree_weight * members
+    variance = _LOGIT_VARIANCE if objective.classes else _VALUE_VARIANCE
+    ridge = gain**2 * len(forest.trees.roots) / members / variance
+
+    count, pairs = len(objective.labels), forest.trees.leaves + forest.in_features
+
+    def routed() -> Iterator[tuple[slice, Tensor, Tensor]]:
+        for rows in chunks(count, max(32, _CHUNK // pairs)):
+            with torch.no_grad():
+                part = inputs(rows)
+                reach = leaf_reach(forest.trees, forest.gates(part).sigmoid())
+            yield rows, part, reach
+
+    kept = list(routed()) if count * pairs <= _KEPT else None
+    # Leaves differ in mass by orders of magnitude; dividing that out saves most iterations.
+    mass = sum(reach.square() @ objective.weights[rows] for rows, _, reach in kept or routed())
+    bend = ranks.summed(torch.as_tensor(mass)) * gain**2 * (0.05 if objective.classes else 1.0)
+    # The slopes of a leaf share among its features the freedom that its constant has.
+    spread = [1, forest.in_features][: len(parameters)]
+    penalty = _per_leaf(parameters, [torch.full_like(bend, ridge * each) for each in spread])
+    unit = (_per_leaf(parameters, [bend] * len(parameters)) + penalty).rsqrt()
+
+    def place(point: Floats) -> Tensor:
+        vector = torch.tensor(point, dtype=unit.dtype, device=unit.device) * unit
+        for each, part in zip(parameters, vector.split(sizes), strict=True):
+            each.detach().copy_(part.view_as(each))
+        return vector
+
+    def loss_and_slope(point: Floats) -> tuple[float, Floats]:
+        vector = place(point)
+        own = penalty / ranks.count
+        total, slope = (own @ vector.square()).double() / 2, own * vector
+        for rows, part, reach in kept or routed():
+            outputs = forest.leaves.mixed_by_member(reach, part, members) * gain
+            loss = objective(outputs, rows)
+            total += loss.detach()
+            slope += torch.cat([each.reshape(-1) for each in torch.autograd.grad(loss, parameters)])
+        return float(ranks.summed(total)), (ranks.summed(slope) * unit).double().cpu().numpy()
+
+    # Only rank 0 searches. Searches on unlike processors could part ways, and then wait forever.
+    point: Floats = (parameters_to_vector(parameters).detach() / unit).double().cpu().numpy()
+    if ranks.number == 0:
+        limits = {"maxiter": iterations, "maxfun": 2 * iterations}
+        point = minimize(
+            lambda at: loss_and_slope(ranks.told(at)),
+            point,
+            jac=True,
+            method="L-BFGS-B",
+            options=limits,
+        ).x
+        ranks.told(None)
+    else:
+        while (asked := ranks.told(point)) is not None:
+            loss_and_slope(asked)
+    place(ranks.told(point))
+
+
+def _per_leaf(parameters: list[torch.nn.Parameter], amounts: list[Tensor]) -> Tensor:
+    """Each parameter's (leaves,) amounts, repeated to line up with `parameters_to_vector`."""
+    pairs = zip(parameters, amounts, strict=True)
+    return torch.cat([amount.repeat_interleave(each[0].numel()) for each, amount in pairs])

@@ -1,0 +1,101 @@
+"""A smaller forest: its most important gates, fitted again if there are rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from softwood.arrays import Array
+from softwood.bundle import Bundle
+from softwood.dataset import Dataset
+from softwood.forest.graphs import ForestGraphs, trees_of
+from softwood.forest.statistics import with_statistics
+from softwood.forest.wavelets import ranking
+from softwood.inputs.encoding import Encoder
+from softwood.metrics.scores import validation_scores
+from softwood.runtime.threads import available_threads
+from softwood_training.forest import surgery
+from softwood_training.forest.bundling import forest_of, inputs_of, with_forest
+from softwood_training.forest.optim.solver import refit_leaves
+from softwood_training.forest.pruning.distillation import imitate
+from softwood_training.progress import Progress
+
+FRACTIONS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.1, 0.05, 0.02)
+"""The sizes that are tried, as shares of the gates."""
+FITTED_ROWS = 200_000
+"""A pruned forest is fitted on a sample of at most this many rows, which bounds the memory."""
+
+_BY_GATE = ("share", "gate_offsets", "gate_importance")
+
+
+@dataclass(frozen=True)
+class Size:
+    """One pruned forest, and how it scores on validation rows."""
+
+    fraction: float
+    gates: int
+    bundle: Bundle
+
+    @property
+    def loss(self) -> float:
+        """The error, or the RMSE."""
+        return self.bundle.scores["error" if self.bundle.outcome.classes else "rmse"]
+
+
+def prune(bundle: Bundle, fraction: float, data: Dataset | None = None) -> Bundle:
+    """Keep this share of the gates. It has no scores, since the old ones no longer hold."""
+    keep = _kept(bundle, fraction)
+    whole = forest_of(bundle)
+    forest = surgery.pruned(whole, keep, bundle.arrays["share"])
+    if data is not None and not keep.all():
+        data = data.take(np.random.default_rng(0).permutation(len(data))[:FITTED_ROWS])
+        inputs = inputs_of(bundle, data.values)
+        imitate(forest, whole, inputs, len(bundle.outcome.classes))
+        refit_leaves(forest, inputs, data)
+    kept = bundle.settings.get("kept", 1.0) * fraction
+    small = replace(
+        with_forest(bundle, forest),
+        scores={},
+        settings={**bundle.settings, "kept": kept},
+        details={**bundle.details, "approximation": [], "smoothness": None},
+    )
+    if data is not None:
+        return with_statistics(small, data)
+    # The same rows reach the gates that stay, and these keep their averaged values, so what
+    # was measured of them still holds. The columns' importance is that of the whole forest.
+    old = whole.trees.pruned(keep)[1][: keep.sum()]
+    carried = {name: bundle.arrays[name][old] for name in _BY_GATE if name in bundle.arrays}
+    carried["column_importance"] = bundle.arrays["column_importance"]
+    return replace(small, arrays={**small.arrays, **carried})
+
+
+def sizes(
+    bundle: Bundle,
+    fractions: list[float],
+    data: Dataset | None,
+    validation: Dataset,
+    progress: Progress,
+) -> list[Size]:
+    """The forest at each size, refitted on `data` and scored on `validation`; largest first."""
+    counts = {int(_kept(bundle, each).sum()): each for each in fractions}
+    tried = []
+    for gates in progress.track(sorted(counts, reverse=True), "Trying sizes"):
+        small = prune(bundle, counts[gates], data)
+        graphs = ForestGraphs(small, Encoder(small.schema), available_threads())
+        scores = validation_scores(data or validation, validation, graphs.run(validation.values))
+        tried.append(Size(counts[gates], gates, replace(small, scores=scores)))
+    return tried
+
+
+def smallest_within(tried: list[Size], loss: float) -> Size:
+    """`loss` is the error that may be added to the first's, or the share added to its RMSE."""
+    whole = tried[0]
+    allowed = whole.loss + (loss if whole.bundle.outcome.classes else loss * whole.loss)
+    return min((size for size in tried if size.loss <= allowed), key=lambda size: size.gates)
+
+
+def _kept(bundle: Bundle, fraction: float) -> Array:
+    """(gates,) bool; at least one is kept."""
+    order = ranking(trees_of(bundle), bundle.arrays["gate_importance"])
+    keep = np.zeros(len(order), dtype=bool)
+    keep[order[: max(1, round(fraction * len(order)))]] = True
+    return keep

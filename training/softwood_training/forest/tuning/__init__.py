@@ -1,0 +1,1 @@
+"""Choosing a forest's settings on validation rows."""

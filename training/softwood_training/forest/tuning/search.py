@@ -1,0 +1,132 @@
+"""Choosing recipes on validation rows, one setting at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from softwood_training.forest.calibration import blend, held_loss
+from softwood_training.forest.objective import Objective
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.tuning.recipes import Recipe, shrink_of
+
+SPARSITIES = (0.3, 0.8, 2.0, 4.0, 7.0)
+EFFORTS = ((0.5, 0.04), (1.0, 0.07), (1.7, 0.12), (3.0, 0.15))
+"""Times the usual epochs, and the learning rate. Noisy labels want less of both."""
+DEPTHS = (3, 4, 6)
+NOISE = 0.15
+_WORTHWHILE = 0.997  # of the loss, for a step to be followed by another
+_BINS_WORTH = 1.05  # the loss without bins, over that with them, from which one member keeps them
+
+Choice = TypeVar("Choice", bound=float)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How one member, grown to this recipe, did on rows that it had not seen."""
+
+    recipe: Recipe
+    factor: float
+    outputs: Tensor
+    """(rows, outputs), already multiplied by the calibrating `factor`."""
+    loss: float
+
+
+class Search:
+    """The recipes that the settings leave open, for a table of this many rows."""
+
+    def __init__(self, settings: ForestSettings, rows: int, can_bin: bool, can_blur: bool) -> None:
+        alone = settings.embedding == "none"
+        # On a small table the higher sparsities all come to the same.
+        distinct = {shrink_of(each, rows, settings): each for each in reversed(SPARSITIES)}
+        self._sparsities = _open(settings.sparsity, sorted(distinct.values()) if alone else [0.0])
+        self._depths = _open(settings.depth, DEPTHS if alone else [4])
+        self._bins = _open(settings.bins, [True, False]) if can_bin else [False]
+        # Other backbones are too dear to train many times.
+        cheap = settings.epochs is None and settings.embedding in ("none", "mlp")
+        self._efforts = EFFORTS if cheap else EFFORTS[1:2]
+        self._noises = [0.0, NOISE] if alone and can_blur and settings.sparsity is None else [0.0]
+        sparsity = _nearest(self._sparsities, 2.0)
+        self.start = Recipe(_nearest(self._depths, 4), *EFFORTS[1], sparsity, self._bins[0], 0.0)
+
+    @property
+    def settled(self) -> bool:
+        """Whether `start` is the only recipe."""
+        return max(map(len, [self._efforts, self._sparsities, self._depths, self._bins])) == 1
+
+    def run(
+        self, attempt: Callable[[Recipe], Trial], track: Callable[[range], Iterator[int]]
+    ) -> list[Trial]:
+        """Every trial made, best first."""
+        trials: dict[Recipe, Trial] = {}
+
+        def loss(recipe: Recipe) -> float:
+            if recipe not in trials:
+                trials[recipe] = attempt(recipe)
+            return trials[recipe].loss
+
+        # Most tables want sharp cuts in a few columns, or else smooth ones across many.
+        smooth = Recipe(
+            self.start.depth,
+            *self._efforts[len(self._efforts) // 2],
+            _nearest(self._sparsities, 0.8),
+            self._bins[-1],
+            self._noises[-1],
+        )
+        # Noise is for plain features: with bins it would only push gates over to them.
+        views = [(bins, noise) for bins in self._bins for noise in self._noises[: 2 - bins]]
+        ladders: list[Callable[[Recipe], list[Recipe]]] = [
+            lambda _: list(dict.fromkeys([self.start, smooth])),
+            lambda best: [replace(best, sparsity=each) for each in self._sparsities],
+            lambda best: [replace(best, effort=e, rate=r) for e, r in self._efforts],
+            lambda best: [replace(best, bins=bins, noise=noise) for bins, noise in views],
+            lambda best: [replace(best, depth=each) for each in self._depths],
+        ]
+        best = self.start
+        for stage in track(range(len(ladders))):
+            best = _climb(ladders[stage](best), best, loss)
+        return sorted(trials.values(), key=lambda trial: trial.loss)
+
+
+def pick_members(made: Sequence[Trial], count: int, objective: Objective) -> list[Trial]:
+    """The `count` trials, with repeats, whose recipes the forest's members are grown to."""
+
+    def blended(trials: Sequence[Trial]) -> list[Trial]:
+        return [trials[at] for at in blend([each.outputs for each in trials], count, objective)]
+
+    picked = blended(made)
+    if sum(each.recipe.bins for each in picked) == 1 < count:
+        # All gates are one matrix product, so one member's bins would slow all the others.
+        plain = blended([each for each in made if not each.recipe.bins])
+        with_bins, without = (held_loss(mean_outputs(each), objective) for each in (picked, plain))
+        if without < with_bins * _BINS_WORTH:
+            return plain
+    return picked
+
+
+def mean_outputs(trials: Sequence[Trial]) -> Tensor:
+    return torch.stack([each.outputs for each in trials]).mean(dim=0)
+
+
+def _open(given: Choice | None, options: Sequence[Choice]) -> Sequence[Choice]:
+    return options if given is None else [given]
+
+
+def _nearest(options: Sequence[Choice], wanted: float) -> Choice:
+    return min(options, key=lambda each: abs(each - wanted))
+
+
+def _climb(ladder: list[Recipe], start: Recipe, loss: Callable[[Recipe], float]) -> Recipe:
+    """Go up from `start` while that pays, and if the first step does not, go down."""
+    at, best = ladder.index(start), start
+    for rungs in (ladder[at + 1 :], ladder[:at][::-1]):
+        for rung in rungs:
+            if loss(rung) >= loss(best) * _WORTHWHILE:
+                break
+            best = rung
+        if best != start:
+            break
+    loss(best)
+    return best

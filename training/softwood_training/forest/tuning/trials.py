@@ -1,0 +1,89 @@
+"""Trying a recipe: growing one member without some rows, and seeing how it does on them."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from softwood.arrays import Floats, Ints
+from softwood.dataset import Dataset
+from softwood_training.features import standard_features
+from softwood_training.forest.calibration import calibrating_factor, held_loss
+from softwood_training.forest.features.fitting import Features, fitted_features
+from softwood_training.forest.objective import Objective
+from softwood_training.forest.optim.descent import grow
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.tuning.recipes import Recipe, member_sizes
+from softwood_training.forest.tuning.search import Trial
+from softwood_training.loops import Run
+from softwood_training.splitting import folds
+
+FOLDS = 5
+MOST_FOLDS = 3
+ENOUGH_HELD = 1500
+"""Further folds are held out in turn until this many rows have been."""
+SAMPLE = 100_000
+"""Trials on a larger table train on this many of its rows."""
+
+
+def features_for(part: Dataset, whole: Dataset, settings: ForestSettings) -> Features:
+    """The features for training on `part` of the rows."""
+    if whole.schema.image or isinstance(settings.embedding, torch.nn.Module):
+        # A user's backbone has a fixed width, so all parts must share one encoding.
+        return Features(standard_features(whole), part.values)
+    bins = settings.embedding == "none" if settings.bins is None else settings.bins
+    return fitted_features(part, bins)
+
+
+@dataclass(frozen=True)
+class _Split:
+    features: Features
+    objective: Objective
+    held: Floats
+
+
+class Trials:
+    """Tries recipes on the `held` rows: the validation rows, or else some folds of the data."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        validation: Dataset | None,
+        features: Features,
+        objective: Objective,
+        settings: ForestSettings,
+        most_folds: int,
+        run: Run,
+    ) -> None:
+        self._settings, self._width = settings, features.encoder.width
+        # A trial's steps are too small to gain from other ranks.
+        self._grow = partial(grow, members=1, settings=settings, run=run.alone)
+
+        def split(rows: Ints, held: Floats) -> _Split:
+            if len(rows) == len(data) <= SAMPLE:
+                return _Split(features, objective, held)
+            part = data.take(np.random.default_rng(settings.seed).permutation(rows)[:SAMPLE])
+            own = objective.on(part)
+            return _Split(features_for(part, data, settings), own, held)
+
+        everyone = np.arange(len(data))
+        if validation is None:
+            wanted = min(most_folds, -(-ENOUGH_HELD * FOLDS // len(data)))
+            chosen = folds(data, FOLDS, settings.seed)[:wanted]
+            self.held = data.take(np.concatenate([everyone[:0], *chosen]))
+            self._splits = [split(np.delete(everyone, rows), data.values[rows]) for rows in chosen]
+        else:
+            self.held, self._splits = validation, [split(everyone, validation.values)]
+        self.objective = objective.on(self.held) if self._splits else objective
+
+    def __call__(self, recipe: Recipe) -> Trial:
+        trees = member_sizes(recipe.depth, self._width, self.objective.outputs, self._settings)[0]
+        outputs = torch.cat(
+            [
+                self._grow(each.features, each.objective, recipe, trees)(each.held)
+                for each in self._splits
+            ]
+        )
+        factor = calibrating_factor(outputs, self.objective)
+        return Trial(recipe, factor, outputs * factor, held_loss(outputs * factor, self.objective))
