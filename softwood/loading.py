@@ -3,18 +3,22 @@
 import os
 from pathlib import Path
 
-from softwood.bundle import Bundle, locate
+from softwood.bundle import Bundle
 from softwood.errors import SettingError
 from softwood.model import Model
 from softwood.runtime.threads import available_threads
+from softwood.versions import open_version
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
-    """Load `NAME/VERSION`, or the highest version in `NAME`.
+    """Load `NAME/VERSION`, or the version of `NAME` that serves: its newest that is not staged.
 
     `threads` is how many one call may use; by default, all that the process is allowed.
     """
-    folder = locate(Path(path))
+    return open_version(Path(path), lambda folder: _load_version(folder, threads))
+
+
+def _load_version(folder: Path, threads: int | None) -> Model:
     model = open_bundle(Bundle.read(folder), threads)
     folder = folder.absolute()
     numbered = folder.name.isdecimal()

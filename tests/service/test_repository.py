@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import examples
 from examples import publish, refusal
 from server import Server, eventually
+from softwood.versions import STAGED, promote
 from softwood_service.models.catalog import list_models
 
 BODY = {"rows": examples.rows("diabetes", 1)}
@@ -102,6 +103,34 @@ def test_swaps_and_a_rollback_fail_no_request(server, workers):
     assert "it has 1, 2, 3" in refusal(predict(server.client, "swapped/versions/10"), 404)
     shutil.rmtree(server.models / "swapped")
     eventually(lambda: all(predict(each, "swapped").status_code == 404 for each in workers))
+
+
+def stage(models, name, version):
+    draft = publish(models / ".drafts", name, version, like="diabetes")
+    (draft / STAGED).touch()
+    (models / name).mkdir(exist_ok=True)
+    return draft.rename(models / name / str(version))
+
+
+def test_a_staged_version_answers_only_by_number_until_it_is_promoted(server, workers):
+    first = publish(server.models, "staged", like="diabetes")
+    wait_for(workers, "staged", 1)
+    with no_request_fails(workers, "staged"):
+        second = stage(server.models, "staged", 2)
+        wait_for(workers, "staged/versions/2", 2)
+        assert [predict(each, "staged").json()["version"] for each in workers] == [1, 1]
+        promote(second)
+        wait_for(workers, "staged", 2)
+        assert promote(first) == [2]
+        wait_for(workers, "staged", 1)
+    assert predict(server.client, "staged/versions/2").json()["version"] == 2
+
+
+def test_a_model_with_only_staged_versions_says_how_to_reach_them(server, workers):
+    stage(server.models, "waiting", 1)
+    wait_for(workers, "waiting/versions/1", 1)
+    assert "only staged versions" in refusal(predict(server.client, "waiting"), 404)
+    shutil.rmtree(server.models / "waiting")
 
 
 def test_a_damaged_version_is_reported_and_the_old_one_serves_until_it_is_mended(server, workers):

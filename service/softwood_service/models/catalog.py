@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from softwood.bundle import MANIFEST, versions
+from softwood.versions import MANIFEST, STAGED, versions
 
 Fingerprint = frozenset[tuple[str, int, int]]
 
@@ -27,9 +27,12 @@ def _versions(folder: Path) -> dict[int, Path]:
 
 
 def fingerprint(version: Path) -> Fingerprint:
-    """Changes whenever a file of this version does, as while it is being copied into place."""
+    """Changes whenever a file of this version does, as while it is being copied into place.
+
+    Promoting a version changes none of its bundle, and so does not load it again.
+    """
     try:
-        stats = {path.name: path.stat() for path in version.iterdir()}
+        stats = {path.name: path.stat() for path in version.iterdir() if path.name != STAGED}
     except OSError:
         return frozenset()
     # The status time also moves on a chmod, and on a copy that preserves modification times.

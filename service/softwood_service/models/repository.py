@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from softwood.errors import SoftwoodError, choices, quoted
+from softwood.versions import is_staged
 from softwood_service.errors import HttpError, NotFound, Unavailable
 from softwood_service.models.catalog import Fingerprint, fingerprint, list_models
 from softwood_service.models.served import Served
@@ -29,19 +30,34 @@ _ORDER_SECONDS = 300.0
 class Failure:
     reason: str
     fingerprint: Fingerprint
-    passing: bool  # The store is at fault, not the files, so an older version would fare no better.
+    # The store is at fault, not the files, so an older version would fare no better.
+    transient: bool
     at: float = field(default_factory=time.monotonic)
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One model. `current` is its newest version that loaded; older ones load when asked for."""
+    """One model. `current` is its newest version that loaded and is not staged.
+
+    The other versions load when a request names them.
+    """
 
     paths: Mapping[int, Path] = field(default_factory=dict)
     loaded: Mapping[int, Served] = field(default_factory=dict)
     failures: Mapping[int, Failure] = field(default_factory=dict)
     current: Served | None = None
     wanted: bool = True
+    staged: frozenset[int] = frozenset()
+
+    @property
+    def promoted(self) -> list[int]:
+        """The versions that may answer by default, newest first."""
+        return sorted(self.paths.keys() - self.staged, reverse=True)
+
+    @property
+    def expected(self) -> bool:
+        """Whether it is a fault if no version answers by default."""
+        return self.wanted and bool(self.promoted)
 
     def problem(self, version: int) -> str | None:
         """Why this version cannot answer, where that is known."""
@@ -51,7 +67,10 @@ class Entry:
             return None
         if version in self.failures:
             return self.failures[version].reason
-        return None if self.current and version < self.current.version else "not loaded yet"
+        if not self.current:
+            return "staged, and no version is promoted" if not self.promoted else "not loaded yet"
+        on_demand = version in self.staged or version < self.current.version
+        return None if on_demand else "not loaded yet"
 
 
 class Repository:
@@ -77,14 +96,19 @@ class Repository:
                 f"model {name!r} was unloaded; POST /v2/repository/models/{name}/load restores it"
             )
         if version is None:
-            number = entry.current.version if entry.current else max(entry.paths)
+            if not (entry.current or entry.promoted):
+                raise NotFound(
+                    f"model {name!r} has only staged versions: ask for "
+                    f"/versions/{max(entry.staged)}, or run softwood promote"
+                )
+            number = entry.current.version if entry.current else entry.promoted[0]
         else:
             number = int(version) if version.isdecimal() and len(version) < 20 else -1
         if number not in entry.paths and number not in entry.loaded:
             known = ", ".join(map(str, sorted(entry.paths)))
             raise NotFound(f"model {name!r} has no version {quoted(version)}; it has {known}")
         if number not in entry.loaded and version is not None:
-            async with self._patience():
+            async with self._loading_timeout():
                 await asyncio.wrap_future(self._loader.submit(self._load_on_demand, name, number))
             entry = await self.entry(name)
         if served := entry.loaded.get(number):
@@ -101,11 +125,11 @@ class Repository:
         return self.entries[name]
 
     async def wait_for_start(self) -> None:
-        async with self._patience():
+        async with self._loading_timeout():
             await self.started.wait()
 
     @contextlib.asynccontextmanager
-    async def _patience(self) -> AsyncIterator[None]:
+    async def _loading_timeout(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(self._settings.max_queue_seconds):
                 yield
@@ -158,11 +182,12 @@ class Repository:
             failures = {
                 v: f for v, f in entry.failures.items() if v in paths and name not in orders
             }
-            entry = replace(entry, paths=paths, failures=failures, wanted=True)
-            unwanted = name in self._unwanted
-            self._publish(
-                name, Entry(paths, wanted=False) if unwanted else self._settle(name, entry)
-            )
+            staged = _staged(paths, entry.staged)
+            if name in self._unwanted:
+                self._publish(name, Entry(paths, wanted=False, staged=staged))
+            else:
+                entry = replace(entry, paths=paths, failures=failures, wanted=True, staged=staged)
+                self._publish(name, self._choose_current(name, entry))
         self._crew.report()
         self._crew.bury_dead()
 
@@ -177,14 +202,14 @@ class Repository:
             self._listing_error = str(error)
             return {name: entry.paths for name, entry in self.entries.items()}
 
-    def _settle(self, name: str, entry: Entry) -> Entry:
-        """Make the newest version that loads the current one. Failing that, keep what answers."""
-        for version in sorted(entry.paths, reverse=True):
-            entry = self._attempt(name, entry, version)
+    def _choose_current(self, name: str, entry: Entry) -> Entry:
+        """The newest promoted version that loads is current. Failing that, keep what answers."""
+        for version in entry.promoted:
+            entry = self._try_loading(name, entry, version)
             if version in entry.loaded:
                 entry = replace(entry, current=entry.loaded[version])
                 break
-            if entry.failures[version].passing:
+            if entry.failures[version].transient:
                 break
         recent = time.monotonic() - _IDLE_SECONDS
         kept = {
@@ -197,12 +222,12 @@ class Repository:
     def _load_on_demand(self, name: str, version: int) -> None:
         entry = self.entries.get(name)
         if entry and entry.wanted and version in entry.paths and version not in entry.loaded:
-            entry = self._attempt(name, entry, version)
+            entry = self._try_loading(name, entry, version)
             if version in entry.loaded:
                 entry.loaded[version].asked_at = time.monotonic()
             self._publish(name, entry)
 
-    def _attempt(self, name: str, entry: Entry, version: int) -> Entry:
+    def _try_loading(self, name: str, entry: Entry, version: int) -> Entry:
         """The entry with this version loaded, or with the reason why it is not."""
         path = entry.paths[version]
         files = fingerprint(path)
@@ -212,7 +237,7 @@ class Repository:
         if served and (served.fingerprint == files or not files):
             return replace(entry, failures=others)
         if failure and failure.fingerprint == files:
-            pause = self._settings.poll_seconds if failure.passing else _RETRY_SECONDS
+            pause = self._settings.poll_seconds if failure.transient else _RETRY_SECONDS
             if time.monotonic() - failure.at < pause:
                 return entry
         try:
@@ -223,7 +248,7 @@ class Repository:
             if failure is None or failure.reason != reason:
                 logs.log("error", "cannot load", model=name, version=version, reason=reason)
                 metrics.LOAD_FAILURES.labels(name).inc()
-            failure = Failure(reason, files, passing=isinstance(error, Unavailable))
+            failure = Failure(reason, files, transient=isinstance(error, Unavailable))
             return replace(entry, failures={**others, version: failure})
         served.fingerprint = files
         return replace(entry, loaded={**entry.loaded, version: served}, failures=others)
@@ -240,3 +265,12 @@ class Repository:
         for version, served in before.loaded.items():
             if after.loaded.get(version) is not served:
                 served.close()
+
+
+def _staged(paths: Mapping[int, Path], before: frozenset[int]) -> frozenset[int]:
+    """A marker that cannot be seen, as on a mount that blinks, must not promote its version."""
+    return frozenset(
+        version
+        for version, path in paths.items()
+        if is_staged(path) or (version in before and not fingerprint(path))
+    )
