@@ -31,7 +31,7 @@ class Failure:
     reason: str
     fingerprint: Fingerprint
     # The store is at fault, not the files, so an older version would fare no better.
-    transient: bool
+    passing: bool
     at: float = field(default_factory=time.monotonic)
 
 
@@ -209,7 +209,7 @@ class Repository:
             if version in entry.loaded:
                 entry = replace(entry, current=entry.loaded[version])
                 break
-            if entry.failures[version].transient:
+            if entry.failures[version].passing:
                 break
         recent = time.monotonic() - _IDLE_SECONDS
         kept = {
@@ -237,7 +237,7 @@ class Repository:
         if served and (served.fingerprint == files or not files):
             return replace(entry, failures=others)
         if failure and failure.fingerprint == files:
-            pause = self._settings.poll_seconds if failure.transient else _RETRY_SECONDS
+            pause = self._settings.poll_seconds if failure.passing else _RETRY_SECONDS
             if time.monotonic() - failure.at < pause:
                 return entry
         try:
@@ -248,7 +248,7 @@ class Repository:
             if failure is None or failure.reason != reason:
                 logs.log("error", "cannot load", model=name, version=version, reason=reason)
                 metrics.LOAD_FAILURES.labels(name).inc()
-            failure = Failure(reason, files, transient=isinstance(error, Unavailable))
+            failure = Failure(reason, files, passing=isinstance(error, Unavailable))
             return replace(entry, failures={**others, version: failure})
         served.fingerprint = files
         return replace(entry, loaded={**entry.loaded, version: served}, failures=others)
