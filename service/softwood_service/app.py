@@ -9,21 +9,34 @@ from pathlib import Path
 from types import FrameType
 
 from fastapi import FastAPI, Request, Response
+from starlette.types import ASGIApp
 
-from softwood_service.api import health as probes
-from softwood_service.api.examples import routes as teaching
+from softwood_service.api import health
+from softwood_service.api.examples import routes as examples
 from softwood_service.api.page import routes as page
 from softwood_service.api.v1 import routes as v1
 from softwood_service.api.v2 import routes as v2
-from softwood_service.http import openapi as documentation
-from softwood_service.http.middleware import Gateway
+from softwood_service.http import openapi
+from softwood_service.http.middleware import FastPaths, RequestMiddleware
 from softwood_service.http.responses import EXPECTED, error_reply
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
 
+ROUTERS = [health.router, v1.router, examples.router, page.router, v2.router, openapi.router]
+FAST_PATHS: FastPaths = {("v1", "predict"): v1.predict, ("v2", "infer"): v2.infer}
 
-def create_app(settings: Settings, shared: Path) -> Gateway:
+
+class App(FastAPI):
+    service: Service
+
+    def build_middleware_stack(self) -> ASGIApp:
+        # Middleware that somebody has added must see every request.
+        fast_paths = {} if self.user_middleware else FAST_PATHS
+        return RequestMiddleware(super().build_middleware_stack(), self.service, fast_paths)
+
+
+def create_app(settings: Settings, shared: Path) -> App:
     logs.start()
     service = Service(settings, shared)
 
@@ -35,26 +48,22 @@ def create_app(settings: Settings, shared: Path) -> Gateway:
         background = asyncio.create_task(service.run())
         yield
         background.cancel()
-        service.journal.flush()
+        service.access_log.flush()
         await asyncio.to_thread(service.close)
         logs.flush()
 
-    app = FastAPI(
+    app = App(
         lifespan=lifespan,
         openapi_url=None,
         redirect_slashes=False,
         exception_handlers=dict.fromkeys([*EXPECTED, Exception], _on_error),
-        **documentation.ABOUT,
+        **openapi.ABOUT,
     )
-    for part in (probes, v1, teaching, page, v2, documentation):
-        app.include_router(part.router)
-    app.mount("/static/docs", documentation.swagger_files)
-    shortcuts = {
-        ("v1", "predict"): v1.predict,
-        ("v1", "examples"): teaching.teach,
-        ("v2", "infer"): v2.infer,
-    }
-    return Gateway(app, service, shortcuts)
+    app.service = service
+    for router in ROUTERS:
+        app.include_router(router)
+    app.mount("/static/docs", openapi.swagger_files)
+    return app
 
 
 async def _on_error(_: Request, error: Exception) -> Response:

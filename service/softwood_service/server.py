@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from softwood.errors import SettingError
-from softwood_service.http.auth import Access
+from softwood_service.auth import Access
 from softwood_service.http.connection import Connection
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs

@@ -3,22 +3,33 @@
 import asyncio
 import os
 from pathlib import Path
+from typing import Any, Protocol
 
-from starlette.requests import Request
-
-from softwood_service.http.auth import Access
-from softwood_service.http.context import EXCHANGE, Budget
+from softwood_service.auth import Access
+from softwood_service.caller import Budget
+from softwood_service.dataplane import DataPlane
 from softwood_service.models.executors import Work
-from softwood_service.models.relay import Relay
+from softwood_service.models.pipeline import Pipeline
 from softwood_service.models.repository import Repository
 from softwood_service.models.served import Served
-from softwood_service.models.worker_sync import Crew
+from softwood_service.models.worker_sync import WorkerSync
 from softwood_service.settings import Settings
 from softwood_service.teaching.replicas import Teaching
 from softwood_service.telemetry import metrics
-from softwood_service.telemetry.access_log import Journal
+from softwood_service.telemetry.access_log import AccessLog
 
-SERVICE = "softwood.service"  # Where a request's scope keeps the Service.
+
+class Component(Protocol):
+    """A part of the service that has work of its own between requests."""
+
+    async def run(self) -> None:
+        """Until cancelled."""
+
+    def set_gauges(self) -> None:
+        """On the event loop, twice a second and before each reading of the metrics."""
+
+    def close(self) -> None:
+        """In a thread, after the last request."""
 
 
 class Service:
@@ -27,31 +38,29 @@ class Service:
         self.settings = settings
         self.access = Access(settings.host, os.environ)
         self.budget = Budget(settings)
-        self.journal = Journal(settings.access_log)
+        self.access_log = AccessLog(settings.access_log)
         self.teaching = Teaching(settings)
         self.draining = False
-        self._threads = settings.threads_per_worker
         # One to spare, so that a single long job cannot hold up all the others.
-        self.work = Work(self._threads + 1, settings.max_queue_seconds)
-        self._relay = Relay()
-        self._crew = Crew(shared, settings.workers)
+        self.work = Work(settings.threads_per_worker + 1, settings.max_queue_seconds)
+        self._pipeline = Pipeline()
+        self._workers = WorkerSync(shared, settings.workers)
         self._all_started = False
-        self.repository = Repository(settings, self._crew, self._load)
+        self.repository = Repository(settings, self._workers, self._load)
+        self.plane = DataPlane(settings, self.repository, self.work)
+        self.components: list[Component] = []
 
     def _load(self, name: str, version: int, path: Path) -> Served:
-        return Served(name, version, path, self._threads, self.teaching, self.work, self._relay)
+        return Served(name, version, path, self.settings, self.teaching, self.work, self._pipeline)
 
-    async def find_model(self, request: Request) -> Served:
-        """The version that the request's path names, or else the model's current one."""
-        path = request.scope["path_params"]
-        served = await self.repository.find(path["name"], path.get("version"))
-        request.scope[EXCHANGE].model = served.name
-        return served
+    async def find_model(self, request: Any) -> Served:
+        path, caller = request.scope["path_params"], request.scope["softwood.context"]
+        return await self.plane.find(caller, path["name"], path.get("version"))
 
     def why_not_ready(self) -> str | None:
         if self.draining:
             return "the server is shutting down"
-        self._all_started = self._all_started or self._crew.all_reached(0)
+        self._all_started = self._all_started or self._workers.all_reached(0)
         if not (self._all_started and self.repository.started.is_set()):
             return "models are still loading"
         if not any(entry.current for entry in self.repository.entries.values()):
@@ -60,7 +69,8 @@ class Service:
 
     async def run(self) -> None:
         """The work that goes on between requests, until cancelled."""
-        await asyncio.gather(self.repository.watch(), self._keep_gauges())
+        others = (each.run() for each in self.components)
+        await asyncio.gather(self.repository.watch(), self._keep_gauges(), *others)
 
     async def _keep_gauges(self) -> None:
         while True:
@@ -69,6 +79,8 @@ class Service:
 
     def set_gauges(self) -> None:
         self.teaching.set_gauges()
+        for component in self.components:
+            component.set_gauges()
         metrics.INFLIGHT.set(self.budget.held)
         entries = self.repository.entries.items()
         metrics.set_models(
@@ -81,12 +93,14 @@ class Service:
 
     def close(self) -> None:
         self.repository.close()
-        self._relay.close()
+        self._pipeline.close()
         self.work.close()
+        for component in self.components:
+            component.close()
         self.teaching.close()
-        self._crew.close()
+        self._workers.close()
 
 
-def service_of(request: Request) -> Service:
-    service: Service = request.scope[SERVICE]
+def service_of(request: Any) -> Service:
+    service: Service = request.scope["softwood.service"]
     return service

@@ -1,11 +1,10 @@
 import pytest
-from starlette.requests import Request
 
 import examples
 from examples import refusal
 from server import Server, eventually
+from softwood_service.auth import Access, Level
 from softwood_service.errors import Forbidden
-from softwood_service.http.auth import GRANT, Access, Level, require
 
 KEYS = {
     "SOFTWOOD_READ_KEY": "old-reader, new-reader",
@@ -102,13 +101,12 @@ def test_our_own_page_may(http, example_server, locked):
     [("127.0.0.1", False), ("::1", False), ("localhost", False), ("0.0.0.0", True), ("::", True)],
 )
 def test_with_no_key_only_a_loopback_server_takes_changes(host, open_to_all):
-    grant = Access(host, {"SOFTWOOD_API_KEY": " "}).grant({})
-    request = Request({"type": "http", "headers": [(b"host", b"localhost:8000")], GRANT: grant})
+    grant = Access(host, {"SOFTWOOD_API_KEY": " "}).grant({b"host": b"localhost:8000"})
 
     assert grant.level == (Level.READ if open_to_all else Level.ADMIN)
     if open_to_all:
         with pytest.raises(Forbidden, match="SOFTWOOD_TEACH_KEY or SOFTWOOD_API_KEY"):
-            require(request, Level.TEACH)
+            grant.require(Level.TEACH)
 
 
 @pytest.mark.parametrize("name", ["%2e%2e", "..%2Foutside", "%2e%2e%2F%2e%2e", "%00", ".hidden"])

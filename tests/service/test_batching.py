@@ -12,7 +12,7 @@ from softwood.answers import Answers
 from softwood_service.errors import Unavailable
 from softwood_service.models.batching import MERGED_ROWS, Batcher
 from softwood_service.models.executors import Work
-from softwood_service.models.relay import Relay
+from softwood_service.models.pipeline import Pipeline
 from softwood_service.models.served import Untaught
 
 
@@ -21,7 +21,7 @@ class Doubler:
 
     def __init__(self, row_seconds):
         self.calls, self.gate, self.row_seconds = [], threading.Event(), row_seconds
-        self.relayed = []
+        self.pipelined = []
 
     def clock(self):
         return sum(self.calls) * self.row_seconds
@@ -35,18 +35,18 @@ class Doubler:
         return Answers(2 * values)
 
     def staged(self, values):
-        self.relayed.append(len(values))
+        self.pipelined.append(len(values))
         if np.isinf(values).any():
             raise OverflowError
         return partial(self.answer, values)
 
 
 def run(scenario, threads=2, patience=30, lanes=1, row_seconds=0, staged=False):
-    model, work, relay = Doubler(row_seconds), Work(threads, patience), Relay()
+    model, work, pipeline = Doubler(row_seconds), Work(threads, patience), Pipeline()
 
     async def main():
         stage = model.staged if staged else None
-        batcher = Batcher("doubler", lambda: Untaught(model), work, relay, lanes, stage)
+        batcher = Batcher("doubler", lambda: Untaught(model), work, pipeline, lanes, stage)
 
         async def ask(*numbers):
             answers, _ = await batcher.answer(np.array(numbers, dtype=float)[:, None])
@@ -59,7 +59,7 @@ def run(scenario, threads=2, patience=30, lanes=1, row_seconds=0, staged=False):
             return asyncio.run(main()), model.calls
     finally:
         model.gate.set()
-        relay.close()
+        pipeline.close()
         work.close()
 
 
@@ -91,30 +91,30 @@ def piled_up(*firsts, lanes=2):
         await ask(*[1] * 100)
         asked = [asyncio.create_task(ask(first, *[1] * 99)) for first in firsts]
         await asyncio.sleep(0)
-        at_once = model.relayed.copy()
+        at_once = model.pipelined.copy()
         model.gate.set()
         return await asyncio.gather(*asked, return_exceptions=True), at_once
 
     return run(scenario, lanes=lanes, row_seconds=4e-6, staged=True)[0]
 
 
-def test_quick_requests_that_pile_up_go_to_the_relay_in_the_same_turn():
-    results, relayed = piled_up(*range(1, 8))
+def test_quick_requests_that_pile_up_go_to_the_pipeline_in_the_same_turn():
+    results, pipelined = piled_up(*range(1, 8))
     assert results == [[2 * first, *[2] * 99] for first in range(1, 8)]
-    assert relayed == [300, 300]
+    assert pipelined == [300, 300]
     assert piled_up(1, 2)[1] == []
     assert piled_up(*range(1, 8), lanes=1)[1] == []
 
 
-def test_a_stalled_relay_takes_only_a_few_batches():
-    results, relayed = piled_up(*range(30))
+def test_a_stalled_pipeline_takes_only_a_few_batches():
+    results, pipelined = piled_up(*range(30))
     assert [each[0] for each in results] == list(range(0, 60, 2))
-    assert relayed == [300] * 4
+    assert pipelined == [300] * 4
 
 
-def test_a_failure_on_the_way_through_the_relay_stays_with_its_request():
-    results, relayed = piled_up(1, -1, 3, 4, -np.inf, 6)
-    assert relayed == [300, 300]
+def test_a_failure_on_the_way_through_the_pipeline_stays_with_its_request():
+    results, pipelined = piled_up(1, -1, 3, 4, -np.inf, 6)
+    assert pipelined == [300, 300]
     outcomes = [each[0] if isinstance(each, list) else type(each) for each in results]
     assert outcomes == [2, ArithmeticError, 6, 8, ArithmeticError, 12]
 

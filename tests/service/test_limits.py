@@ -15,9 +15,10 @@ from starlette.responses import Response
 import examples
 from examples import refusal, tensor
 from server import Server, eventually
+from softwood_service.caller import Budget
 from softwood_service.errors import BadRequest, TooSlow
 from softwood_service.http.bodies import parse_json
-from softwood_service.http.context import Budget, Exchange
+from softwood_service.http.context import RequestContext
 from softwood_service.settings import Settings
 
 PREDICT, INFER = "/v1/models/moons/predict", "/v2/models/moons/infer"
@@ -154,10 +155,13 @@ def test_a_reply_that_nobody_reads_is_counted_and_then_given_up():
         sent.append((len(message.get("body", b"")), budget.held))
         await asyncio.sleep(30 if len(sent) > 2 else 0)
 
-    exchange = Exchange({"headers": []}, stalled, budget)
-    with pytest.raises(TooSlow):
-        asyncio.run(exchange.reply(Response(bytes(5 * MOST))))
-    exchange.release()
+    async def reply():
+        context = RequestContext({"headers": []}, stalled, budget)
+        with pytest.raises(TooSlow):
+            await context.reply(Response(bytes(5 * MOST)))
+        context.release()
+
+    asyncio.run(reply())
 
     assert len(sent) == 3 and all(size < MOST and held == 5 * MOST for size, held in sent[1:])
     assert budget.held == 0

@@ -5,9 +5,9 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from softwood_service.errors import Unavailable
+from softwood_service.http.context import service_of
 from softwood_service.http.responses import json_reply
 from softwood_service.http.routing import ERRORS, PUBLIC
-from softwood_service.service import service_of
 from softwood_service.telemetry import metrics
 
 router = APIRouter(tags=["operations"], responses=ERRORS)
@@ -37,7 +37,7 @@ async def ready(request: Request) -> Response:
 async def read_metrics(request: Request) -> Response:
     """Prometheus metrics, added up over all workers."""
     service = service_of(request)
-    service.journal.flush()
+    service.access_log.flush()
     service.set_gauges()
     # Not in the queue for model work: an overloaded server is the one that must be watched.
     text = await run_in_threadpool(metrics.exposition)

@@ -9,9 +9,9 @@ import orjson
 import pydantic_core
 from starlette.requests import ClientDisconnect, Request
 
-from softwood.schema import Schema
+from softwood_service.caller import Caller
 from softwood_service.errors import BadRequest, TooLarge, TooSlow, UnsupportedEncoding
-from softwood_service.http.context import EXCHANGE, Exchange
+from softwood_service.http.context import caller_of, plane_of
 from softwood_service.settings import Settings
 
 SMALL = 1 << 16  # A JSON body up to this size is parsed in well under two milliseconds.
@@ -23,36 +23,36 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 async def read_body(request: Request) -> bytes:
     """The whole body, inflated if it came compressed."""
-    exchange: Exchange = request.scope[EXCHANGE]
-    if (declared := int(exchange.headers.get(b"content-length", 0))) > SMALL:
-        _check_size(declared, exchange.settings)
-        exchange.check_room(declared)
-    body, more = await _next_part(request, exchange, 0)
+    caller = caller_of(request)
+    if (declared := int(caller.headers.get(b"content-length", 0))) > SMALL:
+        _check_size(declared, caller.settings)
+        caller.check_room(declared)
+    body, more = await _next_part(request, caller, 0)
     if more:
-        body = await _rest(request, exchange, body)
-    encoding = exchange.headers.get(b"content-encoding")
+        body = await _rest(request, caller, body)
+    encoding = caller.headers.get(b"content-encoding")
     if encoding is None or encoding.lower() == b"identity":
         return body
-    return await _inflate(body, encoding.lower(), exchange)
+    return await _inflate(body, encoding.lower(), caller)
 
 
-async def _next_part(request: Request, exchange: Exchange, so_far: int) -> tuple[bytes, bool]:
+async def _next_part(request: Request, caller: Caller, so_far: int) -> tuple[bytes, bool]:
     message = await request.receive()
     if message["type"] == "http.disconnect":
         raise ClientDisconnect
     part: bytes = message["body"]
-    _check_size(so_far + len(part), exchange.settings)
-    exchange.admit(len(part))
+    _check_size(so_far + len(part), caller.settings)
+    caller.admit(len(part))
     return part, message["more_body"]
 
 
-async def _rest(request: Request, exchange: Exchange, first: bytes) -> bytes:
+async def _rest(request: Request, caller: Caller, first: bytes) -> bytes:
     body, more = bytearray(first), True
-    seconds = exchange.settings.max_transfer_seconds
+    seconds = caller.settings.max_transfer_seconds
     try:
         async with asyncio.timeout(seconds):
             while more:
-                part, more = await _next_part(request, exchange, len(body))
+                part, more = await _next_part(request, caller, len(body))
                 body += part
     except TimeoutError:
         raise TooSlow(
@@ -61,7 +61,7 @@ async def _rest(request: Request, exchange: Exchange, first: bytes) -> bytes:
     return bytes(body)
 
 
-async def _inflate(packed: bytes, encoding: bytes, exchange: Exchange) -> bytes:
+async def _inflate(packed: bytes, encoding: bytes, caller: Caller) -> bytes:
     name = encoding.decode("latin-1")
     if encoding not in _WINDOWS:
         raise UnsupportedEncoding(f"Content-Encoding {name!r} is unknown; use gzip or deflate")
@@ -75,8 +75,8 @@ async def _inflate(packed: bytes, encoding: bytes, exchange: Exchange) -> bytes:
             part = stream.decompress(pending, _STEP)
         except zlib.error as error:
             raise BadRequest(f"the body is not valid {name} data: {error}") from None
-        _check_size(len(body) + len(part), exchange.settings)
-        exchange.admit(len(part))
+        _check_size(len(body) + len(part), caller.settings)
+        caller.admit(len(part))
         body += part
         pending = stream.unconsumed_tail
         if stream.eof:
@@ -98,14 +98,17 @@ def _check_size(size: int, settings: Settings) -> None:
 
 
 def is_csv(request: Request) -> bool:
-    exchange: Exchange = request.scope[EXCHANGE]
-    kind = exchange.headers.get(b"content-type", b"").lower()
+    caller = caller_of(request)
+    kind = caller.headers.get(b"content-type", b"").lower()
     return kind.startswith((b"text/csv", b"text/tab-separated-values"))
 
 
-def slow_to_parse(body: bytes, schema: Schema) -> bool:
-    # Even a small image file can take long to decode.
-    return len(body) > SMALL or schema.image is not None
+async def read_json(request: Request, empty: bytes = b"") -> Any:
+    """The body, parsed. `empty` stands in for a body that is absent."""
+    body, plane = await read_body(request) or empty, plane_of(request)
+    if len(body) > SMALL:
+        return await plane.work.run(parse_json, body, plane.settings)
+    return parse_json(body, plane.settings)
 
 
 def parse_json(body: bytes, settings: Settings) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, cast
 import orjson
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+CONTEXT = "softwood.context"  # Where a request's scope keeps its RequestContext.
 MAX_HEADER_BYTES = 1 << 16
 _OFFER = b"\r\nUpgrade: h2c\r\n"
 
@@ -41,6 +42,11 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._corked = _Corked(transport)
         super().connection_made(cast(asyncio.Transport, self._corked))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self.cycle and self.cycle.disconnected and (context := cast(Any, self.cycle.scope).get(CONTEXT)):
+            context.abandon()
 
     def on_response_complete(self) -> None:
         if self._corked.head:  # The reply to a HEAD request has no body to go with.

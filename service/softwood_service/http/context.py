@@ -1,76 +1,42 @@
-"""One request in flight: its id, the memory that it holds, and the sending of its reply."""
+"""An HTTP request as a caller of the data plane, and the sending of its reply."""
 
 import asyncio
-import itertools
-import re
-import secrets
 from collections.abc import Awaitable
 
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Scope, Send
 
-from softwood_service.errors import TooSlow, Unavailable
-from softwood_service.settings import Settings
+from softwood_service.caller import Budget, Caller
+from softwood_service.dataplane import DataPlane
+from softwood_service.errors import TooSlow
+from softwood_service.http.connection import CONTEXT
+from softwood_service.models.served import Served
+from softwood_service.service import Service
 
-EXCHANGE = "softwood.exchange"  # Where a request's scope keeps its Exchange.
-_OVERHEAD = 1 << 14  # Roughly what a request costs with no body, so that their number is bounded.
+SERVICE = "softwood.service"  # Where a request's scope keeps the Service.
+EXCHANGE = CONTEXT
 _SLICE = 1 << 18
-_CALLERS_ID = re.compile(rb"[\w.:/+=-]{1,128}")
-_OUR_ID = secrets.token_hex(6).encode() + b"-%x"
-_numbers = itertools.count()
 
 
-class Budget:
-    """The bytes that one worker holds for requests and replies. Only the event loop touches it."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.held = 0
-
-
-class Exchange:
+class RequestContext(Caller):
     def __init__(self, scope: Scope, send: Send, budget: Budget) -> None:
-        self.scope = scope
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        given = self.headers.get(b"x-request-id")
-        self.id = given if given and _CALLERS_ID.fullmatch(given) else _OUR_ID % next(_numbers)
-        self.settings = budget.settings
+        super().__init__(budget, dict(scope["headers"]))
         self.route = ""
-        self.model = ""  # Set once a model is found, so that callers cannot invent metric labels.
         self.status = 0
+        self.abandoned = False
+        self._task = asyncio.current_task()
         self._send = send
-        self._budget = budget
-        self._held = 0
 
-    def admit(self, size: int = _OVERHEAD) -> None:
-        """Like `hold`, for what is coming in: it leaves room for started requests to finish."""
-        self.hold(size, share=0.75)
+    def abandon(self) -> None:
+        """The caller has gone, so stop working for it."""
+        if self._task:
+            self.abandoned = True
+            self._task.cancel()
 
-    def hold(self, size: int, share: float = 1.0) -> None:
-        """Count `size` more bytes until the reply is sent. A request that is alone always fits."""
-        budget = self._budget
-        if (
-            budget.held + size > share * self.settings.max_inflight_bytes
-            and budget.held > self._held
-        ):
-            raise Unavailable(
-                "the server is overloaded: it holds as many bytes as it may "
-                "(--max-inflight-bytes); try again shortly"
-            )
-        self._held += size
-        budget.held += size
-
-    def check_room(self, size: int) -> None:
-        """Refuse now if `size` more bytes would not fit, without keeping the room from others."""
-        self.admit(size)
-        self._add(-size)
-
-    def release(self) -> None:
-        self._add(-self._held)
-
-    def _add(self, size: int) -> None:
-        self._held += size
-        self._budget.held += size
+    def finished(self) -> None:
+        """Only an error is left to send, and nothing to stop."""
+        self._task = None
 
     async def reply(self, response: Response) -> None:
         """Send a reply whose body is at hand."""
@@ -88,7 +54,7 @@ class Exchange:
 
     async def _send_in_slices(self, body: bytes, more: bool) -> None:
         # Sent whole, a reply would wait in the socket's buffer, uncounted, for a slow reader.
-        self._add(len(body))
+        self.count(len(body))
         try:
             async with asyncio.timeout(self.settings.max_transfer_seconds):
                 for start in range(0, len(body), _SLICE):
@@ -96,6 +62,27 @@ class Exchange:
                     part = {"body": body[start:end], "more_body": more or end < len(body)}
                     await self._send({"type": "http.response.body", **part})
         except TimeoutError:
-            self.status = TooSlow.status  # For the log: the caller already has the real one.
+            self.status = 408  # For the log: the caller already has the real one.
             raise TooSlow("the reply was not read in time") from None
-        self._add(-len(body))
+        self.count(-len(body))
+
+
+def caller_of(request: Request) -> RequestContext:
+    context: RequestContext = request.scope[CONTEXT]
+    return context
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.scope[SERVICE]
+    return service
+
+
+def plane_of(request: Request) -> DataPlane:
+    plane: DataPlane = request.scope[SERVICE].plane
+    return plane
+
+
+def find_model(request: Request) -> Awaitable[Served]:
+    """The version that the request's path names, or else the model's current one."""
+    path = request.scope["path_params"]
+    return plane_of(request).find(request.scope[CONTEXT], path["name"], path.get("version"))

@@ -1,7 +1,8 @@
-"""The options of a request that are whole numbers, from its query or its body."""
+"""The options of a request, from its query or its body."""
 
 from starlette.requests import Request
 
+from softwood.errors import choices, quoted
 from softwood_service.errors import BadRequest
 
 
@@ -13,6 +14,14 @@ def whole_number(given: object, name: str) -> int:
     if type(given) is not int or given < 0:
         raise BadRequest(f"{name} must be a whole number, 0 or more")
     return given
+
+
+def known_query(request: Request, *names: str) -> None:
+    """Refuse any query parameter but these, where ignoring a misspelt one would do harm."""
+    for name in request.query_params:
+        if name not in names:
+            hint = choices(name, names) if names else "it takes none"
+            raise BadRequest(f"this route has no query parameter {quoted(name)}; {hint}")
 
 
 def min_revision(request: Request) -> int:

@@ -6,7 +6,7 @@ the batches before it ran, so an idle server answers at once and a busy one merg
 Each call uses one thread, and several calls run side by side. Letting ONNX Runtime share a call
 among threads makes small ones half again as dear.
 
-A call runs in one of three places: on the event loop if it is quick; on the relay if quick
+A call runs in one of three places: on the event loop if it is quick; in the pipeline if quick
 requests pile up, so that the loop reads the next ones meanwhile; and otherwise in a work thread.
 """
 
@@ -23,12 +23,12 @@ from softwood.answers import Answers
 from softwood.arrays import Floats
 from softwood.model import Model
 from softwood_service.models.executors import Work
-from softwood_service.models.relay import Relay
+from softwood_service.models.pipeline import Pipeline
 from softwood_service.telemetry import metrics
 
 Answered = tuple[Answers, int]  # With the revision that gave them.
 Stage = Callable[[Floats], Callable[[], Answers]]
-"""Prepares a call that lets go of the GIL just once. Only for a model that cannot be taught."""
+"""Prepares a call that lets go of the GIL just once. It answers as at revision 0."""
 
 MERGED_ROWS = 512  # Beyond this a call's fixed cost no longer matters.
 # A request takes this many turns of the loop from one reply to the next arrival here. Allowing for
@@ -37,7 +37,7 @@ _BUSY_TURNS = 3
 _LOOP_SECONDS = 0.001  # A call expected to take less runs on the event loop, others in a thread.
 
 
-class Standing(Protocol):
+class ModelState(Protocol):
     """A model as it stands at one revision."""
 
     @property
@@ -57,16 +57,16 @@ class Batcher:
     def __init__(
         self,
         name: str,
-        latest: Callable[[], Standing],
+        latest: Callable[[], ModelState],
         work: Work,
-        relay: Relay,
+        pipeline: Pipeline,
         lanes: int,
         stage: Stage | None = None,
     ) -> None:
-        """`lanes` is how many calls may run at once. The relay needs two, and a `stage`."""
+        """`lanes` is how many calls may run at once. The pipeline needs two, and a `stage`."""
         self._latest = latest
         self._work = work
-        self._relay = relay
+        self._pipeline = pipeline
         self._lanes = lanes
         self._stage = stage if lanes > 1 else None
         self._waiting: deque[_Waiting] = deque()
@@ -85,7 +85,7 @@ class Batcher:
         future: asyncio.Future[Answered] = asyncio.Future()
         self._waiting.append(_Waiting(values, future, time.monotonic()))
         self._waiting_rows += len(values)
-        self._feed_relay()  # Now, since by the next turn the loop has nothing left to read.
+        self._feed_pipeline()  # Now, since by the next turn the loop has nothing left to read.
         if not self._scheduled:
             self._schedule(_BUSY_TURNS if self._busy else 0)
         return future
@@ -98,7 +98,7 @@ class Batcher:
 
     def _dispatch(self) -> None:
         self._scheduled = False
-        self._feed_relay()
+        self._feed_pipeline()
         while self._waiting and len(self._running) < self._lanes:
             # Merging must not push quick requests into a work thread: passing the GIL to and fro
             # costs more.
@@ -110,12 +110,13 @@ class Batcher:
                 return
             self._start_in_thread(batch)
 
-    def _feed_relay(self) -> None:
+    def _feed_pipeline(self) -> None:
         while (
             self._stage
             and self._waiting_rows > self._quick_rows
             and self._next_is_quick()
-            and self._relay.has_room()
+            and self._pipeline.has_room()
+            and not self._latest().revision
         ):
             batch, _ = self._take(2 * self._quick_rows)
             try:
@@ -123,14 +124,14 @@ class Batcher:
             except Exception:
                 self._start_in_thread(batch)
             else:
-                self._relay.start(call).add_done_callback(partial(self._relayed, batch))
+                self._pipeline.start(call).add_done_callback(partial(self._pipelined, batch))
 
-    def _relayed(self, batch: list[_Waiting], done: "asyncio.Future[Answers]") -> None:
+    def _pipelined(self, batch: list[_Waiting], done: "asyncio.Future[Answers]") -> None:
         if done.exception():
             self._start_in_thread(batch)
             return
         self._count([each.values for each in batch])
-        _deliver(batch, (done.result(), self._latest().revision))
+        _deliver(batch, (done.result(), 0))
 
     def _start_in_thread(self, batch: list[_Waiting]) -> None:
         task = asyncio.create_task(self._answer_in_thread(batch))
@@ -174,21 +175,21 @@ class Batcher:
                 batch[0].future.set_exception(error)
 
     async def _answer_in_parts(self, values: Floats) -> Answered:
-        standing = self._latest()
+        state = self._latest()
         parts = np.array_split(values, min(self._lanes, len(values) // MERGED_ROWS))
-        done = await asyncio.gather(*(self._work.finish(self._call, standing, [p]) for p in parts))
-        return _joined([answers for answers, _ in done]), standing.revision
+        done = await asyncio.gather(*(self._work.finish(self._call, state, [p]) for p in parts))
+        return _joined([answers for answers, _ in done]), state.revision
 
-    def _call(self, standing: Standing, parts: Sequence[Floats]) -> Answered:
+    def _call(self, state: ModelState, parts: Sequence[Floats]) -> Answered:
         started = time.thread_time()
         values = np.concatenate(parts)
-        answers = standing.model.answer(values)
+        answers = state.model.answer(values)
         seconds = max(time.thread_time() - started, 1e-6)
         # Scaling up a small call overstates its fixed cost, so a quick call never lowers the mark.
         fitting = len(values) * _LOOP_SECONDS / seconds
         self._quick_rows = fitting if seconds > _LOOP_SECONDS else max(fitting, self._quick_rows)
         self._count(parts)
-        return answers, standing.revision
+        return answers, state.revision
 
     def _count(self, parts: Sequence[Floats]) -> None:
         self._rows.observe(sum(map(len, parts)))

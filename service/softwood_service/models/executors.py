@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 from softwood_service.errors import Unavailable
 from softwood_service.telemetry import metrics
@@ -44,11 +44,15 @@ class Work:
             self._free -= 1
         else:
             await self._wait(queue, left)
-        try:
-            metrics.QUEUE_SECONDS.observe(time.monotonic() - since)
-            return await asyncio.get_running_loop().run_in_executor(self._pool, job, *args)
-        finally:
-            self._pass_on()
+        metrics.QUEUE_SECONDS.observe(time.monotonic() - since)
+        running = asyncio.get_running_loop().run_in_executor(self._pool, job, *args)
+        # A thread cannot be stopped, so a cancelled request keeps its place until the job ends.
+        running.add_done_callback(self._ended)
+        return await asyncio.shield(running)
+
+    def _ended(self, job: "asyncio.Future[Any]") -> None:
+        job.exception()  # Marks it as seen, for when nobody is waiting any more.
+        self._pass_on()
 
     async def _wait(self, queue: _Queue, seconds: float) -> None:
         queue.append(turn := asyncio.get_running_loop().create_future())

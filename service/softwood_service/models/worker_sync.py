@@ -12,7 +12,7 @@ import orjson
 from softwood_service.telemetry import metrics
 
 
-class Crew:
+class WorkerSync:
     def __init__(self, folder: Path, workers: int) -> None:
         self._folder = folder
         self._workers = workers
@@ -41,7 +41,7 @@ class Crew:
         marks = [int(path.read_text() or -1) for path in self._folder.glob("*.done")]
         return sum(reached >= mark for reached in marks) >= self._workers
 
-    def bury_dead(self) -> None:
+    def forget_dead_workers(self) -> None:
         """Drop the gauges of workers that were killed and replaced."""
         if self._workers == 1:
             return
@@ -52,5 +52,10 @@ class Crew:
             except ProcessLookupError:
                 metrics.forget_worker(pid)
 
+    bury_dead = forget_dead_workers
+
     def close(self) -> None:
         os.close(self._orders)
+
+
+Crew = WorkerSync

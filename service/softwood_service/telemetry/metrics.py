@@ -22,6 +22,10 @@ class _BulkHistogram(Histogram):
         self._sum.inc(sum(ordered))
 
 
+class ModelGauge(Gauge):
+    """A gauge whose first label is `model`. Its series leave when their model does."""
+
+
 REQUESTS = Counter("softwood_requests", "Requests answered.", ["route", "model", "status"])
 LATENCY = _BulkHistogram(
     "softwood_request_duration_seconds",

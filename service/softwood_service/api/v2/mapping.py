@@ -1,7 +1,7 @@
 """How a model's rows and answers map to the protocol's input and output tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,7 +17,6 @@ from softwood.schema import Schema
 from softwood_service.api.v2.schemas import InferRequest
 from softwood_service.api.v2.tensors import Output, Tensor, write_numbers, write_texts
 from softwood_service.errors import BadRequest
-from softwood_service.settings import Settings
 
 ATTRIBUTIONS = "attributions"
 
@@ -70,25 +69,45 @@ def _metadata(name: str, datatype: str, *shape: int) -> dict[str, Any]:
     return {"name": name, "datatype": datatype, "shape": [-1, *shape]}
 
 
-def values_of(inputs: dict[str, Tensor], schema: Schema, settings: Settings) -> Floats:
+def index_entries(versions: Iterable[tuple[str, int, str | None]]) -> list[dict[str, str]]:
+    return [
+        {
+            "name": name,
+            "version": str(number),
+            "state": "UNAVAILABLE" if reason else "READY",
+            "reason": reason or "",
+        }
+        for name, number, reason in versions
+    ]
+
+
+def refuse_uploads(parameters: Iterable[str]) -> None:
+    """Of a request to load a model."""
+    if any(key == "config" or key.startswith("file:") for key in parameters):
+        raise BadRequest(
+            "files and configuration are not accepted; put a bundle in the models folder"
+        )
+
+
+def rows_of(inputs: dict[str, Tensor], schema: Schema) -> Tensor | dict[str, Tensor]:
+    """The input tensors in a form that the schema parses."""
     name, first = next(iter(inputs.items()))
     if schema.image:
-        settings.check_rows(len(first), schema.width)
         if len(inputs) > 1:
             raise BadRequest(f"an image model takes one input, not {len(inputs)}")
         files = first.dtype.kind == "O" and first.shape[1:] == (1,)
-        return schema.parse(first[:, 0] if files else first, settings.max_image_pixels)
+        return first[:, 0] if files else first
     if len(inputs) == 1 and first.ndim == 2:
         is_column = first.shape[1] == 1 and any(name == each.name for each in schema.columns)
         if not is_column:
-            return schema.parse(first)
+            return first
     columns = {name: _cells(name, tensor) for name, tensor in inputs.items()}
     for column in schema.columns:
         # Clients turn None in a BYTES array into this word.
         cells = columns.get(column.name)
         if cells is not None and cells.dtype.kind == "O" and "None" not in column.categories:
             columns[column.name] = np.where((cells == "None") | (cells == b"None"), "", cells)
-    return schema.parse(columns)
+    return columns
 
 
 def _cells(name: str, tensor: Tensor) -> Tensor:
@@ -131,7 +150,7 @@ def extra_numbers(outputs: Sequence[Wanted], model: Model) -> int:
 
 
 @lru_cache(64)
-def spelled(classes: bytes) -> tuple[str, list[str]]:
+def class_names(classes: bytes) -> tuple[str, list[str]]:
     """From the classes as JSON: that JSON as text, and each class as a BYTES tensor has it."""
     return classes.decode(), [text_of(each) for each in orjson.loads(classes)]
 

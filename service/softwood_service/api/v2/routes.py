@@ -1,22 +1,25 @@
 """The /v2 routes: health, metadata, inference and the model repository."""
 
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
-from typing import TypeVar
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 
-from softwood.answers import Answers
 from softwood.arrays import Floats
 from softwood.model import Model
 from softwood_service.api.v2 import mapping, schemas
 from softwood_service.api.v2.tensors import read_inputs
-from softwood_service.errors import BadRequest, Unavailable
-from softwood_service.http.auth import Level, require
-from softwood_service.http.bodies import SMALL, parse_json, read_body, slow_to_parse
-from softwood_service.http.context import EXCHANGE, Exchange
-from softwood_service.http.responses import FEW_NUMBERS, json_reply, to_json
+from softwood_service.auth import Level
+from softwood_service.caller import Caller
+from softwood_service.dataplane import Predicted
+from softwood_service.errors import BadRequest
+from softwood_service.http.bodies import SMALL, parse_json, read_body, read_json
+from softwood_service.http.context import caller_of, find_model, plane_of, service_of
+from softwood_service.http.parameters import min_revision
+from softwood_service.http.responses import RETRY, json_reply
 from softwood_service.http.routing import (
     ERRORS,
     MIN_REVISION,
@@ -26,9 +29,7 @@ from softwood_service.http.routing import (
     request_body,
 )
 from softwood_service.models.served import Served
-from softwood_service.service import service_of
-
-Message = TypeVar("Message", bound=BaseModel)
+from softwood_service.serialization import FEW_NUMBERS, NUMBER_BYTES, to_json
 
 router = APIRouter(tags=["Open Inference Protocol"], responses=ERRORS)
 
@@ -62,15 +63,14 @@ async def server_ready(request: Request) -> Response:
     if any(each.wanted and not each.current for each in service.repository.entries.values()):
         reason = reason or "some models cannot answer; see POST /v2/repository/index"
     if reason:
-        return json_reply({"error": reason, "live": True, "ready": False}, 503, Unavailable.headers)
+        return json_reply({"error": reason, "live": True, "ready": False}, 503, RETRY)
     return json_reply({"live": True, "ready": True})
 
 
 @model_route(router, "GET", "", api="v2", reply=schemas.ModelMetadata)
 async def model_metadata(request: Request) -> Response:
-    service = service_of(request)
-    served = await service.find_model(request)
-    entry = await service.repository.entry(served.name)
+    served = await find_model(request)
+    entry = await plane_of(request).repository.entry(served.name)
     return json_reply(
         {
             "name": served.name,
@@ -84,7 +84,7 @@ async def model_metadata(request: Request) -> Response:
 
 @model_route(router, "GET", "/ready", api="v2", reply=schemas.ModelReady)
 async def model_ready(request: Request) -> Response:
-    served = await service_of(request).find_model(request)
+    served = await find_model(request)
     return json_reply({"name": served.name, "ready": True})
 
 
@@ -100,45 +100,41 @@ async def model_ready(request: Request) -> Response:
 )
 async def infer(request: Request) -> Response:
     """Tensors are JSON, or binary data after `Inference-Header-Content-Length` bytes of JSON."""
-    service = service_of(request)
-    exchange: Exchange = request.scope[EXCHANGE]
-    served = await service.find_model(request)
+    plane, caller, served = plane_of(request), caller_of(request), await find_model(request)
     body = await read_body(request)
-    if slow_to_parse(body, served.model.schema):
-        id, values, outputs = await service.work.run(_read, body, exchange, served.model)
-    else:
-        id, values, outputs = _read(body, exchange, served.model)
-    extra = mapping.extra_numbers(outputs, served.model)
-    answers, revision = await served.answer(request, values, extra)
-    if extra or answers.outputs.size > FEW_NUMBERS:
-        return await service.work.finish(_reply, id, values, outputs, answers, revision, served)
-    return _reply(id, values, outputs, answers, revision, served)
+    decode = partial(_decode, body, caller, served.model)
+    rows, (id, outputs) = await plane.read(caller, served, decode, len(body) > SMALL)
+    extra = NUMBER_BYTES * mapping.extra_numbers(outputs, served.model)
+    predicted = await plane.predict(caller, served, rows, min_revision(request), extra)
+    if extra or predicted.answers.outputs.size > FEW_NUMBERS:
+        return await plane.work.finish(_reply, id, rows.values, outputs, predicted, served)
+    return _reply(id, rows.values, outputs, predicted, served)
 
 
-def _read(
-    body: bytes, exchange: Exchange, model: Model
-) -> tuple[str | None, Floats, Sequence[mapping.Wanted]]:
-    """The request's id, its rows as values, and the outputs that it wants."""
+def _decode(
+    body: bytes, caller: Caller, model: Model
+) -> tuple[Any, tuple[str | None, Sequence[mapping.Wanted]]]:
+    """The request's rows, with its id and the outputs that it wants."""
     length = len(body)
-    if (given := exchange.headers.get(b"inference-header-content-length")) is not None:
+    if (given := caller.headers.get(b"inference-header-content-length")) is not None:
         if not (given.isdigit() and len(given) < 20 and int(given) <= length):
             raise BadRequest(f"{_JSON_LENGTH} must be a number from 0 to {length}, the body's size")
         length = int(given)
-    message = _validated(parse_json(body[:length], exchange.settings))
-    inputs = read_inputs(message["inputs"], memoryview(body)[length:], exchange.settings)
-    values = mapping.values_of(inputs, model.schema, exchange.settings)
-    return message.get("id"), values, mapping.wanted_outputs(message, model)
+    message = _validated(parse_json(body[:length], caller.settings))
+    inputs = read_inputs(message["inputs"], memoryview(body)[length:], caller.settings)
+    options = message.get("id"), mapping.wanted_outputs(message, model)
+    return mapping.rows_of(inputs, model.schema), options
 
 
 def _reply(
     id: str | None,
     values: Floats,
     wanted: Sequence[mapping.Wanted],
-    answers: Answers,
-    revision: int,
+    predicted: Predicted,
     served: Served,
 ) -> Response:
-    classes, labels = mapping.spelled(to_json(answers.classes))
+    answers, revision, _ = predicted
+    classes, labels = mapping.class_names(to_json(answers.classes))
     outputs, binary = [], []
     for each in wanted:
         described, data = mapping.output(each, answers, labels, values, served.model)
@@ -168,52 +164,24 @@ def _reply(
 )
 async def index(request: Request) -> Response:
     """Every version in the models folder, with the reason for each that cannot answer."""
-    only_ready = (await _message(request, schemas.IndexRequest)).ready
-    repository = service_of(request).repository
-    await repository.wait_for_start()
-    listed = []
-    for name, entry in sorted(repository.entries.items()):
-        for number in sorted({*entry.paths, *entry.loaded}):
-            reason = entry.problem(number) or ""
-            state = "UNAVAILABLE" if reason else "READY"
-            if not (reason and only_ready):
-                listed.append(
-                    {"name": name, "version": str(number), "state": state, "reason": reason}
-                )
-    return json_reply(listed)
+    asked = schemas.IndexRequest.model_validate(await read_json(request, b"{}"))
+    return json_reply(mapping.index_entries(await plane_of(request).index(asked.ready)))
 
 
 @router.post("/v2/repository/models/{name}/load", response_model=dict, openapi_extra=_ORDER)
 async def load(request: Request) -> Response:
     """Load the model's newest version from the models folder, in every worker."""
-    require(request, Level.ADMIN)
-    parameters = (await _message(request, schemas.Order)).parameters or {}
-    if any(key == "config" or key.startswith("file:") for key in parameters):
-        raise BadRequest(
-            "files and configuration are not accepted; put a bundle in the models folder"
-        )
-    entry = await service_of(request).repository.order(request.path_params["name"], wanted=True)
-    if failure := entry.failures.get(newest := max(entry.paths)):
-        refusal = Unavailable if failure.passing else BadRequest
-        raise refusal(f"version {newest} cannot be loaded: {failure.reason}")
+    caller_of(request).require(Level.ADMIN)
+    order = schemas.Order.model_validate(await read_json(request, b"{}"))
+    mapping.refuse_uploads(order.parameters or {})
+    await plane_of(request).load(caller_of(request), request.path_params["name"])
     return json_reply({})
 
 
 @router.post("/v2/repository/models/{name}/unload", response_model=dict, openapi_extra=_ORDER)
 async def unload(request: Request) -> Response:
     """Stop serving the model, in every worker, until it is loaded or the server restarts."""
-    require(request, Level.ADMIN)
-    await _message(request, schemas.Order)
-    await service_of(request).repository.order(request.path_params["name"], wanted=False)
+    caller_of(request).require(Level.ADMIN)
+    schemas.Order.model_validate(await read_json(request, b"{}"))
+    await plane_of(request).unload(caller_of(request), request.path_params["name"])
     return json_reply({})
-
-
-async def _message(request: Request, kind: type[Message]) -> Message:
-    """A repository route's body, which may be empty."""
-    service = service_of(request)
-    body = await read_body(request) or b"{}"
-
-    def parse() -> Message:
-        return kind.model_validate(parse_json(body, service.settings))
-
-    return await service.work.run(parse) if len(body) > SMALL else parse()

@@ -8,21 +8,21 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_RELAYED = 4  # Enough to keep the relay busy, and so few that no job needs a deadline.
+_DEPTH = 4  # Enough to keep the thread busy, and so few that no job needs a deadline.
 
 
-class Relay:
+class Pipeline:
     """One thread for jobs of a millisecond or two, which start without waiting for the loop.
 
     Each time that a job wants the GIL back it waits for the busy loop, so it should do that once.
     """
 
     def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix="relay")
-        self._latest: deque[Future[Any]] = deque(maxlen=_RELAYED)
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="pipeline")
+        self._latest: deque[Future[Any]] = deque(maxlen=_DEPTH)
 
     def has_room(self) -> bool:
-        return len(self._latest) < _RELAYED or self._latest[0].done()
+        return len(self._latest) < _DEPTH or self._latest[0].done()
 
     def start(self, job: Callable[[], T]) -> "asyncio.Future[T]":
         self._latest.append(started := self._pool.submit(job))

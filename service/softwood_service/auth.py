@@ -1,0 +1,123 @@
+"""Who may do what: keys, the address that the server is bound to, and the caller's origin."""
+
+import hashlib
+import hmac
+import ipaddress
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from softwood_service.errors import Forbidden, Unauthorized
+
+Headers = Mapping[bytes, bytes]
+"""By their names in lower case: those of HTTP, or a gRPC call's metadata."""
+
+
+class Level(IntEnum):
+    """Each level includes those below it."""
+
+    READ = 1
+    TEACH = 2
+    ADMIN = 3
+
+
+VARIABLES = {
+    Level.READ: "SOFTWOOD_READ_KEY",
+    Level.TEACH: "SOFTWOOD_TEACH_KEY",
+    Level.ADMIN: "SOFTWOOD_API_KEY",
+}
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What one caller may do, and why no more. `{keys}` stands for the variables that would do."""
+
+    level: Level
+    refusal: str = "this key is too weak for this route; use one from {keys}"
+
+    def require(self, level: Level) -> None:
+        if self.level < level:
+            keys = " or ".join(name for needed, name in VARIABLES.items() if needed >= level)
+            raise Forbidden(self.refusal.format(keys=keys))
+
+
+_EVERYTHING = Grant(Level.ADMIN)
+_EXPOSED = Grant(
+    Level.READ,
+    "this server is open to the network and has no key, so it only reads; start it with {keys} "
+    "set, and send that key as 'Authorization: Bearer KEY'",
+)
+_OTHER_NAME = Grant(
+    Level.READ,
+    "without a key, only requests addressed to localhost may do this; use that address, or start "
+    "the server with {keys} set",
+)
+_OTHER_ORIGIN = Grant(Level.READ, "a page on another origin may not do this")
+
+
+class Access:
+    def __init__(self, host: str, environment: Mapping[str, str]) -> None:
+        # Weakest first, so that a key listed twice gets its stronger level.
+        self._keys = [
+            (_digest(os.fsencode(key)), Grant(level))
+            for level, variable in VARIABLES.items()
+            for key in map(str.strip, re.split("[,\n]", environment.get(variable, "")))
+            if key
+        ]
+        self.read_only = not self._keys and not _is_loopback(host)
+
+    def grant(self, headers: Headers) -> Grant:
+        """What the sender of these headers may do. Raises Unauthorized if not even reading."""
+        grant, host = self._by_key(headers), headers.get(b"host", b"")
+        # Sec-Fetch-Site comes first because it stays true behind a proxy that rewrites Host.
+        if (site := headers.get(b"sec-fetch-site")) is not None:
+            if site not in (b"same-origin", b"none"):
+                return _OTHER_ORIGIN
+        elif (origin := headers.get(b"origin")) is not None and not _same(origin, host):
+            return _OTHER_ORIGIN
+        # A page can point its own DNS name at 127.0.0.1 and so count as the same origin.
+        if grant is _EVERYTHING and not _addresses_loopback(host):
+            return _OTHER_NAME
+        return grant
+
+    def _by_key(self, headers: Headers) -> Grant:
+        if not self._keys:
+            return _EXPOSED if self.read_only else _EVERYTHING
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise Unauthorized("this server needs a key: send 'Authorization: Bearer KEY'")
+        sent, granted = _digest(key.strip()), None
+        for digest, grant in self._keys:
+            if hmac.compare_digest(sent, digest):
+                granted = grant
+        if granted is None:
+            raise Unauthorized("the key is not one of this server's")
+        return granted
+
+
+def _digest(key: bytes) -> bytes:
+    # Digests have one length, so the comparison does not reveal a key's.
+    return hashlib.sha256(key).digest()
+
+
+def _same(origin: bytes, host: bytes) -> bool:
+    return origin.partition(b"://")[2].lower() == host.lower()
+
+
+@lru_cache(16)
+def _addresses_loopback(host: bytes) -> bool:
+    try:
+        return _is_loopback(urlsplit(f"//{host.decode()}").hostname or "")
+    except ValueError:
+        return False
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
