@@ -1,4 +1,4 @@
-"""One request in flight, whatever its transport: its id, its rights and the memory that it holds."""
+"""One request in flight, whatever its transport: its id, rights and share of memory."""
 
 import itertools
 import re

@@ -45,7 +45,11 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        if self.cycle and self.cycle.disconnected and (context := cast(Any, self.cycle.scope).get(CONTEXT)):
+        if (
+            self.cycle
+            and self.cycle.disconnected
+            and (context := cast(Any, self.cycle.scope).get(CONTEXT))
+        ):
             context.abandon()
 
     def on_response_complete(self) -> None:
