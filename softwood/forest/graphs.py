@@ -7,6 +7,7 @@ import numpy as np
 
 from softwood.arrays import Floats
 from softwood.bundle import GRAPH, Bundle
+from softwood.forest.links import Link
 from softwood.forest.trees import Trees
 from softwood.inputs.encoding import Encoder
 from softwood.runtime.graph import Graph, chunks
@@ -26,7 +27,7 @@ class Routing:
     outputs: Floats
     """(rows, outputs): probabilities or values."""
     raw: Floats
-    """(rows, outputs): logits or values; the sum of the trees."""
+    """(rows, outputs): the sum of the trees, without the link's offset and exposure."""
     gates: Floats
     """(rows, gates): the probability of going right."""
 
@@ -39,6 +40,7 @@ class ForestGraphs:
     def __init__(self, bundle: Bundle, encoder: Encoder, threads: int) -> None:
         arrays = bundle.arrays
         self.trees = trees_of(bundle)
+        self.link = Link.of(bundle)
         self._encoder = encoder
         self._width = bundle.outcome.width
         self._graph = Graph(bundle.graphs[GRAPH], threads)
@@ -55,20 +57,22 @@ class ForestGraphs:
     def run(self, values: Floats, *output: str) -> Floats:
         """The named output for any number of rows, or else the answer: (rows, outputs)."""
         if 0 < len(values) <= self._chunk:
-            return self._graph(self._encoder(values), *output)[0]
-        outputs = np.empty((len(values), self._width), dtype=np.float32)
-        for rows in self.chunks(len(values)):
-            outputs[rows] = self._graph(self._encoder(values[rows]), *output)[0]
-        return outputs
+            outputs = self._graph(self._encoder(values), *output)[0]
+        else:
+            outputs = np.empty((len(values), self._width), dtype=np.float32)
+            for rows in self.chunks(len(values)):
+                outputs[rows] = self._graph(self._encoder(values[rows]), *output)[0]
+        return outputs if output else self.link.answers(outputs, values)
 
     def staged(self, values: Floats) -> Callable[[], Floats]:
         """Encode now. What is left of `run` is one call of the graph, so keep the rows few."""
         features = self._encoder(values)
-        return lambda: self._graph(features)[0]
+        return lambda: self.link.answers(self._graph(features)[0], values)
 
     def route(self, values: Floats) -> Routing:
         features = self._encoder(values)
-        return Routing(features, *self._graph(features, self._graph.outputs[0], "raw", "gates"))
+        outputs, raw, gates = self._graph(features, self._graph.outputs[0], "raw", "gates")
+        return Routing(features, self.link.answers(outputs, values), raw, gates)
 
     def leaves(self, routing: Routing) -> Floats:
         """What the leaves say: (rows, leaves, outputs), or (1, leaves, outputs) if constant."""

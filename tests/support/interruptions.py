@@ -8,7 +8,7 @@ from softwood_training.boundary.training import train_boundary
 from softwood_training.checkpoints import SavedCheckpoints
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
-from softwood_training.loops import Run
+from softwood_training.loops import Runner
 from softwood_training.ranks import ALONE
 
 SETTINGS = {
@@ -43,7 +43,7 @@ def trained(name, folder, most=None, ranks=ALONE, task="three"):
     checkpoints.open(resume=True)
     train = train_boundary if name == "boundary" else train_forest
     try:
-        return train(data, None, settings, None, Run(ranks, checkpoints)), checkpoints.kept
+        return train(data, None, settings, None, Runner(ranks, checkpoints)), checkpoints.kept
     except Cut:
         return None, checkpoints.kept
 

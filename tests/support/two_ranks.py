@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from forest_tables import curved
+from forest_tables import curved, quick
 from interruptions import trained
 from softwood.forest import statistics
 from softwood_training import SoftForest
@@ -20,7 +20,7 @@ def solved(ranks):
     """Each rank's leaves, solved on its share of some rows."""
     torch.manual_seed(0)
     data = curved("values", rows=121)
-    whole = Objective.of(data)
+    whole = Objective.of(data, quick())
     forest = SoftForest(4, whole.outputs, trees=4, depth=2)
     share = data.take(slice(ranks.number, None, ranks.count))
     inputs = torch.tensor(share.values, dtype=torch.float32)
@@ -50,4 +50,4 @@ def lead(ranks, folder):
 
 if __name__ == "__main__":
     with launched("cpu") as ranks:
-        ranks.follow() if ranks.number else lead(ranks, Path(sys.argv[1]))
+        ranks.work() if ranks.number else lead(ranks, Path(sys.argv[1]))

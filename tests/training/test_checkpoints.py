@@ -1,5 +1,7 @@
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -28,6 +30,15 @@ def test_a_run_that_is_cut_again_and_again_ends_in_the_same_model(name, task, tm
         rounds, attempts = rounds + len(kept), attempts + 1
     assert resumed.checksum == whole.checksum
     assert (attempts, rounds) == (3, len(all_kept))
+
+
+def test_a_checkpoint_of_the_first_release_is_resumed(tmp_path):
+    """Release 0.1.0 wrote it in the middle of this run's second trial, as its sixth."""
+    shutil.copy(Path(__file__).with_name("released-checkpoint.pt"), tmp_path / ".checkpoint-0.pt")
+    resumed, rest = trained("search", tmp_path, task="two")
+    whole, all_kept = trained("search", tmp_path / "whole", task="two")
+    assert len(rest) == len(all_kept) - 6
+    assert resumed.scores == pytest.approx(whole.scores, abs=0.02)
 
 
 def test_resume_goes_on_after_a_kill(cli, penguins_csv, tmp_path):

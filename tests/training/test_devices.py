@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from forest_tables import curved
+from forest_tables import curved, quick
 from softwood_training import SoftForest, networks
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.optim.steps import AutogradStep, Pace
+from softwood_training.forest.optim.steps import AutogradStep, StepSettings
 
 
 @pytest.mark.parametrize(
@@ -19,10 +19,10 @@ def test_a_forests_step_copies_nothing_to_the_host(task, kinds, monkeypatch):
     adam = torch.optim.AdamW
     monkeypatch.setattr(torch.optim, "AdamW", lambda groups, fused, **rest: adam(groups, **rest))
     data, device = curved(task, rows=40), torch.device("meta")
-    objective = Objective.of(data).to(device)
+    objective = Objective.of(data, quick()).to(device)
     forest = SoftForest(3, objective.outputs, trees=4, depth=2, **kinds).to(device)
     backbone = networks.mlp(4, 3, width=8).to(device)
-    step = AutogradStep(forest, backbone, objective, 2, Pace(5, 8, 0.1, 0.1, leaves=True))
+    step = AutogradStep(forest, backbone, objective, 2, StepSettings(5, 8, 0.1, 0.1, leaves=True))
     step(data.values[:8].astype(np.float32), np.arange(8))
     assert all(each.grad.is_meta for each in [*forest.parameters(), *backbone.parameters()])
 

@@ -59,6 +59,7 @@ class SavedCheckpoints(Checkpoints):
         self._folder, self._every, self._note = folder, every, note
         self._data, self._settings, self._ranks = data, settings, ranks
         self._loops: dict[str, State] = {}
+        self._resumed: Path | None = None
         self._begun, self._loop, self._written = 0, "", time.monotonic()
 
     def open(self, resume: bool) -> None:
@@ -69,12 +70,14 @@ class SavedCheckpoints(Checkpoints):
                 self._note(f"Starting afresh. An unfinished run left {file}, for --resume.")
         elif not found:
             self._note(f"There is no checkpoint in {self._folder}: starting from the beginning.")
-        elif self._file in found:
-            self._loops = _read(self._file)["loops"]
-            self._note(f"Resuming from {self._file}.")
         else:
-            theirs = _read(found[-1])["run"]
-            differing = [name for name, ours in self._run.items() if theirs.get(name) != ours]
+            for file in [self._own] if self._own in found else reversed(found):
+                content = _read(file)
+                if not self._differences(content["run"]):
+                    self._loops, self._resumed = content["loops"], file
+                    self._note(f"Resuming from {file}.")
+                    return
+            differing = self._differences(_read(found[-1])["run"])
             if "--model" in differing:
                 differing = ["--model"]
             raise SettingError(
@@ -112,6 +115,11 @@ class SavedCheckpoints(Checkpoints):
             self._file.unlink(missing_ok=True)
             self._file.with_suffix(".draft").unlink(missing_ok=True)
 
+    def _differences(self, theirs: dict[str, Any]) -> list[str]:
+        # A setting that is newer than their run was, in effect, at its default.
+        theirs = _flags(type(self._settings)()) | theirs
+        return [name for name, ours in self._run.items() if theirs.get(name) != ours]
+
     def _found(self) -> list[Path]:
         """The newest last."""
         return sorted(self._folder.glob(".checkpoint-*.pt"), key=lambda file: file.stat().st_mtime)
@@ -121,16 +129,24 @@ class SavedCheckpoints(Checkpoints):
         """All that decides the model, by the names that a user knows."""
         return {
             "--model": type(self._settings).__name__,
-            **{flag(name): value for name, value in self._settings.recorded().items()},
+            **_flags(self._settings),
             "its data": [each and _digest(each) for each in self._data],
             "the number of ranks": self._ranks,
             "the version of softwood": version("softwood"),
         }
 
-    @cached_property
+    @property
     def _file(self) -> Path:
+        return self._resumed or self._own
+
+    @cached_property
+    def _own(self) -> Path:
         name = hashlib.sha256(json.dumps(self._run).encode()).hexdigest()[:12]
         return self._folder / f".checkpoint-{name}.pt"
+
+
+def _flags(settings: Settings) -> dict[str, Any]:
+    return {flag(name): value for name, value in settings.recorded().items()}
 
 
 def _digest(data: Dataset) -> str:

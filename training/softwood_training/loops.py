@@ -47,14 +47,14 @@ Rows = TypeVar("Rows", bound=Divisible)
 
 
 @dataclass(frozen=True)
-class Run:
+class Runner:
     """Where loops run. By default in this process, with no checkpoints."""
 
     ranks: Ranks = ALONE
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
     @property
-    def alone(self) -> "Run":
+    def alone(self) -> "Runner":
         return replace(self, ranks=ALONE)
 
     def train(
@@ -82,14 +82,17 @@ class Run:
             order = np.random.default_rng(settings.seed).permutation(len(rows))
             for number in range(1, ranks.count):
                 begin = partial(start, rows.take(order[number :: ranks.count]))
-                ranks.hand(partial(_follow, module, begin, settings, states[number]), number)
+                ranks.hand(partial(_work, module, begin, settings, states[number]), number)
             rows = rows.take(order[:: ranks.count])
         _go(module, partial(start, rows), settings, states[0], ranks, self.checkpoints, track)
         finished = copy.deepcopy(module.cpu().state_dict())
         self.checkpoints.keep({"finished": finished, "random": random_state(settings.device)})
 
 
-def _follow(
+Run = Runner
+
+
+def _work(
     module: nn.Module,
     start: Callable[[Ranks], Loop],
     settings: Settings,

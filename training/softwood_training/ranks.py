@@ -68,7 +68,7 @@ class Ranks:
         """Give a waiting rank its next job, or None to let it go."""
         distributed.send_object_list([job], dst=number, group=self.waiting_room)
 
-    def follow(self) -> None:
+    def work(self) -> None:
         """Do the jobs that rank 0 hands over, until it has no more."""
         while True:
             box: list[Any] = [None]
@@ -76,6 +76,8 @@ class Ranks:
             if box[0] is None:
                 return
             box[0](self)
+
+    follow = work
 
 
 ALONE = Ranks()

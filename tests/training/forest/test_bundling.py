@@ -12,6 +12,7 @@ from softwood.forest.model import ForestModel
 from softwood.forest.statistics import with_statistics
 from softwood.metrics.scores import headline_scores
 from softwood_training.forest import bundling, surgery, training
+from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim import solver
 
 TASKS = ["two", "three", "value", "values"]
@@ -81,5 +82,5 @@ def test_a_bundle_is_rebuilt_and_its_pruned_leaves_are_refitted(task, variant):
     keep = np.isin(np.arange(forest.trees.gates), [0, 1, 2, 3, 4, 5, 8, 9, 10, 16, 17, 18, 24])
     small = surgery.pruned(forest, keep, bundle.arrays["share"])
     before = loss(small)
-    solver.refit_leaves(small, inputs, data)
+    solver.refit_leaves(small, inputs, Objective.of(data, quick()))
     assert loss(small) < 0.9 * before

@@ -9,12 +9,12 @@ from softwood_training.forest.calibration import blend, calibrating_factor
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.tuning.recipes import Recipe
-from softwood_training.forest.tuning.search import Search, Trial, pick_members
+from softwood_training.forest.tuning.search import RecipeSearch, Trial, pick_members
 from softwood_training.splitting import folds
 
 
 def tried(settings, loss):
-    search = Search(settings, rows=1000, can_bin=True, can_blur=True)
+    search = RecipeSearch(settings, rows=1000, can_bin=True, can_blur=True)
     trials = search.run(lambda recipe: Trial(recipe, 1, torch.empty(0), loss(recipe)), iter)
     return search, [each.recipe for each in trials]
 
@@ -34,14 +34,14 @@ def test_given_settings_are_never_varied():
     _, recipes = tried(ForestSettings(depth=5, sparsity=0.0, bins=False), lambda each: each.effort)
     assert {(each.depth, each.sparsity, each.bins) for each in recipes} == {(5, 0, False)}
     assert len(recipes) > 1
-    assert Search(quick(), rows=1000, can_bin=True, can_blur=True).settled
+    assert RecipeSearch(quick(), rows=1000, can_bin=True, can_blur=True).settled
 
 
 def test_calibration_undoes_overconfidence_and_blending_cancels_errors():
     random = np.random.default_rng(0)
     logits = 2 * random.normal(size=(5000, 1))
     data = labelled(logits, random.logistic(size=5000) < logits[:, 0])
-    objective, logits = Objective.of(data), torch.tensor(logits).float()
+    objective, logits = Objective.of(data, quick()), torch.tensor(logits).float()
     assert calibrating_factor(3 * logits, objective) == pytest.approx(1 / 3, rel=0.1)
     assert sorted(blend([-logits, logits + 1, logits - 1], 2, objective)) == [1, 2]
 
@@ -49,7 +49,7 @@ def test_calibration_undoes_overconfidence_and_blending_cancels_errors():
 @pytest.mark.parametrize(("shared_miss", "with_bins"), [(0.0, 1), (1.0, 0)])
 def test_a_lone_member_keeps_its_bins_only_if_they_clearly_help(shared_miss, with_bins):
     truth, shared, own = np.random.default_rng(0).normal(size=(3, 2000, 1))
-    objective = Objective.of(labelled(truth, truth[:, 0]))
+    objective = Objective.of(labelled(truth, truth[:, 0]), quick())
     near = objective.labels + shared_miss * torch.tensor(shared).float()
     miss = 0.1 * torch.tensor(own).float()
     # Three of the plain trial and one of the binned cancel each other's own misses.

@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 import torch
 
-from forest_tables import curved, labelled
+from forest_tables import curved, labelled, quick
 from softwood_training import SoftForest
 from softwood_training.forest.module import leaf_reach
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim import solver
 from softwood_training.forest.optim.fused import FusedStep
-from softwood_training.forest.optim.steps import AutogradStep, Pace
+from softwood_training.forest.optim.steps import AutogradStep, StepSettings
 
 
 def problem(task, **variant):
     torch.manual_seed(0)
     data = curved(task, rows=120)
     data = labelled(data.values, data.labels, np.random.default_rng(0).uniform(0.2, 3, len(data)))
-    objective = Objective.of(data)
+    objective = Objective.of(data, quick())
     forest = SoftForest(4, objective.outputs, trees=4, depth=2, **variant)
     return forest, torch.tensor(data.values, dtype=torch.float32), objective
 
@@ -27,8 +27,11 @@ def problem(task, **variant):
 def test_the_step_by_hand_equals_autograd(task, leaves):
     forest, inputs, objective = problem(task)
     twin, start = copy.deepcopy(forest), copy.deepcopy(forest)
-    pace = Pace(steps=12, batch=30, rate=0.1, shrink=0.4, leaves=leaves)
-    steps = FusedStep(forest, objective, 2, pace), AutogradStep(twin, None, objective, 2, pace)
+    settings = StepSettings(steps=12, batch=30, rate=0.1, shrink=0.4, leaves=leaves)
+    steps = (
+        FusedStep(forest, objective, 2, settings),
+        AutogradStep(twin, None, objective, 2, settings),
+    )
     for rows in torch.randint(len(inputs), (12, 30)).numpy():
         for step in steps:
             step(inputs[rows].numpy(), rows)
@@ -47,7 +50,7 @@ def test_least_squares_equals_the_normal_equations(kept, monkeypatch):
     forest.requires_grad_(False)
     design = leaf_reach(forest.trees, forest.gates(inputs).sigmoid()).double()
     weighted = design * objective.weights
-    ridge = torch.eye(len(design)) * len(forest.trees.roots) / solver._VALUE_VARIANCE
+    ridge = torch.eye(len(design)) * len(forest.trees.roots) / objective.loss.variance
     leaves = torch.linalg.solve(weighted @ design.T + ridge, weighted @ objective.labels.double())
     torch.testing.assert_close(forest(inputs), (design.T @ leaves).float(), atol=5e-3, rtol=0)
 

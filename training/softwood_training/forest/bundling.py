@@ -11,11 +11,13 @@ from torch import Tensor, nn
 from softwood.arrays import Array, Floats
 from softwood.bundle import GRAPH, Bundle
 from softwood.forest.graphs import LEAF_GRAPH
+from softwood.forest.links import Link, Scale
 from softwood.forest.trees import Trees
 from softwood.inputs.encoding import Encoder
 from softwood.runtime.graph import Graph, chunks
 from softwood.runtime.threads import available_threads
 from softwood_training.export import export
+from softwood_training.forest.losses.base import inverse_link, raw_outputs
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.surgery import assembled, parts_of
 
@@ -30,20 +32,20 @@ _CONSTANT_LEAVES = {"leaves.value": "leaves"}
 def with_forest(bundle: Bundle, forest: SoftForest, backbone: nn.Module | None = None) -> Bundle:
     """The bundle with this forest's graphs and arrays, and no statistics yet.
 
-    The forest gives values in the targets' units or calibrated logits, of which two classes have
-    one. Without `backbone`, any that the bundle already has stays in front of it.
+    The forest's outputs are on the scale of the bundle's link; two classes have one logit. Without
+    `backbone`, any that the bundle already has stays in front of it.
     """
     front = _backbone_of(bundle)
     if backbone is not None:
         graph = export(backbone, Encoder(bundle.schema).width, [_EMBEDDING])
         front = onnx.compose.add_prefix(onnx.load_from_string(graph), _BACKBONE)
     trees, parts = forest.trees, parts_of(forest)
-    forest, classes = assembled(trees, parts), len(bundle.outcome.classes)
+    forest, classes, link = assembled(trees, parts), len(bundle.outcome.classes), Link.of(bundle)
 
     names = ["probabilities" if classes else "values", "raw", "gates"]
-    graphs = {GRAPH: export(ForestGraph(forest, classes), forest.in_features, names)}
+    graphs = {GRAPH: export(ForestGraph(forest, link.scale), forest.in_features, names)}
     if forest.leaves.degree:
-        graphs[LEAF_GRAPH] = export(_LeafGraph(forest, classes), forest.in_features, ["leaves"])
+        graphs[LEAF_GRAPH] = export(_LeafGraph(forest, link.scale), forest.in_features, ["leaves"])
     if front is not None:
         graphs = {name: _behind(front, graph) for name, graph in graphs.items()}
 
@@ -54,7 +56,7 @@ def with_forest(bundle: Bundle, forest: SoftForest, backbone: nn.Module | None =
     if classes == 2 and "leaves" in arrays:
         arrays["leaves"] = np.pad(arrays["leaves"], [(0, 0), (1, 0)])
     arrays |= {"roots": trees.roots, "left": trees.left, "right": trees.right}
-    return replace(bundle, graphs=graphs, arrays=arrays)
+    return link.recorded_in(replace(bundle, graphs={**bundle.graphs, **graphs}, arrays=arrays))
 
 
 def forest_of(bundle: Bundle) -> SoftForest:
@@ -80,28 +82,27 @@ def inputs_of(bundle: Bundle, values: Floats) -> Floats:
 class ForestGraph(nn.Module):
     """What `model.onnx` computes after any backbone: the answer, raw outputs and gates."""
 
-    def __init__(self, forest: SoftForest, classes: int) -> None:
+    def __init__(self, forest: SoftForest, scale: Scale) -> None:
         super().__init__()
-        self.forest, self.classes = forest, classes
+        self.forest, self.scale = forest, scale
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         outputs, gates = self.forest.route(inputs)
-        raw = for_each_class(outputs, self.classes)
-        return raw.softmax(dim=1) if self.classes else raw.clone(), raw, gates
+        return *inverse_link(outputs, self.scale), gates
 
 
 class _LeafGraph(nn.Module):
-    def __init__(self, forest: SoftForest, classes: int) -> None:
+    def __init__(self, forest: SoftForest, scale: Scale) -> None:
         super().__init__()
-        self.leaves, self.classes = forest.leaves, classes
+        self.leaves, self.scale = forest.leaves, scale
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return for_each_class(self.leaves(inputs), self.classes)
+        return raw_outputs(self.leaves(inputs), self.scale)
 
 
 def for_each_class(outputs: Tensor, classes: int) -> Tensor:
     """Give two classes, whose forest has one logit, a logit each on the last axis."""
-    return outputs * outputs.new_tensor([0, 1]) if classes == 2 else outputs
+    return raw_outputs(outputs, "log-odds" if classes else "value")
 
 
 def _behind(front: onnx.ModelProto, graph: bytes) -> bytes:

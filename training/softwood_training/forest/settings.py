@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from softwood_training.forest.losses import LossName
 from softwood_training.settings import Settings
 
 GateKind = Literal["linear", "mlp"]
@@ -56,6 +57,10 @@ class ForestSettings(Settings):
     bins: Annotated[
         bool | None,
         Field(description="Forests: let gates cut numbers into bins; chosen if not given."),
+    ] = None
+    loss: Annotated[
+        LossName | None,
+        Field(description="Forests: what a regression minimises; by default squared error."),
     ] = None
     threshold: Annotated[
         float | None,

@@ -9,14 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.dataset import Dataset
 from softwood.errors import DataError, SettingError, choices, quoted
 from softwood.forest.statistics import with_statistics
-from softwood.metrics.scores import validation_scores
 from softwood_training.devices import seeded
-from softwood_training.forest.bundling import for_each_class, with_forest
+from softwood_training.forest.bundling import with_forest
 from softwood_training.forest.calibration import calibrating_factor
 from softwood_training.forest.features.fitting import Features
 from softwood_training.forest.objective import Objective
@@ -24,9 +22,9 @@ from softwood_training.forest.optim.descent import Grown, grow
 from softwood_training.forest.settings import MAX_GATES, ForestSettings
 from softwood_training.forest.surgery import joined, on_features, rescale, used_features
 from softwood_training.forest.tuning.recipes import MEMBERS, Recipe, epochs_of, member_sizes
-from softwood_training.forest.tuning.search import DEPTHS, Search, mean_outputs, pick_members
+from softwood_training.forest.tuning.search import DEPTHS, RecipeSearch, mean_outputs, pick_members
 from softwood_training.forest.tuning.trials import MOST_FOLDS, SAMPLE, Trials, features_for
-from softwood_training.loops import Run
+from softwood_training.loops import Runner
 from softwood_training.progress import Progress
 from softwood_training.splitting import hold_out
 
@@ -39,11 +37,11 @@ def train_forest(
     validation: Dataset | None,
     settings: ForestSettings,
     progress: Progress | None = None,
-    run: Run | None = None,
+    runner: Runner | None = None,
 ) -> Bundle:
     """Train on all of `data`. Choices are made on `validation`, or else on folds of `data`."""
     _check(data, settings)
-    progress, run = progress or Progress(), run or Run()
+    progress, runner = progress or Progress(), runner or Runner()
     data = _usable(
         replace(data, outcome=data.outcome.deciding(settings.positive, settings.threshold))
     )
@@ -55,25 +53,28 @@ def train_forest(
         data, validation = data.take(kept), data.take(held)
 
     with seeded(settings):
-        objective = Objective.of(data)
+        objective = Objective.of(data, settings)
+        loss = objective.loss
         features = features_for(data, data, settings)
         can_bin, can_blur = bool(features.binned.any()), bool(features.measured.any())
-        search = Search(settings, len(data), can_bin, can_blur)
+        search = RecipeSearch(settings, len(data), can_bin, can_blur)
         most_folds = 1 if search.settled else MOST_FOLDS
-        trials = Trials(data, validation, features, objective, settings, most_folds, run)
+        trials = Trials(data, validation, features, objective, settings, most_folds, runner)
         count = len(member_sizes(1, 1, 1, settings))
         members, outputs = [(search.start, 1.0)] * count, None
         if len(trials.held) and not (search.settled and validation is not None):
             members, outputs = _choose(search, trials, count, settings, progress)
-        grown = _grow_members(members, features, objective, settings, progress, run)
+        grown = _grow_members(members, features, objective, settings, progress, runner)
 
         if validation is not None:
             outputs = grown(validation.values)
         factor, scores = 1.0, {}
         if outputs is not None:
             factor = calibrating_factor(outputs, trials.objective)
-            scores = validation_scores(data, trials.held, _answers(outputs * factor, objective))
-        rescale(grown.forest, objective.scale * factor, objective.shift)
+            scores = loss.scores(
+                data, trials.held, loss.answers(outputs * factor, trials.held.values)
+            )
+        rescale(grown.forest, loss.scale * factor, loss.shift)
 
     recipes = [
         asdict(recipe) | {"epochs": epochs_of(recipe, len(data), settings)} for recipe, _ in members
@@ -82,12 +83,14 @@ def train_forest(
     recorded = settings.recorded()
     recorded |= {name: value for name, value in recipes[0].items() if name in recorded}
     recorded["trees"] = len(forest.trees.roots)
-    draft = Bundle("forest", schema, data.outcome, {}, {}, recorded, scores, {"members": recipes})
+    details = {"members": recipes, **loss.details()}
+    draft = Bundle("forest", schema, data.outcome, {}, {}, recorded, scores, details)
+    draft = loss.link.recorded_in(draft)
     return with_statistics(with_forest(draft, forest, grown.backbone), replace(data, schema=schema))
 
 
 def _choose(
-    search: Search, trials: Trials, count: int, settings: ForestSettings, progress: Progress
+    search: RecipeSearch, trials: Trials, count: int, settings: ForestSettings, progress: Progress
 ) -> tuple[list[tuple[Recipe, float]], Tensor]:
     """Each member's recipe and calibrating factor, and their trials' mean on the held rows."""
     if search.settled:
@@ -107,7 +110,7 @@ def _grow_members(
     objective: Objective,
     settings: ForestSettings,
     progress: Progress,
-    run: Run,
+    runner: Runner,
 ) -> Grown:
     """The mean of the members, each times its factor. Those that are alike grow in one run."""
     width = int(np.sum(any(recipe.bins for recipe, _ in members) | ~features.binned))
@@ -125,7 +128,7 @@ def _grow_members(
             f"{epochs_of(recipe, len(features), settings)} epochs{', bins' * recipe.bins}"
         )
         track = partial(progress.track, description=description)
-        grown = grow(features, objective, recipe, trees, count, settings, run, track)
+        grown = grow(features, objective, recipe, trees, count, settings, runner, track)
         if grown.backbone is not None:
             return replace(grown, forest=joined([grown.forest], [factor]))
         present = recipe.bins | ~features.binned
@@ -135,13 +138,6 @@ def _grow_members(
     if (idle := features.binned & ~used_features(forest)).any():
         return Grown(on_features(forest, np.flatnonzero(~idle)), None, features.without(idle))
     return Grown(forest, None, features)
-
-
-def _answers(outputs: Tensor, objective: Objective) -> Floats:
-    raw = for_each_class(
-        torch.from_numpy(outputs.numpy() * objective.scale + objective.shift), objective.classes
-    )
-    return (raw.softmax(dim=1) if objective.classes else raw).numpy()
 
 
 def _usable(data: Dataset) -> Dataset:

@@ -15,7 +15,7 @@ from softwood.schema import Schema
 from softwood_training.features import centred, standard_encoding
 from softwood_training.forest.features.bins import Ramp, ramps_of
 from softwood_training.forest.features.categories import FOLDS, scores_of
-from softwood_training.forest.objective import relative_weights
+from softwood_training.forest.losses.base import relative_weights
 
 MANY_CATEGORIES = 24
 """A column with more has indicators for at most this many, and scores for all."""

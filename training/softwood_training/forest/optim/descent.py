@@ -16,17 +16,16 @@ from softwood_training import networks
 from softwood_training.checkpoints import State
 from softwood_training.devices import denormals_flushed
 from softwood_training.forest.features.fitting import Features
-from softwood_training.forest.module import GAIN, SoftForest
+from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.fused import FusedStep
 from softwood_training.forest.optim.solver import solve_leaves
-from softwood_training.forest.optim.steps import AutogradStep, Pace
+from softwood_training.forest.optim.steps import AutogradStep, StepSettings
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.tuning.recipes import Recipe, batch_size, epochs_of, shrink_of
-from softwood_training.loops import Run, Track
+from softwood_training.loops import Runner, Track
 from softwood_training.ranks import Ranks
 
-REGRESSION_GAIN = 2.0
 BACKBONE_WIDTH = 64
 _BEHIND_BACKBONE = 0.15  # of the recipe's rate, for the trees
 _SOLVER_ITERATIONS = 8
@@ -60,7 +59,7 @@ def grow(
     trees: int,
     members: int,
     settings: ForestSettings,
-    run: Run,
+    runner: Runner,
     track: Track = iter,
 ) -> Grown:
     """`members` groups of `trees` trees, trained side by side, each to fit the labels by itself."""
@@ -77,43 +76,44 @@ def grow(
         recipe.depth,
         gates=settings.gates,
         leaves=settings.leaves,
-        gain=GAIN if objective.classes else REGRESSION_GAIN,
+        gain=objective.loss.gain,
     )
     if backbone is None:
         _start_gates(forest, sample, torch.from_numpy(features.binned))
 
-    pace = _pace(recipe, len(features), settings)
-    plan = Plan(members, pace, len(features) // pace.batch, recipe.noise, settings.shift)
+    step = _step_settings(recipe, len(features), settings)
+    epoch = len(features) // step.batch
+    descent = DescentSettings(members, step, epoch, recipe.noise, settings.shift)
     module = nn.ModuleList([forest] if backbone is None else [forest, backbone])
-    start = partial(Descent, forest, backbone, plan, random)
+    start = partial(Descent, forest, backbone, descent, random)
     name = f"{members} x {trees} trees of {recipe}"
-    run.train(name, module, start, Examples(features, objective), settings, track)
+    runner.train(name, module, start, TrainingRows(features, objective), settings, track)
     return Grown(forest, None if backbone is None else backbone.eval(), features)
 
 
 @dataclass(frozen=True)
-class Examples:
+class TrainingRows:
     features: Features
     objective: Objective
 
     def __len__(self) -> int:
         return len(self.features)
 
-    def take(self, rows: Ints) -> "Examples":
-        features, objective = self.features, self.objective
+    def take(self, rows: Ints) -> "TrainingRows":
+        features = self.features
         folds = None if features.folds is None else features.folds[rows]
-        return Examples(
+        return TrainingRows(
             replace(features, values=features.values[rows], folds=folds),
-            replace(objective, labels=objective.labels[rows], weights=objective.weights[rows]),
+            self.objective.take(rows),
         )
 
 
 @dataclass(frozen=True)
-class Plan:
+class DescentSettings:
     """What is the same on every rank."""
 
     members: int
-    pace: Pace
+    step: StepSettings
     epoch: int
     """In steps."""
     noise: float
@@ -127,37 +127,37 @@ class Descent:
         self,
         forest: SoftForest,
         backbone: nn.Module | None,
-        plan: Plan,
+        settings: DescentSettings,
         random: np.random.Generator,
-        examples: Examples,
+        rows: TrainingRows,
         ranks: Ranks,
     ) -> None:
-        self._forest, self._backbone, self._plan = forest, backbone, plan
-        self._random, self._ranks, self._features = random, ranks, examples.features
+        self._forest, self._backbone, self._settings = forest, backbone, settings
+        self._random, self._ranks, self._features = random, ranks, rows.features
         self._device = forest.leaves.value.device
-        self._objective = objective = examples.objective.to(self._device)
+        self._objective = objective = rows.objective.to(self._device)
         kinds = forest.gate_kind, forest.leaf_kind, self._device.type, ranks.count
         self._step = (
-            FusedStep(forest, objective, plan.members, plan.pace)
+            FusedStep(forest, objective, settings.members, settings.step)
             if backbone is None and kinds == ("linear", "constant", "cpu", 1)
-            else AutogradStep(forest, backbone, objective, plan.members, plan.pace, ranks)
+            else AutogradStep(forest, backbone, objective, settings.members, settings.step, ranks)
         )
-        batch = ranks.part(plan.pace.batch)
-        self._augment = _augmentation(self._features, plan.noise, batch, plan.shift, random)
-        self._batches = np.empty((plan.epoch, batch), dtype=np.int64)
-        self.rounds = -(-plan.pace.steps // _ROUND)
+        batch = ranks.part(settings.step.batch)
+        self._augment = _augmentation(self._features, settings.noise, batch, settings.shift, random)
+        self._batches = np.empty((settings.epoch, batch), dtype=np.int64)
+        self.rounds = -(-settings.step.steps // _ROUND)
         if backbone is not None:
             backbone.train()
 
     def advance(self, number: int) -> None:
-        plan = self._plan
+        settings = self._settings
         with denormals_flushed(), torch.enable_grad():
-            for taken in range(plan.pace.steps)[number * _ROUND :][:_ROUND]:
-                if taken % plan.epoch == 0:
+            for taken in range(settings.step.steps)[number * _ROUND :][:_ROUND]:
+                if taken % settings.epoch == 0:
                     self._solve()
                     order = self._random.permutation(len(self._features))
                     self._batches = np.resize(order, self._batches.shape)
-                rows = self._batches[taken % plan.epoch]
+                rows = self._batches[taken % settings.epoch]
                 self._step(self._augment(self._features[rows]), rows)
 
     def finish(self) -> None:
@@ -177,7 +177,7 @@ class Descent:
         self._random.bit_generator.state = state["random"]
 
     def _solve(self) -> None:
-        if self._plan.pace.leaves:
+        if self._settings.step.leaves:
             return
         backbone = nn.Identity() if self._backbone is None else self._backbone
 
@@ -191,7 +191,7 @@ class Descent:
             routed,
             self._objective,
             _SOLVER_ITERATIONS,
-            self._plan.members,
+            self._settings.members,
             self._ranks,
         )
         backbone.train()
@@ -230,9 +230,9 @@ def _start_gates(forest: SoftForest, sample: Tensor, binned: Tensor) -> None:
     forest.gates.bias.view(-1).copy_((weight * points).sum(dim=1) / -2)
 
 
-def _pace(recipe: Recipe, rows: int, settings: ForestSettings) -> Pace:
+def _step_settings(recipe: Recipe, rows: int, settings: ForestSettings) -> StepSettings:
     batch = batch_size(rows, settings)
-    return Pace(
+    return StepSettings(
         steps=epochs_of(recipe, rows, settings) * (rows // batch),
         batch=batch,
         rate=recipe.rate * (1 if settings.embedding == "none" else _BEHIND_BACKBONE),

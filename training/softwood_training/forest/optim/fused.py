@@ -1,4 +1,4 @@
-"""The training step of the default forest on a CPU, with its gradient written by hand.
+"""The training step of the default forest on a CPU, with the trees' gradient written by hand.
 
 It takes the same step as `steps.AutogradStep`. A small forest's arithmetic costs less than
 autograd's bookkeeping, so the search for settings is several times faster this way.
@@ -11,27 +11,27 @@ from softwood.arrays import Floats, Ints, kernel
 from softwood_training.checkpoints import State
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.optim.steps import BETAS, EPSILON, RELIEF, Pace
+from softwood_training.forest.optim.steps import BETAS, EPSILON, RELIEF, StepSettings
 
 
 class FusedStep:
     """For linear gates and constant leaves. It changes the forest's parameters in place."""
 
-    def __init__(self, forest: SoftForest, objective: Objective, members: int, pace: Pace) -> None:
-        self._trees, self._pace, self._taken = forest.trees, pace, 0
+    def __init__(
+        self, forest: SoftForest, objective: Objective, members: int, settings: StepSettings
+    ) -> None:
+        self._trees, self._settings, self._taken = forest.trees, settings, 0
         self._gain = np.float32(forest.tree_weight * members)
-        self._classes = objective.classes
-        self._labels, self._weights = objective.labels.numpy(), objective.weights.numpy()
-        self._prior = objective.prior.numpy()
+        self._objective = objective
 
         self._parameters = [each.detach().numpy() for each in forest.parameters()]
         self._slopes = [np.zeros_like(each) for each in self._parameters]
         self._states = [
             (each.reshape(-1), slope.reshape(-1), *np.zeros((2, each.size), dtype=np.float32))
             for each, slope in zip(self._parameters, self._slopes, strict=True)
-        ][: 3 if pace.leaves else 2]
-        self._gates = np.empty((self._trees.gates, pace.batch), dtype=np.float32)
-        self._reach, self._pull = np.ones((2, self._trees.nodes, pace.batch), dtype=np.float32)
+        ][: 3 if settings.leaves else 2]
+        self._gates = np.empty((self._trees.gates, settings.batch), dtype=np.float32)
+        self._reach, self._pull = np.ones((2, self._trees.nodes, settings.batch), dtype=np.float32)
 
         # Products go through torch, on the same memory: NumPy's took up to three times as long.
         self._weight, self._weight_slope, self._logits = map(
@@ -49,17 +49,18 @@ class FusedStep:
         torch.mm(self._weight, inputs.T, out=self._logits)
         _descend(trees.left, trees.right, self._parameters[1], self._gates, self._reach)
         for leaves, leaf_slopes, reach, pull in self._members:
-            misses = torch.from_numpy(self._misses((leaves.T @ reach).numpy() * self._gain, rows))
-            if self._pace.leaves:
+            outputs = (leaves.T @ reach).numpy() * self._gain
+            misses = torch.from_numpy(self._objective.gradient(outputs, rows, self._gain))
+            if self._settings.leaves:
                 torch.mm(reach, misses.T, out=leaf_slopes)
             torch.mm(leaves, misses, out=pull)
         _ascend(trees.left, trees.right, self._gates, self._reach, self._pull, self._slopes[1])
         torch.mm(self._logits, inputs, out=self._weight_slope)
 
         self._taken += 1
-        rate = self._pace.rate * self._pace.share(self._taken)
+        rate = self._settings.rate * self._settings.share(self._taken)
         first, second = (1 / (1 - beta**self._taken) for beta in BETAS)
-        for state, shrink in zip(self._states, (self._pace.shrink, 0, 0), strict=False):
+        for state, shrink in zip(self._states, (self._settings.shrink, 0, 0), strict=False):
             values, slopes, means, squares = state
             _adam(values, slopes, means, squares, rate * first, second, rate * shrink)
 
@@ -71,20 +72,6 @@ class FusedStep:
         self._taken = state["taken"]
         for (_, _, means, squares), moments in zip(self._states, state["moments"], strict=True):
             means[:], squares[:] = moments.numpy()
-
-    def _misses(self, outputs: Floats, rows: Ints) -> Floats:
-        """The loss's slope in a member's sum of leaves, (outputs, rows)."""
-        labels = self._labels[rows]
-        if not self._classes:
-            outputs -= labels.T
-        elif self._classes == 2:
-            outputs = np.tanh((outputs + self._prior) / 2) / 2 + (0.5 - labels.T)
-        else:
-            outputs += self._prior
-            outputs = np.exp(outputs - outputs.max(axis=0))
-            outputs /= outputs.sum(axis=0)
-            outputs[labels, np.arange(len(rows))] -= 1
-        return np.asarray(outputs * (self._weights[rows] * self._gain))
 
 
 @kernel(reorder=True)

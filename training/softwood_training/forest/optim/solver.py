@@ -1,6 +1,6 @@
 """The leaves of all trees solved together, with the routing fixed.
 
-One matrix-free L-BFGS serves least squares and likelihood, and every kind of leaf.
+One matrix-free L-BFGS serves every loss and every kind of leaf.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
 from softwood.arrays import Floats
-from softwood.dataset import Dataset
 from softwood.runtime.graph import chunks
 from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
@@ -21,14 +20,13 @@ from softwood_training.ranks import ALONE, Ranks
 
 _CHUNK = 1 << 19  # reaches and features at a time
 _KEPT = 1 << 27  # up to this many are kept between iterations, and more are recomputed
-_LOGIT_VARIANCE = 64.0
-_VALUE_VARIANCE = 16.0
 
 
-def refit_leaves(forest: SoftForest, inputs: Floats, data: Dataset, iterations: int = 100) -> None:
-    """Solve the leaves of a finished forest, whose outputs are logits or in the targets' units."""
-    objective = Objective.of(data)
-    scale, shift = objective.scale, objective.shift
+def refit_leaves(
+    forest: SoftForest, inputs: Floats, objective: Objective, iterations: int = 100
+) -> None:
+    """Solve the leaves of a finished forest, whose outputs are on the link's scale."""
+    scale, shift = objective.loss.scale, objective.loss.shift
     inverse = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
     rescale(forest, inverse, -shift * inverse)
     solve_leaves(forest, lambda rows: torch.tensor(inputs[rows]), objective, iterations)
@@ -52,8 +50,7 @@ def solve_leaves(
     parameters = list(forest.leaves.parameters())
     sizes = [each.numel() for each in parameters]
     gain = forest.tree_weight * members
-    variance = _LOGIT_VARIANCE if objective.classes else _VALUE_VARIANCE
-    ridge = gain**2 * len(forest.trees.roots) / members / variance
+    ridge = gain**2 * len(forest.trees.roots) / members / objective.loss.variance
 
     count, pairs = len(objective.labels), forest.trees.leaves + forest.in_features
 
@@ -67,7 +64,7 @@ def solve_leaves(
     kept = list(routed()) if count * pairs <= _KEPT else None
     # Leaves differ in mass by orders of magnitude; dividing that out saves most iterations.
     mass = sum(reach.square() @ objective.weights[rows] for rows, _, reach in kept or routed())
-    bend = ranks.summed(torch.as_tensor(mass)) * gain**2 * (0.05 if objective.classes else 1.0)
+    bend = ranks.summed(torch.as_tensor(mass)) * gain**2 * objective.loss.curvature
     # The slopes of a leaf share among its features the freedom that its constant has.
     spread = [1, forest.in_features][: len(parameters)]
     penalty = _per_leaf(parameters, [torch.full_like(bend, ridge * each) for each in spread])

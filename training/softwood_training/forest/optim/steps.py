@@ -12,20 +12,20 @@ from softwood_training.checkpoints import State
 from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
 from softwood_training.ranks import ALONE, Ranks
+from softwood_training.schedule import rate_share
 
 BETAS = (0.9, 0.99)
 EPSILON = 1e-8
 RELIEF = 3.0
 """A weight of 1 / RELIEF is shrunk half as hard as one near 0, so that gates can become sharp."""
 
-_WARM_UP = 0.1
 _BACKBONE_RATE = 0.004
 _BACKBONE_DECAY = 0.05
 _SLOPE_DECAY = 0.1
 
 
 @dataclass(frozen=True)
-class Pace:
+class StepSettings:
     steps: int
     batch: int
     rate: float
@@ -37,8 +37,7 @@ class Pace:
 
     def share(self, step: int) -> float:
         """The share of the full rate at this step, counted from 1."""
-        done = (step - 0.5) / self.steps
-        return min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+        return rate_share(step, self.steps)
 
 
 class _Members(nn.Module):
@@ -65,16 +64,16 @@ class AutogradStep:
         backbone: nn.Module | None,
         objective: Objective,
         members: int,
-        pace: Pace,
+        settings: StepSettings,
         ranks: Ranks = ALONE,
     ) -> None:
-        self._forest, self._objective, self._pace, self._taken = forest, objective, pace, 0
+        self._forest, self._objective, self._settings, self._taken = forest, objective, settings, 0
         # Ranks average their gradients. Adam does not mind the scale, so that serves as their sum.
         self._network = ranks.parallel(_Members(forest, backbone, members))
-        plain = [*forest.gates.parameters(), *[forest.leaves.value] * pace.leaves]
-        groups: list[dict[str, Any]] = [{"params": plain, "lr": pace.rate, "weight_decay": 0.0}]
-        if pace.leaves and forest.leaves.degree:
-            rate = pace.rate / math.sqrt(forest.in_features)
+        plain = [*forest.gates.parameters(), *[forest.leaves.value] * settings.leaves]
+        groups: list[dict[str, Any]] = [{"params": plain, "lr": settings.rate, "weight_decay": 0.0}]
+        if settings.leaves and forest.leaves.degree:
+            rate = settings.rate / math.sqrt(forest.in_features)
             slopes = [forest.leaves.weight]
             groups.append({"params": slopes, "lr": rate, "weight_decay": _SLOPE_DECAY})
         if backbone is not None:
@@ -89,13 +88,13 @@ class AutogradStep:
         self._objective(self._network(inputs), rows).backward()
 
         self._taken += 1
-        share = self._pace.share(self._taken)
+        share = self._settings.share(self._taken)
         for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
             group["lr"] = rate * share
         self._optimiser.step()
-        if self._pace.shrink:
+        if self._settings.shrink:
             weight = self._forest.gates.weight.detach()
-            most = self._pace.shrink * self._pace.rate * share / (1 + RELIEF * weight.abs())
+            most = self._settings.shrink * self._settings.rate * share / (1 + RELIEF * weight.abs())
             weight -= weight.clamp(-most, most)
 
     def state(self) -> State:

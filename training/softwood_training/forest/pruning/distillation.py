@@ -6,13 +6,12 @@ about points between the rows, so the small one wins accuracy back without overf
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from softwood.arrays import Floats
 from softwood_training.devices import denormals_flushed
-from softwood_training.forest.bundling import for_each_class
+from softwood_training.forest.losses.base import Loss
 from softwood_training.forest.module import SoftForest
-from softwood_training.forest.optim.steps import Pace
+from softwood_training.schedule import rate_share
 
 _BATCH = 256
 _STEPS = 100, 1500  # the fewest and the most
@@ -22,13 +21,12 @@ _BLEND = 0.25  # how far a point may lie from its row, on the way to another
 
 @denormals_flushed()
 @torch.enable_grad()
-def imitate(small: SoftForest, whole: SoftForest, inputs: Floats, classes: int) -> None:
+def distil(small: SoftForest, whole: SoftForest, inputs: Floats, loss: Loss) -> None:
     """Move the gates and leaves of `small`, in place. A weight that is 0 stays so."""
     rows, generator = torch.tensor(inputs), torch.Generator().manual_seed(0)
     with torch.no_grad():
-        unit = torch.ones(1) if classes else whole(rows[:2000]).std(dim=0, correction=0) + 1e-20
+        unit = loss.units(whole(rows[:2000]))
     steps = int(np.clip(len(rows) // 8, *_STEPS))
-    pace = Pace(steps, _BATCH, _RATE, shrink=0, leaves=True)
     # Leaves are in the targets' units, so they step in those; their slopes stay as they are.
     offsets = torch.zeros_like(small.leaves.value, requires_grad=True)
     start, reach = small.leaves.value.detach(), unit * 4 / len(small.trees.roots)
@@ -42,16 +40,9 @@ def imitate(small: SoftForest, whole: SoftForest, inputs: Floats, classes: int) 
         moved = {"leaves.value": start + offsets * reach}
         given = torch.func.functional_call(small, moved, points)
         optimiser.zero_grad()
-        _distance(given / unit, wanted / unit, classes).backward()
+        loss.divergence(given / unit, wanted / unit).backward()
         assert small.gates.weight.grad is not None
         small.gates.weight.grad *= used  # so that gates stay as short to read as they were
-        optimiser.param_groups[0]["lr"] = pace.rate * pace.share(step)
+        optimiser.param_groups[0]["lr"] = _RATE * rate_share(step, steps)
         optimiser.step()
     small.leaves.value.data += offsets.detach() * reach
-
-
-def _distance(given: Tensor, wanted: Tensor, classes: int) -> Tensor:
-    if not classes:
-        return (given - wanted).square().mean()
-    chances = for_each_class(wanted, classes).softmax(dim=1)
-    return torch.nn.functional.cross_entropy(for_each_class(given, classes), chances)

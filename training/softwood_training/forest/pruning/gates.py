@@ -8,15 +8,19 @@ from softwood.arrays import Array
 from softwood.bundle import Bundle
 from softwood.dataset import Dataset
 from softwood.forest.graphs import ForestGraphs, trees_of
+from softwood.forest.links import Link
 from softwood.forest.statistics import with_statistics
 from softwood.forest.wavelets import ranking
 from softwood.inputs.encoding import Encoder
-from softwood.metrics.scores import validation_scores
 from softwood.runtime.threads import available_threads
 from softwood_training.forest import surgery
 from softwood_training.forest.bundling import forest_of, inputs_of, with_forest
+from softwood_training.forest.losses import loss_type
+from softwood_training.forest.losses.base import Loss
+from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.solver import refit_leaves
-from softwood_training.forest.pruning.distillation import imitate
+from softwood_training.forest.pruning.distillation import distil
+from softwood_training.forest.settings import ForestSettings
 from softwood_training.progress import Progress
 
 FRACTIONS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.1, 0.05, 0.02)
@@ -49,8 +53,9 @@ def prune(bundle: Bundle, fraction: float, data: Dataset | None = None) -> Bundl
     if data is not None and not keep.all():
         data = data.take(np.random.default_rng(0).permutation(len(data))[:FITTED_ROWS])
         inputs = inputs_of(bundle, data.values)
-        imitate(forest, whole, inputs, len(bundle.outcome.classes))
-        refit_leaves(forest, inputs, data)
+        loss = _loss_of(bundle, data)
+        distil(forest, whole, inputs, loss)
+        refit_leaves(forest, inputs, Objective.on_rows(loss, data))
     kept = bundle.settings.get("kept", 1.0) * fraction
     small = replace(
         with_forest(bundle, forest),
@@ -77,11 +82,12 @@ def sizes(
 ) -> list[Size]:
     """The forest at each size, refitted on `data` and scored on `validation`; largest first."""
     counts = {int(_kept(bundle, each).sum()): each for each in fractions}
-    tried = []
+    trained = data or validation
+    loss, tried = _loss_of(bundle, trained), []
     for gates in progress.track(sorted(counts, reverse=True), "Trying sizes"):
         small = prune(bundle, counts[gates], data)
         graphs = ForestGraphs(small, Encoder(small.schema), available_threads())
-        scores = validation_scores(data or validation, validation, graphs.run(validation.values))
+        scores = loss.scores(trained, validation, graphs.run(validation.values))
         tried.append(Size(counts[gates], gates, replace(small, scores=scores)))
     return tried
 
@@ -91,6 +97,12 @@ def smallest_within(tried: list[Size], loss: float) -> Size:
     whole = tried[0]
     allowed = whole.loss + (loss if whole.bundle.outcome.classes else loss * whole.loss)
     return min((size for size in tried if size.loss <= allowed), key=lambda size: size.gates)
+
+
+def _loss_of(bundle: Bundle, data: Dataset) -> Loss:
+    """The loss that the forest was trained with."""
+    settings = ForestSettings(loss=bundle.settings.get("loss"))
+    return loss_type(bundle.outcome, settings.loss).fit(data, settings).linked(Link.of(bundle))
 
 
 def _kept(bundle: Bundle, fraction: float) -> Array:

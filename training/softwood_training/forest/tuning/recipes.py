@@ -38,8 +38,8 @@ def batch_size(rows: int, settings: ForestSettings) -> int:
 
 def epochs_of(recipe: Recipe, rows: int, settings: ForestSettings) -> int:
     """The usual number of steps grows as the square root of the rows."""
-    pace = 8 if settings.embedding in ("none", "mlp") else 24
-    usual = max(200.0, pace * math.sqrt(rows)) * batch_size(rows, settings) / rows
+    factor = 8 if settings.embedding in ("none", "mlp") else 24
+    usual = max(200.0, factor * math.sqrt(rows)) * batch_size(rows, settings) / rows
     return math.ceil(recipe.effort * (settings.epochs or usual))
 
 

@@ -34,7 +34,7 @@ class Trial:
     loss: float
 
 
-class Search:
+class RecipeSearch:
     """The recipes that the settings leave open, for a table of this many rows."""
 
     def __init__(self, settings: ForestSettings, rows: int, can_bin: bool, can_blur: bool) -> None:

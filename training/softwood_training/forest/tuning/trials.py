@@ -16,7 +16,7 @@ from softwood_training.forest.optim.descent import grow
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.tuning.recipes import Recipe, member_sizes
 from softwood_training.forest.tuning.search import Trial
-from softwood_training.loops import Run
+from softwood_training.loops import Runner
 from softwood_training.splitting import folds
 
 FOLDS = 5
@@ -54,11 +54,11 @@ class Trials:
         objective: Objective,
         settings: ForestSettings,
         most_folds: int,
-        run: Run,
+        runner: Runner,
     ) -> None:
         self._settings, self._width = settings, features.encoder.width
         # A trial's steps are too small to gain from other ranks.
-        self._grow = partial(grow, members=1, settings=settings, run=run.alone)
+        self._grow = partial(grow, members=1, settings=settings, runner=runner.alone)
 
         def split(rows: Ints, held: Floats) -> _Split:
             if len(rows) == len(data) <= SAMPLE:
