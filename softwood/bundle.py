@@ -1,7 +1,7 @@
 """A trained model in memory and on disk.
 
 A bundle is a folder `NAME/VERSION/` that holds `manifest.json`, `model.onnx` (and any further
-graph) and `arrays.safetensors`. The manifest lists the SHA-256 of the other files. Its own
+graph), the files of any encoder, and `arrays.safetensors`. The manifest lists the SHA-256 of the other files. Its own
 `checksum` is the SHA-256 of its other keys as compact JSON with sorted keys, and so names the
 whole bundle. A bundle is written under a hidden name and renamed once it is on the disk.
 """
@@ -25,7 +25,7 @@ from softwood.arrays import Array
 from softwood.errors import BundleError, quoted
 from softwood.labels import Outcome
 from softwood.manifest import FORMAT, Kind, Manifest
-from softwood.schema import Schema
+from softwood.schema import ENCODER_FILES, Schema
 
 MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
@@ -45,6 +45,8 @@ class Bundle:
     settings: Mapping[str, Any] = field(default_factory=dict)
     scores: Mapping[str, float] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
+    reading: Mapping[str, Any] | None = None
+    """How the training files were read, so that training can be repeated."""
 
     @cached_property
     def checksum(self) -> str:
@@ -81,15 +83,17 @@ class Bundle:
         for name, content in files.items():
             if hashlib.sha256(content).hexdigest() != manifest.files[name]:
                 raise BundleError(f"{folder / name} is damaged: its SHA-256 is not the manifest's")
+        encoders = {name: files.pop(name) for name in [*files] if name.startswith(ENCODER_FILES)}
         bundle = cls(
             kind=manifest.kind,
-            schema=Schema(manifest.columns, manifest.image),
+            schema=Schema(manifest.columns, manifest.image, encoders),
             outcome=Outcome(**{name: getattr(manifest, name) for name in Outcome.__match_args__}),
             arrays=safetensors.numpy.load(files.pop(ARRAYS)),
             graphs=files,
             settings=manifest.settings,
             scores=manifest.scores,
             details=manifest.details,
+            reading=manifest.reading,
         )
         # A later release may write the same content differently, and stores key on this name.
         vars(bundle)["checksum"] = checksum
@@ -97,7 +101,7 @@ class Bundle:
 
     def _files(self) -> dict[str, bytes]:
         arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
-        files = {**self.graphs, ARRAYS: safetensors.numpy.save(arrays)}
+        files = {**self.graphs, **self.schema.files, ARRAYS: safetensors.numpy.save(arrays)}
         manifest = Manifest(
             kind=self.kind,
             **vars(self.outcome),
@@ -106,6 +110,7 @@ class Bundle:
             settings=dict(self.settings),
             scores=dict(self.scores),
             details=dict(self.details),
+            reading=None if self.reading is None else dict(self.reading),
             files={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
         ).model_dump(mode="json")
         text = json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=1)

@@ -1,22 +1,32 @@
 """What a model takes in, as the manifest records it: a table's columns or an image's shape."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
-
-ColumnType = Literal["number", "category", "date"]
+from pydantic import BaseModel, ConfigDict, Field
 
 UNSEEN = -1.0
 """The value of a category that training never saw. A missing cell is NaN."""
+SEVERAL_ZONES = "local"
+"""The zone of dates that came with several offsets from UTC, and with no name for them."""
 
 
-class Record(BaseModel):
-    """A part of the manifest."""
+class ManifestPart(BaseModel):
+    """Checked when read, and never changed.
+
+    A checkpoint is named by the `repr` of its columns, so newer fields stay out of that.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        # A pickle from an earlier release lacks the fields that were added since.
+        super().__setstate__(type(self).model_construct(**state["__dict__"]).__getstate__())
 
-class Encoding(Record):
+
+Record = ManifestPart
+
+
+class Encoding(ManifestPart):
     """How one column becomes features, in the order of these fields.
 
     A feature is `(raw - centre) * scale`. A missing number or date, and an unseen category's
@@ -34,6 +44,8 @@ class Encoding(Record):
     """Categories: an indicator for each of this many of the commonest."""
     scores: tuple[tuple[float, ...], ...] = ()
     """Categories: (categories, width) numbers to look up, where indicators would be too many."""
+    vector: int = Field(default=0, repr=False)
+    """Text and photos: this many of the encoder's numbers."""
     flag_missing: bool = False
     centre: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
@@ -43,14 +55,16 @@ class Encoding(Record):
         if self.verbatim:
             return 1
         scores = len(self.scores[0]) if self.scores else 0
-        return len(self.ramps) + 2 * len(self.periods) + self.levels + scores + self.flag_missing
+        measured = len(self.ramps) + 2 * len(self.periods) + self.vector
+        return measured + self.levels + scores + self.flag_missing
 
 
-class Column(Record):
+class Column(ManifestPart):
     """One column of a table, as training read it."""
 
     name: str
-    type: ColumnType
+    type: str
+    """A key of `softwood.inputs.codecs.CODECS`."""
     categories: tuple[str, ...] = ()
     """Commonest first. A category's value is its position here."""
     missing: tuple[str, ...] = ()
@@ -58,6 +72,12 @@ class Column(Record):
     decimal: Literal[".", ","] = "."
     date_format: str | None = None
     """How training's dates were written, for `strptime`. ISO 8601 is always understood."""
+    zone: str | None = Field(default=None, repr=False)
+    """The time zone or the offset of training's dates, if they had one."""
+    encoder: str | None = Field(default=None, repr=False)
+    """Text and photos: the bundle's file that describes the encoder."""
+    dimensions: int = Field(default=0, repr=False)
+    """Text and photos: the length of the encoder's vectors."""
     typical: float = 0.0
     """The median, or the commonest category's value."""
     low: float | None = None
@@ -65,7 +85,7 @@ class Column(Record):
     encoding: Encoding = Encoding()
 
 
-class ImageShape(Record):
+class ImageShape(ManifestPart):
     """The pictures that an image model takes. A feature is `(pixel - centre) * scale`."""
 
     height: int

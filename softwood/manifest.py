@@ -4,16 +4,16 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from softwood.columns import Column, ImageShape, Record
+from softwood.columns import Column, ImageShape, ManifestPart
 from softwood.labels import Label, Task
 
-FORMAT = 1
+FORMAT = 2
 """Raised whenever an older release would misread a bundle."""
 
 Kind = Literal["forest", "boundary"]
 
 
-class Manifest(Record):
+class Manifest(ManifestPart):
     format: int = FORMAT
     kind: Kind
     task: Task
@@ -29,5 +29,7 @@ class Manifest(Record):
     """Scores on validation rows."""
     details: dict[str, JsonValue]
     """What only this kind of model needs."""
+    reading: dict[str, JsonValue] | None = None
+    """How the training files were read: the file options, and the columns' roles."""
     files: dict[str, str]
     """The SHA-256 of each of the bundle's other files."""

@@ -1,61 +1,188 @@
 """What a model takes in, and the way between users' rows and values."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from softwood.arrays import Floats
-from softwood.columns import Column, ImageShape
-from softwood.inputs.cells import Cell, cell_of
-from softwood.inputs.images import MAX_PIXELS, parse_images
+from softwood.arrays import Floats, Ints
+from softwood.columns import UNSEEN, Column, ImageShape
+from softwood.inputs.cells import Cell
+from softwood.inputs.codecs import codec_for
+from softwood.inputs.codecs.base import UNREADABLE, Codec
+from softwood.inputs.codecs.picture import Picture
+from softwood.inputs.images import MAX_PIXELS
 from softwood.inputs.rows import RowParser
+from softwood.inputs.strange import Bounds, RowWarning, warn
 
 Row = dict[str, Cell] | list[Any]
+
+ENCODER_FILES = "encoder"
+"""A bundle's files whose names begin with this belong to its schema."""
 
 
 @dataclass(frozen=True)
 class Schema:
-    """A table's columns, or an image's shape.
+    """A table's columns, or an image's shape. Each has a codec, which knows its type.
 
-    *Values* are rows in compact form, checked but not yet encoded. A table's are (rows, columns)
-    float64: a number as it is, a category as its position, a date as seconds, NaN for a gap.
-    An image's are (rows, H * W * C) float32.
+    *Values* are rows in compact form, checked but not yet made into features. A table's are
+    (rows, width) float64, with NaN for a gap: one slot for most columns, and several for text or
+    a photo. An image's are its pixels, (rows, H * W * C) float32.
     """
 
     columns: tuple[Column, ...] = ()
     image: ImageShape | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
+    """The encoders of text and photos, by file name."""
+
+    @cached_property
+    def codecs(self) -> tuple[Codec, ...]:
+        """One for each column, or the one for an image."""
+        if self.image:
+            return (Picture(self.image),)
+        return tuple(codec_for(column, self.files) for column in self.columns)
+
+    @cached_property
+    def slots(self) -> tuple[slice, ...]:
+        """Where each codec's values are in a row."""
+        ends = accumulate((codec.slots for codec in self.codecs), initial=0)
+        return tuple(slice(*each) for each in pairwise(ends))
+
+    @cached_property
+    def width(self) -> int:
+        return sum(codec.slots for codec in self.codecs)
+
+    @cached_property
+    def identity(self) -> Ints:
+        """The slots that say whether two rows are the same row: a hash, and not its vector."""
+        kept = np.ones(self.width, dtype=bool)
+        for codec, slot in zip(self.codecs, self.slots, strict=True):
+            kept[slot.start + 1 : slot.stop] = not codec.encoded
+        return np.flatnonzero(kept)
+
+    @cached_property
+    def encoded(self) -> bool:
+        """Whether a column has an encoder, so that parsing is slow and `rows` leaves it None."""
+        return any(codec.encoded for codec in self.codecs)
+
+    @cached_property
+    def pictures(self) -> bool:
+        """Whether a row is a picture, of pixels or for an encoder, and has no named cells."""
+        return any(codec.bare for codec in self.codecs)
 
     @property
-    def width(self) -> int:
-        return self.image.size if self.image else len(self.columns)
+    def part_shape(self) -> tuple[int, ...]:
+        """The *parts* of a row are what attributions are given to: (columns,) or (H, W)."""
+        return self.image.shape[:2] if self.image else (len(self.columns),)
+
+    @cached_property
+    def parts(self) -> Ints:
+        """(width,): the part that each slot belongs to."""
+        if self.image:
+            return np.arange(self.width) // self.image.channels
+        return np.repeat(np.arange(len(self.columns)), [codec.slots for codec in self.codecs])
+
+    def with_columns(self, columns: Iterable[Column]) -> "Schema":
+        return replace(self, columns=tuple(columns))
+
+    def by_column(self, values: Floats) -> Iterator[tuple[Codec, Floats]]:
+        """Each codec with its values: (rows,) for one slot, and otherwise (rows, slots)."""
+        for codec, slot in zip(self.codecs, self.slots, strict=True):
+            yield codec, values[:, slot if codec.slots > 1 or codec.bare else slot.start]
 
     def parse(self, rows: Any, max_pixels: int = MAX_PIXELS) -> Floats:
         """Values from rows. Raises DataError, naming the row and column at fault."""
-        return parse_images(rows, self.image, max_pixels) if self.image else self._parser(rows)
+        if self.pictures:
+            return self.codecs[0].read_column(rows, max_pixels)
+        return self._parser(rows, max_pixels)
 
-    def rows(self, values: Floats) -> list[Row]:
-        """Rows from values, fit for JSON: objects keyed by column, or nested lists of pixels."""
-        if self.image:
-            whole = np.array_equal(values, np.rint(values)) and np.abs(values).max(initial=0) < 1e9
-            pixels = values.astype(np.int64) if whole else values
-            return list(pixels.reshape(len(values), *self.image.shape).tolist())
-        return [
-            {each.name: cell_of(value, each) for value, each in zip(row, self.columns, strict=True)}
-            for row in values.tolist()
-        ]
+    def parse_and_warn(self, rows: Any) -> Floats:
+        """`parse`, with a Python warning for each column that holds a strange value."""
+        values = self.parse(rows)
+        if not self.bounds.hold(values):
+            warn(self.warnings(values, rows))
+        return values
+
+    def warnings(self, values: Floats, rows: Any = None) -> list[RowWarning]:
+        """Unseen categories and values far outside training's. With `rows`, they are quoted."""
+        if self.bounds.hold(values):
+            return []
+        if rows is None or self.pictures:
+            return self.bounds.warnings(values, lambda row, at: None)
+        columns = cache(lambda: self._parser.columns(rows))
+        return self.bounds.warnings(values, lambda row, at: columns()[at][row])
+
+    def rows(self, values: Floats, unseen: str | None = None) -> list[Row]:
+        """Rows from values, fit for JSON: objects keyed by column, or nested lists of pixels.
+
+        `unseen` is written for a category that training never saw.
+        """
+        columns = []
+        for codec, some in self.by_column(values):
+            columns.append(cells := codec.write_column(some))
+            if unseen is not None and codec.column.categories:
+                for row in np.flatnonzero(some == UNSEEN):
+                    cells[row] = unseen
+        return self._keyed(columns)
+
+    def rewritten(self, rows: Sequence[Any]) -> list[Any]:
+        """Users' rows, keyed by column and in the form that trains with the same meaning.
+
+        They may be from another version of the model: a cell that is absent or unreadable is None.
+        """
+        return self._each_cell(rows, [codec.rewrite for codec in self.codecs])
+
+    def shown(self, rows: Sequence[Any]) -> list[Any]:
+        """`rewritten`, but with text cut to a readable length and photos as thumbnails."""
+        return self._each_cell(rows, [codec.shown for codec in self.codecs])
+
+    def named_part(self, row: Floats, part: int, unseen: str | None = None) -> tuple[str, Cell]:
+        """The name of a column or pixel, and what one row of values holds there."""
+        if image := self.image:
+            down, across = divmod(int(part), image.width)
+            return f"pixel[{down}, {across}]", float(row.reshape(-1, image.channels)[part].mean())
+        codec, value = self.codecs[part], float(row[self.slots[part].start])
+        is_unseen = codec.column.categories and value == UNSEEN
+        return codec.column.name, unseen if is_unseen else codec.write(value)
 
     def typical(self) -> Floats:
         """The values of an unremarkable row, (width,): medians and modes, or a blank picture."""
+        return np.concatenate([codec.typical() for codec in self.codecs])
+
+    def describe(self) -> dict[str, Any]:
+        """The keys `columns` and `image` of a model's description."""
+        described = [codec.describe() for codec in self.codecs]
         if self.image:
-            return np.full(self.image.size, self.image.background, dtype=np.float32)
-        return np.array([column.typical for column in self.columns])
+            return {"columns": [], "image": described[0]}
+        return {"columns": described, "image": None}
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        return Bounds(self.codecs, self.slots)
 
     @cached_property
     def _parser(self) -> RowParser:
-        return RowParser(self.columns)
+        return RowParser(self.codecs, self.slots)
+
+    def _keyed(self, columns: Sequence[list[Any]]) -> list[Any]:
+        if self.pictures:
+            return columns[0]
+        names = [column.name for column in self.columns]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def _each_cell(self, rows: Sequence[Any], changes: Sequence[Any]) -> list[Any]:
+        columns: list[list[Any]] = [[None] * len(rows) for _ in changes]
+        for at, row in enumerate(rows):
+            cells = [row] if self.pictures else self._parser.cells_if_any(row)
+            for column, change, cell in zip(columns, changes, cells, strict=True):
+                with suppress(*UNREADABLE):
+                    column[at] = change(cell)
+        return self._keyed(columns)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The cached parser holds closures, and scikit-learn pickles fitted estimators.
-        return Schema, (self.columns, self.image)
+        # Codecs may hold an encoder's session, and scikit-learn pickles fitted estimators.
+        return Schema, (self.columns, self.image, dict(self.files))

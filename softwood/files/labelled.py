@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from softwood.arrays import Array, Floats
-from softwood.columns import UNSEEN, Column, ColumnType
+from softwood.columns import UNSEEN, Column
 from softwood.dataset import ID_COLUMN, Dataset
 from softwood.errors import CellError, DataError
 from softwood.files.formats.opening import Note
@@ -26,7 +26,7 @@ class LabelledReader:
     ) -> None:
         self.schema, self.outcome = schema, outcome
         self.inputs = Matcher(schema, options)
-        kind: ColumnType = "category" if outcome.task == "classification" else "number"
+        kind = "category" if outcome.task == "classification" else "number"
         categories = tuple(map(text_of, outcome.classes))
         columns = [Column(name=name, type=kind, categories=categories) for name in outcome.targets]
         self._labels = Matcher(Schema(tuple(columns)), options)

@@ -14,7 +14,7 @@ from softwood.files.formats.pictures import holds_pictures, pixels_of
 from softwood.files.notation import date_format, decimal_mark, spelled_date, spelled_number
 from softwood.files.options import FileOptions
 from softwood.files.table import Table, numbered_names
-from softwood.inputs.cells import is_missing
+from softwood.inputs.cells import NO_NUMBER_WORDS
 from softwood.schema import Schema
 
 
@@ -118,6 +118,10 @@ class Matcher:
             yield
         except CellError as error:
             raise CellError(self.rows + error.row, error.column, error.problem) from None
+
+
+def is_missing(text: str, column: Column) -> bool:
+    return text in column.missing or text.casefold() in NO_NUMBER_WORDS
 
 
 def pick(table: Table, names: Sequence[str]) -> list[Array]:

@@ -7,8 +7,8 @@ from functools import cache
 from itertools import islice
 
 from softwood.errors import DataError, quoted
-from softwood.inputs.cells import read_date
 from softwood.inputs.numerals import read_number
+from softwood.inputs.times import read_date
 
 _DAYS = [
     *(

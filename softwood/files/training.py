@@ -12,7 +12,7 @@ from softwood.dataset import ID_COLUMN, Dataset
 from softwood.errors import DataError, SettingError, quoted
 from softwood.files.formats.opening import Note, naming, read_tables
 from softwood.files.formats.pictures import LABELS, common_shape, holds_pictures
-from softwood.files.inference.guessing import Guess, Wanted, guess, summarised, uselessness
+from softwood.files.inference.guessing import Guess, Wanted, guess, uselessness
 from softwood.files.inference.profile import Profile
 from softwood.files.inference.targets import check_target, decide_outcome
 from softwood.files.labelled import LabelledReader, joined
@@ -105,8 +105,8 @@ def with_ranges(data: Dataset, from_files: bool = False) -> Dataset:
         found = shape_of(data.values.reshape(len(data), *image.shape))
         found = image.model_copy(update={"background": found.background}) if from_files else found
         return replace(data, schema=Schema(image=found))
-    columns = map(summarised, data.schema.columns, data.values.T)
-    return replace(data, schema=Schema(tuple(columns)))
+    columns = (codec.summarised(values) for codec, values in data.schema.by_column(data.values))
+    return replace(data, schema=data.schema.with_columns(columns))
 
 
 def _is_array(path: Path) -> bool:

@@ -1,47 +1,54 @@
-"""One cell as a user wrote it, to and from its value. See `Schema` for what values are."""
+"""A cell's text, which is the same whichever program wrote the cell."""
 
-import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable
-from datetime import date, datetime, time, timedelta
+from datetime import timedelta
 from numbers import Real
+from typing import Any, SupportsFloat, TypeGuard
 
 import numpy as np
 
-from softwood.columns import UNSEEN, Column
-from softwood.errors import quoted
-from softwood.inputs.numerals import read_number
+from softwood.inputs.times import DAY, write_duration  # noqa: F401
 
-Cell = str | int | float | None
+Cell = str | int | float | bool | None
 
 MISSING_WORDS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"])
-"""Missing in any column, in any letter case."""
+"""Missing in any column, in any letter case, unless training had it as a category."""
 NO_NUMBER_WORDS = MISSING_WORDS | {"none", "-", "--", ".", "\u2013", "\u2014"}
 """Missing among numbers and dates. Among categories, "None" and "-" are often real answers."""
+TRUTHS = {"false": 0, "true": 1}
 
-EPOCH = datetime(1970, 1, 1)
-DAY = 86_400.0
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 
 
 def text_of(cell: object) -> str:
-    """A scalar as text, such that 7, 7.0 and "7" agree. Raises ValueError for any other cell."""
+    """A scalar as text, such that 7, 7.0 and "7" agree, and "" for a gap of any library.
+
+    Raises ValueError for a cell that is no scalar.
+    """
     if isinstance(cell, str):
         # macOS writes an accent as a second character, and it is the same text.
         return unicodedata.normalize("NFC", cell).strip()
-    if cell is None:
-        return ""
     if isinstance(cell, bool | np.bool_):
         return "true" if cell else "false"
     if isinstance(cell, float | np.floating) and cell.is_integer() and -1e16 < cell < 1e16:
         return str(int(cell))
     if isinstance(cell, bytes):
-        return cell.decode().strip()
+        return text_of(cell.decode())
     if isinstance(cell, list | tuple | dict | set | np.ndarray):
         raise ValueError(f"expected one value, not a {type(cell).__name__}")
+    if cell is None or ((cell != cell) is not False and str(cell).casefold() in MISSING_WORDS):
+        return ""  # NaN, NaT and pandas' NA are not equal to themselves
+    if isinstance(cell, np.timedelta64):
+        return write_duration(cell.astype("timedelta64[us]") / np.timedelta64(1, "s"))
+    if isinstance(cell, timedelta):
+        return write_duration(cell.total_seconds())
     return str(cell)
+
+
+def is_real(cell: object) -> TypeGuard[SupportsFloat]:
+    """NumPy counts a duration as an integer, and a truth value as none."""
+    return isinstance(cell, Real | np.bool_) and not isinstance(cell, np.timedelta64)
 
 
 def folded(text: str) -> str:
@@ -50,93 +57,13 @@ def folded(text: str) -> str:
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
-def is_missing(text: str, column: Column) -> bool:
-    return text in column.missing or text.casefold() in NO_NUMBER_WORDS
+def cell_of(value: float, column: Any) -> Cell:
+    from softwood.inputs.codecs import codec_for
+
+    return codec_for(column).write(value)
 
 
-def seconds_of(moment: datetime | date | time) -> float:
-    """Seconds since 1970 on the clock as written, since the local hour is what carries meaning."""
-    if isinstance(moment, time):
-        moment = datetime.combine(EPOCH, moment)
-    elif not isinstance(moment, datetime):
-        moment = datetime.combine(moment, time())
-    return (moment.replace(tzinfo=None) - EPOCH).total_seconds()
+def cell_reader(column: Any) -> Any:
+    from softwood.inputs.codecs import codec_for
 
-
-def read_date(text: str, date_format: str | None) -> float:
-    """Seconds for text in a `strptime` format, or in ISO 8601 for None. Raises ValueError."""
-    if date_format is None:
-        is_time = text[2:3] == ":"
-        return seconds_of(time.fromisoformat(text) if is_time else datetime.fromisoformat(text))
-    moment = datetime.strptime(text, date_format)
-    return seconds_of(moment if "%y" in date_format.lower() else moment.time())
-
-
-class Categories(dict[object, float]):
-    """A category's value by its cell. Known text is found at the speed of a dictionary."""
-
-    def __init__(self, column: Column) -> None:
-        super().__init__({text: float(code) for code, text in enumerate(column.categories)})
-        self.column = column
-        spellings = Counter(map(folded, column.categories))
-        # Categories that differ only by case stay distinct, so neither claims a third spelling.
-        self.loose = {
-            folded(text): self[text] for text in column.categories if spellings[folded(text)] == 1
-        }
-
-    def __missing__(self, cell: object) -> float:
-        # Nothing is remembered here: requests could otherwise grow the dictionary without end.
-        text = text_of(cell)
-        if text in self:
-            return self[text]
-        if (code := self.loose.get(folded(text))) is not None:
-            return code
-        return math.nan if is_missing(text, self.column) else UNSEEN
-
-
-def cell_reader(column: Column) -> Callable[[object], float]:
-    """The function from a cell to its value, which raises ValueError with the problem."""
-
-    def number(cell: object) -> float:
-        if isinstance(cell, Real | np.bool_):
-            return float(cell)
-        text = text_of(cell)
-        if is_missing(text, column):
-            return math.nan
-        try:
-            return float(text)
-        except ValueError:
-            value = read_number(text, ",") if column.decimal == "," else None
-        if value is None:
-            raise ValueError(f"{quoted(cell)} is not a number")
-        return value
-
-    def moment(cell: object) -> float:
-        text = text_of(cell)
-        if is_missing(text, column):
-            return math.nan
-        for date_format in (column.date_format, None):
-            try:
-                return read_date(text, date_format)
-            except ValueError:
-                continue
-        example = cell_of(column.typical, column)
-        raise ValueError(f"{quoted(cell)} is not a date or time such as {example}")
-
-    if column.type == "category":
-        return Categories(column).__getitem__
-    return number if column.type == "number" else moment
-
-
-def cell_of(value: float, column: Column) -> Cell:
-    """A value in the user's terms. Missing values and unseen categories give None."""
-    if math.isnan(value):
-        return None
-    if column.type == "category":
-        return None if value == UNSEEN else column.categories[int(value)]
-    if column.type == "number":
-        return int(value) if value.is_integer() and abs(value) < 1e16 else value
-    moment = EPOCH + timedelta(seconds=value)
-    if 0 <= (column.low or 0) <= (column.high or 0) < DAY and 0 <= value < DAY:
-        return moment.time().isoformat()
-    return moment.isoformat().removesuffix("T00:00:00")
+    return codec_for(column).read  # type: ignore[attr-defined]

@@ -50,12 +50,15 @@ class Encoder:
     def __init__(self, schema: Schema) -> None:
         self._image = schema.image
         if schema.image:
-            self.sources: Ints = np.arange(schema.image.size) // schema.image.channels
+            self.sources: Ints = schema.parts
             self.width = schema.image.size
             return
         encodings = [column.encoding for column in schema.columns]
-        self._widths = np.array([encoding.width for encoding in encodings])
-        self.sources = np.repeat(np.arange(len(encodings)), self._widths)
+        widths = np.array([encoding.width for encoding in encodings], dtype=np.intp)
+        self.sources = np.repeat(np.arange(len(encodings)), widths)
+        firsts = np.array([slot.start for slot in schema.slots], dtype=np.intp)
+        self._copies = np.zeros(schema.width, dtype=np.intp)
+        self._copies[firsts] = widths
         self.width = len(self.sources)
         self._chunk = max(1, _CELLS // max(1, self.width))
         centre = np.array([each for encoding in encodings for each in encoding.centre])
@@ -71,11 +74,17 @@ class Encoder:
         self._base = ((base - centre) * scale).astype(np.float32)
         self._gap = np.nan_to_num((gap - centre) * scale).astype(np.float32)
 
-        self._waves, self._lookups = [], []
-        starts = np.cumsum(self._widths) - self._widths
+        self._waves, self._lookups, self._vectors = [], [], []
+        starts = np.cumsum(widths) - widths
         verbatim = np.flatnonzero([each.verbatim for each in encodings])
-        self._verbatim = (verbatim, starts[verbatim]) if len(verbatim) else None
-        for column, (each, start) in enumerate(zip(encodings, starts.tolist(), strict=True)):
+        self._verbatim = (firsts[verbatim], starts[verbatim]) if len(verbatim) else None
+        for column, each, start in zip(firsts.tolist(), encodings, starts.tolist(), strict=True):
+            if each.vector:
+                at, slots = (
+                    slice(start, start + each.vector),
+                    slice(column + 1, column + 1 + each.vector),
+                )
+                self._vectors.append((slots, at, centre[at], scale[at]))
             if each.periods:
                 first = start + len(each.ramps)
                 at = slice(first, first + 2 * len(each.periods))
@@ -106,7 +115,7 @@ class Encoder:
 
     def _fill(self, values: Floats, features: Floats) -> None:
         low, high, origin, slope = self._ramps
-        spread = values.repeat(self._widths, axis=1)
+        spread = values.repeat(self._copies, axis=1)
         np.maximum(spread, low, out=spread)
         np.minimum(spread, high, out=spread)
         spread -= origin
@@ -117,6 +126,8 @@ class Encoder:
         features += self._base
         for column, at, speed, phase, centre, scale in self._waves:
             features[:, at] = (np.sin(values[:, column, None] * speed + phase) - centre) * scale
+        for slots, at, centre, scale in self._vectors:
+            features[:, at] = (values[:, slots] - centre) * scale
         if self._verbatim:
             columns, positions = self._verbatim
             features[:, positions] = values[:, columns].clip(-_LARGEST, _LARGEST)

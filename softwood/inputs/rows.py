@@ -1,7 +1,7 @@
 """A table model's rows, in any of the forms that callers hold them, as values."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -9,79 +9,96 @@ from typing import Any
 import numpy as np
 
 from softwood.arrays import Array, Floats
-from softwood.columns import Column
 from softwood.errors import CellError, DataError, nearest, quoted
-from softwood.inputs.cells import cell_reader, text_of
-from softwood.inputs.numerals import read_number
+from softwood.inputs.cells import text_of
+from softwood.inputs.codecs.base import UNREADABLE, Codec, Scalar
+from softwood.inputs.codecs.number import Number
+from softwood.inputs.frames import cells_of, column_at, is_frame, labels_of
 
-# Under this many rows, taking a data frame apart by column costs more than reading its cells.
-SMALL_FRAME = 64
-_UNREADABLE = (ValueError, TypeError, OverflowError)
+_LISTED = 20  # names, in a message
 
 
 class RowParser:
-    """Reads rows by the trained columns. Every method returns values: (rows, columns) float64."""
+    """Reads rows by the trained columns, into values: (rows, slots) float64."""
 
-    def __init__(self, columns: Sequence[Column]) -> None:
-        self.columns = columns
-        self.names = [column.name for column in columns]
-        self._wanted = frozenset(self.names)
-        self._readers = [cell_reader(column) for column in columns]
-        self._textual = [at for at, column in enumerate(columns) if column.type != "number"]
-        self._pick = itemgetter(*self.names) if len(columns) > 1 else self._pick_only
-        self._markers = [
-            (at, marker)
-            for at, column in enumerate(columns)
-            for text in column.missing
-            if column.type == "number" and (marker := read_number(text, ".")) is not None
+    def __init__(self, codecs: Sequence[Codec], slots: Sequence[slice]) -> None:
+        self._codecs, self._slots = codecs, slots
+        self.names = [codec.column.name for codec in codecs]
+        self._width = slots[-1].stop if slots else 0
+        scalars = [(at, each) for at, each in enumerate(codecs) if isinstance(each, Scalar)]
+        self._scalar = len(scalars) == len(codecs)
+        # NumPy reads plain numbers by itself, many times faster than a call for each.
+        self._readers = [
+            (at, each.read) for at, each in scalars if not (isinstance(each, Number) and each.plain)
         ]
+        self._numeric = self._scalar and not self._readers
+        self._pick = itemgetter(*self.names) if len(codecs) > 1 else self._pick_only
+        self._markers = [(slots[at].start, m) for at, each in scalars for m in each.markers]
 
-    def __call__(self, rows: Any) -> Floats:
+    def __call__(self, rows: Any, max_pixels: int) -> Floats:
         """From a list of rows, a 2-D array, a data frame, or a mapping of names to columns."""
+        if (values := self._quickly(rows)) is None:
+            cells = self.columns(rows)
+            values = np.empty((self._width, len(cells[0])))
+            for codec, slot, each in zip(self._codecs, self._slots, cells, strict=True):
+                values[slot] = codec.read_column(each, max_pixels).T
+            values = values.T
+        infinite = np.isinf(values)
+        if np.count_nonzero(infinite):
+            row, slot = np.argwhere(infinite)[0].tolist()
+            name = self.names[sum(each.stop <= slot for each in self._slots)]
+            raise CellError(row, name, "infinity is not allowed; use null for a gap")
+        for slot, marker in self._markers:
+            values[values[:, slot] == marker, slot] = math.nan
+        return np.ascontiguousarray(values)
+
+    def columns(self, rows: Any) -> Sequence[Any]:
+        """The rows' cells, as a list or an array for each of the model's columns."""
         if isinstance(rows, list | tuple):
-            return self._from_rows(rows)
+            return list(zip(*self._listed(rows), strict=True)) or [()] * len(self.names)
         if isinstance(rows, Mapping):
-            self._require(rows, None)
-            return self.from_columns([rows[name] for name in self.names])
-        if hasattr(rows, "columns"):
-            return self._from_frame(rows)
+            cells = [rows[key] for key in self._keys(rows, None)]
+            if any(isinstance(each, str) or not hasattr(each, "__len__") for each in cells):
+                raise DataError("expected a list of rows; put a single row in a list: [row]")
+            if len({len(each) for each in cells}) > 1:
+                raise DataError("the columns have different numbers of rows")
+            return list(map(cells_of, cells))
+        if is_frame(rows):
+            return self._of_frame(rows)
         if hasattr(rows, "__array__"):
-            return self._from_array(np.asarray(rows))
+            return self._of_array(np.asarray(rows))
         raise DataError(f"rows must be a list, an array or a data frame, not {type(rows).__name__}")
 
-    def from_columns(self, cells: Sequence[Any]) -> Floats:
-        """From one sequence of cells for each column."""
-        if any(isinstance(each, str) or not hasattr(each, "__len__") for each in cells):
-            raise DataError("expected a list of rows; put a single row in a list: [row]")
-        if len({len(each) for each in cells}) > 1:
-            raise DataError("the columns have different numbers of rows")
-        values = np.empty((len(cells), len(cells[0])))
-        for at, each in enumerate(cells):
-            values[at] = self._column(at, each)
-        return self._checked(values.T)
-
-    def _from_rows(self, rows: Sequence[Any]) -> Floats:
-        if not rows:
-            return np.empty((0, len(self.names)))
-        listed = self._listed(rows) if len(rows) > 1 else [self._cells(0, rows[0])]
+    def cells_if_any(self, row: Any) -> Sequence[Any]:
+        """One row's cells in the order of the columns, and None for those that it lacks."""
         try:
-            if not self._textual:
+            cells: Sequence[Any] = self._cells(0, row)
+        except CellError:
+            return [row.get(name) if isinstance(row, Mapping) else None for name in self.names]
+        return cells
+
+    def _quickly(self, rows: Any) -> Floats | None:
+        """The commonest requests, which turning rows into columns would slow."""
+        if isinstance(rows, list | tuple):
+            if not (self._numeric or (self._scalar and len(rows) == 1)):
+                return None
+            listed = self._listed(rows) if len(rows) != 1 else [list(self._cells(0, rows[0]))]
+            try:
+                for at, read in self._readers:
+                    listed[0][at] = read(listed[0][at])
                 values = np.array(listed, dtype=np.float64)
-            elif len(listed) == 1:  # the commonest request, which turning about would slow
-                row = list(listed[0])
-                for at in self._textual:
-                    row[at] = self._readers[at](row[at])
-                values = np.array([row], dtype=np.float64)
-            else:
-                cells: list[Any] = list(zip(*listed, strict=True))
-                for at in self._textual:
-                    cells[at] = list(map(self._readers[at], cells[at]))
-                values = np.array(cells, dtype=np.float64).T
-        except _UNREADABLE:
-            values = np.empty(0)
-        if values.ndim == 2:
-            return self._checked(values)
-        return self.from_columns(list(zip(*listed, strict=True)))
+            except UNREADABLE:
+                return None
+            return values if values.ndim == 2 else None
+        if not self._numeric:
+            return None
+        if is_frame(rows):
+            # Only pandas: polars would turn dates beside numbers into numbers.
+            if not hasattr(rows, "iloc") or labels_of(rows) != self.names:
+                return None
+            rows = rows.to_numpy()
+        fits = isinstance(rows, np.ndarray) and rows.shape[1:] == (self._width,)
+        return np.array(rows, np.float64, order="C") if fits and rows.dtype.kind in "fiub" else None
 
     def _listed(self, rows: Sequence[Any]) -> Sequence[Any]:
         """Each row as its cells in the order of the columns."""
@@ -97,10 +114,13 @@ class RowParser:
 
     def _cells(self, at: int, row: Any) -> Any:
         if hasattr(row, "keys"):
-            if not self._wanted.issubset(row.keys()):
-                self._require(row.keys(), at)
-            return self._pick(row)
+            try:
+                return self._pick(row)
+            except KeyError:
+                return [row[key] for key in self._keys(row.keys(), at)]
         if not isinstance(row, list | tuple | np.ndarray):
+            if isinstance(row, str) and len(self._codecs) == 1 and self._codecs[0].encoded:
+                return (row,)
             problem = f"a row is an object keyed by column name or an array, not {quoted(row)}"
             raise CellError(at, None, problem)
         if len(row) != len(self.names):
@@ -110,77 +130,53 @@ class RowParser:
     def _pick_only(self, row: Any) -> tuple[Any]:
         return (row[self.names[0]],)
 
-    def _from_frame(self, frame: Any) -> Floats:
-        labels = list(frame.columns)
-        if labels != self.names:
-            if labels == list(range(len(labels))):  # made from an array, so it has no names
-                return self._from_array(frame.to_numpy())
-            by_name = {str(label).strip(): label for label in labels}
-            self._require(by_name, None)
-            frame = frame[[by_name[name] for name in self.names]]
-        if len(frame) < SMALL_FRAME or not self._textual:
-            return self._from_array(frame.to_numpy())
-        return self.from_columns([frame[label] for label in frame.columns])
+    def _of_frame(self, frame: Any) -> Sequence[Any]:
+        labels = labels_of(frame)
+        if labels == list(range(len(labels))) and not set(self.names) <= set(map(str, labels)):
+            if len(labels) != len(self.names):  # made from an array, so it has no names
+                raise DataError(f"each row {self._wrong_width(len(labels))}")
+            keys = labels
+        else:
+            keys = self._keys(labels, None)
+        positions = {label: at for at, label in enumerate(labels)}
+        if len(positions) < len(labels):
+            for key in (key for key in keys if labels.count(key) > 1):
+                raise DataError(f"two columns are named {quoted(key)}; rename one")
+        return [cells_of(column_at(frame, positions[key], key)) for key in keys]
 
-    def _from_array(self, array: Array) -> Floats:
-        if array.ndim == 1 and array.dtype == object:
-            return self._from_rows(array.tolist())
+    def _of_array(self, array: Array) -> Sequence[Any]:
+        if array.dtype.names:
+            return self.columns({name: array[name] for name in array.dtype.names})
+        if array.ndim == 1 and array.dtype.kind in "OU":
+            return self.columns(array.tolist())
         if array.ndim != 2:
             raise DataError(f"expected an array of rows by columns, not of shape {array.shape}")
         if array.shape[1] != len(self.names):
             raise DataError(f"each row {self._wrong_width(array.shape[1])}")
-        if array.dtype.kind in "fiub" and not self._textual:
-            return self._checked(array.astype(np.float64, order="C"))
-        if array.dtype.kind == "M":
-            array = array.astype("datetime64[us]")  # nanoseconds would be listed as integers
-        return self._from_rows(array.tolist())
+        return list(array.T)
 
-    def _column(self, at: int, cells: Any) -> Floats:
-        read = self._readers[at]
-        is_number = self.columns[at].type == "number"
-        try:
-            if is_number:
-                values = np.asarray(cells, dtype=np.float64)
-            elif hasattr(cells, "factorize"):
-                codes, distinct = cells.factorize()  # a gap has the code -1
-                values = np.array([*map(read, distinct), math.nan])[codes]
-            else:
-                values = np.fromiter(map(read, _as_list(cells)), np.float64, len(cells))
-            if values.ndim == 1:
-                return values
-        except _UNREADABLE:
-            pass  # a marker of missing values, or a cell to report
-        values = np.empty(len(cells))
-        for row, cell in enumerate(cells):
-            try:
-                values[row] = read(cell if is_number else text_of(cell))
-            except _UNREADABLE as error:
-                raise CellError(row, self.names[at], str(error)) from None
-        return values
-
-    def _checked(self, values: Floats) -> Floats:
-        infinite = np.isinf(values)
-        if np.count_nonzero(infinite):
-            row, at = np.argwhere(infinite)[0].tolist()
-            raise CellError(row, self.names[at], "infinity is not allowed; use null for a gap")
-        for at, marker in self._markers:
-            values[values[:, at] == marker, at] = math.nan
-        return np.ascontiguousarray(values)
-
-    def _require(self, keys: Any, row: int | None) -> None:
-        for name in self.names:
-            if name not in keys:
-                others = (key for key in keys if key not in self._wanted)
-                close = nearest(name, islice(others, 1000))
-                hint = "" if close is None else f"; is {quoted(close)} meant to be it?"
-                problem = f"the column {quoted(name)} is missing{hint}"
-                raise DataError(problem) if row is None else CellError(row, None, problem)
+    def _keys(self, keys: Iterable[Any], row: int | None) -> list[Any]:
+        """The key of each column. Training strips names and composes their accents."""
+        given = {key: key for key in keys}
+        if not all(name in given for name in self.names):
+            given = {text_of(str(key)): key for key in given} | given
+        if absent := [name for name in self.names if name not in given]:
+            problem = absence(absent, set(given) - set(self.names))
+            raise DataError(problem) if row is None else CellError(row, None, problem)
+        return [given[name] for name in self.names]
 
     def _wrong_width(self, width: int) -> str:
         names = ", ".join(self.names[:12]) + (", ..." if len(self.names) > 12 else "")
         return f"has {width} values, but the model takes {len(self.names)}: {names}"
 
 
-def _as_list(cells: Any) -> Any:
-    """Going through a list is several times faster than through an array of objects."""
-    return cells.tolist() if isinstance(cells, np.ndarray) and cells.dtype == object else cells
+def absence(names: Sequence[str], others: Iterable[object]) -> str:
+    """The message for columns that are missing, with any of the `others` that look like them."""
+    others, listed = sorted(map(str, islice(others, 1000))), names[:_LISTED]
+    close = {name: found for name in listed if (found := nearest(name, others)) is not None}
+    if len(names) == 1:
+        hint = f"; is {quoted(close[names[0]])} meant to be it?" if close else ""
+        return f"the column {quoted(names[0])} is missing{hint}"
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    hints = " ".join(f"Is {quoted(b)} meant to be {quoted(a)}?" for a, b in close.items())
+    return f"the columns {', '.join(map(quoted, listed))}{more} are missing{hints and '. '}{hints}"

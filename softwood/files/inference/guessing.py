@@ -6,9 +6,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
-from softwood.arrays import Floats
 from softwood.columns import Column
 from softwood.errors import DataError, LimitError, quoted
 from softwood.files.inference.profile import MAX_CATEGORIES, PADDED, Profile, is_float
@@ -68,17 +65,6 @@ def guess(name: str, profile: Profile, options: FileOptions, wanted: Wanted = No
         or len(present) > max(20, present.total() / 2)
     )
     return Guess(column, "ids or free text" if unique and not wanted else None, remark)
-
-
-def summarised(column: Column, values: Floats) -> Column:
-    """The column with its range and typical value."""
-    present = values[~np.isnan(values)]
-    if column.type == "category" or not len(present):
-        return column.model_copy(update={"typical": 0.0 if column.categories else -1.0})
-    low, typical, high = np.quantile(present, [0, 0.5, 1], method="lower").tolist()
-    if max(-low, high) > 1e100:
-        raise DataError(f"the column {quoted(column.name)} holds a number beyond 1e100")
-    return column.model_copy(update={"low": low, "typical": typical, "high": high})
 
 
 def uselessness(column: Column, profile: Profile, leads: bool) -> str | None:

@@ -1,0 +1,67 @@
+"""Numbers, stored as they are."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from softwood.arrays import Array, Floats
+from softwood.columns import Column
+from softwood.errors import quoted
+from softwood.inputs.cells import TRUTHS, Cell, is_real, text_of
+from softwood.inputs.codecs.base import Quantity
+from softwood.inputs.numerals import read_number
+
+
+class Number(Quantity):
+    datatype = "FP64"
+
+    def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
+        super().__init__(column, files)
+        marks = [read_number(text, ".") for text in column.missing]
+        numbers = [each for each in marks if each is not None and abs(each) < 1e38]
+        # In a float32 column, the marker -999.9 is a slightly different number.
+        self.markers = tuple({*numbers, *np.array(numbers, np.float32).tolist()})
+        self.plain = column.decimal == "."
+        """Whether NumPy's reading of a cell, where it has one, is this codec's too."""
+
+    def read(self, cell: object) -> float:
+        if is_real(cell):
+            return float(cell)
+        text = text_of(cell)
+        if self.is_gap(text):
+            return math.nan
+        point, comma = read_number(text, "."), read_number(text, ",")
+        if point is not None and comma is not None:
+            # 1,234: training's decimal mark decides, unless only the other gives a usual value.
+            trained, other = (point, comma) if self.plain else (comma, point)
+            low, high = self.usual()
+            return other if low <= other <= high and not low <= trained <= high else trained
+        if (value := point if self.plain or comma is None else comma) is not None:
+            return value
+        try:
+            return float(TRUTHS.get(text.casefold(), text))
+        except ValueError:
+            raise ValueError(f"{quoted(cell)} is not a number") from None
+
+    def write(self, value: float) -> Cell:
+        if math.isnan(value):
+            return None
+        return int(value) if value.is_integer() and abs(value) < 1e16 else value
+
+    def remark(self) -> str:
+        return "" if self.plain else "decimal commas"
+
+    def _read_array(self, cells: Array) -> Floats:
+        if cells.dtype.kind in "fiub":
+            return np.asarray(cells, dtype=np.float64)
+        return super()._read_array(cells)
+
+    def _read_list(self, cells: Any) -> Floats:
+        if self.plain:
+            try:
+                return np.asarray(cells, dtype=np.float64)
+            except ValueError:
+                pass
+        return super()._read_list(cells)

@@ -1,0 +1,83 @@
+"""Dates, times of day and durations, as seconds."""
+
+import math
+import re
+from datetime import date, datetime, time, timedelta, tzinfo
+from zoneinfo import ZoneInfo
+
+EPOCH = datetime(1970, 1, 1)
+DAY = 86_400.0
+YEAR = 365.2425 * DAY
+FIRST = (datetime.min - EPOCH).total_seconds()
+LAST = math.nextafter((datetime.max - EPOCH).total_seconds(), 0)
+"""As a float, the last microsecond of 9999 would round up to a year that Python cannot write."""
+
+_AMOUNT = r"(\d{1,15}(?:\.\d{1,18})?)"
+_ISO_DURATION = re.compile(
+    rf"([-+]?)P(?=.*\d)(?:{_AMOUNT}W)?(?:{_AMOUNT}D)?"
+    rf"(?:T(?:{_AMOUNT}H)?(?:{_AMOUNT}M)?(?:{_AMOUNT}S)?)?"
+)
+# As Python, pandas, PostgreSQL and spreadsheets write them: "-1 days +23:00:00", "36:00:00".
+_CLOCK_DURATION = re.compile(
+    r"(?=.)(?:([-+]?\d{1,9}) days?,? ?)?"
+    r"(?:([-+]?)(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d{1,18})?))?)?"
+)
+
+
+def seconds_of(moment: datetime | date | time) -> float:
+    """Seconds since 1970 on the clock as written, since the local hour is what carries meaning."""
+    if isinstance(moment, time):
+        moment = datetime.combine(EPOCH, moment)
+    elif not isinstance(moment, datetime):
+        moment = datetime.combine(moment, time())
+    return min((moment.replace(tzinfo=None) - EPOCH).total_seconds(), LAST)
+
+
+def moment_of(seconds: float) -> datetime:
+    return EPOCH + timedelta(seconds=min(max(seconds, FIRST), LAST))
+
+
+def read_moment(text: str, date_format: str | None) -> datetime | time:
+    """Text in a `strptime` format, or in ISO 8601 for None. Raises ValueError."""
+    if date_format is not None:
+        moment = datetime.strptime(text, date_format)
+        return moment if "%y" in date_format.lower() else moment.time()
+    if text[:9].isdecimal() and len(text) > 8:
+        # Python would find a date in some counts of milliseconds, such as 1701011200000.
+        raise ValueError("a number is no date")
+    return time.fromisoformat(text) if text[2:3] == ":" else datetime.fromisoformat(text)
+
+
+def read_date(text: str, date_format: str | None) -> float:
+    """`read_moment`, in seconds."""
+    return seconds_of(read_moment(text, date_format))
+
+
+def zone_named(name: str) -> tzinfo:
+    """From a name such as Asia/Tokyo, or an offset such as +09:00."""
+    offset = name.startswith(("+", "-")) and time.fromisoformat(f"00:00{name}").tzinfo
+    return offset or ZoneInfo(name)
+
+
+def read_duration(text: str) -> float:
+    """Seconds for ISO 8601 such as PT1H30M, or for "2 days 01:30:00". Raises ValueError."""
+    if found := _ISO_DURATION.fullmatch(text):
+        amounts = (float(each or 0) for each in found.groups()[1:])
+        total = math.fsum(map(math.prod, zip(amounts, (7 * DAY, DAY, 3600, 60, 1), strict=True)))
+        return round(-total if found[1] == "-" else total, 6)
+    if found := _CLOCK_DURATION.fullmatch(text):
+        days, sign, hours, minutes, seconds = (each or "0" for each in found.groups())
+        clock = int(hours) * 3600 + int(minutes) * 60 + float(seconds)
+        return round(int(days) * DAY + (-clock if sign == "-" else clock), 6)
+    raise ValueError("it is no duration")
+
+
+def write_duration(seconds: float) -> str:
+    """ISO 8601, which no reader takes for a time of day."""
+    minutes, micros = divmod(round(abs(seconds) * 1e6), 60_000_000)
+    days, minutes = divmod(minutes, 24 * 60)
+    rest = f"{micros / 1e6:f}".rstrip("0").removesuffix(".")
+    parts = zip((minutes // 60, minutes % 60, micros and rest), "HMS", strict=True)
+    clock = "".join(f"{amount}{unit}" for amount, unit in parts if amount)
+    body = (f"{days}D" if days else "") + (f"T{clock}" if clock else "")
+    return f"{'-' if seconds < 0 and body else ''}P{body or 'T0S'}"
