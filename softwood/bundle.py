@@ -1,9 +1,10 @@
 """A trained model in memory and on disk.
 
 A bundle is a folder `NAME/VERSION/` that holds `manifest.json`, `model.onnx` (and any further
-graph), the files of any encoder, and `arrays.safetensors`. The manifest lists the SHA-256 of the other files. Its own
-`checksum` is the SHA-256 of its other keys as compact JSON with sorted keys, and so names the
-whole bundle. A bundle is written under a hidden name and renamed once it is on the disk.
+graph), the files of any encoder, and `arrays.safetensors`. The manifest lists the SHA-256 of the
+other files. Its own `checksum` is the SHA-256 of its other keys as compact JSON with sorted keys,
+and so names the whole bundle. A bundle is written under a hidden name and renamed once it is on
+the disk.
 """
 
 import hashlib

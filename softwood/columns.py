@@ -24,6 +24,7 @@ class ManifestPart(BaseModel):
 
 
 Record = ManifestPart
+ColumnType = str
 
 
 class Encoding(ManifestPart):

@@ -185,4 +185,4 @@ class Schema:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Codecs may hold an encoder's session, and scikit-learn pickles fitted estimators.
-        return Schema, (self.columns, self.image, dict(self.files))
+        return Schema, (self.columns, self.image, self.files)

@@ -7,9 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import softwood
-from softwood.manifest import FORMAT
 
-FOLDERS = [Path(__file__).parent / f"format{number}" for number in range(1, FORMAT + 1)]
+FOLDERS = sorted(Path(__file__).parent.glob("format*"))
 BUNDLES = {
     folder / name: expected
     for folder in FOLDERS
