@@ -225,3 +225,9 @@ def test_a_single_models_folder_is_served_as_that_model(tmp_path):
     for stray in ("notes.txt", "moons/README"):
         (tmp_path / stray).touch()
     assert list_models(tmp_path) == list_models(tmp_path / "moons") == {"moons": {1: version}}
+
+
+def test_a_stray_version_among_the_models_hides_none_of_them(tmp_path):
+    version = publish(tmp_path, "moons")
+    stray = shutil.copytree(version, tmp_path / "1")
+    assert list_models(tmp_path) == {"moons": {1: version}, tmp_path.name: {1: stray}}

@@ -1,5 +1,6 @@
 """What lies in the models folder. Paths come only from listing it, never from a request."""
 
+import os
 from pathlib import Path
 
 from softwood.versions import MANIFEST, STAGED, versions
@@ -9,13 +10,17 @@ Fingerprint = frozenset[tuple[str, int, int]]
 
 def list_models(root: Path) -> dict[str, dict[int, Path]]:
     """Each model's versions, by name. A folder that is itself one model is served as that model."""
-    if any((path / MANIFEST).exists() for path in _versions(root).values()):
-        folders = [root]
-    else:
-        folders = [path for path in sorted(root.iterdir()) if not path.name.startswith(".")]
+    folders = [path for path in sorted(root.iterdir()) if not path.name.startswith(".")]
+    if _is_model(root):
+        # A version that was trained into the folder by mistake must not hide the models there.
+        folders = [root, *filter(_is_model, folders)]
     listed = {folder.name: _versions(folder) for folder in folders if folder.name.isprintable()}
     root.stat()  # Had it vanished meanwhile, every model would look removed.
     return {name: paths for name, paths in listed.items() if paths}
+
+
+def _is_model(folder: Path) -> bool:
+    return any(os.path.lexists(path / MANIFEST) for path in _versions(folder).values())
 
 
 def _versions(folder: Path) -> dict[int, Path]:

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from softwood.errors import SoftwoodError, choices, quoted
 from softwood.versions import is_staged
-from softwood_service.errors import HttpError, NotFound, Unavailable
+from softwood_service.errors import NotFound, ServiceError, Unavailable
 from softwood_service.models.catalog import Fingerprint, fingerprint, list_models
 from softwood_service.models.served import Served
-from softwood_service.models.worker_sync import Crew
+from softwood_service.models.worker_sync import WorkerSync
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs, metrics
 
@@ -75,15 +75,16 @@ class Entry:
 
 class Repository:
     def __init__(
-        self, settings: Settings, crew: Crew, load: Callable[[str, int, Path], Served]
+        self, settings: Settings, workers: WorkerSync, load: Callable[[str, int, Path], Served]
     ) -> None:
         self.entries: Mapping[str, Entry] = {}
         self.started = asyncio.Event()  # Set once every model has been tried.
         self._settings = settings
-        self._crew = crew
+        self._workers = workers
         self._load = load
         self._unwanted: set[str] = set()
         self._listing_error = ""
+        self._strays: set[Path] = set()
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="loader")
 
     async def find(self, name: str, version: str | None = None) -> Served:
@@ -141,10 +142,10 @@ class Repository:
         if name not in self.entries:
             await self.refresh()
         await self.entry(name)
-        mark = self._crew.order(name, wanted)
+        mark = self._workers.order(name, wanted)
         await self.refresh()
         deadline = time.monotonic() + _ORDER_SECONDS
-        while not self._crew.all_reached(mark):
+        while not self._workers.all_reached(mark):
             if time.monotonic() > deadline:
                 raise Unavailable("some workers have not carried this out yet; they still will")
             await asyncio.sleep(0.02)
@@ -171,7 +172,7 @@ class Repository:
     # What follows runs in the loader's thread.
 
     def _refresh(self) -> None:
-        orders = dict(self._crew.new_orders())
+        orders = dict(self._workers.new_orders())
         self._unwanted = (self._unwanted - set(orders)) | {n for n in orders if not orders[n]}
         listed = self._list()
         for name in self.entries.keys() - listed.keys():
@@ -188,12 +189,13 @@ class Repository:
             else:
                 entry = replace(entry, paths=paths, failures=failures, wanted=True, staged=staged)
                 self._publish(name, self._choose_current(name, entry))
-        self._crew.report()
-        self._crew.bury_dead()
+        self._workers.report()
+        self._workers.forget_dead_workers()
 
     def _list(self) -> Mapping[str, Mapping[int, Path]]:
         try:
             listed, self._listing_error = list_models(self._settings.models), ""
+            self._warn_of_strays(listed)
             return listed
         except OSError as error:
             # A network mount that blinks must not take every model down.
@@ -201,6 +203,14 @@ class Repository:
                 logs.log("error", "cannot list the models folder", reason=str(error))
             self._listing_error = str(error)
             return {name: entry.paths for name, entry in self.entries.items()}
+
+    def _warn_of_strays(self, listed: Mapping[str, Mapping[int, Path]]) -> None:
+        paths = (path for each in listed.values() for path in each.values())
+        strays = {path for path in paths if path.parent == self._settings.models}
+        for path in strays - self._strays if len(listed) > 1 else ():
+            message = "a version lies among the models; train with --out DIR/NAME, not --out DIR"
+            logs.log("warning", message, path=str(path), served_as=path.parent.name)
+            self._strays.add(path)
 
     def _choose_current(self, name: str, entry: Entry) -> Entry:
         """The newest promoted version that loads is current. Failing that, keep what answers."""
@@ -240,10 +250,12 @@ class Repository:
             pause = self._settings.poll_seconds if failure.passing else _RETRY_SECONDS
             if time.monotonic() - failure.at < pause:
                 return entry
+        if failure is None:
+            logs.log("info", "loading", model=name, version=version)
         try:
             served = self._load(name, version, path)
         except Exception as error:  # Whatever is wrong with one model, the others must go on.
-            known = isinstance(error, SoftwoodError | HttpError)
+            known = isinstance(error, SoftwoodError | ServiceError)
             reason = str(error) if known else f"{type(error).__name__}: {error}"
             if failure is None or failure.reason != reason:
                 logs.log("error", "cannot load", model=name, version=version, reason=reason)
