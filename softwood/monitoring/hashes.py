@@ -15,7 +15,7 @@ def row_hashes(schema: Schema, values: Floats) -> Array:
     """(rows,) uint64. They can be compared only among rows that one schema parsed."""
     hashes = np.empty(len(values), np.uint64)
     for rows in chunks(len(values), max(1, _STEP_VALUES // schema.width)):
-        cells = values[rows].astype(np.float64) + 0.0  # -0.0 becomes 0.0
+        cells = values[rows, schema.identity].astype(np.float64) + 0.0  # -0.0 becomes 0.0
         cells[np.isnan(cells)] = np.inf  # NaN has many bit patterns, and no cell is infinite
         bits = (cells.view(np.uint64) + (1 << _NOISY_BITS - 1)) >> _NOISY_BITS
         places = _mixed(np.arange(1, cells.shape[1] + 1, dtype=np.uint64))

@@ -101,11 +101,14 @@ def signals(
 
 
 def _columns(schema: Schema) -> list[tuple[str, slice, bool]]:
-    if schema.image:
-        return [(IMAGE, slice(0, schema.width), False)]
+    """Each column's name, its slots less the hash of an encoded one, and whether it holds codes."""
     return [
-        (column.name, slice(at, at + 1), column.type == "category")
-        for at, column in enumerate(schema.columns)
+        (
+            IMAGE if schema.image else codec.column.name,
+            slice(slot.start + codec.encoded, slot.stop),
+            codec.column.type == "category",
+        )
+        for codec, slot in zip(schema.codecs, schema.slots, strict=True)
     ]
 
 
