@@ -5,21 +5,18 @@ from typing import Annotated, Any
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 
-from softwood.arrays import Floats, Ints
+from softwood.arrays import Ints
 from softwood.boundary.model import BoundaryModel
-from softwood.columns import UNSEEN
 from softwood.forest.explanations import UNSEEN_TEXT
-from softwood.schema import Schema
 from softwood_service.api.page import schemas
-from softwood_service.api.v1.routes import read_values
+from softwood_service.api.v1.reading import read_rows
 from softwood_service.api.v1.schemas import PredictRequest
+from softwood_service.auth import Level
 from softwood_service.errors import Conflict
-from softwood_service.http.auth import Level, may
-from softwood_service.http.context import EXCHANGE
+from softwood_service.http.context import caller_of, find_model, plane_of
 from softwood_service.http.parameters import min_revision
 from softwood_service.http.responses import json_reply
 from softwood_service.http.routing import MIN_REVISION, model_route
-from softwood_service.service import service_of
 
 router = APIRouter(tags=["models"])
 
@@ -33,36 +30,32 @@ Limit = Annotated[int, Query(ge=1, description="The most to give; a reply may en
 @model_route(router, "GET", "/importance", reply=schemas.Importance)
 async def importance(request: Request) -> Response:
     """How much each column or pixel matters to a forest."""
-    service = service_of(request)
-    served = await service.find_model(request)
-    facts = await service.work.run(served.model.importance)
+    plane, served = plane_of(request), await find_model(request)
+    facts = await plane.work.run(served.model.importance)
     return await _reply(request, {**facts, "version": served.version})
 
 
 @model_route(router, "GET", "/samples", reply=schemas.Rows, parameters=[MIN_REVISION])
 async def samples(request: Request, limit: Limit = 20) -> Response:
     """Rows to try: the examples that the bundle stores, or else one typical row."""
-    service = service_of(request)
-    served = await service.find_model(request)
+    plane, served = plane_of(request), await find_model(request)
     model = (await served.current(min_revision(request))).model
-    rows = await service.work.run(model.sample_rows, _bounded(limit, model.schema.width))
+    rows = await plane.work.run(model.sample_rows, _bounded(limit, model.schema.width))
     return await _reply(request, {"rows": rows, "version": served.version})
 
 
 @model_route(router, "POST", "/rows", body=PredictRequest, reply=schemas.Rows, csv=True)
-async def read_rows(
+async def rows_as_read(
     request: Request,
     start: Annotated[int, Query(ge=0, description="How many rows to skip.")] = 0,
     limit: Limit = 100,
 ) -> Response:
     """The rows that were sent, as the model reads them. Nothing is stored."""
-    service = service_of(request)
-    served = await service.find_model(request)
+    plane, served = plane_of(request), await find_model(request)
     schema = served.model.schema
-    values, _ = await read_values(request, service, schema)
-    request.scope[EXCHANGE].hold(values.nbytes)
-    some = values[start : start + _bounded(limit, schema.width)]
-    rows = await service.work.run(_as_read, schema, some)
+    sent, _ = await read_rows(request, served)
+    some = sent.values[start : start + _bounded(limit, schema.width)]
+    rows = await plane.work.run(schema.rows, some, UNSEEN_TEXT)
     return await _reply(request, {"rows": rows, "version": served.version})
 
 
@@ -76,18 +69,17 @@ async def list_nodes(
     rows: Annotated[bool, Query(description="Give each example's `row` too.")] = False,
 ) -> Response:
     """One boundary tree's nodes. Taught rows go only to callers who may list examples."""
-    service = service_of(request)
-    served = await service.find_model(request)
-    if (follower := served.follower) is None:
+    plane, served = plane_of(request), await find_model(request)
+    if (replica := served.replica) is None:
         raise Conflict(f"{served.name!r} is a forest, whose nodes hold no examples; use explain")
-    taught = await follower.current(min_revision(request))
+    taught = await replica.current(min_revision(request))
     model = taught.model
     limit = _bounded(limit, model.schema.width if rows else 1)
-    numbers = await service.work.run(_chosen, model, tree, node, after)
-    listed = await service.work.run(model.describe_nodes, numbers[:limit].tolist(), rows)
+    numbers = await plane.work.run(_chosen, model, tree, node, after)
+    listed = await plane.work.run(model.describe_nodes, numbers[:limit].tolist(), rows)
     nodes = [{**each, "taught": each["example"]["id"] in taught.places} for each in listed]
-    if rows and taught.revision and may(request, Level.TEACH):
-        await follower.browsing.run(follower.add_rows, nodes)
+    if rows and taught.revision and caller_of(request).may(Level.TEACH):
+        await replica.browsing.run(replica.add_rows, nodes)
     following = nodes[-1]["node"] if len(numbers) > limit else None
     return await _reply(
         request,
@@ -106,18 +98,8 @@ def _chosen(model: BoundaryModel, tree: int, asked: list[int] | None, after: int
     return numbers if after is None else numbers[numbers > min(after, model.nodes)]
 
 
-def _as_read(schema: Schema, values: Floats) -> list[Any]:
-    """Rows that give the same answers as these values: an unseen category is not a missing one."""
-    rows: list[Any] = schema.rows(values)
-    for at, column in enumerate(schema.columns):
-        if column.type == "category":
-            for row in np.flatnonzero(values[:, at] == UNSEEN):
-                rows[row][column.name] = UNSEEN_TEXT
-    return rows
-
-
 async def _reply(request: Request, content: dict[str, Any]) -> Response:
-    service = service_of(request)
-    reply = await service.work.run(json_reply, content)
-    service.settings.check_reply(len(reply.body))
+    plane = plane_of(request)
+    reply = await plane.work.run(json_reply, content)
+    plane.settings.check_reply(len(reply.body))
     return reply
