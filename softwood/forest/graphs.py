@@ -13,6 +13,7 @@ from softwood.inputs.encoding import Encoder
 from softwood.runtime.graph import Graph, chunks
 
 LEAF_GRAPH = "leaves.onnx"
+INTERVAL_GRAPH = "intervals.onnx"
 
 # A chunk of about this many (row, gate) pairs keeps the graph's tensors in a core's cache.
 _PAIRS = 100_000
@@ -49,6 +50,8 @@ class ForestGraphs:
             self._leaves = arrays["leaves"][None]
         else:
             self._leaf_graph = Graph(bundle.graphs[LEAF_GRAPH], threads)
+        bounds = bundle.graphs.get(INTERVAL_GRAPH)
+        self._bounds = None if bounds is None else Graph(bounds, threads)
         self._chunk = threads * max(32, _PAIRS // max(self.trees.gates, encoder.width))
 
     def chunks(self, rows: int) -> Iterator[slice]:
@@ -68,6 +71,19 @@ class ForestGraphs:
         """Encode now. What is left of `run` is one call of the graph, so keep the rows few."""
         features = self._encoder(values)
         return lambda: self.link.answers(self._graph(features)[0], values)
+
+    def intervals(self, values: Floats, answers: Floats) -> Floats | None:
+        """(rows, 2) bounds around these rows' answers, or (rows, targets, 2), or None."""
+        if self._bounds is None:
+            return None
+        both = np.empty((len(values), 2 * self._width), dtype=np.float32)
+        for rows in self.chunks(len(values)):
+            both[rows] = self._bounds(self._encoder(values[rows]))[0]
+        if self.link.scale == "log":
+            both = both.clip(min=0)
+        low, high = (self.link.answers(both[:, side::2], values) for side in (0, 1))
+        bounds = np.stack([np.minimum(low, answers), np.maximum(high, answers)], axis=2)
+        return bounds[:, 0] if self._width == 1 else bounds
 
     def route(self, values: Floats) -> Routing:
         features = self._encoder(values)

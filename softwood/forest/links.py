@@ -8,6 +8,7 @@ import numpy as np
 
 from softwood.arrays import Floats
 from softwood.bundle import Bundle
+from softwood.schema import Schema
 
 Scale = Literal["log-odds", "log", "value"]
 
@@ -34,10 +35,14 @@ class Link:
     def of(cls, bundle: Bundle) -> "Link":
         scale = bundle.details.get("link", "log-odds" if bundle.outcome.classes else "value")
         offset = bundle.arrays.get("offset", np.zeros(bundle.outcome.width))
-        if (exposure := bundle.details.get("exposure")) is None:
-            return cls(scale, offset)
-        names = [column.name for column in bundle.schema.columns]
-        return cls(scale, offset, exposure, names.index(exposure))
+        return cls(scale, offset).exposed(bundle.schema, bundle.details.get("exposure"))
+
+    def exposed(self, schema: Schema, column: str | None) -> "Link":
+        """The link with this column, if any, as its exposure."""
+        if column is None:
+            return self
+        at = [each.name for each in schema.columns].index(column)
+        return replace(self, exposure=column, slot=schema.slots[at].start)
 
     def recorded_in(self, bundle: Bundle) -> Bundle:
         """The bundle, with what `of` reads."""

@@ -63,6 +63,6 @@ def test_a_lone_member_keeps_its_bins_only_if_they_clearly_help(shared_miss, wit
 
 def test_folds_share_out_each_class_but_keep_a_lone_row_for_training():
     labels = np.repeat([0, 1, 2], [50, 10, 1])
-    parts = folds(labelled(labels[:, None], labels), 5, seed=0)
+    parts = [held for _, held in folds(labelled(labels[:, None], labels), 5, seed=0)]
     assert sorted(np.concatenate(parts)) == list(range(60))
     assert [np.bincount(labels[part]).tolist() for part in parts] == [[10, 2]] * 5

@@ -1,5 +1,6 @@
 """A trained forest as a bundle, and back again."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from softwood.arrays import Array, Floats
 from softwood.bundle import GRAPH, Bundle
+from softwood.errors import UnsupportedError
 from softwood.forest.graphs import LEAF_GRAPH
 from softwood.forest.links import Link, Scale
 from softwood.forest.trees import Trees
@@ -19,6 +21,7 @@ from softwood.runtime.threads import available_threads
 from softwood_training.export import export
 from softwood_training.forest.losses.base import inverse_link, raw_outputs
 from softwood_training.forest.module import SoftForest
+from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.surgery import assembled, parts_of
 
 _EMBEDDING = "embedding"
@@ -42,8 +45,13 @@ def with_forest(bundle: Bundle, forest: SoftForest, backbone: nn.Module | None =
     trees, parts = forest.trees, parts_of(forest)
     forest, classes, link = assembled(trees, parts), len(bundle.outcome.classes), Link.of(bundle)
 
+    monotone = Monotone.of(bundle, trees)
+    if monotone and not monotone.holds(forest):
+        raise UnsupportedError("this change to the forest would break its monotone constraints")
+
     names = ["probabilities" if classes else "values", "raw", "gates"]
-    graphs = {GRAPH: export(ForestGraph(forest, link.scale), forest.in_features, names)}
+    module = (_PreciseGraph if monotone else ForestGraph)(forest, link.scale)
+    graphs = {GRAPH: export(module, forest.in_features, names)}
     if forest.leaves.degree:
         graphs[LEAF_GRAPH] = export(_LeafGraph(forest, link.scale), forest.in_features, ["leaves"])
     if front is not None:
@@ -89,6 +97,17 @@ class ForestGraph(nn.Module):
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         outputs, gates = self.forest.route(inputs)
         return *inverse_link(outputs, self.scale), gates
+
+
+class _PreciseGraph(ForestGraph):
+    """In float32, rounding alone would make a flat stretch of a monotone forest go up and down."""
+
+    def __init__(self, forest: SoftForest, scale: Scale) -> None:
+        super().__init__(copy.deepcopy(forest).double(), scale)
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        answer, raw, gates = super().forward(inputs.double())
+        return answer.float(), raw.float(), gates.float()
 
 
 class _LeafGraph(nn.Module):

@@ -17,7 +17,7 @@ def held_loss(outputs: Tensor, objective: Objective) -> float:
     Labels are smoothed by one row's worth, as in Platt scaling: a few rows that are all
     classified rightly do not justify certainty.
     """
-    rows = len(outputs)
+    rows, outputs = len(outputs), outputs + objective.imbalance(outputs)
     return float(objective(outputs.T[None], slice(None), 1 / (rows + 1))) / rows
 
 

@@ -1,16 +1,21 @@
 """Soft forests as scikit-learn estimators."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import check_is_fitted
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
+from softwood.bundle import Bundle
 from softwood.dataset import Dataset
-from softwood.errors import SettingError
+from softwood.errors import SettingError, UnsupportedError
+from softwood.model import Model
+from softwood.thresholds import with_threshold
 from softwood_training.estimator import Estimator
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
@@ -18,12 +23,35 @@ from softwood_training.forest.training import train_forest
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _ForestEstimator(ForestSettings, Estimator):
+    monotonic_cst: Mapping[str, int] | Sequence[int] | None = None
+    """scikit-learn's form of `monotone`: 1, -1 or 0, by the columns' names or in their order."""
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on an array or data frame, (rows, columns), or on images, (rows, H, W[, C])."""
         settings = self._settings(ForestSettings)
         data = self._weighted(self._dataset(X, y, sample_weight))
-        self._fitted(train_forest(data, None, settings))
+        self._fitted(train_forest(data, None, self._constrained(settings, data)))
         return self
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's or pixel's mean absolute attribution, as a share of the sum of them."""
+        check_is_fitted(self)
+        sizes = self.bundle_.arrays["column_importance"].astype(np.float64).ravel()
+        return np.asarray(sizes / (sizes.sum() or 1))
+
+    def _constrained(self, settings: ForestSettings, data: Dataset) -> ForestSettings:
+        if (given := self.monotonic_cst) is None:
+            return settings
+        if settings.monotone is not None:
+            raise SettingError("give monotonic_cst or monotone, not both")
+        if not isinstance(given, Mapping):
+            names = [column.name for column in data.schema.columns]
+            if np.shape(given) != (len(names),):
+                wanted = f"a dict by column, or a list of {len(names)} numbers"
+                raise SettingError(f"monotonic_cst must be {wanted}")
+            given = dict(zip(names, np.asarray(given).tolist(), strict=True))
+        return replace(settings, monotone=ForestSettings.checked(monotone=given).monotone)
 
     def _weighted(self, data: Dataset) -> Dataset:
         return data
@@ -51,20 +79,41 @@ class SoftForestClassifier(ClassifierMixin, _ForestEstimator):  # type: ignore[m
         """(rows, classes), in the order of `classes_`."""
         return self._answer(X).outputs
 
+    @property
+    def model_(self) -> Model:
+        self._follow_threshold()
+        return super().model_
+
+    @property
+    def bundle_(self) -> Bundle:
+        self._follow_threshold()
+        return super().bundle_
+
+    def _follow_threshold(self) -> None:
+        """`threshold` and `positive` need no training, so they count even if set after `fit`."""
+        bundle = super().bundle_
+        asked = {"threshold": self.threshold, "positive": self.positive}
+        if any(bundle.settings.get(name) != value for name, value in asked.items()):
+            checked = ForestSettings.checked(**asked)
+            decided = with_threshold(bundle, checked.threshold, checked.positive)
+            if decided is not bundle:
+                self._fitted(decided)
+
     def _weighted(self, data: Dataset) -> Dataset:
         if self.class_weight is None:
             return data
         weights = np.ones(len(data)) if data.weights is None else data.weights
-        with np.errstate(divide="ignore"):  # a class whose rows all have no weight
+        if self.class_weight == "balanced":
+            # scikit-learn 1.6.0 cannot weigh the rows here.
+            totals = np.bincount(data.labels, weights, len(self.classes_))
+            factors = totals.mean() / np.where(totals > 0, totals, np.inf)
+        else:
             factors = compute_class_weight(
-                self.class_weight,
-                classes=self.classes_,
-                y=self.classes_[data.labels],
-                sample_weight=weights,
+                self.class_weight, classes=self.classes_, y=self.classes_[data.labels]
             )
         if not np.all(factors >= 0):
             raise SettingError("class_weight must give each class a weight of 0 or more")
-        return replace(data, weights=weights * np.nan_to_num(factors, posinf=0)[data.labels])
+        return replace(data, weights=weights * factors[data.labels])
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -74,3 +123,9 @@ class SoftForestRegressor(RegressorMixin, _ForestEstimator):  # type: ignore[mis
     def predict(self, X: Any) -> Floats:
         """(rows,), or (rows, targets) where there are several targets."""
         return self._answer(X).predictions().astype(np.float64)
+
+    def predict_interval(self, X: Any) -> Floats:
+        """(rows, 2) lower and upper bounds, or (rows, targets, 2). It needs `interval`."""
+        if (intervals := self._answer(X).intervals) is None:
+            raise UnsupportedError("there are no intervals: fit with interval=0.9, for example")
+        return intervals.astype(np.float64)

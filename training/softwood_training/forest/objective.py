@@ -8,6 +8,7 @@ from torch import Tensor
 
 from softwood.arrays import Floats, Ints
 from softwood.dataset import Dataset
+from softwood.errors import SettingError
 from softwood_training.forest.losses import loss_type
 from softwood_training.forest.losses.base import Loss
 from softwood_training.forest.settings import ForestSettings
@@ -27,7 +28,10 @@ class Objective:
     @classmethod
     def of(cls, data: Dataset, settings: ForestSettings) -> "Objective":
         """The loss that the settings ask for, on the training rows."""
-        return cls.on_rows(loss_type(data.outcome, settings.loss).fit(data, settings), data)
+        loss = loss_type(data.outcome, settings.loss).fit(data, settings)
+        if settings.exposure != loss.link.exposure:
+            raise SettingError("--exposure needs a --loss with a log link, such as poisson")
+        return cls.on_rows(loss, data)
 
     @classmethod
     def on_rows(cls, loss: Loss, data: Dataset) -> "Objective":
@@ -54,6 +58,10 @@ class Objective:
         """The loss of (members, outputs, rows), summed over members and rows."""
         losses = self.loss.value(outputs + self.prior, self.labels[rows], smoothing)
         return (losses * self.weights[rows]).sum()
+
+    def imbalance(self, outputs: Tensor) -> Tensor:
+        """(outputs,): see `Loss.imbalance`. `outputs` is (rows, outputs), for all the rows."""
+        return self.loss.imbalance(outputs, self.labels, self.weights)
 
     def gradient(self, outputs: Floats, rows: Ints, gain: np.float32) -> Floats:
         """That sum's slope in one member's (outputs, rows), times `gain`. For the CPU only."""

@@ -1,16 +1,21 @@
 """The settings of a soft forest. Those left at None are chosen on validation rows."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from softwood.errors import SettingError, quoted
 from softwood_training.forest.losses import LossName
 from softwood_training.settings import Settings
 
 GateKind = Literal["linear", "mlp"]
 LeafKind = Literal["constant", "linear", "quadratic"]
 Schedule = Literal["joint", "alternating"]
+
+# A name may hold commas and colons, so only a colon and a sign end it.
+_CONSTRAINT = re.compile(r"\s*(.+?)\s*:\s*([+-])1?\s*(?:,|$)", re.DOTALL)
 
 MAX_DEPTH = 16
 MAX_GATES = 1 << 19
@@ -62,9 +67,47 @@ class ForestSettings(Settings):
         LossName | None,
         Field(description="Forests: what a regression minimises; by default squared error."),
     ] = None
+    tweedie_power: Annotated[
+        float | None,
+        Field(
+            gt=1,
+            lt=2,
+            description="Forests: for --loss tweedie, between 1 (Poisson) and 2 (gamma); 1.5.",
+        ),
+    ] = None
+    exposure: Annotated[
+        str | None,
+        Field(description="Forests: the column, such as years insured, that multiplies the rate."),
+    ] = None
+    interval: Annotated[
+        float | None,
+        Field(gt=0, lt=1, description="Forests: also give bounds that hold this share of targets."),
+    ] = None
+    monotone: Annotated[
+        str | dict[str, Annotated[int, Field(ge=-1, le=1)]] | None,
+        Field(description="Forests: COL:+,COL:- makes the answer never fall, or rise, with COL."),
+    ] = None
     threshold: Annotated[
         float | None,
         Field(
             ge=0, le=1, description="Forests: predict the positive class from this probability up."
         ),
     ] = None
+
+    @property
+    def directions(self) -> dict[str, int]:
+        """`monotone` by column, as 1 or -1. Raises SettingError."""
+        if not isinstance(self.monotone, str):
+            return {name.strip(): sign for name, sign in (self.monotone or {}).items() if sign}
+        directions: dict[str, int] = {}
+        rest = self.monotone
+        while rest:
+            if not (found := _CONSTRAINT.match(rest)):
+                raise SettingError(f"--monotone wants COLUMN:+ or COLUMN:-, not {quoted(rest)}")
+            if found[1] in directions:
+                raise SettingError(f"--monotone names {quoted(found[1])} twice")
+            directions[found[1]], rest = int(f"{found[2]}1"), rest[found.end() :]
+        return directions
+
+    def recorded(self) -> dict[str, Any]:
+        return super().recorded() | {"monotone": self.directions or None}

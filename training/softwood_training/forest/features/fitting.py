@@ -16,6 +16,7 @@ from softwood_training.features import centred, standard_encoding
 from softwood_training.forest.features.bins import Ramp, ramps_of
 from softwood_training.forest.features.categories import FOLDS, scores_of
 from softwood_training.forest.losses.base import relative_weights
+from softwood_training.splitting import units
 
 MANY_CATEGORIES = 24
 """A column with more has indicators for at most this many, and scores for all."""
@@ -43,6 +44,10 @@ class Features:
     def __getitem__(self, rows: Ints | slice) -> Floats:
         return self._encoded(rows) if self._kept is None else self._kept[rows]
 
+    def take(self, rows: Ints) -> "Features":
+        folds = None if self.folds is None else self.folds[rows]
+        return replace(self, values=self.values[rows], folds=folds)
+
     @cached_property
     def encoder(self) -> Encoder:
         return Encoder(self.schema)
@@ -57,10 +62,12 @@ class Features:
 
     @cached_property
     def measured(self) -> Array:
-        """(features,) bool: pixels and standardised numbers, to which noise may be added."""
+        """(features,) bool: pixels, vectors and standardised numbers, which may get noise."""
         measured = np.full(self.encoder.width, self.schema.image is not None)
         for start, column in zip(self._starts, self.schema.columns, strict=True):
-            measured[start] = bool(column.encoding.ramps) and column.encoding.scale[0] != 1
+            encoding = column.encoding
+            if encoding.vector or (encoding.ramps and encoding.scale[0] != 1):
+                measured[start : start + (encoding.vector or 1)] = True
         return measured
 
     @cached_property
@@ -78,7 +85,7 @@ class Features:
                 for name in ("ramps", "centre", "scale")
             }
             columns.append(_changed(column, **fewer))
-        return replace(self, schema=Schema(tuple(columns)))
+        return replace(self, schema=self.schema.with_columns(columns))
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -93,37 +100,51 @@ class Features:
         features = self.encoder(values)
         for at, scores in self.scores.items():
             assert self.folds is not None
-            encoding, known = self.schema.columns[at].encoding, values[:, at] >= 0
+            codes = values[:, self.schema.slots[at].start]
+            encoding, known = self.schema.columns[at].encoding, codes >= 0
             first, width = encoding.levels, scores.shape[2]
-            found = scores[self.folds[rows][known], values[known, at].astype(np.int64)]
+            found = scores[self.folds[rows][known], codes[known].astype(np.int64)]
             start = self._starts[at] + first
             features[known, start : start + width] = found - encoding.centre[first : first + width]
         return features
 
 
-def fitted_features(data: Dataset, bins: bool) -> Features:
+def fitted_features(data: Dataset, bins: bool, exposure: str | None = None) -> Features:
     """A table's features. They depend on the labels, so fit them to training rows only."""
     weights = relative_weights(data)
     labels = _standard_labels(data, weights)
     order = np.random.default_rng(0).permutation(len(data))
-    sample, folds = order[:_BIN_ROWS], order % FOLDS
+    sample, by_column = order[:_BIN_ROWS], list(data.schema.by_column(data.values))
     numbers = {
-        at: data.values[sample, at]
-        for at, column in enumerate(data.schema.columns)
-        if bins and column.type != "category" and len(_distinct(data.values[sample, at])) > 2
+        at: values[sample]
+        for at, (codec, values) in enumerate(by_column)
+        if bins and codec.ordered and codec.column.name != exposure
+        if len(_distinct(values[sample])) > 2
     }
     ramps = ramps_of(numbers, labels[sample], weights[sample])
-    columns, scores = [], {}
-    for at, (column, values) in enumerate(zip(data.schema.columns, data.values.T, strict=True)):
-        if column.type != "category":
+    columns, scores, folds = [], {}, None
+    for at, (codec, values) in enumerate(by_column):
+        column = codec.column
+        if codec.ordered:
             columns.append(_with_ramps(column, values, ramps.get(at, [])))
         elif len(column.categories) <= MANY_CATEGORIES:
-            columns.append(centred(column, standard_encoding(column, values), values))
+            columns.append(centred(column, codec.encoding(values), values))
         else:
+            # A row's copies, or its group, would give its label away as the row itself would.
+            folds = order[units(data)] % FOLDS if folds is None else folds
             found = scores_of(values, len(column.categories), labels, weights, folds)
             scores[at] = found[:-1].astype(np.float32)
             columns.append(_with_scores(column, values, found[-1]))
-    return Features(Schema(tuple(columns)), data.values, folds, scores)
+    schema = without_features(data.schema.with_columns(columns), exposure)
+    return Features(schema, data.values, folds, scores)
+
+
+def without_features(schema: Schema, name: str | None) -> Schema:
+    """The schema, in which the column of this name, if any, is read but gives the trees nothing."""
+    return schema.with_columns(
+        each.model_copy(update={"encoding": Encoding()}) if each.name == name else each
+        for each in schema.columns
+    )
 
 
 def _distinct(values: Floats) -> Floats:

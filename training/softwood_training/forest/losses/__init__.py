@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 LOSSES = {
     "squared": "squared:SquaredError",
+    "poisson": "tweedie:Poisson",
+    "gamma": "tweedie:Gamma",
+    "tweedie": "tweedie:Tweedie",
 }
 """The choices of `--loss`, which is for regression."""
 

@@ -37,6 +37,8 @@ class Loss(ABC):
     """Of an output, under the leaf solver's prior."""
     curvature: ClassVar[float] = 1.0
     """The usual second derivative in an output, by which the leaf solver scales its steps."""
+    balanced: ClassVar[bool] = False
+    """Whether `imbalance` can be other than 0, and so is worth a pass over the training rows."""
 
     @classmethod
     @abstractmethod
@@ -58,10 +60,6 @@ class Loss(ABC):
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
         """The slope of `value` in one member's (outputs, rows), which may be overwritten."""
 
-    @abstractmethod
-    def divergence(self, given: Tensor, wanted: Tensor) -> Tensor:
-        """How far one finished forest's (rows, outputs) are from another's, both in `units`."""
-
     @property
     def prior(self) -> Floats:
         """(outputs,): added to the outputs that `value` and `gradient` get."""
@@ -75,8 +73,23 @@ class Loss(ABC):
         """What a finished forest's (rows, outputs) are divided by, to be of about unit size."""
         return torch.ones(1)
 
+    def divergence(self, given: Tensor, wanted: Tensor) -> Tensor:
+        """How far one finished forest's (rows, outputs) are from another's, both in `units`."""
+        return (given - wanted).square().mean()
+
+    def imbalance(self, outputs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        """(outputs,): what (rows, outputs) lack for the answers' total to be the labels'."""
+        return outputs.new_zeros(outputs.shape[1])
+
     def weights(self, data: Dataset) -> Floats:
         return relative_weights(data)
+
+    def per_unit(self, data: Dataset) -> Dataset:
+        """The rows with rates for labels, for what knows nothing of exposure."""
+        if self.link.exposure is None:
+            return data
+        rates = data.labels / self.link.exposures(data.values)[:, None]
+        return replace(data, labels=rates, weights=self.weights(data))
 
     def answers(self, outputs: Tensor, values: Floats) -> Floats:
         """What the finished forest will answer for these rows, given (rows, outputs)."""

@@ -40,6 +40,3 @@ class SquaredError(Loss):
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
         outputs -= labels.T
         return outputs
-
-    def divergence(self, given: Tensor, wanted: Tensor) -> Tensor:
-        return (given - wanted).square().mean()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -19,6 +19,7 @@ from softwood_training.forest.features.fitting import Features
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.fused import FusedStep
+from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import solve_leaves
 from softwood_training.forest.optim.steps import AutogradStep, StepSettings
 from softwood_training.forest.settings import ForestSettings
@@ -42,13 +43,20 @@ class Grown:
     backbone: nn.Module | None
     features: Features
 
-    @torch.no_grad()
     def __call__(self, values: Floats) -> Tensor:
         """(rows, outputs), on the CPU."""
+        return self._outputs(lambda rows: self.features.encoder(values[rows]), len(values))
+
+    def of_rows(self, features: Features) -> Tensor:
+        """The same for rows of the training table, with the features that they have in training."""
+        return self._outputs(features.__getitem__, len(features))
+
+    @torch.no_grad()
+    def _outputs(self, inputs: Callable[[slice], Floats], count: int) -> Tensor:
         network = nn.Sequential(
             nn.Identity() if self.backbone is None else self.backbone, self.forest
         )
-        parts = (self.features.encoder(values[rows]) for rows in chunks(len(values), _CHUNK))
+        parts = map(inputs, chunks(count, _CHUNK))
         return torch.cat([network(torch.from_numpy(part)) for part in parts])
 
 
@@ -81,9 +89,14 @@ def grow(
     if backbone is None:
         _start_gates(forest, sample, torch.from_numpy(features.binned))
 
+    monotone = None
+    if settings.directions:
+        monotone = Monotone(forest.trees, features.schema, settings.directions)
+        monotone.project(forest)
+
     step = _step_settings(recipe, len(features), settings)
     epoch = len(features) // step.batch
-    descent = DescentSettings(members, step, epoch, recipe.noise, settings.shift)
+    descent = DescentSettings(members, step, epoch, recipe.noise, settings.shift, monotone)
     module = nn.ModuleList([forest] if backbone is None else [forest, backbone])
     start = partial(Descent, forest, backbone, descent, random)
     name = f"{members} x {trees} trees of {recipe}"
@@ -100,12 +113,7 @@ class TrainingRows:
         return len(self.features)
 
     def take(self, rows: Ints) -> "TrainingRows":
-        features = self.features
-        folds = None if features.folds is None else features.folds[rows]
-        return TrainingRows(
-            replace(features, values=features.values[rows], folds=folds),
-            self.objective.take(rows),
-        )
+        return TrainingRows(self.features.take(rows), self.objective.take(rows))
 
 
 @dataclass(frozen=True)
@@ -118,6 +126,7 @@ class DescentSettings:
     """In steps."""
     noise: float
     shift: int
+    monotone: Monotone | None
 
 
 class Descent:
@@ -159,6 +168,8 @@ class Descent:
                     self._batches = np.resize(order, self._batches.shape)
                 rows = self._batches[taken % settings.epoch]
                 self._step(self._augment(self._features[rows]), rows)
+                if settings.monotone:
+                    settings.monotone.project(self._forest)
 
     def finish(self) -> None:
         with denormals_flushed():
@@ -193,6 +204,7 @@ class Descent:
             _SOLVER_ITERATIONS,
             self._settings.members,
             self._ranks,
+            self._settings.monotone,
         )
         backbone.train()
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
@@ -15,21 +15,29 @@ from softwood.arrays import Floats
 from softwood.runtime.graph import chunks
 from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
+from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.surgery import rescale
 from softwood_training.ranks import ALONE, Ranks
 
 _CHUNK = 1 << 19  # reaches and features at a time
 _KEPT = 1 << 27  # up to this many are kept between iterations, and more are recomputed
+_REFIT_ITERATIONS = 100
 
 
 def refit_leaves(
-    forest: SoftForest, inputs: Floats, objective: Objective, iterations: int = 100
+    forest: SoftForest, inputs: Floats, objective: Objective, monotone: Monotone | None = None
 ) -> None:
     """Solve the leaves of a finished forest, whose outputs are on the link's scale."""
     scale, shift = objective.loss.scale, objective.loss.shift
     inverse = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
     rescale(forest, inverse, -shift * inverse)
-    solve_leaves(forest, lambda rows: torch.tensor(inputs[rows]), objective, iterations)
+    solve_leaves(
+        forest,
+        lambda rows: torch.tensor(inputs[rows]),
+        objective,
+        _REFIT_ITERATIONS,
+        monotone=monotone,
+    )
     rescale(forest, scale, shift)
 
 
@@ -41,11 +49,13 @@ def solve_leaves(
     iterations: int,
     members: int = 1,
     ranks: Ranks = ALONE,
+    monotone: Monotone | None = None,
 ) -> None:
     """Minimise the loss from the present leaves, in place. `inputs` gives some rows' features.
 
     The L2 penalty is a normal prior under which a member's output has a fixed variance, however
     many trees add up to it. Each of the `ranks` brings its own rows, and gets the same leaves.
+    Under `monotone` the unknowns are the steps from leaf to leaf, which are bounded by 0.
     """
     parameters = list(forest.leaves.parameters())
     sizes = [each.numel() for each in parameters]
@@ -68,10 +78,16 @@ def solve_leaves(
     # The slopes of a leaf share among its features the freedom that its constant has.
     spread = [1, forest.in_features][: len(parameters)]
     penalty = _per_leaf(parameters, [torch.full_like(bend, ridge * each) for each in spread])
-    unit = (_per_leaf(parameters, [bend] * len(parameters)) + penalty).rsqrt()
+    bends = _per_leaf(parameters, [bend] * len(parameters)) + penalty
+
+    def stepwise(change: Callable[[Monotone, Tensor], Tensor], vector: Tensor) -> Tensor:
+        return change(monotone, vector.view_as(parameters[0])).flatten() if monotone else vector
+
+    unit = stepwise(Monotone.above, bends).rsqrt()
 
     def place(point: Floats) -> Tensor:
         vector = torch.tensor(point, dtype=unit.dtype, device=unit.device) * unit
+        vector = stepwise(Monotone.climbed, vector)
         for each, part in zip(parameters, vector.split(sizes), strict=True):
             each.detach().copy_(part.view_as(each))
         return vector
@@ -85,10 +101,12 @@ def solve_leaves(
             loss = objective(outputs, rows)
             total += loss.detach()
             slope += torch.cat([each.reshape(-1) for each in torch.autograd.grad(loss, parameters)])
-        return float(ranks.summed(total)), (ranks.summed(slope) * unit).double().cpu().numpy()
+        value, slope = float(ranks.summed(total)), stepwise(Monotone.above, ranks.summed(slope))
+        return value, (slope * unit).double().cpu().numpy()
 
     # Only rank 0 searches. Searches on unlike processors could part ways, and then wait forever.
-    point: Floats = (parameters_to_vector(parameters).detach() / unit).double().cpu().numpy()
+    start = stepwise(Monotone.steps, parameters_to_vector(parameters).detach())
+    point: Floats = (start / unit).double().cpu().numpy()
     if ranks.number == 0:
         limits = {"maxiter": iterations, "maxfun": 2 * iterations}
         point = minimize(
@@ -96,6 +114,7 @@ def solve_leaves(
             point,
             jac=True,
             method="L-BFGS-B",
+            bounds=monotone and Bounds(monotone.least_steps(forest.out_features)),
             options=limits,
         ).x
         ranks.told(None)
@@ -103,6 +122,8 @@ def solve_leaves(
         while (asked := ranks.told(point)) is not None:
             loss_and_slope(asked)
     place(ranks.told(point))
+    if monotone:
+        monotone.project(forest)  # a GPU's running sum may round downward
 
 
 def _per_leaf(parameters: list[torch.nn.Parameter], amounts: list[Tensor]) -> Tensor:

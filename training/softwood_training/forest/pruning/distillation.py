@@ -11,6 +11,7 @@ from softwood.arrays import Floats
 from softwood_training.devices import denormals_flushed
 from softwood_training.forest.losses.base import Loss
 from softwood_training.forest.module import SoftForest
+from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.schedule import rate_share
 
 _BATCH = 256
@@ -21,7 +22,9 @@ _BLEND = 0.25  # how far a point may lie from its row, on the way to another
 
 @denormals_flushed()
 @torch.enable_grad()
-def distil(small: SoftForest, whole: SoftForest, inputs: Floats, loss: Loss) -> None:
+def distil(
+    small: SoftForest, whole: SoftForest, inputs: Floats, loss: Loss, monotone: Monotone | None
+) -> None:
     """Move the gates and leaves of `small`, in place. A weight that is 0 stays so."""
     rows, generator = torch.tensor(inputs), torch.Generator().manual_seed(0)
     with torch.no_grad():
@@ -45,4 +48,9 @@ def distil(small: SoftForest, whole: SoftForest, inputs: Floats, loss: Loss) -> 
         small.gates.weight.grad *= used  # so that gates stay as short to read as they were
         optimiser.param_groups[0]["lr"] = _RATE * rate_share(step, steps)
         optimiser.step()
+        if monotone:
+            monotone.project(small)
+            offsets.data = (monotone.in_order(start + offsets.data * reach) - start) / reach
     small.leaves.value.data += offsets.detach() * reach
+    if monotone:
+        monotone.project(small)

@@ -1,6 +1,6 @@
 """A smaller forest: its most important gates, fitted again if there are rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from softwood.inputs.encoding import Encoder
 from softwood.runtime.threads import available_threads
 from softwood_training.forest import surgery
 from softwood_training.forest.bundling import forest_of, inputs_of, with_forest
-from softwood_training.forest.losses import loss_type
+from softwood_training.forest.checks import usable
 from softwood_training.forest.losses.base import Loss
 from softwood_training.forest.objective import Objective
+from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import refit_leaves
 from softwood_training.forest.pruning.distillation import distil
 from softwood_training.forest.settings import ForestSettings
@@ -47,15 +48,16 @@ class Size:
 
 def prune(bundle: Bundle, fraction: float, data: Dataset | None = None) -> Bundle:
     """Keep this share of the gates. It has no scores, since the old ones no longer hold."""
+    data = None if data is None else _usable(bundle, data)
     keep = _kept(bundle, fraction)
     whole = forest_of(bundle)
     forest = surgery.pruned(whole, keep, bundle.arrays["share"])
     if data is not None and not keep.all():
         data = data.take(np.random.default_rng(0).permutation(len(data))[:FITTED_ROWS])
         inputs = inputs_of(bundle, data.values)
-        loss = _loss_of(bundle, data)
-        distil(forest, whole, inputs, loss)
-        refit_leaves(forest, inputs, Objective.on_rows(loss, data))
+        loss, monotone = _loss_of(bundle, data), Monotone.of(bundle, forest.trees)
+        distil(forest, whole, inputs, loss, monotone)
+        refit_leaves(forest, inputs, Objective.on_rows(loss, data), monotone)
     kept = bundle.settings.get("kept", 1.0) * fraction
     small = replace(
         with_forest(bundle, forest),
@@ -82,7 +84,8 @@ def sizes(
 ) -> list[Size]:
     """The forest at each size, refitted on `data` and scored on `validation`; largest first."""
     counts = {int(_kept(bundle, each).sum()): each for each in fractions}
-    trained = data or validation
+    validation = _usable(bundle, validation)
+    trained = _usable(bundle, data or validation)
     loss, tried = _loss_of(bundle, trained), []
     for gates in progress.track(sorted(counts, reverse=True), "Trying sizes"):
         small = prune(bundle, counts[gates], data)
@@ -99,10 +102,18 @@ def smallest_within(tried: list[Size], loss: float) -> Size:
     return min((size for size in tried if size.loss <= allowed), key=lambda size: size.gates)
 
 
+def _settings_of(bundle: Bundle) -> ForestSettings:
+    names = {each.name for each in fields(ForestSettings)} & bundle.settings.keys()
+    return ForestSettings(**{name: bundle.settings[name] for name in names})
+
+
+def _usable(bundle: Bundle, data: Dataset) -> Dataset:
+    return usable(replace(data, outcome=bundle.outcome), _settings_of(bundle))
+
+
 def _loss_of(bundle: Bundle, data: Dataset) -> Loss:
     """The loss that the forest was trained with."""
-    settings = ForestSettings(loss=bundle.settings.get("loss"))
-    return loss_type(bundle.outcome, settings.loss).fit(data, settings).linked(Link.of(bundle))
+    return Objective.of(data, _settings_of(bundle)).loss.linked(Link.of(bundle))
 
 
 def _kept(bundle: Bundle, fraction: float) -> Array:

@@ -10,7 +10,8 @@ from softwood.arrays import Floats, Ints
 from softwood.dataset import Dataset
 from softwood_training.features import standard_features
 from softwood_training.forest.calibration import calibrating_factor, held_loss
-from softwood_training.forest.features.fitting import Features, fitted_features
+from softwood_training.forest.features.fitting import Features, fitted_features, without_features
+from softwood_training.forest.losses.base import Loss
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.descent import grow
 from softwood_training.forest.settings import ForestSettings
@@ -27,13 +28,13 @@ SAMPLE = 100_000
 """Trials on a larger table train on this many of its rows."""
 
 
-def features_for(part: Dataset, whole: Dataset, settings: ForestSettings) -> Features:
+def features_for(part: Dataset, whole: Dataset, loss: Loss, settings: ForestSettings) -> Features:
     """The features for training on `part` of the rows."""
     if whole.schema.image or isinstance(settings.embedding, torch.nn.Module):
         # A user's backbone has a fixed width, so all parts must share one encoding.
-        return Features(standard_features(whole), part.values)
+        return Features(without_features(standard_features(whole), settings.exposure), part.values)
     bins = settings.embedding == "none" if settings.bins is None else settings.bins
-    return fitted_features(part, bins)
+    return fitted_features(loss.per_unit(part), bins, settings.exposure)
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,16 @@ class Trials:
                 return _Split(features, objective, held)
             part = data.take(np.random.default_rng(settings.seed).permutation(rows)[:SAMPLE])
             own = objective.on(part)
-            return _Split(features_for(part, data, settings), own, held)
+            return _Split(features_for(part, data, objective.loss, settings), own, held)
 
         everyone = np.arange(len(data))
         if validation is None:
-            wanted = min(most_folds, -(-ENOUGH_HELD * FOLDS // len(data)))
+            # The rows of a group say little more than one of them does.
+            cases = len(data if data.groups is None else np.unique(data.groups))
+            wanted = min(most_folds, -(-ENOUGH_HELD * FOLDS // cases))
             chosen = folds(data, FOLDS, settings.seed)[:wanted]
-            self.held = data.take(np.concatenate([everyone[:0], *chosen]))
-            self._splits = [split(np.delete(everyone, rows), data.values[rows]) for rows in chosen]
+            self.held = data.take(np.concatenate([everyone[:0], *(held for _, held in chosen)]))
+            self._splits = [split(rows, data.values[held]) for rows, held in chosen]
         else:
             self.held, self._splits = validation, [split(everyone, validation.values)]
         self.objective = objective.on(self.held) if self._splits else objective

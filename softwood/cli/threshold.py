@@ -1,0 +1,95 @@
+"""`softwood threshold`."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from softwood.bundle import Bundle, check_destination
+from softwood.cli.layout import aligned, share_text
+from softwood.cli.options import options_from
+from softwood.cli.reading import PATH, note, taken
+from softwood.dataset import Dataset
+from softwood.display import plain
+from softwood.errors import DataError, SettingError, quoted
+from softwood.files.options import FileOptions
+from softwood.files.prediction import read_known
+from softwood.loading import open_bundle
+from softwood.metrics.scores import validation_scores
+from softwood.thresholds import cheapest, cost_curve, with_threshold
+
+
+@click.command()
+@click.argument("path", metavar="MODEL", type=PATH)
+@click.option("--out", required=True, type=PATH, help="The model's folder; it gains a version.")
+@click.option("--at", type=float, help="Predict the positive class from this probability up.")
+@click.option("--data", type=PATH, help="Labelled rows that the model was not trained on.")
+@click.option(
+    "--costs",
+    metavar="FP,FN",
+    help="The costs of a false positive and a false negative, to be least on --data.",
+)
+@click.option("--positive", help="The class that the threshold is about; by default, the model's.")
+@click.option("--weight", help="A column of row weights in --data.")
+@options_from(FileOptions)
+def threshold(
+    path: Path,
+    out: Path,
+    at: float | None,
+    data: Path | None,
+    costs: str | None,
+    positive: str | None,
+    weight: str | None,
+    **flags: Any,
+) -> None:
+    """Write MODEL, a forest of two classes, with another threshold. Nothing is trained."""
+    if (at is None) == (costs is None) or (costs is None) != (data is None):
+        raise SettingError("give either --at P, or --data FILE with --costs FP,FN")
+    old = Bundle.read(path)
+    bundle = with_threshold(old, 0.5 if at is None else at, positive)
+    check_destination(out)
+    if data is not None and costs is not None:
+        fp, fn = _costs(costs)
+        options = taken(FileOptions, flags)
+        rows = read_known(data, bundle.schema, bundle.outcome, options, note, weight)
+        bundle = _by_cost(old, bundle, rows, fp, fn)
+    outcome = bundle.outcome
+    click.echo(plain(f"Predicting {outcome.positive} from {outcome.threshold:.4g} up."))
+    click.echo(f"Saved {bundle.save(out)}")
+
+
+def _costs(text: str) -> tuple[float, float]:
+    try:
+        fp, fn = map(float, text.split(","))
+    except ValueError:
+        fp = fn = math.nan
+    if not (0 < fp < math.inf and 0 < fn < math.inf):
+        raise SettingError(f"--costs wants two numbers above 0, such as 1,5, not {quoted(text)}")
+    return fp, fn
+
+
+def _by_cost(old: Bundle, bundle: Bundle, rows: Dataset, fp: float, fn: float) -> Bundle:
+    """Print what the old and the cheapest threshold do. The new bundle's scores are on `rows`."""
+    index = bundle.outcome.positive_index
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    truth = rows.labels == index
+    if not (weights @ truth and weights @ ~truth):
+        raise DataError("--data needs rows of both classes, to weigh one mistake against the other")
+    before = open_bundle(old).answer(rows.values)
+    curve = cost_curve(before.outputs[:, index], truth, weights, fp, fn)
+    bundle = with_threshold(bundle, float(curve[0][cheapest(*curve, fp, fn)]))
+    chosen = bundle.outcome.choose(before.outputs)
+
+    table = [("", "cost a row", "precision", "recall", "predicted positive")]
+    for name, said in [("before", before.chosen == index), ("now", chosen == index)]:
+        cost = np.average(fp * (said & ~truth) + fn * (truth & ~said), weights=weights)
+        right, raised = weights @ (said & truth), weights @ said
+        shares = right / raised if raised else None, right / (weights @ truth)
+        precision, recall, flagged = map(share_text, (*shares, raised / weights.sum()))
+        table.append((name, f"{cost:.4g}", precision, recall, flagged))
+    click.echo(aligned(table))
+    rows = replace(rows, outcome=bundle.outcome)
+    return replace(bundle, scores=validation_scores(rows, rows, before.outputs))

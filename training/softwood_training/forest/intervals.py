@@ -1,0 +1,107 @@
+"""Prediction intervals: a second forest for two quantiles, widened until it covers held-out rows.
+
+This is the conformalised quantile regression of Romano, Patterson and Candès (2019). The
+quantiles have gates of their own, so that asking for them changes no prediction, and pruning
+leaves their coverage as it was.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor, nn
+
+from softwood.arrays import Floats, Ints
+from softwood.dataset import Dataset
+from softwood.errors import DataError
+from softwood.forest.links import Link
+from softwood_training.export import export
+from softwood_training.forest.calibration import calibrating_factor
+from softwood_training.forest.features.fitting import Features
+from softwood_training.forest.losses.pinball import Pinball
+from softwood_training.forest.module import SoftForest
+from softwood_training.forest.objective import Objective
+from softwood_training.forest.optim.members import Member, grow_members
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.surgery import rescale
+from softwood_training.loops import Runner
+from softwood_training.progress import Progress
+from softwood_training.splitting import hold_out
+
+_HELD_SHARE = 0.25
+_HELD_ROWS = 2500  # the most; with these, the coverage of 0.9 is known to within 0.006
+
+
+def calibration_split(
+    data: Dataset, validation: Dataset | None, settings: ForestSettings
+) -> tuple[Ints, Ints]:
+    """The rows of `data` that the quantiles train on, and those that set the margin.
+
+    Raises DataError if too few rows would set it, which is best known before training.
+    """
+    assert settings.interval is not None
+    share = 0 if validation else min(_HELD_SHARE, _HELD_ROWS / len(data))
+    kept, held = hold_out(data, share, settings.seed)
+    needed = math.ceil(round(settings.interval / (1 - settings.interval), 6))
+    if (found := len(validation or held)) < needed:
+        raise DataError(
+            f"--interval {settings.interval:g} needs {needed:,} held-out rows, and there are "
+            f"{found:,}: give more rows, or ask for less"
+        )
+    return kept, held
+
+
+def interval_graph(
+    data: Dataset,
+    validation: Dataset | None,
+    features: Features,
+    members: Sequence[Member],
+    link: Link,
+    settings: ForestSettings,
+    progress: Progress,
+    runner: Runner,
+) -> bytes:
+    """From features to (rows, 2 * targets) bounds, on which `link` is yet to act."""
+    assert settings.interval is not None
+    kept, held = calibration_split(data, validation, settings)
+    trained, judged = data.take(kept), validation or data.take(held)
+    objective = Objective.on_rows(Pinball.fit(trained, settings), trained)
+    # The leaf solver needs a smooth loss.
+    joint = replace(settings, schedule="joint")
+    alike = [(recipe, 1.0) for recipe, _ in members]
+    progress.note(f"Intervals: two quantiles, with a margin from {len(judged):,} held-out rows.")
+    grown = grow_members(alike, features.take(kept), objective, joint, progress, runner)
+
+    # A training row's own features lack its label, which its categories' final scores do not.
+    outputs = grown(judged.values) if validation else grown.of_rows(features.take(held))
+    loss, objective = objective.loss, objective.on(judged)
+    factor = calibrating_factor(outputs, objective)
+    margins = _margins(outputs * factor, objective, settings.interval)
+    shift = loss.shift - link.offset.repeat(2) + margins * loss.scale
+    rescale(grown.forest, loss.scale * factor, shift)
+    module = nn.Sequential(grown.backbone or nn.Identity(), _Bounds(grown.forest))
+    return export(module, features.encoder.width, ["bounds"])
+
+
+class _Bounds(nn.Module):
+    def __init__(self, forest: SoftForest) -> None:
+        super().__init__()
+        self.forest = forest
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.forest.route(inputs)[0]
+
+
+def _margins(outputs: Tensor, objective: Objective, coverage: float) -> Floats:
+    """(outputs,): how far each bound must move for `coverage` of new rows to be inside."""
+    outward = np.tile([-1, 1], outputs.shape[1] // 2)
+    beyond = (objective.labels - outputs).double().numpy() * outward
+    misses = np.maximum(beyond[:, 0::2], beyond[:, 1::2])
+    # The conformal level is right on average. Half a standard error more makes it right for about
+    # seven in ten draws of the held-out rows, since too little coverage is the worse mistake.
+    error = math.sqrt(coverage * (1 - coverage) / len(misses))
+    level = min(1.0, coverage * (1 + 1 / len(misses)) + error / 2)
+    weights = objective.weights.double().numpy()
+    margins = np.quantile(misses, level, axis=0, weights=weights, method="inverted_cdf")
+    return np.asarray(margins.repeat(2) * outward)
