@@ -3,11 +3,9 @@
 Each gets categories in the form that it handles best, and missing numbers as they are.
 """
 
-import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
-import xgboost
 from sklearn import ensemble
 
 PEERS = ["LightGBM", "XGBoost", "CatBoost", "random forest"]
@@ -19,6 +17,16 @@ def categories_of(frame: pd.DataFrame) -> dict[str, pd.CategoricalDtype]:
         for name, column in frame.items()
         if not pd.api.types.is_numeric_dtype(column)
     }
+
+
+def coded(rows: pd.DataFrame, kinds: dict[str, pd.CategoricalDtype]) -> pd.DataFrame:
+    """With these types of category, where one that they lack is a gap."""
+    return rows.assign(
+        **{
+            name: rows[name].where(rows[name].isin(kind.categories)).astype(kind)
+            for name, kind in kinds.items()
+        }
+    )
 
 
 class Peer:
@@ -45,8 +53,12 @@ class Peer:
             case "LightGBM":
                 return getattr(lightgbm, f"LGBM{kind}")(**shared, verbose=-1)
             case "XGBoost":
+                import xgboost
+
                 return getattr(xgboost, f"XGB{kind}")(**shared, enable_categorical=True)
             case "CatBoost":
+                import catboost
+
                 return getattr(catboost, f"CatBoost{kind}")(
                     random_state=self.seed,
                     thread_count=self.threads,
@@ -59,10 +71,5 @@ class Peer:
     def _prepared(self, rows: pd.DataFrame) -> pd.DataFrame:
         if self.name == "CatBoost":
             return rows.fillna(dict.fromkeys(self.categories, "missing"))
-        rows = rows.assign(
-            **{
-                name: rows[name].where(rows[name].isin(kind.categories)).astype(kind)
-                for name, kind in self.categories.items()
-            }
-        )
+        rows = coded(rows, self.categories)
         return pd.get_dummies(rows) if self.name == "random forest" else rows
