@@ -10,7 +10,8 @@ import numpy as np
 
 from softwood.arrays import Floats, Ints
 from softwood.errors import CellError, SettingError, choices, quoted
-from softwood.inputs.cells import text_of
+from softwood.inputs.cells import is_real, text_of
+from softwood.inputs.codecs.category import meaning
 
 Label = bool | int | float | str
 Task = Literal["classification", "regression"]
@@ -38,6 +39,9 @@ def known_label(label: object, classes: Sequence[Label]) -> Label:
     if not text:
         raise ValueError("the label is missing")
     if classes and isinstance(classes[0], str):
+        if is_real(label) and text not in classes:  # pandas reads the class 01 as 1
+            same = [each for each in classes if meaning(str(each)) == meaning(text)]
+            return same[0] if len(same) == 1 else text
         return text
     value = typed(text)
     # Python holds True equal to 1, so a mix of the two would make distinct labels collide.

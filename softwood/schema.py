@@ -100,6 +100,10 @@ class Schema:
             return self.codecs[0].read_column(rows, max_pixels)
         return self._parser(rows, max_pixels)
 
+    def cells(self, rows: Any) -> Sequence[Any]:
+        """A table's rows as they were written, in a list or an array for each column."""
+        return self._parser.columns(rows)
+
     def parse_and_warn(self, rows: Any) -> Floats:
         """`parse`, with a Python warning for each column that holds a strange value."""
         values = self.parse(rows)
@@ -113,7 +117,7 @@ class Schema:
             return []
         if rows is None or self.pictures:
             return self.bounds.warnings(values, lambda row, at: None)
-        columns = cache(lambda: self._parser.columns(rows))
+        columns = cache(lambda: self.cells(rows))
         return self.bounds.warnings(values, lambda row, at: columns()[at][row])
 
     def rows(self, values: Floats, unseen: str | None = None) -> list[Row]:

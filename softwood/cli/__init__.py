@@ -2,9 +2,11 @@
 
 import sys
 from importlib.metadata import entry_points
+from typing import Any
 
 import click
 
+from softwood.cli.output import checked_output
 from softwood.errors import SoftwoodError
 
 
@@ -19,6 +21,10 @@ class Commands(click.Group):
             command: click.Command = entry.load()
             return command
         return None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with checked_output():
+            return super().invoke(ctx)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -24,7 +24,7 @@ def evaluate(path: Path, data: Path, as_json: bool, weight: str | None, **flags:
     """Score MODEL on the labelled rows of DATA."""
     model = load(path)
     options = taken(FileOptions, flags)
-    evaluation = Evaluation(model.outcome)
+    evaluation = Evaluation(model.outcome, model.bundle.details.get("deviance_power"))
     for _, part in streamed(
         labelled_parts(data, model.schema, model.outcome, options, note, weight)
     ):

@@ -9,6 +9,7 @@ SCORE_NAMES = {
     "log_loss": "log loss",
     "roc_auc": "ROC AUC",
     "average_precision": "average precision",
+    "deviance": "deviance",
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R2",
@@ -34,11 +35,14 @@ def share_text(share: float | None) -> str:
 
 def validation_line(scores: Mapping[str, float]) -> str:
     """A bundle's validation score beside that of guessing."""
-    name, guess = ("error", "commonest class") if "error" in scores else ("rmse", "mean")
-    if name not in scores:
-        return "No rows were held out for validation."
-    return (
-        f"Validation {SCORE_NAMES[name]}: {score_text(name, scores[name])} on "
-        f"{scores['rows']:,.0f} rows. Always guessing the {guess}: "
-        f"{score_text(name, scores[f'baseline_{name}'])}."
+    name = next(
+        (each for each in ("error", "deviance", "rmse", "log_loss") if each in scores), None
     )
+    if name is None:
+        return "No rows were held out for validation."
+    score = score_text(name, scores[name])
+    line = f"Validation {SCORE_NAMES[name]}: {score} on {scores['rows']:,.0f} rows."
+    if (baseline := scores.get(f"baseline_{name}")) is None:
+        return line
+    guess = "commonest class" if name == "error" else "mean"
+    return f"{line} Always guessing the {guess}: {score_text(name, baseline)}."

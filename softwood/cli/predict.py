@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from softwood.files.formats.writing import write_csv
 from softwood.files.options import FileOptions
 from softwood.files.prediction import read_values
 from softwood.files.table import name_key
+from softwood.inputs.cells import text_of
 from softwood.model import Model
 
 
@@ -26,9 +28,22 @@ from softwood.model import Model
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
 @click.option("--unusual", is_flag=True, help="Boundary models: add how unusual each row is.")
 @click.option("--id", "ids", multiple=True, help="Columns to carry through: COL[,COL].")
+@click.option(
+    "--keep-empty",
+    is_flag=True,
+    help="Write an empty row for each of DATA's, so that the output lines up with it.",
+)
+@click.option("--row-numbers", is_flag=True, help="Add each row's number in the sheet or file.")
 @model_and_data
 def predict(
-    path: Path, data: Path, probabilities: bool, unusual: bool, ids: tuple[str, ...], **flags: Any
+    path: Path,
+    data: Path,
+    probabilities: bool,
+    unusual: bool,
+    ids: tuple[str, ...],
+    keep_empty: bool,
+    row_numbers: bool,
+    **flags: Any,
 ) -> None:
     """Write a prediction for each row of DATA, as CSV."""
     model = load(path)
@@ -45,7 +60,14 @@ def predict(
         answered = _columns(model, model.answer(values), probabilities, unusual)
         header = [*(table.names[each] for each in carried), *answered]
         columns = [*(table.columns[each] for each in carried), *answered.values()]
-        rows = zip(*map(_cells, columns), strict=True)
+        rows: Iterable[Sequence[object]] = zip(*map(_cells, columns), strict=True)
+        numbers = table.row_numbers() if keep_empty or row_numbers else []
+        if keep_empty:
+            filled, numbers = dict(zip(numbers, rows, strict=True)), list(table.span)
+            rows = (filled.get(number, [None] * len(columns)) for number in table.span)
+        if row_numbers:
+            header = ["row", *header]
+            rows = ((number, *row) for number, row in zip(numbers, rows, strict=True))
         sys.stdout.buffer.write(write_csv(None if at else header, rows))
 
 
@@ -57,6 +79,11 @@ def _columns(
         columns = {"prediction": predictions}
     else:
         columns = {f"prediction_{name}": predictions[:, at] for at, name in enumerate(targets)}
+    if (intervals := getattr(answers, "intervals", None)) is not None:
+        bounds = intervals.reshape(len(intervals), len(targets), 2)
+        for at, name in enumerate(targets):
+            suffix = f"_{name}" if len(targets) > 1 else ""
+            columns[f"low{suffix}"], columns[f"high{suffix}"] = bounds[:, at].T
     if probabilities:
         for at, label in enumerate(answers.classes):
             columns[f"probability_{label}"] = answers.outputs[:, at]
@@ -70,7 +97,9 @@ def _columns(
 def _cells(column: Array) -> list[Any]:
     # As a Python float, a float32 would be written with nine digits that mean nothing.
     if column.dtype == "float32":
-        return list(column)
+        return [None if math.isnan(each) else each for each in column]
+    if column.dtype.kind in "mM":
+        return list(map(text_of, column.astype(f"{column.dtype.kind}8[us]").tolist()))
     listed: list[Any] = column.tolist()
     return list(map(_cell, listed)) if float in map(type, listed) else listed
 

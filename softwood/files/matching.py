@@ -1,96 +1,118 @@
 """A file's cells as values, by columns that are already decided. Nothing is guessed again."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
 
 from softwood.arrays import Array, Floats
-from softwood.columns import UNSEEN, Column
-from softwood.dataset import ID_COLUMN
-from softwood.errors import CellError, DataError, nearest, quoted
+from softwood.columns import Column
+from softwood.errors import CellError, DataError, quoted
 from softwood.files.formats.pictures import holds_pictures, pixels_of
-from softwood.files.notation import date_format, decimal_mark, spelled_date, spelled_number
+from softwood.files.notation import (
+    common_mark,
+    date_format,
+    date_in,
+    decimal_mark,
+    number_in,
+    stray_commas,
+)
 from softwood.files.options import FileOptions
-from softwood.files.table import Table, numbered_names
+from softwood.files.table import Table
 from softwood.inputs.cells import NO_NUMBER_WORDS
+from softwood.inputs.times import moment_of
 from softwood.schema import Schema
+
+_EMBEDDED_TEXTS, _EMBEDDED_PHOTOS = 2048, 128  # at a time, so that progress can be shown
 
 
 class Matcher:
-    """Reads the tables of one file in turn, and remembers how that file spells things."""
+    """Reads the tables of one file in turn, and remembers how that file writes things.
+
+    Codecs read a cell by itself. What only a whole file can show, its decimal mark and the order
+    of its dates, is settled here first.
+    """
 
     def __init__(self, schema: Schema, options: FileOptions) -> None:
-        columns = [
-            column.model_copy(update={"missing": (*column.missing, *options.missing)})
-            for column in schema.columns
-        ]
-        self.schema = Schema(tuple(columns), schema.image) if options.missing else schema
+        self.schema = schema
+        if options.missing or options.not_missing:
+            self.schema = schema.with_columns(_marked(each, options) for each in schema.columns)
         self.names = [column.name for column in schema.columns]
         self.rows = 0
-        self.unseen = np.zeros(len(columns), dtype=np.int64)
-        """How many cells of each column held a category that training never saw."""
         self.numeric: set[str] = set()
         """Number columns whose text is not needed, once the file has shown no decimal comma."""
         self.mark: str | None = options.decimal
         """The file's decimal mark, once it is known."""
         self._options, self._asked = options, options.decimal
-        self._formats = {column.name: column.date_format for column in columns}
+        self._formats: dict[str, str | None] = {}
+
+    def in_slices(self, tables: Iterable[Table]) -> Iterator[Table]:
+        """The tables, cut smaller if an encoder has to read them."""
+        size, done = _EMBEDDED_PHOTOS if self.schema.pictures else _EMBEDDED_TEXTS, 0.0
+        for table in tables:
+            yield from table.slices(size, done) if self.schema.encoded else [table]
+            done = table.progress
 
     def values(self, table: Table) -> Floats:
         with self._counting_from_the_top():
-            values = self._pictures(table) if self.schema.image else self._cells(table)
+            rows = self.pictures(table) if self.schema.pictures else self._cells(table)
+            values = self.schema.parse(rows)
         self.rows += len(values)
         return values
 
-    def _pictures(self, table: Table) -> Floats:
-        assert self.schema.image
+    def pictures(self, table: Table) -> Array:
+        """The rows of a model that takes pictures."""
+        image, size = self.schema.image, self.schema.width
         if holds_pictures(table):
-            return self.schema.parse(pixels_of(table.columns[0], self.schema.image))
-        size = self.schema.width
-        if list(table.names[:size]) != [f"x{at}" for at in range(size)]:
+            return pixels_of(table.columns[0], image) if image else table.columns[0]
+        if (at := table.find(self.schema.codecs[0].column.name)) is not None:
+            return table.columns[at]
+        if not image or list(table.names[:size]) != [f"x{at}" for at in range(size)]:
             raise DataError("the model takes pictures: PNG or JPEG files, or an .npz array of them")
-        return self.schema.parse(np.column_stack(table.columns[:size]))
+        return np.column_stack(table.columns[:size])
 
-    def _cells(self, table: Table) -> Floats:
-        if holds_pictures(table):
+    def _cells(self, table: Table) -> dict[str, Array]:
+        if holds_pictures(table) and self.names[0] not in table.names[1:]:  # not their labels
             raise DataError("it holds pictures, but the model takes a table")
-        columns = self.schema.columns
-        cells = pick(table, self.names)
-        numeric = [at for at, column in enumerate(columns) if column.type == "number"]
-        plain = {at: plain_numbers(cells[at]) for at in numeric}
-        spelled = [at for at in numeric if plain[at] is None]
-        commas = any(column.decimal == "," for column in columns)
-        if exported := not self.rows and ID_COLUMN in table.names:
+        cells = dict(zip(self.names, table.pick(self.names), strict=True))
+        numbers = [column for column in self.schema.columns if column.type == "number"]
+        plain = {column.name: plain_numbers(cells[column.name]) for column in numbers}
+        commas = any(column.decimal == "," for column in numbers)
+        if exported := not self.rows and table.exported:
             # An export has decimal points, however the file that it joins is written.
-            self.mark = self._asked = None
-        if not self.mark and (spelled or commas or exported):
-            shown = decimal_mark(text for at in spelled + numeric for text in _texts(cells[at]))
-            self.mark = shown or ("." if exported else None)
-        for at, column in enumerate(columns):
+            self.mark, self._asked = None, None
+        if not self.mark and (commas or exported or any(each is None for each in plain.values())):
+            shown = (decimal_mark(_texts(cells[n]), len(table), table.separator) for n in plain)
+            self.mark = common_mark(shown) or ("." if exported else None)
+        for column in numbers:
+            read = plain[column.name]
+            if read is None or "," in (self.mark, column.decimal):  # 3.750 may be thousands here
+                read = self._numbers(column, cells[column.name], table.separator)
+            cells[column.name] = read
+        for column in self.schema.columns:
             if column.type == "date":
-                cells[at] = self._dates(column, cells[at])
-            elif at in spelled or (at in plain and "," in (self.mark, column.decimal)):
-                cells[at] = self._numbers(column, cells[at])  # 3.750 may be thousands here
-            elif (numbers := plain.get(at)) is not None:
-                cells[at] = numbers
+                cells[column.name] = self._dates(column, cells[column.name])
         if not self.rows and not commas and self.mark != ",":
-            self.numeric.update(self.names[at] for at in numeric)
-        values = self.schema.parse(dict(zip(self.names, cells, strict=True)))
-        categories = [at for at, column in enumerate(columns) if column.type == "category"]
-        self.unseen[categories] += (values[:, categories] == UNSEEN).sum(axis=0)
-        return values
+            self.numeric.update(plain)
+        return cells
 
-    def _numbers(self, column: Column, cells: Array) -> Array:
-        texts = _texts(cells)
+    def _numbers(self, column: Column, cells: Array, separator: str | None) -> Array:
+        texts = _texts(cells, column)
         trained = "," if column.decimal == "," else None
-        mark = self._asked or decimal_mark(texts) or self.mark or trained
-        read: dict[object, float] = {}
+        mark = self._asked or decimal_mark(texts, len(cells), separator) or self.mark or trained
+        strays = {} if "," in (mark, trained) else stray_commas(texts, len(cells))
+        read: dict[str, object] = {}
         for text in texts:
             try:
-                number = math.nan if is_missing(text, column) else spelled_number(text, mark)
+                if text in strays:
+                    advice = "correct it, or give --decimal , if the file has decimal commas"
+                    raise ValueError(f"{quoted(text)} is not a number; {advice}")
+                number = number_in(text, mark)
             except ValueError as error:
+                if separator is None and text not in strays:
+                    continue  # text in a format that has numbers: the column's range settles it
                 row = next(at for at, cell in enumerate(cells) if str(cell).strip() == text)
                 raise CellError(row, column.name, str(error)) from None
             if number is not None:
@@ -98,19 +120,22 @@ class Matcher:
         return _replaced(cells, read)
 
     def _dates(self, column: Column, cells: Array) -> Array:
-        texts = [text for text in _texts(cells) if not is_missing(text, column)]
+        texts = [text for text in _texts(cells, column) if math.isnan(date_in(text, None))]
+        if not texts:
+            return cells
+        earlier = self._formats.get(column.name)
         try:
-            form = date_format(texts, self._options.dates, self._formats[column.name])
+            form = date_format(texts, self._options.dates, earlier or column.date_format)
         except DataError as error:
             raise DataError(f"column {quoted(column.name)}: {error}") from None
+        if earlier and form and {earlier[:2], form[:2]} == {"%d", "%m"}:
+            raise DataError(
+                f"column {quoted(column.name)}: the dates after row {self.rows:,} show that those "
+                "before were misread; settle it with --dates day-first or --dates month-first"
+            )
         self._formats[column.name] = form
-        seconds = {text: spelled_date(text, form) for text in texts}
-        read: dict[object, object] = {
-            text: str(np.datetime64(round(value * 1e6), "us"))
-            for text, value in seconds.items()
-            if not math.isnan(value)
-        }
-        return _replaced(cells, read)
+        seconds = {text: date_in(text, form) for text in texts}
+        return _replaced(cells, {t: moment_of(s) for t, s in seconds.items() if not math.isnan(s)})
 
     @contextmanager
     def _counting_from_the_top(self) -> Iterator[None]:
@@ -120,32 +145,10 @@ class Matcher:
             raise CellError(self.rows + error.row, error.column, error.problem) from None
 
 
-def is_missing(text: str, column: Column) -> bool:
-    return text in column.missing or text.casefold() in NO_NUMBER_WORDS
-
-
-def pick(table: Table, names: Sequence[str]) -> list[Array]:
-    """The columns of these names. Raises DataError for the first that is absent."""
-    exact = {name: at for at, name in enumerate(table.names)}
-    distinct = len(exact) == len(table.names)
-    picked = []
-    for name in names:
-        at = exact[name] if distinct and name in exact else table.find(name, names)
-        if at is None:
-            raise DataError(f"the column {quoted(name)} is missing{_hint(table, name, names)}")
-        picked.append(table.columns[at])
-    return picked
-
-
-def _hint(table: Table, name: str, names: Sequence[str]) -> str:
-    if list(table.names) == numbered_names(len(table.names)):
-        return "; the file has no header, so add one, or give --no-header for the model's order"
-    close = nearest(name, [each for each in table.names[:1000] if each not in names])
-    return "" if close is None else f"; is {quoted(close)} meant to be it?"
-
-
 def plain_numbers(cells: Array) -> Floats | None:
     """The cells as numbers, if each is plainly one or is empty."""
+    if cells.dtype.kind in "mM":
+        return None
     try:
         filled = np.where(cells == "", "nan", cells) if cells.dtype == object else cells
         return np.asarray(filled, dtype=np.float64)
@@ -153,13 +156,25 @@ def plain_numbers(cells: Array) -> Floats | None:
         return None
 
 
-def _texts(cells: Array) -> list[str]:
-    distinct = dict.fromkeys(cells.tolist()) if cells.dtype == object else ()
-    return [cell.strip() for cell in distinct if isinstance(cell, str)]
+def _marked(column: Column, options: FileOptions) -> Column:
+    markers = [each for each in column.missing if each not in options.not_missing]
+    missing = (*(markers if column.categories else column.missing), *options.missing)
+    return column.model_copy(update={"missing": missing})
 
 
-def _replaced(cells: Array, read: dict[object, float] | dict[object, object]) -> Array:
-    """What was not read stays, for the parser to take as missing or to report."""
+def _texts(cells: Array, column: Column | None = None) -> Counter[str]:
+    """The cells that are text, without those that are gaps in `column`."""
+    texts: Counter[str] = Counter()
+    for cell, count in Counter(cells.tolist() if cells.dtype == object else ()).items():
+        if isinstance(cell, str):
+            text = cell.strip()
+            if not column or not (text in column.missing or text.casefold() in NO_NUMBER_WORDS):
+                texts[text] += count
+    return texts
+
+
+def _replaced(cells: Array, read: Mapping[str, object]) -> Array:
+    """What was not read stays, for the codec to take as missing or to report."""
     if not read:
         return cells
     found = (read.get(cell.strip(), cell) if isinstance(cell, str) else cell for cell in cells)

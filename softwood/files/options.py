@@ -13,7 +13,9 @@ class FileOptions:
     """How a file is written. Every command that reads one takes these."""
 
     encoding: Annotated[str, Field(description="The text encoding, such as cp1252.")] = "utf-8"
-    separator: Annotated[str | None, Field(description="The character between fields.")] = None
+    separator: Annotated[
+        str | None, Field(description="The character between fields, or tab, or spaces.")
+    ] = None
     header: Annotated[bool | None, Field(description="Whether a row names the columns.")] = None
     decimal: Annotated[Literal[".", ","] | None, Field(description="The decimal mark.")] = None
     dates: Annotated[
@@ -23,6 +25,15 @@ class FileOptions:
     missing: Annotated[
         tuple[str, ...], Field(description="A marker of missing values, such as -200. Repeatable.")
     ] = ()
+    not_missing: Annotated[
+        tuple[str, ...], Field(description="A category or label such as NA. Repeatable.")
+    ] = ()
+    short_rows: Annotated[
+        bool | None, Field(description="Whether rows may leave off their last, empty fields.")
+    ] = None
+    totals: Annotated[
+        bool | None, Field(description="Whether the last row holds totals, and is no data.")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +45,12 @@ class Roles:
     ] = ()
     task: Annotated[Task | None, Field(description="Inferred from the target if not given.")] = None
     weight: Annotated[str | None, Field(description="A column of row weights.")] = None
+    group: Annotated[
+        str | None, Field(description="Validate on whole groups of this column, such as customers.")
+    ] = None
+    time: Annotated[
+        str | None, Field(description="Validate on the latest rows by this column.")
+    ] = None
     ignore: Annotated[tuple[str, ...], Field(description="Columns to leave out: COL[,COL].")] = ()
     categorical: Annotated[
         tuple[str, ...], Field(description="Columns to read as categories.")
@@ -41,6 +58,15 @@ class Roles:
     numeric: Annotated[
         tuple[str, ...], Field(description="Columns to read as numbers, and their words as gaps.")
     ] = ()
+    text: Annotated[
+        tuple[str, ...], Field(description="Columns of free text, to read with an encoder.")
+    ] = ()
+    photos: Annotated[
+        bool | None, Field(description="Read a folder of pictures with an encoder.")
+    ] = None
+    encoder: Annotated[
+        str | None, Field(description="For text or photos: a Hugging Face model, or a folder.")
+    ] = None
     image_size: Annotated[
         int | None,
         Field(description="A folder of pictures: resize them to this many pixels a side."),

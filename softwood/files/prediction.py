@@ -9,7 +9,7 @@ from softwood.arrays import Floats
 from softwood.dataset import Dataset
 from softwood.errors import DataError, quoted
 from softwood.files.formats.opening import Note, Source, naming, read_tables
-from softwood.files.labelled import LabelledReader, joined
+from softwood.files.labelled import LabelledReader, SideColumns, joined
 from softwood.files.matching import Matcher
 from softwood.files.options import FileOptions
 from softwood.files.table import Table
@@ -24,12 +24,14 @@ def read_values(
 
     `as_text` keeps the tables' numbers as they were written, at some cost in speed.
     """
-    matcher = Matcher(schema, options)
+    matcher, strange = Matcher(schema, options), _Strange(schema)
     with naming(source):
         numeric = () if as_text else matcher.numeric
-        for table in _tables(source, matcher.names, options, note, numeric):
-            yield table, matcher.values(table)
-    _note_unseen(matcher, note)
+        for table in matcher.in_slices(_tables(source, matcher.names, options, note, numeric)):
+            values = matcher.values(table)
+            strange.add(table, values)
+            yield table, values
+    strange.report(note)
 
 
 def labelled_parts(
@@ -41,12 +43,16 @@ def labelled_parts(
     weight: str | None = None,
 ) -> Iterator[tuple[Table, Dataset]]:
     """Each table with its rows that have a target. New labels come after the outcome's classes."""
-    reader = LabelledReader(schema, outcome, options, weight)
+    reader = LabelledReader(schema, outcome, options, SideColumns(weight))
+    strange = _Strange(schema)
     with naming(source):
         names = [*reader.inputs.names, *outcome.targets]
-        yield from reader.parts(_tables(source, names, options, note, reader.inputs.numeric), note)
+        tables = _tables(source, names, options, note, reader.inputs.numeric)
+        for table, part in reader.parts(tables, note):
+            strange.add(table, part.values)
+            yield table, part
         reader.require_rows()
-    _note_unseen(reader.inputs, note)
+    strange.report(note)
     if new := reader.outcome.classes[len(outcome.classes) :]:
         note(f"Labels that training never saw: {len(new):,}, such as {quoted(new[0])}.")
 
@@ -95,8 +101,31 @@ def _tables(
             yield table
 
 
-def _note_unseen(matcher: Matcher, note: Note) -> None:
-    for at in np.flatnonzero(matcher.unseen):
-        count, name = int(matcher.unseen[at]), quoted(matcher.names[at])
-        rows = "1 row has" if count == 1 else f"{count:,} rows have"
-        note(f"Column {name}: {rows} an unseen category, one that training never saw.")
+class _Strange:
+    """How many of each column's cells are unlike training's, and the first of them."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema, self._rows = schema, 0
+        self._counts = np.zeros(len(schema.codecs), dtype=np.int64)
+        self._first: dict[int, str] = {}
+
+    def add(self, table: Table, values: Floats) -> None:
+        """`values` may be those of only some of the table's rows."""
+        schema, before, whole = self._schema, self._rows, len(values) == len(table)
+        self._rows += len(table)
+        if schema.bounds.hold(values):
+            return
+        strange = schema.bounds.strange(values)
+        self._counts += strange.sum(axis=0)
+        names = [column.name for column in schema.columns]
+        cells = table.pick(names) if whole and not schema.pictures else None
+        for at in set(np.flatnonzero(strange.any(axis=0)).tolist()) - set(self._first):
+            row = int(strange[:, at].argmax())
+            message = schema.bounds.message(values[row], at, cells[at][row] if cells else None)
+            self._first[at] = f"row {before + row + 1}: {message}" if whole else f"one: {message}"
+
+    def report(self, note: Note) -> None:
+        for at, first in sorted(self._first.items()):
+            codec, count = self._schema.codecs[at], int(self._counts[at])
+            rows = "1 row has" if count == 1 else f"{count:,} rows have"
+            note(f"Column {quoted(codec.column.name)}: {rows} {codec.strange}. In {first}")

@@ -1,26 +1,37 @@
 """Training files as a dataset, with an account of how each column was read."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
-from softwood.arrays import Array
+from softwood.bundle import Bundle
+from softwood.columns import Column, Encoding
 from softwood.dataset import ID_COLUMN, Dataset
 from softwood.errors import DataError, SettingError, quoted
 from softwood.files.formats.opening import Note, naming, read_tables
-from softwood.files.formats.pictures import LABELS, common_shape, holds_pictures
-from softwood.files.inference.guessing import Guess, Wanted, guess, uselessness
-from softwood.files.inference.profile import Profile
-from softwood.files.inference.targets import check_target, decide_outcome
-from softwood.files.labelled import LabelledReader, joined
+from softwood.files.formats.pictures import common_shape, holds_pictures
+from softwood.files.inference.guessing import Guess, guess, with_categories
+from softwood.files.inference.survey import Survey
+from softwood.files.inference.targets import check_target
+from softwood.files.labelled import LabelledReader, SideColumns, joined
 from softwood.files.options import FileOptions, Roles
 from softwood.files.table import Table
-from softwood.inputs.cells import text_of
+from softwood.inputs.codecs import codec_for
 from softwood.inputs.images import shape_of
+from softwood.labels import Outcome
 from softwood.schema import Schema
+
+Encoders = Callable[[str | None, Literal["text", "photo"]], tuple[Mapping[str, bytes], str, int]]
+"""From a name, or None for the default: its files, the one that describes it, and its width."""
+
+PHOTO = "image"
+"""The one column of a model that reads photos with an encoder."""
+_NOTE_EVERY = 5.0  # seconds of embedding
 
 
 @dataclass(frozen=True)
@@ -29,148 +40,217 @@ class Training:
     guesses: list[Guess]
     """How each column but the targets and the weight was read, in the file's order."""
     weight: str | None
-
-
-@dataclass
-class _Survey:
-    """The first file's columns by role, and what all the files hold in them."""
-
-    targets: list[str]
-    weight: str | None
-    wanted: dict[str, Wanted]
-    """The other columns, with the type that the user asked for."""
-    left_out: set[str]
-    first: Table
-    profiles: dict[str, Profile] = field(default_factory=dict)
-    taught: set[str] = field(default_factory=set)
-    """Labels that came in an export, where even "NA" is a class."""
-
-    def add(self, table: Table) -> None:
-        names = [*self.targets, *(name for name in self.wanted if name not in self.left_out)]
-        for name in names:
-            profile = self.profiles.setdefault(name, Profile(self.wanted.get(name) == "category"))
-            if (at := table.find(name, names)) is not None:
-                profile.add(table.columns[at])
-                if name in self.targets and ID_COLUMN in table.names:
-                    self.taught.update(map(text_of, table.columns[at]))
+    reading: dict[str, Any]
+    """For `Bundle.reading`: the file options and the roles that were given."""
 
 
 def read_training(
-    paths: Sequence[Path], options: FileOptions, roles: Roles, note: Note
+    paths: Sequence[Path],
+    options: FileOptions,
+    roles: Roles,
+    note: Note,
+    encoders: Encoders | None = None,
 ) -> Training:
     """The first file names the columns, and the others must hold those that are used.
 
     Files are read twice, to decide the columns and then to parse them, so only values are kept.
     """
-    expected = [name.strip() for listed in roles.target for name in [listed, *listed.split(",")]]
+    files = _Files(paths, options, roles, note)
+    with naming(files.name):
+        found = files.survey.guesses(options, keep_all=files.is_array)
+        outcome = files.survey.outcome(roles.task, options)
+        guesses = files.account(found)
+        schema = _schema(files, guesses, encoders)
+    return files.parse(schema, outcome, guesses, found)
 
-    def tables(path: Path) -> Iterator[Table]:
-        return read_tables(path, options, expected, note)
 
-    with naming(paths[0]):
-        opened = tables(paths[0])
-        survey = _assign_roles(next(opened), roles, paths[0])
-    for at, path in enumerate(paths):
-        with naming(path):
-            for table in tables(path) if at else chain([survey.first], opened):
-                survey.add(table)
+def read_like(bundle: Bundle, paths: Sequence[Path], options: FileOptions, note: Note) -> Training:
+    """Read files as this model's were read, and find categories, classes and ranges anew.
 
-    everything = Path(" and ".join(map(str, paths)))
-    with naming(everything):
-        targets = {name: survey.profiles[name] for name in survey.targets}
-        if not targets[survey.targets[0]].rows:
-            raise DataError("it has a header, but no rows")
-        outcome = decide_outcome(targets, roles.task, options, survey.first.typed, survey.taught)
-        guesses = _guesses(survey, options, keep_all=_is_array(paths[0]))
-        schema = _schema(survey.first, guesses, roles.image_size)
-
-    parts: list[Dataset] = []
-    for path in paths:
-        with naming(path):
-            reader = LabelledReader(schema, outcome, options, survey.weight)
-            again = read_tables(path, options, expected, lambda _: None, reader.inputs.numeric)
-            parts += [part for _, part in reader.parts(again, note)]
-            if path == paths[0]:  # an export may well be empty
-                reader.require_rows()
-            outcome = reader.outcome
-    with naming(everything):
-        data = _once_each(joined(parts), note)
-        check_target(data)
-        return Training(with_ranges(data, paths[0].is_dir()), guesses, survey.weight)
+    `options` overrule those of that training.
+    """
+    reading, schema, classes = bundle.reading or {}, bundle.schema, bundle.outcome.classes
+    options = FileOptions(**_tuples(reading.get("options", {}) | _given(options)))
+    roles = replace(Roles(**_tuples(reading.get("roles", {}))), target=bundle.outcome.targets)
+    files = _Files(paths, options, roles, note, like=schema)
+    survey, guesses = files.survey, {}
+    with naming(files.name):
+        for column in schema.columns:
+            column = column.model_copy(update={"encoding": Encoding()})
+            if column.type == "category":
+                kept = (*options.not_missing, *column.categories)
+                known = replace(options, missing=column.missing, not_missing=kept)
+                column = guess(column.name, survey.profiles[column.name], known, "category").column
+                column = with_categories(column, survey.taught_texts(column.name))
+            guesses[column.name] = Guess(column)
+        schema = schema.with_columns(each.column for each in guesses.values())
+        listed = list(guesses.values())
+        if survey.time and survey.time not in guesses:
+            guesses[survey.time] = guess(survey.time, survey.profiles[survey.time], options)
+        kept = (*options.not_missing, *map(str, classes))
+        as_text = any(isinstance(label, str) for label in classes)
+        outcome = survey.outcome(bundle.outcome.task, replace(options, not_missing=kept), as_text)
+    return files.parse(schema, outcome, listed, guesses)
 
 
 def with_ranges(data: Dataset, from_files: bool = False) -> Dataset:
     """The dataset, with each column's range and typical value, or the pixels', in its schema."""
-    if image := data.schema.image:
-        found = shape_of(data.values.reshape(len(data), *image.shape))
-        found = image.model_copy(update={"background": found.background}) if from_files else found
-        return replace(data, schema=Schema(image=found))
-    columns = (codec.summarised(values) for codec, values in data.schema.by_column(data.values))
-    return replace(data, schema=data.schema.with_columns(columns))
+    if not (image := data.schema.image):
+        columns = (codec.summarised(values) for codec, values in data.schema.by_column(data.values))
+        return replace(data, schema=data.schema.with_columns(columns))
+    # Taught pictures may hold any number, so the others say what black and white are.
+    joins = data.ids is not None and 0 < np.count_nonzero(data.ids == "") < len(data)
+    originals = data.values[data.ids == ""] if joins else data.values
+    found = shape_of(originals.reshape(-1, *image.shape))
+    found = image.model_copy(update={"background": found.background}) if from_files else found
+    if data.ids is not None:
+        span = found.high - found.low
+        data = replace(data, values=data.values.clip(found.low - span, found.high + span))
+    return replace(data, schema=Schema(image=found))
 
 
-def _is_array(path: Path) -> bool:
-    return path.suffix.lower() == ".npz"
+class _Files:
+    """The training files, surveyed and ready to be parsed."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        options: FileOptions,
+        roles: Roles,
+        note: Note,
+        like: Schema | None = None,
+    ) -> None:
+        self._paths, self._options, self.roles, self._note = paths, options, roles, note
+        self._like = like
+        self.name = Path(" and ".join(map(str, paths)))
+        self.is_array = paths[0].suffix.lower() == ".npz" and not paths[0].is_dir()
+        self._expected = [
+            n.strip() for listed in roles.target for n in [listed, *listed.split(",")]
+        ]
+        with naming(paths[0]):
+            opened = read_tables(paths[0], options, self._expected, note)
+            self.survey = self._surveyor(next(opened))
+        for at, path in enumerate(paths):
+            with naming(path):
+                tables = read_tables(path, options, self._expected, note)
+                for table in tables if at else chain([self.survey.first], opened):
+                    self.survey.add(table)
+        if not self.survey.profiles[self.survey.targets[0]].rows:
+            raise DataError(f"{paths[0]}: it has a header, but no rows")
+
+    def _surveyor(self, first: Table) -> Survey:
+        roles, like = self.roles, self._like
+        if like is None:
+            pictures = holds_pictures(first) or bool(roles.photos)
+            survey = Survey.of(first, roles, needs_target=not (self.is_array or pictures))
+            return replace(survey, wanted={}) if pictures else survey
+        # An export by itself has none of the columns that weigh and split rows.
+        side: dict[str, Any] = {
+            role: name
+            for role in ("weight", "group", "time")
+            if (name := getattr(roles, role)) and not (first.exported and first.find(name) is None)
+        }
+        survey = Survey.of(first, Roles(target=roles.target, **side), needs_target=True)
+        wanted = {c.name: c.type for c in like.columns if c.type == "category"}
+        return replace(survey, wanted=wanted, left_out={}, targets=list(roles.target))
+
+    def account(self, found: Mapping[str, Guess]) -> list[Guess]:
+        """A guess for each of the first file's columns that could be a feature."""
+        survey = self.survey
+        return [
+            Guess.left_out(name, survey.left_out[name])
+            if name in survey.left_out
+            else found.get(name) or Guess(Column(name=name, type="text"))
+            for name in survey.wanted
+        ]
+
+    def parse(
+        self, schema: Schema, outcome: Outcome, guesses: list[Guess], found: Mapping[str, Guess]
+    ) -> Training:
+        survey, options = self.survey, self._options
+        timed = found[survey.time].column if survey.time else None
+        side = SideColumns(survey.weight, survey.group, timed)
+        if side.time and not codec_for(side.time).ordered:
+            raise DataError(f"--time needs dates or numbers, which {quoted(survey.time)} lacks")
+        parts: list[Dataset] = []
+        for path in self._paths:
+            with naming(path):
+                reader = LabelledReader(schema, outcome, options, side)
+                numeric = reader.inputs.numeric
+                again = read_tables(path, options, self._expected, lambda _: None, numeric)
+                read = (part for _, part in reader.parts(again, self._note))
+                parts += self._noted(read, sum(map(len, parts))) if schema.encoded else read
+                if path == self._paths[0]:  # an export may well be empty
+                    reader.require_rows()
+                outcome = reader.outcome
+        with naming(self.name):
+            data = _once_each(joined(parts), self._note)
+            check_target(data)
+            data = with_ranges(data, self._paths[0].is_dir() or bool(self._like))
+        named = {"weight": survey.weight, "group": survey.group, "time": survey.time}
+        roles = _given(self.roles) | {role: name for role, name in named.items() if name}
+        return Training(data, guesses, survey.weight, {"options": _given(options), "roles": roles})
+
+    def _noted(self, parts: Iterator[Dataset], done: int) -> Iterator[Dataset]:
+        self._note(f"Embedding {self.survey.rows - done:,} rows.")
+        noted = time.monotonic()
+        for part in parts:
+            done += len(part)
+            if time.monotonic() > noted + _NOTE_EVERY:
+                self._note(f"Embedded {done:,} of {self.survey.rows:,} rows.")
+                noted = time.monotonic()
+            yield part
 
 
-def _assign_roles(table: Table, roles: Roles, path: Path) -> _Survey:
-    def named(lists: Sequence[str]) -> list[str]:
-        return [table.names[at] for at in table.positions(lists)]
+def _given(options: FileOptions | Roles) -> dict[str, Any]:
+    """The fields that differ from the defaults, fit for JSON."""
+    defaults = asdict(type(options)())
+    given = {name: value for name, value in asdict(options).items() if value != defaults[name]}
+    return {name: list(each) if isinstance(each, tuple) else each for name, each in given.items()}
 
-    if not roles.target and (_is_array(path) or holds_pictures(table)):
-        targets = [name for name in table.names if name.rstrip("0123456789") == LABELS]
-        if not targets:
-            raise DataError("it needs an array y of labels")
-    elif not (targets := named(roles.target)):
-        raise SettingError(
-            f"--target must name the column to predict, as in --target {quoted(table.names[-1])}"
-        )
-    weight = None if roles.weight is None else table.names[table.position(roles.weight)]
-    listed = {
-        "--target": targets,
-        "--weight": [weight] if weight else [],
-        "--ignore": named(roles.ignore),
-        "--categorical": [name for name in named(roles.categorical) if name not in targets],
-        "--numeric": [name for name in named(roles.numeric) if name not in targets],
+
+def _tuples(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: tuple(each) if isinstance(each, list) else each for name, each in recorded.items()
     }
-    flags: dict[str, str] = {}
-    for flag, names in listed.items():
-        for name in names:
-            if flags.setdefault(name, flag) != flag:
-                raise SettingError(f"{quoted(name)} cannot be both {flags[name]} and {flag}")
-    types: dict[str | None, Wanted] = {"--categorical": "category", "--numeric": "number"}
-    others = [name for name in table.names if name not in (*targets, weight, ID_COLUMN)]
-    wanted = {} if holds_pictures(table) else {name: types.get(flags.get(name)) for name in others}
-    return _Survey(targets, weight, wanted, set(listed["--ignore"]), table)
 
 
-def _guesses(survey: _Survey, options: FileOptions, keep_all: bool) -> list[Guess]:
-    guesses = []
-    for name, wanted in survey.wanted.items():
-        if name in survey.left_out:
-            guesses.append(Guess.left_out(name, "as asked"))
-            continue
-        profile = survey.profiles[name]
-        found = guess(name, profile, options, "number" if keep_all and not wanted else wanted)
-        # Only a column among others can be there just to number the rows.
-        leads = name == survey.first.names[0] and len(survey.wanted) > 1
-        if not (wanted or keep_all or found.ignored):
-            found = replace(found, ignored=uselessness(found.column, profile, leads))
-        guesses.append(found)
-    return guesses
+def _schema(files: _Files, guesses: list[Guess], encoders: Encoders | None) -> Schema:
+    first, roles = files.survey.first, files.roles
+    columns = [each.column for each in guesses if not each.ignored]
+    if holds_pictures(first) or roles.photos:
+        if roles.text:
+            raise SettingError("--text names columns of a table, and these are pictures")
+        if not (holds_pictures(first) or PHOTO in first.names):
+            raise SettingError("--photos needs a folder of pictures, one subfolder a class")
+        if not (roles.photos or roles.encoder):
+            pictures = first.columns[0]
+            if pictures.ndim > 1:
+                return Schema(image=shape_of(pictures))
+            return Schema(image=common_shape(pictures.tolist(), roles.image_size))
+        if roles.image_size:
+            raise SettingError("--image-size does not apply: an encoder has its own size")
+        columns = [Column(name=PHOTO, type="photo")]
+    elif roles.encoder and not roles.text:
+        raise SettingError("--encoder needs --text COL, to say which columns it is to read")
+    if not columns:
+        reasons = [f"{quoted(e.column.name)} is ignored ({e.reason})" for e in guesses[:5]]
+        raise DataError(
+            f"no column is left to learn from: {', '.join(reasons) or 'it has only the target'}"
+        )
+    return with_encoder(columns, roles.encoder, encoders)
 
 
-def _schema(first: Table, guesses: list[Guess], side: int | None) -> Schema:
-    if holds_pictures(first):
-        pictures: Array = first.columns[0]
-        files = pictures.ndim == 1
-        return Schema(image=common_shape(pictures.tolist(), side) if files else shape_of(pictures))
-    if columns := tuple(each.column for each in guesses if not each.ignored):
-        return Schema(columns)
-    reasons = [f"{quoted(each.column.name)} is ignored ({each.ignored})" for each in guesses[:5]]
-    raise DataError(
-        f"no column is left to learn from: {', '.join(reasons) or 'it has only the target'}"
-    )
+def with_encoder(columns: Sequence[Column], name: str | None, encoders: Encoders | None) -> Schema:
+    """The schema of these columns, in which any text or photo has the encoder of that name."""
+    kinds: list[Any] = [column.type for column in columns if column.type in ("text", "photo")]
+    if not kinds:
+        return Schema(tuple(columns))
+    assert encoders is not None
+    files, description, dimensions = encoders(name, kinds[0])
+    encoder = {"encoder": description, "dimensions": dimensions}
+    changed = (each.model_copy(update=encoder) if each.type in kinds else each for each in columns)
+    return Schema(tuple(changed), files=files)
 
 
 def _once_each(data: Dataset, note: Note) -> Dataset:

@@ -1,5 +1,6 @@
 """A cell's text, which is the same whichever program wrote the cell."""
 
+import math
 import re
 import unicodedata
 from datetime import timedelta
@@ -44,6 +45,17 @@ def text_of(cell: object) -> str:
     if isinstance(cell, timedelta):
         return write_duration(cell.total_seconds())
     return str(cell)
+
+
+def json_cell(cell: object) -> Cell:
+    """A cell of any library as JSON can hold it, with the same meaning."""
+    if isinstance(cell, np.float32 | np.float16):
+        cell = float(str(cell))  # as a wider float, it would gain digits that mean nothing
+    elif isinstance(cell, np.generic) and is_real(cell):
+        cell = cell.item()
+    if isinstance(cell, float):
+        return cell if math.isfinite(cell) else text_of(cell) or None
+    return cell if isinstance(cell, str | int) else text_of(cell) or None
 
 
 def is_real(cell: object) -> TypeGuard[SupportsFloat]:

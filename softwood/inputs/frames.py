@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from softwood.arrays import Array
+from softwood.inputs.cells import Cell, json_cell
 
 
 def is_frame(rows: Any) -> bool:
@@ -53,6 +54,13 @@ def cells_of(column: Any) -> Any:
     return column.to_numpy(object, na_value=None)
 
 
+def records(frame: Any) -> list[dict[str, Cell]]:
+    """A frame's rows, fit for JSON."""
+    labels = labels_of(frame)
+    columns = [map(json_cell, cells_of(column_at(frame, *each))) for each in enumerate(labels)]
+    return [dict(zip(map(str, labels), row, strict=True)) for row in zip(*columns, strict=True)]
+
+
 def _from_arrow(column: Any) -> Array:
     import pyarrow as pa
 
@@ -60,6 +68,8 @@ def _from_arrow(column: Any) -> Array:
     if pa.types.is_dictionary(kind):
         plain = pa.large_string() if pa.types.is_string_view(kind.value_type) else kind.value_type
         return _from_arrow(column.cast(pa.dictionary(kind.index_type, plain)).cast(plain))
+    if isinstance(kind, pa.ExtensionType) and kind.extension_name.startswith("pandas."):
+        return np.asarray(cells_of(column.to_pandas()))  # periods and intervals
     if pa.types.is_timestamp(kind) and kind.tz:
         column = column.cast(pa.timestamp("us", kind.tz), safe=False)
     elif pa.types.is_time64(kind):

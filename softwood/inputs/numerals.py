@@ -34,3 +34,12 @@ def read_number(text: str, decimal: str) -> float | None:
 def is_number(text: str) -> bool:
     """Whether `text` spells a number with either decimal mark."""
     return read_number(text, ".") is not None or read_number(text, ",") is not None
+
+
+def is_float(text: str) -> bool:
+    """Whether `text` is a number as programs write them."""
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return "_" not in text

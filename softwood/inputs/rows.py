@@ -43,13 +43,13 @@ class RowParser:
             for codec, slot, each in zip(self._codecs, self._slots, cells, strict=True):
                 values[slot] = codec.read_column(each, max_pixels).T
             values = values.T
+        for slot, marker in self._markers:
+            values[values[:, slot] == marker, slot] = math.nan
         infinite = np.isinf(values)
         if np.count_nonzero(infinite):
             row, slot = np.argwhere(infinite)[0].tolist()
             name = self.names[sum(each.stop <= slot for each in self._slots)]
             raise CellError(row, name, "infinity is not allowed; use null for a gap")
-        for slot, marker in self._markers:
-            values[values[:, slot] == marker, slot] = math.nan
         return np.ascontiguousarray(values)
 
     def columns(self, rows: Any) -> Sequence[Any]:

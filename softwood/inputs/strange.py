@@ -1,8 +1,11 @@
 """Finding values that training saw nothing like, cheaply enough for every prediction."""
 
+import inspect
 import math
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any, TypedDict
 
 import numpy as np
@@ -37,10 +40,13 @@ class Bounds:
         for codec, slot in zip(codecs, slots, strict=True):
             checked = slot.start if codec.encoded else slot
             self._low[checked], self._high[checked] = codec.usual()
+        self._filled = [s.start for c, s in zip(codecs, slots, strict=True) if c.suspects_gaps()]
         self._pairs = list(zip(self._low.tolist(), self._high.tolist(), strict=True))
 
     def hold(self, values: Floats) -> bool:
         """Whether every value is usual."""
+        if self._filled and np.isnan(values[:, self._filled]).any():
+            return False
         if len(values) == 1 and len(self._pairs) <= 32:  # a loop is faster than NumPy's calls
             for value, (low, high) in zip(values[0].tolist(), self._pairs, strict=False):
                 if value < low or value > high:
@@ -57,18 +63,23 @@ class Bounds:
         found = np.argwhere(self.strange(values))
         listed: list[RowWarning] = []
         for row, at in found[:MAX_WARNINGS].tolist():
-            codec, start = self._codecs[at], self._starts[at]
-            value = float(values[row, start + self._outside(values[row])[start:].argmax()])
+            codec, message = self._codecs[at], self.message(values[row], at, cell(row, at))
             name = None if codec.bare else codec.column.name
-            listed.append(
-                {"row": row, "column": name, "message": codec.warning(value, cell(row, at))}
-            )
+            listed.append({"row": row, "column": name, "message": message})
         if len(found) > MAX_WARNINGS:
             listed[-1]["message"] += f" ({len(found) - MAX_WARNINGS:,} more values are strange)"
         return listed
 
+    def message(self, row: Floats, at: int, cell: Any) -> str:
+        """What is strange in one column of a (width,) row."""
+        start = self._starts[at]
+        value = float(row[start + self._outside(row)[start:].argmax()])
+        return self._codecs[at].warning(value, cell)
+
     def _outside(self, values: Floats) -> Array:
-        return np.asarray((values < self._low) | (values > self._high))
+        outside: Array = (values < self._low) | (values > self._high)
+        outside[..., self._filled] |= np.isnan(values[..., self._filled])
+        return outside
 
 
 def warning_text(warning: RowWarning, rows_before: int = 0) -> str:
@@ -78,11 +89,18 @@ def warning_text(warning: RowWarning, rows_before: int = 0) -> str:
 
 
 def warn(found: Sequence[RowWarning]) -> None:
-    """One Python warning for each column, given at the caller of the method that asked."""
+    """One Python warning for each column, given at the first caller outside softwood."""
+    frames = (
+        frame.f_globals.get("__name__", "")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    level = 1 + len(list(takewhile(lambda module: module.startswith("softwood"), frames)))
     by_column: dict[str | None, list[RowWarning]] = {}
     for each in found:
         by_column.setdefault(each["column"], []).append(each)
     for first, *others in by_column.values():
         more = " Later rows have strange values there too." if others else ""
         text = warning_text(first)
-        warnings.warn(f"{text}{'' if text.endswith('?') else '.'}{more}", DataWarning, stacklevel=4)
+        warnings.warn(
+            f"{text}{'' if text.endswith('?') else '.'}{more}", DataWarning, stacklevel=level
+        )

@@ -12,6 +12,10 @@ FIRST = (datetime.min - EPOCH).total_seconds()
 LAST = math.nextafter((datetime.max - EPOCH).total_seconds(), 0)
 """As a float, the last microsecond of 9999 would round up to a year that Python cannot write."""
 
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = re.compile(
+    rf"\b({'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\b", re.IGNORECASE | re.ASCII
+)
 _AMOUNT = r"(\d{1,15}(?:\.\d{1,18})?)"
 _ISO_DURATION = re.compile(
     rf"([-+]?)P(?=.*\d)(?:{_AMOUNT}W)?(?:{_AMOUNT}D)?"
@@ -40,17 +44,38 @@ def moment_of(seconds: float) -> datetime:
 def read_moment(text: str, date_format: str | None) -> datetime | time:
     """Text in a `strptime` format, or in ISO 8601 for None. Raises ValueError."""
     if date_format is not None:
-        moment = datetime.strptime(text, date_format)
+        moment = _strptime(text, date_format)
         return moment if "%y" in date_format.lower() else moment.time()
     if text[:9].isdecimal() and len(text) > 8:
         # Python would find a date in some counts of milliseconds, such as 1701011200000.
         raise ValueError("a number is no date")
+    text = text.replace(" UTC", "Z")
     return time.fromisoformat(text) if text[2:3] == ":" else datetime.fromisoformat(text)
+
+
+def _strptime(text: str, date_format: str) -> datetime:
+    """With English months and AM or PM, which `strptime` would take from the locale."""
+    if "%b" in date_format.lower():
+        date_format = date_format.replace("%b", "<%m>").replace("%B", "<%m>")
+        text = _MONTH.sub(lambda found: f"<{_MONTHS.index(found[1].lower()) + 1}>", text)
+    if not date_format.endswith(" %p"):
+        return datetime.strptime(text, date_format)
+    if (half := text[-2:].lower()) not in ("am", "pm"):
+        raise ValueError("it has no AM or PM")
+    moment = datetime.strptime(text[:-2].rstrip(), date_format.removesuffix(" %p"))
+    return moment.replace(hour=moment.hour % 12 + 12 * (half == "pm"))
 
 
 def read_date(text: str, date_format: str | None) -> float:
     """`read_moment`, in seconds."""
     return seconds_of(read_moment(text, date_format))
+
+
+def zone_of(moment: datetime) -> str:
+    """The name of an aware moment's zone, or else its offset."""
+    name = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
+    offset = moment.strftime("%z")
+    return name or ("UTC" if offset == "+0000" else f"{offset[:3]}:{offset[3:5]}")
 
 
 def zone_named(name: str) -> tzinfo:

@@ -9,19 +9,20 @@ from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
 from softwood.dataset import Dataset
 from softwood.labels import Outcome
-from softwood.metrics.scores import headline_scores
+from softwood.metrics.scores import RegressionScores, headline_scores
 
 EXACT_SCORES = 500_000
 """Rankings are exact up to this many distinct probabilities over all classes; then they round."""
 
 
 class Evaluation:
-    def __init__(self, outcome: Outcome) -> None:
+    def __init__(self, outcome: Outcome, power: float | None = None) -> None:
+        """With a Tweedie `power`, a regression also gets its deviance."""
         self._outcome = outcome
         self._rows, self._weight = 0, 0.0
-        self._sums: dict[str, Any] = {}
+        self._sums: dict[str, float] = {}
         self._confusion: Counter[tuple[int, int]] = Counter()
-        self._origin: Floats | None = None
+        self._regression = RegressionScores(power)
         classes = len(outcome.classes)
         ranked = [outcome.positive_index] if classes == 2 else range(classes)
         self._rankings = {at: _Ranking(EXACT_SCORES // len(ranked)) for at in ranked}
@@ -34,23 +35,17 @@ class Evaluation:
             return
         self._weight += float(weights.sum())
         if answers.chosen is None:
-            # Squares about zero would lose the spread of a target that is far from zero.
-            self._origin = data.labels[0].copy() if self._origin is None else self._origin
-            misses, moved = answers.outputs - data.labels, data.labels - self._origin
-            amounts = {"square": misses**2, "size": abs(misses), "sum": moved, "spread": moved**2}
-            sums = {name: weights @ amount for name, amount in amounts.items()}
-        else:
-            means = headline_scores(data, answers.outputs, answers.chosen)
-            sums = {name: mean * weights.sum() for name, mean in means.items()}
-            self._count(data.labels, answers.chosen, weights)
-            for at, ranking in self._rankings.items():
-                ranking.add(answers.outputs[:, at], data.labels == at, weights)
-        self._sums = {name: self._sums.get(name, 0) + each for name, each in sums.items()}
+            self._regression.add(data.labels, answers.outputs, data.weights)
+            return
+        for name, mean in headline_scores(data, answers.outputs, answers.chosen).items():
+            self._sums[name] = self._sums.get(name, 0) + mean * weights.sum()
+        self._count(data.labels, answers.chosen, weights)
+        for at, ranking in self._rankings.items():
+            ranking.add(answers.outputs[:, at], data.labels == at, weights)
 
     def scores(self) -> dict[str, Any]:
         """A score that the rows cannot define is None."""
-        means = {name: each / self._weight for name, each in self._sums.items()}
-        found = self._of_classes(means) if self._outcome.classes else self._of_targets(means)
+        found = self._of_classes() if self._outcome.classes else self._of_targets()
         return {"rows": self._rows, **found}
 
     def _count(self, labels: Ints, chosen: Ints, weights: Array) -> None:
@@ -60,19 +55,13 @@ class Evaluation:
         for pair, total in zip(pairs.tolist(), totals.tolist(), strict=True):
             self._confusion[divmod(pair, width)] += total
 
-    def _of_targets(self, means: dict[str, Floats]) -> dict[str, Any]:
-        square, variance = means["square"], means["spread"] - means["sum"] ** 2
-        scores: dict[str, Any] = {
-            "rmse": float(np.sqrt(square.mean())),
-            "mae": float(means["size"].mean()),
-            "r2": float(1 - (square / variance).mean()) if (variance > 0).all() else None,
-        }
-        if len(square) > 1:
-            each = np.sqrt(square).tolist()
+    def _of_targets(self) -> dict[str, Any]:
+        scores: dict[str, Any] = self._regression.scores()
+        if len(each := self._regression.rmse_by_target) > 1:
             scores["rmse_by_target"] = dict(zip(self._outcome.targets, each, strict=True))
         return scores
 
-    def _of_classes(self, means: dict[str, float]) -> dict[str, Any]:
+    def _of_classes(self) -> dict[str, Any]:
         classes = self._outcome.classes
         positions = range(len(classes))
         matrix = np.array([[self._confusion[row, at] for at in positions] for row in positions])
@@ -80,7 +69,7 @@ class Evaluation:
         auc, precision = np.mean(areas, axis=0).tolist() if areas else (None, None)
         counts = zip(classes, matrix.diagonal(), matrix.sum(0), matrix.sum(1), strict=True)
         return {
-            **{name: float(mean) for name, mean in means.items()},
+            **{name: float(total / self._weight) for name, total in self._sums.items()},
             "roc_auc": auc,
             "average_precision": precision,
             "classes": list(classes),

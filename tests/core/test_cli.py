@@ -74,7 +74,7 @@ def test_evaluate_shows_a_confusion_matrix(cli, penguins, penguins_csv):
     ("command", "message"),
     [
         ("predict nowhere", "there is no model at"),
-        ("predict diabetes", "the column 'age' is missing"),
+        ("predict diabetes", "the columns 'age',"),
         ("predict digits", "the model takes pictures"),
         ("predict diabetes --probabilities", "needs a classifier"),
         ("predict penguins --unusual", "needs a boundary model"),

@@ -1,7 +1,9 @@
 """What the scikit-learn estimators share: arrays and data frames in, a bundle out."""
 
+import logging
 import os
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,18 +22,17 @@ from sklearn.utils.validation import (
 
 from softwood.arrays import Array, Floats
 from softwood.bundle import Bundle
-from softwood.columns import Column
 from softwood.dataset import Dataset
 from softwood.errors import DataError
-from softwood.files.inference.guessing import guess
-from softwood.files.inference.profile import Profile
-from softwood.files.options import FileOptions
+from softwood.files.inference.leaks import leak_warnings
 from softwood.files.training import with_ranges
-from softwood.inputs.images import shape_of
+from softwood.inputs.cells import text_of
+from softwood.inputs.frames import cells_of, is_frame, labels_of
 from softwood.labels import Outcome
 from softwood.loading import open_bundle
 from softwood.model import Model
 from softwood.schema import Schema
+from softwood_training.frames import by_position, encoded_cells, plain_labels, schema_of, times_of
 from softwood_training.settings import Settings
 
 Kind = TypeVar("Kind", bound=Settings)
@@ -47,6 +48,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     random_state: int | np.random.RandomState | None = None
     """scikit-learn's name for `seed`, which it overrules."""
+    text: str | Sequence[str | int] | None = None
+    """The columns of free text, by name or position. If `X` is a list of texts, a name for it."""
+    encoder: str | os.PathLike[str] | None = None
+    """A Hugging Face model or a folder. Without `text`, it takes `X` to be photos."""
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the next version of the model in `folder`, and return its path."""
@@ -73,31 +78,73 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             values["seed"] = int(check_random_state(self.random_state).randint(2**31))
         return kind.checked(**values)
 
-    def _dataset(self, X: Any, y: Any, sample_weight: Any = None) -> Dataset:
+    def _dataset(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, times: Any = None
+    ) -> Dataset:
         """Sets `n_features_in_`, `feature_names_in_` and, for a classifier, `classes_`."""
         if y is None:
             name = type(self).__name__
             raise DataError(f"{name} requires y to be passed, but the target y is None")
         X = self._checked(X, reset=True)
         outcome, labels = self._outcome(y)
-        check_consistent_length(X, labels)
+        check_consistent_length(X, labels, groups, times)
         weights = None
         if sample_weight is not None:
             weights = _check_sample_weight(
                 sample_weight, labels, dtype=float, ensure_non_negative=True
             )
-        schema = Schema(image=shape_of(X)) if len(X.shape) > 2 else Schema(_columns(X))
-        return with_ranges(Dataset(schema, outcome, schema.parse(X), labels, weights))
+        schema = schema_of(X, self.text, self.encoder)
+        X = X if hasattr(self, "feature_names_in_") else by_position(X, schema)
+        data = Dataset(schema, outcome, schema.parse(X), labels, weights)
+        data = replace(data, cells=encoded_cells(X, schema))
+        if groups is not None:
+            names = np.array([text_of(each) for each in cells_of(groups)])
+            data = replace(data, groups=np.unique(names, return_inverse=True)[1])
+        data = with_ranges(data if times is None else replace(data, times=times_of(times)))
+        for leak in leak_warnings(data):
+            logging.getLogger("softwood").warning("%s.", leak)
+        return data
+
+    def _held(self, validation: Any, data: Dataset) -> Dataset | None:
+        """The rows of `(X, y)`, but for those of a class that `data` lacks."""
+        if validation is None:
+            return None
+        if not isinstance(validation, list | tuple) or len(validation) != 2:
+            raise DataError("validation must be a pair, (X, y)")
+        X, y = self._rows(validation[0], data.schema), plain_labels(validation[1])
+        values = data.schema.parse(X)
+        check_consistent_length(values, y)
+        if data.outcome.classes:
+            positions = {label: at for at, label in enumerate(self.classes_.tolist())}
+            labels = np.array([positions.get(each, -1) for each in column_or_1d(y).tolist()])
+            kept = np.flatnonzero(labels >= 0)
+        else:
+            labels, kept = data.outcome.numbers(np.asarray(y).tolist()), np.arange(len(values))
+        if not len(kept):
+            raise DataError("validation has no row with a label like training's")
+        cells = encoded_cells(X, data.schema)
+        return Dataset(data.schema, data.outcome, values, labels, cells=cells).take(kept)
 
     def _values(self, X: Any) -> Floats:
         """New rows, parsed for the fitted model."""
         check_is_fitted(self)
-        if not (hasattr(X, "columns") and hasattr(self, "feature_names_in_")):
-            X = np.asarray(self._checked(X, reset=False))
-        return self.model_.schema.parse(X)
+        schema = self.model_.schema
+        return schema.parse_and_warn(self._rows(X, schema))
+
+    def _rows(self, X: Any, schema: Schema) -> Any:
+        if is_frame(X) and hasattr(self, "feature_names_in_"):
+            return X
+        return by_position(self._checked(X, reset=False), schema)
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        if not hasattr(X, "columns"):
+        if (self.text is not None or self.encoder is not None) and not is_frame(X):
+            X = cells_of(X)
+            if self.text is None or all(
+                not isinstance(row, list | tuple | np.ndarray) for row in X
+            ):
+                X = np.fromiter(X, object, len(X))[:, None]  # each row is one text or photo
+            X = np.array(X, dtype=object)
+        elif not is_frame(X):
             # A list of numbers and text would otherwise become all text.
             mixed = isinstance(X, list) and np.asarray(X).dtype.kind in "US"
             X = np.array(X, dtype=object) if mixed else X
@@ -108,7 +155,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return X
 
     def _outcome(self, y: Any) -> tuple[Outcome, Array]:
-        named = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+        named = labels_of(y) if is_frame(y) else [getattr(y, "name", None)]
+        y = plain_labels(y)
         if is_classifier(self):
             y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
             y = column_or_1d(y, warn=True)
@@ -117,12 +165,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if len(self.classes_) < 2:
                 raise DataError("y has only one class, and a classifier needs two or more")
             classes = tuple(_label(each) for each in self.classes_.tolist())
-            return Outcome("classification", (str(named[0] or "y"),), classes), labels
+            return Outcome("classification", (text_of(named[0]) or "y",), classes), labels
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         labels = y.reshape(len(y), -1)
-        if not all(isinstance(name, str) for name in named):
+        if not all(isinstance(name, str) and name for name in named):
             named = ["y"] if labels.shape[1] == 1 else [f"y{at}" for at in range(labels.shape[1])]
-        return Outcome("regression", tuple(map(str, named))), labels
+        return Outcome("regression", tuple(map(text_of, named))), labels
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_opened")
@@ -147,26 +195,3 @@ class _Opened:
 
 def _label(label: Any) -> Any:
     return int(label) if isinstance(label, float) else label  # scikit-learn allows only whole ones
-
-
-def _columns(X: Any) -> tuple[Column, ...]:
-    if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
-        named = {name.strip(): X[name] for name in X.columns}
-        if len(named) < len(X.columns):
-            raise DataError("X has two columns of the same name")
-    else:
-        named = {f"x{at}": cells for at, cells in enumerate(np.asarray(X).T)}
-    return tuple(_column(name, cells) for name, cells in named.items())
-
-
-def _column(name: str, cells: Any) -> Column:
-    categorical = str(cells.dtype).lower().startswith("categor")
-    if not categorical and getattr(cells.dtype, "kind", "O") in "fiub":
-        return Column(name=name, type="number")
-    listed = np.asarray(cells)
-    profile = Profile(categorical)
-    try:
-        profile.add(listed.astype(str) if listed.dtype.kind == "M" else listed)
-    except TypeError:
-        raise DataError(f"the column {name!r} holds a cell that is no number or text") from None
-    return guess(name, profile, FileOptions(), "category" if categorical else None).column

@@ -1,12 +1,15 @@
 """From a grid of cells to a table: which row names the columns, and which rows are data."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
-from softwood.arrays import Array
+from softwood.arrays import Array, Ints
 from softwood.errors import CellError, DataError
+from softwood.files.formats.totals import without_totals
+from softwood.files.options import FileOptions
 from softwood.files.table import Table, name_key, numbered_names
 from softwood.inputs.cells import MISSING_WORDS, text_of
 from softwood.inputs.numerals import is_number
@@ -18,32 +21,40 @@ HEAD = 100
 def tables_from(
     blocks: Iterable[list[Array]],
     expected: Sequence[str],
-    header: bool | None,
+    options: FileOptions,
     note: Callable[[str], None],
+    first_row: int = 1,
 ) -> Iterator[Table]:
     """`expected` are names that the header should hold, which is the surest way to find it."""
-    filled = _filled(blocks, note)
-    if (first := next(filled, None)) is None:
+    filled = without_totals(_filled(blocks, note, first_row), options.totals, note)
+    if (first := next((each for each in filled if len(each)), None)) is None:
         raise DataError("it is empty")
-    head = [list(map(text_of, row)) for row in zip(*(each[:HEAD] for each in first), strict=True)]
-    at = None if header is False else header_row(head, expected)
-    if at is None and header is not False:
-        at = _likely_header(head, sure=bool(header))
+    top = zip(*(each[:HEAD] for each in first.columns), strict=True)
+    head = [list(map(text_of, row)) for row in top]
+    at = None if options.header is False else header_row(head, expected)
+    if at is None and options.header is not False:
+        at = _likely_header(head, sure=bool(options.header))
     if at:
         note(f"Skipped {at} {'row' if at == 1 else 'rows'} above the header.")
 
-    names = numbered_names(len(first))
+    names = numbered_names(len(first.columns))
+    width = needed = sum(cells[at or 0] is not None for cells in first.columns)
+    index: list[str] = []
     if at is not None:
+        named = np.flatnonzero(head[at]).tolist() or [0]
+        # pandas and R leave the header of their row labels empty.
+        index = names[: named[0]]
+        needed = named[-1] + 1  # a header may end in separators that the rows do not have
         names = [given or number for given, number in zip(head[at], names, strict=True)]
-    present = [cells[at or 0] is not None for cells in first]
-    width = sum(present)
-    # A header may end in separators that the rows do not have.
-    needed = width if at is None else max(np.flatnonzero(head[at]), default=0) + 1
+        below = range(first.row_numbers()[at] + 1, first.span.stop)
+        first = replace(first.without(slice(at + 1)), span=below)
+    elif options.short_rows:
+        width = len(names)
     start = 0
-    for block in chain([[cells[0 if at is None else at + 1 :] for cells in first]], filled):
-        _check_widths(block, int(needed), width, start)
-        yield Table(names[:width], block[:width])
-        start += len(block[0])
+    for table in chain([first], filled):
+        _check_widths(table.columns, 0 if options.short_rows else needed, width, start)
+        yield replace(table, names=names[:width], columns=table.columns[:width], index=index)
+        start += len(table)
 
 
 def header_row(head: Sequence[Sequence[str]], expected: Sequence[str]) -> int | None:
@@ -73,33 +84,40 @@ def _likely_header(head: list[list[str]], sure: bool) -> int | None:
     return at if votes >= 0 else None
 
 
-def _filled(blocks: Iterable[list[Array]], note: Callable[[str], None]) -> Iterator[list[Array]]:
+def _filled(
+    blocks: Iterable[list[Array]], note: Callable[[str], None], row: int
+) -> Iterator[Table]:
+    """The blocks as tables that have no names yet, and no empty rows."""
     skipped = 0
     for block in blocks:
-        kept = _without_empty_rows(block)
-        skipped += len(block[0]) - len(kept[0])
-        if len(kept[0]):
-            yield kept
+        table = Table([], block, span=range(row, row := row + len(block[0])))
+        if len(empty := _empty_rows(block)):
+            skipped += len(empty)
+            table = table.without(empty)
+        yield table
     if skipped:
         note(f"Skipped {skipped:,} empty {'row' if skipped == 1 else 'rows'}.")
 
 
-def _without_empty_rows(block: list[Array]) -> list[Array]:
-    if any(cells.dtype != object for cells in block):
-        return block  # a block with an empty row is never given as numbers
-    empty = np.arange(len(block[0]))
+def _empty_rows(block: list[Array]) -> Ints:
+    # A block with an empty row is never given as numbers.
+    empty = np.arange(len(block[0]) * all(cells.dtype == object for cells in block))
     for cells in block:  # after a column or two, hardly a row is left to look at
         empty = empty[~np.fromiter(map(text_of, cells[empty]), bool, len(empty))]
-    return [np.delete(cells, empty) for cells in block] if len(empty) else block
+    return empty
 
 
-def _check_widths(block: list[Array], needed: int, width: int, start: int) -> None:
+def _check_widths(block: Sequence[Array], needed: int, width: int, start: int) -> None:
     """A row of another width has lost or gained a field, and its cells cannot be trusted."""
     last = block[needed - 1]
-    for row in np.flatnonzero(last.dtype == object and np.equal(last, np.array(None)))[:1]:
-        fields = sum(cells[row] is not None for cells in block)
-        problem = f"it has {fields} of {needed} fields; one is absent, or a quote is not closed"
-        raise CellError(start + int(row), None, problem)
+    if needed and last.dtype == object:
+        for row in np.flatnonzero(np.equal(last, np.array(None)))[:1]:
+            fields = sum(cells[row] is not None for cells in block)
+            problem = (
+                f"it has {fields} of {needed} fields; one is absent, or a quote is not closed. "
+                "If rows leave off their last fields when those are empty, give --short-rows"
+            )
+            raise CellError(start + int(row), None, problem)
     for cells in block[width:]:
         for row in np.flatnonzero(cells.astype(bool))[:1]:
             problem = f"it has more than {width} fields; a field with a separator needs quotes"

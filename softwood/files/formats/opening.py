@@ -1,6 +1,5 @@
 """A data file of any format, as a series of tables."""
 
-import glob
 import gzip
 import io
 import json
@@ -8,18 +7,17 @@ import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import date, time
+from datetime import date, time, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-import duckdb
 import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook
 
 from softwood.arrays import Array
 from softwood.errors import DataError, LimitError, SettingError, choices, quoted
-from softwood.files.formats.delimited import MAX_COLUMNS, DelimitedBlocks, database, with_gaps
+from softwood.files.formats.delimited import MAX_COLUMNS, DelimitedBlocks
 from softwood.files.formats.header import HEAD, header_row, tables_from
 from softwood.files.formats.pictures import PICTURE_SUFFIXES, array_tables, picture_tables
 from softwood.files.options import FileOptions
@@ -31,7 +29,6 @@ Source = Path | bytes
 """A file, a folder of pictures, or CSV text that came in a request."""
 
 _ROWS = 20_000  # in a table, for formats that are read by the row
-_PARQUET_ROWS = 100_000
 _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
 _JSON = {".jsonl", ".ndjson", ".json"}
 
@@ -52,29 +49,33 @@ def read_tables(
         if not source.exists():
             raise DataError("there is no such file")
         if source.is_dir() or suffix in PICTURE_SUFFIXES:
-            yield from picture_tables(source)
+            yield from _numbered(picture_tables(source))
             return
         if source.is_file() and not source.stat().st_size:
             raise DataError("it is empty")
         if suffix == ".npz":
-            yield from array_tables(source)
+            yield from _numbered(array_tables(source))
             return
         if suffix in (".parquet", ".pq"):
-            yield from _parquet(source)
+            # Arrow is large, and most files and requests do not need it.
+            from softwood.files.formats.parquet import parquet_tables
+
+            yield from parquet_tables(source)
             return
         if suffix in _WORKBOOKS:
-            grid = _workbook(source, options.sheet, expected, note)
-            yield from tables_from([grid] if grid else [], expected, options.header, note)
+            grid, first_row = _workbook(source, options.sheet, expected, note)
+            yield from tables_from([grid] if grid else [], expected, options, note, first_row)
             return
     size = len(source) if isinstance(source, bytes) else source.stat().st_size
     with (
         io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
         _text(file, source, options.encoding) as stream,
     ):
-        blocks = DelimitedBlocks(stream, options.separator, expected)
-        delimited = tables_from(blocks, expected, options.header, note)
+        blocks = DelimitedBlocks(stream, None if suffix in _JSON else options.separator, expected)
+        delimited = tables_from(blocks, expected, options, note)
         for table in _json(stream) if suffix in _JSON else delimited:
-            yield replace(table, progress=file.tell() / size if size else 0)
+            progress = file.tell() / size if size else 0
+            yield replace(table, progress=progress, separator=blocks.separator)
             blocks.numeric = {at for at, name in enumerate(table.names) if name in numeric}
 
 
@@ -93,6 +94,12 @@ def naming(source: Source) -> Iterator[None]:
         raise kind(f"{name}: {error}") from None
 
 
+def _numbered(tables: Iterator[Table]) -> Iterator[Table]:
+    row = 1
+    for table in tables:
+        yield replace(table, span=range(row, row := row + len(table)))
+
+
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
@@ -101,7 +108,9 @@ def _suffix(path: Path) -> str:
 def _text(file: BinaryIO, source: Source, encoding: str) -> Iterator[TextIO]:
     zipped = isinstance(source, Path) and source.suffix.lower() == ".gz"
     try:
-        stream = io.TextIOWrapper(gzip.GzipFile(fileobj=file) if zipped else file, encoding)
+        stream = io.TextIOWrapper(
+            gzip.GzipFile(fileobj=file) if zipped else file, encoding, newline=""
+        )
     except LookupError:
         raise SettingError(f"--encoding {quoted(encoding)} is not a known encoding") from None
     try:
@@ -118,15 +127,18 @@ def _text(file: BinaryIO, source: Source, encoding: str) -> Iterator[TextIO]:
 def _json(stream: TextIO) -> Iterator[Table]:
     """JSON Lines. Not through DuckDB, which would guess at the dates among the text."""
     lines = ((at, line.lstrip("\ufeff")) for at, line in enumerate(stream, 1))
-    records = (_record(at, line) for at, line in lines if line.strip())
+    records = ((at, _record(at, line)) for at, line in lines if line.strip())
     names: dict[str, None] = {}
-    while some := list(islice(records, _ROWS)):
+    first = 1
+    while numbered := dict(islice(records, _ROWS)):
+        some, places = numbered.values(), np.array(list(numbered))
         names |= dict.fromkeys(key for record in some for key in record)
         if len(names) > MAX_COLUMNS:
             raise LimitError(f"it has more than {MAX_COLUMNS:,} columns")
         if names:
             columns = [_cells([record.get(name) for record in some]) for name in names]
-            yield Table([name.strip() for name in names], columns, typed=True)
+            span = range(first, first := int(places[-1]) + 1)
+            yield Table(list(map(text_of, names)), columns, typed=True, span=span, places=places)
     if not names:
         raise DataError("it is empty")
 
@@ -141,51 +153,33 @@ def _record(at: int, line: str) -> dict[str, Any]:
     return record
 
 
-def _parquet(path: Path) -> Iterator[Table]:
-    name = glob.escape(str(path.absolute()))  # DuckDB would take [ and * for a pattern
-    with database().cursor() as cursor:
-        try:
-            file = cursor.read_parquet(name, hive_partitioning=False)
-            picked = ", ".join(
-                f"#{at + 1}" if _is_plain(str(kind)) else f"#{at + 1}::VARCHAR"
-                for at, kind in enumerate(file.types)
-            )
-            query = f"""SELECT {picked} FROM read_parquet(?, hive_partitioning = false)
-                WHERE file_row_number >= ? AND file_row_number < ?"""
-            names, rows = [each.strip() for each in file.columns], len(file)
-            for start in range(0, max(rows, 1), _PARQUET_ROWS):
-                stop = start + _PARQUET_ROWS
-                found = cursor.execute(query, [name, start, stop]).fetchnumpy()
-                columns = [with_gaps(np.asanyarray(each)) for each in found.values()]
-                yield Table(names, columns, typed=True, progress=stop / max(rows, stop))
-        except duckdb.Error:
-            raise DataError("it is not a readable Parquet file") from None
+def _workbook(
+    path: Path, sheet: str | None, expected: Sequence[str], note: Note
+) -> tuple[list[Array], int]:
+    """The named sheet; or else the first with an expected column, or the first with anything.
 
-
-def _is_plain(kind: str) -> bool:
-    return kind.endswith(("INT", "INTEGER", "FLOAT", "DOUBLE")) or kind.startswith("DECIMAL")
-
-
-def _workbook(path: Path, sheet: str | None, expected: Sequence[str], note: Note) -> list[Array]:
-    """The named sheet; or else the first with an expected column, or the first with anything."""
+    Gives its columns, and the number of their first row.
+    """
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 hint = choices(sheet, book.sheet_names)
                 raise DataError(f"there is no sheet {quoted(sheet)}; {hint}")
             names = book.sheet_names if sheet is None else [sheet]
-            grids = {name: book.get_sheet_by_name(name).to_python() for name in names}
+            sheets = {name: book.get_sheet_by_name(name) for name in names}
+            grids = {name: each.to_python() for name, each in sheets.items()}
     except CalamineError:
         raise DataError("it is not a readable workbook") from None
     filled = [name for name, rows in grids.items() if rows]
     heads = {name: [list(map(text_of, row)) for row in grids[name][:HEAD]] for name in filled}
     fitting = [name for name in filled if header_row(heads[name], expected) is not None]
     if not filled:
-        return []
+        return [], 1
     chosen = (fitting or filled)[0]
     if len(filled) > 1:
         note(f"Read the sheet {quoted(chosen)}; --sheet picks another.")
-    return [_cells(column) for column in zip(*grids[chosen], strict=True)]
+    above = (sheets[chosen].start or (0, 0))[0]
+    return [_cells(column) for column in zip(*grids[chosen], strict=True)], above + 1
 
 
 def _cells(cells: Sequence[Any]) -> Array:
@@ -198,4 +192,4 @@ def _cell(cell: Any) -> Any:
         return cell
     if isinstance(cell, date | time):
         return cell.isoformat()
-    return text_of(cell) if isinstance(cell, bool) else str(cell)
+    return text_of(cell) if isinstance(cell, bool | timedelta) else str(cell)

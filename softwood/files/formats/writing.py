@@ -1,9 +1,9 @@
 """CSV whose text a spreadsheet cannot run as a formula, and that softwood reads back unchanged."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -13,17 +13,18 @@ from softwood.arrays import Array
 # formula gets one too, so that reading can always take exactly one off.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-+=@])")
 _NUMBER = re.compile(r"[-+]\d+(\.\d+)?([eE][-+]?\d+)?")
-GUARDED = re.compile(r"'(?:[\t\r]|\s{0,99}[-+=@])")
+GUARDED = re.compile(r"'(?:[\t\r]|\s*+[-+=@])")
 
 
 def write_csv(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> bytes:
     """UTF-8 CSV. None is an empty field."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    lines: list[str] = []
+    # The writer quotes the characters of its line ending, and a bare \r would start a new row.
+    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
     if header is not None:
         writer.writerow(map(guard, header))
     writer.writerows(map(guard, row) for row in rows)
-    return text.getvalue().encode()
+    return "".join([f"{line[:-2]}\n" for line in lines]).encode()
 
 
 def guard(cell: object) -> object:

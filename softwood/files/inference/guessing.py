@@ -1,25 +1,21 @@
-"""What a training column holds: numbers, categories or dates, or nothing to learn from."""
+"""What a training column holds: which type of cell, or nothing to learn from."""
 
 import math
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal
 
-from softwood.columns import Column
+from softwood.columns import SEVERAL_ZONES, Column
 from softwood.errors import DataError, LimitError, quoted
-from softwood.files.inference.profile import MAX_CATEGORIES, PADDED, Profile, is_float
-from softwood.files.notation import date_format, decimal_mark, spelled_date
+from softwood.files.inference.profile import MAX_CATEGORIES, PADDED, Profile
+from softwood.files.notation import FEW, date_format, date_in, decimal_mark, stray_commas
 from softwood.files.options import FileOptions
-from softwood.inputs.cells import MISSING_WORDS, NO_NUMBER_WORDS
-from softwood.inputs.numerals import is_number, read_number
-
-FEW = 0.1
-"""Words in at most this share of a column's cells are strays among its numbers or dates."""
+from softwood.inputs.cells import MISSING_WORDS, NO_NUMBER_WORDS, TRUTHS
+from softwood.inputs.numerals import is_float, is_number, read_number
+from softwood.inputs.times import read_duration
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row|rowid|unnamed: \d+))$|[a-z]I[dD]$")
-
-Wanted = Literal["number", "category"] | None
 
 
 @dataclass(frozen=True)
@@ -29,42 +25,63 @@ class Guess:
     """Why the column is best left out, if it is."""
     remark: str = ""
 
+    @property
+    def reason(self) -> str:
+        return "; ".join(filter(None, [self.ignored, self.remark]))
+
     @classmethod
     def left_out(cls, name: str, reason: str) -> "Guess":
         return cls(Column(name=name, type="category"), reason)
 
 
-def guess(name: str, profile: Profile, options: FileOptions, wanted: Wanted = None) -> Guess:
-    """Raises DataError for stray words, which are for the user to rule on."""
+def guess(
+    name: str,
+    profile: Profile,
+    options: FileOptions,
+    wanted: str | None = None,
+    mark: str | None = None,
+) -> Guess:
+    """Raises DataError for stray words, which are for the user to rule on.
+
+    `wanted` is "number" or "category", if the user asked. `mark` is the file's decimal mark.
+    """
     texts = profile.texts()
-    marked = {text for text in texts if _is_marked(text, options)}
-    present = Counter({text: count for text, count in texts.items() if text not in marked})
-    solid = {text: n for text, n in present.items() if text.casefold() not in NO_NUMBER_WORDS}
+    solid = {
+        text: count
+        for text, count in texts.items()
+        if not _is_marked(text, options) and text.casefold() not in NO_NUMBER_WORDS
+    }
     markers = (*options.missing, *sorted(set(texts) - set(solid) - set(options.missing) - {""}))
     remark = ""
     if wanted != "category" and (solid or wanted):
         words = {text: n for text, n in solid.items() if not (is_float(text) or is_number(text))}
         column = Column(name=name, type="number", missing=markers)
-        if wanted == "number" or _are_numbers(solid, words, profile.uncounted):
-            mark = options.decimal or decimal_mark(solid) or "."
-            column = column.model_copy(update={"decimal": mark})
-            return _without_strays(column, profile, words, wanted == "number")
-        if len(words) == len(solid) and (dates := _as_dates(column, solid, options)):
-            return _without_strays(dates[0], profile, dates[1], allowed=False)
+        if wanted and all(text.casefold() in TRUTHS for text in words):
+            words = {}
+        if wanted or _are_numbers(solid, words, profile.uncounted):
+            return _as_numbers(column, profile, solid, words, options.decimal, mark, bool(wanted))
+        if len(words) == len(solid) and (found := _as_others(column, profile, solid, options)):
+            return found
         if 0 < 2 * sum(words.values()) < sum(solid.values()):
             remark = f"mixes numbers with words such as {quoted(next(iter(words)))}"
-
     if profile.overflowed and wanted:
         raise LimitError(f"the column {quoted(name)} has more than {MAX_CATEGORIES:,} categories")
-    categories = tuple(sorted(present, key=lambda text: (-present[text], text)))
-    markers = (*options.missing, *sorted(marked - set(options.missing) - {""}))
-    column = Column(name=name, type="category", categories=categories, missing=markers)
-    unique = (
-        profile.overflowed
-        or profile.has_many_numbers
-        or len(present) > max(20, present.total() / 2)
-    )
-    return Guess(column, "ids or free text" if unique and not wanted else None, remark)
+    return _as_categories(name, profile, options, bool(wanted), remark)
+
+
+def shown_mark(profile: Profile) -> str | None:
+    """The decimal mark that a column shows, if it is mostly numbers."""
+    texts = profile.texts()
+    numbers = {text: count for text, count in texts.items() if is_number(text)}
+    mostly = 2 * len(numbers) > len(texts)
+    return decimal_mark(numbers, profile.rows, profile.separator) if mostly else None
+
+
+def with_categories(column: Column, more: Collection[str]) -> Column:
+    """The column, with those of these categories that it lacks after its own."""
+    categories = tuple(dict.fromkeys([*column.categories, *filter(None, more)]))
+    missing = tuple(each for each in column.missing if each not in more)
+    return column.model_copy(update={"categories": categories, "missing": missing})
 
 
 def uselessness(column: Column, profile: Profile, leads: bool) -> str | None:
@@ -97,6 +114,9 @@ def _are_numbers(solid: dict[str, int], words: dict[str, int], uncounted: int) -
         and all(text.isdecimal() for text in solid)
     ):
         return False  # codes such as 007
+    long = {text for text in solid if len(text) > 15 and text.isdecimal()}
+    if not uncounted and len(set(map(float, long))) < len(long):
+        return False  # codes that differ only in digits that a float lacks
     numbers, strays = len(solid) - len(words), sum(words.values())
     if words and numbers <= 10 and min(words.values()) >= 5:
         return False  # levels such as 1, 2 and "3+"
@@ -105,20 +125,79 @@ def _are_numbers(solid: dict[str, int], words: dict[str, int], uncounted: int) -
     )
 
 
-def _as_dates(
-    column: Column, solid: dict[str, int], options: FileOptions
-) -> tuple[Column, dict[str, int]] | None:
-    """The column as dates, with its strays, if nearly all of its cells are dates."""
+def _as_numbers(
+    column: Column,
+    profile: Profile,
+    solid: dict[str, int],
+    words: dict[str, int],
+    asked: str | None,
+    of_file: str | None,
+    allow_strays: bool,
+) -> Guess:
+    marked = any("," in text or "." in text for text in solid)
+    shown = decimal_mark(solid, profile.rows, profile.separator)
+    typed = not any(isinstance(cell, str) and cell.strip() in solid for cell in profile.counts)
+    mark = asked or (None if typed else shown or (of_file if marked else None)) or "."
+    strays = words if mark == "," else words | stray_commas(solid, profile.rows)
+    # Until the real range is known, that of the plain numbers tells what a text of 4,400 means.
+    plain = [float(text) for text in solid if is_float(text) and mark == "."]
+    plain = list(filter(math.isfinite, plain))
+    found = {"decimal": mark, "low": min(plain, default=None), "high": max(plain, default=None)}
+    return _without_strays(column.model_copy(update=found), profile, strays, allow_strays)
+
+
+def _as_others(
+    column: Column, profile: Profile, solid: dict[str, int], options: FileOptions
+) -> Guess | None:
+    """The column as flags, durations or dates, if nearly all of its cells are those."""
+    if all(text.casefold() in TRUTHS for text in solid):
+        return Guess(column.model_copy(update={"type": "flag"}))
     if sum(any(map(str.isdigit, text)) * n for text, n in solid.items()) < sum(solid.values()) / 2:
         return None
     try:
         form = date_format(solid, options.dates, None)
     except DataError as error:
         raise DataError(f"column {quoted(column.name)}: {error}") from None
-    strays = {text: n for text, n in solid.items() if math.isnan(spelled_date(text, form))}
+    strays = {text: n for text, n in solid.items() if math.isnan(date_in(text, form))}
+    # 09:30 is a time of day, unless the column also has the likes of 36:00.
+    if strays and all(map(_is_duration, solid)):
+        return Guess(column.model_copy(update={"type": "duration"}))
     if sum(strays.values()) > FEW * sum(solid.values()):
         return None
-    return column.model_copy(update={"type": "date", "date_format": form}), strays
+    found = {"type": "date", "date_format": form, "zone": _zone(profile.zones)}
+    return _without_strays(column.model_copy(update=found), profile, strays, allowed=False)
+
+
+def _is_duration(text: str) -> bool:
+    try:
+        read_duration(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _zone(zones: set[str]) -> str | None:
+    """Where UTC is one of several offsets, as in London, a time in UTC is a local time."""
+    if len(zones) > 1:
+        return None if "UTC" in zones else SEVERAL_ZONES
+    return next(iter(zones), None)
+
+
+def _as_categories(
+    name: str, profile: Profile, options: FileOptions, wanted: bool, remark: str
+) -> Guess:
+    texts = profile.texts()
+    kept = (profile.literal | set(options.not_missing)) - set(options.missing)
+    marked = {text for text in texts if _is_marked(text, options) and text not in kept} | {""}
+    present = Counter({text: count for text, count in texts.items() if text not in marked})
+    categories = tuple(sorted(present, key=lambda text: (-present[text], text)))
+    words = sorted(marked - set(options.missing) - {""})
+    missing = (*options.missing, *words)
+    column = Column(name=name, type="category", categories=categories, missing=missing)
+    many = profile.overflowed or profile.has_many_numbers
+    if wanted or not (many or len(present) > max(20, present.total() / 2)):
+        return Guess(column, None, remark)
+    return Guess(column, "ids or free text", f"--text {quoted(name)} reads it as text")
 
 
 def _without_strays(
@@ -135,7 +214,8 @@ def _without_strays(
         column = column.model_copy(update={"missing": (*column.missing, *strays)})
         return Guess(column, remark=f"read as missing: {where}")
     name, word = quoted(column.name), quoted(next(iter(strays)))
+    commas = ", or --decimal , for decimal commas" if any(map(is_number, strays)) else ""
     raise DataError(
         f"the column {name} holds {column.type}s, except for {where}. Correct them, read them as "
-        f"missing with --missing {word}, or give --categorical {name} or --ignore {name}"
+        f"missing with --missing {word}, or give --categorical {name} or --ignore {name}{commas}"
     )

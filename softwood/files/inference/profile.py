@@ -3,13 +3,16 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import islice
 
 import numpy as np
 
 from softwood.arrays import Array
 from softwood.files.matching import plain_numbers
-from softwood.inputs.cells import text_of
+from softwood.inputs.cells import MISSING_WORDS, text_of
+from softwood.inputs.numerals import is_float
+from softwood.inputs.times import read_moment, zone_of
 
 MAX_CATEGORIES = 100_000
 PADDED = re.compile(r"0\d+")
@@ -31,18 +34,27 @@ class Profile:
     first_rows: dict[str, list[int]] = field(default_factory=dict)
     """Where the first few words are, in case they turn out to be strays."""
     rows: int = 0
+    separator: str | None = None
+    """Between the file's fields, if it is delimited text."""
+    literal: set[str] = field(default_factory=set)
+    """Words such as NA that came typed as text, and so are no gaps among categories."""
+    zones: set[str] = field(default_factory=set)
+    """The time zones or offsets that dates came with."""
 
     @property
     def has_many_numbers(self) -> bool:
         return self.uncounted > 0
 
-    def add(self, cells: Array) -> None:
+    def add(self, cells: Array, literal: bool = False) -> None:
+        """`literal` says that the source has its own way to write a gap."""
+        if cells.dtype == object:
+            self.zones.update(filter(None, map(_zone, cells[:: 1 + len(cells) // 200])))
         # A long table starts with a short stretch, which is enough to show a column of numbers.
         for some in np.split(cells, [2 * _SAMPLE] if not self.rows else []):
             if self.has_many_numbers and plain_numbers(some) is not None:
                 self.uncounted += len(some)
             elif not self.overflowed:
-                self._count(some)
+                self._count(some, literal)
             self.rows += len(some)
 
     def texts(self) -> Counter[str]:
@@ -51,10 +63,18 @@ class Profile:
             texts[text_of(cell)] += count
         return texts
 
-    def _count(self, cells: Array) -> None:
+    def _count(self, cells: Array, literal: bool) -> None:
+        if cells.dtype.kind in "mM":  # nanoseconds would be listed as integers
+            cells = cells.astype(f"{cells.dtype.kind}8[us]")
+        elif cells.dtype.kind == "f" and cells.itemsize < 8:
+            cells = cells.astype(str).astype(np.float64)  # 0.1, and not 0.10000000149
         # Each NaN is unequal to the others, and would be counted as a cell of its own.
         gaps = cells.dtype.kind == "f" and np.isnan(cells)
-        self.counts.update(np.where(gaps, np.array(None), cells).tolist())
+        counts = Counter(np.where(gaps, np.array(None), cells).tolist())
+        self.counts.update(counts)
+        if literal:
+            short = (cell.strip() for cell in counts if isinstance(cell, str) and len(cell) < 9)
+            self.literal.update(text for text in short if text and text.casefold() in MISSING_WORDS)
         numbers = [cell for cell in self.counts if _is_quantity(cell)]
         if not self.categorical and 2 * len(numbers) > len(self.counts):
             self.uncounted += sum(map(self.counts.pop, numbers[_SAMPLE:]))
@@ -68,12 +88,12 @@ class Profile:
             self.overflowed = True
 
 
-def is_float(text: str) -> bool:
+def _zone(cell: object) -> str | None:
     try:
-        float(text)
+        moment = read_moment(cell.strip(), None) if isinstance(cell, str) else cell
     except ValueError:
-        return False
-    return "_" not in text
+        return None
+    return zone_of(moment) if isinstance(moment, datetime) and moment.tzinfo else None
 
 
 def _is_quantity(cell: object) -> bool:

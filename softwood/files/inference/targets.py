@@ -11,6 +11,7 @@ from softwood.errors import DataError, LimitError, quoted
 from softwood.files.inference.guessing import guess
 from softwood.files.inference.profile import Profile
 from softwood.files.options import FileOptions
+from softwood.inputs.cells import TRUTHS
 from softwood.inputs.numerals import read_number
 from softwood.labels import Label, Outcome, Task, typed
 
@@ -23,16 +24,15 @@ def decide_outcome(
     profiles: dict[str, Profile],
     task: Task | None,
     options: FileOptions,
-    typed_cells: bool,
-    taught: set[str],
+    as_text: bool,
+    taught: Collection[str],
 ) -> Outcome:
-    """`taught` labels are classes whatever they look like. See `Table.typed` for `typed_cells`."""
+    """`taught` labels have no say in the task, and are classes whatever they look like.
+
+    `as_text` keeps labels such as "7" from becoming numbers.
+    """
     names = tuple(profiles)
     profile = profiles[names[0]]
-    as_text = typed_cells and all(
-        cell is None or (isinstance(cell, str) and cell not in ("true", "false"))
-        for cell in profile.counts
-    )
     if len(names) > 1:
         if task == "classification":
             raise DataError("classification takes one target; only regression takes several")
@@ -46,14 +46,12 @@ def decide_outcome(
         try:
             column = guess(names[0], profile, options).column
         except DataError as error:
-            if not taught:
-                found = str(error).partition(". Correct")[0]
-                raise DataError(
-                    f"{found}. Give --missing for these, or --task classification"
-                ) from None
-        else:
-            if column.type == "number" and not _like_classes(profile, column):
-                return Outcome("regression", names)
+            found = str(error).partition(". Correct")[0]
+            raise DataError(
+                f"{found}. Give --missing for these, or --task classification"
+            ) from None
+        if column.type == "number" and not _like_classes(profile, column):
+            return Outcome("regression", names)
 
     texts = {*guess(names[0], profile, options, "category").column.categories, *taught} - {""}
     if len(texts) > MAX_CLASSES:
@@ -62,6 +60,13 @@ def decide_outcome(
             f"{MAX_CLASSES:,}; is it the right column?"
         )
     return Outcome("classification", names, _classes(texts, as_text))
+
+
+def holds_only_text(profile: Profile) -> bool:
+    """JSON's true and false are read as words, and do not count."""
+    return all(
+        cell is None or (isinstance(cell, str) and cell not in TRUTHS) for cell in profile.counts
+    )
 
 
 def check_target(data: Dataset) -> None:

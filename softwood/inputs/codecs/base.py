@@ -14,6 +14,8 @@ from softwood.errors import CellError, DataError, quoted
 from softwood.inputs.cells import NO_NUMBER_WORDS, Cell, text_of
 
 UNREADABLE = (ValueError, TypeError, OverflowError)
+LARGEST = 1e100
+"""Of a quantity in training, whose sums of squares must not overflow."""
 CLIP = 6.0
 """Quantities are clipped this many standard deviations from their mean."""
 
@@ -35,6 +37,8 @@ class Codec(ABC):
     """The Open Inference Protocol's name for a tensor of these cells."""
     shape: tuple[int, ...] = ()
     """Of one cell in such a tensor."""
+    strange = "a value far outside the training range"
+    """What a cell that is not `usual` holds."""
 
     def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
         self.column, self.files = column, files
@@ -84,6 +88,10 @@ class Codec(ABC):
         """A first slot outside these bounds gets a `warning`."""
         return -math.inf, math.inf
 
+    def suspects_gaps(self) -> bool:
+        """Whether a gap gets a `warning` too."""
+        return False
+
     def warning(self, value: float, cell: Any) -> str:
         """What is strange about a value. `cell` is what the user wrote, or None if unknown."""
         return f"{quoted(cell)} is unlike the training rows"
@@ -120,8 +128,7 @@ class Scalar(Codec):
         return values
 
     def rewrite(self, cell: Any) -> Any:
-        value = self.read(cell)
-        return None if value in self.markers else self.write(value)
+        return self.write(self.read(cell))
 
     def is_gap(self, text: str) -> bool:
         return text in self.column.missing or text.casefold() in NO_NUMBER_WORDS
@@ -152,7 +159,7 @@ class Quantity(Scalar):
         if not len(present := values[~np.isnan(values)]):
             return self.column
         low, typical, high = np.quantile(present, [0, 0.5, 1], method="lower").tolist()
-        if max(-low, high) > 1e100:
+        if max(-low, high) > LARGEST:
             raise DataError(f"the column {quoted(self.column.name)} holds a number beyond 1e100")
         return self.column.model_copy(update={"low": low, "typical": typical, "high": high})
 

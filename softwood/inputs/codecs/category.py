@@ -13,7 +13,7 @@ import numpy as np
 from softwood.arrays import Array, Floats
 from softwood.columns import UNSEEN, Column, Encoding
 from softwood.errors import CellError, nearest, quoted
-from softwood.inputs.cells import TRUTHS, Cell, folded, text_of
+from softwood.inputs.cells import MISSING_WORDS, TRUTHS, Cell, folded, text_of
 from softwood.inputs.codecs.base import Scalar
 from softwood.inputs.times import read_date, read_duration
 
@@ -27,7 +27,7 @@ def meaning(text: str) -> Hashable:
 
     `01` becomes 1, true becomes `TRUE` or 1, and a date gains a time of midnight.
     """
-    key = folded(text)
+    key = folded(text).lstrip("'")  # spreadsheets mark text with an apostrophe
     if key in TRUTHS:
         return Decimal(TRUTHS[key])
     if _NUMBER.fullmatch(key):
@@ -41,6 +41,8 @@ def meaning(text: str) -> Hashable:
 
 
 class Category(Scalar):
+    strange = "an unseen category"
+
     def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
         super().__init__(column, files)
         self._exact: dict[object, float] = {None: math.nan, "": math.nan}
@@ -77,7 +79,15 @@ class Category(Scalar):
     def usual(self) -> tuple[float, float]:
         return 0.0, math.inf
 
+    def suspects_gaps(self) -> bool:
+        return bool(self._like_gaps) and not self.column.encoding.flag_missing
+
     def warning(self, value: float, cell: Any) -> str:
+        if math.isnan(value):
+            return (
+                "it is missing, as it never was in training; pandas reads the category "
+                f"{quoted(self._like_gaps[0])} as missing unless given keep_default_na=False"
+            )
         if cell is None:
             return "an unseen category, one that training never saw"
         text, common = text_of(cell), self.column.categories[:MAX_LEVELS]
@@ -118,6 +128,11 @@ class Category(Scalar):
     def _ambiguity(number: object, found: list[str]) -> str:
         either = " or ".join(map(quoted, found[:2]))
         return f"the number {text_of(number)} may be {either}; give this column as text"
+
+    @cached_property
+    def _like_gaps(self) -> list[str]:
+        words = (MISSING_WORDS | {"none"}) - {"?", "\\n"}
+        return [text for text in self.column.categories if text.casefold() in words]
 
     @cached_property
     def _by_case(self) -> dict[Hashable, list[str]]:

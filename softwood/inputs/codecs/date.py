@@ -29,7 +29,7 @@ class Date(Quantity):
         text = text_of(cell)
         if self.is_gap(text):
             return math.nan
-        for date_format in dict.fromkeys([self.column.date_format, None]):
+        for date_format in dict.fromkeys([None, self.column.date_format]):
             try:
                 moment = read_moment(text, date_format)
             except ValueError:

@@ -38,5 +38,5 @@ class Flag(Quantity):
     def encoding(self, values: Floats) -> Encoding:
         return Encoding(ramps=((0.0, 1.0),), flag_missing=bool(np.isnan(values).any()))
 
-    def warning(self, value: float, cell: Any) -> str:
-        return f"it was never {text_of(self.write(value))} in training"
+    def usual(self) -> tuple[float, float]:
+        return 0.0, 1.0

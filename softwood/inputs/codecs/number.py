@@ -10,8 +10,8 @@ from softwood.arrays import Array, Floats
 from softwood.columns import Column
 from softwood.errors import quoted
 from softwood.inputs.cells import TRUTHS, Cell, is_real, text_of
-from softwood.inputs.codecs.base import Quantity
-from softwood.inputs.numerals import read_number
+from softwood.inputs.codecs.base import LARGEST, Quantity
+from softwood.inputs.numerals import is_float, read_number
 
 
 class Number(Quantity):
@@ -19,10 +19,11 @@ class Number(Quantity):
 
     def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
         super().__init__(column, files)
-        marks = [read_number(text, ".") for text in column.missing]
-        numbers = [each for each in marks if each is not None and abs(each) < 1e38]
+        marks = (float(t) if is_float(t) else read_number(t, ".") for t in column.missing)
+        numbers = [each for each in marks if each is not None and not math.isnan(each)]
         # In a float32 column, the marker -999.9 is a slightly different number.
-        self.markers = tuple({*numbers, *np.array(numbers, np.float32).tolist()})
+        single = np.array([each for each in numbers if abs(each) < 3.4e38], np.float32)
+        self.markers = tuple({*numbers, *single.tolist()})
         self.plain = column.decimal == "."
         """Whether NumPy's reading of a cell, where it has one, is this codec's too."""
 
@@ -33,7 +34,7 @@ class Number(Quantity):
         if self.is_gap(text):
             return math.nan
         point, comma = read_number(text, "."), read_number(text, ",")
-        if point is not None and comma is not None:
+        if point is not None and comma is not None and ("," in text or not self.plain):
             # 1,234: training's decimal mark decides, unless only the other gives a usual value.
             trained, other = (point, comma) if self.plain else (comma, point)
             low, high = self.usual()
@@ -49,6 +50,12 @@ class Number(Quantity):
         if math.isnan(value):
             return None
         return int(value) if value.is_integer() and abs(value) < 1e16 else value
+
+    def rewrite(self, cell: Any) -> Any:
+        """A number that training would refuse was clipped by the model anyway."""
+        value = self.read(cell)
+        gap = value in self.markers or not math.isfinite(value)
+        return None if gap else self.write(min(max(value, -LARGEST), LARGEST))
 
     def remark(self) -> str:
         return "" if self.plain else "decimal commas"

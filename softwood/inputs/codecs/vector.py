@@ -15,6 +15,7 @@ class Vector(Codec):
     """The first slot is the hash, made negative if the encoder saw only part of the cell."""
 
     encoded = True
+    strange = "more text than the encoder reads"
 
     def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
         super().__init__(column, files)

@@ -26,8 +26,9 @@ def cycle(*cells):
     return [cells[row % len(cells)] for row in ROWS]
 
 
-def later(file, data, notes=(), **options):
-    tables = read_values(file, data.schema, FileOptions(**options), lambda n: notes.append(n))
+def later(file, data, notes=None, **options):
+    note = ([] if notes is None else notes).append
+    tables = read_values(file, data.schema, FileOptions(**options), note)
     return data.schema.rows(np.concatenate([values for _, values in tables]))
 
 
@@ -144,7 +145,8 @@ def test_the_target_decides_the_task(table, trained_on, cells, classes):
 
 def test_rows_without_a_target_are_dropped_and_counted(table, trained_on, notes):
     assert len(trained_on(table(y=cycle("a", "b", "", "NA"))).data) == 30
-    assert notes == ["Dropped 30 rows without a target."]
+    assert notes[0] == "Dropped 30 rows without a target."
+    assert "In 15 of them the target is 'NA'" in notes[1]
 
 
 @pytest.mark.parametrize(

@@ -1,30 +1,31 @@
 """`softwood train`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-import numpy as np
 
-from softwood.bundle import check_destination
-from softwood.cli.layout import aligned, validation_line
+from softwood.bundle import MANIFEST, Bundle, check_destination
+from softwood.cli.layout import validation_line
 from softwood.cli.options import given, options_from
 from softwood.cli.reading import PATH, note, taken
-from softwood.display import plain
-from softwood.errors import quoted
+from softwood.dataset import Dataset
+from softwood.errors import SettingError
 from softwood.files.options import FileOptions, Roles
 from softwood.files.prediction import read_known
 from softwood.files.training import Training, read_training
 from softwood_training import require_extra
 from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.commands.account import account
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.progress import TerminalProgress
+from softwood_training.settings import Settings
 
 # Whatever loads torch is imported on use, so that `softwood --help` works without it.
 if TYPE_CHECKING:
+    from softwood_training.loops import Runner
     from softwood_training.ranks import Ranks
-
-_LISTED = 60  # columns; past this many, those with nothing to remark on are only counted
 
 
 @click.command()
@@ -51,7 +52,7 @@ def train(**flags: Any) -> None:
         if ranks.number == 0:
             _lead(ranks, **flags)
         else:
-            ranks.follow()
+            ranks.work()
 
 
 def _lead(
@@ -65,14 +66,14 @@ def _lead(
     **flags: Any,
 ) -> None:
     from softwood_training.checkpoints import SavedCheckpoints
-    from softwood_training.loops import Run
+    from softwood_training.loops import Runner
 
     options, roles = taken(FileOptions, flags), taken(Roles, flags)
     settings = (ForestSettings if kind == "forest" else BoundarySettings).checked(**given(flags))
-    check_destination(out)
-    training = read_training(data, options, roles, note)
+    _check_out(out)
+    training = read_training(data, options, _implied(roles, settings), note, _encoder)
     rows = training.data
-    click.echo(_account(training, inferred=roles.task is None), err=True)
+    click.echo(account(training), err=True)
     held = None
     if validation is not None:
         held = read_known(validation, rows.schema, rows.outcome, options, note, training.weight)
@@ -81,55 +82,50 @@ def _lead(
     checkpoints.open(resume)
     if ranks.count > 1:
         note(f"Training on {ranks.count} ranks.")
-    run = Run(ranks, checkpoints)
-    if isinstance(settings, ForestSettings):
-        from softwood_training.forest.training import train_forest
-
-        bundle = train_forest(rows, held, settings, TerminalProgress(), run)
-    else:
-        from softwood_training.boundary.training import train_boundary
-
-        bundle = train_boundary(rows, held, settings, TerminalProgress(), run)
+    bundle = trained(training, held, settings, Runner(ranks, checkpoints))
     saved = bundle.save(out)
     checkpoints.remove()
     click.echo(validation_line(bundle.scores))
     click.echo(f"Saved {saved}")
 
 
-def _account(training: Training, inferred: bool) -> str:
-    """How the files were read, for the user to check before training goes on."""
-    data = training.data
-    outcome, image = data.outcome, data.schema.image
-    targets = plain(", ".join(outcome.targets))
-    task = f"Task: {outcome.task} of {targets}"
-    task += f", {len(outcome.classes)} classes" if outcome.classes else ""
-    task += " (inferred; --task overrules it)." if inferred else "."
-    if outcome.classes and len(lone := np.flatnonzero(np.bincount(data.labels) == 1)):
-        # Often a typo, or a row of totals.
-        names = ", ".join(quoted(outcome.classes[each]) for each in lone[:5])
-        task += f"\nClasses with only one row: {names}{', ...' if len(lone) > 5 else ''}."
-    if image:
-        return f"Read {len(data):,} images of {' x '.join(map(str, image.shape))} pixels.\n{task}"
+def trained(
+    training: Training, held: Dataset | None, settings: Settings, runner: "Runner | None" = None
+) -> Bundle:
+    """A model of the kind that `settings` are for, which records how its files were read."""
+    if isinstance(settings, ForestSettings):
+        from softwood_training.forest.training import train_forest
 
-    gaps = iter(np.isnan(data.values).sum(axis=0).tolist())
-    listed = []
-    for each in training.guesses:
-        column = each.column
-        if each.ignored:
-            listed.append((column.name, "ignored", "", each.ignored))
-            continue
-        remarks = [
-            f"{len(column.categories):,} values" if column.type == "category" else "",
-            "decimal commas" if column.decimal == "," else "",
-            column.date_format,
-            each.remark,
-        ]
-        listed.append(
-            (column.name, column.type, f"{next(gaps):,}", "; ".join(filter(None, remarks)))
+        bundle = train_forest(training.data, held, settings, TerminalProgress(), runner)
+    else:
+        from softwood_training.boundary.training import train_boundary
+
+        assert isinstance(settings, BoundarySettings)
+        bundle = train_boundary(training.data, held, settings, TerminalProgress(), runner)
+    return replace(bundle, reading=training.reading)
+
+
+def _implied(roles: Roles, settings: Settings) -> Roles:
+    """Counts are no classes under a regression's settings, and an exposure is always read."""
+    if not isinstance(settings, ForestSettings):
+        return roles
+    if settings.exposure:
+        roles = replace(roles, numeric=(*roles.numeric, settings.exposure))
+    regression = settings.exposure or settings.interval or settings.loss
+    return replace(roles, task=roles.task or "regression") if regression else roles
+
+
+def _check_out(out: Path) -> None:
+    check_destination(out)
+    others = (each for each in out.glob(f"[!.]*/*/{MANIFEST}") if each.parent.name.isdecimal())
+    if (other := next(others, None)) is not None:
+        raise SettingError(
+            f"{out} holds other models, such as {other.parts[-3]}; give this one a name, as in "
+            f"--out {out / 'NAME'}"
         )
-    plain_numbers = [row for row in listed if row[1:] == ("number", "0", "")]
-    if len(listed) > _LISTED and plain_numbers:
-        listed = [row for row in listed if row[1:] != ("number", "0", "")]
-        listed.append((f"({len(plain_numbers):,} columns)", "number", "0", ""))
-    table = aligned([("column", "read as", "missing", ""), *listed])
-    return f"Read {len(data):,} rows.\n\n{table}\n\n{task}"
+
+
+def _encoder(name: str | None, kind: Any) -> Any:
+    from softwood_training.encoders.fetching import prepare_encoder
+
+    return prepare_encoder(name, kind, note)
