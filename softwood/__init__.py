@@ -1,7 +1,8 @@
 """Load trained soft forests and boundary trees; predict, explain and teach without torch."""
 
 from softwood.errors import SoftwoodError
+from softwood.inputs.strange import DataWarning
 from softwood.loading import load
 from softwood.model import Model
 
-__all__ = ["Model", "SoftwoodError", "load"]
+__all__ = ["DataWarning", "Model", "SoftwoodError", "load"]

@@ -1,5 +1,6 @@
 """A model's answers for a batch, as arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -13,12 +14,25 @@ from softwood.labels import Label
 @dataclass(frozen=True, slots=True)
 class Answers:
     outputs: Floats
-    """(rows, classes) probabilities, or (rows, targets) values; float32."""
+    """(rows, classes) float32 probabilities, or (rows, targets) values."""
     classes: tuple[Label, ...] = ()
     chosen: Ints | None = None
     """(rows,) positions in `classes`; None for regression."""
     unusual: Floats | None = None
     """Boundary models: (rows,) nearest distance, as a percentile of those seen in validation."""
+    intervals: Floats | None = None
+    """(rows, 2) lower and upper bounds, or (rows, targets, 2), where the model has them."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Answers"]) -> "Answers":
+        if len(parts) == 1:
+            return parts[0]
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(each, name) for each in parts])
+            for name in ("outputs", "chosen", "unusual", "intervals")
+            if getattr(parts[0], name) is not None
+        }
+        return cls(classes=parts[0].classes, **arrays)
 
     def __getitem__(self, rows: slice) -> "Answers":
         return Answers(
@@ -26,6 +40,7 @@ class Answers:
             self.classes,
             None if self.chosen is None else self.chosen[rows],
             None if self.unusual is None else self.unusual[rows],
+            None if self.intervals is None else self.intervals[rows],
         )
 
     def predictions(self) -> Array:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -17,9 +18,10 @@ _handing_over = threading.RLock()
 
 
 class _Deferred:
-    """A function that goes to numba when first called.
+    """A function that goes to numba when first called, from Python or from another kernel.
 
-    numba takes over 100 MB and a second to load, and predicting with a forest never needs it.
+    numba doubles a server's memory and its time to start (docs/benchmarks/serving.md), and
+    predicting with an untaught forest never needs it.
     """
 
     def __init__(self, function: Any, decorate: Callable[[Any, Any], Any]) -> None:
@@ -27,19 +29,21 @@ class _Deferred:
         self._compiled: Any = None
 
     def __call__(self, *args: Any, **named: Any) -> Any:
-        return (self._compiled or self._hand_over())(*args, **named)
+        return (self._compiled or self.compiled())(*args, **named)
 
-    def _hand_over(self) -> Any:
+    def compiled(self) -> Any:
         import numba.extending
 
         with _handing_over:
             if self._compiled is None:
-                # numba must find its own objects under the names that the function calls.
-                module = self._function.__globals__
-                for name in self._function.__code__.co_names:
-                    if isinstance(module.get(name), _Deferred):
-                        module[name] = module[name]._hand_over()
-                self._compiled = self._decorate(numba, self._function)
+                # numba must find its own objects under the names that the function calls, so it
+                # gets a copy of the function, with globals of its own.
+                function = self._function
+                names = dict(function.__globals__)
+                for name in function.__code__.co_names:
+                    if isinstance(names.get(name), _Deferred):
+                        names[name] = names[name].compiled()
+                self._compiled = self._decorate(numba, FunctionType(function.__code__, names))
         return self._compiled
 
 
@@ -52,8 +56,11 @@ def kernel(*, reorder: bool = False, inline: bool = False) -> Callable[[Function
     flags = {"reassoc", "contract", "nsz", "arcp"} if reorder else False
 
     def compiled(numba: Any, function: Function) -> Any:
-        options = {"fastmath": flags, "forceinline": inline, "error_model": "numpy"}
-        return numba.njit(function, cache=True, nogil=True, **options)
+        options = {"fastmath": flags, "forceinline": inline, "error_model": "numpy", "nogil": True}
+        try:
+            return numba.njit(function, cache=True, **options)
+        except RuntimeError:  # a read-only install with no home folder has nowhere to cache
+            return numba.njit(function, **options)
 
     def deferred(function: Function) -> Function:
         return cast("Function", _Deferred(function, compiled))
@@ -64,3 +71,14 @@ def kernel(*, reorder: bool = False, inline: bool = False) -> Callable[[Function
 def intrinsic(function: Callable[..., Any]) -> Any:
     """numba's `intrinsic`. Import what it needs of numba inside it, and not with its module."""
     return _Deferred(function, lambda numba, function: numba.extending.intrinsic(function))
+
+
+@intrinsic
+def release_fence(typing_context: Any) -> Any:
+    """Other threads see a kernel's writes before this no later than those after it."""
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("release")
+
+    return types.void(), generate

@@ -27,8 +27,8 @@ from softwood.errors import BundleError, quoted
 from softwood.labels import Outcome
 from softwood.manifest import FORMAT, Kind, Manifest
 from softwood.schema import ENCODER_FILES, Schema
+from softwood.versions import MANIFEST, STAGED, open_version, sync_folder, versions
 
-MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
 ARRAYS = "arrays.safetensors"
 
@@ -54,8 +54,11 @@ class Bundle:
         """The hash that names this bundle: the same in memory, on disk and on every machine."""
         return str(json.loads(self._files()[MANIFEST])["checksum"])
 
-    def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the next free version of the model in `folder`, whole or not at all."""
+    def save(self, folder: str | os.PathLike[str], *, staged: bool = False) -> Path:
+        """Write the next free version of the model in `folder`, whole or not at all.
+
+        A `staged` version does not serve until it is promoted.
+        """
         folder = Path(folder)
         check_destination(folder)
         draft = folder / f".draft-{uuid.uuid4().hex}"
@@ -66,9 +69,11 @@ class Bundle:
                     file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
-            _sync(draft)
+            if staged:
+                (draft / STAGED).touch()
+            sync_folder(draft)
             saved = _publish(draft)
-            _sync(folder)
+            sync_folder(folder)
             return saved
         except OSError as error:
             raise BundleError(f"cannot write the model to {folder}: {error.strerror}") from None
@@ -77,8 +82,11 @@ class Bundle:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Bundle":
-        """Read and verify `NAME/VERSION`, or the highest version in `NAME`."""
-        folder = locate(Path(path))
+        """Read and verify `NAME/VERSION`, or the version of `NAME` that serves."""
+        return open_version(Path(path), cls._read_version)
+
+    @classmethod
+    def _read_version(cls, folder: Path) -> "Bundle":
         manifest, checksum = _read_manifest(folder / MANIFEST)
         files = {name: _read(folder / name) for name in manifest.files}
         for name, content in files.items():
@@ -118,23 +126,6 @@ class Bundle:
         return {**files, MANIFEST: f"{text}\n".encode()}
 
 
-def versions(folder: Path) -> list[int]:
-    """The versions of the model in `folder`, lowest first."""
-    names = [each.name for each in folder.iterdir() if each.is_dir()] if folder.is_dir() else []
-    return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
-
-
-def locate(path: Path) -> Path:
-    """The version folder that `path` means."""
-    if (path / MANIFEST).exists():
-        return path
-    if found := versions(path):
-        return path / str(found[-1])
-    if not path.exists():
-        raise BundleError(f"there is no model at {path}")
-    raise BundleError(f"{path} is not a model: it has no {MANIFEST} and no numbered version")
-
-
 def check_destination(folder: Path) -> None:
     """Refuse a folder that cannot take a new version, so that training can ask before it starts."""
     if (folder / MANIFEST).exists():
@@ -154,15 +145,6 @@ def _publish(draft: Path) -> Path:
         except OSError:
             if not saved.exists():  # otherwise another writer took this number first
                 raise
-
-
-def _sync(folder: Path) -> None:
-    if os.name == "posix":  # Windows cannot open a folder
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _checksum(manifest: Mapping[str, Any]) -> str:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 from PIL import Image
+from softwood.boundary.lessons import Lessons
 
 from benchmarks import report
 from benchmarks.boundary.cache import Shelf, parser
-from softwood.boundary.lessons import Lessons
 from softwood.boundary.model import BoundaryModel
 from softwood.boundary.walk import find, vote
 from softwood.dataset import Dataset

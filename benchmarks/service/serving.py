@@ -21,7 +21,8 @@ import pandas as pd
 
 from benchmarks import datasets, report
 from benchmarks.service.load import NAME, Load, PeerSettings, Running, mlserver, softwood
-from softwood.bundle import Bundle, locate
+from softwood.bundle import Bundle
+from softwood.versions import locate
 
 INFER, PREDICT = f"/v2/models/{NAME}/infer", f"/v1/models/{NAME}/predict"
 PARTS = ("speed", "start", "overload", "swaps")

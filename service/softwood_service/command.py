@@ -6,9 +6,9 @@ from typing import Any
 import click
 from pydantic import ValidationError
 
-from softwood.bundle import MANIFEST
 from softwood.cli.options import flag, given, options_from
 from softwood.errors import SettingError
+from softwood.versions import MANIFEST
 from softwood_service.settings import Settings
 
 

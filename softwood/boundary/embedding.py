@@ -31,11 +31,22 @@ class Embedder:
         vectors = np.empty((len(values), self.dimensions), np.float32)
         for rows in chunks(len(values), self._chunk):
             features = self._encoder(values[rows])
-            part = vectors[rows]
-            part[:] = self._graph(features)[0] if self._graph else features
-            if not np.abs(part).max() <= _LARGEST:
-                row = rows.start + int((np.abs(part) <= _LARGEST).all(axis=1).argmin())
-                raise CellError(row, None, f"its embedding is NaN or larger than {_LARGEST:g}")
-            if self._metric == "cosine":
-                part[:] = unit_length(part)
+            vectors[rows] = self._checked(
+                self._graph(features)[0] if self._graph else features, rows.start
+            )
         return vectors
+
+    def with_layers(self, values: Floats) -> tuple[Floats, list[Floats]]:
+        """A few rows' embeddings, and the widest view of them that the graph gives."""
+        if not (self._graph and len(self._graph.outputs) > 1):
+            return (vectors := self(values)), [vectors]
+        features = self._encoder(values)
+        vectors, *hidden = self._graph(features, *self._graph.outputs)
+        return self._checked(vectors, 0), [features, *hidden]
+
+    def _checked(self, vectors: Floats, first: int) -> Floats:
+        if not np.abs(vectors).max(initial=0) <= _LARGEST:
+            row = first + int((np.abs(vectors) <= _LARGEST).all(axis=1).argmin())
+            raise CellError(row, None, f"its embedding is NaN or larger than {_LARGEST:g}")
+        vectors = np.ascontiguousarray(vectors, np.float32)
+        return unit_length(vectors) if self._metric == "cosine" else vectors

@@ -1,34 +1,18 @@
-"""A boundary model's nodes and walks as plain values, fit for JSON."""
+"""A boundary model's explanation of a row: its walks, and the lessons that overruled them."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, NotRequired
+from typing import NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.boundary.lessons import decoded
-from softwood.boundary.state import State
-from softwood.boundary.storage import Details
+from softwood.boundary.nodes import Answer, Neighbour, Nodes
 from softwood.boundary.trees import NONE, Trees
 from softwood.boundary.walk import COMPARED, speaker, walk
 from softwood.labels import Label
-from softwood.schema import Row
-
-Answer = Label | list[float]
-
-
-class Example(TypedDict):
-    id: str
-    row: NotRequired[Any]
-
-
-class Neighbour(TypedDict):
-    node: int
-    label: Answer
-    distance: float
-    example: Example
+from softwood.lessons.answering import Verdict
+from softwood.lessons.explanations import Lesson, Similar, label_of, leading
+from softwood.lessons.labels import RETIRED
 
 
 class Step(Neighbour):
@@ -47,15 +31,8 @@ class BoundaryExplanation(TypedDict):
     nearest: list[Step]
     rivals: list[Neighbour]
     paths: list[TreePath]
-
-
-class ListedNode(TypedDict):
-    node: int
-    tree: int
-    parent: int | None
-    label: Answer
-    radius: float | None
-    example: Example
+    lessons: NotRequired[list[Lesson]]
+    similar: NotRequired[list[Similar]]
 
 
 @kernel()
@@ -92,83 +69,90 @@ def _route(
     return path, distances, chances, trail[:length].copy()
 
 
-class Narrator:
-    """Describes one state's nodes. `row_of` gives an example's row, where that is known."""
-
-    def __init__(self, state: State, details: Details, row_of: Callable[[int], Row | None]) -> None:
-        self._state, self._trees, self._details = state, state.trees, details
-        self._row_of = cache(row_of)
-
-    def neighbour(self, node: int, distance: float) -> Neighbour:
-        label, example = self._held_by(node)
-        return Neighbour(node=node, label=label, distance=self._shown(distance), example=example)
-
-    def listed(self, numbers: Sequence[int]) -> list[ListedNode]:
-        nodes, owners = self._trees.nodes[: self._trees.size], self._state.owners
-        listed = []
-        for node in map(int, numbers):
-            label, example = self._held_by(node)
-            parent, guard = int(nodes[node]["parent"]), float(nodes[node]["guard"])
-            listed.append(
-                ListedNode(
-                    node=node,
-                    tree=int(owners[node]),
-                    parent=None if parent == NONE else parent,
-                    label=label,
-                    radius=None if guard == np.inf else self._shown(guard**0.5),
-                    example=example,
-                )
+def explain(
+    nodes: Nodes, queries: Floats, verdict: Verdict, target: Label | None, top: int
+) -> list[BoundaryExplanation]:
+    answers, explanations = verdict.answers, []
+    asked = None if target is None else nodes.state.outcome.index(target)
+    for row, prediction in enumerate(answers.listed()):
+        chosen = None if answers.chosen is None else int(answers.chosen[row])
+        walks = _Walks(nodes, queries, row, chosen)
+        nearest = [walks.steps(tree, -1)[0] for tree in walks.ranked]
+        paths = [TreePath(tree=tree, steps=walks.steps(tree, 0)) for tree in walks.ranked[:top]]
+        rivals = [] if chosen is None else walks.rivals(asked, top)
+        if deciding := _deciding_lesson(nodes, verdict, row, prediction):
+            # It hangs from the first tree, and so speaks in that tree's place.
+            step = Step(**nodes.lesson(deciding[0], queries[row]), probability=deciding[1])
+            nearest = [step, *(walks.steps(tree, -1)[0] for tree in walks.ranked if tree)]
+            first = TreePath(tree=0, steps=[*(walks.steps(0, 0) if walks.ranked else []), step])
+            paths = [first, *(path for path in paths if path["tree"])][:top]
+        explanations.append(
+            BoundaryExplanation(
+                prediction=prediction,
+                probability=None if chosen is None else float(answers.outputs[row, chosen]),
+                unusual=float(np.asarray(answers.unusual)[row]),
+                nearest=nearest,
+                rivals=rivals,
+                paths=paths,
             )
-        return listed
+        )
+    return explanations
 
-    def walks(
-        self, queries: Floats, row: int, chosen: int | None, target: int | None, top: int
-    ) -> tuple[list[Step], list[Neighbour], list[TreePath]]:
-        """One row's deciding nodes, their rivals of other classes, and its `top` paths."""
-        trees, temperature = self._trees, self._details.temperature
-        routes = {
-            tree: _route(trees, root, queries, row, temperature)
-            for tree, root in enumerate(trees.roots.tolist())
+
+def _deciding_lesson(
+    nodes: Nodes, verdict: Verdict, row: int, prediction: Answer
+) -> tuple[int, float] | None:
+    """The position and share of the lesson that did most to overrule the trees, if any did."""
+    state, answers = nodes.state, verdict.answers
+    lessons = [each[:2] for each in leading(state, verdict.ballots, row)]
+    if not nodes.grown and not lessons:
+        assert verdict.ballots is not None and state.voters is not None
+        return max(0, int(verdict.ballots.voters[row].max()) - state.voters.remembered), 0.0
+    overruled = not nodes.grown or sum(share for _, share in lessons[:1]) > 0.5
+    if answers.chosen is not None:
+        overruled |= verdict.trained[row].argmax() != answers.chosen[row]
+        agreeing = [each for each in lessons if label_of(state, each[0]) == prediction]
+        lessons = agreeing if agreeing or nodes.grown else lessons
+    return lessons[0] if overruled and lessons else None
+
+
+class _Walks:
+    """One row's walk down each tree. Those that ended at the chosen class rank first."""
+
+    def __init__(self, nodes: Nodes, queries: Floats, row: int, chosen: int | None) -> None:
+        self._nodes, self._trees, self._chosen = nodes, nodes.examples.trees, chosen
+        self._routes = {
+            tree: _route(self._trees, root, queries, row, nodes.details.temperature)
+            for tree, root in enumerate(self._trees.roots.tolist())
             if root != NONE
         }
+        self.ranked = sorted(self._routes, key=self._rank)
 
-        def rank(tree: int) -> tuple[bool, float]:
-            path, distances, *_ = routes[tree]
-            return chosen is not None and self._codes(path[-1]) != chosen, distances[-1]
+    def steps(self, tree: int, first: int) -> list[Step]:
+        parts = (part[first:].tolist() for part in self._routes[tree][:3])
+        return [
+            Step(**self._nodes.neighbour(node, distance), probability=chance)
+            for node, distance, chance in zip(*parts, strict=True)
+        ]
 
-        def steps(tree: int, first: int) -> list[Step]:
-            parts = (part[first:].tolist() for part in routes[tree][:3])
-            return [
-                Step(**self.neighbour(node, distance), probability=chance)
-                for node, distance, chance in zip(*parts, strict=True)
-            ]
-
-        ranked = sorted(routes, key=rank)
-        nearest = [steps(tree, -1)[0] for tree in ranked]
-        paths = [TreePath(tree=tree, steps=steps(tree, 0)) for tree in ranked[:top]]
-        if chosen is None:
-            return nearest, [], paths
-        met = np.concatenate([route[3] for route in routes.values()])
-        return nearest, self._rivals(met, chosen, target, top), paths
-
-    def _rivals(self, met: Array, chosen: int, target: int | None, top: int) -> list[Neighbour]:
+    def rivals(self, target: int | None, top: int) -> list[Neighbour]:
         """The nearest node of each other class among those met, the target's first."""
+        if not self._routes:
+            return []
+        met = np.concatenate([route[3] for route in self._routes.values()])
         met = met[met["squared"].argsort(kind="stable")]
         codes, firsts = np.unique(self._codes(met["node"]), return_index=True)
         order = np.lexsort((firsts, codes != target))
-        rivals = met[firsts[order][codes[order] != chosen][:top]]
-        return [self.neighbour(node, squared**0.5) for node, squared in rivals.tolist()]
+        rivals = met[
+            firsts[order][(codes[order] != self._chosen) & (codes[order] != RETIRED)][:top]
+        ]
+        return [self._nodes.neighbour(node, squared**0.5) for node, squared in rivals.tolist()]
 
-    def _codes(self, nodes: Any) -> Any:
-        return self._trees.labels[self._trees.nodes["example"][nodes], 0]
+    def _rank(self, tree: int) -> tuple[bool, float]:
+        path, distances, *_ = self._routes[tree]
+        return self._chosen is not None and self._codes(path[-1]) != self._chosen, distances[-1]
 
-    def _held_by(self, node: int) -> tuple[Answer, Example]:
-        at = int(self._trees.nodes["example"][node])
-        example = Example(id=self._state.ids[at])
-        if (row := self._row_of(at)) is not None:
-            example["row"] = row
-        return decoded(self._trees.labels[at : at + 1], self._state.outcome)[0], example
-
-    def _shown(self, distance: float) -> float:
-        # Between vectors of length 1, half the squared distance is one minus the cosine.
-        return distance**2 / 2 if self._details.metric == "cosine" else distance
+    def _codes(self, nodes: Array) -> Array:
+        """Of the classes as they are now."""
+        trained = self._trees.labels[self._trees.nodes["example"][nodes], 0].astype(np.int64)
+        return np.asarray(self._nodes.state.fold(self._nodes.examples.outcome.classes)[trained])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.boundary.trees import NODE, NONE, Trees, attach, differ, link, refile, tree_of_each
+from softwood.boundary.trees import NODE, NONE, Trees, attach, differ, link, tree_of_each
 from softwood.boundary.walk import COMPARED, speaker, walk
 
 
@@ -33,7 +33,6 @@ def join(bed: Trees, parts: Sequence[Array]) -> Trees:
     nodes = np.concatenate(parts)
     below = nodes["parent"] != NONE
     nodes["parent"][below] += np.repeat(starts, sizes)[below]
-    nodes["host"] += np.repeat(starts, sizes) * (nodes["host"] != 0)
     link(nodes)
     return bed._replace(nodes=nodes, roots=np.where(sizes > 0, starts, NONE), size=len(nodes))
 
@@ -120,8 +119,7 @@ def remove(trees: Trees, examples: Array) -> Trees:
         staying = (owners == tree) & ~uprooted
         stump = nodes[staying]
         stump["parent"][1:] = (np.cumsum(staying) - 1)[stump["parent"][1:]]
-        stump["host"] = 0
-        refile(rest := join(trees, [stump]))
+        rest = join(trees, [stump])
         orphans = nodes[(owners == tree) & uprooted & ~gone]
         guards = orphans["guard"].copy()
         regrown = grow(rest, orphans["example"], keep_all=True, guards=guards)

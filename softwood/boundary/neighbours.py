@@ -29,17 +29,16 @@ def _nearest_places(
         squared, place = heapq.heappop(unopened)
         if squared > -best[0][0]:
             break
-        for first in (nodes[place]["child"], nodes[place]["filed"]):
-            child: Any = np.int64(first)
-            while child < trees.size:
-                example = nodes[child]["example"]
-                squared = np.float64(squared_distance(trees.vectors, example, queries, row))
-                if len(best) < breadth or squared < -best[0][0]:
-                    heapq.heappush(unopened, (squared, child))
-                    heapq.heappush(best, (-squared, child))
-                    if len(best) > breadth:
-                        heapq.heappop(best)
-                child = np.int64(nodes[child]["sibling"])
+        child: Any = np.int64(nodes[place]["child"])
+        while child < trees.size:
+            example = nodes[child]["example"]
+            squared = np.float64(squared_distance(trees.vectors, example, queries, row))
+            if len(best) < breadth or squared < -best[0][0]:
+                heapq.heappush(unopened, (squared, child))
+                heapq.heappush(best, (-squared, child))
+                if len(best) > breadth:
+                    heapq.heappop(best)
+            child = np.int64(nodes[child]["sibling"])
     return best
 
 

@@ -7,29 +7,31 @@ Arrays:
     labels                    (examples, targets)
     vectors                   (examples, dimensions); absent where they are raw pixels
     rows                      (examples, width) values; absent with `--no-examples`
-    memory_vectors, memory_labels   the guard's training rows; empty under the plain rule
-    ids                       JSON, as bytes: the examples' ids, then the remembered rows'
+    shown                     in place of `rows` for text and photos: JSON, as bytes
+    ids                       JSON, as bytes: the examples' ids
     usual                     sorted nearest distances of validation rows
 
-The manifest's `details` are the fields of `Details`.
+The manifest's `details` have the fields of `Details`. For format 1, see `released.py`.
 """
 
-import json
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
 from softwood.arrays import Array, Floats
 from softwood.boundary.embedding import Embedder, Metric
-from softwood.boundary.guard import Memory
-from softwood.boundary.state import State
-from softwood.boundary.trees import NODE, STORED_FIELDS, Trees, refile
+from softwood.boundary.examples import Examples
+from softwood.boundary.trees import NODE, STORED_FIELDS, Trees, link
 from softwood.bundle import Bundle
-from softwood.columns import Record
+from softwood.errors import UnsupportedError
+from softwood.lessons.memory import packed, unpacked
 
 
-class Details(Record):
+class Details(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
     embedding: Literal["features", "graph"]
     metric: Metric
     max_children: int
@@ -37,17 +39,17 @@ class Details(Record):
     resolution: float
     temperature: float
     keep_all: bool
+    teaching: Literal["vote", "insert"] = "vote"
 
 
-def read_state(bundle: Bundle, details: Details, embed: Embedder) -> State:
+def read_examples(bundle: Bundle, details: Details, embed: Embedder) -> Examples:
     arrays = bundle.arrays
     nodes = np.zeros(len(arrays["node_parent"]), NODE)
     for name in STORED_FIELDS:
         nodes[name] = arrays[f"node_{name}"]
-    values = arrays.get("rows")
+    link(nodes)
     labels = _for_kernels(arrays["labels"])
     vectors = arrays["vectors"] if "vectors" in arrays else embed(arrays["rows"])
-    ids = json.loads(arrays["ids"].tobytes())
     trees = Trees(
         vectors=_for_kernels(vectors),
         labels=labels,
@@ -59,36 +61,37 @@ def read_state(bundle: Bundle, details: Details, embed: Embedder) -> State:
         tolerance=np.array(details.tolerance),
         resolution=details.resolution,
     )
-    refile(trees)
-    return State(
-        trees=trees,
-        outcome=bundle.outcome,
-        ids=ids[: len(labels)],
-        values=values,
-        memory=Memory(*(_for_kernels(arrays[f"memory_{name}"]) for name in Memory._fields)),
-        memory_ids=ids[len(labels) :],
-        keep_all=details.keep_all,
+    rows = (
+        unpacked(arrays["shown"]) if "shown" in arrays else arrays.get("rows", [None] * len(labels))
     )
+    return Examples(trees, bundle.outcome, unpacked(arrays["ids"])[: len(labels)], list(rows))
 
 
-def with_state(bundle: Bundle, state: State, usual: Floats) -> Bundle:
+def with_examples(bundle: Bundle, examples: Examples) -> Bundle:
     """The bundle, holding these trees."""
-    trees = state.trees
-    ids = json.dumps(state.ids[: trees.examples] + state.memory_ids).encode()
+    trees, schema = examples.trees, bundle.schema
     arrays = {
+        **bundle.arrays,
         **{f"node_{name}": trees.nodes[name][: trees.size].copy() for name in STORED_FIELDS},
-        **{f"memory_{name}": array for name, array in state.memory._asdict().items()},
         "roots": trees.roots,
         "labels": trees.labels[: trees.examples],
-        "ids": np.frombuffer(ids, np.uint8),
-        "usual": usual,
+        "ids": packed(examples.ids[: trees.examples]),
     }
     # Raw pixels would be most of a bundle, and scaling them again is exact on any processor.
-    if bundle.details["embedding"] == "graph" or not bundle.schema.image:
+    if bundle.details["embedding"] == "graph" or not schema.image:
         arrays["vectors"] = trees.vectors[: trees.examples]
-    if state.values is not None:
-        arrays["rows"] = _narrowest(state.values)
-    return replace(bundle, outcome=state.outcome, arrays=arrays)
+    if bundle.settings["examples"]:
+        rows = examples.rows[: trees.examples]
+        if any(row is None for row in rows):
+            raise UnsupportedError("the rows taught to a served model are in its store")
+        if schema.encoded:
+            arrays["shown"] = packed(rows)
+        else:
+            values = [
+                row if isinstance(row, np.ndarray) else schema.parse([row])[0] for row in rows
+            ]
+            arrays["rows"] = _narrowest(np.reshape(values, (len(rows), schema.width)))
+    return replace(bundle, outcome=examples.outcome, arrays=arrays)
 
 
 def _for_kernels(array: Array) -> Array:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from softwood.arrays import Floats
-from softwood.boundary.explanations import BoundaryExplanation, Neighbour
+from softwood.boundary.explanations import BoundaryExplanation
+from softwood.boundary.nodes import Neighbour
 from softwood.columns import ImageShape
 from softwood.display import number, percent, plain
 from softwood.schema import Schema

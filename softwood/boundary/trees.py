@@ -7,22 +7,17 @@ A node is one example in one tree. An example that falls on the very place of a 
 become a place of its own: it is a *twin*, which answers in that node's stead. So teaching one row
 again and again makes no walk longer.
 
-A node may have any number of guarded children, and a walk cannot afford to look at them all. Past
-the first SHELF of them, each is *filed* under the nearest of those, its *host*, and so on down. A
-walk opens only the file of the host that is nearest to the query.
+A node with a finite *guard* answers only within that distance. The first release saved lessons so.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from softwood.arrays import Array, Floats, Ints, intrinsic, kernel
-from softwood.boundary.distance import squared_distance
+from softwood.arrays import Array, Floats, Ints, kernel, release_fence
 
 NONE = np.iinfo(np.int32).max
 """No node. It is above every size, so one comparison also rules out nodes of later revisions."""
-
-SHELF = 64
 
 STORED_FIELDS = ("example", "parent", "guard", "is_twin")
 NODE = np.dtype(
@@ -31,10 +26,8 @@ NODE = np.dtype(
         ("parent", np.int32),  # always an earlier node; NONE for a root
         ("guard", np.float32),  # the squared radius within which it is a candidate; may be inf
         ("is_twin", np.int32),
-        ("host", np.int32),  # 0 for none, since node 0 is a root
-        ("child", np.int32),  # the oldest child that has no host
-        ("filed", np.int32),  # the oldest node that has this one as its host
-        ("sibling", np.int32),  # the next younger in the same list; of a twin, the next older
+        ("child", np.int32),  # the oldest
+        ("sibling", np.int32),  # the next younger; of a twin, the next older
         ("twin", np.int32),  # the newest twin
     ]
 )
@@ -54,72 +47,39 @@ class Trees(NamedTuple):
     resolution: float  # vectors no further apart than this, squared, are the same place
 
 
-@intrinsic
-def _release_fence(typing_context: Any) -> Any:
-    from numba import types
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.fence("release")
-
-    return types.void(), generate
-
-
 @kernel()
 def attach(trees: Trees, new: int, example: int, parent: int, guard: float, is_twin: bool) -> None:
     """Write node `new`, which must be the next free one, and link it in."""
     nodes = trees.nodes
     node = nodes[new]
-    node["example"], node["parent"], node["host"] = example, parent, 0
+    node["example"], node["parent"] = example, parent
     node["guard"], node["is_twin"] = guard, is_twin
-    node["child"] = node["filed"] = node["sibling"] = node["twin"] = NONE
+    node["child"] = node["sibling"] = node["twin"] = NONE
     if is_twin:
         node["sibling"] = nodes[parent]["twin"]
         # Readers of earlier revisions pass through this record on their way to older twins.
-        _release_fence()
+        release_fence()
         nodes[parent]["twin"] = new
         return
     if parent == NONE:
         return
-    child = nodes[parent]["child"]
-    while True:
-        last, host, least, guarded = NONE, NONE, np.inf, 0
-        while child != NONE:
-            if guard < np.inf and nodes[child]["guard"] < np.inf:
-                guarded += 1
-                vectors = trees.vectors
-                squared = squared_distance(vectors, nodes[child]["example"], vectors, example)
-                if squared < least:
-                    host, least = child, squared
-            last, child = child, nodes[child]["sibling"]
-        if guarded < SHELF:
-            break
-        node["host"], child = host, nodes[host]["filed"]
-    if last != NONE:
-        nodes[last]["sibling"] = new
-    elif node["host"]:
-        nodes[node["host"]]["filed"] = new
-    else:
+    last = nodes[parent]["child"]
+    if last == NONE:
         nodes[parent]["child"] = new
-
-
-@kernel()
-def refile(trees: Trees) -> None:
-    """Find the host of every node anew, by attaching each again."""
-    for index, node in enumerate(trees.nodes[: trees.size]):
-        attach(trees, index, node["example"], node["parent"], node["guard"], node["is_twin"] != 0)
+        return
+    while nodes[last]["sibling"] != NONE:
+        last = nodes[last]["sibling"]
+    nodes[last]["sibling"] = new
 
 
 @kernel()
 def link(nodes: Array) -> None:
-    """Fill in the links of nodes that have only their STORED_FIELDS and their host."""
+    """Fill in the links of nodes that have only their STORED_FIELDS."""
     for node in nodes:
-        node["child"] = node["filed"] = node["sibling"] = node["twin"] = NONE
+        node["child"] = node["sibling"] = node["twin"] = NONE
     for index in range(len(nodes) - 1, -1, -1):
         node = nodes[index]
-        if node["host"]:
-            node["sibling"] = nodes[node["host"]]["filed"]
-            nodes[node["host"]]["filed"] = index
-        elif node["parent"] != NONE and not node["is_twin"]:
+        if node["parent"] != NONE and not node["is_twin"]:
             node["sibling"] = nodes[node["parent"]]["child"]
             nodes[node["parent"]]["child"] = index
     for index, node in enumerate(nodes):

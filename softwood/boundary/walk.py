@@ -52,7 +52,6 @@ def walk(
     length = 1
     while True:
         best, least, unguarded = NONE, _UNMET, 0
-        host, nearest_host = NONE, _UNMET
         child = nodes[place]["child"]
         while child < size:
             node = nodes[child]
@@ -63,11 +62,7 @@ def walk(
                 unguarded += node["guard"] == np.inf
                 if squared < least:
                     best, least = child, squared
-            if node["guard"] < np.inf and squared < nearest_host:
-                host, nearest_host = child, squared
             child = node["sibling"]
-            if child >= size and host != NONE:
-                child, host, nearest_host = nodes[host]["filed"], NONE, _UNMET
         # A full node still answers for its own example, which needs no room for a child.
         may_stop = unguarded < trees.max_children or here <= trees.resolution
         if best == NONE or (may_stop and here < least):

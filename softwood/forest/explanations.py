@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -12,6 +12,7 @@ from softwood.columns import UNSEEN
 from softwood.forest.trees import Trees
 from softwood.inputs.cells import Cell, cell_of
 from softwood.labels import Label
+from softwood.lessons.explanations import Lesson, Similar
 from softwood.schema import Schema
 
 Method = Literal["wavelet", "permutation"]
@@ -64,6 +65,9 @@ class ForestExplanation(TypedDict):
     output: float
     baseline: float
     remainder: float
+    lesson_shift: float
+    lessons: NotRequired[list[Lesson]]
+    similar: NotRequired[list[Similar]]
     attributions: dict[str, float] | list[list[float]]
     paths: list[Path]
     wavelets: list[Term]

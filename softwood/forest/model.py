@@ -13,6 +13,7 @@ from softwood.errors import SettingError, SoftwoodError, quoted
 from softwood.forest.attribution import LinearGates, part_count
 from softwood.forest.explanations import ForestExplanation, Journey, Method, named_part
 from softwood.forest.graphs import ForestGraphs, Routing
+from softwood.forest.lessons import explain_taught, unprepared_memory
 from softwood.forest.permutation import Permutations
 from softwood.forest.text import in_words
 from softwood.forest.wavelets import (
@@ -25,7 +26,9 @@ from softwood.forest.wavelets import (
     swings,
 )
 from softwood.labels import Label
-from softwood.model import Model
+from softwood.lessons.answering import Verdict
+from softwood.lessons.memory import Memory
+from softwood.model import Model, Observed
 
 
 class ForestModel(Model):
@@ -37,22 +40,30 @@ class ForestModel(Model):
         linear = "gate_weights" in bundle.arrays
         self._linear = LinearGates(bundle, self.encoder.sources) if linear else None
         self.method: Method = "wavelet" if linear and self.graphs.constant_leaves else "permutation"
+        self._least = 0.0 if self.graphs.link.scale == "log" else -np.inf
+        self._open_lessons(Memory.read(bundle) or unprepared_memory(bundle, self.encoder.width))
 
     @property
     def nodes(self) -> int:
         return self.trees.nodes
 
-    @property
-    def digest(self) -> str:
-        return self.bundle.checksum
+    def observe(self, values: Floats) -> Observed:
+        routing = self.graphs.route(values)
+        layers = [routing.features, routing.gates]
+        return Observed(self._answers(routing.outputs, values), layers, np.empty((len(values), 0)))
 
-    def answer(self, values: Floats) -> Answers:
-        return self._answers(self.graphs.run(values))
+    def _trained_answers(self, values: Floats) -> Answers:
+        return self._answers(self.graphs.run(values), values)
 
     def staged(self, values: Floats) -> Callable[[], Answers]:
-        """`answer` in two steps, the second of which hardly needs the GIL."""
+        if not self.state.as_trained:
+            return super().staged(values)
         run = self.graphs.staged(values)
-        return lambda: self._answers(run())
+        return lambda: self._answers(run(), values)
+
+    def attributions(self, rows: Any, target: Label | None = None) -> Floats:
+        """Each column's share of the trained output, (rows, columns) or (rows, H, W)."""
+        return self.attribute_values(self.schema.parse(rows), target)
 
     def attribute_values(self, values: Floats, target: Label | None) -> Floats:
         attributions = np.empty((len(values), part_count(self.bundle)), dtype=np.float32)
@@ -61,16 +72,24 @@ class ForestModel(Model):
             attributions[rows] = self._attribute(values[rows], routing, reach, targets)
         return attributions.reshape(len(values), *self._part_shape)
 
-    def explain_values(
+    def _explain(
+        self, values: Floats, target: Label | None, top: int, verdict: Verdict | None
+    ) -> list[ForestExplanation]:
+        if verdict is None:
+            return self._explain_trained(values, target, top)
+        explain = partial(self._explain_trained, top=top)
+        return explain_taught(explain, self.state, self.graphs.link.scale, values, target, verdict)
+
+    def _explain_trained(
         self, values: Floats, target: Label | None, top: int
     ) -> list[ForestExplanation]:
-        names = self.classes or self.outcome.targets
+        names = self.bundle.outcome.classes or self.bundle.outcome.targets
         explanations = []
         for rows, routing, targets in self._routed(values, target):
             reach = reach_of(self.trees, routing.gates)
             attributions = self._attribute(values[rows], routing, reach, targets)
-            outputs = contrast(self.outcome, routing.raw)
-            predictions = self._answers(routing.outputs).listed()
+            outputs = contrast(self.bundle.outcome, routing.raw)
+            predictions = self._answers(routing.outputs, values[rows]).listed()
             journeys = self._journeys(values[rows], routing, reach, targets)
             for row, (at, journey) in enumerate(zip(targets.tolist(), journeys, strict=True)):
                 output, baseline = float(outputs[row, at]), float(self._baseline[at])
@@ -78,11 +97,14 @@ class ForestModel(Model):
                     ForestExplanation(
                         prediction=predictions[row],
                         target=names[at],
-                        probability=float(routing.outputs[row, at]) if self.classes else None,
+                        probability=float(routing.outputs[row, at])
+                        if self.bundle.outcome.classes
+                        else None,
                         method=self.method,
                         output=output,
                         baseline=baseline,
                         remainder=output - baseline - float(attributions[row].sum(dtype=float)),
+                        lesson_shift=0.0,
                         attributions=self._by_part(attributions[row]),
                         paths=journey.paths(top),
                         wavelets=journey.largest_terms(top),
@@ -129,24 +151,28 @@ class ForestModel(Model):
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "trees": len(self.trees.roots), "method": self.method}
 
-    def _answers(self, outputs: Floats) -> Answers:
-        outcome = self.outcome
+    def _answers(self, outputs: Floats, values: Floats) -> Answers:
+        outcome = self.bundle.outcome
         chosen = outcome.choose(outputs) if outcome.classes else None
-        return Answers(outputs, outcome.classes, chosen)
+        return Answers(
+            outputs, outcome.classes, chosen, None, self.graphs.intervals(values, outputs)
+        )
 
     def _targets(self, outputs: Floats, target: Label | None) -> Ints:
         """(rows,) positions of the class or target that each row's explanation is about."""
         if target is not None:
-            return np.full(len(outputs), self.outcome.index(target))
-        if len(self.classes) > 2:
-            return self.outcome.choose(outputs)
-        return np.full(len(outputs), self.outcome.positive_index if self.classes else 0)
+            return np.full(len(outputs), self.bundle.outcome.index(target))
+        if len(self.bundle.outcome.classes) > 2:
+            return self.bundle.outcome.choose(outputs)
+        return np.full(
+            len(outputs), self.bundle.outcome.positive_index if self.bundle.outcome.classes else 0
+        )
 
     def _routed(
         self, values: Floats, target: Label | None
     ) -> Iterator[tuple[slice, Routing, Ints]]:
         if target is not None:
-            self.outcome.index(target)  # an unknown one is refused even with no rows
+            self.bundle.outcome.index(target)  # an unknown one is refused even with no rows
         for rows in self.graphs.chunks(len(values)):
             routing = self.graphs.route(values[rows])
             yield rows, routing, self._targets(routing.outputs, target)
@@ -156,7 +182,7 @@ class ForestModel(Model):
         if self._linear and self.method == "wavelet":
             return self._linear.attribute(routing, reach, self._fixed_gaps, targets)
         credits = np.stack([self._permutations.attribute(row) for row in values])
-        return contrast(self.outcome, credits)[np.arange(len(values)), :, targets]
+        return contrast(self.bundle.outcome, credits)[np.arange(len(values)), :, targets]
 
     def _journeys(
         self, values: Floats, routing: Routing, reach: Floats, targets: Ints
@@ -165,7 +191,7 @@ class ForestModel(Model):
         if self.graphs.constant_leaves:
             nodes = self._fixed_values[targets]
         else:
-            leaves = contrast(self.outcome, self.graphs.leaves(routing))
+            leaves = contrast(self.bundle.outcome, self.graphs.leaves(routing))
             leaves = leaves[np.arange(len(values)), :, targets, None]
             nodes = node_values(trees, leaves, self._share[None])[:, :, 0]
         terms = swings(reach, routing.gates, self._share) * gaps(trees, nodes)
@@ -189,7 +215,7 @@ class ForestModel(Model):
     @cached_property
     def _fixed_values(self) -> Floats:
         """(outputs, nodes) averaged node values, where the leaves are constant."""
-        leaves = contrast(self.outcome, self.bundle.arrays["leaves"])
+        leaves = contrast(self.bundle.outcome, self.bundle.arrays["leaves"])
         return np.ascontiguousarray(node_values(self.trees, leaves[None], self._share[None])[0].T)
 
     @cached_property
@@ -201,7 +227,7 @@ class ForestModel(Model):
         """(outputs,): the mean over the training rows, or else the typical row's output."""
         if self.method == "wavelet":
             return np.asarray(self._fixed_values[:, self.trees.roots].sum(axis=1))
-        return contrast(self.outcome, self._permutations.start)
+        return contrast(self.bundle.outcome, self._permutations.start)
 
     @cached_property
     def _permutations(self) -> Permutations:

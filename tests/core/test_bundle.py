@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import softwood
-from softwood.bundle import Bundle, versions
+from softwood.bundle import Bundle
 from softwood.errors import BundleError
+from softwood.versions import versions
 
 FILES = ["manifest.json", "model.onnx", "arrays.safetensors"]
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from softwood.boundary.lessons import Lessons
 from softwood.columns import Column
 from softwood.dataset import Dataset
 from softwood.files.training import with_ranges
 from softwood.inputs.images import shape_of
 from softwood.labels import Outcome
+from softwood.lessons.events import Teach
 from softwood.loading import open_bundle
 from softwood.schema import Schema
 from softwood_training.boundary.settings import BoundarySettings
@@ -53,8 +53,8 @@ def trained(x, y, validation=None, **settings):
 
 
 def lessons(model, x, labels, batch=0, first=0):
-    batches = np.broadcast_to(batch, len(x))
-    return Lessons([f"t{first + at}" for at in range(len(x))], batches, model.transform(x), labels)
+    ids, batches = [f"t{first + at}" for at in range(len(x))], np.broadcast_to(batch, len(x))
+    return Teach(ids, batches, model.records(model.schema.parse(x)), labels)
 
 
 class PlainTree:

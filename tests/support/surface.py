@@ -15,6 +15,12 @@ MODEL_MEMBERS = [
     *("to_shap", "transform", "unusualness", "version", "wavelets"),
 ]
 
+# These raised an error in the first release, whatever they were given.
+REFUSED = {
+    *(f"forest.{name}" for name in ("neighbours", "transform", "unusualness")),
+    *(f"boundary.{name}" for name in ("attributions", "to_shap", "wavelets")),
+}
+
 
 def flags():
     context = click.Context(commands)

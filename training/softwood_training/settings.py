@@ -29,6 +29,10 @@ class Settings:
         Label | None,
         Field(description="Of two classes, the one that scores and explanations are about."),
     ] = None
+    examples: Annotated[
+        bool,
+        Field(description="Keep training rows in the bundle, to show and to weigh lessons by."),
+    ] = True
 
     @classmethod
     def checked(cls, **values: Any) -> Self:

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-
 from softwood.boundary.lessons import Lessons
+
 from softwood.errors import DataError, choices, quoted
 from softwood.model import Model
 from softwood_service.api.examples.schemas import LONGEST_TEXT

@@ -4,8 +4,8 @@ import threading
 import time
 
 import numpy as np
-
 from softwood.boundary.lessons import Lessons
+
 from softwood.boundary.model import BoundaryModel
 from softwood.model import Model
 from softwood_service.settings import Settings

@@ -6,8 +6,8 @@ from itertools import chain, compress, repeat
 from typing import Any
 
 import numpy as np
-
 from softwood.boundary.lessons import Lessons
+
 from softwood.boundary.model import BoundaryModel
 from softwood_service.teaching.accuracy import Losses
 from softwood_service.teaching.embeddings import unpack

@@ -115,7 +115,8 @@ def test_cosine_takes_vectors_as_they_are_and_ignores_their_length():
 @pytest.mark.parametrize(
     ("x", "y", "settings"),
     [
-        (X, Y, {"guard": True, "trees": 2}),
+        (X, Y, {"trees": 2}),
+        (X, Y, {"guard": False}),
         (X, Y * 1.5, {}),
         (*bars(40), {}),
         (X, Y, {"embedding": "mlp", "epochs": 1, "examples": False}),
@@ -136,7 +137,7 @@ def test_what_was_learned_is_saved_as_the_next_version(x, y, settings, tmp_path)
 
 def test_lessons_from_a_store_carry_ids_alone_and_are_not_saved(tmp_path):
     model = trained(X, Y)
-    model = model.after(lessons(model, QUERIES[:1], ["new"]))[0]
+    model = model.apply(lessons(model, QUERIES[:1], ["new"]))
     assert model.explain(QUERIES[:1])[0]["nearest"][0]["example"] == {"id": "t0"}
     with pytest.raises(UnsupportedError, match="store"):
         model.save(tmp_path)

@@ -3,9 +3,8 @@ import pytest
 
 from boundaries import PlainTree, blobs
 from softwood.boundary.growth import breadth_first, grow, join, remove, seedbed
-from softwood.boundary.guard import Memory
+from softwood.boundary.insertion import insert
 from softwood.boundary.neighbours import nearest_nodes
-from softwood.boundary.teaching import Course, teach
 from softwood.boundary.trees import NODE, NONE
 from softwood.boundary.walk import find, vote
 
@@ -71,8 +70,6 @@ def test_every_kernel_survives_a_tree_100_000_nodes_deep():
     assert find(chain, beyond, 2).nodes[0, 0] == depth - 1
     assert nearest_nodes(chain, beyond, 2, 10, 1)[0].tolist() == [[depth - 1, depth - 2]]
     assert len(breadth_first(chain)) == depth
-    lesson = Memory(beyond, np.zeros((1, 1)))
-    course = Course(*lesson, np.array([1]), np.zeros(1, bool), classified=True, history=lesson)
-    taught, _ = teach(chain, Memory(beyond[:0], np.zeros((0, 1))), course, in_place=False)
+    taught, _ = insert(chain, beyond, np.zeros((1, 1)), np.array([1]), np.zeros(1, bool), False)
     assert taught.nodes[depth]["parent"] == depth - 1
     assert remove(chain, np.arange(depth) == depth - 10).size == depth - 1

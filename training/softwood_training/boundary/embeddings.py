@@ -18,7 +18,7 @@ from softwood.runtime.threads import available_threads
 from softwood.schema import Schema
 from softwood_training import networks
 from softwood_training.boundary.fitting import Plan, Trainer
-from softwood_training.boundary.frozen import frozen, identity, raw_features
+from softwood_training.boundary.frozen import frozen, identity, raw_features, with_hidden_layers
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.devices import seeded
 from softwood_training.export import export
@@ -59,7 +59,7 @@ def make_embedding(
             start = partial(Trainer, network, Plan.of(data, settings), held, settings)
             track = partial(progress.track, description="Training the embedding")
             run.train("embedding", network, start, replace(data, schema=schema), settings, track)
-        graph = export(network, encoder.width, ["embedding"])
+        graph = with_hidden_layers(export(network, encoder.width, ["embedding"]))
     session = Graph(graph, available_threads())
     return Embedding(schema, graph, Embedder(encoder, session, settings.metric))
 

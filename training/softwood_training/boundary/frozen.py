@@ -27,7 +27,7 @@ def raw_features(data: Dataset) -> Schema:
         if column.type == "number":
             encoding = Encoding(verbatim=True, centre=(0.0,), scale=(1.0,))
             columns[at] = column.model_copy(update={"encoding": encoding})
-    return Schema(tuple(columns))
+    return schema.with_columns(columns)
 
 
 def identity(features: int) -> bytes:
@@ -40,6 +40,16 @@ def identity(features: int) -> bytes:
     opsets = [helper.make_opsetid("", OPSET)]
     version = helper.find_min_ir_version_for(opsets)
     model = helper.make_model(graph, opset_imports=opsets, ir_version=version)
+    return bytes(model.SerializeToString())
+
+
+def with_hidden_layers(content: bytes) -> bytes:
+    """A network's graph, which also gives what its dense layers take in, for the lesson space."""
+    model = onnx.load_from_string(content)
+    taken = dict.fromkeys(node.input[0] for node in model.graph.node if node.op_type == "Gemm")
+    for name in taken:
+        if name != model.graph.input[0].name:
+            model.graph.output.append(_matrix(name, f"width of {name}"))
     return bytes(model.SerializeToString())
 
 

@@ -72,10 +72,7 @@ class BoundarySettings(Settings):
     guard: Annotated[
         bool | None,
         Field(
-            description="Boundary: confine each taught example to its neighbourhood. On, except "
-            "with --embedding none."
+            description="Boundary: let lessons vote, so that a wrong one does little harm. Off, "
+            "they are inserted by the published rule. [default: on]"
         ),
     ] = None
-    examples: Annotated[
-        bool, Field(description="Boundary: store the examples' rows, to show in explanations.")
-    ] = True

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from softwood.boundary.calibration import probabilities
+from softwood.boundary.examples import Examples
 from softwood.boundary.growth import grow, seedbed
-from softwood.boundary.guard import Memory
-from softwood.boundary.state import State
-from softwood.boundary.storage import Details, with_state
+from softwood.boundary.storage import Details, with_examples
 from softwood.boundary.trees import Trees, compact
 from softwood.boundary.walk import find, vote
 from softwood.bundle import GRAPH, Bundle
@@ -18,13 +17,12 @@ from softwood.metrics.scores import validation_scores
 from softwood.runtime.threads import available_threads
 from softwood_training.boundary.embeddings import is_frozen, is_trained, make_embedding
 from softwood_training.boundary.growing import Planter, each_tree, fit_temperature, forest
-from softwood_training.boundary.sampling import sample
 from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.finishing import finished
 from softwood_training.loops import Run
 from softwood_training.progress import Progress
 from softwood_training.splitting import hold_out
 
-REMEMBERED_ROWS = 2000
 # An embedding's last digits vary with the batch and the processor, by some 1e-6 of its length.
 _ROUNDING = 1e-5
 
@@ -94,7 +92,7 @@ def _with_defaults(data: Dataset, settings: BoundarySettings) -> BoundarySetting
         settings,
         growth=growth,
         max_children=settings.max_children or max(50, crown),
-        guard=not raw if settings.guard is None else settings.guard,
+        guard=settings.guard is not False,
         standardise=standardise,
     )
 
@@ -152,31 +150,19 @@ def _train(
         resolution=resolution,
         temperature=temperature,
         keep_all=settings.keep_all,
+        teaching="vote" if settings.guard else "insert",
     )
     bundle = Bundle(
         kind="boundary",
         schema=embedding.schema,
         outcome=data.outcome,
         graphs={GRAPH: embedding.graph},
-        arrays={},
+        arrays={"usual": np.quantile(nearest, np.linspace(0, 1, min(len(nearest), 1000)))},
         settings=settings.recorded(),
         scores=validation_scores(data, held, outputs, chosen) if len(held) else {},
         details=details.model_dump(mode="json"),
     )
-    usual = np.quantile(nearest, np.linspace(0, 1, min(len(nearest), 1000)))
-    return with_state(bundle, _state(whole, data, settings), usual)
-
-
-def _state(whole: Trees, data: Dataset, settings: BoundarySettings) -> State:
-    trees, kept = compact(whole)
-    order = np.random.default_rng(settings.seed).permutation(len(data) if settings.guard else 0)
-    remembered = sample(order, data.labels if data.outcome.classes else None, REMEMBERED_ROWS)
-    return State(
-        trees=trees,
-        outcome=data.outcome,
-        ids=data.example_ids(kept),
-        values=data.values[kept] if settings.examples else None,
-        memory=Memory(whole.vectors[remembered], whole.labels[remembered]),
-        memory_ids=data.example_ids(remembered),
-        keep_all=settings.keep_all,
-    )
+    grown, kept = compact(whole)
+    shown = data.shown(kept) if data.schema.encoded else list(data.values[kept])
+    bundle = with_examples(bundle, Examples(grown, data.outcome, data.example_ids(kept), shown))
+    return finished(bundle, data, held, outputs[: len(held)])

@@ -3,14 +3,17 @@
 from dataclasses import asdict, replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.dataset import Dataset
 from softwood.forest.graphs import INTERVAL_GRAPH
 from softwood.forest.statistics import with_statistics
 from softwood_training.devices import seeded
+from softwood_training.finishing import finished
 from softwood_training.forest.bundling import with_forest
 from softwood_training.forest.calibration import calibrating_factor
 from softwood_training.forest.checks import check_settings, usable
@@ -78,10 +81,12 @@ def train_forest(
         factor = 1.0 if outputs is None else calibrating_factor(outputs, trials.objective)
         lacking = _imbalance(grown, factor, objective, data)
         scores = {}
+        answers: Floats = np.empty((0, outcome.width))
         if outputs is not None:
             outputs = outputs * factor
             outputs += trials.objective.imbalance(outputs) if validation is None else lacking
-            scores = loss.scores(data, trials.held, loss.answers(outputs, trials.held.values))
+            answers = loss.answers(outputs, trials.held.values)
+            scores = loss.scores(data, trials.held, answers)
         rescale(grown.forest, loss.scale * factor, loss.shift + loss.scale * lacking.numpy())
         graphs = {}
         if settings.interval:
@@ -99,7 +104,9 @@ def train_forest(
     details = {"members": recipes, "chosen": chosen, **loss.details()}
     draft = Bundle("forest", schema, outcome, graphs, {}, recorded, scores, details)
     draft = loss.link.recorded_in(draft)
-    return with_statistics(with_forest(draft, forest, grown.backbone), replace(data, schema=schema))
+    data = replace(data, schema=schema)
+    bundle = with_statistics(with_forest(draft, forest, grown.backbone), data)
+    return finished(bundle, data, trials.held, answers)
 
 
 def _choose(

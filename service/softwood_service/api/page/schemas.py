@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from softwood.boundary.explanations import ListedNode
+from softwood.boundary.nodes import ListedNode
 from softwood_service.api.v1.schemas import Open, Row
 
 

@@ -25,20 +25,20 @@ _MOST_NODES = 300
 
 
 def embedding(model: Model, data: Dataset | None = None) -> Figure:
-    """t-SNE of the embedded rows, or else of those that the guard remembers, with the nodes."""
+    """t-SNE of the embedded rows with the nodes, or else of the rows that the bundle remembers."""
     model = boundary(model)
-    vectors, labels = _points(model, data)
-    trees = model.state.trees
-    examples = slice(min(trees.examples, _MOST_NODES))
-    both = np.concatenate([vectors, trees.vectors[examples]])
+    if data is None:
+        (both, labels, rows), space = _remembered(model), "lesson space"
+    else:
+        (both, labels, rows), space = _embedded(model, data), "embedding"
     if len(both) < 3:
         raise DataError("there are too few rows to draw an embedding; give a data file")
     start = _plane(both)
     start = start * 1e-4 / (start.std() or 1.0)
     perplexity = min(30, (len(both) - 1) / 3)
     flat = TSNE(perplexity=perplexity, init=start, random_state=0).fit_transform(both)
-    figure, axes = canvas(7, 5.4, "The embedding by t-SNE, with the tree's examples ringed")
-    _scatter(axes, model, flat, np.concatenate([labels, trees.labels[examples, 0]]), len(vectors))
+    figure, axes = canvas(7, 5.4, f"The {space} by t-SNE, with the tree's examples ringed")
+    _scatter(axes, model, flat, labels, rows)
     if model.classes:
         keys = [Patch(color=colour) for colour in class_colours(len(model.classes))[:20]]
         figure.legend(keys, map(short, model.classes[:20]), loc="outside right center")
@@ -57,21 +57,29 @@ def learning(model: Model, data: Dataset) -> Figure:
     raw = boundary(open_bundle(train_boundary(data, None, BoundarySettings(embedding="none"))))
     draw_surface(left, raw, data)
     _draw_nodes(left, raw, "Before learning")
-    vectors, labels = _points(model, data)
-    trees = model.state.trees
-    flat = _plane(np.concatenate([vectors, trees.vectors[: trees.examples]]))
-    labels = np.concatenate([labels, trees.labels[: trees.examples, 0]])
-    _scatter(right, model, flat, labels, len(vectors))
+    vectors, labels, rows = _embedded(model, data)
+    _scatter(right, model, _plane(vectors), labels, rows)
     right.set_title("The embedding's two main axes")
     return figure
 
 
-def _points(model: BoundaryModel, data: Dataset | None) -> tuple[Floats, Array]:
-    """Embedded rows, and the class or first target of each."""
-    if data is None:
-        return model.state.memory.vectors, model.state.memory.labels[:, 0]
+def _embedded(model: BoundaryModel, data: Dataset) -> tuple[Floats, Array, int]:
+    """Rows and then the tree's examples, their classes or first targets, and how many are rows."""
     data = data.take(np.random.default_rng(0).permutation(len(data))[:_MOST_POINTS])
-    return model.embed(data.values), data.labels.reshape(len(data), -1)[:, 0]
+    trees = model.examples.trees
+    examples = slice(min(trees.examples, _MOST_NODES))
+    vectors = np.concatenate([model.embed(data.values), trees.vectors[examples]])
+    labels = np.concatenate([data.labels.reshape(len(data), -1)[:, 0], trees.labels[examples, 0]])
+    return vectors, labels, len(data)
+
+
+def _remembered(model: BoundaryModel) -> tuple[Floats, Array, int]:
+    """Likewise, from the bundle alone."""
+    memory = model.state.memory
+    held = np.isin(memory.ids, model.examples.ids)
+    rows, examples = np.flatnonzero(~held)[:_MOST_POINTS], np.flatnonzero(held)[:_MOST_NODES]
+    both = np.concatenate([rows, examples])
+    return memory.vectors[both].astype(np.float32), memory.labels[both, 0], len(rows)
 
 
 def _plane(vectors: Floats) -> Floats:
@@ -96,11 +104,11 @@ def _scatter(axes: Axes, model: Model, flat: Floats, labels: Array, rows: int) -
 
 def _draw_nodes(axes: Axes, model: BoundaryModel, title: str) -> None:
     axes.set_title(f"{title}: {model.nodes:,} nodes")
-    if model.state.values is None:
+    nodes = model.list_nodes(0, _MOST_NODES)
+    if not all("row" in node["example"] for node in nodes):
         return
-    rows = [node["example"].get("row") for node in model.list_nodes(0, _MOST_NODES)]
-    places = model.schema.parse(rows)
-    parents = model.state.trees.nodes["parent"][: len(places)]
+    places = model.schema.parse([node["example"]["row"] for node in nodes])
+    parents = np.array([NONE if node["parent"] is None else node["parent"] for node in nodes])
     edges = np.stack([places[parents[parents != NONE]], places[parents != NONE]], axis=1)
     axes.add_collection(LineCollection(list(edges), colors=INK, linewidths=1), autolim=False)
     axes.scatter(

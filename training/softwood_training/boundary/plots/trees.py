@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from softwood.arrays import Floats
-from softwood.boundary.explanations import ListedNode
 from softwood.boundary.model import BoundaryModel
+from softwood.boundary.nodes import ListedNode
 from softwood.boundary.trees import NONE
 from softwood.display import number, percent
 from softwood.errors import SettingError
@@ -25,7 +25,7 @@ Places = dict[int, tuple[float, float]]
 def tree(model: Model, values: Floats | None = None, index: int = 0) -> Figure:
     """Tree `index`, or the top of it if it is large. The path of `values`, (width,), is lit up."""
     model = boundary(model)
-    trees = model.state.trees
+    trees = model.examples.trees
     if not 0 <= index < len(trees.roots) or trees.roots[index] == NONE:
         raise SettingError(f"there is no tree {index}: they count from 0 to {len(trees.roots) - 1}")
     own = model.tree_nodes(index)

@@ -1,0 +1,86 @@
+"""What lessons change in a forest's explanations, and how an older forest takes them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from softwood.arrays import Floats
+from softwood.bundle import Bundle
+from softwood.forest.explanations import ForestExplanation
+from softwood.forest.links import Scale
+from softwood.labels import Label
+from softwood.lessons.answering import Verdict
+from softwood.lessons.memory import Memory, cautious_rule
+from softwood.lessons.space import Space
+from softwood.lessons.state import State
+
+_SURE = 1e-6
+_LEAST = 1e-30
+
+
+def unprepared_memory(bundle: Bundle, features: int) -> Memory:
+    """For a forest that remembers no rows. Its features are standardised already."""
+    share, width = bundle.arrays["share"], bundle.outcome.width
+    scale = [np.full(features, features**-0.5), np.full(len(share), 4 / max(1, len(share)) ** 0.5)]
+    space = Space.unfitted(np.r_[np.zeros(features), share], np.concatenate(scale), anchor=1.0)
+    spread = [1.0] if bundle.outcome.classes else [bundle.scores.get("rmse", np.inf)] * width
+    return Memory.blank(space, cautious_rule(bundle.schema.width, spread))
+
+
+def explain_taught(
+    explain: Callable[[Floats, Label | None], list[ForestExplanation]],
+    state: State,
+    scale: Scale,
+    values: Floats,
+    target: Label | None,
+    verdict: Verdict,
+) -> list[ForestExplanation]:
+    """The trained explanations, with the answers as taught and the difference in `remainder`."""
+    outcome, answers = state.outcome, verdict.answers
+    if target is not None:
+        targets = np.full(len(values), outcome.index(target))
+    elif answers.chosen is not None and len(outcome.classes) != 2:
+        targets = np.asarray(answers.chosen)
+    else:
+        targets = np.full(len(values), outcome.positive_index if outcome.classes else 0)
+    names, trained = outcome.classes or outcome.targets, state.trained.classes
+    fold = state.fold(trained) if trained else np.arange(len(names))
+    predictions, explained = answers.listed(), {}
+    for at in np.unique(targets).tolist():
+        rows, sources = np.flatnonzero(targets == at), np.flatnonzero(fold == at)
+        source = (trained or names)[sources[0]] if len(sources) else None
+        before, after = verdict.trained[rows, at], answers.outputs[rows, at]
+        for row, each, *pair in zip(
+            rows, explain(values[rows], source), before, after, strict=True
+        ):
+            if source is None:
+                each = _of_a_new_class(each)
+                pair[0] = 0.5
+            elif trained:
+                pair[0] = each["probability"]  # of this class alone, before any merging
+            shift = _linked(float(pair[1]), scale) - _linked(float(pair[0]), scale)
+            each["prediction"], each["target"] = predictions[row], names[at]
+            each["probability"] = float(pair[1]) if trained else None
+            each["output"] += shift
+            each["remainder"] += shift
+            each["lesson_shift"] = shift
+            explained[int(row)] = each
+    return [explained[row] for row in range(len(values))]
+
+
+def _of_a_new_class(explanation: ForestExplanation) -> ForestExplanation:
+    """The trees know nothing of it, so all of its output is the lessons'."""
+    parts = explanation["attributions"]
+    nothing = (
+        dict.fromkeys(parts, 0.0) if isinstance(parts, dict) else np.zeros_like(parts).tolist()
+    )
+    explanation.update({"output": 0.0, "baseline": 0.0, "remainder": 0.0, "attributions": nothing})
+    explanation.update({"paths": [], "wavelets": []})
+    return explanation
+
+
+def _linked(answer: float, scale: Scale) -> float:
+    if scale == "log-odds":
+        answer = min(max(answer, _SURE), 1 - _SURE)
+        return float(np.log(answer / (1 - answer)))
+    return float(np.log(max(answer, _LEAST))) if scale == "log" else answer

@@ -1,0 +1,100 @@
+"""What a bundle holds for lessons, and how it lies there.
+
+Arrays:
+
+    space_centre, space_projection   see `Space`; the projection is float16
+    remembered_vectors               (rows, dimensions) int16: training rows in that space
+    remembered_labels                (rows, targets); a class is its code
+    remembered                       JSON, as bytes: their `ids` and, for text and photos, `rows`
+    lesson_records                   (lessons, record size) uint8: what `learn` taught before `save`
+    lessons                          JSON, as bytes: their `ids`, `labels` and `rows`; the classes
+                                     that were `renamed` and `retired`
+
+The manifest's `details.lessons` has the fields of `Rule`, and the space's `anchor`. With saved
+lessons, `details.trained_digest` is the digest from before them.
+"""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from softwood.arrays import Array, Floats, Ints
+from softwood.bundle import Bundle
+from softwood.lessons.space import Space
+from softwood.lessons.voting import Rule
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The space and the rule that training chose, and the training rows that it remembers."""
+
+    space: Space
+    rule: Rule
+    ids: list[str]
+    vectors: Ints
+    labels: Floats
+    rows: list[Any] | None = None
+
+    @classmethod
+    def blank(cls, space: Space, rule: Rule) -> "Memory":
+        vectors = np.empty((0, space.dimensions), np.int16)
+        return cls(space, rule, [], vectors, np.empty((0, len(rule.spread))))
+
+    @classmethod
+    def read(cls, bundle: Bundle) -> "Memory | None":
+        """None for a bundle that was not prepared for lessons, such as one of format 1."""
+        arrays = bundle.arrays
+        if "space_centre" not in arrays:
+            return None
+        facts, remembered = bundle.details["lessons"], unpacked(arrays["remembered"])
+        projection = arrays["space_projection"].astype(np.float32)
+        *scalars, spread = (facts[name] for name in Rule._fields)
+        return cls(
+            Space(arrays["space_centre"], projection, facts["anchor"]),
+            Rule._make([*map(float, scalars), np.array(spread, np.float64)]),
+            remembered["ids"],
+            arrays["remembered_vectors"],
+            arrays["remembered_labels"],
+            remembered["rows"],
+        )
+
+    def recorded_in(self, bundle: Bundle) -> Bundle:
+        projection = self.space.projection
+        narrow = projection.astype(np.float16)
+        arrays = {
+            "space_centre": self.space.centre,
+            "space_projection": narrow if np.array_equal(narrow, projection) else projection,
+            "remembered_vectors": self.vectors,
+            "remembered_labels": self.labels,
+            "remembered": packed({"ids": self.ids, "rows": self.rows}),
+        }
+        facts = self.rule._asdict() | {"spread": self.rule.spread.tolist()}
+        details = {**bundle.details, "lessons": {**facts, "anchor": self.space.anchor}}
+        return replace(bundle, arrays={**bundle.arrays, **arrays}, details=details)
+
+    def without(self, ids: Collection[str]) -> "Memory":
+        kept = [at for at, each in enumerate(self.ids) if each not in ids]
+        return replace(
+            self,
+            ids=[self.ids[at] for at in kept],
+            vectors=self.vectors[kept],
+            labels=self.labels[kept],
+            rows=self.rows and [self.rows[at] for at in kept],
+        )
+
+
+def cautious_rule(columns: int, spread: Sequence[float]) -> Rule:
+    """Where training chose none. The reach is about what 32 of some thousand rows would span."""
+    reach = 0.016 ** (2 / min(columns, 8))
+    return Rule(1.0, 0.3, 1.0, reach, np.array(spread, np.float64).clip(1e-30, 1e30))
+
+
+def packed(content: Any) -> Array:
+    return np.frombuffer(json.dumps(content, separators=(",", ":")).encode(), np.uint8)
+
+
+def unpacked(array: Array) -> Any:
+    return json.loads(array.tobytes())

@@ -1,0 +1,67 @@
+"""The space in which a lesson is near to a row, and the key that says it is on that very row.
+
+A trained embedding squeezes each class to a point, and so no longer tells rows apart. This space
+is wider: the row's features beside the model's hidden layers or gates, whitened in training so
+that what varies within a class counts less, and then frozen.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from softwood.arrays import Array, Floats, Ints
+from softwood.lessons.index import LANES
+
+UNIT = 16_000
+"""A vector's length as int16. Two are then less than 2³⁰ apart, squared."""
+
+_WIDEST = 1024
+_PROJECTED = 256
+
+
+@dataclass(frozen=True)
+class Space:
+    centre: Floats
+    """(layers' width,)."""
+    projection: Floats
+    """(layers' width, dimensions), or (layers' width,) to scale each and no more."""
+    anchor: float
+    """One more coordinate, the same for all, so that scaling to length 1 loses no direction."""
+
+    @classmethod
+    def unfitted(cls, centre: Floats, scale: Floats, anchor: float) -> "Space":
+        """Where there are too few rows to whiten by."""
+        if len(centre) <= _WIDEST:
+            return cls(centre.astype(np.float32), scale.astype(np.float32), anchor)
+        # Only the legacy generator promises the same numbers in every release of NumPy.
+        signs = np.random.RandomState(0).choice([-1, 1], (len(centre), _PROJECTED - 1))
+        projection = signs * scale[:, None] / np.sqrt(_PROJECTED - 1)
+        return cls(centre.astype(np.float32), projection.astype(np.float32), anchor)
+
+    @property
+    def dimensions(self) -> int:
+        return -(-(int(self.projection.shape[-1]) + 1) // LANES) * LANES
+
+    def __call__(self, layers: Sequence[Floats]) -> Ints:
+        """(rows, dimensions) int16."""
+        centred, projection = np.concatenate(layers, axis=1) - self.centre, self.projection
+        placed = np.zeros((len(centred), self.dimensions))
+        projected = centred @ projection if projection.ndim == 2 else centred * projection
+        placed[:, 0], placed[:, 1 : 1 + projected.shape[1]] = self.anchor, projected
+        placed *= UNIT / np.sqrt(np.einsum("rd,rd->r", placed, placed))[:, None]
+        return np.rint(placed).astype(np.int16)
+
+
+def row_keys(values: Floats) -> Array:
+    """(rows,) uint64, never 0: equal for rows with equal values, whatever a model makes of them."""
+    exact = np.add(values, 0.0, dtype=np.float64)  # which also makes 0 of -0
+    exact[np.isnan(exact)] = np.nan
+    bits = exact.view(np.uint64)
+    bits += np.arange(1, 1 + values.shape[1], dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    # The mixing is SplitMix64's.
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return np.asarray(np.maximum(bits.sum(axis=1), 1))

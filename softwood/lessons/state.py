@@ -1,0 +1,227 @@
+"""One revision of what a model has been taught, and the revisions that follow from it."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from softwood.arrays import Array, Floats, Ints
+from softwood.errors import DataError
+from softwood.labels import Label, Outcome, known_label
+from softwood.lessons import index
+from softwood.lessons.appendable import Appendable
+from softwood.lessons.labels import RETIRED, coded, decoded
+from softwood.lessons.memory import Memory
+from softwood.lessons.names import ClassNames
+from softwood.lessons.voting import Voters
+
+
+class Lessons(NamedTuple):
+    """The live lessons in the order taught, with an item for each in every field."""
+
+    ids: Appendable
+    batches: Appendable
+    records: Appendable
+    labels: Appendable
+    rows: Appendable
+
+    @classmethod
+    def none(cls, record: np.dtype[Any]) -> "Lessons":
+        kinds: list[Any] = [object, np.int64, record, object, object]
+        return cls._make(Appendable(np.empty(0, kind)) for kind in kinds)
+
+
+class _Growing(NamedTuple):
+    """The voters' arrays that grow with each lesson; see `Voters`."""
+
+    labels: Appendable
+    outputs: Appendable
+    codes: Appendable
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Never changes, as far as its readers can tell, though its successor shares its arrays."""
+
+    trained: Outcome
+    bundled: frozenset[str]
+    """The ids of all that the bundle holds of its examples."""
+    memory: Memory
+    names: ClassNames
+    gone: frozenset[str]
+    """The bundle's own examples that were deleted."""
+    lessons: Lessons
+    outcome: Outcome
+    """With the classes as they are called now, and those that lessons brought."""
+    voters: Voters | None = None
+    """None without lessons, so that an untaught forest needs no compiled code."""
+    _grown: _Growing | None = None
+    _hash: Any = None
+    # Taken for good by the first successor, which alone may add to the index in place.
+    _end: threading.Lock = field(default_factory=threading.Lock, init=False)
+
+    @classmethod
+    def untaught(
+        cls, trained: Outcome, bundled: frozenset[str], memory: Memory, record: np.dtype[Any]
+    ) -> "State":
+        none = Lessons.none(record)
+        return cls(trained, bundled, memory, ClassNames(), frozenset(), none, trained)
+
+    def __len__(self) -> int:
+        return len(self.lessons.ids)
+
+    @property
+    def as_trained(self) -> bool:
+        return self.voters is None and not self.names
+
+    def digest(self, trained: str) -> str:
+        """Of the lessons' rows and labels, which no processor rounds, on top of `trained`."""
+        if self.as_trained and not self.gone:
+            return trained
+        facts = [
+            trained,
+            self.outcome.classes,
+            sorted(self.gone),
+            self._hash and self._hash.hexdigest(),
+        ]
+        names = [sorted(self.names.renamed.items()), sorted(self.names.retired)]
+        return hashlib.sha256(json.dumps([*facts, *names]).encode()).hexdigest()
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Each lesson's place in the order taught, by its id."""
+        return {each: at for at, each in enumerate(self.lessons.ids.array.tolist())}
+
+    def called(self, label: Any) -> Label:
+        """The present name of a class that was trained or taught. Raises ValueError."""
+        like = self.outcome.classes
+        return self.names.current(known_label(label, like), like)
+
+    def voting(self) -> Ints:
+        """The positions of the lessons that are neither superseded nor of a retired class."""
+        if self.voters is None:
+            return np.empty(0, np.int64)
+        count, superseded = self.voters.filed.size, self.voters.filed.superseded
+        return np.flatnonzero(superseded[self.voters.remembered : count] >= count)
+
+    def plain_labels(self) -> list[Any]:
+        """The lessons' labels under the names that they were taught by, fit for JSON."""
+        return decoded(*coded(self.lessons.labels.array.tolist(), self.trained, ClassNames()))
+
+    def fold(self, classes: tuple[Label, ...]) -> Ints:
+        """The code that each of these classes has now, or RETIRED."""
+        if classes not in self._folds:
+            codes = coded(classes, self.outcome, self.names)[0]
+            self._folds[classes] = codes[:, 0].astype(np.int64)
+        return self._folds[classes]
+
+    @cached_property
+    def _folds(self) -> dict[tuple[Label, ...], Ints]:
+        return {}
+
+    def adding(
+        self,
+        ids: Sequence[str],
+        batches: Ints,
+        records: Array,
+        labels: Sequence[Any],
+        rows: Sequence[Any] | None,
+    ) -> "State":
+        record, count = self.lessons.records.array.dtype, len(ids)
+        # The kernels check no bounds.
+        if (records.shape, len(batches), len(labels)) != ((count, record.itemsize), count, count):
+            raise DataError("each lesson needs an id, a batch, a label and this model's record")
+        fields = [ids, labels, [None] * count if rows is None else rows]
+        ids_, labels_, rows_ = (np.fromiter(each, object, count) for each in fields)
+        records = np.ascontiguousarray(records).view(record)[:, 0]
+        return self._adding([ids_, batches, records, labels_, rows_])
+
+    def without(self, ids: Collection[str]) -> "State":
+        ids = frozenset(ids)
+        kept = np.fromiter((each not in ids for each in self.lessons.ids.array), bool, len(self))
+        gone = self.gone | (ids & self.bundled)
+        memory = self.memory if gone == self.gone else self.memory.without(gone)
+        return replace(self, memory=memory, gone=gone)._anew(kept)
+
+    def with_names(self, names: ClassNames) -> "State":
+        return replace(self, names=names)._anew(slice(None))
+
+    def _anew(self, kept: Array | slice) -> "State":
+        """The state that teaching only the kept lessons would have led to."""
+        outcome, names, like = self.trained, self.names, self.trained.classes
+        if names and like:
+            called = [names.current(each, like) for each in like]
+            classes = tuple(dict.fromkeys(each for each in called if not names.is_retired(each)))
+            outcome = Outcome(outcome.task, outcome.targets, classes)
+            if len(classes) == len(like) == 2:
+                positive = called[self.trained.positive_index]
+                outcome = replace(outcome, positive=positive, threshold=self.trained.threshold)
+        none = Lessons.none(self.lessons.records.array.dtype)
+        start = State(self.trained, self.bundled, self.memory, names, self.gone, none, outcome)
+        return start._adding([each.array[kept] for each in self.lessons])
+
+    def _adding(self, new: Sequence[Array]) -> "State":
+        _, _, records, given, _ = new
+        if not len(records):
+            return self
+        labels, outcome = coded(given.tolist(), self.outcome, self.names)
+        lessons = Lessons._make(
+            old.appended(more) for old, more in zip(self.lessons, new, strict=True)
+        )
+        before = self._grown or self._remembered()
+        grown = _Growing(
+            before.labels.appended(labels),
+            before.outputs.appended(records["outputs"]),
+            before.codes.appended(records["codes"]),
+        )
+        running = self._hash.copy() if self._hash else hashlib.sha256()
+        running.update(np.column_stack([records["key"], labels.view(np.uint64)]).tobytes())
+        classes, earlier = len(outcome.classes), self.voters
+        counted = labels if earlier else grown.labels.array
+        sizes = np.zeros(classes, np.int64)
+        if classes:
+            sizes = np.bincount(counted[:, 0].astype(np.int64) + 1, minlength=classes + 1)[1:]
+            sizes[: len(self.outcome.classes)] += earlier.class_sizes if earlier else 0
+        classified = outcome.task == "classification"
+        voters = Voters(
+            filed=self._indexed(lessons.records.array, grown.labels.array, classified),
+            remembered=len(self.memory.ids),
+            labels=grown.labels.array,
+            outputs=grown.outputs.array,
+            codes=grown.codes.array,
+            fold=earlier.fold if earlier else self._first_fold(),
+            class_sizes=sizes,
+        )
+        return replace(
+            self, lessons=lessons, outcome=outcome, voters=voters, _grown=grown, _hash=running
+        )
+
+    def _first_fold(self) -> Ints:
+        if self.trained.task == "regression":
+            return np.arange(len(self.trained.targets))
+        return self.fold(self.trained.classes)
+
+    def _remembered(self) -> _Growing:
+        labels: Floats = self.memory.labels.astype(np.float64)
+        if self.trained.classes:
+            labels[:] = self._first_fold()[labels.astype(np.int64)]
+        shape = len(labels), *self.lessons.records.array["outputs"].shape[1:]
+        return _Growing(*map(Appendable, (labels, np.zeros(shape), np.zeros(shape, np.int32))))
+
+    def _indexed(self, records: Array, labels: Floats, classified: bool) -> index.Index:
+        """The index of all these, of which this state has the first."""
+
+        def voting(some: Floats) -> Array:
+            return np.asarray((some[:, 0] != RETIRED) | (not classified))
+
+        new, old = records[len(self) :], self.voters and self.voters.filed
+        if old and index.has_room(old, len(new)) and self._end.acquire(blocking=False):
+            return index.extended(old, new["vector"], new["key"], voting(labels[old.size :]))
+        vectors = np.concatenate([self.memory.vectors, records["vector"]])
+        keys = np.concatenate([np.zeros(len(self.memory.ids), np.uint64), records["key"]])
+        return index.build(vectors, keys, voting(labels))

@@ -1,0 +1,1 @@
+"""Preparing a trained model for lessons."""
