@@ -1,4 +1,4 @@
-"""Soft forests with no flags against four peers at their defaults: test scores and training time.
+"""Soft forests with no flags against four peers and a tuned LightGBM: scores and training time.
 
 python -m benchmarks.forest.accuracy --data DIR    the six tables in DIR
 python -m benchmarks.forest.accuracy               other tables, which packages carry
@@ -19,12 +19,15 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets, other_tables, report
 from benchmarks.forest.peers import PEERS, Peer
+from benchmarks.forest.tuned import Tuned
 from softwood_training import SoftForestClassifier, SoftForestRegressor
 
 REGRESSION = datasets.REGRESSION | other_tables.REGRESSION
+TUNED = "LightGBM, tuned"
 
 
-def measure(table: str, name: str, seed: int, options: argparse.Namespace) -> dict[str, object]:
+def measure(table: str, name: str, seed: int, options: argparse.Namespace, done: dict) -> dict:
+    """`done` has the earlier results, from which the tuned LightGBM takes its time."""
     if options.data:
         rows, labels = datasets.table(options.data, table, "train")
         test, truth = datasets.table(options.data, table, "test")
@@ -33,6 +36,9 @@ def measure(table: str, name: str, seed: int, options: argparse.Namespace) -> di
     regression = table in REGRESSION
     if name in PEERS:
         model = Peer(name, regression, seed, options.threads)
+    elif name == TUNED:
+        seconds = done[table, "softwood", seed]["seconds"]
+        model = Tuned(regression, seed, options.threads, seconds * options.threads)
     else:
         schedule = {"schedule": "alternating"} if name == "alternating" else {}
         model = (SoftForestRegressor if regression else SoftForestClassifier)(seed=seed, **schedule)
@@ -43,6 +49,7 @@ def measure(table: str, name: str, seed: int, options: argparse.Namespace) -> di
     model.fit(rows, labels)
     seconds = clock() - start
     found = {"table": table, "model": name, "seed": seed, "rows": len(rows), "seconds": seconds}
+    found |= {"trials": model.trials} if name == TUNED else {}
     if options.save and name == "softwood" and seed == 0:
         model.save(options.save / table)
     if regression:
@@ -62,7 +69,11 @@ def show(title: str, results: pd.DataFrame, measure: str) -> None:
         for (table, rows), line in means.iterrows()
     ]
     if measure == "seconds":
-        lines.append(["all", "", *(written(each, False) for each in means.sum())])
+        ratios = means.rdiv(means.iloc[:, 0], axis=0).iloc[:, 1:]
+        spans = [
+            f"{at.median():.2g} ({at.min():.2g} to {at.max():.2g})" for _, at in ratios.items()
+        ]
+        lines.append([f"{means.columns[0]} over it: median (range)", "", "", *spans])
     else:
         ours = means.iloc[:, 0]
         counts = [f"{(ours <= means[name]).sum()} of {len(means)}" for name in means.columns[1:]]
@@ -83,11 +94,15 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peer-seeds", type=int, help="fewer seeds for the peers, with --data")
     parser.add_argument("--threads", type=int, default=1)
-    names = ["softwood", *PEERS]
+    names = ["softwood", TUNED, *PEERS]
     parser.add_argument("--models", nargs="+", default=names, choices=[*names, "alternating"])
-    parser.add_argument("--save", type=Path, help="keep seed 0's forests, for forest_speed.py")
+    parser.add_argument("--save", type=Path, help="keep seed 0's forests, for speed.py")
     parser.add_argument("--keep", type=Path, help="a file of results to go on from, and add to")
     options = parser.parse_args()
+    if TUNED in options.models and options.models[0] != "softwood":
+        parser.error(
+            "the tuned LightGBM gets softwood's time, so --models must begin with softwood"
+        )
     torch.set_num_threads(options.threads)
 
     tables = options.tables or (datasets.TABLES if options.data else other_tables.NAMES)
@@ -103,7 +118,7 @@ def main() -> None:
     with threadpool_limits(options.threads):
         for run in runs:
             if run not in results:
-                results[run] = measure(*run, options)
+                results[run] = measure(*run, options, results)
                 print(line := json.dumps(results[run]), file=sys.stderr, flush=True)
                 if options.keep:
                     with options.keep.open("a") as file:

@@ -37,7 +37,7 @@ class Peer:
         self.categories = categories_of(rows)
         if not self.regression:
             self.classes_, labels = np.unique(labels, return_inverse=True)
-        self.model = self._model().fit(self._prepared(rows), labels)
+        self.model = self._fitted(self._prepared(rows), labels)
         return self
 
     def predict(self, rows: pd.DataFrame) -> np.ndarray:
@@ -45,6 +45,9 @@ class Peer:
 
     def predict_proba(self, rows: pd.DataFrame) -> np.ndarray:
         return self.model.predict_proba(self._prepared(rows))
+
+    def _fitted(self, rows, labels):
+        return self._model().fit(rows, labels)
 
     def _model(self):
         kind = "Regressor" if self.regression else "Classifier"

@@ -79,7 +79,7 @@ def compare(table: str, options: argparse.Namespace) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--models", type=Path, required=True, help="from forest_accuracy.py --save")
+    parser.add_argument("--models", type=Path, required=True, help="from accuracy.py --save")
     parser.add_argument("--tables", nargs="+", default=datasets.TABLES)
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
