@@ -41,7 +41,7 @@ class Bundle:
     schema: Schema
     outcome: Outcome
     graphs: Mapping[str, bytes]
-    """ONNX files by name; `GRAPH` is always there."""
+    """ONNX files by name; `GRAPH` is there unless the model was never trained."""
     arrays: Mapping[str, Array]
     settings: Mapping[str, Any] = field(default_factory=dict)
     scores: Mapping[str, float] = field(default_factory=dict)
@@ -180,7 +180,8 @@ def _read_manifest(file: Path) -> tuple[Manifest, str]:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise BundleError(f"{file} is damaged: {where}: {first['msg']}") from None
-    for name in {GRAPH, ARRAYS} - set(manifest.files):
+    needed = {ARRAYS} if manifest.details.get("embedding") == "features" else {GRAPH, ARRAYS}
+    for name in needed - set(manifest.files):
         raise BundleError(f"{file} is damaged: it does not list {name}")
     for name in manifest.files:
         if Path(name).name != name:

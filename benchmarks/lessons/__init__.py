@@ -1,0 +1,1 @@
+"""Benchmarks of what lessons do to a model."""

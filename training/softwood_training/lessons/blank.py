@@ -1,0 +1,67 @@
+"""A classifier with no training rows, which knows only what it is taught. It needs no torch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+
+from softwood.boundary.examples import Examples
+from softwood.boundary.growth import seedbed
+from softwood.boundary.storage import Details, with_examples
+from softwood.bundle import Bundle
+from softwood.columns import Column, Encoding
+from softwood.inputs.encoding import Encoder
+from softwood.labels import Outcome
+from softwood.lessons.memory import Memory
+from softwood.lessons.space import Space
+from softwood.lessons.voting import Rule
+from softwood.schema import Schema
+from softwood_training.boundary.settings import BoundarySettings
+
+# What validation rows choose for sentence vectors. There is no trained answer to fall back on,
+# so lessons reach any distance.
+_RULE = Rule(width=1.0, noise=0.1, mixing=1.0, reach=2.0, spread=np.ones(1))
+_ANCHOR = 0.01
+
+
+def vector_schema(length: int) -> Schema:
+    encoding = Encoding(verbatim=True, centre=(0.0,), scale=(1.0,))
+    return Schema(
+        tuple(Column(name=f"x{at}", type="number", encoding=encoding) for at in range(length))
+    )
+
+
+def encoded_schema(
+    names: Sequence[str],
+    kind: Literal["text", "photo"],
+    files: Mapping[str, bytes],
+    encoder: str,
+    length: int,
+) -> Schema:
+    encoding = Encoding(vector=length, centre=(0.0,) * length, scale=(1.0,) * length)
+    columns = (
+        Column(name=name, type=kind, encoder=encoder, dimensions=length, encoding=encoding)
+        for name in names
+    )
+    return Schema(tuple(columns), files=files)
+
+
+def blank_bundle(schema: Schema, target: str) -> Bundle:
+    """Its settings are the defaults, for whoever trains the next version on its lessons."""
+    width, outcome = Encoder(schema).width, Outcome("classification", (target,))
+    details = Details(
+        embedding="features",
+        metric="cosine",
+        max_children=50,
+        tolerance=(0.0,),
+        resolution=0.0,
+        temperature=1.0,
+        keep_all=False,
+    )
+    settings, facts = BoundarySettings().recorded(), details.model_dump(mode="json")
+    bundle = Bundle("boundary", schema, outcome, {}, {"usual": np.zeros(1)}, settings, {}, facts)
+    trees = seedbed(np.empty((0, width)), np.empty(0), details.max_children, np.zeros(1))
+    space = Space.unfitted(np.zeros(width), np.ones(width), _ANCHOR)
+    return Memory.blank(space, _RULE).recorded_in(
+        with_examples(bundle, Examples(trees, outcome, [], []))
+    )
