@@ -21,56 +21,80 @@ class Ledger:
     revision: int = 0
     batches: int = 0
     deletes: int = 0
+    renames: int = 0
+    name: str = "spare"  # of the class that is renamed again and again
     cut_off: int = 0  # requests that the kill left unanswered
     cut_off_but_kept: int = 0
 
 
+def _batch(generator, source):
+    prefix = f"{generator.getrandbits(64):x}"
+    # The largest size spans two of the store's blocks.
+    return [
+        {
+            "id": f"{prefix}-{at}",
+            "row": [generator.uniform(-1, 2), generator.uniform(-1, 1)],
+            "label": generator.choice(["upper", "lower"]),
+            "source": source,
+        }
+        for at in range(generator.choice([1] * 8 + [3, 3, 20, 20, 150]))
+    ]
+
+
 def _teach_until_killed(url, source, seed, answered):
-    """The answered batches, the answered deletes, and the request that got no answer."""
-    generator, taught, deleted, live = random.Random(seed), [], [], []
+    """The changes that were sent, each with the examples it is about. The last got no answer."""
+    generator, sent, live = random.Random(seed), [], []
     with httpx.Client(timeout=60, trust_env=False) as client:
         while True:
-            prefix = f"{generator.getrandbits(64):x}"
-            # The largest size spans two of the store's blocks.
-            batch = [
-                {
-                    "id": f"{prefix}-{at}",
-                    "row": [generator.uniform(-1, 2), generator.uniform(-1, 1)],
-                    "label": generator.choice(["upper", "lower"]),
-                    "source": source,
-                }
-                for at in range(generator.choice([1] * 8 + [3, 3, 20, 20, 150]))
-            ]
-            doomed = None
-            if live and generator.random() < 0.15:
-                doomed = live.pop(generator.randrange(len(live)))
+            choice = generator.random() if live else 1
             try:
-                if doomed:
-                    reply = client.delete(f"{url}/{doomed}")
+                if choice < 0.1:
+                    sent.append(("delete", [doomed := live.pop(generator.randrange(len(live)))]))
+                    reply = client.delete(f"{url}/examples/{doomed['id']}")
+                elif choice < 0.15:
+                    label = generator.choice(live)["label"]
+                    sent.append(("delete", [each for each in live if each["label"] == label]))
+                    live = [each for each in live if each["label"] != label]
+                    filters = {"source": source, "label": label}
+                    reply = client.delete(f"{url}/examples", params=filters)
                 else:
-                    reply = client.post(url, json={"examples": batch})
+                    sent.append(("teach", batch := _batch(generator, source)))
+                    live += batch
+                    reply = client.post(f"{url}/examples", json={"examples": batch})
             except httpx.TransportError:
-                return taught, deleted, doomed or batch
+                return sent
             assert reply.status_code == 200, reply.text
             answered.release()
-            if doomed:
-                deleted.append(doomed)
-            else:
-                taught.append(batch)
-                live += [example["id"] for example in batch]
+
+
+def _rename_until_killed(url, name, seed, answered):
+    """The names that one class was given in turn. The last got no answer."""
+    names = [name]
+    with httpx.Client(timeout=60, trust_env=False) as client:
+        while True:
+            names.append(f"spare {seed}-{len(names)}")
+            try:
+                reply = client.post(f"{url}/classes", json={"rename": {names[-2]: names[-1]}})
+            except httpx.TransportError:
+                return names
+            assert reply.status_code == 200, reply.text
+            answered.release()
+            time.sleep(0.01)
 
 
 def kill_round(server, name, seed, ledger):
-    """Teach and delete from several threads, `kill -9` at a seeded moment, restart and check."""
-    generator = random.Random(seed)
-    pupil, source = Pupil(server, name), f"round{seed}"
-    answered = threading.Semaphore(0)
-    with ThreadPoolExecutor(TEACHERS) as pool:
-        url = f"{server.url}{pupil.path}/examples"
+    """Teach, delete and rename in several threads, `kill -9` at a seeded moment, restart, check."""
+    generator, pupil = random.Random(seed), Pupil(server, name)
+    if not ledger.revision:
+        ledger.revision = pupil.teach({"id": "spare", "row": [9, 9], "label": "spare"})["revision"]
+    sources = [f"round{seed}-{teacher}" for teacher in range(TEACHERS)]
+    url, answered = server.url + pupil.path, threading.Semaphore(0)
+    with ThreadPoolExecutor(TEACHERS + 1) as pool:
         teachers = [
             pool.submit(_teach_until_killed, url, source, generator.random(), answered)
-            for _ in range(TEACHERS)
+            for source in sources
         ]
+        renamer = pool.submit(_rename_until_killed, url, ledger.name, seed, answered)
         try:
             # Counting answers and not seconds makes a round as long on a slow machine.
             for _ in range(generator.randint(1, 40)):
@@ -80,34 +104,43 @@ def kill_round(server, name, seed, ledger):
             server.kill()
     server.start()
 
-    found = _contents(pupil.examples(source=source))
+    for source, teacher in zip(sources, teachers, strict=True):
+        _check_teacher(teacher.result(), _contents(pupil.examples(source=source)), ledger, seed)
+    names, description = renamer.result(), pupil.describe()
+    [ledger.name] = [each for each in description["classes"] if str(each).startswith("spare")]
+    assert ledger.name in names[-2:], f"seed {seed}: an answered rename is lost"
+    ledger.renames += len(names) - 2
+    ledger.revision += names.index(ledger.name)
+    ledger.cut_off += 1
+    ledger.cut_off_but_kept += ledger.name == names[-1]
+    assert description["revision"] == ledger.revision, f"seed {seed}"
+    assert description["examples"] == len(ledger.examples) + 1, f"seed {seed}"
+
+
+def _check_teacher(sent, found, ledger, seed):
+    *answered, (verb, examples) = sent
+    ledger.batches += sum(verb == "teach" for verb, _ in answered)
+    ledger.deletes += sum(verb == "delete" for verb, _ in answered)
+    # What got no answer may have happened or not, but it may not have half happened.
+    kept = (examples[0]["id"] in found) == (verb == "teach")
+    ledger.cut_off += 1
+    ledger.cut_off_but_kept += kept
     expected = {}
-    for taught, deleted, unanswered in (teacher.result() for teacher in teachers):
-        ledger.batches += len(taught)
-        ledger.deletes += len(deleted)
-        # What got no answer may have happened or not, but it may not have half happened.
-        if isinstance(unanswered, str):
-            kept = unanswered not in found
-            deleted += [unanswered] * kept
+    for verb, examples in sent if kept else answered:
+        ledger.revision += 1
+        if verb == "teach":
+            expected |= _contents(examples)
         else:
-            kept = unanswered[0]["id"] in found
-            taught += [unanswered] * kept
-        ledger.cut_off += 1
-        ledger.cut_off_but_kept += kept
-        ledger.revision += len(taught) + len(deleted)
-        expected |= _contents(example for batch in taught for example in batch)
-        for id in deleted:
-            del expected[id]
+            for example in examples:
+                del expected[example["id"]]
     assert found == expected, f"seed {seed}: {sorted(found.keys() ^ expected.keys())[:5]} differ"
     ledger.examples |= expected
-    description = pupil.describe()
-    assert description["revision"] == ledger.revision, f"seed {seed}"
-    assert description["examples"] == len(ledger.examples), f"seed {seed}"
 
 
 def check_all(server, name, ledger):
     """That no later crash has harmed an earlier round's examples."""
-    assert _contents(Pupil(server, name).examples()) == ledger.examples
+    spare = {"spare": ([9, 9], ledger.name)}
+    assert _contents(Pupil(server, name).examples()) == ledger.examples | spare
 
 
 def _contents(examples):

@@ -1,8 +1,22 @@
-"""A client for teaching one served model."""
+"""Teaching one model: through a server, or through a replica in this process."""
 
+import uuid
 from urllib.parse import quote
 
 from server import eventually
+from softwood_service.teaching.verbs import teach as teaching
+
+
+def teach(replica, *examples):
+    """Teach `{"row", "label", "id"?, "source"?}` as one batch, and give the reply."""
+    batch = teaching.Batch(
+        ids=[each.get("id") or uuid.uuid4().hex for each in examples],
+        rows=[each["row"] for each in examples],
+        labels=[each["label"] for each in examples],
+        sources=[each.get("source") for each in examples],
+        logged=[None] * len(examples),
+    )
+    return teaching.teach(replica, batch, replica.taught.model.schema.parse(batch.rows), 1000)
 
 
 class Pupil:
@@ -23,6 +37,12 @@ class Pupil:
 
     def delete(self, id, status=200):
         return self.send("DELETE", f"/examples/{quote(id, safe='')}", status).json()
+
+    def delete_matching(self, status=200, **query):
+        return self.send("DELETE", "/examples", status, params=query).json()
+
+    def change_classes(self, status=200, **body):
+        return self.send("POST", "/classes", status, json=body).json()
 
     def predict(self, *rows, **query):
         return self.send("POST", "/predict", json={"rows": rows}, params=query).json()[

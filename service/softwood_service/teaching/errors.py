@@ -9,3 +9,10 @@ class StoreUnavailable(Unavailable):
 
 class StoreRefused(StoreUnavailable):
     """The store works, but holds something that this process must not touch."""
+
+
+class StoreDamaged(StoreUnavailable):
+    """Something in the store is not as it was written."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"the example store is damaged (--state): {what}; restore a backup of it")

@@ -2,14 +2,16 @@
 
 import math
 
-from prometheus_client import Gauge
+from prometheus_client import Counter
 
-from softwood_service.teaching.replica import Follower
+from softwood_service.teaching.taught import Taught
+from softwood_service.telemetry.metrics import ModelGauge
 
 
-def _gauge(name: str, text: str, *labels: str) -> Gauge:
+def _gauge(name: str, text: str, *labels: str) -> ModelGauge:
     # Every worker follows the same store, so the one that spoke last is right.
-    return Gauge(f"softwood_{name}", text, ["model", *labels], multiprocess_mode="livemostrecent")
+    labels = ("model", *labels)
+    return ModelGauge(f"softwood_{name}", text, labels, multiprocess_mode="livemostrecent")
 
 
 _EXAMPLES = _gauge("taught_examples", "Taught examples that have not been deleted.")
@@ -21,21 +23,28 @@ _SCORES = {
     for span, which in [("running", "all"), ("recent", "the latest 1,000")]
     for measure, name, labels in [("accuracy", "Accuracy", []), ("rmse", "RMSE", ["target"])]
 }
-_STORE_UP = Gauge(
+_STORE_UP = ModelGauge(
     "softwood_store_up",
     "1 while every worker can follow the example store.",
     ["model"],
     multiprocess_mode="livemin",
 )
+RELOADS = Counter(
+    "softwood_store_reloads",
+    "Times that the example store lost events, as in a failover, and was read again.",
+    ["model"],
+)
 
 
-def show(follower: Follower) -> None:
-    name, taught = follower.subject.name, follower.taught
-    _STORE_UP.labels(name).set(follower.trouble is None)
+def show(name: str, taught: Taught, store_up: bool, default: bool) -> None:
+    """Only a model's `default` version speaks for it where a metric has no version."""
+    _UNFIT.labels(name, taught.model.version).set(taught.unfit)
+    if not default:
+        return
+    RELOADS.labels(name)
+    _STORE_UP.labels(name).set(store_up)
     _EXAMPLES.labels(name).set(taught.examples)
-    _UNFIT.labels(name, taught.model.version).set(len(taught.unfit))
-    measure = taught.losses.measure
-    for span, scores in taught.losses.scores().items():
+    for span, scores in taught.scores.items():
         for at, target in enumerate(taught.model.outcome.targets):
-            labels = (name, target) if measure == "rmse" else (name,)
-            _SCORES[span, measure].labels(*labels).set(scores[at] if scores else math.nan)
+            labels = (name, target) if taught.measure == "rmse" else (name,)
+            _SCORES[span, taught.measure].labels(*labels).set(scores[at] if scores else math.nan)

@@ -1,45 +1,29 @@
-"""Example stores of both kinds, and small boundary models to teach."""
+"""Small models to teach, and replicas of them."""
 
-import subprocess
-from pathlib import Path
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
 
-
-@pytest.fixture(scope="session")
-def cluster():
-    pytest.importorskip("psycopg", reason="needs the [postgres] extra")
-    from postgres import Cluster, find_binaries
-
-    binaries = find_binaries()
-    if binaries is None:
-        pytest.skip("needs PostgreSQL's server programs (Debian: postgresql)")
-    with Cluster(binaries) as running:
-        yield running
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def state(request, tmp_path):
-    """What `--state` takes, for an empty store of each kind."""
-    if request.param == "sqlite":
-        return str(tmp_path / "state" / "examples.db")
-    return request.getfixturevalue("cluster").new_store()
+from stores import cluster, holds, state  # noqa: F401
 
 
 @pytest.fixture
-def holds(request, state):
-    """Whether any of some byte strings is anywhere in SQLite's files, or in PostgreSQL's tables."""
+def replicate(bundles, tmp_path):
+    """Start a replica in this process, with a connection of its own. Nothing polls for it."""
+    import softwood
+    from softwood_service.teaching.feedback import NoLog
+    from softwood_service.teaching.replica import Replica
+    from softwood_service.teaching.store.store import Store
 
-    def search(*needles):
-        if state.startswith("postgresql://"):
-            dump = request.getfixturevalue("cluster").dump(state)
-            return any(needle in dump or needle.hex().encode() in dump for needle in needles)
-        # Closing a file drops every lock that this process holds on it, so another one reads.
-        files = subprocess.run(["cat", *Path(state).parent.iterdir()], capture_output=True)
-        return any(needle in files.stdout for needle in needles)
+    def start(where, kind="sides", name="model"):
+        if not (folder := tmp_path / "bundles" / kind).exists():
+            bundles[kind].save(folder)
+        store = stores.enter_context(closing(Store(str(where))))
+        return Replica(store, name, softwood.load(folder, threads=1), NoLog(), 10)
 
-    return search
+    with ExitStack() as stores:
+        yield start
 
 
 @pytest.fixture(scope="session")
@@ -104,4 +88,15 @@ def bundles(train, files):
         "sums": train([files["sums"]], "sum", guard=True, tolerance=0.05),
         "pairs": train([files["pairs"]], "sum,gap", trees=2, tolerance=0.05),
         "pictures": train([files["pictures"]]),
+        "forest": _forest(files["sides"]),
     }
+
+
+def _forest(file):
+    import pandas as pd
+
+    from softwood_training import SoftForestClassifier
+
+    table = pd.read_csv(file)
+    forest = SoftForestClassifier(trees=4, depth=2, epochs=20)
+    return forest.fit(table.drop(columns="side"), table["side"]).model_.bundle

@@ -93,6 +93,23 @@ def test_a_full_disk_stops_teaching_and_nothing_else(models, tmp_path):
         check_outage(Pupil(server, "sides"), fill, free)
 
 
+def test_a_removed_or_damaged_file_stops_teaching_and_says_why(models, tmp_path):
+    file, away = tmp_path / "db", tmp_path / "away"
+    with Server(models, state=file, ready=False) as server:
+        pupil = Pupil(server, "sides").wait_for(1)
+        pupil.teach({"id": "a", "row": LEFT, "label": "upward"})
+        file.rename(away)
+        assert "db was removed" in pupil.teach(lesson("b"), status=503)["error"]
+        assert pupil.predict(LEFT) == ["upward"]
+        away.rename(file)
+        pupil.teach(lesson("b"))
+        server.stop()
+
+        file.write_bytes(file.read_bytes().replace(b"upward", b"upwarx"))
+        server.start()
+        assert "damaged (--state): the examples of 'sides'" in refused(pupil)
+
+
 def test_postgresql_stopped_stops_teaching_and_nothing_else(models, cluster):
     with Server(models, state=cluster.new_store()) as server:
 
@@ -244,5 +261,5 @@ def test_a_store_for_another_purpose_or_of_a_newer_schema_is_refused(state, mode
         server.kill()
         server.start()
         assert "schema version 99" in refused(pupil)
-        set_version(1)
+        set_version(2)
         assert (pupil.wait_for(1).standing(), pupil.ids()) == (standing, ["a"])

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from softwood.boundary.model import BoundaryModel
-from softwood_service.teaching import changes, listing
-from softwood_service.teaching.embeddings import unpack
-from softwood_service.teaching.replica import Follower
-from softwood_service.teaching.store.examples import Store
+from pupils import teach
+from softwood_service.teaching.verbs import listing
+from softwood_service.teaching.verbs.delete import delete_one
+from softwood_service.teaching.verbs.filters import Filters
 
 
 def restore(state, script):
@@ -23,21 +22,35 @@ def restore(state, script):
             connection.executescript(script)
 
 
-def test_schema_1(state, bundles):
-    restore(state, Path(__file__).with_name("schema_1.sql").read_text(encoding="utf-8"))
-    with closing(Store(state)) as store:
-        follower = Follower(store, "sides", BoundaryModel(bundles["swapped"], 1), 10)
-        taught = follower.taught
-        assert (taught.revision, taught.model.classes) == (4, ("left", "right", "up"))
-        assert taught.model.predict([{"x": 0.1, "y": 0.8, "colour": "red"}]).tolist() == ["up"]
-        assert (taught.report()["running_accuracy"], len(taught.deleted)) == (0.5, 2)
-        listed = listing.page(follower, listing.Query(None, 10, None, None, None))["examples"]
-        assert [(each["id"], each["label"], each["source"]) for each in listed] == [
-            ("a", "up", "desk"),
-            ("c", "right", None),
-        ]
+def listed(replica, after=None):
+    examples = listing.page(replica, Filters(), listing.Paging(10, after))["examples"]
+    return [(each["id"], each["label"], each["source"], each["predicted"]) for each in examples]
 
-        assert changes.delete(follower, "c") == 5
-        with store.read(follower.subject) as reader:
-            records = [outline.records for outline in reader.outlines("checksum", 0)]
-        assert unpack(records, 3).tolist() == [[1, 0.5, -2], [0, 0, 0], [0, 0, 0]]
+
+@pytest.mark.parametrize(("version", "revision", "label"), [(1, 4, "up"), (2, 6, "north")])
+def test_a_store_of_each_schema_opens_whole(state, replicate, holds, version, revision, label):
+    restore(state, Path(__file__).with_name(f"schema_{version}.sql").read_text(encoding="utf-8"))
+    replica = replicate(state, "swapped", "sides")
+    taught, row = replica.taught, {"x": 0.1, "y": 0.8, "colour": "red"}
+    assert (taught.revision, taught.model.classes) == (revision, ("left", "right", label))
+    assert taught.model.predict([row]).tolist() == [label]
+    assert taught.ledger.positions == {"a": 0, "b": 1, "c": 2, "5f3c9a0d1e2b4c6d7e8f9a0b": -1}
+    assert listed(replica) == [("a", label, "desk", "left"), ("c", "right", None, "right")]
+    assert listed(replica, after="b") == listed(replica)[1:]
+
+    retry = teach(replica, {"id": "a", "row": row, "label": "up"})
+    assert retry["results"] == [{"id": "a", "predicted": "left", "inserted": True}]
+    assert holds("grün".encode())
+    assert delete_one(replica, "c") == revision + 1
+    assert not holds("grün".encode())
+    assert replicate(state, "swapped", "sides").taught.model.digest == replica.taught.model.digest
+
+
+def test_the_first_release_can_still_tell_that_a_store_is_too_new(replicate, tmp_path):
+    teach(replicate(tmp_path / "db"), {"row": [0, 0, "red"], "label": "up"})
+    its_first_query = (
+        "SELECT version, task, targets, revision, blocks, deletions"
+        " FROM softwood_schema LEFT JOIN softwood_models ON name = 'model'"
+    )
+    with closing(sqlite3.connect(tmp_path / "db")) as connection:
+        assert connection.execute(its_first_query).fetchone()[0] == 2

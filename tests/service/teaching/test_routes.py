@@ -70,17 +70,18 @@ def test_a_lesson_is_learned_and_a_delete_undoes_it(sides):
         "revision": 1,
         "results": [
             {"id": "a", "predicted": "left", "inserted": True},
-            {"id": "b", "predicted": "right", "inserted": False},
+            {"id": "b", "predicted": "right", "inserted": True},
         ],
     }
     assert sides.predict(LEFT) == ["right"]
-    assert sides.describe()["nodes"] == before["nodes"] + 1
+    assert sides.describe()["nodes"] == before["nodes"] + 2
     assert sides.explain(LEFT)["nearest"][0]["example"] == {"id": "a", "row": LEFT}
 
     assert sides.delete("a") == sides.delete("a") == {"revision": 2}
     assert sides.predict(LEFT) == ["left"]
-    assert sides.standing() == (2, before["digest"])
     assert sides.ids() == ["b"]
+    sides.delete("b")
+    assert sides.standing() == (3, before["digest"])
     assert "no example 'c'" in sides.delete("c", status=404)["error"]
 
 
@@ -88,8 +89,9 @@ def test_a_taught_row_is_shown_wherever_an_explanation_mentions_it(sides):
     near = LEFT | {"x": LEFT["x"] + 0.001}
     sides.teach({"id": "a", "row": LEFT, "label": "up"}, {"id": "b", "row": near, "label": "down"})
     explanation = sides.explain(near)
-    assert explanation["paths"][0]["steps"][-1]["example"] == {"id": "b", "row": near}
+    assert explanation["nearest"][0]["example"] == {"id": "b", "row": near}
     assert explanation["rivals"][0]["example"] == {"id": "a", "row": LEFT}
+    assert (explanation["lessons"][0]["id"], explanation["lessons"][0]["row"]) == ("b", near)
 
 
 def test_every_row_of_a_batch_of_several_blocks_predicts_its_label(sides):
@@ -177,6 +179,7 @@ def test_one_bad_example_refuses_the_whole_batch(sides):
         ({"id": "a/../b"}, "printable"),
         ({"id": "x" * 257}, "examples.1.id"),
         ({"source": ["me"]}, "examples.1.source"),
+        ({"prediction": "p1"}, "examples.1: give either a row or"),
     ]:
         assert words in sides.teach(good, good | bad, status=400)["error"]
     too_big = b'{"examples": [{"row": [NaN, 1%s, "red"], "label": "left"}]}' % (b"0" * 30)
@@ -241,10 +244,11 @@ def test_csv_is_taught_and_an_export_is_a_harmless_retry(sides):
     assert sides.ids(source="sheet") == ["a", "-b"]
     export = sides.send("GET", "/examples/export")
     assert export.headers["content-type"].startswith("text/csv")
+    at = sides.examples()[0]["taught_at"]
     assert list(csv.reader(io.StringIO(export.text))) == [
-        ["example_id", "x", "y", "colour", "side"],
-        ["a", "0.1", "0.4", "red", "right"],
-        ["'-b", "0.7", "", "'=1+1", "'@home"],
+        ["example_id", "x", "y", "colour", "side", "source", "taught_at"],
+        ["a", "0.1", "0.4", "red", "right", "sheet", at],
+        ["'-b", "0.7", "", "'=1+1", "'@home", "sheet", at],
     ]
     assert sides.send("POST", "/examples", content=export.content, headers=CSV).json() == reply
     sides.send("POST", "/examples", 400, content="x,y,colour\n1,1,red\n", headers=CSV)
@@ -265,8 +269,6 @@ def test_an_export_trains_the_next_version_and_brings_nothing_deleted_back(
     assert sides.wait_for(2).describe()["revision"] == 3
     a, b, c = sides.predict(*far.values())
     assert (a, c) == ("class a", "class c") and b != "class b"
-    # One node more than the bundle's, less the deleted one: "a" is not there twice.
-    assert sides.describe()["nodes"] == len(bundle.arrays["node_parent"])
 
 
 def test_pictures_are_taught_as_arrays_or_files_and_exported_as_npz(serve, train, files, tmp_path):
@@ -343,7 +345,8 @@ def test_running_rmse_is_given_for_each_target(serve, server):
     pairs.teach({"row": [0.5, 0.5], "label": [total + 3, gap - 4]})
     assert pairs.describe()["running_rmse"] == pytest.approx([3, 4])
     assert metric(server, "running_rmse", model=pairs.name, target="gap") == pytest.approx(4)
-    assert pairs.send("GET", "/examples/export").text.startswith("example_id,x,y,sum,gap\n")
+    assert "no classes" in pairs.change_classes(409, retire=["sum"])["error"]
+    assert pairs.send("GET", "/examples/export").text.startswith("example_id,x,y,sum,gap,")
 
 
 def test_a_revision_that_does_not_exist_is_a_503(sides):
@@ -362,7 +365,145 @@ def test_what_one_version_is_taught_the_others_know_at_once(sides, server, bundl
         assert versions[1 - turn % 2].predict(LEFT) == [label]
 
 
-def test_a_forest_takes_no_examples(server, example_models):
-    shutil.copytree(example_models / "penguins", server.models / "forest")
-    forest = Pupil(server, "forest").wait_for(1)
-    assert "--model boundary" in forest.teach({"row": {}, "label": 1}, status=409)["error"]
+def test_a_forest_is_taught_warned_and_explained(serve):
+    forest = serve("forest")
+    before = forest.describe()
+    assert (before["examples"], before["teachable"]) == (0, True)
+    forest.teach(first := {"id": "a", "row": LEFT, "label": "up"})
+    assert forest.predict(LEFT) == ["up"]
+    [lesson] = forest.explain(LEFT)["lessons"]
+    assert (lesson["id"], lesson["label"], lesson["row"]) == ("a", "up", LEFT)
+    [warning] = forest.teach(first, {"id": "b", "row": LEFT, "label": "left"})["warnings"]
+    assert warning["row"] == 1 and "'a'" in warning["message"]
+    for id in "ab":
+        forest.delete(id)
+    assert forest.standing() == (4, before["digest"])
+
+
+def test_wrong_lessons_are_listed_as_suspect_worst_first(serve):
+    forest = serve("forest")
+    examples = [each for each in scattered(400) if abs(each["row"][0] - 0.5) > 0.2]
+    for at, each in enumerate(examples):
+        each["label"] = "left" if (each["row"][0] < 0.5) == bool(at % 40) else "right"
+    forest.teach(*examples)
+    suspects = forest.examples(suspect=True, limit=2)
+    assert {each["id"] for each in suspects} == {each["id"] for each in examples[::40]}
+    supports = [each["support"] for each in suspects]
+    assert supports == sorted(supports)
+    others = forest.examples(suspect=False)
+    assert len(others) + len(suspects) == len(examples)
+    assert 0 <= supports[0] <= supports[-1] < min(each["support"] for each in others) <= 1
+    assert forest.delete_matching(suspect=True)["deleted"] == len(suspects)
+
+
+def test_the_list_is_searched_reversed_counted_and_summarised(sides):
+    examples = [each | {"source": f"s{at % 3}"} for at, each in enumerate(scattered(300))]
+    sides.teach(*examples)
+    sides.teach({"id": "odd", "row": LEFT | {"note": 'Große "Tür"'}, "label": "up"})
+    ids = [*(each["id"] for each in examples), "odd"]
+    assert sides.ids(order="newest", limit=70) == ids[::-1]
+    for search in ['GROSSE "t', "ODD", "up"]:
+        assert sides.ids(search=search) == ["odd"]
+    assert sides.ids(search="colour") == []
+    assert sides.ids(search="e29", order="newest", limit=3) == [*ids[299:289:-1], "e29"]
+    page = sides.send("GET", "/examples?source=s1&start=98&limit=5&shown=true").json()
+    assert ([each["id"] for each in page["examples"]], page["total"]) == (["e295", "e298"], 100)
+    assert list(page["examples"][0]["row"]) == ["x", "y", "colour"]
+    summary = sides.send("GET", "/examples/summary").json()
+    assert summary["sources"] == [{"source": f"s{n}", "examples": 100} for n in range(3)]
+    assert summary["labels"][-1] == {"label": "up", "examples": 1}
+
+
+def test_what_one_source_taught_since_a_time_is_undone_at_once(sides, holds):
+    sides.teach({"id": "old", "row": RIGHT, "label": "up", "source": "bob"})
+    before, old = sides.describe()["digest"], sides.examples()[0]["taught_at"]
+    sides.teach(*(each | {"source": "bob", "label": "careless"} for each in scattered(200)))
+    sides.teach({"id": "ann", "row": LEFT, "label": "up", "source": "ann"})
+    since = sides.examples(after="old")[0]["taught_at"]
+    filters = {"source": "bob", "since": since}
+    assert old < since and sides.ids(until=since) == ["old"]
+    assert len(sides.send("GET", "/examples/export", params=filters).text.splitlines()) == 201
+    assert sides.delete_matching(**filters, dry_run=True) == {"deleted": 200, "revision": 3}
+    assert "200 examples match" in sides.delete_matching(409, **filters, expect=199)["error"]
+    assert len(sides.ids()) == 202
+
+    assert sides.delete_matching(**filters, expect=200) == {"deleted": 200, "revision": 4}
+    assert sides.delete_matching(**filters) == {"deleted": 0, "revision": 4}
+    assert sides.ids() == ["old", "ann"] and not holds(b"careless")
+    assert "was deleted" in sides.teach(scattered(1)[0], status=409)["error"]
+    sides.delete("ann")
+    assert sides.describe()["digest"] == before
+
+
+def test_a_query_that_could_be_misread_is_refused(sides):
+    sides.teach({"id": "a", "row": LEFT, "label": "up", "source": "bob"})
+    for method, suffix, words in [
+        ("GET", "/examples?sorce=bob", "did you mean 'source'"),
+        ("GET", "/examples/export?sorce=bob", "did you mean 'source'"),
+        ("GET", "/examples/summary?source=bob", "no query parameter"),
+        ("POST", "/examples?new_class=false", "did you mean 'new_classes'"),
+        ("DELETE", "/examples/a?dry_run=true", "no query parameter"),
+        ("DELETE", "/examples?source=bob&dryrun=true", "did you mean 'dry_run'"),
+        ("DELETE", "/examples?source=ann&source=bob", "more than once"),
+        ("DELETE", "/examples", "at least one filter"),
+        ("DELETE", "/examples?dry_run=false", "at least one filter"),
+        ("DELETE", "/examples?since=2026", "2026-01-31"),
+        ("DELETE", "/examples?since=", "2026-01-31"),
+        ("DELETE", "/examples?search=", "search"),
+        ("DELETE", "/examples?label=", "label"),
+    ]:
+        assert words in sides.send(method, suffix, 400).json()["error"]
+    assert sides.delete_matching(source="")["deleted"] == 0
+    assert sides.ids() == ["a"]
+
+
+def test_the_number_of_examples_is_checked_before_any_of_them(sides):
+    assert "--max-rows" in sides.teach(*[{}] * 100_001, status=413)["error"]
+    assert "examples.0" in sides.teach(*[{}] * 100_000, status=400)["error"]
+
+
+@pytest.mark.parametrize("kind", ["sides", "forest"])
+def test_classes_are_renamed_merged_retired_and_restored_for_every_version(
+    serve, server, bundles, kind
+):
+    pupil, top = serve(kind), {"x": 0.5, "y": 3, "colour": "red"}
+    pupil.teach({"id": "a", "row": top, "label": "up"}, {"id": "b", "row": RIGHT, "label": "right"})
+    before = pupil.describe()["digest"]
+    reply = pupil.change_classes(rename={"left": "port", "up": "right"})
+    assert reply == pupil.change_classes(rename={"left": "port", "up": "right"})
+    assert reply == {
+        "revision": 2,
+        "classes": ["port", "right"],
+        "renamed": {"left": "port", "up": "right"},
+        "retired": [],
+    }
+    assert pupil.predict(LEFT, top) == ["port", "right"]
+    assert [each["label"] for each in pupil.examples()] == ["right", "right"]
+    assert (pupil.ids(label="right"), pupil.ids(label="up")) == (["a", "b"], ["a"])
+    assert ",up," not in pupil.send("GET", "/examples/export").text
+
+    pupil.change_classes(restore=["up"])
+    assert pupil.change_classes(retire=["up"])["retired"] == ["up"]
+    assert pupil.predict(top) != ["up"]
+    assert [each["retired"] for each in pupil.examples()] == [True, False]
+    assert len(pupil.send("GET", "/examples/export").text.splitlines()) == 2
+    bundles["swapped"].save(server.models / pupil.name)
+    assert pupil.wait_for(2).send("GET", "/classes").json()["classes"] == ["port", "right"]
+    pupil.change_classes(restore=["up", "left"])
+    assert Pupil(server, pupil.name, version=1).standing() == (5, before)
+
+
+def test_a_change_of_classes_that_makes_no_sense_is_refused(sides):
+    for status, body, words in [
+        (400, {"rename": {"lfet": "port"}}, "did you mean 'left'"),
+        (400, {"rename": {"left": "right", "right": "left"}}, "now means"),
+        (400, {"rename": {"left": None}}, "from 1 to 1,000 characters"),
+        (400, {"retire": [["left"]]}, "one value"),
+        (400, {"retire": "left"}, "retire"),
+        (400, {"restore": ["up"]}, "no class 'up'"),
+        (400, {"retire": ["left"], "restore": ["left"]}, "must be one of"),
+        (400, {"merge": ["left"]}, "must be one of"),
+        (409, {"retire": ["left", "right"]}, "every class"),
+    ]:
+        assert words in sides.change_classes(status, **body)["error"]
+    assert sides.describe()["revision"] == 0

@@ -3,15 +3,22 @@
 import os
 import random
 import signal
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
+import numpy as np
+import orjson
 import pytest
 
-from softwood_service.teaching.errors import StoreRefused, StoreUnavailable
-from softwood_service.teaching.store import migrations
-from softwood_service.teaching.store.examples import Block, Head, Store, Subject
+from softwood_service.teaching.errors import StoreDamaged, StoreRefused, StoreUnavailable
+from softwood_service.teaching.store import migrations, sqlite
+from softwood_service.teaching.store.blocks import Block, packed
+from softwood_service.teaching.store.compaction import compact
+from softwood_service.teaching.store.log import DELETE, TEACH, Entry, Head
+from softwood_service.teaching.store.store import Store
+from softwood_service.teaching.store.transactions import Subject
 
 BIRDS = Subject("birds", "classification", ("species",))
 
@@ -22,35 +29,45 @@ def store(state):
         yield opened
 
 
+def records_of(bundle, ids):
+    return np.array([f"{bundle} vector of {id}.".ljust(32) for id in ids], "S32")
+
+
 def append(store, ids, subject=BIRDS, padding=0):
     with store.write(subject) as writer:
         block = Block(
-            number=writer.head.blocks,
+            start=writer.head.taught,
             revision=writer.head.revision + 1,
             taught_at="2026-01-02T03:04:05.678Z",
+            columns=["note", "padding"],
+            offsets=list(range(len(ids))),
             ids=ids,
             labels=[f"label of {id}." for id in ids],
             predicted=[f"guess of {id}." for id in ids],
             inserted=[True] * len(ids),
             sources=[f"source of {id}." for id in ids],
-            columns=["note", "padding"],
-            rows=[[f"row of {id}.", "é\0?%s" + "x" * padding] for id in ids],
+            lines=[orjson.dumps([f"row of {id}.", "é\0\n\r?%s" + "x" * padding]) for id in ids],
         )
-        writer.append([block])
-        for bundle in "AB":
-            records = b"".join(f"{bundle} vector of {id}.".encode().ljust(32) for id in ids)
-            writer.add_records(bundle, block.number, records)
+        writer.add(block, "A", records_of("A", ids))
+        writer.add_records(block, "B", records_of("B", ids))
+        writer.append(Entry.after(writer.head, TEACH, {}, len(ids)))
     return block
 
 
-def head(store, subject=BIRDS):
+def erase(writer, start, *ids):
+    writer.erase(start, ids)
+    writer.append(Entry.after(writer.head, DELETE, {"ids": ids}))
+
+
+def counts(store, subject=BIRDS):
+    """The revision, and the numbers of examples taught and live."""
     with store.read(subject) as reader:
-        return reader.head
+        return *reader.head[:2], reader.live
 
 
 @contextmanager
 def sql(store):
-    with store._open().write("test") as run:
+    with store.database().write("test") as run:
         yield run
 
 
@@ -58,51 +75,60 @@ def test_blocks_come_back_as_written_after_reopening(store, state):
     written = [append(store, ["a", "b"]), append(store, ["c"])]
     store.close()
     with closing(Store(state)) as reopened, reopened.read(BIRDS) as reader:
-        assert reader.head == Head(revision=2, blocks=2, deletions=0)
-        assert reader.blocks([1, 0]) == written
-        [outline] = reader.outlines("A", start=1)
-        assert (outline.ids, outline.records.strip()) == (["c"], b"A vector of c.")
-        assert [outline.records for outline in reader.outlines("C", start=0)] == [None, None]
+        assert [entry.head[:2] for entry in reader.entries(Head(), 9)] == [(1, 2), (2, 3)]
+        assert reader.with_rows([2, 0]) == written
+        assert reader.holding([2, 1]) == {"b": (written[0], 1), "c": (written[1], 0)}
+        assert reader.records("A", 1, 3) == {2: records_of("A", "c").tobytes()}
+        assert reader.records("C", 0, 3) == {}
+
+
+def test_a_block_ends_at_a_number_of_examples_or_of_bytes():
+    def sizes(lines):
+        batch = Block(7, 1, "", [], [], *[list(range(len(lines)))] * 5, lines)
+        return [(block.start, len(block.ids)) for block in packed(batch)]
+
+    assert sizes([b"1"] * 300) == [(7, 128), (135, 128), (263, 44)]
+    assert sizes([b"1" * 200_000] * 3) == [(7, 2), (9, 1)]
 
 
 def test_names_are_kept_apart(store):
     fish = Subject("fish'; --", "regression", ("weight",))
-    append(store, ["a"])
+    block = append(store, ["a"])
     append(store, ["a"], fish)
     with store.write(fish) as writer:
-        writer.delete("a", 0)
+        erase(writer, 0, "a")
+    assert (counts(store), counts(store, fish)) == ((1, 1, 1), (2, 1, 0))
     with store.read(BIRDS) as reader:
-        assert reader.head == Head(1, 1, 0)
-        assert reader.blocks([0])[0].labels == ["label of a."]
-        assert reader.deletions() == {}
+        assert reader.with_rows([0]) == [block]
 
 
 def test_a_failed_write_leaves_nothing(store):
     block = append(store, ["a"])
     with pytest.raises(StoreUnavailable), store.write(BIRDS) as writer:
-        writer.append([block._replace(number=1), block])
+        writer.add(block._replace(start=1), "A", records_of("A", "a"))
+        writer.add(block, "A", records_of("A", "a"))
     with pytest.raises(ZeroDivisionError), store.write(BIRDS) as writer:
-        writer.delete("a", 0)
+        erase(writer, 0, "a")
         raise ZeroDivisionError
     with store.read(BIRDS) as reader:
-        assert (reader.head, reader.blocks([0, 1])) == (Head(1, 1, 0), [block])
+        assert (reader.head.revision, reader.with_rows([0, 1])) == (1, [block])
 
 
-def test_the_first_embedding_stored_stands(store):
-    append(store, ["a"])
+def test_the_first_records_stored_stand(store):
+    block, later = append(store, ["a"]), records_of("later", "a")
     with store.write(BIRDS) as writer:
-        writer.add_records("A", 0, b"later")
-        assert writer.outlines("A", 0)[0].records.strip() == b"A vector of a."
+        writer.add_records(block, "A", later)
+        assert writer.records("A", 0, 1)[0] == later.tobytes() == records_of("A", "a").tobytes()
 
 
 def test_a_reader_sees_one_moment_and_waits_for_no_writer(store):
     block = append(store, ["a"])
     with store.read(BIRDS) as reader:
         with store.write(BIRDS) as writer:
-            writer.delete("a", 0)
-            assert head(store) == Head(1, 1, 0)
-        assert (reader.blocks([0]), reader.deletions()) == ([block], {})
-    assert head(store) == Head(2, 1, 1)
+            erase(writer, 0, "a")
+            assert counts(store) == (1, 1, 1)
+        assert reader.with_rows([0]) == [block]
+    assert counts(store) == (2, 1, 0)
 
 
 def test_writers_that_start_together_on_an_empty_store_take_turns(state):
@@ -118,30 +144,56 @@ def test_writers_that_start_together_on_an_empty_store_take_turns(state):
     assert sorted(revisions) == list(range(1, 41))
 
 
-def test_deleting_erases_the_example_and_nothing_else(store, holds):
+def test_deleting_erases_the_example_and_nothing_else_also_after_compacting(store, holds):
     generator = random.Random(0)
-    places = {}
+    starts = {}
     # Tiny blocks share pages, and large ones spill over several.
     for number in range(150):
         ids = [f"{number}-{n}" for n in range(generator.choice([1, 1, 1, 3, 20]))]
-        append(store, ids, padding=generator.choice([0, 0, 300, 5000]))
-        places |= dict.fromkeys(ids, number)
-    doomed = generator.sample(sorted(places), 300)
-    assert holds(f"row of {doomed[0]}.".encode())
-    assert holds(f"B vector of {doomed[0]}.".encode())
-    for id in doomed:
-        with store.write(BIRDS) as writer:
-            writer.delete(id, places[id])
-    store.purge()
+        block = append(store, ids, padding=generator.choice([0, 0, 300, 5000]))
+        starts |= dict.fromkeys(ids, block.start)
+    for bundles in (["A", "B"], ["B"]):
+        doomed = generator.sample(sorted(starts), 150)
+        assert holds(f"row of {doomed[0]}.".encode())
+        assert holds(f"B vector of {doomed[0]}.".encode())
+        for id in doomed:
+            with store.write(BIRDS) as writer:
+                erase(writer, starts.pop(id), id)
+        store.database().purge()
+        assert not holds(*(f"of {id}.".encode() for id in doomed))
+        compact(store.database(), {"birds": bundles})
+        assert holds(b"A vector") == ("A" in bundles)
+        with store.read(BIRDS) as reader:
+            blocks, records = (
+                reader.with_rows([*set(starts.values())]),
+                reader.records("B", 0, 9999),
+            )
+        assert [id for block in blocks for id in block.ids] == list(starts)
+        for block in blocks:
+            assert [row[0] for row in block.rows(block.columns)] == [
+                f"row of {id}." for id in block.ids
+            ]
+            assert records[block.start] == records_of("B", block.ids).tobytes()
 
-    assert not holds(*(f"of {id}.".encode() for id in doomed))
-    with store.read(BIRDS) as reader:
-        assert reader.deletions() == {id: places[id] for id in doomed}
-        for block, outline in zip(reader.blocks(range(150)), reader.outlines("B", 0), strict=True):
-            for place, id in enumerate(block.ids):
-                if id not in doomed:
-                    assert block.rows[place][0] == f"row of {id}."
-                    assert outline.records[32 * place :].startswith(f"B vector of {id}.".encode())
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "examples SET tags = replace(tags, 'label', 'lapel')",
+        "examples SET inputs = replace(inputs, 'row', 'raw')",
+        "records SET records = substr(records, 1, 40)",
+        "events SET kind = 'delete'",
+        "events SET revision = 7 WHERE revision = 2",
+        "models SET chain = 'other'",
+    ],
+)
+def test_a_changed_value_is_noticed(store, change):
+    append(store, ["a"])
+    append(store, ["b"])
+    with sql(store) as run:
+        run(f"UPDATE softwood_{change}")
+    with pytest.raises(StoreDamaged, match="'birds'"), store.read(BIRDS) as reader:
+        reader.entries(Head(), 9), reader.with_rows([0]), reader.records("A", 0, 1)
 
 
 @pytest.mark.parametrize(
@@ -149,11 +201,11 @@ def test_deleting_erases_the_example_and_nothing_else(store, holds):
     [Subject("birds", "regression", ("species",)), Subject("birds", "classification", ("sex",))],
 )
 def test_a_name_taught_for_another_purpose_is_refused(store, other):
-    assert head(store, other) == Head()
+    assert counts(store, other) == (0, 0, 0)
     append(store, ["a"])
     with pytest.raises(StoreRefused, match=r"'birds' for classification of .*species"):
         append(store, ["b"], other)
-    assert head(store) == Head(1, 1, 0)
+    assert counts(store) == (1, 1, 1)
 
 
 def test_a_newer_schema_is_refused_by_running_and_by_starting_processes(store, state):
@@ -169,7 +221,10 @@ def test_a_newer_schema_is_refused_by_running_and_by_starting_processes(store, s
 
 
 def add_step(monkeypatch, *statements):
-    step = dict.fromkeys(["sqlite", "postgresql"], statements)
+    def step(run, dialect):
+        for statement in statements:
+            run(statement)
+
     monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, step])
 
 
@@ -181,7 +236,7 @@ def test_a_migration_runs_once_however_many_start_together(store, state, monkeyp
     def start(_):
         with closing(Store(state)) as starting:
             together.wait()
-            return head(starting).revision
+            return counts(starting)[0]
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(start, range(4))) == [101] * 4
@@ -189,32 +244,90 @@ def test_a_migration_runs_once_however_many_start_together(store, state, monkeyp
 
 def test_a_failed_migration_changes_nothing(store, state, monkeypatch):
     block = append(store, ["a"])
-    add_step(monkeypatch, "DROP TABLE softwood_blocks", "no such statement")
+    add_step(monkeypatch, "DROP TABLE softwood_examples", "no such statement")
     with closing(Store(state)) as starting, pytest.raises(StoreUnavailable):
-        head(starting)
+        counts(starting)
     with store.read(BIRDS) as reader:
-        assert reader.blocks([0]) == [block]
+        assert reader.with_rows([0]) == [block]
 
 
 def test_a_file_that_is_no_database_is_left_alone(tmp_path):
     path = tmp_path / "notes.txt"
     path.write_text("not a database\n" * 100)
     with pytest.raises(StoreUnavailable, match="not a database"):
-        head(Store(str(path)))
+        counts(Store(str(path)))
     assert path.read_text() == "not a database\n" * 100
 
 
-@pytest.mark.parametrize("url", ["mysql://me:hunter2@127.0.0.1/db", "postgresql://me:hunter2@[::1"])
-def test_a_bad_url_is_refused_without_its_password(url):
+@pytest.mark.parametrize(
+    "state",
+    [
+        "mysql://me:hunter2@127.0.0.1/db",
+        "postgresql://me:hunter2@[::1",
+        "postgresql:/me:hunter2@127.0.0.1/db",
+        "host=127.0.0.1 dbname=x password=hunter2",
+        "Server=127.0.0.1;Password=hunter2",
+        "sqlite:examples.db",
+        ":memory:",
+    ],
+)
+def test_what_is_no_path_and_no_url_is_refused_without_its_password(state, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with pytest.raises(StoreRefused) as refusal:
-        head(Store(url))
+        append(Store(state), ["a"])
+    assert not any(tmp_path.iterdir())
     assert "hunter2" not in str(refusal.value)
 
 
 def test_a_folder_gets_a_file(tmp_path):
     with closing(Store(str(tmp_path))) as store:
         append(store, ["a"])
-    assert [path.name for path in tmp_path.iterdir()] == ["softwood.db"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["softwood.db", "softwood.db-lock"]
+
+
+@pytest.mark.parametrize("suffix", ["", "-wal", "-shm", "-lock"])
+@pytest.mark.parametrize("replaced", [False, True])
+def test_nothing_is_acknowledged_while_a_file_is_gone(tmp_path, suffix, replaced):
+    file, away = tmp_path / f"db{suffix}", tmp_path / "away"
+    with closing(Store(str(tmp_path / "db"))) as store:
+        append(store, ["a"])
+        file.rename(away)
+        if replaced:
+            file.touch()
+        for _ in range(2):  # The second time needs a new connection.
+            with pytest.raises(StoreUnavailable, match=f"db{suffix} was removed or replaced"):
+                append(store, ["b"])
+        assert file.exists() == replaced
+        away.rename(file)
+        assert append(store, ["b"]).revision == 2
+
+
+def test_a_file_that_goes_during_a_write_is_noticed_before_the_answer(tmp_path):
+    with (
+        closing(Store(str(tmp_path / "db"))) as store,
+        pytest.raises(StoreUnavailable, match="was removed"),
+        store.write(BIRDS) as writer,
+    ):
+        writer.append(Entry.after(writer.head, DELETE, {}))
+        (tmp_path / "db").unlink()
+
+
+def test_sqlite_never_checkpoints_while_another_connection_writes(tmp_path, monkeypatch):
+    """SQLite itself would, once it has waited in vain for the writer."""
+    monkeypatch.setattr(sqlite, "PATIENCE", 0.05)
+    statements, connect = [], sqlite3.connect
+
+    def traced(*arguments, **options):
+        (connection := connect(*arguments, **options)).set_trace_callback(statements.append)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    with closing(Store(str(tmp_path))) as one, closing(Store(str(tmp_path))) as other:
+        with one.write(BIRDS), pytest.raises(StoreUnavailable, match="locked"):
+            other.database().purge()
+        assert not any("checkpoint" in each for each in statements)
+        other.database().purge()
+        assert any("checkpoint" in each for each in statements)
 
 
 def test_a_frozen_postgresql_is_given_up_on(cluster, monkeypatch):
@@ -226,7 +339,7 @@ def test_a_frozen_postgresql_is_given_up_on(cluster, monkeypatch):
         os.kill(backend, signal.SIGSTOP)
         try:
             with pytest.raises(StoreUnavailable, match="timeout"):
-                head(store)
+                counts(store)
         finally:
             os.kill(backend, signal.SIGCONT)
-        assert head(store) == Head(1, 1, 0)
+        assert counts(store) == (1, 1, 1)

@@ -1,28 +1,23 @@
-"""The examples routes: teach, list, export and delete."""
+"""The routes that teach, list, export and delete examples, and change classes."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
 
-from softwood.boundary.model import BoundaryModel
-from softwood_service.api.examples.schemas import (
-    ExamplePage,
-    Revision,
-    TeachOptions,
-    TeachReply,
-    TeachRequest,
-)
-from softwood_service.errors import Conflict
-from softwood_service.http.auth import Level, require
-from softwood_service.http.bodies import is_csv, parse_json, read_body
+from softwood_service.api.examples import schemas
+from softwood_service.api.examples.reading import check_query, class_event, filters_of, read_batch
+from softwood_service.http.bodies import read_body, read_json
+from softwood_service.http.context import caller_of, find_model, plane_of
 from softwood_service.http.parameters import min_revision
 from softwood_service.http.responses import json_reply
 from softwood_service.http.routing import MIN_REVISION, model_route, parameter
-from softwood_service.service import service_of
-from softwood_service.settings import Settings
-from softwood_service.teaching import changes, export, listing
-from softwood_service.teaching.batch import Batch
-from softwood_service.teaching.replica import Follower
+from softwood_service.models.served import Served
+from softwood_service.teaching.verbs import classes, delete, listing
+from softwood_service.teaching.verbs.export import export
+from softwood_service.teaching.verbs.teach import teach as teach_batch
 
 router = APIRouter(tags=["examples"])
 
@@ -33,8 +28,8 @@ _BINARY = {"schema": {"type": "string", "format": "binary"}}
     router,
     "POST",
     "/examples",
-    body=TeachRequest,
-    reply=TeachReply,
+    body=schemas.TeachRequest,
+    reply=schemas.TeachReply,
     csv=True,
     parameters=[
         parameter("new_classes", "query", "As in the JSON body, for CSV.", type="boolean"),
@@ -46,31 +41,33 @@ async def teach(request: Request) -> Response:
 
     A CSV body has the model's columns and its target, and may have `example_id` and `source`.
     """
-    follower, settings = await _follower(request), service_of(request).settings
-    body = await read_body(request)
-
-    def learn() -> Response:
-        batch = _batch(request, body, follower.taught.model, settings)
-        results, revision = changes.teach(follower, batch, settings.max_classes)
-        return json_reply({"revision": revision, "results": results})
-
-    return await follower.writing.run(learn)
+    served, plane = await _served(request, schemas.TeachQuery), plane_of(request)
+    replica, settings, body = served.replica, plane.settings, await read_body(request)
+    batch = await replica.writing.run(read_batch, request, body, replica, settings)
+    rows = await plane.parse(caller_of(request), served, batch.rows)
+    return await replica.writing.finish(
+        lambda: json_reply(teach_batch(replica, batch, rows.values, settings.max_classes))
+    )
 
 
-@model_route(router, "GET", "/examples", reply=ExamplePage, parameters=[MIN_REVISION])
-async def list_examples(
-    request: Request,
-    after: Annotated[str | None, Query(description="The previous page's `next`.")] = None,
-    limit: Annotated[int, Query(ge=1, description="The most examples on a page.")] = 100,
-    label: Annotated[str | None, Query(description="Only those with this label.")] = None,
-    source: Annotated[str | None, Query(description="Only those from this source.")] = None,
-    unfit: Annotated[bool | None, Query(description="Only those this version cannot read.")] = None,
-) -> Response:
-    """The taught examples that have not been deleted, oldest first."""
-    follower = await _follower(request)
-    limit = min(limit, service_of(request).settings.max_rows)
-    query = listing.Query(after or None, limit, label, source, unfit)
-    return await follower.browsing.run(lambda: json_reply(listing.page(follower, query)))
+@model_route(router, "GET", "/examples", reply=schemas.ExamplePage, parameters=[MIN_REVISION])
+async def list_examples(request: Request, query: Annotated[schemas.ListQuery, Query()]) -> Response:
+    """The taught examples that have not been deleted, each with its support."""
+    replica = (await _served(request, schemas.ListQuery)).replica
+    limit, newest = min(query.limit, plane_of(request).settings.max_rows), query.order == "newest"
+    paging = listing.Paging(limit, query.after or None, query.start, newest, query.shown)
+    return await replica.reading.run(
+        lambda: json_reply(listing.page(replica, filters_of(query), paging))
+    )
+
+
+@model_route(
+    router, "GET", "/examples/summary", reply=schemas.ExampleSummary, parameters=[MIN_REVISION]
+)
+async def summarise_examples(request: Request) -> Response:
+    """The commonest sources and labels, each with its number of examples."""
+    replica = (await _served(request)).replica
+    return json_reply(await replica.reading.run(listing.summary, replica))
 
 
 @model_route(
@@ -81,47 +78,59 @@ async def list_examples(
     response_class=Response,
     responses={200: {"content": {"text/csv": _BINARY, "application/octet-stream": _BINARY}}},
 )
-async def export_examples(request: Request) -> Response:
-    """All taught examples with their ids, for `softwood train`: CSV, or `.npz` for images."""
-    follower = await _follower(request)
-    write, suffix, kind = (
-        (export.export_images, "npz", "application/octet-stream")
-        if follower.taught.model.schema.image
-        else (export.export_table, "csv", "text/csv")
-    )
-    headers = {"Content-Disposition": f'attachment; filename="examples.{suffix}"'}
-    return Response(await follower.browsing.run(write, follower), 200, headers, kind)
+async def export_examples(
+    request: Request, query: Annotated[schemas.FilterQuery, Query()]
+) -> Response:
+    """The taught examples with their ids, for `softwood train`: CSV, or `.npz` for pixels."""
+    replica = (await _served(request, schemas.FilterQuery)).replica
+    file = await replica.reading.run(export, replica, filters_of(query))
+
+    async def parts() -> AsyncIterator[bytes]:
+        while (part := await replica.reading.finish(lambda: next(file.parts, None))) is not None:
+            yield part
+
+    headers = {"Content-Disposition": f'attachment; filename="examples.{file.suffix}"'}
+    return StreamingResponse(parts(), 200, headers, file.media_type)
 
 
-@model_route(router, "DELETE", "/examples/{id:path}", reply=Revision)
-async def delete_example(request: Request, id: str) -> Response:
-    """Erase an example, so that the trees are as if it had never been taught."""
-    follower = await _follower(request)
-    return json_reply({"revision": await follower.writing.run(changes.delete, follower, id)})
+@model_route(router, "DELETE", "/examples", reply=schemas.Deleted)
+async def delete_examples(
+    request: Request, query: Annotated[schemas.BulkDeleteQuery, Query()]
+) -> Response:
+    """Erase all the taught examples that match, as one revision. It needs at least one filter."""
+    replica = (await _served(request, schemas.BulkDeleteQuery)).replica
+    options = filters_of(query), query.dry_run, query.expect, query.requeue
+    threads = replica.reading if query.dry_run else replica.writing
+    return json_reply(await threads.run(delete.delete_matching, replica, *options))
 
 
-async def _follower(request: Request) -> Follower:
-    require(request, Level.TEACH)
-    served = await service_of(request).find_model(request)
-    if served.follower is None:
-        raise Conflict(
-            f"{served.name!r} is a forest, which takes no examples; train it with --model boundary"
-        )
-    if revision := min_revision(request):
-        await served.follower.current(revision)
-    return served.follower
+@model_route(router, "DELETE", "/examples/{id:path}", reply=schemas.Revision)
+async def delete_example(
+    request: Request, id: str, query: Annotated[schemas.DeleteQuery, Query()]
+) -> Response:
+    """Erase an example, so that the model is as if it had never been taught it."""
+    replica = (await _served(request, schemas.DeleteQuery)).replica
+    revision = await replica.writing.run(delete.delete_one, replica, id, query.requeue)
+    return json_reply({"revision": revision})
 
 
-def _batch(request: Request, body: bytes, model: BoundaryModel, settings: Settings) -> Batch:
-    if is_csv(request):
-        # DuckDB is large, and often never needed.
-        from softwood.files.requests import read_examples
+@model_route(router, "GET", "/classes", reply=schemas.Classes, parameters=[MIN_REVISION])
+async def list_classes(request: Request) -> Response:
+    """The classes as they are called now, and those that were renamed or retired."""
+    return json_reply(classes.describe(await (await _served(request)).replica.current()))
 
-        read = read_examples(body, model.schema, model.outcome, settings.max_rows)
-        lines = zip(*read, strict=True)
-        keys = ("row", "label", "id", "source")
-        content = {"examples": [dict(zip(keys, line, strict=True)) for line in lines]}
-    else:
-        content = parse_json(body, settings)
-    options = TeachOptions.model_validate(dict(request.query_params))
-    return Batch.prepare(TeachRequest.model_validate(content), options, model, settings)
+
+@model_route(router, "POST", "/classes", body=schemas.ClassesRequest, reply=schemas.Classes)
+async def change_classes(request: Request) -> Response:
+    """Rename, merge, retire or restore classes, for every version of the model."""
+    replica = (await _served(request)).replica
+    event = class_event(await read_json(request))
+    return json_reply(await replica.writing.run(classes.change, replica, event))
+
+
+async def _served(request: Request, query: type[BaseModel] | None = None) -> Served:
+    """For a caller with the right to teach, and at the revision that was asked for."""
+    served = await find_model(request)
+    await plane_of(request).replica(caller_of(request), served, min_revision(request))
+    check_query(request, query)
+    return served

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Generic, Protocol, TypeVar
 
 from softwood_service.teaching.errors import StoreUnavailable
@@ -12,7 +12,7 @@ from softwood_service.teaching.errors import StoreUnavailable
 PATIENCE = 20
 
 
-class Run(Protocol):
+class Execute(Protocol):
     """Run one statement, with `?` for each parameter, and return its rows."""
 
     def __call__(self, sql: str, /, *parameters: object) -> list[Any]: ...
@@ -40,23 +40,35 @@ class Database(ABC, Generic[C]):
     def connect(self) -> C: ...
 
     @abstractmethod
-    def read(self) -> AbstractContextManager[Run]:
+    def exists(self) -> bool:
+        """Whether a store has been made here. Asking makes none."""
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Execute]:
         """A transaction that sees one moment of the database and waits for no writer."""
 
     @abstractmethod
-    def write(self, lock: str) -> AbstractContextManager[Run]:
+    def write(self, lock: str) -> AbstractContextManager[Execute]:
         """A transaction that excludes all others with the same `lock`, and ends on the disk."""
 
     @abstractmethod
-    def has_table(self, run: Run, table: str) -> bool: ...
+    def has_table(self, run: Execute, table: str) -> bool: ...
 
     @abstractmethod
     def purge(self) -> None:
         """Drop the copies of overwritten data that are ours to drop."""
 
     @abstractmethod
-    def glance(self, sql: str, *parameters: object) -> list[Any] | None:
-        """Run a small query in microseconds, or return None where that cannot be done."""
+    def vacuum(self) -> None:
+        """Give the space of removed rows back to the file system."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """The bytes that the store takes on the disk."""
+
+    def stamp(self) -> bytes:
+        """In a microsecond: a value that changes with every commit, where there can be one."""
+        return b""
 
     @contextmanager
     def connection(self) -> Iterator[C]:
@@ -67,26 +79,35 @@ class Database(ABC, Generic[C]):
                 connection = self.connect()
             try:
                 yield connection
-            finally:
+            except self.failures:
+                connection.close()
+                raise
+            except BaseException:
                 self._release(connection)
+                raise
+            self._idle.append(connection)
         except self.failures as error:
-            reason = str(error).partition("\n")[0]
-            message = f"the example store is unavailable (--state): {reason}"
-            raise StoreUnavailable(message) from error
+            # What broke one connection has probably broken the others, or they all lead to a
+            # server that is no longer the primary.
+            self._close_idle()
+            raise self.explained(error) from error
+
+    def explained(self, error: Exception) -> StoreUnavailable:
+        reason = str(error).partition("\n")[0]
+        return StoreUnavailable(f"the example store is unavailable (--state): {reason}")
 
     def close(self) -> None:
-        while True:
-            try:
+        self._close_idle()
+
+    def _close_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
                 self._idle.pop().close()
-            except IndexError:
-                return
 
     def _release(self, connection: C) -> None:
         try:
             connection.rollback()
         except self.failures:
-            # What broke one connection has probably broken the others.
             connection.close()
-            self.close()
         else:
             self._idle.append(connection)

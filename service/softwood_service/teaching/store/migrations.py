@@ -1,27 +1,30 @@
 """The example store's tables, and the steps that bring an older store up to them.
 
-Examples are packed in blocks of one batch each, or of part of a large batch, so that teaching
-writes three rows and a restart reads a hundredth as many rows as there are examples.
+softwood_models    one row for each model name: the `task` and `targets` that it was taught for, the
+                   head of its log (`revision`, `taught`, `chain`), and how many of its examples
+                   were deleted (`deletions`).
+softwood_events    the log, laid out in log.py. `body` is JSON, compressed with zlib. A teach's is
+                   empty: it taught the positions from the last event's `taught` up to its own. A
+                   delete's has the `ids`, and their `positions` (-1 for a bundle's example).
+softwood_examples  the live examples, in blocks (blocks.py), so that a batch writes few rows and a
+                   restart reads few. `inputs` has the rows as they were sent, a line of JSON each,
+                   and `tags` is a JSON array of the block's other fields.
+softwood_records   a block as one bundle sees it: a record of equal size for each example, laid
+                   out in records.py. Together they are that version's snapshot.
 
-softwood_models       one row for each model name: the `task` and `targets` that it was taught
-                      for, its `revision`, and how many `blocks` and `deletions` it has.
-softwood_blocks       numbered from 0 in the order taught. `ids`, `labels`, `predicted`,
-                      `inserted`, `sources` and `inputs` (the rows as they were sent) are JSON
-                      arrays with an element for each example. `columns` names the positions of
-                      rows that were sent as arrays.
-softwood_embeddings   a block as one bundle sees it: `records` has one record of equal size for
-                      each example, laid out in embeddings.py.
-softwood_deletions    tombstones. `block` is null for an example that only a bundle held.
+`tags`, `inputs` and `records` carry a checksum (checksums.py). Deleting an example takes it out of
+all three, and pads each to its old length. SQLite then overwrites the bytes where they lie, and
+does not rebalance its pages, which could leave a stray copy behind. Only compaction shortens them.
 
-Deleting an example puts 0 in its place in every array but `ids`, and zeroes its records. Each
-value is padded to its old length, and no row is ever removed: SQLite then overwrites the bytes
-where they lie, and never rebalances its pages, which could leave a stray copy behind.
+The other tables are the prediction log's, which monitoring/log.py describes.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from softwood_service.teaching.errors import StoreRefused
-from softwood_service.teaching.store.database import Database, Run
+from softwood_service.teaching.errors import StoreDamaged, StoreRefused
+from softwood_service.teaching.store.database import Database, Execute
+from softwood_service.teaching.store.schema_1 import copy_examples
 
 _FIRST = [
     "CREATE TABLE softwood_schema (version INTEGER NOT NULL)",
@@ -41,21 +44,68 @@ _FIRST = [
         name TEXT NOT NULL, id TEXT NOT NULL, revision BIGINT NOT NULL, block BIGINT,
         PRIMARY KEY (name, id))""",
 ]
-# The planner's statistics would keep samples of deleted rows, and compression is slow.
+_SECOND = [
+    # `blocks` is unused. Without it, a server of the first release could not say why it is refused.
+    "ALTER TABLE softwood_models ADD taught BIGINT NOT NULL DEFAULT 0",
+    "ALTER TABLE softwood_models ADD chain TEXT NOT NULL DEFAULT ''",
+    """CREATE TABLE softwood_events (
+        name TEXT NOT NULL, revision BIGINT NOT NULL, taught BIGINT NOT NULL, chain TEXT NOT NULL,
+        kind TEXT NOT NULL, at TEXT NOT NULL, body BYTEA NOT NULL, PRIMARY KEY (name, revision))""",
+    """CREATE TABLE softwood_examples (
+        name TEXT NOT NULL, start BIGINT NOT NULL, tags TEXT NOT NULL, inputs TEXT NOT NULL,
+        PRIMARY KEY (name, start))""",
+    """CREATE TABLE softwood_records (
+        name TEXT NOT NULL, start BIGINT NOT NULL, bundle TEXT NOT NULL, records BYTEA NOT NULL,
+        PRIMARY KEY (name, start, bundle))""",
+    """CREATE TABLE softwood_predictions (
+        position {key} PRIMARY KEY, id TEXT NOT NULL UNIQUE, name TEXT NOT NULL,
+        version BIGINT NOT NULL, bundle TEXT NOT NULL, logged_at DOUBLE PRECISION NOT NULL,
+        state TEXT NOT NULL, content BYTEA NOT NULL, parsed BYTEA NOT NULL)""",
+    "CREATE INDEX softwood_predictions_by_name ON softwood_predictions (name, position)",
+    "CREATE TABLE softwood_prediction_columns (bundle TEXT PRIMARY KEY, columns TEXT NOT NULL)",
+    """CREATE TABLE softwood_feedback (
+        name TEXT NOT NULL, example TEXT NOT NULL, prediction TEXT NOT NULL,
+        version BIGINT NOT NULL, given_at DOUBLE PRECISION NOT NULL, losses TEXT NOT NULL,
+        PRIMARY KEY (name, example))""",
+    "CREATE INDEX softwood_feedback_by_prediction ON softwood_feedback (prediction)",
+    "CREATE INDEX softwood_feedback_by_time ON softwood_feedback (name, version, given_at)",
+]
 _PRIVATE = [
-    f"ALTER TABLE softwood_{table} ALTER {column} SET STATISTICS 0,"
-    f" ALTER {column} SET STORAGE EXTERNAL"
-    for table, column in [
-        ("blocks", "labels"),
-        ("blocks", "predicted"),
-        ("blocks", "sources"),
-        ("blocks", "inputs"),
-        ("embeddings", "records"),
-    ]
+    ("examples", "tags"),
+    ("examples", "inputs"),
+    ("records", "records"),
+    ("predictions", "content"),
+    ("predictions", "parsed"),
+    ("feedback", "losses"),
 ]
 
-# Step n takes a store from schema version n to n + 1. Append steps; never edit a released one.
-STEPS: list[dict[str, list[str]]] = [{"sqlite": _FIRST, "postgresql": _FIRST + _PRIVATE}]
+
+def _first(run: Execute, dialect: str) -> None:
+    for statement in _FIRST:
+        run(statement)
+
+
+def _second(run: Execute, dialect: str) -> None:
+    if dialect == "postgresql":
+        # Every transaction of the first release reads this table first, so none is under way now.
+        run("LOCK TABLE softwood_schema")
+    for statement in _SECOND:
+        # Only SQLite's INTEGER is the row's own key, which needs no index.
+        run(statement.format(key="INTEGER" if dialect == "sqlite" else "BIGINT"))
+    for table, column in _PRIVATE if dialect == "postgresql" else ():
+        # The planner's statistics would keep samples of deleted rows, and compression is slow.
+        run(
+            f"ALTER TABLE softwood_{table} ALTER {column} SET STATISTICS 0,"
+            f" ALTER {column} SET STORAGE EXTERNAL"
+        )
+    copy_examples(run)
+    for table in ("blocks", "embeddings", "deletions"):
+        run(f"DROP TABLE softwood_{table}")
+
+
+# Step n takes a store from schema version n to n + 1. Append steps; never change what a released
+# one leaves for the next.
+STEPS: list[Callable[[Execute, str], None]] = [_first, _second]
 
 
 def migrate(database: Database[Any]) -> None:
@@ -66,22 +116,22 @@ def migrate(database: Database[Any]) -> None:
     # No model has an empty name.
     with database.write(lock="") as run:
         for step in STEPS[_version(database, run) :]:
-            for statement in step[database.dialect]:
-                run(statement)
+            step(run, database.dialect)
         run("UPDATE softwood_schema SET version = ?", len(STEPS))
 
 
-def refuse_newer(version: int) -> None:
+def refuse_newer(version: object) -> int:
+    if not isinstance(version, int):
+        raise StoreDamaged("its schema version cannot be read")
     if version > len(STEPS):
         raise StoreRefused(
             f"the example store has schema version {version}, and this softwood knows only up to"
             f" {len(STEPS)}: upgrade softwood, or give it another --state"
         )
+    return version
 
 
-def _version(database: Database[Any], run: Run) -> int:
+def _version(database: Database[Any], run: Execute) -> int:
     if not database.has_table(run, "softwood_schema"):
         return 0
-    version: int = run("SELECT version FROM softwood_schema")[0][0]
-    refuse_newer(version)
-    return version
+    return refuse_newer(run("SELECT max(version) FROM softwood_schema")[0][0])

@@ -10,11 +10,12 @@ from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from softwood_service.teaching.errors import StoreRefused
-from softwood_service.teaching.store.database import PATIENCE, Database, Run
+from softwood_service.teaching.store.database import PATIENCE, Database, Execute
 
 T = TypeVar("T")
 
 _PROMPTLY = 3
+_VACUUM_SECONDS = 3600
 # A server that has vanished must be noticed in seconds. The URL may overrule any of these.
 _CONNECTION = {
     "application_name": "softwood",
@@ -35,6 +36,10 @@ _WRITE = f"""
     SELECT set_config('synchronous_commit', 'on', true)
         WHERE current_setting('synchronous_commit') = 'off';
     SELECT pg_advisory_xact_lock({_LOCKS}, {{lock}})
+"""
+_TABLES = """
+    SELECT oid::regclass::text FROM pg_class
+    WHERE starts_with(relname, 'softwood_') AND relkind = 'r' AND pg_table_is_visible(oid)
 """
 
 
@@ -58,19 +63,28 @@ class PostgreSQL(Database[_Connection]):
         except psycopg.Error:
             # The driver's message would quote the URL, password and all.
             raise StoreRefused("--state is not a valid PostgreSQL URL") from None
-        self._options: dict[str, Any] = _CONNECTION | given | {"client_encoding": "utf8"}
+        # Of several hosts, a standby would refuse lessons, and may lag behind what was answered.
+        several = "," in f"{given.get('host')}{given.get('hostaddr')}"
+        primary = {"target_session_attrs": "read-write"} if several else {}
+        self._options: dict[str, Any] = _CONNECTION | primary | given | {"client_encoding": "utf8"}
 
     def connect(self) -> _Connection:
-        return _Connection.connect(autocommit=True, **self._options)
+        # Behind a pooler, the next transaction may be on a server connection that never saw a
+        # prepared statement.
+        return _Connection.connect(autocommit=True, prepare_threshold=None, **self._options)
 
-    def read(self) -> AbstractContextManager[Run]:
+    def exists(self) -> bool:
+        with self.read() as run:
+            return self.has_table(run, "softwood_schema")
+
+    def read(self) -> AbstractContextManager[Execute]:
         return self._transaction(_READ, _PROMPTLY)
 
-    def write(self, lock: str) -> AbstractContextManager[Run]:
+    def write(self, lock: str) -> AbstractContextManager[Execute]:
         key = zlib.crc32(lock.encode()) >> 1
         return self._transaction(_WRITE.format(lock=key), PATIENCE + _PROMPTLY)
 
-    def has_table(self, run: Run, table: str) -> bool:
+    def has_table(self, run: Execute, table: str) -> bool:
         return bool(
             run(
                 "SELECT 1 FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)",
@@ -81,11 +95,20 @@ class PostgreSQL(Database[_Connection]):
     def purge(self) -> None:
         """Dead row versions are in no table, and belong to the server's vacuum."""
 
-    def glance(self, sql: str, *parameters: object) -> None:
-        """Every query crosses a network."""
+    def vacuum(self) -> None:
+        with self.connection() as connection:
+            connection.seconds = _VACUUM_SECONDS
+            tables = connection.execute(_TABLES).fetchall()
+            for (table,) in tables:
+                connection.execute(f"VACUUM FULL {table}")
+
+    def size(self) -> int:
+        with self.read() as run:
+            sizes = run(f"SELECT pg_total_relation_size(name) FROM ({_TABLES}) tables (name)")
+        return int(sum(size for (size,) in sizes))
 
     @contextmanager
-    def _transaction(self, begin: str, seconds_to_begin: float) -> Iterator[Run]:
+    def _transaction(self, begin: str, seconds_to_begin: float) -> Iterator[Execute]:
         with self.connection() as connection:
 
             def run(sql: str, /, *parameters: object) -> list[Any]:
