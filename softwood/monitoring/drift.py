@@ -64,8 +64,10 @@ def drift(model: Model, values: Floats, predictions: Sequence[Any]) -> Drift:
 def _class_counts(model: Model, trained: Array, predictions: Sequence[Any]) -> tuple[Array, Array]:
     before: Counter[Any] = Counter()
     for label, count in zip(model.bundle.outcome.classes, trained.tolist(), strict=False):
-        before[label] += count
-    after = Counter(predictions)
+        before[model.shown_label(label)] += count
+    after: Counter[Any] = Counter()
+    for label, count in Counter(predictions).items():
+        after[model.shown_label(label)] += count
     labels = list(before.keys() | after.keys())
     return np.array([before[each] for each in labels]), np.array([after[each] for each in labels])
 

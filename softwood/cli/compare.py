@@ -1,0 +1,165 @@
+"""`softwood compare`, and the flags and text that `promote` and `retrain` share with it."""
+
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from softwood import load
+from softwood.cli.layout import aligned, score_text
+from softwood.cli.options import Command, options_from
+from softwood.cli.reading import PATH, echo_json, note, taken
+from softwood.client import Client
+from softwood.client.lessons import ServedLessons
+from softwood.display import number
+from softwood.errors import DataError
+from softwood.files.options import FileOptions
+from softwood.metrics.comparison import TOLERANCE, Difference
+from softwood.model import Model
+from softwood.monitoring.comparing import Comparison, compare_on_file, title
+
+_LISTED = 10
+_MEASURES = {"error": "error", "brier": "Brier score", "rmse": "RMSE", "deviance": "deviance"}
+
+
+def comparing_options(command: Command) -> Command:
+    """How the rows are read, and what counts as worse."""
+    decorators: list[Callable[[Command], Command]] = [
+        options_from(FileOptions),
+        click.option(
+            "--tolerance",
+            type=click.FloatRange(min=0),
+            default=TOLERANCE,
+            show_default=True,
+            help="A score that is worse by less than this share of itself counts as level.",
+        ),
+        click.option(
+            "--key",
+            envvar=["SOFTWOOD_TEACH_KEY", "SOFTWOOD_API_KEY"],
+            show_envvar=True,
+            # As for the server, the variables may list several keys.
+            callback=lambda _, __, keys: keys and re.split("[,\n]", keys.strip())[0],
+            help="The server's teach key.",
+        ),
+    ]
+    for decorate in decorators:
+        command = decorate(command)
+    return command
+
+
+def file_comparing_options(command: Command) -> Command:
+    """The flags that `compared` takes."""
+    decorators: list[Callable[[Command], Command]] = [
+        comparing_options,
+        click.option(
+            "--from", "url", metavar="URL", help="First teach both this server's lessons."
+        ),
+        click.option("--weight", help="A column of row weights."),
+        click.option("--all-rows", is_flag=True, help="Also score rows that a version has seen."),
+    ]
+    for decorate in decorators:
+        command = decorate(command)
+    return command
+
+
+@click.command()
+@click.argument("first", metavar="A", type=PATH)
+@click.argument("second", metavar="B", type=PATH)
+@click.argument("data", type=PATH)
+@click.option("--json", "as_json", is_flag=True, help="Write JSON, with every changed row.")
+@file_comparing_options
+def compare(
+    first: Path, second: Path, data: Path, as_json: bool, tolerance: float, **flags: Any
+) -> None:
+    """Score models A and B on the labelled rows of DATA that neither has seen."""
+    a, b = load(first), load(second)
+    comparison = compared(a, b, data, **flags)
+    if as_json:
+        echo_json(comparison_json(comparison, title(a), title(b), tolerance))
+    else:
+        click.echo(comparison_text(comparison, title(a), title(b), tolerance))
+
+
+def compared(
+    a: Model,
+    b: Model,
+    data: Path,
+    url: str | None,
+    key: str | None,
+    weight: str | None,
+    all_rows: bool,
+    **flags: Any,
+) -> Comparison:
+    options = taken(FileOptions, flags)
+    if url is not None:
+        with Client(url, key) as client, tempfile.TemporaryDirectory() as folder:
+            lessons = ServedLessons.fetch(client, str(a.name), Path(folder))
+            a, b = (lessons.applied(each, lessons.read(each)) for each in (a, b))
+    comparison = compare_on_file(a, b, data, options, note, weight, all_rows)
+    if not comparison.rows:
+        raise DataError(
+            f"{data}: one model or the other was trained on or taught all {comparison.left_out:,} "
+            "of its rows; give rows that were held out, or add --all-rows to score these anyway"
+        )
+    return comparison
+
+
+def comparison_json(comparison: Comparison, a: str, b: str, tolerance: float) -> dict[str, Any]:
+    measures = comparison.differences
+    headline = measures[0]
+    return {
+        "rows": comparison.rows,
+        "left_out": comparison.left_out,
+        "a": {"model": a, **{each.measure: each.a for each in measures}},
+        "b": {"model": b, **{each.measure: each.b for each in measures}},
+        "measure": headline.measure,
+        "difference": headline.b - headline.a,
+        "interval": [headline.low, headline.high],
+        "intervals": {each.measure: [each.low, each.high] for each in measures},
+        "clearly_worse": comparison.clearly_worse(tolerance) is not None,
+        "changed": len(comparison.changes),
+        "changes": comparison.changes,
+    }
+
+
+def comparison_text(comparison: Comparison, a: str, b: str, tolerance: float) -> str:
+    rows = f"Compared on {comparison.rows:,} rows."
+    if comparison.left_out:
+        rows += f" Left out {comparison.left_out:,} that one of the two was trained on or taught."
+    table = [("", a, b, "difference", "95% interval"), *map(_cells, comparison.differences)]
+    if worse := comparison.clearly_worse(tolerance):
+        verdict = f"{b} is clearly worse: {worse_text(worse)}."
+    elif comparison.differences[0].high < 0:
+        verdict = f"{b} is better."
+    else:
+        verdict = f"{b} is not clearly better, and not clearly worse."
+    return "\n\n".join([rows, aligned(table), verdict, _changes_text(comparison, a, b)])
+
+
+def worse_text(worse: Difference) -> str:
+    name, a, b, *_ = _cells(worse)
+    return f"its {name} is {b} against {a}"
+
+
+def _cells(each: Difference) -> tuple[str, ...]:
+    def signed(value: float) -> str:
+        return f"{value:+.2%}" if each.measure == "error" else number(value, sign=True)
+
+    scores = (score_text(each.measure, value) for value in (each.a, each.b))
+    interval = f"{signed(each.low)} to {signed(each.high)}"
+    return _MEASURES[each.measure], *scores, signed(each.b - each.a), interval
+
+
+def _changes_text(comparison: Comparison, a: str, b: str) -> str:
+    if not (changes := comparison.changes):
+        return "No answer changes."
+    better = [each["better"] for each in changes]
+    listed = [[each[key] for key in ("row", "label", "a", "b")] for each in changes[:_LISTED]]
+    return (
+        f"Answers that change: {len(changes):,}, of which {better.count('b'):,} for the better and "
+        f"{better.count('a'):,} for the worse. The worst come first:\n\n"
+        + aligned([("row", "label", a, b), *listed])
+    )

@@ -1,0 +1,110 @@
+"""Which rows are most worth a person's label: the uncertain and the unusual, and no two alike."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from softwood.answers import Answers
+from softwood.arrays import Array, Floats, Ints
+from softwood.display import number, percent, plain
+from softwood.model import Model
+from softwood.monitoring.hashes import row_hashes
+
+_UNUSUAL = 99
+_LEAST_DOUBT = 0.01
+# Rows are alike within about this share of the mean squared distance between any two.
+_ALIKE = 0.1
+
+
+class Pick(NamedTuple):
+    row: int
+    reason: str
+    copies: int
+    """How many of the rows are this very row."""
+
+
+class Queue(NamedTuple):
+    picks: list[Pick]
+    answers: Answers
+    """For all the rows."""
+    waiting: int
+    """How many distinct rows could have been picked."""
+
+
+def review_queue(model: Model, values: Floats, waiting: Array, limit: int) -> Queue:
+    """Up to `limit` of the rows that are `waiting`, best first. The others have been dealt with."""
+    answers = model.answer(values)
+    distinct, copies = _distinct(row_hashes(model.schema, values), waiting)
+    if not len(distinct):
+        return Queue([], answers, 0)
+    odd = _oddities(model, values, answers)
+    # One row that is odd in some way is news. Each further one, picked or labelled, is less so.
+    news = 0.5 ** odd[~waiting].sum(axis=0)
+    kinds = np.flatnonzero(odd[distinct].any(axis=0))
+    odd, news = odd[distinct][:, kinds], news[kinds]
+    doubt, places = _doubt(answers)[distinct] + _LEAST_DOUBT, model.place(values[distinct])
+    scale = _ALIKE * 2 * float(places.var(axis=0).sum()) or 1.0
+    unlike, picked = np.ones(len(distinct)), np.zeros(len(distinct), bool)
+    picks = []
+    for _ in range(min(limit, len(distinct))):
+        oddness = (odd * news).max(axis=1, initial=0)
+        best = int(np.where(picked, -1, (doubt + oddness) * unlike).argmax())
+        row = int(distinct[best])
+        if oddness[best] > doubt[best] / 2:
+            reason = _why_odd(model, values[row : row + 1])
+        else:
+            reason = _why_in_doubt(answers[row : row + 1])
+        picks.append(Pick(row, reason, int(copies[best])))
+        squares = np.maximum(2 - 2 * places @ places[best], 0)
+        unlike = np.minimum(unlike, 1 - np.exp(-squares / scale))
+        picked[best], news = True, np.where(odd[best], news / 2, news)
+    return Queue(picks, answers, len(distinct))
+
+
+def _distinct(hashes: Array, waiting: Array) -> tuple[Ints, Ints]:
+    """The first of each row and its number of copies, unless any copy has been dealt with."""
+    found, first, copies = np.unique(hashes, return_index=True, return_counts=True)
+    kept = np.flatnonzero(~np.isin(found, hashes[~waiting]))
+    kept = kept[first[kept].argsort()]
+    return first[kept], copies[kept]
+
+
+def _oddities(model: Model, values: Floats, answers: Answers) -> Array:
+    """(rows, columns + 1): a strange value in each column, and being far from all examples."""
+    far = np.zeros(len(values), bool) if answers.unusual is None else answers.unusual >= _UNUSUAL
+    return np.column_stack([model.schema.bounds.strange(values), far])
+
+
+def _doubt(answers: Answers) -> Floats:
+    """(rows,) from 0 to 1."""
+    outputs = answers.outputs
+    if answers.chosen is not None:
+        if outputs.shape[1] < 2:
+            return np.zeros(len(outputs))
+        runner_up, best = np.partition(outputs, -2, axis=1)[:, -2:].T
+        return np.asarray(1 - best + runner_up, np.float64)
+    if (intervals := answers.intervals) is not None:
+        widths = np.ptp(intervals, axis=-1).reshape(len(outputs), -1).mean(axis=1)
+        return np.asarray(widths.argsort().argsort() / len(widths))
+    return np.full(len(outputs), 0.5) if answers.unusual is None else answers.unusual / 100
+
+
+def _why_odd(model: Model, values: Floats) -> str:
+    for each in model.schema.warnings(values):
+        return f"Unusual {plain(each['column'] or 'picture')}: {each['message']}"
+    return "Unusual: far from every example that the model knows."
+
+
+def _why_in_doubt(answers: Answers) -> str:
+    if answers.chosen is not None and len(answers.classes) > 1:
+        first, second = likeliest = np.argsort(-answers.outputs[0])[:2]
+        if answers.outputs[0, first] - answers.outputs[0, second] < 0.8:
+            named = (
+                f"{plain(answers.classes[at])} ({percent(answers.outputs[0, at])})"
+                for at in likeliest
+            )
+            return f"Uncertain between {' and '.join(named)}."
+    elif answers.intervals is not None:
+        low, high = answers.intervals.reshape(-1, 2)[0].tolist()
+        return f"Uncertain: anywhere from {number(low)} to {number(high)}."
+    return "A spot check, unlike the rows before it in the queue."

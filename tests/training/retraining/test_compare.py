@@ -1,0 +1,91 @@
+"""`softwood compare` and `softwood promote --data`."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import softwood
+from softwood.metrics.comparison import Scored, differences
+
+
+def saved(frame, path):
+    frame.to_csv(path, index=False)
+    return path
+
+
+@pytest.mark.parametrize("target", ["side", "sum"])
+def test_promote_refuses_shuffled_labels_and_accepts_another_seed(
+    cli, trained, points, tmp_path, target
+):
+    first = trained(points(0, 400), target)
+    bad = trained(points(0, 400, shuffled=True), target, "--stage")
+    good = trained(points(0, 400), target, "--stage", "--seed=1")
+    held = saved(points(1, 300), tmp_path / "held.csv")
+
+    refused = cli("promote", bad, "--data", held)
+    assert refused.code == 1 and "clearly worse" in refused.err and "points/1 still" in refused.err
+    few = cli("promote", good, "--data", saved(points(1, 5), tmp_path / "few.csv"))
+    assert few.code == 1 and "20 unseen rows" in few.err
+    seen = cli("promote", good, "--data", tmp_path / "train.csv")
+    assert seen.code == 1 and "all 400 of its rows" in seen.err
+    assert softwood.load(first.parent).version == 1
+
+    assert cli("promote", good, "--data", held).code == 0
+    assert softwood.load(first.parent).version == 3
+
+
+def test_compare_leaves_out_what_either_has_seen_and_numbers_rows_as_the_file_does(
+    cli, trained, points, tmp_path
+):
+    old, new, taught, fresh = points(0, 200), points(1, 100, True), points(2, 10), points(3, 150)
+    a = softwood.load(trained(old, "side"))
+    a.learn(taught, taught.side)
+    a, b = a.save(tmp_path / "models/points"), trained(new.drop(columns="colour"), "side")
+    table = pd.concat(
+        [old[:30], fresh[:4].assign(side=None), new[:20], taught, fresh], ignore_index=True
+    )
+    file = saved(table, tmp_path / "mixed.csv")
+
+    found = json.loads(cli("compare", a, b, file, "--json").out)
+    assert (found["rows"], found["left_out"]) == (150, 60)
+    first, second = (softwood.load(each).predict(fresh) for each in (a, b))
+    errors = [np.mean(each != fresh.side) for each in (first, second)]
+    assert [found[each]["error"] for each in "ab"] == pytest.approx(errors)
+    assert found["interval"][0] < errors[1] - errors[0] < found["interval"][1]
+    changed = {each["row"]: (each["label"], each["a"], each["b"]) for each in found["changes"]}
+    assert changed == {
+        65 + at: (fresh.side[at], first[at], second[at]) for at in np.flatnonzero(first != second)
+    }
+    assert found["changes"][0]["better"] == "a" and found["clearly_worse"]
+
+    assert "Left out 60" in cli("compare", a, b, file).out
+    assert json.loads(cli("compare", a, b, file, "--json", "--all-rows").out)["rows"] == 210
+
+
+def test_compare_says_what_it_cannot_know_or_do(cli, example_models, tmp_path):
+    released = example_models.parent / "tests/released/0.1.0/models/moons"
+    target = softwood.load(released).outcome.targets[0]
+    (file := tmp_path / "rows.csv").write_text(f"x,y,{target}\n0,1,upper\n")
+    ran = cli("compare", released, released, file)
+    assert ran.code == 0 and "keeps no hashes" in ran.err and "No answer changes" in ran.out
+    assert "cannot be compared" in cli("compare", released, example_models / "diabetes", file).err
+
+
+def scored(measure, losses):
+    nothing = np.zeros(len(losses))
+    return Scored(nothing, nothing, nothing, {measure: losses}, nothing + 1, nothing)
+
+
+@pytest.mark.parametrize("measure", ["error", "rmse"])
+def test_the_interval_holds_the_true_difference_19_times_in_20(measure):
+    random, held = np.random.default_rng(0), []
+    for _ in range(1000):
+        if measure == "error":
+            a, b = (1.0 * (random.random(300) < each) for each in (0.1, 0.2))
+        else:
+            a, b = (random.normal(0, each, 300) ** 2 for each in (1.0, 1.1))
+        [found] = differences(scored(measure, a), scored(measure, b))
+        held.append(found.low < 0.1 < found.high)
+    assert 0.93 < np.mean(held) < 0.97
