@@ -1,5 +1,7 @@
 # Two replicas, on ports 8001 and 8002, that share what they are taught through PostgreSQL.
 #   SOFTWOOD_API_KEY=… POSTGRES_PASSWORD=… docker compose up --build
+# To retrain MODELS/MODEL on DATA and its lessons every six hours, as the folders' owner, add:
+#   MODEL=tickets DATA=tickets.csv OWNER=$(id -u):$(id -g) COMPOSE_PROFILES=retrain
 x-replica: &replica
   build: .
   read_only: true
@@ -14,6 +16,8 @@ x-replica: &replica
     SOFTWOOD_STATE: postgresql://softwood@postgres/softwood
     PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for PostgreSQL}
     SOFTWOOD_API_KEY: ${SOFTWOOD_API_KEY:?choose a key for the service}
+    # Set it to a number of days, for feedback by id, review and drift.
+    SOFTWOOD_LOG_PREDICTIONS:
   volumes:
     - ${MODELS:-./models}:/models:ro
 
@@ -24,6 +28,35 @@ services:
   replica-2:
     <<: *replica
     ports: ["127.0.0.1:8002:8000"]
+  retrain:
+    profiles: [retrain]
+    build:
+      context: .
+      args: {EXTRAS: train}
+    command:
+      - retrain
+      - /models/${MODEL:-penguins}
+      - /data/${DATA:-models/penguins.csv}
+      - --from=http://replica-1:8000
+      - --every=${RETRAIN_EVERY:-6h}
+    user: ${OWNER:-65532:65532}
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    restart: unless-stopped
+    healthcheck: {disable: true}
+    depends_on:
+      replica-1:
+        condition: service_healthy
+    environment:
+      SOFTWOOD_API_KEY: ${SOFTWOOD_API_KEY:?choose a key for the service}
+      # torch wants a home and a user's name, which this user may not have.
+      HOME: /state
+      USER: softwood
+    tmpfs: ["/state:mode=1777"]
+    volumes:
+      - ${MODELS:-./models}:/models
+      - ./${DATA:-models/penguins.csv}:/data/${DATA:-models/penguins.csv}:ro
   postgres:
     image: postgres:17
     restart: unless-stopped
