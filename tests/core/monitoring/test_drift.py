@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from scipy.spatial.distance import jensenshannon
-from softwood.lessons.events import Rename
 
 import examples
 from softwood.bundle import Bundle
 from softwood.dataset import Dataset
 from softwood.errors import UnsupportedError
+from softwood.lessons.events import Rename
 from softwood.loading import load, open_bundle
 from softwood.monitoring.drift import drift
 from softwood.monitoring.hashes import row_hashes
