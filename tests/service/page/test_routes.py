@@ -9,7 +9,7 @@ import softwood
 import softwood_service.api.page
 from examples import refusal
 from pupils import Pupil
-from softwood_service.api.page.inspection import MOST_ITEMS
+from softwood_service.api.page.replies import MOST_ITEMS
 
 STATIC = Path(softwood_service.api.page.__file__).with_name("static")
 READER = {"Authorization": b"Bearer reader"}
@@ -30,7 +30,9 @@ def test_nothing_else_is_served_as_a_file(open_server, path):
     assert refusal(open_server.client.get(f"/static/page/{path}"), 404)
 
 
-@pytest.mark.parametrize("route", ["GET importance", "GET samples", "GET nodes", "POST rows"])
+@pytest.mark.parametrize(
+    "route", ["GET importance", "GET samples", "GET nodes", "POST rows", "POST cells"]
+)
 def test_the_routes_need_a_key(locked_server, route):
     method, name = route.split()
     assert refusal(locked_server.client.request(method, f"/v1/models/moons/{name}"), 401)
@@ -117,6 +119,18 @@ def test_rows_as_read_give_the_files_answers(open_server):
     again = penguins.send("POST", "/predict", json={"rows": rows}).json()["probabilities"]
     assert rows[0]["island"] == "(unseen category)" and rows[1]["sex"] is None
     assert again == [pytest.approx(each, abs=1e-5) for each in whole[2:32]]
+
+
+def test_cells_come_as_written_and_in_step_with_the_predictions(open_server):
+    moons, csv = Pupil(open_server, "moons"), {"content-type": "text/csv"}
+    text = 'A title\nid;Y;x\n007;0,50;1\n\n;;\n"a;b";;2\n'
+
+    reply = moons.send("POST", "/cells", content=text, headers=csv).json()
+
+    assert reply["names"] == ["id", "Y", "x"] and reply["positions"] == [2, 1]
+    assert reply["cells"] == [["007", "0,50", "1"], ["a;b", "", "2"]]
+    assert len(moons.send("POST", "/predict", content=text, headers=csv).json()["predictions"]) == 2
+    assert "text/csv" in refusal(open_server.client.post(f"{moons.path}/cells", json={}), 400)
 
 
 def test_a_reply_of_pictures_is_bounded_by_their_pixels(open_server):

@@ -18,6 +18,13 @@ class Rows(Open):
     version: int
 
 
+class Cells(Open):
+    names: list[str] = Field(description="The file's header.")
+    cells: list[list[str | None]] = Field(description="Its rows, without the empty ones.")
+    positions: list[int | None] = Field(description="Where each of the model's columns is.")
+    version: int
+
+
 class Node(ListedNode):
     taught: bool
 
