@@ -2,11 +2,16 @@
 
 import base64
 import io
+import math
+import struct
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from softwood.arrays import Array, Floats
 from softwood.columns import ImageShape
@@ -17,6 +22,18 @@ MAX_PIXELS = 50_000_000
 
 MAX_SIDE = 512
 """The longest side of the images that a model can be trained on."""
+
+_UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, struct.error)
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_filtering = threading.Lock()  # The filters of warnings belong to the whole process.
 
 
 def shape_of(pictures: Array) -> ImageShape:
@@ -65,47 +82,100 @@ def parse_images(rows: Any, shape: ImageShape, max_pixels: int = MAX_PIXELS) -> 
     return values
 
 
-def open_picture(file: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
-    """A PNG or JPEG file, decoded and upright. Raises ValueError with the problem."""
+def file_of(cell: str | bytes) -> bytes:
+    """A picture file, from its bytes or their base64 text. Raises ValueError with the problem."""
+    if isinstance(cell, bytes):
+        return cell
     try:
-        with warnings.catch_warnings(action="ignore"):
-            picture = Image.open(io.BytesIO(file), formats=["PNG", "JPEG"])
-            if picture.width * picture.height <= max_pixels:
-                return ImageOps.exif_transpose(picture)
+        return base64.b64decode(cell.rpartition("base64,")[2])  # a data URL has a prefix
+    except ValueError:
+        raise ValueError("text must be a PNG or JPEG file in base64") from None
+
+
+def declared_pixels(cell: str | bytes) -> int:
+    """The size that a picture file's header gives, or 0 if it is none that would be decoded."""
+    try:
+        return math.prod(_header(file_of(cell)).size)
+    except (*_UNREADABLE, Image.DecompressionBombError):
+        return 0
+
+
+def open_picture(file: bytes, max_pixels: int = MAX_PIXELS, side: int = 0) -> Image.Image:
+    """A PNG or JPEG file, decoded and upright. Raises ValueError with the problem.
+
+    With `side`, a large JPEG file is decoded faster, at a smaller size that is at least that.
+    """
+    try:
+        picture = _header(file)
+        if picture.width * picture.height <= max_pixels:
+            if side:
+                picture.draft(None, (side, side))
+            picture.load()
+            return upright(picture)
     except Image.DecompressionBombError:
         pass
-    except (OSError, SyntaxError, ValueError):
+    except _UNREADABLE:
         raise ValueError("not a readable PNG or JPEG file") from None
     raise LimitError(f"the picture has more than {max_pixels:,} pixels")
+
+
+def upright(picture: Image.Image) -> Image.Image:
+    """The picture as its EXIF orientation says to show it, or as it is if that is damaged."""
+    try:
+        with _quiet():
+            turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Pillow's reader of EXIF lets through whatever goes wrong inside it
+        return picture
+    return picture if turn is None else picture.transpose(turn)
+
+
+def flattened(picture: Image.Image, background: int) -> Image.Image:
+    """An RGB picture of 8 bits, where this grey shows through any transparency."""
+    if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip and not scale
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if picture.has_transparency_data:
+        backdrop = Image.new("RGBA", picture.size, (background, background, background, 255))
+        picture = Image.alpha_composite(backdrop, picture.convert("RGBA"))
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 def fit_picture(picture: Image.Image, shape: ImageShape) -> Floats:
     """A picture's pixels at the model's size, colours and range."""
     span = shape.high - shape.low
-    if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip and not scale
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    if picture.has_transparency_data:
-        grey = round(255 * (shape.background - shape.low) / span)
-        backdrop = Image.new("RGBA", picture.size, (grey, grey, grey, 255))
-        picture = Image.alpha_composite(backdrop, picture.convert("RGBA"))
-    picture = picture.convert("L" if shape.channels == 1 else "RGB")
+    picture = flattened(picture, round(255 * (shape.background - shape.low) / span))
+    picture = picture.convert("L") if shape.channels == 1 else picture
     picture = picture.resize((shape.width, shape.height), Image.Resampling.BILINEAR)
     return np.asarray(picture, dtype=np.float32) * np.float32(span / 255) + np.float32(shape.low)
 
 
+@contextmanager
+def blaming_row(at: int, file: object = None) -> Iterator[None]:
+    """Names the row, and any `file`, in the error of a picture that cannot be read."""
+    named = "" if file is None else f"{file}: "
+    try:
+        yield
+    except LimitError as error:
+        raise LimitError(f"row {at + 1}: {named}{error}") from None
+    except ValueError as error:
+        raise CellError(at, None, f"{named}{error}") from None
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Pillow warns of large sizes and damaged metadata, which are both dealt with here."""
+    with _filtering, warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _header(file: bytes) -> Image.Image:
+    with _quiet():
+        return Image.open(io.BytesIO(file), formats=["PNG", "JPEG"])
+
+
 def _pixels(at: int, row: Any, shape: ImageShape, max_pixels: int) -> Floats:
-    if isinstance(row, str):
-        try:
-            row = base64.b64decode(row.rpartition("base64,")[2])  # a data URL has a prefix
-        except ValueError:
-            raise CellError(at, None, "text must be a PNG or JPEG file in base64") from None
-    if isinstance(row, bytes):
-        try:
-            return fit_picture(open_picture(row, max_pixels), shape)
-        except LimitError as error:
-            raise LimitError(f"row {at + 1}: {error}") from None
-        except ValueError as error:
-            raise CellError(at, None, str(error)) from None
+    if isinstance(row, str | bytes):
+        with blaming_row(at):
+            return fit_picture(open_picture(file_of(row), max_pixels), shape)
     try:
         pixels = np.asarray(row, dtype=np.float32)
     except (ValueError, TypeError, OverflowError):

@@ -1,0 +1,1 @@
+"""Running the pretrained text or photo encoder that a bundle carries."""
