@@ -8,13 +8,15 @@ ENV PATH=/opt/softwood/bin:$PATH \
     ORT_DISABLE_TELEMETRY=1
 
 FROM base AS build
+# `--build-arg EXTRAS=train` makes the image that runs `softwood retrain`.
+ARG EXTRAS=postgres,grpc
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY softwood /src/softwood
 COPY training /src/training
 COPY service /src/service
 RUN python3 -m venv /opt/softwood \
-    && pip install --no-cache-dir --constraint constraints.txt ".[postgres]"
+    && pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]"
 COPY models /src/models
 COPY deploy /src/deploy
 RUN NUMBA_CACHE_DIR=/opt/softwood/kernels python3 deploy/compile_kernels.py models \

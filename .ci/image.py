@@ -69,7 +69,7 @@ class Image:
             case "RUN":
                 print("RUN", " ".join(rest.split()), flush=True)
                 pip = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
-                environment = self.environment | pip | {"PIP_QUIET": "1"}
+                environment = self.arguments | self.environment | pip | {"PIP_QUIET": "1"}
                 folder = self.settings["WORKDIR"]
                 subprocess.run(rest, shell=True, check=True, cwd=folder, env=environment)
             case _:

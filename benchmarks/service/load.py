@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import httpx
@@ -67,6 +67,7 @@ class Running:
     url: str
     process: psutil.Process
     ready_seconds: float
+    grpc_port: int = 0
 
     def megabytes(self) -> float:
         family = [self.process, *self.process.children(recursive=True)]
@@ -101,12 +102,14 @@ class PeerSettings:
 
 
 @contextmanager
-def softwood(models: Path) -> Iterator[Running]:
-    """At its defaults, so with metrics and a log line for each request."""
-    port = _free_port()
-    command = [sys.executable, "-m", "softwood", "serve", models, "--port", str(port)]
+def softwood(models: Path, patch: str = "", grpc: bool = False) -> Iterator[Running]:
+    """At its defaults, so with metrics and a log line for each request. `patch` runs first."""
+    port, grpc_port = _free_port(), _free_port()
+    flags = ["--grpc-port", grpc_port] * grpc
+    program = f"{patch}\nfrom softwood.cli import main; main()"
+    command = [sys.executable, "-c", program, "serve", models, "--port", port, *flags]
     with tempfile.TemporaryDirectory() as scratch, _started(command, port, scratch) as running:
-        yield running
+        yield replace(running, grpc_port=grpc_port)
 
 
 @contextmanager
@@ -124,7 +127,7 @@ def mlserver(environment: Path, bundle: Path, chosen: PeerSettings) -> Iterator[
         Path(scratch, "model-settings.json").write_text(json.dumps(model))
         shutil.copy(Path(__file__).parent / "peer/runtime.py", scratch)
         with _started([environment / "bin/mlserver", "start", scratch], port, scratch) as running:
-            yield running
+            yield replace(running, grpc_port=server["grpc_port"])
 
 
 @contextmanager

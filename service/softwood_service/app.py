@@ -4,8 +4,7 @@ import asyncio
 import gc
 import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from pathlib import Path
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from types import FrameType
 
 from fastapi import FastAPI, Request, Response
@@ -19,6 +18,7 @@ from softwood_service.api.v2 import routes as v2
 from softwood_service.http import openapi
 from softwood_service.http.middleware import FastPaths, RequestMiddleware
 from softwood_service.http.responses import EXPECTED, error_reply
+from softwood_service.models.worker_sync import SharedFile
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
@@ -36,7 +36,7 @@ class App(FastAPI):
         return RequestMiddleware(super().build_middleware_stack(), self.service, fast_paths)
 
 
-def create_app(settings: Settings, shared: Path) -> App:
+def create_app(settings: Settings, shared: SharedFile) -> App:
     logs.start()
     service = Service(settings, shared)
 
@@ -45,8 +45,11 @@ def create_app(settings: Settings, shared: Path) -> App:
         _drain_on_signal(service)
         # What is imported stays for good, so full collections need not pause requests to scan it.
         gc.freeze()
+        # Parsing a large body makes millions of lists, and no cycles to look for among them.
+        gc.set_threshold(50_000)
         background = asyncio.create_task(service.run())
-        yield
+        async with _grpc(service):
+            yield
         background.cancel()
         service.access_log.flush()
         await asyncio.to_thread(service.close)
@@ -64,6 +67,14 @@ def create_app(settings: Settings, shared: Path) -> App:
         app.include_router(router)
     app.mount("/static/docs", openapi.swagger_files)
     return app
+
+
+def _grpc(service: Service) -> AbstractAsyncContextManager[None]:
+    if service.settings.grpc_port is None:
+        return nullcontext()
+    from softwood_service.api.grpc.server import serving  # It needs the [grpc] extra.
+
+    return serving(service)
 
 
 async def _on_error(_: Request, error: Exception) -> Response:

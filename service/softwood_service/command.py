@@ -35,5 +35,7 @@ def serve(models: Path, **options: Any) -> None:
         raise SettingError(f"{flag(str(first['loc'][0]))}: {first['msg']}") from None
 
     from softwood_service.server import run
+    from softwood_service.teaching.store.location import check_state
 
+    check_state(settings.state)
     run(settings)

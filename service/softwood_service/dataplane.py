@@ -4,31 +4,37 @@ A transport checks the key, and makes a `Caller` of the request. When the caller
 the task, so long work is done in steps that each take a thread for a moment.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from orjson import Fragment
 
 from softwood.answers import Answers
+from softwood.arrays import Floats
+from softwood.boundary.model import BoundaryModel
 from softwood.labels import Label
+from softwood.model import TOP
 from softwood_service.auth import Level
 from softwood_service.caller import Caller
 from softwood_service.errors import BadRequest, Conflict, Unavailable
 from softwood_service.models.executors import Work
-from softwood_service.models.parsing import Rows
 from softwood_service.models.repository import Repository
 from softwood_service.models.served import Served
-from softwood_service.serialization import NUMBER_BYTES, to_json
+from softwood_service.models.steps import in_steps
+from softwood_service.rows import Rows
+from softwood_service.serialization import NUMBER_BYTES, SMALL, to_json
 from softwood_service.settings import Settings
-from softwood_service.teaching import changes
-from softwood_service.teaching.batch import Batch
-from softwood_service.teaching.replica import Follower
+from softwood_service.teaching.replica import Replica
+from softwood_service.teaching.verbs.teach import Batch, teach
 
 T = TypeVar("T")
 Observer = Callable[[Served, Rows, Answers, int], list[str] | None]
 """Sees every prediction with its revision, on the event loop, and may give each row an id."""
 
-_STEP_BYTES = 1 << 20  # Explanations are Python objects, so only so many are held at a time.
+_ID_BYTES = 40
+_DECODED = 4  # Rows that are kept as Python objects take about this many times their JSON.
 
 
 class Predicted(NamedTuple):
@@ -37,7 +43,7 @@ class Predicted(NamedTuple):
     ids: list[str] | None
 
 
-class Explained(NamedTuple):
+class Reported(NamedTuple):
     items: list[Fragment]
     """One for each row, already as JSON."""
     size: int
@@ -67,6 +73,9 @@ class DataPlane:
             "version": served.version,
             "revision": state.revision,
             "versions": sorted(entry.paths),
+            "staged": sorted(entry.staged),
+            "serving": entry.current and entry.current.version,
+            "log_days": self.settings.log_predictions,
             "errors": {str(version): each.reason for version, each in entry.failures.items()},
         }
 
@@ -82,89 +91,141 @@ class DataPlane:
         return models, unavailable
 
     async def parse(self, caller: Caller, served: Served, sent: Any) -> Rows:
-        """Rows as a caller sent them: a list, an array, or a mapping of names to columns."""
-        rows, _ = await self.read(caller, served, lambda: (sent, None), large=True)
+        """Rows as a caller sent them: a list, an array, or a mapping of names to arrays."""
+        rows, _ = await self.read(caller, served, lambda: (sent, None), 0, slow=True)
         return rows
 
     async def read(
-        self, caller: Caller, served: Served, decode: Callable[[], tuple[Any, T]], large: bool
+        self,
+        caller: Caller,
+        served: Served,
+        decode: Callable[[], tuple[Any, T]],
+        size: int,
+        slow: bool = False,
     ) -> tuple[Rows, T]:
-        """Like `parse`, for rows that `decode` takes out of a message, along with its options.
+        """Like `parse`, for rows that `decode` takes out of `size` bytes, along with options.
 
-        A decoded message takes many times its size. So where it can be, a `large` one is decoded,
-        parsed and dropped in one thread, and no more of them exist than there are threads.
+        A decoded message takes many times its size. So a large one is decoded, parsed and dropped
+        in one job where it can be, and no more of them exist than there are threads.
         """
         parser, keep = served.parser, self.observer is not None
 
         def first_step() -> tuple[Any, T]:
             sent, options = decode()
-            return parser.begin(sent, keep), options
+            return parser.begin(sent, size, keep), options
 
-        begun, options = await self.work.run(first_step) if large else first_step()
+        begun, options = await self.work.run(first_step) if slow or size > SMALL else first_step()
         rows = begun if isinstance(begun, Rows) else await parser.finish(caller, begun)
-        caller.hold(rows.values.nbytes)
+        caller.hold(rows.values.nbytes + (0 if rows.sent is None else _DECODED * size))
         return rows, options
 
     async def predict(
-        self, caller: Caller, served: Served, rows: Rows, min_revision: int = 0, extra: int = 0
+        self,
+        caller: Caller,
+        served: Served,
+        rows: Rows,
+        min_revision: int = 0,
+        extra: int = 0,
+        observed: bool = True,
     ) -> Predicted:
         """`extra` is how many bytes the reply will have for each row, beyond a plain prediction."""
         # Revisions only grow, so the batch will be answered from this one or a later one.
-        state = await served.current(min_revision)
-        size = len(rows.values) * ((state.model.outcome.width + 1) * NUMBER_BYTES + extra)
-        self.settings.check_reply(size)
+        model = (await served.current(min_revision)).model
+        observer = self.observer if observed else None
+        longest_label = sum(served.label_sizes(model)[:1])
+        numbers = model.outcome.width * (1 if served.typical.intervals is None else 3)
+        extra += longest_label + (_ID_BYTES if observer else 0)
+        self.settings.check_reply(size := len(rows.values) * ((numbers + 1) * NUMBER_BYTES + extra))
         caller.hold(size)
         answers, revision = await served.batcher.answer(rows.values)
-        ids = self.observer(served, rows, answers, revision) if self.observer else None
+        ids = observer(served, rows, answers, revision) if observer else None
         return Predicted(answers, revision, ids)
+
+    async def attribute(self, served: Served, rows: Rows) -> Floats:
+        """A forest's attributions, (rows, parts)."""
+        model, values = served.model, rows.values
+        shape = len(values), math.prod(model.schema.part_shape)
+        attributions = np.empty(shape, np.float32)
+
+        def fill(some: slice) -> None:
+            attributions[some] = model.attribute_values(values[some], None).reshape(-1, shape[1])
+
+        async for _ in in_steps(self.work, self.settings, fill, len(values)):
+            pass
+        return attributions
 
     async def explain(
         self,
         caller: Caller,
         served: Served,
         rows: Rows,
-        target: Label | None,
-        top: int,
+        target: Label | None = None,
+        top: int = TOP,
+        change: Sequence[str] = (),
         min_revision: int = 0,
-    ) -> Explained:
-        """Taught rows are shown only to a caller who may list them."""
+    ) -> Reported:
+        """`change` names the columns that a counterfactual may change."""
         state = await served.current(min_revision)
         top = min(top, state.model.nodes)
-        replica = served.replica if caller.may(Level.TEACH) and state.revision else None
+
+        def explain(values: Floats) -> Sequence[Any]:
+            return state.model.explain_values(values, target, top, change)
+
+        return await self._report(caller, served, state.revision, rows, explain)
+
+    async def neighbours(
+        self, caller: Caller, served: Served, rows: Rows, k: int, breadth: int, min_revision: int
+    ) -> Reported:
+        """For each row, the `k` nearest examples that a boundary model stores."""
+        state = await served.current(min_revision)
+        if not isinstance(model := state.model, BoundaryModel):
+            raise Conflict(f"{served.name!r} is a forest, which stores no examples; use explain")
+        k, breadth = (min(each, max(1, model.nodes)) for each in (k, breadth))
+
+        def search(values: Floats) -> Sequence[Any]:
+            return [{"nearest": found} for found in model.neighbour_values(values, k, breadth)]
+
+        return await self._report(caller, served, state.revision, rows, search, "nearest")
+
+    async def _report(
+        self,
+        caller: Caller,
+        served: Served,
+        revision: int,
+        rows: Rows,
+        job: Callable[[Floats], Sequence[Any]],
+        key: str | None = None,
+    ) -> Reported:
+        """What `job` says of each row, or its `key`. Only teachers are shown the taught rows."""
+        replica = served.replica if caller.may(Level.TEACH) and revision else None
+        values, size = rows.values, 0
         items: list[Fragment] = []
-        size, step = 0, 1
-        while len(items) < len(rows.values):
-            some = rows.values[len(items) : len(items) + step]
-            explanations = await self.work.run(state.model.explain_values, some, target, top)
+        # These are Python objects, so only one step's are held at a time.
+        async for some in in_steps(self.work, self.settings, lambda s: job(values[s]), len(values)):
             if replica:
-                await replica.browsing.run(replica.add_rows, _steps(explanations))
-            texts = [to_json(each) for each in explanations]
+                await replica.add_rows(some)
+            texts = [to_json(each[key] if key else each) for each in some]
             items += map(Fragment, texts)
             size += (added := sum(map(len, texts)))
             # Judged by the rows so far, so that a hopeless request is refused at its start.
-            self.settings.check_reply(size * len(rows.values) // len(items))
+            self.settings.check_reply(size * len(values) // len(items))
             caller.hold(added)
-            step = max(1, _STEP_BYTES * len(items) // size)
-        return Explained(items, size, state.revision)
+        return Reported(items, size, revision)
 
-    async def replica(self, caller: Caller, served: Served, min_revision: int = 0) -> Follower:
-        """The model's taught examples, for a caller who may see and change them."""
+    async def replica(self, caller: Caller, served: Served, min_revision: int = 0) -> Replica:
+        """The model's examples, for a caller who may see and change them by teaching/verbs/."""
         caller.require(Level.TEACH)
-        if served.replica is None:
-            raise Conflict(
-                f"{served.name!r} is a forest, which takes no examples; train it with --model "
-                "boundary"
-            )
         if min_revision:
-            await served.replica.current(min_revision)
+            await served.current(min_revision)
         return served.replica
 
-    async def teach(
-        self, caller: Caller, served: Served, batch: Batch
-    ) -> tuple[list[dict[str, Any]], int]:
-        """Learn a batch, whole or not at all. Gives each example's result, and the revision."""
-        replica = await self.replica(caller, served)
-        return await replica.writing.run(changes.teach, replica, batch, self.settings.max_classes)
+    async def teach(self, caller: Caller, served: Served, batch: Batch) -> Fragment:
+        """Learn a batch, whole or not at all. Gives the revision and each result, as JSON."""
+        replica, most = await self.replica(caller, served), self.settings.max_classes
+        values = (await self.parse(caller, served, batch.rows)).values
+        return await replica.writing.finish(
+            lambda: Fragment(to_json(teach(replica, batch, values, most)))
+        )
 
     async def index(self, only_ready: bool = False) -> list[tuple[str, int, str | None]]:
         """Every model's versions, with the reason for each that cannot answer."""
@@ -187,10 +248,3 @@ class DataPlane:
     async def unload(self, caller: Caller, name: str) -> None:
         caller.require(Level.ADMIN)
         await self.repository.order(name, wanted=False)
-
-
-def _steps(explanations: Sequence[Any]) -> list[Any]:
-    """Every mention of a node in a boundary model's explanations."""
-    paths = [path["steps"] for each in explanations for path in each["paths"]]
-    nearest = [each["nearest"] + each["rivals"] for each in explanations]
-    return [step for steps in paths + nearest for step in steps]

@@ -53,9 +53,6 @@ class Internal(ServiceError):
     """Stands for any error that is not the caller's doing."""
 
 
-HttpError = ServiceError
-
-
 def explained(error: Exception) -> tuple[type[ServiceError], str]:
     """Which of the kinds above an error is, and what the caller may be told."""
     # The frames hold the parsed body, which a cycle through the error would keep for a long time.

@@ -1,10 +1,11 @@
-"""Writing JSON, and what it costs."""
+"""Writing JSON, and what it costs to read and write messages."""
 
 from typing import Any
 
 import numpy as np
 import orjson
 
+SMALL = 1 << 16  # A message of up to this many bytes is parsed in well under two milliseconds.
 NUMBER_BYTES = 13  # About what a float32 takes in JSON.
 FEW_NUMBERS = 10_000  # A reply with no more is written in less time than a thread would take.
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from softwood_service.auth import Access
 from softwood_service.caller import Budget
@@ -12,11 +13,12 @@ from softwood_service.models.executors import Work
 from softwood_service.models.pipeline import Pipeline
 from softwood_service.models.repository import Repository
 from softwood_service.models.served import Served
-from softwood_service.models.worker_sync import WorkerSync
+from softwood_service.models.worker_sync import SharedFile, WorkerSync
 from softwood_service.settings import Settings
 from softwood_service.teaching.replicas import Teaching
-from softwood_service.telemetry import metrics
+from softwood_service.telemetry import logs, metrics
 from softwood_service.telemetry.access_log import AccessLog
+from softwood_service.telemetry.shared_metrics import shared as shared_metrics
 
 
 class Component(Protocol):
@@ -33,8 +35,7 @@ class Component(Protocol):
 
 
 class Service:
-    def __init__(self, settings: Settings, shared: Path) -> None:
-        """`shared` is a scratch folder that this server's workers have in common."""
+    def __init__(self, settings: Settings, shared: SharedFile) -> None:
         self.settings = settings
         self.access = Access(settings.host, os.environ)
         self.budget = Budget(settings)
@@ -45,7 +46,8 @@ class Service:
         self.work = Work(settings.threads_per_worker + 1, settings.max_queue_seconds)
         self._pipeline = Pipeline()
         self._workers = WorkerSync(shared, settings.workers)
-        self._all_started = False
+        self._was_ready = False
+        self._counted: set[str] = set()
         self.repository = Repository(settings, self._workers, self._load)
         self.plane = DataPlane(settings, self.repository, self.work)
         self.components: list[Component] = []
@@ -53,19 +55,32 @@ class Service:
     def _load(self, name: str, version: int, path: Path) -> Served:
         return Served(name, version, path, self.settings, self.teaching, self.work, self._pipeline)
 
-    async def find_model(self, request: Any) -> Served:
-        path, caller = request.scope["path_params"], request.scope["softwood.context"]
-        return await self.plane.find(caller, path["name"], path.get("version"))
-
     def why_not_ready(self) -> str | None:
         if self.draining:
             return "the server is shutting down"
-        self._all_started = self._all_started or self._workers.all_reached(0)
-        if not (self._all_started and self.repository.started.is_set()):
-            return "models are still loading"
-        if not any(entry.current for entry in self.repository.entries.values()):
+        entries = self.repository.entries.values()
+        if not self._was_ready:
+            if not (self.repository.started.is_set() and self._workers.all_reached(0)):
+                return "models are still loading"
+            # A rollout must wait for this. Once it has been ready, a server can predict without.
+            waiting = (entry.failures.values() for entry in entries if not entry.current)
+            if any(failure.passing for failure in chain(*waiting)):
+                return "some models cannot load until the example store answers; see the log"
+        if not any(entry.current for entry in entries):
             return "no model is usable; see the log, or POST /v2/repository/index"
+        self._was_ready = True
         return None
+
+    def why_not_all_ready(self) -> str | None:
+        """The protocol's readiness is stricter: every model that is expected must answer."""
+        reason = self.why_not_ready()
+        if any(each.expected and not each.current for each in self.repository.entries.values()):
+            return reason or "some models cannot answer; see POST /v2/repository/index"
+        return reason
+
+    def loaded_versions(self) -> dict[str, list[str]]:
+        entries = self.repository.entries.items()
+        return {name: list(map(str, entry.loaded)) for name, entry in entries if entry.wanted}
 
     async def run(self) -> None:
         """The work that goes on between requests, until cancelled."""
@@ -74,22 +89,29 @@ class Service:
 
     async def _keep_gauges(self) -> None:
         while True:
-            self.set_gauges()
+            try:
+                self.set_gauges()
+            except Exception as error:  # Such as a full disk, which may pass.
+                logs.log("error", "cannot update the metrics", **logs.trace(error))
             await asyncio.sleep(0.5)
 
     def set_gauges(self) -> None:
-        self.teaching.set_gauges()
+        if shared_metrics:
+            shared_metrics.repair()
+        entries = self.repository.entries
+        self.teaching.set_gauges({e.current.replica for e in entries.values() if e.current})
         for component in self.components:
             component.set_gauges()
         metrics.INFLIGHT.set(self.budget.held)
-        entries = self.repository.entries.items()
-        metrics.set_models(
-            {
-                name: (served.version, served.latest.model.nodes, served.latest.revision)
-                for name, entry in entries
-                if (served := entry.current)
-            }
-        )
+        for name, entry in entries.items():
+            if name not in self._counted:
+                self._counted.add(name)
+                metrics.start_counting(name)
+            served = entry.current
+            metrics.VERSION.labels(name).set(served.version if served else 0)
+            if served:
+                metrics.NODES.labels(name).set(served.latest.model.nodes)
+                metrics.REVISION.labels(name).set(served.latest.revision)
 
     def close(self) -> None:
         self.repository.close()
@@ -98,9 +120,3 @@ class Service:
         for component in self.components:
             component.close()
         self.teaching.close()
-        self._workers.close()
-
-
-def service_of(request: Any) -> Service:
-    service: Service = request.scope["softwood.service"]
-    return service

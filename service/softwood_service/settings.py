@@ -1,5 +1,6 @@
 """The server's settings, each declared once: its flag and its variable come from here."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -8,15 +9,19 @@ from pydantic.dataclasses import dataclass
 
 from softwood.runtime.threads import available_threads
 from softwood_service.errors import TooLarge
+from softwood_service.monitoring.settings import MonitoringSettings
 
 MIB = 1 << 20
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(MonitoringSettings):
     models: Path
     host: Annotated[str, Field(description="Address to listen on.")] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535, description="Port; 0 takes a free one.")] = 8000
+    grpc_port: Annotated[
+        int | None, Field(ge=0, le=65535, description="Also serve gRPC, on this port.")
+    ] = None
     workers: Annotated[int, Field(ge=1, description="Server processes.")] = 1
     threads: Annotated[
         int | None,
@@ -45,6 +50,12 @@ class Settings:
     max_image_pixels: Annotated[
         int, Field(ge=1, description="Most pixels in one PNG or JPEG file.")
     ] = 25_000_000
+    max_request_pixels: Annotated[
+        int, Field(ge=1, description="Most pixels in all the files of one request.")
+    ] = 500_000_000
+    max_work_seconds: Annotated[
+        float, Field(gt=0, description="Most processor time to embed or explain one request.")
+    ] = 300.0
     max_classes: Annotated[
         int, Field(ge=1, description="Most classes that teaching may give a model.")
     ] = 1000
@@ -61,7 +72,7 @@ class Settings:
         float, Field(gt=0, description="Longest time to send a body, or to read a reply.")
     ] = 120.0
 
-    @property
+    @cached_property
     def threads_per_worker(self) -> int:
         return self.threads or max(1, available_threads() // self.workers)
 
@@ -77,6 +88,27 @@ class Settings:
             raise TooLarge(
                 f"{rows:,} rows of {width:,} values are more than the limit of "
                 f"{self.max_body_bytes:,} (--max-body-bytes); send them in several requests"
+            )
+
+    def check_pixels(self, row: int, pixels: int, total: int) -> None:
+        """Refuse the file in `row`, or the `total` of all the files up to it."""
+        if pixels > self.max_image_pixels:
+            raise TooLarge(
+                f"row {row + 1}: the picture has more than {self.max_image_pixels:,} pixels "
+                "(--max-image-pixels)"
+            )
+        # A single picture that is allowed always fits.
+        if total > max(self.max_request_pixels, self.max_image_pixels):
+            raise TooLarge(
+                f"the pictures have more than {self.max_request_pixels:,} pixels in all "
+                "(--max-request-pixels); send them in several requests, or make them smaller"
+            )
+
+    def check_work(self, seconds: float) -> None:
+        if seconds > self.max_work_seconds:
+            raise TooLarge(
+                f"the request would take about {seconds:,.0f} s of work and the limit is "
+                f"{self.max_work_seconds:g} (--max-work-seconds); send fewer rows at a time"
             )
 
     def check_reply(self, size: int) -> None:

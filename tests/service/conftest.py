@@ -7,7 +7,7 @@ from server import Server
 
 @pytest.fixture(scope="session")
 def example_server(example_models):
-    with Server(example_models) as server:
+    with Server(example_models, grpc_port=0) as server:
         yield server
 
 

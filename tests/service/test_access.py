@@ -12,7 +12,8 @@ KEYS = {
     "SOFTWOOD_API_KEY": "the-operator,two words",
 }
 RANKS = {"old-reader": 1, "new-reader": 1, "the-teacher": 2, "the-operator": 3}
-PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
+PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
+TEACHERS = ("/examples", "/classes", "/review")
 LOAD = "/v2/repository/models/moons/load"
 
 
@@ -33,7 +34,9 @@ def test_every_route_needs_the_key_that_its_kind_should(locked):
     routes |= {"/docs": ["get"], "/openapi.json": ["get"], "/v2/": ["get"]}
     assert len(routes) > 25
     for route, methods in routes.items():
-        needed = 2 if "/examples" in route else 3 if route.endswith("load") else 1
+        needed = (
+            2 if any(each in route for each in TEACHERS) else 3 if route.endswith("load") else 1
+        )
         for method in methods:
             path = route.format(name="absent", version=1, id="a")
             if route in PUBLIC:

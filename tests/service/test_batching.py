@@ -2,6 +2,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -13,7 +14,6 @@ from softwood_service.errors import Unavailable
 from softwood_service.models.batching import MERGED_ROWS, Batcher
 from softwood_service.models.executors import Work
 from softwood_service.models.pipeline import Pipeline
-from softwood_service.models.served import Untaught
 
 
 class Doubler:
@@ -46,7 +46,14 @@ def run(scenario, threads=2, patience=30, lanes=1, row_seconds=0, staged=False):
 
     async def main():
         stage = model.staged if staged else None
-        batcher = Batcher("doubler", lambda: Untaught(model), work, pipeline, lanes, stage)
+        batcher = Batcher(
+            "doubler",
+            lambda: SimpleNamespace(model=model, revision=0),
+            work,
+            pipeline,
+            lanes,
+            stage,
+        )
 
         async def ask(*numbers):
             answers, _ = await batcher.answer(np.array(numbers, dtype=float)[:, None])

@@ -15,6 +15,7 @@ from softwood.cli.options import flag
 from softwood_service.settings import Settings
 
 ROOT = Path(__file__).parents[2]
+PAGES = ("http.md", "deployment.md", "operating.md", "online-learning.md")
 CHECKS = "status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
@@ -23,6 +24,7 @@ def test_the_docs_page_needs_only_this_server(http):
     assert len(addresses) == 4
     for address in addresses:
         assert "//" not in address and http.get(f"/{address}").status_code == 200
+    assert http.get("/openapi.json").json()["servers"] == [{"url": "."}]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +62,7 @@ def test_schemathesis_finds_no_failure_and_no_reply_outside_the_schema(example_m
 
 
 def test_the_manual_names_every_flag():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("http.md", "deployment.md"))
+    manual = "".join((ROOT / "docs" / page).read_text() for page in PAGES)
     flags = [flag(each.name) for each in fields(Settings) if each.name != "models"]
     assert not [each for each in flags if f"`{each}" not in manual]
 

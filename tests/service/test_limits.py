@@ -118,18 +118,6 @@ def test_stalled_uploads_fill_the_budget_only_until_they_time_out(tight):
     assert tight.client.post(PREDICT, content=body).status_code == 200
 
 
-@pytest.mark.parametrize(
-    ("sent", "status"),
-    [(b"GET / HTTP/1.1\r\nLong: " + b"a" * 70_000, b"431"), (b"hello\r\n", b"400")],
-    ids=["endless", "not http"],
-)
-def test_bad_headers_get_our_kind_of_error(tight, sent, status):
-    with socket.create_connection(("127.0.0.1", tight.port), timeout=20) as connection:
-        connection.sendall(sent)
-        head, _, body = connection.recv(1000).partition(b"\r\n\r\n")
-    assert head.split()[1] == status and "error" in json.loads(body)
-
-
 def test_others_are_answered_during_a_big_batch(http):
     head = {"name": "in", "datatype": "UINT8", "shape": [100_000, 64]}
     head = json.dumps({"inputs": [head | {"parameters": {"binary_data_size": 6_400_000}}]})

@@ -113,20 +113,6 @@ def test_a_requests_id_is_in_its_reply_and_its_log_line(example_server, sent, ke
     )
 
 
-@pytest.mark.parametrize("ending", ["keep-alive", "close"])
-def test_a_reply_with_no_body_is_sent_too(http, ending):
-    assert http.head("/healthz", headers={"Connection": ending}, timeout=10).status_code == 200
-
-
-def test_an_offer_of_http_2_does_not_lose_the_body(http):
-    offer = {
-        "Connection": "Upgrade, HTTP2-Settings",
-        "Upgrade": "h2c",
-        "HTTP2-Settings": "AAMAAABk",
-    }
-    assert http.post(PREDICT, content=BODY, headers=offer).status_code == 200
-
-
 def test_mistakes_on_the_command_line_are_explained(forest):
     def mistake(*arguments, **env):
         error = CliRunner().invoke(serve, list(map(str, arguments)), env=env).exception
@@ -138,3 +124,4 @@ def test_mistakes_on_the_command_line_are_explained(forest):
     assert "one version of a model" in mistake(forest / "diabetes/1")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in mistake(forest, "--port", taken.getsockname()[1])
+        assert "--grpc-port" in mistake(forest, "--port", 0, "--grpc-port", taken.getsockname()[1])

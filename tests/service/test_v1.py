@@ -157,3 +157,29 @@ def test_odd_cells_and_options_never_fail_the_server(http):
             assert reply.status_code in (200, 400), (name, body, reply.text)
             statuses.add(reply.status_code)
     assert statuses == {200, 400}
+
+
+@pytest.mark.parametrize("verb", ["predict", "explain"])
+def test_strange_values_get_warnings_and_usual_ones_none(http, verb):
+    rows, path = examples.rows("penguins", 2), f"/v1/models/penguins/{verb}"
+    assert "warnings" not in http.post(path, json={"rows": rows}).json()
+    rows[1] |= {"island": "Atlantis", "body_mass_g": 4.5e6}
+
+    warnings = http.post(path, json={"rows": rows}).json()["warnings"]
+
+    assert [(w["row"], w["column"]) for w in warnings] == [(1, "island"), (1, "body_mass_g")]
+    assert "Atlantis" in warnings[0]["message"]
+
+
+def test_neighbours_are_those_of_the_library(http):
+    rows, path = examples.rows("moons", 9), "/v1/models/moons/neighbours"
+    reply = http.post(path, json={"rows": rows, "k": 3}).json()
+
+    for given, expected in zip(
+        reply["neighbours"], examples.load("moons").neighbours(rows, 3), strict=True
+    ):
+        assert [each["example"] for each in given] == [each["example"] for each in expected]
+    assert http.post(path, json={"rows": rows[:1], "k": 10**18, "breadth": 10**18}).is_success
+    assert "1 or more" in refusal(http.post(path, json={"rows": rows, "k": 0}), 400)
+    forest = http.post("/v1/models/diabetes/neighbours", json={"rows": []})
+    assert "forest" in refusal(forest, 409)

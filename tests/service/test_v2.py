@@ -127,3 +127,26 @@ def test_odd_fields_never_fail_the_server(http):
             assert reply.status_code in (200, 400, 413), (name, body, reply.text)
             statuses.add(reply.status_code)
     assert {200, 400} <= statuses
+
+
+def test_a_data_frame_from_mlservers_codec_gets_one_cell_a_row(http):
+    rows = examples.rows("penguins", 3)
+    rows[1]["sex"] = None
+    inputs = [tensor(name, [[row[name]] for row in rows], "BYTES") for name in rows[0]]
+    # This is how the codec writes a text column that has a gap.
+    inputs[list(rows[0]).index("sex")] |= {
+        "data": [json.dumps(row["sex"]) for row in rows],
+        "parameters": {"content_type": "pd_json"},
+    }
+    body = {"inputs": inputs, "parameters": {"content_type": "pd"}}
+
+    reply = http.post("/v2/models/penguins/infer", json=body).json()
+
+    label, probabilities = reply["outputs"]
+    assert label["shape"] == probabilities["shape"] == [3] and "warnings" not in reply["parameters"]
+    assert probabilities["parameters"] == {"content_type": "pd_json"}
+    expected = examples.load("penguins").predict_proba(rows)
+    np.testing.assert_allclose(list(map(json.loads, probabilities["data"])), expected, atol=1e-6)
+    body["outputs"] = [{"name": "probabilities", "parameters": {"content_type": "np"}}]
+    (plain,) = http.post("/v2/models/penguins/infer", json=body).json()["outputs"]
+    assert (plain["datatype"], plain["shape"]) == ("FP32", [3, 3])

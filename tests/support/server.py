@@ -45,6 +45,10 @@ class Server:
     def pid(self):
         return self.process.pid
 
+    @property
+    def grpc_port(self):
+        return [line["grpc_port"] for line in self.logs() if "grpc_port" in line][-1]
+
     def start(self):
         command = [sys.executable, "-m", "softwood", "serve", str(self.models)]
         for name, value in {"port": 0, **self.flags}.items():

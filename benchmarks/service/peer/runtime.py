@@ -25,6 +25,9 @@ class Forest(MLModel):
         self.classes = np.array([str(each) for each in manifest["classes"]], dtype=object)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.settings.parameters.extra["threads"]
+        # As softwood has it. Threads that spin would take the processor from the event loop.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self.run_options = onnxruntime.RunOptions()
         self.session = onnxruntime.InferenceSession(str(bundle / "model.onnx"), options)
         self.input = self.session.get_inputs()[0].name
         self.output = [self.session.get_outputs()[0].name]
@@ -35,7 +38,7 @@ class Forest(MLModel):
         values = np.array(tensor.data.root, dtype=np.float64).reshape(tensor.shape)
         clipped = np.minimum(np.maximum(values.repeat(self.widths, axis=1), self.low), self.high)
         features = (clipped * self.gain - self.offset).astype(np.float32)
-        (probabilities,) = self.session.run(self.output, {self.input: features})
+        (probabilities,) = self.session.run(self.output, {self.input: features}, self.run_options)
         labels = self.classes[probabilities.argmax(axis=1)].tolist()
         outputs = [
             ResponseOutput(name="label", datatype="BYTES", shape=[len(labels)], data=labels),

@@ -40,5 +40,5 @@ async def read_metrics(request: Request) -> Response:
     service.access_log.flush()
     service.set_gauges()
     # Not in the queue for model work: an overloaded server is the one that must be watched.
-    text = await run_in_threadpool(metrics.exposition)
+    text = await run_in_threadpool(metrics.exposition, service.loaded_versions())
     return Response(text, media_type="text/plain; version=0.0.4")

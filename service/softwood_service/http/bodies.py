@@ -1,7 +1,6 @@
 """Reading a request's body within the limits, and parsing it as JSON."""
 
 import asyncio
-import gc
 import zlib
 from typing import Any
 
@@ -11,10 +10,11 @@ from starlette.requests import ClientDisconnect, Request
 
 from softwood_service.caller import Caller
 from softwood_service.errors import BadRequest, TooLarge, TooSlow, UnsupportedEncoding
+from softwood_service.http.connection import CONNECTION
 from softwood_service.http.context import caller_of, plane_of
+from softwood_service.serialization import SMALL
 from softwood_service.settings import Settings
 
-SMALL = 1 << 16  # A JSON body up to this size is parsed in well under two milliseconds.
 _STEP = 1 << 18
 _WINDOWS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 _SQUARE = bytes.maketrans(b"{}", b"[]")
@@ -24,12 +24,15 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 async def read_body(request: Request) -> bytes:
     """The whole body, inflated if it came compressed."""
     caller = caller_of(request)
-    if (declared := int(caller.headers.get(b"content-length", 0))) > SMALL:
+    # The parser lets any number of leading zeros through, and `int` does not.
+    if (declared := int(caller.headers.get(b"content-length", b"").lstrip(b"0") or 0)) > SMALL:
         _check_size(declared, caller.settings)
         caller.check_room(declared)
-    body, more = await _next_part(request, caller, 0)
-    if more:
-        body = await _rest(request, caller, body)
+    connection = request.scope.get(CONNECTION)
+    if connection and connection.has_whole_body(request.scope):  # So it needs no timer.
+        body, _ = await _next_part(request, caller, 0)
+    else:
+        body = await _in_parts(request, caller)
     encoding = caller.headers.get(b"content-encoding")
     if encoding is None or encoding.lower() == b"identity":
         return body
@@ -46,8 +49,8 @@ async def _next_part(request: Request, caller: Caller, so_far: int) -> tuple[byt
     return part, message["more_body"]
 
 
-async def _rest(request: Request, caller: Caller, first: bytes) -> bytes:
-    body, more = bytearray(first), True
+async def _in_parts(request: Request, caller: Caller) -> bytes:
+    body, more = bytearray(), True
     seconds = caller.settings.max_transfer_seconds
     try:
         async with asyncio.timeout(seconds):
@@ -121,15 +124,6 @@ def parse_json(body: bytes, settings: Settings) -> Any:
         )
     if containers > limit and _too_deep(body, limit):
         raise BadRequest(f"the JSON is nested more than {limit} levels deep (--max-nesting)")
-    # Scanning the new lists for cycles again and again would take several times as long.
-    gc.disable()
-    try:
-        return _parsed(body)
-    finally:
-        gc.enable()
-
-
-def _parsed(body: bytes) -> Any:
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:

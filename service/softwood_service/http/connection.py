@@ -1,17 +1,27 @@
-"""uvicorn's HTTP connection, with a limit on headers, our kind of error, and fewer packets."""
+"""uvicorn's HTTP connection, with limits on headers, our kind of error, and word of a hang-up.
+
+It leans on private parts of uvicorn, so pyproject.toml bounds that version. uvicorn's h11 parser
+needs less of this and is much slower: see docs/benchmarks/serving.md.
+"""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any, cast
 
+import httptools
 import orjson
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import Scope
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-CONTEXT = "softwood.context"  # Where a request's scope keeps its RequestContext.
+# Where a request's scope keeps its Connection, and its RequestContext.
+CONNECTION, CONTEXT = "softwood.connection", "softwood.context"
 MAX_HEADER_BYTES = 1 << 16
-_OFFER = b"\r\nUpgrade: h2c\r\n"
+_TOO_LONG = f"the address and headers take more than {MAX_HEADER_BYTES:,} bytes"
 
 
-class _Corked:
+class _JoinedWrites:
     """A transport that sends a reply's head with its body: one system call, and one wake-up."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
@@ -36,55 +46,111 @@ class _Corked:
 
 
 class Connection(HttpToolsProtocol):
-    # The parser gathers headers for as long as they come, before the application sees any.
-    _gathered = 0
+    def __init__(self, header_seconds: float, **uvicorns: Any) -> None:
+        super().__init__(**uvicorns)
+        self._header_seconds = header_seconds
+        self._header_timer: asyncio.TimerHandle | None = None
+        # The parser gathers headers for as long as they come, before the application sees any.
+        self._gathered = 0
+        self._in_headers = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._corked = _Corked(transport)
-        super().connection_made(cast(asyncio.Transport, self._corked))
+        self._joined = _JoinedWrites(transport)
+        super().connection_made(cast(asyncio.Transport, self._joined))
+        # uvicorn starts this clock only after a first reply.
+        self.timeout_keep_alive_task = self.loop.call_later(
+            self.timeout_keep_alive, self.timeout_keep_alive_handler
+        )
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        if (
-            self.cycle
-            and self.cycle.disconnected
-            and (context := cast(Any, self.cycle.scope).get(CONTEXT))
-        ):
+        if self._header_timer:
+            self._header_timer.cancel()
+        cycle = self.cycle
+        if cycle and cycle.disconnected and (context := cast(Scope, cycle.scope).get(CONTEXT)):
             context.abandon()
 
-    def on_response_complete(self) -> None:
-        if self._corked.head:  # The reply to a HEAD request has no body to go with.
-            self._corked.write(b"")
-        super().on_response_complete()
+    def has_whole_body(self, scope: Scope) -> bool:
+        return not self.cycle.more_body or cast(Scope, self.cycle.scope) is not scope
 
     def data_received(self, data: bytes) -> None:
-        # Java's client offers HTTP/2 like this, and the parser would then skip the request's body.
-        between_requests = self.cycle is None or not self.cycle.more_body
-        if between_requests and 0 < data.find(_OFFER) < data.find(b"\r\n\r\n"):
-            data = data.replace(_OFFER, b"\r\n", 1)
+        self._unset_keepalive_if_required()
         self._gathered += len(data)
-        super().data_received(data)
-        if self._gathered > MAX_HEADER_BYTES and not self.transport.is_closing():
-            self._refuse(
-                b"431 Request Header Fields Too Large",
-                f"the address and headers take more than {MAX_HEADER_BYTES:,} bytes",
+        while data:
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as offer:
+                if self.parser.get_method() == b"CONNECT":
+                    self._refuse(400, "this server is not a proxy")
+                    return
+                data = self._head_without_upgrade() + data[offer.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+            except httptools.HttpParserError:
+                self._refuse(400, "the request is not valid HTTP")
+                return
+        if self._gathered > MAX_HEADER_BYTES:
+            self._refuse(431, _TOO_LONG)
+        elif self._in_headers and not self._header_timer:
+            message = f"the headers did not arrive within {self._header_seconds:g} s"
+            self._header_timer = self.loop.call_later(
+                self._header_seconds, self._refuse, 408, f"{message} (--max-transfer-seconds)"
             )
 
+    def _should_upgrade(self) -> bool:
+        """Makes uvicorn pass over a request that offers another protocol, as Java's offer HTTP/2.
+
+        The parser skips the body of such a request, so it is parsed again without the offer.
+        """
+        return True
+
+    def _head_without_upgrade(self) -> bytes:
+        version = self.parser.get_http_version().encode()
+        lines = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        return b"%s %s HTTP/%s\r\n%s\r\n" % (
+            self.parser.get_method(),
+            self.url,
+            version,
+            b"".join(lines),
+        )
+
+    def on_url(self, url: bytes) -> None:
+        self._in_headers = True
+        self.url += url
+
     def on_headers_complete(self) -> None:
-        self._gathered = 0
+        self._gathered, self._in_headers = 0, False
+        if self._header_timer:
+            self._header_timer.cancel()
+            self._header_timer = None
+        framing = 4 * len(self.headers)
+        if len(self.url) + framing + sum(map(len, chain(*self.headers))) > MAX_HEADER_BYTES:
+            self._refuse(431, _TOO_LONG)
+            raise httptools.HttpParserError  # Stops the parser.
+        cast(Scope, self.scope)[CONNECTION] = self
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._gathered = 0
         super().on_body(body)
 
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(b"400 Bad Request", "the request is not valid HTTP")
+    def on_response_complete(self) -> None:
+        if self._joined.head:  # The reply to a HEAD request has no body to go with.
+            self._joined.write(b"")
+        super().on_response_complete()
 
-    def _refuse(self, status: bytes, message: str) -> None:
+    def _refuse(self, status: int, message: str) -> None:
+        if self.transport.is_closing():
+            return
         body = orjson.dumps({"error": message})
         self.transport.write(
-            b"HTTP/1.1 %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n"
-            b"connection: close\r\n\r\n%s" % (status, len(body), body)
+            b"%scontent-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n%s"
+            % (STATUS_LINE[status], len(body), body)
         )
         self.transport.close()
+
+
+def connection_class(header_seconds: float) -> type[asyncio.Protocol]:
+    """For uvicorn's `http`. Unlike a subclass made here, it can be sent to a worker."""
+    make: Callable[..., Connection] = partial(Connection, header_seconds)
+    return cast(type[asyncio.Protocol], make)

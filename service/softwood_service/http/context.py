@@ -15,7 +15,6 @@ from softwood_service.models.served import Served
 from softwood_service.service import Service
 
 SERVICE = "softwood.service"  # Where a request's scope keeps the Service.
-EXCHANGE = CONTEXT
 _SLICE = 1 << 18
 
 

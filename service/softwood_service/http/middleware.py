@@ -16,14 +16,14 @@ from softwood_service.http.context import SERVICE, RequestContext
 from softwood_service.http.responses import error_reply
 from softwood_service.service import Service
 from softwood_service.telemetry import logs
-from softwood_service.telemetry.access_log import PROBES
+from softwood_service.telemetry.access_log import CALLER_LEFT, PROBES
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 FastPaths = Mapping[tuple[str, str], Endpoint]
 """Endpoints of POST requests to a model, by the first and the last part of their path."""
 
 _MODEL_PATH = re.compile(r"/(v\d)/models/([^/]+)(?:/versions/([^/]+))?/(\w+)")
-_CALLER_LEFT = 499  # For the log and the metrics, as nginx has it.
+_PUBLIC = frozenset({"/", "/docs", "/openapi.json"})  # These say nothing of any model.
 
 
 class _Match(NamedTuple):
@@ -54,7 +54,7 @@ class RequestMiddleware:
             match = self._match(path) if scope["method"] == "POST" else None
             if path not in PROBES:
                 # All else needs a key unless listed here, so no route is left open by mistake.
-                if match or not (path == "/" or path.startswith("/static/")):
+                if match or not (path in _PUBLIC or path.startswith("/static/")):
                     context.grant = service.access.grant(context.headers)
                 context.admit()
             if match:
@@ -75,7 +75,7 @@ class RequestMiddleware:
         finally:
             context.release()
             route = context.route or getattr(scope.get("route"), "path", "other")
-            kind = scope["method"], route, context.model, context.status or _CALLER_LEFT
+            kind = scope["method"], route, context.model, context.status or CALLER_LEFT
             service.access_log.note(kind, started, context.id, scope["client"])
             del scope[CONTEXT]  # A cycle would leave the request to the garbage collector.
 

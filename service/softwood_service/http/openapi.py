@@ -50,4 +50,6 @@ def _document(app: FastAPI) -> dict[str, Any]:
         "schemas": bodies["$defs"] | document["components"]["schemas"],
         "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
     }
-    return document | {"components": components, "security": [{"key": []}, {}]}
+    # Relative to the document, so that requests from the page keep a proxy's prefix.
+    servers = [{"url": "."}]
+    return document | {"components": components, "security": [{"key": []}, {}], "servers": servers}

@@ -31,6 +31,7 @@ Stage = Callable[[Floats], Callable[[], Answers]]
 """Prepares a call that lets go of the GIL just once. It answers as at revision 0."""
 
 MERGED_ROWS = 512  # Beyond this a call's fixed cost no longer matters.
+_STEP_ROWS = 4096  # A large request is answered in such steps, so that it can be stopped.
 # A request takes this many turns of the loop from one reply to the next arrival here. Allowing for
 # them lets groups of callers that are out of step fall into one batch. An empty turn costs nothing.
 _BUSY_TURNS = 3
@@ -176,9 +177,12 @@ class Batcher:
 
     async def _answer_in_parts(self, values: Floats) -> Answered:
         state = self._latest()
-        parts = np.array_split(values, min(self._lanes, len(values) // MERGED_ROWS))
-        done = await asyncio.gather(*(self._work.finish(self._call, state, [p]) for p in parts))
-        return _joined([answers for answers, _ in done]), state.revision
+        count = len(values) // MERGED_ROWS
+        parts = np.array_split(values, max(min(self._lanes, count), len(values) // _STEP_ROWS))
+        done: list[Answered] = []
+        while wave := parts[len(done) : len(done) + self._lanes]:
+            done += await asyncio.gather(*(self._work.finish(self._call, state, [p]) for p in wave))
+        return Answers.joined([answers for answers, _ in done]), state.revision
 
     def _call(self, state: ModelState, parts: Sequence[Floats]) -> Answered:
         started = time.thread_time()
@@ -202,14 +206,3 @@ def _deliver(batch: list[_Waiting], answered: Answered) -> None:
         start, end = end, end + len(values)
         if not future.done():
             future.set_result((answers[start:end], revision))
-
-
-def _joined(parts: Sequence[Answers]) -> Answers:
-    outputs, chosen, unusual = (
-        None if arrays[0] is None else np.concatenate(arrays)
-        for arrays in zip(
-            *((each.outputs, each.chosen, each.unusual) for each in parts), strict=True
-        )
-    )
-    assert outputs is not None
-    return Answers(outputs, parts[0].classes, chosen, unusual)

@@ -1,33 +1,24 @@
 """One loaded version of a model, warm and ready to answer."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Awaitable
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 import softwood
-from softwood.forest.model import ForestModel
+from softwood.answers import Answers
+from softwood.errors import UnsupportedError
 from softwood.model import Model
-from softwood_service.errors import Unavailable
 from softwood_service.models.batching import Batcher
 from softwood_service.models.catalog import Fingerprint
 from softwood_service.models.executors import Work
 from softwood_service.models.parsing import Parser
 from softwood_service.models.pipeline import Pipeline
+from softwood_service.serialization import to_json
 from softwood_service.settings import Settings
 from softwood_service.teaching.replicas import Teaching
 from softwood_service.teaching.taught import Taught
-
-
-@dataclass(frozen=True)
-class Untaught:
-    """The state of a model that cannot learn."""
-
-    model: Model
-    revision: int = 0
-
-    def report(self) -> dict[str, Any]:
-        return {}
 
 
 class Served:
@@ -49,33 +40,43 @@ class Served:
         self.model.name = name
         self.fingerprint: Fingerprint = frozenset()
         self.asked_at = -math.inf  # When a request last named this version.
-        # The first call loads compiled code, which no request should have to wait for.
-        self.model.answer(typical := self.model.schema.typical()[None])
-        self._untaught = untaught = Untaught(self.model)
-        self.replica = self.follower = replica = teaching.follow(name, self.model)
+        self.typical = _warm_up(self.model)
+        """The answer for one row, which shows what kinds of output the model has."""
+        self._label_sizes: tuple[object, list[int]] = None, []
+        self.replica = replica = teaching.replica(name, self.model)
         self.parser = Parser(self.model.schema, settings, work)
         lanes = settings.threads_per_worker
-        stage = self.model.staged if isinstance(self.model, ForestModel) else None
+        stage = self.model.staged if self.model.kind == "forest" else None
         # Not through `self`: a cycle would keep a swapped-out model in memory for a long while.
-        self.batcher = Batcher(
-            name, lambda: replica.taught if replica else untaught, work, pipeline, lanes, stage
-        )
-        if self.model.kind != "forest":
-            # Not for forests: only their explanations need numba, which would double the memory.
-            self.model.explain_values(typical, None, 1)
+        self.batcher = Batcher(name, lambda: replica.taught, work, pipeline, lanes, stage)
 
     @property
-    def latest(self) -> Taught | Untaught:
+    def latest(self) -> Taught:
         """What this process knows already, without asking the store."""
-        return self.replica.taught if self.replica else self._untaught
+        return self.replica.taught
 
-    async def current(self, min_revision: int = 0) -> Taught | Untaught:
-        if self.replica:
-            return await self.replica.current(min_revision)
-        if min_revision > 0:
-            raise Unavailable(f"{self.name!r} cannot be taught, so its revision stays at 0")
-        return self._untaught
+    def current(self, min_revision: int = 0) -> Awaitable[Taught]:
+        return self.replica.current(min_revision)
+
+    def label_sizes(self, model: Model) -> list[int]:
+        """The bytes that each class of this version takes as JSON, largest first."""
+        if self._label_sizes[0] is not (classes := model.classes):
+            self._label_sizes = classes, sorted(map(len, map(to_json, classes)), reverse=True)
+        return self._label_sizes[1]
 
     def close(self) -> None:
-        if self.replica:
-            self.replica.close()
+        self.replica.close()
+
+
+def _warm_up(model: Model) -> Answers:
+    """The first calls load compiled code, which no request should have to wait for."""
+    typical = model.schema.typical()[None]
+    try:
+        answers = model.answer(typical)
+    except UnsupportedError:  # It has yet to be taught anything.
+        chosen = np.zeros(1, np.int64) if model.task == "classification" else None
+        return Answers(np.zeros((1, 0), np.float32), chosen=chosen)
+    # Not for forests: only their explanations need numba, which would double the memory.
+    if model.kind != "forest":
+        model.explain_values(typical, None, 1)
+    return answers

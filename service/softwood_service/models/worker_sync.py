@@ -1,61 +1,74 @@
-"""What the workers of one server tell each other, through files in a folder that they share.
+"""What the workers of one server tell each other, through a file that they all hold open.
 
-`orders` is an append-only file of JSON lines, `[name, wanted]`: load or unload a model. Each
-worker's `PID.done` holds how many bytes of it that worker has carried out.
+The file has no name, so cleaning the temporary folder cannot take it away. Workers only append to
+it, a line of JSON at a time: `["order", name, wanted]` to load or unload a model, and
+`["done", pid, mark]` when they have carried out the orders in its first `mark` bytes.
 """
 
+import fcntl
 import os
-from pathlib import Path
+import tempfile
+from multiprocessing.reduction import DupFd
+from typing import Any
 
 import orjson
 
-from softwood_service.telemetry import metrics
+
+class SharedFile:
+    """An open file that a worker inherits when this is sent to it."""
+
+    def __init__(self, inherited: Any = None) -> None:
+        if inherited:
+            self.descriptor: int = inherited.detach()
+            return
+        with tempfile.TemporaryFile() as file:
+            self.descriptor = os.dup(file.fileno())
+        fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_APPEND)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedFile, (DupFd(self.descriptor),)
 
 
 class WorkerSync:
-    def __init__(self, folder: Path, workers: int) -> None:
-        self._folder = folder
+    def __init__(self, shared: SharedFile, workers: int) -> None:
+        self._file = shared.descriptor
         self._workers = workers
-        self._orders = os.open(folder / "orders", os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         self._read = 0
-        self._reported: int | None = None
+        self._unreported = True
 
     def order(self, name: str, wanted: bool) -> int:
         """Tell every worker to load or unload a model. Returns a mark for `all_reached`."""
-        os.write(self._orders, orjson.dumps([name, wanted], option=orjson.OPT_APPEND_NEWLINE))
-        return os.fstat(self._orders).st_size
+        before = os.fstat(self._file).st_size
+        line = self._append("order", name, wanted)
+        return before + self._text(before).index(line) + len(line)
 
     def new_orders(self) -> list[tuple[str, bool]]:
-        text = os.pread(self._orders, os.fstat(self._orders).st_size - self._read, self._read)
-        self._read += len(text)
-        return [tuple(orjson.loads(line)) for line in text.splitlines()]
+        self._read += len(text := self._text(self._read))
+        orders = _entries(text, "order")
+        self._unreported |= bool(orders)
+        return orders
 
     def report(self) -> None:
         """Say that this worker has looked through the models and obeyed the orders read so far."""
-        if self._reported != self._read:
-            (self._folder / f"{os.getpid()}.done").write_text(str(self._read))
-            self._reported = self._read
+        if self._unreported:
+            self._append("done", os.getpid(), self._read)
+            self._unreported = False
 
     def all_reached(self, mark: int) -> bool:
-        # A file that is being rewritten reads as empty, which counts as not yet.
-        marks = [int(path.read_text() or -1) for path in self._folder.glob("*.done")]
-        return sum(reached >= mark for reached in marks) >= self._workers
+        reports = _entries(self._text(mark), "done")
+        return len({pid for pid, reached in reports if reached >= mark}) >= self._workers
 
     def forget_dead_workers(self) -> None:
-        """Drop the gauges of workers that were killed and replaced."""
-        if self._workers == 1:
-            return
-        for path in self._folder.glob("gauge_livesum_*.db"):
-            pid = int(path.stem.rpartition("_")[2])
-            try:
-                os.kill(pid, 0)
-            except ProcessLookupError:
-                metrics.forget_worker(pid)
+        pass
 
-    bury_dead = forget_dead_workers
+    def _append(self, *entry: object) -> bytes:
+        os.write(self._file, line := orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
+        return line
 
-    def close(self) -> None:
-        os.close(self._orders)
+    def _text(self, start: int) -> bytes:
+        text = os.pread(self._file, os.fstat(self._file).st_size - start, start)
+        return text[: text.rfind(b"\n") + 1]  # The last line may be half written.
 
 
-Crew = WorkerSync
+def _entries(text: bytes, kind: str) -> list[tuple[Any, Any]]:
+    return [(a, b) for each, a, b in map(orjson.loads, text.splitlines()) if each == kind]

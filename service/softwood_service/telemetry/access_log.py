@@ -1,4 +1,7 @@
-"""The metrics and log lines of finished requests, made in bulk, which costs a third as much."""
+"""The metrics and log lines of finished requests, made in bulk.
+
+docs/benchmarks/serving.md has what that earns.
+"""
 
 import asyncio
 import time
@@ -8,6 +11,9 @@ from datetime import UTC, datetime
 from softwood_service.telemetry import logs, metrics
 
 PROBES = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"})
+GRPC_PROBES = frozenset(f"/inference.GRPCInferenceService/Server{is_}" for is_ in ("Live", "Ready"))
+CALLER_LEFT = 499  # The status of a request that was abandoned, as nginx has it.
+_QUIET = PROBES | GRPC_PROBES
 _DELAY_SECONDS = 0.02
 
 _Kind = tuple[str, str, str, int]  # Method, route, model and status.
@@ -32,8 +38,10 @@ class AccessLog:
         while self._notes:
             (method, route, model, status), notes = self._notes.popitem()
             metrics.REQUESTS.labels(route, model, status).inc(len(notes))
-            metrics.LATENCY.labels(route, model).observe_all([note[0] for note in notes])
-            if self._lines and (route not in PROBES or status != 200):
+            latency = metrics.LATENCY.labels(route, model)
+            for note in notes:
+                latency.observe(note[0])
+            if self._lines and (route not in _QUIET or status != 200):
                 # The route's template, not the path or query: those can hold ids and labels.
                 logs.write(
                     {

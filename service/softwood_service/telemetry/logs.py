@@ -4,21 +4,19 @@ import atexit
 import contextlib
 import logging
 import os
+import queue
+import select
 import threading
-import time
 import traceback
-from collections import deque
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
 import orjson
 
-_BACKLOG = 50_000  # Lines kept while stderr is blocked; older ones are dropped.
-_ATOMIC = 4096  # Writes up to this size are not interleaved with another worker's.
+_BACKLOG = 4096  # Writes kept while stderr is blocked, 16 MiB at most; later ones are dropped.
 
-_lines: deque[bytes] = deque(maxlen=_BACKLOG)
-_writing = threading.Lock()
+_writes: queue.Queue[bytes] = queue.Queue(_BACKLOG)
 
 
 def log(level: str, message: str, **fields: Any) -> None:
@@ -27,7 +25,16 @@ def log(level: str, message: str, **fields: Any) -> None:
 
 
 def write(records: Iterable[dict[str, Any]]) -> None:
-    _lines.extend([orjson.dumps(each, None, orjson.OPT_APPEND_NEWLINE) for each in records])
+    chunk = b""
+    with contextlib.suppress(queue.Full):
+        for record in records:
+            line = orjson.dumps(record, None, orjson.OPT_APPEND_NEWLINE)
+            # A longer write may be interleaved with another worker's.
+            if len(chunk) + len(line) > select.PIPE_BUF:
+                _writes.put_nowait(chunk)
+                chunk = b""
+            chunk += line
+        _writes.put_nowait(chunk)
 
 
 def trace(error: BaseException) -> dict[str, str]:
@@ -50,35 +57,22 @@ def start() -> None:
     logging.basicConfig(handlers=[_Handler()], level=logging.WARNING, force=True)
     logging.getLogger("softwood_service").setLevel(logging.INFO)
     logging.captureWarnings(True)
-    threading.Thread(target=_flush_forever, name="logs", daemon=True).start()
+    # Not logging's QueueListener: at exit, logging waits for ever for a handler that is blocked.
+    threading.Thread(target=_write_forever, name="logs", daemon=True).start()
     atexit.register(flush)
 
 
 def flush() -> None:
-    """Write what is queued, unless a blocked write is in the way."""
-    if not _writing.acquire(timeout=1):
-        return
-    try:
-        chunk = bytearray()
-        for _ in range(len(_lines)):
-            line = _lines.popleft()
-            if len(chunk) + len(line) > _ATOMIC:
-                _write(chunk)
-            chunk += line
-        _write(chunk)
-    finally:
-        _writing.release()
+    """Wait for what is queued to be written, but not for a reader that has stalled."""
+    waiting = threading.Thread(target=_writes.join, daemon=True)
+    waiting.start()
+    waiting.join(timeout=1)
 
 
-def _write(chunk: bytearray) -> None:
-    """Write `chunk` and leave it empty. A closed pipe or a full disk loses only the log."""
-    with contextlib.suppress(OSError):
-        while chunk:
-            del chunk[: os.write(2, chunk)]
-    chunk.clear()
-
-
-def _flush_forever() -> None:
+def _write_forever() -> None:
     while True:
-        time.sleep(0.05)
-        flush()
+        chunk = _writes.get()
+        with contextlib.suppress(OSError):  # A closed pipe or a full disk loses only the log.
+            while chunk:
+                chunk = chunk[os.write(2, chunk) :]
+        _writes.task_done()

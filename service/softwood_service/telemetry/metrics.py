@@ -1,33 +1,19 @@
 """The Prometheus metrics, added up over all workers."""
 
-import os
-from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
-import prometheus_client
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric, generate_latest
+
+from softwood_service.telemetry.shared_metrics import shared
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384, 65536)
 
 
-class _BulkHistogram(Histogram):
-    def observe_all(self, amounts: Sequence[float]) -> None:
-        """As `observe` for each, but with one locked write for each bucket."""
-        ordered, below = sorted(amounts), 0
-        for bound, bucket in zip(self._upper_bounds, self._buckets, strict=True):
-            if count := bisect_right(ordered, bound) - below:
-                bucket.inc(count)
-                below += count
-        self._sum.inc(sum(ordered))
-
-
-class ModelGauge(Gauge):
-    """A gauge whose first label is `model`. Its series leave when their model does."""
-
-
+ModelGauge = Gauge
 REQUESTS = Counter("softwood_requests", "Requests answered.", ["route", "model", "status"])
-LATENCY = _BulkHistogram(
+LATENCY = Histogram(
     "softwood_request_duration_seconds",
     "Time from a request's headers to the end of its reply.",
     ["route", "model"],
@@ -57,27 +43,44 @@ VERSION = Gauge(
 )
 
 
-_reported: set[str] = set()
+# A series that first appears at 1 shows no increase, so those that alerts watch begin at 0.
+_WATCHED_ROUTES = (
+    "/v1/models/{name}/predict",
+    "/v1/models/{name}/explain",
+    "/v1/models/{name}/examples",
+    "/v2/models/{name}/infer",
+    "/inference.GRPCInferenceService/ModelInfer",
+)
+_WATCHED_STATUSES = (200, 400, 500, 503)
 
 
-def set_models(models: Mapping[str, tuple[int, int, int]]) -> None:
-    """Each model's version, nodes and revision. One that has gone reads 0 from then on."""
-    _reported.update(models)
-    for name in _reported:
-        for gauge, value in zip(
-            (VERSION, NODES, REVISION), models.get(name, (0, 0, 0)), strict=True
-        ):
-            gauge.labels(name).set(value)
+def start_counting(model: str) -> None:
+    LOAD_FAILURES.labels(model)
+    for route in _WATCHED_ROUTES:
+        for status in _WATCHED_STATUSES:
+            REQUESTS.labels(route, model, status)
 
 
-def exposition() -> bytes:
-    if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
-        return prometheus_client.generate_latest()
-    registry = CollectorRegistry()
-    multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-    return prometheus_client.generate_latest(registry)
+class _Current(NamedTuple):
+    """Leaves out the gauges of what has gone, which workers cannot remove from their files."""
+
+    loaded: Mapping[str, Collection[str]]
+
+    def collect(self) -> Iterator[Metric]:
+        for family in (shared.registry if shared else REGISTRY).collect():
+            if family.type == "gauge":
+                family.samples = [s for s in family.samples if self._is_current(s.name, s.labels)]
+            yield family
+
+    def _is_current(self, name: str, labels: Mapping[str, str]) -> bool:
+        if "model" not in labels:
+            return True
+        versions = self.loaded.get(labels["model"])
+        if name == "softwood_version":
+            return versions is not None
+        return labels["version"] in (versions or ()) if "version" in labels else bool(versions)
 
 
-def forget_worker(pid: int) -> None:
-    """Drop a dead worker's gauges. Its counts stay in the totals."""
-    multiprocess.mark_process_dead(pid)  # type: ignore[no-untyped-call]
+def exposition(loaded: Mapping[str, Collection[str]]) -> bytes:
+    """`loaded` has every model that ought to answer, with its versions that are in memory."""
+    return generate_latest(_Current(loaded))

@@ -5,7 +5,7 @@ import os
 import httpx
 import numpy as np
 
-URL = os.environ["SERVER"]
+URL, GRPC = os.environ["SERVER"], os.environ["GRPC"]
 POINTS = np.array([[0.0, 1.0], [1.0, -0.5], [2.0, 0.25], [np.nan, 1.0]])
 PENGUINS = {
     "island": np.array(["Biscoe", "Dream", "Île inconnue"], dtype=object),

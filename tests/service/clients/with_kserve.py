@@ -1,12 +1,13 @@
 import asyncio
 
+import grpc
 import httpx
 import numpy as np
 import pytest
-from kserve import InferenceRESTClient, InferInput, InferRequest, RESTConfig
+from kserve import InferenceGRPCClient, InferenceRESTClient, InferInput, InferRequest, RESTConfig
 from kserve.protocol.infer_type import RequestedOutput
 from kserve.utils.numpy_codec import from_np_dtype
-from reference import PENGUIN_ROWS, PENGUINS, POINTS, URL, v1
+from reference import GRPC, PENGUIN_ROWS, PENGUINS, POINTS, URL, v1
 
 
 def call(method, *args, **named):
@@ -66,3 +67,39 @@ def test_no_rows():
 def test_an_error_carries_its_message():
     with pytest.raises(httpx.HTTPStatusError, match="the model takes 2"):
         infer("moons", [given(np.ones((1, 3)))])
+
+
+def over_grpc(method, *args):
+    async def run():
+        async with InferenceGRPCClient(GRPC) as client:
+            return await getattr(client, method)(*args)
+
+    return asyncio.run(run())
+
+
+def typed(array, name):
+    cells = ["" if cell is None else cell for cell in array.ravel().tolist()]
+    return InferInput(name, list(array.shape), from_np_dtype(array.dtype), data=cells)
+
+
+def test_health_over_grpc():
+    assert over_grpc("is_server_live") and over_grpc("is_server_ready")
+    assert over_grpc("is_model_ready", "moons") and not over_grpc("is_model_ready", "absent")
+
+
+@pytest.mark.parametrize("ways", [[given], [typed], [given, typed]])
+def test_raw_and_typed_contents_over_grpc(ways):
+    inputs = [
+        ways[at % len(ways)](array, name) for at, (name, array) in enumerate(PENGUINS.items())
+    ]
+
+    reply = over_grpc("infer", InferRequest("penguins", inputs, request_id="7"))
+
+    outputs, expected = {o.name: o.as_numpy() for o in reply.outputs}, v1("penguins", PENGUIN_ROWS)
+    assert reply.id == "7" and outputs["label"].astype(str).tolist() == expected["predictions"]
+    np.testing.assert_allclose(outputs["probabilities"], expected["probabilities"], atol=1e-6)
+
+
+def test_an_error_carries_its_message_over_grpc():
+    with pytest.raises(grpc.RpcError, match="the model takes 2"):
+        over_grpc("infer", InferRequest("moons", [given(np.ones((1, 3)))]))

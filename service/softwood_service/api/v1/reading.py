@@ -7,10 +7,10 @@ from fastapi import Request
 
 from softwood.schema import Schema
 from softwood_service.errors import BadRequest
-from softwood_service.http.bodies import SMALL, is_csv, parse_json, read_body
+from softwood_service.http.bodies import is_csv, parse_json, read_body
 from softwood_service.http.context import caller_of, plane_of
-from softwood_service.models.parsing import Rows
 from softwood_service.models.served import Served
+from softwood_service.rows import Rows
 from softwood_service.settings import Settings
 
 Options = dict[str, Any]
@@ -23,7 +23,7 @@ async def read_rows(request: Request, served: Served, *names: str) -> tuple[Rows
         decode = partial(_from_csv, body, served.model.schema, plane.settings)
     else:
         decode = partial(_from_json, body, names, plane.settings)
-    rows, options = await plane.read(caller_of(request), served, decode, csv or len(body) > SMALL)
+    rows, options = await plane.read(caller_of(request), served, decode, len(body), slow=csv)
     return rows, {**request.query_params, **options} if names else options
 
 
@@ -39,4 +39,8 @@ def _from_csv(body: bytes, schema: Schema, settings: Settings) -> tuple[Any, Opt
     # DuckDB is large, and most servers never need it.
     from softwood.files import requests
 
-    return Rows(requests.read_rows(body, schema, max_rows=settings.max_rows)), {}
+    cells = partial(requests.read_cells, body, schema, settings.max_rows)
+    if schema.encoded:
+        return cells(), {}
+    values = requests.read_rows(body, schema, settings.max_rows)
+    return Rows(values, cells, len(body), schema.warnings(values)), {}

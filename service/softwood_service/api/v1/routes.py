@@ -1,4 +1,4 @@
-"""The /v1 routes that list, describe, predict and explain."""
+"""The /v1 routes that list and describe models, predict, explain and find neighbours."""
 
 from typing import Any
 
@@ -7,18 +7,24 @@ from fastapi import APIRouter, Request, Response
 from softwood.model import TOP
 from softwood_service.api.v1 import schemas
 from softwood_service.api.v1.reading import read_rows
-from softwood_service.dataplane import Predicted
-from softwood_service.http.bodies import SMALL
+from softwood_service.dataplane import DataPlane, Predicted, Reported
+from softwood_service.errors import BadRequest
 from softwood_service.http.context import caller_of, find_model, plane_of
-from softwood_service.http.parameters import min_revision, whole_number
+from softwood_service.http.parameters import min_revision, switch, whole_number
 from softwood_service.http.responses import json_reply
 from softwood_service.http.routing import ERRORS, MIN_REVISION, model_route, parameter
-from softwood_service.serialization import FEW_NUMBERS
+from softwood_service.rows import Rows
+from softwood_service.serialization import FEW_NUMBERS, SMALL
 
 router = APIRouter(tags=["models"], responses=ERRORS)
 
-_TARGET = parameter("target", "query", "As in the body; for CSV.", type="string")
-_TOP = parameter("top", "query", "As in the body; for CSV.", type="integer", minimum=0)
+_FOR_CSV = "As in the body; for CSV."
+_TARGET = parameter("target", "query", _FOR_CSV, type="string")
+_TOP = parameter("top", "query", _FOR_CSV, type="integer", minimum=0)
+_CHANGE = parameter("change", "query", _FOR_CSV, type="array", items={"type": "string"})
+_K = parameter("k", "query", _FOR_CSV, type="integer", minimum=1)
+_BREADTH = parameter("breadth", "query", _FOR_CSV, type="integer", minimum=1)
+_LOG = parameter("log", "query", "False keeps these rows out of the log.", type="boolean")
 
 
 @router.get("/v1/models", response_model=schemas.Models)
@@ -42,16 +48,17 @@ async def describe(request: Request) -> Response:
     body=schemas.PredictRequest,
     reply=schemas.Predictions,
     csv=True,
-    parameters=[MIN_REVISION],
+    parameters=[MIN_REVISION, _LOG],
 )
 async def predict(request: Request) -> Response:
     """One prediction for each row, with probabilities where there are classes."""
     plane, served = plane_of(request), await find_model(request)
     rows, _ = await read_rows(request, served)
-    predicted = await plane.predict(caller_of(request), served, rows, min_revision(request))
+    revision, logged = min_revision(request), switch(request, "log", True)
+    predicted = await plane.predict(caller_of(request), served, rows, revision, observed=logged)
     if predicted.answers.outputs.size > FEW_NUMBERS:
-        return await plane.work.finish(_predictions, predicted, served.version)
-    return _predictions(predicted, served.version)
+        return await plane.work.finish(_predictions, predicted, rows, served.version)
+    return _predictions(predicted, rows, served.version)
 
 
 @model_route(
@@ -61,33 +68,72 @@ async def predict(request: Request) -> Response:
     body=schemas.ExplainRequest,
     reply=schemas.Explanations,
     csv=True,
-    parameters=[MIN_REVISION, _TARGET, _TOP],
+    parameters=[MIN_REVISION, _TARGET, _TOP, _CHANGE],
 )
 async def explain(request: Request) -> Response:
     """For each row: a forest's attributions, paths and wavelets, or a boundary tree's walk."""
     plane, served = plane_of(request), await find_model(request)
-    rows, options = await read_rows(request, served, "target", "top")
+    rows, options = await read_rows(request, served, "target", "top", "change")
     target, top = options.get("target"), whole_number(options.get("top", TOP), "top")
-    items, size, revision = await plane.explain(
-        caller_of(request), served, rows, target, top, min_revision(request)
+    change = _columns(request, options.get("change", []))
+    reported = await plane.explain(
+        caller_of(request), served, rows, target, top, change, min_revision(request)
     )
-    reply = {"explanations": items, "version": served.version, "revision": revision}
-    return await plane.work.finish(json_reply, reply) if size > SMALL else json_reply(reply)
+    return await _reply(plane, "explanations", reported, rows, served.version)
 
 
-async def read_values(request: Request, *_: Any) -> tuple[Any, dict[str, Any]]:
-    rows, options = await read_rows(request, await find_model(request))
-    return rows.values, options
+@model_route(
+    router,
+    "POST",
+    "/neighbours",
+    body=schemas.NeighboursRequest,
+    reply=schemas.Neighbours,
+    csv=True,
+    parameters=[MIN_REVISION, _K, _BREADTH],
+)
+async def neighbours(request: Request) -> Response:
+    """For each row, the nearest examples that a boundary model stores, nearest first."""
+    plane, served = plane_of(request), await find_model(request)
+    rows, options = await read_rows(request, served, "k", "breadth")
+    k = whole_number(options.get("k", schemas.NEIGHBOURS), "k", least=1)
+    breadth = whole_number(options.get("breadth", schemas.BREADTH), "breadth", least=1)
+    reported = await plane.neighbours(
+        caller_of(request), served, rows, k, breadth, min_revision(request)
+    )
+    return await _reply(plane, "neighbours", reported, rows, served.version)
 
 
-def _predictions(predicted: Predicted, version: int) -> Response:
+def _columns(request: Request, change: Any) -> list[str]:
+    if change == request.query_params.get("change"):
+        return request.query_params.getlist("change")
+    if not (isinstance(change, list) and all(isinstance(each, str) for each in change)):
+        raise BadRequest('change must be a list of column names, such as ["amount"]')
+    return list(dict.fromkeys(change))
+
+
+async def _reply(
+    plane: DataPlane, key: str, reported: Reported, rows: Rows, version: int
+) -> Response:
+    reply = {key: reported.items, "version": version, "revision": reported.revision}
+    if rows.warnings:
+        reply["warnings"] = rows.warnings
+    return (
+        await plane.work.finish(json_reply, reply) if reported.size > SMALL else json_reply(reply)
+    )
+
+
+def _predictions(predicted: Predicted, rows: Rows, version: int) -> Response:
     answers, revision, ids = predicted
     reply: dict[str, Any] = {"predictions": answers.listed()}
     if answers.classes:
         reply["classes"], reply["probabilities"] = answers.classes, answers.outputs
     if answers.unusual is not None:
         reply["unusual"] = answers.unusual
+    if answers.intervals is not None:
+        reply["intervals"] = answers.intervals
     if ids is not None:
         reply["ids"] = ids
+    if rows.warnings:
+        reply["warnings"] = rows.warnings
     reply["version"], reply["revision"] = version, revision
     return json_reply(reply)

@@ -4,14 +4,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from softwood.boundary.explanations import BoundaryExplanation
-from softwood.columns import ColumnType
+from softwood.boundary.explanations import BoundaryExplanation, Neighbour
 from softwood.forest.explanations import ForestExplanation
 from softwood.labels import Label, Task
 from softwood.manifest import Kind
 from softwood.model import TOP
 
 Row = dict[str, Label | None] | list[Any] | str
+NEIGHBOURS, BREADTH = 5, 1000
 Prediction = Label | list[float]
 PENGUIN: dict[str, Any] = {
     "island": "Biscoe",
@@ -39,9 +39,9 @@ class Open(BaseModel):
 
 class Column(Open):
     name: str
-    type: ColumnType
+    type: str = Field(description="number, flag, category, date, duration, text or photo.")
     typical: Label | None = Field(description="The median, or the commonest category.")
-    categories: list[str] | None = None
+    categories: list[str | bool] | None = None
     low: Label | None = None
     high: Label | None = None
 
@@ -66,6 +66,9 @@ class Description(Open):
     running_rmse: float | list[float] | None = None
     recent_rmse: float | list[float] | None = None
     versions: list[int] = Field(description="The versions in the models folder.")
+    staged: list[int] = Field(description="Those that answer only when named, until promoted.")
+    serving: int | None = Field(description="The version that answers when none is named.")
+    log_days: float | None = Field(description="How long predictions are logged for, if at all.")
     errors: dict[str, str] = Field(description="Why a version failed to load, by version.")
 
 
@@ -79,11 +82,25 @@ class PredictRequest(BaseModel):
 
     rows: list[Row] = Field(
         description="Objects keyed by column, or arrays ordered as `columns`; null is missing. "
-        "For an image model, arrays of pixels or base64 PNG or JPEG files."
+        "For a model of pictures, base64 PNG or JPEG files, or arrays of pixels."
     )
 
 
-class Predictions(Open):
+class Strange(Open):
+    row: int = Field(description="Counted from 0.")
+    column: str | None
+    message: str
+
+
+class Answered(Open):
+    version: int
+    revision: int
+    warnings: list[Strange] | None = Field(
+        None, description="Unseen categories, and values far outside the training range."
+    )
+
+
+class Predictions(Answered):
     model_config = ConfigDict(json_schema_extra={"examples": [_PREDICTED]})
 
     predictions: list[Prediction]
@@ -92,8 +109,10 @@ class Predictions(Open):
     unusual: list[float] | None = Field(
         None, description="Boundary models: nearest distance, as a percentile of validation's."
     )
-    version: int
-    revision: int
+    intervals: list[list[float]] | list[list[list[float]]] | None = Field(
+        None, description="Forests trained with --interval: [low, high] for each row and target."
+    )
+    ids: list[str] | None = Field(None, description="With --log-predictions: one for each row.")
 
 
 class ExplainRequest(PredictRequest):
@@ -101,9 +120,19 @@ class ExplainRequest(PredictRequest):
 
     target: Label | None = Field(None, description="The class or regression target to explain.")
     top: int = Field(TOP, ge=0, description="How many paths, wavelets or nearest nodes to give.")
+    change: list[str] | None = Field(None, description="Columns that a counterfactual may change.")
 
 
-class Explanations(Open):
+class Explanations(Answered):
     explanations: list[ForestExplanation | BoundaryExplanation]
-    version: int
-    revision: int
+
+
+class NeighboursRequest(PredictRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [[0.5, 0.25]], "k": 3}]})
+
+    k: int = Field(NEIGHBOURS, ge=1, description="How many examples to give for each row.")
+    breadth: int = Field(BREADTH, ge=1, description="More is slower, and misses fewer.")
+
+
+class Neighbours(Answered):
+    neighbours: list[list[Neighbour]]

@@ -2,19 +2,13 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, FailFast, Field, WithJsonSchema, with_config
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from softwood_service.api.v1.schemas import PENGUIN
+from softwood_service.api.v2.protocol import MOST_OUTPUTS
+from softwood_service.api.v2.tensors import DATATYPES
 
-DATATYPES: dict[str, np.dtype[Any]] = {
-    "BOOL": np.dtype("?"),
-    **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
-    **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
-    **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
-    "BYTES": np.dtype(object),
-}
 if TYPE_CHECKING:
     Datatype = str
 else:
@@ -77,11 +71,14 @@ class Tensor(TensorMetadata):
 # The parts of a request are plain dictionaries, which pydantic checks several times as fast.
 class InputParameters(TypedDict, total=False):
     binary_data_size: Size
+    content_type: Any
 
 
 class Input(TypedDict):
     name: str
-    shape: Annotated[list[Size], Field(min_length=1, max_length=4, description="Rows first.")]
+    shape: Annotated[
+        list[Size], Field(min_length=1, max_length=4, description="Rows first."), FailFast()
+    ]
     datatype: Datatype
     data: NotRequired[Annotated[Any, WithJsonSchema(_DATA)]]
     parameters: NotRequired[InputParameters | None]
@@ -90,6 +87,7 @@ class Input(TypedDict):
 class OutputParameters(TypedDict, total=False):
     binary_data: bool
     classification: Size
+    content_type: Any
 
 
 class RequestedOutput(TypedDict):
@@ -99,13 +97,14 @@ class RequestedOutput(TypedDict):
 
 class RequestParameters(TypedDict, total=False):
     binary_data_output: bool
+    content_type: Annotated[Any, Field(description="`pd` asks for one cell a row in each output.")]
 
 
 @with_config(ConfigDict(strict=True, json_schema_extra={"examples": [{"inputs": _PENGUIN}]}))
 class InferRequest(TypedDict):
     id: NotRequired[str | None]
     inputs: Annotated[list[Input], Field(min_length=1), FailFast()]
-    outputs: NotRequired[Annotated[list[RequestedOutput] | None, Field(max_length=8)]]
+    outputs: NotRequired[Annotated[list[RequestedOutput] | None, Field(max_length=MOST_OUTPUTS)]]
     parameters: NotRequired[RequestParameters | None]
 
 
@@ -113,7 +112,7 @@ class InferReply(BaseModel):
     model_name: str
     model_version: str
     id: str | None = None
-    parameters: Parameters = Field(description="`revision`, and `classes` as a JSON string.")
+    parameters: Parameters = Field(description="`revision`; `classes` and `warnings` as JSON.")
     outputs: list[Tensor]
 
 
@@ -129,4 +128,7 @@ class IndexEntry(BaseModel):
 
 
 class Order(BaseModel):
-    parameters: Parameters | None = Field(None, description="`config` and `file:…` are refused.")
+    # Any value, or pydantic would list several errors for each of a million.
+    parameters: dict[str, Any] | None = Field(
+        None, description="`config` and `file:…` are refused."
+    )

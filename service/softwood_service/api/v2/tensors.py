@@ -1,76 +1,92 @@
-"""The protocol's tensors, as JSON and as binary data, to and from NumPy arrays."""
+"""The protocol's tensors, as lists and as raw bytes, to and from NumPy arrays."""
 
 import math
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from softwood.arrays import Floats
 from softwood.errors import quoted
-from softwood_service.api.v2.schemas import DATATYPES, Input
 from softwood_service.errors import BadRequest
-from softwood_service.settings import Settings
 
-Tensor = NDArray[Any]  # A BYTES tensor has dtype object: bytes if it came as binary, else text.
-Output = tuple[dict[str, Any], bytes | None]  # Its JSON, and its binary data if it has any.
+Tensor = NDArray[Any]  # A BYTES tensor has dtype object: bytes if it came raw, else text.
+Reader = Callable[[Any, np.dtype[Any], int], Tensor]
+"""Makes a tensor of some data, given its dtype and how many values it ought to have."""
 
+DATATYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype("?"),
+    **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
+    **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
+    **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    "BYTES": np.dtype(object),
+}
+JSON_CELLS = "pd_json"
+"""MLServer's content type for a BYTES tensor whose every element is JSON."""
 _LENGTH = struct.Struct("<I")
 
 
-def read_inputs(inputs: list[Input], binary: memoryview, settings: Settings) -> dict[str, Tensor]:
-    """`binary` is what follows the JSON: the binary tensors' bytes, in the order listed."""
-    tensors = {}
-    for given in inputs:
-        name, shape, dtype = given["name"], given["shape"], DATATYPES[given["datatype"]]
-        settings.check_rows(shape[0])
-        parameters = given.get("parameters")
-        size = parameters.get("binary_data_size") if parameters else None
-        try:
-            if name in tensors:
-                raise ValueError("it is given twice")
-            if size is None:
-                tensor = _from_json(given.get("data"), dtype)
-            else:
-                tensor = _from_bytes(_take(binary, size), dtype, math.prod(shape))
-                binary = binary[size:]
-            if tensor.size != math.prod(shape):
-                raise ValueError(f"its {tensor.size} values do not fill the shape {shape}")
-            tensors[name] = tensor.reshape(shape)
-        except (ValueError, TypeError, OverflowError) as error:
-            raise BadRequest(f"input {quoted(name)}: {error}") from None
-    if binary:
-        raise BadRequest(f"{len(binary)} bytes after the JSON belong to no input")
-    return tensors
+class Output(NamedTuple):
+    name: str
+    datatype: str
+    shape: Sequence[int]
+    data: Floats | list[str]
+    content_type: str | None = None
+
+    def flat(self) -> Floats | list[str]:
+        return self.data if isinstance(self.data, list) else self.data.ravel()
+
+    def raw(self) -> bytes:
+        if isinstance(self.data, list):
+            return b"".join([_LENGTH.pack(len(item)) + item for item in map(str.encode, self.data)])
+        return self.data.astype(DATATYPES[self.datatype], copy=False).tobytes()
 
 
-def _from_json(data: Any, dtype: np.dtype[Any]) -> Tensor:
+def add_input(
+    tensors: dict[str, Tensor],
+    name: str,
+    datatype: str,
+    shape: Sequence[int],
+    read: Reader,
+    data: Any,
+    content_type: str | None,
+) -> None:
+    try:
+        if name in tensors:
+            raise ValueError("it is given twice")
+        tensor = read(data, DATATYPES[datatype], count := math.prod(shape))
+        if tensor.size != count:
+            raise ValueError(f"its {tensor.size} values do not fill the shape {shape}")
+        if content_type == JSON_CELLS:  # How PandasCodec writes a text column that has a gap.
+            tensor = np.fromiter(map(_json_cell, tensor.ravel()), object, count)
+        tensors[name] = tensor.reshape(shape)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise BadRequest(f"input {quoted(name)}: {error}") from None
+
+
+def from_json(data: Any, dtype: np.dtype[Any], _: int) -> Tensor:
     if not isinstance(data, list):
         raise ValueError("it needs a 'data' list, or the parameter binary_data_size")
+    # NumPy is always given a dtype. Left to choose, it pads every value to the longest text.
+    if dtype.kind == "f":
+        # JSON has only one kind of float, and rounding it to the datatype would help nobody.
+        return np.array(data, np.float64)
+    cells = np.array(data, dtype=object).ravel()
+    kinds = set(map(type, cells))
+    if kinds & {list, dict}:
+        raise ValueError("its lists differ in length, or it holds an object")
     if dtype.kind == "O":
-        texts = np.array(data, dtype=object).ravel()
-        if set(map(type, texts)) & {list, dict}:
-            raise ValueError("its lists differ in length, or it holds an object")
-        return texts
+        return cells
     # Whole numbers stay whole, since they may be a category's codes.
-    if dtype.kind != "f" and (whole := np.array(data)).dtype.kind in "biu":
+    if kinds <= {int, bool} and (whole := np.array(cells.tolist())).dtype.kind in "biu":
         return whole
-    # JSON has only one kind of float, and rounding it to the datatype would help nobody.
-    return np.array(data, np.float64)
+    return cells.astype(np.float64)
 
 
-def _take(binary: memoryview, size: int) -> memoryview:
-    if size > len(binary):
-        raise ValueError(
-            f"its binary_data_size is {size}, but {len(binary)} bytes follow the JSON, whose "
-            "length is given by the Inference-Header-Content-Length header"
-        )
-    return binary[:size]
-
-
-def _from_bytes(raw: memoryview, dtype: np.dtype[Any], count: int) -> Tensor:
+def from_raw(raw: bytes | memoryview, dtype: np.dtype[Any], count: int) -> Tensor:
     if dtype.kind != "O":
         if len(raw) != (needed := count * dtype.itemsize):
             raise ValueError(f"it has {len(raw)} bytes, and its shape and datatype need {needed}")
@@ -86,19 +102,10 @@ def _from_bytes(raw: memoryview, dtype: np.dtype[Any], count: int) -> Tensor:
     return np.array(items, dtype=object)
 
 
-def write_numbers(name: str, numbers: Floats, binary: bool) -> Output:
-    if binary:
-        return _binary(name, "FP32", numbers.shape, numbers.astype("<f4", copy=False).tobytes())
-    return {"name": name, "datatype": "FP32", "shape": numbers.shape, "data": numbers.ravel()}, None
-
-
-def write_texts(name: str, texts: list[str], shape: Sequence[int], binary: bool) -> Output:
-    if binary:
-        items = [_LENGTH.pack(len(item)) + item for item in map(str.encode, texts)]
-        return _binary(name, "BYTES", shape, b"".join(items))
-    return {"name": name, "datatype": "BYTES", "shape": shape, "data": texts}, None
-
-
-def _binary(name: str, datatype: str, shape: Sequence[int], raw: bytes) -> Output:
-    parameters = {"binary_data_size": len(raw)}
-    return {"name": name, "datatype": datatype, "shape": shape, "parameters": parameters}, raw
+def _json_cell(text: Any) -> Any:
+    if text in ("NaN", b"NaN"):
+        return None
+    # Checked first, so that no cell can unfold past the limits on a body's arrays and objects.
+    if not isinstance(text, str | bytes) or text.lstrip()[:1] in ("[", "{", b"[", b"{"):
+        raise ValueError(f"each element of {JSON_CELLS} must be the JSON of a single value")
+    return orjson.loads(text)

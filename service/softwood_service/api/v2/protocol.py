@@ -1,0 +1,132 @@
+"""The Open Inference Protocol over the data plane. HTTP and gRPC each add only their framing."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from importlib.metadata import version
+from typing import Any, NamedTuple, TypeVar
+
+from softwood.arrays import Floats
+from softwood_service.api.v2 import outputs
+from softwood_service.api.v2.inputs import input_metadata, rows_of
+from softwood_service.api.v2.outputs import ATTRIBUTIONS, Wanted
+from softwood_service.api.v2.tensors import Output, Tensor
+from softwood_service.caller import Caller
+from softwood_service.dataplane import DataPlane, Predicted
+from softwood_service.errors import BadRequest
+from softwood_service.models.served import Served
+from softwood_service.rows import Rows
+from softwood_service.serialization import FEW_NUMBERS, to_json
+
+T = TypeVar("T")
+
+SERVER: dict[str, Any] = {
+    "name": "softwood",
+    "version": version("softwood"),
+    "extensions": ["binary_tensor_data", "classification", "model_repository"],
+}
+MOST_OUTPUTS = 8
+_FRAME = "pd"  # The content type of a request that MLServer's PandasCodec wrote.
+
+
+class Asked(NamedTuple):
+    """An inference request, apart from its inputs."""
+
+    id: str | None
+    outputs: Sequence[Wanted]
+    content_type: str | None = None
+    binary: bool = False
+    min_revision: int = 0
+
+
+class Inferred(NamedTuple):
+    asked: Asked
+    served: Served
+    parameters: dict[str, int | str]
+    outputs: list[Output]
+
+
+async def infer(
+    plane: DataPlane,
+    caller: Caller,
+    served: Served,
+    size: int,
+    decode: Callable[[], tuple[dict[str, Tensor], Asked]],
+    encode: Callable[[Inferred], T],
+) -> T:
+    """Answer a message of `size` bytes. `decode` and `encode` may be called in a work thread."""
+    logged = plane.observer is not None
+    rows, asked = await plane.read(caller, served, partial(_read, decode, served, logged), size)
+    if not asked.outputs:
+        typical = served.typical
+        kinds = typical.chosen is not None, typical.intervals is not None, logged
+        asked = Asked(asked.id, outputs.usual_outputs(*kinds), *asked[2:])
+        extra = 0
+    else:
+        extra = outputs.extra_bytes(asked.outputs, served)
+    predicted = await plane.predict(caller, served, rows, asked.min_revision, extra)
+    attributions = None
+    if extra and any(each.name == ATTRIBUTIONS for each in asked.outputs):
+        attributions = await plane.attribute(served, rows)
+    if extra or predicted.answers.outputs.size > FEW_NUMBERS:
+        return await plane.work.finish(
+            lambda: encode(_inferred(asked, served, rows, predicted, attributions))
+        )
+    return encode(_inferred(asked, served, rows, predicted, None))
+
+
+def _read(
+    decode: Callable[[], tuple[dict[str, Tensor], Asked]], served: Served, logged: bool
+) -> tuple[Any, Asked]:
+    inputs, asked = decode()
+    if asked.outputs:
+        outputs.check_outputs(asked.outputs, served, logged)
+    return rows_of(inputs, served.model.schema), asked
+
+
+def _inferred(
+    asked: Asked, served: Served, rows: Rows, predicted: Predicted, attributions: Floats | None
+) -> Inferred:
+    classes, labels = outputs.class_names(to_json(predicted.answers.classes))
+    parameters: dict[str, int | str] = {"revision": predicted.revision}
+    if labels:
+        parameters["classes"] = classes
+    if rows.warnings:
+        parameters["warnings"] = to_json(rows.warnings).decode()
+    tensors = []
+    for wanted in asked.outputs:
+        tensor = outputs.output(wanted, predicted, labels, attributions)
+        in_frame = (wanted.content_type or asked.content_type) == _FRAME
+        tensors.append(outputs.one_cell_a_row(tensor) if in_frame else tensor)
+    return Inferred(asked, served, parameters, tensors)
+
+
+async def model_metadata(plane: DataPlane, served: Served) -> dict[str, Any]:
+    entry = await plane.repository.entry(served.name)
+    await served.current()
+    return {
+        "name": served.name,
+        "versions": [str(each) for each in sorted(entry.paths) if not entry.problem(each)],
+        "platform": f"softwood_{served.model.kind}",
+        "inputs": input_metadata(served.model.schema),
+        "outputs": outputs.output_metadata(served, plane.observer is not None),
+    }
+
+
+async def repository_index(plane: DataPlane, only_ready: bool) -> list[dict[str, str]]:
+    return [
+        {
+            "name": name,
+            "version": str(number),
+            "state": "UNAVAILABLE" if reason else "READY",
+            "reason": reason or "",
+        }
+        for name, number, reason in await plane.index(only_ready)
+    ]
+
+
+def refuse_uploads(parameters: Iterable[str]) -> None:
+    """Of a request to load a model."""
+    if any(key == "config" or key.startswith("file:") for key in parameters):
+        raise BadRequest(
+            "files and configuration are not accepted; put a bundle in the models folder"
+        )

@@ -1,0 +1,90 @@
+"""HTTP below the routes: headers, their limits, and offers of other protocols."""
+
+import json
+import socket
+from contextlib import contextmanager
+from http.client import HTTPResponse
+
+import pytest
+
+import examples
+from server import Server
+
+BODY = json.dumps({"rows": examples.rows("diabetes", 1)}).encode()
+PREDICT = "/v1/models/diabetes/predict"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    models = examples.publish(tmp_path_factory.mktemp("one"), "diabetes").parents[1]
+    with Server(models, max_transfer_seconds=2) as running:
+        yield running
+
+
+@contextmanager
+def connect(server):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
+        yield connection
+
+
+def head(path=PREDICT, more=""):
+    length = "" if "Length" in more else f"Content-Length: {len(BODY)}\r\n"
+    return f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{length}{more}\r\n".encode()
+
+
+def reply(connection):
+    with HTTPResponse(connection) as response:
+        response.begin()
+        return response.status, json.loads(response.read())
+
+
+def test_a_request_that_stops_short_gets_a_408_and_gives_its_room_back(server):
+    with connect(server) as no_body, connect(server) as half_a_head:
+        no_body.sendall(head())
+        half_a_head.sendall(head()[:40])
+        for connection in (no_body, half_a_head):
+            status, message = reply(connection)
+            assert status == 408 and "--max-transfer-seconds" in message["error"]
+    assert "softwood_inflight_bytes 16384.0" in server.client.get("/metrics").text
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (head(more=f"Long: {'a' * 60_000}\r\n") + BODY, 200),
+        (head(more=f"Long: {'a' * 70_000}\r\n") + BODY, 431),
+        (head(more="a:\r\n" * 17_000) + BODY, 431),
+        (head(more=f"Content-Length: {'0' * 5000}{len(BODY)}\r\n") + BODY, 200),
+        (head(more=f"Content-Length: {'0' * 5000}\r\n"), 400),
+        (b"GET / HTTP/1.1\r\nLong: " + b"a" * 70_000, 431),
+        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 400),
+        (b"hello\r\n", 400),
+    ],
+    ids=["long", "too long", "too many", "zeros", "only zeros", "endless", "connect", "not http"],
+)
+def test_odd_headers(server, sent, status):
+    with connect(server) as connection:
+        connection.sendall(sent)
+        given, message = reply(connection)
+    assert given == status and ("error" in message) == (status != 200)
+
+
+@pytest.mark.parametrize("offer", ["Upgrade: h2c", "upgrade: h2c", "UPGRADE:websocket"])
+def test_an_offer_of_another_protocol_never_loses_the_body(server, offer):
+    more = f"Connection: Upgrade, HTTP2-Settings\r\n{offer}\r\nHTTP2-Settings: AAMAAABk\r\n"
+    with connect(server) as connection:
+        # As Java's client does it: the 404 comes before the body has been sent.
+        connection.sendall(head("/v1/models/absent/predict", more))
+        assert reply(connection)[0] == 404
+        connection.sendall(BODY + head(more=more) + BODY)
+        assert reply(connection)[0] == 200
+        for byte in head(more=more) + BODY:
+            connection.sendall(bytes([byte]))
+        assert reply(connection)[0] == 200
+
+
+@pytest.mark.parametrize("ending", ["keep-alive", "close"])
+def test_head_works_on_every_health_route(server, ending):
+    paths = ["/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"]
+    for path in [*paths, "/v2/models/diabetes/ready", "/v2/models/diabetes/versions/1/ready"]:
+        assert server.client.head(path, headers={"Connection": ending}).status_code == 200

@@ -1,0 +1,152 @@
+"""gRPC's corners, by hand. test_clients.py has the real clients."""
+
+import json
+import queue
+import socket
+
+import grpc
+import numpy as np
+import pytest
+from open_inference.grpc import protocol as pb
+from open_inference.grpc.service import GRPCInferenceServiceStub
+
+import examples
+from server import Server, eventually
+
+Code = grpc.StatusCode
+INFER = "/inference.GRPCInferenceService/ModelInfer"
+KEY = [("authorization", "Bearer reader")]
+ROWS = np.array(examples.rows("diabetes", 3))
+
+
+def request(rows=ROWS, **changes):
+    given = {"name": "in", "datatype": "FP64", "shape": rows.shape}
+    fields = {"model_name": "diabetes", "inputs": [given], "raw_input_contents": [rows.tobytes()]}
+    return pb.ModelInferRequest(**fields | changes)
+
+
+def typed(datatype="FP64", shape=(1, 10), **contents):
+    given = {"name": "in", "datatype": datatype, "shape": shape, "contents": contents}
+    return request(inputs=[given], raw_input_contents=[])
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    models = examples.publish(tmp_path_factory.mktemp("grpc"), "diabetes").parents[1]
+    flags = {"max_rows": 100, "max_body_bytes": 100_000, "max_inflight_bytes": 250_000}
+    keys = {"SOFTWOOD_READ_KEY": "reader"}
+    with Server(models, env=keys, grpc_port=0, max_transfer_seconds=3, **flags) as running:
+        yield running
+
+
+@pytest.fixture
+def channel(server):
+    with grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as opened:
+        yield opened
+
+
+def refused(call, message, metadata=KEY, **options):
+    with pytest.raises(grpc.RpcError) as raised:
+        call(message, metadata=metadata, **options)
+    return raised.value.code(), raised.value.details()
+
+
+def test_a_call_is_answered_logged_and_counted_as_a_request_is(server, channel):
+    infer = GRPCInferenceServiceStub(channel).ModelInfer
+    reply, call = infer.with_call(request(id="7"), metadata=[*KEY, ("x-request-id", "mine")])
+
+    values = np.frombuffer(reply.raw_output_contents[0], "<f4")
+    np.testing.assert_allclose(values, examples.load("diabetes").predict(ROWS), rtol=1e-5)
+    assert (reply.id, reply.model_version, reply.outputs[0].shape) == ("7", "1", [3, 1])
+    assert dict(call.trailing_metadata())["x-request-id"] == "mine"
+    (line,) = eventually(lambda: [each for each in server.logs() if each.get("id") == "mine"])
+    assert (line["route"], line["status"], line["client"]) == (INFER, 200, "127.0.0.1")
+    metrics = server.client.get("/metrics", headers=dict(KEY)).text
+    assert f'requests_total{{model="diabetes",route="{INFER}",status="200"}} 1.0' in metrics
+
+
+def test_warnings_come_as_a_parameter(channel):
+    reply = GRPCInferenceServiceStub(channel).ModelInfer(
+        request(ROWS * [[1], [1e6], [1]]), metadata=KEY
+    )
+    assert {each["row"] for each in json.loads(reply.parameters["warnings"].string_param)} == {1}
+
+
+def test_keys(channel):
+    stub = GRPCInferenceServiceStub(channel)
+    assert stub.ServerLive(pb.ServerLiveRequest()).live
+    assert stub.ServerReady(pb.ServerReadyRequest()).ready
+    for metadata in ([], [("authorization", "Bearer another")]):
+        assert refused(stub.ModelInfer, request(), metadata)[0] == Code.UNAUTHENTICATED
+        assert refused(stub.ModelReady, pb.ModelReadyRequest(), metadata)[0] == Code.UNAUTHENTICATED
+    unload = channel.unary_unary("/inference.GRPCInferenceService/RepositoryModelUnload")
+    assert refused(unload, b"\x12\x08diabetes")[0] == Code.PERMISSION_DENIED
+
+
+@pytest.mark.parametrize(
+    ("message", "code", "words"),
+    [
+        (request(model_name="diabets"), Code.NOT_FOUND, "did you mean 'diabetes'"),
+        (request(model_version="2"), Code.NOT_FOUND, "no version"),
+        (request(np.zeros((101, 10))), Code.RESOURCE_EXHAUSTED, "--max-rows"),
+        (request(np.zeros((1, 20_000))), Code.RESOURCE_EXHAUSTED, "larger than max"),
+        (request(np.zeros((1, 3))), Code.INVALID_ARGUMENT, "the model takes 10"),
+        (request(raw_input_contents=[]), Code.INVALID_ARGUMENT, "it has 0 bytes"),
+        (request(inputs=[]), Code.INVALID_ARGUMENT, "more entries"),
+        (request(inputs=[], raw_input_contents=[]), Code.INVALID_ARGUMENT, "no inputs"),
+        (request(outputs=[{"name": "é" * 9000}]), Code.INVALID_ARGUMENT, "no output"),
+        (request(parameters={"min_revision": {"int64_param": 9}}), Code.UNAVAILABLE, "revision"),
+        (request(parameters={"min_revision": {}}), Code.INVALID_ARGUMENT, "an integer"),
+        (typed(fp32_contents=[0] * 10), Code.INVALID_ARGUMENT, "fp64_contents has 0 values"),
+        (typed("FP16", fp32_contents=[0]), Code.INVALID_ARGUMENT, "only be sent in raw"),
+        (typed("STRING"), Code.INVALID_ARGUMENT, "no datatype"),
+        (typed(shape=[-1, 10]), Code.INVALID_ARGUMENT, "0 or more"),
+        (b"\xff\xff", Code.INVALID_ARGUMENT, "not a valid ModelInferRequest"),
+    ],
+    ids=range(16),
+)
+def test_a_bad_call_is_told_why(channel, message, code, words):
+    data = message if isinstance(message, bytes) else message.SerializeToString()
+    given, details = refused(channel.unary_unary(INFER), data)
+    assert given == code and words in details
+
+
+def test_the_limit_on_bodies_holds_while_inflating(channel):
+    infer, large = GRPCInferenceServiceStub(channel).ModelInfer, request(np.zeros((1, 10**6)))
+    code, _ = refused(infer, large, compression=grpc.Compression.Gzip)
+    assert code == Code.RESOURCE_EXHAUSTED
+
+
+def test_only_a_few_messages_may_be_slow_to_arrive_and_not_for_ever(channel):
+    never = queue.Queue()
+    stream = channel.stream_unary(INFER)
+    stalled = [stream.future(iter(never.get, None), metadata=KEY) for _ in range(4)]
+    assert GRPCInferenceServiceStub(channel).ModelInfer(request(), metadata=KEY).outputs
+    codes = sorted(call.code().name for call in stalled)
+    for _ in stalled:
+        never.put(None)
+    assert codes == ["DEADLINE_EXCEEDED"] * 2 + ["UNAVAILABLE"] * 2
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_after_sigterm_both_ports_close_and_a_call_in_flight_finishes(server, workers):
+    def closed(port):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) != 0
+
+    late = queue.Queue()
+    with (
+        Server(server.models, grpc_port=0, workers=workers) as own,
+        grpc.insecure_channel(f"127.0.0.1:{own.grpc_port}") as channel,
+    ):
+        call = channel.stream_unary(INFER).future(iter(late.get, None))
+        eventually(lambda: "inflight_bytes 32768.0" in own.client.get("/metrics").text)
+
+        own.process.terminate()
+
+        eventually(lambda: closed(own.port) and closed(own.grpc_port))
+        late.put(request().SerializeToString())
+        late.put(None)
+        assert pb.ModelInferResponse.FromString(call.result()).outputs
+        assert own.process.wait(30) == 0
+        assert len(own.logs()) == len(own.log_text().splitlines())
