@@ -131,5 +131,6 @@ def test_seeded_bad_requests_never_fail_the_server(server):
         list(pool.map(lambda sender: sender.send(750), senders))
     for sender in senders:
         sender.close()
+    for sender in senders:
         assert not failures(sender.counts), sender.faults
         assert {"400", "404", "gRPC INVALID_ARGUMENT"} <= set(sender.counts)

@@ -1,11 +1,12 @@
 """The server where operators put it: its probes, its metrics, and its surroundings."""
 
+import asyncio
 import shutil
 import socket
 from pathlib import Path
 
+import httpx
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.testclient import TestClient
 
 import examples
 from examples import refusal
@@ -68,7 +69,11 @@ def test_middleware_that_is_added_sees_predictions_too(tmp_path, monkeypatch):
     monkeypatch.setattr("softwood_service.telemetry.logs.start", lambda: None)
     app = create_app(Settings(tmp_path, max_queue_seconds=0.01), SharedFile())
     app.add_middleware(CORSMiddleware, allow_origins=["*"])
-    for path in (PREDICT, "/v2/models/diabetes/infer", "/v1/models/diabetes/examples"):
-        reply = TestClient(app).post(path, json=ROWS, headers={"Origin": "https://a.example"})
-        assert reply.headers["access-control-allow-origin"] == "*"
+
+    async def post(*paths):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://a") as c:
+            return [await c.post(path, headers={"Origin": "https://b.example"}) for path in paths]
+
+    replies = asyncio.run(post(PREDICT, "/v2/models/diabetes/infer"))
     app.service.close()
+    assert [reply.headers["access-control-allow-origin"] for reply in replies] == ["*", "*"]

@@ -134,6 +134,12 @@ class Connection(HttpToolsProtocol):
         self._gathered = 0
         super().on_body(body)
 
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        # A large body pauses reading, and only a socket that is read shows a hang-up.
+        if self.flow.read_paused and not self.pipeline:
+            self.flow.resume_reading()
+
     def on_response_complete(self) -> None:
         if self._joined.head:  # The reply to a HEAD request has no body to go with.
             self._joined.write(b"")
