@@ -76,6 +76,7 @@ class Cluster:
     def start(self):
         if not self._running():
             options = f"-h 127.0.0.1 -p {self.port} -c unix_socket_directories=''"
+            options += " -c wal_retrieve_retry_interval=100ms"
             self._run("pg_ctl", "start", "--wait", "--log", "log", "-o", options)
 
     def stop(self):

@@ -27,7 +27,7 @@ def listed(replica, after=None):
     return [(each["id"], each["label"], each["source"], each["predicted"]) for each in examples]
 
 
-@pytest.mark.parametrize(("version", "revision", "label"), [(1, 4, "up"), (2, 6, "north")])
+@pytest.mark.parametrize(("version", "revision", "label"), [(1, 4, "up"), (2, 7, "north")])
 def test_a_store_of_each_schema_opens_whole(state, replicate, holds, version, revision, label):
     restore(state, Path(__file__).with_name(f"schema_{version}.sql").read_text(encoding="utf-8"))
     replica = replicate(state, "swapped", "sides")

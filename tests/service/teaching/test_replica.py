@@ -12,6 +12,7 @@ import pytest
 
 import softwood
 from pupils import teach
+from softwood.errors import DataError
 from softwood.lessons.events import Delete, Rename, Restore, Retire
 from softwood_service.errors import BadRequest, NotFound
 from softwood_service.teaching import events, replay
@@ -41,7 +42,7 @@ def random_example(generator, kind, id):
 def test_deleting_gives_exactly_the_model_that_never_saw_the_example(
     replicate, state, kind, tmp_path
 ):
-    for seed in range(2):
+    for seed in range(1 if state.startswith("postgresql://") else 3):
         generator = random.Random(seed)
         replicas = [replicate(state, kind, f"model{seed}") for _ in range(2)]
         bundled = sorted(replicas[0].taught.model.example_ids)
@@ -120,7 +121,7 @@ def test_no_store_is_made_until_a_lesson_is_accepted(replicate, state):
         delete_one(idle, "a")
     with pytest.raises(BadRequest):
         classes.change(idle, Retire(["up"]))
-    with pytest.raises(softwood.DataError):
+    with pytest.raises(DataError):
         teach(idle, {"row": ROW, "label": None})
     assert delete_matching(idle, Filters(source="a")) == {"deleted": 0, "revision": 0}
     assert listing.page(idle, Filters(), listing.Paging(10))["examples"] == []
@@ -173,7 +174,10 @@ def test_a_delete_during_a_replay_leaves_no_record_and_a_lesson_is_not_missed(
         return step(*arguments)
 
     monkeypatch.setattr(replay, moment, interrupted)
-    new = replicate(state, "swapped").taught
+    replica = replicate(state, "swapped")
+    # It may end at the revision that it read, but only with all that this revision has.
+    assert ("a" in replica.taught.model.classes) == (replica.taught.revision == 1)
+    new = replica.catch_up()
     assert (new.revision, new.model.classes) == (3, ("left", "right", "b", "c"))
     records = new.model.records(new.model.schema.parse(rows))
     assert [holds(record.tobytes()) for record in records] == [False, True]

@@ -429,7 +429,7 @@ def test_what_one_source_taught_since_a_time_is_undone_at_once(sides, holds):
 
     assert sides.delete_matching(**filters, expect=200) == {"deleted": 200, "revision": 4}
     assert sides.delete_matching(**filters) == {"deleted": 0, "revision": 4}
-    assert sides.ids() == ["old", "ann"] and not holds(b"careless")
+    assert sides.ids() == ["old", "ann"] and not holds(str(scattered(1)[0]["row"][0]).encode())
     assert "was deleted" in sides.teach(scattered(1)[0], status=409)["error"]
     sides.delete("ann")
     assert sides.describe()["digest"] == before
