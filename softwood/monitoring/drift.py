@@ -47,6 +47,7 @@ def drift(model: Model, values: Floats, predictions: Sequence[Any]) -> Drift:
         bins = zip(found, reference["edges"], reference["counts"], strict=True)
         for (name, numbers, _), edges, counts in bins:
             columns[name].append(difference(counts, histogram(numbers, edges), chance))
+    if len(predictions):
         counts = reference["answer_counts"]
         if model.task == "classification":
             answers = [difference(*_class_counts(model, counts[0], predictions), chance)]

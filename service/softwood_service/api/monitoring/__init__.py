@@ -1,0 +1,1 @@
+"""The routes of the prediction log: review, drift, live accuracy and erasure."""
