@@ -1,4 +1,4 @@
-"""Draw the pictures of explanations.md again. Run it from the root of the repository."""
+"""Draw the pictures of explanations.md again. Runner it from the root of the repository."""
 
 import tempfile
 

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import softwood
 from benchmarks import report
-from benchmarks.boundary.cache import Shelf, error, parser
+from benchmarks.boundary.cache import Cache, error, parser
 from softwood.dataset import Dataset
 from softwood.inputs.encoding import Encoder
 from softwood.labels import Outcome
@@ -34,14 +34,14 @@ def summary(errors: list[float]) -> str:
     return f"{np.mean(errors):.2f}%{each}"
 
 
-def scored(shelf: Shelf, name: str, runs: dict[int, dict]) -> list[str]:
+def scored(cache: Cache, name: str, runs: dict[int, dict]) -> list[str]:
     """Error, nodes and CPU seconds, over settings by seed."""
-    test, errors, nodes = shelf.test(name), [], []
+    test, errors, nodes = cache.test(name), [], []
     for seed, settings in runs.items():
-        model = shelf.model(name, seed, **settings)
+        model = cache.model(name, seed, **settings)
         errors.append(error(model, test))
         nodes.append(model.nodes)
-    seconds = np.mean([shelf.seconds(name, seed, **settings) for seed, settings in runs.items()])
+    seconds = np.mean([cache.seconds(name, seed, **settings) for seed, settings in runs.items()])
     return [summary(errors), f"{np.mean(nodes):,.0f}", f"{seconds:.0f}"]
 
 
@@ -51,13 +51,13 @@ def nearest_neighbour(train: Dataset, test: Dataset, standardised: bool) -> floa
     return 100 * (1 - peer.score(encode(test.values), test.labels))
 
 
-def classifier(shelf: Shelf, seed: int) -> tuple[Path, float]:
+def classifier(cache: Cache, seed: int) -> tuple[Path, float]:
     """The published 784-400-400-20 network trained as a classifier: its graph, and its error."""
-    train, test = shelf.train("mnist"), shelf.test("mnist")
+    train, test = cache.train("mnist"), cache.test("mnist")
     encode = Encoder(standard_features(train))
     torch.manual_seed(seed)
     network = torch.nn.Sequential(networks.mlp(784, 20), torch.nn.Linear(20, 10))
-    graph, weights = (shelf.keep / f"classifier{seed}.{kind}" for kind in ("onnx", "pt"))
+    graph, weights = (cache.keep / f"classifier{seed}.{kind}" for kind in ("onnx", "pt"))
     if not weights.exists():
         features, labels = torch.from_numpy(encode(train.values)), torch.from_numpy(train.labels)
         optimiser = torch.optim.Adam(network.parameters(), fused=True)
@@ -65,7 +65,7 @@ def classifier(shelf: Shelf, seed: int) -> tuple[Path, float]:
             optimiser.zero_grad()
             torch.nn.functional.cross_entropy(network(features[batch]), labels[batch]).backward()
             optimiser.step()
-        shelf.keep.mkdir(parents=True, exist_ok=True)
+        cache.keep.mkdir(parents=True, exist_ok=True)
         graph.write_bytes(export(network[0], 784, ["embedding"]))
         torch.save(network.state_dict(), weights)
     network.load_state_dict(torch.load(weights))
@@ -73,35 +73,35 @@ def classifier(shelf: Shelf, seed: int) -> tuple[Path, float]:
     return graph, 100 * float(np.mean(said != test.labels))
 
 
-def published(shelf: Shelf, seeds: range) -> Iterator[list[str]]:
-    raw = scored(shelf, "mnist", {seed: {"embedding": "none"} for seed in seeds})
+def published(cache: Cache, seeds: range) -> Iterator[list[str]]:
+    raw = scored(cache, "mnist", {seed: {"embedding": "none"} for seed in seeds})
     yield ["boundary tree, raw pixels", "11.01%", "8,536", *raw]
-    graphs, errors = zip(*(classifier(shelf, seed) for seed in seeds), strict=True)
+    graphs, errors = zip(*(classifier(cache, seed) for seed in seeds), strict=True)
     runs = {seed: {"embedding": graphs[seed], "standardise": True} for seed in seeds}
-    yield ["boundary tree, on a classifier", "5.5%", "2,906", *scored(shelf, "mnist", runs)]
-    exact = nearest_neighbour(shelf.train("mnist"), shelf.test("mnist"), standardised=False)
+    yield ["boundary tree, on a classifier", "5.5%", "2,906", *scored(cache, "mnist", runs)]
+    exact = nearest_neighbour(cache.train("mnist"), cache.test("mnist"), standardised=False)
     yield ["nearest neighbour, raw pixels", "5.0%", "60,000", summary([exact]), "60,000", ""]
     yield ["the network as a classifier", "2.4%", "", summary(list(errors)), "", ""]
-    learned = scored(shelf, "mnist", {seed: {} for seed in seeds})
+    learned = scored(cache, "mnist", {seed: {} for seed in seeds})
     yield ["boundary tree, learned representation", "1.85%", "202", *learned]
 
 
-def tables(shelf: Shelf, seeds: range) -> Iterator[list[str]]:
+def tables(cache: Cache, seeds: range) -> Iterator[list[str]]:
     for name in TABLES:
-        train, test = shelf.train(name), shelf.test(name)
+        train, test = cache.train(name), cache.test(name)
         peer = min(nearest_neighbour(train, test, way) for way in (False, True))
-        ours = scored(shelf, name, {seed: {} for seed in seeds})
+        ours = scored(cache, name, {seed: {} for seed in seeds})
         yield [name, f"{len(train):,}", summary([peer]), *ours]
 
 
-def moons(shelf: Shelf, seeds: range, pictures: Path | None) -> Iterator[list[str]]:
+def moons(cache: Cache, seeds: range, pictures: Path | None) -> Iterator[list[str]]:
     test, truth = make_moons(10_000, noise=0.1, random_state=1000)
     for embedding in ("none", "mlp"):
         errors, nodes = [], []
         for seed in reversed(seeds):
             x, y = make_moons(1000, noise=0.1, random_state=seed)
             fitted = BoundaryTreeClassifier(embedding=embedding, seed=seed).fit(x, y)
-            model = softwood.load(fitted.save(shelf.keep / f"moons_{embedding}"))
+            model = softwood.load(fitted.save(cache.keep / f"moons_{embedding}"))
             errors.insert(0, 100 * np.mean(model.predict(test) != truth))
             nodes.append(model.nodes)
         yield [f"`--embedding {embedding}`", summary(errors), f"{np.mean(nodes):.0f}"]
@@ -111,9 +111,9 @@ def moons(shelf: Shelf, seeds: range, pictures: Path | None) -> Iterator[list[st
             space.learning(model, data).savefig(pictures / "boundary-moons.png", dpi=80)
 
 
-def draw(shelf: Shelf, pictures: Path) -> None:
-    test = shelf.test("mnist")
-    model, raw = shelf.model("mnist", 0), shelf.model("mnist", 0, embedding="none")
+def draw(cache: Cache, pictures: Path) -> None:
+    test = cache.test("mnist")
+    model, raw = cache.model("mnist", 0), cache.model("mnist", 0, embedding="none")
     with styled():
         trees.tree(model, test.values[0]).savefig(pictures / "boundary-tree.png", dpi=90)
         trees.path(raw, test.values[0]).savefig(pictures / "boundary-path.png", dpi=80)
@@ -127,23 +127,23 @@ def main() -> None:
     flags.add_argument("--only", nargs="+", choices=parts, default=parts)
     flags.add_argument("--pictures", type=Path, help="A folder to draw the pictures into.")
     options = flags.parse_args()
-    shelf, seeds = Shelf(options.data, options.keep), range(options.seeds)
+    cache, seeds = Cache(options.data, options.keep), range(options.seeds)
     ours = ["test error (each seed)", "nodes", "CPU seconds"]
     if "published" in options.only:
-        report.table(["MNIST", "published", "published nodes", *ours], published(shelf, seeds))
+        report.table(["MNIST", "published", "published nodes", *ours], published(cache, seeds))
         if options.pictures:
-            draw(shelf, options.pictures)
+            draw(cache, options.pictures)
     if "moons" in options.only:
-        report.table(["half-moons", *ours[:2]], moons(shelf, seeds, options.pictures))
+        report.table(["half-moons", *ours[:2]], moons(cache, seeds, options.pictures))
     for part, name, listed in [("variants", "mnist", VARIANTS), ("losses", "letter", LOSSES)]:
         if part in options.only:
             rows = [
-                [label, *scored(shelf, name, dict.fromkeys(seeds, settings))]
+                [label, *scored(cache, name, dict.fromkeys(seeds, settings))]
                 for label, settings in listed.items()
             ]
             report.table([name, *ours], rows)
     if "tables" in options.only:
-        report.table(["data", "training rows", "1-NN", *ours], tables(shelf, seeds))
+        report.table(["data", "training rows", "1-NN", *ours], tables(cache, seeds))
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def parser(description: str) -> argparse.ArgumentParser:
     return flags
 
 
-class Shelf:
+class Cache:
     def __init__(self, data: Path, keep: Path) -> None:
         self.data, self.keep = data, keep
         self.train = cache(self._train)

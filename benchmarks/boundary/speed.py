@@ -7,12 +7,12 @@ import hnswlib
 import numpy as np
 
 from benchmarks import report
-from benchmarks.boundary.cache import Shelf, parser
-from softwood.boundary.growth import grow, seedbed
-from softwood.boundary.trees import Trees, compact
+from benchmarks.boundary.cache import Cache, parser
+from softwood.boundary.growth import empty_tree, grow
+from softwood.boundary.trees import BoundaryTrees, compact
 from softwood.boundary.walk import find
 from softwood.loading import open_bundle
-from softwood_training.boundary.growing import Planter, forest
+from softwood_training.boundary.growing import Grower, forest
 from softwood_training.boundary.settings import BoundarySettings
 
 
@@ -26,9 +26,9 @@ def seconds(job: Callable[..., object], *arguments: object, repeats: int = 3) ->
     return min(times)
 
 
-def beside_hnswlib(shelf: Shelf) -> Iterator[list[str]]:
-    train, test = shelf.train("mnist"), shelf.test("mnist")
-    model = open_bundle(shelf.model("mnist", 0).bundle, threads=1)
+def beside_hnswlib(cache: Cache) -> Iterator[list[str]]:
+    train, test = cache.train("mnist"), cache.test("mnist")
+    model = open_bundle(cache.model("mnist", 0).bundle, threads=1)
     missed = np.mean(model.predict(test.values) != test.labels)
     ours = len(test) / seconds(model.predict, test.values)
     yield ["softwood, MLP", f"{missed:.2%}", f"{ours:,.0f}", ""]
@@ -53,20 +53,20 @@ def clustered(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return (centres[labels] + rng.normal(size=(rows, 32))).astype(np.float32), labels
 
 
-def planted(vectors: np.ndarray, labels: np.ndarray, keep_all: bool = False) -> Trees:
-    bed = seedbed(vectors, labels, 50, np.zeros(1))
-    return grow(bed, np.arange(len(vectors)), keep_all=keep_all)
+def planted(vectors: np.ndarray, labels: np.ndarray, keep_all: bool = False) -> BoundaryTrees:
+    base = empty_tree(vectors, labels, 50, np.zeros(1))
+    return grow(base, np.arange(len(vectors)), keep_all=keep_all)
 
 
-def selected(vectors: np.ndarray, labels: np.ndarray) -> Trees:
+def selected(vectors: np.ndarray, labels: np.ndarray) -> BoundaryTrees:
     settings = BoundarySettings.checked(growth="selective")
-    planter = Planter(settings, np.arange(len(vectors)), None, regression=False)
-    return planter.tree(seedbed(vectors, labels, 50, np.zeros(1)), 0)
+    grower = Grower(settings, np.arange(len(vectors)), None, regression=False)
+    return grower.tree(empty_tree(vectors, labels, 50, np.zeros(1)), 0)
 
 
-def building(shelf: Shelf) -> Iterator[list[str]]:
-    train = shelf.train("mnist")
-    learned = shelf.model("mnist", 0).embed(train.values), train.labels
+def building(cache: Cache) -> Iterator[list[str]]:
+    train = cache.train("mnist")
+    learned = cache.model("mnist", 0).embed(train.values), train.labels
     synthetic = clustered(1_000_000, seed=1)
     runs = [
         ("selective", selected, "MNIST, learned embedding", learned),
@@ -92,10 +92,10 @@ def querying() -> Iterator[list[str]]:
         yield [f"{tree.size:,}", f"{each:.2f}", f"{each / first:.1f}"]
 
 
-def retrieval(shelf: Shelf) -> Iterator[list[str]]:
+def retrieval(cache: Cache) -> Iterator[list[str]]:
     for name in ("letter", "usps"):
-        train, rows = shelf.train(name), shelf.test(name).values[:500]
-        model = open_bundle(shelf.model(name, 0, embedding="none", keep_all=True).bundle, threads=1)
+        train, rows = cache.train(name), cache.test(name).values[:500]
+        model = open_bundle(cache.model(name, 0, embedding="none", keep_all=True).bundle, threads=1)
         stored = model.embed(train.values)
         tenth = [np.sort(np.linalg.norm(stored - each, axis=1))[9] for each in model.embed(rows)]
         for breadth in (10, 100, 1000):
@@ -111,17 +111,17 @@ def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = flags.parse_args()
-    shelf = Shelf(options.data, options.keep)
+    cache = Cache(options.data, options.keep)
     if "hnswlib" in options.only:
         header = ["MNIST", "test error", "queries a second", "softwood's rate over it"]
-        report.table(header, beside_hnswlib(shelf))
+        report.table(header, beside_hnswlib(cache))
     if "building" in options.only:
-        report.table(["growth", "on", "rows", "nodes", "seconds", "ratio"], building(shelf))
+        report.table(["growth", "on", "rows", "nodes", "seconds", "ratio"], building(cache))
     if "querying" in options.only:
         report.table(["nodes", "microseconds a query", "ratio"], querying())
     if "retrieval" in options.only:
         header = ["data", "breadth", "of the 10 nearest, found", "rows a second"]
-        report.table(header, retrieval(shelf))
+        report.table(header, retrieval(cache))
 
 
 if __name__ == "__main__":

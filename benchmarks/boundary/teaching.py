@@ -8,7 +8,7 @@ from PIL import Image
 from softwood.boundary.lessons import Lessons
 
 from benchmarks import report
-from benchmarks.boundary.cache import Shelf, parser
+from benchmarks.boundary.cache import Cache, parser
 from softwood.boundary.model import BoundaryModel
 from softwood.boundary.walk import find, vote
 from softwood.dataset import Dataset
@@ -49,9 +49,9 @@ def span(values: list[float], unit: str = "") -> str:
     return f"{np.mean(values):.2f}{unit} ({min(values):.2f} to {max(values):.2f})"
 
 
-def new_class(shelf: Shelf) -> Iterator[list[str]]:
-    train, test = shelf.train("mnist"), shelf.test("mnist")
-    trained = shelf.model("mnist", 0, unseen=9, **CNN)
+def new_class(cache: Cache) -> Iterator[list[str]]:
+    train, test = cache.train("mnist"), cache.test("mnist")
+    trained = cache.model("mnist", 0, unseen=9, **CNN)
     nines, others = (
         Exam(trained, test.take(np.flatnonzero((test.labels == 9) == wanted)))
         for wanted in (True, False)
@@ -75,11 +75,11 @@ def resized(data: Dataset, like: Dataset) -> Dataset:
     return replace(data, schema=like.schema, values=np.reshape(larger, (len(data), -1)))
 
 
-def drift(shelf: Shelf, seeds: range) -> Iterator[list[str]]:
-    mnist = shelf.test("mnist")
-    stream, usps = resized(shelf.train("usps"), mnist), resized(shelf.test("usps"), mnist)
+def drift(cache: Cache, seeds: range) -> Iterator[list[str]]:
+    mnist = cache.test("mnist")
+    stream, usps = resized(cache.train("usps"), mnist), resized(cache.test("usps"), mnist)
     for seed in seeds:
-        trained = shelf.model("mnist", seed, **CNN)
+        trained = cache.model("mnist", seed, **CNN)
         old, new = Exam(trained, mnist), Exam(trained, usps)
         for rule, model in both_rules(trained).items():
             after = taught(model, stream)
@@ -88,12 +88,12 @@ def drift(shelf: Shelf, seeds: range) -> Iterator[list[str]]:
             yield [seed, rule, *change, f"{old.error(after) - old.error(model):.2f}", after.nodes]
 
 
-def wrong_labels(shelf: Shelf, seeds: range) -> Iterator[list[str]]:
+def wrong_labels(cache: Cache, seeds: range) -> Iterator[list[str]]:
     for name, settings in [("mnist", {}), ("mnist", CNN), ("letter", {}), ("satimage", {})]:
-        test, rises = shelf.test(name), {"guarded": [], "plain": []}
+        test, rises = cache.test(name), {"guarded": [], "plain": []}
         classes = len(test.outcome.classes)
         for seed in seeds:
-            trained = shelf.model(name, seed, **settings)
+            trained = cache.model(name, seed, **settings)
             exam = Exam(trained, test)
             for rule, model in both_rules(trained).items():
                 for draw in DRAWS:
@@ -109,12 +109,12 @@ def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--seeds", type=int, default=3)
     options = flags.parse_args()
-    shelf, seeds = Shelf(options.data, options.keep), range(options.seeds)
-    report.table(["taught 100 nines", "test nines right", "rise on other digits"], new_class(shelf))
+    cache, seeds = Cache(options.data, options.keep), range(options.seeds)
+    report.table(["taught 100 nines", "test nines right", "rise on other digits"], new_class(cache))
     header = ["seed", "taught usps", "usps test error", "fall", "rise on MNIST", "nodes"]
-    report.table(header, drift(shelf, seeds))
+    report.table(header, drift(cache, seeds))
     header = ["taught 20 wrong labels", "rise, guarded", "rise, plain"]
-    report.table(header, wrong_labels(shelf, seeds))
+    report.table(header, wrong_labels(cache, seeds))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import numpy as np
 from softwood.arrays import Ints
 from softwood.boundary.growth import remove
 from softwood.boundary.insertion import insert
-from softwood.boundary.trees import STORED_FIELDS, Trees, compact, tree_of_each
+from softwood.boundary.trees import STORED_FIELDS, BoundaryTrees, compact, tree_of_each
 from softwood.labels import Outcome
 from softwood.lessons.labels import coded
 from softwood.lessons.names import ClassNames
@@ -24,7 +24,7 @@ from softwood.lessons.state import Lessons
 class Examples:
     """Never changes, as far as its readers can tell, though its successor shares its arrays."""
 
-    trees: Trees
+    trees: BoundaryTrees
     outcome: Outcome
     """With the classes as they were trained or taught, whatever they are called now."""
     ids: list[str]

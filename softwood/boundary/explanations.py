@@ -7,8 +7,8 @@ from typing_extensions import TypedDict
 
 from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.boundary.nodes import Answer, Neighbour, Nodes
-from softwood.boundary.trees import NONE, Trees
-from softwood.boundary.walk import COMPARED, speaker, walk
+from softwood.boundary.trees import NONE, BoundaryTrees
+from softwood.boundary.walk import COMPARED, answering_node, walk
 from softwood.labels import Label
 from softwood.lessons.answering import Verdict
 from softwood.lessons.explanations import Lesson, Similar, label_of, leading
@@ -37,13 +37,13 @@ class BoundaryExplanation(TypedDict):
 
 @kernel()
 def _route(
-    trees: Trees, root: int, queries: Floats, row: int, temperature: float
+    trees: BoundaryTrees, root: int, queries: Floats, row: int, temperature: float
 ) -> tuple[Ints, Floats, Floats, Array]:
     """One walk's nodes from the root down, their distances and probabilities, and its trail."""
     nodes = trees.nodes
     trail = np.empty(trees.size, COMPARED)
     place, squared, length = walk(trees, trees.size, root, queries, row, trail)
-    upwards = [np.int64(speaker(nodes, trees.size, place, squared))]
+    upwards = [np.int64(answering_node(nodes, trees.size, place, squared))]
     while upwards[-1] != root:
         upwards.append(np.int64(nodes[upwards[-1]]["parent"]))
     path = np.array(upwards[::-1])
@@ -65,7 +65,7 @@ def _route(
             total += np.exp((distances[depth] - np.sqrt(step["squared"])) / temperature)
         chances[depth] = 1 / total
     for step in trail[:length]:
-        step["node"] = speaker(nodes, trees.size, step["node"], step["squared"])
+        step["node"] = answering_node(nodes, trees.size, step["node"], step["squared"])
     return path, distances, chances, trail[:length].copy()
 
 
@@ -79,10 +79,14 @@ def explain(
         walks = _Walks(nodes, queries, row, chosen)
         nearest = [walks.steps(tree, -1)[0] for tree in walks.ranked]
         paths = [TreePath(tree=tree, steps=walks.steps(tree, 0)) for tree in walks.ranked[:top]]
-        rivals = [] if chosen is None else walks.rivals(asked, top)
+        rivals = [] if chosen is None else _rivals(nodes, walks.met(), verdict, queries, row)
+        # A stable sort, so the rest stay nearest first.
+        rivals.sort(key=lambda rival: rival[2] != asked)
         if deciding := _deciding_lesson(nodes, verdict, row, prediction):
             # It hangs from the first tree, and so speaks in that tree's place.
-            step = Step(**nodes.lesson(deciding[0], queries[row]), probability=deciding[1])
+            at, share = deciding
+            lesson = nodes.neighbour(nodes.grown + at, nodes.distance(at, queries[row]))
+            step = Step(**lesson, probability=share)
             nearest = [step, *(walks.steps(tree, -1)[0] for tree in walks.ranked if tree)]
             first = TreePath(tree=0, steps=[*(walks.steps(0, 0) if walks.ranked else []), step])
             paths = [first, *(path for path in paths if path["tree"])][:top]
@@ -92,11 +96,25 @@ def explain(
                 probability=None if chosen is None else float(answers.outputs[row, chosen]),
                 unusual=float(np.asarray(answers.unusual)[row]),
                 nearest=nearest,
-                rivals=rivals,
+                rivals=[nodes.neighbour(node, distance) for distance, node, _ in rivals[:top]],
                 paths=paths,
             )
         )
     return explanations
+
+
+def _rivals(
+    nodes: Nodes, met: dict[int, tuple[float, int]], verdict: Verdict, queries: Floats, row: int
+) -> list[tuple[float, int, int]]:
+    """The distance, node and class of each other class's nearest: of those met, or a voter."""
+    voters, chosen = nodes.state.voters, np.asarray(verdict.answers.chosen)[row]
+    if voters and verdict.ballots:
+        near = verdict.ballots.voters[row]
+        for voter in near[near >= voters.remembered].tolist():
+            code, at = int(voters.labels[voter, 0]), voter - voters.remembered
+            found = nodes.distance(at, queries[row]), nodes.grown + at
+            met[code] = min(met.get(code, found), found)
+    return sorted((*found, code) for code, found in met.items() if code not in (chosen, RETIRED))
 
 
 def _deciding_lesson(
@@ -135,18 +153,15 @@ class _Walks:
             for node, distance, chance in zip(*parts, strict=True)
         ]
 
-    def rivals(self, target: int | None, top: int) -> list[Neighbour]:
-        """The nearest node of each other class among those met, the target's first."""
+    def met(self) -> dict[int, tuple[float, int]]:
+        """The distance and number of each class's nearest node, among those that were compared."""
         if not self._routes:
-            return []
+            return {}
         met = np.concatenate([route[3] for route in self._routes.values()])
         met = met[met["squared"].argsort(kind="stable")]
         codes, firsts = np.unique(self._codes(met["node"]), return_index=True)
-        order = np.lexsort((firsts, codes != target))
-        rivals = met[
-            firsts[order][(codes[order] != self._chosen) & (codes[order] != RETIRED)][:top]
-        ]
-        return [self._nodes.neighbour(node, squared**0.5) for node, squared in rivals.tolist()]
+        pairs = zip(codes.tolist(), met[firsts].tolist(), strict=True)
+        return {code: (squared**0.5, node) for code, (node, squared) in pairs}
 
     def _rank(self, tree: int) -> tuple[bool, float]:
         path, distances, *_ = self._routes[tree]

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.boundary.trees import NODE, NONE, Trees, attach, differ, link, tree_of_each
-from softwood.boundary.walk import COMPARED, speaker, walk
+from softwood.boundary.trees import NODE, NONE, BoundaryTrees, attach, differ, link, tree_of_each
+from softwood.boundary.walk import COMPARED, answering_node, walk
 
 
-def seedbed(
+def empty_tree(
     vectors: Floats, labels: Array, max_children: int, tolerance: Floats, resolution: float = 0.0
-) -> Trees:
+) -> BoundaryTrees:
     """One empty tree, over the examples that it may grow from."""
-    return Trees(
+    return BoundaryTrees(
         vectors=np.ascontiguousarray(vectors, np.float32),
         labels=np.array(labels, np.float64, order="C").reshape(len(vectors), len(tolerance)),
         nodes=np.empty(0, NODE),
@@ -26,19 +26,19 @@ def seedbed(
     )
 
 
-def join(bed: Trees, parts: Sequence[Array]) -> Trees:
-    """A forest over the bed's examples, from single trees' nodes, each numbered from 0."""
+def join(base: BoundaryTrees, parts: Sequence[Array]) -> BoundaryTrees:
+    """A forest over the examples of `base`, from single trees' nodes, each numbered from 0."""
     sizes = np.array([len(part) for part in parts], np.int64)
     starts = np.cumsum(sizes) - sizes
     nodes = np.concatenate(parts)
     below = nodes["parent"] != NONE
     nodes["parent"][below] += np.repeat(starts, sizes)[below]
     link(nodes)
-    return bed._replace(nodes=nodes, roots=np.where(sizes > 0, starts, NONE), size=len(nodes))
+    return base._replace(nodes=nodes, roots=np.where(sizes > 0, starts, NONE), size=len(nodes))
 
 
 @kernel()
-def _insert(tree: Trees, order: Ints, guards: Floats, keep_all: bool) -> int:
+def _insert(tree: BoundaryTrees, order: Ints, guards: Floats, keep_all: bool) -> int:
     """Offer examples to a single tree until its array of nodes is full. Returns the new size."""
     nodes, labels, size = tree.nodes, tree.labels, tree.size
     trail = np.empty(len(nodes), COMPARED)
@@ -48,7 +48,7 @@ def _insert(tree: Trees, order: Ints, guards: Floats, keep_all: bool) -> int:
         place, is_twin = NONE, False
         if size:
             place, squared, _ = walk(tree, size, 0, tree.vectors, example, trail)
-            answer = nodes[speaker(nodes, size, place, squared)]["example"]
+            answer = nodes[answering_node(nodes, size, place, squared)]["example"]
             if not (keep_all or differ(labels, answer, labels, example, tree.tolerance)):
                 continue
             is_twin = squared <= tree.resolution
@@ -58,13 +58,13 @@ def _insert(tree: Trees, order: Ints, guards: Floats, keep_all: bool) -> int:
 
 
 def grow(
-    tree: Trees,
+    tree: BoundaryTrees,
     order: Ints,
     *,
     keep_all: bool = False,
     room: int = NONE,
     guards: Floats | None = None,
-) -> Trees:
+) -> BoundaryTrees:
     """A single tree after the examples in `order` are offered to it, by the plain rule.
 
     An example stays where the tree's answer disagrees with its label, or always with `keep_all`.
@@ -92,7 +92,7 @@ def _levels(nodes: Array) -> Ints:
     return order
 
 
-def breadth_first(tree: Trees) -> Array:
+def breadth_first(tree: BoundaryTrees) -> Array:
     """A single tree's nodes, renumbered so that a walk finds siblings side by side in memory."""
     order = _levels(tree.nodes[: tree.size])
     nodes = tree.nodes[order]
@@ -107,7 +107,7 @@ def _mark_descendants(nodes: Array, marked: Array) -> None:
             marked[index] = True
 
 
-def remove(trees: Trees, examples: Array) -> Trees:
+def remove(trees: BoundaryTrees, examples: Array) -> BoundaryTrees:
     """The trees without the marked examples, whose descendants are inserted again in order."""
     nodes = trees.nodes[: trees.size]
     owners = tree_of_each(nodes, trees.roots)

@@ -3,15 +3,15 @@
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.boundary.trees import NONE, Trees, attach, differ, with_room
-from softwood.boundary.walk import COMPARED, speaker, walk
+from softwood.boundary.trees import NONE, BoundaryTrees, attach, differ, with_room
+from softwood.boundary.walk import COMPARED, answering_node, walk
 
 _NO_ROOM = -1
 
 
 @kernel()
 def _insert(
-    trees: Trees, queries: Floats, labels: Floats, batches: Ints, keep: Array, stayed: Ints
+    trees: BoundaryTrees, queries: Floats, labels: Floats, batches: Ints, keep: Array, stayed: Ints
 ) -> tuple[int, int]:
     """Returns the new numbers of examples and nodes, or _NO_ROOM."""
     nodes, roots = trees.nodes, trees.roots
@@ -31,7 +31,7 @@ def _insert(
                     place, is_twin = NONE, False
                     if roots[tree] != NONE:
                         place, squared, _ = walk(trees, size, roots[tree], queries, row, trail)
-                        answer = nodes[speaker(nodes, size, place, squared)]["example"]
+                        answer = nodes[answering_node(nodes, size, place, squared)]["example"]
                         wrong = differ(trees.labels, answer, labels, row, trees.tolerance)
                         is_twin = squared <= trees.resolution
                         if is_twin and answer >= trees.examples:
@@ -57,8 +57,13 @@ def _insert(
 
 
 def insert(
-    trees: Trees, vectors: Floats, labels: Floats, batches: Ints, keep: Array, in_place: bool
-) -> tuple[Trees, Ints]:
+    trees: BoundaryTrees,
+    vectors: Floats,
+    labels: Floats,
+    batches: Ints,
+    keep: Array,
+    in_place: bool,
+) -> tuple[BoundaryTrees, Ints]:
     """The trees after these lessons, and the lesson that each new example came from.
 
     `trees` itself still reads as it did. `keep` marks lessons that stay even if answered rightly.

@@ -25,9 +25,10 @@ from softwood.lessons import review, saving
 from softwood.lessons.answering import Verdict, renamed, taught
 from softwood.lessons.events import Event, Teach
 from softwood.lessons.labels import decoded
+from softwood.lessons.learner import Observed
 from softwood.lessons.memory import Memory
 from softwood.lessons.state import State
-from softwood.model import Model, Observed
+from softwood.model import Model
 from softwood.runtime.graph import Graph
 from softwood.schema import Row
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from softwood.arrays import Floats, Ints, kernel
 from softwood.boundary.distance import squared_distance
-from softwood.boundary.trees import NONE, Trees, differ
-from softwood.boundary.walk import in_parallel, speaker
+from softwood.boundary.trees import NONE, BoundaryTrees, differ
+from softwood.boundary.walk import answering_node, in_parallel
 
 
 @kernel()
 def _nearest_places(
-    trees: Trees, root: int, queries: Floats, row: int, breadth: int
+    trees: BoundaryTrees, root: int, queries: Floats, row: int, breadth: int
 ) -> list[tuple[float, int]]:
     """Up to `breadth` pairs of (-squared distance, place) in one tree.
 
@@ -43,7 +43,9 @@ def _nearest_places(
 
 
 @kernel()
-def _search(trees: Trees, breadth: int, queries: Floats, found: Ints, distances: Floats) -> None:
+def _search(
+    trees: BoundaryTrees, breadth: int, queries: Floats, found: Ints, distances: Floats
+) -> None:
     nodes, labels, k = trees.nodes, trees.labels, found.shape[1]
     given_for = np.zeros(trees.examples, np.int64)  # the last row, from 1, to get each example
     for row in range(len(queries)):
@@ -55,7 +57,7 @@ def _search(trees: Trees, breadth: int, queries: Floats, found: Ints, distances:
         count = 0
         while count < k and len(places) > 1:
             squared, place = heapq.heappop(places)
-            node = speaker(nodes, trees.size, place, 0.0)
+            node = answering_node(nodes, trees.size, place, 0.0)
             newest = nodes[node]["example"]
             while count < k:
                 example = nodes[node]["example"]
@@ -71,7 +73,7 @@ def _search(trees: Trees, breadth: int, queries: Floats, found: Ints, distances:
 
 
 def nearest_nodes(
-    trees: Trees, queries: Floats, k: int, breadth: int, threads: int
+    trees: BoundaryTrees, queries: Floats, k: int, breadth: int, threads: int
 ) -> tuple[Ints, Floats]:
     """Nodes of distinct examples and their distances, each (rows, at most k), nearest first.
 

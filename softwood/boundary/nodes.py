@@ -71,8 +71,8 @@ class Nodes:
         label, example = self._held_by(node)
         return Neighbour(node=node, label=label, distance=self._shown(distance), example=example)
 
-    def lesson(self, at: int, query: Floats) -> Neighbour:
-        return self.neighbour(self.grown + at, float(np.linalg.norm(self._embeddings[at] - query)))
+    def distance(self, lesson: int, query: Floats) -> float:
+        return float(np.linalg.norm(self._embeddings[lesson] - query))
 
     def listed(self, numbers: Sequence[int]) -> list[ListedNode]:
         nodes, listed = self.examples.trees.nodes, []

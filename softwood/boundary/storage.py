@@ -23,7 +23,7 @@ from pydantic import BaseModel, ConfigDict
 from softwood.arrays import Array, Floats
 from softwood.boundary.embedding import Embedder, Metric
 from softwood.boundary.examples import Examples
-from softwood.boundary.trees import NODE, STORED_FIELDS, Trees, link
+from softwood.boundary.trees import NODE, STORED_FIELDS, BoundaryTrees, link
 from softwood.bundle import Bundle
 from softwood.errors import UnsupportedError
 from softwood.lessons.memory import packed, unpacked
@@ -50,7 +50,7 @@ def read_examples(bundle: Bundle, details: Details, embed: Embedder) -> Examples
     link(nodes)
     labels = _for_kernels(arrays["labels"])
     vectors = arrays["vectors"] if "vectors" in arrays else embed(arrays["rows"])
-    trees = Trees(
+    trees = BoundaryTrees(
         vectors=_for_kernels(vectors),
         labels=labels,
         nodes=nodes,

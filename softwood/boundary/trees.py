@@ -33,7 +33,7 @@ NODE = np.dtype(
 )
 
 
-class Trees(NamedTuple):
+class BoundaryTrees(NamedTuple):
     """One tree or a forest. The arrays may be longer than `examples` and `size`."""
 
     vectors: Floats  # (examples, dimensions)
@@ -48,7 +48,9 @@ class Trees(NamedTuple):
 
 
 @kernel()
-def attach(trees: Trees, new: int, example: int, parent: int, guard: float, is_twin: bool) -> None:
+def attach(
+    trees: BoundaryTrees, new: int, example: int, parent: int, guard: float, is_twin: bool
+) -> None:
     """Write node `new`, which must be the next free one, and link it in."""
     nodes = trees.nodes
     node = nodes[new]
@@ -110,7 +112,7 @@ def differ(a: Floats, i: int, b: Floats, j: int, tolerance: Floats) -> bool:
     return apart
 
 
-def with_room(trees: Trees, examples: int, nodes: int) -> Trees:
+def with_room(trees: BoundaryTrees, examples: int, nodes: int) -> BoundaryTrees:
     """A copy that shares nothing, in arrays of the given lengths."""
 
     def longer(array: Array, used: int, length: int) -> Array:
@@ -128,7 +130,7 @@ def with_room(trees: Trees, examples: int, nodes: int) -> Trees:
     return roomy
 
 
-def compact(trees: Trees) -> tuple[Trees, Ints]:
+def compact(trees: BoundaryTrees) -> tuple[BoundaryTrees, Ints]:
     """Only the examples that nodes hold, in the nodes' order, and the former number of each."""
     nodes = trees.nodes[: trees.size].copy()
     held, firsts, inverse = np.unique(nodes["example"], return_index=True, return_inverse=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.boundary.distance import squared_distance
-from softwood.boundary.trees import NONE, Trees
+from softwood.boundary.trees import NONE, BoundaryTrees
 
 COMPARED = np.dtype([("node", np.int32), ("squared", np.float32)])
 """A trail lists the candidates of one walk. It needs room for as many as the tree has nodes."""
@@ -29,7 +29,7 @@ class Found(NamedTuple):
 
 
 @kernel(inline=True)
-def speaker(nodes: Array, size: int, place: int, squared: float) -> int:
+def answering_node(nodes: Array, size: int, place: int, squared: float) -> int:
     """The node that answers at `place` for a query so far away: its newest twin, or itself."""
     twin: int = nodes[place]["twin"]
     while size <= twin < NONE:
@@ -39,7 +39,7 @@ def speaker(nodes: Array, size: int, place: int, squared: float) -> int:
 
 @kernel()
 def walk(
-    trees: Trees, size: int, root: int, queries: Floats, row: int, trail: Array
+    trees: BoundaryTrees, size: int, root: int, queries: Floats, row: int, trail: Array
 ) -> tuple[int, float, int]:
     """Walk queries[row] down from `root`, among the first `size` nodes.
 
@@ -71,7 +71,9 @@ def walk(
 
 
 @kernel()
-def _find(trees: Trees, queries: Floats, found: Ints, distances: Floats, gaps: Floats) -> None:
+def _find(
+    trees: BoundaryTrees, queries: Floats, found: Ints, distances: Floats, gaps: Floats
+) -> None:
     nodes, labels, size = trees.nodes, trees.labels, trees.size
     trail = np.empty(size, COMPARED)
     classes = gaps.shape[1]
@@ -85,14 +87,17 @@ def _find(trees: Trees, queries: Floats, found: Ints, distances: Floats, gaps: F
         for row in range(len(queries)):
             place, squared, length = walk(trees, size, root, queries, row, trail)
             distance = np.sqrt(squared)
-            found[row, tree], distances[row, tree] = speaker(nodes, size, place, squared), distance
+            found[row, tree], distances[row, tree] = (
+                answering_node(nodes, size, place, squared),
+                distance,
+            )
             if classes == 0:
                 continue
             nearest[:] = np.inf
             furthest = squared
             for step in range(length):
                 other = trail[step]["squared"]
-                node = speaker(nodes, size, trail[step]["node"], other)
+                node = answering_node(nodes, size, trail[step]["node"], other)
                 code = int(labels[nodes[node]["example"], 0])
                 nearest[code] = min(nearest[code], other)
                 furthest = max(furthest, other)
@@ -113,7 +118,7 @@ def in_parallel(job: Callable[..., None], arrays: list[Array], effort: int, thre
         list(pool.map(job, *(np.array_split(array, threads) for array in arrays)))
 
 
-def find(trees: Trees, queries: Floats, classes: int = 0, threads: int = 1) -> Found:
+def find(trees: BoundaryTrees, queries: Floats, classes: int = 0, threads: int = 1) -> Found:
     """Walk every query down every tree, on up to `threads` threads."""
     rows, count = len(queries), len(trees.roots)
     found = Found(
@@ -124,7 +129,7 @@ def find(trees: Trees, queries: Floats, classes: int = 0, threads: int = 1) -> F
 
 
 @kernel()
-def vote(trees: Trees, found: Ints, distances: Floats, classes: int) -> Floats:
+def vote(trees: BoundaryTrees, found: Ints, distances: Floats, classes: int) -> Floats:
     """Each row's label, (rows, targets): the trees' answers weighted by 1 / distance.
 
     With `classes` that is the heaviest class's code, and with none the mean. NaN without any tree.
@@ -156,7 +161,7 @@ def vote(trees: Trees, found: Ints, distances: Floats, classes: int) -> Floats:
 
 
 @kernel()
-def trails(trees: Trees, root: int, queries: Floats) -> tuple[Ints, Array]:
+def trails(trees: BoundaryTrees, root: int, queries: Floats) -> tuple[Ints, Array]:
     """For a small tree: where each walk stops, and the (rows, nodes) mask of what it compared."""
     trail = np.empty(trees.size, COMPARED)
     places = np.empty(len(queries), np.int64)

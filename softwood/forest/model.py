@@ -27,8 +27,9 @@ from softwood.forest.wavelets import (
 )
 from softwood.labels import Label
 from softwood.lessons.answering import Verdict
+from softwood.lessons.learner import Observed
 from softwood.lessons.memory import Memory
-from softwood.model import Model, Observed
+from softwood.model import Model
 
 
 class ForestModel(Model):

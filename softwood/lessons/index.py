@@ -127,7 +127,9 @@ def _file(index: Index, vectors: Ints, keys: Array, voting: Array) -> None:
 
 
 @kernel()
-def search(index: Index, queries: Ints, row: int, but: int, found: Ints, cells: Ints) -> int:
+def nearest_voters(
+    index: Index, queries: Ints, row: int, but: int, found: Ints, cells: Ints
+) -> int:
     """Fill `found` with the voters nearest to queries[row], except `but`, and return how many.
 
     Each is `squared distance << 32 | voter`, in rising order, so that ties go to the older.

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.lessons.index import NEVER, Index, same_row, search, squared_distance
+from softwood.lessons.index import NEVER, Index, nearest_voters, same_row, squared_distance
 from softwood.lessons.space import UNIT
 
 NEIGHBOURS = 32
@@ -206,7 +206,7 @@ def _vote(
     apart, matrix = np.zeros((NEIGHBOURS, NEIGHBOURS)), np.empty((NEIGHBOURS, NEIGHBOURS))
     for row in range(len(queries)):
         ballots.obeyed[row] = same_row(index, index.size, keys[row])
-        count = search(index, queries, row, -1, found, cells)
+        count = nearest_voters(index, queries, row, -1, found, cells)
         members, squared = ballots.voters[row, :count], ballots.squared[row, :count]
         if _unpack(found, members, squared) >= voters.remembered:
             _measure(index, members, apart)
@@ -229,7 +229,9 @@ def among_others(voters: Voters, rule: Rule, asked: Ints) -> tuple[Floats, Float
     found, cells = np.empty(NEIGHBOURS, np.int64), np.empty(len(index.pivots), np.int64)
     supports, nearest = np.empty(len(asked)), np.empty(len(asked))
     for at in range(len(asked)):
-        count = search(index, index.vectors, int(index.slots[asked[at]]), asked[at], found, cells)
+        count = nearest_voters(
+            index, index.vectors, int(index.slots[asked[at]]), asked[at], found, cells
+        )
         members, squared = np.empty(count, np.int64), np.empty(count)
         _unpack(found, members, squared)
         supports[at] = _support(voters, rule, asked[at], members, squared, _scale(rule, squared))

@@ -65,7 +65,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def bundle_(self) -> Bundle:
-        return self._opened.bundle
+        return self._opened.model.snapshot()
 
     def _fitted(self, bundle: Bundle) -> None:
         self._opened = _Opened(bundle)
@@ -184,13 +184,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class _Opened:
-    """A bundle with its model, which is opened again after pickling."""
+    """A model, as the first release's pickles name it."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self.bundle, self.model = bundle, open_bundle(bundle)
+        self.model = open_bundle(bundle)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Opened, (self.bundle,)
+        return _Opened, (self.model.snapshot(),)
 
 
 def _label(label: Any) -> Any:

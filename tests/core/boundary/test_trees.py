@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from boundaries import PlainTree, blobs
-from softwood.boundary.growth import breadth_first, grow, join, remove, seedbed
+from softwood.boundary.growth import breadth_first, empty_tree, grow, join, remove
 from softwood.boundary.insertion import insert
 from softwood.boundary.neighbours import nearest_nodes
 from softwood.boundary.trees import NODE, NONE
@@ -12,7 +12,7 @@ EXACT = np.zeros(1)
 
 
 def planted(points, labels, most=50, tolerance=EXACT, **options):
-    return grow(seedbed(points, labels, most, tolerance), np.arange(len(points)), **options)
+    return grow(empty_tree(points, labels, most, tolerance), np.arange(len(points)), **options)
 
 
 def answers(trees, queries, classes):
@@ -42,8 +42,8 @@ def test_a_full_node_passes_queries_on_but_answers_for_its_own_example():
 
 
 def test_a_forest_weights_its_trees_by_one_over_the_distance():
-    bed = seedbed([[1], [3], [4]], [0, 1, 1], 50, EXACT)
-    forest = join(bed, [grow(bed, [example]).nodes for example in range(3)])
+    base = empty_tree([[1], [3], [4]], [0, 1, 1], 50, EXACT)
+    forest = join(base, [grow(base, [example]).nodes for example in range(3)])
     # From 0 the weights are 1 against 1/3 + 1/4; from -9 they are 1/10 against 1/12 + 1/13.
     assert answers(forest, [[0], [-9]], 2)[:, 0].tolist() == [0, 1]
     assert answers(forest, [[0]], 0)[0, 0] == pytest.approx(7 / 19)
@@ -65,7 +65,7 @@ def test_every_kernel_survives_a_tree_100_000_nodes_deep():
     nodes = np.zeros(depth, NODE)
     nodes["example"], nodes["guard"] = np.arange(depth), np.inf
     nodes["parent"] = [NONE, *range(depth - 1)]
-    chain = join(seedbed(np.arange(depth)[:, None], np.arange(depth) % 2, 50, EXACT), [nodes])
+    chain = join(empty_tree(np.arange(depth)[:, None], np.arange(depth) % 2, 50, EXACT), [nodes])
     beyond = np.array([[depth + 5]], np.float32)
     assert find(chain, beyond, 2).nodes[0, 0] == depth - 1
     assert nearest_nodes(chain, beyond, 2, 10, 1)[0].tolist() == [[depth - 1, depth - 2]]

@@ -3,15 +3,15 @@ import pytest
 import torch
 
 from boundaries import PlainTree, blobs
-from softwood.boundary.growth import grow, seedbed
+from softwood.boundary.growth import empty_tree, grow
 from softwood_training.boundary import losses
 
 
 def setting(most):
     """A tree both ways, queries and their labels. Nodes and queries take gradients."""
     plain = PlainTree(*blobs(80, apart=1.5), most)
-    bed = seedbed(plain.points, plain.labels, most, np.zeros(1))
-    tree = grow(bed, np.arange(len(plain.points)))
+    base = empty_tree(plain.points, plain.labels, most, np.zeros(1))
+    tree = grow(base, np.arange(len(plain.points)))
     assert tree.size == len(plain.points)
     queries, labels = blobs(60, seed=1, apart=1.5)
     queries[0] = plain.points[0] + 0.01
@@ -66,7 +66,7 @@ def test_the_default_losses_take_one_softmax_over_what_the_walk_compared():
 
 def test_a_query_on_a_node_has_a_finite_gradient():
     nodes = torch.tensor([[0.0, 0], [1, 1]], requires_grad=True)
-    tree = grow(seedbed(nodes.detach().numpy(), [0, 1], 50, np.zeros(1)), [0, 1])
+    tree = grow(empty_tree(nodes.detach().numpy(), [0, 1], 50, np.zeros(1)), [0, 1])
     walks = losses.walk_batch(tree, nodes, nodes)
     losses.compared_loss(walks, torch.eye(2, dtype=torch.bool)).sum().backward()
     assert nodes.grad.isfinite().all()

@@ -17,13 +17,13 @@ from softwood.runtime.graph import Graph
 from softwood.runtime.threads import available_threads
 from softwood.schema import Schema
 from softwood_training import networks
-from softwood_training.boundary.fitting import Plan, Trainer
+from softwood_training.boundary.fitting import Schedule, Trainer
 from softwood_training.boundary.frozen import frozen, identity, raw_features, with_hidden_layers
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.devices import seeded
 from softwood_training.export import export
 from softwood_training.features import standard_features
-from softwood_training.loops import Run
+from softwood_training.loops import Runner
 from softwood_training.progress import Progress
 
 
@@ -44,7 +44,7 @@ def is_frozen(settings: BoundarySettings) -> bool:
 
 
 def make_embedding(
-    data: Dataset, held: Dataset, settings: BoundarySettings, progress: Progress, run: Run
+    data: Dataset, held: Dataset, settings: BoundarySettings, progress: Progress, runner: Runner
 ) -> Embedding:
     """`settings` must have their choices made: `standardise` and `max_children` are not None."""
     schema = standard_features(data) if settings.standardise else raw_features(data)
@@ -56,9 +56,9 @@ def make_embedding(
     else:
         with seeded(settings):
             network = build_network(schema, settings)
-            start = partial(Trainer, network, Plan.of(data, settings), held, settings)
+            start = partial(Trainer, network, Schedule.of(data, settings), held, settings)
             track = partial(progress.track, description="Training the embedding")
-            run.train("embedding", network, start, replace(data, schema=schema), settings, track)
+            runner.train("embedding", network, start, replace(data, schema=schema), settings, track)
         graph = with_hidden_layers(export(network, encoder.width, ["embedding"]))
     session = Graph(graph, available_threads())
     return Embedding(schema, graph, Embedder(encoder, session, settings.metric))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from softwood.arrays import Floats, Ints
-from softwood.boundary.trees import Trees
+from softwood.boundary.trees import BoundaryTrees
 from softwood.dataset import Dataset
 from softwood.inputs.encoding import Encoder
 from softwood.runtime.graph import chunks
@@ -17,10 +17,11 @@ from softwood_training.boundary.prototypes import clusters
 from softwood_training.boundary.sampling import drawn
 from softwood_training.boundary.selection import spread
 from softwood_training.boundary.settings import BoundarySettings
-from softwood_training.boundary.training_tree import Nursery
+from softwood_training.boundary.training_tree import TrainingTree
 from softwood_training.checkpoints import State
 from softwood_training.networks import shifted
 from softwood_training.ranks import Ranks
+from softwood_training.schedule import rate_share
 
 _REBUILD_EVERY = 4
 _CHECKS = 40
@@ -33,13 +34,13 @@ _COSINE_GAIN = 8.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     steps: int
     batch: int
     rate: float
 
     @classmethod
-    def of(cls, data: Dataset, settings: BoundarySettings) -> "Plan":
+    def of(cls, data: Dataset, settings: BoundarySettings) -> "Schedule":
         rows, convolutional = len(data), settings.embedding == "cnn"
         batch = min(rows, 256 if rows > 10_000 and not convolutional else 128)
         epoch = rows / batch
@@ -51,8 +52,7 @@ class Plan:
         return cls(steps, batch, 5e-3 if data.schema.image else 1e-2)
 
     def rate_at(self, step: int) -> float:
-        rise = max(1, self.steps // 7)
-        return self.rate * min((step + 1) / rise, (self.steps - step) / self.steps * 7 / 6)
+        return self.rate * rate_share(step + 1, self.steps, warm_up=1 / 7)
 
 
 class Trainer:
@@ -61,7 +61,7 @@ class Trainer:
     def __init__(
         self,
         network: nn.Module,
-        plan: Plan,
+        schedule: Schedule,
         held: Dataset,
         settings: BoundarySettings,
         data: Dataset,
@@ -78,29 +78,29 @@ class Trainer:
             groups = clusters(self._targets(data.labels), _REGRESSION_GROUPS, self._rng)
         self._groups = groups
         crowned = settings.loss != "published"
-        self._nursery = Nursery(groups, settings.max_children or 50, crowned)
+        self._tree = TrainingTree(groups, settings.max_children or 50, crowned)
         self.noise = 0.1
         sample = self._encode(data.values[:: max(1, len(data) // 1000)])
         self._spread = float(np.sqrt(sample.var(axis=0).mean()))
 
         self._optimiser = torch.optim.AdamW(
-            network.parameters(), plan.rate, weight_decay=0.05, fused=True
+            network.parameters(), schedule.rate, weight_decay=0.05, fused=True
         )
-        self._plan, self.rounds = plan, -(-plan.steps // _REBUILD_EVERY)
+        self._schedule, self.rounds = schedule, -(-schedule.steps // _REBUILD_EVERY)
         checked = drawn(np.arange(len(held)), held.weights, self._rng)[:_CHECKED_ROWS]
         self._held, self._best = held.take(checked), Best()
         self._recent_misses: list[Tensor] = []
-        self._sow()
-        self._batches = self._drawn_batches(plan.steps, ranks.part(plan.batch))
+        self._start_tree()
+        self._batches = self._drawn_batches(schedule.steps, ranks.part(schedule.batch))
 
     def advance(self, number: int) -> None:
-        steps = self._plan.steps
-        tree, node_rows = self._nursery.rebuild(self._rng)
+        steps = self._schedule.steps
+        tree, node_rows = self._tree.rebuild(self._rng)
         for step in range(steps)[number * _REBUILD_EVERY :][:_REBUILD_EVERY]:
             loss, missed = self._step(tree, node_rows, self._batches[step])
             self._optimiser.zero_grad()
             loss.backward()
-            self._optimiser.param_groups[0]["lr"] = self._plan.rate_at(step)
+            self._optimiser.param_groups[0]["lr"] = self._schedule.rate_at(step)
             self._optimiser.step()
             self._recent_misses.append(missed)
             if (steps - 1 - step) % max(10, steps // _CHECKS) == 0 and len(self._held):
@@ -117,7 +117,7 @@ class Trainer:
         return {
             "optimiser": self._optimiser.state_dict(),
             "random": self._rng.bit_generator.state,
-            "nursery": self._nursery.state(),
+            "nursery": self._tree.state(),  # the key of released checkpoints
             "noise": self.noise,
             "misses": self._recent_misses,
             "best": vars(self._best),
@@ -126,23 +126,23 @@ class Trainer:
     def restore(self, state: State) -> None:
         self._optimiser.load_state_dict(state["optimiser"])
         self._rng.bit_generator.state = state["random"]
-        self._nursery.restore(state["nursery"])
+        self._tree.restore(state["nursery"])
         self.noise, self._best = state["noise"], Best(**state["best"])
         self._recent_misses = [each.to(self._device) for each in state["misses"]]
 
-    def _sow(self) -> None:
+    def _start_tree(self) -> None:
         """Give the first tree some rows, every group among them."""
         order = self._rng.permutation(len(self._data))
         firsts = order[np.unique(self._groups[order], return_index=True)[1]]
         rows = np.union1d(firsts, order[:256])
-        self._nursery.add(rows, self._embed_quietly(self._data.values[rows]).cpu().numpy())
+        self._tree.add(rows, self._embed_quietly(self._data.values[rows]).cpu().numpy())
 
     def _drawn_batches(self, steps: int, batch: int) -> Ints:
         needed, rows = steps * batch, np.arange(len(self._data))
         epochs = [drawn(rows, self._data.weights, self._rng) for _ in range(0, needed, len(rows))]
         return np.concatenate(epochs)[:needed].reshape(steps, batch)
 
-    def _step(self, tree: Trees, node_rows: Ints, batch: Ints) -> tuple[Tensor, Tensor]:
+    def _step(self, tree: BoundaryTrees, node_rows: Ints, batch: Ints) -> tuple[Tensor, Tensor]:
         """A batch's loss, and how far it was from the right answers."""
         data, settings = self._data, self._settings
         queries = self._features(data.values[batch])
@@ -155,7 +155,7 @@ class Trainer:
         vectors = self._scaled(self._shared(torch.cat([nodes, queries])))
 
         walks = losses.walk_batch(tree, vectors[: tree.size], vectors[tree.size :])
-        self._nursery.add(np.concatenate([node_rows, batch]), walks.vectors)
+        self._tree.add(np.concatenate([node_rows, batch]), walks.vectors)
         same = self._tensor(self._groups[batch][:, None] == self._groups[node_rows])
         if not data.outcome.classes:
             loss = self._squared_error(walks, node_rows, data.labels[batch])
@@ -171,7 +171,7 @@ class Trainer:
 
     def _misses(self, walks: losses.Walks, node_rows: Ints, labels: Floats) -> Tensor:
         """(rows,) the chance of a wrong class, or the squared error, among the steady nodes."""
-        steady = torch.arange(len(node_rows), device=self._device) < self._nursery.steady
+        steady = torch.arange(len(node_rows), device=self._device) < self._tree.steady
         walks = replace(walks, distances=walks.distances.detach(), compared=steady[None])
         if not self._data.outcome.classes:
             return self._squared_error(walks, node_rows, labels)
@@ -182,7 +182,7 @@ class Trainer:
         both = self._data.labels[node_rows], labels
         return losses.squared_error(walks, *(self._tensor(self._targets(each)) for each in both))
 
-    def _check(self, tree: Trees, node_rows: Ints, held: Dataset) -> Tensor:
+    def _check(self, tree: BoundaryTrees, node_rows: Ints, held: Dataset) -> Tensor:
         nodes = self._embed_quietly(self._data.values[node_rows])
         walks = losses.walk_batch(tree, nodes, self._embed_quietly(held.values))
         return self._misses(walks, node_rows, held.labels)

@@ -9,7 +9,7 @@ import numpy as np
 from softwood.arrays import Array, Floats, Ints
 from softwood.boundary.calibration import probabilities
 from softwood.boundary.growth import breadth_first, grow, join
-from softwood.boundary.trees import Trees
+from softwood.boundary.trees import BoundaryTrees
 from softwood.boundary.walk import Found, find, vote
 from softwood.runtime.threads import available_threads
 from softwood_training.boundary.sampling import drawn, sample
@@ -23,37 +23,37 @@ _TRIAL_ROWS = 20_000
 
 
 @dataclass(frozen=True)
-class Planter:
+class Grower:
     settings: BoundarySettings
     rows: Ints
     """The examples that trees may grow from."""
     weights: Floats | None
     regression: bool
 
-    def tree(self, bed: Trees, number: int) -> Trees:
+    def tree(self, base: BoundaryTrees, number: int) -> BoundaryTrees:
         settings = self.settings
         rng = np.random.default_rng([settings.seed, number])
         order = rng.permutation(self.rows)
         if settings.keep_all or settings.growth == "plain":
-            return grow(bed, order, keep_all=settings.keep_all)
+            return grow(base, order, keep_all=settings.keep_all)
         # Trees chosen from the same rows would be alike, so all but the first get a quarter.
         count = min(_TRIAL_ROWS, len(order) // 4 + 1 if number else len(order))
         if self.weights is not None:
             order = np.concatenate([drawn(order, self.weights, rng), order])
-        order = sample(order, None if self.regression else bed.labels[:, 0], count)
-        return select(bed, order, self.regression, rng)
+        order = sample(order, None if self.regression else base.labels[:, 0], count)
+        return select(base, order, self.regression, rng)
 
-    def trees(self, bed: Trees, progress: Progress) -> list[Trees]:
+    def trees(self, base: BoundaryTrees, progress: Progress) -> list[BoundaryTrees]:
         count = self.settings.trees
-        return each_tree(lambda number: self.tree(bed, number), count, "Growing trees", progress)
+        return each_tree(lambda number: self.tree(base, number), count, "Growing trees", progress)
 
-    def tolerance(self, bed: Trees, queries: Floats, labels: Array) -> Floats:
+    def tolerance(self, base: BoundaryTrees, queries: Floats, labels: Array) -> Floats:
         """The tolerance, (targets,), whose tree does best; nodes and slack each cost up to 2%."""
-        scale = spread(bed.labels)
-        trial = Planter(self.settings, self.rows[:_TRIAL_ROWS], self.weights, self.regression)
+        scale = spread(base.labels)
+        trial = Grower(self.settings, self.rows[:_TRIAL_ROWS], self.weights, self.regression)
         best, least = _TOLERANCES[-1], np.inf
         for share in _TOLERANCES:
-            tree = trial.tree(bed._replace(tolerance=share * scale), 0)
+            tree = trial.tree(base._replace(tolerance=share * scale), 0)
             found = find(tree, queries)
             misses = (vote(tree, found.nodes, found.distances, 0) - labels) / scale
             price = 0.02 * tree.size / len(trial.rows) + 0.04 * share
@@ -64,8 +64,8 @@ class Planter:
 
 
 def each_tree(
-    make: Callable[[int], Trees], count: int, description: str, progress: Progress
-) -> list[Trees]:
+    make: Callable[[int], BoundaryTrees], count: int, description: str, progress: Progress
+) -> list[BoundaryTrees]:
     """Trees by number, on all threads."""
     pool = ThreadPoolExecutor(available_threads())
     try:
@@ -75,7 +75,7 @@ def each_tree(
         pool.shutdown(cancel_futures=True)
 
 
-def forest(trees: list[Trees]) -> Trees:
+def forest(trees: list[BoundaryTrees]) -> BoundaryTrees:
     return join(trees[0], [breadth_first(tree) for tree in trees])
 
 

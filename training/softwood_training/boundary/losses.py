@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from softwood.arrays import Array, Floats, Ints
-from softwood.boundary.trees import NONE, Trees
+from softwood.boundary.trees import NONE, BoundaryTrees
 from softwood.boundary.walk import trails
 
 # Stands in for minus infinity, whose gradient through a softmax is NaN.
@@ -30,7 +30,7 @@ class Walks:
     max_children: int
 
 
-def walk_batch(tree: Trees, nodes: Tensor, queries: Tensor) -> Walks:
+def walk_batch(tree: BoundaryTrees, nodes: Tensor, queries: Tensor) -> Walks:
     """Walk `queries` down `tree`, whose node i holds example i, now embedded at nodes[i]."""
     # Walks run on the host, so this is a step's one copy from a GPU.
     vectors = torch.cat([nodes, queries]).detach().cpu().numpy()

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from softwood.arrays import Floats, Ints
 from softwood.boundary.growth import grow, join
-from softwood.boundary.trees import NODE, NONE, Trees
+from softwood.boundary.trees import NODE, NONE, BoundaryTrees
 
 _CLUSTERED_ROWS = 5000
 
@@ -43,13 +43,13 @@ def least_of_each(scores: Floats, groups: Ints) -> Ints:
     return order[np.unique(groups[order], return_index=True)[1]]
 
 
-def crown(bed: Trees, prototypes: Ints) -> Trees:
-    """One tree over the examples of `bed`: the first prototype, with the rest as its children.
+def crown(base: BoundaryTrees, prototypes: Ints) -> BoundaryTrees:
+    """One tree over the examples of `base`: the first prototype, with the rest as its children.
 
     Inserted by the rule, they would hang below one another, and a walk that looks one level ahead
     would often miss the nearest. Only those for which the root has no room are inserted so.
     """
-    nodes = np.zeros(min(len(prototypes), bed.max_children), NODE)
+    nodes = np.zeros(min(len(prototypes), base.max_children), NODE)
     nodes["example"], nodes["guard"] = prototypes[: len(nodes)], np.inf
     nodes["parent"][0] = NONE
-    return grow(join(bed, [nodes]), prototypes[len(nodes) :], keep_all=True)
+    return grow(join(base, [nodes]), prototypes[len(nodes) :], keep_all=True)

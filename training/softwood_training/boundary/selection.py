@@ -8,7 +8,7 @@ import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.boundary.growth import join
-from softwood.boundary.trees import NONE, Trees, attach, differ, link
+from softwood.boundary.trees import NONE, BoundaryTrees, attach, differ, link
 from softwood.boundary.walk import COMPARED, walk
 from softwood_training.boundary.prototypes import clusters, crown, eccentricity, least_of_each
 
@@ -38,7 +38,7 @@ def _passes(nodes: Array, final: int, place: int) -> bool:
 
 
 @kernel()
-def _select(trees: Trees, judges: Ints, scales: Floats) -> int:
+def _select(trees: BoundaryTrees, judges: Ints, scales: Floats) -> int:
     """Try each judge that is answered wrongly as a node, for as long as there is room.
 
     `scales` has each regression target's spread, and is empty for classes. Returns the new size.
@@ -75,11 +75,13 @@ def _select(trees: Trees, judges: Ints, scales: Floats) -> int:
     return size
 
 
-def first_level(bed: Trees, rows: Ints, regression: bool, rng: np.random.Generator) -> Trees:
+def first_level(
+    base: BoundaryTrees, rows: Ints, regression: bool, rng: np.random.Generator
+) -> BoundaryTrees:
     """A tree of the most typical of `rows`: one for each class, or each cell of the embedding."""
-    vectors, labels = bed.vectors[rows], bed.labels[rows]
+    vectors, labels = base.vectors[rows], base.labels[rows]
     if regression:
-        cells = np.clip(len(rows) // _ROWS_PER_CELL, 2, max(2, bed.max_children * 4 // 5))
+        cells = np.clip(len(rows) // _ROWS_PER_CELL, 2, max(2, base.max_children * 4 // 5))
         groups = clusters(vectors, int(cells), rng)
         # A node answers with its own label, so that matters more than where in its cell it lies.
         scores: Floats = eccentricity(vectors, groups)
@@ -87,16 +89,18 @@ def first_level(bed: Trees, rows: Ints, regression: bool, rng: np.random.Generat
     else:
         groups = labels[:, 0].astype(np.int64)
         scores = eccentricity(vectors, groups)
-    return crown(bed, rows[least_of_each(scores, groups)])
+    return crown(base, rows[least_of_each(scores, groups)])
 
 
-def select(bed: Trees, rows: Ints, regression: bool, rng: np.random.Generator) -> Trees:
-    """One tree, chosen among `rows` of the bed's examples."""
-    tree = first_level(bed, rows, regression, rng)
+def select(
+    base: BoundaryTrees, rows: Ints, regression: bool, rng: np.random.Generator
+) -> BoundaryTrees:
+    """One tree, chosen among `rows` of the examples of `base`."""
+    tree = first_level(base, rows, regression, rng)
     judges = rng.permutation(rows)[:_JUDGES]
     nodes = np.concatenate([tree.nodes, np.zeros(_TRIALS, tree.nodes.dtype)])
-    scales = spread(bed.labels) if regression else np.empty(0)
-    return join(bed, [nodes[: _select(tree._replace(nodes=nodes), judges, scales)]])
+    scales = spread(base.labels) if regression else np.empty(0)
+    return join(base, [nodes[: _select(tree._replace(nodes=nodes), judges, scales)]])
 
 
 def spread(labels: Floats) -> Floats:

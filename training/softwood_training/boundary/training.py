@@ -6,9 +6,9 @@ import numpy as np
 
 from softwood.boundary.calibration import probabilities
 from softwood.boundary.examples import Examples
-from softwood.boundary.growth import grow, seedbed
+from softwood.boundary.growth import empty_tree, grow
 from softwood.boundary.storage import Details, with_examples
-from softwood.boundary.trees import Trees, compact
+from softwood.boundary.trees import BoundaryTrees, compact
 from softwood.boundary.walk import find, vote
 from softwood.bundle import GRAPH, Bundle
 from softwood.dataset import Dataset
@@ -16,10 +16,10 @@ from softwood.errors import DataError, SettingError, quoted
 from softwood.metrics.scores import validation_scores
 from softwood.runtime.threads import available_threads
 from softwood_training.boundary.embeddings import is_frozen, is_trained, make_embedding
-from softwood_training.boundary.growing import Planter, each_tree, fit_temperature, forest
+from softwood_training.boundary.growing import Grower, each_tree, fit_temperature, forest
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.finishing import finished
-from softwood_training.loops import Run
+from softwood_training.loops import Runner
 from softwood_training.progress import Progress
 from softwood_training.splitting import hold_out
 
@@ -32,10 +32,10 @@ def train_boundary(
     validation: Dataset | None,
     settings: BoundarySettings,
     progress: Progress | None = None,
-    run: Run | None = None,
+    runner: Runner | None = None,
 ) -> Bundle:
     """Without `validation`, some of the rows are held out for it."""
-    progress, run = progress or Progress(), run or Run()
+    progress, runner = progress or Progress(), runner or Runner()
     _check(data, settings)
     data = replace(data, outcome=data.outcome.deciding(settings.positive, None))
     if data.weights is not None:
@@ -44,10 +44,10 @@ def train_boundary(
         raise DataError("there is no row with a weight above zero to train on")
     settings = _with_defaults(data, settings)
     if settings.standardise is not None:
-        return _train(data, validation, settings, progress, run)
+        return _train(data, validation, settings, progress, runner)
     # Nothing in an ONNX file says what its input should be.
     ways = [replace(settings, standardise=each) for each in (False, True)]
-    both = [_train(data, validation, way, progress, run) for way in ways]
+    both = [_train(data, validation, way, progress, runner) for way in ways]
     best = min(both, key=lambda each: each.scores.get("log_loss", each.scores.get("rmse", 0)))
     taken = "standardised" if best.settings["standardise"] else "as it is"
     progress.note(f"The encoder does better on its input {taken}; --standardise overrules that.")
@@ -102,14 +102,14 @@ def _train(
     validation: Dataset | None,
     settings: BoundarySettings,
     progress: Progress,
-    run: Run,
+    runner: Runner,
 ) -> Bundle:
     share = min(np.clip(300 / len(data), 0.1, 0.2), 3000 / len(data))
     rows, spare = hold_out(data, share if validation is None else 0.0, settings.seed)
     held = data.take(spare) if validation is None else validation
     if held.weights is not None:
         held = held.take(np.flatnonzero(held.weights))
-    embedding = make_embedding(data.take(rows), held, settings, progress, run)
+    embedding = make_embedding(data.take(rows), held, settings, progress, runner)
     # With too few rows to hold any out, the fitted constants make do with the training rows.
     judged = held if len(held) else data
     vectors, queries = embedding.embed(data.values), embedding.embed(judged.values)
@@ -118,11 +118,11 @@ def _train(
     length = np.quantile(np.linalg.norm(queries, axis=1), 0.99)
     resolution = 0.0 if raw else float(_ROUNDING * length) ** 2
     tolerance = np.full(1 if classes else data.outcome.width, settings.tolerance or 0.0)
-    bed = seedbed(vectors, data.labels, settings.max_children or 0, tolerance, resolution)
-    planter = Planter(settings, rows, data.weights, regression=not classes)
+    base = empty_tree(vectors, data.labels, settings.max_children or 0, tolerance, resolution)
+    grower = Grower(settings, rows, data.weights, regression=not classes)
     if not classes and settings.tolerance is None:
-        bed = bed._replace(tolerance=planter.tolerance(bed, queries, judged.labels))
-    trees = planter.trees(bed, progress)
+        base = base._replace(tolerance=grower.tolerance(base, queries, judged.labels))
+    trees = grower.trees(base, progress)
 
     whole = forest(trees)
     found = find(whole, queries, classes, available_threads())
@@ -136,7 +136,7 @@ def _train(
 
     if settings.growth == "plain" and len(spare):
         # The held-out rows have served their purpose, and a plain tree gains from every row.
-        def finish(number: int) -> Trees:
+        def finish(number: int) -> BoundaryTrees:
             order = np.random.default_rng([settings.seed, number]).permutation(spare)
             return grow(trees[number], order, keep_all=settings.keep_all)
 
@@ -145,8 +145,8 @@ def _train(
     details = Details(
         embedding="features" if raw else "graph",
         metric=settings.metric,
-        max_children=bed.max_children,
-        tolerance=tuple(bed.tolerance.tolist()),
+        max_children=base.max_children,
+        tolerance=tuple(base.tolerance.tolist()),
         resolution=resolution,
         temperature=temperature,
         keep_all=settings.keep_all,

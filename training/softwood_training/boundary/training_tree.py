@@ -4,15 +4,15 @@ import numpy as np
 import torch
 
 from softwood.arrays import Floats, Ints
-from softwood.boundary.growth import grow, seedbed
-from softwood.boundary.trees import Trees
+from softwood.boundary.growth import empty_tree, grow
+from softwood.boundary.trees import BoundaryTrees
 from softwood_training.boundary.prototypes import crown, eccentricity, least_of_each
 from softwood_training.checkpoints import State
 
 _RECENT_ROWS = 1024
 
 
-class Nursery:
+class TrainingTree:
     """The tree that training walks down, grown from the embeddings that recent steps gave anyway.
 
     It starts from one typical row of each group, so it is small from the first step on.
@@ -37,7 +37,7 @@ class Nursery:
     def restore(self, state: State) -> None:
         self._rows, self._vectors = [state["rows"].numpy()], [state["vectors"].numpy()]
 
-    def rebuild(self, rng: np.random.Generator) -> tuple[Trees, Ints]:
+    def rebuild(self, rng: np.random.Generator) -> tuple[BoundaryTrees, Ints]:
         """A tree whose node i holds example i, and the training row that each of them is."""
         rows, vectors = np.concatenate(self._rows), np.concatenate(self._vectors)
         groups = self._groups[rows]
@@ -45,11 +45,11 @@ class Nursery:
         # Keeping the typical rows keeps every group in the tree, however rare.
         kept = np.union1d(np.arange(min(len(rows), _RECENT_ROWS)), typical)
         self._rows, self._vectors = [rows[kept]], [vectors[kept]]
-        bed = seedbed(vectors, groups, self._max_children, np.zeros(1))
+        base = empty_tree(vectors, groups, self._max_children, np.zeros(1))
         if self._crowned:
-            tree = grow(crown(bed, typical), kept, room=16)
+            tree = grow(crown(base, typical), kept, room=16)
         else:
-            tree = grow(bed, rng.permutation(kept), room=128 + len(typical))
+            tree = grow(base, rng.permutation(kept), room=128 + len(typical))
         self.steady = len(typical) if self._crowned else tree.size
         held = tree.nodes["example"].copy()
         tree.nodes["example"] = np.arange(tree.size)

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from softwood.boundary.examples import Examples
-from softwood.boundary.growth import seedbed
+from softwood.boundary.growth import empty_tree
 from softwood.boundary.storage import Details, with_examples
 from softwood.bundle import Bundle
 from softwood.columns import Column, Encoding
@@ -60,7 +60,7 @@ def blank_bundle(schema: Schema, target: str) -> Bundle:
     )
     settings, facts = BoundarySettings().recorded(), details.model_dump(mode="json")
     bundle = Bundle("boundary", schema, outcome, {}, {"usual": np.zeros(1)}, settings, {}, facts)
-    trees = seedbed(np.empty((0, width)), np.empty(0), details.max_children, np.zeros(1))
+    trees = empty_tree(np.empty((0, width)), np.empty(0), details.max_children, np.zeros(1))
     space = Space.unfitted(np.zeros(width), np.ones(width), _ANCHOR)
     return Memory.blank(space, _RULE).recorded_in(
         with_examples(bundle, Examples(trees, outcome, [], []))
