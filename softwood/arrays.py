@@ -1,7 +1,10 @@
 """Array types, and the decorators that compile loops over them."""
 
 import threading
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -43,8 +46,17 @@ class _Deferred:
                 for name in function.__code__.co_names:
                     if isinstance(names.get(name), _Deferred):
                         names[name] = names[name].compiled()
-                self._compiled = self._decorate(numba, FunctionType(function.__code__, names))
+                copy = FunctionType(function.__code__, names)
+                copy.__qualname__ += _edition(Path(function.__code__.co_filename).parent)
+                self._compiled = self._decorate(numba, copy)
         return self._compiled
+
+
+@cache
+def _edition(folder: Path) -> str:
+    """Names a folder's kernels in numba's cache, which itself misses a change in another file."""
+    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return f"_{zlib.crc32(b''.join(each for each in sources if b'@kernel' in each)):08x}"
 
 
 def kernel(*, reorder: bool = False, inline: bool = False) -> Callable[[Function], Function]:
