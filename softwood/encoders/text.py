@@ -28,6 +28,7 @@ class TextEncoder:
         from tokenizers import Tokenizer  # a model of a plain table never loads it
 
         self.config, self._graph = config, graph
+        self.max_characters = config.max_tokens * _CHARACTERS_A_TOKEN
         loaded = Tokenizer.from_str(tokenizer.decode())
         # From version 1.0, only a compiled tokenizer encodes.
         self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
@@ -38,7 +39,7 @@ class TextEncoder:
 
     def tokens(self, text: str) -> Tokens:
         limit, closing = self.config.max_tokens, self.config.closing_tokens
-        read = text[: limit * _CHARACTERS_A_TOKEN]
+        read = text[: self.max_characters]
         ids = self._tokenizer.encode(self.config.prefix + read).ids
         if len(ids) > limit:
             return Tokens(ids[: limit - closing] + ids[len(ids) - closing :], True)
