@@ -18,7 +18,7 @@ _MONTH = re.compile(
 )
 _AMOUNT = r"(\d{1,15}(?:\.\d{1,18})?)"
 _ISO_DURATION = re.compile(
-    rf"([-+]?)P(?=.*\d)(?:{_AMOUNT}W)?(?:{_AMOUNT}D)?"
+    rf"([-+]?)P(?=.*\d)(?:{_AMOUNT}W)?(?:(-?\d{{1,15}}(?:\.\d{{1,18}})?)D)?"  # pandas writes P-1DT23H
     rf"(?:T(?:{_AMOUNT}H)?(?:{_AMOUNT}M)?(?:{_AMOUNT}S)?)?"
 )
 # As Python, pandas, PostgreSQL and spreadsheets write them: "-1 days +23:00:00", "36:00:00".

@@ -113,7 +113,9 @@ def _column(name: str, column: Any) -> Column:
     categorical = not listed and is_categorical(column)
     cells = np.array(column, dtype=object) if listed else cells_of(column)
     kind = getattr(getattr(column, "dtype", None), "kind", cells.dtype.kind)
-    if not categorical and kind in "fiub":
+    # Whole numbers that a float would round may be codes.
+    long = kind in "iu" and any(abs(int(cell)) > 2**53 for cell in _extremes(cells))
+    if not categorical and kind in "fiub" and not long:
         return Column(name=name, type="flag" if kind == "b" else "number")
     profile = Profile(categorical)
     try:
@@ -121,6 +123,11 @@ def _column(name: str, column: Any) -> Column:
     except TypeError:
         raise DataError(f"the column {name!r} holds a cell that is no number or text") from None
     return guess(name, profile, FileOptions(), "category" if categorical else None).column
+
+
+def _extremes(cells: Array) -> list[Any]:
+    present = cells[np.not_equal(cells, np.array(None))] if cells.dtype == object else cells
+    return [present.min(), present.max()] if len(present) else []
 
 
 def _encoder(name: str | None, kind: Any) -> Any:

@@ -60,14 +60,20 @@ def tables_from(
 def header_row(head: Sequence[Sequence[str]], expected: Sequence[str]) -> int | None:
     """The row that holds the most expected names; of several, the fullest and then the first."""
     keys = {name_key(name) for name in expected if not is_number(name)}
-    scores = [(len(keys & set(map(name_key, row))), sum(map(bool, row))) for row in head]
+    scores = [(len(keys & set(map(name_key, row))), _fullness(row)) for row in head]
     best = max(range(len(head)), key=scores.__getitem__, default=None)
     return best if best is not None and scores[best][0] else None
 
 
+def _fullness(row: Sequence[str]) -> int:
+    """A header that leaves a frame's index unnamed is as full as the rows below it."""
+    filled = sum(map(bool, row))
+    return filled + (filled > 1 and not row[0])
+
+
 def _likely_header(head: list[list[str]], sure: bool) -> int | None:
     """The first full row, if it reads like names and not like the rows below it."""
-    counts = [sum(map(bool, row)) for row in head]
+    counts = list(map(_fullness, head))
     at = next(at for at, count in enumerate(counts) if count >= 0.75 * max(counts))
     names, below = head[at], head[at + 1 :]
     if sure or names == [str(position) for position in range(len(names))]:

@@ -115,7 +115,7 @@ def _are_numbers(solid: dict[str, int], words: dict[str, int], uncounted: int) -
     ):
         return False  # codes such as 007
     long = {text for text in solid if len(text) > 15 and text.isdecimal()}
-    if not uncounted and len(set(map(float, long))) < len(long):
+    if not uncounted and len(set(map(float, long))) < 0.99 * len(long):
         return False  # codes that differ only in digits that a float lacks
     numbers, strays = len(solid) - len(words), sum(words.values())
     if words and numbers <= 10 and min(words.values()) >= 5:

@@ -1,0 +1,72 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from softwood.columns import Column, ImageShape
+from softwood.errors import DataError
+from softwood.inputs.strange import MAX_WARNINGS, DataWarning
+from softwood.schema import Schema
+
+SCHEMA = Schema(
+    (
+        Column(name="length", type="number", low=32, high=60),
+        Column(name="records", type="category", categories=("no", "yes")),
+        Column(name="day", type="date", low=1.70e9, high=1.71e9),
+    )
+)
+USUAL = [40, "no", "2024-01-01"]
+
+
+def warnings_of(rows):
+    return SCHEMA.warnings(SCHEMA.parse(rows), rows)
+
+
+@pytest.mark.parametrize("before", [0, 1, 70])
+@pytest.mark.parametrize(
+    ("row", "column", "message"),
+    [
+        ([-5, "no", None], "length", "-5 is far outside the training range, 32 to 60"),
+        ([40, "Y", None], "records", "'Y' is an unseen category"),
+        ([40, "no", "1970-01-01"], "day", "1970-01-01 is far outside"),
+    ],
+)
+def test_a_strange_value_is_named_with_its_row(before, row, column, message):
+    rows = [*[USUAL] * before, row]
+    [found] = warnings_of(rows)
+    assert (found["row"], found["column"]) == (before, column)
+    assert found["message"].startswith(message)
+    assert warnings_of(pd.DataFrame(rows, columns=["length", "records", "day"])) == [found]
+
+
+def test_gaps_and_values_a_little_outside_are_not_strange():
+    assert warnings_of([[None, None, None], [65, "YES", "2027-01-01"], [math.nan, "", ""]]) == []
+
+
+def test_warnings_are_limited_and_say_so():
+    found = warnings_of([[-5, "no", None]] * 500)
+    assert (len(found), "400 more" in found[-1]["message"]) == (MAX_WARNINGS, True)
+
+
+def test_python_is_warned_once_for_each_column_at_the_callers_line():
+    with pytest.warns(DataWarning) as caught:
+        SCHEMA.parse_and_warn([[40, "Y", None], [-5, "maybe", None]])
+    first, second = (str(each.message) for each in caught)
+    assert first.startswith("row 1, column 'records'") and "did you mean 'yes'" in first
+    assert second.startswith("row 2, column 'length'")
+    assert caught[0].filename == __file__
+
+
+def test_pixels_on_another_scale_are_strange():
+    schema = Schema(image=ImageShape(height=2, width=2, channels=1, low=0, high=1))
+    [found] = schema.warnings(schema.parse(np.array([[0, 1, 1, 0], [0, 255, 9, 0]])))
+    assert (found["row"], found["column"]) == (1, None)
+    assert "a pixel of 255" in found["message"]
+
+
+def test_all_missing_columns_are_named_at_once():
+    message = r"the columns 'length', 'day' are missing. Is 'Length' meant to be 'length'\?"
+    for rows in ([{"Length": 1, "records": ""}], pd.DataFrame({"Length": [1], "records": [""]})):
+        with pytest.raises(DataError, match=message):
+            SCHEMA.parse(rows)
