@@ -17,8 +17,9 @@ _MONTH = re.compile(
     rf"\b({'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\b", re.IGNORECASE | re.ASCII
 )
 _AMOUNT = r"(\d{1,15}(?:\.\d{1,18})?)"
+# pandas puts the sign on the days alone, as in P-1DT23H.
 _ISO_DURATION = re.compile(
-    rf"([-+]?)P(?=.*\d)(?:{_AMOUNT}W)?(?:(-?\d{{1,15}}(?:\.\d{{1,18}})?)D)?"  # pandas writes P-1DT23H
+    rf"([-+]?)P(?=.*\d)(?:{_AMOUNT}W)?(?:(-?\d{{1,15}}(?:\.\d{{1,18}})?)D)?"
     rf"(?:T(?:{_AMOUNT}H)?(?:{_AMOUNT}M)?(?:{_AMOUNT}S)?)?"
 )
 # As Python, pandas, PostgreSQL and spreadsheets write them: "-1 days +23:00:00", "36:00:00".

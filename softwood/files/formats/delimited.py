@@ -151,7 +151,13 @@ def _query(text: str, query: str, *parameters: object) -> list[Array]:
     """Run a query whose first parameter is a file that holds `text`."""
     with tempfile.TemporaryDirectory() as scratch, _database().cursor() as cursor:
         file = Path(scratch) / "block.csv"
-        file.write_bytes(text.encode())
+        try:
+            file.write_bytes(text.encode())
+        except OSError as error:
+            where = Path(scratch).parent
+            raise DataError(
+                f"reading it needs room in {where} (TMPDIR): {error.strerror}"
+            ) from None
         found = cursor.execute(query, [glob.escape(str(file)), *parameters]).fetchnumpy()
     return [_with_gaps(np.asanyarray(column)) for column in found.values()]
 

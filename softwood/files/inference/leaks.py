@@ -20,9 +20,10 @@ def leak_warnings(data: Dataset) -> list[str]:
     random = np.random.default_rng(0)
     size = min(len(data), _SAMPLE, _CELLS // data.schema.width)
     some = data.take(random.choice(len(data), size, replace=False))
-    # Copies of a row are neighbours in every column.
+    # Copies of a row are neighbours in every column. A table of a few categories is all copies.
     copies = [row.tobytes() for row in some.values[:, data.schema.identity]]
-    some = some.take(np.fromiter({row: at for at, row in enumerate(copies)}.values(), np.intp))
+    distinct = np.fromiter({row: at for at, row in enumerate(copies)}.values(), np.intp)
+    some = some.take(distinct) if len(distinct) >= _LEAST_ROWS else some
     if len(some) < _LEAST_ROWS:
         return []
     labels = some.labels if data.outcome.classes else _ranks(some.labels[:, 0])

@@ -9,7 +9,6 @@ import time
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from ways_in import FILES, FRAMES, KINDS, ROWS, awkward_table
 
 from softwood.dataset import Dataset
 from softwood.errors import DataError
@@ -20,6 +19,7 @@ from softwood.labels import Outcome
 from softwood.schema import Schema
 from softwood_training.features import standard_features
 from softwood_training.frames import schema_of
+from ways_in import FILES, FRAMES, KINDS, ROWS, awkward_table
 
 SEEDS = range(3)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from softwood.bundle import MANIFEST, Bundle, check_destination
+from softwood.bundle import Bundle, check_destination
 from softwood.cli.layout import validation_line
 from softwood.cli.options import given, options_from
 from softwood.cli.reading import PATH, note, taken
@@ -15,6 +15,7 @@ from softwood.errors import SettingError
 from softwood.files.options import FileOptions, Roles
 from softwood.files.prediction import read_known
 from softwood.files.training import Training, read_training
+from softwood.versions import MANIFEST
 from softwood_training import require_extra
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.commands.account import account
@@ -33,6 +34,11 @@ if TYPE_CHECKING:
 @click.option("--out", required=True, type=PATH, help="The model's folder; it gains a version.")
 @click.option("--model", "kind", type=click.Choice(["forest", "boundary"]), default="forest")
 @click.option("--validation", type=PATH, help="Choose settings on this file's rows.")
+@click.option(
+    "--stage",
+    is_flag=True,
+    help="The version answers only at /versions/N until `softwood promote`.",
+)
 @click.option("--resume", is_flag=True, help="Go on from this command's checkpoint, if it has one.")
 @click.option(
     "--checkpoint-every",
@@ -61,6 +67,7 @@ def _lead(
     out: Path,
     kind: str,
     validation: Path | None,
+    stage: bool,
     resume: bool,
     checkpoint_every: float,
     **flags: Any,
@@ -83,10 +90,12 @@ def _lead(
     if ranks.count > 1:
         note(f"Training on {ranks.count} ranks.")
     bundle = trained(training, held, settings, Runner(ranks, checkpoints))
-    saved = bundle.save(out)
+    saved = bundle.save(out, staged=stage)
     checkpoints.remove()
     click.echo(validation_line(bundle.scores))
     click.echo(f"Saved {saved}")
+    if stage:
+        click.echo(f"It is staged: softwood promote {saved} makes it serve.")
 
 
 def trained(
