@@ -48,7 +48,11 @@ def drift(model: Model, values: Floats, predictions: Sequence[Any]) -> Drift:
         for (name, numbers, _), edges, counts in bins:
             columns[name].append(difference(counts, histogram(numbers, edges), chance))
     if len(predictions):
-        counts = reference["answer_counts"]
+        counts, outcome = reference["answer_counts"], model.bundle.outcome
+        if outcome.threshold is not None and "answer_chances" in reference:
+            chances = reference["answer_chances"]
+            chosen = outcome.choose(np.column_stack([1 - chances, chances]))
+            counts = np.bincount(chosen, minlength=2)[None] * counts.sum() / len(chosen)
         if model.task == "classification":
             answers = [difference(*_class_counts(model, counts[0], predictions), chance)]
         else:

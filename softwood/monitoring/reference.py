@@ -9,6 +9,8 @@ It holds no row, so it is there with `--no-examples` too. Its arrays:
     reference.answer_edges   regression: (targets, most edges), as above
     reference.answer_counts  the model's answers for training rows: (targets, most edges + 2), or
                              (1, classes)
+    reference.answer_chances two classes: 200 quantiles of the second's probability, which give the
+                             counts again once the threshold has been changed
 
 A signal is one number for each row: a plain column gives one, in the order of the columns.
 """
@@ -63,6 +65,8 @@ def with_reference(bundle: Bundle, data: Dataset) -> Bundle:
         arrays |= _histograms("answer_", targets, list(map(number_edges, targets)))
     else:
         arrays["answer_counts"] = np.bincount(answers.chosen, minlength=len(answers.classes))[None]
+    if len(answers.classes) == 2:
+        arrays["answer_chances"] = np.quantile(answers.outputs[:, 1], (np.arange(200) + 0.5) / 200)
     kept = {name: array for name, array in bundle.arrays.items() if not name.startswith(PREFIX)}
     return replace(bundle, arrays=kept | {PREFIX + name: each for name, each in arrays.items()})
 

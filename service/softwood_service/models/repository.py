@@ -190,7 +190,6 @@ class Repository:
                 entry = replace(entry, paths=paths, failures=failures, wanted=True, staged=staged)
                 self._publish(name, self._choose_current(name, entry))
         self._workers.report()
-        self._workers.forget_dead_workers()
 
     def _list(self) -> Mapping[str, Mapping[int, Path]]:
         try:

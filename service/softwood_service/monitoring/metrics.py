@@ -4,15 +4,14 @@ import collections
 import math
 from collections.abc import Sequence
 
-from prometheus_client import Counter
+from prometheus_client import Counter, Gauge
 
 from softwood.monitoring.drift import Drift
-from softwood_service.telemetry.metrics import ModelGauge
 
 
-def _gauge(name: str, description: str, *labels: str) -> ModelGauge:
+def _gauge(name: str, description: str, *labels: str) -> Gauge:
     # Every worker measures the same log, so the latest measurement is the best.
-    return ModelGauge(
+    return Gauge(
         f"softwood_{name}", description, ["model", *labels], multiprocess_mode="livemostrecent"
     )
 

@@ -1,5 +1,7 @@
 """A bundle's reference of its training rows, and drift from it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import jensenshannon
@@ -74,6 +76,13 @@ def test_answers_drift_but_not_by_being_renamed(model):
     renamed = model.apply(Rename({"Adelie": "small"}))
     assert not drift(renamed, values, before)["predictions"]["drifted"]
     assert drifted(renamed, values) == (set(), False)
+
+
+def test_answers_do_not_drift_by_a_new_threshold():
+    values = examples.load("moons").schema.parse(examples.rows("moons", 2000))
+    bundle = trained_with("moons", values[:1000]).bundle
+    eager = open_bundle(replace(bundle, outcome=bundle.outcome.deciding(None, 0.0)))
+    assert not drift(eager, values[1000:], [eager.classes[1]] * 1000)["predictions"]["drifted"]
 
 
 def test_pictures_and_regression_drift():
