@@ -23,8 +23,6 @@ SHOWN_BYTES = 400
 class Text(Vector):
     """There are no gaps: an absent cell is the empty text, which has a vector like any other."""
 
-    strange = "a text that is cut"
-
     def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
         super().__init__(column, files)
         self._files = shared(files)
