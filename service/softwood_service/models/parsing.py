@@ -6,17 +6,15 @@ requests together.
 """
 
 import asyncio
-import base64
-import io
 from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from softwood.arrays import Floats
 from softwood.errors import CellError, DataError
+from softwood.inputs.images import declared_pixels
 from softwood.schema import Schema
 from softwood_service.caller import Caller
 from softwood_service.models.executors import Work
@@ -137,14 +135,3 @@ def _has_files(sent: Any) -> bool:
     if isinstance(sent, np.ndarray) and sent.dtype != object:
         return False
     return any(isinstance(row, str | bytes) for row in sent)
-
-
-def declared_pixels(cell: str | bytes) -> int:
-    try:
-        file = base64.b64decode(cell.rpartition("base64,")[2]) if isinstance(cell, str) else cell
-        picture = Image.open(io.BytesIO(file), formats=["PNG", "JPEG"])
-    except Image.DecompressionBombError:
-        return 1 << 62
-    except Exception:
-        return 0
-    return picture.width * picture.height
