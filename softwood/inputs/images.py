@@ -4,6 +4,7 @@ import base64
 import io
 import math
 import struct
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -93,10 +94,12 @@ def file_of(cell: str | bytes) -> bytes:
 
 
 def declared_pixels(cell: str | bytes) -> int:
-    """The size that a picture file's header gives, or 0 if it is none that would be decoded."""
+    """The size that a picture file's header gives, or 0 if it is no picture."""
     try:
         return math.prod(_header(file_of(cell)).size)
-    except (*_UNREADABLE, Image.DecompressionBombError):
+    except Image.DecompressionBombError:
+        return sys.maxsize
+    except _UNREADABLE:
         return 0
 
 
