@@ -12,6 +12,7 @@ from starlette.types import ASGIApp
 
 from softwood_service.api import health
 from softwood_service.api.examples import routes as examples
+from softwood_service.api.monitoring import routes as monitoring
 from softwood_service.api.page import routes as page
 from softwood_service.api.v1 import routes as v1
 from softwood_service.api.v2 import routes as v2
@@ -23,7 +24,7 @@ from softwood_service.service import Service
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
 
-ROUTERS = [health.router, v1.router, examples.router, page.router, v2.router, openapi.router]
+ROUTERS = [each.router for each in (health, v1, examples, monitoring, page, v2, openapi)]
 FAST_PATHS: FastPaths = {("v1", "predict"): v1.predict, ("v2", "infer"): v2.infer}
 
 

@@ -14,6 +14,7 @@ from softwood_service.models.pipeline import Pipeline
 from softwood_service.models.repository import Repository
 from softwood_service.models.served import Served
 from softwood_service.models.worker_sync import SharedFile, WorkerSync
+from softwood_service.monitoring.monitor import Monitor
 from softwood_service.settings import Settings
 from softwood_service.teaching.replicas import Teaching
 from softwood_service.telemetry import logs, metrics
@@ -50,7 +51,10 @@ class Service:
         self._counted: set[str] = set()
         self.repository = Repository(settings, self._workers, self._load)
         self.plane = DataPlane(settings, self.repository, self.work)
-        self.components: list[Component] = []
+        self.monitor = Monitor(settings, self.teaching.store, self.repository)
+        self.teaching.feedback = self.monitor
+        self.plane.observer = self.monitor.writer.observe if self.monitor.writer else None
+        self.components: list[Component] = [self.monitor]
 
     def _load(self, name: str, version: int, path: Path) -> Served:
         return Served(name, version, path, self.settings, self.teaching, self.work, self._pipeline)

@@ -80,10 +80,13 @@ class Parser:
 
     def _check_pixels(self, rows: list[Any]) -> None:
         """Read only the files' headers, and refuse before any is decoded."""
-        total = 0
+        total, name = 0, self._schema.codecs[0].column.name
         for at, row in enumerate(rows):
-            if isinstance(row, str | bytes):
-                total += (pixels := declared_pixels(row))
+            # A photo may also come as a row of one cell.
+            cell = row.get(name) if isinstance(row, dict) else row
+            cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
+            if isinstance(cell, str | bytes):
+                total += (pixels := declared_pixels(cell))
                 self._settings.check_pixels(at, pixels, total)
                 if not pixels:
                     self._parse([row], at)  # Says what is wrong with it.
