@@ -23,10 +23,6 @@ class ManifestPart(BaseModel):
         super().__setstate__(type(self).model_construct(**state["__dict__"]).__getstate__())
 
 
-Record = ManifestPart
-ColumnType = str
-
-
 class Encoding(ManifestPart):
     """How one column becomes features, in the order of these fields.
 
@@ -83,6 +79,8 @@ class Column(ManifestPart):
     """The median, or the commonest category's value."""
     low: float | None = None
     high: float | None = None
+    count: int = Field(default=0, repr=False)
+    """How many training values the range is from; 0 if that is not known."""
     encoding: Encoding = Encoding()
 
 

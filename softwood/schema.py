@@ -117,6 +117,9 @@ class Schema:
             return []
         if rows is None or self.pictures:
             return self.bounds.warnings(values, lambda row, at: None)
+        if isinstance(rows, list | tuple):
+            cells = self._parser.cells_if_any
+            return self.bounds.warnings(values, lambda row, at: cells(rows[row])[at])
         columns = cache(lambda: self.cells(rows))
         return self.bounds.warnings(values, lambda row, at: columns()[at][row])
 

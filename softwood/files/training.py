@@ -151,7 +151,9 @@ class _Files:
             if (name := getattr(roles, role)) and not (first.exported and first.find(name) is None)
         }
         survey = Survey.of(first, Roles(target=roles.target, **side), needs_target=True)
-        wanted = {c.name: c.type for c in like.columns if c.type == "category"}
+        wanted: dict[str, str | None] = {
+            column.name: column.type for column in like.columns if column.type == "category"
+        }
         return replace(survey, wanted=wanted, left_out={}, targets=list(roles.target))
 
     def account(self, found: Mapping[str, Guess]) -> list[Guess]:

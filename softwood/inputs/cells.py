@@ -9,7 +9,7 @@ from typing import Any, SupportsFloat, TypeGuard
 
 import numpy as np
 
-from softwood.inputs.times import DAY, write_duration  # noqa: F401
+from softwood.inputs.times import write_duration
 
 Cell = str | int | float | bool | None
 
@@ -51,7 +51,7 @@ def json_cell(cell: object) -> Cell:
     """A cell of any library as JSON can hold it, with the same meaning."""
     if isinstance(cell, np.float32 | np.float16):
         cell = float(str(cell))  # as a wider float, it would gain digits that mean nothing
-    elif isinstance(cell, np.generic) and is_real(cell):
+    elif isinstance(cell, np.generic) and cell.dtype.kind in "fiub":
         cell = cell.item()
     if isinstance(cell, float):
         return cell if math.isfinite(cell) else text_of(cell) or None

@@ -63,7 +63,8 @@ class Bounds:
         found = np.argwhere(self.strange(values))
         listed: list[RowWarning] = []
         for row, at in found[:MAX_WARNINGS].tolist():
-            codec, message = self._codecs[at], self.message(values[row], at, cell(row, at))
+            codec = self._codecs[at]
+            message = self.message(values[row], at, None if codec.ordered else cell(row, at))
             name = None if codec.bare else codec.column.name
             listed.append({"row": row, "column": name, "message": message})
         if len(found) > MAX_WARNINGS:
@@ -72,9 +73,11 @@ class Bounds:
 
     def message(self, row: Floats, at: int, cell: Any) -> str:
         """What is strange in one column of a (width,) row."""
-        start = self._starts[at]
-        value = float(row[start + self._outside(row)[start:].argmax()])
-        return self._codecs[at].warning(value, cell)
+        codec = self._codecs[at]
+        slot = (
+            self._starts[at] if codec.encoded or codec.slots == 1 else self._outside(row).argmax()
+        )
+        return codec.warning(float(row[slot]), cell)
 
     def _outside(self, values: Floats) -> Array:
         outside: Array = (values < self._low) | (values > self._high)

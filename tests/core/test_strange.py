@@ -44,6 +44,12 @@ def test_gaps_and_values_a_little_outside_are_not_strange():
     assert warnings_of([[None, None, None], [65, "YES", "2027-01-01"], [math.nan, "", ""]]) == []
 
 
+@pytest.mark.parametrize(("trained", "warned"), [([3], 0), ([3, 4], 0), ([3, 4] * 100, 1)])
+def test_a_range_from_few_rows_says_little(trained, warned):
+    column = SCHEMA.codecs[0].summarised(np.array(trained, dtype=float))
+    assert len(Schema((column,)).warnings(np.array([[9.0]]))) == warned
+
+
 def test_warnings_are_limited_and_say_so():
     found = warnings_of([[-5, "no", None]] * 500)
     assert (len(found), "400 more" in found[-1]["message"]) == (MAX_WARNINGS, True)

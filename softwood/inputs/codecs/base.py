@@ -161,17 +161,19 @@ class Quantity(Scalar):
         low, typical, high = np.quantile(present, [0, 0.5, 1], method="lower").tolist()
         if max(-low, high) > LARGEST:
             raise DataError(f"the column {quoted(self.column.name)} holds a number beyond 1e100")
-        return self.column.model_copy(update={"low": low, "typical": typical, "high": high})
+        found = {"low": low, "typical": typical, "high": high, "count": len(present)}
+        return self.column.model_copy(update=found)
 
     def encoding(self, values: Floats) -> Encoding:
         present = values[~np.isnan(values)]
         return Encoding(ramps=(_bounds(present),), flag_missing=len(present) < len(values))
 
     def usual(self) -> tuple[float, float]:
-        low, high = self.column.low, self.column.high
-        if low is None or high is None:
+        low, high, count = self.column.low, self.column.high, self.column.count
+        if low is None or high is None or low == high:
             return super().usual()
-        margin = self._margin(high - low or max(1.0, abs(low)))
+        # A few rows show little of the true range.
+        margin = self._margin((high - low) * (1 + 40 / count if count else 1))
         return low - margin, high + margin
 
     def warning(self, value: float, cell: Any) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from softwood.arrays import Array, Floats
 from softwood.columns import UNSEEN, Column, Encoding
-from softwood.errors import CellError, nearest, quoted
+from softwood.errors import CellError, quoted
 from softwood.inputs.cells import MISSING_WORDS, TRUTHS, Cell, folded, text_of
 from softwood.inputs.codecs.base import Scalar
 from softwood.inputs.times import read_date, read_duration
@@ -90,10 +90,10 @@ class Category(Scalar):
             )
         if cell is None:
             return "an unseen category, one that training never saw"
-        text, common = text_of(cell), self.column.categories[:MAX_LEVELS]
-        begun = [each for each in common if each.casefold().startswith(text.casefold())]
-        close = begun[0] if len(begun) == 1 else nearest(text, common)
-        hint = "" if close is None else f"; did you mean {quoted(close)}?"
+        text = text_of(cell)
+        start = text.casefold()
+        begun = [each for key, each in self._commonest if key.startswith(start)]
+        hint = f"; did you mean {quoted(begun[0])}?" if len(begun) == 1 else ""
         return f"{quoted(text)} is an unseen category, one that training never saw{hint}"
 
     def _read_loosely(self, text: str, cell: object) -> float:
@@ -101,7 +101,7 @@ class Category(Scalar):
             return math.nan
         if isinstance(cell, float | np.floating):
             found = self._by_float.get(float(cell), [])
-            if len(found) > 1 and abs(cell) >= 2**53:
+            if len(found) > 1 and abs(float(cell)) >= 2**53:
                 raise ValueError(self._ambiguity(cell, found))
         else:
             # Categories that differ only by case stay distinct, so neither claims a third form.
@@ -128,6 +128,10 @@ class Category(Scalar):
     def _ambiguity(number: object, found: list[str]) -> str:
         either = " or ".join(map(quoted, found[:2]))
         return f"the number {text_of(number)} may be {either}; give this column as text"
+
+    @cached_property
+    def _commonest(self) -> list[tuple[str, str]]:
+        return [(text.casefold(), text) for text in self.column.categories[:20]]
 
     @cached_property
     def _like_gaps(self) -> list[str]:
