@@ -19,6 +19,7 @@ from softwood.files.options import FileOptions
 from softwood.files.prediction import read_known
 from softwood.loading import open_bundle
 from softwood.metrics.scores import validation_scores
+from softwood.monitoring.reference import trained_on
 from softwood.thresholds import cheapest, cost_curve, with_threshold
 
 
@@ -78,6 +79,8 @@ def _by_cost(old: Bundle, bundle: Bundle, rows: Dataset, fp: float, fn: float) -
     truth = rows.labels == index
     if not (weights @ truth and weights @ ~truth):
         raise DataError("--data needs rows of both classes, to weigh one mistake against the other")
+    if (seen := trained_on(old, rows.values)) is not None and seen.mean() > 0.5:
+        note("Most of --data was trained on, so these costs are too low; new rows choose better.")
     before = open_bundle(old).answer(rows.values)
     curve = cost_curve(before.outputs[:, index], truth, weights, fp, fn)
     bundle = with_threshold(bundle, float(curve[0][cheapest(*curve, fp, fn)]))

@@ -6,7 +6,7 @@ import softwood
 
 
 def size(folder):
-    return sum(file.stat().st_size for file in folder.glob("1/*"))
+    return (folder / "1/model.onnx").stat().st_size
 
 
 def error(cli, model, data):
@@ -47,3 +47,17 @@ def test_a_mistake_is_explained(cli, example_models, tmp_path, model, flags, mes
     ran = cli("prune", example_models / model, *flags, "--out", tmp_path)
     assert ran.code == 1
     assert message in ran.err
+
+
+def test_a_pruned_forest_can_be_taught_but_a_taught_one_is_not_pruned(
+    cli, example_models, penguins_csv, tmp_path
+):
+    small, taught = tmp_path / "small", tmp_path / "taught"
+    cli("prune", example_models / "penguins", "--keep", 0.1, "--data", penguins_csv, "--out", small)
+    assert cli("prune", small, "--keep", 0.5, "--out", small).code == 0
+    for version in ("1", "2"):
+        model = softwood.load(small / version)
+        model.learn(row := model.sample_rows(1), ["Emperor"])
+        assert model.predict(row).tolist() == ["Emperor"]
+    model.save(taught)
+    assert "holds lessons" in cli("prune", taught, "--keep", 0.5, "--out", small).err

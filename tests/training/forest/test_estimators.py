@@ -63,3 +63,14 @@ def test_class_weights(class_weight, wanted):
 def test_parameters_are_checked_at_fit(wrong):
     with pytest.raises(SettingError):
         SoftForestClassifier(**wrong).fit([[0], [1]], [0, 1])
+
+
+def test_validation_is_by_group_by_time_or_on_given_rows():
+    rows = np.random.default_rng(0).normal(size=(100, 2))
+
+    def validated(**how):
+        return SoftForestRegressor(**SMALL).fit(rows, rows[:, 0], **how).bundle_.scores["rows"]
+
+    assert validated(groups=np.repeat(["a", "b"], 50)) == 50
+    assert validated(times=np.arange(100) >= 93) == 7
+    assert validated(validation=(rows[:11], rows[:11, 0])) == 11

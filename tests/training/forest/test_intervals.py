@@ -19,7 +19,7 @@ def fanned(rows, seed, origin=0.0):
 def bounds(bundle, data):
     model = ForestModel(bundle, 1)
     answers = model.answer(data.values).outputs
-    found = model.graphs.intervals(data.values, answers).reshape(len(data), -1, 2)
+    found = model.predict_interval(data.values).reshape(len(data), -1, 2)
     low, high = found[..., 0], found[..., 1]
     assert ((low <= answers) & (answers <= high)).all()
     return low, high, ((low <= data.labels) & (data.labels <= high)).mean(axis=0)

@@ -75,7 +75,7 @@ def test_the_solver_does_better_than_sorting_the_free_solution():
     objective, inputs = Objective.of(data, quick()), torch.tensor(data.values).float()
     schema, losses = train_forest(data, data, quick(epochs=1)).schema, []
     forest = SoftForest(4, 1, trees=4, depth=3)
-    monotone = Monotone(forest.trees, schema, {"x2": 1})
+    monotone = Monotone.for_new(forest.trees, schema, {"x2": 1})
     for constraint in (None, monotone):
         monotone.project(forest)
         solve_leaves(forest, inputs.__getitem__, objective, 100, monotone=constraint)

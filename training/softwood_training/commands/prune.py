@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from softwood.bundle import Bundle, check_destination
-from softwood.cli.layout import aligned, score_text
+from softwood.cli.layout import SCORE_NAMES, aligned, score_text
 from softwood.cli.options import options_from
 from softwood.cli.reading import PATH, note, taken
 from softwood.dataset import Dataset
@@ -26,7 +26,7 @@ from softwood_training.splitting import hold_out
     "--max-loss",
     type=float,
     help="Keep the fewest gates that add at most this to the error (0.01 is one point), "
-    "or this share to the RMSE.",
+    "or this share to the RMSE or the deviance.",
 )
 @click.option("--data", type=PATH, help="Fit what is kept again on these rows: the training file.")
 @click.option("--validation", type=PATH, help="Score sizes on these rows, not on part of --data.")
@@ -96,7 +96,7 @@ def _measured(
         chosen = pruning.smallest_within(tried, max_loss)
     else:
         chosen = next(size for size in tried if size.fraction == keep)
-    name = "error" if bundle.outcome.classes else "RMSE"
+    name = chosen.measure
     table = [
         (
             f"{each.fraction:.0%}",
@@ -106,8 +106,8 @@ def _measured(
         )
         for each in tried
     ]
-    click.echo(aligned([("kept", "gates", name, ""), *table]))
+    click.echo(aligned([("kept", "gates", SCORE_NAMES[name], ""), *table]))
     if fitted is rows:
-        return chosen.bundle
+        return pruning.completed(chosen.bundle, rows, held)
     # Fitted on all the rows, and without scores: those rows may have trained the gates.
     return pruning.prune(bundle, chosen.fraction, rows)

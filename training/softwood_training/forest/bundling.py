@@ -45,7 +45,7 @@ def with_forest(bundle: Bundle, forest: SoftForest, backbone: nn.Module | None =
     trees, parts = forest.trees, parts_of(forest)
     forest, classes, link = assembled(trees, parts), len(bundle.outcome.classes), Link.of(bundle)
 
-    monotone = Monotone.of(bundle, trees)
+    monotone = Monotone.of(bundle, forest)
     if monotone and not monotone.holds(forest):
         raise UnsupportedError("this change to the forest would break its monotone constraints")
 

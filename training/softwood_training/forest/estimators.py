@@ -26,11 +26,25 @@ class _ForestEstimator(ForestSettings, Estimator):
     monotonic_cst: Mapping[str, int] | Sequence[int] | None = None
     """scikit-learn's form of `monotone`: 1, -1 or 0, by the columns' names or in their order."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on an array or data frame, (rows, columns), or on images, (rows, H, W[, C])."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        times: Any = None,
+        validation: tuple[Any, Any] | None = None,
+    ) -> Self:
+        """Train on an array or data frame, (rows, columns), or on images, (rows, H, W[, C]).
+
+        Validation holds out whole `groups`, or the latest `times`, or is on the given `(X, y)`.
+        """
         settings = self._settings(ForestSettings)
-        data = self._weighted(self._dataset(X, y, sample_weight))
-        self._fitted(train_forest(data, None, self._constrained(settings, data)))
+        data = self._dataset(X, y, sample_weight, groups, times)
+        held = self._held(validation, data)
+        data, held = self._weighted(data, data), held and self._weighted(held, data)
+        self._fitted(train_forest(data, held, self._constrained(settings, data)))
         return self
 
     @property
@@ -53,7 +67,7 @@ class _ForestEstimator(ForestSettings, Estimator):
             given = dict(zip(names, np.asarray(given).tolist(), strict=True))
         return replace(settings, monotone=ForestSettings.checked(monotone=given).monotone)
 
-    def _weighted(self, data: Dataset) -> Dataset:
+    def _weighted(self, data: Dataset, trained: Dataset) -> Dataset:
         return data
 
     def _answer(self, X: Any) -> Answers:
@@ -91,25 +105,24 @@ class SoftForestClassifier(ClassifierMixin, _ForestEstimator):  # type: ignore[m
 
     def _follow_threshold(self) -> None:
         """`threshold` and `positive` need no training, so they count even if set after `fit`."""
-        bundle = super().bundle_
-        asked = {"threshold": self.threshold, "positive": self.positive}
-        if any(bundle.settings.get(name) != value for name, value in asked.items()):
+        model, asked = super().model_, {"threshold": self.threshold, "positive": self.positive}
+        if any(model.bundle.settings.get(name) != value for name, value in asked.items()):
             checked = ForestSettings.checked(**asked)
-            decided = with_threshold(bundle, checked.threshold, checked.positive)
-            if decided is not bundle:
-                self._fitted(decided)
+            decision = checked.threshold, checked.positive
+            if with_threshold(model.bundle, *decision) is not model.bundle:
+                self._fitted(with_threshold(model.snapshot(), *decision))
 
-    def _weighted(self, data: Dataset) -> Dataset:
+    def _weighted(self, data: Dataset, trained: Dataset) -> Dataset:
         if self.class_weight is None:
             return data
         weights = np.ones(len(data)) if data.weights is None else data.weights
         if self.class_weight == "balanced":
             # scikit-learn 1.6.0 cannot weigh the rows here.
-            totals = np.bincount(data.labels, weights, len(self.classes_))
+            totals = np.bincount(trained.labels, trained.weights, len(self.classes_))
             factors = totals.mean() / np.where(totals > 0, totals, np.inf)
         else:
             factors = compute_class_weight(
-                self.class_weight, classes=self.classes_, y=self.classes_[data.labels]
+                self.class_weight, classes=self.classes_, y=self.classes_[trained.labels]
             )
         if not np.all(factors >= 0):
             raise SettingError("class_weight must give each class a weight of 0 or more")

@@ -45,10 +45,8 @@ def train_forest(
     """Train on all of `data`. Choices are made on `validation`, or else on folds of `data`."""
     check_settings(data, settings)
     progress, runner = progress or Progress(), runner or Runner()
-    outcome, recorded = (
-        data.outcome.deciding(settings.positive, settings.threshold),
-        settings.recorded(),
-    )
+    outcome = data.outcome.deciding(settings.positive, settings.threshold)
+    recorded = settings.recorded()
     # From here on, directions are those of the outputs, and not of the positive class.
     settings = replace(settings, monotone=oriented(settings.directions, outcome))
     data = usable(replace(data, outcome=outcome), settings)

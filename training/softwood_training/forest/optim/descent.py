@@ -91,7 +91,7 @@ def grow(
 
     monotone = None
     if settings.directions:
-        monotone = Monotone(forest.trees, features.schema, settings.directions)
+        monotone = Monotone.for_new(forest.trees, features.schema, settings.directions)
         monotone.project(forest)
 
     step = _step_settings(recipe, len(features), settings)

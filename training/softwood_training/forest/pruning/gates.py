@@ -4,15 +4,18 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from softwood.arrays import Array
+from softwood.arrays import Array, Floats
 from softwood.bundle import Bundle
 from softwood.dataset import Dataset
+from softwood.errors import UnsupportedError
 from softwood.forest.graphs import ForestGraphs, trees_of
 from softwood.forest.links import Link
 from softwood.forest.statistics import with_statistics
 from softwood.forest.wavelets import ranking
 from softwood.inputs.encoding import Encoder
+from softwood.monitoring.reference import PREFIX
 from softwood.runtime.threads import available_threads
+from softwood_training.finishing import finished
 from softwood_training.forest import surgery
 from softwood_training.forest.bundling import forest_of, inputs_of, with_forest
 from softwood_training.forest.checks import usable
@@ -30,6 +33,7 @@ FITTED_ROWS = 200_000
 """A pruned forest is fitted on a sample of at most this many rows, which bounds the memory."""
 
 _BY_GATE = ("share", "gate_offsets", "gate_importance")
+_OF_THE_WHOLE = ("lessons", "summary")
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,37 @@ class Size:
     bundle: Bundle
 
     @property
+    def measure(self) -> str:
+        """The name of the score that sizes are compared by."""
+        return next(name for name in ("error", "deviance", "rmse") if name in self.bundle.scores)
+
+    @property
     def loss(self) -> float:
-        """The error, or the RMSE."""
-        return self.bundle.scores["error" if self.bundle.outcome.classes else "rmse"]
+        return self.bundle.scores[self.measure]
 
 
 def prune(bundle: Bundle, fraction: float, data: Dataset | None = None) -> Bundle:
     """Keep this share of the gates. It has no scores, since the old ones no longer hold."""
+    return completed(_pruned(bundle, fraction, data), data)
+
+
+def completed(small: Bundle, data: Dataset | None, validation: Dataset | None = None) -> Bundle:
+    """A pruned forest with what a trained one gains at the end, as far as there are rows for it."""
+    if data is None:
+        return small
+    data = replace(_usable(small, data), schema=small.schema)
+    held = data.take(slice(0)) if validation is None else _usable(small, validation)
+    # A forest from before lessons stored no rows, and is not to begin now.
+    small = replace(small, settings={"examples": False, **small.settings})
+    return finished(small, data, held, _answers(small, held))
+
+
+def _pruned(bundle: Bundle, fraction: float, data: Dataset | None) -> Bundle:
+    if "lessons" in bundle.arrays:
+        raise UnsupportedError(
+            "this forest holds lessons, which pruning would lose with the gates that place them: "
+            "prune the version from before them, and teach the result"
+        )
     data = None if data is None else _usable(bundle, data)
     keep = _kept(bundle, fraction)
     whole = forest_of(bundle)
@@ -55,15 +83,16 @@ def prune(bundle: Bundle, fraction: float, data: Dataset | None = None) -> Bundl
     if data is not None and not keep.all():
         data = data.take(np.random.default_rng(0).permutation(len(data))[:FITTED_ROWS])
         inputs = inputs_of(bundle, data.values)
-        loss, monotone = _loss_of(bundle, data), Monotone.of(bundle, forest.trees)
+        loss, monotone = _loss_of(bundle, data), Monotone.of(bundle, forest)
         distil(forest, whole, inputs, loss, monotone)
         refit_leaves(forest, inputs, Objective.on_rows(loss, data), monotone)
     kept = bundle.settings.get("kept", 1.0) * fraction
+    details = {name: each for name, each in bundle.details.items() if name not in _OF_THE_WHOLE}
     small = replace(
         with_forest(bundle, forest),
         scores={},
         settings={**bundle.settings, "kept": kept},
-        details={**bundle.details, "approximation": [], "smoothness": None},
+        details={**details, "approximation": [], "smoothness": None},
     )
     if data is not None:
         return with_statistics(small, data)
@@ -72,6 +101,7 @@ def prune(bundle: Bundle, fraction: float, data: Dataset | None = None) -> Bundl
     old = whole.trees.pruned(keep)[1][: keep.sum()]
     carried = {name: bundle.arrays[name][old] for name in _BY_GATE if name in bundle.arrays}
     carried["column_importance"] = bundle.arrays["column_importance"]
+    carried |= {name: each for name, each in bundle.arrays.items() if name.startswith(PREFIX)}
     return replace(small, arrays={**small.arrays, **carried})
 
 
@@ -82,24 +112,27 @@ def sizes(
     validation: Dataset,
     progress: Progress,
 ) -> list[Size]:
-    """The forest at each size, refitted on `data` and scored on `validation`; largest first."""
+    """The forest at each size, largest first: refitted on `data`, scored, but not `completed`."""
     counts = {int(_kept(bundle, each).sum()): each for each in fractions}
     validation = _usable(bundle, validation)
     trained = _usable(bundle, data or validation)
     loss, tried = _loss_of(bundle, trained), []
     for gates in progress.track(sorted(counts, reverse=True), "Trying sizes"):
-        small = prune(bundle, counts[gates], data)
-        graphs = ForestGraphs(small, Encoder(small.schema), available_threads())
-        scores = loss.scores(trained, validation, graphs.run(validation.values))
+        small = _pruned(bundle, counts[gates], data)
+        scores = loss.scores(trained, validation, _answers(small, validation))
         tried.append(Size(counts[gates], gates, replace(small, scores=scores)))
     return tried
 
 
 def smallest_within(tried: list[Size], loss: float) -> Size:
-    """`loss` is the error that may be added to the first's, or the share added to its RMSE."""
+    """`loss` is the error that may be added to the first's, or else a share of its loss."""
     whole = tried[0]
     allowed = whole.loss + (loss if whole.bundle.outcome.classes else loss * whole.loss)
     return min((size for size in tried if size.loss <= allowed), key=lambda size: size.gates)
+
+
+def _answers(bundle: Bundle, data: Dataset) -> Floats:
+    return ForestGraphs(bundle, Encoder(bundle.schema), available_threads()).run(data.values)
 
 
 def _settings_of(bundle: Bundle) -> ForestSettings:
