@@ -1,0 +1,1 @@
+"""Fitting a summary tree to a model's outputs."""
