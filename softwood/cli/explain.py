@@ -9,6 +9,8 @@ import orjson
 from softwood import load
 from softwood.cli.reading import model_and_data, note, taken
 from softwood.cli.streaming import streamed
+from softwood.counterfactuals import Counterfactual
+from softwood.display import percent, plain
 from softwood.files.options import FileOptions
 from softwood.files.prediction import read_values
 from softwood.model import TOP
@@ -19,21 +21,52 @@ from softwood.runtime.graph import chunks
 @click.option("--json", "as_json", is_flag=True, help="Write the JSON of the explain route.")
 @click.option("--target", help="The class or regression target to explain.")
 @click.option("--top", type=click.IntRange(min=0), default=TOP, help="How many paths to show.")
+@click.option(
+    "--change",
+    metavar="COL,COL",
+    multiple=True,
+    help="Look for the least change to these columns that gives another class, or --target.",
+)
 @model_and_data
 def explain(
-    path: Path, data: Path, as_json: bool, target: str | None, top: int, **flags: Any
+    path: Path,
+    data: Path,
+    as_json: bool,
+    target: str | None,
+    top: int,
+    change: tuple[str, ...],
+    **flags: Any,
 ) -> None:
     """Explain the prediction for each row of DATA."""
     model = load(path)
+    # A name may hold a comma.
+    names = [
+        name
+        for given in change
+        for name in ([given] if given in model.columns else map(str.strip, given.split(",")))
+    ]
     done, opening = 0, b'{"explanations":['
     for _, values in streamed(read_values(data, model.schema, taken(FileOptions, flags), note)):
         for some in (values[rows] for rows in chunks(len(values), 256)):
-            for explanation, row in zip(model.explain_values(some, target, top), some, strict=True):
+            explanations = model.explain_values(some, target, top, names)
+            for explanation, row in zip(explanations, some, strict=True):
                 if as_json:
                     click.echo((b"," if done else opening) + orjson.dumps(explanation), nl=False)
                 else:
                     click.echo(f"Row {done + 1}. {model.explanation_text(explanation, row)}\n")
+                    if names:
+                        click.echo(f"{_counterfactual_text(explanation['counterfactual'])}\n")
                 done += 1
     if as_json:
         rest = orjson.dumps({"version": model.version, "revision": 0})
         click.echo((b"" if done else opening) + b"]," + rest[1:])
+
+
+def _counterfactual_text(found: Counterfactual | None) -> str:
+    if found is None:
+        return "No change to those columns was found that gives another answer."
+    changes = " and ".join(
+        f"{plain(name)} = {plain(str(cell))}" for name, cell in found["changes"].items()
+    )
+    answer = f"{plain(found['prediction'])} ({percent(found['probability'])})"
+    return f"With {changes}, the answer would be {answer}."

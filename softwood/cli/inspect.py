@@ -9,14 +9,19 @@ from softwood import load
 from softwood.cli.layout import aligned, validation_line
 from softwood.cli.reading import PATH, echo_json
 from softwood.display import number, plain
+from softwood.summary.rules import Rules
 
 
 @click.command()
 @click.argument("path", metavar="MODEL", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Write the description as JSON.")
-def inspect(path: Path, as_json: bool) -> None:
+@click.option("--rules", is_flag=True, help="Print a forest's summary tree instead.")
+def inspect(path: Path, as_json: bool, rules: bool) -> None:
     """Describe MODEL: its columns, scores and importance."""
     model = load(path)
+    if rules:
+        _echo_rules(Rules(model), as_json)
+        return
     described = model.describe() | model.importance()
     if as_json:
         echo_json(described)
@@ -27,8 +32,20 @@ def inspect(path: Path, as_json: bool) -> None:
         click.echo(f"\n{aligned(_columns(described))}")
 
 
+def _echo_rules(rules: Rules, as_json: bool) -> None:
+    if not as_json:
+        click.echo(rules.text())
+        return
+    listed = [
+        {"depth": depth, "condition": condition, "share": node.share, "answer": answer}
+        for depth, condition, node, answer in rules
+    ]
+    echo_json({"fidelity": rules.tree.fidelity, "rules": listed, "gaps": rules.gaps})
+
+
 def _facts(described: dict[str, Any]) -> list[tuple[str, object]]:
     image, smoothness = described["image"], described.get("smoothness")
+    fidelity = described.get("fidelity")
     facts = {
         **{key: described[key] for key in ("name", "version", "kind", "task")},
         "target": ", ".join(described["targets"]),
@@ -36,6 +53,7 @@ def _facts(described: dict[str, Any]) -> list[tuple[str, object]]:
         **{key: described.get(key) for key in ("positive", "threshold", "trees", "nodes")},
         "image": image
         and "{height} x {width} x {channels}, from {low:g} to {high:g}".format(**image),
+        "summary tree": None if fidelity is None else f"fidelity {fidelity:.2f}; see --rules",
         "smoothness": smoothness and f"{smoothness:.2f} (error falls as gates kept to this power)",
     }
     return [(key, value) for key, value in facts.items() if value is not None]

@@ -4,6 +4,8 @@ A gate's averaged term is `reach * (h - share) * gap`. Its score `z` differs fro
 `logit(share)` by a sum of pushes, one a column, and the term is split in their proportion.
 """
 
+import math
+
 import numpy as np
 
 from softwood.arrays import Floats, Ints, kernel
@@ -54,13 +56,8 @@ def gate_offsets(bundle: Bundle, share: Floats, means: Floats, sources: Ints) ->
     short = np.log(share / (1 - share)) - arrays["gate_bias"] - (weights * start).sum(axis=1)
     along = np.divide(short, slope, out=np.zeros_like(short), where=slope > 0)
     reference = start + along[:, None] * line
-    return by_column(weights * reference, sources, part_count(bundle)).astype(np.float32)
-
-
-def part_count(bundle: Bundle) -> int:
-    """How many attributions a row has: one for each column, or each pixel."""
-    image = bundle.schema.image
-    return image.height * image.width if image else len(bundle.schema.columns)
+    parts = math.prod(bundle.schema.part_shape)
+    return by_column(weights * reference, sources, parts).astype(np.float32)
 
 
 def by_column(amounts: Floats, sources: Ints, columns: int) -> Floats:

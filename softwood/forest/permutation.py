@@ -27,9 +27,9 @@ class Permutations:
             side = math.ceil(math.sqrt(image.height * image.width / MAX_TILES))
             down, across = np.indices((image.height, image.width)) // side
             self._tiles = (down * image.width + across).ravel()  # (parts,)
-            self._groups = np.repeat(self._tiles, image.channels)  # (width,)
         else:
-            self._tiles = self._groups = np.arange(schema.width)
+            self._tiles = np.arange(len(schema.columns))
+        self._groups = self._tiles[schema.parts]  # (width,)
         self._sizes = np.bincount(self._tiles)[self._tiles]
         self.start = graphs.run(self._typical[None], "raw")[0]
         """(outputs,): the typical row's raw output."""

@@ -1,5 +1,6 @@
 """What a forest's wavelets need to know of the training rows, gathered once for the bundle."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +9,12 @@ from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.dataset import Dataset
 from softwood.forest.attribution import gate_offsets
+from softwood.forest.explaining.explainer import Explainer
 from softwood.forest.graphs import ForestGraphs
-from softwood.forest.model import ForestModel
 from softwood.forest.wavelets import contrast, gaps, node_values, ranking, reach_of, swings
 from softwood.inputs.encoding import Encoder
 from softwood.runtime.threads import available_threads
+from softwood.summary.encoding import with_decisions
 
 IMPORTANCE_ROWS = 4000
 """Importance is a mean over a sample of this many rows; masses are over all of them."""
@@ -23,7 +25,7 @@ _LEAST_SHARE = 1e-6  # keeps logit(share) finite at a gate that always goes one 
 def with_statistics(bundle: Bundle, data: Dataset) -> Bundle:
     """The bundle with its shares, reference points, importance and smoothness."""
     threads = available_threads()
-    encoder = Encoder(bundle.schema)
+    encoder = with_decisions(Encoder(bundle.schema), bundle)
     graphs = ForestGraphs(bundle, encoder, threads)
     weights = np.ones(len(data)) if data.weights is None else data.weights
     data = replace(data, weights=weights)
@@ -34,10 +36,11 @@ def with_statistics(bundle: Bundle, data: Dataset) -> Bundle:
     arrays["gate_importance"], curve = _gate_importance(graphs, arrays["share"], sample)
     details = {**bundle.details, "approximation": curve, "smoothness": _smoothness(curve)}
 
-    model = ForestModel(replace(bundle, arrays=arrays), threads)
-    if model.method != "wavelet":
-        sample = sample.take(slice(np.clip(_SLOW_PARTS // data.schema.width, 16, 200)))
-    sizes = np.abs(model.attribute_values(sample.values, None))
+    explainer = Explainer(replace(bundle, arrays=arrays), graphs, encoder.sources, None)
+    if explainer.method != "wavelet":
+        parts = math.prod(data.schema.part_shape)
+        sample = sample.take(slice(np.clip(_SLOW_PARTS // parts, 16, 200)))
+    sizes = np.abs(explainer.attribute(sample.values, None))
     arrays["column_importance"] = np.average(sizes, axis=0, weights=sample.weights)
     return replace(bundle, arrays=arrays, details=details)
 

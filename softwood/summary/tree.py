@@ -126,3 +126,7 @@ class SummaryTree(ManifestPart):
     @property
     def gates(self) -> list[Gate]:
         return [node.gate for node in self.root.nodes() if node.gate]
+
+
+def is_distilled(bundle: Bundle) -> bool:
+    return bool(bundle.details.get("summary", {}).get("whole"))

@@ -28,9 +28,10 @@ def plot(path: Path, picture: Picture, data: Path | None, out: Path, **flags: An
 
     \b
     Forests:
+      path*       a row's path through the summary tree
       waterfall*  how each column moves one row's answer
       pixels*     the same for an image, pixel by pixel
-      tree*       one tree with a row's way through it
+      tree        the summary tree, or with --tree* one of the forest's own
       importance  how much each column or pixel matters
       wavelets    error against the number of wavelets kept
     Boundary models:

@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 from softwood.arrays import Floats
 from softwood.display import number, percent
 from softwood.errors import UnsupportedError
+from softwood.forest.explaining.text import contributions, scale_text, value_of
 from softwood.forest.explanations import ForestExplanation
 from softwood.forest.model import ForestModel
-from softwood.forest.text import contributions
 from softwood_training.plots.style import DOWN, INK, MUTED, SIGNED, UP, canvas, short
 
 _MOST_BARS = 25
@@ -19,7 +19,7 @@ def waterfall(model: ForestModel, explanation: ForestExplanation, row: Floats) -
     names, listed = zip(*contributions(explanation, model.schema, row, 10), strict=True)
     amounts, baseline = np.array(listed), explanation["baseline"]
     ends = baseline + np.cumsum(amounts)
-    figure, axes = canvas(8, 1.6 + 0.36 * len(names), _title(explanation))
+    figure, axes = canvas(8, 1.6 + 0.36 * len(names), title_of(explanation))
     places = np.arange(len(names))
     axes.use_sticky_edges = False
     bars = axes.barh(places, amounts, 0.62, ends - amounts, color=np.where(amounts < 0, DOWN, UP))
@@ -34,8 +34,7 @@ def waterfall(model: ForestModel, explanation: ForestExplanation, row: Floats) -
     axes.tick_params(axis="y", length=0)
     axes.set_ylim(len(names) + 0.7, -1.6)
     axes.margins(x=0.17)
-    target = short(explanation["target"])
-    axes.set_xlabel(f"score for {target}, in log-odds" if model.classes else target)
+    axes.set_xlabel(short(scale_text(explanation), 80))
     return figure
 
 
@@ -44,7 +43,7 @@ def pixel_map(model: ForestModel, explanation: ForestExplanation, row: Floats) -
     image = model.schema.image
     if image is None:
         raise UnsupportedError("a pixel map needs an image model; try the waterfall")
-    figure, axes = canvas(7.4, 3.8, _title(explanation))
+    figure, axes = canvas(7.4, 3.8, title_of(explanation))
     axes.remove()
     picture, heat = figure.subplots(1, 2)
     shades = np.clip((row.reshape(image.shape) - image.low) / (image.high - image.low), 0, 1)
@@ -78,8 +77,8 @@ def importance(model: ForestModel) -> Figure:
     return figure
 
 
-def _title(explanation: ForestExplanation) -> str:
+def title_of(explanation: ForestExplanation) -> str:
     target, probability = short(explanation["target"]), explanation["probability"]
     if probability is None:
-        return f"Why {target} is {number(explanation['output'])}"
+        return f"Why {target} is {number(value_of(explanation))}"
     return f"Why {target} has a probability of {percent(probability)}"

@@ -2,14 +2,16 @@
 
 import warnings
 from pathlib import Path
+from typing import cast
 
 from matplotlib.figure import Figure
 
 from softwood.errors import SettingError, UnsupportedError
+from softwood.forest.explanations import ForestExplanation
 from softwood.forest.model import ForestModel
 from softwood_training.boundary.plots import space, trees
 from softwood_training.forest.pruning import gates as pruning
-from softwood_training.plots import attributions
+from softwood_training.plots import attributions, summary
 from softwood_training.plots.approximation import approximation
 from softwood_training.plots.request import Request
 from softwood_training.plots.routing import routed_tree
@@ -36,11 +38,17 @@ def draw(request: Request, out: Path) -> None:
 
 def _of_forest(request: Request, model: ForestModel) -> Figure:
     match request.picture:
-        case "waterfall" | "pixels":
+        case "path" | "waterfall" | "pixels":
             row = request.values()
-            (explanation,) = model.explain_values(row[None], request.target, 0)
+            explanation = cast(
+                ForestExplanation, model.explain_values(row[None], request.target, 0)[0]
+            )
+            if request.picture == "path":
+                return summary.path(model, explanation)
             plot = attributions.pixel_map if request.picture == "pixels" else attributions.waterfall
             return plot(model, explanation, row)
+        case "tree" if model.summary and request.tree is None:
+            return summary.tree(model, request.values() if request.data else None)
         case "tree":
             return routed_tree(model, request.values(), request.target, request.tree)
         case "importance":

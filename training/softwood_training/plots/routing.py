@@ -7,11 +7,13 @@ from matplotlib.figure import Figure
 from softwood.arrays import Floats, Ints
 from softwood.display import number, percent
 from softwood.errors import SettingError
+from softwood.forest.explaining.text import pushing, scale_text
 from softwood.forest.explanations import Path
 from softwood.forest.model import ForestModel
 from softwood.forest.trees import Trees
 from softwood.forest.wavelets import contrast, decompose
 from softwood.labels import Label
+from softwood.schema import Schema
 from softwood_training.plots.style import FAINT, INK, MUTED, SIGNED, UP, canvas, short
 
 _LABELLED_LEAVES = 16
@@ -19,19 +21,19 @@ _LABELLED_LEAVES = 16
 
 def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int | None) -> Figure:
     """Edges are as thick as their reach. Without `tree`, it is the one that counts most."""
-    trees, count = model.trees, len(model.trees.roots)
+    trees, count, outcome = model.trees, len(model.trees.roots), model.bundle.outcome
     if tree is not None and not 0 <= tree < count:
         raise SettingError(f"--tree must be from 0 to {count - 1}")
-    (explanation,) = model.explain_values(row[None], target, 1 if tree is None else count)
+    (explanation,) = model.explainer.explain(row[None], target, 1 if tree is None else count)
     path = next(each for each in explanation["paths"] if tree in (None, each["tree"]))
-    routing = model.graphs.route(row[None])
-    parts = decompose(trees, routing.gates, model.graphs.leaves(routing), routing.gates)
-    says = count * contrast(model.outcome, parts.values[0])
-    says = says[:, model.outcome.index(explanation["target"])]
+    routing, share = model.graphs.route(row[None]), model.bundle.arrays["share"][None]
+    parts = decompose(trees, routing.gates, model.graphs.leaves(routing), share)
+    says = contrast(outcome, parts.values[0])[:, outcome.index(explanation["target"])]
+    says -= says[trees.roots[path["tree"]]]
 
     nodes = np.flatnonzero(trees.tree == path["tree"])
     across, down = _across(trees, nodes), -trees.depth
-    title = f"Tree {path['tree']}, and what its leaves say about {short(explanation['target'])}"
+    title = f"Tree {path['tree']}, and what its leaves add to {short(scale_text(explanation), 70)}"
     figure, axes = canvas(10.5, 1.9 + 0.72 * -down[nodes].min(), title)
     end = int(nodes[trees.number[nodes] == path["leaf"]][0])
     taken = trees.path(end)
@@ -42,15 +44,14 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
         axes.plot(across[ends], down[ends], zorder=1 + reach, **line)
 
     leaves = nodes[nodes >= trees.gates]
-    centre = 0.0 if model.classes else explanation["baseline"]
-    spread = np.abs(says[leaves] - centre).max() or 1.0
+    spread = np.abs(says[leaves]).max() or 1.0
     shown = axes.scatter(
         across[leaves],
         down[leaves],
         s=np.clip(4000 / len(leaves), 6, 170),
         c=says[leaves],
         cmap=SIGNED,
-        clim=(centre - spread, centre + spread),
+        clim=(-spread, spread),
         marker="s",
         edgecolors=MUTED,
         linewidths=0.5,
@@ -59,9 +60,11 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
     for leaf in leaves if len(leaves) <= _LABELLED_LEAVES else [end]:
         weight = "bold" if leaf == end else "normal"
         place = across[leaf], down[leaf] - 0.22
-        axes.text(*place, number(says[leaf]), ha="center", va="top", size=8, weight=weight)
+        axes.text(
+            *place, number(says[leaf], sign=True), ha="center", va="top", size=8, weight=weight
+        )
     figure.colorbar(shown, location="left", shrink=0.7, aspect=30, pad=0.01)
-    _label_steps(axes, path, across[taken[:-1]])
+    _label_steps(axes, path, across[taken[:-1]], model.schema)
     axes.set(xlim=(-0.04, 1.62), ylim=(down[nodes].min() - 0.55, 0.4))
     axes.set_axis_off()
     return figure
@@ -80,14 +83,9 @@ def _across(trees: Trees, nodes: Ints) -> Floats:
     return across
 
 
-def _label_steps(axes: Axes, path: Path, across: Floats) -> None:
+def _label_steps(axes: Axes, path: Path, across: Floats, schema: Schema) -> None:
     for depth, (step, place) in enumerate(zip(path["steps"], across, strict=True)):
-        sign = 1 if step["direction"] == "right" else -1
-        reasons = [
-            short(f"{each['column']} = {short(each['value'])}")
-            for each in step["because"]
-            if each["push"] * sign > 0
-        ]
+        reasons = list(map(short, pushing(step, schema))) or ["as is usual here"]
         axes.scatter(place, -depth, s=130, color="white", edgecolors=UP, linewidths=2, zorder=4)
         axes.plot([place, 1.04], [-depth, -depth], ":", color=FAINT, zorder=0)
         heading = f"{step['direction']}, {percent(step['probability'])}"

@@ -71,7 +71,9 @@ def with_summary(bundle: Bundle, data: Dataset | None, validation: Dataset | Non
         fidelity=fidelity(scored, held, wanted, units),
         spread=tuple(spread.tolist()),
     )
-    return replace(bundle, details=details | {"summary": tree.model_dump(exclude_defaults=True)})
+    return replace(
+        bundle, details=details | {"summary": tree.model_dump(mode="json", exclude_defaults=True)}
+    )
 
 
 def sampled(data: Dataset, most: int = MEASURED_ROWS) -> Dataset:

@@ -1,30 +1,20 @@
-"""What lessons change in a forest's explanations, and how an older forest takes them."""
+"""What lessons change in a forest's explanations."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from softwood.arrays import Floats
-from softwood.bundle import Bundle
 from softwood.forest.explanations import ForestExplanation
 from softwood.forest.links import Scale
 from softwood.labels import Label
 from softwood.lessons.answering import Verdict
-from softwood.lessons.memory import Memory, cautious_rule
-from softwood.lessons.space import Space
 from softwood.lessons.state import State
 
 _SURE = 1e-6
 _LEAST = 1e-30
-
-
-def unprepared_memory(bundle: Bundle, features: int) -> Memory:
-    """For a forest that remembers no rows. Its features are standardised already."""
-    share, width = bundle.arrays["share"], bundle.outcome.width
-    scale = [np.full(features, features**-0.5), np.full(len(share), 4 / max(1, len(share)) ** 0.5)]
-    space = Space.unfitted(np.r_[np.zeros(features), share], np.concatenate(scale), anchor=1.0)
-    spread = [1.0] if bundle.outcome.classes else [bundle.scores.get("rmse", np.inf)] * width
-    return Memory.blank(space, cautious_rule(bundle.schema.width, spread))
+_SLIGHT = 0.05
+_TAUGHT = " Lessons have moved this answer since training, and the tree does not show them."
 
 
 def explain_taught(
@@ -45,7 +35,7 @@ def explain_taught(
         targets = np.full(len(values), outcome.positive_index if outcome.classes else 0)
     names, trained = outcome.classes or outcome.targets, state.trained.classes
     fold = state.fold(trained) if trained else np.arange(len(names))
-    predictions, explained = answers.listed(), {}
+    predictions, ballots, explained = answers.listed(), verdict.ballots is not None, {}
     for at in np.unique(targets).tolist():
         rows, sources = np.flatnonzero(targets == at), np.flatnonzero(fold == at)
         source = (trained or names)[sources[0]] if len(sources) else None
@@ -64,6 +54,12 @@ def explain_taught(
             each["output"] += shift
             each["remainder"] += shift
             each["lesson_shift"] = shift
+            if summary := each["summary"]:
+                said = state.called(summary["prediction"]) if trained else summary["prediction"]
+                moved = abs(shift) > _SLIGHT * abs(each["output"] - each["baseline"])
+                summary["prediction"] = said
+                summary["agrees"] &= not trained or said == predictions[row]
+                summary["note"] += _TAUGHT * bool(moved and ballots)
             explained[int(row)] = each
     return [explained[row] for row in range(len(values))]
 
@@ -75,7 +71,7 @@ def _of_a_new_class(explanation: ForestExplanation) -> ForestExplanation:
         dict.fromkeys(parts, 0.0) if isinstance(parts, dict) else np.zeros_like(parts).tolist()
     )
     explanation.update({"output": 0.0, "baseline": 0.0, "remainder": 0.0, "attributions": nothing})
-    explanation.update({"paths": [], "wavelets": []})
+    explanation.update({"baseline_answer": 0.5, "summary": None, "paths": [], "wavelets": []})
     return explanation
 
 

@@ -1,0 +1,1 @@
+"""How the parts of a forest's explanation are made. `explanations.py` has its shape."""
