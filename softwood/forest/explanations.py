@@ -1,12 +1,14 @@
 """The shape of a forest's explanation of one row, as JSON."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+from softwood.counterfactuals import Counterfactual
 from softwood.forest.links import Scale
 from softwood.inputs.cells import Cell
 from softwood.labels import Label
+from softwood.lessons.explanations import Lesson, Similar
 from softwood.summary.paths import SummaryPath
 
 Method = Literal["wavelet", "permutation"]
@@ -71,3 +73,4 @@ class ForestExplanation(TypedDict):
     attributions: dict[str, float] | list[list[float]]
     paths: list[Path]
     wavelets: list[Term]
+    counterfactual: NotRequired[Counterfactual | None]

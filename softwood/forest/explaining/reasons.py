@@ -36,7 +36,7 @@ class Reasons:
                 cause = "What was taught since training" if taught else self._cause(row, part)
                 effect = f"{'raises' if amount > 0 else 'lowers'} {self._subject(explanation)}"
                 most = "" if reasons else " most"
-                reasons.append(f"{cause} {effect}{most}{_without(explanation, amount)}.")
+                reasons.append(f"{cause} {effect}{most}{_size(explanation, amount)}.")
         return reasons
 
     def _cause(self, row: Floats, part: int) -> str:
@@ -72,8 +72,8 @@ def _is_unusual(value: float, column: Column) -> bool:
     return abs(value - column.typical) > _UNUSUAL * (high - low) / encoding.scale[0]
 
 
-def _without(explanation: ForestExplanation, amount: float) -> str:
-    """The answer, beside what is left of it when this amount is taken from the output."""
+def _size(explanation: ForestExplanation, amount: float) -> str:
+    """The answer, beside this amount or what is left of the answer without it."""
     output, chance = explanation["output"], explanation["probability"]
     if chance is not None:
         sure = min(max(chance, 1e-12), 1 - 1e-7)
@@ -82,5 +82,5 @@ def _without(explanation: ForestExplanation, amount: float) -> str:
     elif explanation["scale"] == "log":
         given, other = (number(math.exp(min(each, 700))) for each in (output, output - amount))
     else:
-        given, other = number(output), number(output - amount)
+        return f" (by {number(abs(amount))}; the answer is {number(output)})"
     return "" if given == other else f" ({given}, against {other} without it)"

@@ -53,7 +53,7 @@ def test_an_svg_needs_no_data_for_the_whole_forest(cli, made, tmp_path):
     [
         ("penguins surface", "exactly two numeric columns"),
         ("penguins pixels", "needs an image model"),
-        ("penguins path", "of a boundary model"),
+        ("penguins embedding", "of a boundary model"),
         ("moons waterfall", "of a forest"),
         ("penguins tree --row 999", "has 344 rows"),
         ("penguins tree --tree 9999", "--tree must be from 0 to"),

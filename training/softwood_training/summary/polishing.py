@@ -6,7 +6,7 @@ gate can be judged exactly by itself, and its best threshold is one sort away.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -89,7 +89,7 @@ class Polisher:
         best, poor = found.argmax(), np.flatnonzero(found < found.max() - self.charge * _DIGIT / 2)
         first, last = poor[poor < best].max(initial=-1), poor[poor > best].min(initial=len(found))
         terms = [gate.terms[at].model_copy(update={"weight": float(weights[at])}) for at in order]
-        return _gate(terms, low[first + 1], high[last - 1]), bool(sign < 0)
+        return _gate(terms, low[first + 1], high[last - 1], readings[order[0]]), bool(sign < 0)
 
     def _trim(self, node: Draft) -> None:
         for child in node.children:
@@ -101,21 +101,35 @@ class Polisher:
         return np.asarray(self.outputs[rows].sum(axis=0) / max(len(rows), 1))
 
 
-def _gate(terms: list[Term], low: float, high: float) -> Gate:
-    if terms[0].is_test:  # then all are, and the threshold is never printed
+def _gate(terms: list[Term], low: float, high: float, leading: Floats) -> Gate:
+    """With a threshold from `low` up to `high`. `leading` are the first term's readings."""
+    first, *others = terms
+    if first.is_test:  # then all are, and the threshold is never printed
         return _without_idle_tests(terms, (low + high) / 2)
     threshold = roundest(low, high)
-    if len(terms) > 1:
-        return Gate(terms=tuple(terms), threshold=threshold)
-    return Gate(terms=(terms[0].model_copy(update={"above": threshold}),), threshold=0.5)
+    if all(term.is_test for term in others):
+        # If the one number meets only one bound, whatever the tests say, it is a test itself.
+        sums = {sum(each) for each in product(*((0.0, term.weight) for term in others))}
+        least, most = float(leading.min()), float(leading.max())
+        bounds = [threshold - each for each in sums if least <= threshold - each < most]
+        if len(bounds) == 1:
+            above = roundest(
+                leading[leading <= bounds[0]].max(), leading[leading > bounds[0]].min()
+            )
+            step = first.model_copy(update={"above": above, "weight": most - least})
+            return _without_idle_tests([step, *others], threshold - least)
+    return Gate(terms=tuple(terms), threshold=threshold)
 
 
 def _without_idle_tests(terms: list[Term], threshold: float) -> Gate:
     """Rounding may leave a test that never decides, and so would not be in the condition."""
     cases = np.indices([2] * len(terms))
-    opens = np.tensordot([term.weight for term in terms], cases, 1) > threshold
+    sums = np.tensordot([term.weight for term in terms], cases, 1)
+    opens = sums > threshold + 1e-9 * np.ptp(sums)
     deciding = [term for at, term in enumerate(terms) if np.diff(opens, axis=at).any()]
-    return Gate(terms=tuple(deciding), threshold=threshold)
+    idle = sum(term.weight for term in terms if term not in deciding) / 2
+    middle = (sums[opens].min() + sums[~opens].max()) / 2
+    return Gate(terms=tuple(deciding), threshold=middle - idle)
 
 
 def _cuts(scores: Floats, gains: Floats) -> tuple[Floats, Floats, Floats]:
