@@ -104,19 +104,19 @@ class PeerSettings:
 @contextmanager
 def softwood(models: Path, patch: str = "", grpc: bool = False) -> Iterator[Running]:
     """At its defaults, so with metrics and a log line for each request. `patch` runs first."""
-    port, grpc_port = _free_port(), _free_port()
+    port, grpc_port = free_port(), free_port()
     flags = ["--grpc-port", grpc_port] * grpc
     program = f"{patch}\nfrom softwood.cli import main; main()"
     command = [sys.executable, "-c", program, "serve", models, "--port", port, *flags]
-    with tempfile.TemporaryDirectory() as scratch, _started(command, port, scratch) as running:
+    with tempfile.TemporaryDirectory() as scratch, started(command, port, scratch) as running:
         yield replace(running, grpc_port=grpc_port)
 
 
 @contextmanager
 def mlserver(environment: Path, bundle: Path, chosen: PeerSettings) -> Iterator[Running]:
     """With its log of requests, its metrics and its compression off."""
-    port = _free_port()
-    server = {"host": "127.0.0.1", "http_port": port, "grpc_port": _free_port(), "debug": False}
+    port = free_port()
+    server = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port(), "debug": False}
     server |= {"metrics_endpoint": None, "gzip_enabled": False}
     server |= {"parallel_workers": chosen.parallel_workers}
     model = {"name": NAME, "implementation": "runtime.Forest"}
@@ -126,17 +126,19 @@ def mlserver(environment: Path, bundle: Path, chosen: PeerSettings) -> Iterator[
         Path(scratch, "settings.json").write_text(json.dumps(server))
         Path(scratch, "model-settings.json").write_text(json.dumps(model))
         shutil.copy(Path(__file__).parent / "peer/runtime.py", scratch)
-        with _started([environment / "bin/mlserver", "start", scratch], port, scratch) as running:
+        with started([environment / "bin/mlserver", "start", scratch], port, scratch) as running:
             yield replace(running, grpc_port=server["grpc_port"])
 
 
 @contextmanager
-def _started(command: list[object], port: int, folder: str) -> Iterator[Running]:
+def started(
+    command: list[object], port: int, folder: str, ready: str = f"/v2/models/{NAME}/ready"
+) -> Iterator[Running]:
     url, log = f"http://127.0.0.1:{port}", Path(folder, "log")
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
     environment.pop("OMP_NUM_THREADS", None)  # Each server may use the whole machine.
     with log.open("wb") as output, httpx.Client() as client:
-        started = time.perf_counter()
+        since = time.perf_counter()
         process = subprocess.Popen(
             list(map(str, command)),
             cwd=folder,
@@ -146,11 +148,11 @@ def _started(command: list[object], port: int, folder: str) -> Iterator[Running]
             process_group=0,
         )
         try:
-            while not _ready(client, url):
-                if process.poll() is not None or time.perf_counter() > started + 120:
+            while not _ready(client, url + ready):
+                if process.poll() is not None or time.perf_counter() > since + 120:
                     raise SystemExit(f"{command[0]} did not start:\n{log.read_text()}")
                 time.sleep(0.02)
-            yield Running(url, psutil.Process(process.pid), time.perf_counter() - started)
+            yield Running(url, psutil.Process(process.pid), time.perf_counter() - since)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -159,11 +161,11 @@ def _started(command: list[object], port: int, folder: str) -> Iterator[Running]
 
 def _ready(client: httpx.Client, url: str) -> bool:
     try:
-        return client.get(f"{url}/v2/models/{NAME}/ready", timeout=60).status_code == 200
+        return client.get(url, timeout=60).status_code == 200
     except httpx.TransportError:
         return False
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

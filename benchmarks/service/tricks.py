@@ -24,7 +24,7 @@ WITHOUT = {
     ),
     "head and body in one write": (
         "import softwood_service.http.connection as m\n"
-        "m._JoinedWrites.write = lambda self, data: self._transport.write(data)"
+        "m.Connection.reply_at_once = lambda *_: False"
     ),
     "metrics and log lines in bulk": (
         "from softwood_service.telemetry.access_log import AccessLog as A; note = A.note\n"

@@ -2,13 +2,15 @@
 
 import asyncio
 import gc
+import os
 import signal
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from functools import cached_property
 from types import FrameType
 
 from fastapi import FastAPI, Request, Response
-from starlette.types import ASGIApp
+from starlette.types import Receive, Scope, Send
 
 from softwood_service.api import health
 from softwood_service.api.examples import routes as examples
@@ -25,16 +27,24 @@ from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
 
 ROUTERS = [each.router for each in (health, v1, examples, monitoring, page, v2, openapi)]
-FAST_PATHS: FastPaths = {("v1", "predict"): v1.predict, ("v2", "infer"): v2.infer}
+FAST_PATHS: FastPaths = {
+    ("v1", "predict"): v1.predict,
+    ("v1", "examples"): examples.teach,
+    ("v2", "infer"): v2.infer,
+}
 
 
 class App(FastAPI):
     service: Service
 
-    def build_middleware_stack(self) -> ASGIApp:
-        # Middleware that somebody has added must see every request.
-        fast_paths = {} if self.user_middleware else FAST_PATHS
-        return RequestMiddleware(super().build_middleware_stack(), self.service, fast_paths)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._outermost(scope, receive, send)
+
+    @cached_property
+    def _outermost(self) -> RequestMiddleware:
+        # Middleware that somebody has added must see every request, as must OpenTelemetry.
+        watched = self.user_middleware or any(name.startswith("OTEL_") for name in os.environ)
+        return RequestMiddleware(super().__call__, self.service, {} if watched else FAST_PATHS)
 
 
 def create_app(settings: Settings, shared: SharedFile) -> App:

@@ -5,7 +5,7 @@ needs less of this and is much slower: see docs/benchmarks/serving.md.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
 from typing import Any, cast
@@ -21,30 +21,6 @@ MAX_HEADER_BYTES = 1 << 16
 _TOO_LONG = f"the address and headers take more than {MAX_HEADER_BYTES:,} bytes"
 
 
-class _JoinedWrites:
-    """A transport that sends a reply's head with its body: one system call, and one wake-up."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self.is_closing = transport.is_closing
-        self.head = b""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if not self.head and data.startswith(b"HTTP/1.1 200"):
-            self.head = data
-        else:
-            self._transport.write(self.head + data)
-            self.head = b""
-
-    def close(self) -> None:
-        if self.head:
-            self.write(b"")
-        self._transport.close()
-
-
 class Connection(HttpToolsProtocol):
     def __init__(self, header_seconds: float, **uvicorns: Any) -> None:
         super().__init__(**uvicorns)
@@ -55,8 +31,7 @@ class Connection(HttpToolsProtocol):
         self._in_headers = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._joined = _JoinedWrites(transport)
-        super().connection_made(cast(asyncio.Transport, self._joined))
+        super().connection_made(transport)
         # uvicorn starts this clock only after a first reply.
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler
@@ -67,11 +42,11 @@ class Connection(HttpToolsProtocol):
         if self._header_timer:
             self._header_timer.cancel()
         cycle = self.cycle
-        if cycle and cycle.disconnected and (context := cast(Scope, cycle.scope).get(CONTEXT)):
+        if cycle and cycle.disconnected and (context := cast("Scope", cycle.scope).get(CONTEXT)):
             context.abandon()
 
     def has_whole_body(self, scope: Scope) -> bool:
-        return not self.cycle.more_body or cast(Scope, self.cycle.scope) is not scope
+        return not self.cycle.more_body or cast("Scope", self.cycle.scope) is not scope
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
@@ -127,7 +102,7 @@ class Connection(HttpToolsProtocol):
         if len(self.url) + framing + sum(map(len, chain(*self.headers))) > MAX_HEADER_BYTES:
             self._refuse(431, _TOO_LONG)
             raise httptools.HttpParserError  # Stops the parser.
-        cast(Scope, self.scope)[CONNECTION] = self
+        cast("Scope", self.scope)[CONNECTION] = self
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -140,10 +115,22 @@ class Connection(HttpToolsProtocol):
         if self.flow.read_paused and not self.pipeline:
             self.flow.resume_reading()
 
-    def on_response_complete(self) -> None:
-        if self._joined.head:  # The reply to a HEAD request has no body to go with.
-            self._joined.write(b"")
-        super().on_response_complete()
+    def reply_at_once(
+        self, scope: Scope, headers: Iterable[tuple[bytes, bytes]], body: bytes
+    ) -> bool:
+        """Send a 200 whose headers are our own in one write, unless the case needs uvicorn.
+
+        ASGI takes two messages and two system calls for it, and checks every header.
+        """
+        cycle = self.cycle
+        usual = cycle.keep_alive and not (cycle.disconnected or self.flow.write_paused)
+        if not (usual and cast("Scope", cycle.scope) is scope):
+            return False
+        lines = b"\r\n".join(map(b": ".join, chain(cycle.default_headers, headers)))
+        self.transport.write(b"HTTP/1.1 200 OK\r\n%s\r\n\r\n%s" % (lines, body))
+        cycle.response_started = cycle.response_complete = True
+        self.on_response_complete()
+        return True
 
     def _refuse(self, status: int, message: str) -> None:
         if self.transport.is_closing():

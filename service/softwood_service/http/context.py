@@ -10,7 +10,7 @@ from starlette.types import Message, Scope, Send
 from softwood_service.caller import Budget, Caller
 from softwood_service.dataplane import DataPlane
 from softwood_service.errors import TooSlow
-from softwood_service.http.connection import CONTEXT
+from softwood_service.http.connection import CONNECTION, CONTEXT
 from softwood_service.models.served import Served
 from softwood_service.service import Service
 
@@ -25,6 +25,7 @@ class RequestContext(Caller):
         self.status = 0
         self.abandoned = False
         self._task = asyncio.current_task()
+        self._scope = scope
         self._send = send
 
     def abandon(self) -> None:
@@ -39,6 +40,12 @@ class RequestContext(Caller):
 
     async def reply(self, response: Response) -> None:
         """Send a reply whose body is at hand."""
+        connection = self._scope.get(CONNECTION)
+        if connection and response.status_code == 200 and len(response.body) <= _SLICE:
+            headers = [*response.raw_headers, (b"x-request-id", self.id)]
+            if connection.reply_at_once(self._scope, headers, response.body):
+                self.status = 200
+                return
         start = {"type": "http.response.start", "status": response.status_code}
         await self.send(start | {"headers": response.raw_headers})
         await self.send({"type": "http.response.body", "body": response.body})

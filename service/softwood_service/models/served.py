@@ -1,7 +1,7 @@
 """One loaded version of a model, warm and ready to answer."""
 
+import asyncio
 import math
-from collections.abc import Awaitable
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +44,8 @@ class Served:
         """The answer for one row, which shows what kinds of output the model has."""
         self._label_sizes: tuple[object, list[int]] = None, []
         self.replica = replica = teaching.replica(name, self.model)
+        self._turn: object = None
+        self._looked = False
         self.parser = Parser(self.model.schema, settings, work)
         lanes = settings.threads_per_worker
         stage = self.model.staged if self.model.kind == "forest" else None
@@ -55,8 +57,22 @@ class Served:
         """What this process knows already, without asking the store."""
         return self.replica.taught
 
-    def current(self, min_revision: int = 0) -> Awaitable[Taught]:
-        return self.replica.current(min_revision)
+    async def current(self, min_revision: int = 0) -> Taught:
+        """With every lesson that was acknowledged before the request arrived.
+
+        That takes a look at the store. Requests that run in the same turn of the event loop had
+        all arrived before the first of them looked, so one look serves them all.
+        """
+        if self._looked and not min_revision:
+            return self.replica.taught
+        self._turn = turn = object()
+        asyncio.get_running_loop().call_soon(self._end_turn)
+        taught = await self.replica.current(min_revision)
+        self._looked = self._turn is turn  # Not if it had to wait.
+        return taught
+
+    def _end_turn(self) -> None:
+        self._turn, self._looked = None, False
 
     def label_sizes(self, model: Model) -> list[int]:
         """The bytes that each class of this version takes as JSON, largest first."""

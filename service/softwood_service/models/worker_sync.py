@@ -58,9 +58,6 @@ class WorkerSync:
         reports = _entries(self._text(mark), "done")
         return len({pid for pid, reached in reports if reached >= mark}) >= self._workers
 
-    def forget_dead_workers(self) -> None:
-        pass
-
     def _append(self, *entry: object) -> bytes:
         os.write(self._file, line := orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
         return line

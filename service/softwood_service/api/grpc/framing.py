@@ -80,7 +80,7 @@ def _parameter(parameters: Mapping[str, InferParameter], name: str, kind: type) 
 
 
 def encode(inferred: Inferred) -> bytes:
-    asked, served, parameters, tensors = inferred
+    asked, served, parameters, _, tensors = inferred
     reply = ModelInferResponse(
         model_name=served.name,
         model_version=str(served.version),

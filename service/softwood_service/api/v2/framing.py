@@ -69,12 +69,12 @@ def _wanted(output: RequestedOutput) -> Wanted:
 
 
 def encode(inferred: Inferred) -> Response:
-    asked, served, parameters, tensors = inferred
+    asked, served, parameters, wanted, tensors = inferred
     outputs, binary = [], []
-    for wanted, tensor in zip(asked.outputs, tensors, strict=True):
+    for each, tensor in zip(wanted, tensors, strict=True):
         name, datatype, shape, _, content_type = tensor
         described: dict[str, Any] = {"name": name, "datatype": datatype, "shape": shape}
-        if asked.binary if wanted.binary is None else wanted.binary:
+        if asked.binary if each.binary is None else each.binary:
             binary.append(tensor.raw())
             described["parameters"] = {"binary_data_size": len(binary[-1])}
         else:

@@ -42,6 +42,7 @@ class Inferred(NamedTuple):
     asked: Asked
     served: Served
     parameters: dict[str, int | str]
+    wanted: Sequence[Wanted]
     outputs: list[Output]
 
 
@@ -56,13 +57,7 @@ async def infer(
     """Answer a message of `size` bytes. `decode` and `encode` may be called in a work thread."""
     logged = plane.observer is not None
     rows, asked = await plane.read(caller, served, partial(_read, decode, served, logged), size)
-    if not asked.outputs:
-        typical = served.typical
-        kinds = typical.chosen is not None, typical.intervals is not None, logged
-        asked = Asked(asked.id, outputs.usual_outputs(*kinds), *asked[2:])
-        extra = 0
-    else:
-        extra = outputs.extra_bytes(asked.outputs, served)
+    extra = outputs.extra_bytes(asked.outputs, served) if asked.outputs else 0
     predicted = await plane.predict(caller, served, rows, asked.min_revision, extra)
     attributions = None
     if extra and any(each.name == ATTRIBUTIONS for each in asked.outputs):
@@ -86,18 +81,22 @@ def _read(
 def _inferred(
     asked: Asked, served: Served, rows: Rows, predicted: Predicted, attributions: Floats | None
 ) -> Inferred:
-    classes, labels = outputs.class_names(to_json(predicted.answers.classes))
+    answers = predicted.answers
+    classes, labels = outputs.class_names(to_json(answers.classes))
     parameters: dict[str, int | str] = {"revision": predicted.revision}
     if labels:
         parameters["classes"] = classes
     if rows.warnings:
         parameters["warnings"] = to_json(rows.warnings).decode()
+    wanted = asked.outputs or outputs.usual_outputs(
+        answers.chosen is not None, answers.intervals is not None, predicted.ids is not None
+    )
     tensors = []
-    for wanted in asked.outputs:
-        tensor = outputs.output(wanted, predicted, labels, attributions)
-        in_frame = (wanted.content_type or asked.content_type) == _FRAME
+    for each in wanted:
+        tensor = outputs.output(each, predicted, labels, attributions)
+        in_frame = (each.content_type or asked.content_type) == _FRAME
         tensors.append(outputs.one_cell_a_row(tensor) if in_frame else tensor)
-    return Inferred(asked, served, parameters, tensors)
+    return Inferred(asked, served, parameters, wanted, tensors)
 
 
 async def model_metadata(plane: DataPlane, served: Served) -> dict[str, Any]:
