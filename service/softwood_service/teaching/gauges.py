@@ -2,16 +2,15 @@
 
 import math
 
-from prometheus_client import Counter
+from prometheus_client import Counter, Gauge
 
 from softwood_service.teaching.taught import Taught
-from softwood_service.telemetry.metrics import ModelGauge
 
 
-def _gauge(name: str, text: str, *labels: str) -> ModelGauge:
+def _gauge(name: str, text: str, *labels: str) -> Gauge:
     # Every worker follows the same store, so the one that spoke last is right.
     labels = ("model", *labels)
-    return ModelGauge(f"softwood_{name}", text, labels, multiprocess_mode="livemostrecent")
+    return Gauge(f"softwood_{name}", text, labels, multiprocess_mode="livemostrecent")
 
 
 _EXAMPLES = _gauge("taught_examples", "Taught examples that have not been deleted.")
@@ -23,7 +22,7 @@ _SCORES = {
     for span, which in [("running", "all"), ("recent", "the latest 1,000")]
     for measure, name, labels in [("accuracy", "Accuracy", []), ("rmse", "RMSE", ["target"])]
 }
-_STORE_UP = ModelGauge(
+_STORE_UP = Gauge(
     "softwood_store_up",
     "1 while every worker can follow the example store.",
     ["model"],

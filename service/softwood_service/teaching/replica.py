@@ -157,7 +157,9 @@ class Replica:
     def _reach(self, revision: int) -> None:
         """Catch up, unless the thread that holds the lock gets to `revision` first."""
         deadline = time.monotonic() + self._patience
-        while self.taught.revision < revision and time.monotonic() < deadline:
+        while self.taught.revision < revision:
+            if time.monotonic() > deadline:
+                raise Unavailable("it is still learning an earlier change")
             if self._lock.acquire(timeout=0.002):
                 try:
                     self._advance()
@@ -190,15 +192,3 @@ class Replica:
 
     def _log(self, level: str, message: str, **facts: Any) -> None:
         log(level, message, model=self.subject.name, version=self._bundled.version, **facts)
-
-    # Former names, until their callers have moved.
-
-    @property
-    def browsing(self) -> "Replica":
-        return self
-
-    async def run(self, _: object, steps: Iterable[Any]) -> None:
-        await self.fill_rows(step["example"] for step in steps)
-
-
-Follower = Replica

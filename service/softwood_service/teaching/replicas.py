@@ -46,13 +46,10 @@ class Teaching:
                 self._poller.start()
         return replica
 
-    follow = replica
-
-    def set_gauges(self, defaults: Container[Replica] | None = None) -> None:
+    def set_gauges(self, defaults: Container[Replica]) -> None:
         """`defaults` are the replicas of the versions that answer when none is named."""
         for each in [each for each in self._replicas if not each.closed]:
-            default = defaults is None or each in defaults
-            gauges.show(each.subject.name, each.taught, each.trouble is None, default)
+            gauges.show(each.subject.name, each.taught, each.trouble is None, each in defaults)
 
     def close(self) -> None:
         self._closing.set()

@@ -61,8 +61,3 @@ class Taught:
             for span, each in self.scores.items()
         }
         return {"examples": self.examples, "unfit": self.unfit, **scores}
-
-    @property
-    def places(self) -> dict[str, int]:
-        """The former name, until its caller has moved."""
-        return self.ledger.positions

@@ -17,7 +17,6 @@ from softwood_service.http.routing import MIN_REVISION, model_route, parameter
 from softwood_service.models.served import Served
 from softwood_service.teaching.verbs import classes, delete, listing
 from softwood_service.teaching.verbs.export import export
-from softwood_service.teaching.verbs.teach import teach as teach_batch
 
 router = APIRouter(tags=["examples"])
 
@@ -44,10 +43,7 @@ async def teach(request: Request) -> Response:
     served, plane = await _served(request, schemas.TeachQuery), plane_of(request)
     replica, settings, body = served.replica, plane.settings, await read_body(request)
     batch = await replica.writing.run(read_batch, request, body, replica, settings)
-    rows = await plane.parse(caller_of(request), served, batch.rows)
-    return await replica.writing.finish(
-        lambda: json_reply(teach_batch(replica, batch, rows.values, settings.max_classes))
-    )
+    return json_reply(await plane.teach(caller_of(request), served, batch))
 
 
 @model_route(router, "GET", "/examples", reply=schemas.ExamplePage, parameters=[MIN_REVISION])

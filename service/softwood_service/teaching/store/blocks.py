@@ -1,7 +1,7 @@
 """Taught examples as they are stored: those of one batch, packed in blocks."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import orjson
 
@@ -10,7 +10,7 @@ from softwood_service.teaching.store.checksums import unseal
 
 # Showing or erasing one example reads its whole block, so a block ends at either of these.
 BLOCK_EXAMPLES, _BLOCK_BYTES = 128, 1 << 18
-_SHARED = 4  # The fields before this one hold for the whole block.
+_SHARED: Final = 4  # The fields before this one hold for the whole block.
 
 
 class Block(NamedTuple):
@@ -53,8 +53,13 @@ class Block(NamedTuple):
     def inputs(self) -> bytes:
         return b"\n".join(self.lines)
 
+    @property
+    def lists(self) -> tuple[list[Any], ...]:
+        """The fields that have an item for each example."""
+        return self[_SHARED:]
+
     def take(self, places: Sequence[int]) -> "Block":
-        taken = ([each[at] for at in places] if each else [] for each in self[_SHARED:])
+        taken = ([each[at] for at in places] if each else [] for each in self.lists)
         return Block._make([*self[:_SHARED], *taken])
 
     def row(self, place: int, columns: list[str]) -> Any:
@@ -74,7 +79,7 @@ def packed(batch: Block) -> Iterator[Block]:
     for stop, line in enumerate(batch.lines, 1):
         size += len(line)
         if stop - first == BLOCK_EXAMPLES or size >= _BLOCK_BYTES or stop == len(batch.lines):
-            parts = (each[first:stop] for each in batch[_SHARED + 1 :])
+            parts = (each[first:stop] for each in batch.lists[1:])
             offsets = list(range(stop - first))
             yield Block._make([batch.start + first, *batch[1:_SHARED], offsets, *parts])
             first, size = stop, 0

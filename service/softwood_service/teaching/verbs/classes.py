@@ -39,7 +39,7 @@ def _changes(event: Rename | Retire | Restore, model: Model) -> bool:
     """The model would pass over an unknown name, but a caller who sends one has made a slip."""
     names, classes = model.names, [text_of(each) for each in model.classes]
     if isinstance(event, Rename):
-        _check((old for old, new in event.names.items() if names.renamed.get(old) != new), classes)
+        _check((old for old, _ in event.names.items() - names.renamed.items()), classes)
         for new in event.names.values():
             if names.is_retired(model.shown_label(new)):
                 raise Conflict(f"the class {quoted(new)} is retired; restore it first")

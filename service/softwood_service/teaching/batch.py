@@ -1,5 +1,0 @@
-"""The former home of `Batch`."""
-
-from softwood_service.teaching.verbs.teach import Batch
-
-__all__ = ["Batch"]
