@@ -113,7 +113,9 @@ def softwood(models: Path, patch: str = "", grpc: bool = False) -> Iterator[Runn
 
 
 @contextmanager
-def mlserver(environment: Path, bundle: Path, chosen: PeerSettings) -> Iterator[Running]:
+def mlserver(
+    environment: Path, bundle: Path, chosen: PeerSettings, grpc: bool = False
+) -> Iterator[Running]:
     """With its log of requests, its metrics and its compression off."""
     port = free_port()
     server = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port(), "debug": False}
@@ -121,7 +123,9 @@ def mlserver(environment: Path, bundle: Path, chosen: PeerSettings) -> Iterator[
     server |= {"parallel_workers": chosen.parallel_workers}
     model = {"name": NAME, "implementation": "runtime.Forest"}
     model |= {"max_batch_size": chosen.max_batch_size, "max_batch_time": chosen.max_batch_time}
-    model |= {"parameters": {"uri": str(bundle), "extra": {"threads": chosen.threads}}}
+    model |= {
+        "parameters": {"uri": str(bundle), "extra": {"threads": chosen.threads, "grpc": grpc}}
+    }
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "settings.json").write_text(json.dumps(server))
         Path(scratch, "model-settings.json").write_text(json.dumps(model))

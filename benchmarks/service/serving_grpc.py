@@ -84,7 +84,8 @@ def main() -> None:
         bundle = shutil.copytree(locate(args.model), models / NAME / "1")
         ours = stack.enter_context(softwood(models, grpc=True))
         peers = {
-            c: stack.enter_context(mlserver(args.peer.absolute(), bundle, c)) for c in CANDIDATES
+            c: stack.enter_context(mlserver(args.peer.absolute(), bundle, c, grpc=True))
+            for c in CANDIDATES
         }
         for (rows, kind), message in messages.items():
             best = max(peers, key=lambda each: load(peers[each], message, 1)[0])

@@ -6,6 +6,7 @@ the task, so long work is done in steps that each take a thread for a moment.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -37,7 +38,8 @@ _ID_BYTES = 40
 _DECODED = 4  # Rows that are kept as Python objects take about this many times their JSON.
 
 
-class Predicted(NamedTuple):
+@dataclass(slots=True)
+class Predicted:
     answers: Answers
     revision: int
     ids: list[str] | None

@@ -2,7 +2,8 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from softwood.errors import DataError
 from softwood.inputs.strange import RowWarning
 
 
-class Rows(NamedTuple):
+@dataclass(slots=True)
+class Rows:
     values: Floats
     sent: Any = None
     """The rows as they came, or a function that gives them. Kept only where they are needed."""

@@ -22,7 +22,9 @@ class Forest(MLModel):
         centre, scale = (np.concatenate([e[key] for e in encodings]) for key in ("centre", "scale"))
         self.gain = scale / (self.high - self.low)
         self.offset = self.low * self.gain + centre * scale
-        self.classes = np.array([str(each) for each in manifest["classes"]], dtype=object)
+        names = [str(each) for each in manifest["classes"]]
+        grpc = self.settings.parameters.extra["grpc"]  # Its converter takes only bytes.
+        self.classes = np.array([name.encode() if grpc else name for name in names], dtype=object)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.settings.parameters.extra["threads"]
         # As softwood has it. Threads that spin would take the processor from the event loop.

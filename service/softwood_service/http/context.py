@@ -10,7 +10,7 @@ from starlette.types import Message, Scope, Send
 from softwood_service.caller import Budget, Caller
 from softwood_service.dataplane import DataPlane
 from softwood_service.errors import TooSlow
-from softwood_service.http.connection import CONNECTION, CONTEXT
+from softwood_service.http.connection import CONNECTION, CONTEXT, Connection
 from softwood_service.models.served import Served
 from softwood_service.service import Service
 
@@ -24,7 +24,8 @@ class RequestContext(Caller):
         self.route = ""
         self.status = 0
         self.abandoned = False
-        self._task = asyncio.current_task()
+        self._connection: Connection | None = scope.get(CONNECTION)
+        self._task = asyncio.current_task(self._connection.loop) if self._connection else None
         self._scope = scope
         self._send = send
 
@@ -40,10 +41,10 @@ class RequestContext(Caller):
 
     async def reply(self, response: Response) -> None:
         """Send a reply whose body is at hand."""
-        connection = self._scope.get(CONNECTION)
+        connection = self._connection
         if connection and response.status_code == 200 and len(response.body) <= _SLICE:
             headers = [*response.raw_headers, (b"x-request-id", self.id)]
-            if connection.reply_at_once(self._scope, headers, response.body):
+            if connection.reply_at_once(self._scope, headers, bytes(response.body)):
                 self.status = 200
                 return
         start = {"type": "http.response.start", "status": response.status_code}

@@ -14,8 +14,9 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Protocol
 
 import numpy as np
 
@@ -48,7 +49,8 @@ class ModelState(Protocol):
     def revision(self) -> int: ...
 
 
-class _Waiting(NamedTuple):
+@dataclass(slots=True)
+class _Waiting:
     values: Floats
     future: "asyncio.Future[Answered]"
     since: float
@@ -79,11 +81,15 @@ class Batcher:
         self._rows = metrics.BATCH_ROWS.labels(name)
         self._requests = metrics.BATCH_REQUESTS.labels(name)
 
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()  # Each asking is a system call, before Python 3.12.
+
     def answer(self, values: Floats) -> "asyncio.Future[Answered]":
         if len(values) > MERGED_ROWS:
             # Past the queue, so that small requests do not wait behind it.
             return asyncio.create_task(self._answer_in_parts(values))
-        future: asyncio.Future[Answered] = asyncio.Future()
+        future: asyncio.Future[Answered] = self._loop.create_future()
         self._waiting.append(_Waiting(values, future, time.monotonic()))
         self._waiting_rows += len(values)
         self._feed_pipeline()  # Now, since by the next turn the loop has nothing left to read.
@@ -95,7 +101,7 @@ class Batcher:
         """Dispatch in the loop's next turn, or that many turns after it."""
         self._scheduled = True
         step = partial(self._schedule, turns - 1) if turns else self._dispatch
-        asyncio.get_running_loop().call_soon(step)
+        self._loop.call_soon(step)
 
     def _dispatch(self) -> None:
         self._scheduled = False
@@ -202,7 +208,7 @@ class Batcher:
 
 def _deliver(batch: list[_Waiting], answered: Answered) -> None:
     (answers, revision), end = answered, 0
-    for values, future, _ in batch:
-        start, end = end, end + len(values)
-        if not future.done():
-            future.set_result((answers[start:end], revision))
+    for each in batch:
+        start, end = end, end + len(each.values)
+        if not each.future.done():
+            each.future.set_result((answers[start:end], revision))

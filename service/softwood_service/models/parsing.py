@@ -8,6 +8,7 @@ requests together.
 import asyncio
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class Parser:
         """
         schema = self._schema
         if isinstance(sent, Rows):
-            return sent if keep else sent._replace(sent=None)
+            return sent if keep else replace(sent, sent=None)
         count = len(next(iter(sent.values())) if isinstance(sent, Mapping) else sent)
         self._settings.check_rows(count, schema.width)
         if count and (schema.encoded or (schema.pictures and _has_files(sent))):

@@ -35,6 +35,7 @@ _SLOW_SECONDS = 1.0
 class Calls:
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._loop = asyncio.get_running_loop()
         # The calls whose message has yet to arrive, oldest first, and why some are being ended.
         self._reading: dict[asyncio.Task[Any], float] = {}
         self._ended: dict[asyncio.Task[Any], errors.ServiceError] = {}
@@ -74,7 +75,7 @@ class Calls:
             )
 
     async def _read(self, context: Any) -> bytes:
-        task = asyncio.current_task()
+        task = asyncio.current_task(self._loop)
         assert task is not None
         self._reading[task] = time.monotonic()
         try:

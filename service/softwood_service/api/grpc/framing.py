@@ -80,21 +80,21 @@ def _parameter(parameters: Mapping[str, InferParameter], name: str, kind: type) 
 
 
 def encode(inferred: Inferred) -> bytes:
-    asked, served, parameters, _, tensors = inferred
+    served, tensors = inferred.served, inferred.outputs
     reply = ModelInferResponse(
         model_name=served.name,
         model_version=str(served.version),
-        id=asked.id,
+        id=inferred.asked.id,
         raw_output_contents=[tensor.raw() for tensor in tensors],
     )
-    for name, value in parameters.items():
+    for name, value in inferred.parameters.items():
         if isinstance(value, str):
             reply.parameters[name].string_param = value
         else:
             reply.parameters[name].int64_param = value
-    for name, datatype, shape, _, content_type in tensors:
-        output = reply.outputs.add(name=name, datatype=datatype, shape=shape)
-        if content_type:
-            output.parameters["content_type"].string_param = content_type
+    for tensor in tensors:
+        output = reply.outputs.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
+        if tensor.content_type:
+            output.parameters["content_type"].string_param = tensor.content_type
     encoded: bytes = reply.SerializeToString()
     return encoded

@@ -123,7 +123,7 @@ async def _reply(
 
 
 def _predictions(predicted: Predicted, rows: Rows, version: int) -> Response:
-    answers, revision, ids = predicted
+    answers, ids = predicted.answers, predicted.ids
     reply: dict[str, Any] = {"predictions": answers.listed()}
     if answers.classes:
         reply["classes"], reply["probabilities"] = answers.classes, answers.outputs
@@ -135,5 +135,5 @@ def _predictions(predicted: Predicted, rows: Rows, version: int) -> Response:
         reply["ids"] = ids
     if rows.warnings:
         reply["warnings"] = rows.warnings
-    reply["version"], reply["revision"] = version, revision
+    reply["version"], reply["revision"] = version, predicted.revision
     return json_reply(reply)

@@ -69,23 +69,26 @@ def _wanted(output: RequestedOutput) -> Wanted:
 
 
 def encode(inferred: Inferred) -> Response:
-    asked, served, parameters, wanted, tensors = inferred
+    asked, served = inferred.asked, inferred.served
     outputs, binary = [], []
-    for each, tensor in zip(wanted, tensors, strict=True):
-        name, datatype, shape, _, content_type = tensor
-        described: dict[str, Any] = {"name": name, "datatype": datatype, "shape": shape}
+    for each, tensor in zip(inferred.wanted, inferred.outputs, strict=True):
+        described: dict[str, Any] = {
+            "name": tensor.name,
+            "datatype": tensor.datatype,
+            "shape": tensor.shape,
+        }
         if asked.binary if each.binary is None else each.binary:
             binary.append(tensor.raw())
             described["parameters"] = {"binary_data_size": len(binary[-1])}
         else:
             described["data"] = tensor.flat()
-        if content_type:
-            described.setdefault("parameters", {})["content_type"] = content_type
+        if tensor.content_type:
+            described.setdefault("parameters", {})["content_type"] = tensor.content_type
         outputs.append(described)
     reply = {
         "model_name": served.name,
         "model_version": str(served.version),
-        "parameters": parameters,
+        "parameters": inferred.parameters,
         "outputs": outputs,
     }
     if asked.id is not None:

@@ -124,7 +124,7 @@ def output(
 
 def one_cell_a_row(tensor: Output) -> Output:
     """For a data frame, which MLServer's codec builds with one column for each output."""
-    name, _, shape, data, _ = tensor
+    name, shape, data = tensor.name, tensor.shape, tensor.data
     if math.prod(shape[1:]) == 1:
         return tensor
     rows = data if isinstance(data, np.ndarray) else np.array(data, object).reshape(shape)

@@ -1,9 +1,10 @@
 """The Open Inference Protocol over the data plane. HTTP and gRPC each add only their framing."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from softwood.arrays import Floats
 from softwood_service.api.v2 import outputs
@@ -28,7 +29,8 @@ MOST_OUTPUTS = 8
 _FRAME = "pd"  # The content type of a request that MLServer's PandasCodec wrote.
 
 
-class Asked(NamedTuple):
+@dataclass(slots=True)
+class Asked:
     """An inference request, apart from its inputs."""
 
     id: str | None
@@ -38,7 +40,8 @@ class Asked(NamedTuple):
     min_revision: int = 0
 
 
-class Inferred(NamedTuple):
+@dataclass(slots=True)
+class Inferred:
     asked: Asked
     served: Served
     parameters: dict[str, int | str]

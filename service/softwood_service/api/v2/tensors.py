@@ -3,7 +3,8 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import orjson
@@ -29,7 +30,8 @@ JSON_CELLS = "pd_json"
 _LENGTH = struct.Struct("<I")
 
 
-class Output(NamedTuple):
+@dataclass(slots=True)
+class Output:
     name: str
     datatype: str
     shape: Sequence[int]
