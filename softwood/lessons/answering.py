@@ -9,11 +9,11 @@ from softwood.arrays import Array, Floats, Ints
 from softwood.errors import UnsupportedError
 from softwood.labels import Outcome
 from softwood.lessons.state import State
-from softwood.lessons.voting import Ballots, vote
+from softwood.lessons.voting import Ballots, selection, vote
 
 _OBEYED = 0.99  # the probability of a row's own newest label
 _LEAST = 1e-9
-_SHARPENING = 1.0
+_SHARPENING, _SELECTED_SHARPENING = 1.4, 3.0
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,11 @@ def taught(state: State, trained: Answers, vectors: Ints, keys: Array, least: fl
         answers = replace(answers, outputs=outputs, intervals=intervals)
         return Verdict(answers, verdict.trained, ballots)
 
-    # Ridge regression spreads a little weight over many classes, and so is too unsure.
+    # Ridge regression spreads weight over many classes, and mistakes leave out the easy rows.
+    power = _SHARPENING * (1 - 2 / max(2, outputs.shape[1]))
+    power += _SELECTED_SHARPENING * (1 - 1 / selection(voters, state.memory.rule))
     say = (ballots.weights * (ballots.voters >= voters.remembered)).sum(axis=1).clip(0, 1)
-    shares = np.maximum(outputs, 0.01 * verdict.trained) ** (1 + _SHARPENING * say[:, None])
+    shares = np.maximum(outputs, 0.01 * verdict.trained) ** (1 + power * say[:, None])
     shares /= shares.sum(axis=1, keepdims=True)
     if len(obeyed):
         shares[obeyed] *= 1 - _OBEYED

@@ -89,7 +89,7 @@ class Memory:
 def cautious_rule(columns: int, spread: Sequence[float]) -> Rule:
     """Where training chose none. The reach is about what 32 of some thousand rows would span."""
     reach = 0.016 ** (2 / min(columns, 8))
-    return Rule(1.0, 0.3, 1.0, reach, np.array(spread, np.float64).clip(1e-30, 1e30))
+    return Rule(0.3, 1.0, reach, 1.0, 1.0, np.array(spread, np.float64).clip(1e-30, 1e30))
 
 
 def packed(content: Any) -> Array:

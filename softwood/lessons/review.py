@@ -14,10 +14,7 @@ from softwood.labels import Outcome
 from softwood.lessons.index import NEVER, same_rows
 from softwood.lessons.labels import RETIRED, coded, decoded
 from softwood.lessons.state import State
-from softwood.lessons.voting import Ballots, among_others
-
-SUSPECT = 0.1
-"""A lesson with less support than this is doubtful, and counts for less."""
+from softwood.lessons.voting import ENOUGH_SUPPORT, Ballots, among_others
 
 _SAMPLE = 128
 _usual: "WeakKeyDictionary[State, Floats]" = WeakKeyDictionary()
@@ -44,7 +41,7 @@ def suspects(state: State) -> list[str]:
     """The ids of the doubtful lessons that vote, worst first."""
     voting = state.voting()
     support = _supports(state, voting)
-    order = np.argsort(support, kind="stable")[: np.count_nonzero(support < SUSPECT)]
+    order = np.argsort(support, kind="stable")[: np.count_nonzero(support < ENOUGH_SUPPORT)]
     return list(state.lessons.ids.array[voting[order]])
 
 

@@ -188,14 +188,25 @@ class State:
             sizes = np.bincount(counted[:, 0].astype(np.int64) + 1, minlength=classes + 1)[1:]
             sizes[: len(self.outcome.classes)] += earlier.class_sizes if earlier else 0
         classified = outcome.task == "classification"
+        fold = earlier.fold if earlier else self._first_fold()
+        known, mistakes = int(fold.max(initial=-1)) + 1, earlier.mistakes if earlier else 0
+        if classified and known:
+            said = fold[
+                records["codes"][np.arange(len(records)), records["outputs"].argmax(axis=1)]
+            ]
+            mistakes += int(
+                np.sum((labels[:, 0] != said) & (labels[:, 0] >= 0) & (labels[:, 0] < known))
+            )
         voters = Voters(
             filed=self._indexed(lessons.records.array, grown.labels.array, classified),
             remembered=len(self.memory.ids),
             labels=grown.labels.array,
             outputs=grown.outputs.array,
             codes=grown.codes.array,
-            fold=earlier.fold if earlier else self._first_fold(),
+            fold=fold,
             class_sizes=sizes,
+            trained_classes=known,
+            mistakes=mistakes,
         )
         return replace(
             self, lessons=lessons, outcome=outcome, voters=voters, _grown=grown, _hash=running

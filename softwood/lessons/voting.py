@@ -20,13 +20,17 @@ from softwood.lessons.index import NEVER, Index, nearest_voters, same_row, squar
 from softwood.lessons.space import UNIT
 
 NEIGHBOURS = 32
+ENOUGH_SUPPORT = 0.1
+"""A lesson with less support than this is doubtful, and counts for less."""
 
 _SQUARED_UNIT = float(UNIT * UNIT)
 _LEAST_SCALE = 1e-6
 _SUPPORT_WIDTH = 0.25
-_ENOUGH_SUPPORT = 0.1
 _LEAST_TRUST = 0.01
-_NEW_CLASS = 10  # with fewer voters than this, a class cannot be expected to support its own
+_NEW_CLASS_NOISE = 0.3
+_MOSTLY = 0.6  # the share of mistakes among lessons from which they count in full as selected
+_MOST_SELECTION = 10.0
+_SMALL_CLASS = 10  # with fewer voters than this, a class cannot be expected to support its own
 _NEARLY_SAME = 0.15  # of the squared distance to the second nearest voter
 
 
@@ -40,15 +44,18 @@ class Voters(NamedTuple):
     codes: Ints  # (voters, few)
     fold: Ints  # (trained classes or targets,): where each is now; -1 if retired
     class_sizes: Ints  # (classes,) in voters; empty for regression
+    trained_classes: int  # how many of those, the first ones, training knew
+    mistakes: int  # the lessons of those classes that the trained model got wrong
 
 
 class Rule(NamedTuple):
     """What training chose."""
 
-    width: float  # of the kernel, as a share of the squared distance to the furthest neighbour
     noise: float  # the ridge: the larger, the more lessons it takes to move an answer
     mixing: float  # m
-    reach: float  # the squared distance to the furthest neighbour counts as no more than this
+    reach: float  # the kernel's width is the squared distance to the furthest neighbour, up to this
+    error: float  # the share of validation rows that the model got wrong; 1 if that is not known
+    rows: float  # how many training rows the remembered ones are, or would be
     spread: Floats  # (targets,): the size of an ordinary residual in regression
 
 
@@ -140,6 +147,20 @@ def _solve(matrix: Floats, vector: Floats, size: int) -> None:
             vector[at] -= matrix[row, at] * vector[row]
 
 
+@kernel(inline=True)
+def selection(voters: Voters, rule: Rule) -> float:
+    """From 1 up: how many rows each remembered one stands for, if people teach only mistakes.
+
+    More mistakes than the model's error would give imply right answers that nobody taught. Where
+    labels are noisy, the mistakes would otherwise outvote them.
+    """
+    lessons = voters.filed.size - voters.remembered
+    surplus = max(voters.mistakes - rule.error * lessons, 0.0)
+    # A few more among many right answers are wrong labels, and no selection.
+    surplus *= min(voters.mistakes / (_MOSTLY * lessons), 1.0) ** 2
+    return min(1 + surplus / (rule.error * rule.rows + 1), _MOST_SELECTION)
+
+
 @kernel()
 def _weigh(
     voters: Voters,
@@ -151,16 +172,19 @@ def _weigh(
     weights: Floats,
 ) -> None:
     scale, sizes = _scale(rule, squared), voters.class_sizes
-    rate = -1 / (rule.width * scale)
+    rate, taught_noise = -1 / scale, rule.noise * selection(voters, rule)
     for at, member in enumerate(members):
-        trust = 1.0
-        is_lesson = member >= voters.remembered
-        if is_lesson and not (len(sizes) and sizes[int(voters.labels[member, 0])] < _NEW_CLASS):
-            support = _support(voters, rule, member, members, apart[at], scale)
-            trust = min(max(support / _ENOUGH_SUPPORT, _LEAST_TRUST), 1.0)
+        trust, noise = 1.0, rule.noise
+        if member >= voters.remembered:
+            code = int(voters.labels[member, 0]) if len(sizes) else -1
+            # Noise between the trained classes says nothing of a class that a person adds.
+            noise = _NEW_CLASS_NOISE if code >= voters.trained_classes else taught_noise
+            if code < 0 or sizes[code] >= _SMALL_CLASS:
+                support = _support(voters, rule, member, members, apart[at], scale)
+                trust = min(max(support / ENOUGH_SUPPORT, _LEAST_TRUST), 1.0)
         for other in range(at):
             matrix[at, other] = np.exp(rate * apart[at, other])
-        matrix[at, at], weights[at] = rule.noise + 1 / trust, np.exp(rate * squared[at])
+        matrix[at, at], weights[at] = noise + 1 / trust, np.exp(rate * squared[at])
     _solve(matrix, weights, len(members))
 
     # However doubtful a lesson is, it holds for rows that are all but its own.

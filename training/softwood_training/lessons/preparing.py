@@ -36,13 +36,10 @@ def prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers: 
     spread = np.ones(1) if classes else data.labels.std(axis=0) / 2
     rule = cautious_rule(data.schema.width, spread.tolist())._replace(reach=2.0)
     if len(known) >= _FEWEST_REHEARSED:
-        if not classes:
-            spread = np.sqrt(np.square(truth - answers[known]).mean(axis=0)).clip(1e-30)
-        labels, queries = (
-            _outputs(data.take(kept), classes),
-            _placed(model, space, held.values[known]),
-        )
-        rule = choose_rule(Rehearsal.of(vectors, labels, queries, truth, answers[known]), spread)[0]
+        labels = _outputs(data.take(kept), classes)
+        queries = _placed(model, space, held.values[known])
+        rehearsal = Rehearsal.of(vectors, labels, queries, truth, answers[known])
+        rule = choose_rule(rehearsal, labels, classified=bool(classes))
 
     if not (bundle.settings["examples"] and model.teachable):
         return Memory.blank(space, rule).recorded_in(bundle)

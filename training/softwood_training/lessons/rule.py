@@ -1,7 +1,6 @@
 """Choosing how lessons vote, by letting training rows vote on the validation rows."""
 
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
@@ -9,8 +8,8 @@ from softwood.arrays import Floats, Ints
 from softwood.lessons.space import UNIT
 from softwood.lessons.voting import NEIGHBOURS, Rule
 
-_WIDTHS = (1.0,)
 _NOISES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
+_NEARLY_AS_GOOD = 0.015
 
 
 @dataclass(frozen=True)
@@ -41,20 +40,34 @@ class Rehearsal:
         pulls = labels[nearest] - answers[:, None]
         return cls(truth - answers, pulls, np.take_along_axis(squared, nearest, axis=1), apart)
 
-    def shifts(self, width: float, noise: float) -> Floats:
-        scale = width * self.squared.max(axis=1, keepdims=True)
+    def shifts(self, noise: float) -> Floats:
+        scale = self.squared.max(axis=1, keepdims=True)
         matrix = np.exp(-self.apart / scale[:, :, None]) + noise * np.eye(self.apart.shape[1])
         weights = np.linalg.solve(matrix, np.exp(-self.squared / scale)[:, :, None])
         return np.asarray((weights * self.pulls).sum(axis=1))
 
 
-def choose_rule(rehearsal: Rehearsal, spread: Floats) -> tuple[Rule, float]:
-    """The best rule, and its mean squared error."""
-    misses, tried = rehearsal.misses / spread, []
-    for width, noise in product(_WIDTHS, _NOISES):
-        shifts = rehearsal.shifts(width, noise) / spread
-        best = float(np.sum(shifts * misses) / (np.sum(shifts * shifts) + 1e-12))
-        tried.append((float(np.square(misses - shifts).mean()), width, noise, best))
-    error, width, noise, _ = min(tried)
+def choose_rule(rehearsal: Rehearsal, labels: Floats, classified: bool) -> Rule:
+    """`labels` are the remembered rows', one-hot for classes."""
+    misses, error, spread = rehearsal.misses, 1.0, np.ones(1)
+    if classified:
+        # The label's probability is 1 less its miss, and any other class's is minus its own.
+        error = float(np.mean(1 - misses.max(axis=1) < -misses.min(axis=1)))
+    else:
+        spread = np.sqrt(np.square(misses).mean(axis=0)).clip(1e-30)
+    misses = misses / spread
+    untaught = np.square(misses).mean() + 1e-12
+
+    # Labels are no noisier than the model's misses, however poorly neighbours predict them.
+    unexplained = untaught / ((labels / spread).var(axis=0).mean() + 1e-12)
+    noises = [each for each in _NOISES if each <= max(40 * unexplained**2, _NOISES[0])]
+    shifts = {noise: rehearsal.shifts(noise) / spread for noise in noises}
+    errors = {noise: np.square(misses - shifts[noise]).mean() / untaught for noise in noises}
+    noise = max(each for each in noises if errors[each] <= min(errors.values()) + _NEARLY_AS_GOOD)
+
+    # Where neighbours' labels are a worse guide than the model, lessons pass on its mistakes
+    # instead. A stream soon outnumbers the training rows, so classes get twice the best share.
+    best = np.sum(shifts[noise] * misses) / (np.square(shifts[noise]).sum() + 1e-12)
+    mixing = float(np.clip(best * (2 if classified else 0.7), 0, 1))
     reach = float(np.quantile(rehearsal.squared.max(axis=1), 0.9))
-    return Rule(width, noise, 1.0, reach, spread), error
+    return Rule(noise, mixing, reach, error, float(len(labels)), spread.astype(np.float64))
