@@ -23,6 +23,7 @@ import safetensors.numpy
 from pydantic import ValidationError
 
 from softwood.arrays import Array
+from softwood.encoders.files import shared
 from softwood.errors import BundleError, quoted
 from softwood.labels import Outcome
 from softwood.manifest import FORMAT, Kind, Manifest
@@ -95,7 +96,7 @@ class Bundle:
         encoders = {name: files.pop(name) for name in [*files] if name.startswith(ENCODER_FILES)}
         bundle = cls(
             kind=manifest.kind,
-            schema=Schema(manifest.columns, manifest.image, encoders),
+            schema=Schema(manifest.columns, manifest.image, shared(encoders) if encoders else {}),
             outcome=Outcome(**{name: getattr(manifest, name) for name in Outcome.__match_args__}),
             arrays=safetensors.numpy.load(files.pop(ARRAYS)),
             graphs=files,

@@ -12,6 +12,7 @@ from softwood.answers import Answers
 from softwood.arrays import Array, Floats
 from softwood.bundle import Bundle
 from softwood.counterfactuals import counterfactuals
+from softwood.encoders.files import shared
 from softwood.errors import SettingError, UnsupportedError, quoted
 from softwood.inputs.encoding import Encoder
 from softwood.labels import Label, Outcome, Task
@@ -22,6 +23,7 @@ from softwood.lessons.space import UNIT
 from softwood.manifest import Kind
 from softwood.schema import Row
 from softwood.scikit_learn import ScikitLearnMixin
+from softwood.words import words_that_mattered
 
 Explanation = dict[str, Any]
 TOP = 3
@@ -42,6 +44,8 @@ class Model(Learner, ScikitLearnMixin):
     neighbours = neighbour_values = unusualness = transform = _only_for("boundary")
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
+        if bundle.schema.files:
+            shared(bundle.schema.files).load(threads)
         self.bundle = bundle
         self.schema = bundle.schema
         self.encoder = Encoder(bundle.schema)
@@ -106,7 +110,7 @@ class Model(Learner, ScikitLearnMixin):
         """One explanation for each row, as the `explain` route gives it."""
         if top < 0:
             raise SettingError(f"top must be 0 or more, not {quoted(top)}")
-        return self.explain_values(self.schema.parse_and_warn(rows), target, top, change)
+        return self.explain_values(self.schema.parse_and_warn(rows), target, top, change, rows)
 
     def save(self, folder: str | os.PathLike[str], *, staged: bool = False) -> Path:
         """Write the model, with anything learned, as the next version in `folder`."""
@@ -163,25 +167,35 @@ class Model(Learner, ScikitLearnMixin):
         return partial(self.answer, values)
 
     def explain_values(
-        self, values: Floats, target: Label | None, top: int, change: Sequence[str] = ()
+        self,
+        values: Floats,
+        target: Label | None,
+        top: int,
+        change: Sequence[str] = (),
+        rows: Any = None,
     ) -> list[Explanation]:
-        """Explanations for parsed rows: dictionaries of plain Python values, fit for JSON."""
+        """Explanations for parsed rows: dictionaries of plain Python values, fit for JSON.
+
+        With the `rows` as they were sent, those of text also give the words that mattered.
+        """
         model = copy.copy(self)  # which stays at one revision
         state, explanations = model.state, []
-        for rows in row_chunks(values):
-            verdict = None if state.as_trained else model._verdict(state, values[rows])
-            for row, each in enumerate(model._explain(values[rows], target, top, verdict)):
+        for some in (values[chunk] for chunk in row_chunks(values)):
+            verdict = None if state.as_trained else model._verdict(state, some)
+            for row, each in enumerate(model._explain(some, target, top, verdict)):
                 lessons = lessons_of(state, verdict.ballots if verdict else None, row)
                 explanations.append({**each, "lessons": lessons})
+        more: dict[str, Sequence[Any]] = {}
         if state.memory.rows is not None:
-            for each, vector in zip(explanations, model.place(values) * UNIT, strict=True):
-                each["similar"] = similar_rows(state, vector, top)
+            more["similar"] = [similar_rows(state, at, top) for at in model.place(values) * UNIT]
+        asked = model.answer, self.schema, state.outcome
+        if rows is not None and (words := words_that_mattered(*asked, rows, values, target)):
+            more["words"] = words
         if change:
-            found = counterfactuals(
-                model.answer, self.schema, state.outcome, values, change, target
-            )
-            for each, counterfactual in zip(explanations, found, strict=True):
-                each["counterfactual"] = counterfactual
+            more["counterfactual"] = counterfactuals(*asked, values, change, target)
+        for key, found in more.items():
+            for each, value in zip(explanations, found, strict=True):
+                each[key] = value
         return explanations
 
     @abstractmethod
