@@ -89,9 +89,6 @@ class Runner:
         self.checkpoints.keep({"finished": finished, "random": random_state(settings.device)})
 
 
-Run = Runner
-
-
 def _work(
     module: nn.Module,
     start: Callable[[Ranks], Loop],

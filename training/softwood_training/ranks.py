@@ -77,8 +77,6 @@ class Ranks:
                 return
             box[0](self)
 
-    follow = work
-
 
 ALONE = Ranks()
 

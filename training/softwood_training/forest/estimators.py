@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from softwood.answers import Answers
-from softwood.arrays import Array, Floats
+from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.dataset import Dataset
 from softwood.errors import SettingError, UnsupportedError
@@ -19,6 +17,7 @@ from softwood.thresholds import with_threshold
 from softwood_training.estimator import Estimator
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
+from softwood_training.lessons.estimators import TeachableClassifier, TeachableRegressor
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -70,28 +69,15 @@ class _ForestEstimator(ForestSettings, Estimator):
     def _weighted(self, data: Dataset, trained: Dataset) -> Dataset:
         return data
 
-    def _answer(self, X: Any) -> Answers:
-        values = self._values(X)
-        return self.model_.answer(values)
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SoftForestClassifier(ClassifierMixin, _ForestEstimator):  # type: ignore[misc]
+class SoftForestClassifier(TeachableClassifier, _ForestEstimator):
     """A soft decision forest for classes. Its parameters are those of `softwood train`.
 
     `class_weight` is "balanced", or a weight for each class; it multiplies `sample_weight`.
     """
 
     class_weight: Literal["balanced"] | dict[Any, float] | None = None
-
-    def predict(self, X: Any) -> Array:
-        """(rows,) labels: the likeliest, unless `threshold` says otherwise."""
-        chosen = self._answer(X).chosen
-        return np.asarray(self.classes_[chosen])
-
-    def predict_proba(self, X: Any) -> Floats:
-        """(rows, classes), in the order of `classes_`."""
-        return self._answer(X).outputs
 
     @property
     def model_(self) -> Model:
@@ -130,12 +116,8 @@ class SoftForestClassifier(ClassifierMixin, _ForestEstimator):  # type: ignore[m
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SoftForestRegressor(RegressorMixin, _ForestEstimator):  # type: ignore[misc]
+class SoftForestRegressor(TeachableRegressor, _ForestEstimator):
     """A soft decision forest for one or several numbers, with `softwood train`'s parameters."""
-
-    def predict(self, X: Any) -> Floats:
-        """(rows,), or (rows, targets) where there are several targets."""
-        return self._answer(X).predictions().astype(np.float64)
 
     def predict_interval(self, X: Any) -> Floats:
         """(rows, 2) lower and upper bounds, or (rows, targets, 2). It needs `interval`."""
