@@ -17,7 +17,7 @@ from softwood.client.lessons import ServedLessons
 from softwood.display import number
 from softwood.errors import DataError
 from softwood.files.options import FileOptions
-from softwood.metrics.comparison import TOLERANCE, Difference
+from softwood.metrics.comparison import SLACK, Difference
 from softwood.model import Model
 from softwood.monitoring.comparing import Comparison, compare_on_file, title
 
@@ -30,9 +30,9 @@ def comparing_options(command: Command) -> Command:
     decorators: list[Callable[[Command], Command]] = [
         options_from(FileOptions),
         click.option(
-            "--tolerance",
+            "--slack",
             type=click.FloatRange(min=0),
-            default=TOLERANCE,
+            default=SLACK,
             show_default=True,
             help="A score that is worse by less than this share of itself counts as level.",
         ),
@@ -72,15 +72,15 @@ def file_comparing_options(command: Command) -> Command:
 @click.option("--json", "as_json", is_flag=True, help="Write JSON, with every changed row.")
 @file_comparing_options
 def compare(
-    first: Path, second: Path, data: Path, as_json: bool, tolerance: float, **flags: Any
+    first: Path, second: Path, data: Path, as_json: bool, slack: float, **flags: Any
 ) -> None:
     """Score models A and B on the labelled rows of DATA that neither has seen."""
     a, b = load(first), load(second)
     comparison = compared(a, b, data, **flags)
     if as_json:
-        echo_json(comparison_json(comparison, title(a), title(b), tolerance))
+        echo_json(comparison_json(comparison, title(a), title(b), slack))
     else:
-        click.echo(comparison_text(comparison, title(a), title(b), tolerance))
+        click.echo(comparison_text(comparison, title(a), title(b), slack))
 
 
 def compared(
@@ -107,7 +107,7 @@ def compared(
     return comparison
 
 
-def comparison_json(comparison: Comparison, a: str, b: str, tolerance: float) -> dict[str, Any]:
+def comparison_json(comparison: Comparison, a: str, b: str, slack: float) -> dict[str, Any]:
     measures = comparison.differences
     headline = measures[0]
     return {
@@ -119,18 +119,18 @@ def comparison_json(comparison: Comparison, a: str, b: str, tolerance: float) ->
         "difference": headline.b - headline.a,
         "interval": [headline.low, headline.high],
         "intervals": {each.measure: [each.low, each.high] for each in measures},
-        "clearly_worse": comparison.clearly_worse(tolerance) is not None,
+        "clearly_worse": comparison.clearly_worse(slack) is not None,
         "changed": len(comparison.changes),
         "changes": comparison.changes,
     }
 
 
-def comparison_text(comparison: Comparison, a: str, b: str, tolerance: float) -> str:
+def comparison_text(comparison: Comparison, a: str, b: str, slack: float) -> str:
     rows = f"Compared on {comparison.rows:,} rows."
     if comparison.left_out:
         rows += f" Left out {comparison.left_out:,} that one of the two was trained on or taught."
     table = [("", a, b, "difference", "95% interval"), *map(_cells, comparison.differences)]
-    if worse := comparison.clearly_worse(tolerance):
+    if worse := comparison.clearly_worse(slack):
         verdict = f"{b} is clearly worse: {worse_text(worse)}."
     elif comparison.differences[0].high < 0:
         verdict = f"{b} is better."

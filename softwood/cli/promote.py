@@ -18,7 +18,7 @@ from softwood.monitoring.comparing import FEWEST_ROWS, title
 @click.argument("path", metavar="MODEL/N", type=PATH)
 @click.option("--data", type=PATH, help="Refuse a version that is clearly worse on these rows.")
 @file_comparing_options
-def promote(path: Path, data: Path | None, tolerance: float, **flags: Any) -> None:
+def promote(path: Path, data: Path | None, slack: float, **flags: Any) -> None:
     """Make version N of MODEL the one that serves. An earlier N is a rollback.
 
     Nothing is deleted: newer versions become staged, and can be promoted again.
@@ -30,9 +30,9 @@ def promote(path: Path, data: Path | None, tolerance: float, **flags: Any) -> No
     name, serving = title(candidate), data and _serving(folder.parent)
     if data and serving and serving.version != candidate.version:
         comparison = compared(serving, candidate, data, **flags)
-        click.echo(comparison_text(comparison, title(serving), name, tolerance) + "\n")
+        click.echo(comparison_text(comparison, title(serving), name, slack) + "\n")
         stays = f"{name} was not promoted, and {title(serving)} still serves"
-        if worse := comparison.clearly_worse(tolerance):
+        if worse := comparison.clearly_worse(slack):
             raise DataError(f"{stays}: {worse_text(worse)}, which is clearly worse")
         if comparison.rows < FEWEST_ROWS:
             raise DataError(f"{stays}: it takes {FEWEST_ROWS} unseen rows to tell them apart")

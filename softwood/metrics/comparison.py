@@ -11,7 +11,7 @@ from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
 from softwood.metrics.scores import deviances
 
-TOLERANCE = 0.05
+SLACK = 0.05
 """A score that is worse by less than this share is level. Another seed moves it about as much."""
 _Z = 1.96  # for 95% intervals
 _LEAST_CHANGE = 0.1  # A number has changed if it has moved by this share of the first's RMSE.
@@ -53,8 +53,8 @@ class Difference(NamedTuple):
     low: float
     high: float
 
-    def clearly_worse(self, tolerance: float) -> bool:
-        return self.low > tolerance * self.a
+    def clearly_worse(self, slack: float) -> bool:
+        return self.low > slack * self.a
 
 
 def row_losses(answers: Answers, labels: Array, power: float | None) -> dict[str, Floats]:

@@ -39,9 +39,9 @@ class Comparison:
         a, b = a.take(fair), b.take(fair)
         return cls(int(fair.sum()), int(seen.sum()), differences(a, b), changes(a, b))
 
-    def clearly_worse(self, tolerance: float) -> Difference | None:
+    def clearly_worse(self, slack: float) -> Difference | None:
         """A measure by which the second version is clearly worse than the first."""
-        return next((each for each in self.differences if each.clearly_worse(tolerance)), None)
+        return next((each for each in self.differences if each.clearly_worse(slack)), None)
 
 
 def compare_on_file(

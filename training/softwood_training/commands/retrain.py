@@ -50,9 +50,7 @@ def retrain(url: str, key: str | None, every: float | None, **flags: Any) -> Non
     require_extra("softwood retrain")
     from softwood_training.retraining.rounds import Retraining
 
-    named = {
-        key: flags.pop(key) for key in ("folder", "data", "holdout", "tolerance", "stage_only")
-    }
+    named = {key: flags.pop(key) for key in ("folder", "data", "holdout", "slack", "stage_only")}
     options = taken(FileOptions, flags)
     with Client(url, key) as client:
         retraining = Retraining(

@@ -16,14 +16,15 @@ from softwood.cli.compare import comparison_text
 from softwood.client import Client
 from softwood.client.lessons import ServedLessons
 from softwood.dataset import Dataset
-from softwood.errors import BundleError, DataError, quoted
+from softwood.errors import BundleError, DataError, UnsupportedError, quoted
 from softwood.files.formats.opening import Note
 from softwood.files.options import FileOptions
 from softwood.files.training import read_like
-from softwood.metrics.comparison import TOLERANCE
+from softwood.metrics.comparison import SLACK
 from softwood.model import Model
 from softwood.monitoring.comparing import FEWEST_ROWS, Comparison, compare_on_file, score, title
 from softwood.monitoring.reference import trained_on
+from softwood.summary.tree import is_distilled
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.commands.train import trained
 from softwood_training.forest.settings import ForestSettings
@@ -43,7 +44,7 @@ class Retraining:
     options: FileOptions = field(default_factory=FileOptions)
     changed: Mapping[str, Any] = field(default_factory=dict)
     """Training settings that are to differ from the model's."""
-    tolerance: float = TOLERANCE
+    slack: float = SLACK
     stage_only: bool = False
     report: Callable[[str], None]
     note: Note
@@ -51,6 +52,10 @@ class Retraining:
     def run(self) -> Verdict:
         check_destination(self.folder)
         serving = load(self.folder)
+        if is_distilled(serving.bundle):
+            raise UnsupportedError(
+                f"{title(serving)} was distilled from a forest: retrain that, and distil it again"
+            )
         if not self.data and serving.bundle.scores and _INPUTS not in serving.bundle.settings:
             self.note(f"With no DATA, {title(serving)}'s own training rows are not trained on.")
         with tempfile.TemporaryDirectory(prefix="softwood-") as scratch:
@@ -83,8 +88,8 @@ class Retraining:
         comparison = self._compare([serving, candidate], lessons, held)
         old, new = title(serving), title(candidate)
         if comparison and comparison.rows:
-            self.report(f"\n{comparison_text(comparison, old, new, self.tolerance)}\n")
-        passed, reason = judge(comparison, serving.bundle.scores, bundle.scores, self.tolerance)
+            self.report(f"\n{comparison_text(comparison, old, new, self.slack)}\n")
+        passed, reason = judge(comparison, serving.bundle.scores, bundle.scores, self.slack)
         if passed and self.stage_only:
             passed, reason = False, f"--stage was given, though {reason}"
         if passed and load(self.folder).version != serving.version:

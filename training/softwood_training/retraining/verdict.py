@@ -17,7 +17,7 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def judge(comparison: Comparison | None, old: Scores, new: Scores, tolerance: float) -> Verdict:
+def judge(comparison: Comparison | None, old: Scores, new: Scores, slack: float) -> Verdict:
     """`old` and `new` are the versions' validation scores, each on rows of its own."""
     name = "error" if "error" in new else "rmse"
     validated = name in old and name in new
@@ -31,7 +31,7 @@ def judge(comparison: Comparison | None, old: Scores, new: Scores, tolerance: fl
             return Verdict(False, f"{scores}, so it has lost over half of the lead over guessing")
     if comparison is not None and comparison.rows >= FEWEST_ROWS:
         rows = f"on {comparison.rows:,} rows that neither version has seen"
-        if worse := comparison.clearly_worse(tolerance):
+        if worse := comparison.clearly_worse(slack):
             return Verdict(False, f"{rows}, {worse_text(worse)}, which is clearly worse")
         standing = "better" if comparison.differences[0].high < 0 else "not clearly worse"
         return Verdict(True, f"it is {standing} {rows}")
@@ -39,7 +39,7 @@ def judge(comparison: Comparison | None, old: Scores, new: Scores, tolerance: fl
     if not validated:
         return Verdict(False, f"{few}; teach more, or give --holdout")
     worse_by = new[name] - old[name] - math.hypot(_margin(old, name), _margin(new, name))
-    if worse_by > tolerance * old[name]:
+    if worse_by > slack * old[name]:
         return Verdict(False, f"{few}, and {scores}, which is clearly worse")
     return Verdict(True, f"{few}, but {scores}, which is not clearly worse")
 
