@@ -53,7 +53,7 @@ def threshold(
     bundle = with_threshold(old, 0.5 if at is None else at, positive)
     check_destination(out)
     if data is not None and costs is not None:
-        fp, fn = _costs(costs)
+        fp, fn = read_costs(costs)
         options = taken(FileOptions, flags)
         rows = read_known(data, bundle.schema, bundle.outcome, options, note, weight)
         bundle = _by_cost(old, bundle, rows, fp, fn)
@@ -62,7 +62,7 @@ def threshold(
     click.echo(f"Saved {bundle.save(out)}")
 
 
-def _costs(text: str) -> tuple[float, float]:
+def read_costs(text: str) -> tuple[float, float]:
     try:
         fp, fn = map(float, text.split(","))
     except ValueError:

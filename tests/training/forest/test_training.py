@@ -60,7 +60,7 @@ def test_each_variant_learns_a_curve(task, variant):
     model = trained(data, quick(epochs=15, **variant), data)
     found = scores(model, test)
     assert found["error"] < 0.2 if task == "three" else found["r2"] > 0.85
-    assert len(model.trees.roots) == variant.get("trees", 8)
+    assert model.bundle.settings["trees"] == variant.get("trees", 8)
 
 
 @pytest.mark.parametrize("variant", [{"embedding": "cnn", "shift": 1}, {"epochs": 30}], ids=str)

@@ -54,6 +54,7 @@ def prune(
     )
     from softwood_training.forest.pruning import gates as pruning
 
+    pruning.check_prunable(bundle)
     if rows is None and held is None:
         note("The leaves were not fitted again; --data usually wins back much of the accuracy.")
         small = pruning.prune(bundle, keep or 1.0)

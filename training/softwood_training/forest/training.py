@@ -17,6 +17,7 @@ from softwood_training.finishing import finished
 from softwood_training.forest.bundling import with_forest
 from softwood_training.forest.calibration import calibrating_factor
 from softwood_training.forest.checks import check_settings, usable
+from softwood_training.forest.folding import folded
 from softwood_training.forest.intervals import calibration_split, interval_graph
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.descent import Grown
@@ -103,7 +104,7 @@ def train_forest(
     draft = Bundle("forest", schema, outcome, graphs, {}, recorded, scores, details)
     draft = loss.link.recorded_in(draft)
     data = replace(data, schema=schema)
-    bundle = with_statistics(with_forest(draft, forest, grown.backbone), data)
+    bundle = with_statistics(with_forest(draft, folded(forest)[0], grown.backbone), data)
     return finished(bundle, data, trials.held, answers)
 
 

@@ -15,10 +15,12 @@ from softwood.forest.wavelets import ranking
 from softwood.inputs.encoding import Encoder
 from softwood.monitoring.reference import PREFIX
 from softwood.runtime.threads import available_threads
+from softwood.summary.tree import is_distilled
 from softwood_training.finishing import finished
 from softwood_training.forest import surgery
 from softwood_training.forest.bundling import forest_of, inputs_of, with_forest
 from softwood_training.forest.checks import usable
+from softwood_training.forest.folding import folded
 from softwood_training.forest.losses.base import Loss
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.monotone import Monotone
@@ -56,6 +58,7 @@ class Size:
 
 def prune(bundle: Bundle, fraction: float, data: Dataset | None = None) -> Bundle:
     """Keep this share of the gates. It has no scores, since the old ones no longer hold."""
+    check_prunable(bundle)
     return completed(_pruned(bundle, fraction, data), data)
 
 
@@ -71,15 +74,10 @@ def completed(small: Bundle, data: Dataset | None, validation: Dataset | None = 
 
 
 def _pruned(bundle: Bundle, fraction: float, data: Dataset | None) -> Bundle:
-    if "lessons" in bundle.arrays:
-        raise UnsupportedError(
-            "this forest holds lessons, which pruning would lose with the gates that place them: "
-            "prune the version from before them, and teach the result"
-        )
     data = None if data is None else _usable(bundle, data)
     keep = _kept(bundle, fraction)
     whole = forest_of(bundle)
-    forest = surgery.pruned(whole, keep, bundle.arrays["share"])
+    forest, unfolded = folded(surgery.pruned(whole, keep, bundle.arrays["share"]))
     if data is not None and not keep.all():
         data = data.take(np.random.default_rng(0).permutation(len(data))[:FITTED_ROWS])
         inputs = inputs_of(bundle, data.values)
@@ -98,7 +96,7 @@ def _pruned(bundle: Bundle, fraction: float, data: Dataset | None) -> Bundle:
         return with_statistics(small, data)
     # The same rows reach the gates that stay, and these keep their averaged values, so what
     # was measured of them still holds. The columns' importance is that of the whole forest.
-    old = whole.trees.pruned(keep)[1][: keep.sum()]
+    old = whole.trees.pruned(keep)[1][unfolded]
     carried = {name: bundle.arrays[name][old] for name in _BY_GATE if name in bundle.arrays}
     carried["column_importance"] = bundle.arrays["column_importance"]
     carried |= {name: each for name, each in bundle.arrays.items() if name.startswith(PREFIX)}
@@ -120,7 +118,7 @@ def sizes(
     for gates in progress.track(sorted(counts, reverse=True), "Trying sizes"):
         small = _pruned(bundle, counts[gates], data)
         scores = loss.scores(trained, validation, _answers(small, validation))
-        tried.append(Size(counts[gates], gates, replace(small, scores=scores)))
+        tried.append(Size(counts[gates], len(small.arrays["left"]), replace(small, scores=scores)))
     return tried
 
 
@@ -133,6 +131,16 @@ def smallest_within(tried: list[Size], loss: float) -> Size:
 
 def _answers(bundle: Bundle, data: Dataset) -> Floats:
     return ForestGraphs(bundle, Encoder(bundle.schema), available_threads()).run(data.values)
+
+
+def check_prunable(bundle: Bundle) -> None:
+    if is_distilled(bundle):
+        raise UnsupportedError("a distilled model is made smaller by softwood distil --gates N")
+    if "lessons" in bundle.arrays:
+        raise UnsupportedError(
+            "this forest holds lessons, which pruning would lose with the gates that place them: "
+            "prune the version from before them, and teach the result"
+        )
 
 
 def _settings_of(bundle: Bundle) -> ForestSettings:
