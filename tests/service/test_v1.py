@@ -183,3 +183,21 @@ def test_neighbours_are_those_of_the_library(http):
     assert "1 or more" in refusal(http.post(path, json={"rows": rows, "k": 0}), 400)
     forest = http.post("/v1/models/diabetes/neighbours", json={"rows": []})
     assert "forest" in refusal(forest, 409)
+
+
+def test_a_counterfactual_comes_when_columns_may_change(http):
+    path, row = "/v1/models/penguins/explain", examples.rows("penguins", 1)[0]
+    columns = ["bill_length_mm", "flipper_length_mm"]
+    table = f"{','.join(row)}\n{','.join(row.values())}\n"
+
+    (given,) = http.post(path, json={"rows": [row], "change": columns}).json()["explanations"]
+    by_query = http.post(
+        path, params={"change": columns}, content=table, headers={"Content-Type": "text/csv"}
+    )
+
+    found = given["counterfactual"]
+    assert found == by_query.json()["explanations"][0]["counterfactual"]
+    (changed,) = examples.load("penguins").predict([row | found["changes"]])
+    assert changed == found["prediction"] != given["prediction"]
+    for change, words in (("year", "a list"), (["yeer"], "did you mean 'year'")):
+        assert words in refusal(http.post(path, json={"rows": [row], "change": change}), 400)

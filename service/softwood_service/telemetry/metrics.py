@@ -11,7 +11,6 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384, 65536)
 
 
-ModelGauge = Gauge
 REQUESTS = Counter("softwood_requests", "Requests answered.", ["route", "model", "status"])
 LATENCY = Histogram(
     "softwood_request_duration_seconds",
