@@ -19,10 +19,19 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import grpc
 import httpx
+from open_inference.grpc.protocol import ModelReadyRequest
+from open_inference.grpc.service import GRPCInferenceServiceStub
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+sys.path.append(str(REPOSITORY / "tests/support"))
+
+from examples import png  # noqa: E402
+from kinds import save_kinds  # noqa: E402
+
 FOLDERS = re.compile(r"(?<![\w/])(/opt/softwood|/src|/models|/state)\b")
 KEY = "only-for-this-check"
 
@@ -35,6 +44,7 @@ class Image:
         self.environment = {"PATH": "/usr/bin:/bin"}
         self.arguments: dict[str, str] = {}
         self.settings: dict[str, str] = {}
+        self.grpc_port = ""
 
     def moved(self, text: str) -> str:
         return FOLDERS.sub(lambda match: f"{self.root}{match[0]}", text)
@@ -89,9 +99,9 @@ class Image:
 
     @contextmanager
     def serving(self) -> Iterator[httpx.Client]:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = str(free.getsockname()[1])
+        port, self.grpc_port = _free_port(), _free_port()
         variables = {"SOFTWOOD_HOST": "127.0.0.1", "SOFTWOOD_PORT": port, "SOFTWOOD_API_KEY": KEY}
+        variables |= {"SOFTWOOD_GRPC_PORT": self.grpc_port, "SOFTWOOD_LOG_PREDICTIONS": "1"}
         command = json.loads(self.settings["ENTRYPOINT"]) + json.loads(self.settings["CMD"])
         check = json.loads(self.settings["HEALTHCHECK"].partition("CMD")[2])
         server = self.start(command, SOFTWOOD_ACCESS_LOG="false", **variables)
@@ -115,21 +125,44 @@ class Image:
             server.kill()
 
 
+def _free_port() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return str(free.getsockname()[1])
+
+
 def _listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def use_model(client: httpx.Client, model: dict[str, Any]) -> None:
+    path, image = f"models/{model['name']}", model["image"]
+    cells = {"text": "my card is late", "photo": png(16)}
+    row = png(16) if image else [cells.get(c["type"], c["typical"]) for c in model["columns"]]
+    if model["name"] == "empty":
+        row = [1, 0, 0]
+    verbs = ["predict", "explain", *["neighbours"] * (model["kind"] == "boundary")]
+    for verb in verbs if model["nodes"] else ():
+        client.post(f"{path}/{verb}", json={"rows": [row]})
+    label = 1.5 if model["task"] == "regression" else (model["classes"] or ["first"])[-1]
+    client.post(f"{path}/examples", json={"examples": [{"row": row, "label": label}]})
+    for verb in verbs:
+        client.post(f"{path}/{verb}", json={"rows": [row]})
+    for route in ("examples", "examples?suspect=true", "review"):
+        client.get(f"{path}/{route}")
 
 
 def use(image: Image) -> None:
     row = [0.25, 0.25]
     with image.serving() as client:
         listed = client.get("models").json()
-        assert len(listed["models"]) >= 4 and not listed["unavailable"], listed
+        assert len(listed["models"]) >= 8 and not listed["unavailable"], listed
         for model in listed["models"]:
-            size = model["image"] and model["image"]["height"] * model["image"]["width"]
-            rows = [[0] * size if size else [column["typical"] for column in model["columns"]]]
-            for verb in ("predict", "explain"):
-                client.post(f"models/{model['name']}/{verb}", json={"rows": rows})
+            use_model(client, model)
+        with grpc.insecure_channel(f"127.0.0.1:{image.grpc_port}") as channel:
+            ask = GRPCInferenceServiceStub(channel).ModelReady
+            key = [("authorization", f"Bearer {KEY}")]
+            assert ask(ModelReadyRequest(name="text"), metadata=key, timeout=60).ready
         names = [column["name"] for column in client.get("models/moons").json()["columns"]]
         table = f"{','.join(names)}\n{','.join(map(str, row))}\n"
         client.post("models/moons/predict", content=table, headers={"Content-Type": "text/csv"})
@@ -158,8 +191,10 @@ def main() -> None:
         image = Image(Path(root))
         image.build(dockerfile)
         assert not list(image.root.glob("opt/softwood/lib/*/site-packages/torch")), "it has torch"
+        save_kinds(image.root / "models")
+        subprocess.run(["chmod", "-R", "a+rX", image.root / "models"], check=True)
         use(image)
-    print("The image's commands install, serve, explain and learn.")
+    print("The image's commands install, and serve, explain and teach every kind of model.")
 
 
 if __name__ == "__main__":

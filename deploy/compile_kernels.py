@@ -5,7 +5,9 @@ from pathlib import Path
 
 import softwood
 from softwood.boundary.model import BoundaryModel
+from softwood.lessons.events import Delete
 from softwood_service.models.catalog import list_models
+from softwood_service.teaching.records import warm
 
 
 def exercise(model: softwood.Model) -> None:
@@ -13,8 +15,12 @@ def exercise(model: softwood.Model) -> None:
     predictions = model.predict(rows)
     model.explain(rows)
     if isinstance(model, BoundaryModel):
-        model.without([min(model.example_ids)])
-        model.learn(rows, predictions[::-1])
+        model.neighbours(rows)
+        model.apply(Delete([min(model.example_ids)])).predict(rows)
+    warm(model)
+    model.learn(rows, predictions[::-1])
+    model.explain(rows)
+    model.suspects()
 
 
 if __name__ == "__main__":

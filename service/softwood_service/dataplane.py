@@ -168,10 +168,14 @@ class DataPlane:
     ) -> Reported:
         """`change` names the columns that a counterfactual may change."""
         state = await served.current(min_revision)
-        top = min(top, state.model.nodes)
+        model, top = state.model, min(top, state.model.nodes)
+        # The words that mattered are found in the text itself, which values do not hold.
+        has_text = model.schema.encoded and not model.schema.pictures
+        sent = await self.work.run(rows.listed) if has_text else None
 
-        def explain(values: Floats) -> Sequence[Any]:
-            return state.model.explain_values(values, target, top, change)
+        def explain(some: slice) -> Sequence[Any]:
+            texts = None if sent is None else sent[some]
+            return model.explain_values(rows.values[some], target, top, change, rows=texts)
 
         return await self._report(caller, served, state.revision, rows, explain)
 
@@ -184,8 +188,9 @@ class DataPlane:
             raise Conflict(f"{served.name!r} is a forest, which stores no examples; use explain")
         k, breadth = (min(each, max(1, model.nodes)) for each in (k, breadth))
 
-        def search(values: Floats) -> Sequence[Any]:
-            return [{"nearest": found} for found in model.neighbour_values(values, k, breadth)]
+        def search(some: slice) -> Sequence[Any]:
+            found = model.neighbour_values(rows.values[some], k, breadth)
+            return [{"nearest": each} for each in found]
 
         return await self._report(caller, served, state.revision, rows, search, "nearest")
 
@@ -195,22 +200,22 @@ class DataPlane:
         served: Served,
         revision: int,
         rows: Rows,
-        job: Callable[[Floats], Sequence[Any]],
+        job: Callable[[slice], Sequence[Any]],
         key: str | None = None,
     ) -> Reported:
         """What `job` says of each row, or its `key`. Only teachers are shown the taught rows."""
         replica = served.replica if caller.may(Level.TEACH) and revision else None
-        values, size = rows.values, 0
+        count, size = len(rows.values), 0
         items: list[Fragment] = []
         # These are Python objects, so only one step's are held at a time.
-        async for some in in_steps(self.work, self.settings, lambda s: job(values[s]), len(values)):
+        async for some in in_steps(self.work, self.settings, job, count):
             if replica:
                 await replica.add_rows(some)
             texts = [to_json(each[key] if key else each) for each in some]
             items += map(Fragment, texts)
             size += (added := sum(map(len, texts)))
             # Judged by the rows so far, so that a hopeless request is refused at its start.
-            self.settings.check_reply(size * len(values) // len(items))
+            self.settings.check_reply(size * count // len(items))
             caller.hold(added)
         return Reported(items, size, revision)
 

@@ -17,6 +17,7 @@ from softwood_service.models.parsing import Parser
 from softwood_service.models.pipeline import Pipeline
 from softwood_service.serialization import to_json
 from softwood_service.settings import Settings
+from softwood_service.teaching.records import warm
 from softwood_service.teaching.replicas import Teaching
 from softwood_service.teaching.taught import Taught
 
@@ -92,7 +93,8 @@ def _warm_up(model: Model) -> Answers:
     except UnsupportedError:  # It has yet to be taught anything.
         chosen = np.zeros(1, np.int64) if model.task == "classification" else None
         return Answers(np.zeros((1, 0), np.float32), chosen=chosen)
-    # Not for forests: only their explanations need numba, which would double the memory.
+    # Not for forests: only their explanations and lessons need numba, which would double the memory.
     if model.kind != "forest":
         model.explain_values(typical, None, 1)
+        warm(model)
     return answers
