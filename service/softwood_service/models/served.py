@@ -93,7 +93,7 @@ def _warm_up(model: Model) -> Answers:
     except UnsupportedError:  # It has yet to be taught anything.
         chosen = np.zeros(1, np.int64) if model.task == "classification" else None
         return Answers(np.zeros((1, 0), np.float32), chosen=chosen)
-    # Not for forests: only their explanations and lessons need numba, which would double the memory.
+    # Not for forests: they predict without numba, which would double the memory.
     if model.kind != "forest":
         model.explain_values(typical, None, 1)
         warm(model)
