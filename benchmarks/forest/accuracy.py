@@ -116,6 +116,8 @@ def main() -> None:
         (each["table"], each["model"], each["seed"]): each for each in map(json.loads, lines)
     }
     with threadpool_limits(options.threads):
+        # So that the first table does not pay for loading the compiled kernels.
+        SoftForestClassifier(trees=4, epochs=1).fit(np.eye(40), np.arange(40) % 2)
         for run in runs:
             if run not in results:
                 results[run] = measure(*run, options, results)

@@ -34,6 +34,7 @@ def test_the_graph_agrees_with_torch(embedding, gates, leaves, task, schedule, m
 
     monkeypatch.setattr(training, "with_forest", watched)
     monkeypatch.setattr(training, "with_statistics", lambda bundle, _: bundle)
+    monkeypatch.setattr(training, "finished", lambda bundle, *_: bundle)
     data = bars(60) if embedding == "cnn" else curved(task, rows=60)
     if embedding == "own":
         embedding = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Dropout())
