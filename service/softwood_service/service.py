@@ -93,6 +93,8 @@ class Service:
 
     async def _keep_gauges(self) -> None:
         while True:
+            if not self._was_ready:
+                self.why_not_ready()  # A probe reaches only one of the workers.
             try:
                 self.set_gauges()
             except Exception as error:  # Such as a full disk, which may pass.

@@ -67,8 +67,8 @@ class Server:
         try:
             self.port = eventually(lambda: self._port_after(seen), 120)
             self.url = f"http://127.0.0.1:{self.port}"
-            self.client = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
-            eventually(self._answers, 180)
+            self.client = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
+            eventually(self._answers, 600)  # A first start compiles, and others may share the core.
         except BaseException:
             self.kill()
             raise
