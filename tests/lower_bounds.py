@@ -38,8 +38,9 @@ def main() -> int:
     parser.add_argument("pytest", nargs="*")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile"]
+        install = [sys.executable, "-m", "pip", "install", "--quiet"]
         chosen = [pins[name] for name in options.only]
+        chosen.append("pandas")  # the tests need one that suits the NumPy beside it
         print("Installing", *chosen, flush=True)
         if code := subprocess.call([*install, "--target", folder, *chosen]):
             return code

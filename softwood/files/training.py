@@ -1,36 +1,32 @@
 """Training files as a dataset, with an account of how each column was read."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from softwood.bundle import Bundle
 from softwood.columns import Column, Encoding
 from softwood.dataset import ID_COLUMN, Dataset
-from softwood.errors import DataError, SettingError, quoted
+from softwood.errors import DataError, quoted
 from softwood.files.formats.opening import Note, naming, read_tables
-from softwood.files.formats.pictures import common_shape, holds_pictures
+from softwood.files.formats.pictures import holds_pictures
 from softwood.files.inference.guessing import Guess, guess, with_categories
+from softwood.files.inference.schemas import Encoders, decide_schema
 from softwood.files.inference.survey import Survey
 from softwood.files.inference.targets import check_target
 from softwood.files.labelled import LabelledReader, SideColumns, joined
-from softwood.files.options import FileOptions, Roles
+from softwood.files.options import FileOptions, Roles, recorded, restored
 from softwood.files.table import Table
 from softwood.inputs.codecs import codec_for
 from softwood.inputs.images import shape_of
 from softwood.labels import Outcome
 from softwood.schema import Schema
 
-Encoders = Callable[[str | None, Literal["text", "photo"]], tuple[Mapping[str, bytes], str, int]]
-"""From a name, or None for the default: its files, the one that describes it, and its width."""
-
-PHOTO = "image"
-"""The one column of a model that reads photos with an encoder."""
 _NOTE_EVERY = 5.0  # seconds of embedding
 
 
@@ -60,7 +56,7 @@ def read_training(
         found = files.survey.guesses(options, keep_all=files.is_array)
         outcome = files.survey.outcome(roles.task, options)
         guesses = files.account(found)
-        schema = _schema(files, guesses, encoders)
+        schema = decide_schema(files.survey.first, roles, guesses, encoders)
     return files.parse(schema, outcome, guesses, found)
 
 
@@ -70,8 +66,8 @@ def read_like(bundle: Bundle, paths: Sequence[Path], options: FileOptions, note:
     `options` overrule those of that training.
     """
     reading, schema, classes = bundle.reading or {}, bundle.schema, bundle.outcome.classes
-    options = FileOptions(**_tuples(reading.get("options", {}) | _given(options)))
-    roles = replace(Roles(**_tuples(reading.get("roles", {}))), target=bundle.outcome.targets)
+    options = FileOptions(**restored(reading.get("options", {}) | recorded(options)))
+    roles = replace(Roles(**restored(reading.get("roles", {}))), target=bundle.outcome.targets)
     files = _Files(paths, options, roles, note, like=schema)
     survey, guesses = files.survey, {}
     with naming(files.name):
@@ -120,7 +116,7 @@ class _Files:
         note: Note,
         like: Schema | None = None,
     ) -> None:
-        self._paths, self._options, self.roles, self._note = paths, options, roles, note
+        self._paths, self._options, self._roles, self._note = paths, options, roles, note
         self._like = like
         self.name = Path(" and ".join(map(str, paths)))
         self.is_array = paths[0].suffix.lower() == ".npz" and not paths[0].is_dir()
@@ -139,7 +135,7 @@ class _Files:
             raise DataError(f"{paths[0]}: it has a header, but no rows")
 
     def _surveyor(self, first: Table) -> Survey:
-        roles, like = self.roles, self._like
+        roles, like = self._roles, self._like
         if like is None:
             pictures = holds_pictures(first) or bool(roles.photos)
             survey = Survey.of(first, roles, needs_target=not (self.is_array or pictures))
@@ -190,8 +186,10 @@ class _Files:
             check_target(data)
             data = with_ranges(data, self._paths[0].is_dir() or bool(self._like))
         named = {"weight": survey.weight, "group": survey.group, "time": survey.time}
-        roles = _given(self.roles) | {role: name for role, name in named.items() if name}
-        return Training(data, guesses, survey.weight, {"options": _given(options), "roles": roles})
+        roles = recorded(self._roles) | {role: name for role, name in named.items() if name}
+        return Training(
+            data, guesses, survey.weight, {"options": recorded(options), "roles": roles}
+        )
 
     def _noted(self, parts: Iterator[Dataset], done: int) -> Iterator[Dataset]:
         self._note(f"Embedding {self.survey.rows - done:,} rows.")
@@ -202,57 +200,6 @@ class _Files:
                 self._note(f"Embedded {done:,} of {self.survey.rows:,} rows.")
                 noted = time.monotonic()
             yield part
-
-
-def _given(options: FileOptions | Roles) -> dict[str, Any]:
-    """The fields that differ from the defaults, fit for JSON."""
-    defaults = asdict(type(options)())
-    given = {name: value for name, value in asdict(options).items() if value != defaults[name]}
-    return {name: list(each) if isinstance(each, tuple) else each for name, each in given.items()}
-
-
-def _tuples(recorded: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: tuple(each) if isinstance(each, list) else each for name, each in recorded.items()
-    }
-
-
-def _schema(files: _Files, guesses: list[Guess], encoders: Encoders | None) -> Schema:
-    first, roles = files.survey.first, files.roles
-    columns = [each.column for each in guesses if not each.ignored]
-    if holds_pictures(first) or roles.photos:
-        if roles.text:
-            raise SettingError("--text names columns of a table, and these are pictures")
-        if not (holds_pictures(first) or PHOTO in first.names):
-            raise SettingError("--photos needs a folder of pictures, one subfolder a class")
-        if not (roles.photos or roles.encoder):
-            pictures = first.columns[0]
-            if pictures.ndim > 1:
-                return Schema(image=shape_of(pictures))
-            return Schema(image=common_shape(pictures.tolist(), roles.image_size))
-        if roles.image_size:
-            raise SettingError("--image-size does not apply: an encoder has its own size")
-        columns = [Column(name=PHOTO, type="photo")]
-    elif roles.encoder and not roles.text:
-        raise SettingError("--encoder needs --text COL, to say which columns it is to read")
-    if not columns:
-        reasons = [f"{quoted(e.column.name)} is ignored ({e.reason})" for e in guesses[:5]]
-        raise DataError(
-            f"no column is left to learn from: {', '.join(reasons) or 'it has only the target'}"
-        )
-    return with_encoder(columns, roles.encoder, encoders)
-
-
-def with_encoder(columns: Sequence[Column], name: str | None, encoders: Encoders | None) -> Schema:
-    """The schema of these columns, in which any text or photo has the encoder of that name."""
-    kinds: list[Any] = [column.type for column in columns if column.type in ("text", "photo")]
-    if not kinds:
-        return Schema(tuple(columns))
-    assert encoders is not None
-    files, description, dimensions = encoders(name, kinds[0])
-    encoder = {"encoder": description, "dimensions": dimensions}
-    changed = (each.model_copy(update=encoder) if each.type in kinds else each for each in columns)
-    return Schema(tuple(changed), files=files)
 
 
 def _once_each(data: Dataset, note: Note) -> Dataset:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from datetime import timedelta
 from numbers import Real
-from typing import Any, SupportsFloat, TypeGuard
+from typing import SupportsFloat, TypeGuard
 
 import numpy as np
 
@@ -32,14 +32,15 @@ def text_of(cell: object) -> str:
         return unicodedata.normalize("NFC", cell).strip()
     if isinstance(cell, bool | np.bool_):
         return "true" if cell else "false"
-    if isinstance(cell, float | np.floating) and cell.is_integer() and -1e16 < cell < 1e16:
-        return str(int(cell))
+    if isinstance(cell, float | np.floating):
+        whole = cell.is_integer() and -1e16 < cell < 1e16
+        return str(int(cell)) if whole else "" if math.isnan(cell) else str(cell)
     if isinstance(cell, bytes):
         return text_of(cell.decode())
     if isinstance(cell, list | tuple | dict | set | np.ndarray):
         raise ValueError(f"expected one value, not a {type(cell).__name__}")
     if cell is None or ((cell != cell) is not False and str(cell).casefold() in MISSING_WORDS):
-        return ""  # NaN, NaT and pandas' NA are not equal to themselves
+        return ""  # NaT and pandas' NA are not equal to themselves
     if isinstance(cell, np.timedelta64):
         return write_duration(cell.astype("timedelta64[us]") / np.timedelta64(1, "s"))
     if isinstance(cell, timedelta):
@@ -67,15 +68,3 @@ def folded(text: str) -> str:
     """Text without the differences that saving a file again brings: case, spacing, "1.0"."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
-
-
-def cell_of(value: float, column: Any) -> Cell:
-    from softwood.inputs.codecs import codec_for
-
-    return codec_for(column).write(value)
-
-
-def cell_reader(column: Any) -> Any:
-    from softwood.inputs.codecs import codec_for
-
-    return codec_for(column).read  # type: ignore[attr-defined]

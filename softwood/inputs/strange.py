@@ -6,6 +6,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from itertools import takewhile
+from operator import gt, lt
 from typing import Any, TypedDict
 
 import numpy as np
@@ -41,17 +42,15 @@ class Bounds:
             checked = slot.start if codec.encoded else slot
             self._low[checked], self._high[checked] = codec.usual()
         self._filled = [s.start for c, s in zip(codecs, slots, strict=True) if c.suspects_gaps()]
-        self._pairs = list(zip(self._low.tolist(), self._high.tolist(), strict=True))
+        self._lows, self._highs = self._low.tolist(), self._high.tolist()
 
     def hold(self, values: Floats) -> bool:
         """Whether every value is usual."""
         if self._filled and np.isnan(values[:, self._filled]).any():
             return False
-        if len(values) == 1 and len(self._pairs) <= 32:  # a loop is faster than NumPy's calls
-            for value, (low, high) in zip(values[0].tolist(), self._pairs, strict=False):
-                if value < low or value > high:
-                    return False
-            return True
+        if len(values) == 1 and len(self._lows) <= 32:  # faster than NumPy's calls
+            row = values[0].tolist()
+            return not (any(map(lt, row, self._lows)) or any(map(gt, row, self._highs)))
         return not (np.count_nonzero(values < self._low) or np.count_nonzero(values > self._high))
 
     def strange(self, values: Floats) -> Array:

@@ -11,8 +11,8 @@ from softwood.columns import Column
 from softwood.errors import DataError, SettingError, choices, quoted
 from softwood.files.inference.guessing import guess
 from softwood.files.inference.profile import Profile
+from softwood.files.inference.schemas import PHOTO, with_encoder
 from softwood.files.options import FileOptions
-from softwood.files.training import PHOTO, with_encoder
 from softwood.inputs.cells import text_of
 from softwood.inputs.frames import cells_of, column_at, is_categorical, is_frame, labels_of
 from softwood.inputs.images import shape_of

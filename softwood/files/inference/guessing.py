@@ -69,12 +69,14 @@ def guess(
     return _as_categories(name, profile, options, bool(wanted), remark)
 
 
-def shown_mark(profile: Profile) -> str | None:
-    """The decimal mark that a column shows, if it is mostly numbers."""
+def shows_commas(profile: Profile) -> bool:
+    """Whether a column is mostly numbers, and has decimal commas."""
+    if not any(isinstance(cell, str) and "," in cell for cell in profile.counts):
+        return False
     texts = profile.texts()
     numbers = {text: count for text, count in texts.items() if is_number(text)}
     mostly = 2 * len(numbers) > len(texts)
-    return decimal_mark(numbers, profile.rows, profile.separator) if mostly else None
+    return mostly and decimal_mark(numbers, profile.rows, profile.separator) == ","
 
 
 def with_categories(column: Column, more: Collection[str]) -> Column:

@@ -7,10 +7,15 @@ from dataclasses import dataclass, field, replace
 from softwood.dataset import ID_COLUMN
 from softwood.errors import DataError, SettingError, quoted
 from softwood.files.formats.pictures import LABELS, holds_pictures
-from softwood.files.inference.guessing import Guess, guess, shown_mark, uselessness, with_categories
+from softwood.files.inference.guessing import (
+    Guess,
+    guess,
+    shows_commas,
+    uselessness,
+    with_categories,
+)
 from softwood.files.inference.profile import Profile
 from softwood.files.inference.targets import decide_outcome, holds_only_text
-from softwood.files.notation import common_mark
 from softwood.files.options import FileOptions, Roles
 from softwood.files.table import Table
 from softwood.inputs.cells import MISSING_WORDS
@@ -105,7 +110,7 @@ class Survey:
         """Of every column that was profiled, but the targets."""
         if not (self.first.typed or self.first.exported):
             self._share_markers()
-        mark = common_mark(map(shown_mark, self.profiles.values()))
+        mark = "," if any(map(shows_commas, self.profiles.values())) else None
         guesses = {}
         for name, profile in self.profiles.items():
             if name in self.targets:

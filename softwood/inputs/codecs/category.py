@@ -67,7 +67,8 @@ class Category(Scalar):
         return super().describe() | {"categories": list(self.column.categories)}
 
     def remark(self) -> str:
-        return f"{len(self.column.categories):,} values"
+        count = len(self.column.categories)
+        return "1 value" if count == 1 else f"{count:,} values"
 
     def summarised(self, values: Floats) -> Column:
         return self.column.model_copy(update={"typical": 0.0 if self.column.categories else UNSEEN})
