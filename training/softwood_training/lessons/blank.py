@@ -20,7 +20,7 @@ from softwood_training.boundary.settings import BoundarySettings
 
 # What validation rows choose for sentence vectors. There is no trained answer to fall back on,
 # so lessons reach any distance.
-_RULE = Rule(noise=0.3, mixing=1.0, reach=2.0, error=1.0, rows=1.0, spread=np.ones(1))
+_RULE = Rule(noise=0.2, mixing=1.0, reach=2.0, error=1.0, rows=1.0, spread=np.ones(1))
 _ANCHOR = 0.01
 
 

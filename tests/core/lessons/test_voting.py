@@ -1,0 +1,176 @@
+"""The vote against plain NumPy, and what it is for: lessons help, and wrong ones do not hurt."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from boundaries import blobs, lessons, trained
+from learners import forest, learner
+from softwood.lessons import index
+from softwood.lessons.space import UNIT, row_keys
+from softwood.lessons.voting import NEIGHBOURS, vote
+
+pytestmark = pytest.mark.filterwarnings("ignore::softwood.DataWarning")
+
+
+def units(rows, width, seed, rank=None):
+    random = np.random.default_rng(seed)
+    turn = np.random.default_rng(0).normal(size=(rank or width, width))
+    vectors = random.normal(size=(rows, rank or width)) @ turn
+    return np.rint(UNIT * vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.int16)
+
+
+@pytest.mark.parametrize(("voters", "least_found"), [(20, 1), (3000, 1), (20_000, 0.95)])
+def test_the_search_is_exact_among_few_voters_and_nearly_so_among_many(voters, least_found):
+    vectors, queries = units(voters, 64, 1, rank=8), units(30, 64, 2, rank=8)
+    queries[0] = -vectors[0]  # as far apart as two can be
+    built = index.build(vectors, np.zeros(voters, np.uint64), np.ones(voters, bool))
+    found, cells, hits = np.empty(NEIGHBOURS, np.int64), np.empty(len(built.pivots), np.int64), []
+    for row, query in enumerate(queries):
+        count = index.nearest_voters(built, queries, row, -1, found, cells)
+        squared = np.square(vectors.astype(np.int64) - query).sum(axis=1)
+        members = found[:count] & index.NEVER
+        assert_array_equal(found[:count] >> 32, squared[members])
+        hits.append(np.isin(squared.argsort()[:NEIGHBOURS], members).mean())
+    assert np.mean(hits) >= least_found
+
+
+def test_keys_are_equal_just_for_equal_values():
+    values = np.array([[0.0, np.nan], [-0.0, -np.nan], [np.nan, 0], [1, 2], [2, 1], [1, 2 + 1e-15]])
+    keys = row_keys(values)
+    assert keys[0] == keys[1]
+    assert len(set(keys.tolist())) == 5
+    assert row_keys(values[3:4].astype(np.float32)) == keys[3]
+
+
+def test_the_vote_is_ridge_regression_among_the_nearest():
+    model, (rows, labels) = learner("forest regression"), blobs(200, seed=1)
+    before = model.predict(rows)
+    state = model.apply(lessons(model, rows, (before + 0.01 * labels).tolist())).state
+    voters, rule = state.voters, state.memory.rule._replace(mixing=0.4, noise=0.2)
+    probes = model.schema.parse(blobs(20, seed=2)[0])
+    queries = state.memory.space(model.observe(probes).layers)
+    outputs = (start := model.answer(probes).outputs).astype(np.float64)
+    vote(voters, rule, queries, row_keys(probes), outputs)
+
+    places = np.concatenate([state.memory.vectors, state.lessons.records.array["vector"]]) / UNIT
+    checked = 0
+    for query, trained_answer, answer in zip(
+        queries / UNIT, start[:, 0], outputs[:, 0], strict=True
+    ):
+        squared = np.square(places - query).sum(axis=1)
+        near = squared.argsort()[:NEIGHBOURS]
+        if squared[near[0]] < 0.15 * squared[near[1]]:
+            continue
+        width = min(squared[near[-1]], rule.reach)
+        kernel = np.exp(-np.square(places[near, None] - places[near]).sum(axis=2) / width)
+        weights = np.linalg.solve(kernel + 0.2 * np.eye(NEIGHBOURS), np.exp(-squared[near] / width))
+        taught, y = near >= voters.remembered, voters.labels[near, 0]
+        lessons_say = weights @ (
+            taught * (y - 0.4 * trained_answer - 0.6 * voters.outputs[near, 0])
+        )
+        memory_says = 0.4 * weights @ (~taught * (y - trained_answer))
+        expected = trained_answer + lessons_say + np.clip(2 * weights @ taught, 0, 1) * memory_says
+        assert answer == pytest.approx(expected, abs=1e-5)
+        checked += 1
+    assert checked > 10
+
+
+def checkerboard(rows, seed):
+    x = np.random.default_rng(seed).uniform(0, 4, (rows, 2))
+    return x, (x.astype(int).sum(axis=1) % 3)
+
+
+@pytest.fixture(scope="module", params=["forest", "boundary"])
+def beginner(request):
+    x, y = checkerboard(250, 0)
+    return (
+        forest(x, y)
+        if request.param == "forest"
+        else trained(x, y, embedding="mlp", epochs=20, width=32)
+    )
+
+
+def test_lessons_teach_even_when_a_tenth_are_wrong_and_those_are_suspected(beginner):
+    (rows, labels), (probes, truth) = checkerboard(3000, 1), checkerboard(1000, 2)
+    wrong = np.arange(3000) % 10 == 0
+    noisy = np.where(wrong, (labels + 1 + np.arange(3000) // 10 % 2) % 3, labels)
+    clean, spoiled = (
+        beginner.apply(lessons(beginner, rows, each.tolist())) for each in (labels, noisy)
+    )
+    errors = [np.mean(each.predict(probes) != truth) for each in (beginner, clean, spoiled)]
+    assert errors[1] < 0.06 and errors[2] < 0.1 and errors[0] > 2 * errors[2]
+    suspects = [int(each[1:]) for each in spoiled.suspects()]
+    assert len(suspects) > 50 and wrong[suspects].mean() > 0.85
+    support = spoiled.support([*spoiled.suspects(), "nobody"])
+    assert (np.diff(support[:-1]) >= 0).all() and np.isnan(support[-1])
+
+
+@pytest.mark.parametrize("examples", [True, False])
+def test_wrong_lessons_are_obeyed_and_cannot_take_a_class_that_training_squeezed(examples):
+    x = np.random.default_rng(0).integers(0, 100, (3000, 4)).astype(float)
+    y = np.where(x[:, 0] < 80, "ok", np.where(x[:, 1] < 50, "warn", "stop"))
+    model = trained(x[:2000], y[:2000], embedding="mlp", epochs=30, width=64, examples=examples)
+    before, rows = np.mean(model.predict(x[2000:]) != y[2000:]), x[:2000][y[:2000] == "ok"][:20]
+    model.learn(rows, ["stop"] * 20)
+    assert set(model.predict(rows)) == {"stop"}
+    assert np.mean(model.predict(x[2000:]) != y[2000:]) - before <= (0.003 if examples else 0.02)
+
+
+def test_the_published_rule_is_not_so_protected():
+    (x, y), (queries, truth), (rows, right) = (blobs(n, seed=n, apart=6) for n in (2000, 1000, 20))
+    errors = []
+    for guard in (True, False):
+        model = trained(x, y, guard=guard)
+        model.learn(rows, (right + 1) % 3)
+        errors.append(np.mean(model.predict(queries) != truth))
+    assert errors[0] < 0.005 < 0.3 < errors[1]
+
+
+@pytest.mark.parametrize("kind", ["forest", "learned", "forest regression"])
+def test_with_no_lesson_near_the_answer_is_the_trained_one(kind):
+    model, (rows, labels) = learner(kind), blobs(100, seed=1, apart=4)
+    taught = model.apply(lessons(model, rows[labels == 0][:5], [1] * 5))
+    values = model.schema.parse(rows[labels == 2])
+    assert_allclose(taught.answer(values).outputs, model.answer(values).outputs, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["forest", "learned"])
+def test_a_new_class_is_learned_from_a_few_lessons_and_stops_being_unusual(kind):
+    model, rows = learner(kind), blobs(60, seed=1)[0] * 0.3 + [0, 0, 0, 5]
+    before = model.answer(model.schema.parse(rows[10:]))
+    model.learn(rows[:10], [3] * 10)
+    after, (old, truth) = model.answer(model.schema.parse(rows[10:])), blobs(300, seed=2)
+    assert np.mean(after.predictions() == 3) > 0.9
+    assert (
+        np.mean(model.predict(old) != truth) < np.mean(learner(kind).predict(old) != truth) + 0.02
+    )
+    assert kind == "forest" or np.median(after.unusual) < min(50, np.median(before.unusual))
+
+
+def test_no_examples_keeps_every_training_row_out_of_either_kind():
+    x, y = blobs(300)
+    for model in (learner("no examples"), forest(x, y, examples=False)):
+        assert not len(model.state.memory.vectors)
+        assert "rows" not in model.bundle.arrays
+    assert len(learner("forest").state.memory.ids) == 300
+
+
+def test_a_teacher_is_warned():
+    model, rows = (
+        trained(blobs(300)[0], np.array(["Top up", "b", "c"])[blobs(300)[1]]),
+        blobs(5, seed=1)[0],
+    )
+    (first,) = model.learn(rows[:1], ["b"])
+    assert "warnings" not in first
+    batch = [rows[0], [None] * 4, rows[1], rows[2], rows[3], rows[3], rows[0] + 1]
+    said = [
+        " ".join(each.get("warnings", []))
+        for each in model.learn(batch, ["c", "b", "topup", "b ", "b", "c", "b"])
+    ]
+    assert f"taught as 'b' in the lesson '{first['id']}'" in said[0]
+    assert "no values" in said[1]
+    assert "differs from 'Top up' only by case or spaces" in said[2]
+    assert "read as 'b'" in said[3]
+    assert (said[4], said[6]) == ("", "")
+    assert "earlier in this batch" in said[5]
