@@ -32,16 +32,20 @@ def beside_hnswlib(cache: Cache) -> Iterator[list[str]]:
     missed = np.mean(model.predict(test.values) != test.labels)
     ours = len(test) / seconds(model.predict, test.values)
     yield ["softwood, MLP", f"{missed:.2%}", f"{ours:,.0f}", ""]
-    for links in (8, 16):
-        index = hnswlib.Index("l2", train.values.shape[1])
-        index.init_index(len(train), M=links, ef_construction=100)
+    for space, embed in {"raw pixels": np.asarray, "our embedding": model.embed}.items():
+        stored = embed(train.values)
+        index = hnswlib.Index("l2", stored.shape[1])
+        index.init_index(len(train), M=8, ef_construction=100)
         index.set_num_threads(1)
-        index.add_items(train.values)
-        for breadth in (1, 4, 10, 40):
+        index.add_items(stored)
+
+        def query(index: hnswlib.Index = index, embed: Callable = embed) -> np.ndarray:
+            return train.labels[index.knn_query(embed(test.values))[0][:, 0]]
+
+        for breadth in (1, 10, 40):
             index.set_ef(breadth)
-            missed = np.mean(train.labels[index.knn_query(test.values)[0][:, 0]] != test.labels)
-            rate = len(test) / seconds(index.knn_query, test.values)
-            name = f"hnswlib, M {links}, ef {breadth}"
+            missed, rate = np.mean(query() != test.labels), len(test) / seconds(query)
+            name = f"hnswlib on {space}, ef {breadth}"
             yield [name, f"{missed:.2%}", f"{rate:,.0f}", f"{ours / rate:.1f}"]
 
 
@@ -53,7 +57,7 @@ def clustered(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return (centres[labels] + rng.normal(size=(rows, 32))).astype(np.float32), labels
 
 
-def planted(vectors: np.ndarray, labels: np.ndarray, keep_all: bool = False) -> BoundaryTrees:
+def grown(vectors: np.ndarray, labels: np.ndarray, keep_all: bool = False) -> BoundaryTrees:
     base = empty_tree(vectors, labels, 50, np.zeros(1))
     return grow(base, np.arange(len(vectors)), keep_all=keep_all)
 
@@ -71,9 +75,9 @@ def building(cache: Cache) -> Iterator[list[str]]:
     runs = [
         ("selective", selected, "MNIST, learned embedding", learned),
         ("selective", selected, "synthetic, 32 dimensions", synthetic),
-        ("plain", planted, "MNIST, learned embedding", learned),
-        ("plain", planted, "MNIST, raw pixels", (train.values, train.labels)),
-        ("plain", planted, "synthetic, 32 dimensions", synthetic),
+        ("plain", grown, "MNIST, learned embedding", learned),
+        ("plain", grown, "MNIST, raw pixels", (train.values, train.labels)),
+        ("plain", grown, "synthetic, 32 dimensions", synthetic),
     ]
     for growth, build, name, whole in runs:
         tenth = [each[: len(each) // 10] for each in whole]
@@ -86,7 +90,7 @@ def building(cache: Cache) -> Iterator[list[str]]:
 def querying() -> Iterator[list[str]]:
     queries, first = clustered(100_000, seed=2)[0], None
     for nodes in (10_000, 100_000, 1_000_000):
-        tree = compact(forest([planted(*clustered(nodes, seed=1), keep_all=True)]))[0]
+        tree = compact(forest([grown(*clustered(nodes, seed=1), keep_all=True)]))[0]
         each = seconds(find, tree, queries, 10) / len(queries) * 1e6
         first = first or each
         yield [f"{tree.size:,}", f"{each:.2f}", f"{each / first:.1f}"]

@@ -5,44 +5,40 @@ from dataclasses import replace
 
 import numpy as np
 from PIL import Image
-from softwood.boundary.lessons import Lessons
 
 from benchmarks import report
 from benchmarks.boundary.cache import Cache, parser
 from softwood.boundary.model import BoundaryModel
-from softwood.boundary.walk import find, vote
 from softwood.dataset import Dataset
+from softwood.lessons.events import Teach
 
 CNN = {"embedding": "cnn", "shift": 2}
-DRAWS = range(10)
+DRAWS = range(5)
 
 
 class Exam:
-    """Test rows, embedded once: teaching leaves the embedding as it is."""
+    """Test rows, run through the graph once: teaching leaves that as it is."""
 
     def __init__(self, model: BoundaryModel, data: Dataset) -> None:
-        self.vectors, self.labels = model.embed(data.values), data.labels
+        self.records, self.labels = model.records(data.values), data.labels
 
     def error(self, model: BoundaryModel, leaving_out: Sequence[int] = ()) -> float:
-        trees, classes = model.state.trees, len(model.classes)
-        found = find(trees, self.vectors, classes)
-        said = vote(trees, found.nodes, found.distances, classes)[:, 0]
+        said = model.answer_records(self.records).chosen
         return 100 * float(np.mean(np.delete(said != self.labels, list(leaving_out))))
 
 
 def taught(model: BoundaryModel, data: Dataset, batch: int = 100) -> BoundaryModel:
     order = np.arange(len(data))
     labels = [data.outcome.classes[code] for code in data.labels]
-    lessons = Lessons(list(map(str, order)), order // batch, model.embed(data.values), labels)
-    return model.after(lessons)[0]
+    return model.apply(
+        Teach(list(map(str, order)), order // batch, model.records(data.values), labels)
+    )
 
 
 def both_rules(model: BoundaryModel) -> dict[str, BoundaryModel]:
-    """The model, and what `--no-guard` would have made it: the same, remembering no rows."""
-    arrays = model.bundle.arrays
-    forgotten = {name: arrays[name][:0] for name in ("memory_vectors", "memory_labels")}
-    plain = BoundaryModel(replace(model.bundle, arrays={**arrays, **forgotten}), model.threads)
-    return {"guarded": model, "plain": plain}
+    """The model, and what `--no-guard` would have made it."""
+    inserting = replace(model.bundle, details={**model.bundle.details, "teaching": "insert"})
+    return {"voting": model, "published": BoundaryModel(inserting, model.threads)}
 
 
 def span(values: list[float], unit: str = "") -> str:
@@ -85,12 +81,12 @@ def drift(cache: Cache, seeds: range) -> Iterator[list[str]]:
             after = taught(model, stream)
             before, now = new.error(model), new.error(after)
             change = f"{before:.2f}% to {now:.2f}%", f"{1 - now / before:.0%}"
-            yield [seed, rule, *change, f"{old.error(after) - old.error(model):.2f}", after.nodes]
+            yield [seed, rule, *change, f"{old.error(after) - old.error(model):.2f}"]
 
 
 def wrong_labels(cache: Cache, seeds: range) -> Iterator[list[str]]:
-    for name, settings in [("mnist", {}), ("mnist", CNN), ("letter", {}), ("satimage", {})]:
-        test, rises = cache.test(name), {"guarded": [], "plain": []}
+    for name, settings in [("mnist", {}), ("mnist", CNN)]:
+        test, rises = cache.test(name), {"voting": [], "published": []}
         classes = len(test.outcome.classes)
         for seed in seeds:
             trained = cache.model(name, seed, **settings)
@@ -111,9 +107,9 @@ def main() -> None:
     options = flags.parse_args()
     cache, seeds = Cache(options.data, options.keep), range(options.seeds)
     report.table(["taught 100 nines", "test nines right", "rise on other digits"], new_class(cache))
-    header = ["seed", "taught usps", "usps test error", "fall", "rise on MNIST", "nodes"]
+    header = ["seed", "taught usps", "usps test error", "fall", "rise on MNIST"]
     report.table(header, drift(cache, seeds))
-    header = ["taught 20 wrong labels", "rise, guarded", "rise, plain"]
+    header = ["taught 20 wrong labels", "rise, voting", "rise, published"]
     report.table(header, wrong_labels(cache, seeds))
 
 
