@@ -88,7 +88,8 @@ class Bundle:
 
     @classmethod
     def _read_version(cls, folder: Path) -> "Bundle":
-        manifest, checksum = _read_manifest(folder / MANIFEST)
+        text = _read(folder / MANIFEST)
+        manifest, checksum = _parse_manifest(text, folder / MANIFEST)
         files = {name: _read(folder / name) for name in manifest.files}
         for name, content in files.items():
             if hashlib.sha256(content).hexdigest() != manifest.files[name]:
@@ -106,12 +107,16 @@ class Bundle:
             reading=manifest.reading,
         )
         # A later release may write the same content differently, and stores key on this name.
-        vars(bundle)["checksum"] = checksum
+        vars(bundle).update(checksum=checksum, _as_read=(manifest.files, text))
         return bundle
 
     def _files(self) -> dict[str, bytes]:
         arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
         files = {**self.graphs, **self.schema.files, ARRAYS: safetensors.numpy.save(arrays)}
+        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        hashed, written = vars(self).get("_as_read", (None, b""))
+        if hashes == hashed:  # a copy of an older format keeps its format, and so its name
+            return {**files, MANIFEST: written}
         manifest = Manifest(
             kind=self.kind,
             **vars(self.outcome),
@@ -121,7 +126,7 @@ class Bundle:
             scores=dict(self.scores),
             details=dict(self.details),
             reading=None if self.reading is None else dict(self.reading),
-            files={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
+            files=hashes,
         ).model_dump(mode="json")
         text = json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=1)
         return {**files, MANIFEST: f"{text}\n".encode()}
@@ -160,9 +165,9 @@ def _read(file: Path) -> bytes:
         raise BundleError(f"{file} cannot be read: {error.strerror}") from None
 
 
-def _read_manifest(file: Path) -> tuple[Manifest, str]:
+def _parse_manifest(text: bytes, file: Path) -> tuple[Manifest, str]:
     try:
-        content = json.loads(_read(file))
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise BundleError(f"{file} is damaged: it is not JSON ({error})") from None
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):

@@ -53,7 +53,7 @@ class Examples:
         new_ids, batches, records, given, new_rows = (each.array[start:] for each in lessons)
         if not len(records):
             return self
-        labels, outcome = coded(given.tolist(), self.outcome, ClassNames())
+        labels, outcome = coded(given.tolist(), self.outcome, ClassNames(), self.outcome.classes)
         kept = np.array([each in keep for each in new_ids])
         in_place, count = self._ends.acquire(blocking=False), self.trees.examples
         trees, stayed = insert(self.trees, records["embedding"], labels, batches, kept, in_place)

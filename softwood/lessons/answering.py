@@ -13,7 +13,7 @@ from softwood.lessons.voting import Ballots, selection, vote
 
 _OBEYED = 0.99  # the probability of a row's own newest label
 _LEAST = 1e-9
-_SHARPENING, _SELECTED_SHARPENING = 1.4, 3.0
+_SHARPENING, _UNTRAINED_SHARPENING, _SELECTED_SHARPENING = 1.4, 0.8, 3.0
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,7 @@ def taught(state: State, trained: Answers, vectors: Ints, keys: Array, least: fl
 
     # Ridge regression spreads weight over many classes, and mistakes leave out the easy rows.
     power = _SHARPENING * (1 - 2 / max(2, outputs.shape[1]))
+    power += _UNTRAINED_SHARPENING * (1 - voters.trained_classes / outputs.shape[1])
     power += _SELECTED_SHARPENING * (1 - 1 / selection(voters, state.memory.rule))
     say = (ballots.weights * (ballots.voters >= voters.remembered)).sum(axis=1).clip(0, 1)
     shares = np.maximum(outputs, 0.01 * verdict.trained) ** (1 + power * say[:, None])

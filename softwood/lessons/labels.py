@@ -14,8 +14,13 @@ from softwood.lessons.names import ClassNames
 RETIRED = -1
 
 
-def coded(labels: Sequence[Any], outcome: Outcome, names: ClassNames) -> tuple[Floats, Outcome]:
-    """(lessons, targets) values or class codes, and the outcome with any new classes."""
+def coded(
+    labels: Sequence[Any], outcome: Outcome, names: ClassNames, like: Sequence[Label]
+) -> tuple[Floats, Outcome]:
+    """(lessons, targets) values or class codes, and the outcome with any new classes.
+
+    Labels are read in the type of the classes `like`, or without any, of the first label.
+    """
     if outcome.task == "regression":
         return outcome.numbers(labels), outcome
     positions = {label: at for at, label in enumerate(outcome.classes)}
@@ -28,10 +33,9 @@ def coded(labels: Sequence[Any], outcome: Outcome, names: ClassNames) -> tuple[F
         row = next(at for at, label in enumerate(labels) if not np.isscalar(label))
         raise CellError(row, None, "the label must be one value") from None
     for key in codes:
-        # A model that starts with no classes takes their type from the first that it is taught.
-        like: Sequence[Label] = outcome.classes or list(positions)[:1]
         try:
-            label = names.current(known_label(key[1] if mixed else key, like), like)
+            given = known_label(key[1] if mixed else key, like)
+            label = names.current(given, like := like or [given])
         except ValueError as error:
             raise CellError(keys.index(key), None, str(error)) from None
         retired = names.is_retired(label)

@@ -17,7 +17,6 @@ from softwood.labels import Label
 from softwood.lessons import review, saving
 from softwood.lessons.answering import Verdict, taught
 from softwood.lessons.events import Event, Teach
-from softwood.lessons.labels import coded
 from softwood.lessons.memory import Memory
 from softwood.lessons.names import ClassNames
 from softwood.lessons.records import likeliest, record_type, trained_outputs
@@ -73,10 +72,12 @@ class Learner(ABC):
     def learn_values(self, values: Floats, labels: Any, shown: Any = None) -> list[Learned]:
         if not isinstance(labels, list | tuple | range) or len(labels) != len(values):
             raise DataError(f"labels must be a list with one for each of the {len(values)} rows")
-        codes, outcome = coded(labels, self.state.outcome, self.state.names)
+        codes, outcome = self.state.coded(labels)
         codes = codes[:, 0].astype(np.int64) if outcome.classes else codes
         ids = Dataset(self.schema, outcome, values, codes).example_ids(np.arange(len(values)))
-        rows = self.schema.rows(values) if shown is None else shown
+        rows = None
+        if self.bundle.settings.get("examples", True):
+            rows = self.schema.rows(values) if shown is None else shown
         batch = np.full(len(ids), len(self.state))
         lessons = Teach(ids, batch, self.records(values), labels, rows)
         predicted, warnings = self.predicted(lessons.records), self.lesson_warnings(lessons, values)

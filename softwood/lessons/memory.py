@@ -26,6 +26,8 @@ from softwood.bundle import Bundle
 from softwood.lessons.space import Space
 from softwood.lessons.voting import Rule
 
+_UNSEEN = 2.0
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -40,7 +42,8 @@ class Memory:
 
     @classmethod
     def blank(cls, space: Space, rule: Rule) -> "Memory":
-        vectors = np.empty((0, space.dimensions), np.int16)
+        """For a trained model that remembers no rows."""
+        vectors, rule = np.empty((0, space.dimensions), np.int16), rule._replace(unseen=_UNSEEN)
         return cls(space, rule, [], vectors, np.empty((0, len(rule.spread))))
 
     @classmethod
@@ -89,7 +92,7 @@ class Memory:
 def cautious_rule(columns: int, spread: Sequence[float]) -> Rule:
     """Where training chose none. The reach is about what 32 of some thousand rows would span."""
     reach = 0.016 ** (2 / min(columns, 8))
-    return Rule(0.3, 1.0, reach, 1.0, 1.0, np.array(spread, np.float64).clip(1e-30, 1e30))
+    return Rule(0.3, 1.0, reach, 1.0, 1.0, 0.0, np.array(spread, np.float64).clip(1e-30, 1e30))
 
 
 def packed(content: Any) -> Array:

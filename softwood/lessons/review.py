@@ -12,7 +12,7 @@ from softwood.inputs.cells import folded
 from softwood.inputs.strange import RowWarning
 from softwood.labels import Outcome
 from softwood.lessons.index import NEVER, same_rows
-from softwood.lessons.labels import RETIRED, coded, decoded
+from softwood.lessons.labels import RETIRED, decoded
 from softwood.lessons.state import State
 from softwood.lessons.voting import ENOUGH_SUPPORT, Ballots, among_others
 
@@ -65,7 +65,7 @@ def warnings_for(
     state: State, keys: Array, given: Sequence[Any], values: Floats
 ) -> list[RowWarning]:
     """What a teacher should know about a batch that is about to be learned."""
-    labels, outcome = coded(given, state.outcome, state.names)
+    labels, outcome = state.coded(given)
     notes = [
         (row, "this row has no values at all") for row in np.flatnonzero(np.isnan(values).all(1))
     ]

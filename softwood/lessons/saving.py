@@ -35,12 +35,13 @@ def with_state(bundle: Bundle, state: State, digest: str) -> Bundle:
     if state.as_trained and not state.gone:
         return bundle
     ids, _, records, _, rows = (each.array for each in state.lessons)
-    if any(row is None and id not in state.bundled for id, row in zip(ids, rows, strict=True)):
+    shown = bundle.settings.get("examples", True)
+    if shown and any(row is None for row in rows):
         raise UnsupportedError("the rows taught to a served model are in its store")
     lessons = {
         "ids": ids.tolist(),
         "labels": state.plain_labels(),
-        "rows": rows.tolist() if bundle.settings.get("examples", True) else None,
+        "rows": rows.tolist() if shown else None,
         "renamed": dict(state.names.renamed),
         "retired": sorted(state.names.retired),
     }

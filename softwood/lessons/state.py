@@ -86,6 +86,7 @@ class State:
         facts = [
             trained,
             self.outcome.classes,
+            self.outcome.threshold,
             sorted(self.gone),
             self._hash and self._hash.hexdigest(),
         ]
@@ -99,8 +100,18 @@ class State:
 
     def called(self, label: Any) -> Label:
         """The present name of a class that was trained or taught. Raises ValueError."""
-        like = self.outcome.classes
-        return self.names.current(known_label(label, like), like)
+        return self.names.current(known_label(label, self._like), self._like)
+
+    def coded(self, labels: Sequence[Any]) -> tuple[Floats, Outcome]:
+        """(labels, targets) values or present class codes, and the outcome with any new classes."""
+        return coded(labels, self.outcome, self.names, self._like)
+
+    @cached_property
+    def _like(self) -> Sequence[Label]:
+        """Classes whose type all labels are read in. Renaming does not change it."""
+        if self.trained.classes or self.trained.task == "regression":
+            return self.trained.classes
+        return [known_label(each, ()) for each in self.lessons.labels.array[:1]]
 
     def voting(self) -> Ints:
         """The positions of the lessons that are neither superseded nor of a retired class."""
@@ -111,12 +122,14 @@ class State:
 
     def plain_labels(self) -> list[Any]:
         """The lessons' labels under the names that they were taught by, fit for JSON."""
-        return decoded(*coded(self.lessons.labels.array.tolist(), self.trained, ClassNames()))
+        return decoded(
+            *coded(self.lessons.labels.array.tolist(), self.trained, ClassNames(), self._like)
+        )
 
     def fold(self, classes: tuple[Label, ...]) -> Ints:
         """The code that each of these classes has now, or RETIRED."""
         if classes not in self._folds:
-            codes = coded(classes, self.outcome, self.names)[0]
+            codes = self.coded(classes)[0]
             self._folds[classes] = codes[:, 0].astype(np.int64)
         return self._folds[classes]
 
@@ -169,7 +182,7 @@ class State:
         _, _, records, given, _ = new
         if not len(records):
             return self
-        labels, outcome = coded(given.tolist(), self.outcome, self.names)
+        labels, outcome = self.coded(given.tolist())
         lessons = Lessons._make(
             old.appended(more) for old, more in zip(self.lessons, new, strict=True)
         )

@@ -31,6 +31,7 @@ _NEW_CLASS_NOISE = 0.2
 _MOSTLY = 0.6  # the share of mistakes among lessons from which they count in full as selected
 _MOST_SELECTION = 10.0
 _SMALL_CLASS = 10  # with fewer voters than this, a class cannot be expected to support its own
+_UNSEEN_NEAREST = 0.15  # of the reach
 _NEARLY_SAME = 0.15  # of the squared distance to the second nearest voter
 
 
@@ -56,6 +57,7 @@ class Rule(NamedTuple):
     reach: float  # the kernel's width is the squared distance to the furthest neighbour, up to this
     error: float  # the share of validation rows that the model got wrong; 1 if that is not known
     rows: float  # how many training rows the remembered ones are, or would be
+    unseen: float  # if none is remembered: the weight that they would have had near any row
     spread: Floats  # (targets,): the size of an ordinary residual in regression
 
 
@@ -187,8 +189,16 @@ def _weigh(
         matrix[at, at], weights[at] = noise + 1 / trust, np.exp(rate * squared[at])
     _solve(matrix, weights, len(members))
 
-    # However doubtful a lesson is, it holds for rows that are all but its own.
     second = min(squared[1], scale) if len(members) > 1 else scale
+    if rule.unseen:
+        # Training rows that the bundle does not hold lie near all the same, and take their share.
+        second, present = min(second, _UNSEEN_NEAREST * rule.reach), 0.0
+        for distance in squared:
+            present += np.exp((_UNSEEN_NEAREST - distance / rule.reach) / _SUPPORT_WIDTH)
+        for at in range(len(members)):
+            weights[at] *= present / (present + rule.unseen)
+
+    # However doubtful a lesson is, it holds for rows that are all but its own.
     if members[0] >= voters.remembered and squared[0] < _NEARLY_SAME * second:
         sameness = 1 - squared[0] / (_NEARLY_SAME * second)
         for at in range(len(members)):

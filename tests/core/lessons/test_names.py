@@ -10,7 +10,6 @@ from learners import forest, learner
 from softwood.errors import SettingError, UnsupportedError
 from softwood.lessons.events import Rename, Restore, Retire
 
-pytestmark = pytest.mark.filterwarnings("ignore::softwood.DataWarning")
 ROWS = blobs(60, seed=1)[0]
 
 

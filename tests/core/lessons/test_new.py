@@ -10,8 +10,6 @@ import softwood
 from boundaries import blobs, trained
 from softwood.errors import UnsupportedError
 
-pytestmark = pytest.mark.filterwarnings("ignore::softwood.DataWarning")
-
 
 def vectors(rows, seed):
     x, y = blobs(rows, seed, columns=24, classes=12, apart=3.5)

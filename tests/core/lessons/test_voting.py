@@ -10,8 +10,6 @@ from softwood.lessons import index
 from softwood.lessons.space import UNIT, row_keys
 from softwood.lessons.voting import NEIGHBOURS, vote
 
-pytestmark = pytest.mark.filterwarnings("ignore::softwood.DataWarning")
-
 
 def units(rows, width, seed, rank=None):
     random = np.random.default_rng(seed)

@@ -48,7 +48,7 @@ def test_a_large_tree_is_cut_and_says_so():
 def test_the_embedding_shows_rows_and_examples(y):
     model = trained(X, y, guard=True)
     points = drawn(space.embedding(model)).collections[0].get_offsets()
-    assert len(points) == len(X) + model.nodes
+    assert len(points) == len(X)  # the examples are among the remembered rows
 
 
 def test_before_and_after_needs_two_columns():

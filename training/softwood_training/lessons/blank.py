@@ -1,6 +1,7 @@
 """A classifier with no training rows, which knows only what it is taught. It needs no torch."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -20,7 +21,7 @@ from softwood_training.boundary.settings import BoundarySettings
 
 # What validation rows choose for sentence vectors. There is no trained answer to fall back on,
 # so lessons reach any distance.
-_RULE = Rule(noise=0.2, mixing=1.0, reach=2.0, error=1.0, rows=1.0, spread=np.ones(1))
+_RULE = Rule(noise=0.2, mixing=1.0, reach=2.0, error=1.0, rows=1.0, unseen=0.0, spread=np.ones(1))
 _ANCHOR = 0.01
 
 
@@ -62,6 +63,5 @@ def blank_bundle(schema: Schema, target: str) -> Bundle:
     bundle = Bundle("boundary", schema, outcome, {}, {"usual": np.zeros(1)}, settings, {}, facts)
     trees = empty_tree(np.empty((0, width)), np.empty(0), details.max_children, np.zeros(1))
     space = Space.unfitted(np.zeros(width), np.ones(width), _ANCHOR)
-    return Memory.blank(space, _RULE).recorded_in(
-        with_examples(bundle, Examples(trees, outcome, [], []))
-    )
+    memory = replace(Memory.blank(space, _RULE), rule=_RULE)  # there are no unseen rows either
+    return memory.recorded_in(with_examples(bundle, Examples(trees, outcome, [], [])))

@@ -70,4 +70,4 @@ def choose_rule(rehearsal: Rehearsal, labels: Floats, classified: bool) -> Rule:
     best = np.sum(shifts[noise] * misses) / (np.square(shifts[noise]).sum() + 1e-12)
     mixing = float(np.clip(best * (2 if classified else 0.7), 0, 1))
     reach = float(np.quantile(rehearsal.squared.max(axis=1), 0.9))
-    return Rule(noise, mixing, reach, error, float(len(labels)), spread.astype(np.float64))
+    return Rule(noise, mixing, reach, error, float(len(labels)), 0.0, spread.astype(np.float64))
