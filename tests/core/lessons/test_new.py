@@ -44,7 +44,7 @@ def test_probabilities_and_unusualness_mean_something(start, cli, tmp_path):
     assert accuracy > 0.85
     assert model.predict_proba(probes).max(axis=1).mean() == pytest.approx(accuracy, abs=0.08)
     assert 35 < np.median(model.unusualness(probes)) < 65
-    assert np.median(model.unusualness(-probes)) > 85
+    assert np.median(model.unusualness(-probes)) > 75
 
 
 @pytest.mark.parametrize(

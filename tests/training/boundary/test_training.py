@@ -34,7 +34,7 @@ def test_learning_shrinks_the_half_moons_tree_and_its_error():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"loss": "published"},
+        {"loss": "published", "epochs": 40},
         {"metric": "cosine"},
         {"trees": 3},
         {"growth": "plain"},
@@ -42,7 +42,7 @@ def test_learning_shrinks_the_half_moons_tree_and_its_error():
     ],
 )
 def test_each_way_of_training_learns(settings):
-    assert error(trained(X, Y, **QUICK, **settings), *blobs(300, seed=1, apart=4)) < 0.08
+    assert error(trained(X, Y, **QUICK | settings), *blobs(300, seed=1, apart=4)) < 0.08
 
 
 def test_a_learned_regression_ignores_the_columns_that_do_not_matter():
