@@ -12,7 +12,10 @@ from softwood.dataset import ID_COLUMN
 from softwood.errors import DataError, choices, quoted
 from softwood.inputs.rows import absence
 
-_NO_HEADER = "the file has no header, so add one, or give --no-header for the model's order"
+_NO_HEADER = (
+    "the file seems to have no header, so add one, or give --no-header for the model's order, or "
+    "--header if its first row does name the columns"
+)
 _ALIGNED = "the file has one column; if spaces separate its fields, give --separator spaces"
 
 

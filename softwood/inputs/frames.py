@@ -50,7 +50,7 @@ def cells_of(column: Any) -> Any:
         values = column.array
         return np.append(cells_of(values.categories).astype(object), [None])[values.codes]
     if column.dtype.kind == "f":
-        return column.to_numpy(column.dtype.numpy_dtype, na_value=np.nan)
+        return column.to_numpy(getattr(column.dtype, "numpy_dtype", float), na_value=np.nan)
     if len(column) > 500 and str(column.dtype).startswith("str"):  # an object for each is slow
         codes, distinct = column.factorize()
         return np.append(distinct.to_numpy(object), [None])[codes]

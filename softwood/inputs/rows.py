@@ -37,6 +37,8 @@ class RowParser:
 
     def __call__(self, rows: Any, max_pixels: int) -> Floats:
         """From a list of rows, a 2-D array, a data frame, or a mapping of names to columns."""
+        if isinstance(rows, np.ndarray) and hasattr(rows, "mask"):
+            rows = rows.tolist()  # gives None for what is masked, which NumPy's casts would unmask
         if (values := self._quickly(rows)) is None:
             cells = self.columns(rows)
             values = np.empty((self._width, len(cells[0])))

@@ -89,6 +89,14 @@ def test_parsing_leaves_the_callers_array_alone():
     assert array[0, 0] == -200
 
 
+def test_masked_and_sparse_gaps_are_gaps():
+    schema = Schema(SCHEMA.columns[:2])
+    masked = np.ma.array([[1.0, 1.0], [2.0, 1.0]], mask=[[0, 0], [1, 0]])
+    sparse = pd.DataFrame({"size": pd.arrays.SparseArray([1.0, NAN]), "colour": 1})
+    for rows in (masked, sparse):
+        assert_array_equal(schema.parse(rows), [[1, 4], [NAN, 4]])
+
+
 rows = st.tuples(
     st.none() | st.floats(-1e9, 1e9).filter(lambda size: size != -200),
     st.sampled_from([None, "red", "Blue", "blue", "007"]),
