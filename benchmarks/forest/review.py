@@ -5,6 +5,7 @@ python -m benchmarks.forest.review --data DIR [monotone] [deviance] [intervals] 
 
 import argparse
 import math
+import warnings
 from pathlib import Path
 
 import lightgbm
@@ -18,6 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets, report
 from benchmarks.forest.peers import categories_of, coded
+from softwood.inputs.strange import DataWarning
 from softwood_training import SoftForestClassifier, SoftForestRegressor
 
 MONOTONE = {
@@ -193,6 +195,7 @@ def main() -> None:
     parser.add_argument("--probes", type=int, default=1_000_000)
     options = parser.parse_args()
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", category=DataWarning)  # test rows have new categories
     with threadpool_limits(1):
         for name in options.parts or parts:
             parts[name](options)

@@ -9,7 +9,7 @@ from softwood_training.forest.calibration import blend, calibrating_factor
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.tuning.recipes import Recipe
-from softwood_training.forest.tuning.search import RecipeSearch, Trial, pick_members
+from softwood_training.forest.tuning.search import DENSE, RecipeSearch, Trial, pick_members
 from softwood_training.splitting import folds
 
 
@@ -35,6 +35,16 @@ def test_given_settings_are_never_varied():
     assert {(each.depth, each.sparsity, each.bins) for each in recipes} == {(5, 0, False)}
     assert len(recipes) > 1
     assert RecipeSearch(quick(), rows=1000, can_bin=True, can_blur=True).settled
+
+
+@pytest.mark.parametrize("encoded", [[True], [True, False]])
+def test_an_encoders_vectors_may_get_the_dense_recipe(encoded):
+    def attempt(recipe):
+        return Trial(recipe, 1, torch.empty(0), 1 + recipe.sparsity + abs(recipe.noise - 1))
+
+    best, *others = RecipeSearch(ForestSettings(), 1000, False, True, encoded).run(attempt, iter)
+    assert (best.recipe.rate, best.recipe.noise) == (DENSE.rate, 1)
+    assert len(others) == (1 if all(encoded) else 3)
 
 
 def test_calibration_undoes_overconfidence_and_blending_cancels_errors():

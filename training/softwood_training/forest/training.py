@@ -65,7 +65,8 @@ def train_forest(
         loss = objective.loss
         features = features_for(data, data, loss, settings)
         can_bin, can_blur = bool(features.binned.any()), bool(features.measured.any())
-        search = RecipeSearch(settings, len(data), can_bin, can_blur)
+        encoded = [codec.encoded for codec in data.schema.codecs]
+        search = RecipeSearch(settings, len(data), can_bin, can_blur, encoded)
         most_folds = 1 if search.settled else MOST_FOLDS
         trials = Trials(data, validation, features, objective, settings, most_folds, runner)
         count = len(member_sizes(1, 1, 1, settings))

@@ -18,6 +18,7 @@ from softwood_training.devices import denormals_flushed
 from softwood_training.forest.features.fitting import Features
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
+from softwood_training.forest.optim.augmentation import augmentation
 from softwood_training.forest.optim.fused import FusedStep
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import solve_leaves
@@ -32,7 +33,6 @@ _BEHIND_BACKBONE = 0.15  # of the recipe's rate, for the trees
 _SOLVER_ITERATIONS = 8
 _CHUNK = 256
 _ROUND = 16  # steps
-_NOISE_CELLS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class Descent:
             else AutogradStep(forest, backbone, objective, settings.members, settings.step, ranks)
         )
         batch = ranks.part(settings.step.batch)
-        self._augment = _augmentation(self._features, settings.noise, batch, settings.shift, random)
+        self._augment = augmentation(self._features, settings.noise, batch, settings.shift, random)
         self._batches = np.empty((settings.epoch, batch), dtype=np.int64)
         self.rounds = -(-settings.step.steps // _ROUND)
         if backbone is not None:
@@ -251,24 +251,3 @@ def _step_settings(recipe: Recipe, rows: int, settings: ForestSettings) -> StepS
         shrink=shrink_of(recipe.sparsity, rows, settings),
         leaves=settings.schedule == "joint",
     )
-
-
-def _augmentation(
-    features: Features, noise: float, batch: int, shift: int, random: np.random.Generator
-) -> Callable[[Floats], Floats]:
-    image = features.schema.image
-    # Batches take windows on one pool, as fresh normal numbers can cost as much as a step.
-    width = features.encoder.width
-    shape = 2 * batch + min(len(features), _NOISE_CELLS // width) if noise else 0, width
-    pool = random.standard_normal(shape, dtype=np.float32) * np.float32(noise) * features.measured
-
-    def augment(inputs: Floats) -> Floats:
-        if image and shift:
-            sides = image.height, image.width, image.channels
-            inputs = networks.shifted(torch.from_numpy(inputs), sides, shift).numpy()
-        if noise:
-            start = random.integers(len(pool) - batch)
-            inputs = inputs + pool[start : start + batch]
-        return inputs
-
-    return augment

@@ -17,6 +17,9 @@ EFFORTS = ((0.5, 0.04), (1.0, 0.07), (1.7, 0.12), (3.0, 0.15))
 """Times the usual epochs, and the learning rate. Noisy labels want less of both."""
 DEPTHS = (3, 4, 6)
 NOISE = 0.15
+DENSE = Recipe(depth=3, effort=1.0, rate=0.02, sparsity=0.0, bins=False, noise=0.5)
+"""For an encoder's vectors, whose every number says a little: smooth gates, learned slowly."""
+DENSE_NOISES = (0.25, 0.5, 1.0)
 _WORTHWHILE = 0.997  # of the loss, for a step to be followed by another
 _BINS_WORTH = 1.05  # the loss without bins, over that with them, from which one member keeps them
 
@@ -37,7 +40,15 @@ class Trial:
 class RecipeSearch:
     """The recipes that the settings leave open, for a table of this many rows."""
 
-    def __init__(self, settings: ForestSettings, rows: int, can_bin: bool, can_blur: bool) -> None:
+    def __init__(
+        self,
+        settings: ForestSettings,
+        rows: int,
+        can_bin: bool,
+        can_blur: bool,
+        encoded: Sequence[bool] = (),
+    ) -> None:
+        """`encoded` says of each column whether it is text or a photo."""
         alone = settings.embedding == "none"
         # On a small table the higher sparsities all come to the same.
         distinct = {shrink_of(each, rows, settings): each for each in reversed(SPARSITIES)}
@@ -50,6 +61,11 @@ class RecipeSearch:
         self._noises = [0.0, NOISE] if alone and can_blur and settings.sparsity is None else [0.0]
         sparsity = _nearest(self._sparsities, 2.0)
         self.start = Recipe(_nearest(self._depths, 4), *EFFORTS[1], sparsity, self._bins[0], 0.0)
+        self._dense, self._only_dense = None, all(encoded)
+        if alone and any(encoded):
+            depth, sparsity = settings.depth or DENSE.depth, settings.sparsity or 0.0
+            self._dense = replace(DENSE, depth=depth, sparsity=sparsity, bins=self._bins[-1])
+            self.start = self._dense if self._only_dense else self.start
 
     @property
     def settled(self) -> bool:
@@ -84,7 +100,10 @@ class RecipeSearch:
             lambda best: [replace(best, bins=bins, noise=noise) for bins, noise in views],
             lambda best: [replace(best, depth=each) for each in self._depths],
         ]
-        best = self.start
+        best, dense = self.start, self._dense
+        if dense and (self._only_dense or loss(dense) < min(loss(best), loss(smooth))):
+            best = dense
+            ladders = [lambda best: [replace(best, noise=each) for each in DENSE_NOISES]]
         for stage in track(range(len(ladders))):
             best = _climb(ladders[stage](best), best, loss)
         return sorted(trials.values(), key=lambda trial: trial.loss)
