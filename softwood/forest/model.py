@@ -141,6 +141,8 @@ def _unprepared_memory(bundle: Bundle, features: int) -> Memory:
     """For a forest that remembers no rows. Its features are standardised already."""
     share, width = bundle.arrays["share"], bundle.outcome.width
     scale = [np.full(features, features**-0.5), np.full(len(share), 4 / max(1, len(share)) ** 0.5)]
-    space = Space.unfitted(np.r_[np.zeros(features), share], np.concatenate(scale), anchor=1.0)
+    space = Space.unfitted(
+        np.r_[np.zeros(features), share], np.concatenate(scale), anchor=1.0, widest=127
+    )
     spread = [1.0] if bundle.outcome.classes else [bundle.scores.get("rmse", np.inf)] * width
     return Memory.blank(space, cautious_rule(bundle.schema.width, spread))

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from softwood.answers import Answers
-from softwood.arrays import Array, Floats, Ints
+from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.errors import UnsupportedError
 from softwood.labels import Outcome
 from softwood.lessons.state import State
-from softwood.lessons.voting import Ballots, selection, vote
+from softwood.lessons.voting import Ballots, Rule, Voters, selection, vote
 
 _OBEYED = 0.99  # the probability of a row's own newest label
 _LEAST = 1e-9
-_SHARPENING, _UNTRAINED_SHARPENING, _SELECTED_SHARPENING = 1.4, 0.8, 3.0
+_KEPT = 0.01  # of a class's trained probability, however it is voted down
 
 
 @dataclass(frozen=True)
@@ -50,33 +50,50 @@ def taught(state: State, trained: Answers, vectors: Ints, keys: Array, least: fl
     verdict, voters = renamed(state, trained), state.voters
     if voters is None:
         return verdict
-    answers, outputs = verdict.answers, np.array(verdict.trained, np.float64, order="C")
+    answers, before = verdict.answers, np.array(verdict.trained, np.float64, order="C")
+    outputs = before.copy()
     ballots = vote(voters, state.memory.rule, vectors, keys, outputs)
-    obeyed = np.flatnonzero(ballots.obeyed >= 0)
-    own = voters.labels[ballots.obeyed[obeyed]]
-    if not answers.classes:
-        outputs = outputs.clip(least)
-        outputs[obeyed] = own
-        intervals = answers.intervals
-        if intervals is not None:
-            intervals = intervals + (outputs - verdict.trained).reshape(*intervals.shape[:-1], 1)
-        answers = replace(answers, outputs=outputs, intervals=intervals)
+    if answers.classes:
+        shares, chosen = _probabilities(voters, state.memory.rule, ballots, outputs, before)
+        if state.outcome.threshold is not None:
+            chosen = np.where(ballots.obeyed >= 0, chosen, _choose(state, shares))
+        answers = Answers(shares, answers.classes, chosen, answers.unusual)
         return Verdict(answers, verdict.trained, ballots)
+    outputs = np.where(
+        ballots.obeyed[:, None] >= 0, voters.labels[ballots.obeyed], outputs.clip(least)
+    )
+    intervals = answers.intervals
+    if intervals is not None:
+        intervals = intervals + (outputs - verdict.trained).reshape(*intervals.shape[:-1], 1)
+    return Verdict(replace(answers, outputs=outputs, intervals=intervals), verdict.trained, ballots)
 
-    # Ridge regression spreads weight over many classes, and mistakes leave out the easy rows.
-    power = _SHARPENING * (1 - 2 / max(2, outputs.shape[1]))
-    power += _UNTRAINED_SHARPENING * (1 - voters.trained_classes / outputs.shape[1])
-    power += _SELECTED_SHARPENING * (1 - 1 / selection(voters, state.memory.rule))
-    say = (ballots.weights * (ballots.voters >= voters.remembered)).sum(axis=1).clip(0, 1)
-    shares = np.maximum(outputs, 0.01 * verdict.trained) ** (1 + power * say[:, None])
-    shares /= shares.sum(axis=1, keepdims=True)
-    if len(obeyed):
-        shares[obeyed] *= 1 - _OBEYED
-        shares[obeyed, own[:, 0].astype(np.int64)] += _OBEYED
-    chosen = _choose(state, shares)
-    chosen[obeyed] = own[:, 0]
-    answers = replace(answers, outputs=shares.astype(np.float32), chosen=chosen)
-    return Verdict(answers, verdict.trained, ballots)
+
+@kernel()
+def _probabilities(
+    voters: Voters, rule: Rule, ballots: Ballots, voted: Floats, trained: Floats
+) -> tuple[Floats, Ints]:
+    """From the votes, which may be negative and need not add up; and the likeliest classes."""
+    classes = voted.shape[1]
+    # The vote is too unsure where ridge weights spread over many classes, where no trained answer
+    # stands behind a class, and where the easy rows were left untaught.
+    power = 1.4 * (1 - 2 / max(2, classes)) + 0.8 * (1 - voters.trained_classes / classes)
+    power += 3 * (1 - 1 / selection(voters, rule))
+    shares, chosen = np.empty(voted.shape, np.float32), np.zeros(len(voted), np.int64)
+    for row in range(len(voted)):
+        say = 0.0
+        for at in range(ballots.voters.shape[1]):
+            say += ballots.weights[row, at] * (ballots.voters[row, at] >= voters.remembered)
+        exponent, total = 1 + power * min(max(say, 0.0), 1.0), 0.0
+        for code in range(classes):
+            voted[row, code] = max(voted[row, code], _KEPT * trained[row, code], _LEAST) ** exponent
+            total += voted[row, code]
+        own = int(voters.labels[ballots.obeyed[row], 0]) if ballots.obeyed[row] >= 0 else -1
+        for code in range(classes):
+            share = max(voted[row, code] / total, _LEAST)
+            shares[row, code] = share if own < 0 else share + _OBEYED * ((code == own) - share)
+            if shares[row, code] > shares[row, chosen[row]]:
+                chosen[row] = code
+    return shares, chosen
 
 
 def _choose(state: State, shares: Floats) -> Ints:

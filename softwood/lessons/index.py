@@ -20,8 +20,8 @@ LANES = 32
 NEVER = np.iinfo(np.int32).max
 
 _PAGE = 16  # a cell's vectors lie together in pages of this many, for the processor to read ahead
-_EXACT_BELOW = 4096
-_COMPARED = 2048
+_EXACT_BELOW = 2048
+_COMPARED = 1024
 _MOST_COMPARED = 4 * _COMPARED  # rows taught in sorted order can crowd into one cell
 _FAR = np.iinfo(np.int64).max
 

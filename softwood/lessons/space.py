@@ -10,14 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from softwood.arrays import Array, Floats, Ints
+from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.lessons.index import LANES
 
 UNIT = 16_000
 """A vector's length as int16. Two are then less than 2³⁰ apart, squared."""
 
-_WIDEST = 1024
-_PROJECTED = 256
+_PROJECTED = 128
 
 
 @dataclass(frozen=True)
@@ -30,9 +29,9 @@ class Space:
     """One more coordinate, the same for all, so that scaling to length 1 loses no direction."""
 
     @classmethod
-    def unfitted(cls, centre: Floats, scale: Floats, anchor: float) -> "Space":
-        """Where there are too few rows to whiten by."""
-        if len(centre) <= _WIDEST:
+    def unfitted(cls, centre: Floats, scale: Floats, anchor: float, widest: int = 1024) -> "Space":
+        """Where there are too few rows to whiten by. Past `widest`, the layers are projected."""
+        if len(centre) <= widest:
             return cls(centre.astype(np.float32), scale.astype(np.float32), anchor)
         # Only the legacy generator promises the same numbers in every release of NumPy.
         signs = np.random.RandomState(0).choice([-1, 1], (len(centre), _PROJECTED - 1))
@@ -55,13 +54,20 @@ class Space:
 
 def row_keys(values: Floats) -> Array:
     """(rows,) uint64, never 0: equal for rows with equal values, whatever a model makes of them."""
-    exact = np.add(values, 0.0, dtype=np.float64)  # which also makes 0 of -0
-    exact[np.isnan(exact)] = np.nan
-    bits = exact.view(np.uint64)
-    bits += np.arange(1, 1 + values.shape[1], dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    # The mixing is SplitMix64's.
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    bits ^= bits >> np.uint64(31)
-    return np.asarray(np.maximum(bits.sum(axis=1), 1))
+    return _hashed(np.add(values, 0.0, dtype=np.float64, order="C").view(np.uint64))  # -0 is 0
+
+
+@kernel()
+def _hashed(bits: Array) -> Array:
+    keys, infinity = np.zeros(len(bits), np.uint64), np.uint64(0x7FF0000000000000)
+    for row in range(len(bits)):
+        for each in bits[row]:
+            is_gap = each & np.uint64(0x7FFFFFFFFFFFFFFF) > infinity  # any NaN
+            # The mixing is SplitMix64's.
+            key = keys[row] + (infinity + np.uint64(1) if is_gap else each)
+            key += np.uint64(0x9E3779B97F4A7C15)
+            key = (key ^ key >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+            key = (key ^ key >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+            keys[row] = key ^ key >> np.uint64(31)
+        keys[row] = max(keys[row], np.uint64(1))
+    return keys

@@ -95,6 +95,24 @@ def _scale(rule: Rule, squared: Floats) -> float:
     return max(min(furthest, rule.reach), _LEAST_SCALE)
 
 
+@kernel(inline=True)
+def _closeness(squared: float) -> float:
+    """A rational quadratic kernel: near enough to exp(-squared), and many times as fast."""
+    closeness = 1 / (1 + squared / 64)
+    for _ in range(6):
+        closeness *= closeness
+    return closeness
+
+
+@kernel(inline=True)
+def _own_chance(outputs: Floats, codes: Ints, fold: Ints, lesson: int, code: float) -> float:
+    """The trained model's probability for a lesson's class."""
+    chance = 0.0
+    for at in range(outputs.shape[1]):
+        chance += outputs[lesson, at] * (fold[codes[lesson, at]] == code)
+    return chance
+
+
 @kernel(reorder=True)
 def _support(
     voters: Voters, rule: Rule, lesson: int, members: Ints, squared: Floats, scale: float
@@ -111,20 +129,15 @@ def _support(
         for at, member in enumerate(members):
             if member == lesson:
                 continue
-            # Near enough to exp(-x), and several times as fast.
-            root = max(0.0, 1 - (squared[at] - nearest) / (16 * _SUPPORT_WIDTH * scale)) ** 4
-            weight = (root * root) * (root * root)
+            weight = _closeness((squared[at] - nearest) / (_SUPPORT_WIDTH * scale))
             total += weight
             if classified:
                 agreed += weight * (labels[member, 0] == labels[lesson, 0])
             elif member >= voters.remembered:
                 agreed += weight * (labels[member, target] - outputs[member, target])
         if classified:
-            support = agreed / total
-            for at in range(outputs.shape[1]):
-                if voters.fold[voters.codes[lesson, at]] == labels[lesson, 0]:
-                    support += outputs[lesson, at]
-            return min(support, 1.0)
+            own = _own_chance(outputs, voters.codes, voters.fold, lesson, labels[lesson, 0])
+            return min(agreed / total + own, 1.0)
         residual = labels[lesson, target] - outputs[lesson, target]
         miss = min(abs(residual), abs(residual - agreed / total)) / rule.spread[target]
         support = min(support, 1 / (1 + (miss / 2) ** 4))
@@ -163,7 +176,7 @@ def selection(voters: Voters, rule: Rule) -> float:
     return min(1 + surplus / (rule.error * rule.rows + 1), _MOST_SELECTION)
 
 
-@kernel()
+@kernel(reorder=True)
 def _weigh(
     voters: Voters,
     rule: Rule,
@@ -174,19 +187,23 @@ def _weigh(
     weights: Floats,
 ) -> None:
     scale, sizes = _scale(rule, squared), voters.class_sizes
-    rate, taught_noise = -1 / scale, rule.noise * selection(voters, rule)
+    outputs, codes, fold = voters.outputs, voters.codes, voters.fold
+    rate, taught_noise = 1 / scale, rule.noise * selection(voters, rule)
     for at, member in enumerate(members):
         trust, noise = 1.0, rule.noise
         if member >= voters.remembered:
             code = int(voters.labels[member, 0]) if len(sizes) else -1
             # Noise between the trained classes says nothing of a class that a person adds.
             noise = _NEW_CLASS_NOISE if code >= voters.trained_classes else taught_noise
-            if code < 0 or sizes[code] >= _SMALL_CLASS:
+            if code < 0 or (
+                sizes[code] >= _SMALL_CLASS
+                and _own_chance(outputs, codes, fold, member, code) < ENOUGH_SUPPORT
+            ):
                 support = _support(voters, rule, member, members, apart[at], scale)
                 trust = min(max(support / ENOUGH_SUPPORT, _LEAST_TRUST), 1.0)
         for other in range(at):
-            matrix[at, other] = np.exp(rate * apart[at, other])
-        matrix[at, at], weights[at] = noise + 1 / trust, np.exp(rate * squared[at])
+            matrix[at, other] = _closeness(rate * apart[at, other])
+        matrix[at, at], weights[at] = noise + 1 / trust, _closeness(rate * squared[at])
     _solve(matrix, weights, len(members))
 
     second = min(squared[1], scale) if len(members) > 1 else scale

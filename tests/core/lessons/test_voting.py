@@ -18,7 +18,7 @@ def units(rows, width, seed, rank=None):
     return np.rint(UNIT * vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.int16)
 
 
-@pytest.mark.parametrize(("voters", "least_found"), [(20, 1), (3000, 1), (20_000, 0.95)])
+@pytest.mark.parametrize(("voters", "least_found"), [(20, 1), (2000, 1), (20_000, 0.9)])
 def test_the_search_is_exact_among_few_voters_and_nearly_so_among_many(voters, least_found):
     vectors, queries = units(voters, 64, 1, rank=8), units(30, 64, 2, rank=8)
     queries[0] = -vectors[0]  # as far apart as two can be
@@ -41,6 +41,10 @@ def test_keys_are_equal_just_for_equal_values():
     assert row_keys(values[3:4].astype(np.float32)) == keys[3]
 
 
+def closeness(squared):
+    return (1 + squared / 64) ** -64
+
+
 def test_the_vote_is_ridge_regression_among_the_nearest():
     model, (rows, labels) = learner("forest regression"), blobs(200, seed=1)
     before = model.predict(rows)
@@ -61,8 +65,10 @@ def test_the_vote_is_ridge_regression_among_the_nearest():
         if squared[near[0]] < 0.15 * squared[near[1]]:
             continue
         width = min(squared[near[-1]], rule.reach)
-        kernel = np.exp(-np.square(places[near, None] - places[near]).sum(axis=2) / width)
-        weights = np.linalg.solve(kernel + 0.2 * np.eye(NEIGHBOURS), np.exp(-squared[near] / width))
+        kernel = closeness(np.square(places[near, None] - places[near]).sum(axis=2) / width)
+        weights = np.linalg.solve(
+            kernel + 0.2 * np.eye(NEIGHBOURS), closeness(squared[near] / width)
+        )
         taught, y = near >= voters.remembered, voters.labels[near, 0]
         lessons_say = weights @ (
             taught * (y - 0.4 * trained_answer - 0.6 * voters.outputs[near, 0])

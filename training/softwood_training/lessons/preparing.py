@@ -16,8 +16,9 @@ from softwood_training.lessons.space import fit_space
 
 REMEMBERED_ROWS = 10_000
 _FITTED_CELLS = 8_000_000  # rows times the layers' width, for fitting the space
-_REHEARSED_ROWS, _FEWEST_REHEARSED = 600, 20
+_REHEARSED_ROWS, _FEWEST_REHEARSED = 1500, 20
 _REGRESSION_GROUPS = 16
+_MOST_THINNING = 4.0
 
 
 def prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers: Floats) -> Bundle:
@@ -27,11 +28,13 @@ def prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers: 
     kept = sample(order, data.labels if classes else None, REMEMBERED_ROWS)
     width = sum(layer.shape[1] for layer in model.observe(data.values[:1]).layers)
     fitted = data.take(kept[: max(500, _FITTED_CELLS // width)])
-    space = fit_space(_layers(model, fitted.values), _groups(fitted))
+    # A narrow table gains nothing from more dimensions, and each costs every taught answer time.
+    dimensions = 64 if data.schema.width <= 64 else 128
+    space = fit_space(_layers(model, fitted.values), _groups(fitted), dimensions)
     vectors = _placed(model, space, data.values[kept])
 
     known = np.flatnonzero(held.labels < classes) if classes else np.arange(len(held))
-    known = known[:: max(1, len(known) // _REHEARSED_ROWS)]
+    known = known[:: 1 + len(known) // _REHEARSED_ROWS]
     truth = _outputs(held.take(known), classes)
     spread = np.ones(1) if classes else data.labels.std(axis=0) / 2
     rule = cautious_rule(data.schema.width, spread.tolist())._replace(reach=2.0)
@@ -40,6 +43,8 @@ def prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers: 
         queries = _placed(model, space, held.values[known])
         rehearsal = Rehearsal.of(vectors, labels, queries, truth, answers[known])
         rule = choose_rule(rehearsal, labels, classified=bool(classes))
+        # Among a sample of the training rows, a lesson would count for more than it is.
+        rule = rule._replace(noise=rule.noise * min(len(data) / len(kept), _MOST_THINNING))
 
     if not (bundle.settings["examples"] and model.teachable):
         return Memory.blank(space, rule).recorded_in(bundle)

@@ -8,8 +8,7 @@ from softwood.arrays import Floats, Ints
 from softwood.lessons.space import UNIT
 from softwood.lessons.voting import NEIGHBOURS, Rule
 
-_NOISES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
-_NEARLY_AS_GOOD = 0.015
+_NOISES = (0.03, 0.1, 0.3, 1.0, 3.0, 6.0, 12.0, 24.0)
 
 
 @dataclass(frozen=True)
@@ -60,10 +59,13 @@ def choose_rule(rehearsal: Rehearsal, labels: Floats, classified: bool) -> Rule:
 
     # Labels are no noisier than the model's misses, however poorly neighbours predict them.
     unexplained = untaught / ((labels / spread).var(axis=0).mean() + 1e-12)
-    noises = [each for each in _NOISES if each <= max(40 * unexplained**2, _NOISES[0])]
+    noises = [each for each in _NOISES if each <= max(50 * unexplained**2, _NOISES[0])]
     shifts = {noise: rehearsal.shifts(noise) / spread for noise in noises}
     errors = {noise: np.square(misses - shifts[noise]).mean() / untaught for noise in noises}
-    noise = max(each for each in noises if errors[each] <= min(errors.values()) + _NEARLY_AS_GOOD)
+    # Of those that do nearly as well, the safest. A forest's space has seen these rows' labels, so
+    # the noisier they are, the more the rehearsal flatters a bold vote.
+    good_enough = min(errors.values()) + 0.012 + 0.1 * unexplained**2
+    noise = max(each for each in noises if errors[each] <= good_enough)
 
     # Where neighbours' labels are a worse guide than the model, lessons pass on its mistakes
     # instead. A stream soon outnumbers the training rows, so classes get twice the best share.

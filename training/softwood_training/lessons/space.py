@@ -8,24 +8,23 @@ from sklearn.utils.extmath import randomized_svd
 from softwood.arrays import Floats, Ints
 from softwood.lessons.space import Space
 
-_DIMENSIONS = 127  # and the anchor
 _FEWEST_ROWS = 200  # fewer would span too little of what later rows do
 _SHRINKAGE = 0.5
 _ANCHOR = 0.5
 
 
-def fit_space(layers: Sequence[Floats], groups: Ints, first: float = 1.0) -> Space:
-    """`groups` are the rows' classes. The first layer counts `first` times as much as the rest."""
+def fit_space(layers: Sequence[Floats], groups: Ints, dimensions: int) -> Space:
+    """`groups` are the rows' classes. The first layer counts as much as all the rest."""
     centre = np.concatenate([layer.mean(axis=0) for layer in layers])
     sizes = [_length(layer - layer.mean(axis=0)) for layer in layers]
-    shares = [first, *[1 / max(1, len(layers) - 1) ** 0.5] * (len(layers) - 1)]
+    shares = [1.0, *[1 / max(1, len(layers) - 1) ** 0.5] * (len(layers) - 1)]
     widths = [layer.shape[1] for layer in layers]
     scale = np.repeat(np.divide(shares, sizes), widths).astype(np.float32)
     if len(groups) < _FEWEST_ROWS:
         return Space.unfitted(centre, scale, _ANCHOR)
 
     scaled = (np.concatenate(layers, axis=1) - centre) * scale
-    axes = randomized_svd(scaled, min(_DIMENSIONS, *scaled.shape), n_iter=2, random_state=0)[2].T
+    axes = randomized_svd(scaled, min(dimensions - 1, *scaled.shape), n_iter=2, random_state=0)[2].T
     placed = (scaled @ axes).astype(np.float64)
     members = groups[:, None] == np.unique(groups)
     within = placed - members @ (members.T @ placed / members.sum(axis=0)[:, None])
