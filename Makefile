@@ -44,7 +44,7 @@ $(VENV)/train.done: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	touch $@
 
 $(VENV)/dev.done: $(VENV)/train.done
-	$(PIP) --editable '.[train,postgres,dev]'
+	$(PIP) --editable '.[train,grpc,postgres,dev]'
 	touch $@
 
 # The protocol's real clients pin older libraries, so they get an environment of their own.

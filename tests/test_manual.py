@@ -22,35 +22,50 @@ def blocks(page, language):
 @pytest.fixture
 def clone(tmp_path, example_models):
     shutil.copytree(example_models, tmp_path / "models")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     return tmp_path
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_the_readmes_commands_train_serve_explain_and_teach(clone):
+def run_commands(page, folder):
+    """The JSON replies that the page's shell commands print."""
+    if not shutil.which("curl"):
+        pytest.skip("needs curl")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     # Only the port is changed, so as not to talk to a server that a developer has running.
-    script = "".join(blocks("README.md", "sh")).replace(":8000", f":{port}")
+    script = "".join(blocks(page, "sh")).replace(":8000", f":{port}")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     ran = subprocess.run(
         ["bash", "-ec", f"trap 'kill $(jobs -p); wait' EXIT\n{script}"],
-        cwd=clone,
+        cwd=folder,
         env={**os.environ, "PATH": path, "SOFTWOOD_PORT": str(port)},
         capture_output=True,
         text=True,
         timeout=600,
     )
     assert ran.returncode == 0, ran.stderr
-    replies = ran.stdout[ran.stdout.index("{") :].replace("}{", "},{")
-    predicted, explained, taught, corrected = json.loads(f"[{replies}]")
+    replies = ran.stdout[ran.stdout.index('{"') :].replace("}{", "},{")
+    return json.loads(f"[{replies}]")
+
+
+def test_the_readmes_commands_train_serve_explain_and_teach(clone):
+    predicted, explained, taught, corrected, ticket, _, routed = run_commands("README.md", clone)
     assert predicted["predictions"] == [explained["explanations"][0]["prediction"]] == ["Gentoo"]
     assert (taught["results"][0]["predicted"], corrected["predictions"]) == ("Gentoo", ["Emperor"])
+    assert ticket["explanations"][0]["words"] and ticket["explanations"][0]["similar"]
+    assert routed["predictions"] == ["damage"]
+
+
+def test_the_first_page_goes_from_a_file_to_a_corrected_model(clone):
+    replies = run_commands("docs/getting-started.md", clone)
+    said = [each["predictions"] for each in replies if "predictions" in each]
+    assert said == [["Gentoo"], ["Emperor"], ["Gentoo"]]
     assert len((clone / "predictions.csv").read_text().splitlines()) == 345
     assert "Row 344. Prediction: " in (clone / "explanations.txt").read_text()
 
 
 @pytest.mark.filterwarnings("ignore:::shap")
-@pytest.mark.parametrize("page", ["README.md", "docs/explanations.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/explanations.md", "docs/lessons.md"])
 def test_the_python_examples_run(page, clone, monkeypatch):
     monkeypatch.chdir(clone)
     names = {}

@@ -1,0 +1,26 @@
+"""The first release let one wrong lesson answer for much of a class. Its bundles get the fix.
+
+Version 1 of `collapsed` is as trained. Version 2 was saved after the 20 wrong lessons below, and
+had 9.9% error.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import softwood
+
+X = np.random.default_rng(0).integers(0, 100, (6000, 4)).astype(float)
+Y = np.where(X[:, 0] < 80, "ok", np.where(X[:, 1] < 50, "warn", "stop"))
+WRONG = X[1200:][Y[1200:] == "ok"][:20]
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_wrong_lessons_are_obeyed_and_do_little_harm(version, tmp_path):
+    model = softwood.load(Path(__file__).parent / "0.1.0/collapsed" / version)
+    if version == "1":
+        model.learn(WRONG, ["stop"] * 20)
+    for each in (model, softwood.load(model.save(tmp_path))):
+        assert set(each.predict(WRONG)) == {"stop"}
+        assert np.mean(each.predict(X[5000:]) != Y[5000:]) < 0.03
