@@ -9,6 +9,7 @@ from softwood.boundary.explanations import BoundaryExplanation
 from softwood.boundary.nodes import Neighbour
 from softwood.columns import ImageShape
 from softwood.display import number, percent, plain
+from softwood.lessons.text import example_lines, label_text
 from softwood.schema import Schema
 
 _CELLS = 8
@@ -24,7 +25,7 @@ def in_words(explanation: BoundaryExplanation, schema: Schema, values: Floats) -
     deciding = explanation["nearest"][0]
     lines = [
         f"prediction: {label_text(explanation['prediction'])}{certainty}",
-        f"  further from its nearest example than {explanation['unusual']:.0f}% of validation rows",
+        f"  further from its nearest example than {explanation['unusual']:.0f}% of ordinary rows",
         f"  decided by {_node(deciding)}",
     ]
     if len(voters := explanation["nearest"]) > 1:
@@ -34,7 +35,7 @@ def in_words(explanation: BoundaryExplanation, schema: Schema, values: Floats) -
     if (row := deciding["example"].get("row")) is not None:
         if schema.image:
             lines += _sketches(schema.image, values, np.array(row))
-        else:
+        elif not schema.pictures:
             lines += _cells(schema.rows(values[None])[0], row)
     lines += [f"  rather than {_node(rival)}" for rival in explanation["rivals"]]
     for path in explanation["paths"]:
@@ -42,13 +43,7 @@ def in_words(explanation: BoundaryExplanation, schema: Schema, values: Floats) -
         if (hidden := len(steps) - _STEPS) > 1:
             steps[_STEPS // 2 : -_STEPS // 2] = [f"    ... {hidden:,} more steps"]
         lines += [f"  path through tree {path['tree']}:", *steps]
-    return "\n".join(lines)
-
-
-def label_text(label: Any) -> str:
-    if isinstance(label, list):
-        return ", ".join(map(number, label))
-    return number(label) if isinstance(label, float) else plain(label)
+    return "\n".join([*lines, *example_lines(explanation, schema)])
 
 
 def _node(step: Neighbour) -> str:

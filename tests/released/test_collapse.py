@@ -21,6 +21,10 @@ def test_wrong_lessons_are_obeyed_and_do_little_harm(version, tmp_path):
     model = softwood.load(Path(__file__).parent / "0.1.0/collapsed" / version)
     if version == "1":
         model.learn(WRONG, ["stop"] * 20)
+    # The first release saved only those that it did not answer rightly already.
+    nodes = [list(node["example"]["row"].values()) for node in model.list_nodes()]
+    kept = [row for row in WRONG.tolist() if row in nodes]
+    assert len(kept) >= (20 if version == "1" else 5)
     for each in (model, softwood.load(model.save(tmp_path))):
-        assert set(each.predict(WRONG)) == {"stop"}
+        assert set(each.predict(kept)) == {"stop"}
         assert np.mean(each.predict(X[5000:]) != Y[5000:]) < 0.03

@@ -2,7 +2,6 @@
 
 import math
 import textwrap
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from softwood.arrays import Floats
 from softwood.display import number, percent, plain
 from softwood.forest.explaining.reasons import amounts_of
 from softwood.forest.explanations import UNSEEN_TEXT, ForestExplanation, Path, Step
+from softwood.lessons.text import example_lines
 from softwood.schema import Schema
 from softwood.summary.tree import SummaryTree
 
@@ -75,9 +75,7 @@ def in_words(explanation: Any, schema: Schema, values: Floats, tree: SummaryTree
         lines += ["", *_summary_lines(explanation, tree)]
     if explanation["reasons"]:
         lines += ["", "Reasons:", *(f"  {reason}" for reason in explanation["reasons"])]
-    for key, title in [("lessons", "Lessons that moved it"), ("similar", "Similar training rows")]:
-        if examples := explanation.get(key):
-            lines += ["", f"{title}:", *map(_example_line, examples)]
+    lines += example_lines(explanation, schema)
     lines += ["", *_attribution_lines(explanation, schema, values)]
     if explanation["paths"] and not (tree and tree.whole):
         lines += ["", "The forest is the sum of its trees. Those that do most for this answer:"]
@@ -132,11 +130,6 @@ def _path_lines(path: Path, schema: Schema) -> list[str]:
         line += f", because {' and '.join(because)}" if because else ", as is usual here"
         lines.append(line + f", despite {' and '.join(despite)}" * bool(despite))
     return lines
-
-
-def _example_line(example: Mapping[str, Any]) -> str:
-    share = f", {percent(example['share'])} of the vote" if "share" in example else ""
-    return f"  {plain(example['label'])} (example {plain(example['id'])}{share})"
 
 
 def _part_text(schema: Schema, values: Floats, part: int) -> str:
