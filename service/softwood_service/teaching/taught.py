@@ -41,6 +41,11 @@ class Taught:
         """The number of live examples that this version cannot read, and so has not learned."""
         return int(np.count_nonzero(self.ledger.status[: self.head.taught] == UNFIT))
 
+    @cached_property
+    def suspects(self) -> dict[str, int]:
+        """Each doubtful example's rank, from the worst. It takes a search for every example."""
+        return {id: rank for rank, id in enumerate(self.model.suspects())}
+
     @property
     def measure(self) -> str:
         return "accuracy" if self.model.task == "classification" else "rmse"

@@ -37,7 +37,7 @@ def own_class(id):
 
 def refused(pupil):
     """Why a model answers 503 to everything."""
-    pupil.send("GET", status=503)
+    eventually(lambda: "still loading" not in pupil.send("GET", status=503).text, 180)
     pupil.teach(lesson("refused"), status=503)
     return pupil.send("POST", "/predict", 503, json={"rows": [LEFT]}).json()["error"]
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -45,11 +44,6 @@ class Selection:
         except DataError as error:
             message = f"label: {quoted(filters.label)} cannot be a label of this model"
             raise BadRequest(message) from error
-
-    @cached_property
-    def suspects(self) -> dict[str, int]:
-        """Each one's rank, from the worst."""
-        return {id: rank for rank, id in enumerate(self.taught.model.suspects())}
 
     def blocks(
         self, rows: bool = False, beyond: int | None = None, newest: bool = False
@@ -102,7 +96,8 @@ class Selection:
                 labels = block.labels
                 kept = [at for at in kept if label in (labels[at], self.shown(labels[at]))]
             if filters.suspect is not None:
-                kept = [at for at in kept if (block.ids[at] in self.suspects) == filters.suspect]
+                suspects = self.taught.suspects
+                kept = [at for at in kept if (block.ids[at] in suspects) == filters.suspect]
             if filters.unfit is not None:
                 unfit = status[block.start : block.start + BLOCK_EXAMPLES] == UNFIT
                 kept = [at for at in kept if unfit[block.offsets[at]] == filters.unfit]

@@ -78,7 +78,7 @@ def _in_order(selection: Selection, paging: Paging) -> Iterable[Block]:
 
 def _worst_first(selection: Selection, paging: Paging) -> Iterable[Block]:
     _position(selection, paging.after)
-    ranks = selection.suspects
+    ranks = selection.taught.suspects
     # After one that is suspect no longer, the list starts again: to repeat is better than to skip.
     passed = ranks.get(paging.after or "", -1)
     found = [
