@@ -13,7 +13,7 @@ from softwood.lessons.memory import Memory, cautious_rule, unpacked
 from softwood.lessons.space import Space
 
 # A saved lesson whose guard covers this many training rows of other labels is a collapsed class.
-_CROWD = 5
+_CROWD = 2
 
 
 def details_of(bundle: Bundle) -> Details:

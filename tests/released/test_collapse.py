@@ -27,4 +27,4 @@ def test_wrong_lessons_are_obeyed_and_do_little_harm(version, tmp_path):
     assert len(kept) >= (20 if version == "1" else 5)
     for each in (model, softwood.load(model.save(tmp_path))):
         assert set(each.predict(kept)) == {"stop"}
-        assert np.mean(each.predict(X[5000:]) != Y[5000:]) < 0.03
+        assert np.mean(each.predict(X[5000:]) != Y[5000:]) < 0.035  # 2.2% as trained

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from softwood.boundary.model import BoundaryModel
-from softwood.boundary.text import label_text
 from softwood.columns import ImageShape
 from softwood.errors import UnsupportedError
+from softwood.lessons.text import label_text
 from softwood.model import Model
 from softwood_training.plots.style import MUTED, short
 from softwood_training.plots.surface import class_colours
