@@ -133,7 +133,7 @@ def test_a_data_frame_from_mlservers_codec_gets_one_cell_a_row(http):
     rows = examples.rows("penguins", 3)
     rows[1]["sex"] = None
     inputs = [tensor(name, [[row[name]] for row in rows], "BYTES") for name in rows[0]]
-    # This is how the codec writes a text column that has a gap.
+    # This is how the codec writes a column of objects that are not all text.
     inputs[list(rows[0]).index("sex")] |= {
         "data": [json.dumps(row["sex"]) for row in rows],
         "parameters": {"content_type": "pd_json"},

@@ -20,6 +20,7 @@ from softwood_service.settings import Settings
 from softwood_service.teaching.records import warm
 from softwood_service.teaching.replicas import Teaching
 from softwood_service.teaching.taught import Taught
+from softwood_service.telemetry.logs import log
 
 
 class Served:
@@ -88,6 +89,8 @@ class Served:
 def _warm_up(model: Model) -> Answers:
     """The first calls load compiled code, which no request should have to wait for."""
     typical = model.schema.typical()[None]
+    if model.kind != "forest":
+        log("info", "warming up, which takes up to a minute if it must compile", model=model.name)
     try:
         answers = model.answer(typical)
     except UnsupportedError:  # It has yet to be taught anything.

@@ -62,7 +62,7 @@ def add_input(
         tensor = read(data, DATATYPES[datatype], count := math.prod(shape))
         if tensor.size != count:
             raise ValueError(f"its {tensor.size} values do not fill the shape {shape}")
-        if content_type == JSON_CELLS:  # How PandasCodec writes a text column that has a gap.
+        if content_type == JSON_CELLS:  # How PandasCodec writes objects that are not all text.
             tensor = np.fromiter(map(_json_cell, tensor.ravel()), object, count)
         tensors[name] = tensor.reshape(shape)
     except (ValueError, TypeError, OverflowError) as error:
