@@ -80,6 +80,12 @@ def test_a_row_without_a_time_is_never_validated_on():
     assert sorted(hold_out(data, 0.2, 0)[1]) == list(range(70, 90))
 
 
+def test_no_fold_trains_on_a_sliver_of_early_rows():
+    times = np.repeat([2020.0, 2021, 2022, 2023], [3, 100, 100, 100])
+    data = replace(labelled(times[:, None], times), times=times)
+    assert [len(kept) for kept, _ in folds(data, 5, 0)] == [203, 103]
+
+
 def test_with_groups_the_printed_score_is_that_on_new_people():
     random = np.random.default_rng(0)
     people = np.arange(100).repeat(8)

@@ -45,7 +45,9 @@ def folds(data: Dataset, count: int, seed: int) -> list[tuple[Ints, Ints]]:
     everyone = np.arange(len(data))
     if data.times is not None:
         fold = np.floor(_ages(data.times) * count)
-        return [(everyone[fold > at], everyone[fold == at]) for at in np.unique(fold)[:-1]]
+        made = [(everyone[fold > at], everyone[fold == at]) for at in np.unique(fold)[:-1]]
+        # With few distinct times, an early fold may have next to nothing before it.
+        return made[:1] + [each for each in made[1:] if len(each[0]) >= len(data) / 3]
     unit = units(data)
     leaders = _leaders(data, unit, np.random.default_rng(seed).permutation(len(data)))
     if classes := data.outcome.width * bool(data.outcome.classes):
@@ -65,8 +67,6 @@ def units(data: Dataset) -> Ints:
     if data.groups is None:
         return _originals(data)
     _, first, group = np.unique(data.groups, return_index=True, return_inverse=True)
-    if len(first) == 1 < len(data):
-        raise DataError("all rows are in one group, so no group can be held out for validation")
     return first[group]
 
 
@@ -107,6 +107,8 @@ def _hashes(values: Floats, slots: Ints) -> Array:
 
 def _leaders(data: Dataset, unit: Ints, order: Ints) -> Ints:
     """One row of each unit, in this order, but class by class."""
+    if data.groups is not None and len(data) > 1 and not unit.any():
+        raise DataError("all rows are in one group, so no group can be held out for validation")
     leaders = order[np.sort(np.unique(unit[order], return_index=True)[1])]
     return leaders[np.argsort(_strata(data)[leaders], kind="stable")]
 

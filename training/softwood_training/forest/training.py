@@ -56,7 +56,8 @@ def train_forest(
     elif len(data) > 2 * SAMPLE:
         # Trials on a sample say little of how sure a forest of all the rows should be.
         kept, held = hold_out(data, _SET_ASIDE / len(data), settings.seed)
-        data, validation = data.take(kept), data.take(held)
+        if 0 < len(held) <= 2 * _SET_ASIDE:  # a whole year, or a large group, is too much to lose
+            data, validation = data.take(kept), data.take(held)
     if settings.interval:
         calibration_split(data, validation, settings)
 

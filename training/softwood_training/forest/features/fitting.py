@@ -130,8 +130,7 @@ def fitted_features(data: Dataset, bins: bool, exposure: str | None = None) -> F
         elif len(column.categories) <= MANY_CATEGORIES:
             columns.append(centred(column, codec.encoding(values), values))
         else:
-            # A row's copies, or its group, would give its label away as the row itself would.
-            folds = order[units(data)] % FOLDS if folds is None else folds
+            folds = _folds(data, order) if folds is None else folds
             found = scores_of(values, len(column.categories), labels, weights, folds)
             scores[at] = found[:-1].astype(np.float32)
             columns.append(_with_scores(column, values, found[-1]))
@@ -145,6 +144,12 @@ def without_features(schema: Schema, name: str | None) -> Schema:
         each.model_copy(update={"encoding": Encoding()}) if each.name == name else each
         for each in schema.columns
     )
+
+
+def _folds(data: Dataset, order: Ints) -> Ints:
+    """A row's copies, or its group, would give its label away as the row itself would."""
+    folds = order[units(data)] % FOLDS
+    return folds if np.ptp(folds) else order % FOLDS
 
 
 def _distinct(values: Floats) -> Floats:
