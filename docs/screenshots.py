@@ -7,12 +7,15 @@ import io
 import sys
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 from playwright.sync_api import expect
+from sklearn.datasets import load_digits
 
 ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT / "tests/support"))
 
+from pupils import Pupil  # noqa: E402
 from server import Server  # noqa: E402
 from visitors import Visitor, chromium  # noqa: E402
 
@@ -38,13 +41,30 @@ def save(visitor: Visitor, name: str) -> None:
     small.save(ROOT / "docs/images" / name, optimize=True)
 
 
+def review_shifted_digits(visitor: Visitor, count: int) -> None:
+    """Log digits that sit a pixel to the right, which the model misreads, and label some."""
+    data = load_digits()
+    rows = np.roll(data.images[:400], 1, axis=2).tolist()
+    reply = Pupil(visitor.server, "digits").send("POST", "/predict", json={"rows": rows})
+    labels = dict(zip(reply.json()["ids"], data.target.tolist(), strict=False))
+    visitor.go("Review")
+    for done in range(count):
+        expect(visitor.field("Accuracy as you label")).to_contain_text(f"Labelled here{done}")
+        id = visitor.page.locator(".item").get_attribute("data-id")
+        visitor.page.keyboard.type(f"/{labels[id]}\n")
+
+
 if __name__ == "__main__":
-    with Server(ROOT / "models") as server, chromium() as browser:
+    with Server(ROOT / "models", log_predictions=1) as server, chromium() as browser:
         window = {"width": 1280, "height": 800}
         visitor = Visitor(browser, server, viewport=window, device_scale_factor=1.5)
         save(visitor.open("penguins").enter(PENGUIN), "page-forest.png")
 
         visitor.open("digits").button("Clear").click()
-        visitor.draw(*CAPITAL_A).correct("A", new=True)
+        visitor.draw(CAPITAL_A).correct("A", new=True)
         expect(visitor.prediction).to_have_text("A")
         save(visitor.settle(), "page-boundary.png")
+
+        visitor.button("Undo").click()
+        review_shifted_digits(visitor, 60)
+        save(visitor, "page-review.png")

@@ -1,11 +1,15 @@
 """Someone at the web page, in a real browser."""
 
+import io
 import shutil
 from contextlib import contextmanager
 
+from axe_playwright_python.sync_playwright import Axe
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE = 30_000
+PHONE = {"viewport": {"width": 390, "height": 700}, "is_mobile": True, "has_touch": True}
 
 
 @contextmanager
@@ -25,10 +29,13 @@ class Visitor:
     def __init__(self, browser, server, **device):
         self.server, self.faults = server, []
         self.page = browser.new_page(**{"viewport": {"width": 1360, "height": 1100}, **device})
+        self.page.set_default_timeout(PATIENCE)
         self.page.on("pageerror", self.faults.append)
         self.page.on("console", self._logged)
         self.page.on("request", self._requested)
         self.prediction = self.page.locator(".prediction")
+        self.answer = self.page.locator(".answer")
+        self.dialog = self.page.get_by_role("dialog")
         self.problem = self.page.get_by_role("alert")
         self.tree = self.page.get_by_role("application")
         self.node = self.page.get_by_role("group", name="Node")
@@ -49,7 +56,7 @@ class Visitor:
 
     def settle(self):
         """Wait until the answer is that of the input."""
-        expect(self.page.locator(".results")).to_have_attribute("aria-busy", "false")
+        expect(self.answer).to_have_attribute("aria-busy", "false")
         return self
 
     def button(self, name):
@@ -61,6 +68,11 @@ class Visitor:
     def go(self, link):
         self.page.get_by_role("link", name=link, exact=True).click()
 
+    def switch(self, model):
+        """On a server with so many models that they are in a list."""
+        self.field("Model").select_option(model)
+        expect(self.page.get_by_role("heading", level=1)).to_have_text(model)
+
     def enter(self, row):
         for name, value in row.items():
             field = self.field(name)
@@ -68,23 +80,27 @@ class Visitor:
             (field.select_option if is_list else field.fill)(str(value))
         return self.settle()
 
-    def draw(self, *points):
-        """One stroke on the pad, through points whose x and y run from 0 to 1."""
+    def draw(self, *strokes):
+        """Strokes on the pad, through points whose x and y run from 0 to 1."""
         box, mouse = (
             self.page.get_by_role("img", name="Drawing pad").bounding_box(),
             self.page.mouse,
         )
-        for at, (x, y) in enumerate(points):
-            mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
-            if at == 0:
-                mouse.down()
-        mouse.up()
+        for points in strokes:
+            for at, (x, y) in enumerate(points):
+                mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
+                if at == 0:
+                    mouse.down()
+            mouse.up()
         return self.settle()
 
-    def correct(self, label, *, new=False):
-        self.field("That\u2019s wrong, it is").select_option(label="a new class…" if new else label)
+    def choose_label(self, label, *, new=False):
+        self.page.locator("#correction").select_option(label="a new class…" if new else label)
         if new:
             self.field("Name of the new class").fill(label)
+
+    def correct(self, label, *, new=False):
+        self.choose_label(label, new=new)
         self.button("Teach").click()
 
     def choose_file(self, name, content):
@@ -105,8 +121,31 @@ class Visitor:
     def download(self, button):
         with self.page.expect_download() as started:
             self.button(button).click()
-        return started.value.path().read_text()
+        return started.value.path().read_text("utf-8-sig")
 
     def give_key(self, key):
         self.field("Key").fill(key)
         self.field("Key").press("Enter")
+
+    def poll(self):
+        """Have the page ask the server for news now, as it does when its tab is shown again."""
+        self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+    def violations(self):
+        """What axe-core finds against the screen as it stands."""
+        found = Axe().run(self.page).response["violations"]
+        return [(each["id"], node["html"][:120]) for each in found for node in each["nodes"]]
+
+
+def pixels_of(canvas, colour):
+    """How many of a canvas's pixels have the colour of a CSS variable."""
+    style = "(canvas, name) => getComputedStyle(canvas).getPropertyValue(name)"
+    wanted = tuple(bytes.fromhex(canvas.evaluate(style, colour)[1:]))
+    picture = Image.open(io.BytesIO(canvas.screenshot())).convert("RGB")
+    return sum(count for count, each in picture.getcolors(1 << 24) if each == wanted)
+
+
+def png_of(picture):
+    file = io.BytesIO()
+    picture.save(file, "PNG")
+    return file.getvalue()

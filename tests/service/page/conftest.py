@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import encoders
 import examples
+from pupils import Pupil
 from server import Server
+from softwood.versions import STAGED
 
 
 @pytest.fixture(scope="session")
@@ -17,12 +20,22 @@ def page_models(tmp_path_factory):
         BoundaryTreeClassifier,
         BoundaryTreeRegressor,
         SoftForestClassifier,
+        SoftForestRegressor,
     )
+    from softwood_training.commands.new import new
 
     folder = tmp_path_factory.mktemp("page")
     for name in examples.NAMES:
         examples.publish(folder, name)
     examples.publish(folder, "penguins", 2)
+    for name in ("queued", "relabelled", "staged"):
+        examples.publish(folder, name, like="penguins")
+    (examples.publish(folder, "staged", 2, like="penguins") / STAGED).touch()
+    texts, topics = encoders.tickets(60)
+    reading = {
+        "text": ["text"],
+        "encoder": str(encoders.tiny_text_encoder(tmp_path_factory.mktemp("text"))),
+    }
     random = np.random.default_rng(0)
     points = pd.DataFrame(random.random((14_000, 2)).round(4), columns=["x", "y"])
     few, sides = points[:200], np.where(points.x[:200] < 0.5, "left", "right")
@@ -40,14 +53,44 @@ def page_models(tmp_path_factory):
         ("sums", BoundaryTreeRegressor(**raw, trees=3, tolerance=0.2), few, few.x + few.y),
         ("private", BoundaryTreeClassifier(**private), few, sides),
         ("picture-forest", SoftForestClassifier(**quick), pictures, bright),
+        (
+            "spread",
+            SoftForestRegressor(**quick, interval=0.9),
+            few,
+            3 + few.x + few.y * random.random(200),
+        ),
+        (
+            "tickets",
+            SoftForestClassifier(**quick, **reading),
+            pd.DataFrame({"text": texts}),
+            topics,
+        ),
     ):
         estimator.fit(rows, labels).save(folder / name)
+    seeing = encoders.tiny_photo_encoder(tmp_path_factory.mktemp("photo"))
+    new(
+        [
+            "--photos",
+            "--encoder",
+            str(seeing),
+            "--target",
+            "colour",
+            "--out",
+            str(folder / "photos"),
+        ],
+        standalone_mode=False,
+    )
     return folder
 
 
 @pytest.fixture(scope="session")
 def open_server(page_models):
-    with Server(page_models) as server:
+    with Server(page_models, log_predictions=1) as server:
+        # The first lessons may compile code, for longer than the page would wait.
+        moons = Pupil(server, "moons")
+        moons.teach({"id": "first", "row": [0, 0], "label": "upper"})
+        moons.explain([0, 0.1])
+        moons.delete(*moons.ids())
         yield server
 
 
@@ -64,8 +107,6 @@ def locked_server(tmp_path_factory):
 @pytest.fixture
 def pupil(open_server):
     """`pupil(name)` is a client of one model. What it was taught is deleted after the test."""
-    from pupils import Pupil
-
     pupils = []
     yield lambda name: pupils.append(Pupil(open_server, name)) or pupils[-1]
     for each in pupils:
@@ -82,6 +123,16 @@ def browser():
 
     with chromium() as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def penguins_page(browser, open_server):
+    """One tab for many small cases."""
+    from visitors import Visitor
+
+    visitor = Visitor(browser, open_server).open("penguins")
+    yield visitor
+    assert not visitor.faults
 
 
 @pytest.fixture

@@ -1,96 +1,123 @@
-// The page's start: list the models, and show the one that the address names.
+// The page's start. One function, `sync`, brings it into line with the address and the server.
 
-import { addressOf, currentPlace } from "./address.js";
-import { request } from "./api.js";
-import { fill, h } from "./dom.js";
-import { problemArea } from "./problems.js";
-import { Served } from "./served.js";
+import { choice, empty, fill, h, refill } from "./parts/dom.js";
+import { problemBox } from "./parts/problems.js";
+import { addressOf, amendPlace, currentPlace } from "./state/address.js";
+import { request } from "./state/api.js";
+import { currentKey } from "./state/key.js";
+import { Served } from "./state/served.js";
 import { modelView } from "./views/model.js";
 
-const POLL_MILLISECONDS = 5000;
+const POLL_SECONDS = 3;
+const PATIENCE_SECONDS = 5;
+const MOST_LINKS = 8;
 const [main, nav] = ["main", "models"].map((id) => document.getElementById(id));
-const problems = problemArea();
+const problem = problemBox();
 const content = h("div");
-let names = null;
-let open = null;
+let [open, syncing, timer, listed] = [null, null, null, null];
 
-function show() {
-  return problems.attempt(async (isLatest) => {
-    names ??= await listModels();
-    const place = currentPlace();
-    const name = place.model ?? names[0];
-    if (open?.model.name !== name || open?.model.pinned !== place.version) {
-      close();
-      showNames(name);
-      if (name === undefined) return fill(content, noModels());
-      const model = new Served(name, place.version);
-      await model.refresh();
-      if (!isLatest()) return;
-      const closing = new AbortController();
-      open = { model, closing, view: modelView(model, closing.signal) };
-      model.addEventListener("replace", restart, { signal: closing.signal });
-      document.title = `${name} · softwood`;
-      fill(content, open.view.element);
-    }
-    open?.view.select(place.view);
-  });
+/** It runs again by itself, since others teach and deploy too, and servers stop and start. */
+async function sync(unattended) {
+  clearTimeout(timer);
+  syncing?.abort();
+  const { signal } = (syncing = new AbortController());
+  const place = currentPlace();
+  if (open && !isAt(open.model, place)) close();
+  open?.view.select(place.view);
+  if (!open && problem.element.hidden) fill(content, h("p.empty.muted", "Loading…"));
+  try {
+    await load(place, { signal, unattended, seconds: open ? PATIENCE_SECONDS : undefined });
+    problem.clear();
+    main.classList.remove("cut-off");
+  } catch (error) {
+    if (signal.aborted) return;
+    failed(error, place);
+  }
+  timer = setTimeout(() => document.hidden || sync(true), 1000 * POLL_SECONDS);
+}
+
+async function load(place, options) {
+  const { models, unavailable } = await request("GET", "v1/models", options);
+  // Those that cannot answer come last. Opening one shows why.
+  const names = [...models.map(({ name }) => name), ...Object.keys(unavailable)];
+  const name = place.model ?? names[0];
+  showNames(names, name);
+  if (name === undefined) return fill(content, noModels());
+
+  const serving = models.find((each) => each.name === name)?.version;
+  const before = open?.model;
+  const replaced =
+    before && before.version === before.serving && serving && serving !== before.serving;
+  const model =
+    before && !replaced
+      ? before
+      : new Served(name, replaced ? serving : (place.version ?? serving));
+  model.serving = serving;
+  await model.refresh(options);
+  options.signal.throwIfAborted();
+  amendPlace({ model: name, version: model.version });
+  if (model !== before) show(model, place.view, replaced ? before.version : null);
+  open.heard = new Date();
+}
+
+function show(model, view, replaced) {
+  const focused = document.activeElement.id;
+  close();
+  open = { model, view: modelView(model, replaced) };
+  document.title = `${model.name} · softwood`;
+  fill(content, open.view.element);
+  open.view.select(view);
+  document.getElementById(focused)?.focus();
 }
 
 function close() {
-  open?.closing.abort();
+  open?.model.close();
   open = null;
+  document.title = "softwood";
   fill(content);
 }
 
-function restart() {
-  close();
-  names = null;
-  show();
+function failed(error, { model, version }) {
+  if (!open || !error.passing) close();
+  if (error.status === 401) showNames([]);
+  if (error.status === 404 && version && JSON.parse(listed)[0].includes(model))
+    error.advice = h("a", { href: addressOf({ model }) }, "Open the version that is serving.");
+  if (error.passing) {
+    const since = open ? `What you see is from ${open.heard.toLocaleTimeString()}. ` : "";
+    error.advice = `${since}The page keeps trying.`;
+    open?.model.doubt();
+  }
+  main.classList.toggle("cut-off", Boolean(open));
+  problem.show(error, () => sync(false));
 }
 
-/** Those that cannot answer come last. Opening one shows why. */
-async function listModels(options) {
-  const { models, unavailable } = await request("GET", "v1/models", options);
-  return [...models.map(({ name }) => name), ...Object.keys(unavailable)];
-}
+const isAt = ({ name, version }, place) =>
+  place.model === name && place.version === String(version);
 
-function showNames(current) {
-  const focused = nav.contains(document.activeElement);
-  const links = names.map((model) =>
-    h("a", { href: addressOf({ model }), "aria-current": model === current && "page" }, model),
-  );
-  const link = fill(nav, links).querySelector("[aria-current]");
-  if (link) nav.scrollLeft = link.offsetLeft - nav.clientWidth / 2 + link.clientWidth / 2;
-  if (focused) link?.focus();
+function showNames(names, current) {
+  if (listed === (listed = JSON.stringify([names, current]))) return;
+  const link = (model) =>
+    h("a", { href: addressOf({ model }), "aria-current": model === current && "page" }, model);
+  const options = [...new Set([...names, current])].map((name) => [name, name]);
+  const go = (model) => (location.hash = addressOf({ model }));
+  refill(nav, names.length > MOST_LINKS ? choice("Model", options, current, go) : names.map(link));
 }
 
 function noModels() {
-  return h(
-    "div.empty",
-    h("h1", "No models yet"),
-    h("p.muted", "Train one into the folder that is being served, and it will appear here."),
-    h("code", "softwood train data.csv --target COLUMN --out models/NAME"),
+  const advice = "Train one into the folder that is being served, and it will appear here.";
+  return empty(
+    "No models yet",
+    advice,
+    "softwood train data.csv --target COLUMN --out models/NAME",
   );
 }
 
-/** Others teach and deploy too. A failure here stays silent: the next action will report it. */
-async function poll() {
-  if (names && !document.hidden) {
-    try {
-      const listed = await listModels({ unattended: true });
-      if (String(listed) !== String(names)) {
-        names = listed;
-        if (open) showNames(open.model.name);
-        else show();
-      }
-      await open?.model.refresh({ unattended: true });
-    } catch {}
-  }
-  setTimeout(poll, POLL_MILLISECONDS);
-}
-
-fill(main, problems.element, content);
-window.addEventListener("hashchange", show);
-window.addEventListener("keychange", () => open || restart());
-show();
-setTimeout(poll, POLL_MILLISECONDS);
+fill(main, problem.element, content);
+window.addEventListener("hashchange", () => sync(false));
+window.addEventListener("keychange", () => {
+  if (currentKey()) open?.model.doubt();
+  else close();
+  sync(true);
+});
+document.addEventListener("visibilitychange", () => document.hidden || sync(true));
+sync(false);

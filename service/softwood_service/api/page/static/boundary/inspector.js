@@ -1,22 +1,20 @@
 // One node in full: its example beside the row that was asked about.
 
-import { tag } from "../colours.js";
-import { h } from "../dom.js";
-import { cell, count, number } from "../format.js";
-import { cellsOf, pictureOf } from "../rows.js";
+import { tag } from "../parts/colours.js";
+import { facts, h } from "../parts/dom.js";
+import { cell, count, number } from "../parts/format.js";
+import { cellsOf, isText, previewOf, takesPictures, thumbnailOf } from "../parts/rows.js";
 
 /** `step` is the node's step in the explanation, if the walk went through it. */
-export function inspect(about, node, row, step, isLast) {
-  const role = isLast ? "Where the walk ended" : step ? "On the way" : "Not on this walk";
-  const facts = [
+export function inspect(about, node, row, step, role) {
+  const listed = [
     [
       "Node",
       `${node.node}, ${node.below.length ? `with ${count(node.below.length, "child", "children")}` : "a leaf"}`,
     ],
     step && ["Distance", number(step.distance)],
-    node.radius > 0 && ["Answers within", number(node.radius)],
     ["Example", h("code.clip", { title: node.example.id }, node.example.id)],
-  ].filter(Boolean);
+  ];
   return [
     h(
       "div",
@@ -24,10 +22,7 @@ export function inspect(about, node, row, step, isLast) {
       h("h3", tag(about, node.label), node.taught ? h("span.badge.taught", "taught") : null),
     ),
     comparison(about, node, row),
-    h(
-      "dl.facts",
-      facts.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
-    ),
+    facts(listed),
   ];
 }
 
@@ -37,10 +32,10 @@ export function runnerUp(about, rival) {
   const { label, distance, example } = rival;
   return h(
     "div.rival",
-    about.image && "row" in example && pictureOf(about.image, example.row),
+    "row" in example && thumbnailOf(about, example.row),
     h(
       "div",
-      h("p.muted", "Nearest of another class"),
+      h("p.muted", "Nearest other class met"),
       h("p", h("b", tag(about, label)), ` at distance ${number(distance)}`),
     ),
   );
@@ -51,9 +46,11 @@ function comparison(about, { example, taught }, row) {
     if (taught) return h("p.note", "A taught row is shown only to someone who may teach.");
     return about.settings.examples === false && h("p.note", "This model keeps no training rows.");
   }
-  if (about.image) {
+  if (about.columns.some(isText))
+    return h("div.scroll", { tabindex: 0, role: "group" }, previewOf(about, example.row));
+  if (takesPictures(about)) {
     const figure = (shown, caption) =>
-      h("figure", pictureOf(about.image, shown), h("figcaption", caption));
+      h("figure", thumbnailOf(about, shown), h("figcaption", caption));
     return h("div.pair", figure(row, "Yours"), figure(example.row, "The example"));
   }
   const [mine, theirs] = [row, example.row].map((each) => cellsOf(about, each).map(cell));

@@ -1,7 +1,7 @@
 // A tree that can be explored: by pointer, by keyboard and by its zoom buttons.
 
-import { button, h } from "../dom.js";
-import { count } from "../format.js";
+import { button, h } from "../parts/dom.js";
+import { count } from "../parts/format.js";
 import { Camera } from "./camera.js";
 import { layOut } from "./layout.js";
 import { paint } from "./paint.js";
@@ -9,7 +9,7 @@ import { paint } from "./paint.js";
 const REACH = 16;
 const KEYS = "Arrow keys go to a node’s parent, children and siblings; plus and minus zoom.";
 
-/** Gives {canvas, zooms, show(tree, path, colourOf), select(node)}, and tells `onselect` of each choice. */
+/** Gives {canvas, zooms, show(tree, path, colourOf, node), select(node)}, and tells `onselect` of each choice. */
 export function treeMap(onselect, signal) {
   const canvas = h("canvas", {
     tabindex: 0,
@@ -100,10 +100,10 @@ export function treeMap(onselect, signal) {
     action();
   }
 
-  function show(tree, path, colourOf) {
+  function show(tree, path, colourOf, node) {
     Object.assign(scene, { tree, path, colourOf });
     canvas.ariaLabel = `Tree of ${count(tree.nodes.length, "node")}`;
-    select(path.at(-1));
+    select(node);
   }
 
   const resizing = new ResizeObserver(() => camera.reset());

@@ -1,7 +1,7 @@
 // A node's mark on the canvas: its picture, its label, or a card with the start of its row.
 
-import { cell, label } from "../format.js";
-import { cellsOf } from "../rows.js";
+import { cell, label } from "../parts/format.js";
+import { cellsOf, isText, takesPictures } from "../parts/rows.js";
 
 const PICTURE_ROOM = 24;
 const LABEL_ROOM = 36;
@@ -12,11 +12,12 @@ const LINE = 16;
 /** The fullest mark that `room` allows, or null for a mere dot. A `vital` node always gets one. */
 export function markFor(context, theme, { tree, layout }, node, room, vital) {
   const { about } = tree.model;
-  if (room < (about.image ? PICTURE_ROOM : LABEL_ROOM) && !vital) return null;
+  const pictured = takesPictures(about);
+  if (room < (pictured ? PICTURE_ROOM : LABEL_ROOM) && !vital) return null;
   // Of several targets, the first stands for the node, as in its colour.
   const text = label(about, [node.label].flat()[0]);
   const hasRow = "row" in node.example;
-  if (about.image && hasRow) {
+  if (pictured && hasRow) {
     const side = Math.min(Math.max(room * (layout.tiered ? 0.72 : 0.62), vital ? 28 : 0), 72);
     return { node, text, kind: "picture", width: side, height: side, showsRow: true };
   }
@@ -24,13 +25,13 @@ export function markFor(context, theme, { tree, layout }, node, room, vital) {
     const height = 38 + LINE * Math.min(about.columns.length, CARD_CELLS);
     const width = Math.min(
       room - 14,
-      about.columns.some(({ name }) => name.length > 6) ? 176 : 112,
+      about.columns.some(({ name }) => name.length > 6) || about.columns.some(isText) ? 176 : 112,
     );
     return { node, text, kind: "card", width, height, showsRow: true };
   }
   context.font = `600 11.5px ${theme.font}`;
   const width = Math.min(context.measureText(text).width + 16, Math.max(room - 6, vital ? 96 : 48));
-  const showsRow = Boolean(about.image) || room >= CARD_ROOM;
+  const showsRow = pictured || room >= CARD_ROOM;
   return { node, text, kind: "label", width: Math.max(width, 22), height: 22, showsRow };
 }
 
@@ -87,6 +88,10 @@ function cardText(context, theme, about, { node, text, x, y, width, height }) {
   const font = `400 11px ${theme.font}`;
   for (const [at, value] of cellsOf(about, node.example.row).slice(0, CARD_CELLS).entries()) {
     const line = top + 37 + at * LINE;
+    if (isText(about.columns[at])) {
+      write(context, cell(value), font, theme.ink, "left", left, line, width - 20);
+      continue;
+    }
     const used = write(context, cell(value), font, theme.ink, "right", right, line, width * 0.5);
     write(
       context,

@@ -22,8 +22,8 @@ export function paint(canvas, camera, scene) {
     return x > -70 && y > -70 && x < width + 70 && y < height + 70;
   });
 
-  const edge = (node) => {
-    const [[x, y], [toX, toY]] = [camera.project(node.above), camera.project(node)];
+  const edge = (from, to) => {
+    const [[x, y], [toX, toY]] = [camera.project(from), camera.project(to)];
     context.moveTo(x, y);
     if (layout.tiered) context.bezierCurveTo(x, (y + toY) / 2, toX, (y + toY) / 2, toX, toY);
     else context.lineTo(toX, toY);
@@ -31,7 +31,11 @@ export function paint(canvas, camera, scene) {
   const stroke = (nodes, strokeStyle, lineWidth, globalAlpha) => {
     Object.assign(context, { strokeStyle, lineWidth, globalAlpha, lineCap: "round" });
     context.beginPath();
-    for (const node of nodes) if (node.above) edge(node);
+    // A lesson at the end of a path may hang from another node than the one before it.
+    nodes.forEach((node, at) => {
+      const from = nodes === path ? path[at - 1] : node.above;
+      if (from) edge(from, node);
+    });
     context.stroke();
     context.globalAlpha = 1;
   };

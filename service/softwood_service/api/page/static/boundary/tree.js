@@ -1,6 +1,7 @@
 // One boundary tree as the page holds it: all its nodes, and the rows of those that came into view.
 
-import { pictureOf } from "../rows.js";
+import { thumbnailOf } from "../parts/rows.js";
+import { currentKey } from "../state/key.js";
 
 const MOST_NODES = 50_000;
 const PAGE = 10_000;
@@ -15,14 +16,14 @@ export class Tree {
   #fetching = false;
 
   constructor(model, number, revision) {
-    Object.assign(this, { model, number, revision });
+    Object.assign(this, { model, number, revision, key: currentKey() });
   }
 
-  async load() {
+  async load(signal) {
     let after = null;
     do {
       const query = { tree: this.number, after, limit: PAGE };
-      const page = await this.model.call("GET", "/nodes", { query });
+      const page = await this.model.call("GET", "/nodes", { query, signal });
       for (const node of page.nodes) this.#add(node);
       after = page.next;
     } while (after !== null && this.nodes.length < MOST_NODES);
@@ -62,9 +63,8 @@ export class Tree {
 
   /** A node's picture, made once; null for a table model, or while the row is unknown. */
   pictureOf(node, onready) {
-    const { image } = this.model.about;
-    if (!image || !("row" in node.example)) return null;
-    return (node.picture ??= pictureOf(image, node.example.row, onready));
+    if (!("row" in node.example)) return null;
+    return (node.picture ??= thumbnailOf(this.model.about, node.example.row, onready));
   }
 
   #add(node) {

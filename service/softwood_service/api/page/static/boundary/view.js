@@ -1,9 +1,10 @@
 // Why a boundary model answered as it did: its tree, with the row's walk lit up.
 
-import { classColour, rampColour, tag } from "../colours.js";
-import { button, card, choice, fill, h } from "../dom.js";
-import { count, label, number } from "../format.js";
-import { pictureOf } from "../rows.js";
+import { classColour, rampColour, tag } from "../parts/colours.js";
+import { button, card, choice, fill, h, refill } from "../parts/dom.js";
+import { count, label, number } from "../parts/format.js";
+import { thumbnailOf } from "../parts/rows.js";
+import { currentKey } from "../state/key.js";
 import { inspect, runnerUp } from "./inspector.js";
 import { treeMap } from "./map.js";
 import { Tree } from "./tree.js";
@@ -11,81 +12,117 @@ import { Tree } from "./tree.js";
 const MOST_PATHS = 16;
 const MOST_STEPS = 40;
 
-export function boundaryView(model, ask, signal) {
+export function boundaryView(model, ask) {
   const [hint, tools, walk] = [h("span"), h("div"), h("ol.walk", { "aria-label": "Walk" })];
   const inspector = h("div.inspector", {
     role: "group",
     "aria-label": "Node",
     "aria-live": "polite",
   });
-  const map = treeMap(showNode, signal);
-  let [tree, preferred, shown] = [null, null, null];
+  const map = treeMap(showNode, model.signal);
+  // `chosen` is the example whose node the user is looking at. Nodes' numbers change with a delete.
+  let [tree, preferred, shown, chosen] = [null, null, null, null];
 
-  async function show({ paths, nearest, rivals, prediction }, row, revision, isLatest) {
+  // The user's choice, or the path to a deciding lesson, or else the same tree as before, so that
+  // the picture holds still.
+  function pathIn(explanation) {
+    const { paths } = explanation;
+    const numbered = (number) => paths.find((each) => each.tree === number);
+    const lessons = paths.find(({ steps }) => endsAtLesson(explanation, steps));
+    return numbered(preferred) ?? lessons ?? numbered(tree?.number) ?? paths[0];
+  }
+
+  // A model that started from nothing has lessons, but no tree that they could hang from.
+  const hasTree = ({ guarded, nodes, examples }) =>
+    !guarded || nodes > examples - model.about.unfit;
+
+  async function prepare(explanation, revision, signal) {
+    if (!hasTree(model.about)) return null;
+    const { tree: number } = pathIn(explanation);
+    // Another key may see rows that this one could not.
+    const held = tree?.number === number && tree.revision === revision && tree.key === currentKey();
+    return held ? tree : new Tree(model, number, revision).load(signal);
+  }
+
+  function show({ explanation, row, prepared }) {
+    element.hidden = !prepared;
+    if (!prepared) return;
     const { about } = model;
-    // The same tree for as long as it is among those explained, so that the picture holds still.
-    const { tree: number, steps } = paths.find((each) => each.tree === preferred) ?? paths[0];
-    if (tree?.number !== number || tree.revision !== revision) {
-      tree = await new Tree(model, number, revision).load();
-      if (!isLatest()) return;
-    }
-    preferred = number;
+    const { paths, rivals, lessons } = explanation;
+    tree = prepared;
+    const { steps } = paths.find((each) => each.tree === tree.number);
     const path = tree.along(steps);
-    shown = { row, steps, path, rivals };
-    const size = `${tree.complete ? "" : "the first "}${count(tree.nodes.length, "node")}`;
-    fill(
-      hint,
-      `Each of ${tree.complete ? "its " : ""}${size} is an example. `,
-      verdict(about, nearest, prediction),
-    );
+    if (JSON.stringify(row) !== JSON.stringify(shown?.row)) chosen = null;
+    // A rival of the walk is no rival of the answer, once lessons have voted.
+    const rival = lessons.length ? null : rivals[0];
+    shown = { row, steps, path, rival, byLesson: endsAtLesson(explanation, steps) };
+    const size = `${tree.complete ? "its" : "the first"} ${count(tree.nodes.length, "node")}`;
+    fill(hint, `Each of ${size} is an example. `, rule(about, explanation, steps));
     fill(
       walk,
       stepsOf(about, steps, (at) => map.select(path[at])),
     );
     if (about.trees > 1) offerTrees(paths);
-    map.show(tree, path, colouring(about, tree));
+    const kept = chosen && tree.nodes.find(({ example }) => example.id === chosen);
+    map.show(tree, path, colouring(about, tree), kept || path.at(-1));
   }
 
   function offerTrees(paths) {
-    const focused = tools.contains(document.activeElement);
     const numbers = paths.map((each) => each.tree).sort((one, other) => one - other);
     const onchoose = (chosen) => ((preferred = chosen), ask());
-    fill(
+    refill(
       tools,
       choice(
         "Tree",
         numbers.map((each) => [each, `Tree ${each}`]),
-        preferred,
+        tree.number,
         onchoose,
       ),
     );
-    if (focused) tools.firstChild.focus();
   }
 
   function showNode(node) {
-    const { row, steps, path, rivals } = shown;
+    const { row, steps, path, rival, byLesson } = shown;
     const at = path.indexOf(node);
     const isLast = at === path.length - 1;
+    chosen = isLast ? null : node.example.id;
     fill(
       inspector,
-      inspect(model.about, node, row, steps[at], isLast),
-      isLast && runnerUp(model.about, rivals[0]),
+      inspect(model.about, node, row, steps[at], roleOf(at, path.length, byLesson)),
+      isLast && runnerUp(model.about, rival),
     );
     for (const each of walk.querySelectorAll("button"))
       each.ariaPressed = String(Number(each.value) === at);
   }
 
-  // Another key may see rows that this one could not.
-  window.addEventListener("keychange", () => (tree = null), { signal });
   const element = card(
     "The walk through the tree",
     { hint, tools, kind: "boundary" },
     h("div.explorer", h("div.map", map.canvas, h("footer", walk, map.zooms)), inspector),
   );
-  return { element, options: () => ({ top: Math.min(model.about.trees, MOST_PATHS) }), show };
+  return {
+    element,
+    options: () => ({ top: Math.min(model.about.trees, MOST_PATHS) }),
+    prepare,
+    show,
+  };
 }
 
-function verdict(about, nearest, prediction) {
+const endsAtLesson = ({ lessons }, steps) =>
+  lessons.some(({ id }) => id === steps.at(-1).example.id);
+
+function roleOf(at, steps, byLesson) {
+  if (at < 0) return "Not on this walk";
+  if (byLesson && at === steps - 1) return "The lesson that decided";
+  return at === steps - (byLesson ? 2 : 1) ? "Where the walk ended" : "On the way";
+}
+
+/** Only the rule that was followed for this row. */
+function rule(about, explanation, steps) {
+  const { nearest, prediction, lessons } = explanation;
+  if (endsAtLesson(explanation, steps) && steps.length > 1)
+    return `The walk ended at ${label(about, steps.at(-2).label)}, and then the lessons’ vote decided. The one that counted most ends the path.`;
+  if (lessons.length) return "The lessons above then moved the answer that the walks gave.";
   if (nearest.length === 1)
     return "The walk moves on while a child is nearer, and the last node answers.";
   if (!about.classes) return `The answer is a weighted mean over ${count(nearest.length, "tree")}.`;
@@ -96,7 +133,7 @@ function verdict(about, nearest, prediction) {
 function stepsOf(about, steps, onchoose) {
   const skipped = Math.max(0, steps.length - MOST_STEPS);
   const items = steps.slice(skipped).map(({ label: said, distance, example }, offset) => {
-    const picture = about.image && "row" in example && pictureOf(about.image, example.row);
+    const picture = "row" in example && thumbnailOf(about, example.row);
     const words = h("span", tag(about, said), h("small.muted", `${number(distance)} away`));
     return h(
       "li",

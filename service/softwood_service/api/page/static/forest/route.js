@@ -1,11 +1,11 @@
 // The route through one soft tree: each gate forks, its branches as wide as they are likely.
 
-import { h, svg } from "../dom.js";
-import { cell, percent } from "../format.js";
+import { h, svg } from "../parts/dom.js";
+import { cell, percent } from "../parts/format.js";
 
 const NARROWING = 0.72;
 
-/** `verdict` is what the leaf says, in words. */
+/** `verdict` is what the tree does to the answer, in words. */
 export function route({ steps, probability }, verdict) {
   const forks = [];
   let at = 0;
@@ -54,7 +54,7 @@ export function route({ steps, probability }, verdict) {
     "li.arrival",
     h("span.rail", { "aria-hidden": "true" }, h("i.leaf", { "--at": across(at) })),
     h("span.turn", "Leaf ", h("span.muted", percent(probability))),
-    h("span.reasons", `It gives ${verdict}.`),
+    h("span.reasons", verdict),
   );
   return h("ol.route", { "aria-label": "Route" }, gates, leaf);
 }

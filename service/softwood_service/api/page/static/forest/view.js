@@ -1,84 +1,155 @@
-// Why a forest answered as it did: what each column added, and the way through a tree.
+// Why a forest answered as it did: in sentences, as a path of conditions, and column by column.
 
-import { button, card, choice, fill, h } from "../dom.js";
-import { cell, count, number } from "../format.js";
-import { cellsOf, heatOf, pictureOf } from "../rows.js";
+import { button, card, choice, fill, h, refill } from "../parts/dom.js";
+import { cell, chance, count, number } from "../parts/format.js";
+import { cellsOf, heatOf, pictureOf } from "../parts/rows.js";
 import { route } from "./route.js";
+import { summaryCard } from "./summary.js";
 import { waterfall } from "./waterfall.js";
 
 const COLUMNS_SHOWN = 10;
 
-/** `ask` gets a new explanation, made with `options()`, which then comes to `show`. */
+/** `ask` gets a new explanation, made with `options(row)`, which then comes to `show`. */
 export function forestView(model, ask) {
-  const { about } = model;
-  const names = about.classes ?? about.targets;
-  const [hint, chart, way, trees] = [h("span"), h("div"), h("div"), h("div.segments")];
-  let [target, rank] = [null, 0];
+  const [cards, way, trees] = [h("div.cards"), h("div"), h("div.segments")];
+  const hint = h(
+    "p.note",
+    "The likeliest route in the trees that add most to this answer. One tree says little of the whole.",
+  );
+  const routes = h(
+    "details.card",
+    h("summary", "The way through single trees"),
+    h("div.stack", hint, trees, way),
+  );
+  // A class is chosen for one row. For the next it would stand under another answer.
+  let [target, chosenFor, rank] = [null, null, 0];
 
-  const own = names.map((each) => [each, String(each)]);
-  const options = about.classes
-    ? [[null, names.length > 2 ? "the prediction" : "the positive class"], ...own]
-    : own;
-  const onchoose = (chosen) => ((target = chosen), ask());
-  const tools =
-    names.length > 1 && h("label.inline", "Explain", choice("Explain", options, null, onchoose));
-
-  function show(explanation, row) {
-    const { baseline, output, method, paths } = explanation;
-    const exact = method === "wavelet";
-    const noun = about.image ? "picture" : "row";
-    const subject = h("b", String(explanation.target));
-    const words = about.classes
-      ? ["The score for ", subject, ": above zero speaks for it."]
-      : [`How this ${noun} moves `, subject, "."];
-    fill(
-      hint,
-      words,
-      exact ? " The parts add up exactly." : " The parts are estimated by permutation.",
-    );
-    const start = { name: `${exact ? "An average" : "A typical"} ${noun}`, amount: baseline };
-    const parts = about.image ? byPixel(explanation) : byColumn(about, explanation, row);
-    const steps = waterfall(start, [...parts, ...remainder(explanation)], {
-      name: `This ${noun}`,
-      amount: output,
-    });
-    fill(
-      chart,
-      about.image ? h("div.beside", pictures(about.image, explanation, row), steps) : steps,
-    );
-    showPath(paths, Math.min(rank, paths.length - 1), explanation.target);
+  function options(row) {
+    const { classes } = model.about;
+    if (classes && (JSON.stringify(row) !== chosenFor || !classes.includes(target))) target = null;
+    return { target };
   }
 
-  function showPath(paths, chosen, subject) {
-    const focused = trees.contains(document.activeElement);
+  function targetChoice(row) {
+    const { classes, targets } = model.about;
+    const own = (classes ?? targets).map((each) => [each, String(each)]);
+    const usual = [null, own.length > 2 ? "the prediction" : "the positive class"];
+    const onchoose = (chosen) => (([target, chosenFor] = [chosen, JSON.stringify(row)]), ask());
+    return (
+      own.length > 1 &&
+      h(
+        "label.inline",
+        "Explain",
+        choice("Explain", classes ? [usual, ...own] : own, target, onchoose),
+      )
+    );
+  }
+
+  function show({ explanation, row, predicted }) {
+    const { about } = model;
+    const { reasons = [], paths } = explanation;
+    const sentences = reasons.length
+      ? h(
+          "ul.sentences",
+          reasons.map((each) => h("li", each)),
+        )
+      : h("p.muted", "No column moves this answer far from the usual one.");
+    refill(
+      cards,
+      card("Why", { hint: subject(about, explanation), tools: targetChoice(row) }, sentences),
+      summaryCard(explanation),
+      chartCard(about, explanation, row, predicted),
+    );
+    routes.hidden = !paths.length;
+    if (paths.length) showPath(explanation, Math.min(rank, paths.length - 1));
+  }
+
+  function showPath(explanation, chosen) {
+    const { paths, target: name } = explanation;
     const buttons = paths.map(({ tree }, at) =>
-      button("", `Tree ${tree}`, () => showPath(paths, (rank = at), subject), {
+      button("", `Tree ${tree}`, () => showPath(explanation, (rank = at)), {
         "aria-pressed": String(at === chosen),
       }),
     );
-    fill(trees, buttons);
-    if (focused) buttons[chosen].focus();
-    const { value } = paths[chosen];
+    refill(trees, buttons);
+    const { adds } = paths[chosen];
+    const what = model.about.classes ? `the score for ${name}` : name;
     fill(
       way,
       route(
         paths[chosen],
-        about.classes
-          ? `a score of ${number(value)} for ${subject}`
-          : `${subject} = ${number(value)}`,
+        `This tree ${adds < 0 ? "lowers" : "raises"} ${what} by ${number(Math.abs(adds))}.`,
       ),
     );
   }
 
-  const element = [
-    card("Why", { hint, tools }, chart),
-    card(
-      "The way through a tree",
-      { hint: "The likeliest route in the trees that count most here", tools: trees },
-      way,
-    ),
+  return { element: [cards, routes], options, show };
+}
+
+function subject({ classes }, { prediction, target, probability }) {
+  const name = h("b", String(target));
+  if (!classes) return ["What moves ", name, " most"];
+  const other = target !== prediction && `, though the answer is ${prediction}`;
+  return ["What gives ", name, ` its ${chance(probability)}`, other];
+}
+
+function chartCard(about, explanation, row, predicted) {
+  const {
+    baseline,
+    baseline_answer: usual,
+    output,
+    method,
+    probability,
+    scale,
+    target,
+  } = explanation;
+  const exact = method === "wavelet";
+  const noun = about.image ? "picture" : "row";
+  const answer = about.classes
+    ? probability
+    : [explanation.prediction].flat()[about.targets.indexOf(target)];
+  // Where the chart is not in the answer's own units, each end says what answer it stands for.
+  const meaning = (value) =>
+    scale === "value" ? undefined : (about.classes ? chance : number)(value);
+  const steps = waterfall(
+    {
+      name: `${exact ? "An average" : "A typical"} ${noun}`,
+      amount: baseline,
+      value: meaning(usual),
+    },
+    [
+      ...(about.image ? byPixel(explanation) : byColumn(about, explanation, row)),
+      ...remainder(explanation),
+    ],
+    { name: `This ${noun}`, amount: output, value: meaning(answer) },
+  );
+  const unit = about.classes
+    ? "The score for "
+    : scale === "log"
+      ? "The logarithm of "
+      : "The predicted ";
+  const hint = [
+    unit,
+    h("b", String(target)),
+    exact ? ". The parts add up exactly." : ". The parts are estimated by permutation.",
   ];
-  return { element, options: () => ({ target }), show };
+  return card(
+    `What each ${about.image ? "pixel" : "column"} adds`,
+    { hint },
+    about.image ? h("div.beside", pictures(about.image, explanation, row), steps) : steps,
+    about.classes && h("p.note", bridge(explanation, predicted)),
+  );
+}
+
+/** A score means nothing alone: the classes share out 100% by their scores. */
+function bridge({ target, output, probability }, { classes, probabilities: [shares] }) {
+  const own = `A score of ${number(output)} gives ${target} ${chance(probability)}`;
+  const others = classes
+    .map((name, at) => ({ name, share: shares[at] }))
+    .filter(({ name }) => name !== target);
+  if (others.length < 2) return `${own}; zero would give it 50%.`;
+  const { name, share } = others.reduce((best, each) => (each.share > best.share ? each : best));
+  return `${own}. What counts is its lead over the others: ${name} scores ${share > probability ? "higher" : "next"}, and gets ${chance(share)}.`;
 }
 
 function byColumn(about, { attributions }, row) {
@@ -107,8 +178,9 @@ function byPixel({ attributions }) {
   ];
 }
 
-function remainder({ remainder: amount, method }) {
-  return method === "wavelet" ? [] : [{ name: "Remainder", amount }];
+/** Without lessons, it is only rounding. */
+function remainder({ lesson_shift: amount }) {
+  return amount ? [{ name: "Lessons", amount }] : [];
 }
 
 const together = (name, amounts) => ({

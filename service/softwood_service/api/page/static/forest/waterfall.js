@@ -1,6 +1,6 @@
 // A waterfall: from a starting amount, through what each part adds, to their sum.
 
-import { h } from "../dom.js";
+import { h } from "../parts/dom.js";
 
 /** `start` and `end` are {name, amount}; each of `parts` may also have a `value` to show. */
 export function waterfall(start, parts, end) {

@@ -1,14 +1,19 @@
 // A form made from a table model's columns. An empty field is a missing value.
 
-import { h } from "../dom.js";
-import { cellsOf } from "../rows.js";
+import { h } from "../parts/dom.js";
+import { cellsOf, isText } from "../parts/rows.js";
+import { byName } from "./labels.js";
+import { numberField, readNumber, requireClear } from "./numbers.js";
 import { rounded, stepOf } from "./samples.js";
 
 const MOST_IN_A_LIST = 50;
 const MOST_SUGGESTED = 2000;
 const SEARCH_FROM = 15;
 
-/** Gives {element, row(), load(row)}, and calls `onchange` after each edit. */
+/**
+ * Gives {element, row(), load(row), check(), flag(warnings)}, and calls `onchange` after each edit.
+ * The row is null while a model of text alone has been given none.
+ */
 export function rowForm(about, onchange) {
   const { columns } = about;
   const fields = columns.map((column, at) => fieldOf(column, `column-${at}`));
@@ -26,47 +31,58 @@ export function rowForm(about, onchange) {
       placeholder: "Find a column",
       oninput: narrow,
     });
+  // A row that was typed for another version may lack some of this one's columns.
   const load = (row) =>
-    cellsOf(about, row).forEach((value, at) => fields[at].set(String(value ?? "")));
-  load(columns.map(({ typical }) => typical));
-  return {
-    element: [
-      search,
-      h(
-        "div.fields",
-        { oninput: onchange },
-        fields.map(({ element }) => element),
-      ),
-    ],
-    row: () => Object.fromEntries(columns.map(({ name }, at) => [name, fields[at].get()])),
-    load,
-  };
+    cellsOf(about, row).forEach((value, at) =>
+      fields[at].set(String((value === undefined ? columns[at].typical : value) ?? "")),
+    );
+
+  function row() {
+    const cells = fields.map(({ get }) => get());
+    if (columns.every(isText) && cells.every((each) => each === null)) return null;
+    return Object.fromEntries(columns.map(({ name }, at) => [name, cells[at]]));
+  }
+
+  function check() {
+    for (const [at, { name, type }] of columns.entries())
+      if (type === "number") requireClear(name, fields[at].control.value);
+  }
+
+  function flag(warnings) {
+    for (const [at, { element }] of fields.entries())
+      element.classList.toggle(
+        "doubted",
+        warnings.some(({ column }) => column === columns[at].name),
+      );
+  }
+
+  load({});
+  const all = h(
+    "div.fields",
+    { oninput: onchange },
+    fields.map(({ element }) => element),
+  );
+  return { element: [search, all], row, load, check, flag };
 }
 
 function fieldOf(column, id) {
-  const listed = column.type === "category" && column.categories.length <= MOST_IN_A_LIST;
-  const { control, extra, set } = (listed ? list : column.type === "number" ? amount : text)(
-    column,
-    id,
-  );
+  const listed = column.categories?.length <= MOST_IN_A_LIST;
+  const make = listed ? list : ({ number: amount, text: passage }[column.type] ?? line);
+  const { control, extra, set = (value) => (control.value = value) } = make(column, id);
   const label = h("label.clip", { for: id, title: column.name }, column.name);
 
-  // What is not plainly a number goes as text: the server knows decimal commas, and says what is wrong.
+  // What is no number goes as text, and the server says what is wrong with it.
   function get() {
     const written = control.value.trim();
-    const isNumber =
-      column.type === "number" && String(Number(written)) === written && isFinite(written);
-    return isNumber ? Number(written) : written || null;
+    return (column.type === "number" ? readNumber(written) : null) ?? (written || null);
   }
 
-  return { element: h("div.field", label, control, extra), get, set };
+  return { element: h("div.field", label, control, extra), control, get, set };
 }
 
 function list({ categories }, id) {
   const option = (value) => h("option", { value }, value);
-  const sorted = categories.toSorted((one, other) =>
-    one.localeCompare(other, "en", { numeric: true }),
-  );
+  const sorted = categories.map(String).sort(byName);
   const control = h("select", { id }, sorted.map(option), h("option", { value: "" }, "missing"));
   const set = (value) => {
     if (![...control.options].some((each) => each.value === value)) control.append(option(value));
@@ -75,7 +91,7 @@ function list({ categories }, id) {
   return { control, set };
 }
 
-function text({ categories }, id) {
+function line({ categories }, id) {
   const control = h("input", {
     id,
     list: categories && `${id}-list`,
@@ -84,14 +100,17 @@ function text({ categories }, id) {
   });
   const options = categories?.slice(0, MOST_SUGGESTED).map((value) => h("option", { value }));
   const extra = options && h("datalist", { id: `${id}-list` }, options);
-  return { control, extra, set: (value) => (control.value = value) };
+  return { control, extra };
 }
+
+const passage = (_, id) => ({
+  control: h("textarea", { id, rows: 4, dir: "auto", placeholder: "Type or paste a text" }),
+});
 
 function amount(column, id) {
   const { low, high } = column;
-  const { control, set } = text(column, id);
-  control.classList.add("figure");
-  if (!(high > low)) return { control, set };
+  const { control, sign } = numberField({ id, placeholder: "missing" }, column.name, low < 0);
+  if (!(high > low)) return { control, extra: sign };
   // The slider only repeats the field, which takes the arrow keys itself.
   const slider = h("input", {
     type: "range",
@@ -103,19 +122,19 @@ function amount(column, id) {
   });
   const step = stepOf(column);
   const follow = () => {
-    slider.value = control.value;
-    slider.style.setProperty("--share", control.value ? (slider.value - low) / (high - low) : 0);
+    slider.value = readNumber(control.value) ?? low;
+    slider.style.setProperty("--share", (slider.value - low) / (high - low));
   };
-  const put = (value) => (set(value), follow());
+  const put = (value) => ((control.value = value), follow());
   slider.addEventListener("input", () => put(rounded(slider.valueAsNumber, step)));
   control.addEventListener("input", follow);
   control.addEventListener("keydown", (event) => {
     const steps = { ArrowUp: 1, ArrowDown: -1 }[event.key] * (event.shiftKey ? 10 : 1);
-    const value = Number(control.value || column.typical) + steps * step;
+    const value = (readNumber(control.value) ?? column.typical) + steps * step;
     if (Number.isNaN(value)) return;
     event.preventDefault();
     put(rounded(value, step));
     control.dispatchEvent(new Event("input", { bubbles: true }));
   });
-  return { control, extra: slider, set: put };
+  return { control, extra: [sign, slider], set: put };
 }

@@ -1,13 +1,20 @@
 // An image model's input: a pad to draw on, or to put a picture file on.
 
-import { button, h } from "../dom.js";
-import { fileButton } from "../files.js";
-import { pictureOf } from "../rows.js";
+import { button, fill, h } from "../parts/dom.js";
+import { bitmapOf, fileButton } from "../parts/files.js";
+import { cautions } from "../parts/problems.js";
+import { pictureOf } from "../parts/rows.js";
+import { action } from "../state/live.js";
+import { greyAt, inkOf, redrawn, styleOf } from "./ink.js";
 
 const SIDE = 288;
+const PEN = 12;
 
-/** Gives {element, row(), load(row), open(file)}, and calls `onchange` after each edit. */
-export function drawingPad({ image }, onchange, problems) {
+/**
+ * Gives {element, row(), load(row), open(file), imitate(rows)}, and calls `onchange` after each
+ * edit. The row is null while the pad is blank.
+ */
+export function drawingPad({ image }, onchange) {
   const { width, height, channels, low, high, background } = image;
   // A whole number of the pad's pixels to each of the model's, so that shrinking is a plain mean.
   const scale = Math.ceil(SIDE / Math.max(width, height));
@@ -20,13 +27,41 @@ export function drawingPad({ image }, onchange, problems) {
   });
   const context = canvas.getContext("2d", { willReadFrequently: true });
   const paper = (255 * (background - low)) / (high - low);
-  let loaded = null; // a row that is sent exactly as it came, until the pad is edited
-  let last = null;
+  const fit = h("input", {
+    type: "checkbox",
+    checked: true,
+    onchange: () => content === "given" || edited(content),
+  });
+  const fitting = h("label.check", { hidden: true }, fit, "Centre and scale it like the examples");
+  const seen = h("div.seen");
+  const opening = action();
+  // `content` is "blank", "strokes", "file", or "given": a row that is sent exactly as it came.
+  let [content, sent, style, last] = ["blank", null, null, null];
+  const fits = () => style && fit.checked;
 
-  function edited(blank = false) {
-    element.classList.toggle("blank", blank);
-    loaded = null;
+  function edited(now) {
+    [content, sent] = [now, undefined];
+    element.classList.toggle("blank", now === "blank");
+    opening.clear();
     onchange();
+  }
+
+  function row() {
+    if (sent !== undefined) return sent;
+    const ink = content === "blank" ? null : inkOf(canvas);
+    if (content === "blank" || (style && !ink)) sent = null;
+    else sent = fits() ? pixels(redrawn(ink, style), paper > 127) : pixels(canvas, false);
+    const inverse = style && ink && Math.abs(ink.paper - paper) > 127;
+    const usual = `The model’s examples are ${paper > 127 ? "dark on light" : "light on dark"}`;
+    const hint = fits() ? `${usual}, so this was inverted` : `${usual}; try Invert`;
+    fill(
+      seen,
+      sent && [
+        pictureOf(image, sent),
+        h("div", h("p.note", "What the model sees"), inverse && cautions([hint])),
+      ],
+    );
+    return sent;
   }
 
   function cover(colour, operation = "source-over") {
@@ -35,7 +70,7 @@ export function drawingPad({ image }, onchange, problems) {
     context.globalCompositeOperation = "source-over";
   }
 
-  const clear = () => cover(`rgb(${paper} ${paper} ${paper})`);
+  const clear = (grey = paper) => cover(`rgb(${grey} ${grey} ${grey})`);
 
   function draw(event) {
     const box = canvas.getBoundingClientRect();
@@ -43,7 +78,8 @@ export function drawingPad({ image }, onchange, problems) {
       ((event.clientX - box.left) * size[0]) / box.width,
       ((event.clientY - box.top) * size[1]) / box.height,
     ];
-    const lineWidth = scale * Math.max(1.25, 0.09 * Math.min(width, height));
+    // Strokes can be widened afterwards, but not thinned.
+    const lineWidth = fits() ? PEN : scale * Math.max(1.25, 0.09 * Math.min(width, height));
     Object.assign(context, {
       lineWidth,
       lineCap: "round",
@@ -54,62 +90,95 @@ export function drawingPad({ image }, onchange, problems) {
     context.lineTo(here[0] + 0.01, here[1]); // a line of no length draws nothing
     context.stroke();
     last = here;
-    edited();
+    edited("strokes");
   }
 
   canvas.addEventListener("pointerdown", (event) => {
     if (event.button !== 0) return;
     canvas.setPointerCapture(event.pointerId);
+    if (content !== "strokes") clear();
     draw(event);
   });
   canvas.addEventListener("pointermove", (event) => last && draw(event));
   canvas.addEventListener("lostpointercapture", () => (last = null));
 
-  function pixels() {
-    const { data } = context.getImageData(0, 0, ...size);
+  function pixels(source, inverted) {
+    const { data } = source.getContext("2d").getImageData(0, 0, ...size);
     const sums = new Float64Array(width * height * channels);
     for (let at = 0; at < size[0] * size[1]; at++) {
       const pixel = Math.floor(at / size[0] / scale) * width + Math.floor((at % size[0]) / scale);
-      const [red, green, blue] = [data[4 * at], data[4 * at + 1], data[4 * at + 2]];
-      if (channels === 1) sums[pixel] += 0.299 * red + 0.587 * green + 0.114 * blue;
-      else [red, green, blue].forEach((level, band) => (sums[3 * pixel + band] += level));
+      if (channels === 1) sums[pixel] += greyAt(data, at);
+      else for (let band = 0; band < 3; band++) sums[3 * pixel + band] += data[4 * at + band];
     }
+    const [black, white] = inverted ? [high, low] : [low, high];
     return Array.from(
       sums,
-      (sum) => +(low + ((high - low) * sum) / (255 * scale * scale)).toPrecision(4),
+      (sum) => +(black + ((white - black) * sum) / (255 * scale * scale)).toPrecision(4),
     );
   }
 
-  function put(source, smooth) {
-    clear();
+  function put(source, smooth, box = [0, 0, ...size]) {
     Object.assign(context, { imageSmoothingEnabled: smooth, imageSmoothingQuality: "high" });
-    context.drawImage(source, 0, 0, ...size);
+    context.drawImage(source, ...box);
   }
 
-  function load(row) {
-    const picture = pictureOf(image, row, () => loaded === row && put(picture, false));
-    loaded = row;
+  function load(given) {
+    // It may have been drawn for a version with another size.
+    if (typeof given !== "string" && [given].flat(3).length !== width * height * channels) return;
+    const picture = pictureOf(image, given, () => sent === given && put(picture, false));
+    [content, sent] = ["given", given];
     element.classList.remove("blank");
+    fill(seen);
     put(picture, false);
   }
 
   function open(file) {
-    problems.attempt(async () => {
-      const bitmap = await createImageBitmap(file).catch(() => {
-        throw new Error(`cannot read ${file.name} as a picture; try a PNG or JPEG file`);
-      });
+    opening.run(async () => {
+      const bitmap = await bitmapOf(file);
+      clear();
       put(bitmap, true);
-      edited();
+      if (fits()) frame(bitmap);
+      edited("file");
     });
   }
 
-  clear();
+  /** Put a figure on the pad in its own proportions, and on paper that shows its ink. */
+  function frame(bitmap) {
+    if (!inkOf(canvas)) (clear(255 - paper), put(bitmap, true));
+    clear(inkOf(canvas)?.paper);
+    const zoom = Math.min(size[0] / bitmap.width, size[1] / bitmap.height);
+    const [across, down] = [zoom * bitmap.width, zoom * bitmap.height];
+    put(bitmap, true, [(size[0] - across) / 2, (size[1] - down) / 2, across, down]);
+  }
+
+  /** Learn from stored examples how pictures should be drawn. */
+  function imitate(rows) {
+    style =
+      channels === 1
+        ? styleOf(
+            rows.map((each) => pictureOf(image, each)),
+            paper,
+          )
+        : null;
+    fitting.hidden = !style;
+  }
+
+  const invert = () => content === "blank" || (cover("#fff", "difference"), edited("file"));
   const tools = h(
     "div.buttons",
-    button("", "Clear", () => (clear(), edited(true))),
-    button("", "Invert", () => (cover("#fff", "difference"), edited())),
+    button("", "Clear", () => (clear(), edited("blank"))),
+    button("", "Invert", invert),
     fileButton("", "Upload", "image/*", open),
   );
-  const element = h("div.drawing.blank", canvas, h("p.invitation", "Draw here"), tools);
-  return { element, row: () => loaded ?? pixels(), load, open };
+  const element = h(
+    "div.drawing.blank",
+    canvas,
+    h("p.invitation", "Draw here"),
+    tools,
+    fitting,
+    seen,
+    opening.notice,
+  );
+  clear();
+  return { element, row, load, open, imitate };
 }

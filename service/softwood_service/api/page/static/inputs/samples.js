@@ -1,26 +1,28 @@
 // Rows to try: a model's stored examples, and then rows made up within its columns' ranges.
 
+import { isEncoded } from "../parts/rows.js";
+
 const WANTED = 50;
 
+/** Gives {fetch(signal), next(), exist()}. `fetch` resolves to the stored examples. */
 export function sampleSource(model) {
   const { image, columns } = model.about;
+  const canMakeUp = !image && !columns.some(isEncoded);
   // The first stored example is the root, whose walk has no steps to show.
   let [stored, position] = [[], 1];
 
-  async function exist() {
-    const { rows } = await model.call("GET", "/samples", { query: { limit: WANTED } });
+  async function fetch(signal) {
+    const { rows } = await model.call("GET", "/samples", { query: { limit: WANTED }, signal });
     // A single row is the typical one, which the input starts with.
-    stored = rows.length > 1 ? rows : [];
-    return stored.length > 0 || !image;
+    return (stored = rows.length > 1 ? rows : []);
   }
 
   function next() {
-    if (image || position < stored.length) return stored[position++ % stored.length];
+    if (!canMakeUp || position < stored.length) return stored[position++ % stored.length];
     return Object.fromEntries(columns.map((column) => [column.name, madeUp(column)]));
   }
 
-  model.addEventListener("change", () => exist().catch(() => (stored = [])));
-  return { exist, next };
+  return { fetch, next, exist: () => canMakeUp || stored.length > 0 };
 }
 
 /** A round step of about a hundredth of a number column's range; whole where the column is. */
@@ -36,7 +38,7 @@ function madeUp(column) {
   const { type, categories, typical, low, high } = column;
   // Squaring favours the commonest categories, and the middle of a range.
   const far = Math.random() ** 2;
-  if (type === "category") return categories[Math.floor(far * categories.length)] ?? null;
+  if (categories) return categories[Math.floor(far * categories.length)] ?? null;
   if (type !== "number" || !(high > low)) return typical;
   return rounded(typical + far * ((Math.random() < 0.5 ? low : high) - typical), stepOf(column));
 }

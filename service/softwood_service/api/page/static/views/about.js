@@ -1,12 +1,13 @@
 // What a model takes, how well it does, what matters to it, and its state.
 
-import { bars } from "../bars.js";
-import { tag } from "../colours.js";
-import { card, fill, h } from "../dom.js";
-import { cell, count, number, percent } from "../format.js";
-import { problemArea } from "../problems.js";
-import { heatOf } from "../rows.js";
-import { table } from "./table.js";
+import { liveClasses } from "../inputs/labels.js";
+import { bars } from "../parts/bars.js";
+import { tag } from "../parts/colours.js";
+import { card, facts, fill, h } from "../parts/dom.js";
+import { cell, count, number, percent } from "../parts/format.js";
+import { heatOf, isEncoded } from "../parts/rows.js";
+import { table } from "../parts/table.js";
+import { live } from "../state/live.js";
 
 const IMPORTANT_SHOWN = 20;
 const CATEGORIES_SHOWN = 6;
@@ -32,51 +33,43 @@ const STATE = [
 ];
 
 export function aboutView(model) {
-  const element = h("div.about");
-  const problems = problemArea();
-  const weights = h("div");
+  const { kind, image } = model.about;
+  const [inputs, state, weights] = [h("div.cards"), h("div.cards"), h("div")];
+  const load = (signal) => model.call("GET", "/importance", { signal });
+  const draw = (reply) => fill(weights, importance(reply.importance));
+  const hint = `Each ${image ? "pixel" : "column"}’s share of what moves the answers`;
+  const ranking =
+    kind === "forest" &&
+    card("Importance", { hint }, live(model, [weights], load, draw).notice, weights);
+  const trained = h(
+    "details.card",
+    h("summary", "Training settings"),
+    facts(settings(model.about.settings)),
+  );
 
-  function shown() {
-    const { about } = model;
-    const isForest = about.kind === "forest";
-    const hint = `Each ${about.image ? "pixel" : "column"}’s share of what moves the answers`;
+  model.watch((about) => {
     const { rows } = about.scores;
+    const classes = liveClasses(about).map((each) => tag(about, each));
     fill(
-      element,
-      h(
-        "div.stack",
-        isForest && card("Importance", { hint }, problems.element, weights),
-        about.image ? pictures(about.image) : columns(about.columns),
-        about.classes &&
-          card(
-            "Classes",
-            {},
-            h(
-              "p.tags",
-              about.classes.map((each) => tag(about, each)),
-            ),
-          ),
-      ),
-      h(
-        "div.stack",
-        card(
-          "Scores",
-          { hint: rows ? `On ${count(rows, "validation row")}` : "Too few rows to hold any out" },
-          facts(known(SCORES, about.scores)),
-        ),
-        card("State", {}, facts(known(STATE, about)), failures(about.errors)),
-        h("details.card", h("summary", "Training settings"), facts(settings(about.settings))),
-      ),
+      inputs,
+      image ? pictures(image) : columns(about.columns),
+      classes.length > 0 && card("Classes", {}, h("p.tags", classes)),
     );
-    if (isForest && !weights.hasChildNodes()) {
-      problems.attempt(async () =>
-        fill(weights, importance((await model.call("GET", "/importance")).importance)),
-      );
-    }
-  }
-
-  model.addEventListener("change", () => element.hidden || shown());
-  return { element, shown };
+    fill(
+      state,
+      card(
+        "Scores",
+        {
+          hint: rows
+            ? `On ${count(rows, "validation row")}, before any lesson`
+            : "No rows were held out",
+        },
+        facts(known(SCORES, about.scores)),
+      ),
+      card("State", {}, facts(known(STATE, about))),
+    );
+  });
+  return { element: h("div.two", h("div.stack", ranking, inputs), h("div.stack", state, trained)) };
 }
 
 function importance(amounts) {
@@ -97,7 +90,8 @@ function importance(amounts) {
 }
 
 function columns(all) {
-  const range = ({ categories, low, high }) => {
+  const range = ({ categories, low, high, encoder }) => {
+    if (encoder) return `read by ${encoder.name}${encoder.licence ? ` (${encoder.licence})` : ""}`;
     if (!categories) return low === undefined ? "" : `${cell(low)} to ${cell(high)}`;
     const more = categories.length - CATEGORIES_SHOWN;
     return (
@@ -109,7 +103,7 @@ function columns(all) {
   const lines = all.map((each) => [
     h("td.strong", each.name),
     h("td", h("span.badge", each.type)),
-    h("td", cell(each.typical)),
+    h("td", !isEncoded(each) && cell(each.typical)),
     h("td.muted.wraps", range(each)),
   ]);
   return card("Columns", {}, table("Columns", heads, lines));
@@ -138,15 +132,3 @@ function settings(all) {
     typeof value === "object" ? JSON.stringify(value) : cell(value),
   ]);
 }
-
-function failures(errors) {
-  return Object.entries(errors).map(([version, why]) =>
-    h("p.problem", `Version ${version} did not load: ${why}`),
-  );
-}
-
-const facts = (pairs) =>
-  h(
-    "dl.facts",
-    pairs.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
-  );

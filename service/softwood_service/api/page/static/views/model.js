@@ -1,51 +1,61 @@
 // One model's page: its heading, and tabs over its views.
 
-import { addressOf } from "../address.js";
-import { fill, h } from "../dom.js";
-import { onDrop } from "../files.js";
+import { examplesView } from "../examples/view.js";
+import { h, refill } from "../parts/dom.js";
+import { onDrop } from "../parts/files.js";
+import { takesPictures } from "../parts/rows.js";
+import { reviewView } from "../review/view.js";
+import { scoringView } from "../scoring/view.js";
+import { addressOf } from "../state/address.js";
+import { trialView } from "../trial/view.js";
 import { aboutView } from "./about.js";
-import { examplesView } from "./examples.js";
 import { heading } from "./heading.js";
-import { scoringView } from "./scoring.js";
-import { trialView } from "./trial.js";
+import { healthView } from "./health.js";
 
-/** Gives {element, select(view)}. A view is {element, shown?}, and keeps its state while hidden. */
-export function modelView(model, signal) {
-  const { image, kind } = model.about;
-  const address = (view) => addressOf({ model: model.name, version: model.pinned, view });
-  const trial = trialView(model, signal);
+/** Gives {element, select(view)}. `replaced` is the version that was on show until now, if any. */
+export function modelView(model, replaced) {
+  const { teachable } = model.about;
+  const address = (view) => addressOf({ model: model.name, version: model.version, view });
+  const trial = trialView(model);
   const tryRow = (row) => {
     trial.load(row);
     location.hash = address("try");
     window.scrollTo(0, 0);
   };
-  const scoring = !image && scoringView(model, tryRow);
+  const scoring = !takesPictures(model.about) && scoringView(model, tryRow);
   const tabs = [
     ["try", "Try it", trial],
     ["file", "Score a file", scoring],
-    ["examples", "Taught examples", kind === "boundary" && examplesView(model, tryRow, signal)],
+    ["review", "Review", teachable && reviewView(model)],
+    ["examples", "Taught examples", teachable && examplesView(model, tryRow)],
+    ["health", "Health", healthView(model)],
     ["about", "About", aboutView(model)],
   ]
     .filter(([, , view]) => view)
-    .map(([id, title, view]) => ({ id, view, link: h("a", { href: address(id) }, title) }));
+    .map(([id, title, { element }]) => ({
+      id,
+      element,
+      link: h("a", { href: address(id) }, title),
+    }));
 
   onDrop((file) => {
-    (image ? trial : scoring).open(file);
-    location.hash = address(image ? "try" : "file");
-  }, signal);
+    (scoring || trial).open(file);
+    location.hash = address(scoring ? "file" : "try");
+  }, model.signal);
 
-  const head = h("div.heading", heading(model));
-  model.addEventListener("change", () => fill(head, heading(model)));
+  const head = h("div.heading");
+  model.watch(() => refill(head, heading(model, replaced)));
 
   function select(id) {
     const chosen = tabs.find((tab) => tab.id === id) ?? tabs[0];
-    const focusWithin = tabs.some(({ view }) => view.element.contains(document.activeElement));
+    if (chosen.link.ariaCurrent) return;
+    const focusWithin = tabs.some(({ element }) => element.contains(document.activeElement));
     for (const tab of tabs) {
-      tab.view.element.hidden = tab !== chosen;
+      tab.element.hidden = tab !== chosen;
       tab.link.ariaCurrent = tab === chosen ? "page" : null;
     }
     if (focusWithin) chosen.link.focus();
-    chosen.view.shown?.();
+    model.check();
   }
 
   const nav = h(
@@ -58,7 +68,7 @@ export function modelView(model, signal) {
       "div",
       head,
       nav,
-      tabs.map(({ view }) => view.element),
+      tabs.map(({ element }) => element),
     ),
     select,
   };

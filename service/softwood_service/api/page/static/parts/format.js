@@ -11,14 +11,15 @@ export function number(value) {
   return minus((value + 0).toLocaleString("en", digits));
 }
 
-export const signed = (value) => (value > 0 ? "+" : "") + number(value);
-
 /** A probability, which is never rounded to a certainty that it is not. */
 export function percent(share) {
   if (share > 0.999 && share < 1) return ">99.9%";
   if (share > 0 && share < 0.001) return "<0.1%";
   return `${+(share * 100).toFixed(1)}%`;
 }
+
+/** A model's probability. Rounding to float32 can reach 0 or 1, which no model means. */
+export const chance = (share) => percent(Math.min(Math.max(share, 1e-9), 1 - 1e-9));
 
 export function count(amount, one, many = `${one}s`) {
   return `${amount.toLocaleString("en")} ${amount === 1 ? one : many}`;
@@ -32,9 +33,12 @@ export function cell(value) {
 
 /** A class, or a regression model's one or several numbers. */
 export function label(about, value) {
-  if (about.classes || value === null) return String(value);
+  if (about.task === "classification" || value === null) return String(value);
   return [value].flat().map(number).join(", ");
 }
+
+const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+export const when = (moment) => WHEN.format(new Date(moment));
 
 /** The server's messages are clauses, and count rows even where the page sent only one. */
 export function sentence(message) {

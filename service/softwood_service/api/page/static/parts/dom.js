@@ -22,6 +22,15 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** The same, but if the focus was inside, it goes to the element that takes that one's place. */
+export function refill(element, ...children) {
+  const controls = () => [...element.querySelectorAll("a, button, input, select, [tabindex]")];
+  const at = controls().indexOf(document.activeElement);
+  fill(element, children);
+  if (at >= 0) (controls()[at] ?? controls().at(-1))?.focus({ preventScroll: true });
+  return element;
+}
+
 /** A titled panel, with `tools` at the end of the title's line. */
 export function card(title, { hint, tools, kind } = {}, ...children) {
   const head = h("header", h("div", h("h2", title), hint ? h("p.muted", hint) : null), tools);
@@ -30,6 +39,21 @@ export function card(title, { hint, tools, kind } = {}, ...children) {
 
 export function button(selector, text, onclick, attributes = {}) {
   return h(`button${selector}`, { type: "button", onclick, ...attributes }, text);
+}
+
+/** A listener that ignores the second half of a double click, which lands on whatever came next. */
+export const deliberate = (onclick) => (event) => event.detail > 1 || onclick(event);
+
+/** A list of [name, value] pairs. */
+export const facts = (pairs) =>
+  h(
+    "dl.facts",
+    pairs.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
+
+/** What stands where there is nothing to show. */
+export function empty(title, advice, command) {
+  return h("div.empty", h("h2", title), h("p.muted", advice), command && h("code", command));
 }
 
 /** A drop-down list of [value, text] pairs. */

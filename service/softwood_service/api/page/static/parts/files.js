@@ -30,6 +30,12 @@ export function onDrop(onfile, signal) {
   listen("drop", false);
 }
 
+export function bitmapOf(file) {
+  return createImageBitmap(file).catch(() => {
+    throw new Error(`cannot read ${file.name} as a picture; try a PNG or JPEG file`);
+  });
+}
+
 export function download(name, blob) {
   const href = URL.createObjectURL(blob);
   h("a", { href, download: name }).click();
@@ -39,14 +45,13 @@ export function download(name, blob) {
 /** CSV whose text no spreadsheet runs as a formula, guarded as `softwood predict` guards it. */
 export function csvOf(lines) {
   const field = (value) => {
-    if (typeof value !== "string") return String(value);
+    if (typeof value !== "string") return String(value ?? "");
     const risky =
       /^'*([\t\r]|\s*[-+=@])/.test(value) && !/^[-+]\d+(\.\d+)?([eE][-+]?\d+)?$/.test(value);
     const text = risky ? `'${value}` : value;
     return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
   };
-  return new Blob(
-    lines.map((line) => `${line.map(field).join(",")}\n`),
-    { type: "text/csv" },
-  );
+  // Without the byte order mark, Excel misreads accents.
+  const text = lines.map((line) => `${line.map(field).join(",")}\n`);
+  return new Blob(["\ufeff", ...text], { type: "text/csv" });
 }

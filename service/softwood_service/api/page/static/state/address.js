@@ -8,3 +8,9 @@ export function currentPlace() {
 export function addressOf(place) {
   return `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value))}`;
 }
+
+/** Correct the address, without a new step for Back. */
+export function amendPlace(changes) {
+  const address = addressOf({ ...currentPlace(), ...changes });
+  if (address !== location.hash) history.replaceState(null, "", address);
+}

@@ -1,0 +1,122 @@
+// Trying one row: the input on one side, and on the other the answer and its reasons.
+
+import { boundaryView } from "../boundary/view.js";
+import { forestView } from "../forest/view.js";
+import { rowForm } from "../inputs/form.js";
+import { drawingPad } from "../inputs/pad.js";
+import { photoChooser } from "../inputs/photo.js";
+import { sampleSource } from "../inputs/samples.js";
+import { button, card, empty, fill, h } from "../parts/dom.js";
+import { inWords } from "../parts/problems.js";
+import { isPhoto } from "../parts/rows.js";
+import { live } from "../state/live.js";
+import { answerOf, briefly } from "./answer.js";
+import { correction } from "./correction.js";
+import { counterfactual } from "./counterfactual.js";
+import { lessonsCard, nearestCard, wordsCard } from "./evidence.js";
+
+const INPUTS = {
+  picture: [drawingPad, "Picture", "Draw, or drop in a file", "Draw something, or drop in a file."],
+  photo: [photoChooser, "Photo", "Choose one, or drop it in", "Choose a photo, or drop one in."],
+  row: [rowForm, "Row", "The answer follows as you type", "Type or paste a text."],
+};
+
+export function trialView(model) {
+  const { image, columns, kind, teachable } = model.about;
+  const [makeInput, title, hint, invitation] =
+    INPUTS[image ? "picture" : columns.some(isPhoto) ? "photo" : "row"];
+  const input = makeInput(model.about, edited);
+  const reasons = (kind === "forest" ? forestView : boundaryView)(model, () => asking.update());
+  const corrector = teachable ? correction(model, input) : null;
+  const whatIf = counterfactual(model, input, load);
+  const answer = h("div.answer", { "aria-live": "polite" });
+  const evidence = h("div.cards");
+  const results = h("div.results", { hidden: true }, evidence, reasons.element);
+  // On a phone the answer is below the keyboard, so a line of it stays at the top of the screen.
+  const brief = h("p.brief", { "aria-hidden": "true" });
+  const onfail = (error) => fill(brief, h("span.wrong", inWords(error)));
+  const asking = live(model, [answer, results, brief], ask, show, { onfail });
+  let touched = Boolean(model.work.row);
+
+  async function ask(signal) {
+    const row = input.row();
+    if (touched) model.work.row = row;
+    input.check?.();
+    if (!row || !model.about.nodes) return { row };
+    const [predicted, explained] = await Promise.all([
+      model.predict({ json: { rows: [row] }, signal }),
+      model.call("POST", "/explain", { json: { rows: [row], ...reasons.options(row) }, signal }),
+    ]);
+    // Someone else has changed the classes, which the description must know.
+    if (String(predicted.classes ?? "") !== String(model.about.classes ?? ""))
+      await model.refresh({ signal });
+    const [explanation] = explained.explanations;
+    const prepared = await reasons.prepare?.(explanation, explained.revision, signal);
+    return { row, predicted, explanation, prepared, revision: explained.revision };
+  }
+
+  function show(result) {
+    const { row, predicted, explanation, revision } = result;
+    const { about } = model;
+    results.hidden = !predicted;
+    input.flag?.(predicted?.warnings ?? []);
+    corrector?.answered(row, explanation, revision);
+    whatIf?.answered(predicted);
+    fill(brief, predicted && briefly(about, predicted));
+    if (!predicted)
+      return fill(
+        answer,
+        about.nodes ? empty("No answer yet", invitation) : firstLesson(invitation),
+      );
+    fill(answer, answerOf(about, predicted));
+    fill(
+      evidence,
+      wordsCard(about, explanation, row),
+      lessonsCard(about, explanation),
+      nearestCard(about, explanation),
+    );
+    reasons.show(result);
+  }
+
+  function edited() {
+    touched = true;
+    corrector?.edited();
+    whatIf?.edited();
+    asking.soon();
+  }
+
+  function load(row) {
+    input.load(row);
+    edited();
+  }
+
+  const samples = sampleSource(model);
+  const sample = button("", "Sample", () => load(samples.next()), { hidden: true });
+  // Samples are a convenience: a fault here is also the answer's, and is shown there.
+  const sampling = live(model, [], samples.fetch, (rows) => {
+    sample.hidden = !samples.exist();
+    input.imitate?.(rows);
+    // An empty picture or text explains nothing, whereas a table's typical row does.
+    if (touched || sample.hidden || input.row()) return;
+    input.load(samples.next());
+    asking.update();
+  });
+  sampling.notice.classList.add("silent");
+  if (touched) input.load(model.work.row);
+
+  const entry = card(title, { hint, tools: sample, kind: "entry" }, input.element, sampling.notice);
+  const verdict = h(
+    "section.card.verdict",
+    { "aria-label": "Prediction" },
+    answer,
+    corrector?.element,
+  );
+  const column = h("div.stack", asking.notice, verdict, results, whatIf?.element);
+  return { element: h("div.trial", brief, entry, column), load, open: input.open };
+}
+
+const firstLesson = (invitation) =>
+  empty(
+    "Teach it its first lesson",
+    `This model knows nothing yet. ${invitation} Then say below what it is.`,
+  );

@@ -1,0 +1,69 @@
+"""Every screen of the web page, on a phone and under axe-core."""
+
+import pytest
+from playwright.sync_api import expect
+
+import examples
+from server import eventually
+from visitors import PHONE
+
+SIDEWAYS = """() => [...document.querySelectorAll("nav a, main button")]
+    .filter((each) => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
+    .map((each) => each.textContent)"""
+
+
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [
+        ("penguins", {**PHONE, "color_scheme": "dark"}),
+        ("digits", {}),
+        ("tickets", PHONE),
+    ],
+)
+def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, device):
+    model = pupil(name)
+    rows = (
+        [{"text": "where is my card"}, {"text": "a refund"}]
+        if name == "tickets"
+        else examples.rows(name, 2)
+    )
+    model.teach({"row": rows[0], "label": model.describe()["classes"][1], "source": "a test"})
+    model.predict(rows[1])
+    eventually(lambda: model.send("GET", "/review").json()["waiting"])
+    visitor = visit(reduced_motion="reduce", **device).open(name)
+    page = visitor.page
+    if name == "penguins":
+        visitor.drop_file("birds.csv", penguins_csv.read_bytes())
+
+    def check():
+        page.wait_for_load_state("networkidle")
+        expect(page.locator("[aria-busy=true]:visible")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
+        assert page.evaluate(SIDEWAYS) == []
+        assert visitor.violations() == []
+
+    for tab in page.get_by_role("navigation", name="Views").get_by_role("link").all():
+        tab.click()
+        expect(tab).to_have_attribute("aria-current", "page")
+        if tab.inner_text() == "Review":
+            expect(page.locator(".item")).to_be_visible()
+        check()
+    visitor.go("Taught examples")
+    visitor.button("Delete").click()
+    check()
+
+
+def test_a_phone_shows_the_answer_and_errors_while_typing(visit):
+    visitor = visit(**{**PHONE, "viewport": {"width": 390, "height": 340}}).open("penguins")
+    brief, year = visitor.page.locator(".brief"), visitor.field("year")
+    expect(year).to_have_attribute("inputmode", "decimal")
+
+    year.tap()
+    expect(visitor.enter({"year": 2009}).page.locator(".brief b")).to_have_text(
+        visitor.prediction.inner_text()
+    )
+    expect(brief).to_be_in_viewport(ratio=1)
+    visitor.enter({"year": "soon"})
+    expect(brief).to_contain_text("is not a number")
+    expect(brief).to_be_in_viewport(ratio=1)
+    expect(year).to_be_in_viewport()

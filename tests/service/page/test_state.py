@@ -1,0 +1,131 @@
+"""The web page stays truthful, and keeps the user's work, whatever the server does."""
+
+import os
+import re
+import shutil
+import signal
+
+from playwright.sync_api import expect
+
+import examples
+from pupils import Pupil
+from server import Server
+
+
+def test_the_page_outlives_a_server_that_pauses_stops_and_starts(visit, tmp_path):
+    examples.publish(tmp_path, "penguins")
+    with Server(tmp_path) as server:
+        visitor = visit(server).open("penguins")
+        page, banner = visitor.page, visitor.page.locator("main > .problem")
+
+        os.kill(server.pid, signal.SIGSTOP)
+        visitor.field("year").fill("2009")
+        expect(page.get_by_text("Waiting for the server…").first).to_be_visible()
+        expect(visitor.answer).to_have_css("opacity", "0.4")
+        expect(page.locator(".trial").get_by_role("alert")).to_contain_text("did not answer in")
+        expect(banner).to_contain_text("What you see is from")
+        os.kill(server.pid, signal.SIGCONT)
+        expect(visitor.problem).to_have_count(0)
+        expect(visitor.field("Attributions")).to_contain_text("year2009")
+        expect(visitor.answer).to_have_css("opacity", "1")
+
+        server.stop()
+        expect(banner).to_contain_text("cannot be reached")
+        expect(visitor.answer).to_have_css("opacity", "0.4")
+        expect(visitor.enter({"year": 2007}).problem).to_have_count(2)
+        server.flags["port"] = server.port
+        server.start()
+        expect(visitor.problem).to_have_count(0)
+        expect(visitor.field("Attributions")).to_contain_text("year2007")
+
+
+def test_work_and_links_outlive_versions_and_a_removed_model_goes(visit, open_server, penguins_csv):
+    def publish(version, like):
+        examples.publish(open_server.models, "fresh", version, like)
+        Pupil(open_server, "fresh").wait_for(version)
+        visitor.poll()
+
+    def work_is_kept(version):
+        expect(page).to_have_url(re.compile(f"version={version}"))
+        expect(visitor.field("birds.csv")).to_contain_text("344 rows")
+        expect(visitor.field("year")).to_have_value("2009")
+
+    visitor = visit().open("moons")
+    page = visitor.page
+    publish(1, "penguins")
+    visitor.switch("fresh")
+    visitor.enter({"year": 2009}).drop_file("birds.csv", penguins_csv.read_bytes())
+    work_is_kept(1)
+    link = page.url
+
+    publish(2, "penguins")
+    expect(page.get_by_text("Version 2 has replaced version 1.")).to_be_visible()
+    work_is_kept(2)
+    visitor.field("Version").select_option("version 1")
+    work_is_kept(1)
+    visitor.switch("moons")
+    page.go_back()
+    work_is_kept(1)
+
+    page.goto(link)
+    page.reload()
+    expect(page.get_by_text("Version 1 is not the one serving.")).to_be_visible()
+    expect(visitor.field("year")).to_have_value("2009")
+    visitor.button("Open version 2").click()
+    expect(visitor.field("Version")).to_have_value("version 2")
+    publish(3, "diabetes")
+    visitor.go("Try it")
+    expect(visitor.prediction).to_be_visible()
+    expect(visitor.field("bmi")).not_to_have_value("")
+
+    shutil.rmtree(open_server.models / "fresh")
+    expect(visitor.problem).to_contain_text("There is no model 'fresh'")
+    expect(visitor.answer).to_have_count(0)
+
+
+def test_a_scored_file_says_when_the_model_has_learned_since(visit, pupil):
+    moons, visitor = pupil("moons"), visit().open("moons")
+    visitor.drop_file("point.csv", b"x,y\n3,3\n")
+    expect(visitor.field("Rows")).to_be_visible()
+
+    moons.teach({"row": [3, 3], "label": "star"})
+    visitor.poll()
+
+    visitor.button("Score it again").click()
+    expect(visitor.field("Rows")).to_contain_text("star")
+    expect(visitor.button("Score it again")).to_be_hidden()
+
+
+def test_a_key_is_asked_for_and_a_stronger_one_to_teach(visit, locked_server):
+    visitor = visit(locked_server)
+    visitor.page.goto(locked_server.url)
+    visitor.button("Cancel").click()
+    visitor.button("Enter a key").click()
+    visitor.give_key("guess")
+    expect(visitor.problem.filter(has_text="That key is not one of")).to_be_visible()
+    visitor.give_key("reader")
+
+    visitor.settle().correct("third", new=True)
+    expect(visitor.problem).to_contain_text("SOFTWOOD_TEACH_KEY")
+    visitor.button("Enter a key").click()
+    visitor.give_key("teächer")
+    expect(visitor.node).to_contain_text(re.compile("thirdtaught.*YoursExample"))
+
+    visitor.button("Change key").click()
+    visitor.give_key("mistyped")
+    expect(visitor.dialog).to_contain_text("That key is not one of")
+    visitor.button("Cancel").click()
+    visitor.go("Taught examples")
+    expect(visitor.page.get_by_role("cell", name="third")).to_have_count(1)
+    visitor.go("Try it")
+
+    visitor.button("Change key").click()
+    visitor.give_key("reader")
+    expect(visitor.node).to_contain_text("shown only to someone who may teach")
+    visitor.page.reload()
+    expect(visitor.prediction).to_have_text("third")
+
+    visitor.button("Forget key").click()
+    expect(visitor.problem).to_contain_text("This server needs a key")
+    expect(visitor.answer).to_have_count(0)
+    assert "softwood.key" not in visitor.page.evaluate("Object.keys(sessionStorage)")
