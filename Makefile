@@ -6,7 +6,7 @@ PIP = $(BIN)/pip install --quiet --constraint constraints.txt
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo environment test lint models
+.PHONY: demo tickets environment test lint models
 
 demo: $(VENV)/train.done
 	rm -rf .demo && mkdir .demo
@@ -14,6 +14,9 @@ demo: $(VENV)/train.done
 	$(BIN)/softwood train models/penguins.csv --target species --out .demo/penguins
 	@sed 's/:8000/:$(PORT)/' models/requests.txt
 	$(BIN)/softwood serve .demo --port $(PORT) --state .demo/examples.sqlite
+
+tickets: $(VENV)/train.done
+	PATH="$(abspath $(BIN)):$$PATH" PORT=$(PORT) examples/tickets.sh
 
 environment: $(VENV)/dev.done $(VENV)/clients.done
 

@@ -4,11 +4,12 @@ import io
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps
 
+from encoders import picture_file
 from softwood.columns import ImageShape
 from softwood.errors import DataError, LimitError
-from softwood.inputs.images import parse_images, shape_of
+from softwood.inputs.images import declared_pixels, open_picture, parse_images, shape_of
 
 SHAPE = ImageShape(height=2, width=3, channels=1, low=0, high=16)
 PIXELS = np.arange(6).reshape(2, 3)
@@ -69,3 +70,26 @@ def test_a_picture_past_the_limit_is_refused():
 @pytest.mark.parametrize(("brightest", "white"), [(250, 255), (16, 16), (0.9, 1)])
 def test_the_training_range_is_recognised(brightest, white):
     assert shape_of(np.array([[[0, 0, brightest]]])).high == white
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_picture_is_turned_as_pillow_would(orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    file = picture_file(Image.fromarray(PIXELS.astype(np.uint8)), exif=exif)
+    assert_array_equal(open_picture(file), ImageOps.exif_transpose(Image.open(io.BytesIO(file))))
+
+
+def test_damaged_exif_data_is_no_error():
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "a camera", 0x011A: 72, 0x0128: 2})
+    whole, random = np.frombuffer(exif.tobytes(), np.uint8), np.random.default_rng(0)
+    for _ in range(300):
+        damaged = whole.copy()
+        damaged[random.integers(6, len(whole), 3)] = random.integers(0, 16, 3)
+        file = picture_file(Image.new("RGB", (4, 4)), "JPEG", exif=damaged.tobytes())
+        assert open_picture(file).size == (4, 4)
+
+
+def test_a_header_gives_the_size_without_decoding():
+    assert declared_pixels(encoded(np.zeros((30, 20), np.uint8))[:80]) == 600
+    assert declared_pixels("no picture") == declared_pixels(b"") == 0
