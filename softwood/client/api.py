@@ -2,9 +2,8 @@
 
 import os
 import secrets
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from http.client import HTTPResponse, IncompleteRead
+from http.client import HTTPResponse
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -14,7 +13,7 @@ import numpy as np
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
 from softwood.client.bodies import batches, listed, rows_of, to_json
-from softwood.client.transport import ServerError, Transport
+from softwood.client.transport import ServerError, Transport, download
 from softwood.errors import DataError, SettingError, UnsupportedError
 from softwood.inputs.strange import warn
 from softwood.labels import Label
@@ -123,7 +122,7 @@ class Client:
         def save(reply: HTTPResponse) -> Path:
             suffix = Path(reply.headers.get_filename("examples.csv")).suffix
             file = Path(path, f"examples{suffix}") if Path(path).is_dir() else Path(path)
-            _download(reply, file)
+            download(reply, file)
             return file
 
         query = self._query(name, filters)
@@ -271,20 +270,3 @@ def _escaped(part: object) -> str:
     if not str(part):
         raise SettingError("a name or an id cannot be empty")
     return quote(str(part), safe="")
-
-
-def _download(reply: HTTPResponse, file: Path) -> None:
-    """Whole or not at all: half of a CSV file would look like a whole one."""
-    draft = file.with_name(f".{file.name}.{secrets.token_hex(4)}")
-    try:
-        with draft.open("wb") as out:
-            shutil.copyfileobj(reply, out)
-        if reply.length:
-            raise IncompleteRead(b"", reply.length)
-        draft.replace(file)
-    except (ConnectionError, TimeoutError):
-        raise
-    except OSError as error:
-        raise DataError(f"cannot write {file}: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)

@@ -2,18 +2,21 @@
 
 import os
 import random
+import secrets
+import shutil
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import orjson
 
-from softwood.errors import SettingError, SoftwoodError, quoted
+from softwood.errors import DataError, SettingError, SoftwoodError, quoted
 
 T = TypeVar("T")
 
@@ -120,6 +123,23 @@ class Transport:
             return str(orjson.loads(reply.read())["error"])
         except (ValueError, TypeError, KeyError):  # a proxy's page
             return f"{self.url} answered {reply.status} {reply.reason}"
+
+
+def download(reply: HTTPResponse, file: Path) -> None:
+    """Whole or not at all: half of a CSV file would look like a whole one."""
+    draft = file.with_name(f".{file.name}.{secrets.token_hex(4)}")
+    try:
+        with draft.open("wb") as out:
+            shutil.copyfileobj(reply, out)
+        if reply.length:
+            raise IncompleteRead(b"", reply.length)
+        draft.replace(file)
+    except (ConnectionError, TimeoutError):
+        raise
+    except OSError as error:
+        raise DataError(f"cannot write {file}: {error.strerror}") from None
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _exchange(

@@ -74,7 +74,9 @@ class Retraining:
         self.report(f"Fetched {len(taught or ()):,} lessons.")
         if suspects:
             some = ", ".join(map(quoted, sorted(suspects)[:3])) + ", ..." * (len(suspects) > 3)
-            self.report(f"Leaving {len(suspects):,} suspect lessons out of training: {some}")
+            self.report(
+                f"Leaving suspect lessons out of training, {len(suspects):,} in all: {some}"
+            )
         held = _held_out(serving, taught, suspects) if taught and not self.holdout else set()
         if held:
             self.report(f"Holding {len(held):,} lessons out of training, to compare on.")

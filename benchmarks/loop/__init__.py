@@ -1,0 +1,1 @@
+"""The loop at work: review, drift, promotion, retraining, and what the log costs."""
