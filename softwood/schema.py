@@ -15,6 +15,7 @@ from softwood.inputs.cells import Cell
 from softwood.inputs.codecs import codec_for
 from softwood.inputs.codecs.base import UNREADABLE, Codec
 from softwood.inputs.codecs.picture import Picture
+from softwood.inputs.frames import is_frame
 from softwood.inputs.images import MAX_PIXELS
 from softwood.inputs.rows import RowParser
 from softwood.inputs.strange import Bounds, RowWarning, warn
@@ -143,8 +144,11 @@ class Schema:
         """
         return self._each_cell(rows, [codec.rewrite for codec in self.codecs])
 
-    def shown(self, rows: Sequence[Any]) -> list[Any]:
+    def shown(self, rows: Any) -> list[Any]:
         """`rewritten`, but with text cut to a readable length and photos as thumbnails."""
+        if is_frame(rows) or isinstance(rows, Mapping):
+            columns = self._parser.columns(rows)
+            rows = columns[0] if self.pictures else list(zip(*columns, strict=True))
         return self._each_cell(rows, [codec.shown for codec in self.codecs])
 
     def named_part(self, row: Floats, part: int, unseen: str | None = None) -> tuple[str, Cell]:

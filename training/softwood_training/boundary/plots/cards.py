@@ -19,12 +19,12 @@ def boundary(model: Model) -> BoundaryModel:
     if not isinstance(model, BoundaryModel):
         raise UnsupportedError("this plot is for a boundary model, and that is a forest")
     if not model.nodes:
-        raise UnsupportedError("all of this model's examples were deleted")
+        raise UnsupportedError("this model has no examples to draw")
     return model
 
 
 def colour_of(model: Model, label: Any) -> Any:
-    if not model.classes:
+    if label not in model.classes:  # a number, or a retired class
         return MUTED
     return class_colours(len(model.classes))[model.classes.index(label)]
 

@@ -36,6 +36,10 @@ def tree(model: Model, values: Floats | None = None, index: int = 0) -> Figure:
     most = _MOST_IMAGES if model.schema.image else _MOST_ROWS
     shown = sorted({*own[:most].tolist(), *lit[:most]})
     nodes = {node["node"]: node for node in model.describe_nodes(shown)}
+    # A lesson that ends the path may hang from a node that is off it.
+    while missing := {node["parent"] for node in nodes.values()} - {None, *nodes}:
+        shown = sorted({*shown, *filter(None, missing)})
+        nodes = {node["node"]: node for node in model.describe_nodes(shown)}
     title = f"{len(own):,} examples" if len(shown) == len(own) else f"{len(shown)} of {len(own):,}"
     draw = _around if model.schema.image else _across
     return draw(model, nodes, lit, f"Tree {index}: {title}")
