@@ -12,12 +12,15 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
-from softwood.errors import SettingError, choices, quoted
+from softwood.errors import LimitError, SettingError, choices, quoted
 from softwood.inputs.cells import Cell
 from softwood.inputs.codecs.base import Codec
 from softwood.labels import Label, Outcome
+from softwood.runtime.graph import chunks
 from softwood.schema import Schema
 
+MAX_COLUMNS = 200
+"""At most this many columns may be named."""
 MAX_CHANGES = 8
 """A counterfactual changes at most this many of the allowed columns."""
 MAX_CATEGORIES = 200
@@ -25,6 +28,7 @@ MAX_CATEGORIES = 200
 
 _GRID = 24  # values tried across a column's range, and on the way back to the row's own
 _ROWS = 800  # about this many rows are answered in one round
+_VALUES = 1 << 20  # and at most this many of their values are held at once
 _SLACK = 1e-3  # in log-odds: more than float32's rounding, which varies with the batch
 _OTHER_CATEGORY = 0.5  # as large a change as crossing half of a number's range
 _TIME_UNITS = (86_400, 3600, 60, 1)
@@ -50,6 +54,8 @@ def counterfactuals(
     if not outcome.classes:
         raise SettingError("`change` looks for another class, and a regression model has none")
     names = [change] if isinstance(change, str) else dict.fromkeys(change)
+    if len(names) > MAX_COLUMNS:
+        raise LimitError(f"`change` names {len(names):,} columns, and the limit is {MAX_COLUMNS}")
     levers = [_Lever.named(schema, name) for name in names]
     goal = None if target is None else outcome.index(target)
     return [_Search(answer, outcome, levers, row, goal).run() for row in values]
@@ -219,9 +225,12 @@ class _Search:
         return leads, chosen & (np.abs(leads) > _SLACK)
 
     def _answers(self, states: Floats) -> Answers:
-        values = np.repeat(self.row[None], len(states), axis=0)
-        values[:, self.slots] = states
-        return self.answer(values)
+        parts = []
+        for some in chunks(max(1, len(states)), max(1, _VALUES // len(self.row))):
+            values = np.repeat(self.row[None], len(states[some]), axis=0)
+            values[:, self.slots] = states[some]
+            parts.append(self.answer(values))
+        return Answers.joined(parts)
 
     def _changed(self, states: Floats, at: int | slice = slice(None)) -> Array:
         return np.asarray((states != self.own[at]) & ~np.isnan(states))

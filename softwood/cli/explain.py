@@ -15,6 +15,7 @@ from softwood.files.options import FileOptions
 from softwood.files.prediction import read_values
 from softwood.model import TOP
 from softwood.runtime.graph import chunks
+from softwood.words import words_text
 
 
 @click.command()
@@ -46,14 +47,21 @@ def explain(
         for name in ([given] if given in model.columns else map(str.strip, given.split(",")))
     ]
     done, opening = 0, b'{"explanations":['
-    for _, values in streamed(read_values(data, model.schema, taken(FileOptions, flags), note)):
-        for some in (values[rows] for rows in chunks(len(values), 256)):
-            explanations = model.explain_values(some, target, top, names)
-            for explanation, row in zip(explanations, some, strict=True):
+    has_text = model.schema.encoded and not model.schema.pictures
+    for table, values in streamed(read_values(data, model.schema, taken(FileOptions, flags), note)):
+        columns = (
+            dict(zip(model.columns, table.pick(model.columns), strict=True)) if has_text else {}
+        )
+        for rows in chunks(len(values), 256):
+            cells = {name: column[rows] for name, column in columns.items()} or None
+            explanations = model.explain_values(values[rows], target, top, names, cells)
+            for explanation, row in zip(explanations, values[rows], strict=True):
                 if as_json:
                     click.echo((b"," if done else opening) + orjson.dumps(explanation), nl=False)
                 else:
                     click.echo(f"Row {done + 1}. {model.explanation_text(explanation, row)}\n")
+                    if "words" in explanation:
+                        click.echo(f"{words_text(explanation['words'])}\n")
                     if names:
                         click.echo(f"{_counterfactual_text(explanation['counterfactual'])}\n")
                 done += 1

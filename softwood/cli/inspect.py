@@ -64,7 +64,7 @@ def _columns(described: dict[str, Any]) -> list[list[str]]:
     rows = [["column", "type", "values", *(["importance", ""] if importance else [])]]
     largest = max(importance.values(), default=0) or 1
     for column in sorted(described["columns"], key=lambda each: -importance.get(each["name"], 0)):
-        span = f"{plain(column.get('low'))} to {plain(column.get('high'))}"
+        span = f"{plain(column['low'])} to {plain(column['high'])}" if "low" in column else ""
         rows.append([column["name"], column["type"], _some(column.get("categories", [span]), 3)])
         if importance:
             amount = importance[column["name"]]

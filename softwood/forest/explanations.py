@@ -10,6 +10,7 @@ from softwood.inputs.cells import Cell
 from softwood.labels import Label
 from softwood.lessons.explanations import Lesson, Similar
 from softwood.summary.paths import SummaryPath
+from softwood.words import Words
 
 Method = Literal["wavelet", "permutation"]
 
@@ -73,4 +74,5 @@ class ForestExplanation(TypedDict):
     attributions: dict[str, float] | list[list[float]]
     paths: list[Path]
     wavelets: list[Term]
+    words: NotRequired[list[Words]]
     counterfactual: NotRequired[Counterfactual | None]

@@ -5,11 +5,14 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 from softwood.errors import SettingError
 from softwood.loading import open_bundle
 from softwood_training import SoftForestClassifier, SoftForestRegressor
+from softwood_training.forest.folding import folded
+from softwood_training.forest.module import SoftForest
 from softwood_training.forest.pruning.gates import prune
 
 QUICK = {"trees": 6, "depth": 3, "epochs": 15, "sparsity": 0.5, "bins": False}
@@ -151,6 +154,19 @@ def test_shap_takes_the_attributions():
     assert_allclose(totals, explained_output(model, rows[:9], "yes"), atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:::shap")
+def test_shap_draws_colour_pictures():
+    import shap
+    from matplotlib import pyplot
+
+    model, rows = fitted("pictures")
+    converted = model.to_shap(rows[:2])
+    assert_allclose(converted.values.sum(axis=3), model.attributions(rows[:2]), atol=1e-6)
+    shap.plots.image(converted, show=False)
+    assert_allclose(pyplot.gcf().axes[0].images[0].get_array(), rows[0] / 255, atol=1e-6)
+    pyplot.close("all")
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_pruning_without_rows_gives_the_m_term_approximation(variant):
     model, rows = fitted(variant)
@@ -162,3 +178,22 @@ def test_pruning_without_rows_gives_the_m_term_approximation(variant):
     assert_allclose(kept.wavelets.sum(axis=1), expected, rtol=1e-4, atol=1e-4)
     (each,) = small.explain(rows[:1])
     assert each["remainder"] == pytest.approx(0, abs=1e-3 * max(1, abs(each["output"])))
+
+
+@pytest.mark.parametrize("seed", range(8))
+@torch.no_grad()
+def test_folding_constant_gates_keeps_the_function(seed):
+    torch.manual_seed(seed)
+    kinds = {"gates": ["linear", "mlp"][seed % 2], "leaves": ["constant", "linear"][seed // 4]}
+    forest, rows = SoftForest(5, 2, trees=6, depth=3, **kinds), torch.randn(50, 5)
+    for parameter in forest.leaves.parameters():
+        parameter.normal_()
+    constant = (torch.rand(42) < 0.5).numpy() | (forest.trees.tree[:42] == 0)
+    forest.gates.weight[constant] = 0
+    small, old = folded(forest)
+    assert_allclose(small(rows), forest(rows), atol=1e-4)
+    assert set(np.flatnonzero(~constant)) <= set(old)
+    assert (small.trees.roots < small.trees.gates).all()
+    for gate in np.flatnonzero(constant[old]):
+        assert small.trees.depth[gate] > 0
+        assert max(small.trees.left[gate], small.trees.right[gate]) < small.trees.gates

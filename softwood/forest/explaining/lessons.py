@@ -49,6 +49,10 @@ def explain_taught(
             elif trained:
                 pair[0] = each["probability"]  # of this class alone, before any merging
             shift = _linked(float(pair[1]), scale) - _linked(float(pair[0]), scale)
+            if (
+                abs(shift) > 1 and len(trained) == 2
+            ):  # a trained output may be surer than `_linked` can be
+                shift = _linked(float(pair[1]), scale) - each["output"]
             each["prediction"], each["target"] = predictions[row], names[at]
             each["probability"] = float(pair[1]) if trained else None
             each["output"] += shift

@@ -30,7 +30,7 @@ def made(tmp_path_factory, example_models):
     "asked",
     [
         *(f"penguins {each}" for each in ("waterfall", "tree", "importance")),
-        *(f"plane {each}" for each in ("surface", "wavelets", "tree")),
+        *(f"plane {each}" for each in ("surface", "wavelets", "tree", "path")),
         *(f"images {each}" for each in ("pixels", "importance", "waterfall")),
         *(f"moons {each}" for each in ("surface", "tree", "path")),
     ],

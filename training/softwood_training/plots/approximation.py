@@ -3,6 +3,7 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
+from softwood.cli.layout import SCORE_NAMES
 from softwood.errors import UnsupportedError
 from softwood.forest.model import ForestModel
 from softwood_training.forest.pruning.gates import Size
@@ -14,7 +15,7 @@ def approximation(model: ForestModel, sizes: list[Size] | None) -> Figure:
     details = model.bundle.details
     if sizes is not None:
         points = [(size.gates, size.loss) for size in sizes]
-        title, label = "Error against wavelets kept", "error" if model.classes else "RMSE"
+        title, label = "Error against wavelets kept", SCORE_NAMES[sizes[0].measure]
     elif details.get("smoothness") is not None:
         points = [(kept, error) for kept, error in details["approximation"] if kept]
         title = f"Error against wavelets kept: smoothness {details['smoothness']:.2f}"

@@ -1,0 +1,1 @@
+"""The exported ONNX file, against the model that it was written from."""

@@ -1,0 +1,225 @@
+"""The summary tree and the reasons, checked from their printed words."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeRegressor
+
+import softwood
+from encoders import tickets, tiny_text_encoder
+from forest_tables import labelled
+from mixed_tables import QUICK, forest, holds, strange_rows, table
+from softwood.display import percent
+from softwood.summary.conditions import Conditions
+from softwood.summary.tree import Gate, Term
+from softwood_training import SoftForestClassifier, SoftForestRegressor
+from softwood_training.portable.standalone import standalone
+from softwood_training.summary.fitting import fit_tree
+from softwood_training.summary.variables import roundest
+
+ROWS = table()[0]
+
+
+def outputs(explanations):
+    pairs = [(each["output"], each["summary"]["output"]) for each in explanations]
+    return np.array(pairs).T
+
+
+@pytest.mark.parametrize("task", ["two", "three", "value"])
+def test_every_condition_is_true_of_its_row(task):
+    rows = strange_rows()
+    for each, row in zip(forest(task).explain(rows), rows.to_dict("records"), strict=True):
+        assert each["summary"]["steps"]
+        for step in each["summary"]["steps"]:
+            assert holds(step["condition"], row), (step["condition"], row)
+            assert 1 <= len(step["columns"]) <= 3
+            assert all(name in step["condition"] for name in step["columns"])
+
+
+def test_any_gate_of_tests_is_printed_as_it_is_computed():
+    schema, rows = forest().schema, strange_rows()
+    values, conditions = schema.parse(rows), Conditions(schema)
+    terms = [
+        Term(slot=0, fill=50, above=52.5),
+        Term(slot=2, among=(0, 2, None)),
+        Term(slot=3, fill=0, above=0),
+        Term(slot=4, fill=1.71e9, cycle="month", among=(0, 5, 11)),
+        Term(slot=4, fill=1.71e9, cycle="weekday", among=(5, 6)),
+        Term(slot=4, fill=1.71e9, above=1.72e9),
+    ]
+    random = np.random.default_rng(0)
+    for some in itertools.combinations(terms, 3):
+        weights = random.choice([-3, -1, 1, 2], 3)
+        weighted = [t.model_copy(update={"weight": w}) for t, w in zip(some, weights, strict=True)]
+        cut = random.integers(weights.clip(max=0).sum(), weights.clip(min=0).sum()) + 0.5
+        gate = Gate(terms=weighted, threshold=cut)
+        for at, right in enumerate(gate.opens(values[:22])):
+            row = rows.iloc[at].to_dict()
+            assert holds(conditions.text(gate, right, values[at]), row)
+            assert not holds(conditions.text(gate, not right, values[at]), row)
+
+
+def test_a_sum_that_ties_on_paper_is_not_above():
+    gate = Gate(terms=[Term(slot=0, weight=0.1), Term(slot=1)], threshold=0.3)
+    assert gate.opens(np.array([[1, 0.2], [3, 0], [3, 1e-9]])).tolist() == [False, False, True]
+
+
+def test_shares_and_outputs_are_those_of_the_training_rows():
+    explanations = forest().explain(ROWS)
+    own, summarised = outputs(explanations)
+    first = explanations[0]["summary"]
+    assert first["start"] == pytest.approx(own.mean(), abs=1e-4)
+    reached = np.ones(len(ROWS), dtype=bool)
+    for step in first["steps"]:
+        fills = [("debt", str(ROWS.debt.quantile(0.5, interpolation="lower")))]
+        reached &= [holds(step["condition"], row, fills) for row in ROWS.to_dict("records")]
+        assert step["share"] == pytest.approx(reached.mean())
+        assert step["output"] == pytest.approx(own[reached].mean(), abs=1e-4)
+    assert summarised[0] == first["steps"][-1]["output"]
+
+
+def test_fidelity_holds_on_new_rows_and_beats_cart():
+    model, new = forest("value"), table(1500, seed=1)[0]
+    own, summarised = outputs(model.explain(new, top=0))
+    explained = 1 - np.mean((own - summarised) ** 2) / own.var()
+    assert model.describe()["fidelity"] == pytest.approx(explained, abs=0.07)
+
+    def numeric(rows):
+        return pd.get_dummies(rows.assign(seen=rows.seen.dt.hour), dtype=float)
+
+    cart = DecisionTreeRegressor(max_leaf_nodes=16).fit(numeric(ROWS), model.predict(ROWS))
+    assert explained > cart.score(numeric(new), own)
+    assert len(model.summary.gates) <= 15
+
+
+def test_a_disagreement_is_told():
+    explanations = forest().explain(ROWS, top=0)
+    differing = [
+        each for each in explanations if each["summary"]["prediction"] != each["prediction"]
+    ]
+    assert 0 < len(differing) < len(ROWS) / 4
+    for each in differing:
+        assert not each["summary"]["agrees"]
+        assert f"would say {each['summary']['prediction']}" in each["summary"]["note"]
+    assert all(
+        ("disagrees" in e["summary"]["note"]) != e["summary"]["agrees"] for e in explanations
+    )
+
+
+def test_a_poor_imitation_is_told():
+    rows = np.random.default_rng(0).normal(size=(300, 40))
+    model = SoftForestRegressor(**QUICK | {"bins": False}).fit(rows, rows.sum(axis=1)).model_
+    assert "poor imitation" in model.explain(rows[:1])[0]["summary"]["note"]
+
+
+def test_one_column_is_kept_where_one_will_do():
+    values = np.random.default_rng(0).normal(size=(800, 5)).round(1)
+    data = labelled(values, values[:, 0])
+    root = fit_tree(data.schema, data, (values[:, [2]] > 0.5) * 1.0, np.ones(5))
+    assert Conditions(data.schema).text(root.gate, True) == "x2 > 0.5"
+    assert len(list(root.nodes())) == 3
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "expected"),
+    [
+        (6849, 7298, 7000),
+        (30, 31, 30),
+        (-1, 4, 0),
+        (0.1231, 0.1242, 0.124),
+        (-118.34, -118.2, -118.3),
+    ],
+)
+def test_thresholds_are_round(low, high, expected):
+    assert roundest(low, high) == expected
+
+
+def test_reasons_are_the_largest_attributions_with_the_answer():
+    for each in forest().explain(ROWS[:40]):
+        ranked = sorted(each["attributions"].items(), key=lambda pair: -abs(pair[1]))
+        assert " most" in each["reasons"][0]
+        for reason, (name, amount) in zip(each["reasons"], ranked, strict=False):
+            assert reason.startswith(f"{name} is ")
+            assert f"{'raises' if amount > 0 else 'lowers'} the chance of good" in reason
+            assert "against" not in reason or f"({percent(each['probability'])}," in reason
+    rich = forest().explain(ROWS[:1].assign(income=80))[0]
+    assert any(reason.startswith("income is high (80): this raises") for reason in rich["reasons"])
+
+
+def test_the_first_tree_moves_the_output_as_the_forest_does():
+    for each in forest().explain(ROWS[:50], top=100):
+        adds, moved = [path["adds"] for path in each["paths"]], each["output"] - each["baseline"]
+        assert sum(adds) == pytest.approx(moved, abs=1e-3)
+        assert adds == sorted(adds, reverse=moved > 0)
+        pushes = [r["push"] for path in each["paths"] for s in path["steps"] for r in s["because"]]
+        assert min(map(abs, pushes)) >= 0.05
+
+
+def test_explanations_add_up_on_the_scale_that_they_name():
+    model, rows = (
+        forest("count", loss="poisson", exposure="years"),
+        ROWS[:9].assign(years=range(1, 10)),
+    )
+    for each, answer, years in zip(
+        model.explain(rows), model.predict(rows), rows.years, strict=True
+    ):
+        assert (each["scale"], each["remainder"]) == ("log", pytest.approx(0, abs=1e-4))
+        assert np.exp(each["output"]) == pytest.approx(answer, rel=1e-4)
+        assert each["attributions"]["years"] == pytest.approx(np.log(years / 2), abs=1e-5)
+        assert "one unit of years" in each["summary"]["note"]
+
+    far = forest("far")
+    (each,), answer = far.explain(ROWS[:1]), far.predict(ROWS[:1])[0]
+    assert each["baseline"] + sum(each["attributions"].values()) == pytest.approx(answer, abs=1e-2)
+    assert each["summary"]["output"] == pytest.approx(answer, abs=10)
+    assert far.wavelets(ROWS[:1]).wavelets.sum() == pytest.approx(answer, abs=1e-2)
+
+
+def test_a_lesson_is_a_reason_and_the_summary_owns_up(tmp_path):
+    model, row = softwood.load(forest().save(tmp_path)), ROWS[:1].assign(income=80)
+    model.learn(row, ["bad"])
+    (each,) = model.explain(row)
+    assert each["reasons"][0].startswith("What was taught since training lowers the chance of good")
+    assert each["output"] < 0
+    assert not each["summary"]["agrees"]
+    assert "Lessons have moved" in each["summary"]["note"]
+    assert "Lessons that moved it" in model.explanation_text(each, model.schema.parse(row)[0])
+    model.learn(row, ["new"])
+    assert model.explain(row)[0]["summary"] is None
+
+
+def test_the_terminal_leads_with_the_path(cli, tmp_path):
+    ROWS[:1].to_csv(tmp_path / "row.csv", index=False)
+    path = forest().save(tmp_path / "m")
+    out = cli("explain", path, tmp_path / "row.csv", "--change", "income,job").out
+    step = forest().explain(ROWS[:1])[0]["summary"]["steps"][0]["condition"]
+    places = [out.index(each) for each in (step, "Reasons:", "Tree ", "the answer would be")]
+    assert places == sorted(places)
+
+
+def test_a_released_forest_has_reasons_but_no_rules(cli, request):
+    path = request.config.rootpath / "tests/core/format1/forest"
+    model = softwood.load(path)
+    (each,) = model.explain(model.sample_rows(1))
+    assert each["summary"] is None
+    assert each["reasons"]
+    assert "no summary tree" in cli("inspect", path, "--rules").err
+
+
+@pytest.mark.parametrize("columns", [["note"], ["note", "income"]])
+def test_text_has_one_attribution_and_is_never_a_condition(tmp_path, columns):
+    texts, topics = tickets(90)
+    rows = ROWS[:90].assign(note=texts)[columns]
+    settings = QUICK | {"text": ["note"], "encoder": str(tiny_text_encoder(tmp_path))}
+    model = SoftForestClassifier(**settings).fit(rows, topics).model_
+    (each,) = model.explain(rows[:1])
+    assert list(each["attributions"]) == columns
+    assert each["reasons"][0].startswith("What note says raises the chance of billing most")
+    assert all(step["columns"] == ["income"] for step in each["summary"]["steps"])
+    assert "(missing)" not in model.explanation_text(each, model.schema.parse(rows[:1])[0])
+    with pytest.raises(softwood.SoftwoodError, match="holds text"):
+        model.explain(rows[:1], change=["note"])
+    with pytest.raises(softwood.SoftwoodError, match="text in 'note' cannot be exported"):
+        standalone(model)

@@ -1,0 +1,1 @@
+"""A model and its scores as one HTML file, for someone who must review it."""

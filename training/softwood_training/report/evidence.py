@@ -1,0 +1,144 @@
+"""What a report is drawn from: a file's labelled rows, their segments, and the model's answers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from softwood.answers import Answers
+from softwood.arrays import Array, Floats, Ints
+from softwood.dataset import Dataset
+from softwood.display import plain
+from softwood.files.formats.opening import Note
+from softwood.files.labelled import LabelledReader, joined
+from softwood.files.options import FileOptions
+from softwood.files.prediction import labelled_parts
+from softwood.inputs.cells import MISSING_WORDS, text_of
+from softwood.metrics.evaluation import Evaluation
+from softwood.model import Model
+from softwood.monitoring.reference import trained_on
+
+MAX_SEGMENTS = 30
+"""Of more values, the rarest share a segment."""
+_FEW_NUMBERS = 12  # a column with more is cut into ranges
+_RANGES = 5
+_SAMPLE = 300
+
+Segments = dict[str, Ints]
+"""Row numbers, by the segment's name."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    model: Model
+    path: Path
+    data: Dataset
+    answers: Answers
+    segments: dict[str, Segments]
+
+    @classmethod
+    def read(
+        cls,
+        model: Model,
+        path: Path,
+        options: FileOptions,
+        note: Note,
+        weight: str | None,
+        by: Sequence[str],
+    ) -> "Evidence":
+        """`by` may name any of the file's columns, not only the model's."""
+        parts: list[Dataset] = []
+        cells: dict[str, list[str]] = {}
+        for table, part in labelled_parts(path, model.schema, model.outcome, options, note, weight):
+            rows: Array | slice = slice(None)
+            if len(part) < len(table):
+                labels = LabelledReader(model.schema, model.outcome, options).labels(table)
+                rows = ~np.isnan(labels).any(axis=1)
+            for at in table.positions(by):
+                texts = map(text_of, table.columns[at][rows].tolist())
+                cells.setdefault(table.names[at], []).extend(texts)
+            parts.append(part)
+        data = joined(parts)
+        segments = {
+            name: column_segments(data, name) if name in _plain_columns(data) else _of_text(texts)
+            for name, texts in cells.items()
+        }
+        return cls(model, path, data, model.answer(data.values), segments)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.ones(len(self.data)) if self.data.weights is None else self.data.weights
+
+    @cached_property
+    def seen(self) -> Array | None:
+        """(rows,): whether the model was trained on or taught the row, if its bundle can tell."""
+        trained = trained_on(self.model.bundle, self.data.values)
+        return None if trained is None else trained | self.model.was_taught(self.data.values)
+
+    @cached_property
+    def sample(self) -> Ints:
+        """A few rows, drawn by their weights, for what takes many answers for each."""
+        random, weights = np.random.default_rng(0), self.weights
+        if len(weights) <= _SAMPLE and not np.ptp(weights):
+            return np.arange(len(weights))
+        return random.choice(len(weights), _SAMPLE, bool(np.ptp(weights)), weights / weights.sum())
+
+    @property
+    def plain_columns(self) -> list[str]:
+        """Those that are neither text nor photos."""
+        return _plain_columns(self.data)
+
+    def scores(self, rows: Any = slice(None)) -> dict[str, Any]:
+        """As `softwood evaluate` gives them."""
+        evaluation = Evaluation(self.model.outcome, self.model.bundle.details.get("deviance_power"))
+        evaluation.add(self.data.take(rows), self.answers[rows])
+        return evaluation.scores()
+
+
+def column_segments(data: Dataset, name: str) -> Segments:
+    at = [column.name for column in data.schema.columns].index(name)
+    codec, values = data.schema.codecs[at], data.values[:, data.schema.slots[at].start]
+    if codec.ordered:
+        return _of_numbers(values, lambda value: plain(codec.write(value)))
+    names = np.array([*codec.column.categories, "", "(unseen category)"], dtype=object)
+    return _of_categories(names[np.nan_to_num(values, nan=-2).astype(int)])
+
+
+def _plain_columns(data: Dataset) -> list[str]:
+    return [each.column.name for each in data.schema.codecs if not (each.encoded or each.bare)]
+
+
+def _of_text(texts: list[str]) -> Segments:
+    texts = ["" if text.casefold() in MISSING_WORDS - {"na"} else text for text in texts]
+    try:
+        numbers = np.array([float("nan" if text in ("", "NA") else text) for text in texts])
+    except ValueError:
+        return _of_categories(np.array(texts, dtype=object))
+    few = len(set(texts)) <= _FEW_NUMBERS
+    return _of_categories(np.array(texts, dtype=object)) if few else _of_numbers(numbers, plain)
+
+
+def _of_categories(texts: Array) -> Segments:
+    names, codes, counts = np.unique(texts, return_inverse=True, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    found = {names[at] or "(missing)": np.flatnonzero(codes == at) for at in order[:MAX_SEGMENTS]}
+    if len(rest := order[MAX_SEGMENTS:]):
+        found[f"({len(rest):,} other values)"] = np.flatnonzero(np.isin(codes, rest))
+    return found
+
+
+def _of_numbers(values: Floats, write: Callable[[float], str]) -> Segments:
+    present = values[~np.isnan(values)]
+    tops = np.unique(present)
+    if len(tops) > _FEW_NUMBERS:
+        tops = np.unique(np.quantile(present, np.linspace(0, 1, _RANGES + 1)[1:], method="lower"))
+    codes, found = np.searchsorted(tops, values), {}  # a gap sorts after every number
+    for at in np.unique(codes):
+        rows = np.flatnonzero(codes == at)
+        low, high = float(values[rows].min()), float(values[rows].max())
+        name = write(low) if low == high else f"{write(low)} to {write(high)}"
+        found[name if at < len(tops) else "(missing)"] = rows
+    return found
