@@ -103,7 +103,7 @@ class _Lever:
         """From 0 to 1, and never 0 for another value than `own`."""
         changed = ~((values == own) | np.isnan(values))
         if not self.codec.ordered:
-            return changed * _OTHER_CATEGORY
+            return np.where(changed, _OTHER_CATEGORY, 0.0)
         start = self.codec.column.typical if math.isnan(own) else own
         far = np.abs(values - start) / (self.high - self.low or 1.0)
         return np.where(changed, np.clip(far, 1e-9, 1), 0.0)
@@ -191,7 +191,7 @@ class _Search:
             costs = self._costs(valid)
             valid = valid[np.argsort(costs, kind="stable")[:_GRID]]
             tried = valid[random.integers(len(valid), size=2 * _ROWS)]
-            for at in np.flatnonzero(self._changed(valid).any(axis=0)):
+            for at in np.flatnonzero(self._changed(valid).any(axis=0)).tolist():
                 rows = self._changed(tried[:, at], at) & (random.random(len(tried)) < 0.7)
                 tried[rows, at] = random.choice([*self.levers[at].grid, self.own[at]], rows.sum())
             tried = tried[self._costs(tried) < costs.min()][: _ROWS // 2]

@@ -47,7 +47,8 @@ def listed(items: Any, noun: str) -> list[Any]:
 
 def batches(rows: list[Any], most: int) -> Iterator[tuple[int, list[orjson.Fragment]]]:
     """Parts that are well within a server's limits, each with the number of rows before it."""
-    start, size, batch = 0, 0, []
+    start = size = 0
+    batch: list[orjson.Fragment] = []
     for at, row in enumerate(rows):
         text = to_json(row)
         if batch and (len(batch) == most or size + len(text) > _BATCH_BYTES):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from softwood.arrays import Floats
+from softwood.arrays import Array, Floats
 
 # ONNX Runtime reports usage to its makers unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -11,7 +11,7 @@ import onnxruntime
 
 
 class Graph:
-    """A graph with one float32 input. It may be called from several threads at once."""
+    """A graph with one input. It may be called from several threads at once."""
 
     def __init__(self, content: bytes, threads: int) -> None:
         options = onnxruntime.SessionOptions()
@@ -26,8 +26,8 @@ class Graph:
         self._input = self._session.get_inputs()[0].name
         self.outputs: list[str] = [each.name for each in self._session.get_outputs()]
 
-    def __call__(self, features: Floats, *outputs: str) -> list[Floats]:
-        """The named outputs, or else just the first, for (rows, features) float32."""
+    def __call__(self, features: Array, *outputs: str) -> list[Floats]:
+        """The named outputs, or else just the first."""
         names = list(outputs) or self.outputs[:1]
         return list(self._session.run(names, {self._input: features}, self._options))
 

@@ -99,7 +99,7 @@ class Conditions:
     def _column(self, term: Term) -> str:
         if image := self._schema.image:
             return f"pixel{[int(at) for at in np.unravel_index(term.slot, image.shape)]}"
-        return self._schema.columns[self._schema.parts[term.slot]].name
+        return self._schema.columns[int(self._schema.parts[term.slot])].name
 
     def _name(self, term: Term) -> str:
         name = plain(self._column(term))
@@ -108,7 +108,7 @@ class Conditions:
     def _levels(self, term: Term) -> tuple[str, ...]:
         if term.cycle:
             return tuple(_NAMES[term.cycle].split())
-        return self._schema.columns[self._schema.parts[term.slot]].categories
+        return self._schema.columns[int(self._schema.parts[term.slot])].categories
 
     def _cell(self, term: Term, value: float) -> str:
         if self._schema.image:

@@ -154,10 +154,9 @@ def fetch(run: Execute, name: str, since: float, ids: Sequence[str]) -> dict[str
             if bundle not in columns:
                 query = "SELECT columns FROM softwood_prediction_columns WHERE bundle = ?"
                 columns[bundle] = orjson.loads(run(query, bundle)[0][0])
-            found[id] = Logged(
-                *(id, version, bundle, logged_at, state == State.DISMISSED, bool(labelled)),
-                *(columns[bundle], parsed, *orjson.loads(content)),
-            )
+            about = id, version, bundle, logged_at, state == State.DISMISSED, bool(labelled)
+            row, prediction, probability = orjson.loads(content)
+            found[id] = Logged(*about, columns[bundle], parsed, row, prediction, probability)
     return found
 
 

@@ -53,7 +53,7 @@ def report(
     from softwood_training.report.page import page
 
     evidence = Evidence.read(model, data, options, note, weight, by)
-    comparison = other and _comparison(other, model, data, options, weight)
+    comparison = None if other is None else _comparison(other, model, data, options, weight)
     write_whole(out, page(evidence, given, comparison).encode())
     click.echo(f"Saved {out}")
 

@@ -25,7 +25,7 @@ class Editor:
 
     def constant(self, array: Array | np.generic) -> str:
         self.graph.initializer.append(numpy_helper.from_array(np.asarray(array), next(self._names)))
-        return self.graph.initializer[-1].name
+        return str(self.graph.initializer[-1].name)
 
     def reduce(self, op: str, value: str, axis: int, keep: bool = False) -> str:
         if self._opset < 18:

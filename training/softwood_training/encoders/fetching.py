@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from softwood.bundle import MANIFEST, Bundle, versions
+from softwood.bundle import Bundle
 from softwood.encoders.config import CONFIG, EncoderKind
 from softwood.encoders.files import EncoderFiles, shared
 from softwood.errors import MissingExtraError, SettingError, SoftwoodError, quoted
+from softwood.versions import MANIFEST, versions
 
 DEFAULTS: dict[EncoderKind, str] = {
     "text": "sentence-transformers/all-MiniLM-L6-v2",

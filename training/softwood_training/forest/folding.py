@@ -28,7 +28,7 @@ def folded(forest: SoftForest) -> tuple[SoftForest, Ints]:
     gates on both sides, where doing without it would take a copy of the gates above it.
     """
     trees, parts = forest.trees, parts_of(forest)
-    constant = ~parts["gates.weight"].reshape(trees.gates, -1).any(axis=1)
+    constant = np.count_nonzero(parts["gates.weight"].reshape(trees.gates, -1), axis=1) == 0
     if constant.all() or not (constant.any() or (trees.roots >= trees.gates).any()):
         return forest, np.arange(trees.gates)
     with torch.no_grad():

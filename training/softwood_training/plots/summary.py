@@ -1,6 +1,7 @@
 """A forest's summary tree, and one row's path through it."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -67,7 +68,7 @@ def tree(model: ForestModel, row: Floats | None) -> Figure:
         parents[depth + 1 :] = [at + 0.35]
         line = {"color": UP, "linewidth": 2, "zorder": 3} if taken else {"color": FAINT}
         axes.plot([left, left, left + 0.008], [parents[depth], at, at], **line)
-        style = {"va": "center", "size": 8.5, "color": UP if taken else INK}
+        style: dict[str, Any] = {"va": "center", "size": 8.5, "color": UP if taken else INK}
         axes.text(left + 0.012, at, short(condition, 138 - 4 * depth), **style)
         if not node.gate:
             axes.text(0.935, at, short(answer, 36), ha="right", weight="bold", **style)

@@ -56,7 +56,7 @@ class Evidence:
             rows: Array | slice = slice(None)
             if len(part) < len(table):
                 labels = LabelledReader(model.schema, model.outcome, options).labels(table)
-                rows = ~np.isnan(labels).any(axis=1)
+                rows = ~np.isnan(labels.sum(axis=1))
             for at in table.positions(by):
                 texts = map(text_of, table.columns[at][rows].tolist())
                 cells.setdefault(table.names[at], []).extend(texts)
@@ -124,7 +124,9 @@ def _of_text(texts: list[str]) -> Segments:
 def _of_categories(texts: Array) -> Segments:
     names, codes, counts = np.unique(texts, return_inverse=True, return_counts=True)
     order = np.argsort(-counts, kind="stable")
-    found = {names[at] or "(missing)": np.flatnonzero(codes == at) for at in order[:MAX_SEGMENTS]}
+    found: Segments = {
+        names[at] or "(missing)": np.flatnonzero(codes == at) for at in order[:MAX_SEGMENTS]
+    }
     if len(rest := order[MAX_SEGMENTS:]):
         found[f"({len(rest):,} other values)"] = np.flatnonzero(np.isin(codes, rest))
     return found
@@ -135,7 +137,8 @@ def _of_numbers(values: Floats, write: Callable[[float], str]) -> Segments:
     tops = np.unique(present)
     if len(tops) > _FEW_NUMBERS:
         tops = np.unique(np.quantile(present, np.linspace(0, 1, _RANGES + 1)[1:], method="lower"))
-    codes, found = np.searchsorted(tops, values), {}  # a gap sorts after every number
+    found: Segments = {}
+    codes = np.searchsorted(tops, values)  # a gap sorts after every number
     for at in np.unique(codes):
         rows = np.flatnonzero(codes == at)
         low, high = float(values[rows].min()), float(values[rows].max())

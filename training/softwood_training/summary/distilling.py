@@ -72,7 +72,8 @@ def _importance(model: Model, rows: Dataset) -> Floats:
     """A boundary model has no importance; of very many columns, those that vary most are taken."""
     if (known := model.bundle.arrays.get("column_importance")) is not None:
         return np.ravel(known)
-    return np.bincount(model.schema.parts, np.nan_to_num(rows.values).var(axis=0))
+    spread = np.bincount(model.schema.parts, np.nan_to_num(rows.values).var(axis=0))
+    return spread.astype(np.float64)
 
 
 def _hard_forest(root: Draft, leaves: Floats, features: int) -> SoftForest:

@@ -66,7 +66,8 @@ class Polisher:
         def worth(tried: Floats) -> float:
             lengths = [len(t.among or "") for t, on in zip(gate.terms, tried, strict=True) if on]
             price = len(lengths) + _DIGIT * sum(lengths) / 4
-            return _cuts(tried @ readings, gains)[0].max(initial=-np.inf) - self.charge * price
+            gain = _cuts(tried @ readings, gains)[0].max(initial=-np.inf)
+            return float(gain - self.charge * price)
 
         weights = max(_subsets(weights), key=worth)
         for at in np.flatnonzero(weights)[1:]:

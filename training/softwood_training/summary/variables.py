@@ -36,7 +36,8 @@ class Variable:
 
     def step(self, cut: int) -> Term:
         assert self.cuts is not None
-        return self.term.model_copy(update={"above": roundest(*self.cuts[cut], self.linear)})
+        low, high = self.cuts[cut]
+        return self.term.model_copy(update={"above": roundest(low, high, self.linear)})
 
     def subset(self, chosen: Ints) -> tuple[Term, bool]:
         """The test for these bins, or, if that is shorter to say, for the others (then False)."""

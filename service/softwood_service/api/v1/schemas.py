@@ -4,7 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from softwood.boundary.explanations import BoundaryExplanation, Neighbour
+from softwood.boundary.explanations import BoundaryExplanation
+from softwood.boundary.nodes import Neighbour
 from softwood.forest.explanations import ForestExplanation
 from softwood.labels import Label, Task
 from softwood.manifest import Kind

@@ -45,10 +45,10 @@ class Softmax(Loss):
         )
 
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
-        outputs = np.exp(outputs - outputs.max(axis=0))
-        outputs /= outputs.sum(axis=0)
-        outputs[labels, np.arange(len(labels))] -= 1
-        return outputs
+        slopes: Floats = np.exp(outputs - outputs.max(axis=0))
+        slopes /= slopes.sum(axis=0)
+        slopes[labels, np.arange(len(labels))] -= 1
+        return slopes
 
     def divergence(self, given: Tensor, wanted: Tensor) -> Tensor:
         given, wanted = (raw_outputs(each, self.link.scale) for each in (given, wanted))

@@ -30,7 +30,7 @@ class Pinball(Loss):
         bounds = np.quantile(rates, levels, axis=0, weights=weights, method="inverted_cdf")
         # Not the standard deviation, which a few wild labels would decide.
         spread = np.maximum(np.ptp(bounds, axis=0) / 3, np.abs(rates - bounds[0]).mean(axis=0) / 2)
-        each = np.tile(np.float32(levels), data.outcome.width)[:, None]
+        each = np.tile(np.array(levels, np.float32), data.outcome.width)[:, None]
         return cls(link, spread.repeat(2), bounds.T.ravel(), each)
 
     def labels(self, data: Dataset) -> Array:

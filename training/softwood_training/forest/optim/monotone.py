@@ -53,7 +53,8 @@ class Monotone:
             return None
         bounds = _bounds(bundle.schema, oriented(promised, bundle.outcome))
         weight = forest.gates.weight.detach().cpu().numpy()
-        return cls(forest.trees, bounds, weight[:, np.isfinite(bounds).any(axis=0)].any(axis=1))
+        reads = weight[:, np.isfinite(bounds).any(axis=0)].any(axis=1)
+        return cls(forest.trees, bounds, np.asarray(reads))
 
     @torch.no_grad()
     def project(self, forest: SoftForest) -> None:
