@@ -1,13 +1,17 @@
-"""A forest's ONNX graphs, run on values."""
+"""A forest's ONNX graphs, run on values, with the fused kernel in their place where it can be."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from softwood.arrays import Floats
 from softwood.bundle import GRAPH, Bundle
+from softwood.forest.kernel import Kernel
 from softwood.forest.links import Link
+from softwood.forest.lookups import lookups_of
 from softwood.forest.trees import Trees
 from softwood.inputs.encoding import Encoder
 from softwood.runtime.graph import Graph, chunks
@@ -53,13 +57,19 @@ class ForestGraphs:
         bounds = bundle.graphs.get(INTERVAL_GRAPH)
         self._bounds = None if bounds is None else Graph(bounds, threads)
         self._chunk = threads * max(32, _PAIRS // max(self.trees.gates, encoder.width))
+        self.kernel = None
+        if (lookups := lookups_of(bundle, encoder, self.trees)) is not None:
+            with suppress(OSError):
+                self.kernel = Kernel(lookups, self.link.scale, threads)
 
     def chunks(self, rows: int) -> Iterator[slice]:
         return chunks(rows, self._chunk)
 
     def run(self, values: Floats, *output: str) -> Floats:
         """The named output for any number of rows, or else the answer: (rows, outputs)."""
-        if 0 < len(values) <= self._chunk:
+        if self.kernel and not output:
+            outputs = self.kernel(values)
+        elif 0 < len(values) <= self._chunk:
             outputs = self._graph(self._encoder(values), *output)[0]
         else:
             outputs = np.empty((len(values), self._width), dtype=np.float32)
@@ -69,6 +79,8 @@ class ForestGraphs:
 
     def staged(self, values: Floats) -> Callable[[], Floats]:
         """Encode now. What is left of `run` is one call of the graph, so keep the rows few."""
+        if self.kernel:
+            return partial(self.run, values)
         features = self._encoder(values)
         return lambda: self.link.answers(self._graph(features)[0], values)
 
@@ -88,6 +100,8 @@ class ForestGraphs:
     def route(self, values: Floats) -> Routing:
         features = self._encoder(values)
         outputs, raw, gates = self._graph(features, self._graph.outputs[0], "raw", "gates")
+        if self.kernel:  # so that an explanation gives the prediction to the last digit
+            outputs = self.kernel(values)
         return Routing(features, self.link.answers(outputs, values), raw, gates)
 
     def leaves(self, routing: Routing) -> Floats:
