@@ -6,7 +6,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, constants, snapshot_download
+from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from huggingface_hub.repocard import metadata_load
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
@@ -51,14 +51,17 @@ class Source:
         except Exception as error:  # the hub's own errors, and those of whichever client it uses
             return cls._cached(name, error)
         listing = tuple(each.rfilename for each in found.siblings or ())
+        # By the file, since not every mirror of the hub can list a revision's tree.
+        wanted = [each for each in listing if any(fnmatch(each, at) for at in _CONFIGURATION)]
         with disable_progress_bars():
-            return cls(name, _download(name, found.sha, _CONFIGURATION), listing, found.sha)
+            for file in wanted:
+                _download(name, found.sha, file)
+        return cls(name, _snapshots(name) / str(found.sha), listing, found.sha)
 
     @classmethod
     def _cached(cls, name: str, failure: Exception) -> "Source":
         """Without the hub, an earlier download serves."""
-        cache = Path(constants.HF_HUB_CACHE) / f"models--{name.replace('/', '--')}"
-        configs = sorted(cache.glob("snapshots/*/config.json"), key=lambda f: f.lstat().st_mtime)
+        configs = sorted(_snapshots(name).glob("*/config.json"), key=lambda f: f.lstat().st_mtime)
         if not configs:
             raise _download_error(name, failure) from None
         folder = configs[-1].parent
@@ -78,7 +81,7 @@ class Source:
 
     def file(self, name: str) -> Path:
         if self.revision and not (self.folder / name).exists():
-            _download(self.name, self.revision, [name])
+            _download(self.name, self.revision, name)
         return self.folder / name
 
     def published_graph(self) -> Path | None:
@@ -104,9 +107,13 @@ def _listed(folder: Path) -> tuple[str, ...]:
     return tuple(each.relative_to(folder).as_posix() for each in found)
 
 
-def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+def _snapshots(name: str) -> Path:
+    return Path(constants.HF_HUB_CACHE) / f"models--{name.replace('/', '--')}" / "snapshots"
+
+
+def _download(name: str, revision: str | None, file: str) -> None:
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+        hf_hub_download(name, file, revision=revision)
     except Exception as error:
         raise _download_error(name, error) from None
 
