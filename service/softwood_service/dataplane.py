@@ -37,6 +37,8 @@ Observer = Callable[[Served, Rows, Answers, int], list[str] | None]
 _ID_BYTES = 40
 _DECODED = 4  # Rows that are kept as Python objects take about this many times their JSON.
 
+_STEADY_ROWS = 16
+
 
 @dataclass(slots=True)
 class Predicted:
@@ -177,7 +179,10 @@ class DataPlane:
             texts = None if sent is None else sent[some]
             return model.explain_values(rows.values[some], target, top, change, rows=texts)
 
-        return await self._report(caller, served, state.revision, rows, explain)
+        # The last digits depend on a step's size, which for a few cheap rows must not vary.
+        cheap = not (change or model.schema.encoded or model.schema.pictures) and top <= TOP
+        least = _STEADY_ROWS if cheap else 1
+        return await self._report(caller, served, state.revision, rows, explain, least=least)
 
     async def neighbours(
         self, caller: Caller, served: Served, rows: Rows, k: int, breadth: int, min_revision: int
@@ -202,13 +207,14 @@ class DataPlane:
         rows: Rows,
         job: Callable[[slice], Sequence[Any]],
         key: str | None = None,
+        least: int = 1,
     ) -> Reported:
         """What `job` says of each row, or its `key`. Only teachers are shown the taught rows."""
         replica = served.replica if caller.may(Level.TEACH) and revision else None
         count, size = len(rows.values), 0
         items: list[Fragment] = []
         # These are Python objects, so only one step's are held at a time.
-        async for some in in_steps(self.work, self.settings, job, count):
+        async for some in in_steps(self.work, self.settings, job, count, least=least):
             if replica:
                 await replica.add_rows(some)
             texts = [to_json(each[key] if key else each) for each in some]

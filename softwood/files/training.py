@@ -1,43 +1,30 @@
 """Training files as a dataset, with an account of how each column was read."""
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from softwood.bundle import Bundle
 from softwood.columns import Column, Encoding
-from softwood.dataset import ID_COLUMN, Dataset
 from softwood.errors import DataError, quoted
+from softwood.files.finding import data_files
 from softwood.files.formats.opening import Note, naming, read_tables
 from softwood.files.formats.pictures import holds_pictures
 from softwood.files.inference.guessing import Guess, guess, with_categories
 from softwood.files.inference.schemas import Encoders, decide_schema
 from softwood.files.inference.survey import Survey
-from softwood.files.inference.targets import check_target
-from softwood.files.labelled import LabelledReader, SideColumns, joined
+from softwood.files.labelled import SideColumns
 from softwood.files.options import FileOptions, Roles, recorded, restored
+from softwood.files.plan import Plan, Training
 from softwood.files.table import Table
 from softwood.inputs.codecs import codec_for
-from softwood.inputs.images import shape_of
 from softwood.labels import Outcome
 from softwood.schema import Schema
 
-_NOTE_EVERY = 5.0  # seconds of embedding
-
-
-@dataclass(frozen=True)
-class Training:
-    data: Dataset
-    guesses: list[Guess]
-    """How each column but the targets and the weight was read, in the file's order."""
-    weight: str | None
-    reading: dict[str, Any]
-    """For `Bundle.reading`: the file options and the roles that were given."""
+_NAMED = 3  # files, in a message
 
 
 def read_training(
@@ -51,13 +38,10 @@ def read_training(
 
     Files are read twice, to decide the columns and then to parse them, so only values are kept.
     """
-    files = _Files(paths, options, roles, note)
-    with naming(files.name):
-        found = files.survey.guesses(options, keep_all=files.is_array)
-        outcome = files.survey.outcome(roles.task, options)
-        guesses = files.account(found)
-        schema = decide_schema(files.survey.first, roles, guesses, encoders)
-    return files.parse(schema, outcome, guesses, found)
+    files = TrainingFiles(paths, options, roles, note)
+    files.look_at(files.paths[1:])
+    plan = files.plan(encoders)
+    return plan.training(list(plan.parts(files.paths, note)), note)
 
 
 def read_like(bundle: Bundle, paths: Sequence[Path], options: FileOptions, note: Note) -> Training:
@@ -68,8 +52,9 @@ def read_like(bundle: Bundle, paths: Sequence[Path], options: FileOptions, note:
     reading, schema, classes = bundle.reading or {}, bundle.schema, bundle.outcome.classes
     options = FileOptions(**restored(reading.get("options", {}) | recorded(options)))
     roles = replace(Roles(**restored(reading.get("roles", {}))), target=bundle.outcome.targets)
-    files = _Files(paths, options, roles, note, like=schema)
-    survey, guesses = files.survey, {}
+    files = TrainingFiles(paths, options, roles, note, like=schema)
+    files.look_at(files.paths[1:])
+    survey, guesses = files.require_rows(), {}
     with naming(files.name):
         for column in schema.columns:
             column = column.model_copy(update={"encoding": Encoding()})
@@ -86,27 +71,12 @@ def read_like(bundle: Bundle, paths: Sequence[Path], options: FileOptions, note:
         kept = (*options.not_missing, *map(str, classes))
         as_text = any(isinstance(label, str) for label in classes)
         outcome = survey.outcome(bundle.outcome.task, replace(options, not_missing=kept), as_text)
-    return files.parse(schema, outcome, listed, guesses)
+    plan = files.planned(schema, outcome, listed, guesses)
+    return plan.training(list(plan.parts(files.paths, note)), note)
 
 
-def with_ranges(data: Dataset, from_files: bool = False) -> Dataset:
-    """The dataset, with each column's range and typical value, or the pixels', in its schema."""
-    if not (image := data.schema.image):
-        columns = (codec.summarised(values) for codec, values in data.schema.by_column(data.values))
-        return replace(data, schema=data.schema.with_columns(columns))
-    # Taught pictures may hold any number, so the others say what black and white are.
-    joins = data.ids is not None and 0 < np.count_nonzero(data.ids == "") < len(data)
-    originals = data.values[data.ids == ""] if joins else data.values
-    found = shape_of(originals.reshape(-1, *image.shape))
-    found = image.model_copy(update={"background": found.background}) if from_files else found
-    if data.ids is not None:
-        span = found.high - found.low
-        data = replace(data, values=data.values.clip(found.low - span, found.high + span))
-    return replace(data, schema=Schema(image=found))
-
-
-class _Files:
-    """The training files, surveyed and ready to be parsed."""
+class TrainingFiles:
+    """The first pass over training files, which ends in a plan for the second."""
 
     def __init__(
         self,
@@ -116,25 +86,47 @@ class _Files:
         note: Note,
         like: Schema | None = None,
     ) -> None:
-        self._paths, self._options, self._roles, self._note = paths, options, roles, note
-        self._like = like
-        self.name = Path(" and ".join(map(str, paths)))
-        self.is_array = paths[0].suffix.lower() == ".npz" and not paths[0].is_dir()
+        self.paths = data_files(paths)
+        self._options, self._roles, self._note, self._like = options, roles, note, like
+        more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
+        self.name = Path(" and ".join(map(str, paths[:_NAMED])) + more)
+        first = self.paths[0]
+        self.is_array = first.suffix.lower() == ".npz" and not first.is_dir()
         self._expected = [
             n.strip() for listed in roles.target for n in [listed, *listed.split(",")]
         ]
-        with naming(paths[0]):
-            opened = read_tables(paths[0], options, self._expected, note)
-            self.survey = self._surveyor(next(opened))
-        for at, path in enumerate(paths):
-            with naming(path):
-                tables = read_tables(path, options, self._expected, note)
-                for table in tables if at else chain([self.survey.first], opened):
-                    self.survey.add(table)
-        if not self.survey.profiles[self.survey.targets[0]].rows:
-            raise DataError(f"{paths[0]}: it has a header, but no rows")
+        if first not in paths and "=" in first.parent.name:
+            note(f"A folder's name, such as {quoted(first.parent.name)}, is not read as a column.")
+        with naming(first):
+            self._opened = read_tables(first, options, self._expected, note)
+            self.survey = self._blank_survey(next(self._opened))
 
-    def _surveyor(self, first: Table) -> Survey:
+    def look_at(self, others: Sequence[Path]) -> None:
+        """Survey the first file, and these."""
+        with naming(self.paths[0]):
+            for table in chain([self.survey.first], self._opened):
+                self.survey.add(table)
+        self.surveyor(self._note)(others)
+
+    def surveyor(self, note: Note) -> Callable[[Sequence[Path]], Survey]:
+        """Surveys further files. Another process may be sent it, and its result be merged."""
+        return partial(_survey_files, self.survey, self._options, self._expected, note)
+
+    def plan(self, encoders: Encoders | None) -> Plan:
+        survey = self.require_rows()
+        with naming(self.name):
+            found = survey.guesses(self._options, keep_all=self.is_array)
+            outcome = survey.outcome(self._roles.task, self._options)
+            guesses = self._account(found)
+            schema = decide_schema(survey.first, self._roles, guesses, encoders)
+        return self.planned(schema, outcome, guesses, found)
+
+    def require_rows(self) -> Survey:
+        if not self.survey.profiles[self.survey.targets[0]].rows:
+            raise DataError(f"{self.paths[0]}: it has a header, but no rows")
+        return self.survey
+
+    def _blank_survey(self, first: Table) -> Survey:
         roles, like = self._roles, self._like
         if like is None:
             pictures = holds_pictures(first) or bool(roles.photos)
@@ -152,7 +144,7 @@ class _Files:
         }
         return replace(survey, wanted=wanted, left_out={}, targets=list(roles.target))
 
-    def account(self, found: Mapping[str, Guess]) -> list[Guess]:
+    def _account(self, found: Mapping[str, Guess]) -> list[Guess]:
         """A guess for each of the first file's columns that could be a feature."""
         survey = self.survey
         return [
@@ -162,52 +154,35 @@ class _Files:
             for name in survey.wanted
         ]
 
-    def parse(
+    def planned(
         self, schema: Schema, outcome: Outcome, guesses: list[Guess], found: Mapping[str, Guess]
-    ) -> Training:
+    ) -> Plan:
         survey, options = self.survey, self._options
         timed = found[survey.time].column if survey.time else None
         side = SideColumns(survey.weight, survey.group, timed)
         if side.time and not codec_for(side.time).ordered:
             raise DataError(f"--time needs dates or numbers, which {quoted(survey.time)} lacks")
-        parts: list[Dataset] = []
-        for path in self._paths:
-            with naming(path):
-                reader = LabelledReader(schema, outcome, options, side)
-                numeric = reader.inputs.numeric
-                again = read_tables(path, options, self._expected, lambda _: None, numeric)
-                read = (part for _, part in reader.parts(again, self._note))
-                parts += self._noted(read, sum(map(len, parts))) if schema.encoded else read
-                if path == self._paths[0]:  # an export may well be empty
-                    reader.require_rows()
-                outcome = reader.outcome
-        with naming(self.name):
-            data = _once_each(joined(parts), self._note)
-            check_target(data)
-            data = with_ranges(data, self._paths[0].is_dir() or bool(self._like))
         named = {"weight": survey.weight, "group": survey.group, "time": survey.time}
         roles = recorded(self._roles) | {role: name for role, name in named.items() if name}
-        return Training(
-            data, guesses, survey.weight, {"options": recorded(options), "roles": roles}
+        return Plan(
+            name=self.name,
+            rows=survey.rows,
+            schema=schema,
+            outcome=outcome,
+            side=side,
+            options=options,
+            expected=self._expected,
+            guesses=guesses,
+            reading={"options": recorded(options), "roles": roles},
+            from_files=self.paths[0].is_dir() or bool(self._like),
         )
 
-    def _noted(self, parts: Iterator[Dataset], done: int) -> Iterator[Dataset]:
-        self._note(f"Embedding {self.survey.rows - done:,} rows.")
-        noted = time.monotonic()
-        for part in parts:
-            done += len(part)
-            if time.monotonic() > noted + _NOTE_EVERY:
-                self._note(f"Embedded {done:,} of {self.survey.rows:,} rows.")
-                noted = time.monotonic()
-            yield part
 
-
-def _once_each(data: Dataset, note: Note) -> Dataset:
-    """Two exports overlap, and an example that is in both must not count twice."""
-    if data.ids is None:
-        return data
-    last = {name: row for row, name in enumerate(data.ids.tolist())}
-    kept = np.union1d(np.flatnonzero(data.ids == ""), list(last.values())).astype(int)
-    if len(kept) < len(data):
-        note(f"Dropped {len(data) - len(kept):,} rows whose {ID_COLUMN} comes again later.")
-    return data.take(kept)
+def _survey_files(
+    survey: Survey, options: FileOptions, expected: list[str], note: Note, paths: Sequence[Path]
+) -> Survey:
+    for path in paths:
+        with naming(path):
+            for table in read_tables(path, options, expected, note):
+                survey.add(table)
+    return survey

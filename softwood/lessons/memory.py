@@ -66,7 +66,7 @@ class Memory:
 
     def recorded_in(self, bundle: Bundle) -> Bundle:
         projection = self.space.projection
-        narrow = projection.astype(np.float16)
+        narrow = projection.clip(-1e4, 1e4).astype(np.float16)
         arrays = {
             "space_centre": self.space.centre,
             "space_projection": narrow if np.array_equal(narrow, projection) else projection,

@@ -15,7 +15,7 @@ from softwood.cli.options import flag
 from softwood_service.settings import Settings
 
 ROOT = Path(__file__).parents[2]
-PAGES = ("http.md", "deployment.md", "operating.md", "online-learning.md")
+PAGES = ("http.md", "deployment.md", "operating-reference.md", "online-learning.md")
 CHECKS = "status_code_conformance,content_type_conformance,response_schema_conformance"
 
 

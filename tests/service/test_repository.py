@@ -198,7 +198,7 @@ def test_metrics_add_up_across_workers(server, workers):
 
     eventually(lambda: of_model("request_duration_seconds_count") == [6])
     assert of_model("requests_total", status="200", route="/v1/models/{name}/predict") == [5]
-    assert of_model("requests_total", status="400") == [1]
+    assert sum(of_model("requests_total", status="400")) == 1
     assert of_model("batch_rows_sum") == of_model("batch_requests_sum") == [5]
     assert of_model("nodes") == [examples.load("diabetes").nodes]
     assert (of_model("version"), of_model("revision")) == ([4], [0])

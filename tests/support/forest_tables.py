@@ -4,7 +4,7 @@ import numpy as np
 
 from softwood.columns import Column
 from softwood.dataset import Dataset
-from softwood.files.training import with_ranges
+from softwood.files.plan import with_ranges
 from softwood.inputs.images import shape_of
 from softwood.labels import Outcome
 from softwood.schema import Schema

@@ -29,8 +29,8 @@ class Watched(SavedCheckpoints):
         super().__init__(folder, 0, [data], settings, ranks, print)
         self.kept, self.most = [], most
 
-    def keep(self, state):
-        super().keep(state)
+    def keep(self, key, state):
+        super().keep(key, state)
         self.kept.append(self._file.read_bytes())
         if len(self.kept) == self.most:
             raise Cut
@@ -39,7 +39,7 @@ class Watched(SavedCheckpoints):
 def trained(name, folder, most=None, ranks=ALONE, task="three"):
     """The bundle, or None if the run was cut, and each checkpoint that it wrote."""
     data, settings = curved(task, rows=203), SETTINGS[name]
-    checkpoints = Watched(folder, data, settings, ranks.count, most)
+    checkpoints = Watched(folder, data, settings, ranks, most)
     checkpoints.open(resume=True)
     train = train_boundary if name == "boundary" else train_forest
     try:

@@ -66,7 +66,7 @@ def train(cli, penguins_csv, tmp_path):
 def interrupt(train, monkeypatch):
     """Train, and press Ctrl-C just before the bundle is written."""
 
-    def pressed(*_):
+    def pressed(*_, **__):
         raise KeyboardInterrupt
 
     def run(*flags):

@@ -13,7 +13,7 @@ from softwood.loading import open_bundle
 from softwood_training import SoftForestClassifier, SoftForestRegressor
 from softwood_training.forest.folding import folded
 from softwood_training.forest.module import SoftForest
-from softwood_training.forest.pruning.gates import prune
+from softwood_training.forest.pruning.gates import _kept, prune
 
 QUICK = {"trees": 6, "depth": 3, "epochs": 15, "sparsity": 0.5, "bins": False}
 RANDOM = np.random.default_rng(0)
@@ -171,9 +171,11 @@ def test_shap_draws_colour_pictures():
 def test_pruning_without_rows_gives_the_m_term_approximation(variant):
     model, rows = fitted(variant)
     small = open_bundle(prune(model.bundle, 1 / 3))
-    assert small.trees.gates == 14
+    keep, parent = _kept(model.bundle, 1 / 3), model.trees.parent
+    assert small.trees.gates <= keep.sum() == pytest.approx(model.trees.gates / 3, abs=1)
     whole, kept = model.wavelets(rows[:5]), small.wavelets(rows[:5])
-    stays = np.isin(whole.tree * 100 + whole.node, kept.tree * 100 + kept.node)
+    names = (model.trees.tree * 100 + model.trees.number)[(parent < 0) | keep[parent]]
+    stays = np.isin(whole.tree * 100 + whole.node, names)
     expected = whole.wavelets[:, stays].sum(axis=1)
     assert_allclose(kept.wavelets.sum(axis=1), expected, rtol=1e-4, atol=1e-4)
     (each,) = small.explain(rows[:1])

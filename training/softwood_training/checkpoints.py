@@ -7,10 +7,12 @@ The file is `.checkpoint-HASH.pt` in the model's folder, named after its run so 
 overwrites it. It holds tensors and plain values only, and is read with `weights_only`.
 """
 
+import copy
 import hashlib
 import json
 import os
 import pickle
+import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -24,6 +26,7 @@ import torch
 from softwood.cli.options import flag
 from softwood.dataset import Dataset
 from softwood.errors import SettingError
+from softwood_training.ranks import Ranks
 from softwood_training.settings import Settings
 
 State = dict[str, Any]
@@ -33,15 +36,19 @@ State = dict[str, Any]
 class Checkpoints:
     """Keeps nothing, as a library should."""
 
-    def begin(self, name: str) -> State | None:
-        """Move on to the run's next loop, and give what an earlier attempt kept of it."""
-        return None
+    def begin(self, name: str) -> str:
+        """Move on to the run's next loop, and give its key."""
+        return name
 
-    def due(self) -> bool:
+    def saved(self, key: str) -> State:
+        """What an earlier attempt kept of this loop."""
+        return {}
+
+    def due(self, key: str) -> bool:
         return False
 
-    def keep(self, state: State) -> None:
-        """Remember the present loop's state, and write the checkpoint if one is due."""
+    def keep(self, key: str, state: State) -> None:
+        """Remember a loop's state, and write the checkpoint if one is due. For any thread."""
 
 
 class SavedCheckpoints(Checkpoints):
@@ -53,14 +60,15 @@ class SavedCheckpoints(Checkpoints):
         every: float,
         data: Sequence[Dataset | None],
         settings: Settings,
-        ranks: int,
+        ranks: Ranks,
         note: Callable[[str], None],
     ) -> None:
         self._folder, self._every, self._note = folder, every, note
         self._data, self._settings, self._ranks = data, settings, ranks
         self._loops: dict[str, State] = {}
         self._resumed: Path | None = None
-        self._begun, self._loop, self._written = 0, "", time.monotonic()
+        self._written, self._lock = time.monotonic(), threading.Lock()
+        self._kept: dict[str, float] = {}  # when each loop's state was last written
 
     def open(self, resume: bool) -> None:
         """Take up this run's checkpoint, or else tell the user of those that are there."""
@@ -85,19 +93,27 @@ class SavedCheckpoints(Checkpoints):
                 "repeat that run's command, or leave out --resume to start afresh"
             )
 
-    def begin(self, name: str) -> State | None:
+    def begin(self, name: str) -> str:
         # On another processor a close choice can go the other way, so the number is not enough.
-        self._begun += 1
-        self._loop = f"{self._begun}: {name}"
-        return self._loops.get(self._loop)
+        key = f"{len(self._kept) + 1}: {name}"
+        self._kept[key] = self._written
+        return key
 
-    def due(self) -> bool:
-        return time.monotonic() - self._written >= self._every
+    def saved(self, key: str) -> State:
+        return self._loops.get(key, {})
 
-    def keep(self, state: State) -> None:
-        self._loops[self._loop] = state
-        if not self.due():
-            return
+    def due(self, key: str) -> bool:
+        return time.monotonic() - self._kept[key] >= self._every
+
+    def keep(self, key: str, state: State) -> None:
+        state = copy.deepcopy(state)  # the loop may go on while another thread writes
+        with self._lock:
+            self._loops[key] = state
+            if self.due(key):
+                self._write()
+                self._kept[key] = self._written
+
+    def _write(self) -> None:
         draft = self._file.with_suffix(".draft")
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -130,8 +146,8 @@ class SavedCheckpoints(Checkpoints):
         return {
             "--model": type(self._settings).__name__,
             **_flags(self._settings),
-            "its data": [each and _digest(each) for each in self._data],
-            "the number of ranks": self._ranks,
+            "its data": [*(each and _digest(each) for each in self._data), *self._ranks.checksums],
+            "the number of ranks": self._ranks.count,
             "the version of softwood": version("softwood"),
         }
 

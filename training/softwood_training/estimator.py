@@ -25,7 +25,7 @@ from softwood.bundle import Bundle
 from softwood.dataset import Dataset
 from softwood.errors import DataError
 from softwood.files.inference.leaks import leak_warnings
-from softwood.files.training import with_ranges
+from softwood.files.plan import with_ranges
 from softwood.inputs.cells import text_of
 from softwood.inputs.frames import cells_of, is_frame, labels_of
 from softwood.labels import Outcome

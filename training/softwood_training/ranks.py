@@ -1,11 +1,11 @@
 """The processes that torchrun starts, and what they do together. Alone, all of it does nothing.
 
-Rank 0 reads the files, makes every choice and writes the bundle. The others wait for it to hand
-them a job with their share of the rows. So they need no files, and cannot choose differently.
+Rank 0 makes every choice and writes the bundle. The others wait for it to hand them a task, so
+they cannot choose differently.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -14,11 +14,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from softwood.errors import SettingError, SoftwoodError
+from softwood.errors import DataError, SettingError, SoftwoodError
 from softwood_training.devices import check_device
+from softwood_training.large.shards import Shards
 
 Value = TypeVar("Value")
-Job = Callable[["Ranks"], None]
+Task = Callable[["Ranks"], Any]
+"""One that gives a rank shards returns the `Ranks` that has them."""
 
 # Rank 0 may read and search for hours. If it dies, its closed connections end the wait at once.
 _PATIENCE = timedelta(days=7)
@@ -35,6 +37,12 @@ class Ranks:
     number: int = 0
     count: int = 1
     waiting_room: "distributed.ProcessGroup | None" = None
+    shards: Shards | None = None
+    """This rank's part of the rows that are not in memory."""
+    rows_on_disk: int = 0
+    """In the shards of all ranks."""
+    checksums: tuple[int, ...] = ()
+    """Of each rank's shards."""
 
     def parallel(self, module: nn.Module) -> nn.Module:
         """The module, with gradients that are averaged over the ranks."""
@@ -64,18 +72,44 @@ class Ranks:
             distributed.gather_object(value, None if self.number else values, dst=0)
         return values
 
-    def hand(self, job: Job | None, number: int) -> None:
-        """Give a waiting rank its next job, or None to let it go."""
-        distributed.send_object_list([job], dst=number, group=self.waiting_room)
+    def exchanged(self, make: Callable[[], Sequence[Value]]) -> list[Value]:
+        """Each rank makes a value for each rank, and gets those that were made for it.
+
+        A user's mistake that one rank meets is raised on them all.
+        """
+        if self.count == 1:
+            return list(make())
+        made: Sequence[Any]
+        try:
+            made = make()
+        except SoftwoodError as error:
+            made = [DataError(f"{error} (on rank {self.number})")] * self.count
+        boxes: list[list[Any]] = [[None] for _ in made]
+        for number, box in enumerate(boxes):
+            sent = None
+            if number == self.number:
+                sent = [None if at == number else each for at, each in enumerate(made)]
+            distributed.scatter_object_list(box, sent, src=number, group=self.waiting_room)
+        boxes[self.number] = [made[self.number]]
+        for (each,) in boxes:
+            if isinstance(each, DataError):
+                raise each
+        return [each for (each,) in boxes]
+
+    def hand(self, task: Task | None, number: int) -> None:
+        """Give a waiting rank its next task, or None to let it go."""
+        distributed.send_object_list([task], dst=number, group=self.waiting_room)
 
     def work(self) -> None:
-        """Do the jobs that rank 0 hands over, until it has no more."""
+        """Do the tasks that rank 0 hands over, until it has no more."""
+        ranks = self
         while True:
             box: list[Any] = [None]
             distributed.recv_object_list(box, src=0, group=self.waiting_room)
             if box[0] is None:
                 return
-            box[0](self)
+            if isinstance(result := box[0](ranks), Ranks):
+                ranks = result
 
 
 ALONE = Ranks()

@@ -22,6 +22,10 @@ class Settings:
         int, Field(ge=0, lt=2**32, description="The same seed gives the same model.")
     ] = 0
     device: Annotated[Literal["cpu", "cuda"], Field(description="Where to train.")] = "cpu"
+    effort: Annotated[
+        Literal["quick", "normal", "best"],
+        Field(description="How much time training may spend on accuracy."),
+    ] = "normal"
     shift: Annotated[
         int, Field(ge=0, description="Images: train on copies moved by up to this many pixels.")
     ] = 0

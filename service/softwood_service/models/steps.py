@@ -15,14 +15,19 @@ _SAMPLE_SECONDS = 2.0  # Work is extrapolated from no less than this.
 
 
 async def in_steps(
-    work: Work, settings: Settings, job: Callable[[slice], T], rows: int, most: int = 4096
+    work: Work,
+    settings: Settings,
+    job: Callable[[slice], T],
+    rows: int,
+    most: int = 4096,
+    least: int = 1,
 ) -> AsyncIterator[T]:
     """What `job` gives for one slice of the rows after another, each from a work thread.
 
     Steps are sized by how long the last one took. Where one row may cost far more than those
     before it, `most` rows a step bounds the surprise.
     """
-    done, size, spent = 0, 1, 0.0
+    done, size, spent = 0, least, 0.0
     while done < rows:
         part = slice(done, min(rows, done + size))
         result, seconds = await work.run(_timed, job, part)
@@ -32,7 +37,7 @@ async def in_steps(
         done = part.stop
         if done < rows and spent > min(_SAMPLE_SECONDS, settings.max_work_seconds):
             settings.check_work(spent * rows / done)
-        size = max(1, min(most, _GROWTH * size, int(size * _STEP_SECONDS / max(seconds, 1e-6))))
+        size = max(least, min(most, _GROWTH * size, int(size * _STEP_SECONDS / max(seconds, 1e-6))))
 
 
 def _timed(job: Callable[[slice], T], part: slice) -> tuple[T, float]:

@@ -57,6 +57,18 @@ class Profile:
                 self._count(some, literal)
             self.rows += len(some)
 
+    def merge(self, other: "Profile") -> None:
+        self.counts.update(other.counts)
+        for word, rows in other.first_rows.items():
+            self.first_rows.setdefault(word, [self.rows + row for row in rows])
+        self.uncounted += other.uncounted
+        self.rows += other.rows
+        self.overflowed |= other.overflowed
+        self.literal |= other.literal
+        self.zones |= other.zones
+        self._drop_numbers()
+        self._drop_words()
+
     def texts(self) -> Counter[str]:
         texts: Counter[str] = Counter()
         for cell, count in self.counts.items():
@@ -75,14 +87,20 @@ class Profile:
         if literal:
             short = (cell.strip() for cell in counts if isinstance(cell, str) and len(cell) < 9)
             self.literal.update(text for text in short if text and text.casefold() in MISSING_WORDS)
-        numbers = [cell for cell in self.counts if _is_quantity(cell)]
-        if not self.categorical and 2 * len(numbers) > len(self.counts):
-            self.uncounted += sum(map(self.counts.pop, numbers[_SAMPLE:]))
+        self._drop_numbers()
         words = (cell for cell in self.counts if isinstance(cell, str) and not is_float(cell))
         for word in islice(words, 8):
             rows = self.first_rows.setdefault(word.strip(), [])
             if len(rows) < 5:
                 rows.extend((self.rows + np.flatnonzero(cells == word)[:5]).tolist())
+        self._drop_words()
+
+    def _drop_numbers(self) -> None:
+        numbers = [cell for cell in self.counts if _is_quantity(cell)]
+        if not self.categorical and 2 * len(numbers) > len(self.counts):
+            self.uncounted += sum(map(self.counts.pop, numbers[_SAMPLE:]))
+
+    def _drop_words(self) -> None:
         if len(self.counts) > MAX_CATEGORIES:
             self.counts = Counter(dict(islice(self.counts.items(), _SAMPLE)))
             self.overflowed = True

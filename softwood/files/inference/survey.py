@@ -97,6 +97,12 @@ class Survey:
             if (at := table.find(name, names)) is not None:
                 profile.add(table.columns[at], table.separator is None or table.exported)
 
+    def merge(self, other: "Survey") -> None:
+        """Take in what a copy of this survey found in other files."""
+        for own, theirs in [(self.profiles, other.profiles), (self.taught, other.taught)]:
+            for name, profile in theirs.items():
+                own.setdefault(name, Profile(profile.categorical)).merge(profile)
+
     def outcome(self, task: Task | None, options: FileOptions, as_text: bool = False) -> Outcome:
         profiles = {name: self.profiles[name] for name in self.targets}
         as_text = as_text or (self.first.typed and holds_only_text(profiles[self.targets[0]]))

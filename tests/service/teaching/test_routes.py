@@ -417,7 +417,9 @@ def test_the_list_is_searched_reversed_counted_and_summarised(sides):
 def test_what_one_source_taught_since_a_time_is_undone_at_once(sides, holds):
     sides.teach({"id": "old", "row": RIGHT, "label": "up", "source": "bob"})
     before, old = sides.describe()["digest"], sides.examples()[0]["taught_at"]
-    sides.teach(*(each | {"source": "bob", "label": "careless"} for each in scattered(200)))
+    careless = scattered(200, seed=77)  # other tests' models in this store hold those of seed 0
+    sides.teach(*(each | {"source": "bob", "label": "careless"} for each in careless))
+    assert holds(secret := str(careless[0]["row"][0]).encode())
     sides.teach({"id": "ann", "row": LEFT, "label": "up", "source": "ann"})
     since = sides.examples(after="old")[0]["taught_at"]
     filters = {"source": "bob", "since": since}
@@ -429,8 +431,8 @@ def test_what_one_source_taught_since_a_time_is_undone_at_once(sides, holds):
 
     assert sides.delete_matching(**filters, expect=200) == {"deleted": 200, "revision": 4}
     assert sides.delete_matching(**filters) == {"deleted": 0, "revision": 4}
-    assert sides.ids() == ["old", "ann"] and not holds(str(scattered(1)[0]["row"][0]).encode())
-    assert "was deleted" in sides.teach(scattered(1)[0], status=409)["error"]
+    assert sides.ids() == ["old", "ann"] and not holds(secret)
+    assert "was deleted" in sides.teach(careless[0], status=409)["error"]
     sides.delete("ann")
     assert sides.describe()["digest"] == before
 

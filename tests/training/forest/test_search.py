@@ -15,7 +15,7 @@ from softwood_training.splitting import folds
 
 def tried(settings, loss):
     search = RecipeSearch(settings, rows=1000, can_bin=True, can_blur=True)
-    trials = search.run(lambda recipe: Trial(recipe, 1, torch.empty(0), loss(recipe)), iter)
+    trials = search.run(lambda some: [Trial(each, 1, torch.empty(0), loss(each)) for each in some])
     return search, [each.recipe for each in trials]
 
 
@@ -39,10 +39,10 @@ def test_given_settings_are_never_varied():
 
 @pytest.mark.parametrize("encoded", [[True], [True, False]])
 def test_an_encoders_vectors_may_get_the_dense_recipe(encoded):
-    def attempt(recipe):
-        return Trial(recipe, 1, torch.empty(0), 1 + recipe.sparsity + abs(recipe.noise - 1))
+    def attempt(recipes):
+        return [Trial(at, 1, torch.empty(0), 1 + at.sparsity + abs(at.noise - 1)) for at in recipes]
 
-    best, *others = RecipeSearch(ForestSettings(), 1000, False, True, encoded).run(attempt, iter)
+    best, *others = RecipeSearch(ForestSettings(), 1000, False, True, encoded).run(attempt)
     assert (best.recipe.rate, best.recipe.noise) == (DENSE.rate, 1)
     assert len(others) == (1 if all(encoded) else 3)
 

@@ -29,12 +29,12 @@ def test_the_step_by_hand_equals_autograd(task, leaves):
     twin, start = copy.deepcopy(forest), copy.deepcopy(forest)
     settings = StepSettings(steps=12, batch=30, rate=0.1, shrink=0.4, leaves=leaves)
     steps = (
-        FusedStep(forest, objective, 2, settings),
-        AutogradStep(twin, None, objective, 2, settings),
+        FusedStep(forest, 2, settings),
+        AutogradStep(twin, None, 2, settings),
     )
     for rows in torch.randint(len(inputs), (12, 30)).numpy():
         for step in steps:
-            step(inputs[rows].numpy(), rows)
+            step(inputs[rows].numpy(), objective, rows)
     torch.testing.assert_close(forest.state_dict(), twin.state_dict(), atol=1e-3, rtol=0)
     assert not torch.allclose(forest.gates.weight, start.gates.weight, atol=0.1)
     assert torch.equal(forest.leaves.value, start.leaves.value) != leaves

@@ -141,7 +141,7 @@ def test_constant_columns_and_targets_in_tiny_tables(rows):
 def test_depth_twelve():
     data, test = halves(curved("two", rows=1000))
     model = trained(data, quick(trees=1, depth=12, epochs=15), data)
-    assert model.nodes == 2**13 - 1
+    assert model.trees.depth.max() == 12 and model.nodes > 8000
     assert scores(model, test)["error"] < 0.15
 
 

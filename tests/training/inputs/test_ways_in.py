@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from softwood.dataset import Dataset
 from softwood.errors import DataError
 from softwood.files.options import FileOptions, Roles
+from softwood.files.plan import with_ranges
 from softwood.files.prediction import read_values
-from softwood.files.training import read_training, with_ranges
+from softwood.files.training import read_training
 from softwood.labels import Outcome
 from softwood.schema import Schema
 from softwood_training.features import standard_features

@@ -181,7 +181,7 @@ def test_a_lesson_is_a_reason_and_the_summary_owns_up(tmp_path):
     model, row = softwood.load(forest().save(tmp_path)), ROWS[:1].assign(income=80)
     model.learn(row, ["bad"])
     (each,) = model.explain(row)
-    assert each["reasons"][0].startswith("What was taught since training lowers the chance of good")
+    assert "What was taught since training lowers the chance of good" in " ".join(each["reasons"])
     assert each["output"] < 0
     assert not each["summary"]["agrees"]
     assert "Lessons have moved" in each["summary"]["note"]

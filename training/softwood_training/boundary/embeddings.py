@@ -23,7 +23,7 @@ from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.devices import seeded
 from softwood_training.export import export
 from softwood_training.features import standard_features
-from softwood_training.loops import Runner
+from softwood_training.loops import Job, Runner
 from softwood_training.progress import Progress
 
 
@@ -56,9 +56,11 @@ def make_embedding(
     else:
         with seeded(settings):
             network = build_network(schema, settings)
-            start = partial(Trainer, network, Schedule.of(data, settings), held, settings)
+            schedule = Schedule.of(data, settings, runner.ranks.rows_on_disk)
+            start = partial(Trainer, network, schedule, held, settings)
+            job = Job("embedding", network, start, replace(data, schema=schema))
             track = partial(progress.track, description="Training the embedding")
-            runner.train("embedding", network, start, replace(data, schema=schema), settings, track)
+            runner.train([job], settings, track)
         graph = with_hidden_layers(export(network, encoder.width, ["embedding"]))
     session = Graph(graph, available_threads())
     return Embedding(schema, graph, Embedder(encoder, session, settings.metric))

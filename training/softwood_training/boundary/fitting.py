@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from softwood.arrays import Floats, Ints
+from softwood.arrays import Array, Floats, Ints
 from softwood.boundary.trees import BoundaryTrees
 from softwood.dataset import Dataset
 from softwood.inputs.encoding import Encoder
 from softwood.runtime.graph import chunks
 from softwood_training.boundary import losses
-from softwood_training.boundary.prototypes import clusters
-from softwood_training.boundary.sampling import drawn
+from softwood_training.boundary.prototypes import clustering
+from softwood_training.boundary.sampling import ShardBatches, drawn
 from softwood_training.boundary.selection import spread
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training_tree import TrainingTree
@@ -31,6 +31,8 @@ _PULL, _REGRESSION_PULL = 0.05, 0.005
 _NOISE = (0.01, 1.2)
 # Unit vectors are at most 2 apart, which is too little for a softmax to be sure of anything.
 _COSINE_GAIN = 8.0
+_EFFORTS = {"quick": 0.3, "normal": 1, "best": 3}  # times the usual steps
+_DRAWN_BATCHES = 1 << 16  # after which they repeat
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,14 @@ class Schedule:
     rate: float
 
     @classmethod
-    def of(cls, data: Dataset, settings: BoundarySettings) -> "Schedule":
-        rows, convolutional = len(data), settings.embedding == "cnn"
+    def of(cls, data: Dataset, settings: BoundarySettings, rows_on_disk: int = 0) -> "Schedule":
+        rows, convolutional = len(data) + rows_on_disk, settings.embedding == "cnn"
         batch = min(rows, 256 if rows > 10_000 and not convolutional else 128)
         epoch = rows / batch
         # A small table needs many passes to converge at all, and a large one few.
         passes, most = (30, 2400) if convolutional else (150, 3000)
-        steps = int(max(np.clip(passes * epoch, 300, most), 3 * epoch))
+        least = np.clip(3 * (1e6 / rows) ** 0.5, 1, 3) * epoch
+        steps = int(max(np.clip(passes * epoch, 300, most), least) * _EFFORTS[settings.effort])
         if settings.epochs:
             steps = -(-settings.epochs * rows // batch)
         return cls(steps, batch, 5e-3 if data.schema.image else 1e-2)
@@ -73,10 +76,9 @@ class Trainer:
         self._encode = Encoder(data.schema)
         self._rng = np.random.default_rng(settings.seed)
         self._centre, self._scale = data.labels.mean(axis=0), spread(data.labels)
-        groups = data.labels
         if not data.outcome.classes:
-            groups = clusters(self._targets(data.labels), _REGRESSION_GROUPS, self._rng)
-        self._groups = groups
+            self._cluster = clustering(self._targets(data.labels), _REGRESSION_GROUPS, self._rng)
+        self._groups = groups = self._group_of(data.labels)
         crowned = settings.loss != "published"
         self._tree = TrainingTree(groups, settings.max_children or 50, crowned)
         self.noise = 0.1
@@ -91,13 +93,20 @@ class Trainer:
         self._held, self._best = held.take(checked), Best()
         self._recent_misses: list[Tensor] = []
         self._start_tree()
-        self._batches = self._drawn_batches(schedule.steps, ranks.part(schedule.batch))
+        batch, self._more = ranks.part(schedule.batch), None
+        if ranks.shards and sum(ranks.shards.sizes):
+            # Only a row in memory can become a node, so every batch has some of those.
+            more = int(batch * min(7 / 8, 1 / (1 + len(data) / sum(ranks.shards.sizes))))
+            if more:
+                self._more = ShardBatches(ranks.shards, data.schema, more, settings.seed)
+                batch -= more
+        self._batches = self._drawn_batches(min(schedule.steps, _DRAWN_BATCHES), batch)
 
     def advance(self, number: int) -> None:
         steps = self._schedule.steps
         tree, node_rows = self._tree.rebuild(self._rng)
         for step in range(steps)[number * _REBUILD_EVERY :][:_REBUILD_EVERY]:
-            loss, missed = self._step(tree, node_rows, self._batches[step])
+            loss, missed = self._step(tree, node_rows, step)
             self._optimiser.zero_grad()
             loss.backward()
             self._optimiser.param_groups[0]["lr"] = self._schedule.rate_at(step)
@@ -142,10 +151,16 @@ class Trainer:
         epochs = [drawn(rows, self._data.weights, self._rng) for _ in range(0, needed, len(rows))]
         return np.concatenate(epochs)[:needed].reshape(steps, batch)
 
-    def _step(self, tree: BoundaryTrees, node_rows: Ints, batch: Ints) -> tuple[Tensor, Tensor]:
+    def _step(self, tree: BoundaryTrees, node_rows: Ints, step: int) -> tuple[Tensor, Tensor]:
         """A batch's loss, and how far it was from the right answers."""
         data, settings = self._data, self._settings
-        queries = self._features(data.values[batch])
+        batch = self._batches[step % _DRAWN_BATCHES]
+        values, labels, groups = data.values[batch], data.labels[batch], self._groups[batch]
+        if self._more:
+            more = self._more[step]
+            values, labels = np.vstack([values, more.values]), np.concatenate([labels, more.labels])
+            groups = np.concatenate([groups, self._group_of(more.labels)])
+        queries = self._features(values)
         if settings.shift and (image := data.schema.image):
             queries = shifted(queries, (image.height, image.width, image.channels), settings.shift)
         # Uniform noise is as good as Gaussian here, and several times cheaper to draw.
@@ -155,19 +170,20 @@ class Trainer:
         vectors = self._scaled(self._shared(torch.cat([nodes, queries])))
 
         walks = losses.walk_batch(tree, vectors[: tree.size], vectors[tree.size :])
-        self._tree.add(np.concatenate([node_rows, batch]), walks.vectors)
-        same = self._tensor(self._groups[batch][:, None] == self._groups[node_rows])
+        known = np.concatenate([node_rows, batch])
+        self._tree.add(known, walks.vectors[: len(known)])
+        same = self._tensor(groups[:, None] == self._groups[node_rows])
         if not data.outcome.classes:
-            loss = self._squared_error(walks, node_rows, data.labels[batch])
+            loss = self._squared_error(walks, node_rows, labels)
             loss = loss + _REGRESSION_PULL * losses.pull(walks, same)
         elif settings.loss == "published":
             loss = losses.published_loss(walks, same)
         else:
             loss = losses.compared_loss(walks, same) + _PULL * losses.pull(walks, same)
-            classes = self._tensor(data.labels[np.concatenate([node_rows, batch])])
+            classes = self._tensor(np.concatenate([data.labels[node_rows], labels]))
             central = losses.centre_loss(vectors, classes, len(data.outcome.classes))
             loss = loss + central[tree.size :]
-        return loss.mean(), self._misses(walks, node_rows, data.labels[batch]).mean()
+        return loss.mean(), self._misses(walks, node_rows, labels).mean()
 
     def _misses(self, walks: losses.Walks, node_rows: Ints, labels: Floats) -> Tensor:
         """(rows,) the chance of a wrong class, or the squared error, among the steady nodes."""
@@ -208,6 +224,9 @@ class Trainer:
 
     def _features(self, values: Floats) -> Tensor:
         return self._tensor(self._encode(values))
+
+    def _group_of(self, labels: Array) -> Ints:
+        return labels if self._data.outcome.classes else self._cluster(self._targets(labels))
 
     def _targets(self, labels: Floats) -> Floats:
         return np.asarray((labels - self._centre) / self._scale, dtype=np.float32)

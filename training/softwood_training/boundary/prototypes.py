@@ -1,6 +1,7 @@
 """The top of a tree: one typical row of each class, or of each range of a regression target."""
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -13,13 +14,14 @@ from softwood.boundary.trees import NODE, NONE, BoundaryTrees
 _CLUSTERED_ROWS = 5000
 
 
-def clusters(points: Floats, count: int, rng: np.random.Generator) -> Ints:
-    """(rows,) the k-means cell of each point, out of at most `count`."""
+def clustering(points: Floats, count: int, rng: np.random.Generator) -> Callable[[Floats], Ints]:
+    """Gives any points their k-means cell, out of at most `count` that are fitted to these."""
     sample = points[rng.permutation(len(points))[:_CLUSTERED_ROWS]]
     means = KMeans(min(count, len(sample)), max_iter=30, random_state=rng.integers(2**31))
     # Too few distinct points leave some cells empty, which does no harm.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return np.asarray(means.fit(sample).predict(points), dtype=np.int64)
+        means.fit(sample)
+    return lambda some: np.asarray(means.predict(some), dtype=np.int64)
 
 
 def eccentricity(points: Floats, groups: Ints) -> Floats:

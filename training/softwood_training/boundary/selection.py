@@ -10,7 +10,7 @@ from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.boundary.growth import join
 from softwood.boundary.trees import NONE, BoundaryTrees, attach, differ, link
 from softwood.boundary.walk import COMPARED, walk
-from softwood_training.boundary.prototypes import clusters, crown, eccentricity, least_of_each
+from softwood_training.boundary.prototypes import clustering, crown, eccentricity, least_of_each
 
 _JUDGES = 10_000
 _TRIALS = 2000
@@ -82,7 +82,7 @@ def first_level(
     vectors, labels = base.vectors[rows], base.labels[rows]
     if regression:
         cells = np.clip(len(rows) // _ROWS_PER_CELL, 2, max(2, base.max_children * 4 // 5))
-        groups = clusters(vectors, int(cells), rng)
+        groups = clustering(vectors, int(cells), rng)(vectors)
         # A node answers with its own label, so that matters more than where in its cell it lies.
         scores: Floats = eccentricity(vectors, groups)
         scores += 10 * eccentricity(labels / spread(labels), groups)

@@ -54,6 +54,11 @@ def train_boundary(
     return best
 
 
+def keeps_any_row(settings: BoundarySettings) -> bool:
+    """Whether trees grow from all the rows, so that memory must hold them."""
+    return settings.keep_all or settings.growth == "plain" or not is_trained(settings)
+
+
 def _check(data: Dataset, settings: BoundarySettings) -> None:
     trained, classes = is_trained(settings), data.outcome.classes
     if not (trained or is_frozen(settings) or settings.embedding == "none"):

@@ -7,13 +7,13 @@ from softwood.dataset import Dataset
 from softwood.display import plain
 from softwood.errors import quoted
 from softwood.files.inference.leaks import leak_warnings
-from softwood.files.training import Training
+from softwood.files.plan import Training
 from softwood.inputs.cells import MISSING_WORDS
 
 _LISTED = 60  # columns; past this many, those with nothing to remark on are only counted
 
 
-def account(training: Training) -> str:
+def account(training: Training, rows_on_disk: int = 0) -> str:
     data = training.data
     task = _task(data, inferred="task" not in training.reading["roles"])
     if data.schema.pictures:
@@ -22,7 +22,10 @@ def account(training: Training) -> str:
         return f"Read {len(data):,} {read}.\n{task}"
     leaks = [f"\nWarning: {each} with --ignore." for each in leak_warnings(data)]
     columns = _columns(training) + _doubts(data)
-    return f"Read {len(data):,} rows.\n\n{columns}\n\n{task}{''.join(leaks)}"
+    read = f"Read {len(data) + rows_on_disk:,} rows."
+    if rows_on_disk:
+        read += f" Memory holds a sample of {len(data):,}, which the counts below are of."
+    return f"{read}\n\n{columns}\n\n{task}{''.join(leaks)}"
 
 
 def _task(data: Dataset, inferred: bool) -> str:

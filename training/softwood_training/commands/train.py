@@ -13,8 +13,8 @@ from softwood.cli.reading import PATH, note, taken
 from softwood.dataset import Dataset
 from softwood.errors import SettingError
 from softwood.files.options import FileOptions, Roles
+from softwood.files.plan import Training
 from softwood.files.prediction import read_known
-from softwood.files.training import Training, read_training
 from softwood.versions import MANIFEST
 from softwood_training import require_extra
 from softwood_training.boundary.settings import BoundarySettings
@@ -50,7 +50,9 @@ if TYPE_CHECKING:
 )
 @options_from(Roles, ForestSettings, BoundarySettings, FileOptions)
 def train(**flags: Any) -> None:
-    """Train a model on one or more DATA files. Start it with torchrun to use several processes."""
+    """Train a model on DATA: files, a folder of tables or pictures, or a pattern such as
+    "parts/*.parquet". Start it with torchrun to use several processes.
+    """
     require_extra("softwood train")
     from softwood_training.ranks import launched
 
@@ -72,20 +74,30 @@ def _lead(
     checkpoint_every: float,
     **flags: Any,
 ) -> None:
+    from softwood_training.boundary.training import keeps_any_row
     from softwood_training.checkpoints import SavedCheckpoints
+    from softwood_training.large.reading import read_together
     from softwood_training.loops import Runner
 
     options, roles = taken(FileOptions, flags), taken(Roles, flags)
     settings = (ForestSettings if kind == "forest" else BoundarySettings).checked(**given(flags))
     _check_out(out)
-    training = read_training(data, options, _implied(roles, settings), note, _encoder)
+    training, ranks = read_together(
+        data,
+        options,
+        _implied(roles, settings),
+        _encoder,
+        ranks,
+        whole=isinstance(settings, BoundarySettings) and keeps_any_row(settings),
+        exposure=flags["exposure"],
+    )
     rows = training.data
-    click.echo(account(training), err=True)
+    click.echo(account(training, ranks.rows_on_disk), err=True)
     held = None
     if validation is not None:
         held = read_known(validation, rows.schema, rows.outcome, options, note, training.weight)
 
-    checkpoints = SavedCheckpoints(out, checkpoint_every, [rows, held], settings, ranks.count, note)
+    checkpoints = SavedCheckpoints(out, checkpoint_every, [rows, held], settings, ranks, note)
     checkpoints.open(resume)
     if ranks.count > 1:
         note(f"Training on {ranks.count} ranks.")

@@ -1,7 +1,9 @@
 """From labelled rows to a bundle: choose recipes, grow their members, calibrate and export."""
 
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,11 +27,12 @@ from softwood_training.forest.optim.members import Member, grow_members, without
 from softwood_training.forest.optim.monotone import oriented
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import rescale
-from softwood_training.forest.tuning.recipes import epochs_of, member_sizes
+from softwood_training.forest.tuning.recipes import BUDGETS, epochs_of, member_sizes
 from softwood_training.forest.tuning.search import RecipeSearch, mean_outputs, pick_members
-from softwood_training.forest.tuning.trials import MOST_FOLDS, SAMPLE, Trials, features_for
+from softwood_training.forest.tuning.trials import SAMPLE, Trials, features_for
 from softwood_training.loops import Runner
 from softwood_training.progress import Progress
+from softwood_training.side_by_side import one_thread_each
 from softwood_training.splitting import hold_out
 
 _REHEARSAL = 0.25  # a convolutional backbone is validated after a run of this effort
@@ -53,14 +56,31 @@ def train_forest(
     data = usable(replace(data, outcome=outcome), settings)
     if validation is not None:
         validation = usable(replace(validation, outcome=outcome), settings)
-    elif len(data) > 2 * SAMPLE:
+    elif len(data) > 2 * SAMPLE or runner.ranks.rows_on_disk:
         # Trials on a sample say little of how sure a forest of all the rows should be.
-        kept, held = hold_out(data, _SET_ASIDE / len(data), settings.seed)
+        kept, held = hold_out(data, min(0.2, _SET_ASIDE / len(data)), settings.seed)
         if 0 < len(held) <= 2 * _SET_ASIDE:  # a whole year, or a large group, is too much to lose
             data, validation = data.take(kept), data.take(held)
     if settings.interval:
         calibration_split(data, validation, settings)
 
+    # A backbone's products are large enough to share threads, and its dropout draws on torch.
+    apart = settings.embedding == "none" and settings.device == "cpu"
+    with one_thread_each() if apart else nullcontext(0) as threads:
+        return _trained(
+            data, validation, settings, recorded, progress, replace(runner, threads=threads)
+        )
+
+
+def _trained(
+    data: Dataset,
+    validation: Dataset | None,
+    settings: ForestSettings,
+    recorded: dict[str, Any],
+    progress: Progress,
+    runner: Runner,
+) -> Bundle:
+    outcome = data.outcome
     with seeded(settings):
         objective = Objective.of(data, settings)
         loss = objective.loss
@@ -68,7 +88,7 @@ def train_forest(
         can_bin, can_blur = bool(features.binned.any()), bool(features.measured.any())
         encoded = [codec.encoded for codec in data.schema.codecs]
         search = RecipeSearch(settings, len(data), can_bin, can_blur, encoded)
-        most_folds = 1 if search.settled else MOST_FOLDS
+        most_folds = 1 if search.settled else BUDGETS[settings.effort].folds
         trials = Trials(data, validation, features, objective, settings, most_folds, runner)
         count = len(member_sizes(1, 1, 1, settings))
         members, outputs = [(search.start, 1.0)] * count, None
@@ -95,11 +115,12 @@ def train_forest(
                 data, validation, grown.features, members, loss.link, settings, progress, runner
             )
 
+    rows = len(data) + runner.ranks.rows_on_disk
     recipes = [
-        asdict(recipe) | {"epochs": epochs_of(recipe, len(data), settings)} for recipe, _ in members
+        asdict(recipe) | {"epochs": epochs_of(recipe, rows, settings)} for recipe, _ in members
     ]
     forest, schema = grown.forest, grown.features.schema
-    found = recipes[0] | {"trees": len(forest.trees.roots)}
+    found = recipes[0] | {"trees": len(forest.trees.roots), "effort": settings.effort}
     chosen = [name for name, given in recorded.items() if name in found and given is None]
     recorded |= {name: value for name, value in found.items() if name in recorded}
     details = {"members": recipes, "chosen": chosen, **loss.details()}
@@ -116,9 +137,12 @@ def _choose(
     """Each member's recipe and calibrating factor, and their trials' mean on the held rows."""
     if search.settled:
         recipes = [replace(search.start, effort=_REHEARSAL if settings.embedding == "cnn" else 1)]
-        (trial,) = map(trials, progress.track(recipes, "Validating"))
+        (trial,) = trials(recipes, partial(progress.track, description="Validating"))
         return [(search.start, trial.factor)] * count, trial.outputs
-    made = search.run(trials, partial(progress.track, description="Choosing settings"))
+    rounds = (
+        partial(progress.track, description=f"Choosing settings, round {n}") for n in range(1, 99)
+    )
+    made = search.run(lambda recipes: trials(recipes, next(rounds)))
     if settings.embedding != "none":  # members share one backbone, and so one recipe
         made = made[:1]
     picked = pick_members(made, count, trials.objective)

@@ -16,7 +16,7 @@ _ANCHOR = 0.5
 def fit_space(layers: Sequence[Floats], groups: Ints, dimensions: int) -> Space:
     """`groups` are the rows' classes. The first layer counts as much as all the rest."""
     centre = np.concatenate([layer.mean(axis=0) for layer in layers])
-    sizes = [_length(layer - layer.mean(axis=0)) for layer in layers]
+    sizes = list(map(_spread, layers))
     shares = [1.0, *[1 / max(1, len(layers) - 1) ** 0.5] * (len(layers) - 1)]
     widths = [layer.shape[1] for layer in layers]
     scale = np.repeat(np.divide(shares, sizes), widths).astype(np.float32)
@@ -35,6 +35,12 @@ def fit_space(layers: Sequence[Floats], groups: Ints, dimensions: int) -> Space:
     projection = (projection / np.abs(projection).max()).astype(np.float16).astype(np.float32)
     length = _length((scaled / scale) @ projection)
     return Space(centre.astype(np.float32), projection, _ANCHOR * length)
+
+
+def _spread(layer: Floats) -> float:
+    """1 where rows differ only by rounding, which must not be blown up."""
+    spread = _length(layer - layer.mean(axis=0))
+    return spread if spread > 1e-5 * _length(layer) else 1.0
 
 
 def _length(centred: Floats) -> float:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from softwood_service.api.examples import schemas
 from softwood_service.api.examples.reading import check_query, class_event, filters_of, read_batch
+from softwood_service.auth import Level
 from softwood_service.http.bodies import read_body, read_json
 from softwood_service.http.context import caller_of, find_model, plane_of
 from softwood_service.http.parameters import min_revision
@@ -126,6 +127,7 @@ async def change_classes(request: Request) -> Response:
 
 async def _served(request: Request, query: type[BaseModel] | None = None) -> Served:
     """For a caller with the right to teach, and at the revision that was asked for."""
+    caller_of(request).require(Level.TEACH)
     served = await find_model(request)
     await plane_of(request).replica(caller_of(request), served, min_revision(request))
     check_query(request, query)

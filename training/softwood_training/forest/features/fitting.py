@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, compress
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +49,10 @@ class Features:
         folds = None if self.folds is None else self.folds[rows]
         return replace(self, values=self.values[rows], folds=folds)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another rank encodes the rows sooner than it could be sent their features.
+        return Features, (self.schema, self.values, self.folds, self.scores)
+
     @cached_property
     def encoder(self) -> Encoder:
         return Encoder(self.schema)
@@ -87,13 +92,18 @@ class Features:
             columns.append(_changed(column, **fewer))
         return replace(self, schema=self.schema.with_columns(columns))
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether the rows are encoded once, and not for each batch."""
+        return len(self) * self.encoder.width <= _KEPT
+
     @cached_property
     def _starts(self) -> list[int]:
         return [0, *accumulate(each.encoding.width for each in self.schema.columns)][:-1]
 
     @cached_property
     def _kept(self) -> Floats | None:
-        return self._encoded(slice(None)) if len(self) * self.encoder.width <= _KEPT else None
+        return self._encoded(slice(None)) if self.is_kept else None
 
     def _encoded(self, rows: Ints | slice) -> Floats:
         values = self.values[rows]

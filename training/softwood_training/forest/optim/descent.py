@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from softwood.arrays import Floats, Ints
 from softwood.errors import SettingError
 from softwood.runtime.graph import chunks
 from softwood_training import networks
+from softwood_training.batches import Batches
 from softwood_training.checkpoints import State
 from softwood_training.devices import denormals_flushed
 from softwood_training.forest.features.fitting import Features
@@ -25,7 +26,8 @@ from softwood_training.forest.optim.solver import solve_leaves
 from softwood_training.forest.optim.steps import AutogradStep, StepSettings
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.tuning.recipes import Recipe, batch_size, epochs_of, shrink_of
-from softwood_training.loops import Runner, Track
+from softwood_training.large.shards import Shards
+from softwood_training.loops import Job
 from softwood_training.ranks import Ranks
 
 BACKBONE_WIDTH = 64
@@ -33,6 +35,7 @@ _BEHIND_BACKBONE = 0.15  # of the recipe's rate, for the trees
 _SOLVER_ITERATIONS = 8
 _CHUNK = 256
 _ROUND = 16  # steps
+_GATE_WORK = 60  # in a step, beside its product, in features
 
 
 @dataclass(frozen=True)
@@ -60,17 +63,16 @@ class Grown:
         return torch.cat([network(torch.from_numpy(part)) for part in parts])
 
 
-def grow(
+def planned(
     features: Features,
     objective: Objective,
     recipe: Recipe,
     trees: int,
     members: int,
     settings: ForestSettings,
-    runner: Runner,
-    track: Track = iter,
-) -> Grown:
-    """`members` groups of `trees` trees, trained side by side, each to fit the labels by itself."""
+    rows_on_disk: int = 0,
+) -> tuple[Grown, "Job[TrainingRows]"]:
+    """`members` groups of `trees` trees, and the job that trains each to fit the labels alone."""
     features = features if recipe.bins else features.plain
     backbone = _backbone(features, settings)
 
@@ -94,14 +96,18 @@ def grow(
         monotone = Monotone.for_new(forest.trees, features.schema, settings.directions)
         monotone.project(forest)
 
-    step = _step_settings(recipe, len(features), settings)
-    epoch = len(features) // step.batch
-    descent = DescentSettings(members, step, epoch, recipe.noise, settings.shift, monotone)
-    module = nn.ModuleList([forest] if backbone is None else [forest, backbone])
-    start = partial(Descent, forest, backbone, descent, random)
-    name = f"{members} x {trees} trees of {recipe}"
-    runner.train(name, module, start, TrainingRows(features, objective), settings, track)
-    return Grown(forest, None if backbone is None else backbone.eval(), features)
+    rows = len(features) + rows_on_disk
+    step = _step_settings(recipe, rows, settings)
+    seed, epoch = int(random.integers(2**62)), rows // step.batch
+    descent = DescentSettings(members, step, epoch, seed, recipe.noise, settings.shift, monotone)
+    job = Job(
+        f"{members} x {trees} trees of {recipe}",
+        nn.ModuleList([forest] if backbone is None else [forest, backbone]),
+        partial(Descent, forest, backbone, descent),
+        TrainingRows(features, objective),
+        cost=step.steps * forest.trees.gates * (_GATE_WORK + forest.in_features),
+    )
+    return Grown(forest, backbone, features), job
 
 
 @dataclass(frozen=True)
@@ -115,6 +121,13 @@ class TrainingRows:
     def take(self, rows: Ints) -> "TrainingRows":
         return TrainingRows(self.features.take(rows), self.objective.take(rows))
 
+    def part(self, shards: Shards | None, device: torch.device, number: int) -> "TrainingRows":
+        """These rows, which are part 0, or else a shard's, with the same features and loss."""
+        if not (number and shards):
+            return TrainingRows(self.features, self.objective.to(device))
+        data = shards.load(number - 1, self.features.schema)
+        return TrainingRows(Features(data.schema, data.values), self.objective.on(data).to(device))
+
 
 @dataclass(frozen=True)
 class DescentSettings:
@@ -124,6 +137,7 @@ class DescentSettings:
     step: StepSettings
     epoch: int
     """In steps."""
+    seed: int
     noise: float
     shift: int
     monotone: Monotone | None
@@ -137,24 +151,27 @@ class Descent:
         forest: SoftForest,
         backbone: nn.Module | None,
         settings: DescentSettings,
-        random: np.random.Generator,
         rows: TrainingRows,
         ranks: Ranks,
     ) -> None:
         self._forest, self._backbone, self._settings = forest, backbone, settings
-        self._random, self._ranks, self._features = random, ranks, rows.features
+        self._ranks, self._features = ranks, rows.features
         self._device = forest.leaves.value.device
-        self._objective = objective = rows.objective.to(self._device)
-        kinds = forest.gate_kind, forest.leaf_kind, self._device.type, ranks.count
+        self._objective = rows.objective.to(self._device)
+        step = replace(settings.step, batch=ranks.part(settings.step.batch))
+        kinds = forest.gate_kind, forest.leaf_kind, self._device.type
         self._step = (
-            FusedStep(forest, objective, settings.members, settings.step)
-            if backbone is None and kinds == ("linear", "constant", "cpu", 1)
-            else AutogradStep(forest, backbone, objective, settings.members, settings.step, ranks)
+            FusedStep(forest, settings.members, step, ranks)
+            if backbone is None and kinds == ("linear", "constant", "cpu")
+            else AutogradStep(forest, backbone, settings.members, step, ranks)
         )
-        batch = ranks.part(settings.step.batch)
-        self._augment = augmentation(self._features, settings.noise, batch, settings.shift, random)
-        self._batches = np.empty((settings.epoch, batch), dtype=np.int64)
-        self.rounds = -(-settings.step.steps // _ROUND)
+        self._random = random = np.random.default_rng(settings.seed)
+        noise, shift = settings.noise, settings.shift
+        self._augment = augmentation(self._features, noise, step.batch, shift, random)
+        sizes = [len(rows), *(ranks.shards.sizes if ranks.shards else [])]
+        self._batches = Batches(sizes, step.batch, settings.seed)
+        self._part = lru_cache(maxsize=1)(partial(rows.part, ranks.shards, self._device))
+        self.rounds = -(-step.steps // _ROUND)
         if backbone is not None:
             backbone.train()
 
@@ -164,27 +181,23 @@ class Descent:
             for taken in range(settings.step.steps)[number * _ROUND :][:_ROUND]:
                 if taken % settings.epoch == 0:
                     self._solve()
-                    order = self._random.permutation(len(self._features))
-                    self._batches = np.resize(order, self._batches.shape)
-                rows = self._batches[taken % settings.epoch]
-                self._step(self._augment(self._features[rows]), rows)
+                at, rows = self._batches[taken]
+                part = self._part(at)
+                self._step(self._augment(part.features[rows]), part.objective, rows)
                 if settings.monotone:
                     settings.monotone.project(self._forest)
 
     def finish(self) -> None:
         with denormals_flushed():
             self._solve()
+        if self._backbone is not None:
+            self._backbone.eval()
 
     def state(self) -> State:
-        return {
-            "step": self._step.state(),
-            "batches": torch.from_numpy(self._batches),
-            "random": self._random.bit_generator.state,
-        }
+        return {"step": self._step.state(), "random": self._random.bit_generator.state}
 
     def restore(self, state: State) -> None:
         self._step.restore(state["step"])
-        self._batches = state["batches"].numpy()
         self._random.bit_generator.state = state["random"]
 
     def _solve(self) -> None:

@@ -1,8 +1,12 @@
 """The training step of the default forest on a CPU, with the trees' gradient written by hand.
 
 It takes the same step as `steps.AutogradStep`. A small forest's arithmetic costs less than
-autograd's bookkeeping, so the search for settings is several times faster this way.
+autograd's bookkeeping, so the search for settings is several times faster this way. Nearly all
+of a step is three calls that need no GIL, so that threads can train side by side.
 """
+
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,57 +16,50 @@ from softwood_training.checkpoints import State
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.steps import BETAS, EPSILON, RELIEF, StepSettings
+from softwood_training.ranks import ALONE, Ranks
 
 
 class FusedStep:
     """For linear gates and constant leaves. It changes the forest's parameters in place."""
 
     def __init__(
-        self, forest: SoftForest, objective: Objective, members: int, settings: StepSettings
+        self, forest: SoftForest, members: int, settings: StepSettings, ranks: Ranks = ALONE
     ) -> None:
-        self._trees, self._settings, self._taken = forest.trees, settings, 0
+        trees, self._settings, self._ranks, self._taken = forest.trees, settings, ranks, 0
         self._gain = np.float32(forest.tree_weight * members)
-        self._objective = objective
 
-        self._parameters = [each.detach().numpy() for each in forest.parameters()]
-        self._slopes = [np.zeros_like(each) for each in self._parameters]
-        self._states = [
-            (each.reshape(-1), slope.reshape(-1), *np.zeros((2, each.size), dtype=np.float32))
-            for each, slope in zip(self._parameters, self._slopes, strict=True)
-        ][: 3 if settings.leaves else 2]
-        self._gates = np.empty((self._trees.gates, settings.batch), dtype=np.float32)
-        self._reach, self._pull = np.ones((2, self._trees.nodes, settings.batch), dtype=np.float32)
+        weight, bias, leaves = parameters = [each.detach().numpy() for each in forest.parameters()]
+        # In one array, so that ranks sum them in one call.
+        self._slopes = torch.zeros(sum(each.size for each in parameters), dtype=torch.float32)
+        slopes = np.split(self._slopes.numpy(), np.cumsum([weight.size, bias.size]))
+        self._states = tuple(
+            (each.reshape(-1), slope, *np.zeros((2, each.size), dtype=np.float32))
+            for each, slope in zip(parameters, slopes, strict=True)
+        )[: 3 if settings.leaves else 2]
 
-        # Products go through torch, on the same memory: NumPy's took up to three times as long.
-        self._weight, self._weight_slope, self._logits = map(
-            torch.from_numpy, [self._parameters[0], self._slopes[0], self._gates]
-        )
-        below = self._trees.gates
-        by_leaf = self._parameters[2], self._slopes[2], self._reach[below:], self._pull[below:]
-        self._members = [
-            [torch.from_numpy(each[member::members]) for each in by_leaf]
-            for member in range(members)
-        ]
+        # Members' leaves alternate. Renumbered, each member's are one block of `reach`.
+        nodes = np.arange(trees.nodes)
+        nodes[trees.gates :] = nodes[trees.gates :].reshape(members, -1).T.ravel()
+        # torch starts an array on a cache line, which NumPy does not.
+        gates = torch.empty(trees.gates, settings.batch, dtype=torch.float32).numpy()
+        reach, pull = torch.ones(2, trees.nodes, settings.batch, dtype=torch.float32).numpy()
+        self._outputs = np.empty((members, leaves.shape[1], settings.batch), dtype=np.float32)
+        shared = nodes[trees.left], nodes[trees.right], leaves, gates, reach, self._outputs
+        self._forward = partial(_forward, *shared, weight, bias, self._gain)
+        by_gate, by_leaf = slopes[0].reshape(weight.shape), slopes[2].reshape(leaves.shape)
+        self._backward = partial(_backward, *shared, pull, by_gate, slopes[1], by_leaf)
 
-    def __call__(self, features: Floats, rows: Ints) -> None:
-        inputs, trees = torch.from_numpy(features), self._trees
-        torch.mm(self._weight, inputs.T, out=self._logits)
-        _descend(trees.left, trees.right, self._parameters[1], self._gates, self._reach)
-        for leaves, leaf_slopes, reach, pull in self._members:
-            outputs = (leaves.T @ reach).numpy() * self._gain
-            misses = torch.from_numpy(self._objective.gradient(outputs, rows, self._gain))
-            if self._settings.leaves:
-                torch.mm(reach, misses.T, out=leaf_slopes)
-            torch.mm(leaves, misses, out=pull)
-        _ascend(trees.left, trees.right, self._gates, self._reach, self._pull, self._slopes[1])
-        torch.mm(self._logits, inputs, out=self._weight_slope)
+    def __call__(self, features: Floats, objective: Objective, rows: Ints) -> None:
+        self._forward(features)
+        for outputs in self._outputs:
+            outputs[:] = objective.gradient(outputs, rows, self._gain)
+        self._backward(features)
+        self._ranks.summed(self._slopes)
 
         self._taken += 1
         rate = self._settings.rate * self._settings.share(self._taken)
         first, second = (1 / (1 - beta**self._taken) for beta in BETAS)
-        for state, shrink in zip(self._states, (self._settings.shrink, 0, 0), strict=False):
-            values, slopes, means, squares = state
-            _adam(values, slopes, means, squares, rate * first, second, rate * shrink)
+        _update(self._states, rate * first, second, rate * self._settings.shrink)
 
     def state(self) -> State:
         moments = [torch.from_numpy(np.stack(each[2:])) for each in self._states]
@@ -72,6 +69,63 @@ class FusedStep:
         self._taken = state["taken"]
         for (_, _, means, squares), moments in zip(self._states, state["moments"], strict=True):
             means[:], squares[:] = moments.numpy()
+
+
+@kernel(reorder=True)
+def _forward(
+    left: Ints,
+    right: Ints,
+    leaves: Floats,
+    gates: Floats,
+    reach: Floats,
+    outputs: Floats,
+    weight: Floats,
+    bias: Floats,
+    gain: np.float32,
+    features: Floats,
+) -> None:
+    """Fill in `outputs`, (members, outputs, rows)."""
+    np.dot(weight, features.T, gates)
+    _descend(left, right, bias, gates, reach)
+    members = len(outputs)
+    ends = reach[len(gates) :].reshape(members, -1, len(features))
+    for member in range(members):
+        np.dot((leaves[member::members] * gain).T, ends[member], outputs[member])
+
+
+@kernel(reorder=True)
+def _backward(
+    left: Ints,
+    right: Ints,
+    leaves: Floats,
+    gates: Floats,
+    reach: Floats,
+    misses: Floats,
+    pull: Floats,
+    weight_slope: Floats,
+    bias_slope: Floats,
+    leaf_slope: Floats,
+    features: Floats,
+) -> None:
+    """Fill in the slopes, from `misses`, those of the outputs."""
+    members = len(misses)
+    ends = reach[len(gates) :].reshape(members, -1, len(features))
+    pulls = pull[len(gates) :].reshape(ends.shape)
+    for member in range(members):
+        slopes = np.dot(ends[member], misses[member].T)
+        for leaf, output in np.ndindex(slopes.shape):
+            leaf_slope[member + leaf * members, output] = slopes[leaf, output]
+        np.dot(leaves[member::members].copy(), misses[member], pulls[member])
+    _ascend(left, right, gates, reach, pull, bias_slope)
+    np.dot(gates, features, weight_slope)
+
+
+@kernel(reorder=True)
+def _update(states: tuple[Any, ...], rate: float, boost: float, shrink: float) -> None:
+    """Only the first parameter, the gates' weights, is shrunk."""
+    for values, slopes, means, squares in states:
+        _adam(values, slopes, means, squares, rate, boost, shrink)
+        shrink = 0.0
 
 
 @kernel(reorder=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from softwood_training.forest.features.fitting import Features
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.optim.descent import Grown, grow
+from softwood_training.forest.optim.descent import Grown, planned
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import joined, on_features, used_features
 from softwood_training.forest.tuning.recipes import Recipe, epochs_of, member_sizes
@@ -28,7 +28,7 @@ def grow_members(
     progress: Progress,
     runner: Runner,
 ) -> Grown:
-    """The mean of the members, each times its factor. Those that are alike grow in one run."""
+    """The mean of the members, each times its factor."""
     width = int(np.sum(any(recipe.bins for recipe, _ in members) | ~features.binned))
     alike = Counter(
         (recipe, factor, member_sizes(recipe.depth, width, objective.outputs, settings)[at])
@@ -37,14 +37,29 @@ def grow_members(
     if settings.embedding != "none" and len(alike) > 1:
         # One backbone serves one run, so trees that do not divide evenly form a single member.
         alike = Counter([(*members[0], sum(trees for *_, trees in alike.elements()))])
-    forests, weights = [], []
-    for (recipe, factor, trees), count in alike.items():
-        description = (
+    # Members of one run share its batches, which pays where each must be encoded or exchanged.
+    on_disk, most = runner.ranks.rows_on_disk, len(members)
+    if runner.threads and runner.ranks.count == 1:
+        most = 1 if features.is_kept and not on_disk else 2
+    runs = [
+        (recipe, factor, trees, min(most, count - start))
+        for (recipe, factor, trees), count in alike.items()
+        for start in range(0, count, most)
+    ]
+    made = [
+        planned(features, objective, recipe, trees, count, settings, on_disk)
+        for recipe, _, trees, count in runs
+    ]
+    for (recipe, _, trees), count in alike.items():
+        epochs = epochs_of(recipe, len(features) + on_disk, settings)
+        progress.note(
             f"{trees * count} trees: depth {recipe.depth}, sparsity {recipe.sparsity:g}, "
-            f"{epochs_of(recipe, len(features), settings)} epochs{', bins' * recipe.bins}"
+            f"{epochs} epochs{', bins' * recipe.bins}"
         )
-        track = partial(progress.track, description=description)
-        grown = grow(features, objective, recipe, trees, count, settings, runner, track)
+    runner.train([job for _, job in made], settings, partial(progress.track, description="Growing"))
+
+    forests, weights = [], []
+    for (recipe, factor, _, count), (grown, _) in zip(runs, made, strict=True):
         if grown.backbone is not None:
             return replace(grown, forest=joined([grown.forest], [factor]))
         present = recipe.bins | ~features.binned

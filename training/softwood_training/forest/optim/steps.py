@@ -62,12 +62,11 @@ class AutogradStep:
         self,
         forest: SoftForest,
         backbone: nn.Module | None,
-        objective: Objective,
         members: int,
         settings: StepSettings,
         ranks: Ranks = ALONE,
     ) -> None:
-        self._forest, self._objective, self._settings, self._taken = forest, objective, settings, 0
+        self._forest, self._settings, self._taken = forest, settings, 0
         # Ranks average their gradients. Adam does not mind the scale, so that serves as their sum.
         self._network = ranks.parallel(_Members(forest, backbone, members))
         plain = [*forest.gates.parameters(), *[forest.leaves.value] * settings.leaves]
@@ -82,10 +81,10 @@ class AutogradStep:
         self._rates = [group["lr"] for group in groups]
         self._optimiser = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
 
-    def __call__(self, features: Floats, rows: Ints) -> None:
-        inputs = torch.from_numpy(features).to(self._objective.labels.device)
+    def __call__(self, features: Floats, objective: Objective, rows: Ints) -> None:
+        inputs = torch.from_numpy(features).to(objective.labels.device)
         self._optimiser.zero_grad()
-        self._objective(self._network(inputs), rows).backward()
+        objective(self._network(inputs), rows).backward()
 
         self._taken += 1
         share = self._settings.share(self._taken)

@@ -9,13 +9,34 @@ from softwood_training.forest.gates import HIDDEN
 from softwood_training.forest.settings import ForestSettings
 
 MEMBERS = 4
-"""A forest is the mean of up to this many members: groups of trees that each fit the labels."""
+"""A forest is usually the mean of this many members: groups of trees that each fit the labels."""
 _MEMBER_TREES = 8  # the fewest, where the number of trees is given
 _LEAST_GATES, _MOST_GATES = 240, 960
 # A row's budget in multiply-adds, just under what boosted trees take. They grow with the classes.
 _BUDGET = 75_000
 _MOST_SHRINK = 0.9  # at 1, no weight could grow at all
 _GATE_COST = 50  # its sigmoid and reach, in the same unit
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What `--effort` buys."""
+
+    members: int
+    folds: int
+    held: int
+    """Up to `folds` are held out in turn, until this many rows have been."""
+    climbs: bool
+    """Whether the search goes on from the better of its two starts."""
+    draws: int
+    """Recipes that are tried at random, to give members that differ."""
+
+
+BUDGETS = {
+    "quick": Budget(members=2, folds=1, held=1, climbs=False, draws=0),
+    "normal": Budget(members=MEMBERS, folds=3, held=1500, climbs=True, draws=0),
+    "best": Budget(members=16, folds=5, held=6000, climbs=True, draws=12),
+}
 
 
 @dataclass(frozen=True)
@@ -57,4 +78,4 @@ def member_sizes(depth: int, features: int, outputs: int, settings: ForestSettin
     terms = 1 + features * ["constant", "linear", "quadratic"].index(settings.leaves)
     cost = _GATE_COST + features * (HIDDEN if settings.gates == "mlp" else 1) + terms * outputs
     gates = np.clip(_BUDGET * np.clip(outputs - 1, 1, 6) / cost, _LEAST_GATES, _MOST_GATES)
-    return [max(1, round(gates / MEMBERS / (2**depth - 1)))] * MEMBERS
+    return [max(1, round(gates / MEMBERS / (2**depth - 1)))] * BUDGETS[settings.effort].members

@@ -1,16 +1,17 @@
-"""Choosing recipes on validation rows, one setting at a time."""
+"""Choosing recipes on validation rows, by climbing from two starts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from softwood_training.forest.calibration import blend, held_loss
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.tuning.recipes import Recipe, shrink_of
+from softwood_training.forest.tuning.recipes import BUDGETS, Recipe, shrink_of
 
 SPARSITIES = (0.3, 0.8, 2.0, 4.0, 7.0)
 EFFORTS = ((0.5, 0.04), (1.0, 0.07), (1.7, 0.12), (3.0, 0.15))
@@ -24,6 +25,8 @@ _WORTHWHILE = 0.997  # of the loss, for a step to be followed by another
 _BINS_WORTH = 1.05  # the loss without bins, over that with them, from which one member keeps them
 
 Choice = TypeVar("Choice", bound=float)
+Ladder = list[dict[str, Any]]
+"""The values that one of a recipe's choices can take, in order."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class RecipeSearch:
     ) -> None:
         """`encoded` says of each column whether it is text or a photo."""
         alone = settings.embedding == "none"
+        self._budget, self._seed = BUDGETS[settings.effort], settings.seed
         # On a small table the higher sparsities all come to the same.
         distinct = {shrink_of(each, rows, settings): each for each in reversed(SPARSITIES)}
         self._sparsities = _open(settings.sparsity, sorted(distinct.values()) if alone else [0.0])
@@ -72,16 +76,14 @@ class RecipeSearch:
         """Whether `start` is the only recipe."""
         return max(map(len, [self._efforts, self._sparsities, self._depths, self._bins])) == 1
 
-    def run(
-        self, attempt: Callable[[Recipe], Trial], track: Callable[[range], Iterator[int]]
-    ) -> list[Trial]:
-        """Every trial made, best first."""
+    def run(self, attempt: Callable[[Sequence[Recipe]], list[Trial]]) -> list[Trial]:
+        """Every trial made, best first. `attempt` gets those that can be made side by side."""
         trials: dict[Recipe, Trial] = {}
 
-        def loss(recipe: Recipe) -> float:
-            if recipe not in trials:
-                trials[recipe] = attempt(recipe)
-            return trials[recipe].loss
+        def losses(recipes: Sequence[Recipe]) -> list[float]:
+            if new := [each for each in dict.fromkeys(recipes) if each not in trials]:
+                trials.update(zip(new, attempt(new), strict=True))
+            return [trials[each].loss for each in recipes]
 
         # Most tables want sharp cuts in a few columns, or else smooth ones across many.
         smooth = Recipe(
@@ -91,21 +93,25 @@ class RecipeSearch:
             self._bins[-1],
             self._noises[-1],
         )
+        starts = [smooth, self.start, *filter(None, [self._dense])]
+        starts = starts[-1:] if self._dense and self._only_dense else starts
         # Noise is for plain features: with bins it would only push gates over to them.
         views = [(bins, noise) for bins in self._bins for noise in self._noises[: 2 - bins]]
-        ladders: list[Callable[[Recipe], list[Recipe]]] = [
-            lambda _: list(dict.fromkeys([self.start, smooth])),
-            lambda best: [replace(best, sparsity=each) for each in self._sparsities],
-            lambda best: [replace(best, effort=e, rate=r) for e, r in self._efforts],
-            lambda best: [replace(best, bins=bins, noise=noise) for bins, noise in views],
-            lambda best: [replace(best, depth=each) for each in self._depths],
+        ladders: list[Ladder] = [
+            [{"sparsity": each} for each in self._sparsities],
+            [{"effort": effort, "rate": rate} for effort, rate in self._efforts],
+            [{"bins": bins, "noise": noise} for bins, noise in views],
+            [{"depth": each} for each in self._depths],
         ]
-        best, dense = self.start, self._dense
-        if dense and (self._only_dense or loss(dense) < min(loss(best), loss(smooth))):
-            best = dense
-            ladders = [lambda best: [replace(best, noise=each) for each in DENSE_NOISES]]
-        for stage in track(range(len(ladders))):
-            best = _climb(ladders[stage](best), best, loss)
+        found = losses(starts)
+        best = starts[found.index(min(found))]
+        if best == self._dense:
+            ladders = [[{"noise": each} for each in DENSE_NOISES]]
+        if self._budget.climbs:
+            _climb(best, ladders, losses)
+        random = np.random.default_rng(self._seed)
+        draws = random.integers(list(map(len, ladders)), size=(self._budget.draws, len(ladders)))
+        losses([_on_rungs(best, ladders, rungs) for rungs in draws.tolist()])
         return sorted(trials.values(), key=lambda trial: trial.loss)
 
 
@@ -137,15 +143,28 @@ def _nearest(options: Sequence[Choice], wanted: float) -> Choice:
     return min(options, key=lambda each: abs(each - wanted))
 
 
-def _climb(ladder: list[Recipe], start: Recipe, loss: Callable[[Recipe], float]) -> Recipe:
-    """Go up from `start` while that pays, and if the first step does not, go down."""
-    at, best = ladder.index(start), start
-    for rungs in (ladder[at + 1 :], ladder[:at][::-1]):
-        for rung in rungs:
-            if loss(rung) >= loss(best) * _WORTHWHILE:
-                break
-            best = rung
-        if best != start:
-            break
-    loss(best)
-    return best
+def _on_rungs(recipe: Recipe, ladders: Sequence[Ladder], rungs: Sequence[int]) -> Recipe:
+    for ladder, rung in zip(ladders, rungs, strict=True):
+        recipe = replace(recipe, **ladder[rung])
+    return recipe
+
+
+def _climb(
+    best: Recipe, ladders: Sequence[Ladder], losses: Callable[[Sequence[Recipe]], list[float]]
+) -> None:
+    """Try a step on every ladder at once, and take all that pay. A ladder is left when a step on
+    it fails, unless that was the first step up: then it is tried downward.
+    """
+    paths = []
+    for ladder in ladders:
+        at = [replace(best, **rung) for rung in ladder].index(best)
+        paths.append([way for way in (ladder[at + 1 :], ladder[:at][::-1]) if way])
+    while paths := [ways for ways in paths if ways]:
+        here, *there = losses([best, *(replace(best, **ways[0][0]) for ways in paths)])
+        for ways, loss in zip(paths, there, strict=True):
+            if loss < here * _WORTHWHILE:
+                best = replace(best, **ways[0][0])
+                ways[:] = filter(None, [ways[0][1:]])
+            else:
+                del ways[0]
+    losses([best])

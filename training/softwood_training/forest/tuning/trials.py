@@ -1,7 +1,7 @@
 """Trying a recipe: growing one member without some rows, and seeing how it does on them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -13,17 +13,15 @@ from softwood_training.forest.calibration import calibrating_factor, held_loss
 from softwood_training.forest.features.fitting import Features, fitted_features, without_features
 from softwood_training.forest.losses.base import Loss
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.optim.descent import grow
+from softwood_training.forest.optim.descent import Grown, planned
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.tuning.recipes import Recipe, member_sizes
+from softwood_training.forest.tuning.recipes import BUDGETS, Recipe, member_sizes
 from softwood_training.forest.tuning.search import Trial
 from softwood_training.loops import Runner
+from softwood_training.side_by_side import Track
 from softwood_training.splitting import folds
 
 FOLDS = 5
-MOST_FOLDS = 3
-ENOUGH_HELD = 1500
-"""Further folds are held out in turn until this many rows have been."""
 SAMPLE = 100_000
 """Trials on a larger table train on this many of its rows."""
 
@@ -57,9 +55,8 @@ class Trials:
         most_folds: int,
         runner: Runner,
     ) -> None:
-        self._settings, self._width = settings, features.encoder.width
-        # A trial's steps are too small to gain from other ranks.
-        self._grow = partial(grow, members=1, settings=settings, runner=runner.alone)
+        self._settings, self._runner, self._width = settings, runner, features.encoder.width
+        budget = BUDGETS[settings.effort]
 
         def split(rows: Ints, held: Floats) -> _Split:
             if len(rows) == len(data) <= SAMPLE:
@@ -72,7 +69,7 @@ class Trials:
         if validation is None:
             # The rows of a group say little more than one of them does.
             cases = len(data if data.groups is None else np.unique(data.groups))
-            wanted = min(most_folds, -(-ENOUGH_HELD * FOLDS // cases))
+            wanted = min(most_folds, -(-budget.held * FOLDS // cases))
             chosen = folds(data, FOLDS, settings.seed)[:wanted]
             self.held = data.take(np.concatenate([everyone[:0], *(held for _, held in chosen)]))
             self._splits = [split(rows, data.values[held]) for rows, held in chosen]
@@ -80,13 +77,21 @@ class Trials:
             self.held, self._splits = validation, [split(everyone, validation.values)]
         self.objective = objective.on(self.held) if self._splits else objective
 
-    def __call__(self, recipe: Recipe) -> Trial:
-        trees = member_sizes(recipe.depth, self._width, self.objective.outputs, self._settings)[0]
-        outputs = torch.cat(
-            [
-                self._grow(each.features, each.objective, recipe, trees)(each.held)
-                for each in self._splits
-            ]
-        )
+    def __call__(self, recipes: Sequence[Recipe], track: Track = iter) -> list[Trial]:
+        settings, made = self._settings, []
+        for recipe in recipes:
+            trees = member_sizes(recipe.depth, self._width, self.objective.outputs, settings)[0]
+            made.append(
+                [
+                    planned(at.features, at.objective, recipe, trees, 1, settings)
+                    for at in self._splits
+                ]
+            )
+        self._runner.try_out([job for each in made for _, job in each], settings, track)
+        return [self._judged(*each) for each in zip(recipes, made, strict=True)]
+
+    def _judged(self, recipe: Recipe, made: Sequence[tuple[Grown, object]]) -> Trial:
+        pairs = zip(made, self._splits, strict=True)
+        outputs = torch.cat([grown(split.held) for (grown, _), split in pairs])
         factor = calibrating_factor(outputs, self.objective)
         return Trial(recipe, factor, outputs * factor, held_loss(outputs * factor, self.objective))

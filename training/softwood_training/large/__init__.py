@@ -1,0 +1,1 @@
+"""Training on more rows than memory holds, and on several processes' files."""
