@@ -16,6 +16,8 @@ ID_COLUMN = "example_id"
 EXTRAS = ("weights", "ids", "groups", "times", "exposure")
 """The fields of `Dataset` that have an item for each row, or are None."""
 
+_JSON = json.JSONEncoder(sort_keys=True)
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -76,6 +78,6 @@ class Dataset:
         schema, values = self.schema, some.values
         contents = values[:, schema.identity].tolist() if schema.encoded else schema.rows(values)
         return [
-            known or hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:24]
+            known or hashlib.sha256(_JSON.encode(content).encode()).hexdigest()[:24]
             for known, *content in zip(given, contents, labels, strict=True)
         ]

@@ -51,6 +51,11 @@ class Number(Quantity):
             return None
         return int(value) if value.is_integer() and abs(value) < 1e16 else value
 
+    def write_column(self, values: Floats) -> list[Any]:
+        if (np.abs(values) < 1e16).all() and (values == (whole := values.astype(np.int64))).all():
+            return list(whole.ravel().tolist())
+        return super().write_column(values)
+
     def rewrite(self, cell: Any) -> Any:
         """A number that training would refuse was clipped by the model anyway."""
         value = self.read(cell)

@@ -62,7 +62,9 @@ def with_summary(bundle: Bundle, data: Dataset | None, validation: Dataset | Non
     spread = outputs.std(axis=0)
     units = np.ones(len(spread)) if classes else np.where(spread > 0, spread, 1.0)
     importance = bundle.arrays["column_importance"].ravel()
-    draft = fit_tree(bundle.schema, data.take(slice(count)), outputs[:count] / units, importance)
+    starts = 0 if bundle.settings.get("effort") == "quick" else STARTS
+    fitted = data.take(slice(count)), outputs[:count] / units
+    draft = fit_tree(bundle.schema, *fitted, importance, starts=starts)
     # The means that are scored must not have seen the rows that score them.
     scored = described(draft, data.take(slice(count)), outputs[:count])
     chances = np.exp(raw - np.logaddexp.reduce(raw, axis=1, keepdims=True)) if classes else None

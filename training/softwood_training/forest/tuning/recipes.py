@@ -23,6 +23,10 @@ class Budget:
     """What `--effort` buys."""
 
     members: int
+    length: float
+    """Times the usual epochs."""
+    trial_size: float
+    """A trial's trees, as a share of a member's."""
     folds: int
     held: int
     """Up to `folds` are held out in turn, until this many rows have been."""
@@ -33,9 +37,11 @@ class Budget:
 
 
 BUDGETS = {
-    "quick": Budget(members=2, folds=1, held=1, climbs=False, draws=0),
-    "normal": Budget(members=MEMBERS, folds=3, held=1500, climbs=True, draws=0),
-    "best": Budget(members=16, folds=5, held=6000, climbs=True, draws=12),
+    "quick": Budget(members=2, length=0.5, trial_size=0.4, folds=1, held=1, climbs=False, draws=0),
+    "normal": Budget(
+        members=MEMBERS, length=1, trial_size=1, folds=3, held=1500, climbs=True, draws=0
+    ),
+    "best": Budget(members=16, length=1, trial_size=1, folds=5, held=6000, climbs=True, draws=12),
 }
 
 
@@ -61,7 +67,7 @@ def epochs_of(recipe: Recipe, rows: int, settings: ForestSettings) -> int:
     """The usual number of steps grows as the square root of the rows."""
     factor = 8 if settings.embedding in ("none", "mlp") else 24
     usual = max(200.0, factor * math.sqrt(rows)) * batch_size(rows, settings) / rows
-    return math.ceil(recipe.effort * (settings.epochs or usual))
+    return math.ceil(recipe.effort * (settings.epochs or usual * BUDGETS[settings.effort].length))
 
 
 def shrink_of(sparsity: float, rows: int, settings: ForestSettings) -> float:

@@ -1,5 +1,6 @@
 """Trying a recipe: growing one member without some rows, and seeing how it does on them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -81,6 +82,7 @@ class Trials:
         settings, made = self._settings, []
         for recipe in recipes:
             trees = member_sizes(recipe.depth, self._width, self.objective.outputs, settings)[0]
+            trees = math.ceil(trees * BUDGETS[settings.effort].trial_size)
             made.append(
                 [
                     planned(at.features, at.objective, recipe, trees, 1, settings)
