@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PORT ?= 8000
 BIN = $(VENV)/bin
-PIP = $(BIN)/pip install --quiet --constraint constraints.txt
+PIP = $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 
 export ORT_DISABLE_TELEMETRY = 1
 
@@ -20,9 +20,9 @@ tickets: $(VENV)/train.done
 
 environment: $(VENV)/dev.done $(VENV)/clients.done
 
-# One thread each, because the test processes already take every core.
+# One thread each, because the test processes already take every core. They often wait for a server.
 test: environment
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile
 
 lint: $(VENV)/dev.done
 	$(BIN)/ruff check .
@@ -53,5 +53,5 @@ $(VENV)/dev.done: $(VENV)/train.done
 # The protocol's real clients pin older libraries, so they get an environment of their own.
 $(VENV)/clients.done: tests/service/clients/requirements.txt | $(VENV)/pyvenv.cfg
 	$(PYTHON) -m venv $(VENV)/clients
-	$(VENV)/clients/bin/pip install --quiet --requirement $<
+	$(VENV)/clients/bin/pip install --quiet --no-compile --requirement $<
 	touch $@

@@ -1,4 +1,4 @@
-"""Soft forests with no flags against four peers and a tuned LightGBM: scores and training time.
+"""Soft forests with no flags against five peers and a tuned LightGBM: scores and training time.
 
 python -m benchmarks.forest.accuracy --data DIR    the six tables in DIR
 python -m benchmarks.forest.accuracy               other tables, which packages carry
@@ -24,6 +24,12 @@ from softwood_training import SoftForestClassifier, SoftForestRegressor
 
 REGRESSION = datasets.REGRESSION | other_tables.REGRESSION
 TUNED = "LightGBM, tuned"
+OURS = {
+    "softwood": {},
+    "quick": {"effort": "quick"},
+    "best": {"effort": "best"},
+    "alternating": {"schedule": "alternating"},
+}
 
 
 def measure(table: str, name: str, seed: int, options: argparse.Namespace, done: dict) -> dict:
@@ -40,8 +46,8 @@ def measure(table: str, name: str, seed: int, options: argparse.Namespace, done:
         seconds = done[table, "softwood", seed]["seconds"]
         model = Tuned(regression, seed, options.threads, seconds * options.threads)
     else:
-        schedule = {"schedule": "alternating"} if name == "alternating" else {}
-        model = (SoftForestRegressor if regression else SoftForestClassifier)(seed=seed, **schedule)
+        kind = SoftForestRegressor if regression else SoftForestClassifier
+        model = kind(seed=seed, **OURS[name])
 
     # With one thread, processor time is wall time less what other processes took.
     clock = time.process_time if options.threads == 1 else time.perf_counter
@@ -78,6 +84,8 @@ def show(title: str, results: pd.DataFrame, measure: str) -> None:
         ours = means.iloc[:, 0]
         counts = [f"{(ours <= means[name]).sum()} of {len(means)}" for name in means.columns[1:]]
         lines.append([f"{ours.name} is no worse on", "", "", *counts])
+        if peers := means.columns.intersection(PEERS).tolist():
+            title += f". {ours.name} is no worse than every peer on {(ours <= means[peers].min(axis=1)).sum()}"
     print(f"{title}\n")
     report.table(["table", "training rows", *means.columns], lines)
 
@@ -95,7 +103,7 @@ def main() -> None:
     parser.add_argument("--peer-seeds", type=int, help="fewer seeds for the peers, with --data")
     parser.add_argument("--threads", type=int, default=1)
     names = ["softwood", TUNED, *PEERS]
-    parser.add_argument("--models", nargs="+", default=names, choices=[*names, "alternating"])
+    parser.add_argument("--models", nargs="+", default=names, choices=[*OURS, TUNED, *PEERS])
     parser.add_argument("--save", type=Path, help="keep seed 0's forests, for speed.py")
     parser.add_argument("--keep", type=Path, help="a file of results to go on from, and add to")
     options = parser.parse_args()

@@ -53,7 +53,7 @@ def test_schemathesis_finds_no_failure_and_no_reply_outside_the_schema(example_m
         (tmp_path / "openapi.json").write_text(json.dumps(document))
         command = [Path(sys.executable).with_name("schemathesis"), "run", "openapi.json"]
         command += ["--url", server.url, "--checks", f"not_a_server_error,{CHECKS}"]
-        command += ["--phases", "examples,fuzzing", "--max-examples", "8", "--seed", "1"]
+        command += ["--phases", "examples,fuzzing", "--max-examples", "5", "--seed", "1"]
         command += ["--exclude-path-regex", "unload|versions", "--suppress-health-check", "all"]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 

@@ -9,6 +9,7 @@ import torch
 
 from forest_tables import curved, quick
 from interruptions import trained
+from softwood.errors import DataError
 from softwood.forest import statistics
 from softwood_training import SoftForest
 from softwood_training.forest.objective import Objective
@@ -28,6 +29,18 @@ def solved(ranks):
     return ranks.gathered(forest.leaves.value.detach())
 
 
+def mistaken(ranks):
+    def make():
+        if ranks.number:
+            raise DataError("no such cell")
+        return [0, 1]
+
+    try:
+        ranks.exchanged(make)
+    except DataError as error:
+        return str(error)
+
+
 def die(_):
     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -36,6 +49,8 @@ def lead(ranks, folder):
     statistics.IMPORTANCE_ROWS = 8
     ranks.hand(solved, 1)
     results = {"together": solved(ranks), "alone": solved(ALONE)}
+    ranks.hand(mistaken, 1)
+    results["mistake"] = mistaken(ranks)
     for name in ("backbone", "boundary"):
         whole, history = trained(name, folder / name, ranks=ranks)
         file = next((folder / name).iterdir())

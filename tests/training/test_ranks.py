@@ -5,11 +5,13 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
 import torch
 
+import small_memory
 import two_ranks
 from interruptions import wait_for_checkpoint
 
@@ -17,33 +19,55 @@ ENVIRONMENT = {**os.environ, "GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "OM
 PIPED = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
 
-def test_torchrun_fails_with_a_rank_and_resumes_to_one_bundle(cli, penguins_csv, tmp_path):
-    out = tmp_path / "m"
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
-    command += ["--local-addr=127.0.0.1", "-m", "softwood", "train", penguins_csv, "--out", out]
-    command += ["--target=species", "--trees=4", "--depth=2", "--epochs=60", "--sparsity=0.5"]
-    command += ["--no-bins", "--validation", penguins_csv]
-    with subprocess.Popen([*command, "--checkpoint-every=0"], env=ENVIRONMENT, **PIPED) as process:
-        wait_for_checkpoint(out, process)
-        children = psutil.Process(process.pid).children()
-        (victim,) = (each for each in children if each.environ().get("RANK") == "1")
-        victim.kill()
-        said = process.communicate(timeout=300)[1]
-    assert process.returncode != 0
-    assert f"(pid: {victim.pid})" in said
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def nodes(folder, *flags):
+    """Two launchers, as on two machines: each has a folder `parts` of its own."""
+    command = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    train = [small_memory.__file__, "train", "parts", "--out=m", "--target=label", *flags]
+    train += ["--trees=4", "--depth=2", "--epochs=12", "--no-bins"]
+    with ExitStack() as stack:
+        launchers = []
+        for rank in "01":
+            launch = [*command, f"--node-rank={rank}", *train]
+            launcher = subprocess.Popen(launch, cwd=folder / rank, env=ENVIRONMENT, **PIPED)
+            launchers.append(stack.enter_context(launcher))
+            stack.callback(launcher.terminate)
+        yield launchers
+
+
+def test_two_nodes_read_their_own_files_fail_together_and_resume(cli, tmp_path):
+    # One node has nearly all of one class, in a file of the same name as the other's.
+    table = small_memory.table(3000).sort_values("label")
+    for rank, rows in {"0": table[:1200], "1": table[1200:]}.items():
+        (tmp_path / rank / "parts").mkdir(parents=True)
+        rows.to_parquet(tmp_path / rank / "parts/0.parquet", index=False)
+    out = tmp_path / "0/m"
+    with nodes(tmp_path, "--checkpoint-every=0") as (first, second):
+        wait_for_checkpoint(out, first)
+        for each in [*psutil.Process(second.pid).children(), second]:
+            each.kill()
+        said = first.communicate(timeout=300)[1]
+    assert first.returncode != 0 and "rank 0 lost touch with another rank" in said
     assert not list(out.glob("[0-9]*"))
 
-    ran = subprocess.run([*command, "--resume"], env=ENVIRONMENT, timeout=300, **PIPED)
-    assert ran.returncode == 0, ran.stderr
-    for once in ("Read 344 rows", "Resuming from", "Training on 2 ranks", "Saved"):
-        assert (ran.stdout + ran.stderr).count(once) == 1
+    with nodes(tmp_path, "--resume") as launchers:
+        said = "".join(text for each in launchers for text in each.communicate(timeout=300))
+    assert [each.returncode for each in launchers] == [0, 0], said
+    for once in ("Read 3,000 rows. Memory holds", "Resuming from", "Training on 2 ranks", "Saved"):
+        assert said.count(once) == 1
     assert [each.name for each in out.iterdir()] == ["1"]
-    assert json.loads(cli("evaluate", out, penguins_csv, "--json").out)["error"] < 0.05
+    small_memory.table(1000, seed=1).to_csv(test := tmp_path / "test.csv", index=False)
+    assert json.loads(cli("evaluate", out, test, "--json").out)["error"] < 0.1
 
 
 def test_ranks_share_rows_agree_on_the_model_resume_exactly_and_notice_a_death(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     # With no torchrun to end it first, the rank that is left must notice by itself.
     shared = {**ENVIRONMENT, **address, "WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "test"}
     command = [sys.executable, Path(two_ranks.__file__), tmp_path]
@@ -61,6 +85,7 @@ def test_ranks_share_rows_agree_on_the_model_resume_exactly_and_notice_a_death(t
     results = torch.load(tmp_path / "results.pt")
     assert torch.equal(*results["together"])
     torch.testing.assert_close(results["together"][0], results["alone"][0], atol=0.02, rtol=0)
+    assert results["mistake"] == "no such cell (on rank 1)"
     for name in ("backbone", "boundary"):
         whole, resumed, rounds_left, error = results[name]
         assert (resumed, rounds_left) == (whole, 2)

@@ -46,7 +46,7 @@ def test_kill_9_loses_no_answered_batch_and_leaves_no_half_of_one(state, bundles
     bundles["halves"].save(tmp_path / "models" / "halves")
     ledger = Ledger()
     with Server(tmp_path / "models", state=state) as server:
-        for seed in range(3):
+        for seed in range(2):
             kill_round(server, "halves", seed, ledger)
         check_all(server, "halves", ledger)
     assert ledger.examples

@@ -1,0 +1,69 @@
+"""The fused kernel against the encoder and the ONNX graph."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from softwood.forest import kernel
+from softwood.loading import open_bundle
+from softwood_training import SoftForestClassifier, SoftForestRegressor
+from softwood_training.forest.pruning.gates import prune
+
+
+def table(rows=400):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "x": random.normal(size=rows),
+            "far": 1.7e9 + random.integers(50, size=rows),
+            "flag": random.random(rows) < 0.2,
+            "colour": random.choice(["red", "green", "blue", None], rows),
+            "shop": [f"s{each}" for each in random.integers(60, size=rows)],
+            "years": random.uniform(0.5, 2, rows),
+        }
+    )
+    score = (frame.x > 0.3) * 2 + frame.flag + (frame.colour == "red") + frame.far % 50 / 25
+    return frame.assign(x=frame.x.mask(random.random(rows) < 0.1)), score.to_numpy(float)
+
+
+def fitted(name):
+    (frame, score), small = table(), {"sparsity": 0.5, "epochs": 10, "bins": True}
+    if name.endswith("classes"):
+        labels = pd.qcut(score, int(name.split()[0]), labels=False)
+        return SoftForestClassifier(trees=20, depth=3, **small).fit(frame, labels).bundle_
+    if name == "counts":
+        model = SoftForestRegressor(trees=3, depth=6, loss="poisson", exposure="years", **small)
+        return model.fit(frame, score.round()).bundle_
+    model = SoftForestRegressor(trees=9, depth=4, **small).fit(frame, np.c_[score, 1e9 - score])
+    return prune(model.bundle_, 0.3) if name == "pruned" else model.bundle_
+
+
+@pytest.mark.parametrize("name", ["2 classes", "19 classes", "counts", "two targets", "pruned"])
+def test_the_kernel_equals_the_graph_and_no_batch_changes_a_row(name):
+    model, random = open_bundle(fitted(name), threads=2), np.random.default_rng(1)
+    values = random.permuted(np.tile(model.schema.parse(table()[0]), (25, 1)), axis=0)
+    for at, column in enumerate(model.schema.columns):
+        odd = [np.nan, -1] if column.categories else [np.nan, 0, -1e300, 1e300, column.high + 1]
+        values[random.integers(len(values), size=500), at] = random.choice(odd, 500)
+    graphs = model.graphs
+    fused = graphs.kernel(values)
+    assert_allclose(fused, graphs._graph(model.encoder(values))[0], rtol=1e-4, atol=2e-5)
+    assert_array_equal(fused[:9], np.vstack([graphs.kernel(row[None]) for row in values[:9]]))
+    assert graphs.kernel(values[:0]).shape == (0, fused.shape[1])
+
+
+def test_the_graph_answers_where_the_kernel_cannot(monkeypatch):
+    frame, score = table()
+    dated = frame.assign(day=pd.date_range("2020-01-01", periods=len(frame)))
+    model = SoftForestRegressor(trees=2, depth=2, epochs=5, sparsity=0, bins=False)
+    assert model.fit(dated, score).model_.graphs.kernel is None
+    expected = model.fit(frame, score).predict(frame)
+
+    def refused(_):
+        raise PermissionError("SELinux forbids executable memory")
+
+    monkeypatch.setattr(kernel, "_compiled", refused)
+    plain = open_bundle(model.bundle_)
+    assert plain.graphs.kernel is None
+    assert_allclose(plain.predict(frame), expected, atol=1e-5)

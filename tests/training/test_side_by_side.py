@@ -1,0 +1,45 @@
+import threading
+
+import pytest
+import torch
+
+from forest_tables import curved
+from softwood_training import BoundaryTreeClassifier, side_by_side
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.training import train_forest
+
+
+def test_the_number_of_threads_does_not_change_the_model(monkeypatch):
+    checksums, before = set(), torch.get_num_threads()
+    try:
+        for threads in (1, 3):
+            monkeypatch.setattr(side_by_side, "available_threads", lambda threads=threads: threads)
+            torch.set_num_threads(threads)
+            checksums.add(train_forest(curved("two", 200), None, ForestSettings(epochs=3)).checksum)
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    assert len(checksums) == 1
+
+
+def test_works_run_at_once_and_an_error_stops_the_others():
+    meeting = threading.Barrier(2, timeout=60)
+
+    def work(fails):
+        meeting.wait()
+        while not fails:
+            yield 0.5
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        side_by_side.side_by_side([work(False), work(True)], 2, iter)
+
+
+def test_effort_buys_members_and_steps():
+    data, members = curved("two", 120), {}
+    for effort in ("quick", "normal", "best"):
+        bundle = train_forest(data, None, ForestSettings(effort=effort, epochs=1, depth=3))
+        members[bundle.settings["effort"]] = len(bundle.details["members"])
+    assert members == {"quick": 2, "normal": 4, "best": 16}
+    quick = BoundaryTreeClassifier(effort="quick", width=16).fit(data.values, data.labels)
+    assert quick.score(data.values, data.labels) > 0.85
