@@ -1,11 +1,12 @@
 """Results as the Markdown tables that the docs quote."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from statistics import fmean
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
+    for row in chain([header, ["---"] * len(header)], rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)
     print()
 

@@ -85,7 +85,8 @@ def show(title: str, results: pd.DataFrame, measure: str) -> None:
         counts = [f"{(ours <= means[name]).sum()} of {len(means)}" for name in means.columns[1:]]
         lines.append([f"{ours.name} is no worse on", "", "", *counts])
         if peers := means.columns.intersection(PEERS).tolist():
-            title += f". {ours.name} is no worse than every peer on {(ours <= means[peers].min(axis=1)).sum()}"
+            wins = (ours <= means[peers].min(axis=1)).sum()
+            title += f". {ours.name} is no worse than every peer on {wins}"
     print(f"{title}\n")
     report.table(["table", "training rows", *means.columns], lines)
 

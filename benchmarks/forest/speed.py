@@ -1,22 +1,23 @@
-"""`model.predict` against LightGBM at its defaults, on one thread, encoding included.
+"""`model.predict` against LightGBM at its defaults, and the same booster compiled by tl2cgen.
 
-Both start from the same rows. A batch is a data frame, or an array if all columns are numbers.
-One row is timed twice. As a data frame, LightGBM gets it through its scikit-learn interface. Bare,
-it is an array, or a list whose categories are coded by plain dictionaries, and LightGBM is called
-through its Booster: its quickest way from Python.
+All on one thread. softwood gets a batch as a data frame, and one row as a list. The peers get
+arrays that are already coded, which is their quickest way from Python. It needs gcc.
 """
 
 import argparse
+import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import tl2cgen
+import treelite
 
 import softwood
 from benchmarks import datasets, report
-from benchmarks.forest.peers import Peer
+from benchmarks.forest.peers import Peer, coded
 
 BATCH = 10_000
 SINGLES = 300
@@ -32,47 +33,51 @@ def least_seconds(calls: Sequence[Callable[[], object]], repeats: int) -> np.nda
     return seconds.min(axis=0)
 
 
+def compiled(booster, folder: Path) -> tl2cgen.Predictor:
+    library = folder / "booster.so"
+    tl2cgen.export_lib(
+        treelite.frontend.from_lightgbm(booster),
+        "gcc",
+        library,
+        {"quantize": 1, "parallel_comp": 16},
+        options=["-O3", "-march=native"],
+    )
+    return tl2cgen.Predictor(library, nthread=1)
+
+
 def compare(table: str, options: argparse.Namespace) -> list[str]:
     rows, labels = datasets.table(options.data, table, "train")
     model = softwood.load(options.models / table, threads=1)
     peer = Peer("LightGBM", table in datasets.REGRESSION, seed=0, threads=1).fit(rows, labels)
-    booster = peer.model.booster_
-    frame = datasets.table(options.data, table, "test")[0].sample(
-        BATCH, replace=True, random_state=0
-    )
-    known = {name: kind.categories for name, kind in peer.categories.items()}
-    codes = [
-        {category: code for code, category in enumerate(known[name])} if name in known else None
-        for name in frame.columns
+    booster = partial(peer.model.booster_.predict, num_threads=1)
+    test = datasets.table(options.data, table, "test")[0]
+    frame = test.sample(BATCH, replace=True, random_state=0)
+    codes = {
+        name: column.cat.codes.where(column.notna())
+        for name, column in coded(frame, peer.categories)[list(peer.categories)].items()
+    }
+    array = np.ascontiguousarray(frame.assign(**codes), dtype=float)
+    with tempfile.TemporaryDirectory() as scratch:
+        predictor = compiled(peer.model.booster_, Path(scratch))
+
+    def fast(some: np.ndarray) -> np.ndarray:
+        return predictor.predict(tl2cgen.DMatrix(some))
+
+    np.testing.assert_allclose(fast(array).ravel(), booster(array).ravel(), rtol=1e-4, atol=1e-6)
+    batches = [partial(model.predict, frame), partial(booster, array), partial(fast, array)]
+    listed = [[row] for row in frame[:SINGLES].to_numpy(object).tolist()]
+    singles = [
+        (model.predict, listed),
+        *((each, array[:SINGLES, None]) for each in (booster, fast)),
     ]
-
-    def peer_batch(batch: pd.DataFrame | np.ndarray) -> object:
-        if known:
-            batch = batch.assign(**{name: known[name].get_indexer(batch[name]) for name in known})
-        return booster.predict(np.asarray(batch, dtype=float), num_threads=1)
-
-    def peer_single(single: list | np.ndarray) -> object:
-        if known:
-            cells = zip(single[0], codes, strict=True)
-            single = np.array([[code.get(cell, -1) if code else cell for cell, code in cells]])
-        return booster.predict(single, num_threads=1)
-
-    batch = frame if known else frame.to_numpy(dtype=float)
-    some = frame[:SINGLES].to_numpy().tolist()
-    singles = [[row] if known else np.array([row], dtype=float) for row in some]
-    many = least_seconds([lambda: model.predict(batch), lambda: peer_batch(batch)], options.repeats)
-    one = least_seconds(
-        [lambda: list(map(model.predict, singles)), lambda: list(map(peer_single, singles))],
-        options.repeats,
-    )
-    frames = [frame[at : at + 1].astype(peer.categories) for at in range(SINGLES // 10)]
-    framed = least_seconds(
-        [lambda: list(map(model.predict, frames)), lambda: list(map(peer.model.predict, frames))],
-        options.repeats,
-    )
-    cells = [table, f"{model.nodes:,}"]
-    for ours, theirs in (many / BATCH, framed / len(frames), one / SINGLES):
-        cells.append(f"{ours * 1e6:,.1f} against {theirs * 1e6:,.1f}: **{theirs / ours:.2f}x**")
+    calls = [lambda each=each: list(map(*each)) for each in singles]
+    cells = [table]
+    for times in (
+        least_seconds(batches, options.repeats) / BATCH,
+        least_seconds(calls, options.repeats) / SINGLES,
+    ):
+        ours, *others = 1e6 * times
+        cells += [f"{ours:.2f}", *(f"{each:.2f} ({each / ours:.1f}×)" for each in others)]  # noqa: RUF001
     return cells
 
 
@@ -83,8 +88,8 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", default=datasets.TABLES)
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    print("Microseconds a row: softwood against LightGBM, and the speed-up\n")
-    header = ["table", "nodes", "10,000 rows", "one row, data frame", "one row, bare"]
+    print("Microseconds a row: for 10,000 rows and then for one, with softwood's speed-up\n")
+    header = ["table", *["softwood", "LightGBM", "compiled"] * 2]
     report.table(header, (compare(table, options) for table in options.tables))
 
 

@@ -1,106 +1,87 @@
-"""Training at scale: memory and time as the rows grow tenfold, and two ranks against one.
+"""Training at scale, from folders of Parquet files: more rows, sorted rows, and more ranks.
 
-python -m benchmarks.large.scale rows --data SCRATCH [--models forest boundary] [--rows N ...]
-python -m benchmarks.large.scale ranks --data DIR [--runs letter-forest ...] [--ranks 1 2]
+python -m benchmarks.large.scale --data SCRATCH [--runs forest:2000000 forest:2000000:sorted ...]
+
+A run is KIND:ROWS, and then any of :sorted, and :1 or :2 for that many ranks of one thread each.
+KIND is forest, boundary or lightgbm.
 """
 
 import argparse
-import json
-import resource
+import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from itertools import product
+import time
 from pathlib import Path
 
+import numpy as np
+
+import softwood
 from benchmarks import report
 from benchmarks.large import synthetic
-from benchmarks.large.long_files import MODULE as PEER
-from benchmarks.large.long_files import measured
 
 TEST_ROWS, TEST_SEED = 100_000, 3
-RUNS = {
-    "letter-forest": ["--model", "forest"],
-    "letter-boundary": ["--model", "boundary"],
-    "mnist-forest": ["--model", "forest", "--embedding", "cnn", "--shift", "2"],
-    "mnist-boundary": ["--model", "boundary"],
-}
+RUNS = [
+    *(f"{kind}:{rows}" for kind in ("forest", "boundary") for rows in (2_000_000, 20_000_000)),
+    *(f"{kind}:2000000:sorted" for kind in ("forest", "boundary")),
+    "lightgbm:2000000",
+    "forest:1000000:1",
+    "forest:1000000:2",
+]
+PEER = """
+import sys, lightgbm, pandas
+rows = pandas.read_parquet(sys.argv[1])
+labels = rows.pop("label") == "yes"
+lightgbm.LGBMClassifier(verbose=-1).fit(rows, labels).booster_.save_model(sys.argv[2])
+"""
+# Linux counts the memory of a process at its fork, so a small one starts the run.
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
-def cost(*arguments: object) -> tuple[float, float]:
-    """The processor seconds and the peak MiB of one Python process and its children."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    _, memory = measured(*arguments)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, memory
+def cost(arguments: list, threads: str | None) -> tuple[float, float]:
+    """The wall seconds, and the peak MiB of the largest process."""
+    environment = os.environ | ({"OMP_NUM_THREADS": threads} if threads else {})
+    command = [sys.executable, "-c", LAUNCHER, sys.executable, *map(str, arguments)]
+    start = time.perf_counter()
+    peak = subprocess.check_output(command, env=environment)
+    return time.perf_counter() - start, int(peak) / 1024
 
 
-def output(*arguments: object) -> str:
-    return subprocess.check_output([sys.executable, *map(str, arguments)], text=True)
+def measure(run: str, data: Path, model: Path) -> list[str]:
+    kind, rows, *flags = run.split(":")
+    folder = synthetic.parquet_folder(data, int(rows), seed=1, ordered="sorted" in flags)
+    test = synthetic.table(TEST_ROWS, TEST_SEED)[synthetic.NARROW]
+    truth = test.pop("label") == "yes"
+    if kind == "lightgbm":
+        import lightgbm
 
-
-def error(model: Path, test: Path) -> float:
-    return json.loads(output("-m", "softwood", "evaluate", model, test, "--json"))["error"]
-
-
-def peer_error(model: Path, test: Path) -> float:
-    said = output(*PEER, "peer", "predict", model, test).split()[1:]
-    labels = [line.rpartition(",")[2] for line in test.read_text().splitlines()[1:]]
-    return sum(one != other for one, other in zip(said, labels, strict=True)) / len(labels)
-
-
-def by_rows(options: argparse.Namespace, out: Path) -> Iterator[list[str]]:
-    test = synthetic.csv_file(options.data, TEST_ROWS, TEST_SEED)
-    for kind in options.models:
-        first = None
-        for rows in options.rows:
-            file = synthetic.csv_file(options.data, rows, seed=1)
-            model = out / f"{kind}-{rows}"
-            if kind == "lightgbm":
-                seconds, memory = cost(*PEER, "peer", "train", model, file)
-                missed = peer_error(model, test)
-            else:
-                flags = ["--target", "label", "--model", kind, "--out", model]
-                seconds, memory = cost("-m", "softwood", "train", file, *flags)
-                missed = error(model, test)
-            first = first or seconds
-            costs = [f"{memory:,.0f}", f"{seconds:.0f}", f"{seconds / first:.1f}"]
-            yield [kind, f"{rows:,}", *costs, f"{missed:.2%}"]
-
-
-def by_ranks(options: argparse.Namespace, out: Path) -> Iterator[list[str]]:
-    for run, ranks, seed in product(options.runs, options.ranks, options.seeds):
-        folder, model = options.data / run.partition("-")[0], out / run
-        train, test = (next(folder.glob(f"{part}.*")) for part in ("train", "test"))
-        flags = [*RUNS[run], "--seed", seed, "--out", model]
-        if train.suffix == ".csv":
-            flags += ["--target", train.read_text().partition("\n")[0].rpartition(",")[2]]
+        seconds, memory = cost(["-c", PEER, folder, model], None)
+        said = lightgbm.Booster(model_file=model).predict(test) > 0.5
+    else:
+        ranks = next(filter(str.isdecimal, flags), None)
         torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-        launch = [*torchrun, "--nproc-per-node", ranks] if ranks > 1 else []
-        seconds, memory = cost(*launch, "-m", "softwood", "train", train, *flags)
-        yield [run, ranks, seed, f"{memory:,.0f}", f"{seconds:.0f}", f"{error(model, test):.2%}"]
+        launch = [*torchrun, "--nproc-per-node", ranks] if ranks else []
+        train = ["-m", "softwood", "train", folder, "--target", "label", "--model", kind]
+        seconds, memory = cost([*launch, *train, "--out", model], ranks and "1")
+        said = softwood.load(model).predict(test) == "yes"
+    return [run, f"{memory:,.0f}", f"{seconds:.0f}", f"{np.mean(said != truth):.2%}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["rows", "ranks"])
     parser.add_argument("--data", type=Path, required=True)
-    kinds = ["forest", "boundary", "lightgbm"]
-    parser.add_argument("--models", nargs="+", choices=kinds, default=kinds)
-    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
-    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
-    parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--keep", type=Path, help="a folder to leave the trained models in")
+    parser.add_argument("--runs", nargs="+", default=RUNS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        out = options.keep or Path(scratch)
-        out.mkdir(parents=True, exist_ok=True)
-        costs = ["peak MiB", "processor seconds"]
-        if options.part == "rows":
-            report.table(["model", "rows", *costs, "ratio", "test error"], by_rows(options, out))
-        else:
-            report.table(["run", "ranks", "seed", *costs, "test error"], by_ranks(options, out))
+        found = (
+            measure(run, options.data, Path(scratch, str(at)))
+            for at, run in enumerate(options.runs)
+        )
+        report.table(["run", "peak MiB", "wall seconds", "test error"], found)
 
 
 if __name__ == "__main__":

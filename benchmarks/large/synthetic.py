@@ -40,6 +40,23 @@ def table(rows: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame({**columns, "label": np.where(positive, "yes", "no")})
 
 
+NARROW = [*(f"x{at}" for at in range(15)), "amount0", "count0", "kind3", "kind6", "kind9", "label"]
+"""Twenty columns, among them all that decide the label."""
+
+
+def parquet_folder(folder: Path, rows: int, seed: int, ordered: bool = False) -> Path:
+    """Files of 100,000 rows of the twenty columns. If `ordered`, one class's all come first."""
+    folder = folder / f"parts-{rows}-{seed}{'-sorted' * ordered}"
+    if not folder.exists():
+        (draft := folder.with_suffix(".draft")).mkdir(exist_ok=True)
+        for part in range(rows // PART):
+            frame = table(PART, seed * 1000 + part)[NARROW]
+            for label, some in frame.groupby("label") if ordered else [("all", frame)]:
+                some.to_parquet(draft / f"{label}-{part:04}.parquet", index=False)
+        draft.rename(folder)
+    return folder
+
+
 def csv_file(folder: Path, rows: int, seed: int) -> Path:
     """Written once, part by part. Files of different seeds share no rows."""
     file, part = folder / f"synthetic-{rows}-{seed}.csv", folder / "part.csv"

@@ -17,7 +17,7 @@ LANES = 16
 @intrinsic
 def _whole_blocks(typing_context: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
     """Sum (a[i] - b[j])² over as many columns as fill whole blocks of LANES."""
-    from llvmlite import ir  # type: ignore[import-untyped]
+    from llvmlite import ir
     from numba import types
     from numba.core import cgutils
 

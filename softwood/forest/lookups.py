@@ -88,7 +88,7 @@ def lookups_of(bundle: Bundle, encoder: Encoder, trees: Trees) -> Lookups | None
         np.array([(len(each) - 3).bit_length() for each in knots], dtype=np.int64),
         np.concatenate(knots),
         _aligned(pushes),
-        _aligned(pushes.any(axis=1)),
+        _aligned(np.sign(np.abs(pushes).max(axis=1))),
         _aligned(logits),
         sources,
         _aligned(gains),

@@ -1,7 +1,7 @@
 """Values to features: the one encoder that training and serving share.
 
-It is NumPy and not a kernel, so that a process that only predicts with forests never loads the
-compiler, which would double its memory and its time to start.
+It is NumPy and not a kernel, so that a process that only predicts with forests never loads
+numba, which would double its memory and its time to start.
 """
 
 import math

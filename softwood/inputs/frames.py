@@ -51,10 +51,22 @@ def cells_of(column: Any) -> Any:
         return np.append(cells_of(values.categories).astype(object), [None])[values.codes]
     if column.dtype.kind == "f":
         return column.to_numpy(getattr(column.dtype, "numpy_dtype", float), na_value=np.nan)
-    if len(column) > 500 and str(column.dtype).startswith("str"):  # an object for each is slow
-        codes, distinct = column.factorize()
-        return np.append(distinct.to_numpy(object), [None])[codes]
+    if coded := coded_cells(column):
+        return coded[0][coded[1]]
     return column.to_numpy(object, na_value=None)
+
+
+def coded_cells(column: Any) -> tuple[Array, Array] | None:
+    """A long pandas column of text as its distinct cells, and each row's place among them.
+
+    A Python object for each cell would take longer than all the rest of a prediction.
+    """
+    if not hasattr(column, "factorize") or len(column) <= 500:
+        return None
+    if not (str(column.dtype).startswith("str") or column.dtype == "category"):
+        return None
+    codes, distinct = column.factorize()
+    return np.append(np.asarray(cells_of(distinct)).astype(object), [None]), codes
 
 
 def records(frame: Any) -> list[dict[str, Cell]]:

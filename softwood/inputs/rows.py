@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -13,7 +14,7 @@ from softwood.errors import CellError, DataError, nearest, quoted
 from softwood.inputs.cells import text_of
 from softwood.inputs.codecs.base import UNREADABLE, Codec, Scalar
 from softwood.inputs.codecs.number import Number
-from softwood.inputs.frames import cells_of, column_at, is_frame, labels_of
+from softwood.inputs.frames import cells_of, coded_cells, column_at, is_frame, labels_of
 
 _LISTED = 20  # names, in a message
 
@@ -40,10 +41,10 @@ class RowParser:
         if isinstance(rows, np.ndarray) and hasattr(rows, "mask"):
             rows = rows.tolist()  # gives None for what is masked, which NumPy's casts would unmask
         if (values := self._quickly(rows)) is None:
-            cells = self.columns(rows)
+            cells = self._of_frame(rows) if is_frame(rows) else self.columns(rows)
             values = np.empty((self._width, len(cells[0])))
             for codec, slot, each in zip(self._codecs, self._slots, cells, strict=True):
-                values[slot] = codec.read_column(each, max_pixels).T
+                values[slot] = _read(codec, each, max_pixels).T
             values = values.T
         for slot, marker in self._markers:
             values[values[:, slot] == marker, slot] = math.nan
@@ -66,7 +67,7 @@ class RowParser:
                 raise DataError("the columns have different numbers of rows")
             return list(map(cells_of, cells))
         if is_frame(rows):
-            return self._of_frame(rows)
+            return list(map(cells_of, self._of_frame(rows)))
         if hasattr(rows, "__array__"):
             return self._of_array(np.asarray(rows))
         raise DataError(f"rows must be a list, an array or a data frame, not {type(rows).__name__}")
@@ -144,7 +145,7 @@ class RowParser:
         if len(positions) < len(labels):
             for key in (key for key in keys if labels.count(key) > 1):
                 raise DataError(f"two columns are named {quoted(key)}; rename one")
-        return [cells_of(column_at(frame, positions[key], key)) for key in keys]
+        return [column_at(frame, positions[key], key) for key in keys]
 
     def _of_array(self, array: Array) -> Sequence[Any]:
         if array.dtype.names:
@@ -170,6 +171,13 @@ class RowParser:
     def _wrong_width(self, width: int) -> str:
         names = ", ".join(self.names[:12]) + (", ..." if len(self.names) > 12 else "")
         return f"has {width} values, but the model takes {len(self.names)}: {names}"
+
+
+def _read(codec: Codec, column: Any, max_pixels: int) -> Floats:
+    if isinstance(codec, Scalar) and (coded := coded_cells(column)):
+        with suppress(CellError):  # which would name the wrong row
+            return codec.read_column(coded[0])[coded[1]]
+    return codec.read_column(cells_of(column), max_pixels)
 
 
 def absence(names: Sequence[str], others: Iterable[object]) -> str:

@@ -44,7 +44,7 @@ class Index(NamedTuple):
 @intrinsic
 def squared_distance(typing_context: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
     """Sum (a[i] - b[j])² in int32. numba would widen to int64, at a quarter of the speed."""
-    from llvmlite import ir  # type: ignore[import-untyped]
+    from llvmlite import ir
     from numba import types
     from numba.core import cgutils
 
