@@ -19,15 +19,18 @@ BUNDLES = {
 @pytest.mark.parametrize("path", BUNDLES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_released_bundle_answers_as_it_did(path):
     model, expected = softwood.load(path), BUNDLES[path]
-    rows = expected["rows"]
+    # An 8-bit encoder and a lesson's int16 vector round differently on each processor.
+    rows, slack = expected["rows"], expected.get("tolerance", 1e-5)
     assert (model.nodes, model.bundle.checksum) == (expected["nodes"], expected["checksum"])
     outputs = model.answer(model.schema.parse(rows)).outputs
-    assert_allclose(outputs, expected["outputs"], rtol=1e-4, atol=1e-5)
+    assert_allclose(outputs, expected["outputs"], rtol=1e-4, atol=slack)
     if model.classes:
         assert model.predict(rows).tolist() == expected["predictions"]
-    assert all(each["paths"] for each in model.explain(rows))
+    if "intervals" in expected:
+        assert_allclose(model.predict_interval(rows), expected["intervals"], rtol=1e-4, atol=slack)
+    assert all(each["paths"] or each["lessons"] for each in model.explain(rows))
     if model.kind == "forest":
-        assert_allclose(model.attributions(rows), expected["attributions"], atol=1e-4)
+        assert_allclose(model.attributions(rows), expected["attributions"], atol=10 * slack)
     else:
         model.learn(rows[:1], [99])
-        assert model.predict(rows[:1]).tolist() == [99]
+        assert str(model.predict(rows[:1])[0]) == "99"

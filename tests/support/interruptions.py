@@ -5,11 +5,11 @@ import time
 from forest_tables import curved, quick
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
-from softwood_training.checkpoints import SavedCheckpoints
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
-from softwood_training.loops import Runner
-from softwood_training.ranks import ALONE
+from softwood_training.running.checkpoints import SavedCheckpoints
+from softwood_training.running.loops import Runner
+from softwood_training.running.ranks import ALONE
 
 SETTINGS = {
     "search": ForestSettings(trees=2, depth=2, epochs=4, bins=False),

@@ -14,7 +14,7 @@ from softwood.forest import statistics
 from softwood_training import SoftForest
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.solver import solve_leaves
-from softwood_training.ranks import ALONE, launched
+from softwood_training.running.ranks import ALONE, launched
 
 
 def solved(ranks):

@@ -9,10 +9,10 @@ import pytest
 import softwood
 from small_memory import LIMITS, table
 from softwood.files.options import FileOptions, Roles
-from softwood_training.batches import Batches
 from softwood_training.large.reading import read_together
 from softwood_training.large.sharing import listing, shared_out
-from softwood_training.ranks import ALONE
+from softwood_training.running.batches import Batches
+from softwood_training.running.ranks import ALONE
 
 FOREST = ["--trees", 8, "--depth", 3, "--sparsity", 0, "--no-bins", "--epochs", 8]
 BOUNDARY = ["--model", "boundary", "--width", 32, "--epochs", 6]

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from forest_tables import curved
-from softwood_training import BoundaryTreeClassifier, side_by_side
+from softwood_training import BoundaryTreeClassifier
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
+from softwood_training.running import side_by_side
 
 
 def test_the_number_of_threads_does_not_change_the_model(monkeypatch):

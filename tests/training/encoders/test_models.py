@@ -63,6 +63,13 @@ def test_every_form_of_the_same_text_is_the_same_row(model):
         model.predict(rows_of("late", ["late"]))
 
 
+def test_a_data_frame_of_text_is_taught_and_shown(model):
+    frame = pd.DataFrame(rows_of("the lid is cracked"))
+    model.learn(frame, ["damage"])
+    (each,) = model.explain(frame)
+    assert (each["prediction"], each["lessons"][0]["row"]) == ("damage", *frame.to_dict("records"))
+
+
 def test_a_long_text_is_cut_with_a_warning(model):
     fits = "refund " * (MAX_TOKENS - 2)
     with pytest.warns(softwood.DataWarning, match=f"row 2, column 'body'.*first {MAX_TOKENS} tok"):

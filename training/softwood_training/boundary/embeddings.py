@@ -20,11 +20,11 @@ from softwood_training import networks
 from softwood_training.boundary.fitting import Schedule, Trainer
 from softwood_training.boundary.frozen import frozen, identity, raw_features, with_hidden_layers
 from softwood_training.boundary.settings import BoundarySettings
-from softwood_training.devices import seeded
 from softwood_training.export import export
 from softwood_training.features import standard_features
-from softwood_training.loops import Job, Runner
 from softwood_training.progress import Progress
+from softwood_training.running.devices import seeded
+from softwood_training.running.loops import Job, Runner
 
 
 @dataclass(frozen=True)

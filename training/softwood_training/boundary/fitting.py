@@ -18,9 +18,9 @@ from softwood_training.boundary.sampling import ShardBatches, drawn
 from softwood_training.boundary.selection import spread
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training_tree import TrainingTree
-from softwood_training.checkpoints import State
 from softwood_training.networks import shifted
-from softwood_training.ranks import Ranks
+from softwood_training.running.checkpoints import State
+from softwood_training.running.ranks import Ranks
 from softwood_training.schedule import rate_share
 
 _REBUILD_EVERY = 4

@@ -7,8 +7,8 @@ import numpy as np
 from softwood.arrays import Array, Floats, Ints
 from softwood.dataset import Dataset
 from softwood.schema import Schema
-from softwood_training.batches import Batches
 from softwood_training.large.shards import Shards
+from softwood_training.running.batches import Batches
 
 
 def drawn(rows: Ints, weights: Floats | None, rng: np.random.Generator) -> Ints:

@@ -19,8 +19,8 @@ from softwood_training.boundary.embeddings import is_frozen, is_trained, make_em
 from softwood_training.boundary.growing import Grower, each_tree, fit_temperature, forest
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.finishing import finished
-from softwood_training.loops import Runner
 from softwood_training.progress import Progress
+from softwood_training.running.loops import Runner
 from softwood_training.splitting import hold_out
 
 # An embedding's last digits vary with the batch and the processor, by some 1e-6 of its length.

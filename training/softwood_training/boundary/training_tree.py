@@ -7,7 +7,7 @@ from softwood.arrays import Floats, Ints
 from softwood.boundary.growth import empty_tree, grow
 from softwood.boundary.trees import BoundaryTrees
 from softwood_training.boundary.prototypes import crown, eccentricity, least_of_each
-from softwood_training.checkpoints import State
+from softwood_training.running.checkpoints import State
 
 _RECENT_ROWS = 1024
 

@@ -25,8 +25,8 @@ from softwood_training.settings import Settings
 
 # Whatever loads torch is imported on use, so that `softwood --help` works without it.
 if TYPE_CHECKING:
-    from softwood_training.loops import Runner
-    from softwood_training.ranks import Ranks
+    from softwood_training.running.loops import Runner
+    from softwood_training.running.ranks import Ranks
 
 
 @click.command()
@@ -54,7 +54,7 @@ def train(**flags: Any) -> None:
     "parts/*.parquet". Start it with torchrun to use several processes.
     """
     require_extra("softwood train")
-    from softwood_training.ranks import launched
+    from softwood_training.running.ranks import launched
 
     with launched(flags["device"] or "cpu") as ranks:
         if ranks.number == 0:
@@ -75,9 +75,9 @@ def _lead(
     **flags: Any,
 ) -> None:
     from softwood_training.boundary.training import keeps_any_row
-    from softwood_training.checkpoints import SavedCheckpoints
     from softwood_training.large.reading import read_together
-    from softwood_training.loops import Runner
+    from softwood_training.running.checkpoints import SavedCheckpoints
+    from softwood_training.running.loops import Runner
 
     options, roles = taken(FileOptions, flags), taken(Roles, flags)
     settings = (ForestSettings if kind == "forest" else BoundarySettings).checked(**given(flags))

@@ -25,8 +25,8 @@ from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.members import Member, grow_members
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import rescale
-from softwood_training.loops import Runner
 from softwood_training.progress import Progress
+from softwood_training.running.loops import Runner
 from softwood_training.splitting import hold_out
 
 _HELD_SHARE = 0.25

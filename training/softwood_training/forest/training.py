@@ -14,7 +14,6 @@ from softwood.bundle import Bundle
 from softwood.dataset import Dataset
 from softwood.forest.graphs import INTERVAL_GRAPH
 from softwood.forest.statistics import with_statistics
-from softwood_training.devices import seeded
 from softwood_training.finishing import finished
 from softwood_training.forest.bundling import with_forest
 from softwood_training.forest.calibration import calibrating_factor
@@ -30,9 +29,10 @@ from softwood_training.forest.surgery import rescale
 from softwood_training.forest.tuning.recipes import BUDGETS, epochs_of, member_sizes
 from softwood_training.forest.tuning.search import RecipeSearch, mean_outputs, pick_members
 from softwood_training.forest.tuning.trials import SAMPLE, Trials, features_for
-from softwood_training.loops import Runner
 from softwood_training.progress import Progress
-from softwood_training.side_by_side import one_thread_each
+from softwood_training.running.devices import seeded
+from softwood_training.running.loops import Runner
+from softwood_training.running.side_by_side import one_thread_each
 from softwood_training.splitting import hold_out
 
 _REHEARSAL = 0.25  # a convolutional backbone is validated after a run of this effort

@@ -27,7 +27,7 @@ from softwood.files.training import TrainingFiles
 from softwood_training.large.sampling import Sampler, sampled_share
 from softwood_training.large.shards import Shards, dealt, records_of
 from softwood_training.large.sharing import Listing, listing, shared_out
-from softwood_training.ranks import Ranks
+from softwood_training.running.ranks import Ranks
 
 
 def read_together(

@@ -13,9 +13,6 @@ from softwood.arrays import Floats, Ints
 from softwood.errors import SettingError
 from softwood.runtime.graph import chunks
 from softwood_training import networks
-from softwood_training.batches import Batches
-from softwood_training.checkpoints import State
-from softwood_training.devices import denormals_flushed
 from softwood_training.forest.features.fitting import Features
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
@@ -27,8 +24,11 @@ from softwood_training.forest.optim.steps import AutogradStep, StepSettings
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.tuning.recipes import Recipe, batch_size, epochs_of, shrink_of
 from softwood_training.large.shards import Shards
-from softwood_training.loops import Job
-from softwood_training.ranks import Ranks
+from softwood_training.running.batches import Batches
+from softwood_training.running.checkpoints import State
+from softwood_training.running.devices import denormals_flushed
+from softwood_training.running.loops import Job
+from softwood_training.running.ranks import Ranks
 
 BACKBONE_WIDTH = 64
 _BEHIND_BACKBONE = 0.15  # of the recipe's rate, for the trees

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 from softwood.arrays import Floats, Ints, kernel
-from softwood_training.checkpoints import State
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.steps import BETAS, EPSILON, RELIEF, StepSettings
-from softwood_training.ranks import ALONE, Ranks
+from softwood_training.running.checkpoints import State
+from softwood_training.running.ranks import ALONE, Ranks
 
 
 class FusedStep:

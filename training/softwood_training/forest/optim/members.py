@@ -13,8 +13,8 @@ from softwood_training.forest.optim.descent import Grown, planned
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import joined, on_features, used_features
 from softwood_training.forest.tuning.recipes import Recipe, epochs_of, member_sizes
-from softwood_training.loops import Runner
 from softwood_training.progress import Progress
+from softwood_training.running.loops import Runner
 
 Member = tuple[Recipe, float]
 """A recipe, and the calibrating factor of its trial."""

@@ -17,7 +17,7 @@ from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.surgery import rescale
-from softwood_training.ranks import ALONE, Ranks
+from softwood_training.running.ranks import ALONE, Ranks
 
 _CHUNK = 1 << 19  # reaches and features at a time
 _KEPT = 1 << 27  # up to this many are kept between iterations, and more are recomputed

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from softwood.arrays import Floats, Ints
-from softwood_training.checkpoints import State
 from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
-from softwood_training.ranks import ALONE, Ranks
+from softwood_training.running.checkpoints import State
+from softwood_training.running.ranks import ALONE, Ranks
 from softwood_training.schedule import rate_share
 
 BETAS = (0.9, 0.99)

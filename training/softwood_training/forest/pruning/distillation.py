@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from softwood.arrays import Floats
-from softwood_training.devices import denormals_flushed
 from softwood_training.forest.losses.base import Loss
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.optim.monotone import Monotone
+from softwood_training.running.devices import denormals_flushed
 from softwood_training.schedule import rate_share
 
 _BATCH = 256

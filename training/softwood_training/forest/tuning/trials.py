@@ -18,8 +18,8 @@ from softwood_training.forest.optim.descent import Grown, planned
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.tuning.recipes import BUDGETS, Recipe, member_sizes
 from softwood_training.forest.tuning.search import Trial
-from softwood_training.loops import Runner
-from softwood_training.side_by_side import Track
+from softwood_training.running.loops import Runner
+from softwood_training.running.side_by_side import Track
 from softwood_training.splitting import folds
 
 FOLDS = 5

@@ -26,7 +26,7 @@ import torch
 from softwood.cli.options import flag
 from softwood.dataset import Dataset
 from softwood.errors import SettingError
-from softwood_training.ranks import Ranks
+from softwood_training.running.ranks import Ranks
 from softwood_training.settings import Settings
 
 State = dict[str, Any]

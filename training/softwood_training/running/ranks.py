@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, distributed, nn
 
 from softwood.errors import DataError, SettingError, SoftwoodError
-from softwood_training.devices import check_device
 from softwood_training.large.shards import Shards
+from softwood_training.running.devices import check_device
 
 Value = TypeVar("Value")
 Task = Callable[["Ranks"], Any]

@@ -10,11 +10,11 @@ import torch
 from torch import nn
 
 from softwood.arrays import Ints
-from softwood_training.checkpoints import Checkpoints, State
-from softwood_training.devices import random_state, set_random_state
-from softwood_training.ranks import ALONE, Ranks
+from softwood_training.running.checkpoints import Checkpoints, State
+from softwood_training.running.devices import random_state, set_random_state
+from softwood_training.running.ranks import ALONE, Ranks
+from softwood_training.running.side_by_side import Track, Work, one_thread_each, side_by_side
 from softwood_training.settings import Settings
-from softwood_training.side_by_side import Track, Work, one_thread_each, side_by_side
 
 _LEAST_SHARE = 16  # rows for each rank; with fewer, rank 0 trains alone
 

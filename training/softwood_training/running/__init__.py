@@ -1,0 +1,1 @@
+"""Where training loops run: on threads and devices, over ranks, and from checkpoints."""
