@@ -33,4 +33,4 @@ def test_a_released_bundle_answers_as_it_did(path):
         assert_allclose(model.attributions(rows), expected["attributions"], atol=10 * slack)
     else:
         model.learn(rows[:1], [99])
-        assert str(model.predict(rows[:1])[0]) == "99"
+        assert float(model.predict(rows[:1])[0]) == 99
