@@ -9,32 +9,41 @@ from playwright.sync_api import expect
 
 import examples
 from pupils import Pupil
-from server import Server
+from server import Server, eventually
 
 
 def test_the_page_outlives_a_server_that_pauses_stops_and_starts(visit, tmp_path):
     examples.publish(tmp_path, "penguins")
     with Server(tmp_path) as server:
-        visitor = visit(server).open("penguins")
+        visitor = visit(server)
         page, banner = visitor.page, visitor.page.locator("main > .problem")
+        # The sign of waiting soon gives way to the error, so the page's time is held still.
+        page.clock.install(time=0)
+        page.clock.pause_at(3600)
+        visitor.open("penguins")
 
         os.kill(server.pid, signal.SIGSTOP)
         visitor.field("year").fill("2009")
-        expect(page.get_by_text("Waiting for the server…").first).to_be_visible()
+        page.clock.run_for(1000)
+        expect(page.locator(".waiting:visible").first).to_have_text("Waiting for the server…")
         expect(visitor.answer).to_have_css("opacity", "0.4")
+        page.clock.run_for(10_000)
         expect(page.locator(".trial").get_by_role("alert")).to_contain_text("did not answer in")
         expect(banner).to_contain_text("What you see is from")
         os.kill(server.pid, signal.SIGCONT)
+        page.clock.resume()
         expect(visitor.problem).to_have_count(0)
         expect(visitor.field("Attributions")).to_contain_text("year2009")
         expect(visitor.answer).to_have_css("opacity", "1")
 
         server.stop()
+        page.clock.fast_forward(3000)
         expect(banner).to_contain_text("cannot be reached")
         expect(visitor.answer).to_have_css("opacity", "0.4")
         expect(visitor.enter({"year": 2007}).problem).to_have_count(2)
         server.flags["port"] = server.port
         server.start()
+        page.clock.fast_forward(3000)
         expect(visitor.problem).to_have_count(0)
         expect(visitor.field("Attributions")).to_contain_text("year2007")
 
@@ -73,12 +82,14 @@ def test_work_and_links_outlive_versions_and_a_removed_model_goes(visit, open_se
     expect(visitor.field("year")).to_have_value("2009")
     visitor.button("Open version 2").click()
     expect(visitor.field("Version")).to_have_value("version 2")
-    publish(3, "diabetes")
+    publish(3, "moons")  # it has none of the typed row's columns
     visitor.go("Try it")
     expect(visitor.prediction).to_be_visible()
-    expect(visitor.field("bmi")).not_to_have_value("")
+    expect(visitor.field("x")).not_to_have_value("")
 
     shutil.rmtree(open_server.models / "fresh")
+    eventually(lambda: open_server.client.get("/v1/models/fresh").status_code == 404)
+    visitor.poll()
     expect(visitor.problem).to_contain_text("There is no model 'fresh'")
     expect(visitor.answer).to_have_count(0)
 
