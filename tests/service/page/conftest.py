@@ -1,5 +1,6 @@
 """Two servers and a browser for the web page's tests."""
 
+import functools
 import shutil
 
 import numpy as np
@@ -11,6 +12,9 @@ import examples
 from pupils import Pupil
 from server import Server
 from softwood.versions import STAGED
+from visitors import PHONE, chromium
+
+from .tabs import Tab
 
 
 @pytest.fixture(scope="session")
@@ -114,39 +118,39 @@ def pupil(open_server):
             each.delete(id)
 
 
-# Playwright keeps an event loop running in this thread, which other modules' tests could not bear.
-@pytest.fixture(scope="module")
+# Playwright keeps an event loop running in this thread, which other folders' tests could not bear.
+@pytest.fixture(scope="package")
 def browser():
     if shutil.which("chromium") is None:
         pytest.skip("needs chromium on PATH (Debian: chromium)")
-    from visitors import chromium
-
     with chromium() as running:
         yield running
 
 
-@pytest.fixture(scope="module")
-def penguins_page(browser, open_server):
-    """One tab for many small cases."""
-    from visitors import Visitor
-
-    visitor = Visitor(browser, open_server).open("penguins")
-    yield visitor
-    assert not visitor.faults
+@pytest.fixture(scope="package")
+def tabs(browser, open_server):
+    return functools.cache(lambda phone: Tab(browser, open_server, **(PHONE if phone else {})))
 
 
 @pytest.fixture
-def visit(browser, open_server):
-    """Opens tabs. The test fails if any met a script error or broke the page's policy."""
-    from visitors import Visitor
+def visit(browser, tabs):
+    """A tab with no work in it: a shared one, or a new one for another server.
 
-    visitors = []
+    The test fails if the tab met a script error or broke the page's policy.
+    """
+    shared, own = [], []
 
-    def new(server=open_server, **device):
-        visitors.append(Visitor(browser, server, **device))
-        return visitors[-1]
+    def take(server=None, *, phone=False):
+        if server:
+            own.append(Tab(browser, server))
+            return own[-1]
+        shared.append(tabs(phone))
+        shared[-1].faults.clear()
+        return shared[-1]
 
-    yield new
-    for each in visitors:
+    yield take
+    for each in shared:
+        each.start_again()
+    for each in own:
         each.page.close()
-    assert not [fault for each in visitors for fault in each.faults]
+    assert not [fault for each in shared + own for fault in each.faults]

@@ -92,10 +92,3 @@ def test_health_names_the_drifted_column_and_the_staged_version(visit, open_serv
     expect(lines).to_contain_text(["Version 2staged", "Version 1serving"])
     visitor.button("Open version 2").click()
     expect(visitor.page.get_by_text("Version 2 is staged.")).to_be_visible()
-
-
-def test_without_a_log_the_page_says_how_to_get_one(visit, locked_server):
-    visitor = visit(locked_server)
-    visitor.page.goto(f"{locked_server.url}/#model=moons&view=review")
-    visitor.give_key("reader")
-    expect(visitor.page.get_by_text("--log-predictions").first).to_be_visible()

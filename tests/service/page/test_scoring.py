@@ -4,7 +4,6 @@ import csv
 import io
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 COLUMNS = "island,bill_length_mm,bill_depth_mm,flipper_length_mm,body_mass_g,sex,year"
@@ -51,22 +50,19 @@ def test_the_download_lines_up_with_a_file_that_has_empty_rows(visit):
     expect(visitor.answer.locator(".caution")).to_contain_text(["Atlantis"])
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "said"),
-    [
+def test_a_bad_file_is_told_how_to_be_saved_and_of_no_flag(visit):
+    visitor = visit().open("penguins")
+    for name, content, said in [
         ("other.csv", b"island,colour\nDream,red\n", "bill_length_mm"),
         ("book.xlsx", b"PK\x03\x04", "CSV UTF-8"),
         ("old.csv", f"{COLUMNS}\nRêve,1,1,1,1,male,1\n".encode("cp1252"), "CSV UTF-8"),
         ("wide.txt", f"{COLUMNS}\n".encode("utf-16-le"), "CSV UTF-8"),
         ("bare.csv", b"Dream,38,18,185,3600,male,2008\n" * 2, "first line must name"),
         ("mass.csv", f'{COLUMNS}\nDream,38,18,185,"3,600",male,2008\n'.encode(), "thousands"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_bad_file_is_told_how_to_be_saved_and_of_no_flag(penguins_page, name, content, said):
-    penguins_page.drop_file(name, content)
-    expect(penguins_page.problem).to_contain_text(re.compile(f"Cannot score {name}.*{said}"))
-    expect(penguins_page.problem).not_to_contain_text("--")
+    ]:
+        visitor.drop_file(name, content)
+        expect(visitor.problem).to_contain_text(re.compile(f"Cannot score {name}.*{said}"))
+        expect(visitor.problem).not_to_contain_text("--")
 
 
 def test_a_file_of_text_is_scored_and_explained(visit):

@@ -13,14 +13,10 @@ SIDEWAYS = """() => [...document.querySelectorAll("nav a, main button")]
 
 
 @pytest.mark.parametrize(
-    ("name", "device"),
-    [
-        ("penguins", {**PHONE, "color_scheme": "dark"}),
-        ("digits", {}),
-        ("tickets", PHONE),
-    ],
+    ("name", "phone", "scheme"),
+    [("penguins", True, "dark"), ("digits", False, "light"), ("tickets", True, "light")],
 )
-def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, device):
+def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, phone, scheme):
     model = pupil(name)
     rows = (
         [{"text": "where is my card"}, {"text": "a refund"}]
@@ -30,13 +26,14 @@ def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, devi
     model.teach({"row": rows[0], "label": model.describe()["classes"][1], "source": "a test"})
     model.predict(rows[1])
     eventually(lambda: model.send("GET", "/review").json()["waiting"])
-    visitor = visit(reduced_motion="reduce", **device).open(name)
+    visitor = visit(phone=phone)
     page = visitor.page
+    page.emulate_media(reduced_motion="reduce", color_scheme=scheme)
+    visitor.open(name)
     if name == "penguins":
         visitor.drop_file("birds.csv", penguins_csv.read_bytes())
 
     def check():
-        page.wait_for_load_state("networkidle")
         expect(page.locator("[aria-busy=true]:visible")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
         assert page.evaluate(SIDEWAYS) == []
@@ -54,7 +51,8 @@ def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, devi
 
 
 def test_a_phone_shows_the_answer_and_errors_while_typing(visit):
-    visitor = visit(**{**PHONE, "viewport": {"width": 390, "height": 340}}).open("penguins")
+    visitor = visit(phone=True).open("penguins")
+    visitor.page.set_viewport_size({"width": 390, "height": 340})  # what the keyboard leaves
     brief, year = visitor.page.locator(".brief"), visitor.field("year")
     expect(year).to_have_attribute("inputmode", "decimal")
 
@@ -67,3 +65,4 @@ def test_a_phone_shows_the_answer_and_errors_while_typing(visit):
     expect(brief).to_contain_text("is not a number")
     expect(brief).to_be_in_viewport(ratio=1)
     expect(year).to_be_in_viewport()
+    visitor.page.set_viewport_size(PHONE["viewport"])

@@ -115,6 +115,9 @@ def test_a_key_is_asked_for_and_a_stronger_one_to_teach(visit, locked_server):
     visitor.give_key("guess")
     expect(visitor.problem.filter(has_text="That key is not one of")).to_be_visible()
     visitor.give_key("reader")
+    visitor.go("Review")  # this server keeps no log
+    expect(visitor.page.get_by_text("--log-predictions").first).to_be_visible()
+    visitor.go("Try it")
 
     visitor.settle().correct("third", new=True)
     expect(visitor.problem).to_contain_text("SOFTWOOD_TEACH_KEY")

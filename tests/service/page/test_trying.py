@@ -111,20 +111,23 @@ def test_about_a_model_and_its_versions(visit, open_server):
     expect(visitor.field("State")).to_contain_text("Version1")
 
 
-@pytest.mark.parametrize(
-    ("typed", "meant"),
-    [
-        ("44,5", 44.5),
-        ("1.234,5", 1234.5),
-        ("1,234.5", 1234.5),
-        ("\u22121 234", -1234),
-        ("3.750", 3.75),
-    ],
-)
-def test_numbers_are_read_as_people_type_them(penguins_page, typed, meant):
-    with penguins_page.page.expect_request("**/explain") as sent:
-        penguins_page.enter({"bill_length_mm": typed})
-    assert sent.value.post_data_json["rows"][0]["bill_length_mm"] == meant
+def test_numbers_are_read_as_people_type_them(visit):
+    meant = {
+        "44,5": 44.5,
+        "1.234,5": 1234.5,
+        "1,234.5": 1234.5,
+        "\u22121 234": -1234,
+        "3.750": 3.75,
+    }
+    visitor = visit().open("diabetes")
+    columns = ["age", "bmi", "bp", "s1", "s2"]
+
+    visitor.enter(dict(zip(columns, meant, strict=True)))
+    with visitor.page.expect_request("**/explain") as sent:
+        visitor.enter({"s3": 50})
+
+    (row,) = sent.value.post_data_json["rows"]
+    assert [row[each] for each in columns] == list(meant.values())
 
 
 def test_errors_and_warnings_are_told_in_words_and_pass(visit):

@@ -1,0 +1,32 @@
+"""Tabs that serve one test after another, since loading the page would be most of each test."""
+
+from axe_playwright_python.sync_playwright import Axe
+
+from visitors import Visitor
+
+# The wait lets the closed view's last edit be stored, before it is thrown away.
+_START_AGAIN = """async (models) => {
+    for (const dialog of document.querySelectorAll("dialog[open]")) dialog.close();
+    location.hash = "#model=nothing";
+    await new Promise((resolve) => setTimeout(resolve, 150));
+    const { workOn } = await import("./static/page/state/work.js");
+    for (const work of models.map(workOn))
+        Object.assign(work, new work.constructor("unused"), { row: null });
+    scrollTo(0, 0);
+}"""
+_VIOLATIONS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
+    .flatMap(({ id, nodes }) => nodes.map(({ html }) => [id, html.slice(0, 120)]))"""
+
+
+class Tab(Visitor):
+    def start_again(self):
+        """Close the model, and forget all that was typed, dropped or chosen."""
+        self.page.unroute_all(behavior="ignoreErrors")
+        if self.page.url.startswith(self.server.url):
+            self.page.evaluate(_START_AGAIN, [each.name for each in self.server.models.iterdir()])
+
+    def violations(self):
+        """axe-core is loaded once, and its long report stays in the browser."""
+        if not self.page.evaluate("'axe' in window"):
+            self.page.evaluate(Axe().axe_script)
+        return self.page.evaluate(_VIOLATIONS)
