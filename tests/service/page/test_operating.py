@@ -1,5 +1,7 @@
 """The web page's review queue and health, on a server that logs predictions."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -59,6 +61,7 @@ def test_the_queue_is_labelled_dismissed_and_undone_by_keys(visit, pupil):
     right = sum(each["predicted"] == each["label"] for each in taught) / len(taught)
     progress = visitor.field("Accuracy as you label")
     expect(progress).to_contain_text(f"With your lessons{round(100 * right, 1):g}%")
+    expect(progress).to_contain_text(re.compile(r"Wrong answers put right\d"))
     expect(progress.get_by_role("img")).to_be_visible()
     visitor.go("Health")
     live = model.send("GET", "/accuracy").json()["accuracy"]

@@ -38,7 +38,7 @@ def test_the_download_lines_up_with_a_file_that_has_empty_rows(visit):
     visitor = visit().open("penguins")
     visitor.drop_file("gaps.csv", text.encode())
 
-    expect(visitor.field("gaps.csv")).to_contain_text(re.compile("Row 2: island.*unseen"))
+    expect(visitor.field("gaps.csv")).to_contain_text(re.compile("Row 2: .*island.*unseen"))
     saved = lines_of(visitor.download("Download predictions"))
     assert [(each["row"], each["id"], each["prediction"]) for each in saved] == [
         ("2", 'a\n"1"', "Adelie"),

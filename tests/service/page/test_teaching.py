@@ -167,6 +167,7 @@ def test_examples_are_paged_searched_exported_and_deleted(visit, pupil):
     rows = listed(visitor)
 
     expect(rows).to_have_count(25)
+    expect(visitor.field("Source").locator("option")).to_have_text(["any"])
     visitor.field("Search").fill("THIR")
     expect(rows).to_have_count(1)
     assert visitor.download("Export").count("a/b?") == 1
@@ -176,6 +177,7 @@ def test_examples_are_paged_searched_exported_and_deleted(visit, pupil):
     expect(rows).to_contain_text(["third"])
     visitor.button("Delete").dblclick()
     expect(visitor.dialog).to_contain_text("third")
+    expect(visitor.page.locator(".waiting:not([hidden])")).to_have_css("display", "none")
     assert len(moons.ids()) == 26
     visitor.button("Erase for good").click()
 

@@ -138,7 +138,7 @@ def test_errors_and_warnings_are_told_in_words_and_pass(visit):
     expect(visitor.enter({"body_mass_g": "3,750"}).problem).to_contain_text("may be 3750 or 3.75")
 
     expect(visitor.enter({"body_mass_g": 4_000_000}).problem).to_have_count(0)
-    expect(visitor.answer.locator(".caution")).to_contain_text(["body_mass_g"], ignore_case=True)
+    expect(visitor.answer.locator(".caution")).to_contain_text(["body_mass_g"])
     expect(visitor.enter({"body_mass_g": 4000}).answer.locator(".caution")).to_have_count(0)
 
     page.goto(f"{visitor.server.url}/#model=pengiuns")

@@ -56,7 +56,8 @@ export function filterFields(chosen, hasClasses, onchange) {
         chosen[name] ?? "",
       ]);
       const sorted = ["", ...[...values].filter(Boolean).sort(byName)];
-      if (String(sorted) === String([...fields[name].options].map(({ value }) => value))) continue;
+      const offered = [...fields[name].options].map(({ value }) => value);
+      if (JSON.stringify(sorted) === JSON.stringify(offered)) continue;
       fill(
         fields[name],
         sorted.map((value) => h("option", { value }, value || "any")),

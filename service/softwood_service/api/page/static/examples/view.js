@@ -112,9 +112,7 @@ export function examplesView(model, tryRow) {
         ),
       ),
     ];
-    const element = table("Taught examples", heads, examples.map(line));
-    element.classList.add("stacked");
-    return element;
+    return table("Taught examples", heads, examples.map(line), { stacks: true });
   }
 
   /** A listed photo is only a thumbnail, which is not the row that was taught. */

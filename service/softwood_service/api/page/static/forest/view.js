@@ -2,7 +2,7 @@
 
 import { button, card, choice, fill, h, refill } from "../parts/dom.js";
 import { cell, chance, count, number } from "../parts/format.js";
-import { cellsOf, heatOf, pictureOf } from "../parts/rows.js";
+import { cellsOf, heatOf, isPhoto, pictureOf } from "../parts/rows.js";
 import { route } from "./route.js";
 import { summaryCard } from "./summary.js";
 import { waterfall } from "./waterfall.js";
@@ -155,7 +155,11 @@ function bridge({ target, output, probability }, { classes, probabilities: [shar
 function byColumn(about, { attributions }, row) {
   const cells = cellsOf(about, row);
   const parts = about.columns
-    .map(({ name }, at) => ({ name, value: cell(cells[at]), amount: attributions[name] }))
+    .map((column, at) => ({
+      name: column.name,
+      value: isPhoto(column) ? undefined : cell(cells[at]),
+      amount: attributions[column.name],
+    }))
     .sort((one, other) => Math.abs(other.amount) - Math.abs(one.amount));
   const rest = parts.splice(parts.length > COLUMNS_SHOWN ? COLUMNS_SHOWN - 1 : COLUMNS_SHOWN);
   return rest.length

@@ -6,14 +6,17 @@ import { cellsOf, isText, takesPictures, thumbnailOf } from "./rows.js";
 
 export const COLUMNS_SHOWN = 40;
 
-/** It scrolls sideways by itself, also from the keyboard, so that the page never has to. */
-export function table(label, heads, lines) {
+/**
+ * It scrolls sideways by itself, also from the keyboard, so that the page never has to. If it
+ * `stacks`, each line is a paragraph on a phone, where cells are titled by their `data-name`.
+ */
+export function table(label, heads, lines, { stacks } = {}) {
   const body = h(
     "tbody",
     lines.map((cells) => h("tr", cells)),
   );
   const inner = h("table", { "aria-label": label }, h("thead", h("tr", heads)), body);
-  return h("div.scroll", { tabindex: 0, role: "group" }, inner);
+  return h(stacks ? "div.scroll.stacked" : "div.scroll", { tabindex: 0, role: "group" }, inner);
 }
 
 export function rowHeads(about) {

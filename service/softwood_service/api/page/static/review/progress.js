@@ -15,10 +15,11 @@ export function progressOf(about, labelled) {
     hasClasses ? Number(String(said) === String(label)) : Math.abs(first(said) - first(label));
   const now = running(labelled.map(({ predicted, label }) => score(predicted, label)));
   const then = running(labelled.map(({ item, label }) => score(item.logged, label)));
+  const mended = labelled.filter(({ item, label }) => !score(item.logged, label)).length;
   const write = hasClasses ? percent : number;
   const legend = (kind, text) => h("span.tag", h(`i.dot.${kind}`), text);
   const what = hasClasses ? "Right" : "Mean miss";
-  const hint = `${what} on the last ${WINDOW} items, each before it was taught. The queue picks hard ones, so everyday answers are better.`;
+  const hint = `${what} on the last ${WINDOW} items, each before it was taught. The queue keeps picking what the model is least sure of, so everyday answers are better.`;
   return card(
     hasClasses ? "Accuracy as you label" : "Error as you label",
     { hint },
@@ -26,6 +27,7 @@ export function progressOf(about, labelled) {
       chart({ then, now }, hasClasses ? 1 : Math.max(...now, ...then) || 1, write),
     facts([
       ["Labelled here", labelled.length.toLocaleString("en")],
+      hasClasses && mended > 0 && ["Wrong answers put right", mended.toLocaleString("en")],
       now.length > 0 && [legend("now", "With your lessons"), write(now.at(-1))],
       now.length > 0 && [legend("then", "As first answered"), write(then.at(-1))],
     ]),

@@ -27,7 +27,7 @@ export function briefly(about, reply) {
 }
 
 export function warningText({ column, message }) {
-  return column && !message.includes(column) ? `${column}: ${message}` : message;
+  return column && !message.includes(column) ? `column '${column}': ${message}` : message;
 }
 
 function warningsOf({ warnings = [], unusual }) {

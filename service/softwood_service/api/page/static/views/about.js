@@ -103,10 +103,10 @@ function columns(all) {
   const lines = all.map((each) => [
     h("td.strong", each.name),
     h("td", h("span.badge", each.type)),
-    h("td", !isEncoded(each) && cell(each.typical)),
-    h("td.muted.wraps", range(each)),
+    h("td", { "data-name": "Typical" }, !isEncoded(each) && cell(each.typical)),
+    h("td.muted.wraps", { "data-name": "In training" }, range(each)),
   ]);
-  return card("Columns", {}, table("Columns", heads, lines));
+  return card("Columns", {}, table("Columns", heads, lines, { stacks: true }));
 }
 
 function pictures({ width, height, channels, low, high }) {
