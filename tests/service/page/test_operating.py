@@ -68,6 +68,23 @@ def test_the_queue_is_labelled_dismissed_and_undone_by_keys(visit, pupil):
     expect(visitor.field("Live accuracy")).to_contain_text(f"{round(100 * live, 1):g}%")
 
 
+def test_a_digit_key_teaches_the_class_of_that_name(visit, pupil):
+    digits = pupil("digits")
+    log(digits, examples.rows("digits", 1))
+    visitor = visit().open("digits")
+    visitor.go("Review")
+    offered = visitor.page.locator(".choices .tag")
+    expect(offered).to_have_count(5)
+    names = offered.all_inner_texts()
+    expect(visitor.page.locator(".choices kbd")).to_have_text(["Enter", *names[1:]])
+    unlisted = min(set("0123456789") - set(names))
+
+    visitor.page.keyboard.press(unlisted)
+
+    expect(visitor.field("Review")).to_contain_text(f"Last: {unlisted}")
+    assert [str(each["label"]) for each in digits.examples()] == [unlisted]
+
+
 def test_a_regression_is_reviewed_by_typing_its_value(visit, pupil):
     sums = pupil("sums")
     log(sums, [[0.25, 0.5]])

@@ -6,6 +6,7 @@ import { button, deliberate, fill, h } from "../parts/dom.js";
 import { chance, label as labelText } from "../parts/format.js";
 
 const OFFERED = 5;
+const isDigit = (label) => /^\d$/.test(label);
 const key = (text) => h("kbd", { "aria-hidden": "true" }, text);
 
 /**
@@ -33,13 +34,18 @@ function classChoices(model, { prediction, probability, alternatives }, give) {
   const suggested = prediction === null ? [] : [{ label: prediction, probability }];
   const likely = [...suggested, ...alternatives.filter(({ label }) => label !== prediction)];
 
+  // Where classes are digits, 4 must teach the class 4, and not the fourth in the list.
+  const digits = liveClasses(model.about).filter(isDigit);
+  const keyOf = (label, at) => (digits.length ? isDigit(label) && String(label) : at + 1);
+  const known = (label) => async () => ({ label, isNew: false });
+
   function offer() {
     const classes = liveClasses(model.about);
     const typed = search.value.trim();
-    const option = (words, note, read, at) =>
+    const option = (words, note, read, at, shortcut) =>
       button(
         at ? "" : ".first",
-        [key(typed ? (at ? "" : "Enter") : at ? at + 1 : "Enter"), words, h("span.muted", note)],
+        [key(at ? shortcut : "Enter"), words, h("span.muted", note)],
         deliberate(() => give(read)),
       );
     const listed = (
@@ -52,8 +58,9 @@ function classChoices(model, { prediction, probability, alternatives }, give) {
         option(
           tag(model.about, label),
           share !== undefined && chance(share),
-          async () => ({ label, isNew: false }),
+          known(label),
           at,
+          !typed && keyOf(label, at),
         ),
       ),
       isNew &&
@@ -67,8 +74,10 @@ function classChoices(model, { prediction, probability, alternatives }, give) {
   }
 
   function onkey(event) {
+    const named = digits.find((each) => String(each) === event.key);
     if (event.key === "/") search.focus();
-    else if (event.key === "Enter" || /^[1-9]$/.test(event.key))
+    else if (named !== undefined) give(known(named));
+    else if (event.key === "Enter" || (!digits.length && /^[1-9]$/.test(event.key)))
       list.children[(Number(event.key) || 1) - 1]?.click();
     else return;
     event.preventDefault();
