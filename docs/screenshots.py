@@ -21,7 +21,7 @@ from visitors import Visitor, chromium  # noqa: E402
 
 PENGUIN = {
     "island": "Dream",
-    "bill_length_mm": 46.4,
+    "bill_length_mm": 47.1,
     "bill_depth_mm": 18.6,
     "flipper_length_mm": 190,
     "body_mass_g": 3900,
@@ -32,7 +32,7 @@ CAPITAL_A = [(0.2, 0.92), (0.5, 0.08), (0.8, 0.92), (0.7, 0.66), (0.3, 0.66)]
 
 
 def save(visitor: Visitor, name: str) -> None:
-    visitor.page.evaluate("document.activeElement.blur()")
+    visitor.page.evaluate("document.activeElement.blur(), scrollTo(0, 0)")
     visitor.page.mouse.move(0, 0)
     visitor.page.wait_for_timeout(1000)  # for the pictures in the tree
     picture = Image.open(io.BytesIO(visitor.page.screenshot(full_page=True))).convert("RGB")
@@ -51,14 +51,16 @@ def review_shifted_digits(visitor: Visitor, count: int) -> None:
     for done in range(count):
         expect(visitor.field("Accuracy as you label")).to_contain_text(f"Labelled here{done}")
         id = visitor.page.locator(".item").get_attribute("data-id")
-        visitor.page.keyboard.type(f"/{labels[id]}\n")
+        visitor.page.keyboard.press(str(labels[id]))
 
 
 if __name__ == "__main__":
     with Server(ROOT / "models", log_predictions=1) as server, chromium() as browser:
         window = {"width": 1280, "height": 800}
         visitor = Visitor(browser, server, viewport=window, device_scale_factor=1.5)
-        save(visitor.open("penguins").enter(PENGUIN), "page-forest.png")
+        visitor.open("penguins").enter(PENGUIN).field("bill_length_mm may change").check()
+        expect(visitor.button("Try that row")).to_be_visible()
+        save(visitor, "page-forest.png")
 
         visitor.open("digits").button("Clear").click()
         visitor.draw(CAPITAL_A).correct("A", new=True)
