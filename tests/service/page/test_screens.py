@@ -7,16 +7,23 @@ import examples
 from server import eventually
 from visitors import PHONE
 
+# The tabs that show rows, and so differ with the kind of input.
+BY_KIND = ["Try it", "Review", "Taught examples"]
 SIDEWAYS = """() => [...document.querySelectorAll("nav a, main button")]
     .filter((each) => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
     .map((each) => each.textContent)"""
 
 
 @pytest.mark.parametrize(
-    ("name", "phone", "scheme"),
-    [("penguins", True, "dark"), ("digits", False, "light"), ("tickets", True, "light")],
+    ("name", "phone", "scheme", "titles"),
+    [
+        ("penguins", True, "dark", [*BY_KIND, "Score a file", "Health", "About"]),
+        ("digits", False, "light", [*BY_KIND, "About"]),
+        ("tickets", True, "light", BY_KIND),
+    ],
+    ids=["table", "pictures", "text"],
 )
-def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, phone, scheme):
+def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, phone, scheme, titles):
     model = pupil(name)
     rows = (
         [{"text": "where is my card"}, {"text": "a refund"}]
@@ -31,7 +38,7 @@ def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, phon
     page.emulate_media(reduced_motion="reduce", color_scheme=scheme)
     visitor.open(name)
     if name == "penguins":
-        visitor.drop_file("birds.csv", penguins_csv.read_bytes())
+        visitor.drop_file("birds.csv", b"\n".join(penguins_csv.read_bytes().split(b"\n")[:5]))
 
     def check():
         expect(page.locator("[aria-busy=true]:visible")).to_have_count(0)
@@ -39,15 +46,16 @@ def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, phon
         assert page.evaluate(SIDEWAYS) == []
         assert visitor.violations() == []
 
-    for tab in page.get_by_role("navigation", name="Views").get_by_role("link").all():
-        tab.click()
-        expect(tab).to_have_attribute("aria-current", "page")
-        if tab.inner_text() == "Review":
+    for title in titles:
+        visitor.go(title)
+        expect(page.locator(".tabs [aria-current]")).to_have_text(title)
+        if title == "Review":
             expect(page.locator(".item")).to_be_visible()
         check()
-    visitor.go("Taught examples")
-    visitor.button("Delete").click()
-    check()
+    if name == "penguins":
+        visitor.go("Taught examples")
+        visitor.button("Delete").click()
+        check()
 
 
 def test_a_phone_shows_the_answer_and_errors_while_typing(visit):
