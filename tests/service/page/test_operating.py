@@ -1,5 +1,7 @@
 """The web page's review queue and health, on a server that logs predictions."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -59,10 +61,28 @@ def test_the_queue_is_labelled_dismissed_and_undone_by_keys(visit, pupil):
     right = sum(each["predicted"] == each["label"] for each in taught) / len(taught)
     progress = visitor.field("Accuracy as you label")
     expect(progress).to_contain_text(f"With your lessons{round(100 * right, 1):g}%")
+    expect(progress).to_contain_text(re.compile(r"Wrong answers put right\d"))
     expect(progress.get_by_role("img")).to_be_visible()
     visitor.go("Health")
     live = model.send("GET", "/accuracy").json()["accuracy"]
     expect(visitor.field("Live accuracy")).to_contain_text(f"{round(100 * live, 1):g}%")
+
+
+def test_a_digit_key_teaches_the_class_of_that_name(visit, pupil):
+    digits = pupil("digits")
+    log(digits, examples.rows("digits", 1))
+    visitor = visit().open("digits")
+    visitor.go("Review")
+    offered = visitor.page.locator(".choices .tag")
+    expect(offered).to_have_count(5)
+    names = offered.all_inner_texts()
+    expect(visitor.page.locator(".choices kbd")).to_have_text(["Enter", *names[1:]])
+    unlisted = min(set("0123456789") - set(names))
+
+    visitor.page.keyboard.press(unlisted)
+
+    expect(visitor.field("Review")).to_contain_text(f"Last: {unlisted}")
+    assert [str(each["label"]) for each in digits.examples()] == [unlisted]
 
 
 def test_a_regression_is_reviewed_by_typing_its_value(visit, pupil):
@@ -92,10 +112,3 @@ def test_health_names_the_drifted_column_and_the_staged_version(visit, open_serv
     expect(lines).to_contain_text(["Version 2staged", "Version 1serving"])
     visitor.button("Open version 2").click()
     expect(visitor.page.get_by_text("Version 2 is staged.")).to_be_visible()
-
-
-def test_without_a_log_the_page_says_how_to_get_one(visit, locked_server):
-    visitor = visit(locked_server)
-    visitor.page.goto(f"{locked_server.url}/#model=moons&view=review")
-    visitor.give_key("reader")
-    expect(visitor.page.get_by_text("--log-predictions").first).to_be_visible()

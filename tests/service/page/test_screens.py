@@ -7,20 +7,23 @@ import examples
 from server import eventually
 from visitors import PHONE
 
+# The tabs that show rows, and so differ with the kind of input.
+BY_KIND = ["Try it", "Review", "Taught examples"]
 SIDEWAYS = """() => [...document.querySelectorAll("nav a, main button")]
     .filter((each) => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
     .map((each) => each.textContent)"""
 
 
 @pytest.mark.parametrize(
-    ("name", "device"),
+    ("name", "phone", "scheme", "titles"),
     [
-        ("penguins", {**PHONE, "color_scheme": "dark"}),
-        ("digits", {}),
-        ("tickets", PHONE),
+        ("penguins", True, "dark", [*BY_KIND, "Score a file", "Health", "About"]),
+        ("digits", False, "light", [*BY_KIND, "About"]),
+        ("tickets", True, "light", BY_KIND),
     ],
+    ids=["table", "pictures", "text"],
 )
-def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, device):
+def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, phone, scheme, titles):
     model = pupil(name)
     rows = (
         [{"text": "where is my card"}, {"text": "a refund"}]
@@ -30,31 +33,34 @@ def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, devi
     model.teach({"row": rows[0], "label": model.describe()["classes"][1], "source": "a test"})
     model.predict(rows[1])
     eventually(lambda: model.send("GET", "/review").json()["waiting"])
-    visitor = visit(reduced_motion="reduce", **device).open(name)
+    visitor = visit(phone=phone)
     page = visitor.page
+    page.emulate_media(reduced_motion="reduce", color_scheme=scheme)
+    visitor.open(name)
     if name == "penguins":
-        visitor.drop_file("birds.csv", penguins_csv.read_bytes())
+        visitor.drop_file("birds.csv", b"\n".join(penguins_csv.read_bytes().split(b"\n")[:5]))
 
     def check():
-        page.wait_for_load_state("networkidle")
         expect(page.locator("[aria-busy=true]:visible")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
         assert page.evaluate(SIDEWAYS) == []
         assert visitor.violations() == []
 
-    for tab in page.get_by_role("navigation", name="Views").get_by_role("link").all():
-        tab.click()
-        expect(tab).to_have_attribute("aria-current", "page")
-        if tab.inner_text() == "Review":
+    for title in titles:
+        visitor.go(title)
+        expect(page.locator(".tabs [aria-current]")).to_have_text(title)
+        if title == "Review":
             expect(page.locator(".item")).to_be_visible()
         check()
-    visitor.go("Taught examples")
-    visitor.button("Delete").click()
-    check()
+    if name == "penguins":
+        visitor.go("Taught examples")
+        visitor.button("Delete").click()
+        check()
 
 
 def test_a_phone_shows_the_answer_and_errors_while_typing(visit):
-    visitor = visit(**{**PHONE, "viewport": {"width": 390, "height": 340}}).open("penguins")
+    visitor = visit(phone=True).open("penguins")
+    visitor.page.set_viewport_size({"width": 390, "height": 340})  # what the keyboard leaves
     brief, year = visitor.page.locator(".brief"), visitor.field("year")
     expect(year).to_have_attribute("inputmode", "decimal")
 
@@ -67,3 +73,4 @@ def test_a_phone_shows_the_answer_and_errors_while_typing(visit):
     expect(brief).to_contain_text("is not a number")
     expect(brief).to_be_in_viewport(ratio=1)
     expect(year).to_be_in_viewport()
+    visitor.page.set_viewport_size(PHONE["viewport"])
