@@ -47,7 +47,8 @@ class Reasons:
         if math.isnan(value):
             return f"{name} is missing: this"
         if codec.encoded:
-            return "The photo" if codec.bare else f"What {name} says"
+            said = "The text" if name.casefold() == "text" else f"What {name} says"
+            return "The photo" if codec.bare else said
         if cell is UNSEEN_TEXT:
             return f"{name} is a category that training never saw: this"
         shown = str(cell).lower() if isinstance(cell, bool) else plain(cell)
