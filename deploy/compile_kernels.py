@@ -6,8 +6,10 @@ from pathlib import Path
 import softwood
 from softwood.boundary.model import BoundaryModel
 from softwood.lessons.events import Delete
+from softwood.loading import open_bundle
 from softwood_service.models.catalog import list_models
 from softwood_service.teaching.records import warm
+from softwood_training.lessons.blank import blank_bundle, vector_schema
 
 
 def exercise(model: softwood.Model) -> None:
@@ -26,3 +28,8 @@ def exercise(model: softwood.Model) -> None:
 if __name__ == "__main__":
     for versions in list_models(Path(sys.argv[1])).values():
         exercise(softwood.load(versions[max(versions)]))
+    # As from `softwood new`, which measures by cosine.
+    new = open_bundle(blank_bundle(vector_schema(2), "label"))
+    new.learn([[1, 0], [0, 1]], ["a", "b"])
+    new.explain([[1, 1]])
+    new.neighbours([[1, 1]])
