@@ -38,17 +38,20 @@ $(VENV)/pyvenv.cfg:
 
 # PyPI's torch for Linux brings gigabytes of CUDA. So take a wheel that pip already has at hand,
 # or else PyTorch's CPU build, and leave it to PyPI only if neither can be had.
-$(VENV)/train.done: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+$(VENV)/torch.done: constraints.txt | $(VENV)/pyvenv.cfg
 	$(PIP) --no-deps --no-index torch 2>/dev/null \
 	  || [ "$$(uname)" != Linux ] \
 	  || $(PIP) --no-deps --index-url https://download.pytorch.org/whl/cpu torch \
 	  || echo "No CPU build of torch was found; taking PyPI's."
+	touch $@
+
+$(VENV)/train.done: pyproject.toml $(VENV)/torch.done
 	$(PIP) --editable '.[train]'
 	touch $@
 
-$(VENV)/dev.done: $(VENV)/train.done
+$(VENV)/dev.done: pyproject.toml $(VENV)/torch.done
 	$(PIP) --editable '.[train,grpc,postgres,dev]'
-	touch $@
+	touch $@ $(VENV)/train.done
 
 # The protocol's real clients pin older libraries, so they get an environment of their own.
 $(VENV)/clients.done: tests/service/clients/requirements.txt | $(VENV)/pyvenv.cfg

@@ -1,5 +1,6 @@
 """Fixtures for every suite, and the option that turns a skip into a failure."""
 
+import gc
 import shutil
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from softwood.cli import main
 
 ROOT = Path(__file__).parent.parent
+gc.set_threshold(50_000)  # torch and its kin make a full collection slow
 
 
 def pytest_addoption(parser):

@@ -44,7 +44,7 @@ def run_commands(page, folder):
         timeout=600,
     )
     assert ran.returncode == 0, ran.stderr
-    replies = ran.stdout[ran.stdout.index('{"') :].replace("}{", "},{")
+    replies = "".join(re.findall(r'{".*}', ran.stdout)).replace("}{", "},{")
     return json.loads(f"[{replies}]")
 
 

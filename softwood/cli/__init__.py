@@ -1,5 +1,6 @@
 """The `softwood` command."""
 
+import gc
 import sys
 from importlib.metadata import entry_points
 from typing import Any
@@ -34,6 +35,8 @@ def softwood() -> None:
 
 
 def main() -> None:
+    # At Python's default of 700, collections take a sixth of the time that imports do.
+    gc.set_threshold(20_000)
     try:
         softwood(prog_name="softwood")
     except SoftwoodError as error:

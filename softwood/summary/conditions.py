@@ -85,8 +85,10 @@ class Conditions:
         among, names = term.among or (), self._levels(term)
         if not holds and row is not None and not term.cycle and len(names) <= 2 * len(among):
             # The shorter list, unless the row is on neither: a gap, or an unseen category.
-            others = tuple(code for code in range(len(names)) if code not in among)
-            if row[term.slot] in others:
+            column = self._schema.columns[int(self._schema.parts[term.slot])]
+            codes = [*range(len(names)), *[None] * column.encoding.flag_missing]
+            others = tuple(code for code in codes if code not in among)
+            if row[term.slot] in others and len(others) <= len(among):
                 among, holds = others, True
         *some, last = ("missing" if code is None else plain(names[code]) for code in among)
         if not some:

@@ -1,3 +1,4 @@
+import io
 import shutil
 import subprocess
 import sys
@@ -35,9 +36,11 @@ def test_a_run_that_is_cut_again_and_again_ends_in_the_same_model(name, task, tm
 def test_a_checkpoint_of_the_first_release_is_resumed(tmp_path):
     """Release 0.1.0 wrote it in the middle of this run's second trial, as its sixth."""
     shutil.copy(Path(__file__).with_name("released-checkpoint.pt"), tmp_path / ".checkpoint-0.pt")
+    [first, *_] = torch.load(tmp_path / ".checkpoint-0.pt")["loops"].values()
     resumed, rest = trained("search", tmp_path, task="two")
-    whole, all_kept = trained("search", tmp_path / "whole", task="two")
-    assert len(rest) == len(all_kept) - 6
+    whole, _ = trained("search", tmp_path / "whole", task="two")
+    [kept, *_] = torch.load(io.BytesIO(rest[-1]))["loops"].values()
+    torch.testing.assert_close(kept["finished"], first["finished"])
     assert resumed.scores == pytest.approx(whole.scores, abs=0.02)
 
 

@@ -22,8 +22,8 @@ def test_a_forests_step_copies_nothing_to_the_host(task, kinds, monkeypatch):
     objective = Objective.of(data, quick()).to(device)
     forest = SoftForest(3, objective.outputs, trees=4, depth=2, **kinds).to(device)
     backbone = networks.mlp(4, 3, width=8).to(device)
-    step = AutogradStep(forest, backbone, objective, 2, StepSettings(5, 8, 0.1, 0.1, leaves=True))
-    step(data.values[:8].astype(np.float32), np.arange(8))
+    step = AutogradStep(forest, backbone, 2, StepSettings(5, 8, 0.1, 0.1, leaves=True))
+    step(data.values[:8].astype(np.float32), objective, np.arange(8))
     assert all(each.grad.is_meta for each in [*forest.parameters(), *backbone.parameters()])
 
 

@@ -11,7 +11,6 @@ import torch
 import transformers
 from numpy.testing import assert_allclose
 from PIL import Image
-from sentence_transformers import SentenceTransformer
 from sklearn.datasets import load_sample_image
 
 from encoders import picture_file, tickets
@@ -32,6 +31,8 @@ TEXTS = [
 
 
 def reference(name, texts):
+    from sentence_transformers import SentenceTransformer  # which every worker need not import
+
     return SentenceTransformer(str(name), device="cpu").encode(texts, normalize_embeddings=True)
 
 
@@ -52,6 +53,7 @@ def test_the_default_text_encoder_agrees_and_is_recorded():
     assert_allclose(encoder(texts), np.vstack([encoder([text]) for text in texts]), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_multilingual_encoder_agrees():
     name = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     encoder = prepare_encoder(name, "text")[0].load()
