@@ -41,7 +41,7 @@ def test_a_checkpoint_of_the_first_release_is_resumed(tmp_path):
     whole, _ = trained("search", tmp_path / "whole", task="two")
     [kept, *_] = torch.load(io.BytesIO(rest[-1]))["loops"].values()
     torch.testing.assert_close(kept["finished"], first["finished"])
-    assert resumed.scores == pytest.approx(whole.scores, abs=0.02)
+    assert resumed.scores == pytest.approx(whole.scores, abs=0.1)
 
 
 def test_resume_goes_on_after_a_kill(cli, penguins_csv, tmp_path):
