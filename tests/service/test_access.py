@@ -13,7 +13,7 @@ KEYS = {
 }
 RANKS = {"old-reader": 1, "new-reader": 1, "the-teacher": 2, "the-operator": 3}
 PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
-TEACHERS = ("/examples", "/classes", "/review", "/predictions", "/drift")
+TEACHERS = ("/examples", "/classes", "/review", "/predictions", "/drift", "/accuracy")
 LOAD = "/v2/repository/models/moons/load"
 
 
