@@ -46,9 +46,6 @@ def cells_of(column: Any) -> Any:
         return column.to_numpy()
     if hasattr(column.dtype, "pyarrow_dtype"):
         return _from_arrow(column.array.__arrow_array__())
-    if is_categorical(column):  # with a gap, pandas would turn its integers into floats
-        values = column.array
-        return np.append(cells_of(values.categories).astype(object), [None])[values.codes]
     if column.dtype.kind == "f":
         return column.to_numpy(getattr(column.dtype, "numpy_dtype", float), na_value=np.nan)
     if coded := coded_cells(column):
@@ -57,16 +54,19 @@ def cells_of(column: Any) -> Any:
 
 
 def coded_cells(column: Any) -> tuple[Array, Array] | None:
-    """A long pandas column of text as its distinct cells, and each row's place among them.
+    """A pandas column of categories or much text: its distinct cells, and each row's place.
 
     A Python object for each cell would take longer than all the rest of a prediction.
     """
-    if not hasattr(column, "factorize") or len(column) <= 500:
+    kind = str(column.dtype) if hasattr(column, "factorize") else ""
+    if kind == "category":  # with a gap, pandas would turn its integers into floats
+        distinct, codes = cells_of(column.array.categories).astype(object), column.array.codes
+    elif kind.startswith("str") and len(column) > 500:
+        codes, found = column.factorize()
+        distinct = found.to_numpy(object)
+    else:
         return None
-    if not (str(column.dtype).startswith("str") or column.dtype == "category"):
-        return None
-    codes, distinct = column.factorize()
-    return np.append(np.asarray(cells_of(distinct)).astype(object), [None]), codes
+    return np.append(distinct, [None]), codes
 
 
 def records(frame: Any) -> list[dict[str, Cell]]:

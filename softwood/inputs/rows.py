@@ -174,7 +174,8 @@ class RowParser:
 
 
 def _read(codec: Codec, column: Any, max_pixels: int) -> Floats:
-    if isinstance(codec, Scalar) and (coded := coded_cells(column)):
+    coded = coded_cells(column) if isinstance(codec, Scalar) else None
+    if coded and len(coded[0]) < len(column):
         with suppress(CellError):  # which would name the wrong row
             return codec.read_column(coded[0])[coded[1]]
     return codec.read_column(cells_of(column), max_pixels)

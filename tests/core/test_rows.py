@@ -114,3 +114,15 @@ def test_every_form_of_rows_gives_the_same_values(some, copies):
     for form in (keyed, frame, frame.astype({"colour": "category"}), np.array(listed, object)):
         assert_array_equal(SCHEMA.parse(form), values)
     assert SCHEMA.rows(values) == keyed
+
+
+@pytest.mark.parametrize("kind", ["str", "category", object])
+@pytest.mark.parametrize("distinct", [3, 900])
+def test_a_long_column_of_text_is_read_as_its_cells_are(kind, distinct):
+    schema = Schema((Column(name="x", type="number"),))
+    cells = [str(row % distinct) if row % 7 else None for row in range(2000)]
+    frame = pd.DataFrame({"x": pd.Series(cells, dtype=kind)})
+    assert_array_equal(schema.parse(frame), schema.parse({"x": cells}))
+    cells[1500] = "word"
+    with pytest.raises(DataError, match="row 1501"):
+        schema.parse(pd.DataFrame({"x": pd.Series(cells, dtype=kind)}))
