@@ -7,6 +7,7 @@ that what varies within a class counts less, and then frozen.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -42,14 +43,40 @@ class Space:
     def dimensions(self) -> int:
         return -(-(int(self.projection.shape[-1]) + 1) // LANES) * LANES
 
+    @cached_property
+    def _matrix(self) -> Floats:
+        return np.array(self.projection, np.float32, order="C")
+
     def __call__(self, layers: Sequence[Floats]) -> Ints:
         """(rows, dimensions) int16."""
         centred, projection = np.concatenate(layers, axis=1) - self.centre, self.projection
         placed = np.zeros((len(centred), self.dimensions))
-        projected = centred @ projection if projection.ndim == 2 else centred * projection
+        if projection.ndim == 2:
+            projected = _projected(np.ascontiguousarray(centred, np.float32), self._matrix)
+        else:
+            projected = centred * projection
         placed[:, 0], placed[:, 1 : 1 + projected.shape[1]] = self.anchor, projected
         placed *= UNIT / np.sqrt(np.einsum("rd,rd->r", placed, placed))[:, None]
         return np.rint(placed).astype(np.int16)
+
+
+@kernel()
+def _projected(rows: Floats, matrix: Floats) -> Floats:
+    """`rows @ matrix`. BLAS would wake threads, which then spin on a server's other cores."""
+    projected = np.zeros((len(rows), matrix.shape[1]), np.float32)
+    whole = len(matrix) // 4 * 4
+    for row in range(len(rows)):
+        given, sums = rows[row], projected[row]
+        for at in range(0, whole, 4):
+            a, b, c, d = given[at], given[at + 1], given[at + 2], given[at + 3]
+            for to in range(len(sums)):
+                sums[to] += (a * matrix[at, to] + b * matrix[at + 1, to]) + (
+                    c * matrix[at + 2, to] + d * matrix[at + 3, to]
+                )
+        for at in range(whole, len(matrix)):
+            for to in range(len(sums)):
+                sums[to] += given[at] * matrix[at, to]
+    return projected
 
 
 def row_keys(values: Floats) -> Array:
