@@ -39,15 +39,19 @@ def agreement(name: str, rows: pd.DataFrame, folder: Path) -> list:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
-    count = parser.parse_args().rows
+    parser.add_argument("--models", nargs="+", default=["penguins", "diabetes"])
+    options = parser.parse_args()
     tables = {
         "penguins": pd.read_csv(ROOT / "models/penguins.csv"),
         "diabetes": load_diabetes(as_frame=True, scaled=False).data,
     }
     with tempfile.TemporaryDirectory() as scratch:
         found = [
-            agreement(name, table.sample(count, replace=True, random_state=0), Path(scratch, name))
+            agreement(
+                name, table.sample(options.rows, replace=True, random_state=0), Path(scratch, name)
+            )
             for name, table in tables.items()
+            if name in options.models
         ]
     report.table(["model", "rows scored", "equal to one process's"], found)
 
