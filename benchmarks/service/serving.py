@@ -1,6 +1,7 @@
 """softwood's service against MLServer, on the letter forest. Needs wrk.
 
-python -m venv --upgrade-deps peer && peer/bin/pip install -r benchmarks/service/peer/requirements.txt
+python -m venv --upgrade-deps peer
+peer/bin/pip install -r benchmarks/service/peer/requirements.txt
 python -m benchmarks.service.serving --data DIR --peer peer
 """
 
