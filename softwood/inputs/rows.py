@@ -177,7 +177,7 @@ def _read(codec: Codec, column: Any, max_pixels: int) -> Floats:
     coded = coded_cells(column) if isinstance(codec, Scalar) else None
     if coded and len(coded[0]) < len(column):
         with suppress(CellError):  # which would name the wrong row
-            return codec.read_column(coded[0])[coded[1]]
+            return codec.read_column(coded[0], max_pixels)[coded[1]]
     return codec.read_column(cells_of(column), max_pixels)
 
 
