@@ -16,12 +16,13 @@ printf 'text\nWhere is my package? I ordered it ten days ago\n' >.demo/text/new.
 softwood explain .demo/text/tickets .demo/text/new.csv
 
 printf 'No queue fits this one:\n'
-post predict '{"rows": ["The lamp came with a cracked base"]}'
+post predict '{"rows": ["The glass is cracked"]}'
 
 printf '\nTwo lessons start a new queue:\n'
 post examples '{"examples": [
   {"row": "My vase was broken when I unpacked it", "label": "damage"},
+  {"row": "The box held a shattered mirror", "label": "damage"},
   {"row": "The screen has a crack in it", "label": "damage"}]}'
 
 printf '\nThe same ticket again:\n'
-post predict '{"rows": ["The lamp came with a cracked base"]}'
+post predict '{"rows": ["The glass is cracked"]}'
