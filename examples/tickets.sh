@@ -18,7 +18,7 @@ softwood explain .demo/text/tickets .demo/text/new.csv
 printf 'No queue fits this one:\n'
 post predict '{"rows": ["The glass is cracked"]}'
 
-printf '\nTwo lessons start a new queue:\n'
+printf '\nThree lessons start a new queue:\n'
 post examples '{"examples": [
   {"row": "My vase was broken when I unpacked it", "label": "damage"},
   {"row": "The box held a shattered mirror", "label": "damage"},
