@@ -4,6 +4,7 @@ import glob
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from softwood.files.formats.opening import suffix_of
 from softwood.files.formats.pictures import PICTURE_SUFFIXES
 
 _TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson"}
@@ -20,7 +21,7 @@ def files_under(path: Path) -> list[Path]:
         found = [each for each in path.rglob("*") if _shown(each.relative_to(path).parts)]
         if any(each.suffix.lower() in PICTURE_SUFFIXES for each in found):
             return []
-        found = [each for each in found if _suffix(each) in _TABLES]
+        found = [each for each in found if suffix_of(each) in _TABLES]
     elif path.exists():
         return []
     else:
@@ -32,7 +33,3 @@ def files_under(path: Path) -> list[Path]:
 def _shown(names: Iterable[str]) -> bool:
     """Spark and Hadoop keep their own files, such as _SUCCESS, among a table's."""
     return not any(name.startswith((".", "_")) for name in names)
-
-
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix

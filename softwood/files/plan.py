@@ -53,6 +53,10 @@ class Plan:
         parts = self._parts(paths, note)
         return self._noted(parts, note) if self.schema.encoded else parts
 
+    def read(self, paths: Sequence[Path], note: Note) -> Training:
+        """With every row in memory."""
+        return self.training(list(self.parts(paths, note)), note)
+
     def training(self, parts: Sequence[Dataset], note: Note) -> Training:
         with naming(self.name):
             data = _once_each(joined(parts), note)

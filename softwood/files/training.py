@@ -40,8 +40,7 @@ def read_training(
     """
     files = TrainingFiles(paths, options, roles, note)
     files.look_at(files.paths[1:])
-    plan = files.plan(encoders)
-    return plan.training(list(plan.parts(files.paths, note)), note)
+    return files.plan(encoders).read(files.paths, note)
 
 
 def read_like(bundle: Bundle, paths: Sequence[Path], options: FileOptions, note: Note) -> Training:
@@ -71,8 +70,7 @@ def read_like(bundle: Bundle, paths: Sequence[Path], options: FileOptions, note:
         kept = (*options.not_missing, *map(str, classes))
         as_text = any(isinstance(label, str) for label in classes)
         outcome = survey.outcome(bundle.outcome.task, replace(options, not_missing=kept), as_text)
-    plan = files.planned(schema, outcome, listed, guesses)
-    return plan.training(list(plan.parts(files.paths, note)), note)
+    return files.planned(schema, outcome, listed, guesses).read(files.paths, note)
 
 
 class TrainingFiles:
@@ -106,11 +104,11 @@ class TrainingFiles:
         with naming(self.paths[0]):
             for table in chain([self.survey.first], self._opened):
                 self.survey.add(table)
-        self.surveyor(self._note)(others)
+        self.surveyor()(others)
 
-    def surveyor(self, note: Note) -> Callable[[Sequence[Path]], Survey]:
+    def surveyor(self) -> Callable[[Sequence[Path]], Survey]:
         """Surveys further files. Another process may be sent it, and its result be merged."""
-        return partial(_survey_files, self.survey, self._options, self._expected, note)
+        return partial(_survey_files, self.survey, self._options, self._expected, self._note)
 
     def plan(self, encoders: Encoders | None) -> Plan:
         survey = self.require_rows()

@@ -44,7 +44,7 @@ def read_tables(
 
     `numeric` columns may come as numbers and not as text. The caller may add to it as it reads.
     """
-    suffix = "" if isinstance(source, bytes) else _suffix(source)
+    suffix = "" if isinstance(source, bytes) else suffix_of(source)
     if isinstance(source, Path):
         if not source.exists():
             raise DataError("there is no such file")
@@ -100,7 +100,7 @@ def _numbered(tables: Iterator[Table]) -> Iterator[Table]:
         yield replace(table, span=range(row, row := row + len(table)))
 
 
-def _suffix(path: Path) -> str:
+def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 

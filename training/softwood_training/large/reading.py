@@ -51,11 +51,10 @@ def read_together(
         if sum(map(len, shares)) > len(files.paths):
             raise SettingError("with these flags rank 0 reads every row, so it needs all the files")
         files.look_at(files.paths[1:])
-        plan = files.plan(encoders)
-        return plan.training(list(plan.parts(files.paths, note)), note), ranks
+        return files.plan(encoders).read(files.paths, note), ranks
 
     surveys: list[Callable[[], Survey | None]] = [partial(files.look_at, shares[0][1:])]
-    surveys += [partial(files.surveyor(note), own) for own in shares[1:]]
+    surveys += [partial(files.surveyor(), own) for own in shares[1:]]
     for survey in filter(None, _asked(ranks, surveys)):
         files.survey.merge(survey)
     plan = files.plan(encoders)
