@@ -36,8 +36,9 @@ class Peer:
 
     def fit(self, rows: pd.DataFrame, labels: pd.Series) -> "Peer":
         self.categories = categories_of(rows)
-        numbers = rows.drop(columns=list(self.categories))
-        self._medians, self._gappy = numbers.median(), numbers.columns[numbers.isna().any()]
+        if self.name == "RealMLP":
+            numbers = rows.drop(columns=list(self.categories))
+            self._medians, self._gappy = numbers.median(), numbers.columns[numbers.isna().any()]
         if not self.regression:
             self.classes_, labels = np.unique(labels, return_inverse=True)
         self.model = self._fitted(self._prepared(rows), labels)
