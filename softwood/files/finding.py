@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from softwood.files.formats.opening import suffix_of
-from softwood.files.formats.pictures import PICTURE_SUFFIXES
+from softwood.files.formats.pictures import is_picture
 
 _TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson"}
 
@@ -18,10 +18,10 @@ def data_files(paths: Sequence[Path]) -> list[Path]:
 def files_under(path: Path) -> list[Path]:
     """The tables in a folder that has no pictures, or the files that match a pattern."""
     if path.is_dir():
-        found = [each for each in path.rglob("*") if _shown(each.relative_to(path).parts)]
-        if any(each.suffix.lower() in PICTURE_SUFFIXES for each in found):
+        under = [each.relative_to(path) for each in path.rglob("*")]
+        if any(map(is_picture, under)):
             return []
-        found = [each for each in found if suffix_of(each) in _TABLES]
+        found = [path / each for each in under if _shown(each.parts) and suffix_of(each) in _TABLES]
     elif path.exists():
         return []
     else:

@@ -47,6 +47,8 @@ class Plan:
     reading: dict[str, Any]
     from_files: bool
     """Whether pictures came as files, whose pixels go from 0 to 255."""
+    required: Path | None
+    """A file that must have labelled rows. An export, or a part of a folder, may have none."""
 
     def parts(self, paths: Sequence[Path], note: Note) -> Iterator[Dataset]:
         """The labelled rows of some of the files, block by block."""
@@ -76,6 +78,8 @@ class Plan:
                 numeric = reader.inputs.numeric
                 tables = read_tables(path, self.options, self.expected, lambda _: None, numeric)
                 yield from (part for _, part in reader.parts(tables, note))
+                if path == self.required:
+                    reader.require_rows()
                 outcome = reader.outcome
 
     def _noted(self, parts: Iterator[Dataset], note: Note) -> Iterator[Dataset]:

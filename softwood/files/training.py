@@ -89,11 +89,12 @@ class TrainingFiles:
         more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
         self.name = Path(" and ".join(map(str, paths[:_NAMED])) + more)
         first = self.paths[0]
+        self._named = first if first in paths else None
         self.is_array = first.suffix.lower() == ".npz" and not first.is_dir()
         self._expected = [
             n.strip() for listed in roles.target for n in [listed, *listed.split(",")]
         ]
-        if first not in paths and "=" in first.parent.name:
+        if not self._named and "=" in first.parent.name:
             note(f"A folder's name, such as {quoted(first.parent.name)}, is not read as a column.")
         with naming(first):
             self._opened = read_tables(first, options, self._expected, note)
@@ -173,6 +174,7 @@ class TrainingFiles:
             guesses=guesses,
             reading={"options": recorded(options), "roles": roles},
             from_files=self.paths[0].is_dir() or bool(self._like),
+            required=None if self._like else self._named,
         )
 
 

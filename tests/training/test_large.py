@@ -8,6 +8,7 @@ import pytest
 
 import softwood
 from small_memory import LIMITS, table
+from softwood.files.finding import data_files
 from softwood.files.options import FileOptions, Roles
 from softwood_training.large.reading import read_together
 from softwood_training.large.sharing import listing, shared_out
@@ -114,6 +115,22 @@ def test_a_bad_label_in_any_row_is_refused(cli, tmp_path):
     folder = in_parts(rows, tmp_path / "parts")
     ran = cli("train", folder, "--target", "label", "--loss", "poisson", "--out", tmp_path / "m")
     assert ran.code == 1 and "-1" in ran.err.splitlines()[-1]
+
+
+def test_photos_named_as_cameras_do_are_not_passed_over_for_a_table_beside_them(tmp_path):
+    for name in ("cats/_DSC001.JPG", "_dogs/a.png", ".cache/b.png"):
+        folder = tmp_path / name.replace("/", "-").strip(".")
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).touch()
+        (folder / "notes.csv").touch()
+        assert data_files([folder]) == [folder / "notes.csv" if name[0] == "." else folder]
+
+
+def test_a_first_file_without_labels_is_refused_though_another_has_some(cli, tmp_path):
+    table(50).assign(label=None).to_csv(blank := tmp_path / "blank.csv", index=False)
+    table(50).to_csv(full := tmp_path / "full.csv", index=False)
+    ran = cli("train", blank, full, "--target", "label", "--out", tmp_path / "m")
+    assert ran.code == 1 and f"{blank}: it has no row with a target" in ran.err
 
 
 def test_groups_stay_in_memory_and_a_pattern_of_nothing_is_named(cli, tmp_path):

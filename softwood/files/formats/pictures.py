@@ -28,6 +28,11 @@ def holds_pictures(table: Table) -> bool:
     return first.ndim > 1 or (len(first) > 0 and isinstance(first[0], Path))
 
 
+def is_picture(file: Path) -> bool:
+    """Whether a folder's file, given by its path inside it, is read as a picture."""
+    return file.suffix.lower() in PICTURE_SUFFIXES and not any(p[0] == "." for p in file.parts)
+
+
 def array_tables(path: Path) -> Iterator[Table]:
     """`x`, and `y` if it is there. A 2-D array's columns are x0, x1, ... or y0, y1, ..."""
     try:
@@ -54,11 +59,7 @@ def picture_tables(path: Path) -> Iterator[Table]:
     """One picture, or all under a folder. A picture's label is the subfolder that it is in."""
     root = path if path.is_dir() else path.parent
     found = sorted(each.relative_to(root) for each in (path.rglob("*") if root == path else [path]))
-    files = [
-        file
-        for file in found
-        if file.suffix.lower() in PICTURE_SUFFIXES and not any(p[0] == "." for p in file.parts)
-    ]
+    files = list(filter(is_picture, found))
     if not files:
         raise DataError("the folder holds no PNG or JPEG file")
     for rows in chunks(len(files), 1000):
