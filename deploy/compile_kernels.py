@@ -8,6 +8,7 @@ from softwood.boundary.model import BoundaryModel
 from softwood.lessons.events import Delete
 from softwood.loading import open_bundle
 from softwood_service.models.catalog import list_models
+from softwood_service.models.served import compile_once
 from softwood_service.teaching.records import warm
 from softwood_training.lessons.blank import blank_bundle, vector_schema
 
@@ -17,6 +18,7 @@ def exercise(model: softwood.Model) -> None:
     predictions = model.predict(rows)
     model.explain(rows)
     if isinstance(model, BoundaryModel):
+        compile_once(model)
         model.neighbours(rows)
         model.apply(Delete([min(model.example_ids)])).predict(rows)
     warm(model)

@@ -24,11 +24,11 @@ class _Deferred:
     """A function that goes to numba when first called, from Python or from another kernel.
 
     numba doubles a server's memory and its time to start (docs/benchmarks/serving.md), and
-    predicting with an untaught forest never needs it.
+    predicting with an untaught model seldom needs it.
     """
 
     def __init__(self, function: Any, decorate: Callable[[Any, Any], Any]) -> None:
-        self._function, self._decorate = function, decorate
+        self.__wrapped__, self._decorate = function, decorate
         self._compiled: Any = None
 
     def __call__(self, *args: Any, **named: Any) -> Any:
@@ -41,7 +41,7 @@ class _Deferred:
             if self._compiled is None:
                 # numba must find its own objects under the names that the function calls, so it
                 # gets a copy of the function, with globals of its own.
-                function = self._function
+                function = self.__wrapped__
                 names = dict(function.__globals__)
                 for name in function.__code__.co_names:
                     if isinstance(names.get(name), _Deferred):
@@ -57,6 +57,11 @@ def _edition(folder: Path) -> str:
     """Names a folder's kernels in numba's cache, which itself misses a change in another file."""
     sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
     return f"_{zlib.crc32(b''.join(each for each in sources if b'@kernel' in each)):08x}"
+
+
+def kernels_edition() -> str:
+    """Changes with the source of any of the core's kernels."""
+    return "".join(_edition(Path(__file__).with_name(name)) for name in ("boundary", "lessons"))
 
 
 def kernel(*, reorder: bool = False, inline: bool = False) -> Callable[[Function], Function]:

@@ -11,8 +11,9 @@ from sklearn.neighbors import KNeighborsClassifier
 import softwood
 from benchmarks import report
 from benchmarks.boundary.cache import Cache, error, parser
+from softwood.boundary.finding import find
 from softwood.boundary.growth import empty_tree, grow
-from softwood.boundary.walk import find, vote
+from softwood.boundary.walk import vote
 from softwood.dataset import Dataset
 from softwood.inputs.encoding import Encoder
 from softwood.labels import Outcome

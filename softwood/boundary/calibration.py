@@ -2,26 +2,20 @@
 
 import numpy as np
 
-from softwood.arrays import Floats, Ints, kernel
+from softwood.arrays import Floats, Ints
 
 # Log odds against the predicted class: it always ranks first, and no class is impossible.
 _LEAST, _MOST = 1e-4, 30.0
 
 
-@kernel()
 def probabilities(gaps: Floats, chosen: Ints, temperature: float) -> Floats:
     """(rows, classes) float32: a softmax of how much further than the chosen class each is."""
-    shares = np.empty(gaps.shape, np.float32)
-    for row, winner in enumerate(chosen):
-        total = 0.0
-        for code in range(gaps.shape[1]):
-            odds = min(max((gaps[row, code] - gaps[row, winner]) / temperature, _LEAST), _MOST)
-            share = 1.0 if code == winner else np.exp(-odds)
-            shares[row, code] = share
-            total += share
-        for code in range(gaps.shape[1]):
-            shares[row, code] /= total
-    return shares
+    winners = np.arange(len(gaps)), chosen
+    odds = (gaps[winners][:, None] - gaps) / temperature
+    np.maximum(np.minimum(odds, -_LEAST, out=odds), -_MOST, out=odds)
+    odds[winners] = 0
+    np.exp(odds, out=odds)
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True), np.float32)
 
 
 def unusualness(nearest: Floats, usual: Floats) -> Floats:

@@ -14,10 +14,11 @@ from softwood.boundary.calibration import probabilities, unusualness
 from softwood.boundary.embedding import Embedder
 from softwood.boundary.examples import Examples
 from softwood.boundary.explanations import BoundaryExplanation, explain
+from softwood.boundary.finding import find
 from softwood.boundary.nodes import ListedNode, Neighbour, Nodes
 from softwood.boundary.storage import Details, read_examples, with_examples
 from softwood.boundary.text import in_words
-from softwood.boundary.walk import find, vote
+from softwood.boundary.walk import vote
 from softwood.bundle import GRAPH, Bundle
 from softwood.errors import SettingError, UnsupportedError, quoted
 from softwood.labels import Label

@@ -8,8 +8,9 @@ import numpy as np
 
 from softwood.arrays import Floats, Ints, kernel
 from softwood.boundary.distance import squared_distance
+from softwood.boundary.finding import in_parallel
 from softwood.boundary.trees import NONE, BoundaryTrees, differ
-from softwood.boundary.walk import answering_node, in_parallel
+from softwood.boundary.walk import answering_node
 
 
 @kernel()

@@ -13,10 +13,10 @@ from typing_extensions import TypedDict
 
 from softwood.arrays import Floats, Ints
 from softwood.boundary.examples import Examples
+from softwood.boundary.finding import find
 from softwood.boundary.neighbours import nearest_nodes
 from softwood.boundary.storage import Details
 from softwood.boundary.trees import NONE
-from softwood.boundary.walk import find
 from softwood.labels import Label
 from softwood.lessons.explanations import label_of
 from softwood.lessons.labels import decoded

@@ -14,6 +14,7 @@ Arrays:
 The manifest's `details` have the fields of `Details`. For format 1, see `released.py`.
 """
 
+import inspect
 from dataclasses import replace
 from typing import Literal
 
@@ -27,6 +28,8 @@ from softwood.boundary.trees import NODE, STORED_FIELDS, BoundaryTrees, link
 from softwood.bundle import Bundle
 from softwood.errors import UnsupportedError
 from softwood.lessons.memory import packed, unpacked
+
+_FEW_NODES = 10_000  # Python links these in less time than numba takes to load
 
 
 class Details(BaseModel):
@@ -47,7 +50,7 @@ def read_examples(bundle: Bundle, details: Details, embed: Embedder) -> Examples
     nodes = np.zeros(len(arrays["node_parent"]), NODE)
     for name in STORED_FIELDS:
         nodes[name] = arrays[f"node_{name}"]
-    link(nodes)
+    (link if len(nodes) > _FEW_NODES else inspect.unwrap(link))(nodes)
     labels = _for_kernels(arrays["labels"])
     vectors = arrays["vectors"] if "vectors" in arrays else embed(arrays["rows"])
     trees = BoundaryTrees(

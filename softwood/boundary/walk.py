@@ -1,9 +1,6 @@
-"""The walk from a root to the node that answers a query, and what a batch of walks found."""
+"""The walk from a root to the node that answers a query, and the vote of several trees."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,18 +11,7 @@ from softwood.boundary.trees import NONE, BoundaryTrees
 COMPARED = np.dtype([("node", np.int32), ("squared", np.float32)])
 """A trail lists the candidates of one walk. It needs room for as many as the tree has nodes."""
 
-# Below this much work (rows x trees x dimensions) a thread costs more to start than it saves.
-_WORK_PER_THREAD = 32_768
-_FAR = 1e30
 _UNMET: Any = np.float32(np.inf)  # a float64 would widen every distance that it meets
-
-
-class Found(NamedTuple):
-    """Where a batch of queries ended."""
-
-    nodes: Ints  # (rows, trees): the node that answers; NONE in an empty tree
-    distances: Floats  # (rows, trees)
-    gaps: Floats  # (rows, classes): how much further each class's nearest compared node is
 
 
 @kernel(inline=True)
@@ -70,70 +56,18 @@ def walk(
         place, here = best, least
 
 
-@kernel()
-def _find(
-    trees: BoundaryTrees, queries: Floats, found: Ints, distances: Floats, gaps: Floats
-) -> None:
-    nodes, labels, size = trees.nodes, trees.labels, trees.size
-    trail = np.empty(size, COMPARED)
-    classes = gaps.shape[1]
-    nearest = np.empty(classes, np.float32)
-    standing = np.sum(trees.roots != NONE)
-    # One tree at a time, so that its upper levels stay in the cache.
-    for tree, root in enumerate(trees.roots):
-        if root == NONE:
-            found[:, tree], distances[:, tree] = NONE, np.inf
-            continue
-        for row in range(len(queries)):
-            place, squared, length = walk(trees, size, root, queries, row, trail)
-            distance = np.sqrt(squared)
-            found[row, tree], distances[row, tree] = (
-                answering_node(nodes, size, place, squared),
-                distance,
-            )
-            if classes == 0:
-                continue
-            nearest[:] = np.inf
-            furthest = squared
-            for step in range(length):
-                other = trail[step]["squared"]
-                node = answering_node(nodes, size, trail[step]["node"], other)
-                code = int(labels[nodes[node]["example"], 0])
-                nearest[code] = min(nearest[code], other)
-                furthest = max(furthest, other)
-            # A class that the walk never met counts as twice as far as all that it did meet.
-            for code in range(classes):
-                gap = np.sqrt(min(nearest[code], 4 * furthest)) - distance
-                gaps[row, code] += (_FAR if furthest == 0 < nearest[code] else gap) / standing
-
-
-def in_parallel(job: Callable[..., None], arrays: list[Array], effort: int, threads: int) -> None:
-    """Share the rows of `arrays`, the queries first, among threads. `effort` counts walks a row."""
-    queries = arrays[0]
-    threads = min(threads, len(queries), queries.size * effort // _WORK_PER_THREAD)
-    if threads <= 1:
-        job(*arrays)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(job, *(np.array_split(array, threads) for array in arrays)))
-
-
-def find(trees: BoundaryTrees, queries: Floats, classes: int = 0, threads: int = 1) -> Found:
-    """Walk every query down every tree, on up to `threads` threads."""
-    rows, count = len(queries), len(trees.roots)
-    found = Found(
-        np.empty((rows, count), np.int64), np.empty((rows, count)), np.zeros((rows, classes))
-    )
-    in_parallel(partial(_find, trees), [queries, *found], count, threads)
-    return found
-
-
-@kernel()
 def vote(trees: BoundaryTrees, found: Ints, distances: Floats, classes: int) -> Floats:
     """Each row's label, (rows, targets): the trees' answers weighted by 1 / distance.
 
     With `classes` that is the heaviest class's code, and with none the mean. NaN without any tree.
     """
+    if len(trees.roots) == 1 and trees.size:
+        return trees.labels.take(trees.nodes["example"][found[:, 0]], axis=0)
+    return _weighed(trees, found, distances, classes)
+
+
+@kernel()
+def _weighed(trees: BoundaryTrees, found: Ints, distances: Floats, classes: int) -> Floats:
     nodes, labels = trees.nodes, trees.labels
     answers = np.full((len(found), labels.shape[1]), np.nan)
     tally = np.zeros(classes)

@@ -44,7 +44,7 @@ class Kernel:
                 parts = (values[some] for some in chunks(rows, _THREAD_ROWS))
                 return np.concatenate(list(pool.map(self, parts)))
         answers = np.empty((rows, self._outputs), dtype=np.float32)
-        self._run(self._address, values.ctypes.data, rows, answers.ctypes.data)
+        self._run(self._address, id(values), rows, id(answers))
         return answers
 
 
@@ -66,7 +66,7 @@ class _Writer:
             name: code.memory(layout[3 + at], kinds.get(name, FLOAT))
             for at, name in enumerate(Lookups._fields)
         }
-        self._values, self._answers = code.memory(values, DOUBLE), code.memory(answers, FLOAT)
+        self._values, self._answers = code.array(values, DOUBLE), code.array(answers, FLOAT)
         self._lines = code.scratch(self._columns * 2, INT)
         self._shares = code.scratch(self._columns * 2, FLOAT)
         self._gates = code.scratch(self._slots, FLOAT)
@@ -96,11 +96,11 @@ class _Writer:
                 return [low + half * knots[low + half].where("<=", value, one, zero), left - half]
 
             low, _ = code.loop(tables["halvings"][at], 1, halve, first, gap - first - 1)
-            share = ((value - knots[low]) / (knots[low + 1] - knots[low])).clipped(0, 1).single()
+            share = ((value - knots[low]) / (knots[low + 1] - knots[low])).clipped(0, 1)
             lower = value.where("==", value, low, gap)
-            for line, part in [(lower, share.like(1) - share), (low + 1, share)]:
+            for line, exact in [(lower, share.like(1) - share), (low + 1, share)]:
                 self._lines[count] = line * self._slots
-                self._shares[count] = part
+                self._shares[count] = part = exact.cast(FLOAT)
                 count = count + (part * tables["moves"][line]).where(">", 0, one, zero)
             return [count]
 

@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import examples
+import softwood
 from examples import refusal
 from server import Server, eventually
 from softwood.errors import SettingError
@@ -89,6 +90,23 @@ def test_a_server_of_forests_stays_light_and_outlives_a_log_that_nobody_reads(fo
             assert process.wait(30) == 0
         finally:
             process.kill()
+
+
+def test_a_second_start_of_any_example_model_loads_no_compiler(example_models):
+    with Server(example_models):
+        pass
+    with Server(example_models) as server:
+        rows = {}
+        for model in server.client.get("/v1/models").json()["models"]:
+            name = model["name"]
+            rows[name] = softwood.load(example_models / name).sample_rows(2)
+            reply = server.client.post(f"/v1/models/{name}/predict", json={"rows": rows[name]})
+            assert reply.is_success
+        libraries = " ".join(each.path for each in psutil.Process(server.pid).memory_maps())
+        assert len(rows) == 4 and "numba" not in libraries and "llvmlite" not in libraries
+        assert server.client.post(
+            "/v1/models/moons/explain", json={"rows": rows["moons"]}
+        ).is_success
 
 
 def test_with_no_usable_model_the_server_lives_but_is_not_ready(tmp_path):

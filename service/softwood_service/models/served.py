@@ -2,14 +2,19 @@
 
 import asyncio
 import math
+import os
+from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
 import softwood
 from softwood.answers import Answers
+from softwood.arrays import kernels_edition
 from softwood.errors import UnsupportedError
 from softwood.model import Model
+from softwood.runtime.machine_code import cache_folder
 from softwood_service.models.batching import Batcher
 from softwood_service.models.catalog import Fingerprint
 from softwood_service.models.executors import Work
@@ -89,15 +94,25 @@ class Served:
 def _warm_up(model: Model) -> Answers:
     """The first calls load compiled code, which no request should have to wait for."""
     typical = model.schema.typical()[None]
-    if model.kind != "forest":
-        log("info", "warming up, which takes up to a minute if it must compile", model=model.name)
     try:
         answers = model.answer(typical)
     except UnsupportedError:  # It has yet to be taught anything.
         chosen = np.zeros(1, np.int64) if model.task == "classification" else None
         return Answers(np.zeros((1, 0), np.float32), chosen=chosen)
-    # Not for forests: they predict without numba, which would double the memory.
     if model.kind != "forest":
-        model.explain_values(typical, None, 1)
-        warm(model)
+        compile_once(model)
     return answers
+
+
+def compile_once(model: Model) -> None:
+    """Fill numba's cache for explanations and lessons, unless an earlier process has.
+
+    Loading them from it takes a second and doubles the memory, so that waits until they are needed.
+    """
+    mark = cache_folder() / f"compiled-{model.task}-{version('numba')}{kernels_edition()}"
+    if not os.path.exists(mark):  # noqa: PTH110  # Path.exists raises if a folder is forbidden
+        log("info", "compiling, which takes up to a minute", model=model.name)
+        model.explain_values(model.schema.typical()[None], None, 1)
+        warm(model)
+        with suppress(OSError):
+            mark.touch()

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from boundaries import PlainTree, blobs
+from softwood.boundary.finding import find
 from softwood.boundary.growth import breadth_first, empty_tree, grow, join, remove
 from softwood.boundary.insertion import insert
 from softwood.boundary.neighbours import nearest_nodes
 from softwood.boundary.trees import NODE, NONE
-from softwood.boundary.walk import find, vote
+from softwood.boundary.walk import COMPARED, answering_node, vote, walk
 
 EXACT = np.zeros(1)
 
@@ -29,6 +30,33 @@ def test_growing_and_walking_match_the_published_rule(most, columns):
     assert np.bincount(tree.nodes["parent"][1:]).max() <= most
     queries = blobs(100, seed=1, columns=columns)[0].astype(np.float32)
     assert find(tree, queries).nodes[:, 0].tolist() == [plain.path(each)[-1] for each in queries]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_finding_takes_the_steps_of_the_walk_that_grows_trees(seed):
+    """With twins, guards, full nodes and nodes of a later revision."""
+    random = np.random.default_rng(seed)
+    points = random.normal(size=(60, random.choice([2, 16, 37])))[random.integers(60, size=200)]
+    tree = planted(points, random.integers(4, size=200), most=3, keep_all=True)
+    assert tree.nodes["is_twin"].any()
+    guarded = np.flatnonzero(random.random(tree.size) < 0.3)[1:]
+    tree.nodes["guard"][guarded] = random.uniform(0, 3 * points.shape[1], len(guarded))
+    tree = tree._replace(size=int(random.integers(50, tree.size)))
+    queries = np.vstack([points[:20], points[:40] + 0.4]).astype(np.float32)
+    found, trail = find(tree, queries, 5), np.empty(tree.size, COMPARED)
+    for row in range(len(queries)):
+        place, squared, length = walk(tree, tree.size, 0, queries, row, trail)
+        assert found.nodes[row, 0] == answering_node(tree.nodes, tree.size, place, squared)
+        assert found.distances[row, 0] == np.sqrt(np.float32(squared))
+        met = trail[:length]
+        said = [answering_node(tree.nodes, tree.size, *each) for each in met.tolist()]
+        nearest = np.full(5, 4.0 * met["squared"].max())
+        codes = tree.labels[tree.nodes["example"][said], 0].astype(int)
+        np.minimum.at(nearest, codes, met["squared"])
+        if nearest.max():
+            np.testing.assert_allclose(found.gaps[row], nearest**0.5 - squared**0.5, atol=1e-5)
+        else:
+            assert (found.gaps[row] > 1e29).tolist() == [at not in codes for at in range(5)]
 
 
 def test_regression_keeps_only_misses_beyond_the_tolerance():

@@ -8,9 +8,10 @@ import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.boundary.calibration import probabilities
+from softwood.boundary.finding import Found, find
 from softwood.boundary.growth import breadth_first, grow, join
 from softwood.boundary.trees import BoundaryTrees
-from softwood.boundary.walk import Found, find, vote
+from softwood.boundary.walk import vote
 from softwood.runtime.threads import available_threads
 from softwood_training.boundary.sampling import drawn, sample
 from softwood_training.boundary.selection import select, spread

@@ -6,10 +6,11 @@ import numpy as np
 
 from softwood.boundary.calibration import probabilities
 from softwood.boundary.examples import Examples
+from softwood.boundary.finding import find
 from softwood.boundary.growth import empty_tree, grow
 from softwood.boundary.storage import Details, with_examples
 from softwood.boundary.trees import BoundaryTrees, compact
-from softwood.boundary.walk import find, vote
+from softwood.boundary.walk import vote
 from softwood.bundle import GRAPH, Bundle
 from softwood.dataset import Dataset
 from softwood.errors import DataError, SettingError, quoted
