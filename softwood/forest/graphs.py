@@ -42,7 +42,8 @@ def trees_of(bundle: Bundle) -> Trees:
 
 
 class ForestGraphs:
-    def __init__(self, bundle: Bundle, encoder: Encoder, threads: int) -> None:
+    def __init__(self, bundle: Bundle, encoder: Encoder, threads: int, fused: bool = True) -> None:
+        """`fused` is not worth its tables for a caller who wants only gates and raw outputs."""
         arrays = bundle.arrays
         self.trees = trees_of(bundle)
         self.link = Link.of(bundle)
@@ -58,7 +59,7 @@ class ForestGraphs:
         self._bounds = None if bounds is None else Graph(bounds, threads)
         self._chunk = threads * max(32, _PAIRS // max(self.trees.gates, encoder.width))
         self.kernel = None
-        if (lookups := lookups_of(bundle, encoder, self.trees)) is not None:
+        if fused and (lookups := lookups_of(bundle, encoder, self.trees)) is not None:
             with suppress(OSError):
                 self.kernel = Kernel(lookups, self.link.scale, threads)
 

@@ -1,6 +1,7 @@
 """What a forest's wavelets need to know of the training rows, gathered once for the bundle."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -13,25 +14,26 @@ from softwood.forest.explaining.explainer import Explainer
 from softwood.forest.graphs import ForestGraphs
 from softwood.forest.wavelets import contrast, gaps, node_values, ranking, reach_of, swings
 from softwood.inputs.encoding import Encoder
+from softwood.runtime.graph import chunks
 from softwood.runtime.threads import available_threads
 from softwood.summary.encoding import with_decisions
 
-IMPORTANCE_ROWS = 4000
-"""Importance is a mean over a sample of this many rows; masses are over all of them."""
+IMPORTANCE_ROWS, MASS_ROWS = 4000, 100_000
+"""Importance and the nodes' masses are means over samples of at most this many rows."""
 _SLOW_PARTS = 5000  # rows times columns, where each costs runs of the graph
 _LEAST_SHARE = 1e-6  # keeps logit(share) finite at a gate that always goes one way
 
 
 def with_statistics(bundle: Bundle, data: Dataset) -> Bundle:
     """The bundle with its shares, reference points, importance and smoothness."""
-    threads = available_threads()
     encoder = with_decisions(Encoder(bundle.schema), bundle)
-    graphs = ForestGraphs(bundle, encoder, threads)
+    graphs = ForestGraphs(bundle, encoder, 1, fused=False)
     weights = np.ones(len(data)) if data.weights is None else data.weights
     data = replace(data, weights=weights)
-    arrays = {**bundle.arrays, **_masses(bundle, graphs, encoder, data)}
-
     order = np.random.default_rng(0).permutation(np.flatnonzero(weights))
+    massed = data.take(order[:MASS_ROWS]) if len(data) > MASS_ROWS else data
+    arrays = {**bundle.arrays, **_masses(bundle, graphs, encoder, massed)}
+
     sample = data.take(order[:IMPORTANCE_ROWS])
     arrays["gate_importance"], curve = _gate_importance(graphs, arrays["share"], sample)
     details = {**bundle.details, "approximation": curve, "smoothness": _smoothness(curve)}
@@ -53,13 +55,21 @@ def _masses(
     mass = np.zeros(trees.nodes)
     sums = np.zeros((trees.nodes, encoder.width if linear else 0))
     weights = (data.weights / data.weights.mean()).astype(np.float32)
-    for rows in graphs.chunks(len(data)):
+
+    def of_chunk(rows: slice) -> tuple[Floats, Floats]:
         routing = graphs.route(data.values[rows])
         reach = reach_of(trees, routing.gates) * weights[rows, None]
         reach[reach < 1e-20] = 0  # denormal numbers would slow the product
-        mass += reach.sum(axis=0, dtype=np.float64)
-        if linear:
-            sums += reach.T @ routing.features
+        return reach.sum(axis=0, dtype=np.float64), reach.T @ routing.features[:, : sums.shape[1]]
+
+    threads = available_threads()
+    with ThreadPoolExecutor(threads) as pool:
+        # A few at a time, since each result can be as large as the forest.
+        parts = list(graphs.chunks(len(data)))
+        for some in chunks(len(parts), 4 * threads):
+            for more_mass, more_sums in pool.map(of_chunk, parts[some]):
+                mass += more_mass
+                sums += more_sums
     tiny = 1e-30
     share = (mass[trees.right] + tiny) / (mass[trees.left] + mass[trees.right] + 2 * tiny)
     share = np.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE)

@@ -57,22 +57,19 @@ class Encoder:
         widths = np.array([encoding.width for encoding in encodings], dtype=np.intp)
         self.sources = np.repeat(np.arange(len(encodings)), widths)
         firsts = np.array([slot.start for slot in schema.slots], dtype=np.intp)
-        self._copies = np.zeros(schema.width, dtype=np.intp)
-        self._copies[firsts] = widths
+        self._slots = np.repeat(firsts, widths).astype(np.uintp)  # that each feature reads
+        self._copies = np.bincount(firsts, widths, schema.width).astype(np.intp)
         self.width = len(self.sources)
-        self._chunk = max(1, _CELLS // max(1, self.width))
         centre = np.array([each for encoding in encodings for each in encoding.centre])
         scale = np.array([each for encoding in encodings for each in encoding.scale])
         if not len(centre) == len(scale) == self.width:
             raise ValueError("each feature needs one centre and one scale")
 
         lines = [line for encoding in encodings for line in _lines(encoding)]
-        *self._ramps, gain, base, gap = (
-            np.reshape(lines, (-1, len(_Line._fields))).T[:, None].copy()
-        )
-        self._gain = (gain * scale).astype(np.float32)
-        self._base = ((base - centre) * scale).astype(np.float32)
+        *ramps, gain, base, gap = np.reshape(lines, (-1, len(_Line._fields))).T[:, None]
         self._gap = np.nan_to_num((gap - centre) * scale).astype(np.float32)
+        scaled = [gain * scale, (base - centre) * scale, self._gap]
+        self._table = np.array(ramps, order="C"), np.array(scaled, np.float32, order="C")
 
         self._waves, self._lookups, self._vectors = [], [], []
         starts = np.cumsum(widths) - widths
@@ -108,22 +105,7 @@ class Encoder:
             return pixels
         values = np.asarray(values, dtype=np.float64)
         features = np.empty((len(values), self.width), dtype=np.float32)
-        for start in range(0, len(values), self._chunk):
-            rows = slice(start, start + self._chunk)
-            self._fill(values[rows], features[rows])
-        return features
-
-    def _fill(self, values: Floats, features: Floats) -> None:
-        low, high, origin, slope = self._ramps
-        spread = values.repeat(self._copies, axis=1)
-        np.maximum(spread, low, out=spread)
-        np.minimum(spread, high, out=spread)
-        spread -= origin
-        spread *= slope
-        features[:] = spread
-        np.abs(features, out=features)
-        features *= self._gain
-        features += self._base
+        self._fill_lines(values, features)
         for column, at, speed, phase, centre, scale in self._waves:
             features[:, at] = (np.sin(values[:, column, None] * speed + phase) - centre) * scale
         for slots, at, centre, scale in self._vectors:
@@ -131,6 +113,25 @@ class Encoder:
         if self._verbatim:
             columns, positions = self._verbatim
             features[:, positions] = values[:, columns].clip(-_LARGEST, _LARGEST)
-        np.copyto(features, self._gap, where=np.isnan(features))
+        if self._waves or self._vectors or self._verbatim:
+            np.copyto(features, self._gap, where=np.isnan(features))
         for column, at, table in self._lookups:
             features[:, at] = table[np.fmax(values[:, column], -1).astype(np.intp)]
+        return features
+
+    def _fill_lines(self, values: Floats, features: Floats) -> None:
+        """Write every feature as its `_Line` has it."""
+        (low, high, origin, slope), (gain, base, gap) = self._table
+        chunk = max(1, _CELLS // max(1, self.width))
+        for start in range(0, len(values), chunk):
+            spread = values[start : start + chunk].repeat(self._copies, axis=1)
+            np.maximum(spread, low, out=spread)
+            np.minimum(spread, high, out=spread)
+            spread -= origin
+            spread *= slope
+            some = features[start : start + chunk]
+            some[:] = spread
+            np.abs(some, out=some)
+            some *= gain
+            some += base
+            np.copyto(some, gap, where=np.isnan(some))

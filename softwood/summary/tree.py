@@ -59,8 +59,10 @@ class Term(ManifestPart):
             span, table = calendar(self.cycle)
             cells = table[(cells // span % len(table)).astype(np.intp)].astype(np.float64)
         if self.among is not None:
-            found = (cells[:, None] == [each for each in self.among if each is not None]).any(1)
-            return np.asarray(found | (np.isnan(cells) & (None in self.among)), dtype=np.float64)
+            found = np.zeros(len(cells), dtype=bool)
+            for each in self.among:
+                found |= np.isnan(cells) if each is None else cells == each
+            return found.astype(np.float64)
         return cells if self.above is None else (cells > self.above).astype(np.float64)
 
 

@@ -58,6 +58,10 @@ def lead(ranks, folder):
         resumed, rest = trained(name, folder / name, ranks=ranks)
         results[name] = whole.checksum, resumed.checksum, len(rest), whole.scores["error"]
         (folder / f"{name}.pt").write_bytes(history[-2])
+    whole, history = trained("search", folder / "search", ranks=ranks)
+    next((folder / "search").iterdir()).write_bytes(history[-3])
+    resumed, rest = trained("search", folder / "search", ranks=ranks)
+    results["toured"] = whole.checksum, resumed.checksum, len(rest)
     torch.save(results, folder / "results.pt")
     ranks.hand(die, 1)
     ranks.summed(torch.zeros(1))

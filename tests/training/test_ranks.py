@@ -8,12 +8,15 @@ import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
+import pytest
 import torch
 
 import small_memory
 import two_ranks
 from interruptions import wait_for_checkpoint
+from softwood_training.running.ranks import Tour
 
 ENVIRONMENT = {**os.environ, "GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "OMP_NUM_THREADS": "1"}
 PIPED = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -39,6 +42,16 @@ def nodes(folder, *flags):
             launchers.append(stack.enter_context(launcher))
             stack.callback(launcher.terminate)
         yield launchers
+
+
+@pytest.mark.parametrize(("rounds", "stops"), [(5, 2), (64, 2), (1000, 3), (777, 100)])
+def test_a_touring_loop_goes_through_each_ranks_rows_without_gaps(rounds, stops):
+    tour = Tour(0, stops)
+    stop = np.arange(rounds) // tour.stay(rounds) % stops
+    for number in range(stops):
+        taken = [tour.taken_here(each, rounds) for each in np.flatnonzero(stop == number)]
+        assert taken == list(range(len(taken)))
+    assert tour.legs * tour.stay(rounds) >= rounds
 
 
 def test_two_nodes_read_their_own_files_fail_together_and_resume(cli, tmp_path):
@@ -86,6 +99,8 @@ def test_ranks_share_rows_agree_on_the_model_resume_exactly_and_notice_a_death(t
     assert torch.equal(*results["together"])
     torch.testing.assert_close(results["together"][0], results["alone"][0], atol=0.02, rtol=0)
     assert results["mistake"] == "no such cell (on rank 1)"
+    whole, resumed, legs_left = results["toured"]
+    assert (resumed, legs_left) == (whole, 2)
     for name in ("backbone", "boundary"):
         whole, resumed, rounds_left, error = results[name]
         assert (resumed, rounds_left) == (whole, 2)

@@ -8,6 +8,7 @@ from softwood_training import BoundaryTreeClassifier
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
 from softwood_training.running import side_by_side
+from softwood_training.running.side_by_side import Work
 
 
 def test_the_number_of_threads_does_not_change_the_model(monkeypatch):
@@ -33,7 +34,20 @@ def test_works_run_at_once_and_an_error_stops_the_others():
         raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
-        side_by_side.side_by_side([work(False), work(True)], 2, iter)
+        side_by_side.side_by_side([Work(work(False)), Work(work(True))], 2, iter)
+
+
+def test_three_works_on_two_threads_end_together():
+    meeting, log = threading.Barrier(2, timeout=60), []
+
+    def work(name):
+        for done in range(1, 21):
+            meeting.wait()  # so a round that had no company would never end
+            log.append(name)
+            yield done / 20
+
+    side_by_side.side_by_side([Work(work(name)) for name in "abc"], 2, iter)
+    assert sorted(log) == sorted("abc" * 20)
 
 
 def test_effort_buys_members_and_steps():

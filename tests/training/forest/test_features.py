@@ -37,6 +37,7 @@ def test_awkward_columns_give_finite_features_that_can_lose_their_bins(seed, mon
     data = labelled(values, labels, random.exponential(size=rows) ** 4, categories={9: 30})
     features = fitted_features(data, bins=True)
     assert np.abs(features[:]).max() < 50
+    assert np.array_equal(features.encoder(values), Encoder(features.schema)(values))
 
     dropped = features.binned & (random.random(len(features.binned)) < 0.5)
     assert np.array_equal(features.without(dropped)[:], features[:][:, ~dropped])

@@ -1,15 +1,19 @@
 import math
+from itertools import repeat
 
 import numpy as np
 import pytest
 import torch
 
-from forest_tables import labelled, quick
+from forest_tables import curved, labelled, quick
 from softwood_training.forest.calibration import blend, calibrating_factor
+from softwood_training.forest.features.fitting import fitted_features
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.tuning.recipes import Recipe
+from softwood_training.forest.tuning.recipes import Boosted, Recipe
 from softwood_training.forest.tuning.search import DENSE, RecipeSearch, Trial, pick_members
+from softwood_training.forest.tuning.trials import Trials
+from softwood_training.running.loops import Runner
 from softwood_training.splitting import folds
 
 
@@ -45,6 +49,33 @@ def test_an_encoders_vectors_may_get_the_dense_recipe(encoded):
     best, *others = RecipeSearch(ForestSettings(), 1000, False, True, encoded).run(attempt)
     assert (best.recipe.rate, best.recipe.noise) == (DENSE.rate, 1)
     assert len(others) == (1 if all(encoded) else 3)
+
+
+def test_only_best_boosts_and_not_against_a_flag():
+    def boosts(**flags):
+        search = RecipeSearch(ForestSettings(**flags), 1000, True, True, can_boost=True)
+        made = search.run(lambda some: [Trial(each, 1, torch.empty(0), 1) for each in some])
+        return any(isinstance(each.recipe, Boosted) for each in made)
+
+    assert boosts(effort="best") and not boosts()
+    for flag in [{"trees": 9}, {"leaves": "linear"}, {"monotone": "x:+"}, {"device": "cuda"}]:
+        assert not boosts(effort="best", **flag)
+
+
+def test_a_hopeless_recipe_is_stopped_after_the_first_folds():
+    data, settings, tried = curved("value", 400), ForestSettings(effort="best"), []
+
+    class Counting(Runner):
+        def try_out(self, jobs, *others):
+            tried.append(len(jobs))
+            super().try_out(jobs, *others)
+
+    features, objective = fitted_features(data, False), Objective.of(data, settings)
+    trials = Trials(data, None, features, objective, settings, 5, Counting())
+    good, idle = (Recipe(3, 1, rate, 0, False, 0) for rate in (0.07, 1e-9))
+    finished, stopped = trials([good, idle], repeat(iter))
+    assert tried == [4, 3]
+    assert (len(finished.outputs), stopped.loss) == (400, math.inf)
 
 
 def test_calibration_undoes_overconfidence_and_blending_cancels_errors():

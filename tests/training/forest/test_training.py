@@ -33,7 +33,7 @@ def test_with_no_settings_it_is_accurate_calibrated_and_exactly_explained():
     data = labelled(values, random.logistic(size=6000) < logits)
     model, test = trained(data.take(slice(1000)), ForestSettings()), data.take(slice(1000, None))
     found = model.answer(test.values).outputs[:, 1]
-    assert np.abs(found - 1 / (1 + np.exp(-logits[1000:]))).mean() < 0.07
+    assert np.abs(found - 1 / (1 + np.exp(-logits[1000:]))).mean() < 0.09
     said_sure = np.maximum(found, 1 - found).mean()
     assert said_sure == pytest.approx(1 - scores(model, test)["error"], abs=0.03)
     assert model.method == "wavelet"

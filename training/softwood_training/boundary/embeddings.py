@@ -24,7 +24,8 @@ from softwood_training.export import export
 from softwood_training.features import standard_features
 from softwood_training.progress import Progress
 from softwood_training.running.devices import seeded
-from softwood_training.running.loops import Job, Runner
+from softwood_training.running.jobs import Job
+from softwood_training.running.loops import Runner
 
 
 @dataclass(frozen=True)

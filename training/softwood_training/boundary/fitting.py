@@ -59,7 +59,7 @@ class Schedule:
 
 
 class Trainer:
-    """The embedding's `loops.Loop`. Ranks share the network, and each has a tree of its own."""
+    """The embedding's `jobs.Loop`. Ranks share the network, and each has a tree of its own."""
 
     def __init__(
         self,

@@ -11,14 +11,21 @@ from softwood_training.forest.objective import Objective
 _LOG_FACTORS = (-3.0, 1.5)
 
 
-def held_loss(outputs: Tensor, objective: Objective) -> float:
-    """The mean loss of (rows, outputs).
+def held_losses(outputs: Tensor, objective: Objective) -> Tensor:
+    """(rows,): the weighted losses of (rows, outputs).
 
     Labels are smoothed by one row's worth, as in Platt scaling: a few rows that are all
     classified rightly do not justify certainty.
     """
     rows, outputs = len(outputs), outputs + objective.imbalance(outputs)
-    return float(objective(outputs.T[None], slice(None), 1 / (rows + 1))) / rows
+    losses = objective.loss.value(
+        outputs.T[None] + objective.prior, objective.labels, 1 / (rows + 1)
+    )
+    return losses.reshape(-1, rows).sum(dim=0) * objective.weights
+
+
+def held_loss(outputs: Tensor, objective: Objective) -> float:
+    return float(held_losses(outputs, objective).mean())
 
 
 def calibrating_factor(outputs: Tensor, objective: Objective) -> float:

@@ -25,6 +25,7 @@ from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.members import Member, grow_members
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import rescale
+from softwood_training.forest.tuning.recipes import Recipe
 from softwood_training.progress import Progress
 from softwood_training.running.loops import Runner
 from softwood_training.splitting import hold_out
@@ -56,7 +57,7 @@ def interval_graph(
     data: Dataset,
     validation: Dataset | None,
     features: Features,
-    members: Sequence[Member],
+    recipes: Sequence[Recipe],
     link: Link,
     settings: ForestSettings,
     progress: Progress,
@@ -69,7 +70,7 @@ def interval_graph(
     objective = Objective.on_rows(Pinball.fit(trained, settings), trained)
     # The leaf solver needs a smooth loss.
     joint = replace(settings, schedule="joint")
-    alike = [(recipe, 1.0) for recipe, _ in members]
+    alike: list[Member] = [(recipe, 1.0) for recipe in recipes]
     progress.note(f"Intervals: two quantiles, with a margin from {len(judged):,} held-out rows.")
     grown = grow_members(alike, features.take(kept), objective, joint, progress, runner)
 

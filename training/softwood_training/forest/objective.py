@@ -1,12 +1,13 @@
 """What training minimises: a loss on some rows."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from softwood.arrays import Floats, Ints
+from softwood.arrays import Array, Floats, Ints
 from softwood.dataset import Dataset
 from softwood.errors import SettingError
 from softwood_training.forest.losses import loss_type
@@ -54,16 +55,21 @@ class Objective:
     def outputs(self) -> int:
         return len(self.prior)
 
-    def __call__(self, outputs: Tensor, rows: Ints | slice, smoothing: float = 0) -> Tensor:
+    def __call__(self, outputs: Tensor, rows: Ints | slice) -> Tensor:
         """The loss of (members, outputs, rows), summed over members and rows."""
-        losses = self.loss.value(outputs + self.prior, self.labels[rows], smoothing)
+        losses = self.loss.value(outputs + self.prior, self.labels[rows], 0)
         return (losses * self.weights[rows]).sum()
 
     def imbalance(self, outputs: Tensor) -> Tensor:
         """(outputs,): see `Loss.imbalance`. `outputs` is (rows, outputs), for all the rows."""
         return self.loss.imbalance(outputs, self.labels, self.weights)
 
-    def gradient(self, outputs: Floats, rows: Ints, gain: np.float32) -> Floats:
-        """That sum's slope in one member's (outputs, rows), times `gain`. For the CPU only."""
-        slopes = self.loss.gradient(outputs + self.prior.numpy(), self.labels.numpy()[rows])
-        return np.asarray(slopes * (self.weights.numpy()[rows] * gain))
+    @cached_property
+    def arrays(self) -> tuple[Array, Floats, Floats]:
+        """The labels, the weights and the prior, for `Loss.gradient`. For the CPU only."""
+        return self.labels.numpy(), self.weights.numpy(), self.prior.numpy()
+
+    @cached_property
+    def label_table(self) -> Floats:
+        """The labels as (rows, targets) float32, whatever the loss."""
+        return np.ascontiguousarray(self.arrays[0].reshape(len(self.labels), -1), np.float32)

@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,20 @@ from softwood_training.forest.checks import check_settings, usable
 from softwood_training.forest.folding import folded
 from softwood_training.forest.intervals import calibration_split, interval_graph
 from softwood_training.forest.objective import Objective
+from softwood_training.forest.optim.boosting import can_boost
 from softwood_training.forest.optim.descent import Grown
 from softwood_training.forest.optim.members import Member, grow_members, without_idle_bins
 from softwood_training.forest.optim.monotone import oriented
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import rescale
-from softwood_training.forest.tuning.recipes import BUDGETS, epochs_of, member_sizes
+from softwood_training.forest.tuning.recipes import (
+    BUDGETS,
+    AnyRecipe,
+    Boosted,
+    Recipe,
+    epochs_of,
+    member_sizes,
+)
 from softwood_training.forest.tuning.search import RecipeSearch, mean_outputs, pick_members
 from softwood_training.forest.tuning.trials import SAMPLE, Trials, features_for
 from softwood_training.progress import Progress
@@ -87,11 +96,19 @@ def _trained(
         features = features_for(data, data, loss, settings)
         can_bin, can_blur = bool(features.binned.any()), bool(features.measured.any())
         encoded = [codec.encoded for codec in data.schema.codecs]
-        search = RecipeSearch(settings, len(data), can_bin, can_blur, encoded)
+        search = RecipeSearch(
+            settings,
+            len(data),
+            can_bin,
+            can_blur,
+            encoded,
+            can_boost(features, objective) and not runner.ranks.rows_on_disk,
+        )
         most_folds = 1 if search.settled else BUDGETS[settings.effort].folds
         trials = Trials(data, validation, features, objective, settings, most_folds, runner)
         count = len(member_sizes(1, 1, 1, settings))
-        members, outputs = [(search.start, 1.0)] * count, None
+        members: list[Member] = [(search.start, 1.0)] * count
+        outputs = None
         if len(trials.held) and not (search.settled and validation is not None):
             members, outputs = _choose(search, trials, count, settings, progress)
         grown = grow_members(members, features, objective, settings, progress, runner)
@@ -110,25 +127,33 @@ def _trained(
             scores = loss.scores(data, trials.held, answers)
         rescale(grown.forest, loss.scale * factor, loss.shift + loss.scale * lacking.numpy())
         graphs = {}
+        descended = [each for each, _ in members if isinstance(each, Recipe)] or [search.start]
         if settings.interval:
             graphs[INTERVAL_GRAPH] = interval_graph(
-                data, validation, grown.features, members, loss.link, settings, progress, runner
+                data, validation, grown.features, descended, loss.link, settings, progress, runner
             )
 
     rows = len(data) + runner.ranks.rows_on_disk
-    recipes = [
-        asdict(recipe) | {"epochs": epochs_of(recipe, rows, settings)} for recipe, _ in members
-    ]
+
+    def described(recipe: AnyRecipe) -> dict[str, Any]:
+        if isinstance(recipe, Boosted):
+            return asdict(recipe) | {"boosted": True}
+        return asdict(recipe) | {"epochs": epochs_of(recipe, rows, settings)}
+
     forest, schema = grown.forest, grown.features.schema
-    found = recipes[0] | {"trees": len(forest.trees.roots), "effort": settings.effort}
+    found = described(descended[0]) | {"trees": len(forest.trees.roots), "effort": settings.effort}
     chosen = [name for name, given in recorded.items() if name in found and given is None]
     recorded |= {name: value for name, value in found.items() if name in recorded}
-    details = {"members": recipes, "chosen": chosen, **loss.details()}
+    details = {
+        "members": [described(each) for each, _ in members],
+        "chosen": chosen,
+        **loss.details(),
+    }
     draft = Bundle("forest", schema, outcome, graphs, {}, recorded, scores, details)
     draft = loss.link.recorded_in(draft)
     data = replace(data, schema=schema)
     bundle = with_statistics(with_forest(draft, folded(forest)[0], grown.backbone), data)
-    return finished(bundle, data, trials.held, answers)
+    return finished(bundle, data, trials.held, answers, runner.threads)
 
 
 def _choose(
@@ -137,12 +162,12 @@ def _choose(
     """Each member's recipe and calibrating factor, and their trials' mean on the held rows."""
     if search.settled:
         recipes = [replace(search.start, effort=_REHEARSAL if settings.embedding == "cnn" else 1)]
-        (trial,) = trials(recipes, partial(progress.track, description="Validating"))
+        (trial,) = trials(recipes, repeat(partial(progress.track, description="Validating")))
         return [(search.start, trial.factor)] * count, trial.outputs
     rounds = (
         partial(progress.track, description=f"Choosing settings, round {n}") for n in range(1, 99)
     )
-    made = search.run(lambda recipes: trials(recipes, next(rounds)))
+    made = search.run(lambda recipes: trials(recipes, rounds))
     if settings.embedding != "none":  # members share one backbone, and so one recipe
         made = made[:1]
     picked = pick_members(made, count, trials.objective)

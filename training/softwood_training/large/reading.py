@@ -73,12 +73,12 @@ def _asked(ranks: Ranks, questions: Sequence[Callable[[], Any]]) -> list[Any]:
     """Each rank's answer to its own question."""
     for number, question in enumerate(questions[1:], 1):
         ranks.hand(partial(_answer, question), number)
-    return ranks.exchanged(lambda: [questions[0](), *[None] * (ranks.count - 1)])
+    return ranks.collected(questions[0])
 
 
 def _answer(question: Callable[[], object], ranks: Ranks) -> None:
     with suppress(SoftwoodError):  # rank 0 tells the user
-        ranks.exchanged(lambda: [question(), *[None] * (ranks.count - 1)])
+        ranks.collected(question)
 
 
 def _help(plan: Plan, paths: Sequence[Path], exposure: str | None, ranks: Ranks) -> Ranks:
@@ -109,10 +109,10 @@ def _parsed(
 
         while dealt_in := [each for each in ranks.exchanged(deal) if each is not None]:
             pass
-        totals = ranks.exchanged(lambda: [(sum(shards.sizes), shards.checksum)] * ranks.count)
+        totals = ranks.shared(lambda: (sum(shards.sizes), shards.checksum))
         sizes, checksums = zip(*totals, strict=True)
         ranks = replace(ranks, shards=shards, rows_on_disk=sum(sizes), checksums=checksums)
-    samples = ranks.exchanged(lambda: [[*sample, *blocks], *[[]] * (ranks.count - 1)])
+    samples = ranks.collected(lambda: [*sample, *blocks])
     return [part for each in samples for part in each], ranks
 
 

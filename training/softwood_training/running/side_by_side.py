@@ -1,11 +1,11 @@
-"""Independent pieces of training, each on a thread of its own."""
+"""Independent pieces of training, on several threads."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
@@ -13,8 +13,14 @@ from threadpoolctl import ThreadpoolController
 from softwood.runtime.threads import available_threads
 
 Track = Callable[[range], Iterator[int]]
-Work = Iterator[float]
-"""Does a little more each time that it is asked, and gives the share that is done."""
+Result = TypeVar("Result")
+
+
+class Work(NamedTuple):
+    rounds: Iterator[float]
+    """Does a little more each time that it is asked, and gives the share that is done."""
+    cost: float = 1.0
+    """Above 0, in any unit."""
 
 
 @contextmanager
@@ -32,39 +38,47 @@ def one_thread_each() -> Iterator[int]:
         torch.set_num_threads(before)
 
 
-def side_by_side(works: Sequence[Work], threads: int, track: Track) -> None:
-    """Finish them all, starting in this order. An error or Ctrl-C stops the others.
-
-    With 0 threads, the caller's does the work.
-    """
-    if not threads:
-        percents, shown = track(range(100)), 0
-        for at, work in enumerate(works):
-            for share in work:
-                reached = int(100 * (at + share) / len(works))
-                shown += len(list(islice(percents, reached - shown)))
-        list(percents)
-        return
-    done, stop = [0.0] * len(works), threading.Event()
-
-    def finish(number: int) -> None:
-        for share in works[number]:
-            done[number] = share
-            if stop.is_set():
-                return
-        done[number] = 1
-
+def results(calls: Iterable[Callable[[], Result]], threads: int) -> list[Result]:
+    """Of these calls, which are made on up to this many threads."""
+    if threads <= 1:
+        return [call() for call in calls]
     with ThreadPoolExecutor(threads) as pool:
-        waiting = {pool.submit(finish, number) for number in range(len(works))}
+        return list(pool.map(lambda call: call(), calls))
+
+
+def side_by_side(works: Sequence[Work], threads: int, track: Track) -> None:
+    """Finish them all. An error or Ctrl-C stops the others.
+
+    Each round goes to the work that has most left, so that the threads end together even if one
+    of them is slowed. A lone thread finishes the works in their order.
+    """
+    left, waiting = [work.cost for work in works], list(range(len(works)))
+    whole, lock, stop = sum(left), threading.Lock(), threading.Event()
+
+    def advance(until: float) -> None:
+        """Take rounds until no more than this cost is left, or other threads have all the works."""
+        while True:
+            with lock:
+                if stop.is_set() or not waiting or sum(left) <= until:
+                    return
+                at = max(waiting, key=left.__getitem__) if threads > 1 else min(waiting)
+                waiting.remove(at)
+            share = next(works[at].rounds, None)
+            with lock:
+                left[at] = 0 if share is None else works[at].cost * (1 - share)
+                waiting.extend([] if share is None else [at])
+
+    with ThreadPoolExecutor(max(1, threads)) as pool:
+        helpers = [pool.submit(advance, -1) for _ in range(threads - 1)]
+        for helper in helpers:
+            helper.add_done_callback(lambda ended: stop.set() if ended.exception() else None)
         try:
-            for percent in track(range(100)):
-                while waiting and (percent == 99 or 100 * sum(done) <= percent * len(done)):
-                    ended, waiting = wait(waiting, 0.2, FIRST_EXCEPTION)
-                    for each in ended:
-                        each.result()
+            for percent in track(range(1, 101)):
+                advance(whole * (1 - percent / 100) if percent < 100 else -1)
+            for helper in helpers:
+                helper.result()
         finally:
             stop.set()
-            pool.shutdown(cancel_futures=True)
 
 
 @cache

@@ -41,7 +41,7 @@ def with_summary(bundle: Bundle, data: Dataset | None, validation: Dataset | Non
     details = {key: each for key, each in bundle.details.items() if key != "summary"}
     if data is None:
         return replace(bundle, details=details)
-    graphs = ForestGraphs(bundle, Encoder(bundle.schema), available_threads())
+    graphs = ForestGraphs(bundle, Encoder(bundle.schema), available_threads(), fused=False)
     classes = bundle.outcome.classes
 
     def measured(rows: Dataset) -> tuple[Dataset, Floats]:

@@ -11,11 +11,11 @@ import numpy as np
 from softwood.arrays import Array, Floats, Ints
 from softwood.columns import Column, Encoding
 from softwood.dataset import Dataset
-from softwood.inputs.encoding import Encoder
 from softwood.schema import Schema
 from softwood_training.features import centred, standard_encoding
 from softwood_training.forest.features.bins import Ramp, ramps_of
 from softwood_training.forest.features.categories import FOLDS, scores_of
+from softwood_training.forest.features.encoder import CompiledEncoder
 from softwood_training.forest.losses.base import relative_weights
 from softwood_training.splitting import units
 
@@ -38,6 +38,8 @@ class Features:
     """(rows,): which of `scores` each row gets."""
     scores: Mapping[int, Floats] = field(default_factory=dict)
     """By column, what stands in for its scores in training: (folds, categories, outputs)."""
+    reused: bool = True
+    """Whether rows are asked for often enough to be worth keeping."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -54,8 +56,8 @@ class Features:
         return Features, (self.schema, self.values, self.folds, self.scores)
 
     @cached_property
-    def encoder(self) -> Encoder:
-        return Encoder(self.schema)
+    def encoder(self) -> CompiledEncoder:
+        return CompiledEncoder(self.schema)
 
     @cached_property
     def binned(self) -> Array:
@@ -95,7 +97,7 @@ class Features:
     @property
     def is_kept(self) -> bool:
         """Whether the rows are encoded once, and not for each batch."""
-        return len(self) * self.encoder.width <= _KEPT
+        return self.reused and len(self) * self.encoder.width <= _KEPT
 
     @cached_property
     def _starts(self) -> list[int]:

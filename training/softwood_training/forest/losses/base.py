@@ -60,6 +60,10 @@ class Loss(ABC):
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
         """The slope of `value` in one member's (outputs, rows), which may be overwritten."""
 
+    def hessian(self, outputs: Floats) -> Floats:
+        """The second derivative to expect in each of (outputs, rows), which scales boosting."""
+        return np.full_like(outputs, self.curvature)
+
     @property
     def prior(self) -> Floats:
         """(outputs,): added to the outputs that `value` and `gradient` get."""

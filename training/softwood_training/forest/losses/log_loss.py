@@ -3,6 +3,7 @@
 from typing import Self
 
 import numpy as np
+from scipy.special import softmax
 from torch import Tensor
 from torch.nn import functional
 
@@ -50,6 +51,10 @@ class Softmax(Loss):
         slopes[labels, np.arange(len(labels))] -= 1
         return slopes
 
+    def hessian(self, outputs: Floats) -> Floats:
+        chances: Floats = softmax(outputs, axis=0)
+        return chances * (1 - chances)
+
     def divergence(self, given: Tensor, wanted: Tensor) -> Tensor:
         given, wanted = (raw_outputs(each, self.link.scale) for each in (given, wanted))
         return functional.cross_entropy(given, wanted.softmax(dim=1))
@@ -73,3 +78,6 @@ class Logistic(Softmax):
 
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
         return np.asarray(np.tanh(outputs / 2) / 2 + (0.5 - labels.T))
+
+    def hessian(self, outputs: Floats) -> Floats:
+        return np.asarray((1 - np.tanh(outputs / 2) ** 2) / 4)

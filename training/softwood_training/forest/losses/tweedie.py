@@ -59,6 +59,9 @@ class Tweedie(Loss):
         means = np.exp(outputs.clip(-_FURTHEST, _FURTHEST))
         return np.asarray((means - labels.T) * means ** (1 - self.power))
 
+    def hessian(self, outputs: Floats) -> Floats:
+        return np.asarray(np.exp(outputs.clip(-_FURTHEST, _FURTHEST) * (2 - self.power)))
+
     def divergence(self, given: Tensor, wanted: Tensor) -> Tensor:
         shift = given.new_tensor(self.shift)
         return self.value((given - shift).T[None], (wanted - shift).exp(), 0).mean()

@@ -16,8 +16,9 @@ from softwood_training import networks
 from softwood_training.forest.features.fitting import Features
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.optim.augmentation import augmentation
+from softwood_training.forest.optim.augmentation import Augmentation
 from softwood_training.forest.optim.fused import FusedStep
+from softwood_training.forest.optim.gradients import COMPILED
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import solve_leaves
 from softwood_training.forest.optim.steps import AutogradStep, StepSettings
@@ -27,7 +28,7 @@ from softwood_training.large.shards import Shards
 from softwood_training.running.batches import Batches
 from softwood_training.running.checkpoints import State
 from softwood_training.running.devices import denormals_flushed
-from softwood_training.running.loops import Job
+from softwood_training.running.jobs import Job
 from softwood_training.running.ranks import Ranks
 
 BACKBONE_WIDTH = 64
@@ -126,7 +127,8 @@ class TrainingRows:
         if not (number and shards):
             return TrainingRows(self.features, self.objective.to(device))
         data = shards.load(number - 1, self.features.schema)
-        return TrainingRows(Features(data.schema, data.values), self.objective.on(data).to(device))
+        features = Features(data.schema, data.values, reused=False)
+        return TrainingRows(features, self.objective.on(data).to(device))
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ class DescentSettings:
 
 
 class Descent:
-    """The forest's `loops.Loop`."""
+    """The forest's `jobs.Loop`."""
 
     def __init__(
         self,
@@ -161,28 +163,45 @@ class Descent:
         step = replace(settings.step, batch=ranks.part(settings.step.batch))
         kinds = forest.gate_kind, forest.leaf_kind, self._device.type
         self._step = (
-            FusedStep(forest, settings.members, step, ranks)
+            FusedStep(forest, settings.members, step)
             if backbone is None and kinds == ("linear", "constant", "cpu")
             else AutogradStep(forest, backbone, settings.members, step, ranks)
         )
         self._random = random = np.random.default_rng(settings.seed)
         noise, shift = settings.noise, settings.shift
-        self._augment = augmentation(self._features, noise, step.batch, shift, random)
-        sizes = [len(rows), *(ranks.shards.sizes if ranks.shards else [])]
+        self._augment = Augmentation(self._features, noise, step.batch, shift, random)
+        # On a tour every rank has the rows that are in memory, and serves its share of them.
+        self._own = np.arange(len(rows))
+        if ranks.tour.stops > 1:
+            order = np.random.default_rng(settings.seed).permutation(self._own)
+            self._own = order[ranks.tour.number :: ranks.tour.stops]
+        sizes = [len(self._own), *(ranks.shards.sizes if ranks.shards else [])]
         self._batches = Batches(sizes, step.batch, settings.seed)
         self._part = lru_cache(maxsize=1)(partial(rows.part, ranks.shards, self._device))
         self.rounds = -(-step.steps // _ROUND)
+        # Whether nothing has to be done in Python between one step and the next.
+        self._unbroken = (
+            type(self._objective.loss) in COMPILED
+            and (self._features.is_kept and step.leaves)
+            and not (ranks.shards or settings.monotone or settings.shift)
+        )
         if backbone is not None:
             backbone.train()
 
     def advance(self, number: int) -> None:
         settings = self._settings
+        steps = range(settings.step.steps)[number * _ROUND :][:_ROUND]
+        elsewhere = (number - self._ranks.tour.taken_here(number, self.rounds)) * _ROUND
         with denormals_flushed(), torch.enable_grad():
-            for taken in range(settings.step.steps)[number * _ROUND :][:_ROUND]:
+            if self._unbroken and isinstance(self._step, FusedStep):
+                batches = self._own[np.stack([self._batches[at - elsewhere][1] for at in steps])]
+                self._step.several(self._features[:], self._objective, batches, self._augment)
+                return
+            for taken in steps:
                 if taken % settings.epoch == 0:
                     self._solve()
-                at, rows = self._batches[taken]
-                part = self._part(at)
+                at, rows = self._batches[taken - elsewhere]
+                part, rows = self._part(at), rows if at else self._own[rows]
                 self._step(self._augment(part.features[rows]), part.objective, rows)
                 if settings.monotone:
                     settings.monotone.project(self._forest)

@@ -1,8 +1,8 @@
 """The training step of the default forest on a CPU, with the trees' gradient written by hand.
 
 It takes the same step as `steps.AutogradStep`. A small forest's arithmetic costs less than
-autograd's bookkeeping, so the search for settings is several times faster this way. Nearly all
-of a step is three calls that need no GIL, so that threads can train side by side.
+autograd's bookkeeping, so the search for settings is several times faster this way. It needs no
+GIL, so that threads can train side by side.
 """
 
 from functools import partial
@@ -14,26 +14,23 @@ import torch
 from softwood.arrays import Floats, Ints, kernel
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
+from softwood_training.forest.optim.augmentation import Augmentation
+from softwood_training.forest.optim.gradients import COMPILED, gradient, sigmoid
 from softwood_training.forest.optim.steps import BETAS, EPSILON, RELIEF, StepSettings
 from softwood_training.running.checkpoints import State
-from softwood_training.running.ranks import ALONE, Ranks
 
 
 class FusedStep:
     """For linear gates and constant leaves. It changes the forest's parameters in place."""
 
-    def __init__(
-        self, forest: SoftForest, members: int, settings: StepSettings, ranks: Ranks = ALONE
-    ) -> None:
-        trees, self._settings, self._ranks, self._taken = forest.trees, settings, ranks, 0
+    def __init__(self, forest: SoftForest, members: int, settings: StepSettings) -> None:
+        trees, self._settings, self._taken = forest.trees, settings, 0
         self._gain = np.float32(forest.tree_weight * members)
 
         weight, bias, leaves = parameters = [each.detach().numpy() for each in forest.parameters()]
-        # In one array, so that ranks sum them in one call.
-        self._slopes = torch.zeros(sum(each.size for each in parameters), dtype=torch.float32)
-        slopes = np.split(self._slopes.numpy(), np.cumsum([weight.size, bias.size]))
+        slopes = np.zeros_like(weight), np.zeros_like(bias), np.zeros_like(leaves)
         self._states = tuple(
-            (each.reshape(-1), slope, *np.zeros((2, each.size), dtype=np.float32))
+            (each.reshape(-1), slope.reshape(-1), *np.zeros((2, each.size), dtype=np.float32))
             for each, slope in zip(parameters, slopes, strict=True)
         )[: 3 if settings.leaves else 2]
 
@@ -44,22 +41,40 @@ class FusedStep:
         gates = torch.empty(trees.gates, settings.batch, dtype=torch.float32).numpy()
         reach, pull = torch.ones(2, trees.nodes, settings.batch, dtype=torch.float32).numpy()
         self._outputs = np.empty((members, leaves.shape[1], settings.batch), dtype=np.float32)
-        shared = nodes[trees.left], nodes[trees.right], leaves, gates, reach, self._outputs
+        # Tree by tree, so that a child finds its parent's reach still in the cache.
+        order = np.argsort(np.arange(trees.gates) % len(trees.roots), kind="stable")
+        links = np.column_stack([order, nodes[trees.left[order]], nodes[trees.right[order]]])
+        shared = links, leaves, gates, reach, self._outputs
         self._forward = partial(_forward, *shared, weight, bias, self._gain)
-        by_gate, by_leaf = slopes[0].reshape(weight.shape), slopes[2].reshape(leaves.shape)
-        self._backward = partial(_backward, *shared, pull, by_gate, slopes[1], by_leaf)
+        self._backward = partial(_backward, *shared, pull, *slopes, self._states, self._gain)
+        self._inputs = torch.empty(settings.batch, forest.in_features, dtype=torch.float32).numpy()
 
     def __call__(self, features: Floats, objective: Objective, rows: Ints) -> None:
-        self._forward(features)
+        labels, weights, prior = objective.arrays
+        self._forward(prior, features)
         for outputs in self._outputs:
-            outputs[:] = objective.gradient(outputs, rows, self._gain)
-        self._backward(features)
-        self._ranks.summed(self._slopes)
+            outputs[:] = objective.loss.gradient(outputs, labels[rows])
+        self._backward(weights[rows], features, *self._next_rates())
 
+    def several(
+        self, features: Floats, objective: Objective, batches: Ints, augmentation: Augmentation
+    ) -> None:
+        """A step on each of `batches`, (steps, rows) of `features`, for a `COMPILED` loss.
+
+        Threads that came back for the GIL at every step would lose a quarter of their time.
+        """
+        arrays = objective.label_table, *objective.arrays[1:]
+        noise = augmentation.pool, augmentation.windows(len(batches))
+        rates = np.array([self._next_rates() for _ in batches])
+        loss, both = COMPILED[type(objective.loss)], (self._forward.args, self._backward.args)
+        _steps(*both, loss, arrays, features, batches, *noise, rates, self._inputs)
+
+    def _next_rates(self) -> tuple[float, float, float]:
+        """As `_adam` takes them."""
         self._taken += 1
         rate = self._settings.rate * self._settings.share(self._taken)
-        first, second = (1 / (1 - beta**self._taken) for beta in BETAS)
-        _update(self._states, rate * first, second, rate * self._settings.shrink)
+        first, second = 1 / (1 - BETAS[0] ** self._taken), 1 / (1 - BETAS[1] ** self._taken)
+        return rate * first, second, rate * self._settings.shrink
 
     def state(self) -> State:
         moments = [torch.from_numpy(np.stack(each[2:])) for each in self._states]
@@ -72,9 +87,40 @@ class FusedStep:
 
 
 @kernel(reorder=True)
+def _steps(
+    forward: tuple[Ints, Floats, Floats, Floats, Floats, Floats, Floats, np.float32],
+    backward: tuple[Ints, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Any, Any],
+    loss: int,
+    objective: tuple[Floats, Floats, Floats],
+    features: Floats,
+    batches: Ints,
+    noise: Floats,
+    windows: Ints,
+    rates: Floats,
+    inputs: Floats,
+) -> None:
+    """`forward` and `backward` are the first arguments of those kernels."""
+    labels, weights, prior = objective
+    outputs = forward[4]
+    for step in range(len(batches)):
+        rows = batches[step]
+        for at, row in enumerate(rows):
+            given, taken = features[row], inputs[at]
+            for feature in range(len(given)):
+                taken[feature] = given[feature]
+            if len(noise):
+                added = noise[windows[step] + at]
+                for feature in range(len(given)):
+                    taken[feature] += added[feature]
+        _forward(*forward, prior, inputs)
+        for member in range(len(outputs)):
+            gradient(loss, outputs[member], labels, rows)
+        _backward(*backward, weights[rows], inputs, rates[step, 0], rates[step, 1], rates[step, 2])
+
+
+@kernel(reorder=True)
 def _forward(
-    left: Ints,
-    right: Ints,
+    links: Ints,
     leaves: Floats,
     gates: Floats,
     reach: Floats,
@@ -82,21 +128,23 @@ def _forward(
     weight: Floats,
     bias: Floats,
     gain: np.float32,
+    prior: Floats,
     features: Floats,
 ) -> None:
-    """Fill in `outputs`, (members, outputs, rows)."""
+    """Fill in `outputs`, (members, outputs, rows). `links` lists each gate with its children."""
     np.dot(weight, features.T, gates)
-    _descend(left, right, bias, gates, reach)
+    _descend(links, bias, gates, reach)
     members = len(outputs)
     ends = reach[len(gates) :].reshape(members, -1, len(features))
     for member in range(members):
         np.dot((leaves[member::members] * gain).T, ends[member], outputs[member])
+        for output, sums in enumerate(outputs[member]):
+            sums += prior[output, 0]
 
 
 @kernel(reorder=True)
 def _backward(
-    left: Ints,
-    right: Ints,
+    links: Ints,
     leaves: Floats,
     gates: Floats,
     reach: Floats,
@@ -105,66 +153,62 @@ def _backward(
     weight_slope: Floats,
     bias_slope: Floats,
     leaf_slope: Floats,
+    states: tuple[Any, ...],
+    gain: np.float32,
+    weights: Floats,
     features: Floats,
+    rate: float,
+    boost: float,
+    shrink: float,
 ) -> None:
-    """Fill in the slopes, from `misses`, those of the outputs."""
+    """Fill in the slopes, from `misses`, those of the outputs, and move the parameters."""
     members = len(misses)
     ends = reach[len(gates) :].reshape(members, -1, len(features))
     pulls = pull[len(gates) :].reshape(ends.shape)
     for member in range(members):
+        for each in misses[member]:
+            for row in range(len(each)):
+                each[row] *= weights[row] * gain
         slopes = np.dot(ends[member], misses[member].T)
         for leaf, output in np.ndindex(slopes.shape):
             leaf_slope[member + leaf * members, output] = slopes[leaf, output]
         np.dot(leaves[member::members].copy(), misses[member], pulls[member])
-    _ascend(left, right, gates, reach, pull, bias_slope)
+    _ascend(links, gates, reach, pull, bias_slope)
     np.dot(gates, features, weight_slope)
-
-
-@kernel(reorder=True)
-def _update(states: tuple[Any, ...], rate: float, boost: float, shrink: float) -> None:
-    """Only the first parameter, the gates' weights, is shrunk."""
     for values, slopes, means, squares in states:
         _adam(values, slopes, means, squares, rate, boost, shrink)
-        shrink = 0.0
+        shrink = 0.0  # only the first parameter, the gates' weights, is shrunk
 
 
 @kernel(reorder=True)
-def _descend(left: Ints, right: Ints, bias: Floats, gates: Floats, reach: Floats) -> None:
+def _descend(links: Ints, bias: Floats, gates: Floats, reach: Floats) -> None:
     """Turn `gates` from weighted sums into probabilities, and fill in `reach` below the roots."""
-    one, limit = np.float32(1), np.float32(16)
-    for gate in range(len(gates)):
+    for at in range(len(links)):
+        gate, left, right = links[at, 0], links[at, 1], links[at, 2]
         turn, offset = gates[gate], bias[gate]
         for row in range(len(turn)):
-            # exp(x) as exp(x / 32) ** 32 by its series: a call to exp would not be vectorised.
-            x = min(max(turn[row] + offset, -limit), limit) * np.float32(-1 / 32)
-            tail = np.float32(1 / 6) + x * (np.float32(1 / 24) + x * np.float32(1 / 120))
-            power = one + x * (one + x * (np.float32(1 / 2) + x * tail))
-            for _ in range(5):
-                power *= power
-            turn[row] = one / (one + power)
-        here, low, high = reach[gate], reach[left[gate]], reach[right[gate]]
+            turn[row] = sigmoid(turn[row] + offset)
+        here, low, high = reach[gate], reach[left], reach[right]
         for row in range(len(turn)):
-            high[row] = here[row] * turn[row]
-        for row in range(len(turn)):
-            low[row] = here[row] - high[row]
+            share = here[row] * turn[row]
+            low[row], high[row] = here[row] - share, share
 
 
 @kernel(reorder=True)
-def _ascend(
-    left: Ints, right: Ints, gates: Floats, reach: Floats, pull: Floats, bias: Floats
-) -> None:
+def _ascend(links: Ints, gates: Floats, reach: Floats, pull: Floats, bias: Floats) -> None:
     """Average the leaves' `pull` upward, as pointwise node values are, and leave the slopes of
     the logits in `gates` and their sums in `bias`.
     """
-    for gate in range(len(gates) - 1, -1, -1):
-        turn, mass = gates[gate], reach[right[gate]]
-        here, low, high = pull[gate], pull[left[gate]], pull[right[gate]]
-        for row in range(len(turn)):
-            here[row] = low[row] + turn[row] * (high[row] - low[row])
+    for at in range(len(links) - 1, -1, -1):
+        gate, left, right = links[at, 0], links[at, 1], links[at, 2]
+        turn, mass = gates[gate], reach[right]
+        here, low, high = pull[gate], pull[left], pull[right]
         total = np.float32(0)
         for row in range(len(turn)):
-            turn[row] = mass[row] * (high[row] - here[row])
-            total += turn[row]
+            mean = low[row] + turn[row] * (high[row] - low[row])
+            slope = mass[row] * (high[row] - mean)
+            here[row], turn[row] = mean, slope
+            total += slope
         bias[gate] = total
 
 

@@ -9,14 +9,17 @@ import numpy as np
 
 from softwood_training.forest.features.fitting import Features
 from softwood_training.forest.objective import Objective
+from softwood_training.forest.optim.boosting import planned_boosting
 from softwood_training.forest.optim.descent import Grown, planned
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import joined, on_features, used_features
-from softwood_training.forest.tuning.recipes import Recipe, epochs_of, member_sizes
+from softwood_training.forest.tuning.recipes import AnyRecipe, Boosted, epochs_of, member_sizes
 from softwood_training.progress import Progress
 from softwood_training.running.loops import Runner
 
-Member = tuple[Recipe, float]
+_MOST_BOOSTED = 3  # times the trees of its trial, for a recipe that several members have
+
+Member = tuple[AnyRecipe, float]
 """A recipe, and the calibrating factor of its trial."""
 
 
@@ -30,6 +33,7 @@ def grow_members(
 ) -> Grown:
     """The mean of the members, each times its factor."""
     width = int(np.sum(any(recipe.bins for recipe, _ in members) | ~features.binned))
+    on_disk, made, weights = runner.ranks.rows_on_disk, [], []
     alike = Counter(
         (recipe, factor, member_sizes(recipe.depth, width, objective.outputs, settings)[at])
         for at, (recipe, factor) in enumerate(members)
@@ -37,35 +41,37 @@ def grow_members(
     if settings.embedding != "none" and len(alike) > 1:
         # One backbone serves one run, so trees that do not divide evenly form a single member.
         alike = Counter([(*members[0], sum(trees for *_, trees in alike.elements()))])
-    # Members of one run share its batches, which pays where each must be encoded or exchanged.
-    on_disk, most = runner.ranks.rows_on_disk, len(members)
-    if runner.threads and runner.ranks.count == 1:
-        most = 1 if features.is_kept and not on_disk else 2
-    runs = [
-        (recipe, factor, trees, min(most, count - start))
-        for (recipe, factor, trees), count in alike.items()
-        for start in range(0, count, most)
-    ]
-    made = [
-        planned(features, objective, recipe, trees, count, settings, on_disk)
-        for recipe, _, trees, count in runs
-    ]
-    for (recipe, _, trees), count in alike.items():
-        epochs = epochs_of(recipe, len(features) + on_disk, settings)
-        progress.note(
-            f"{trees * count} trees: depth {recipe.depth}, sparsity {recipe.sparsity:g}, "
-            f"{epochs} epochs{', bins' * recipe.bins}"
-        )
+    for (recipe, factor, trees), count in alike.items():
+        if isinstance(recipe, Boosted):
+            # More trees in one run do better than a mean of runs.
+            runs, trees = 1, recipe.trees * min(count, _MOST_BOOSTED)
+            made.append(planned_boosting(features, objective, recipe, trees))
+            progress.note(f"{_trees(trees)}: depth {recipe.depth}, boosted")
+        else:
+            runs = count if runner.threads else 1
+            made += [
+                planned(features, objective, recipe, trees, count // runs, settings, on_disk)
+                for _ in range(runs)
+            ]
+            epochs = epochs_of(recipe, len(features) + on_disk, settings)
+            progress.note(
+                f"{_trees(trees * count)}: depth {recipe.depth}, sparsity {recipe.sparsity:g}, "
+                f"{epochs} epochs{', bins' * recipe.bins}"
+            )
+        weights += [factor * count / runs / alike.total()] * runs
     runner.train([job for _, job in made], settings, partial(progress.track, description="Growing"))
 
-    forests, weights = [], []
-    for (recipe, factor, _, count), (grown, _) in zip(runs, made, strict=True):
+    forests = []
+    for grown, _ in made:
         if grown.backbone is not None:
-            return replace(grown, forest=joined([grown.forest], [factor]))
-        present = recipe.bins | ~features.binned
+            return replace(grown, forest=joined([grown.forest], weights))
+        present = grown.features.binned.any() | ~features.binned
         forests.append(on_features(grown.forest, np.where(present, present.cumsum() - 1, -1)))
-        weights.append(factor * count / alike.total())
     return Grown(joined(forests, weights), None, features)
+
+
+def _trees(count: int) -> str:
+    return f"{count} tree{'s' * (count > 1)}"
 
 
 def without_idle_bins(grown: Grown) -> Grown:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ _LEAST_GATES, _MOST_GATES = 240, 960
 # A row's budget in multiply-adds, just under what boosted trees take. They grow with the classes.
 _BUDGET = 75_000
 _MOST_SHRINK = 0.9  # at 1, no weight could grow at all
+_BOOSTED_GATES = 1500
 _GATE_COST = 50  # its sigmoid and reach, in the same unit
 
 
@@ -32,16 +34,16 @@ class Budget:
     """Up to `folds` are held out in turn, until this many rows have been."""
     climbs: bool
     """Whether the search goes on from the better of its two starts."""
-    draws: int
-    """Recipes that are tried at random, to give members that differ."""
+    boosts: bool
+    """Whether members may also be grown by boosting, whose many gates are slow to predict."""
 
 
 BUDGETS = {
-    "quick": Budget(members=2, length=0.5, trial_size=0.4, folds=1, held=1, climbs=False, draws=0),
+    "quick": Budget(2, length=0.5, trial_size=0.4, folds=1, held=1, climbs=False, boosts=False),
     "normal": Budget(
-        members=MEMBERS, length=1, trial_size=1, folds=3, held=1500, climbs=True, draws=0
+        MEMBERS, length=1, trial_size=1, folds=3, held=1500, climbs=True, boosts=False
     ),
-    "best": Budget(members=16, length=1, trial_size=1, folds=5, held=6000, climbs=True, draws=12),
+    "best": Budget(16, length=1, trial_size=1, folds=5, held=3500, climbs=True, boosts=True),
 }
 
 
@@ -55,6 +57,23 @@ class Recipe:
     bins: bool
     noise: float
     """The standard deviation of the noise added to standardised numbers in training."""
+
+
+@dataclass(frozen=True)
+class Boosted:
+    """The recipe of a member that is grown by boosting, and not by descent."""
+
+    depth: int
+    length: float
+    """The sum of its trees' learning rates."""
+    bins: ClassVar[bool] = False
+
+    @property
+    def trees(self) -> int:
+        return _BOOSTED_GATES // (2**self.depth - 1) or 1
+
+
+AnyRecipe = Recipe | Boosted
 
 
 def batch_size(rows: int, settings: ForestSettings) -> int:

@@ -1,17 +1,17 @@
 """Choosing recipes on validation rows, by climbing from two starts."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from softwood_training.forest.calibration import blend, held_loss
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.tuning.recipes import BUDGETS, Recipe, shrink_of
+from softwood_training.forest.tuning.recipes import BUDGETS, AnyRecipe, Boosted, Recipe, shrink_of
 
 SPARSITIES = (0.3, 0.8, 2.0, 4.0, 7.0)
 EFFORTS = ((0.5, 0.04), (1.0, 0.07), (1.7, 0.12), (3.0, 0.15))
@@ -21,23 +21,27 @@ NOISE = 0.15
 DENSE = Recipe(depth=3, effort=1.0, rate=0.02, sparsity=0.0, bins=False, noise=0.5)
 """For an encoder's vectors, whose every number says a little: smooth gates, learned slowly."""
 DENSE_NOISES = (0.25, 0.5, 1.0)
+BOOSTED_DEPTHS, BOOSTED_LENGTHS = (2, 3, 5), (1.5, 4.0, 10.0, 25.0, 60.0)
+_BOOSTED_WORTH = 1.3  # its starts' loss, over descent's, beyond which boosting is not tuned
 _WORTHWHILE = 0.997  # of the loss, for a step to be followed by another
 _BINS_WORTH = 1.05  # the loss without bins, over that with them, from which one member keeps them
 
 Choice = TypeVar("Choice", bound=float)
 Ladder = list[dict[str, Any]]
 """The values that one of a recipe's choices can take, in order."""
+Losses = Callable[[Sequence[AnyRecipe]], list[float]]
 
 
 @dataclass(frozen=True)
 class Trial:
     """How one member, grown to this recipe, did on rows that it had not seen."""
 
-    recipe: Recipe
+    recipe: AnyRecipe
     factor: float
     outputs: Tensor
     """(rows, outputs), already multiplied by the calibrating `factor`."""
     loss: float
+    """Infinite if the trial was stopped as hopeless."""
 
 
 class RecipeSearch:
@@ -50,10 +54,11 @@ class RecipeSearch:
         can_bin: bool,
         can_blur: bool,
         encoded: Sequence[bool] = (),
+        can_boost: bool = False,
     ) -> None:
         """`encoded` says of each column whether it is text or a photo."""
         alone = settings.embedding == "none"
-        self._budget, self._seed = BUDGETS[settings.effort], settings.seed
+        self._budget, self._boosts = BUDGETS[settings.effort], can_boost and _boosts(settings)
         # On a small table the higher sparsities all come to the same.
         distinct = {shrink_of(each, rows, settings): each for each in reversed(SPARSITIES)}
         self._sparsities = _open(settings.sparsity, sorted(distinct.values()) if alone else [0.0])
@@ -76,11 +81,11 @@ class RecipeSearch:
         """Whether `start` is the only recipe."""
         return max(map(len, [self._efforts, self._sparsities, self._depths, self._bins])) == 1
 
-    def run(self, attempt: Callable[[Sequence[Recipe]], list[Trial]]) -> list[Trial]:
-        """Every trial made, best first. `attempt` gets those that can be made side by side."""
-        trials: dict[Recipe, Trial] = {}
+    def run(self, attempt: Callable[[Sequence[AnyRecipe]], list[Trial]]) -> list[Trial]:
+        """Every trial finished, best first. `attempt` gets those that can be made side by side."""
+        trials: dict[AnyRecipe, Trial] = {}
 
-        def losses(recipes: Sequence[Recipe]) -> list[float]:
+        def losses(recipes: Sequence[AnyRecipe]) -> list[float]:
             if new := [each for each in dict.fromkeys(recipes) if each not in trials]:
                 trials.update(zip(new, attempt(new), strict=True))
             return [trials[each].loss for each in recipes]
@@ -109,10 +114,10 @@ class RecipeSearch:
             ladders = [[{"noise": each} for each in DENSE_NOISES]]
         if self._budget.climbs:
             _climb(best, ladders, losses)
-        random = np.random.default_rng(self._seed)
-        draws = random.integers(list(map(len, ladders)), size=(self._budget.draws, len(ladders)))
-        losses([_on_rungs(best, ladders, rungs) for rungs in draws.tolist()])
-        return sorted(trials.values(), key=lambda trial: trial.loss)
+        if self._boosts:
+            _boost(min(trial.loss for trial in trials.values()), losses)
+        finished = [trial for trial in trials.values() if trial.loss != math.inf]
+        return sorted(finished or trials.values(), key=lambda trial: trial.loss)
 
 
 def pick_members(made: Sequence[Trial], count: int, objective: Objective) -> list[Trial]:
@@ -143,15 +148,29 @@ def _nearest(options: Sequence[Choice], wanted: float) -> Choice:
     return min(options, key=lambda each: abs(each - wanted))
 
 
-def _on_rungs(recipe: Recipe, ladders: Sequence[Ladder], rungs: Sequence[int]) -> Recipe:
-    for ladder, rung in zip(ladders, rungs, strict=True):
-        recipe = replace(recipe, **ladder[rung])
-    return recipe
+def _boosts(settings: ForestSettings) -> bool:
+    """Not against a flag that shapes the trees or their descent."""
+    shaping = ["trees", "depth", "gates", "leaves", "embedding", "schedule", "epochs", "sparsity"]
+    usual = ForestSettings()
+    return (
+        BUDGETS[settings.effort].boosts
+        and all(getattr(settings, name) == getattr(usual, name) for name in [*shaping, "device"])
+        and not settings.directions
+    )
 
 
-def _climb(
-    best: Recipe, ladders: Sequence[Ladder], losses: Callable[[Sequence[Recipe]], list[float]]
-) -> None:
+def _boost(rival: float, losses: Losses) -> None:
+    starts = [Boosted(depth=3, length=25.0), Boosted(depth=3, length=4.0)]
+    found = losses(starts)
+    if min(found) < rival * _BOOSTED_WORTH:
+        ladders: list[Ladder] = [
+            [{"length": each} for each in BOOSTED_LENGTHS],
+            [{"depth": each} for each in BOOSTED_DEPTHS],
+        ]
+        _climb(starts[found.index(min(found))], ladders, losses)
+
+
+def _climb(best: AnyRecipe, ladders: Sequence[Ladder], losses: Losses) -> None:
     """Try a step on every ladder at once, and take all that pay. A ladder is left when a step on
     it fails, unless that was the first step up: then it is tried downward.
     """

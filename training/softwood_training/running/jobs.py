@@ -1,0 +1,94 @@
+"""What either kind of model hands over to be trained, and what a checkpoint keeps of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, Self, TypeVar
+
+import torch
+from torch import nn
+
+from softwood.arrays import Ints
+from softwood_training.running.checkpoints import State
+from softwood_training.running.devices import random_state, set_random_state
+from softwood_training.running.ranks import Ranks
+
+
+class Loop(Protocol):
+    """Trains a module on one rank's rows, a few steps to a round."""
+
+    rounds: int
+
+    def advance(self, number: int) -> None:
+        """Take the steps of this round."""
+
+    def finish(self) -> None: ...
+
+    def state(self) -> State:
+        """All that changes from round to round, but for the module and torch's random state."""
+
+    def restore(self, state: State) -> None: ...
+
+
+class Divisible(Protocol):
+    def __len__(self) -> int: ...
+
+    def take(self, rows: Ints) -> Self: ...
+
+
+Rows = TypeVar("Rows", bound=Divisible)
+
+
+@dataclass(frozen=True)
+class Job(Generic[Rows]):
+    """A module to train, which comes and goes on the CPU."""
+
+    name: str
+    module: nn.Module
+    start: Callable[[Rows, Ranks], Loop]
+    """Makes the loop. It must hold `module`, since another rank gets a copy of the job."""
+    rows: Rows
+    cost: float = 1.0
+    """In any unit, by which jobs are shared among threads and ranks."""
+
+
+class Run:
+    """A job under way in this process."""
+
+    def __init__(self, job: Job[Rows], device: str, ranks: Ranks) -> None:
+        self._module, self._device = job.module.to(device), device
+        self.loop, self.done = job.start(job.rows, ranks), 0
+
+    def advance(self) -> float:
+        """Take a round, and give the share of them that is done."""
+        self.loop.advance(self.done)
+        self.done += 1
+        return self.done / self.loop.rounds
+
+    def state(self) -> State:
+        """On the CPU, or rank 0 would receive each rank's tensors on the GPU of that number."""
+        parts = {"module": self._module.state_dict(), "loop": self.loop.state()}
+        moved = {name: _on_cpu(part) for name, part in parts.items()}
+        return {"rounds": self.done, **moved, "random": random_state(self._device)}
+
+    def restore(self, state: State | None) -> None:
+        if state:
+            self.done = state["rounds"]
+            self._module.load_state_dict(state["module"])
+            self.loop.restore(state["loop"])
+            set_random_state(state["random"])
+
+
+def balanced(jobs: Sequence[Job[Rows]], count: int) -> list[list[int]]:
+    """The jobs' numbers, in `count` hands of about equal cost."""
+    hands: list[list[int]] = [[] for _ in range(count)]
+    for number in sorted(range(len(jobs)), key=lambda at: -jobs[at].cost):
+        min(hands, key=lambda hand: sum(jobs[at].cost for at in hand)).append(number)
+    return hands
+
+
+def _on_cpu(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _on_cpu(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_on_cpu, value))
+    return value.cpu() if isinstance(value, torch.Tensor) else value
