@@ -18,6 +18,7 @@ import httpx
 import psutil
 
 NAME = "letter"
+_READY = f"/v2/models/{NAME}/ready"
 
 # Reading each reply's status slows wrk down, so `response` is added only where it is the point.
 _SCRIPT = """
@@ -102,13 +103,18 @@ class PeerSettings:
 
 
 @contextmanager
-def softwood(models: Path, patch: str = "", grpc: bool = False) -> Iterator[Running]:
+def softwood(
+    models: Path, patch: str = "", grpc: bool = False, ready: str = _READY
+) -> Iterator[Running]:
     """At its defaults, so with metrics and a log line for each request. `patch` runs first."""
     port, grpc_port = free_port(), free_port()
     flags = ["--grpc-port", grpc_port] * grpc
     program = f"{patch}\nfrom softwood.cli import main; main()"
     command = [sys.executable, "-c", program, "serve", models, "--port", port, *flags]
-    with tempfile.TemporaryDirectory() as scratch, started(command, port, scratch) as running:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        started(command, port, scratch, ready) as running,
+    ):
         yield replace(running, grpc_port=grpc_port)
 
 
@@ -136,7 +142,7 @@ def mlserver(
 
 @contextmanager
 def started(
-    command: list[object], port: int, folder: str, ready: str = f"/v2/models/{NAME}/ready"
+    command: list[object], port: int, folder: str, ready: str = _READY
 ) -> Iterator[Running]:
     url, log = f"http://127.0.0.1:{port}", Path(folder, "log")
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}

@@ -22,12 +22,15 @@ import pandas as pd
 
 from benchmarks import datasets, report
 from benchmarks.service.load import NAME, Load, PeerSettings, Running, mlserver, softwood
+from softwood import load
 from softwood.bundle import Bundle
 from softwood.versions import locate
+from softwood_service.models.catalog import list_models
 
 INFER, PREDICT = f"/v2/models/{NAME}/infer", f"/v1/models/{NAME}/predict"
 PARTS = ("speed", "start", "overload", "swaps")
 SIZES = (1, 100)
+EXAMPLES = Path(__file__).parents[2] / "models"
 CANDIDATES = [
     PeerSettings(),
     PeerSettings(threads=2),
@@ -98,14 +101,29 @@ def speed(args: argparse.Namespace, bundle: Path, frame: pd.DataFrame) -> None:
 
 
 def start(args: argparse.Namespace, bundle: Path, _: pd.DataFrame) -> None:
-    ours, peer = [], []
+    ours, examples, peer = [], [], []
+    with softwood(EXAMPLES, ready="/v2/health/ready"):
+        pass  # a first start compiles
     for _round in range(args.rounds):
         with softwood(bundle.parents[1]) as running:
             ours.append((running.ready_seconds, running.megabytes()))
+        with softwood(EXAMPLES, ready="/v2/health/ready") as running:
+            for name in list_models(EXAMPLES):
+                body = {"rows": load(EXAMPLES / name).sample_rows(2)}
+                httpx.post(f"{running.url}/v1/models/{name}/predict", json=body).raise_for_status()
+            examples.append((running.ready_seconds, running.megabytes()))
         with mlserver(args.peer, bundle, PeerSettings()) as running:
             peer.append((running.ready_seconds, running.megabytes()))
-    names = ("seconds to ready", "resident MB when ready")
-    lines = map(compared, names, np.median(ours, axis=0), np.median(peer, axis=0))
+    lines = [
+        compared(f"{name}, {served}", mine, theirs)
+        for served, found in {"the letter forest": ours, "the example models": examples}.items()
+        for name, mine, theirs in zip(
+            ("seconds to ready", "resident MB"),
+            np.median(found, 0),
+            np.median(peer, 0),
+            strict=True,
+        )
+    ]
     report.table(["measure", "softwood", "MLServer", "ratio"], lines)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from softwood.arrays import Array, Floats, Ints
 from softwood.boundary.trees import NODE, NONE, BoundaryTrees
 from softwood.runtime.jit import DOUBLE, FLOAT, INT, INT32, LANES, VECTOR, Code, Value
+from softwood.runtime.machine_code import Written, machine_code
 
 # Below this much work (rows x trees x dimensions) a thread costs more to start than it saves.
 _WORK_PER_THREAD = 32_768
@@ -73,7 +74,11 @@ def _find(trees: BoundaryTrees, queries: Floats, nodes: Ints, far: Floats, gaps:
 
 @cache
 def _compiled() -> Callable[..., None]:
-    return _Writer().code.compiled()
+    return machine_code(_written)
+
+
+def _written() -> Written:
+    return _Writer().code.written()
 
 
 class _Writer:

@@ -1,12 +1,14 @@
 """The fused kernel: from values to a forest's answers in one compiled call.
 
-It gives what the encoder and `model.onnx` give together. It takes one row at a time, with the
-gates side by side in vectors, so a row's answer is the same in any batch.
+It gives what the encoder and `model.onnx` give together. The gates lie side by side in vectors.
+A few rows go together, to share what is read of the tables, but each has the same arithmetic as
+it would alone, so a row's answer is the same in any batch.
 """
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +16,11 @@ from softwood.arrays import Floats
 from softwood.forest.links import Scale
 from softwood.forest.lookups import BLOCK, Lookups
 from softwood.runtime.graph import chunks
-from softwood.runtime.jit import DOUBLE, FLOAT, INT, LANES, VECTOR, Code, Value
+from softwood.runtime.jit import DOUBLE, FLOAT, INT, LANES, VECTOR, Code, Memory, Value
+from softwood.runtime.machine_code import Written, machine_code
 
 _THREAD_ROWS = 4096  # fewer are not worth starting a thread for
+_TOGETHER = 4  # rows
 _LARGEST_LOG = 80  # as in the graph
 # Flows are cut to 0 below this, since products of denormal numbers are many times slower.
 _LEAST_FLOW, _LARGEST_LOGIT = 1e-15, 30
@@ -50,7 +54,21 @@ class Kernel:
 
 @cache
 def _compiled(scale: Scale) -> Callable[..., None]:
-    return _Writer(scale).code.compiled()
+    return machine_code(_written, scale)
+
+
+def _written(scale: Scale) -> Written:
+    return _Writer(scale).code.written()
+
+
+class _Room(NamedTuple):
+    """What one row works in."""
+
+    lines: Memory
+    shares: Memory
+    flows: Memory
+    """As `Lookups.sources` has them. Until a gate's turn, its own slot holds its probability."""
+    sums: Memory
 
 
 class _Writer:
@@ -61,28 +79,32 @@ class _Writer:
         address, values, rows, answers = code.arguments
         layout = code.memory(address, INT)
         self._columns, self._slots, self._outputs = layout[0], layout[1], layout[2]
-        kinds = {"firsts": INT, "halvings": INT, "sources": INT, "knots": DOUBLE}
+        kinds = {"firsts": INT, "halvings": INT, "sources": INT, "runs": INT, "knots": DOUBLE}
         self._tables = {
             name: code.memory(layout[3 + at], kinds.get(name, FLOAT))
             for at, name in enumerate(Lookups._fields)
         }
         self._values, self._answers = code.array(values, DOUBLE), code.array(answers, FLOAT)
-        self._lines = code.scratch(self._columns * 2, INT)
-        self._shares = code.scratch(self._columns * 2, FLOAT)
-        self._gates = code.scratch(self._slots, FLOAT)
-        self._flows = code.scratch(self._slots * 2 + 1, FLOAT)
-        self._sums = code.scratch(self._outputs + LANES, FLOAT)
-        self._flows[self._slots * 2] = code.constant(1, FLOAT)
+        sizes = self._columns * 2, self._columns * 2, self._slots * 2 + LANES, self._outputs + LANES
+        rooms = [
+            _Room(*map(code.scratch, sizes, (INT, FLOAT, FLOAT, FLOAT))) for _ in range(_TOGETHER)
+        ]
+        for room in rooms:
+            room.flows[self._slots * 2] = code.constant(1, VECTOR)
 
-        def answer(row: Value) -> None:
-            self._open_gates(self._look_up(row))
-            code.loop(self._slots, LANES, self._flow)
-            code.loop(self._outputs, 1, self._sum)
-            self._link(row, scale)
+        def answer(rooms: list[_Room], first: Value) -> None:
+            counts = [self._look_up(room, first + at) for at, room in enumerate(rooms)]
+            code.loop(self._slots, BLOCK, partial(self._open_gates, rooms, counts))
+            code.loop(self._slots, LANES, partial(self._flow, rooms))
+            code.loop(self._outputs, 1, partial(self._sum, rooms))
+            for at, room in enumerate(rooms):
+                self._link(room.sums, first + at, scale)
 
-        code.loop(rows, 1, answer)
+        whole = rows / _TOGETHER * _TOGETHER
+        code.loop(whole, _TOGETHER, partial(answer, rooms))
+        code.loop(rows - whole, 1, lambda at: answer(rooms[:1], whole + at))
 
-    def _look_up(self, row: Value) -> Value:
+    def _look_up(self, room: _Room, row: Value) -> Value:
         """List the lines that this row takes a share of, and give their number."""
         code, tables, knots = self.code, self._tables, self._tables["knots"]
         zero, one = code.constant(0), code.constant(1)
@@ -99,50 +121,62 @@ class _Writer:
             share = ((value - knots[low]) / (knots[low + 1] - knots[low])).clipped(0, 1)
             lower = value.where("==", value, low, gap)
             for line, exact in [(lower, share.like(1) - share), (low + 1, share)]:
-                self._lines[count] = line * self._slots
-                self._shares[count] = part = exact.cast(FLOAT)
+                room.lines[count] = line * self._slots
+                room.shares[count] = part = exact.cast(FLOAT)
                 count = count + (part * tables["moves"][line]).where(">", 0, one, zero)
             return [count]
 
         return code.loop(self._columns, 1, column, zero)[0]
 
-    def _open_gates(self, count: Value) -> None:
+    def _open_gates(self, rooms: list[_Room], counts: list[Value], slot: Value) -> None:
         offsets, pushes = range(0, BLOCK, LANES), self._tables["pushes"]
 
-        def block(slot: Value) -> None:
-            def add(at: Value, *logits: Value) -> list[Value]:
-                share, start = self._shares[at].spread(), self._lines[at] + slot
-                pairs = zip(logits, offsets, strict=True)
-                return [each + share * pushes.vector(start + offset) for each, offset in pairs]
+        def add(room: _Room, at: Value, *logits: Value) -> list[Value]:
+            share, start = room.shares[at].spread(), room.lines[at] + slot
+            pairs = zip(logits, offsets, strict=True)
+            return [each + share * pushes.vector(start + offset) for each, offset in pairs]
 
+        for room, count in zip(rooms, counts, strict=True):
             typical = [self._tables["logits"].vector(slot + offset) for offset in offsets]
-            for offset, logit in zip(offsets, self.code.loop(count, 1, add, *typical), strict=True):
+            logits = self.code.loop(count, 1, partial(add, room), *typical)
+            for offset, logit in zip(offsets, logits, strict=True):
                 odds = (logit * -1).clipped(-_LARGEST_LOGIT, _LARGEST_LOGIT).exp()
-                self._gates[slot + offset] = odds.like(1) / (odds + 1)
+                room.flows[slot + offset] = odds.like(1) / (odds + 1)
 
-        self.code.loop(self._slots, BLOCK, block)
+    def _flow(self, rooms: list[_Room], slot: Value) -> None:
+        code, sources, whole = (
+            self.code,
+            self._tables["sources"],
+            self._tables["runs"][slot / LANES],
+        )
 
-    def _flow(self, slot: Value) -> None:
-        reach = self._flows.gathered(self._tables["sources"], slot)
-        reach = reach.where(">", _LEAST_FLOW, reach, reach.like(0))
-        self._flows[slot] = right = reach * self._gates.vector(slot)
-        self._flows[self._slots + slot] = reach - right
+        def gather(*_: Value) -> list[Value]:
+            places = [sources[slot + lane] for lane in range(LANES)]
+            return [room.flows.gathered(places) for room in rooms]
 
-    def _sum(self, output: Value) -> None:
+        run = [room.flows.vector(sources[slot]) for room in rooms]
+        reaches = code.loop(whole.like(1) - whole, 1, gather, *run)
+        for (_, _, flows, _), reach in zip(rooms, reaches, strict=True):
+            reach = reach.where(">", _LEAST_FLOW, reach, reach.like(0))
+            flows[slot] = right = reach * flows.vector(slot)
+            flows[self._slots + slot] = reach - right
+
+    def _sum(self, rooms: list[_Room], output: Value) -> None:
+        """Each row has two running sums, or each addition would wait for the one before."""
         gains, start = self._tables["gains"], output * self._slots
 
         def add(slot: Value, *totals: Value) -> list[Value]:
-            places = [slot + offset for offset in range(0, BLOCK, LANES)]
-            pairs = zip(totals, places, strict=True)
-            return [each + self._flows.vector(at) * gains.vector(start + at) for each, at in pairs]
+            halves = [(at, gains.vector(start + at)) for at in (slot, slot + LANES)]
+            terms = [room.flows.vector(at) * gain for room in rooms for at, gain in halves]
+            return list(map(Value.__add__, totals, terms))
 
-        zeros = [self.code.constant(0, VECTOR)] * (BLOCK // LANES)
-        first, *others = self.code.loop(self._slots, BLOCK, add, *zeros)
-        total = sum(others, first).folded(Value.__add__)
-        self._sums[output] = total + self._tables["base"][output]
+        zeros = [self.code.constant(0, VECTOR)] * 2 * len(rooms)
+        totals = self.code.loop(self._slots, 2 * LANES, add, *zeros)
+        for room, one, other in zip(rooms, totals[::2], totals[1::2], strict=True):
+            room.sums[output] = (one + other).folded(Value.__add__) + self._tables["base"][output]
 
-    def _link(self, row: Value, scale: Scale) -> None:
-        code, sums, outputs = self.code, self._sums, self._outputs
+    def _link(self, sums: Memory, row: Value, scale: Scale) -> None:
+        code, outputs = self.code, self._outputs
         top, total = code.constant(0, FLOAT), code.constant(1, FLOAT)
 
         def larger(at: Value, most: Value) -> list[Value]:

@@ -39,7 +39,9 @@ class Lookups(NamedTuple):
     """(slots,): a typical row's."""
     sources: Ints
     """(slots,): a gate's reach is the flow to the right of slot s, or at slots + s to its left,
-    or for a root, at 2 * slots, 1."""
+    or for a root, at 2 * slots and the lanes after it, 1."""
+    runs: Ints
+    """(slots / LANES,): 1 where a vector's sources follow one another, so that one read has all."""
     gains: Floats
     """(outputs, slots): what the flow to a gate's right adds."""
     base: Floats
@@ -72,9 +74,11 @@ def lookups_of(bundle: Bundle, encoder: Encoder, trees: Trees) -> Lookups | None
     pushes = _pushes(encoder, knots, typical, weights)
 
     parent = trees.parent[: trees.gates]
-    sources = np.full(slots, 2 * slots, dtype=np.int64)
+    lanes = np.arange(slots, dtype=np.int64) % LANES
+    sources = 2 * slots + lanes
     is_left = trees.left[parent] == np.arange(trees.gates)
-    sources[slot] = np.where(parent < 0, 2 * slots, slot[parent] + slots * is_left)
+    sources[slot] = np.where(parent < 0, sources[slot], slot[parent] + slots * is_left)
+    runs = (np.diff(sources.reshape(-1, LANES)) == 1).all(axis=1).astype(np.int64)
 
     leftmost = np.arange(trees.nodes)
     for level in reversed(trees.levels):
@@ -91,6 +95,7 @@ def lookups_of(bundle: Bundle, encoder: Encoder, trees: Trees) -> Lookups | None
         _aligned(np.sign(np.abs(pushes).max(axis=1))),
         _aligned(logits),
         sources,
+        runs,
         _aligned(gains),
         _aligned(values[trees.roots].sum(axis=0)),
     )

@@ -1,19 +1,17 @@
-"""Machine code for this processor, from loops that are written with LLVM's builder.
+"""Loops that are written with LLVM's builder, for `machine_code` to compile.
 
 numba would do the same from plain Python, but takes ten times as long to load and doubles the
 memory. This is for the two kernels that a process needs just to predict.
 """
 
-import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from softwood.runtime.machine_code import machine_code
+from softwood.runtime.machine_code import Written
 
 LANES = 16
 INT, INT32, FLOAT, DOUBLE = ir.IntType(64), ir.IntType(32), ir.FloatType(), ir.DoubleType()
@@ -128,11 +126,11 @@ class Memory:
         pointer = self.builder.bitcast(self._at(at), VECTOR.as_pointer())
         return Value(self.code, self.builder.load(pointer, align=4))
 
-    def gathered(self, places: "Memory", at: Value) -> Value:
-        """A vector of the floats that `places` names from `at` on."""
+    def gathered(self, places: Sequence[Value]) -> Value:
+        """A vector of the floats at these places."""
         vector = VECTOR(None)
-        for lane in range(LANES):
-            vector = self.builder.insert_element(vector, self[places[at + lane]].ir, INT32(lane))
+        for lane, place in enumerate(places):
+            vector = self.builder.insert_element(vector, self[place].ir, INT32(lane))
         return Value(self.code, vector)
 
     def _at(self, at: Value | int) -> Any:
@@ -201,12 +199,6 @@ class Code:
         builder.position_at_end(after)
         return carried
 
-    def compiled(self) -> Callable[..., None]:
-        """It runs without the GIL. Raises OSError where a process may not run code that it made."""
+    def written(self) -> Written:
         self.builder.ret_void()
-        address, owner = machine_code(str(self._module))
-        table = np.frombuffer(self._constants, np.uint8).copy()
-        kind = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (1 + len(self.arguments)))
-        function: Any = kind(address)
-        function.needs = owner, table
-        return partial(function, table.ctypes.data)
+        return Written(str(self._module), bytes(self._constants), len(self.arguments))

@@ -4,19 +4,37 @@ LLVM adds a third to a server's memory. Code that refers to nothing outside itse
 from a file, so only the first process on a machine pays for that.
 """
 
+import ctypes
 import hashlib
+import inspect
 import mmap
 import os
+import struct
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import numpy as np
 
 _PROCESSOR = Path("/proc/cpuinfo")
 _DIGEST = hashlib.sha256().digest_size
+# A file holds the code, its table, these two sizes, and then the digest of all that.
+_SIZES = struct.Struct("<QQ")
+
+
+class Written(NamedTuple):
+    """One function, `run`, which takes its table's address before its own arguments."""
+
+    assembly: str
+    table: bytes
+    arguments: int
+
+
+Writer = Callable[..., Written]
 
 
 def cache_folder() -> Path:
@@ -24,35 +42,50 @@ def cache_folder() -> Path:
     return Path(os.environ.get("NUMBA_CACHE_DIR") or Path(__file__).with_name("__pycache__"))
 
 
-def machine_code(assembly: str) -> tuple[int, object]:
-    """The address of the one function in this module, and what must be kept alive for it.
+def machine_code(write: Writer, *arguments: str) -> Callable[..., None]:
+    """The function of integers that `write(*arguments)` gives. It runs without the GIL.
 
     Raises OSError where a process may not run code that it made.
     """
     file = None
     with suppress(OSError, ValueError, StopIteration):
-        file = _file_for(assembly)
+        file = _file_for(write, arguments)
         return _mapped(file)
-    address, engine, code = _compiled(assembly)
+    written = write(*arguments)
+    address, engine, code = _compiled(written.assembly)
     if file and code:
+        content = code + written.table + _SIZES.pack(len(code), written.arguments)
         with suppress(OSError):
-            _write(file, code + hashlib.sha256(code).digest())
-    return address, engine
+            _write(file, content + hashlib.sha256(content).digest())
+    return _callable(address, written.arguments, written.table, engine)
 
 
-def _file_for(assembly: str) -> Path:
+def _file_for(write: Writer, arguments: tuple[str, ...]) -> Path:
+    """Named after all that the code depends on, since even writing it out takes a while."""
     with _PROCESSOR.open() as lines:
         features = next(line for line in lines if line.startswith(("flags", "Features")))
-    key = hashlib.sha256(f"{assembly}{features}{llvmlite.__version__}".encode()).hexdigest()
-    return cache_folder() / f"{key[:32]}.code"
+    key = hashlib.sha256(
+        f"{write.__qualname__}{arguments}{features}{llvmlite.__version__}".encode()
+    )
+    for folder in (Path(inspect.getfile(write)).parent, Path(__file__).parent):
+        key.update(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
+    return cache_folder() / f"{key.hexdigest()[:32]}.code"
 
 
-def _mapped(file: Path) -> tuple[int, object]:
+def _mapped(file: Path) -> Callable[..., None]:
     with file.open("rb") as stream:
         pages = mmap.mmap(stream.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)
-    if hashlib.sha256(pages[:-_DIGEST]).digest() != pages[-_DIGEST:]:
+    if hashlib.sha256(content := pages[:-_DIGEST]).digest() != pages[-_DIGEST:]:
         raise ValueError(f"{file} is damaged")
-    return np.frombuffer(pages, np.uint8).ctypes.data, pages
+    length, arguments = _SIZES.unpack(content[-_SIZES.size :])
+    return _callable(np.frombuffer(pages, np.uint8).ctypes.data, arguments, content[length:], pages)
+
+
+def _callable(address: int, arguments: int, table: bytes, owner: object) -> Callable[..., None]:
+    constants = np.frombuffer(table, np.uint8).copy()
+    function: Any = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (1 + arguments))(address)
+    function.needs = owner, constants
+    return partial(function, constants.ctypes.data)
 
 
 def _write(file: Path, content: bytes) -> None:

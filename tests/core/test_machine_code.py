@@ -11,17 +11,22 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "kernels"
 
 
+def written(factor):
+    code = Code(1)
+    memory = code.array(code.arguments[0], FLOAT)
+    memory[0] = memory[0] * float(factor)
+    return code.written()
+
+
 def times(factor):
     """What code that is compiled or found for this factor makes of 2."""
-    code, numbers = Code(1), np.array([2], np.float32)
-    memory = code.array(code.arguments[0], FLOAT)
-    memory[0] = memory[0] * factor
-    code.compiled()(id(numbers))
+    numbers = np.array([2], np.float32)
+    machine_code.machine_code(written, str(factor))(id(numbers))
     return numbers[0]
 
 
 def test_kept_code_runs_without_the_compiler(folder, monkeypatch):
-    assert times(1.5) == 3
+    assert (times(1.5), times(4)) == (3, 8)
     monkeypatch.delattr(machine_code, "_compiled")
     assert (times(1.5), times(4)) == (3, 8)
 

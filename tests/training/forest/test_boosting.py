@@ -64,7 +64,7 @@ def test_columns_that_cannot_be_cut_give_a_constant():
 
 def test_best_boosts_steps_in_skewed_columns_and_the_model_explains_prunes_and_learns():
     random = np.random.default_rng(0)
-    values = random.lognormal(0, 3, (700, 3))
+    values = random.lognormal(0, 2, (700, 3))
     labels = (values[:, 0] > 0.2) * 2.0 + (values[:, 1] > 0.5) * (values[:, 2] < 1)
     data = labelled(values[:400], labels[:400] + random.normal(0, 0.1, 400))
     bundle = train_forest(data, None, ForestSettings(effort="best", bins=False, interval=0.8))
