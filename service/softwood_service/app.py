@@ -48,7 +48,7 @@ class App(FastAPI):
 
 
 def create_app(settings: Settings, shared: SharedFile) -> App:
-    logs.start()
+    logs.start(alone=settings.workers == 1)
     service = Service(settings, shared)
 
     @asynccontextmanager

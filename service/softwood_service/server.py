@@ -38,7 +38,7 @@ def run(settings: Settings) -> None:
         if settings.grpc_port is not None:
             settings = replace(settings, grpc_port=_free_grpc_port(settings))
         shared = _share(settings, stack)
-        logs.start()
+        logs.start(alone=settings.workers == 1)
         _announce(settings, listener)
         config = uvicorn.Config(
             partial(_create_app, settings, shared),

@@ -66,7 +66,7 @@ def test_workers_outlive_a_cleaning_of_the_temporary_folder(tmp_path):
 
 
 def test_middleware_that_is_added_sees_predictions_too(tmp_path, monkeypatch):
-    monkeypatch.setattr("softwood_service.telemetry.logs.start", lambda: None)
+    monkeypatch.setattr("softwood_service.telemetry.logs.start", lambda alone: None)
     app = create_app(Settings(tmp_path, max_queue_seconds=0.01), SharedFile())
     app.add_middleware(CORSMiddleware, allow_origins=["*"])
 

@@ -50,15 +50,18 @@ class _Handler(logging.Handler):
         log(record.levelname.lower(), message, logger=record.name, **trace(error) if error else {})
 
 
-def start() -> None:
-    """Send this process's logging and warnings here. A second call changes nothing."""
+def start(alone: bool) -> None:
+    """Send this process's logging and warnings here. A second call changes nothing.
+
+    `alone` says that no other worker writes to the same stderr.
+    """
     if any(isinstance(handler, _Handler) for handler in logging.root.handlers):
         return
     logging.basicConfig(handlers=[_Handler()], level=logging.WARNING, force=True)
     logging.getLogger("softwood_service").setLevel(logging.INFO)
     logging.captureWarnings(True)
     # Not logging's QueueListener: at exit, logging waits for ever for a handler that is blocked.
-    threading.Thread(target=_write_forever, name="logs", daemon=True).start()
+    threading.Thread(target=_write_forever, args=[alone], name="logs", daemon=True).start()
     atexit.register(flush)
 
 
@@ -69,10 +72,14 @@ def flush() -> None:
     waiting.join(timeout=1)
 
 
-def _write_forever() -> None:
+def _write_forever(alone: bool) -> None:
     while True:
-        chunk = _writes.get()
+        chunks = [_writes.get()]
+        if alone:  # Then fewer writes will do, and each takes the GIL from the event loop.
+            chunks += [_writes.get() for _ in range(_writes.qsize())]
+        left = memoryview(b"".join(chunks))
         with contextlib.suppress(OSError):  # A closed pipe or a full disk loses only the log.
-            while chunk:
-                chunk = chunk[os.write(2, chunk) :]
-        _writes.task_done()
+            while left:
+                left = left[os.write(2, left) :]
+        for _ in chunks:
+            _writes.task_done()

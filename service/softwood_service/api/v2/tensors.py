@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +76,8 @@ def from_json(data: Any, dtype: np.dtype[Any], _: int) -> Tensor:
     # NumPy is always given a dtype. Left to choose, it pads every value to the longest text.
     if dtype.kind == "f":
         # JSON has only one kind of float, and rounding it to the datatype would help nobody.
+        with suppress(struct.error):  # Twice as fast, for a flat list with no gap.
+            return np.frombuffer(struct.pack(f"{len(data)}d", *data))
         return np.array(data, np.float64)
     cells = np.array(data, dtype=object).ravel()
     kinds = set(map(type, cells))
