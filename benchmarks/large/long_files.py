@@ -4,14 +4,12 @@ python -m benchmarks.large.long_files --data SCRATCH [--rows 500000 5000000]
 """
 
 import argparse
-import os
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 from benchmarks import report
 from benchmarks.large import synthetic
+from benchmarks.large.cost import cost
 
 KINDS = {f"kind{at}": "category" for at in range(len(synthetic.LEVELS))}
 
@@ -35,17 +33,6 @@ def peer(verb: str, model: str, file: str, engine: str = "c") -> None:
 MODULE = ("-m", "benchmarks.large.long_files")
 
 
-def measured(*arguments: object) -> tuple[float, float]:
-    """The seconds and the peak MiB of one Python process."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(f"{arguments} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder for the made-up files")
@@ -54,16 +41,16 @@ def main() -> None:
     ours, theirs = options.data / "forest", options.data / "lightgbm.txt"
     train = synthetic.csv_file(options.data, 100_000, seed=1)
     if not ours.exists():
-        measured("-m", "softwood", "train", train, "--target", "label", "--out", ours)
+        cost("-m", "softwood", "train", train, "--target", "label", "--out", ours)
     if not theirs.exists():
-        measured(*MODULE, "peer", "train", theirs, train)
+        cost(*MODULE, "peer", "train", theirs, train)
     results = []
     for rows in options.rows:
         file = synthetic.csv_file(options.data, rows, seed=2)
-        runs = {"`softwood predict`": measured("-m", "softwood", "predict", ours, file)}
+        runs = {"`softwood predict`": cost("-m", "softwood", "predict", ours, file)}
         for engine in ("c", "pyarrow"):
             name = f"pandas (`engine={engine!r}`) with LightGBM"
-            runs[name] = measured(*MODULE, "peer", "predict", theirs, file, engine)
+            runs[name] = cost(*MODULE, "peer", "predict", theirs, file, engine)
         for name, (seconds, memory) in runs.items():
             results.append([f"{rows:,}", name, f"{rows / seconds:,.0f}", f"{memory:,.0f}"])
     report.table(["rows", "", "rows a second", "peak MiB"], results)

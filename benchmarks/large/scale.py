@@ -7,11 +7,7 @@ KIND is forest, boundary or lightgbm.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +15,7 @@ import numpy as np
 import softwood
 from benchmarks import report
 from benchmarks.large import synthetic
+from benchmarks.large.cost import cost
 
 TEST_ROWS, TEST_SEED = 100_000, 3
 RUNS = [
@@ -34,21 +31,6 @@ rows = pandas.read_parquet(sys.argv[1])
 labels = rows.pop("label") == "yes"
 lightgbm.LGBMClassifier(verbose=-1).fit(rows, labels).booster_.save_model(sys.argv[2])
 """
-# Linux counts the memory of a process at its fork, so a small one starts the run.
-LAUNCHER = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-
-
-def cost(arguments: list, threads: str | None) -> tuple[float, float]:
-    """The wall seconds, and the peak MiB of the largest process."""
-    environment = os.environ | ({"OMP_NUM_THREADS": threads} if threads else {})
-    command = [sys.executable, "-c", LAUNCHER, sys.executable, *map(str, arguments)]
-    start = time.perf_counter()
-    peak = subprocess.check_output(command, env=environment)
-    return time.perf_counter() - start, int(peak) / 1024
 
 
 def measure(run: str, data: Path, model: Path) -> list[str]:
@@ -59,14 +41,14 @@ def measure(run: str, data: Path, model: Path) -> list[str]:
     if kind == "lightgbm":
         import lightgbm
 
-        seconds, memory = cost(["-c", PEER, folder, model], None)
+        seconds, memory = cost("-c", PEER, folder, model)
         said = lightgbm.Booster(model_file=model).predict(test) > 0.5
     else:
         ranks = next(filter(str.isdecimal, flags), None)
         torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
         launch = [*torchrun, "--nproc-per-node", ranks] if ranks else []
         train = ["-m", "softwood", "train", folder, "--target", "label", "--model", kind]
-        seconds, memory = cost([*launch, *train, "--out", model], ranks and "1")
+        seconds, memory = cost(*launch, *train, "--out", model, threads=ranks and "1")
         said = softwood.load(model).predict(test) == "yes"
     return [run, f"{memory:,.0f}", f"{seconds:.0f}", f"{np.mean(said != truth):.2%}"]
 
