@@ -16,7 +16,7 @@ import torch
 import small_memory
 import two_ranks
 from interruptions import wait_for_checkpoint
-from softwood_training.running.ranks import Tour
+from softwood_training.running.tours import itinerary
 
 ENVIRONMENT = {**os.environ, "GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "OMP_NUM_THREADS": "1"}
 PIPED = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -44,14 +44,21 @@ def nodes(folder, *flags):
         yield launchers
 
 
-@pytest.mark.parametrize(("rounds", "stops"), [(5, 2), (64, 2), (1000, 3), (777, 100)])
-def test_a_touring_loop_goes_through_each_ranks_rows_without_gaps(rounds, stops):
-    tour = Tour(0, stops)
-    stop = np.arange(rounds) // tour.stay(rounds) % stops
-    for number in range(stops):
-        taken = [tour.taken_here(each, rounds) for each in np.flatnonzero(stop == number)]
-        assert taken == list(range(len(taken)))
-    assert tour.legs * tour.stay(rounds) >= rounds
+@pytest.mark.parametrize("stops", [2, 3, 40])
+@pytest.mark.parametrize("costs", [[1, 1, 1], [5, 5, 5, 2], [9, 1], [1, 2, 3, 4] * 4])
+def test_a_tour_keeps_the_ranks_busy_and_shows_each_job_all_of_them(costs, stops):
+    rounds = [2000 + 300 * at for at in range(len(costs))]
+    served, time = np.zeros((len(costs), stops)), 0
+    for leg in itinerary(costs, rounds, stops):
+        assert len({job for hand in leg for job in hand}) == sum(map(len, leg))
+        before = served.copy()
+        for stop, hand in enumerate(leg):
+            for job, until in hand.items():
+                served[job, stop] += until - served[job].sum()
+        time += (np.divide(costs, rounds) @ (served - before)).max()
+    assert served.sum(axis=1).tolist() == rounds
+    assert time < 1.1 * max(*costs, sum(costs) / stops)
+    assert (served.max(axis=1) < np.multiply(rounds, 1.4 / min(stops, 5))).all()
 
 
 def test_two_nodes_read_their_own_files_fail_together_and_resume(cli, tmp_path):

@@ -78,11 +78,11 @@ class Run:
             set_random_state(state["random"])
 
 
-def balanced(jobs: Sequence[Job[Rows]], count: int) -> list[list[int]]:
-    """The jobs' numbers, in `count` hands of about equal cost."""
+def balanced(costs: Sequence[float], count: int) -> list[list[int]]:
+    """The numbers of jobs with these costs, in `count` hands of about equal cost."""
     hands: list[list[int]] = [[] for _ in range(count)]
-    for number in sorted(range(len(jobs)), key=lambda at: -jobs[at].cost):
-        min(hands, key=lambda hand: sum(jobs[at].cost for at in hand)).append(number)
+    for number in sorted(range(len(costs)), key=lambda at: -costs[at]):
+        min(hands, key=lambda hand: sum(costs[at] for at in hand)).append(number)
     return hands
 
 

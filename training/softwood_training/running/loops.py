@@ -49,7 +49,7 @@ class Runner:
         if ranks.count == 1 or not self.threads:
             self._side_by_side(left, settings, ALONE, track)
             return
-        shares = balanced([job for _, job in left], ranks.count)
+        shares = balanced([job.cost for _, job in left], ranks.count)
         own, *others = ([left[at] for at in share] for share in shares)
         for number, hand in enumerate(others, 1):
             ranks.hand(partial(_try_out, [job for _, job in hand], settings), number)

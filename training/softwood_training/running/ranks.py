@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
@@ -24,31 +24,10 @@ Task = Callable[["Ranks"], Any]
 
 # Rank 0 may read and search for hours. If it dies, its closed connections end the wait at once.
 _PATIENCE = timedelta(days=7)
-_LEAST_LEGS = 64  # so that a loop does not dwell long on one rank's rows
 
 
 class RankError(SoftwoodError):
     """Another process of the run has died or cannot be reached."""
-
-
-class Tour(NamedTuple):
-    """Where a loop is that goes round the ranks, as in `tours.py`: at `number` of `stops`."""
-
-    number: int = 0
-    stops: int = 1
-
-    @property
-    def legs(self) -> int:
-        return -(-_LEAST_LEGS // self.stops) * self.stops
-
-    def stay(self, rounds: int) -> int:
-        """How many of a loop's rounds are in one leg."""
-        return -(-rounds // self.legs)
-
-    def taken_here(self, number: int, rounds: int) -> int:
-        """How many rounds this stop has served before this one."""
-        stay = self.stay(rounds)
-        return number // (stay * self.stops) * stay + number % stay
 
 
 @dataclass(frozen=True)
@@ -64,7 +43,9 @@ class Ranks:
     """In the shards of all ranks."""
     checksums: tuple[int, ...] = ()
     """Of each rank's shards."""
-    tour: Tour = Tour()  # noqa: RUF009
+    stop: int = 0
+    stops: int = 1
+    """A loop that tours the ranks is alone, at this `stop` of so many."""
 
     def parallel(self, module: nn.Module) -> nn.Module:
         """The module, with gradients that are averaged over the ranks."""

@@ -5,13 +5,40 @@ steps on one rank's rows for a while, and then moves on to the next rank. This i
 of Nakandala, Zhang and Kumar's Cerebro (2020).
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from softwood_training.running.checkpoints import State
 from softwood_training.running.jobs import Job, Rows, Run, balanced
-from softwood_training.running.ranks import Ranks, Tour
+from softwood_training.running.ranks import Ranks
 from softwood_training.running.side_by_side import Work, one_thread_each, side_by_side
+
+_LEGS = 64  # about; so that a job does not dwell long on one rank's rows
+
+Leg = list[dict[int, int]]
+"""For each rank, the jobs that it has, and the round that it takes each up to."""
+
+
+def itinerary(costs: Sequence[float], rounds: Sequence[int], stops: int) -> Iterator[Leg]:
+    """Legs that give every rank about the same work, and every job about as much of each rank."""
+    done, served = [0] * len(costs), np.zeros((len(costs), stops))
+    work = sum(costs) / min(stops, len(costs)) / max(_LEGS, 2 * stops)
+    while any(left := [c * (1 - at / r) for c, at, r in zip(costs, done, rounds, strict=True)]):
+        leg: Leg = [{} for _ in range(stops)]
+        hands = [[job for job in hand if left[job]] for hand in balanced(left, stops)]
+        for hand, stop in zip(
+            *linear_sum_assignment([served[at].sum(0) for at in hands]), strict=True
+        ):
+            share = min(1, work / (sum(left[job] for job in hands[hand]) or 1))
+            for job in hands[hand]:
+                taken = math.ceil(share * (rounds[job] - done[job]))
+                served[job, stop] += taken / rounds[job]
+                leg[stop][job] = done[job] = done[job] + taken
+        yield leg
 
 
 def lead_tour(
@@ -39,7 +66,7 @@ def _follow(jobs: Sequence[Job[Rows]], saved: Sequence[State | None], ranks: Ran
 
 
 def _started(jobs: Sequence[Job[Rows]], saved: Sequence[State | None], ranks: Ranks) -> list[Run]:
-    stop = Ranks(shards=ranks.shards, tour=Tour(ranks.number, ranks.count))
+    stop = Ranks(shards=ranks.shards, stop=ranks.number, stops=ranks.count)
     runs = [Run(job, "cpu", stop) for job in jobs]
     for run, state in zip(runs, saved, strict=True):
         run.restore(state)
@@ -50,25 +77,21 @@ def _legs(
     jobs: Sequence[Job[Rows]], runs: Sequence[Run], ranks: Ranks, threads: int
 ) -> Iterator[float]:
     """After each, every rank has every run as it stands."""
-    tour, hands = Tour(ranks.number, ranks.count), balanced(jobs, ranks.count)
 
-    def ends(run: Run, leg: int) -> int:
-        return min(run.loop.rounds, (leg + 1) * tour.stay(run.loop.rounds))
+    def rounds(run: Run, until: int) -> Iterator[float]:
+        while run.done < until:
+            yield run.advance()
 
-    def rounds(run: Run, leg: int) -> Iterator[float]:
-        while run.done < ends(run, leg):
-            run.advance()
-            yield 1 - (ends(run, leg) - run.done) / tour.stay(run.loop.rounds)
-
-    def states(here: list[int]) -> dict[int, State]:
+    def states(here: Iterable[int]) -> dict[int, State]:
         return {at: runs[at].state() for at in here}
 
-    for leg in range(tour.legs):
-        if all(run.done >= ends(run, leg) for run in runs):
-            continue
-        here = hands[(ranks.number - leg) % ranks.count]
-        side_by_side([Work(rounds(runs[at], leg), jobs[at].cost) for at in here], threads, iter)
+    costs, lengths = [job.cost for job in jobs], [run.loop.rounds for run in runs]
+    for leg in itinerary(costs, lengths, ranks.count) if jobs else []:
+        if all(runs[at].done >= until for hand in leg for at, until in hand.items()):
+            continue  # before the checkpoint
+        here = leg[ranks.number]
+        side_by_side([Work(rounds(runs[at], here[at]), costs[at]) for at in here], threads, iter)
         for number, theirs in enumerate(ranks.shared(partial(states, here))):
             for at, state in theirs.items() if number != ranks.number else []:
                 runs[at].restore(state)
-        yield (leg + 1) / tour.legs
+        yield sum(run.done for run in runs) / sum(lengths)

@@ -172,11 +172,12 @@ class Descent:
         self._augment = Augmentation(self._features, noise, step.batch, shift, random)
         # On a tour every rank has the rows that are in memory, and serves its share of them.
         self._own = np.arange(len(rows))
-        if ranks.tour.stops > 1:
+        if ranks.stops > 1:
             order = np.random.default_rng(settings.seed).permutation(self._own)
-            self._own = order[ranks.tour.number :: ranks.tour.stops]
+            self._own = order[ranks.stop :: ranks.stops]
         sizes = [len(self._own), *(ranks.shards.sizes if ranks.shards else [])]
         self._batches = Batches(sizes, step.batch, settings.seed)
+        self._drawn = [0] * ranks.stops  # batches, at each stop
         self._part = lru_cache(maxsize=1)(partial(rows.part, ranks.shards, self._device))
         self.rounds = -(-step.steps // _ROUND)
         # Whether nothing has to be done in Python between one step and the next.
@@ -191,7 +192,8 @@ class Descent:
     def advance(self, number: int) -> None:
         settings = self._settings
         steps = range(settings.step.steps)[number * _ROUND :][:_ROUND]
-        elsewhere = (number - self._ranks.tour.taken_here(number, self.rounds)) * _ROUND
+        elsewhere = steps.start - self._drawn[self._ranks.stop]
+        self._drawn[self._ranks.stop] += len(steps)
         with denormals_flushed(), torch.enable_grad():
             if self._unbroken and isinstance(self._step, FusedStep):
                 batches = self._own[np.stack([self._batches[at - elsewhere][1] for at in steps])]
@@ -213,11 +215,13 @@ class Descent:
             self._backbone.eval()
 
     def state(self) -> State:
-        return {"step": self._step.state(), "random": self._random.bit_generator.state}
+        random = self._random.bit_generator.state
+        return {"step": self._step.state(), "random": random, "drawn": list(self._drawn)}
 
     def restore(self, state: State) -> None:
         self._step.restore(state["step"])
         self._random.bit_generator.state = state["random"]
+        self._drawn = list(state.get("drawn", [state["step"]["taken"]] * self._ranks.stops))
 
     def _solve(self) -> None:
         if self._settings.step.leaves:
