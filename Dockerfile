@@ -1,6 +1,6 @@
 FROM python:3.11-slim-bookworm AS base
 # Compiled kernels are cached by processor, so name one that every host of the image can stand in
-# for. `--build-arg CPU=x86-64-v3` makes boundary trees faster and needs AVX2.
+# for. `--build-arg CPU=x86-64-v3` makes lessons faster and needs AVX2.
 ARG CPU=generic
 ENV PATH=/opt/softwood/bin:$PATH \
     NUMBA_CPU_NAME=$CPU \

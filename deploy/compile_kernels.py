@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 
 import softwood
+from softwood.boundary.finding import find
 from softwood.boundary.model import BoundaryModel
+from softwood.boundary.walk import vote
 from softwood.lessons.events import Delete
 from softwood.loading import open_bundle
 from softwood_service.models.catalog import list_models
@@ -20,6 +22,9 @@ def exercise(model: softwood.Model) -> None:
     if isinstance(model, BoundaryModel):
         compile_once(model)
         model.neighbours(rows)
+        # Only several trees have to weigh their answers.
+        twice = model.examples.trees._replace(roots=model.examples.trees.roots.repeat(2))
+        vote(twice, *find(twice, model.transform(rows))[:2], 0)
         model.apply(Delete([min(model.example_ids)])).predict(rows)
     warm(model)
     model.learn(rows, predictions[::-1])

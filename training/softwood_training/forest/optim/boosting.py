@@ -68,8 +68,14 @@ class _Cuts(NamedTuple):
     """(features, rows)."""
     bins: Array
     """(features, rows) uint8: how many of the feature's cuts are below each value."""
-    counts: Ints
-    """(features,): of cuts."""
+    firsts: Ints
+    """(features + 1,): where each feature's bins begin in a histogram of them all."""
+    usual: Ints
+    """(features,): the commonest bin, whose total is what the others leave."""
+    starts: Ints
+    """(rows + 1,): where each row begins in `others`."""
+    others: Ints
+    """Row by row, the places in that histogram of the bins that are not `usual`."""
     places: Floats
     """(features, _CUTS)."""
     weights: Floats
@@ -110,7 +116,7 @@ class Boosting:
         bends = objective.loss.hessian(outputs) * weights
         slopes = objective.loss.gradient(outputs.copy(), labels) * weights
 
-        rows, usable = np.flatnonzero(weights), np.flatnonzero(self._cuts.counts)
+        rows, usable = np.flatnonzero(weights), np.flatnonzero(np.diff(self._cuts.firsts) > 1)
         if len(rows) > _SEARCHED_ROWS:
             rows = np.sort(random.choice(rows, _SEARCHED_ROWS, replace=False))
         some = random.permutation(usable)[: math.ceil(_FEATURE_SHARE * len(usable))]
@@ -152,7 +158,12 @@ def _cuts_of(values: Floats) -> _Cuts:
         widths = np.minimum(middles - low, high - middles)
         weights[at, : len(steps)] = 3 / widths.clip(min=3 / _SHARPEST)
         bins[at] = middles.searchsorted(values[at])
-    return _Cuts(values, bins, counts, places, weights)
+    firsts = np.append(0, np.cumsum(counts + 1))
+    usual = np.array([np.bincount(each).argmax() for each in bins], dtype=np.int64)
+    differs = bins.T != usual
+    starts = np.append(0, differs.sum(axis=1).cumsum())
+    others = (bins.T + firsts[:-1].astype(np.uint32))[differs]
+    return _Cuts(values, bins, firsts, usual, starts, others, places, weights)
 
 
 @kernel(reorder=True)
@@ -163,45 +174,57 @@ def _searched(
 
     `sums` is (rows, outputs + 1): the loss's slopes, and then its mean second derivative.
     """
-    gates, last = len(jitter), sums.shape[1] - 1
+    gates = len(jitter)
     features, chosen = np.zeros(gates, np.int64), np.full(gates, -1)
-    best, place = np.full(gates, -np.inf), np.zeros(len(rows), np.int64)
-    totals = np.empty((gates, _CUTS + 1, last + 1), np.float32)
-    first = 0
-    while first < gates:
-        level = range(first, 2 * first + 1)
+    totals = np.empty((cuts.firsts[-1], sums.shape[1]), np.float32)
+    arrived = [np.arange(len(rows))]
+    for gate in range(gates):
+        here, best = arrived[gate], -np.inf
+        whole = _histogram(cuts, rows, here, sums, totals)
         for at, feature in enumerate(some):
-            bins, count = cuts.bins[feature], cuts.counts[feature]
-            totals[first : 2 * first + 1, : count + 1] = 0
-            for row in range(len(rows)):
-                gate, found = place[row], bins[rows[row]]
-                for output in range(last + 1):
-                    totals[gate, found, output] += sums[row, output]
-            for gate in level:
-                gain, cut = _best_cut(totals, gate, count)
-                score = np.sqrt(gain) + jitter[gate, at]
-                if gain > 1e-9 and score > best[gate]:
-                    best[gate], features[gate], chosen[gate] = score, feature, cut
-        for row, gate in enumerate(place):
-            place[row] = 2 * gate + 1 + (cuts.bins[features[gate], rows[row]] > chosen[gate])
-        first = 2 * first + 1
+            own = totals[cuts.firsts[feature] : cuts.firsts[feature + 1]]
+            gain, cut = _best_cut(own, cuts.usual[feature], whole)
+            score = np.sqrt(gain) + jitter[gate, at]
+            if gain > 1e-9 and score > best:
+                best, features[gate], chosen[gate] = score, feature, cut
+        right = cuts.bins[features[gate]][rows[here]] > chosen[gate]
+        arrived.append(here[~right])
+        arrived.append(here[right])
     return features, chosen
 
 
+@kernel(reorder=True)
+def _histogram(cuts: _Cuts, rows: Ints, here: Ints, sums: Floats, totals: Floats) -> Floats:
+    """Sum `sums[here]` into `totals` by bin, but for the usual ones, and give their whole sum."""
+    whole = np.zeros(sums.shape[1], np.float32)
+    totals[:] = 0
+    for at in here:
+        places = cuts.others[cuts.starts[rows[at]] : cuts.starts[rows[at] + 1]]
+        for column in range(len(whole)):
+            amount = sums[at, column]
+            whole[column] += amount
+            for place in places:
+                totals[place, column] += amount
+    return whole
+
+
 @kernel(reorder=True, inline=True)
-def _best_cut(totals: Floats, gate: int, count: int) -> tuple[float, int]:
-    """Its gain and its number. The gate's totals by bin become running ones."""
-    last, most, best = totals.shape[2] - 1, 0.0, 0
+def _best_cut(totals: Floats, usual: int, whole: Floats) -> tuple[float, int]:
+    """Its gain and its number. One feature's `totals` by bin become running ones."""
+    count, last = len(totals) - 1, len(whole) - 1
+    for column in range(last + 1):
+        running = np.float32(0)
+        for cut in range(count + 1):
+            totals[cut, column] = running = running + totals[cut, column]
+        for cut in range(usual, count + 1):
+            totals[cut, column] += whole[column] - running
+    mass, most, best = whole[last], 0.0, 0
     for cut in range(count):
-        for output in range(last + 1):
-            totals[gate, cut + 1, output] += totals[gate, cut, output]
-    whole = totals[gate, count, last]
-    for cut in range(count):
-        below, gain = totals[gate, cut, last], 0.0
-        share = below / (whole + 1e-9)
+        below, gain = totals[cut, last], 0.0
+        share = below / (mass + 1e-9)
         for output in range(last):
-            gain += (totals[gate, cut, output] - totals[gate, count, output] * share) ** 2
-        gain *= (whole + 2 * _RIDGE) / ((below + _RIDGE) * (whole - below + _RIDGE))
+            gain += (totals[cut, output] - whole[output] * share) ** 2
+        gain *= (mass + 2 * _RIDGE) / ((below + _RIDGE) * (mass - below + _RIDGE))
         if gain > most:
             most, best = gain, cut
     return most, best
