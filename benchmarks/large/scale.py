@@ -17,7 +17,7 @@ from benchmarks import report
 from benchmarks.large import synthetic
 from benchmarks.large.cost import cost
 
-TEST_ROWS, TEST_SEED = 100_000, 3
+TEST_ROWS, TEST_SEED = 1_000_000, 3
 RUNS = [
     *(f"{kind}:{rows}" for kind in ("forest", "boundary") for rows in (2_000_000, 20_000_000)),
     *(f"{kind}:2000000:sorted" for kind in ("forest", "boundary")),

@@ -10,7 +10,7 @@ from softwood_training.forest.calibration import blend, calibrating_factor
 from softwood_training.forest.features.fitting import fitted_features
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.tuning.recipes import Boosted, Recipe
+from softwood_training.forest.tuning.recipes import Boosted, Recipe, rate_of, shrink_of
 from softwood_training.forest.tuning.search import DENSE, RecipeSearch, Trial, pick_members
 from softwood_training.forest.tuning.trials import Trials
 from softwood_training.running.loops import Runner
@@ -49,6 +49,13 @@ def test_an_encoders_vectors_may_get_the_dense_recipe(encoded):
     best, *others = RecipeSearch(ForestSettings(), 1000, False, True, encoded).run(attempt)
     assert (best.recipe.rate, best.recipe.noise) == (DENSE.rate, 1)
     assert len(others) == (1 if all(encoded) else 3)
+
+
+def test_a_very_long_table_is_trained_more_gently_and_no_less_sparsely():
+    recipe, settings = Recipe(4, 1, 0.07, 2, True, 0), ForestSettings()
+    rates = [rate_of(recipe, rows) for rows in (100, 2_000_000, 16_000_000)]
+    assert rates == pytest.approx([0.07, 0.07, 0.035])
+    assert shrink_of(2, 16_000_000, settings) == shrink_of(2, 2_000_000, settings)
 
 
 def test_only_best_boosts_and_not_against_a_flag():

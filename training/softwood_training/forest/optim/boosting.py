@@ -160,7 +160,7 @@ def _cuts_of(values: Floats) -> _Cuts:
         bins[at] = middles.searchsorted(values[at])
     firsts = np.append(0, np.cumsum(counts + 1))
     usual = np.array([np.bincount(each).argmax() for each in bins], dtype=np.int64)
-    differs = bins.T != usual
+    differs = usual != bins.T
     starts = np.append(0, differs.sum(axis=1).cumsum())
     others = (bins.T + firsts[:-1].astype(np.uint32))[differs]
     return _Cuts(values, bins, firsts, usual, starts, others, places, weights)

@@ -23,7 +23,13 @@ from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import solve_leaves
 from softwood_training.forest.optim.steps import AutogradStep, StepSettings
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.tuning.recipes import Recipe, batch_size, epochs_of, shrink_of
+from softwood_training.forest.tuning.recipes import (
+    Recipe,
+    batch_size,
+    epochs_of,
+    rate_of,
+    shrink_of,
+)
 from softwood_training.large.shards import Shards
 from softwood_training.running.batches import Batches
 from softwood_training.running.checkpoints import State
@@ -283,7 +289,7 @@ def _step_settings(recipe: Recipe, rows: int, settings: ForestSettings) -> StepS
     return StepSettings(
         steps=epochs_of(recipe, rows, settings) * (rows // batch),
         batch=batch,
-        rate=recipe.rate * (1 if settings.embedding == "none" else _BEHIND_BACKBONE),
+        rate=rate_of(recipe, rows) * (1 if settings.embedding == "none" else _BEHIND_BACKBONE),
         shrink=shrink_of(recipe.sparsity, rows, settings),
         leaves=settings.schedule == "joint",
     )

@@ -16,6 +16,9 @@ _LEAST_GATES, _MOST_GATES = 240, 960
 # A row's budget in multiply-adds, just under what boosted trees take. They grow with the classes.
 _BUDGET = 75_000
 _MOST_SHRINK = 0.9  # at 1, no weight could grow at all
+# Over the many steps of a longer table, idle weights would wander far on the batches' noise. So
+# from these rows on the pull toward 0 weakens no more, and the rate falls.
+_LONG = 2_000_000
 _BOOSTED_GATES = 1500
 _GATE_COST = 50  # its sigmoid and reach, in the same unit
 
@@ -91,7 +94,11 @@ def epochs_of(recipe: Recipe, rows: int, settings: ForestSettings) -> int:
 
 def shrink_of(sparsity: float, rows: int, settings: ForestSettings) -> float:
     """So scaled, sparsity is the z-score on all rows that a weight's gradient needs to leave 0."""
-    return min(_MOST_SHRINK, sparsity * math.sqrt(batch_size(rows, settings) / rows))
+    return min(_MOST_SHRINK, sparsity * math.sqrt(batch_size(rows, settings) / min(rows, _LONG)))
+
+
+def rate_of(recipe: Recipe, rows: int) -> float:
+    return recipe.rate * math.cbrt(min(1, _LONG / rows))
 
 
 def member_sizes(depth: int, features: int, outputs: int, settings: ForestSettings) -> list[int]:
