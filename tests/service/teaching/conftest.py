@@ -98,5 +98,5 @@ def _forest(file):
     from softwood_training import SoftForestClassifier
 
     table = pd.read_csv(file)
-    forest = SoftForestClassifier(trees=4, depth=2, epochs=20)
+    forest = SoftForestClassifier(trees=4, depth=2, epochs=20, sparsity=2, bins=True)
     return forest.fit(table.drop(columns="side"), table["side"]).model_.bundle
