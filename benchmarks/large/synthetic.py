@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 
@@ -58,8 +59,6 @@ def parquet_folder(folder: Path, rows: int, seed: int, ordered: bool = False) ->
 
 def csv_file(folder: Path, rows: int, seed: int) -> Path:
     """Written once, part by part. Files of different seeds share no rows."""
-    import duckdb
-
     file, part = folder / f"synthetic-{rows}-{seed}.csv", folder / "part.csv"
     if not file.exists():
         draft = file.with_suffix(".draft")
