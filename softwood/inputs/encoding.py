@@ -57,8 +57,8 @@ class Encoder:
         widths = np.array([encoding.width for encoding in encodings], dtype=np.intp)
         self.sources = np.repeat(np.arange(len(encodings)), widths)
         firsts = np.array([slot.start for slot in schema.slots], dtype=np.intp)
-        self._slots = np.repeat(firsts, widths).astype(np.uintp)  # that each feature reads
-        self._copies = np.bincount(firsts, widths, schema.width).astype(np.intp)
+        self._copies = np.zeros(schema.width, dtype=np.intp)
+        self._copies[firsts] = widths
         self.width = len(self.sources)
         centre = np.array([each for encoding in encodings for each in encoding.centre])
         scale = np.array([each for encoding in encodings for each in encoding.scale])

@@ -1,5 +1,7 @@
 """The encoder's commonest work as a kernel, for tables whose every batch is encoded anew."""
 
+from functools import cached_property
+
 import numpy as np
 
 from softwood.arrays import Floats, Ints, kernel
@@ -8,6 +10,11 @@ from softwood.inputs.encoding import Encoder
 
 class CompiledEncoder(Encoder):
     """It gives the same bits several times sooner, and without the GIL."""
+
+    @cached_property
+    def _slots(self) -> Ints:
+        """(features,): the slot that each reads."""
+        return np.arange(len(self._copies), dtype=np.uintp).repeat(self._copies)
 
     def _fill_lines(self, values: Floats, features: Floats) -> None:
         _lines(np.ascontiguousarray(values), self._slots, *self._table, features)
