@@ -36,8 +36,10 @@ class Runner:
         Jobs that can run side by side tour the ranks. Of the others, all ranks share each step.
         """
         left, ranks = self._unfinished(jobs, settings), self.ranks
-        if ranks.count == 1 or any(len(job.rows) < _LEAST_SHARE * ranks.count for job in jobs):
-            self._side_by_side(left, settings, ranks if ranks.count == 1 else ALONE, track)
+        if ranks.count == 1:
+            self._side_by_side(left, settings, ranks, track)
+        elif any(len(job.rows) < _LEAST_SHARE * ranks.count for job in jobs):
+            self._side_by_side(left, settings, ALONE, track)
         elif self.threads:
             side_by_side([Work(self._toured(left, settings))], 0, track)
         else:
