@@ -18,6 +18,11 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Every worker must give a test the same name, and a packed file holds the time of its making.
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     return _unskipped((yield), item.config)

@@ -154,7 +154,7 @@ def test_a_row_that_starts_like_a_comment_is_kept(saved, trained_on):
         ("a.xlsx", "x,y\n", "not a readable workbook"),
         ("a.npz", "x,y\n", "not a readable .npz"),
     ],
-    ids=lambda each: str(each)[:24],
+    ids=lambda each: each[:24] if isinstance(each, str) else None,
 )
 def test_a_broken_file_is_named_with_its_fault(saved, trained_on, name, content, message):
     with pytest.raises(DataError, match=f"{name}: .*{message}"):
