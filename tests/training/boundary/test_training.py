@@ -11,7 +11,7 @@ from boundaries import bars, blobs, dataset, trained
 from softwood.bundle import GRAPH
 from softwood.errors import CellError, SettingError
 from softwood.loading import open_bundle
-from softwood_training.boundary import embeddings
+from softwood_training.boundary import embeddings, fitting
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
 from softwood_training.export import export
@@ -192,3 +192,15 @@ def test_a_row_whose_embedding_is_no_number_is_named(tmp_path):
     model = trained(np.abs(X), Y, embedding=file, standardise=False)
     with pytest.raises(CellError, match=r"row 2.*NaN"):
         model.learn([[1, 1, 1, 1], [-1, 1, 1, 1]], [0, 0])
+
+
+@pytest.mark.parametrize(("epochs", "goes_back"), [(3, False), (6, True)])
+def test_only_a_run_that_may_overfit_goes_back_to_an_earlier_network(
+    epochs, goes_back, monkeypatch
+):
+    def spoiled(best, network):
+        nn.init.zeros_(network[0].weight)
+
+    monkeypatch.setattr(fitting.Best, "prevail", spoiled)
+    model = trained(*blobs(2000, apart=4), **QUICK | {"epochs": epochs})
+    assert (error(model, X, Y) > 0.3) == goes_back

@@ -32,6 +32,7 @@ _NOISE = (0.01, 1.2)
 # Unit vectors are at most 2 apart, which is too little for a softmax to be sure of anything.
 _COSINE_GAIN = 8.0
 _EFFORTS = {"quick": 0.3, "normal": 1, "best": 3}  # times the usual steps
+_FEW_PASSES = 4
 _DRAWN_BATCHES = 1 << 16  # after which they repeat
 
 
@@ -40,6 +41,7 @@ class Schedule:
     steps: int
     batch: int
     rate: float
+    may_overfit: bool
 
     @classmethod
     def of(cls, data: Dataset, settings: BoundarySettings, rows_on_disk: int = 0) -> "Schedule":
@@ -52,7 +54,8 @@ class Schedule:
         steps = int(max(np.clip(passes * epoch, 300, most), least) * _EFFORTS[settings.effort])
         if settings.epochs:
             steps = -(-settings.epochs * rows // batch)
-        return cls(steps, batch, 5e-3 if data.schema.image else 1e-2)
+        rate = 5e-3 if data.schema.image else 1e-2
+        return cls(steps, batch, rate, may_overfit=steps > _FEW_PASSES * epoch)
 
     def rate_at(self, step: int) -> float:
         return self.rate * rate_share(step + 1, self.steps, warm_up=1 / 7)
@@ -120,7 +123,10 @@ class Trainer:
                 self._recent_misses.clear()
 
     def finish(self) -> None:
-        self._best.prevail(self._network)
+        # Misses also grow as the embedding shrinks. So where nothing is overfitted, going back
+        # would trade the finished network for one that was still at a high learning rate.
+        if self._schedule.may_overfit:
+            self._best.prevail(self._network)
 
     def state(self) -> State:
         return {
