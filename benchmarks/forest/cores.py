@@ -27,7 +27,8 @@ from softwood_training import SoftForestClassifier, SoftForestRegressor
 def seconds(table: str, data: Path, cores: list[int]) -> float:
     rows, labels = datasets.table(data, table, "train")
     kind = SoftForestRegressor if table in datasets.REGRESSION else SoftForestClassifier
-    os.sched_setaffinity(0, cores)
+    for thread in Path("/proc/self/task").iterdir():
+        os.sched_setaffinity(int(thread.name), cores)
     torch.set_num_threads(len(cores))
     start = time.perf_counter()
     kind().fit(rows, labels)
