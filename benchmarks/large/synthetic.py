@@ -48,7 +48,7 @@ def parquet_folder(folder: Path, rows: int, seed: int, ordered: bool = False) ->
     """Files of 100,000 rows of the twenty columns. If `ordered`, one class's all come first."""
     folder = folder / f"parts-{rows}-{seed}{'-sorted' * ordered}"
     if not folder.exists():
-        (draft := folder.with_suffix(".draft")).mkdir(exist_ok=True)
+        (draft := folder.with_suffix(".draft")).mkdir(parents=True, exist_ok=True)
         for part in range(rows // PART):
             frame = table(PART, seed * 1000 + part)[NARROW]
             for label, some in frame.groupby("label") if ordered else [("all", frame)]:
