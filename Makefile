@@ -22,7 +22,7 @@ environment: $(VENV)/dev.done $(VENV)/clients.done
 
 # One thread each, because the test processes already take every core. They often wait for a server.
 test: environment
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/dev.done
 	$(BIN)/ruff check .

@@ -18,6 +18,11 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
 
 
+def pytest_collection_modifyitems(items):
+    # Training first and the core's short tests last, so that the workers end together.
+    items.sort(key=lambda item: item.path.relative_to(ROOT).parts[1], reverse=True)
+
+
 def pytest_make_parametrize_id(val, argname):
     # Every worker must give a test the same name, and a packed file holds the time of its making.
     return argname if isinstance(val, bytes) else None
