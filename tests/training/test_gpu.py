@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -26,11 +27,7 @@ def counts(seed):
 
 
 def table(task):
-    return lambda seed: curved(task, seed=seed)
-
-
-def pictures(seed):
-    return bars(seed=seed)
+    return partial(curved, task)
 
 
 def forest(**changes):
@@ -50,11 +47,11 @@ CASES = {
     "gamma": (counts, forest(loss="gamma")),
     "tweedie": (counts, forest(loss="tweedie")),
     "backbone": (table("two"), forest(embedding="mlp")),
-    "convolutions": (pictures, forest(embedding="cnn", shift=1)),
+    "convolutions": (bars, forest(embedding="cnn", shift=1)),
     "boundary": (table("three"), BoundarySettings(epochs=60)),
     "boundary, published": (table("two"), BoundarySettings(epochs=60, loss="published")),
     "boundary, values": (table("value"), BoundarySettings(epochs=60)),
-    "boundary, convolutions": (pictures, BoundarySettings(epochs=30, embedding="cnn", shift=1)),
+    "boundary, convolutions": (bars, BoundarySettings(epochs=30, embedding="cnn", shift=1)),
 }
 
 
@@ -71,11 +68,12 @@ def error(bundle, test):
 @pytest.mark.parametrize("case", CASES)
 def test_a_model_trained_on_the_gpu_is_as_good_as_on_the_cpu(case):
     rows, settings = CASES[case]
+    data, test = rows(seed=0), rows(seed=1)
     train = train_boundary if isinstance(settings, BoundarySettings) else train_forest
-    usual = error(train(rows(0), None, settings), rows(1))
+    usual = error(train(data, None, settings), test)
     torch.cuda.reset_peak_memory_stats()
     held = torch.cuda.memory_allocated()
-    found = error(train(rows(0), None, replace(settings, device="cuda")), rows(1))
+    found = error(train(data, None, replace(settings, device="cuda")), test)
     assert torch.cuda.max_memory_allocated() > held
     assert found < min(usual + 0.12, 0.9)
 
