@@ -26,6 +26,12 @@ from softwood_service.telemetry import logs
 
 
 class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        # Or a worker that dies during a health check would be waited for until the check times out.
+        for worker in self.processes:
+            worker.child_conn.close()
+        super().keep_subprocess_alive()
+
     def terminate_all(self) -> None:
         super().terminate_all()
         # Or the port would stay open after the workers close it, with nobody to accept.

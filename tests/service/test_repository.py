@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -205,19 +206,35 @@ def test_metrics_add_up_across_workers(server, workers):
     assert samples(server, "softwood_queue_depth") == [0]
 
 
+def worker_processes(server):
+    children = psutil.Process(server.pid).children()
+    return [each for each in children if "spawn_main" in " ".join(each.cmdline())]
+
+
 def test_a_killed_worker_is_replaced_and_its_gauges_go(server):
     def serving():
         lines = [line for line in server.logs() if line["message"] == "serving"]
         return [line for line in lines if line["model"] == "steady"]
 
-    children = psutil.Process(server.pid).children()
-    next(each for each in children if "spawn_main" in " ".join(each.cmdline())).kill()
+    worker_processes(server)[0].kill()
     eventually(lambda: len(serving()) == 3, 60)
 
     server.client.close()
     server.client = httpx.Client(base_url=server.url, timeout=60)
     publish(server.models, "steady", 2, like="diabetes")
     eventually(lambda: samples(server, "softwood_version", model="steady") == [2])
+
+
+def test_a_worker_that_dies_during_a_health_check_is_replaced_at_once(server):
+    def starts():
+        return sum(line["message"] == "serving" for line in server.logs())
+
+    before, worker = starts(), worker_processes(server)[0]
+    worker.suspend()
+    time.sleep(1.5)  # The supervisor asks twice a second, and would wait a minute for an answer.
+    worker.kill()
+    eventually(lambda: not worker.is_running())
+    eventually(lambda: starts() > before)
 
 
 def test_a_single_models_folder_is_served_as_that_model(tmp_path):
