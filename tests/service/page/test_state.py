@@ -94,6 +94,32 @@ def test_work_and_links_outlive_versions_and_a_removed_model_goes(visit, open_se
     expect(visitor.answer).to_have_count(0)
 
 
+def test_a_poll_that_ends_as_the_user_moves_on_leaves_the_address_alone(visit):
+    visitor = visit().open("penguins")
+
+    # pushState sends no hashchange, which holds open the moment before that event arrives.
+    visitor.page.evaluate("""() => {
+        document.dispatchEvent(new Event("visibilitychange"));
+        history.pushState(null, "", "#model=moons");
+    }""")
+
+    expect(visitor.page.get_by_role("heading", level=1)).to_have_text("moons")
+
+
+def test_a_row_that_comes_after_its_model_was_left_does_not_bring_the_user_back(visit):
+    visitor, held = visit().open("moons"), []
+    page = visitor.page
+    visitor.drop_file("point.csv", b"x,y\n3,3\n")
+    page.route("**/rows?*", lambda route: held.append(route))
+    visitor.button("Explain row 2").click()
+    visitor.switch("penguins")
+
+    with page.expect_request_finished(lambda request: "/rows?" in request.url):
+        held[0].continue_()
+
+    assert "model=penguins" in visitor.enter({"year": 2009}).page.url
+
+
 def test_a_scored_file_says_when_the_model_has_learned_since(visit, pupil):
     moons, visitor = pupil("moons"), visit().open("moons")
     visitor.drop_file("point.csv", b"x,y\n3,3\n")

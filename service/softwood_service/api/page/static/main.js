@@ -55,6 +55,8 @@ async function load(place, options) {
   model.serving = serving;
   await model.refresh(options);
   options.signal.throwIfAborted();
+  // The address changes a moment before `hashchange` says so, and that move must not be undone.
+  if (addressOf(currentPlace()) !== addressOf(place)) return;
   amendPlace({ model: name, version: model.version });
   if (model !== before) show(model, place.view, replaced ? before.version : null);
   open.heard = new Date();

@@ -18,6 +18,7 @@ export function modelView(model, replaced) {
   const address = (view) => addressOf({ model: model.name, version: model.version, view });
   const trial = trialView(model);
   const tryRow = (row) => {
+    if (model.signal.aborted) return; // the user left while the row was being fetched
     trial.load(row);
     location.hash = address("try");
     window.scrollTo(0, 0);
