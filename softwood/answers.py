@@ -11,7 +11,7 @@ from softwood.arrays import Array, Floats, Ints
 from softwood.labels import Label
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would slow the making of one for every request
 class Answers:
     outputs: Floats
     """(rows, classes) float32 probabilities, or (rows, targets) values."""

@@ -1,14 +1,23 @@
-"""HTTP below the routes: headers, their limits, and offers of other protocols."""
+"""HTTP below the routes: headers, their limits, idleness, and offers of other protocols."""
 
+import asyncio
 import json
 import socket
+import threading
 from contextlib import contextmanager
 from http.client import HTTPResponse
+from types import SimpleNamespace
 
 import pytest
+import uvicorn
+from starlette.responses import JSONResponse
 
 import examples
-from server import Server
+from server import Server, eventually
+from softwood_service.app import create_app
+from softwood_service.http.connection import connection_class
+from softwood_service.models.worker_sync import SharedFile
+from softwood_service.settings import Settings
 
 BODY = json.dumps({"rows": examples.rows("diabetes", 1)}).encode()
 PREDICT = "/v1/models/diabetes/predict"
@@ -25,6 +34,21 @@ def server(tmp_path_factory):
 def connect(server):
     with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
         yield connection
+
+
+@contextmanager
+def serving(app, idle_seconds=75):
+    """Any application behind our kind of connection, in a thread."""
+    options = {"lifespan": "off", "log_config": None, "ws": "none", "http": connection_class(30)}
+    running = uvicorn.Server(uvicorn.Config(app, timeout_keep_alive=idle_seconds, **options))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (thread := threading.Thread(target=running.run, args=[[listener]])).start()
+        try:
+            eventually(lambda: running.started)
+            yield SimpleNamespace(port=listener.getsockname()[1])
+        finally:
+            running.should_exit = True
+            thread.join()
 
 
 def head(path=PREDICT, more=""):
@@ -88,3 +112,47 @@ def test_head_works_on_every_health_route(server, ending):
     paths = ["/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"]
     for path in [*paths, "/v2/models/diabetes/ready", "/v2/models/diabetes/versions/1/ready"]:
         assert server.client.head(path, headers={"Connection": ending}).status_code == 200
+
+
+async def slow_to_answer(scope, receive, send):
+    await asyncio.sleep(3 * (scope["path"] == "/slow"))
+    await JSONResponse({})(scope, receive, send)
+
+
+@pytest.mark.parametrize(
+    ("request_", "afterwards"),
+    [(b"", b""), (b"", b"PO"), (head() + BODY, b""), (head() + BODY, b"\r\n"), (head(), BODY)],
+    ids=["silent", "half a method", "answered", "a blank line", "a body that came late"],
+)
+def test_an_idle_connection_is_closed(request_, afterwards):
+    with serving(slow_to_answer, idle_seconds=2) as server, connect(server) as connection:
+        if request_:
+            connection.sendall(request_)
+            assert reply(connection)[0] == 200
+        connection.sendall(afterwards)
+        assert connection.recv(1) == b""
+
+
+def test_a_connection_that_waits_for_its_answer_is_not_idle():
+    with serving(slow_to_answer, idle_seconds=2) as server, connect(server) as connection:
+        for path in ("/slow", "/quick"):
+            connection.sendall(head(path) + BODY)
+            assert reply(connection)[0] == 200
+
+
+def test_a_body_that_added_middleware_has_read_still_reaches_its_route(tmp_path, monkeypatch):
+    monkeypatch.setattr("softwood_service.telemetry.logs.start", lambda alone: None)
+    settings = Settings(tmp_path, max_queue_seconds=0.01, access_log=False)
+    app = create_app(settings, SharedFile())
+
+    @app.middleware("http")
+    async def peek(request, call_next):
+        await request.body()
+        return await call_next(request)
+
+    body = b'{"ready": "perhaps"}'
+    with serving(app) as server, connect(server) as connection:
+        connection.sendall(head("/v2/repository/index", f"Content-Length: {len(body)}\r\n") + body)
+        status, message = reply(connection)
+    app.service.close()
+    assert status == 400 and "ready" in message["error"]

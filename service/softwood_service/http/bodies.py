@@ -2,15 +2,16 @@
 
 import asyncio
 import zlib
+from contextlib import aclosing
 from typing import Any
 
 import orjson
 import pydantic_core
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from softwood_service.caller import Caller
 from softwood_service.errors import BadRequest, TooLarge, TooSlow, UnsupportedEncoding
-from softwood_service.http.connection import CONNECTION
+from softwood_service.http.connection import CONNECTION, Connection
 from softwood_service.http.context import caller_of, plane_of
 from softwood_service.serialization import SMALL
 from softwood_service.settings import Settings
@@ -28,9 +29,10 @@ async def read_body(request: Request) -> bytes:
     if (declared := int(caller.headers.get(b"content-length", b"").lstrip(b"0") or 0)) > SMALL:
         _check_size(declared, caller.settings)
         caller.check_room(declared)
-    connection = request.scope.get(CONNECTION)
-    if connection and connection.has_whole_body(request.scope):  # So it needs no timer.
-        body, _ = await _next_part(request, caller, 0)
+    connection: Connection | None = request.scope.get(CONNECTION)
+    if connection and (body := connection.take_body(request.receive)) is not None:
+        _check_size(len(body), caller.settings)
+        caller.admit(len(body))
     else:
         body = await _in_parts(request, caller)
     encoding = caller.headers.get(b"content-encoding")
@@ -39,23 +41,14 @@ async def read_body(request: Request) -> bytes:
     return await _inflate(body, encoding.lower(), caller)
 
 
-async def _next_part(request: Request, caller: Caller, so_far: int) -> tuple[bytes, bool]:
-    message = await request.receive()
-    if message["type"] == "http.disconnect":
-        raise ClientDisconnect
-    part: bytes = message["body"]
-    _check_size(so_far + len(part), caller.settings)
-    caller.admit(len(part))
-    return part, message["more_body"]
-
-
 async def _in_parts(request: Request, caller: Caller) -> bytes:
-    body, more = bytearray(), True
+    body = bytearray()
     seconds = caller.settings.max_transfer_seconds
     try:
-        async with asyncio.timeout(seconds):
-            while more:
-                part, more = await _next_part(request, caller, len(body))
+        async with asyncio.timeout(seconds), aclosing(request.stream()) as parts:
+            async for part in parts:
+                _check_size(len(body) + len(part), caller.settings)
+                caller.admit(len(part))
                 body += part
     except TimeoutError:
         raise TooSlow(

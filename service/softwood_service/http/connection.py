@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import httptools
 import orjson
-from starlette.types import Scope
+from starlette.types import Receive, Scope
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 # Where a request's scope keeps its Connection, and its RequestContext.
@@ -32,24 +32,44 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        # uvicorn starts this clock only after a first reply.
-        self.timeout_keep_alive_task = self.loop.call_later(
-            self.timeout_keep_alive, self.timeout_keep_alive_handler
-        )
+        self._idle_since = self.loop.time()
+        self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._idle_timer.cancel()
         if self._header_timer:
             self._header_timer.cancel()
         cycle = self.cycle
         if cycle and cycle.disconnected and (context := cast("Scope", cycle.scope).get(CONTEXT)):
             context.abandon()
 
-    def has_whole_body(self, scope: Scope) -> bool:
-        return not self.cycle.more_body or cast("Scope", self.cycle.scope) is not scope
+    def _close_if_idle(self) -> None:
+        """In place of uvicorn's timer, which is set after each reply and lost at any stray byte."""
+        left: float = self.timeout_keep_alive
+        if not (self._in_headers or (self.cycle and not self.cycle.response_complete)):
+            left -= self.loop.time() - self._idle_since
+        if left > 0:
+            self._idle_timer = self.loop.call_later(left, self._close_if_idle)
+        else:
+            self.transport.close()
+
+    def on_response_complete(self) -> None:
+        self._idle_since = self.loop.time()
+        if self.pipeline or self.transport.is_closing():
+            super().on_response_complete()
+        else:
+            self.flow.resume_reading()
+
+    def take_body(self, receive: Receive) -> bytes | None:
+        """The body that `receive` would give, if all of it is here and no middleware is between."""
+        cycle = self.cycle
+        if cycle.more_body or cycle.disconnected or receive != cycle.receive:
+            return None
+        body, cycle.body = bytes(cycle.body), bytearray()
+        return body
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
         self._gathered += len(data)
         while data:
             try:
