@@ -86,7 +86,7 @@ def show(title: str, results: pd.DataFrame, measure: str) -> None:
         lines.append([f"{ours.name} is no worse on", "", "", *counts])
         if peers := means.columns.intersection(PEERS).tolist():
             wins = (ours <= means[peers].min(axis=1)).sum()
-            title += f". {ours.name} is no worse than every peer on {wins}"
+            title += f". {ours.name} is no worse than every untuned peer on {wins}"
     print(f"{title}\n")
     report.table(["table", "training rows", *means.columns], lines)
 
