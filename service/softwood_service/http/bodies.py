@@ -31,8 +31,7 @@ async def read_body(request: Request) -> bytes:
         caller.check_room(declared)
     connection: Connection | None = request.scope.get(CONNECTION)
     if connection and (body := connection.take_body(request.receive)) is not None:
-        _check_size(len(body), caller.settings)
-        caller.admit(len(body))
+        _admit(body, caller)
     else:
         body = await _in_parts(request, caller)
     encoding = caller.headers.get(b"content-encoding")
@@ -47,8 +46,7 @@ async def _in_parts(request: Request, caller: Caller) -> bytes:
     try:
         async with asyncio.timeout(seconds), aclosing(request.stream()) as parts:
             async for part in parts:
-                _check_size(len(body) + len(part), caller.settings)
-                caller.admit(len(part))
+                _admit(part, caller, so_far=len(body))
                 body += part
     except TimeoutError:
         raise TooSlow(
@@ -71,8 +69,7 @@ async def _inflate(packed: bytes, encoding: bytes, caller: Caller) -> bytes:
             part = stream.decompress(pending, _STEP)
         except zlib.error as error:
             raise BadRequest(f"the body is not valid {name} data: {error}") from None
-        _check_size(len(body) + len(part), caller.settings)
-        caller.admit(len(part))
+        _admit(part, caller, so_far=len(body))
         body += part
         pending = stream.unconsumed_tail
         if stream.eof:
@@ -83,6 +80,11 @@ async def _inflate(packed: bytes, encoding: bytes, caller: Caller) -> bytes:
         elif not part and not pending and taken == len(packed):
             raise BadRequest(f"the body's {name} data ends too early")
         await asyncio.sleep(0)
+
+
+def _admit(part: bytes, caller: Caller, so_far: int = 0) -> None:
+    _check_size(so_far + len(part), caller.settings)
+    caller.admit(len(part))
 
 
 def _check_size(size: int, settings: Settings) -> None:
