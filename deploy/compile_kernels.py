@@ -9,10 +9,9 @@ from softwood.boundary.model import BoundaryModel
 from softwood.boundary.walk import vote
 from softwood.lessons.events import Delete
 from softwood.loading import open_bundle
-from softwood_service.models.catalog import list_models
-from softwood_service.models.served import compile_once
-from softwood_service.teaching.records import warm
-from softwood_training.lessons.blank import blank_bundle, vector_schema
+from softwood_service.served import compile_once, list_models
+from softwood_service.teaching.replay import warm
+from softwood_training.cli.new import blank_bundle, vector_schema
 
 
 def exercise(model: softwood.Model) -> None:

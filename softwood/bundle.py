@@ -5,6 +5,8 @@ graph), the files of any encoder, and `arrays.safetensors`. The manifest lists t
 other files. Its own `checksum` is the SHA-256 of its other keys as compact JSON with sorted keys,
 and so names the whole bundle. A bundle is written under a hidden name and renamed once it is on
 the disk.
+
+`manifest.json`: what a bundle holds and how its model was trained.
 """
 
 import hashlib
@@ -16,19 +18,47 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
 
 from softwood.arrays import Array
-from softwood.encoders.files import shared
+from softwood.columns import Column, ImageShape, ManifestPart
+from softwood.data.encoders import shared
 from softwood.errors import BundleError, quoted
-from softwood.labels import Outcome
-from softwood.manifest import FORMAT, Kind, Manifest
+from softwood.labels import Label, TargetSchema, Task
 from softwood.schema import ENCODER_FILES, Schema
 from softwood.versions import MANIFEST, STAGED, open_version, sync_folder, versions
+
+FORMAT = 2
+"""Raised whenever an older release would misread a bundle."""
+
+Kind = Literal["forest", "boundary"]
+
+
+class Manifest(ManifestPart):
+    format: int = FORMAT
+    kind: Kind
+    task: Task
+    targets: tuple[str, ...]
+    classes: tuple[Label, ...] = ()
+    positive: Label | None = None
+    threshold: float | None = None
+    columns: tuple[Column, ...] = ()
+    image: ImageShape | None = None
+    settings: dict[str, JsonValue]
+    """The training settings, with the choices that training made."""
+    scores: dict[str, float]
+    """Scores on validation rows."""
+    details: dict[str, JsonValue]
+    """What only this kind of model needs."""
+    reading: dict[str, JsonValue] | None = None
+    """How the training files were read: the file options, and the columns' roles."""
+    files: dict[str, str]
+    """The SHA-256 of each of the bundle's other files."""
+
 
 GRAPH = "model.onnx"
 ARRAYS = "arrays.safetensors"
@@ -40,7 +70,7 @@ class Bundle:
 
     kind: Kind
     schema: Schema
-    outcome: Outcome
+    target_schema: TargetSchema
     graphs: Mapping[str, bytes]
     """ONNX files by name; `GRAPH` is there unless the model was never trained."""
     arrays: Mapping[str, Array]
@@ -49,6 +79,11 @@ class Bundle:
     details: Mapping[str, Any] = field(default_factory=dict)
     reading: Mapping[str, Any] | None = None
     """How the training files were read, so that training can be repeated."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "outcome" in state:  # the name in released pickles
+            state["target_schema"] = state.pop("outcome")
+        vars(self).update(state)
 
     @cached_property
     def checksum(self) -> str:
@@ -98,7 +133,9 @@ class Bundle:
         bundle = cls(
             kind=manifest.kind,
             schema=Schema(manifest.columns, manifest.image, shared(encoders) if encoders else {}),
-            outcome=Outcome(**{name: getattr(manifest, name) for name in Outcome.__match_args__}),
+            target_schema=TargetSchema(
+                **{name: getattr(manifest, name) for name in TargetSchema.__match_args__}
+            ),
             arrays=safetensors.numpy.load(files.pop(ARRAYS)),
             graphs=files,
             settings=manifest.settings,
@@ -119,7 +156,7 @@ class Bundle:
             return {**files, MANIFEST: written}
         manifest = Manifest(
             kind=self.kind,
-            **vars(self.outcome),
+            **vars(self.target_schema),
             columns=self.schema.columns,
             image=self.schema.image,
             settings=dict(self.settings),

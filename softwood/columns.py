@@ -61,7 +61,7 @@ class Column(ManifestPart):
 
     name: str
     type: str
-    """A key of `softwood.inputs.codecs.CODECS`."""
+    """A key of `softwood.data.codecs.CODECS`."""
     categories: tuple[str, ...] = ()
     """Commonest first. A category's value is its position here."""
     missing: tuple[str, ...] = ()

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from softwood.arrays import Floats, Ints
+from softwood.data.cells import is_real, text_of
+from softwood.data.codecs.category import meaning
 from softwood.errors import CellError, SettingError, choices, quoted
-from softwood.inputs.cells import is_real, text_of
-from softwood.inputs.codecs.category import meaning
 
 Label = bool | int | float | str
 Task = Literal["classification", "regression"]
@@ -51,7 +51,7 @@ def known_label(label: object, classes: Sequence[Label]) -> Label:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TargetSchema:
     """The task, the targets' names and, for classification, the classes."""
 
     task: Task
@@ -81,8 +81,8 @@ class Outcome:
             message = f"the model has no {noun} {quoted(name)}; {choices(str(name), known)}"
             raise SettingError(message) from None
 
-    def deciding(self, positive: object | None, threshold: float | None) -> "Outcome":
-        """The same outcome with a positive class and a threshold. Raises SettingError."""
+    def deciding(self, positive: object | None, threshold: float | None) -> "TargetSchema":
+        """A copy with a positive class and a threshold. Raises SettingError."""
         if positive is None and threshold is None:
             return self
         if len(self.classes) != 2:
@@ -118,3 +118,6 @@ class Outcome:
             return np.asarray(label, dtype=np.float64).reshape(len(self.targets))
         except (ValueError, TypeError, OverflowError):
             return np.full(len(self.targets), math.nan)
+
+
+Outcome = TargetSchema  # the name in released pickles

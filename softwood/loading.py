@@ -6,7 +6,7 @@ from pathlib import Path
 from softwood.bundle import Bundle
 from softwood.errors import SettingError
 from softwood.model import Model
-from softwood.runtime.threads import available_threads
+from softwood.runtime import available_threads
 from softwood.versions import open_version
 
 

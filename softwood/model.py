@@ -1,29 +1,76 @@
-"""The one interface that a forest and a boundary tree both meet."""
+"""The one interface that a forest and a boundary tree both meet.
+
+What scikit-learn asks of a fitted estimator, so that its inspection tools take a model.
+"""
 
 import copy
 import os
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
+
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
-from softwood.bundle import Bundle
-from softwood.counterfactuals import counterfactuals
-from softwood.encoders.files import shared
+from softwood.bundle import Bundle, Kind
+from softwood.data.encoders import shared
+from softwood.data.encoding import Encoder
 from softwood.errors import SettingError, UnsupportedError, quoted
-from softwood.inputs.encoding import Encoder
-from softwood.labels import Label, Outcome, Task
+from softwood.explain.counterfactuals import counterfactuals
+from softwood.explain.lessons import lessons_of, similar_rows
+from softwood.explain.words import words_that_mattered
+from softwood.labels import Label, TargetSchema, Task
 from softwood.lessons.answering import Verdict, renamed
-from softwood.lessons.explanations import lessons_of, similar_rows
+from softwood.lessons.index import UNIT
 from softwood.lessons.learner import Learner, row_chunks
-from softwood.lessons.space import UNIT
-from softwood.manifest import Kind
 from softwood.schema import Row
-from softwood.scikit_learn import ScikitLearnMixin
-from softwood.words import words_that_mattered
+
+
+class ScikitLearnMixin(ABC):
+    """Only scikit-learn calls what imports scikit-learn, so the core does not depend on it."""
+
+    @property
+    @abstractmethod
+    def classes(self) -> tuple[Label, ...]: ...
+
+    @abstractmethod
+    def predict(self, rows: Any) -> Array: ...
+
+    @property
+    def classes_(self) -> Array:
+        if not self.classes:
+            raise AttributeError("a regression model has no classes_")
+        return np.array(self.classes)
+
+    def fit(self, X: Any, y: Any) -> NoReturn:
+        """scikit-learn takes nothing for an estimator that lacks this."""
+        raise UnsupportedError(
+            "a loaded model cannot be fitted: use an estimator of softwood_training, or learn()"
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, or R²."""
+        metrics = import_module("sklearn.metrics")
+        measure = metrics.accuracy_score if self.classes else metrics.r2_score
+        return float(measure(y, self.predict(X), sample_weight=sample_weight))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        utils = import_module("sklearn.utils")
+        return utils.Tags(
+            estimator_type="classifier" if self.classes else "regressor",
+            target_tags=utils.TargetTags(required=True),
+            input_tags=utils.InputTags(allow_nan=True, string=True),
+            classifier_tags=utils.ClassifierTags() if self.classes else None,
+            regressor_tags=None if self.classes else utils.RegressorTags(),
+        )
+
 
 Explanation = dict[str, Any]
 TOP = 3
@@ -58,17 +105,17 @@ class Model(Learner, ScikitLearnMixin):
         return self.bundle.kind
 
     @property
-    def outcome(self) -> Outcome:
-        return self.state.outcome
+    def target_schema(self) -> TargetSchema:
+        return self.state.target_schema
 
     @property
     def task(self) -> Task:
-        return self.outcome.task
+        return self.target_schema.task
 
     @property
     def classes(self) -> tuple[Label, ...]:
         """In the order of the probabilities; empty for regression."""
-        return self.outcome.classes
+        return self.target_schema.classes
 
     @property
     def columns(self) -> list[str]:
@@ -118,19 +165,19 @@ class Model(Learner, ScikitLearnMixin):
 
     def describe(self) -> dict[str, Any]:
         """The description that the service and `softwood inspect` give."""
-        outcome = self.outcome
+        target_schema = self.target_schema
         return {
             "name": self.name,
             "version": self.version,
             "kind": self.kind,
             "task": self.task,
             **self.schema.describe(),
-            "targets": list(outcome.targets),
-            "classes": list(outcome.classes) if self.task == "classification" else None,
-            "positive": outcome.classes[outcome.positive_index]
-            if len(outcome.classes) == 2
+            "targets": list(target_schema.targets),
+            "classes": list(target_schema.classes) if self.task == "classification" else None,
+            "positive": target_schema.classes[target_schema.positive_index]
+            if len(target_schema.classes) == 2
             else None,
-            "threshold": outcome.threshold,
+            "threshold": target_schema.threshold,
             "nodes": self.nodes,
             "revision": 0,
             "digest": self.digest,
@@ -188,7 +235,7 @@ class Model(Learner, ScikitLearnMixin):
         more: dict[str, Sequence[Any]] = {}
         if state.memory.rows is not None:
             more["similar"] = [similar_rows(state, at, top) for at in model.place(values) * UNIT]
-        asked = model.answer, self.schema, state.outcome
+        asked = model.answer, self.schema, state.target_schema
         if rows is not None and (words := words_that_mattered(*asked, rows, values, target)):
             more["words"] = words
         if change:

@@ -11,14 +11,14 @@ import numpy as np
 
 from softwood.arrays import Floats, Ints
 from softwood.columns import UNSEEN, Column, ImageShape
-from softwood.inputs.cells import Cell
-from softwood.inputs.codecs import codec_for
-from softwood.inputs.codecs.base import UNREADABLE, Codec
-from softwood.inputs.codecs.picture import Picture
-from softwood.inputs.frames import is_frame
-from softwood.inputs.images import MAX_PIXELS
-from softwood.inputs.rows import RowParser
-from softwood.inputs.strange import Bounds, RowWarning, warn
+from softwood.data.cells import Cell
+from softwood.data.codecs import codec_for
+from softwood.data.codecs.base import UNREADABLE, Codec
+from softwood.data.codecs.picture import Picture
+from softwood.data.frames import is_frame
+from softwood.data.images import MAX_PIXELS
+from softwood.data.rows import RowParser
+from softwood.data.strange import Bounds, RowWarning, warn
 
 Row = dict[str, Cell] | list[Any]
 

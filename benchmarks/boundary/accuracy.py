@@ -14,13 +14,14 @@ from benchmarks.boundary.cache import Cache, error, parser
 from softwood.boundary.finding import find
 from softwood.boundary.growth import empty_tree, grow
 from softwood.boundary.walk import vote
-from softwood.dataset import Dataset
-from softwood.inputs.encoding import Encoder
-from softwood.labels import Outcome
+from softwood.data.dataset import Dataset
+from softwood.data.encoding import Encoder
+from softwood.labels import TargetSchema
 from softwood_training import BoundaryTreeClassifier, networks
-from softwood_training.boundary.plots import space, trees
-from softwood_training.export import export
-from softwood_training.features import standard_features
+from softwood_training.data.features import standard_features
+from softwood_training.networks import export
+from softwood_training.plots import boundary as space
+from softwood_training.plots import boundary as trees
 from softwood_training.plots.style import styled
 
 TABLES = ["letter", "pendigits", "satimage", "dna", "usps"]
@@ -128,7 +129,7 @@ def moons(cache: Cache, seeds: range, pictures: Path | None) -> Iterator[list[st
             nodes.append(model.nodes)
         yield [f"`--embedding {embedding}`", summary(errors), f"{np.mean(nodes):.0f}"]
     if pictures:
-        data = Dataset(model.schema, Outcome("classification", ("y",), (0, 1)), x, y)
+        data = Dataset(model.schema, TargetSchema("classification", ("y",), (0, 1)), x, y)
         with styled():
             space.learning(model, data).savefig(pictures / "boundary-moons.png", dpi=80)
 

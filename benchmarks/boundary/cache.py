@@ -10,12 +10,12 @@ import numpy as np
 
 import softwood
 from softwood.boundary.model import BoundaryModel
-from softwood.dataset import Dataset
-from softwood.files.options import FileOptions, Roles
-from softwood.files.prediction import read_labelled
-from softwood.files.training import read_training
+from softwood.data.dataset import Dataset
+from softwood.data.files.options import FileOptions, Roles
+from softwood.data.files.prediction import read_labelled
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
+from softwood_training.data.reading import read_training
 
 
 def parser(description: str) -> argparse.ArgumentParser:
@@ -41,10 +41,12 @@ class Cache:
         if not (folder / "seconds").exists():
             data = self.train(name)
             if unseen is not None:
-                *classes, last = data.outcome.classes
+                *classes, last = data.target_schema.classes
                 assert last == unseen
                 data = data.take(np.flatnonzero(data.labels < len(classes)))
-                data = replace(data, outcome=replace(data.outcome, classes=tuple(classes)))
+                data = replace(
+                    data, target_schema=replace(data.target_schema, classes=tuple(classes))
+                )
             start = time.process_time()
             bundle = train_boundary(data, None, BoundarySettings.checked(seed=seed, **settings))
             seconds = time.process_time() - start
@@ -59,7 +61,7 @@ class Cache:
     def test(self, name: str) -> Dataset:
         train = self.train(name)
         file = self._file(name, "test")
-        return read_labelled(file, train.schema, train.outcome, FileOptions(), lambda _: None)
+        return read_labelled(file, train.schema, train.target_schema, FileOptions(), lambda _: None)
 
     def _train(self, name: str) -> Dataset:
         file = self._file(name, "train")

@@ -12,8 +12,8 @@ from softwood.boundary.finding import find
 from softwood.boundary.growth import empty_tree, grow
 from softwood.boundary.trees import BoundaryTrees, compact
 from softwood.loading import open_bundle
-from softwood_training.boundary.growing import Grower, forest
 from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.boundary.training import Grower, forest
 
 
 def seconds(job: Callable[..., object], *arguments: object, repeats: int = 3) -> float:

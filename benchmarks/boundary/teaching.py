@@ -9,7 +9,7 @@ from PIL import Image
 from benchmarks import report
 from benchmarks.boundary.cache import Cache, parser
 from softwood.boundary.model import BoundaryModel
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
 from softwood.lessons.events import Teach
 
 CNN = {"embedding": "cnn", "shift": 2}
@@ -29,7 +29,7 @@ class Exam:
 
 def taught(model: BoundaryModel, data: Dataset, batch: int = 100) -> BoundaryModel:
     order = np.arange(len(data))
-    labels = [data.outcome.classes[code] for code in data.labels]
+    labels = [data.target_schema.classes[code] for code in data.labels]
     return model.apply(
         Teach(list(map(str, order)), order // batch, model.records(data.values), labels)
     )
@@ -87,7 +87,7 @@ def drift(cache: Cache, seeds: range) -> Iterator[list[str]]:
 def wrong_labels(cache: Cache, seeds: range) -> Iterator[list[str]]:
     for name, settings in [("mnist", {}), ("mnist", CNN)]:
         test, rises = cache.test(name), {"voting": [], "published": []}
-        classes = len(test.outcome.classes)
+        classes = len(test.target_schema.classes)
         for seed in seeds:
             trained = cache.model(name, seed, **settings)
             exam = Exam(trained, test)

@@ -16,15 +16,15 @@ from threadpoolctl import threadpool_limits
 import softwood
 from benchmarks import datasets, report
 from benchmarks.forest.speed import least_seconds
-from softwood.files.options import FileOptions
-from softwood.files.prediction import read_labelled
-from softwood.forest.attribution import by_column
+from softwood.data.files.options import FileOptions
+from softwood.data.files.prediction import read_labelled
+from softwood.explain.attribution import by_column
 from softwood.forest.wavelets import contrast
 from softwood.loading import open_bundle
-from softwood.metrics.scores import headline_scores
+from softwood.monitoring.scores import headline_scores
 from softwood_training import SoftForestClassifier, SoftForestRegressor
 from softwood_training.forest.bundling import for_each_class, forest_of
-from softwood_training.forest.pruning.gates import prune
+from softwood_training.forest.pruning import prune
 
 TABLES = [*datasets.TABLES, "penguins", "energy"]
 COMPARED = ["dna", "letter", "adult"]
@@ -57,7 +57,7 @@ def integrated_gradients(model, values, classes, start, steps=32):
     """Of the explained output, from the features `start`, added up by column."""
     forest = forest_of(model.bundle)
     start, end = torch.tensor(start), torch.tensor(model.encoder(values))
-    directions = torch.tensor(contrast(model.outcome, np.eye(len(model.classes))).T[classes])
+    directions = torch.tensor(contrast(model.target_schema, np.eye(len(model.classes))).T[classes])
     total = torch.zeros_like(end)
     for share in (np.arange(steps) + 0.5) / steps:
         point = (start + share * (end - start)).requires_grad_()
@@ -76,7 +76,7 @@ def faithfulness(model, train, X):
     answers, rows = model.answer(values), np.arange(len(values))
     ours = model.attributions(X)
     if len(model.classes) == 2:  # explanations are about the positive class
-        ours *= np.where(answers.chosen == model.outcome.positive_index, 1, -1)[:, None]
+        ours *= np.where(answers.chosen == model.target_schema.positive_index, 1, -1)[:, None]
     mean = model.encoder(model.schema.parse(train)).mean(axis=0, keepdims=True)
     starts = mean, model.encoder(typical[None])
     gradients = [integrated_gradients(model, values, answers.chosen, each) for each in starts]
@@ -110,7 +110,7 @@ def speed(model, train, labels, X):
 
 def pruning(model, folder, name, X):
     train, test = (
-        read_labelled(folder / name / file, model.schema, model.outcome, FileOptions(), str)
+        read_labelled(folder / name / file, model.schema, model.target_schema, FileOptions(), str)
         for file in ("train.csv", "test.csv")
     )
     small = open_bundle(prune(model.bundle, 0.25, train), threads=1)

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets, report
 from benchmarks.forest.speed import least_seconds
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
 from softwood.forest.wavelets import contrast
 from softwood.loading import open_bundle
 from softwood_training import SoftForestClassifier, SoftForestRegressor
@@ -32,7 +32,7 @@ def trained(name, X, y):
     start = time.process_time()
     bundle = kind().fit(X, y).model_.bundle
     whole = time.process_time() - start
-    data = Dataset(bundle.schema, bundle.outcome, bundle.schema.parse(X), np.zeros(len(X)))
+    data = Dataset(bundle.schema, bundle.target_schema, bundle.schema.parse(X), np.zeros(len(X)))
     (summary,) = least_seconds([lambda: with_summary(bundle, data)], 1)
     return open_bundle(
         bundle, threads=1
@@ -40,7 +40,7 @@ def trained(name, X, y):
 
 
 def outputs_of(model, X):
-    return contrast(model.outcome, model.graphs.run(model.schema.parse(X), "raw"))
+    return contrast(model.target_schema, model.graphs.run(model.schema.parse(X), "raw"))
 
 
 def explained(outputs, imitation):
@@ -49,7 +49,7 @@ def explained(outputs, imitation):
 
 
 def summarised(model, X):
-    found = np.empty((len(X), model.outcome.width))
+    found = np.empty((len(X), model.target_schema.width))
     for route, rows in model.summary.root.routes(model.schema.parse(X)):
         found[rows] = route[-1].output
     return found

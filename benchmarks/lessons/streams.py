@@ -20,7 +20,7 @@ from benchmarks import report
 from benchmarks.lessons import cases
 from benchmarks.lessons.cases import Case, Rows, error, mislabelled
 from softwood.loading import open_bundle
-from softwood_training.lessons.blank import blank_bundle, vector_schema
+from softwood_training.cli.new import blank_bundle, vector_schema
 
 BATCH = 100
 Figures = Iterator[tuple[str, float]]

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import softwood_training as training
 from benchmarks import datasets, report
-from softwood_training.portable.standalone import standalone
+from softwood_training.export.standalone import standalone
 
 TABLES = [*datasets.TABLES, "penguins", "energy", "elec"]
 QUICK = {

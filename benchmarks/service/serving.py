@@ -25,7 +25,7 @@ from benchmarks.service.load import NAME, Load, PeerSettings, Running, mlserver,
 from softwood import load
 from softwood.bundle import Bundle
 from softwood.versions import locate
-from softwood_service.models.catalog import list_models
+from softwood_service.served import list_models
 
 INFER, PREDICT = f"/v2/models/{NAME}/infer", f"/v1/models/{NAME}/predict"
 PARTS = ("speed", "start", "overload", "swaps")

@@ -23,15 +23,14 @@ WITHOUT = {
         "import softwood_service.server as m; m.connection_class = lambda *_: 'h11'"
     ),
     "head and body in one write": (
-        "import softwood_service.http.connection as m\n"
-        "m.Connection.reply_at_once = lambda *_: False"
+        "import softwood_service.api.connection as m\nm.Connection.reply_at_once = lambda *_: False"
     ),
     "metrics and log lines in bulk": (
-        "from softwood_service.telemetry.access_log import AccessLog as A; note = A.note\n"
+        "from softwood_service.telemetry.metrics import AccessLog as A; note = A.note\n"
         "A.note = lambda self, *facts: (note(self, *facts), self.flush())"
     ),
     "the pipeline thread": (
-        "from softwood_service.models.pipeline import Pipeline as P; P.has_room = lambda _: False"
+        "from softwood_service.batching import Pipeline as P; P.has_room = lambda _: False"
     ),
 }
 

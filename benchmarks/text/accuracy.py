@@ -17,15 +17,14 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import report
-from softwood.dataset import Dataset
-from softwood.encoders.config import CONFIG
-from softwood.encoders.files import shared
-from softwood.files.options import FileOptions, Roles
-from softwood.files.prediction import read_known
-from softwood.files.training import read_training
+from softwood.data.dataset import Dataset
+from softwood.data.encoders import CONFIG, shared
+from softwood.data.files.options import FileOptions, Roles
+from softwood.data.files.prediction import read_known
 from softwood.loading import open_bundle
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
+from softwood_training.data.reading import read_training
 from softwood_training.encoders.fetching import DEFAULTS, convert
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
@@ -50,7 +49,9 @@ def embedded(folder: Path, name: str, keep: Path, bits: int = 8) -> tuple[Datase
     if not kept.exists():
         started = time.process_time()
         rows = read_training([folder / name / train], FileOptions(), roles, print, encoder).data
-        held = read_known(folder / name / test, rows.schema, rows.outcome, FileOptions(), print)
+        held = read_known(
+            folder / name / test, rows.schema, rows.target_schema, FileOptions(), print
+        )
         print(f"{name}: {len(rows) + len(held):,} rows in {time.process_time() - started:.0f} s\n")
         keep.mkdir(parents=True, exist_ok=True)
         kept.write_bytes(pickle.dumps((rows, held)))

@@ -19,7 +19,7 @@ from benchmarks import report
 from benchmarks.service.load import Running
 from benchmarks.text.accuracy import KEPT, KINDS, embedded, ten_a_class
 from benchmarks.text.servers import peer_server, softwood_server
-from softwood.runtime.threads import available_threads
+from softwood.runtime import available_threads
 
 LOADS = [(1, 1), (1, 8), (100, 1), (100, 2)]
 """Tickets in a request, and callers."""

@@ -20,7 +20,7 @@ def main() -> None:
         ("train", "test"), embedded(options.data, "banking77", KEPT), strict=True
     ):
         arrays[f"{part}_x"] = rows.values[:, 1:].astype(np.float32)  # after the text's hash
-        arrays[f"{part}_y"] = np.array(rows.outcome.classes)[rows.labels]
+        arrays[f"{part}_y"] = np.array(rows.target_schema.classes)[rows.labels]
     np.savez(options.out, **arrays)
 
 

@@ -12,21 +12,17 @@ from types import FrameType
 from fastapi import FastAPI, Request, Response
 from starlette.types import Receive, Scope, Send
 
-from softwood_service.api import health
-from softwood_service.api.examples import routes as examples
-from softwood_service.api.monitoring import routes as monitoring
+from softwood_service.api import examples, health, monitoring, routing, v1
+from softwood_service.api.http import EXPECTED, error_reply
+from softwood_service.api.middleware import FastPaths, RequestMiddleware
 from softwood_service.api.page import routes as page
-from softwood_service.api.v1 import routes as v1
 from softwood_service.api.v2 import routes as v2
-from softwood_service.http import openapi
-from softwood_service.http.middleware import FastPaths, RequestMiddleware
-from softwood_service.http.responses import EXPECTED, error_reply
-from softwood_service.models.worker_sync import SharedFile
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
+from softwood_service.worker_sync import SharedFile
 
-ROUTERS = [each.router for each in (health, v1, examples, monitoring, page, v2, openapi)]
+ROUTERS = [each.router for each in (health, v1, examples, monitoring, page, v2, routing)]
 FAST_PATHS: FastPaths = {
     ("v1", "predict"): v1.predict,
     ("v1", "examples"): examples.teach,
@@ -71,19 +67,19 @@ def create_app(settings: Settings, shared: SharedFile) -> App:
         openapi_url=None,
         redirect_slashes=False,
         exception_handlers=dict.fromkeys([*EXPECTED, Exception], _on_error),
-        **openapi.ABOUT,
+        **routing.ABOUT,
     )
     app.service = service
     for router in ROUTERS:
         app.include_router(router)
-    app.mount("/static/docs", openapi.swagger_files)
+    app.mount("/static/docs", routing.swagger_files)
     return app
 
 
 def _grpc(service: Service) -> AbstractAsyncContextManager[None]:
     if service.settings.grpc_port is None:
         return nullcontext()
-    from softwood_service.api.grpc.server import serving  # It needs the [grpc] extra.
+    from softwood_service.api.grpc.server import serving
 
     return serving(service)
 

@@ -17,18 +17,16 @@ from softwood.arrays import Floats
 from softwood.boundary.model import BoundaryModel
 from softwood.labels import Label
 from softwood.model import TOP
-from softwood_service.auth import Level
-from softwood_service.caller import Caller
+from softwood_service.auth import Caller, Level
 from softwood_service.errors import BadRequest, Conflict, Unavailable
-from softwood_service.models.executors import Work
-from softwood_service.models.repository import Repository
-from softwood_service.models.served import Served
-from softwood_service.models.steps import in_steps
+from softwood_service.executors import Work, in_steps
+from softwood_service.repository import Repository
 from softwood_service.rows import Rows
 from softwood_service.serialization import NUMBER_BYTES, SMALL, to_json
+from softwood_service.served import Served
 from softwood_service.settings import Settings
 from softwood_service.teaching.replica import Replica
-from softwood_service.teaching.verbs.teach import Batch, teach
+from softwood_service.teaching.teach import Batch, teach
 
 T = TypeVar("T")
 Observer = Callable[[Served, Rows, Answers, int], list[str] | None]
@@ -137,7 +135,7 @@ class DataPlane:
         model = (await served.current(min_revision)).model
         observer = self.observer if observed else None
         longest_label = sum(served.label_sizes(model)[:1])
-        numbers = model.outcome.width * (1 if served.typical.intervals is None else 3)
+        numbers = model.target_schema.width * (1 if served.typical.intervals is None else 3)
         extra += longest_label + (_ID_BYTES if observer else 0)
         self.settings.check_reply(size := len(rows.values) * ((numbers + 1) * NUMBER_BYTES + extra))
         caller.hold(size)

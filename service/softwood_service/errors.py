@@ -1,4 +1,7 @@
-"""The errors that end a request. Each transport maps these kinds to its own codes, in one table."""
+"""The errors that end a request. Each transport maps these kinds to its own codes, in one table.
+
+What can go wrong between a served model and its example store.
+"""
 
 import traceback
 
@@ -81,3 +84,18 @@ def _printable(message: str) -> str:
     if len(message) > _LONGEST_MESSAGE:
         message = f"{message[: _LONGEST_MESSAGE // 2]} … {message[-_LONGEST_MESSAGE // 2 :]}"
     return message.encode(errors="replace").decode()
+
+
+class StoreUnavailable(Unavailable):
+    """The store cannot be reached, read or written just now."""
+
+
+class StoreRefused(StoreUnavailable):
+    """The store works, but holds something that this process must not touch."""
+
+
+class StoreDamaged(StoreUnavailable):
+    """Something in the store is not as it was written."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"the example store is damaged (--state): {what}; restore a backup of it")

@@ -1,15 +1,29 @@
-"""A request's rows, once they have been read."""
+"""A request's rows, once they have been read.
 
+Turning callers' rows into values, within the limits.
+
+A plain table is parsed in one go. Picture files and texts can cost far more than their size, so
+they are decoded and embedded in work threads: many rows in steps, and the few texts of several
+requests together.
+"""
+
+import asyncio
 import base64
+from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from softwood.arrays import Floats
-from softwood.errors import DataError
-from softwood.inputs.strange import RowWarning
+from softwood.data.images import declared_pixels
+from softwood.data.strange import RowWarning
+from softwood.errors import CellError, DataError
+from softwood.schema import Schema
+from softwood_service.auth import Caller
+from softwood_service.executors import Work, in_steps
+from softwood_service.settings import Settings
 
 
 @dataclass(slots=True)
@@ -45,3 +59,121 @@ def _decoded(row: dict[str, Any] | list[Any]) -> dict[str, Any] | list[Any]:
     if isinstance(row, dict):
         return dict(zip(row, _decoded(list(row.values())), strict=True))
     return [cell.decode(errors="replace") if type(cell) is bytes else cell for cell in row]
+
+
+# The most in one step: about a second's work if every one is as large as it may be.
+_STEP_TEXTS, _STEP_PICTURES = 64, 8
+_FEW_TEXTS = 8
+
+
+class Unparsed(NamedTuple):
+    """Rows that are within the limits, and too slow to parse in one go."""
+
+    rows: list[Any]
+    sent: Any
+    size: int
+
+
+class Parser:
+    def __init__(self, schema: Schema, settings: Settings, work: Work) -> None:
+        self._schema = schema
+        self._settings = settings
+        self._work = work
+        self._waiting: deque[tuple[list[Any], asyncio.Future[Floats]]] = deque()
+        self._lanes: set[asyncio.Task[Any]] = set()
+
+    def begin(self, sent: Any, size: int, keep: bool) -> Rows | Unparsed:
+        """Check the limits, and parse the rows too if that takes about as long as reading them.
+
+        `sent` may be `Rows` already, as those of a CSV body are.
+        """
+        schema = self._schema
+        if isinstance(sent, Rows):
+            return sent if keep else replace(sent, sent=None)
+        count = len(next(iter(sent.values())) if isinstance(sent, Mapping) else sent)
+        self._settings.check_rows(count, schema.width)
+        if count and (schema.encoded or (schema.pictures and _has_files(sent))):
+            return Unparsed(as_list(sent), sent, size)
+        return self._rows(schema.parse(sent), sent, size, keep)
+
+    async def finish(self, caller: Caller, unparsed: Unparsed) -> Rows:
+        rows, sent, size = unparsed
+        schema, work = self._schema, self._work
+        if schema.pictures:
+            await work.run(self._check_pixels, rows)
+        # The values are far larger than the rows, so there must be room before they are made.
+        caller.check_room(len(rows) * schema.typical().nbytes)
+        if len(rows) <= _FEW_TEXTS and not schema.pictures:
+            return self._rows(await self._merged(rows), sent, size, True)
+        parts, most = [], _STEP_PICTURES if schema.pictures else _STEP_TEXTS
+        async for part in in_steps(
+            work, self._settings, lambda some: self._parse(rows[some], some.start), len(rows), most
+        ):
+            caller.hold(part.nbytes)
+            parts.append(part)
+        caller.count(-sum(part.nbytes for part in parts))
+        return await work.finish(lambda: self._rows(np.concatenate(parts), sent, size, True))
+
+    def _rows(self, values: Floats, sent: Any, size: int, keep: bool) -> Rows:
+        return Rows(values, sent if keep else None, size, self._schema.warnings(values, sent))
+
+    def _check_pixels(self, rows: list[Any]) -> None:
+        """Read only the files' headers, and refuse before any is decoded."""
+        total, name = 0, self._schema.codecs[0].column.name
+        for at, row in enumerate(rows):
+            # A photo may also come as a row of one cell.
+            cell = row.get(name) if isinstance(row, dict) else row
+            cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
+            if isinstance(cell, str | bytes):
+                total += (pixels := declared_pixels(cell))
+                self._settings.check_pixels(at, pixels, total)
+                if not pixels:
+                    self._parse([row], at)  # Says what is wrong with it.
+
+    def _parse(self, rows: list[Any], start: int = 0) -> Floats:
+        try:
+            return self._schema.parse(rows, self._settings.max_image_pixels)
+        except CellError as error:
+            raise CellError(start + error.row, error.column, error.problem) from None
+
+    def _merged(self, rows: list[Any]) -> "asyncio.Future[Floats]":
+        """Nothing waits for company: a batch is what arrived while the lanes were busy."""
+        future: asyncio.Future[Floats] = asyncio.Future()
+        self._waiting.append((rows, future))
+        if len(self._lanes) < self._settings.threads_per_worker:
+            self._lanes.add(asyncio.create_task(self._run_lane()))
+        return future
+
+    async def _run_lane(self) -> None:
+        try:
+            while self._waiting:
+                batch, count = [], 0
+                while self._waiting and count < _STEP_TEXTS:
+                    if not (request := self._waiting.popleft())[1].cancelled():
+                        batch.append(request)
+                        count += len(request[0])
+                if batch:
+                    await self._deliver(batch)
+        finally:
+            self._lanes.discard(asyncio.current_task())
+
+    async def _deliver(self, batch: list[tuple[list[Any], "asyncio.Future[Floats]"]]) -> None:
+        try:
+            values = await self._work.run(self._parse, [row for rows, _ in batch for row in rows])
+        except Exception as error:
+            for request in batch:
+                if len(batch) > 1 and isinstance(error, DataError):
+                    await self._deliver([request])  # A bad row fails only its own request.
+                elif not request[1].done():
+                    request[1].set_exception(error)
+            return
+        for rows, future in batch:
+            own, values = values[: len(rows)], values[len(rows) :]
+            if not future.done():
+                future.set_result(own)
+
+
+def _has_files(sent: Any) -> bool:
+    if isinstance(sent, np.ndarray) and sent.dtype != object:
+        return False
+    return any(isinstance(row, str | bytes) for row in sent)

@@ -18,11 +18,11 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from softwood.errors import MissingExtraError, SettingError
+from softwood_service.api.connection import connection_class
 from softwood_service.auth import Access
-from softwood_service.http.connection import connection_class
-from softwood_service.models.worker_sync import SharedFile
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
+from softwood_service.worker_sync import SharedFile
 
 
 class _Supervisor(Multiprocess):

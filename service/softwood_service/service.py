@@ -6,20 +6,19 @@ from itertools import chain
 from pathlib import Path
 from typing import Protocol
 
-from softwood_service.auth import Access
-from softwood_service.caller import Budget
+from softwood_service.auth import Access, Budget
+from softwood_service.batching import Pipeline
 from softwood_service.dataplane import DataPlane
-from softwood_service.models.executors import Work
-from softwood_service.models.pipeline import Pipeline
-from softwood_service.models.repository import Repository
-from softwood_service.models.served import Served
-from softwood_service.models.worker_sync import SharedFile, WorkerSync
+from softwood_service.executors import Work
 from softwood_service.monitoring.monitor import Monitor
+from softwood_service.repository import Repository
+from softwood_service.served import Served
 from softwood_service.settings import Settings
-from softwood_service.teaching.replicas import Teaching
+from softwood_service.teaching.replica import Teaching
 from softwood_service.telemetry import logs, metrics
-from softwood_service.telemetry.access_log import AccessLog
-from softwood_service.telemetry.shared_metrics import shared as shared_metrics
+from softwood_service.telemetry.metrics import AccessLog
+from softwood_service.telemetry.metrics import shared as shared_metrics
+from softwood_service.worker_sync import SharedFile, WorkerSync
 
 
 class Component(Protocol):

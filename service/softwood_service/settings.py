@@ -1,4 +1,7 @@
-"""The server's settings, each declared once: its flag and its variable come from here."""
+"""The server's settings, each declared once: its flag and its variable come from here.
+
+The settings of the prediction log.
+"""
 
 from functools import cached_property
 from pathlib import Path
@@ -7,9 +10,27 @@ from typing import Annotated
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from softwood.runtime.threads import available_threads
+from softwood.runtime import available_threads
 from softwood_service.errors import TooLarge
-from softwood_service.monitoring.settings import MonitoringSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonitoringSettings:
+    log_predictions: Annotated[
+        float | None,
+        Field(
+            gt=0,
+            allow_inf_nan=False,
+            description="Keep predictions for this many days, for feedback, review and drift.",
+        ),
+    ] = None
+    max_log_bytes: Annotated[
+        int,
+        Field(
+            ge=1, lt=1 << 62, description="Most bytes of logged predictions; the oldest go first."
+        ),
+    ] = 1 << 30
+
 
 MIB = 1 << 20
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.boundary.trees import NODE, NONE, BoundaryTrees
-from softwood.runtime.jit import DOUBLE, FLOAT, INT, INT32, LANES, VECTOR, Code, Value
-from softwood.runtime.machine_code import Written, machine_code
+from softwood.jit import DOUBLE, FLOAT, INT, INT32, LANES, VECTOR, Code, Value
+from softwood.machine_code import Written, machine_code
 
 # Below this much work (rows x trees x dimensions) a thread costs more to start than it saves.
 _WORK_PER_THREAD = 32_768

@@ -1,4 +1,10 @@
-"""A trained boundary tree or forest."""
+"""A trained boundary tree or forest.
+
+How a boundary bundle of format 1 takes lessons.
+
+It has no lesson space. Its `memory_vectors` and `memory_labels` are the embeddings of up to 2,000
+training rows, whose ids follow the examples' in `ids`, so here the embedding has to serve.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -9,29 +15,67 @@ import numpy as np
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
-from softwood.boundary import released
-from softwood.boundary.calibration import probabilities, unusualness
-from softwood.boundary.embedding import Embedder
-from softwood.boundary.examples import Examples
-from softwood.boundary.explanations import BoundaryExplanation, explain
 from softwood.boundary.finding import find
-from softwood.boundary.nodes import ListedNode, Neighbour, Nodes
-from softwood.boundary.storage import Details, read_examples, with_examples
-from softwood.boundary.text import in_words
-from softwood.boundary.walk import vote
+from softwood.boundary.growth import Examples
+from softwood.boundary.storage import Details, Embedder, read_examples, with_examples
+from softwood.boundary.walk import probabilities, unusualness, vote
 from softwood.bundle import GRAPH, Bundle
 from softwood.errors import SettingError, UnsupportedError, quoted
+from softwood.explain.boundary import BoundaryExplanation, ListedNode, Neighbour, Nodes, explain
+from softwood.explain.text import boundary_in_words
 from softwood.labels import Label
-from softwood.lessons import review, saving
+from softwood.lessons import learner as saving
+from softwood.lessons import review
 from softwood.lessons.answering import Verdict, renamed, taught
 from softwood.lessons.events import Event, Teach
+from softwood.lessons.index import Space
 from softwood.lessons.labels import decoded
 from softwood.lessons.learner import Observed
-from softwood.lessons.memory import Memory
+from softwood.lessons.memory import Memory, cautious_rule, unpacked
 from softwood.lessons.state import State
 from softwood.model import Model
-from softwood.runtime.graph import Graph
+from softwood.runtime import Graph
 from softwood.schema import Row
+
+# A saved lesson whose guard covers this many training rows of other labels is a collapsed class.
+_CROWD = 2
+
+
+def details_of(bundle: Bundle) -> Details:
+    details = Details.model_validate(bundle.details)
+    # On raw input the published rule was the default. Anywhere else it was asked for.
+    asked = details.embedding == "graph" and not bundle.settings["guard"]
+    return details.model_copy(update={"teaching": "insert"}) if asked else details
+
+
+def memory_of(bundle: Bundle, examples: Examples) -> Memory:
+    trees, arrays = examples.trees, bundle.arrays
+    ids, vectors, labels = examples.ids, trees.vectors, trees.labels
+    if len(arrays["memory_labels"]):
+        ids = unpacked(arrays["ids"])[trees.examples :]
+        vectors, labels = arrays["memory_vectors"], arrays["memory_labels"]
+    centre = vectors.mean(axis=0, dtype=np.float64)
+    if bundle.details["metric"] == "cosine":
+        centre[:] = 0
+    length = float(np.sqrt(np.square(vectors - centre).sum(axis=1).mean())) or 1.0
+    space = Space.unfitted(centre, np.full(len(centre), 1 / length), anchor=0.5)
+    spread = labels.std(axis=0) / 2
+    rule = cautious_rule(bundle.schema.width, spread.tolist())._replace(reach=2.0)
+    return Memory(space, rule, list(ids), space([vectors]), labels)
+
+
+def collapsed(bundle: Bundle, examples: Examples) -> list[int]:
+    """The saved lessons that answer for a whole class, which training had squeezed to a point."""
+    trees, arrays, found = examples.trees, bundle.arrays, set()
+    for node in trees.nodes[trees.nodes["guard"] < np.inf]:
+        at = int(node["example"])
+        covered = (
+            np.square(arrays["memory_vectors"] - trees.vectors[at]).sum(axis=1) <= node["guard"]
+        )
+        misses = np.abs(arrays["memory_labels"][covered] - trees.labels[at]) > trees.tolerance
+        if misses.any(axis=1).sum() >= _CROWD:
+            found.add(at)
+    return sorted(found)
 
 
 class BoundaryModel(Model):
@@ -40,18 +84,14 @@ class BoundaryModel(Model):
     def __init__(self, bundle: Bundle, threads: int) -> None:
         super().__init__(bundle, threads)
         memory = Memory.read(bundle)
-        self.details = (
-            Details.model_validate(bundle.details) if memory else released.details_of(bundle)
-        )
+        self.details = Details.model_validate(bundle.details) if memory else details_of(bundle)
         graph = Graph(bundle.graphs[GRAPH], threads) if self.details.embedding == "graph" else None
         self.embed = Embedder(self.encoder, graph, self.details.metric)
         self.examples = self._bundled = held = read_examples(bundle, self.details, self.embed)
         self._inserts = self.details.teaching == "insert"
-        self._open_lessons(
-            memory or released.memory_of(bundle, held), held.ids, self.embed.dimensions
-        )
-        if memory is None and (collapsed := released.collapsed(bundle, held)):
-            self._teach_anew(collapsed)
+        self._open_lessons(memory or memory_of(bundle, held), held.ids, self.embed.dimensions)
+        if memory is None and (lost := collapsed(bundle, held)):
+            self._teach_anew(lost)
         self._kept = self.examples  # the bundle's, less those that are deleted
 
     @property
@@ -104,7 +144,7 @@ class BoundaryModel(Model):
         }
 
     def explanation_text(self, explanation: Any, values: Floats) -> str:
-        return in_words(explanation, self.schema, values)
+        return boundary_in_words(explanation, self.schema, values)
 
     def answer(self, values: Floats) -> Answers:
         model = copy.copy(self)  # which stays at one revision
@@ -205,12 +245,12 @@ class BoundaryModel(Model):
         return self._walk(self.examples, queries)
 
     def _walk(self, examples: Examples, queries: Floats) -> Answers:
-        trees, outcome, rows = examples.trees, examples.outcome, len(queries)
-        classes = outcome.classes
+        trees, target_schema, rows = examples.trees, examples.target_schema, len(queries)
+        classes = target_schema.classes
         if not trees.size:
             unusual: Floats = np.full(rows, 100, np.float32)
-            if outcome.task == "regression":
-                return Answers(np.zeros((rows, outcome.width)), unusual=unusual)
+            if target_schema.task == "regression":
+                return Answers(np.zeros((rows, target_schema.width)), unusual=unusual)
             return Answers(
                 np.zeros((rows, len(classes))), classes, np.zeros(rows, np.int64), unusual
             )
@@ -230,6 +270,6 @@ class BoundaryModel(Model):
         if known := [at for at in saved if held.rows[at] is not None]:
             values = np.array([held.rows[at] for at in known], np.float64)
             ids, labels = [held.ids[at] for at in known], held.trees.labels[known]
-            given, rows = decoded(labels, held.outcome), self.schema.rows(values)
+            given, rows = decoded(labels, held.target_schema), self.schema.rows(values)
             lessons = Teach(ids, np.zeros(len(ids), np.int64), self.records(values), given, rows)
             self.state = lessons.applied_to(self.state)

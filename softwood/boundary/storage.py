@@ -12,6 +12,8 @@ Arrays:
     usual                     sorted nearest distances of validation rows
 
 The manifest's `details` have the fields of `Details`. For format 1, see `released.py`.
+
+From values to the vectors between which a boundary tree measures distances.
 """
 
 import inspect
@@ -22,12 +24,55 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from softwood.arrays import Array, Floats
-from softwood.boundary.embedding import Embedder, Metric
-from softwood.boundary.examples import Examples
-from softwood.boundary.trees import NODE, STORED_FIELDS, BoundaryTrees, link
+from softwood.boundary.growth import Examples
+from softwood.boundary.trees import NODE, STORED_FIELDS, BoundaryTrees, link, unit_length
 from softwood.bundle import Bundle
-from softwood.errors import UnsupportedError
+from softwood.data.encoding import Encoder
+from softwood.errors import CellError, UnsupportedError
 from softwood.lessons.memory import packed, unpacked
+from softwood.runtime import Graph, chunks
+
+Metric = Literal["euclidean", "cosine"]
+
+# Squared distances are float32, and must stay finite.
+_LARGEST = 1e15
+
+
+class Embedder:
+    """Without a graph, the vectors are the features themselves."""
+
+    def __init__(self, encoder: Encoder, graph: Graph | None, metric: Metric) -> None:
+        self._encoder, self._graph, self._metric = encoder, graph, metric
+        self._chunk = int(np.clip(2**18 // encoder.width, 1, 1024))
+        self.dimensions = encoder.width
+        if graph:
+            self.dimensions = graph(np.zeros((1, encoder.width), np.float32))[0].shape[1]
+
+    def __call__(self, values: Floats) -> Floats:
+        """(rows, dimensions) float32."""
+        vectors = np.empty((len(values), self.dimensions), np.float32)
+        for rows in chunks(len(values), self._chunk):
+            features = self._encoder(values[rows])
+            vectors[rows] = self._checked(
+                self._graph(features)[0] if self._graph else features, rows.start
+            )
+        return vectors
+
+    def with_layers(self, values: Floats) -> tuple[Floats, list[Floats]]:
+        """A few rows' embeddings, and the widest view of them that the graph gives."""
+        if not (self._graph and len(self._graph.outputs) > 1):
+            return (vectors := self(values)), [vectors]
+        features = self._encoder(values)
+        vectors, *hidden = self._graph(features, *self._graph.outputs)
+        return self._checked(vectors, 0), [features, *hidden]
+
+    def _checked(self, vectors: Floats, first: int) -> Floats:
+        if not np.abs(vectors).max(initial=0) <= _LARGEST:
+            row = first + int((np.abs(vectors) <= _LARGEST).all(axis=1).argmin())
+            raise CellError(row, None, f"its embedding is NaN or larger than {_LARGEST:g}")
+        vectors = np.ascontiguousarray(vectors, np.float32)
+        return unit_length(vectors) if self._metric == "cosine" else vectors
+
 
 _FEW_NODES = 10_000  # Python links these in less time than numba takes to load
 
@@ -67,7 +112,7 @@ def read_examples(bundle: Bundle, details: Details, embed: Embedder) -> Examples
     rows = (
         unpacked(arrays["shown"]) if "shown" in arrays else arrays.get("rows", [None] * len(labels))
     )
-    return Examples(trees, bundle.outcome, unpacked(arrays["ids"])[: len(labels)], list(rows))
+    return Examples(trees, bundle.target_schema, unpacked(arrays["ids"])[: len(labels)], list(rows))
 
 
 def with_examples(bundle: Bundle, examples: Examples) -> Bundle:
@@ -94,7 +139,7 @@ def with_examples(bundle: Bundle, examples: Examples) -> Bundle:
                 row if isinstance(row, np.ndarray) else schema.parse([row])[0] for row in rows
             ]
             arrays["rows"] = _narrowest(np.reshape(values, (len(rows), schema.width)))
-    return replace(bundle, outcome=examples.outcome, arrays=arrays)
+    return replace(bundle, target_schema=examples.target_schema, arrays=arrays)
 
 
 def _for_kernels(array: Array) -> Array:

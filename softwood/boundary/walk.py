@@ -1,12 +1,19 @@
-"""The walk from a root to the node that answers a query, and the vote of several trees."""
+"""The walk from a root to the node that answers a query, and the vote of several trees.
 
+The stored examples nearest to a query, by a best-first search of the trees.
+
+From distances to probabilities, and to how unusual a row is.
+"""
+
+import heapq
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.boundary.distance import squared_distance
-from softwood.boundary.trees import NONE, BoundaryTrees
+from softwood.boundary.finding import in_parallel
+from softwood.boundary.trees import NONE, BoundaryTrees, differ, squared_distance
 
 COMPARED = np.dtype([("node", np.int32), ("squared", np.float32)])
 """A trail lists the candidates of one walk. It needs room for as many as the tree has nodes."""
@@ -105,3 +112,96 @@ def trails(trees: BoundaryTrees, root: int, queries: Floats) -> tuple[Ints, Arra
         for step in range(length):
             compared[row, trail[step]["node"]] = True
     return places, compared
+
+
+# Log odds against the predicted class: it always ranks first, and no class is impossible.
+_LEAST, _MOST = 1e-4, 30.0
+
+
+def probabilities(gaps: Floats, chosen: Ints, temperature: float) -> Floats:
+    """(rows, classes) float32: a softmax of how much further than the chosen class each is."""
+    winners = np.arange(len(gaps)), chosen
+    odds = (gaps[winners][:, None] - gaps) / temperature
+    np.maximum(np.minimum(odds, -_LEAST, out=odds), -_MOST, out=odds)
+    odds[winners] = 0
+    np.exp(odds, out=odds)
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True), np.float32)
+
+
+def unusualness(nearest: Floats, usual: Floats) -> Floats:
+    """The percentage of the sorted `usual` distances that are below each of `nearest`."""
+    return (usual.searchsorted(nearest) * 100 / len(usual)).astype(np.float32)
+
+
+@kernel()
+def _nearest_places(
+    trees: BoundaryTrees, root: int, queries: Floats, row: int, breadth: int
+) -> list[tuple[float, int]]:
+    """Up to `breadth` pairs of (-squared distance, place) in one tree.
+
+    The search opens the nearest unopened node for as long as that is among the `breadth` best.
+    """
+    nodes = trees.nodes
+    squared: float = np.float64(
+        squared_distance(trees.vectors, nodes[root]["example"], queries, row)
+    )
+    unopened, best = [(squared, root)], [(-squared, root)]
+    while unopened:
+        squared, place = heapq.heappop(unopened)
+        if squared > -best[0][0]:
+            break
+        child: Any = np.int64(nodes[place]["child"])
+        while child < trees.size:
+            example = nodes[child]["example"]
+            squared = np.float64(squared_distance(trees.vectors, example, queries, row))
+            if len(best) < breadth or squared < -best[0][0]:
+                heapq.heappush(unopened, (squared, child))
+                heapq.heappush(best, (-squared, child))
+                if len(best) > breadth:
+                    heapq.heappop(best)
+            child = np.int64(nodes[child]["sibling"])
+    return best
+
+
+@kernel()
+def _search(
+    trees: BoundaryTrees, breadth: int, queries: Floats, found: Ints, distances: Floats
+) -> None:
+    nodes, labels, k = trees.nodes, trees.labels, found.shape[1]
+    given_for = np.zeros(trees.examples, np.int64)  # the last row, from 1, to get each example
+    for row in range(len(queries)):
+        places = [(np.inf, NONE)]
+        for root in trees.roots:
+            if root != NONE:
+                for negated, place in _nearest_places(trees, root, queries, row, breadth):
+                    heapq.heappush(places, (-negated, place))
+        count = 0
+        while count < k and len(places) > 1:
+            squared, place = heapq.heappop(places)
+            node = answering_node(nodes, trees.size, place, 0.0)
+            newest = nodes[node]["example"]
+            while count < k:
+                example = nodes[node]["example"]
+                if differ(labels, example, labels, newest, trees.tolerance):
+                    break
+                if given_for[example] != row + 1:
+                    given_for[example] = row + 1
+                    found[row, count], distances[row, count] = node, np.sqrt(squared)
+                    count += 1
+                if node == place:
+                    break
+                node = nodes[node]["sibling"] if nodes[node]["sibling"] != NONE else place
+
+
+def nearest_nodes(
+    trees: BoundaryTrees, queries: Floats, k: int, breadth: int, threads: int
+) -> tuple[Ints, Floats]:
+    """Nodes of distinct examples and their distances, each (rows, at most k), nearest first.
+
+    Where too few are found, the rest are NONE. A superseded label is never given.
+    """
+    k, breadth = min(int(k), trees.examples), min(int(max(breadth, k)), trees.size)
+    found, distances = np.full((len(queries), k), NONE, np.int64), np.zeros((len(queries), k))
+    job = partial(_search, trees, breadth)
+    in_parallel(job, [queries, found, distances], len(trees.roots) * breadth, threads)
+    return found, distances

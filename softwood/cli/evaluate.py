@@ -6,12 +6,11 @@ from typing import Any
 import click
 
 from softwood import load
-from softwood.cli.layout import SCORE_NAMES, aligned, score_text, share_text
-from softwood.cli.reading import echo_json, model_and_data, note, taken
-from softwood.cli.streaming import streamed
-from softwood.files.options import FileOptions
-from softwood.files.prediction import labelled_parts
-from softwood.metrics.evaluation import Evaluation
+from softwood.cli.layout import SCORE_NAMES, aligned, score_text, share_text, streamed
+from softwood.cli.options import echo_json, model_and_data, note, taken
+from softwood.data.files.options import FileOptions
+from softwood.data.files.prediction import labelled_parts
+from softwood.monitoring.scores import Evaluation
 
 _WIDEST_MATRIX = 12
 
@@ -24,9 +23,9 @@ def evaluate(path: Path, data: Path, as_json: bool, weight: str | None, **flags:
     """Score MODEL on the labelled rows of DATA."""
     model = load(path)
     options = taken(FileOptions, flags)
-    evaluation = Evaluation(model.outcome, model.bundle.details.get("deviance_power"))
+    evaluation = Evaluation(model.target_schema, model.bundle.details.get("deviance_power"))
     for _, part in streamed(
-        labelled_parts(data, model.schema, model.outcome, options, note, weight)
+        labelled_parts(data, model.schema, model.target_schema, options, note, weight)
     ):
         evaluation.add(part, model.answer(part.values))
     scores = evaluation.scores()

@@ -7,15 +7,15 @@ import click
 import orjson
 
 from softwood import load
-from softwood.cli.reading import model_and_data, note, taken
-from softwood.cli.streaming import streamed
-from softwood.counterfactuals import Counterfactual
+from softwood.cli.layout import streamed
+from softwood.cli.options import model_and_data, note, taken
+from softwood.data.files.options import FileOptions
+from softwood.data.files.prediction import read_values
 from softwood.display import percent, plain
-from softwood.files.options import FileOptions
-from softwood.files.prediction import read_values
+from softwood.explain.counterfactuals import Counterfactual
+from softwood.explain.words import words_text
 from softwood.model import TOP
-from softwood.runtime.graph import chunks
-from softwood.words import words_text
+from softwood.runtime import chunks
 
 
 @click.command()

@@ -7,9 +7,9 @@ import click
 
 from softwood import load
 from softwood.cli.layout import aligned, validation_line
-from softwood.cli.reading import PATH, echo_json
+from softwood.cli.options import PATH, echo_json
 from softwood.display import number, plain
-from softwood.summary.rules import Rules
+from softwood.explain.summary import Rules
 
 
 @click.command()

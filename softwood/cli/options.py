@@ -1,11 +1,20 @@
-"""Flags made from a settings class, so that a setting is declared once."""
+"""Flags made from a settings class, so that a setting is declared once.
+
+What the commands that take a model and a data file share.
+"""
 
 import types
 from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import click
+import orjson
 from pydantic.fields import FieldInfo
+
+from softwood.data.files.options import FileOptions
+from softwood.display import plain
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -70,3 +79,34 @@ def _click_type(kinds: list[Any]) -> Any:
     if all(get_origin(kind) is Literal for kind in kinds):
         return click.Choice(list(dict.fromkeys(word for kind in kinds for word in get_args(kind))))
     return kinds[0] if set(kinds) in ({int}, {float}) else str
+
+
+Options = TypeVar("Options", bound=Any)
+
+PATH = click.Path(path_type=Path)
+
+
+def model_and_data(command: Command) -> Command:
+    """The arguments MODEL and DATA, and the flags that say how DATA is written."""
+    decorators: list[Callable[[Command], Command]] = [
+        options_from(FileOptions),
+        click.argument("data", type=PATH),
+        click.argument("path", metavar="MODEL", type=PATH),
+    ]
+    for decorate in decorators:
+        command = decorate(command)
+    return command
+
+
+def taken(kind: type[Options], flags: dict[str, Any]) -> Options:
+    """An options class, from those of the flags that are its fields. They leave `flags`."""
+    options: Options = kind(**given({each.name: flags.pop(each.name) for each in fields(kind)}))
+    return options
+
+
+def note(text: str) -> None:
+    click.echo(plain(text), err=True)
+
+
+def echo_json(content: object) -> None:
+    click.echo(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY))

@@ -11,16 +11,16 @@ import click
 from softwood import load
 from softwood.answers import Answers
 from softwood.arrays import Array
-from softwood.cli.reading import model_and_data, note, taken
-from softwood.cli.streaming import streamed
+from softwood.cli.layout import streamed
+from softwood.cli.options import model_and_data, note, taken
+from softwood.data.cells import text_of
+from softwood.data.files.opening import naming
+from softwood.data.files.options import FileOptions
+from softwood.data.files.pictures import FILES, holds_pictures
+from softwood.data.files.prediction import read_values
+from softwood.data.files.table import name_key
+from softwood.data.files.writing import write_csv
 from softwood.errors import SettingError
-from softwood.files.formats.opening import naming
-from softwood.files.formats.pictures import FILES, holds_pictures
-from softwood.files.formats.writing import write_csv
-from softwood.files.options import FileOptions
-from softwood.files.prediction import read_values
-from softwood.files.table import name_key
-from softwood.inputs.cells import text_of
 from softwood.model import Model
 
 
@@ -74,7 +74,7 @@ def predict(
 def _columns(
     model: Model, answers: Answers, probabilities: bool, unusual: bool
 ) -> dict[str, Array]:
-    targets, predictions = model.outcome.targets, answers.predictions()
+    targets, predictions = model.target_schema.targets, answers.predictions()
     if len(targets) == 1:
         columns = {"prediction": predictions}
     else:

@@ -10,17 +10,16 @@ import numpy as np
 
 from softwood.bundle import Bundle, check_destination
 from softwood.cli.layout import aligned, share_text
-from softwood.cli.options import options_from
-from softwood.cli.reading import PATH, note, taken
-from softwood.dataset import Dataset
+from softwood.cli.options import PATH, note, options_from, taken
+from softwood.data.dataset import Dataset
+from softwood.data.files.options import FileOptions
+from softwood.data.files.prediction import read_known
 from softwood.display import plain
 from softwood.errors import DataError, SettingError, quoted
-from softwood.files.options import FileOptions
-from softwood.files.prediction import read_known
+from softwood.forest.thresholds import cheapest, cost_curve, with_threshold
 from softwood.loading import open_bundle
-from softwood.metrics.scores import validation_scores
-from softwood.monitoring.reference import trained_on
-from softwood.thresholds import cheapest, cost_curve, with_threshold
+from softwood.monitoring.drift import trained_on
+from softwood.monitoring.scores import validation_scores
 
 
 @click.command()
@@ -55,10 +54,10 @@ def threshold(
     if data is not None and costs is not None:
         fp, fn = read_costs(costs)
         options = taken(FileOptions, flags)
-        rows = read_known(data, bundle.schema, bundle.outcome, options, note, weight)
+        rows = read_known(data, bundle.schema, bundle.target_schema, options, note, weight)
         bundle = _by_cost(old, bundle, rows, fp, fn)
-    outcome = bundle.outcome
-    click.echo(plain(f"Predicting {outcome.positive} from {outcome.threshold:.4g} up."))
+    target_schema = bundle.target_schema
+    click.echo(plain(f"Predicting {target_schema.positive} from {target_schema.threshold:.4g} up."))
     click.echo(f"Saved {bundle.save(out)}")
 
 
@@ -74,7 +73,7 @@ def read_costs(text: str) -> tuple[float, float]:
 
 def _by_cost(old: Bundle, bundle: Bundle, rows: Dataset, fp: float, fn: float) -> Bundle:
     """Print what the old and the cheapest threshold do. The new bundle's scores are on `rows`."""
-    index = bundle.outcome.positive_index
+    index = bundle.target_schema.positive_index
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     truth = rows.labels == index
     if not (weights @ truth and weights @ ~truth):
@@ -84,7 +83,7 @@ def _by_cost(old: Bundle, bundle: Bundle, rows: Dataset, fp: float, fn: float) -
     before = open_bundle(old).answer(rows.values)
     curve = cost_curve(before.outputs[:, index], truth, weights, fp, fn)
     bundle = with_threshold(bundle, float(curve[0][cheapest(*curve, fp, fn)]))
-    chosen = bundle.outcome.choose(before.outputs)
+    chosen = bundle.target_schema.choose(before.outputs)
 
     table = [("", "cost a row", "precision", "recall", "predicted positive")]
     for name, said in [("before", before.chosen == index), ("now", chosen == index)]:
@@ -94,5 +93,5 @@ def _by_cost(old: Bundle, bundle: Bundle, rows: Dataset, fp: float, fn: float) -
         precision, recall, flagged = map(share_text, (*shares, raised / weights.sum()))
         table.append((name, f"{cost:.4g}", precision, recall, flagged))
     click.echo(aligned(table))
-    rows = replace(rows, outcome=bundle.outcome)
+    rows = replace(rows, target_schema=bundle.target_schema)
     return replace(bundle, scores=validation_scores(rows, rows, before.outputs))

@@ -9,12 +9,11 @@ import numpy as np
 
 from softwood.arrays import Floats
 from softwood.bundle import GRAPH, Bundle
-from softwood.forest.kernel import Kernel
+from softwood.data.encoding import Encoder
+from softwood.forest.kernel import Kernel, lookups_of
 from softwood.forest.links import Link
-from softwood.forest.lookups import lookups_of
-from softwood.forest.trees import Trees
-from softwood.inputs.encoding import Encoder
-from softwood.runtime.graph import Graph, chunks
+from softwood.forest.wavelets import Trees
+from softwood.runtime import Graph, chunks
 
 LEAF_GRAPH = "leaves.onnx"
 INTERVAL_GRAPH = "intervals.onnx"
@@ -48,7 +47,7 @@ class ForestGraphs:
         self.trees = trees_of(bundle)
         self.link = Link.of(bundle)
         self._encoder = encoder
-        self._width = bundle.outcome.width
+        self._width = bundle.target_schema.width
         self._graph = Graph(bundle.graphs[GRAPH], threads)
         self.constant_leaves = "leaves" in arrays
         if self.constant_leaves:

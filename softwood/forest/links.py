@@ -33,8 +33,8 @@ class Link:
 
     @classmethod
     def of(cls, bundle: Bundle) -> "Link":
-        scale = bundle.details.get("link", "log-odds" if bundle.outcome.classes else "value")
-        offset = bundle.arrays.get("offset", np.zeros(bundle.outcome.width))
+        scale = bundle.details.get("link", "log-odds" if bundle.target_schema.classes else "value")
+        offset = bundle.arrays.get("offset", np.zeros(bundle.target_schema.width))
         return cls(scale, offset).exposed(bundle.schema, bundle.details.get("exposure"))
 
     def exposed(self, schema: Schema, column: str | None) -> "Link":

@@ -1,4 +1,10 @@
-"""A trained soft forest."""
+"""A trained soft forest.
+
+The features of a distilled model, whose graph is told which way each condition goes.
+
+The conditions are worked out in float64 on the values themselves, so that the printed rules hold
+exactly. The graph's own arithmetic, in float32 on clipped features, would blur them.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,22 +15,40 @@ import numpy as np
 from softwood.answers import Answers
 from softwood.arrays import Floats
 from softwood.bundle import Bundle
+from softwood.data.encoding import Encoder
 from softwood.errors import SettingError, SoftwoodError, quoted
-from softwood.forest.explaining.explainer import Explainer
-from softwood.forest.explaining.lessons import explain_taught
-from softwood.forest.explaining.reasons import Reasons
-from softwood.forest.explaining.text import in_words
-from softwood.forest.explanations import UNSEEN_TEXT, ForestExplanation
+from softwood.explain.forest import Explainer
+from softwood.explain.reasons import Reasons, explain_taught
+from softwood.explain.schemas import UNSEEN_TEXT, ForestExplanation
+from softwood.explain.text import forest_in_words
 from softwood.forest.graphs import ForestGraphs
+from softwood.forest.summary import Gate, SummaryTree, is_distilled
 from softwood.forest.wavelets import Wavelets, decompose
 from softwood.labels import Label
 from softwood.lessons.answering import Verdict
+from softwood.lessons.index import Space
 from softwood.lessons.learner import Observed
 from softwood.lessons.memory import Memory, cautious_rule
-from softwood.lessons.space import Space
 from softwood.model import Model
-from softwood.summary.encoding import with_decisions
-from softwood.summary.tree import SummaryTree
+from softwood.schema import Schema
+
+
+class DecisionEncoder(Encoder):
+    """The usual features, which only lessons use, and then 0 or 1 for each gate."""
+
+    def __init__(self, schema: Schema, gates: list[Gate]) -> None:
+        self._usual, self._gates = Encoder(schema), gates
+        self.sources, self.width = self._usual.sources, self._usual.width + len(gates)
+
+    def __call__(self, values: Floats) -> Floats:
+        decisions = [gate.opens(values) for gate in self._gates]
+        return np.column_stack([self._usual(values), *decisions]).astype(np.float32, copy=False)
+
+
+def with_decisions(encoder: Encoder, bundle: Bundle) -> Encoder:
+    """The encoder that this forest's graph needs."""
+    tree = SummaryTree.of(bundle) if is_distilled(bundle) else None
+    return DecisionEncoder(bundle.schema, tree.gates) if tree else encoder
 
 
 class ForestModel(Model):
@@ -36,7 +60,7 @@ class ForestModel(Model):
         self.trees = self.graphs.trees
         self.explainer = Explainer(bundle, self.graphs, self.encoder.sources, self.summary)
         self.method = self.explainer.method
-        self._reasons = Reasons(bundle.schema, bundle.outcome)
+        self._reasons = Reasons(bundle.schema, bundle.target_schema)
         self._least = 0.0 if self.graphs.link.scale == "log" else -np.inf
         self._open_lessons(Memory.read(bundle) or _unprepared_memory(bundle, self.encoder.width))
 
@@ -63,7 +87,7 @@ class ForestModel(Model):
         return self.explainer.attribute(values, target)
 
     def explanation_text(self, explanation: Any, values: Floats) -> str:
-        return in_words(explanation, self.schema, values, self.summary)
+        return forest_in_words(explanation, self.schema, values, self.summary)
 
     def wavelets(self, rows: Any, kind: Literal["averaged", "pointwise"] = "averaged") -> Wavelets:
         if kind not in ("averaged", "pointwise"):
@@ -130,19 +154,19 @@ class ForestModel(Model):
         return explanations
 
     def _answers(self, outputs: Floats, values: Floats) -> Answers:
-        outcome = self.bundle.outcome
-        chosen = outcome.choose(outputs) if outcome.classes else None
+        target_schema = self.bundle.target_schema
+        chosen = target_schema.choose(outputs) if target_schema.classes else None
         return Answers(
-            outputs, outcome.classes, chosen, None, self.graphs.intervals(values, outputs)
+            outputs, target_schema.classes, chosen, None, self.graphs.intervals(values, outputs)
         )
 
 
 def _unprepared_memory(bundle: Bundle, features: int) -> Memory:
     """For a forest that remembers no rows. Its features are standardised already."""
-    share, width = bundle.arrays["share"], bundle.outcome.width
+    share, width = bundle.arrays["share"], bundle.target_schema.width
     scale = [np.full(features, features**-0.5), np.full(len(share), 4 / max(1, len(share)) ** 0.5)]
     space = Space.unfitted(
         np.r_[np.zeros(features), share], np.concatenate(scale), anchor=1.0, widest=127
     )
-    spread = [1.0] if bundle.outcome.classes else [bundle.scores.get("rmse", np.inf)] * width
+    spread = [1.0] if bundle.target_schema.classes else [bundle.scores.get("rmse", np.inf)] * width
     return Memory.blank(space, cautious_rule(bundle.schema.width, spread))

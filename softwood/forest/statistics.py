@@ -8,15 +8,14 @@ import numpy as np
 
 from softwood.arrays import Floats
 from softwood.bundle import Bundle
-from softwood.dataset import Dataset
-from softwood.forest.attribution import gate_offsets
-from softwood.forest.explaining.explainer import Explainer
+from softwood.data.dataset import Dataset
+from softwood.data.encoding import Encoder
+from softwood.explain.attribution import gate_offsets
+from softwood.explain.forest import Explainer
 from softwood.forest.graphs import ForestGraphs
+from softwood.forest.model import with_decisions
 from softwood.forest.wavelets import contrast, gaps, node_values, ranking, reach_of, swings
-from softwood.inputs.encoding import Encoder
-from softwood.runtime.graph import chunks
-from softwood.runtime.threads import available_threads
-from softwood.summary.encoding import with_decisions
+from softwood.runtime import available_threads, chunks
 
 IMPORTANCE_ROWS, MASS_ROWS = 4000, 100_000
 """Importance and the nodes' masses are means over samples of at most this many rows."""
@@ -86,7 +85,7 @@ def _gate_importance(
     assert sample.weights is not None
     trees, weights = graphs.trees, sample.weights / sample.weights.sum()
     # Targets in different units count alike.
-    units = 1.0 if sample.outcome.classes else np.std(sample.labels, axis=0) + 1e-30
+    units = 1.0 if sample.target_schema.classes else np.std(sample.labels, axis=0) + 1e-30
     fixed_gap: list[Floats] = []
 
     def terms(rows: slice) -> tuple[Floats, Floats]:
@@ -94,7 +93,7 @@ def _gate_importance(
         routing = graphs.route(sample.values[rows])
         swing = swings(reach_of(trees, routing.gates), routing.gates, share)
         if not (fixed_gap and graphs.constant_leaves):
-            leaves = contrast(sample.outcome, graphs.leaves(routing)) / units
+            leaves = contrast(sample.target_schema, graphs.leaves(routing)) / units
             fixed_gap[:] = [gaps(trees, node_values(trees, leaves, share[None]))]
         return swing, fixed_gap[0]
 

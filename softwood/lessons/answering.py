@@ -7,7 +7,7 @@ import numpy as np
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.errors import UnsupportedError
-from softwood.labels import Outcome
+from softwood.labels import TargetSchema
 from softwood.lessons.state import State
 from softwood.lessons.voting import Ballots, Rule, Voters, selection, vote
 
@@ -28,21 +28,25 @@ class Verdict:
 
 def renamed(state: State, trained: Answers) -> Verdict:
     """The trained answers over the present classes: merged, and without the retired ones."""
-    outcome, outputs = state.outcome, trained.outputs
-    if outcome.task == "regression" or (outcome.classes == trained.classes and not state.names):
+    target_schema, outputs = state.target_schema, trained.outputs
+    if target_schema.task == "regression" or (
+        target_schema.classes == trained.classes and not state.names
+    ):
         return Verdict(trained, outputs)
-    if not outcome.classes:
+    if not target_schema.classes:
         raise UnsupportedError("this model has no classes left; restore one, or teach it")
-    if len(trained.classes) < len(outcome.classes) and not state.names:
-        folded = np.zeros((len(outputs), len(outcome.classes)), np.float32)
+    if len(trained.classes) < len(target_schema.classes) and not state.names:
+        folded = np.zeros((len(outputs), len(target_schema.classes)), np.float32)
         folded[:, : outputs.shape[1]] = outputs
     else:
-        moves = state.fold(trained.classes)[:, None] == np.arange(len(outcome.classes))
+        moves = state.fold(trained.classes)[:, None] == np.arange(len(target_schema.classes))
         folded = outputs @ moves.astype(np.float32)
     folded += _LEAST
     folded /= folded.sum(axis=1, keepdims=True)
     chosen = _choose(state, folded)
-    return Verdict(replace(trained, outputs=folded, classes=outcome.classes, chosen=chosen), folded)
+    return Verdict(
+        replace(trained, outputs=folded, classes=target_schema.classes, chosen=chosen), folded
+    )
 
 
 def taught(state: State, trained: Answers, vectors: Ints, keys: Array, least: float) -> Verdict:
@@ -55,7 +59,7 @@ def taught(state: State, trained: Answers, vectors: Ints, keys: Array, least: fl
     ballots = vote(voters, state.memory.rule, vectors, keys, outputs)
     if answers.classes:
         shares, chosen = _probabilities(voters, state.memory.rule, ballots, outputs, before)
-        if state.outcome.threshold is not None:
+        if state.target_schema.threshold is not None:
             chosen = np.where(ballots.obeyed >= 0, chosen, _choose(state, shares))
         answers = Answers(shares, answers.classes, chosen, answers.unusual)
         return Verdict(answers, verdict.trained, ballots)
@@ -98,9 +102,9 @@ def _probabilities(
 
 def _choose(state: State, shares: Floats) -> Ints:
     """A threshold goes on deciding between the trained pair, whatever other classes are taught."""
-    outcome, chosen = state.outcome, np.asarray(shares.argmax(axis=1))
-    if outcome.threshold is None:
+    target_schema, chosen = state.target_schema, np.asarray(shares.argmax(axis=1))
+    if target_schema.threshold is None:
         return chosen
-    pair: Outcome = replace(outcome, classes=outcome.classes[:2])
+    pair: TargetSchema = replace(target_schema, classes=target_schema.classes[:2])
     between = shares[:, :2] / shares[:, :2].sum(axis=1, keepdims=True)
     return np.where(chosen < 2, pair.choose(between), chosen)

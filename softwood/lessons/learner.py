@@ -1,29 +1,118 @@
-"""The part of a model that takes lessons, whatever its kind."""
+"""The part of a model that takes lessons, whatever its kind.
+
+Records: all that one bundle needs to know of a row, to learn it as a lesson.
+
+A store keeps them, so that a restart runs no graph, and so that replicas agree although their
+processors round differently. A record is these fields, packed and little-endian:
+
+    key        uint64, a hash of the row's values
+    outputs    the trained model's answer: its likeliest few classes' probabilities, or its values
+    codes      int32, which classes those are
+    vector     int16, the row's place in the lesson space
+    embedding  float32, a boundary model's embedding
+
+Lessons that `learn` taught, as part of a bundle. `memory.py` lists the arrays.
+"""
 
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 
 from softwood.answers import Answers
-from softwood.arrays import Array, Floats
+from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
+from softwood.data.strange import RowWarning
 from softwood.errors import DataError, UnsupportedError
-from softwood.inputs.strange import RowWarning
-from softwood.labels import Label
-from softwood.lessons import review, saving
+from softwood.labels import Label, TargetSchema
+from softwood.lessons import review
 from softwood.lessons.answering import Verdict, taught
 from softwood.lessons.events import Event, Teach
-from softwood.lessons.memory import Memory
-from softwood.lessons.names import ClassNames
-from softwood.lessons.records import likeliest, record_type, trained_outputs
-from softwood.lessons.space import UNIT, row_keys
+from softwood.lessons.index import UNIT, row_keys
+from softwood.lessons.labels import ClassNames
+from softwood.lessons.memory import Memory, packed, unpacked
 from softwood.lessons.state import State
-from softwood.runtime.graph import chunks
+from softwood.runtime import chunks
 from softwood.schema import Schema
+
+_LIKELIEST = 8
+
+
+def record_type(target_schema: TargetSchema, dimensions: int, embedded: int) -> np.dtype[Any]:
+    classified = target_schema.task == "classification"
+    width = (
+        min(len(target_schema.classes), _LIKELIEST) if classified else len(target_schema.targets)
+    )
+    return np.dtype(
+        [
+            ("key", "<u8"),
+            ("outputs", "<f4" if classified else "<f8", (width,)),
+            ("codes", "<i4", (width,)),
+            ("vector", "<i2", (dimensions,)),
+            ("embedding", "<f4", (embedded,)),
+        ]
+    )
+
+
+def likeliest(outputs: Floats, width: int) -> tuple[Floats, Ints]:
+    """A record's `outputs` and `codes`."""
+    if outputs.shape[1] == width:
+        return outputs, np.arange(width)
+    codes = np.argpartition(outputs, -width, axis=1)[:, -width:]
+    return outputs[np.arange(len(outputs))[:, None], codes], codes
+
+
+def trained_outputs(records: Array, width: int) -> Floats:
+    """The reverse, (rows, width). The classes that were left out get nothing."""
+    outputs = np.zeros((len(records), width), records["outputs"].dtype)
+    outputs[np.arange(len(records))[:, None], records["codes"]] = records["outputs"]
+    return outputs
+
+
+def read_state(bundle: Bundle, memory: Memory, ids: Sequence[str], record: np.dtype[Any]) -> State:
+    """`ids` are those of the examples that the bundle holds besides."""
+    saved = unpacked(bundle.arrays["lessons"]) if "lessons" in bundle.arrays else None
+    bundled = frozenset([*ids, *memory.ids, *(saved["ids"] if saved else ())])
+    state = State.untaught(bundle.target_schema, bundled, memory, record)
+    if not saved:
+        return state
+    state = state.with_names(ClassNames(saved["renamed"], frozenset(saved["retired"])))
+    batches, records = np.zeros(len(saved["ids"]), np.int64), bundle.arrays["lesson_records"]
+    return state.adding(saved["ids"], batches, records, saved["labels"], saved["rows"])
+
+
+def trained_digest(bundle: Bundle) -> str:
+    """The checksum that the bundle had before any lesson was saved in it."""
+    return str(bundle.details.get("trained_digest") or bundle.checksum)
+
+
+def with_state(bundle: Bundle, state: State, digest: str) -> Bundle:
+    """The bundle, holding these lessons and class names."""
+    if state.as_trained and not state.gone:
+        return bundle
+    ids, _, records, _, rows = (each.array for each in state.lessons)
+    shown = bundle.settings.get("examples", True)
+    if shown and any(row is None for row in rows):
+        raise UnsupportedError("the rows taught to a served model are in its store")
+    lessons = {
+        "ids": ids.tolist(),
+        "labels": state.plain_labels(),
+        "rows": rows.tolist() if shown else None,
+        "renamed": dict(state.names.renamed),
+        "retired": sorted(state.names.retired),
+    }
+    bundle = state.memory.recorded_in(bundle)
+    arrays = {
+        **bundle.arrays,
+        "lessons": packed(lessons),
+        "lesson_records": records.view(np.uint8).reshape(len(records), records.dtype.itemsize),
+    }
+    return replace(bundle, arrays=arrays, details={**bundle.details, "trained_digest": digest})
+
 
 _CHUNK = 256  # rows whose layers are held at once
 
@@ -58,8 +147,8 @@ class Learner(ABC):
 
     def _open_lessons(self, memory: Memory, ids: Sequence[str] = (), embedded: int = 0) -> None:
         """A kind's last step in loading. `ids` are those of its own examples."""
-        self._record = record_type(self.bundle.outcome, memory.space.dimensions, embedded)
-        self.state = saving.read_state(self.bundle, memory, ids, self._record)
+        self._record = record_type(self.bundle.target_schema, memory.space.dimensions, embedded)
+        self.state = read_state(self.bundle, memory, ids, self._record)
 
     def learn(self, rows: Any, labels: Sequence[Any] | Array) -> list[Learned]:
         """Take these examples in as one batch, after which each row predicts its label."""
@@ -72,9 +161,9 @@ class Learner(ABC):
     def learn_values(self, values: Floats, labels: Any, shown: Any = None) -> list[Learned]:
         if not isinstance(labels, list | tuple | range) or len(labels) != len(values):
             raise DataError(f"labels must be a list with one for each of the {len(values)} rows")
-        codes, outcome = self.state.coded(labels)
-        codes = codes[:, 0].astype(np.int64) if outcome.classes else codes
-        ids = Dataset(self.schema, outcome, values, codes).example_ids(np.arange(len(values)))
+        codes, target_schema = self.state.coded(labels)
+        codes = codes[:, 0].astype(np.int64) if target_schema.classes else codes
+        ids = Dataset(self.schema, target_schema, values, codes).example_ids(np.arange(len(values)))
         rows = None
         if self.bundle.settings.get("examples", True):
             rows = self.schema.rows(values) if shown is None else shown
@@ -174,7 +263,7 @@ class Learner(ABC):
 
     def snapshot(self) -> Bundle:
         """A bundle of the model as it now stands."""
-        return saving.with_state(self.bundle, self.state, self._trained_digest)
+        return with_state(self.bundle, self.state, self._trained_digest)
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
@@ -187,7 +276,7 @@ class Learner(ABC):
 
     @property
     def _trained_digest(self) -> str:
-        return saving.trained_digest(self.bundle)
+        return trained_digest(self.bundle)
 
     def _verdict(self, state: State, values: Floats) -> Verdict:
         answers, layers, _ = self.observe(values)
@@ -195,10 +284,12 @@ class Learner(ABC):
 
     def _recalled(self, records: Array) -> Answers:
         """The trained answers for rows of which only these are left."""
-        outcome = self.bundle.outcome
-        outputs = trained_outputs(records, outcome.width)
+        target_schema = self.bundle.target_schema
+        outputs = trained_outputs(records, target_schema.width)
         return Answers(
-            outputs, outcome.classes, outcome.choose(outputs) if outcome.classes else None
+            outputs,
+            target_schema.classes,
+            target_schema.choose(outputs) if target_schema.classes else None,
         )
 
     def _keys(self, values: Floats) -> Array:

@@ -23,7 +23,7 @@ import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
-from softwood.lessons.space import Space
+from softwood.lessons.index import Space
 from softwood.lessons.voting import Rule
 
 _UNSEEN = 2.0

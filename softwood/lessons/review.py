@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from softwood.arrays import Array, Floats
+from softwood.data.cells import folded
+from softwood.data.strange import RowWarning
 from softwood.errors import quoted
-from softwood.inputs.cells import folded
-from softwood.inputs.strange import RowWarning
-from softwood.labels import Outcome
+from softwood.labels import TargetSchema
 from softwood.lessons.index import NEVER, same_rows
 from softwood.lessons.labels import RETIRED, decoded
 from softwood.lessons.state import State
@@ -65,18 +65,18 @@ def warnings_for(
     state: State, keys: Array, given: Sequence[Any], values: Floats
 ) -> list[RowWarning]:
     """What a teacher should know about a batch that is about to be learned."""
-    labels, outcome = state.coded(given)
+    labels, target_schema = state.coded(given)
     notes = [
         (row, "this row has no values at all") for row in np.flatnonzero(np.isnan(values).all(1))
     ]
-    notes += _contradictions(state, keys, labels, outcome)
-    if outcome.task == "classification":
-        notes += _misspellings(state, given, labels[:, 0], outcome.classes)
+    notes += _contradictions(state, keys, labels, target_schema)
+    if target_schema.task == "classification":
+        notes += _misspellings(state, given, labels[:, 0], target_schema.classes)
     return [RowWarning(row=int(row), column=None, message=text) for row, text in sorted(notes)]
 
 
 def _contradictions(
-    state: State, keys: Array, labels: Floats, outcome: Outcome
+    state: State, keys: Array, labels: Floats, target_schema: TargetSchema
 ) -> list[tuple[Any, str]]:
     earlier, known = np.full_like(labels, np.nan), np.full(len(keys), -1)
     if voters := state.voters:
@@ -87,14 +87,14 @@ def _contradictions(
     earlier[order[repeats + 1]], known[order[repeats + 1]] = labels[order[repeats]], NEVER
     notes = []
     for row in np.flatnonzero((known >= 0) & (earlier != labels).any(axis=1)):
-        if outcome.classes and RETIRED in (earlier[row, 0], labels[row, 0]):
+        if target_schema.classes and RETIRED in (earlier[row, 0], labels[row, 0]):
             continue
         where = "earlier in this batch"
         if voters and known[row] != NEVER:
             where = (
                 f"in the lesson {quoted(state.lessons.ids.array[known[row] - voters.remembered])}"
             )
-        label = quoted(decoded(earlier[row : row + 1], outcome)[0])
+        label = quoted(decoded(earlier[row : row + 1], target_schema)[0])
         notes.append((row, f"the same row was taught as {label} {where}; the newer label wins"))
     return notes
 
@@ -114,11 +114,11 @@ def _misspellings(
         for row, label in enumerate(given)
         if isinstance(label, str) and label != label.strip()
     ]
-    if len(classes) > len(state.outcome.classes):
+    if len(classes) > len(state.target_schema.classes):
         first: dict[str, Any] = {}
         for code, label in enumerate(classes):
             like = first.setdefault(bare(label), label)
-            if like is not label and code >= len(state.outcome.classes):
+            if like is not label and code >= len(state.target_schema.classes):
                 problem = f"differs from {quoted(like)} only by case or spaces"
                 notes.append(((codes == code).argmax(), f"the new class {quoted(label)} {problem}"))
     return notes

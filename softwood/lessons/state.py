@@ -1,4 +1,7 @@
-"""One revision of what a model has been taught, and the revisions that follow from it."""
+"""One revision of what a model has been taught, and the revisions that follow from it.
+
+An array that successive revisions of a model share, each seeing its own beginning.
+"""
 
 import hashlib
 import json
@@ -12,13 +15,32 @@ import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.errors import DataError
-from softwood.labels import Label, Outcome, known_label
+from softwood.labels import Label, TargetSchema, known_label
 from softwood.lessons import index
-from softwood.lessons.appendable import Appendable
-from softwood.lessons.labels import RETIRED, coded, decoded
+from softwood.lessons.labels import RETIRED, ClassNames, coded, decoded
 from softwood.lessons.memory import Memory
-from softwood.lessons.names import ClassNames
 from softwood.lessons.voting import Voters
+
+
+class Appendable:
+    """Never changes, as far as its readers can tell. Appending costs only what is appended."""
+
+    def __init__(self, room: Array, size: int | None = None) -> None:
+        self._room = room
+        self.array = room[:size]
+        # Taken for good by the first successor, which alone may grow into the spare end.
+        self._end = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def appended(self, rows: Array) -> "Appendable":
+        room, size = self._room, len(self) + len(rows)
+        if size > len(room) or not self._end.acquire(blocking=False):
+            room = np.empty((size + len(self), *room.shape[1:]), room.dtype)
+            room[: len(self)] = self.array
+        room[len(self) : size] = rows
+        return Appendable(room, size)
 
 
 class Lessons(NamedTuple):
@@ -48,7 +70,7 @@ class _Growing(NamedTuple):
 class State:
     """Never changes, as far as its readers can tell, though its successor shares its arrays."""
 
-    trained: Outcome
+    trained: TargetSchema
     bundled: frozenset[str]
     """The ids of all that the bundle holds of its examples."""
     memory: Memory
@@ -56,7 +78,7 @@ class State:
     gone: frozenset[str]
     """The bundle's own examples that were deleted."""
     lessons: Lessons
-    outcome: Outcome
+    target_schema: TargetSchema
     """With the classes as they are called now, and those that lessons brought."""
     voters: Voters | None = None
     """None without lessons, so that an untaught forest needs no compiled code."""
@@ -67,7 +89,7 @@ class State:
 
     @classmethod
     def untaught(
-        cls, trained: Outcome, bundled: frozenset[str], memory: Memory, record: np.dtype[Any]
+        cls, trained: TargetSchema, bundled: frozenset[str], memory: Memory, record: np.dtype[Any]
     ) -> "State":
         none = Lessons.none(record)
         return cls(trained, bundled, memory, ClassNames(), frozenset(), none, trained)
@@ -85,8 +107,8 @@ class State:
             return trained
         facts = [
             trained,
-            self.outcome.classes,
-            self.outcome.threshold,
+            self.target_schema.classes,
+            self.target_schema.threshold,
             sorted(self.gone),
             self._hash and self._hash.hexdigest(),
         ]
@@ -102,9 +124,9 @@ class State:
         """The present name of a class that was trained or taught. Raises ValueError."""
         return self.names.current(known_label(label, self._like), self._like)
 
-    def coded(self, labels: Sequence[Any]) -> tuple[Floats, Outcome]:
-        """(labels, targets) values or present class codes, and the outcome with any new classes."""
-        return coded(labels, self.outcome, self.names, self._like)
+    def coded(self, labels: Sequence[Any]) -> tuple[Floats, TargetSchema]:
+        """(labels, targets) values or present class codes, and the schema with any new classes."""
+        return coded(labels, self.target_schema, self.names, self._like)
 
     @cached_property
     def _like(self) -> Sequence[Label]:
@@ -166,23 +188,27 @@ class State:
 
     def _anew(self, kept: Array | slice) -> "State":
         """The state that teaching only the kept lessons would have led to."""
-        outcome, names, like = self.trained, self.names, self.trained.classes
+        target_schema, names, like = self.trained, self.names, self.trained.classes
         if names and like:
             called = [names.current(each, like) for each in like]
             classes = tuple(dict.fromkeys(each for each in called if not names.is_retired(each)))
-            outcome = Outcome(outcome.task, outcome.targets, classes)
+            target_schema = TargetSchema(target_schema.task, target_schema.targets, classes)
             if len(classes) == len(like) == 2:
                 positive = called[self.trained.positive_index]
-                outcome = replace(outcome, positive=positive, threshold=self.trained.threshold)
+                target_schema = replace(
+                    target_schema, positive=positive, threshold=self.trained.threshold
+                )
         none = Lessons.none(self.lessons.records.array.dtype)
-        start = State(self.trained, self.bundled, self.memory, names, self.gone, none, outcome)
+        start = State(
+            self.trained, self.bundled, self.memory, names, self.gone, none, target_schema
+        )
         return start._adding([each.array[kept] for each in self.lessons])
 
     def _adding(self, new: Sequence[Array]) -> "State":
         _, _, records, given, _ = new
         if not len(records):
             return self
-        labels, outcome = self.coded(given.tolist())
+        labels, target_schema = self.coded(given.tolist())
         lessons = Lessons._make(
             old.appended(more) for old, more in zip(self.lessons, new, strict=True)
         )
@@ -194,13 +220,13 @@ class State:
         )
         running = self._hash.copy() if self._hash else hashlib.sha256()
         running.update(np.column_stack([records["key"], labels.view(np.uint64)]).tobytes())
-        classes, earlier = len(outcome.classes), self.voters
+        classes, earlier = len(target_schema.classes), self.voters
         counted = labels if earlier else grown.labels.array
         sizes = np.zeros(classes, np.int64)
         if classes:
             sizes = np.bincount(counted[:, 0].astype(np.int64) + 1, minlength=classes + 1)[1:]
-            sizes[: len(self.outcome.classes)] += earlier.class_sizes if earlier else 0
-        classified = outcome.task == "classification"
+            sizes[: len(self.target_schema.classes)] += earlier.class_sizes if earlier else 0
+        classified = target_schema.task == "classification"
         fold = earlier.fold if earlier else self._first_fold()
         known, mistakes = int(fold.max(initial=-1)) + 1, earlier.mistakes if earlier else 0
         if classified and known:
@@ -222,7 +248,12 @@ class State:
             mistakes=mistakes,
         )
         return replace(
-            self, lessons=lessons, outcome=outcome, voters=voters, _grown=grown, _hash=running
+            self,
+            lessons=lessons,
+            target_schema=target_schema,
+            voters=voters,
+            _grown=grown,
+            _hash=running,
         )
 
     def _first_fold(self) -> Ints:

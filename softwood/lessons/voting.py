@@ -16,8 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.lessons.index import NEVER, Index, nearest_voters, same_row, squared_distance
-from softwood.lessons.space import UNIT
+from softwood.lessons.index import NEVER, UNIT, Index, nearest_voters, same_row, squared_distance
 
 NEIGHBOURS = 32
 ENOUGH_SUPPORT = 0.1

@@ -8,7 +8,7 @@ from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
 from softwood.display import number, percent, plain
 from softwood.model import Model
-from softwood.monitoring.hashes import row_hashes
+from softwood.monitoring.drift import row_hashes
 
 _UNUSUAL = 99
 _LEAST_DOUBT = 0.01

@@ -5,9 +5,9 @@ import pytest
 import softwood
 from softwood.answers import Answers
 from softwood.columns import Column
-from softwood.counterfactuals import counterfactuals
 from softwood.errors import SoftwoodError
-from softwood.labels import Outcome
+from softwood.explain.counterfactuals import counterfactuals
+from softwood.labels import TargetSchema
 from softwood.schema import Schema
 
 DAY = 86_400
@@ -23,14 +23,14 @@ ROW = {"hours": 40, "rate": 0.3, "job": "cook", "start": "1970-01-11"}
 
 
 def search(score, change, row=ROW, threshold=None):
-    outcome = Outcome("classification", ("y",), ("no", "yes"), "yes", threshold)
+    target_schema = TargetSchema("classification", ("y",), ("no", "yes"), "yes", threshold)
 
     def answer(values):
         chance = 1 / (1 + np.exp(-score(*np.nan_to_num(values).T).clip(-30, 30)))
         outputs = np.stack([1 - chance, chance], axis=1)
-        return Answers(outputs, outcome.classes, outcome.choose(outputs))
+        return Answers(outputs, target_schema.classes, target_schema.choose(outputs))
 
-    (found,) = counterfactuals(answer, SCHEMA, outcome, SCHEMA.parse([row]), change)
+    (found,) = counterfactuals(answer, SCHEMA, target_schema, SCHEMA.parse([row]), change)
     return found and found["changes"]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from softwood.columns import UNSEEN, Column, Encoding
-from softwood.inputs.encoding import Encoder
+from softwood.data.encoding import Encoder
 from softwood.schema import Schema
 
 CATEGORIES = 9

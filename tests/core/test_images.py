@@ -9,8 +9,8 @@ from PIL import Image, ImageOps
 
 from encoders import picture_file
 from softwood.columns import ImageShape
+from softwood.data.images import declared_pixels, open_picture, parse_images, shape_of
 from softwood.errors import DataError, LimitError
-from softwood.inputs.images import declared_pixels, open_picture, parse_images, shape_of
 
 SHAPE = ImageShape(height=2, width=3, channels=1, low=0, high=16)
 PIXELS = np.arange(6).reshape(2, 3)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from softwood.errors import DataError, SettingError
-from softwood.labels import Outcome, known_label
+from softwood.labels import TargetSchema, known_label
 
 
 @pytest.mark.parametrize(
@@ -22,17 +22,21 @@ def test_a_label_takes_the_type_of_the_classes(label, classes, expected):
 
 
 def test_a_threshold_decides_for_the_positive_class():
-    outcome = Outcome("classification", ("y",), ("churn", "stay")).deciding("churn", 0.2)
-    assert outcome.choose(np.array([[0.1, 0.9], [0.2, 0.8], [0.9, 0.1]])).tolist() == [1, 0, 0]
+    target_schema = TargetSchema("classification", ("y",), ("churn", "stay")).deciding("churn", 0.2)
+    assert target_schema.choose(np.array([[0.1, 0.9], [0.2, 0.8], [0.9, 0.1]])).tolist() == [
+        1,
+        0,
+        0,
+    ]
 
 
 def test_an_unknown_class_suggests_the_nearest():
     with pytest.raises(SettingError, match="no class 'chrun'; did you mean 'churn'"):
-        Outcome("classification", ("y",), ("churn", "stay")).deciding("chrun", None)
+        TargetSchema("classification", ("y",), ("churn", "stay")).deciding("chrun", None)
 
 
 def test_regression_labels_are_lists_or_keyed_by_target():
-    outcome = Outcome("regression", ("a", "b"))
-    assert outcome.numbers([[1, "2"], {"b": 4, "a": 3}]).tolist() == [[1, 2], [3, 4]]
+    target_schema = TargetSchema("regression", ("a", "b"))
+    assert target_schema.numbers([[1, "2"], {"b": 4, "a": 3}]).tolist() == [[1, 2], [3, 4]]
     with pytest.raises(DataError, match="row 2: the label must be a finite number for 'a'"):
-        outcome.numbers([[1, 2], 3])
+        target_schema.numbers([[1, 2], 3])

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from softwood.runtime import machine_code
-from softwood.runtime.jit import FLOAT, Code
+from softwood import machine_code
+from softwood.jit import FLOAT, Code
 
 
 @pytest.fixture

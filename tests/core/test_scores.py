@@ -3,20 +3,20 @@ import pytest
 from sklearn import metrics
 
 from softwood.answers import Answers
-from softwood.dataset import Dataset
-from softwood.labels import Outcome
-from softwood.metrics import evaluation
-from softwood.metrics.scores import validation_scores
+from softwood.data.dataset import Dataset
+from softwood.labels import TargetSchema
+from softwood.monitoring import scores as evaluation
+from softwood.monitoring.scores import validation_scores
 from softwood.schema import Schema
 
 
-def dataset(outcome, labels, weights=None):
-    return Dataset(Schema(), outcome, np.empty((len(labels), 0)), labels, weights)
+def dataset(target_schema, labels, weights=None):
+    return Dataset(Schema(), target_schema, np.empty((len(labels), 0)), labels, weights)
 
 
 def full_scores(data, outputs, chosen):
     """In parts of 30 rows, as a long file comes."""
-    tally, answers = evaluation.Evaluation(data.outcome), Answers(outputs, (), chosen)
+    tally, answers = evaluation.Evaluation(data.target_schema), Answers(outputs, (), chosen)
     for start in range(0, len(data), 30):
         tally.add(data.take(slice(start, start + 30)), answers[start : start + 30])
     return tally.scores()
@@ -27,7 +27,7 @@ def test_a_ranking_too_long_to_keep_is_rounded_closely(monkeypatch):
     random = np.random.default_rng(0)
     chance = random.random(9000)
     labels = (random.random(9000) < chance).astype(int)
-    data = dataset(Outcome("classification", ("y",), (0, 1)), labels)
+    data = dataset(TargetSchema("classification", ("y",), (0, 1)), labels)
     found = full_scores(data, np.c_[1 - chance, chance], labels)["roc_auc"]
     assert 0 < abs(found - metrics.roc_auc_score(labels, chance)) < 1e-3
 
@@ -40,7 +40,7 @@ def test_classification_scores_agree_with_scikit_learn(classes, seed):
     probabilities = random.integers(1, 4, (200, classes)) + np.eye(classes)[labels]  # with ties
     probabilities /= probabilities.sum(axis=1, keepdims=True)
     chosen = probabilities.argmax(axis=1)
-    data = dataset(Outcome("classification", ("y",), tuple(range(classes))), labels, weights)
+    data = dataset(TargetSchema("classification", ("y",), tuple(range(classes))), labels, weights)
     scores = full_scores(data, probabilities, chosen)
 
     by = {"sample_weight": weights}
@@ -62,21 +62,24 @@ def test_classification_scores_agree_with_scikit_learn(classes, seed):
 
 def test_regression_scores_agree_with_scikit_learn():
     labels, outputs = np.random.default_rng(0).normal(size=(2, 50, 2))
-    scores = full_scores(dataset(Outcome("regression", ("a", "b")), labels), outputs, None)
+    scores = full_scores(dataset(TargetSchema("regression", ("a", "b")), labels), outputs, None)
     assert scores["rmse"] == pytest.approx(metrics.mean_squared_error(labels, outputs) ** 0.5)
     assert scores["mae"] == pytest.approx(metrics.mean_absolute_error(labels, outputs))
     assert scores["r2"] == pytest.approx(metrics.r2_score(labels, outputs))
 
 
 def test_a_class_that_the_model_lacks_is_an_error_and_one_class_has_no_auc():
-    tally = evaluation.Evaluation(Outcome("classification", ("y",), ("a", "b")))
-    data = dataset(Outcome("classification", ("y",), ("a", "b", "new")), np.array([0, 2]))
+    tally = evaluation.Evaluation(TargetSchema("classification", ("y",), ("a", "b")))
+    data = dataset(TargetSchema("classification", ("y",), ("a", "b", "new")), np.array([0, 2]))
     tally.add(data, Answers(np.array([[0.9, 0.1], [0.9, 0.1]]), ("a", "b"), np.array([0, 0])))
     scores = tally.scores()
     assert (scores["error"], scores["roc_auc"]) == (0.5, None)
 
 
 def test_the_baseline_guesses_from_the_training_rows():
-    outcome = Outcome("classification", ("y",), ("a", "b"))
-    trained, held = dataset(outcome, np.array([0, 0, 1])), dataset(outcome, np.array([0, 1, 1, 1]))
+    target_schema = TargetSchema("classification", ("y",), ("a", "b"))
+    trained, held = (
+        dataset(target_schema, np.array([0, 0, 1])),
+        dataset(target_schema, np.array([0, 1, 1, 1])),
+    )
     assert validation_scores(trained, held, np.eye(2)[held.labels])["baseline_error"] == 0.75

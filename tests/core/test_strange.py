@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from softwood.columns import Column, ImageShape
+from softwood.data.strange import MAX_WARNINGS, DataWarning
 from softwood.errors import DataError
-from softwood.inputs.strange import MAX_WARNINGS, DataWarning
 from softwood.schema import Schema
 
 SCHEMA = Schema(

@@ -10,10 +10,9 @@ import pytest
 
 import examples
 from softwood.answers import Answers
+from softwood_service.batching import MERGED_ROWS, Batcher, Pipeline
 from softwood_service.errors import Unavailable
-from softwood_service.models.batching import MERGED_ROWS, Batcher
-from softwood_service.models.executors import Work
-from softwood_service.models.pipeline import Pipeline
+from softwood_service.executors import Work
 
 
 class Doubler:

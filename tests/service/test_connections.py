@@ -14,10 +14,10 @@ from starlette.responses import JSONResponse
 
 import examples
 from server import Server, eventually
+from softwood_service.api.connection import connection_class
 from softwood_service.app import create_app
-from softwood_service.http.connection import connection_class
-from softwood_service.models.worker_sync import SharedFile
 from softwood_service.settings import Settings
+from softwood_service.worker_sync import SharedFile
 
 BODY = json.dumps({"rows": examples.rows("diabetes", 1)}).encode()
 PREDICT = "/v1/models/diabetes/predict"

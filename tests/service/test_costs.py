@@ -18,8 +18,7 @@ from costly_requests import blank_png, cost, costly_requests
 from examples import refusal, tensor
 from server import Server, eventually
 from softwood_service.errors import TooLarge
-from softwood_service.models.executors import Work
-from softwood_service.models.steps import in_steps
+from softwood_service.executors import Work, in_steps
 from softwood_service.settings import Settings
 
 DIGITS = "/v1/models/digits/predict"

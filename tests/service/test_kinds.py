@@ -17,9 +17,9 @@ from examples import refusal, tensor
 from kinds import save_kinds
 from server import Server
 from softwood.errors import CellError
-from softwood_service.caller import Budget, Caller
-from softwood_service.models.executors import Work
-from softwood_service.models.parsing import Parser
+from softwood_service.auth import Budget, Caller
+from softwood_service.executors import Work
+from softwood_service.rows import Parser
 from softwood_service.settings import Settings
 
 

@@ -15,10 +15,9 @@ from starlette.responses import Response
 import examples
 from examples import refusal, tensor
 from server import Server, eventually
-from softwood_service.caller import Budget
+from softwood_service.api.http import RequestContext, parse_json
+from softwood_service.auth import Budget
 from softwood_service.errors import BadRequest, TooSlow
-from softwood_service.http.bodies import parse_json
-from softwood_service.http.context import RequestContext
 from softwood_service.settings import Settings
 
 PREDICT, INFER = "/v1/models/moons/predict", "/v2/models/moons/infer"

@@ -12,8 +12,8 @@ import examples
 from examples import refusal
 from server import Server, eventually
 from softwood_service.app import create_app
-from softwood_service.models.worker_sync import SharedFile
 from softwood_service.settings import Settings
+from softwood_service.worker_sync import SharedFile
 
 PREDICT = "/v1/models/diabetes/predict"
 ROWS = {"rows": examples.rows("diabetes", 1)}

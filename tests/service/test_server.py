@@ -16,7 +16,7 @@ import softwood
 from examples import refusal
 from server import Server, eventually
 from softwood.errors import SettingError
-from softwood_service.command import serve
+from softwood_service.cli import serve
 
 BODY = json.dumps({"rows": examples.rows("diabetes", 1)}).encode()
 PREDICT = "/v1/models/diabetes/predict"

@@ -3,15 +3,15 @@
 import numpy as np
 
 from softwood.columns import Column
-from softwood.dataset import Dataset
-from softwood.files.plan import with_ranges
-from softwood.inputs.images import shape_of
-from softwood.labels import Outcome
+from softwood.data.dataset import Dataset
+from softwood.data.images import shape_of
+from softwood.labels import TargetSchema
 from softwood.lessons.events import Teach
 from softwood.loading import open_bundle
 from softwood.schema import Schema
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
+from softwood_training.data.reading import with_ranges
 
 
 def dataset(x, y):
@@ -23,11 +23,11 @@ def dataset(x, y):
         schema = Schema(tuple(Column(name=f"x{at}", type="number") for at in range(x.shape[1])))
     if y.dtype.kind == "f":
         labels = y.reshape(len(y), -1)
-        outcome = Outcome("regression", tuple(f"y{at}" for at in range(labels.shape[1])))
+        target_schema = TargetSchema("regression", tuple(f"y{at}" for at in range(labels.shape[1])))
     else:
         classes, labels = np.unique(y, return_inverse=True)
-        outcome = Outcome("classification", ("y",), tuple(classes.tolist()))
-    return with_ranges(Dataset(schema, outcome, schema.parse(x), labels))
+        target_schema = TargetSchema("classification", ("y",), tuple(classes.tolist()))
+    return with_ranges(Dataset(schema, target_schema, schema.parse(x), labels))
 
 
 def blobs(rows, seed=0, columns=4, classes=3, apart=2.5):

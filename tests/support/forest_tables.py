@@ -3,11 +3,11 @@
 import numpy as np
 
 from softwood.columns import Column
-from softwood.dataset import Dataset
-from softwood.files.plan import with_ranges
-from softwood.inputs.images import shape_of
-from softwood.labels import Outcome
+from softwood.data.dataset import Dataset
+from softwood.data.images import shape_of
+from softwood.labels import TargetSchema
 from softwood.schema import Schema
+from softwood_training.data.reading import with_ranges
 from softwood_training.forest.settings import ForestSettings
 
 QUICK = {"trees": 8, "depth": 3, "epochs": 10, "sparsity": 0.5, "bins": False}
@@ -22,20 +22,20 @@ def labelled(values, labels, weights=None, categories=None):
     values, labels = np.asarray(values, dtype=float), np.asarray(labels)
     if labels.dtype.kind in "bi":
         labels = labels.astype(np.int64)
-        outcome = Outcome("classification", ("y",), tuple(range(labels.max() + 1)))
+        target_schema = TargetSchema("classification", ("y",), tuple(range(labels.max() + 1)))
     else:
         labels = labels.reshape(len(labels), -1)
-        outcome = Outcome("regression", tuple(f"y{at}" for at in range(labels.shape[1])))
+        target_schema = TargetSchema("regression", tuple(f"y{at}" for at in range(labels.shape[1])))
     if values.ndim > 2:
         schema = Schema(image=shape_of(values))
-        return Dataset(schema, outcome, schema.parse(values), labels, weights)
+        return Dataset(schema, target_schema, schema.parse(values), labels, weights)
     columns = [
         Column(name=f"x{at}", type="category", categories=tuple(map(str, range(categories[at]))))
         if at in (categories or {})
         else Column(name=f"x{at}", type="number")
         for at in range(values.shape[1])
     ]
-    return with_ranges(Dataset(Schema(tuple(columns)), outcome, values, labels, weights))
+    return with_ranges(Dataset(Schema(tuple(columns)), target_schema, values, labels, weights))
 
 
 def curved(task, rows=400, seed=0):

@@ -8,8 +8,8 @@ import numpy as np
 import softwood
 from encoders import photos, tickets, tiny_photo_encoder, tiny_text_encoder
 from softwood_training import SoftForestRegressor
+from softwood_training.cli.new import blank_bundle, encoded_schema, vector_schema
 from softwood_training.encoders.fetching import prepare_encoder
-from softwood_training.lessons.blank import blank_bundle, encoded_schema, vector_schema
 
 
 def save_kinds(models):

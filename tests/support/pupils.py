@@ -4,7 +4,7 @@ import uuid
 from urllib.parse import quote
 
 from server import eventually
-from softwood_service.teaching.verbs import teach as teaching
+from softwood_service.teaching import teach as teaching
 
 
 def teach(replica, *examples):

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from softwood.cli import main
-from softwood_training.large import sampling, shards
+from softwood_training.data import large, shards
 
 LIMITS = [
-    (sampling, "SAMPLE_CELLS", 1),
-    (sampling, "LEAST_SAMPLE", 300),
+    (large, "SAMPLE_CELLS", 1),
+    (large, "LEAST_SAMPLE", 300),
     (shards, "SHARD_CELLS", 2000),
 ]
 

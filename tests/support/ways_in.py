@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
-from softwood.inputs.frames import records
+from softwood.data.frames import records
 
 START = datetime(2024, 3, 8)  # New York's clocks change two days later
 

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 from softwood.errors import SettingError
 from softwood.loading import open_bundle
 from softwood_training import SoftForestClassifier, SoftForestRegressor
-from softwood_training.forest.folding import folded
 from softwood_training.forest.module import SoftForest
-from softwood_training.forest.pruning.gates import _kept, prune
+from softwood_training.forest.pruning import _kept, prune
+from softwood_training.forest.surgery import folded
 
 QUICK = {"trees": 6, "depth": 3, "epochs": 15, "sparsity": 0.5, "bins": False}
 RANDOM = np.random.default_rng(0)
@@ -52,7 +52,7 @@ def fitted(variant):
 
 def explained_output(model, rows, target):
     """Worked out from the public predictions alone."""
-    at = model.outcome.index(target)
+    at = model.target_schema.index(target)
     if not model.classes:
         return model.predict(rows).reshape(len(rows), -1)[:, at]
     logs = np.log(model.predict_proba(rows).astype(float))
@@ -62,7 +62,7 @@ def explained_output(model, rows, target):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_attributions_add_up_to_the_output(variant):
     model, rows = fitted(variant)
-    rows, target = rows[:6], (model.classes or model.outcome.targets)[-1]
+    rows, target = rows[:6], (model.classes or model.target_schema.targets)[-1]
     explanations, attributions = model.explain(rows, target), model.attributions(rows, target)
     assert attributions.shape == (6, *(PICTURES.shape[1:3] if model.schema.image else [4]))
     totals = explanations[0]["baseline"] + attributions.reshape(6, -1).sum(axis=1)

@@ -60,7 +60,7 @@ def error(bundle, test):
     image = test.schema.image
     rows = test.values.reshape(-1, image.height, image.width) if image else test.values
     said = open_bundle(bundle).predict(rows).reshape(test.labels.shape)
-    if test.outcome.classes:
+    if test.target_schema.classes:
         return np.mean(said != test.labels) / (1 - np.bincount(test.labels).max() / len(test))
     return np.mean(np.square(said - test.labels).mean(axis=0) / test.labels.var(axis=0))
 

@@ -8,11 +8,10 @@ import pytest
 
 import softwood
 from small_memory import LIMITS, table
-from softwood.files.finding import data_files
-from softwood.files.options import FileOptions, Roles
-from softwood_training.large.reading import read_together
-from softwood_training.large.sharing import listing, shared_out
-from softwood_training.running.batches import Batches
+from softwood.data.files.opening import data_files
+from softwood.data.files.options import FileOptions, Roles
+from softwood_training.data.large import listing, read_together, shared_out
+from softwood_training.running.jobs import Batches
 from softwood_training.running.ranks import ALONE
 
 FOREST = ["--trees", 8, "--depth", 3, "--sparsity", 0, "--no-bins", "--epochs", 8]
@@ -49,7 +48,7 @@ def test_every_row_is_kept_once_and_each_shard_is_a_fair_sample(tmp_path):
     shards = [ranks.shards.load(at, data.schema) for at in range(len(ranks.shards.sizes))]
     assert len(data) < 500 and len(shards) > 5 and len(data) + ranks.rows_on_disk == 4000
     found = [
-        (x, data.outcome.classes[label], weight)
+        (x, data.target_schema.classes[label], weight)
         for each in (data, *shards)
         for x, label, weight in zip(each.values[:, 0], each.labels, each.weights, strict=True)
     ]

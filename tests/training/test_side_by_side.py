@@ -7,15 +7,15 @@ from forest_tables import curved
 from softwood_training import BoundaryTreeClassifier
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
-from softwood_training.running import side_by_side
-from softwood_training.running.side_by_side import Work
+from softwood_training.running import devices
+from softwood_training.running.devices import Work
 
 
 def test_the_number_of_threads_does_not_change_the_model(monkeypatch):
     checksums, before = set(), torch.get_num_threads()
     try:
         for threads in (1, 3):
-            monkeypatch.setattr(side_by_side, "available_threads", lambda threads=threads: threads)
+            monkeypatch.setattr(devices, "available_threads", lambda threads=threads: threads)
             torch.set_num_threads(threads)
             checksums.add(train_forest(curved("two", 200), None, ForestSettings(epochs=3)).checksum)
             assert torch.get_num_threads() == threads
@@ -34,7 +34,7 @@ def test_works_run_at_once_and_an_error_stops_the_others():
         raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
-        side_by_side.side_by_side([Work(work(False)), Work(work(True))], 2, iter)
+        devices.side_by_side([Work(work(False)), Work(work(True))], 2, iter)
 
 
 def test_three_works_on_two_threads_end_together():
@@ -46,7 +46,7 @@ def test_three_works_on_two_threads_end_together():
             log.append(name)
             yield done / 20
 
-    side_by_side.side_by_side([Work(work(name)) for name in "abc"], 2, iter)
+    devices.side_by_side([Work(work(name)) for name in "abc"], 2, iter)
     assert sorted(log) == sorted("abc" * 20)
 
 

@@ -7,8 +7,8 @@ from forest_tables import labelled, quick
 from softwood.errors import DataError
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
+from softwood_training.data.splitting import folds, hold_out, units
 from softwood_training.forest.training import train_forest
-from softwood_training.splitting import folds, hold_out, units
 
 
 def splits(data, seed=0):

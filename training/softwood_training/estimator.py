@@ -1,16 +1,19 @@
-"""What the scikit-learn estimators share: arrays and data frames in, a bundle out."""
+"""What the scikit-learn estimators share: arrays and data frames in, a bundle out.
+
+`predict` and `partial_fit`, for the estimators of both kinds.
+"""
 
 import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import (
     _check_sample_weight,
     check_array,
@@ -20,19 +23,26 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from softwood.answers import Answers
 from softwood.arrays import Array, Floats
 from softwood.bundle import Bundle
-from softwood.dataset import Dataset
-from softwood.errors import DataError
-from softwood.files.inference.leaks import leak_warnings
-from softwood.files.plan import with_ranges
-from softwood.inputs.cells import text_of
-from softwood.inputs.frames import cells_of, is_frame, labels_of
-from softwood.labels import Outcome
+from softwood.data.cells import text_of
+from softwood.data.dataset import Dataset
+from softwood.data.frames import cells_of, is_frame, labels_of
+from softwood.errors import DataError, quoted
+from softwood.labels import TargetSchema
 from softwood.loading import open_bundle
 from softwood.model import Model
 from softwood.schema import Schema
-from softwood_training.frames import by_position, encoded_cells, plain_labels, schema_of, times_of
+from softwood_training.data.frames import (
+    by_position,
+    encoded_cells,
+    plain_labels,
+    schema_of,
+    times_of,
+)
+from softwood_training.data.leaks import leak_warnings
+from softwood_training.data.reading import with_ranges
 from softwood_training.settings import Settings
 
 Kind = TypeVar("Kind", bound=Settings)
@@ -86,7 +96,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             name = type(self).__name__
             raise DataError(f"{name} requires y to be passed, but the target y is None")
         X = self._checked(X, reset=True)
-        outcome, labels = self._outcome(y)
+        target_schema, labels = self._target_schema(y)
         check_consistent_length(X, labels, groups, times)
         weights = None
         if sample_weight is not None:
@@ -95,7 +105,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             )
         schema = schema_of(X, self.text, self.encoder)
         X = X if hasattr(self, "feature_names_in_") else by_position(X, schema)
-        data = Dataset(schema, outcome, schema.parse(X), labels, weights)
+        data = Dataset(schema, target_schema, schema.parse(X), labels, weights)
         data = replace(data, cells=encoded_cells(X, schema))
         if groups is not None:
             names = np.array([text_of(each) for each in cells_of(groups)])
@@ -114,16 +124,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         X, y = self._rows(validation[0], data.schema), plain_labels(validation[1])
         values = data.schema.parse(X)
         check_consistent_length(values, y)
-        if data.outcome.classes:
+        if data.target_schema.classes:
             positions = {label: at for at, label in enumerate(self.classes_.tolist())}
             labels = np.array([positions.get(each, -1) for each in column_or_1d(y).tolist()])
             kept = np.flatnonzero(labels >= 0)
         else:
-            labels, kept = data.outcome.numbers(np.asarray(y).tolist()), np.arange(len(values))
+            labels, kept = (
+                data.target_schema.numbers(np.asarray(y).tolist()),
+                np.arange(len(values)),
+            )
         if not len(kept):
             raise DataError("validation has no row with a label like training's")
         cells = encoded_cells(X, data.schema)
-        return Dataset(data.schema, data.outcome, values, labels, cells=cells).take(kept)
+        return Dataset(data.schema, data.target_schema, values, labels, cells=cells).take(kept)
 
     def _values(self, X: Any) -> Floats:
         """New rows, parsed for the fitted model."""
@@ -154,7 +167,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         validate_data(self, X, reset=reset, skip_check_array=True)
         return X
 
-    def _outcome(self, y: Any) -> tuple[Outcome, Array]:
+    def _target_schema(self, y: Any) -> tuple[TargetSchema, Array]:
         named = labels_of(y) if is_frame(y) else [getattr(y, "name", None)]
         y = plain_labels(y)
         if is_classifier(self):
@@ -165,12 +178,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if len(self.classes_) < 2:
                 raise DataError("y has only one class, and a classifier needs two or more")
             classes = tuple(_label(each) for each in self.classes_.tolist())
-            return Outcome("classification", (text_of(named[0]) or "y",), classes), labels
+            return TargetSchema("classification", (text_of(named[0]) or "y",), classes), labels
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         labels = y.reshape(len(y), -1)
         if not all(isinstance(name, str) and name for name in named):
             named = ["y"] if labels.shape[1] == 1 else [f"y{at}" for at in range(labels.shape[1])]
-        return Outcome("regression", tuple(map(text_of, named))), labels
+        return TargetSchema("regression", tuple(map(text_of, named))), labels
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_opened")
@@ -195,3 +208,69 @@ class _Opened:
 
 def _label(label: Any) -> Any:
     return int(label) if isinstance(label, float) else label  # scikit-learn allows only whole ones
+
+
+class _Teachable(Estimator):
+    def _answer(self, X: Any) -> Answers:
+        values = self._values(X)
+        return self.model_.answer(values)
+
+    def _learn(self, X: Any, labels: Array) -> None:
+        self.model_.learn(self._rows(X, self.model_.schema), labels)
+
+
+class TeachableClassifier(ClassifierMixin, _Teachable):  # type: ignore[misc]
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Teach these rows as one batch of lessons. A new label becomes a class.
+
+        On an unfitted estimator this only fits, to `classes` if they are given.
+        """
+        if not self.__sklearn_is_fitted__():
+            self._declared = classes
+            try:
+                self.fit(X, y)
+            finally:
+                del self._declared
+            return self
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+        known = unique_labels(self.classes_, y)
+        self._learn(X, y)
+        self.classes_ = known
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """(rows,) labels: the likeliest, unless a threshold says otherwise."""
+        chosen = self._answer(X).chosen
+        return np.asarray(self.classes_[self._sorting().argsort()[chosen]])
+
+    def predict_proba(self, X: Any) -> Floats:
+        """(rows, classes), in the order of `classes_`."""
+        return self._answer(X).outputs[:, self._sorting()]
+
+    def _sorting(self) -> Array:
+        # The model appends a new class, where scikit-learn keeps them sorted.
+        return np.array(self.model_.classes).argsort()
+
+    def _target_schema(self, y: Any) -> tuple[TargetSchema, Array]:
+        declared = getattr(self, "_declared", None)
+        if declared is None:
+            return super()._target_schema(y)
+        target_schema, _ = super()._target_schema(declared)
+        y = column_or_1d(y)
+        if len(strays := np.setdiff1d(y, self.classes_)):
+            raise DataError(f"y holds {quoted(strays.tolist()[0])}, which is not among `classes`")
+        return target_schema, self.classes_.searchsorted(y)
+
+
+class TeachableRegressor(RegressorMixin, _Teachable):  # type: ignore[misc]
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Teach these rows as one batch of lessons. On an unfitted estimator this only fits."""
+        if self.__sklearn_is_fitted__():
+            self._learn(X, check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
+        else:
+            self.fit(X, y)
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """(rows,), or (rows, targets) where there are several targets."""
+        return self._answer(X).predictions().astype(np.float64)

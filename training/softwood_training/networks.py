@@ -1,10 +1,20 @@
 """The networks that embed rows, or that stand in front of a forest, and shifts for their images.
 
 Each takes a batch of features, (rows, features). Images are flat, in height, width, channel order.
+
+A torch module as an ONNX graph.
 """
 
+import copy
+import io
+import warnings
+from collections.abc import Sequence
+
+import onnx
 import torch
 from torch import Tensor, nn
+
+from softwood.errors import SettingError
 
 ImageShape = tuple[int, int, int]
 """Height, width and channels."""
@@ -76,3 +86,30 @@ def shifted(features: Tensor, shape: ImageShape, pixels: int) -> Tensor:
     sources = (lines[:, :, None] * width + columns[:, None, :]).reshape(rows, -1, 1)
     images = features.reshape(rows, -1, channels)
     return images.gather(1, sources.expand(-1, -1, channels)).reshape(rows, -1)
+
+
+OPSET = 17
+
+
+def export(module: torch.nn.Module, features: int, outputs: Sequence[str]) -> bytes:
+    """The graph of a module that takes (rows, features) float32, for any number of rows."""
+    module = copy.deepcopy(module).cpu().eval()
+    file = io.BytesIO()
+    # The tracing exporter is deprecated, but takes milliseconds where its successor takes
+    # seconds, which a grid search would pay at every fit.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        try:
+            torch.onnx.export(
+                module,
+                (torch.zeros(2, features),),
+                file,  # type: ignore[arg-type]
+                input_names=["features"],
+                output_names=list(outputs),
+                dynamic_axes={name: {0: "rows"} for name in ["features", *outputs]},
+                opset_version=OPSET,
+                dynamo=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise SettingError(f"the module cannot be exported to ONNX: {error}") from None
+    onnx.checker.check_model(file.getvalue())
+    return file.getvalue()

@@ -4,10 +4,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
+from softwood_service.api.http import json_reply, service_of
+from softwood_service.api.routing import ERRORS, PUBLIC
 from softwood_service.errors import Unavailable
-from softwood_service.http.context import service_of
-from softwood_service.http.responses import json_reply
-from softwood_service.http.routing import ERRORS, PUBLIC
 from softwood_service.telemetry import metrics
 
 router = APIRouter(tags=["operations"], responses=ERRORS)

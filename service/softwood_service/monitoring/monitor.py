@@ -1,31 +1,166 @@
-"""What one worker does with the prediction log. Methods that are not coroutines may block."""
+"""What one worker does with the prediction log. Methods that are not coroutines may block.
+
+A model's latest logged rows, as one of its versions reads them.
+
+Labels for logged predictions: the link between a taught example and where its row came from.
+
+softwood_feedback has a row for each such example: its `prediction`, the `version` that made that
+prediction, and its `losses` as a JSON array. A loss is 1 for a wrong class and 0 for the right
+one, or each target's squared error. The label itself is only in the example.
+"""
 
 import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import orjson
 
 from softwood.answers import Answers
-from softwood.errors import UnsupportedError, quoted
+from softwood.arrays import Array, Floats
+from softwood.errors import DataError, UnsupportedError, quoted
 from softwood.model import Model
 from softwood.monitoring.drift import Drift, drift
 from softwood.monitoring.review import review_queue
 from softwood_service.errors import Conflict, NotFound, Unavailable
-from softwood_service.models.executors import Work
-from softwood_service.models.repository import Repository
-from softwood_service.models.served import Served
-from softwood_service.monitoring import feedback, log, metrics
-from softwood_service.monitoring.window import MOST_ROWS, Recent, Window
+from softwood_service.executors import Work
+from softwood_service.monitoring import writer as metrics
 from softwood_service.monitoring.writer import Writer, given_at
+from softwood_service.repository import Repository
+from softwood_service.served import Served
 from softwood_service.settings import Settings
-from softwood_service.teaching.store.database import Database
-from softwood_service.teaching.store.store import Store
+from softwood_service.store import predictions as log
+from softwood_service.store.database import Database, Execute
+from softwood_service.store.examples import Store
 from softwood_service.telemetry import logs
+
+MOST_ROWS = 10_000
+_MOST_VALUES, _FEWEST_ROWS = 1 << 23, 100
+_STEP = 100  # Rows as they were sent may be photos, so few are held at a time.
+
+
+class Recent(NamedTuple):
+    """Newest first."""
+
+    ids: list[str]
+    values: Floats
+    predictions: list[Any]
+    """Less any that a version with another task made."""
+    waiting: Array
+    """(rows,): whether each is neither labelled nor dismissed."""
+
+
+class Window:
+    """Remembers the rows that it has parsed, so that each look parses only the new ones."""
+
+    def __init__(self, name: str, model: Model) -> None:
+        self._name, self._model = name, model
+        self._size = min(MOST_ROWS, max(_MOST_VALUES // model.schema.width, _FEWEST_ROWS))
+        self._parsed: dict[str, tuple[Floats, Any] | None] = {}
+
+    def read(self, database: Database[Any], since: float, count: int) -> Recent:
+        """The latest `count` rows, less any that this version cannot read."""
+        with database.read() as run:
+            latest = log.latest(run, self._name, since, self._size)
+        # Another thread may be reading too, so the dictionary is replaced and never changed.
+        before = self._parsed
+        parsed = {id: before[id] for id, _ in latest if id in before}
+        new = [id for id, _ in latest[:count] if id not in parsed]
+        for start in range(0, len(new), _STEP):
+            with database.read() as run:
+                found = log.fetch(run, self._name, since, new[start : start + _STEP])
+            logged = [each for each in found.values() if each]
+            for each, values in zip(logged, self._values(logged), strict=True):
+                said = each.prediction if each.answers(self._model.target_schema) else None
+                parsed[each.id] = None if values is None else (values, said)
+        self._parsed = parsed
+        kept = [(id, waiting, *row) for id, waiting in latest[:count] if (row := parsed.get(id))]
+        return Recent(
+            ids=[each[0] for each in kept],
+            values=np.array([each[2] for each in kept]).reshape(-1, self._model.schema.width),
+            predictions=[each[3] for each in kept if each[3] is not None],
+            waiting=np.array([each[1] for each in kept], bool),
+        )
+
+    def _values(self, logged: Sequence[log.Logged]) -> list[Floats | None]:
+        model = self._model
+        if all(each.parsed and model.bundle.checksum.startswith(each.bundle) for each in logged):
+            return [np.frombuffer(each.parsed, "<f8") for each in logged]
+        try:
+            columns = model.columns
+            return list(model.schema.parse([each.row_for(columns) for each in logged]))
+        except DataError:  # Another version, with other columns, answered some of them.
+            if len(logged) == 1:
+                return [None]
+            return [values for each in logged for values in self._values([each])]
+
+
+RECENT = 1000
+
+
+def record(
+    run: Execute,
+    name: str,
+    model: Model,
+    examples: Sequence[str],
+    logged: Sequence[log.Logged],
+    labels: Sequence[Any],
+) -> None:
+    """In the transaction that teaches these examples."""
+    now = time.time()
+    # Each is a little later than the one before, so that the last label of a batch is the newest.
+    rows = [
+        (name, example, each.id, each.version, now + at * 1e-6, _losses(model, each, label))
+        for at, (example, each, label) in enumerate(zip(examples, logged, labels, strict=True))
+    ]
+    for some in log.in_parts(rows):
+        places = ", ".join(["(?, ?, ?, ?, ?, ?)"] * len(some))
+        run(f"INSERT INTO softwood_feedback VALUES {places}", *(x for row in some for x in row))
+
+
+def forget(run: Execute, name: str, examples: Sequence[str], requeue: bool) -> None:
+    """In the transaction that deletes these examples: erase their rows from the log as well.
+
+    With `requeue` the rows stay there, and wait for another label.
+    """
+    if not run("SELECT 1 FROM softwood_feedback WHERE name = ? LIMIT 1", name):
+        return
+    for some in log.in_parts(examples):
+        where = f"FROM softwood_feedback WHERE name = ? AND example IN ({log.marks(some)})"
+        if predictions := [id for (id,) in run(f"SELECT prediction {where}", name, *some)]:
+            run(f"DELETE {where}", name, *some)
+            if not requeue:
+                log.erase(run, name, predictions)
+
+
+def live_score(run: Execute, name: str, model: Model, version: int) -> tuple[int, list[float]]:
+    """How many of a version's latest predictions with feedback, and their accuracy or RMSEs."""
+    found = run(
+        "SELECT prediction, losses FROM softwood_feedback WHERE name = ? AND version = ?"
+        " AND losses <> '[]' ORDER BY given_at DESC LIMIT ?",
+        *(name, version, RECENT),
+    )
+    newest = dict(reversed(found))  # Of several labels for one prediction, the newest counts.
+    if not newest:
+        return 0, []
+    mean = np.mean(list(map(orjson.loads, newest.values())), axis=0)
+    return len(newest), (1 - mean if model.task == "classification" else np.sqrt(mean)).tolist()
+
+
+def _losses(model: Model, logged: log.Logged, label: Any) -> str:
+    if not logged.answers(model.target_schema):
+        return "[]"
+    if model.task == "classification":
+        # The class may have been renamed since the prediction.
+        said, truth = map(model.shown_label, (logged.prediction, label))
+        return f"[{int(said != truth)}]"
+    errors = np.ravel(label) - np.ravel(logged.prediction)
+    return orjson.dumps((errors**2.0).tolist()).decode()
+
 
 Json = dict[str, Any]
 
@@ -38,8 +173,8 @@ _IN_FLIGHT_SECONDS = 3.0  # How long another worker or replica may take to write
 class Monitor:
     """With the log off it touches neither the store nor a thread, and refuses every request."""
 
-    record = staticmethod(feedback.record)
-    forget = staticmethod(feedback.forget)
+    record = staticmethod(record)
+    forget = staticmethod(forget)
 
     def __init__(self, settings: Settings, store: Store, repository: Repository) -> None:
         self._store, self._repository = store, repository
@@ -112,10 +247,10 @@ class Monitor:
     def accuracy(self, served: Served) -> Json:
         model = served.model
         with self._flushed().read() as run:
-            labelled, scores = feedback.live_score(run, served.name, model, served.version)
+            labelled, scores = live_score(run, served.name, model, served.version)
         classified = model.task == "classification"
         if self._is_current(served):
-            targets = () if classified else model.outcome.targets
+            targets = () if classified else model.target_schema.targets
             metrics.show_score(served.name, labelled, targets, scores)
         score = scores[0] if len(scores) == 1 else scores or None
         return {"labelled": labelled, "accuracy" if classified else "rmse": score}

@@ -1,23 +1,232 @@
-"""Bringing a model up to the end of its log. Restarts, new versions and replicas all do this."""
+"""Bringing a model up to the end of its log. Restarts, new versions and replicas all do this.
+
+A model at one revision: a function of its bundle and of the events, in order.
+
+What a replica knows of each taught example besides the model: where it is, and how it fared.
+
+Stored examples as one bundle sees them, so that a restart need neither embed nor search.
+
+fit      1, or 0 if this bundle cannot read the row; the rest is then zeros
+errors   float32 for each target: how far this bundle's prediction was off before it learned
+         the example. A wrong class is 1, and no prediction of a number is NaN
+lesson   the model's own record of the row
+
+The events that the log holds as JSON, by the name that they are stored under.
+
+To add one, write its dataclass in `softwood.lessons` and name it here. Replicas, restarts and new
+versions then apply it. It must give the same model before a lesson as after it, since a replay
+saves the lessons up. Teaching and deleting are apart, since they also write and erase examples.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
 from itertools import chain, compress
+from typing import Any
 
 import numpy as np
 
-from softwood.arrays import Array
-from softwood.lessons.events import Delete, Teach
+from softwood.arrays import Array, Floats
+from softwood.errors import DataError
+from softwood.lessons.events import Delete, Event, Rename, Restore, Retire, Teach
 from softwood.model import Model
-from softwood_service.teaching import events
-from softwood_service.teaching.errors import StoreDamaged, StoreUnavailable
-from softwood_service.teaching.ledger import LEARNED
-from softwood_service.teaching.records import made_again, record_type
-from softwood_service.teaching.store.blocks import Block
-from softwood_service.teaching.store.log import DELETE, TEACH, Entry, Head
-from softwood_service.teaching.store.transactions import Reader, Writer
-from softwood_service.teaching.taught import Taught
+from softwood_service.errors import StoreDamaged, StoreRefused, StoreUnavailable
+from softwood_service.store.examples import Reader, Writer
+from softwood_service.store.log import DELETE, TEACH, Block, Entry, Head
+
+RECENT = 1000
+DELETED, UNFIT, LEARNED = range(3)
+
+
+class Ledger:
+    """One thread writes it, and only with what the store has committed. Any may read it.
+
+    Entering the same events again changes nothing, so a replay that failed can start over.
+    """
+
+    def __init__(self, targets: int) -> None:
+        self.head = Head()
+        self.positions: dict[str, int] = {}
+        """Of every id that was ever taught or deleted; -1 for one that only a bundle held."""
+        self.status: Array = np.zeros(0, np.uint8)
+        self._errors: Floats = np.zeros((0, targets), np.float32)
+
+    def reach(self, head: Head) -> None:
+        """Make room for the examples up to `head`. Those never entered count as deleted."""
+        if head.taught > len(self.status):
+            self._errors = np.pad(self._errors, [(0, head.taught), (0, 0)])
+            self.status = np.pad(self.status, (0, head.taught))
+        self.head = max(self.head, head)
+
+    def enter(self, block: Block, records: Array) -> None:
+        positions = [block.start + offset for offset in block.offsets]
+        places = np.array(positions, np.int64)
+        self._errors[places], self.status[places] = records["errors"], UNFIT + records["fit"]
+        self.positions.update(zip(block.ids, positions, strict=True))
+
+    def strike(self, ids: Sequence[str], positions: Sequence[int]) -> None:
+        self.status[[each for each in positions if each >= 0]] = DELETED
+        self.positions.update(zip(ids, positions, strict=True))
+
+    def status_of(self, id: str) -> int | None:
+        if (position := self.positions.get(id)) is None:
+            return None
+        return DELETED if position < 0 else int(self.status[position])
+
+    def mean_squares(self, taught: int) -> dict[str, Any]:
+        """Each target's mean squared error over the first `taught` positions, and their latest."""
+        errors = self._errors[:taught]
+        errors = errors[(self.status[:taught] == LEARNED) & ~np.isnan(errors[:, 0])]
+        squares = np.square(errors, dtype=np.float64)
+        spans = {"running": squares, "recent": squares[-RECENT:]}
+        return {span: each.mean(axis=0) if len(each) else None for span, each in spans.items()}
+
+
+def record_type(model: Model) -> np.dtype[Any]:
+    errors = ("errors", "<f4", (len(model.target_schema.targets),))
+    return np.dtype([("fit", "u1"), errors, ("lesson", "u1", (model.record_size,))])
+
+
+def scored(model: Model, lessons: Array, labels: Sequence[Any], predicted: list[Any]) -> Array:
+    records = np.zeros(len(lessons), record_type(model))
+    records["fit"], records["lesson"] = 1, lessons
+    if model.task == "classification":
+        shown = lru_cache(None, typed=True)(model.shown_label)
+        records["errors"][:, 0] = [shown(a) != b for a, b in zip(labels, predicted, strict=True)]
+    elif None in predicted:
+        records["errors"] = np.nan
+    else:
+        errors = np.array(labels, float) - np.array(predicted, float)
+        records["errors"] = errors.reshape(records["errors"].shape)
+    return records
+
+
+def made_again(model: Model, rows: list[Any], labels: Sequence[Any]) -> Array:
+    """The records of examples that another bundle was taught, and that this one is yet to learn."""
+    records = np.zeros(len(rows), record_type(model))
+    if not model.teachable:
+        return records
+    fit, lessons = _readable(model, rows)
+    if len(lessons):
+        labels = list(compress(labels, fit))
+        records[fit] = scored(model, lessons, labels, model.predicted(lessons))
+    return records
+
+
+def misfit(model: Model, row: Any) -> str | None:
+    """Why this version cannot learn a stored row, if it cannot."""
+    if not model.teachable:
+        return "this version cannot be taught"
+    try:
+        _lessons(model, [row])
+    except DataError as error:
+        return str(error).removeprefix("row 1").lstrip(":, ")
+    return None
+
+
+def warm(model: Model) -> None:
+    """Compile what lessons need, so that neither a request nor the store's lock waits for that."""
+    if model.teachable:
+        values = model.schema.typical()[None]
+        numbers = [0.0] * len(model.target_schema.targets)
+        label = (*model.classes, "any")[0] if model.task == "classification" else numbers
+        teach = Teach([""], np.zeros(1, np.int64), model.records(values), [label])
+        taught = model.apply(teach)
+        taught.answer(values)
+        taught.lesson_warnings(teach, values)
+
+
+def _readable(model: Model, rows: list[Any]) -> tuple[list[bool], Array]:
+    """Which rows the model can read, and its records of those. Halving finds the others."""
+    try:
+        return [True] * len(rows), _lessons(model, rows)
+    except DataError:
+        if len(rows) <= 1:
+            return [False] * len(rows), np.zeros((0, model.record_size), np.uint8)
+    (first, some), (second, more) = (
+        _readable(model, half) for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :])
+    )
+    return first + second, np.concatenate([some, more])
+
+
+def _lessons(model: Model, rows: list[Any]) -> Array:
+    # The limit on pixels was applied when the row was taught, and may have been higher.
+    return model.records(model.schema.parse(rows, max_pixels=1 << 62))
+
+
+KINDS: dict[str, Any] = {"rename": Rename, "retire": Retire, "restore": Restore}
+
+
+def encoded(event: Any) -> tuple[str, dict[str, Any]]:
+    [kind] = [name for name, each in KINDS.items() if each is type(event)]
+    return kind, {field.name: getattr(event, field.name) for field in fields(event)}
+
+
+def decoded(kind: str, body: dict[str, Any]) -> Event:
+    if kind not in KINDS:
+        raise StoreRefused(f"the example store holds an unknown event, {kind!r}: upgrade softwood")
+    event: Event = KINDS[kind](**body)
+    return event
+
+
+@dataclass(frozen=True)
+class Taught:
+    """Requests hold one of these from start to end, so none of them sees half a batch."""
+
+    model: Model
+    head: Head
+    ledger: Ledger
+    """Later revisions write in the same one."""
+
+    @classmethod
+    def untaught(cls, bundled: Model) -> "Taught":
+        return cls(bundled, Head(), Ledger(len(bundled.target_schema.targets)))
+
+    @property
+    def revision(self) -> int:
+        return self.head.revision
+
+    def has(self, id: str) -> bool:
+        """Whether this is the id of a taught example that has not been deleted."""
+        return bool(self.ledger.status_of(id))
+
+    @cached_property
+    def examples(self) -> int:
+        return int(np.count_nonzero(self.ledger.status[: self.head.taught]))
+
+    @cached_property
+    def unfit(self) -> int:
+        """The number of live examples that this version cannot read, and so has not learned."""
+        return int(np.count_nonzero(self.ledger.status[: self.head.taught] == UNFIT))
+
+    @cached_property
+    def suspects(self) -> dict[str, int]:
+        """Each doubtful example's rank, from the worst. It takes a search for every example."""
+        return {id: rank for rank, id in enumerate(self.model.suspects())}
+
+    @property
+    def measure(self) -> str:
+        return "accuracy" if self.model.task == "classification" else "rmse"
+
+    @cached_property
+    def scores(self) -> dict[str, list[float] | None]:
+        """This version's `measure` for each target, on all its lessons and on the latest."""
+        score = np.sqrt if self.measure == "rmse" else lambda wrong: 1 - wrong
+        means = self.ledger.mean_squares(self.head.taught)
+        return {
+            span: None if mean is None else score(mean).tolist() for span, mean in means.items()
+        }
+
+    def report(self) -> dict[str, Any]:
+        """What teaching adds to the model's description."""
+        scores = {
+            f"{span}_{self.measure}": each[0] if each and len(each) == 1 else each
+            for span, each in self.scores.items()
+        }
+        return {"examples": self.examples, "unfit": self.unfit, **scores}
+
 
 Reading = Callable[[], AbstractContextManager[Reader]]
 Writing = Callable[[], AbstractContextManager[Writer]]
@@ -49,7 +258,7 @@ class Draft:
             self.ledger.strike(body["ids"], body["positions"])
             self._deleted += body["ids"]
         else:
-            self._model = self._model.apply(events.decoded(entry.kind, entry.body))
+            self._model = self._model.apply(decoded(entry.kind, entry.body))
         self.head = entry.head
 
     def model(self) -> Model:

@@ -2,29 +2,133 @@
 
 One lock is held by whoever builds the next `Taught`: a writer, the poller, or a request that needs
 a later revision. Requests otherwise take no lock, and a change is published only after its commit.
+
+A process's link to the example store: its replicas, and the thread that polls for them.
+
+The Prometheus metrics of teaching.
+
+Showing the rows of the taught examples that a reply mentions. Only the store has them.
+
+What teaching asks of the prediction log, so that a prediction's id can stand for a row.
 """
 
+import math
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
+
+from prometheus_client import Counter, Gauge
 
 from softwood.model import Model
-from softwood_service.errors import Unavailable
-from softwood_service.models.executors import Work
-from softwood_service.teaching import mentions
-from softwood_service.teaching.errors import StoreUnavailable
-from softwood_service.teaching.feedback import Feedback
-from softwood_service.teaching.gauges import RELOADS
-from softwood_service.teaching.records import warm
-from softwood_service.teaching.replay import Draft, Lessons, replayed
-from softwood_service.teaching.store.log import Entry
-from softwood_service.teaching.store.store import Store
-from softwood_service.teaching.store.transactions import Reader, Subject, Writer
-from softwood_service.teaching.taught import Taught
+from softwood_service.errors import BadRequest, StoreUnavailable, Unavailable
+from softwood_service.executors import Work
+from softwood_service.settings import Settings
+from softwood_service.store.database import Execute
+from softwood_service.store.examples import Reader, Store, Subject, Writer
+from softwood_service.store.log import Entry, Head
+from softwood_service.teaching.replay import Draft, Lessons, Reading, Taught, replayed, warm
 from softwood_service.telemetry.logs import log, trace
+
+
+def _gauge(name: str, text: str, *labels: str) -> Gauge:
+    # Every worker follows the same store, so the one that spoke last is right.
+    labels = ("model", *labels)
+    return Gauge(f"softwood_{name}", text, labels, multiprocess_mode="livemostrecent")
+
+
+_EXAMPLES = _gauge("taught_examples", "Taught examples that have not been deleted.")
+_UNFIT = _gauge("unfit_examples", "Taught examples that a version cannot read.", "version")
+_SCORES = {
+    (span, measure): _gauge(
+        f"{span}_{measure}", f"{name} on {which} taught examples, before each was learned.", *labels
+    )
+    for span, which in [("running", "all"), ("recent", "the latest 1,000")]
+    for measure, name, labels in [("accuracy", "Accuracy", []), ("rmse", "RMSE", ["target"])]
+}
+_STORE_UP = Gauge(
+    "softwood_store_up",
+    "1 while every worker can follow the example store.",
+    ["model"],
+    multiprocess_mode="livemin",
+)
+RELOADS = Counter(
+    "softwood_store_reloads",
+    "Times that the example store lost events, as in a failover, and was read again.",
+    ["model"],
+)
+
+
+def show(name: str, taught: Taught, store_up: bool, default: bool) -> None:
+    """Only a model's `default` version speaks for it where a metric has no version."""
+    _UNFIT.labels(name, taught.model.version).set(taught.unfit)
+    if not default:
+        return
+    RELOADS.labels(name)
+    _STORE_UP.labels(name).set(store_up)
+    _EXAMPLES.labels(name).set(taught.examples)
+    for span, scores in taught.scores.items():
+        for at, target in enumerate(taught.model.target_schema.targets):
+            labels = (name, target) if taught.measure == "rmse" else (name,)
+            _SCORES[span, taught.measure].labels(*labels).set(scores[at] if scores else math.nan)
+
+
+def in_explanations(explanations: Iterable[Any]) -> Iterator[Any]:
+    """Every object in them that names an example by its `id`."""
+    for each in explanations:
+        steps = [step for path in each.get("paths", ()) for step in path.get("steps", ())]
+        steps += [*each.get("nearest", ()), *each.get("rivals", ())]
+        yield from (step["example"] for step in steps if "example" in step)
+        yield from each.get("lessons", ())
+
+
+def fill_rows(read: Reading, taught: Taught, examples: Sequence[Any]) -> None:
+    """Rows are as they were sent, but long text is cut and a photo becomes a thumbnail."""
+    with read() as reader:
+        found = reader.holding({taught.ledger.positions[each["id"]] for each in examples})
+    schema, columns = taught.model.schema, taught.model.columns
+    rows = [block.row(place, columns) for block, place in found.values()]
+    shown = dict(zip(found, schema.shown(rows) if schema.encoded else rows, strict=True))
+    for example in examples:
+        if example["id"] in shown:
+            example["row"] = shown[example["id"]]
+
+
+class Logged(Protocol):
+    def row_for(self, columns: list[str]) -> Any: ...
+
+
+class Feedback(Protocol):
+    def find(self, name: str, predictions: list[str], /) -> Sequence[Logged]:
+        """Called outside any transaction. Raises NotFound."""
+
+    def record(
+        self,
+        run: Execute,
+        name: str,
+        model: Model,
+        examples: list[str],
+        logged: list[Any],
+        labels: list[Any],
+        /,
+    ) -> None:
+        """These predictions became these examples. Called in the lesson's own transaction."""
+
+    def forget(self, run: Execute, name: str, examples: list[str], requeue: bool, /) -> None:
+        """Called in every delete's transaction. With `requeue`, the predictions are kept."""
+
+
+class NoLog:
+    def find(self, name: str, predictions: list[str], /) -> Sequence[Logged]:
+        raise BadRequest("no predictions are logged (--log-predictions); send the row itself")
+
+    def record(self, *_: Any) -> None:
+        """Nothing was found, so nothing comes here."""
+
+    def forget(self, *_: Any) -> None:
+        """Nothing was recorded."""
 
 
 @dataclass
@@ -56,7 +160,7 @@ class Replica:
     ) -> None:
         """Catches up with the store, or raises StoreUnavailable."""
         self.store, self.feedback = store, feedback
-        self.subject = Subject(name, bundled.task, bundled.outcome.targets)
+        self.subject = Subject(name, bundled.task, bundled.target_schema.targets)
         self.taught = Taught.untaught(bundled)
         self.trouble: str | None = None
         self.closed = False
@@ -136,7 +240,7 @@ class Replica:
 
     async def add_rows(self, explanations: Iterable[Any]) -> None:
         """Give each taught example that the explanations mention its `row`."""
-        await self.fill_rows(mentions.in_explanations(explanations))
+        await self.fill_rows(in_explanations(explanations))
 
     async def fill_rows(self, examples: Iterable[Any]) -> None:
         """Give each that has a taught example's `id` its `row`, if the store can be read."""
@@ -145,7 +249,7 @@ class Replica:
         # Explanations go on without the store, and do not wait on one that is known to be down.
         if wanted and not self.trouble:
             with suppress(StoreUnavailable):
-                await self.reading.run(mentions.fill_rows, self.read, taught, wanted)
+                await self.reading.run(fill_rows, self.read, taught, wanted)
 
     def close(self) -> None:
         """Stop being polled. Requests that hold this replica still finish."""
@@ -192,3 +296,63 @@ class Replica:
 
     def _log(self, level: str, message: str, **facts: Any) -> None:
         log(level, message, model=self.subject.name, version=self._bundled.version, **facts)
+
+
+POLL_SECONDS = 0.1
+
+
+class Teaching:
+    def __init__(self, settings: Settings) -> None:
+        self.store = Store(settings.state)
+        self.feedback: Feedback = NoLog()
+        self._patience = settings.max_queue_seconds
+        self._replicas: list[Replica] = []
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+        self._poller = threading.Thread(target=self._poll, name="poller", daemon=True)
+
+    def replica(self, name: str, model: Model) -> Replica:
+        """One that has caught up, and is kept so until it is closed. Raises StoreUnavailable."""
+        started = time.perf_counter()
+        replica = Replica(self.store, name, model, self.feedback, self._patience)
+        log(
+            "info",
+            "caught up",
+            model=name,
+            version=model.version,
+            revision=replica.taught.revision,
+            examples=replica.taught.examples,
+            ms=round(1000 * (time.perf_counter() - started), 1),
+        )
+        with self._lock:
+            self._replicas.append(replica)
+            if self._poller.ident is None:
+                self._poller.start()
+        return replica
+
+    def set_gauges(self, defaults: Container[Replica]) -> None:
+        """`defaults` are the replicas of the versions that answer when none is named."""
+        for each in [each for each in self._replicas if not each.closed]:
+            show(each.subject.name, each.taught, each.trouble is None, each in defaults)
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._poller.is_alive():
+            self._poller.join(timeout=1)
+        self.store.close()
+
+    def _poll(self) -> None:
+        while not self._closing.wait(POLL_SECONDS):
+            with self._lock:
+                self._replicas = [each for each in self._replicas if not each.closed]
+                replicas = self._replicas[::-1]
+            try:
+                heads = self.store.heads()
+            except StoreUnavailable as error:
+                for replica in replicas:
+                    replica.report(str(error))
+                continue
+            for replica in replicas:
+                head = heads.get(replica.subject.name, Head())
+                if replica.trouble or head != replica.taught.head:
+                    replica.poll()

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from softwood.boundary.distance import LANES, squared_distance, unit_length
+from softwood.boundary.trees import LANES, squared_distance, unit_length
 
 PRINT_DISTANCES = """
 import numpy as np

@@ -7,8 +7,8 @@ from pydantic import TypeAdapter
 
 import softwood
 from boundaries import bars, blobs, dataset, lessons, trained
-from softwood.boundary.explanations import BoundaryExplanation
 from softwood.errors import SettingError, UnsupportedError
+from softwood.explain.boundary import BoundaryExplanation
 
 X, Y = blobs(600)
 QUERIES = blobs(60, seed=1)[0]

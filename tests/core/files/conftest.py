@@ -1,7 +1,7 @@
 import pytest
 
-from softwood.files.options import FileOptions, Roles
-from softwood.files.training import read_training
+from softwood.data.files.options import FileOptions, Roles
+from softwood_training.data.reading import read_training
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
+from softwood.data.files import delimited
+from softwood.data.files.options import FileOptions
+from softwood.data.files.prediction import read_values
+from softwood.data.files.requests import read_rows
 from softwood.errors import DataError, LimitError
-from softwood.files.formats import delimited
-from softwood.files.options import FileOptions
-from softwood.files.prediction import read_values
-from softwood.files.requests import read_rows
 
 
 def as_text(change, name="table.csv", **how):
@@ -86,7 +86,10 @@ def test_a_file_as_people_save_it(
     file = WAYS[way](pd.read_csv(penguins_csv), tmp_path)
     data = trained_on(file, target="species").data
     assert data.schema.rows(data.values) == clean.schema.rows(clean.values)
-    assert (data.outcome, data.labels.tolist()) == (clean.outcome, clean.labels.tolist())
+    assert (data.target_schema, data.labels.tolist()) == (
+        clean.target_schema,
+        clean.labels.tolist(),
+    )
     assert_array_equal(later(file, clean.schema), clean.values)
 
 
@@ -129,7 +132,8 @@ def test_another_encoding_must_be_named(saved, trained_on, encoding):
     with pytest.raises(DataError, match=r"not UTF-8 text.*--encoding"):
         trained_on(file)
     assert (
-        trained_on(file, options=FileOptions(encoding=encoding)).data.outcome.classes[0] == "café"
+        trained_on(file, options=FileOptions(encoding=encoding)).data.target_schema.classes[0]
+        == "café"
     )
 
 
@@ -177,8 +181,8 @@ def test_arrays_are_images_or_a_table(tmp_path, trained_on):
     images, table = (
         trained_on(tmp_path / f"{n}.npz", target=None).data for n in ("images", "table")
     )
-    assert (images.schema.image.shape, images.outcome.classes) == ((3, 4), (7, 8))
-    assert (table.schema.width, table.outcome.classes) == (12, ("7", "8"))
+    assert (images.schema.image.shape, images.target_schema.classes) == ((3, 4), (7, 8))
+    assert (table.schema.width, table.target_schema.classes) == (12, ("7", "8"))
     assert_array_equal(images.values, table.values)
     assert_array_equal(later(tmp_path / "table.npz", images.schema), images.values)
 
@@ -189,7 +193,7 @@ def test_a_folder_of_pictures_has_a_subfolder_for_each_class(tmp_path, trained_o
         Image.new("RGB", (size, size), name.split("/")[0]).save(tmp_path / name)
     (tmp_path / "red/._a.png").write_text("what macOS leaves behind")
     data = trained_on(tmp_path, target=None).data
-    assert (data.schema.image.shape, data.outcome.classes) == ((9, 9, 3), ("blue", "red"))
+    assert (data.schema.image.shape, data.target_schema.classes) == ((9, 9, 3), ("blue", "red"))
     assert data.values[:, 0].tolist() == pytest.approx([0, 255, 255], abs=2)
     (tmp_path / "red/d.png").write_text("no picture")
     with pytest.raises(DataError, match=r"d\.png: not a readable PNG"):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from softwood.data.files.options import FileOptions
+from softwood.data.files.prediction import read_labelled, read_values
+from softwood.data.files.writing import write_csv
 from softwood.errors import DataError, SettingError
-from softwood.files.formats.writing import write_csv
-from softwood.files.inference import profile
-from softwood.files.options import FileOptions
-from softwood.files.prediction import read_labelled, read_values
+from softwood_training.data import guessing
 
 ROWS = range(60)
 
@@ -87,8 +87,8 @@ def test_stray_words_are_reported_with_their_rows(table, trained_on):
 
 
 def test_a_column_too_varied_to_count_is_still_read(table, trained_on, monkeypatch):
-    monkeypatch.setattr(profile, "MAX_CATEGORIES", 30)
-    monkeypatch.setattr(profile, "_SAMPLE", 21)
+    monkeypatch.setattr(guessing, "MAX_CATEGORIES", 30)
+    monkeypatch.setattr(guessing, "_SAMPLE", 21)
     training = trained_on(table(x=[row / 3 for row in ROWS], t=[f"t{row}" for row in ROWS]))
     assert [each.ignored for each in training.guesses[:2]] == [None, "ids or free text"]
     with pytest.raises(DataError, match="'late' in row 60"):
@@ -139,7 +139,7 @@ def test_unseen_categories_are_counted(table, trained_on, notes):
     ],
 )
 def test_the_target_decides_the_task(table, trained_on, cells, classes):
-    found = trained_on(table(y=cells)).data.outcome.classes
+    found = trained_on(table(y=cells)).data.target_schema.classes
     assert list(map(repr, found)) == list(map(repr, classes))
 
 
@@ -171,7 +171,7 @@ def test_an_export_trains_beside_the_original_with_its_labels_and_ids(table, tra
     export = table("export.csv", example_id=list("abcdefg"), y=labels)
     assert b"'=1+1" in export.read_bytes()
     data = trained_on(original, export, export, weight="w").data
-    assert [data.outcome.classes[each] for each in data.labels[60:]] == labels
+    assert [data.target_schema.classes[each] for each in data.labels[60:]] == labels
     assert data.example_ids(np.arange(60, 67)) == list("abcdefg")
     assert data.weights[59:61].tolist() == [2, 1]
 
@@ -179,8 +179,8 @@ def test_an_export_trains_beside_the_original_with_its_labels_and_ids(table, tra
 def test_new_labels_in_a_later_file_come_after_the_classes(table, trained_on, notes):
     data = trained_on(table()).data
     file = table(y=["B", "c", "a"])
-    held = read_labelled(file, data.schema, data.outcome, FileOptions(), notes.append)
-    assert (held.outcome.classes, held.labels.tolist()) == (("a", "b", "c"), [1, 2, 0])
+    held = read_labelled(file, data.schema, data.target_schema, FileOptions(), notes.append)
+    assert (held.target_schema.classes, held.labels.tolist()) == (("a", "b", "c"), [1, 2, 0])
 
 
 @pytest.mark.parametrize("options", [FileOptions(), FileOptions(decimal=",")])

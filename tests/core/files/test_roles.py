@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from softwood.data.files.options import FileOptions
+from softwood.data.files.requests import read_cells, read_examples
+from softwood.data.files.writing import write_csv
 from softwood.errors import DataError, SettingError
-from softwood.files.formats.writing import write_csv
-from softwood.files.inference.leaks import leak_warnings
-from softwood.files.options import FileOptions
-from softwood.files.requests import read_cells, read_examples
-from softwood.files.training import read_like
+from softwood_training.data.leaks import leak_warnings
+from softwood_training.data.reading import read_like
 
 ROWS = range(60)
 
@@ -50,7 +50,7 @@ def test_lessons_change_neither_a_columns_type_nor_the_task(table, trained_on):
     original = table(rooms=["1", "2", "3+"] * 20)
     taught = {"rooms": [*map(str, range(4, 63)), "null"], "y": [row + 0.5 for row in ROWS]}
     data = trained_on(original, table("export.csv", example_id=ROWS, **taught)).data
-    assert (data.outcome.task, len(data.outcome.classes)) == ("classification", 62)
+    assert (data.target_schema.task, len(data.target_schema.classes)) == ("classification", 62)
     assert [row["rooms"] for row in data.schema.rows(data.values[60:])] == taught["rooms"]
 
 
@@ -63,7 +63,7 @@ def test_an_exports_text_reads_back_unchanged(table, trained_on, text):
     export = table("export.csv", example_id=[text, "b"], source=["me", "you"], taught_at=[1, 2])
     data = trained_on(export).data
     assert (data.ids.tolist(), data.schema.width) == ([text, "b"], 1)
-    assert read_examples(export.read_bytes(), data.schema, data.outcome).ids == [text, "b"]
+    assert read_examples(export.read_bytes(), data.schema, data.target_schema).ids == [text, "b"]
 
 
 def test_the_last_moment_and_the_largest_number_can_be_exported(table, trained_on):
@@ -87,7 +87,7 @@ def test_a_request_keeps_unseen_categories_and_other_columns(table, trained_on):
     data = trained_on(table(c=["a", "b"] * 30)).data
     body = b"x,c,note,label,source\n1.5,z,hello,1,me\n"
     assert read_cells(body, data.schema) == [{"x": 1.5, "c": "z"}]
-    examples = read_examples(body, data.schema, data.outcome)
+    examples = read_examples(body, data.schema, data.target_schema)
     assert examples == ([{"x": 1.5, "c": "z", "note": "hello"}], ["1"], [None], ["me"])
 
 
@@ -100,7 +100,11 @@ def test_files_are_read_again_as_a_models_were(table, saved, trained_on):
     again = read_like(bundle, [saved(text + "7;-200;1;3;1\n")], FileOptions(), print).data
     assert again.schema.columns[0].categories == ("0", "1", "2", "7")
     assert_array_equal(again.values, [*first.data.values, [3, np.nan]])
-    assert (again.outcome, again.groups[-1], again.weights[-1]) == (first.data.outcome, 1, 3)
+    assert (again.target_schema, again.groups[-1], again.weights[-1]) == (
+        first.data.target_schema,
+        1,
+        3,
+    )
 
     bundle.reading = {**first.reading, "options": {}}
     export = table("export.csv", example_id=ROWS, code=[1] * 60, x=[3.125] * 60)

@@ -7,10 +7,10 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from softwood.data.files import delimited
+from softwood.data.files.options import FileOptions
+from softwood.data.files.prediction import read_labelled, read_values
 from softwood.errors import DataError
-from softwood.files.formats import delimited
-from softwood.files.options import FileOptions
-from softwood.files.prediction import read_labelled, read_values
 
 BIRDS = [["Biscoe" if at % 3 else "Dream", 3000 + 50 * at, "ab"[at % 2]] for at in range(30)]
 HEADER = ["island", "mass", "y"]
@@ -134,13 +134,13 @@ def test_north_america_is_kept(tmp_path, trained_on, notes, way):
     else:
         getattr(frame, f"to_{way.replace('xlsx', 'excel')}")(file, index=False)
     if way == "csv":
-        assert trained_on(file).data.outcome.classes == ("AS", "EU")
+        assert trained_on(file).data.target_schema.classes == ("AS", "EU")
         assert "If it is a class, give --not-missing 'NA'" in notes[-1]
         options = FileOptions(not_missing=("NA",))
     data = trained_on(file, options=options).data
-    assert (data.outcome.classes, len(data)) == (("AS", "EU", "NA"), 9)
+    assert (data.target_schema.classes, len(data)) == (("AS", "EU", "NA"), 9)
     assert set(data.schema.columns[0].categories) == {"EU", "NA"}
-    assert len(read_labelled(file, data.schema, data.outcome, FileOptions(), print)) == 9
+    assert len(read_labelled(file, data.schema, data.target_schema, FileOptions(), print)) == 9
 
 
 def test_a_workbook_with_na_among_its_numbers_means_a_gap_by_it(sheet, trained_on):

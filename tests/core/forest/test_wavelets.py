@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from softwood.forest.trees import Trees
-from softwood.forest.wavelets import contrast, decompose, ranking
-from softwood.labels import Outcome
+from softwood.forest.wavelets import Trees, contrast, decompose, ranking
+from softwood.labels import TargetSchema
 
 
 def random_trees(random):
@@ -61,5 +60,5 @@ def test_a_gate_ranks_after_its_ancestors_and_keeps_its_number_when_pruned(seed)
 
 def test_the_explained_output_is_a_difference_of_log_probabilities():
     logs = np.log([0.5, 0.3, 0.2])
-    found = contrast(Outcome("classification", ("y",), (0, 1, 2)), logs + 7)
+    found = contrast(TargetSchema("classification", ("y",), (0, 1, 2)), logs + 7)
     assert found[0] == pytest.approx(logs[0] - logs[1:].mean())

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from boundaries import blobs, lessons, trained
 from learners import forest, learner
 from softwood.lessons import index
-from softwood.lessons.space import UNIT, row_keys
+from softwood.lessons.index import UNIT, row_keys
 from softwood.lessons.voting import NEIGHBOURS, vote
 
 

@@ -8,19 +8,16 @@ from scipy.spatial.distance import jensenshannon
 
 import examples
 from softwood.bundle import Bundle
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
 from softwood.errors import UnsupportedError
 from softwood.lessons.events import Rename
 from softwood.loading import load, open_bundle
-from softwood.monitoring.drift import drift
-from softwood.monitoring.hashes import row_hashes
-from softwood.monitoring.histograms import difference
-from softwood.monitoring.reference import trained_on, with_reference
+from softwood.monitoring.drift import difference, drift, row_hashes, trained_on, with_reference
 
 
 def trained_with(name, values):
     model = examples.load(name)
-    data = Dataset(model.schema, model.outcome, values, np.zeros(len(values)))
+    data = Dataset(model.schema, model.target_schema, values, np.zeros(len(values)))
     return open_bundle(with_reference(model.bundle, data), 1)
 
 
@@ -81,7 +78,7 @@ def test_answers_drift_but_not_by_being_renamed(model):
 def test_answers_do_not_drift_by_a_new_threshold():
     values = examples.load("moons").schema.parse(examples.rows("moons", 2000))
     bundle = trained_with("moons", values[:1000]).bundle
-    eager = open_bundle(replace(bundle, outcome=bundle.outcome.deciding(None, 0.0)))
+    eager = open_bundle(replace(bundle, target_schema=bundle.target_schema.deciding(None, 0.0)))
     assert not drift(eager, values[1000:], [eager.classes[1]] * 1000)["predictions"]["drifted"]
 
 

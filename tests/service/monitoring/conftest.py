@@ -9,8 +9,8 @@ import examples
 from examples import publish
 from server import Server, eventually
 from softwood.bundle import Bundle
-from softwood.dataset import Dataset
-from softwood.monitoring.reference import with_reference
+from softwood.data.dataset import Dataset
+from softwood.monitoring.drift import with_reference
 from stores import cluster, holds, state  # noqa: F401
 
 _NAMES = itertools.count()
@@ -23,7 +23,7 @@ def referenced(tmp_path_factory):
     for name in examples.NAMES:
         model = examples.load(name)
         values = model.schema.parse(examples.rows(name, 300))
-        data = Dataset(model.schema, model.outcome, values, np.zeros(len(values)))
+        data = Dataset(model.schema, model.target_schema, values, np.zeros(len(values)))
         with_reference(model.bundle, data).save(folder / name)
     return folder
 

@@ -14,9 +14,10 @@ import pytest
 
 import examples
 from softwood import Client
-from softwood.client import ServerError, api
+from softwood import client as api
+from softwood.client import ServerError
+from softwood.data.strange import DataWarning
 from softwood.errors import DataError, SettingError, UnsupportedError
-from softwood.inputs.strange import DataWarning
 
 only_once = pytest.mark.parametrize("logging_server", ["sqlite"], indirect=True)
 

@@ -16,9 +16,9 @@ import yaml
 import examples
 from examples import publish, refusal
 from server import Server, eventually
-from softwood_service.monitoring import log
 from softwood_service.monitoring.writer import Writer
-from softwood_service.teaching.store.store import Store
+from softwood_service.store import predictions as log
+from softwood_service.store.examples import Store
 
 ROOT = Path(__file__).parents[3]
 MODEL = "/v1/models/diabetes"

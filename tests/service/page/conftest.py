@@ -26,7 +26,7 @@ def page_models(tmp_path_factory):
         SoftForestClassifier,
         SoftForestRegressor,
     )
-    from softwood_training.commands.new import new
+    from softwood_training.cli.new import new
 
     folder = tmp_path_factory.mktemp("page")
     for name in examples.NAMES:

@@ -9,7 +9,7 @@ import softwood
 import softwood_service.api.page
 from examples import refusal
 from pupils import Pupil
-from softwood_service.api.page.replies import MOST_ITEMS
+from softwood_service.api.page.inspection import MOST_ITEMS
 
 STATIC = Path(softwood_service.api.page.__file__).with_name("static")
 READER = {"Authorization": b"Bearer reader"}

@@ -12,9 +12,8 @@ from stores import cluster, holds, state  # noqa: F401
 def replicate(bundles, tmp_path):
     """Start a replica in this process, with a connection of its own. Nothing polls for it."""
     import softwood
-    from softwood_service.teaching.feedback import NoLog
-    from softwood_service.teaching.replica import Replica
-    from softwood_service.teaching.store.store import Store
+    from softwood_service.store.examples import Store
+    from softwood_service.teaching.replica import NoLog, Replica
 
     def start(where, kind="sides", name="model"):
         if not (folder := tmp_path / "bundles" / kind).exists():
@@ -29,10 +28,10 @@ def replicate(bundles, tmp_path):
 @pytest.fixture(scope="session")
 def train():
     """Train a boundary model on files, as `softwood train` does."""
-    from softwood.files.options import FileOptions, Roles
-    from softwood.files.training import read_training
+    from softwood.data.files.options import FileOptions, Roles
     from softwood_training.boundary.settings import BoundarySettings
     from softwood_training.boundary.training import train_boundary
+    from softwood_training.data.reading import read_training
 
     def bundle(paths, target=None, **settings):
         roles = Roles(target=(target,) if target else ())

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 from pupils import teach
+from softwood.data.files.options import FileOptions, Roles
 from softwood.errors import DataError
-from softwood.files.options import FileOptions, Roles
-from softwood.files.training import read_training
-from softwood_service.teaching.verbs import export as exporting
-from softwood_service.teaching.verbs.delete import delete_one
-from softwood_service.teaching.verbs.filters import Filters
+from softwood_service.teaching import export as exporting
+from softwood_service.teaching.examples import Filters, delete_one
+from softwood_training.data.reading import read_training
 
 ROW = {"x": 0.1, "y": 0.4, "colour": "red"}
 AWKWARD = [
@@ -68,7 +67,9 @@ def test_labels_ids_and_categories_come_back_as_they_were_taught(replicate, file
     model, file = replica.taught.model, exported(replica, tmp_path / "taught.csv")
     data = read([files["sides"], file]).take(slice(200, None))
     assert data.ids.tolist() == [each["id"] for each in examples]
-    assert [data.outcome.classes[at] for at in data.labels] == list(map(model.shown_label, labels))
+    assert [data.target_schema.classes[at] for at in data.labels] == list(
+        map(model.shown_label, labels)
+    )
     assert data.schema.rows(data.values) == model.schema.rewritten([e["row"] for e in examples])
 
 

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from pupils import teach
-from softwood_service.teaching.verbs import listing
-from softwood_service.teaching.verbs.delete import delete_one
-from softwood_service.teaching.verbs.filters import Filters
+from softwood_service.teaching import examples as listing
+from softwood_service.teaching.examples import Filters, delete_one
 
 
 def restore(state, script):

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pupils import teach
-from softwood_service.teaching.errors import StoreUnavailable
-from softwood_service.teaching.verbs.delete import delete_one
+from softwood_service.errors import StoreUnavailable
+from softwood_service.teaching.examples import delete_one
 
 postgres = pytest.importorskip("postgres", reason="needs the [postgres] extra")
 ROW = {"x": 0.1, "y": 0.4, "colour": "red"}

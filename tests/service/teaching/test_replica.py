@@ -14,14 +14,12 @@ import softwood
 from pupils import teach
 from softwood.errors import DataError
 from softwood.lessons.events import Delete, Rename, Restore, Retire
-from softwood_service.errors import BadRequest, NotFound
-from softwood_service.teaching import events, replay
-from softwood_service.teaching.errors import StoreRefused
-from softwood_service.teaching.store.store import Store
-from softwood_service.teaching.store.transactions import Writer
-from softwood_service.teaching.verbs import classes, listing
-from softwood_service.teaching.verbs.delete import delete_matching, delete_one
-from softwood_service.teaching.verbs.filters import Filters
+from softwood_service.errors import BadRequest, NotFound, StoreRefused
+from softwood_service.store.examples import Store, Writer
+from softwood_service.teaching import classes, replay
+from softwood_service.teaching import examples as listing
+from softwood_service.teaching import replay as events
+from softwood_service.teaching.examples import Filters, delete_matching, delete_one
 
 ROW = {"x": 0.1, "y": 0.4, "colour": "red"}
 GRID = [{"x": x / 4, "y": y / 4, "colour": "red"} for x in range(5) for y in range(5)]

@@ -261,7 +261,7 @@ def test_an_export_trains_the_next_version_and_brings_nothing_deleted_back(
     sides.teach(*({"id": id, "row": far[id], "label": f"class {id}"} for id in "ab"))
     (tmp_path / "taught.csv").write_bytes(sides.send("GET", "/examples/export").content)
     bundle = train([files["sides"], tmp_path / "taught.csv"], "side")
-    assert {"class a", "class b"} < set(bundle.outcome.classes)
+    assert {"class a", "class b"} < set(bundle.target_schema.classes)
     sides.delete("b")
     sides.teach({"id": "c", "row": far["c"], "label": "class c"})
     bundle.save(server.models / sides.name)
@@ -286,7 +286,7 @@ def test_pictures_are_taught_as_arrays_or_files_and_exported_as_npz(serve, train
         assert export["x"].dtype == np.uint8
         assert export["x"].tolist() == [[[3] * 4] * 4, [[200] * 4] * 4]
         assert (export["y"].tolist(), export["example_id"].tolist()) == ([7, 7], ["000", "002"])
-    assert train([files["pictures"], tmp_path / "taught.npz"]).outcome.classes == (0, 1, 7)
+    assert train([files["pictures"], tmp_path / "taught.npz"]).target_schema.classes == (0, 1, 7)
 
 
 def test_an_array_keeps_its_meaning_when_the_columns_move(sides, server, bundles):

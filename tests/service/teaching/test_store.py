@@ -12,13 +12,10 @@ import numpy as np
 import orjson
 import pytest
 
-from softwood_service.teaching.errors import StoreDamaged, StoreRefused, StoreUnavailable
-from softwood_service.teaching.store import migrations, sqlite
-from softwood_service.teaching.store.blocks import Block, packed
-from softwood_service.teaching.store.compaction import compact
-from softwood_service.teaching.store.log import DELETE, TEACH, Entry, Head
-from softwood_service.teaching.store.store import Store
-from softwood_service.teaching.store.transactions import Subject
+from softwood_service.errors import StoreDamaged, StoreRefused, StoreUnavailable
+from softwood_service.store import migrations, sqlite
+from softwood_service.store.examples import Store, Subject, compact
+from softwood_service.store.log import DELETE, TEACH, Block, Entry, Head, packed
 
 BIRDS = Subject("birds", "classification", ("species",))
 
@@ -331,7 +328,7 @@ def test_sqlite_never_checkpoints_while_another_connection_writes(tmp_path, monk
 
 
 def test_a_frozen_postgresql_is_given_up_on(cluster, monkeypatch):
-    monkeypatch.setattr("softwood_service.teaching.store.postgres._PROMPTLY", 0.2)
+    monkeypatch.setattr("softwood_service.store.postgres._PROMPTLY", 0.2)
     with closing(Store(cluster.new_store())) as store:
         append(store, ["a"])
         with sql(store) as run:

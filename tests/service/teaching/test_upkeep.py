@@ -6,12 +6,11 @@ import shutil
 from click.testing import CliRunner
 
 from pupils import teach
-from softwood_service.teaching.command import compact
-from softwood_service.teaching.errors import StoreUnavailable
-from softwood_service.teaching.verbs import listing
-from softwood_service.teaching.verbs.delete import delete_matching, delete_one
-from softwood_service.teaching.verbs.export import export
-from softwood_service.teaching.verbs.filters import Filters
+from softwood_service.cli import compact
+from softwood_service.errors import StoreUnavailable
+from softwood_service.teaching import examples as listing
+from softwood_service.teaching.examples import Filters, delete_matching, delete_one
+from softwood_service.teaching.export import export
 
 
 def lessons(count, generator):

@@ -4,7 +4,7 @@ import pytest
 
 from boundaries import bars, blobs, dataset, trained
 from softwood.errors import SettingError, UnsupportedError
-from softwood_training.boundary.plots import space, trees
+from softwood_training.plots import boundary
 from softwood_training.plots.style import styled
 
 X, Y = blobs(60, columns=2, classes=2)
@@ -26,34 +26,34 @@ def test_a_tree_shows_every_node_and_a_path_every_step(x, y, settings):
     values = model.schema.parse(x[:1] * 0.9)
     count = sum(node["tree"] == 0 for node in model.list_nodes())
     pictures = bool(model.schema.image) and settings is not PRIVATE
-    axes = drawn(trees.tree(model, values[0]))
+    axes = drawn(boundary.tree(model, values[0]))
     assert (len(axes.texts), len(axes.lines), len(axes.images)) == (
         count,
         count - 1,
         count * pictures,
     )
     steps = model.explain(values)[0]["paths"][0]["steps"]
-    notes = [text.get_text() for text in drawn(trees.path(model, values[0])).texts]
+    notes = [text.get_text() for text in drawn(boundary.path(model, values[0])).texts]
     assert sum(note.startswith("distance") for note in notes) == len(steps)
 
 
 def test_a_large_tree_is_cut_and_says_so():
     model = trained(*blobs(500), keep_all=True)
-    assert trees.tree(model).get_suptitle() == "Tree 0: 60 of 500"
+    assert boundary.tree(model).get_suptitle() == "Tree 0: 60 of 500"
     with pytest.raises(SettingError, match="no tree 1"):
-        trees.tree(model, index=1)
+        boundary.tree(model, index=1)
 
 
 @pytest.mark.parametrize("y", [Y, X[:, 0]])
 def test_the_embedding_shows_rows_and_examples(y):
     model = trained(X, y, guard=True)
-    points = drawn(space.embedding(model)).collections[0].get_offsets()
+    points = drawn(boundary.embedding(model)).collections[0].get_offsets()
     assert len(points) == len(X)  # the examples are among the remembered rows
 
 
 def test_before_and_after_needs_two_columns():
     model = trained(X, Y, embedding="mlp", epochs=2, width=8)
-    figure = space.learning(model, dataset(X, Y))
+    figure = boundary.learning(model, dataset(X, Y))
     assert drawn(figure).get_title().startswith("Before learning")
     with pytest.raises(UnsupportedError, match="two numeric columns"):
-        space.learning(trained(*blobs(30)), dataset(*blobs(30)))
+        boundary.learning(trained(*blobs(30)), dataset(*blobs(30)))

@@ -14,7 +14,7 @@ from softwood.loading import open_bundle
 from softwood_training.boundary import embeddings, fitting
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
-from softwood_training.export import export
+from softwood_training.networks import export
 
 X, Y = blobs(400, apart=4)
 QUICK = {"embedding": "mlp", "width": 32, "epochs": 15}

@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose
 import softwood
 from boundaries import bars, blobs, trained
 from mixed_tables import QUICK, forest, strange_rows, table
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
 from softwood.errors import UnsupportedError
 from softwood.loading import open_bundle
 from softwood_training import BoundaryTreeClassifier, BoundaryTreeRegressor, SoftForestClassifier
-from softwood_training.portable.standalone import standalone
+from softwood_training.export.standalone import standalone
 from softwood_training.summary.distilling import distilled
 
 ROWS, SIGNAL = table(300)
@@ -76,7 +76,7 @@ def test_exposure_and_intervals_are_in_the_file():
 def test_so_do_distilled_rules():
     model, (rows, signal) = forest("value"), table()
     data = Dataset(
-        model.schema, model.outcome, model.schema.parse(rows), signal.to_numpy()[:, None]
+        model.schema, model.target_schema, model.schema.parse(rows), signal.to_numpy()[:, None]
     )
     small = open_bundle(distilled(model, data, data.take(slice(0)), 15))
     assert any(term.cycle for gate in small.summary.gates for term in gate.terms)

@@ -5,7 +5,7 @@ import pytest
 import softwood
 from forest_tables import QUICK
 from softwood.errors import SettingError
-from softwood.thresholds import cost_curve
+from softwood.forest.thresholds import cost_curve
 from softwood_training import SoftForestClassifier
 
 

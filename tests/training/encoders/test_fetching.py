@@ -11,9 +11,9 @@ import safetensors.numpy
 from numpy.testing import assert_allclose
 
 from encoders import photos
-from softwood.encoders.config import GRAPH
+from softwood.data.encoders import GRAPH
+from softwood.data.images import open_picture
 from softwood.errors import SettingError
-from softwood.inputs.images import open_picture
 from softwood_training.encoders.fetching import prepare_encoder
 
 

@@ -15,7 +15,7 @@ from sklearn.datasets import load_sample_image
 
 from encoders import picture_file, tickets
 from softwood.columns import Column
-from softwood.encoders.files import shared
+from softwood.data.encoders import shared
 from softwood.schema import Schema
 from softwood_training.encoders.fetching import convert, prepare_encoder
 

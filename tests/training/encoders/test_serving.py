@@ -9,8 +9,8 @@ import pytest
 import softwood
 from encoders import photos, tickets, tiny_photo_encoder, tiny_text_encoder
 from server import Server, eventually
+from softwood_training.cli.new import blank_bundle, encoded_schema
 from softwood_training.encoders.fetching import prepare_encoder
-from softwood_training.lessons.blank import blank_bundle, encoded_schema
 
 COLUMNS = {"text": "body", "photo": "image"}
 

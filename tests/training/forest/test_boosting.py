@@ -4,13 +4,13 @@ import torch
 
 from forest_tables import curved, labelled, quick
 from softwood.loading import open_bundle
-from softwood_training.forest.features.fitting import fitted_features
+from softwood_training.forest.features import fitted_features
+from softwood_training.forest.hyperparameters import Boosted
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.boosting import planned_boosting
-from softwood_training.forest.pruning.gates import prune
+from softwood_training.forest.pruning import prune
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
-from softwood_training.forest.tuning.recipes import Boosted
 from softwood_training.running.jobs import Run
 from softwood_training.running.ranks import ALONE
 

@@ -10,7 +10,7 @@ from torch import nn
 from forest_tables import bars, curved, quick
 from softwood.forest.model import ForestModel
 from softwood.forest.statistics import with_statistics
-from softwood.metrics.scores import headline_scores
+from softwood.monitoring.scores import headline_scores
 from softwood_training.forest import bundling, surgery, training
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim import solver
@@ -48,9 +48,9 @@ def test_the_graph_agrees_with_torch(embedding, gates, leaves, task, schedule, m
         features = torch.randn(rows, data.values.shape[1])
         with torch.no_grad():
             raw, turns = forest.route(backbone(features))
-        raw = torch.cat([0 * raw, raw], dim=1) if len(data.outcome.classes) == 2 else raw
-        wanted = raw.softmax(dim=1) if data.outcome.classes else raw, raw, turns
-        units = 1 if data.outcome.classes else data.labels.std(axis=0)
+        raw = torch.cat([0 * raw, raw], dim=1) if len(data.target_schema.classes) == 2 else raw
+        wanted = raw.softmax(dim=1) if data.target_schema.classes else raw, raw, turns
+        units = 1 if data.target_schema.classes else data.labels.std(axis=0)
         found = session.run(None, {"features": features.numpy()})
         for got, want, unit in zip(found, wanted, [units, units, 1], strict=True):
             np.testing.assert_allclose(got / unit, want.numpy() / unit, atol=1e-4, rtol=0)

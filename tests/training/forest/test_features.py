@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from forest_tables import labelled
-from softwood.inputs.encoding import Encoder
-from softwood_training.forest.features import bins
-from softwood_training.forest.features.fitting import fitted_features
+from softwood.data.encoding import Encoder
+from softwood_training.forest import features as bins
+from softwood_training.forest.features import fitted_features
 
 
 def cuts(values, labels, monkeypatch):
@@ -41,7 +41,7 @@ def test_awkward_columns_give_finite_features_that_can_lose_their_bins(seed, mon
 
     dropped = features.binned & (random.random(len(features.binned)) < 0.5)
     assert np.array_equal(features.without(dropped)[:], features[:][:, ~dropped])
-    monkeypatch.setattr("softwood_training.forest.features.fitting._KEPT", 0)
+    monkeypatch.setattr("softwood_training.forest.features._KEPT", 0)
     some = random.integers(rows, size=5)
     assert np.array_equal(fitted_features(data, bins=True)[some], features[some])
 

@@ -4,7 +4,7 @@ import pytest
 from forest_tables import curved, labelled, quick
 from softwood.errors import DataError, SettingError
 from softwood.forest.model import ForestModel
-from softwood_training.forest.pruning.gates import prune
+from softwood_training.forest.pruning import prune
 from softwood_training.forest.training import train_forest
 
 

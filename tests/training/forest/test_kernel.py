@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from softwood.forest import kernel
 from softwood.loading import open_bundle
 from softwood_training import SoftForestClassifier, SoftForestRegressor
-from softwood_training.forest.pruning.gates import prune
+from softwood_training.forest.pruning import prune
 
 
 def table(rows=400):

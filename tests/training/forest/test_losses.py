@@ -8,11 +8,11 @@ from sklearn.metrics import mean_tweedie_deviance
 from forest_tables import curved, labelled, quick
 from softwood.errors import DataError, SettingError
 from softwood.forest.model import ForestModel
-from softwood.metrics.scores import headline_scores
+from softwood.monitoring.scores import headline_scores
 from softwood_training.forest.losses import LOSSES
-from softwood_training.forest.losses.pinball import Pinball
+from softwood_training.forest.losses.regression import Pinball
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.pruning.gates import prune
+from softwood_training.forest.pruning import prune
 from softwood_training.forest.training import train_forest
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from softwood.errors import SettingError
-from softwood.forest.trees import Trees
+from softwood.forest.wavelets import Trees
 from softwood_training import SoftForest
 from softwood_training.forest import module, surgery
 

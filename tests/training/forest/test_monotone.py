@@ -10,13 +10,13 @@ import torch
 from forest_tables import QUICK, curved, labelled, quick
 from softwood.errors import SettingError, UnsupportedError
 from softwood.forest.model import ForestModel
-from softwood.metrics.scores import headline_scores
+from softwood.monitoring.scores import headline_scores
 from softwood_training import SoftForest, SoftForestClassifier, SoftForestRegressor
 from softwood_training.forest import bundling
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import solve_leaves
-from softwood_training.forest.pruning.gates import prune
+from softwood_training.forest.pruning import prune
 from softwood_training.forest.training import train_forest
 
 
@@ -39,7 +39,7 @@ def changes(bundle, column, rows=20_000):
     high = low.copy()
     high[:, column] += 10 ** random.uniform(-8, 2, rows)
     moved = model.answer(high).outputs - model.answer(low).outputs
-    return moved[:, bundle.outcome.positive_index] if bundle.outcome.classes else moved
+    return moved[:, bundle.target_schema.positive_index] if bundle.target_schema.classes else moved
 
 
 @pytest.mark.parametrize(

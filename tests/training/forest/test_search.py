@@ -6,15 +6,13 @@ import pytest
 import torch
 
 from forest_tables import curved, labelled, quick
-from softwood_training.forest.calibration import blend, calibrating_factor
-from softwood_training.forest.features.fitting import fitted_features
-from softwood_training.forest.objective import Objective
+from softwood_training.data.splitting import folds
+from softwood_training.forest.features import fitted_features
+from softwood_training.forest.hyperparameters import Boosted, Recipe, rate_of, shrink_of
+from softwood_training.forest.objective import Objective, blend, calibrating_factor
+from softwood_training.forest.search import DENSE, RecipeSearch, Trial, Trials, pick_members
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.tuning.recipes import Boosted, Recipe, rate_of, shrink_of
-from softwood_training.forest.tuning.search import DENSE, RecipeSearch, Trial, pick_members
-from softwood_training.forest.tuning.trials import Trials
 from softwood_training.running.loops import Runner
-from softwood_training.splitting import folds
 
 
 def tried(settings, loss):

@@ -6,13 +6,12 @@ import torch
 
 from forest_tables import curved, labelled, quick
 from softwood_training import SoftForest
-from softwood_training.forest.features.fitting import fitted_features
+from softwood_training.forest.features import fitted_features
 from softwood_training.forest.module import leaf_reach
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim import solver
-from softwood_training.forest.optim.augmentation import Augmentation
 from softwood_training.forest.optim.fused import FusedStep
-from softwood_training.forest.optim.steps import AutogradStep, StepSettings
+from softwood_training.forest.optim.steps import Augmentation, AutogradStep, StepSettings
 
 
 def problem(task, **variant):

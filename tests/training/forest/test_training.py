@@ -9,7 +9,7 @@ from torch import nn
 from forest_tables import bars, curved, labelled, quick
 from softwood.errors import DataError, SettingError
 from softwood.forest.model import ForestModel
-from softwood.metrics.scores import headline_scores
+from softwood.monitoring.scores import headline_scores
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
 

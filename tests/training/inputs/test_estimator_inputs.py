@@ -34,7 +34,9 @@ def test_a_model_of_a_frame_scores_that_frames_csv(library, frame, tmp_path, cli
     assert [each.type for each in fitted.model_.schema.columns] == ["flag", "duration", "number"]
     assert list(map(repr, fitted.model_.classes)) == ["False", "True"]
     error = np.mean(fitted.predict(X) != frame["y"].to_numpy(bool))
-    frame.rename(columns={"y": fitted.model_.outcome.targets[0]}).to_csv(tmp_path / "rows.csv")
+    frame.rename(columns={"y": fitted.model_.target_schema.targets[0]}).to_csv(
+        tmp_path / "rows.csv"
+    )
     ran = cli("evaluate", fitted.save(tmp_path / "model"), tmp_path / "rows.csv", "--json")
     assert json.loads(ran.out)["error"] == error < 0.1
 

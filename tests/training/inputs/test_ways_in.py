@@ -10,16 +10,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
+from softwood.data.files.options import FileOptions, Roles
+from softwood.data.files.prediction import read_values
 from softwood.errors import DataError
-from softwood.files.options import FileOptions, Roles
-from softwood.files.plan import with_ranges
-from softwood.files.prediction import read_values
-from softwood.files.training import read_training
-from softwood.labels import Outcome
+from softwood.labels import TargetSchema
 from softwood.schema import Schema
-from softwood_training.features import standard_features
-from softwood_training.frames import schema_of
+from softwood_training.data.features import standard_features
+from softwood_training.data.frames import schema_of
+from softwood_training.data.reading import read_training, with_ranges
 from ways_in import FILES, FRAMES, KINDS, ROWS, awkward_table
 
 SEEDS = range(3)
@@ -50,8 +49,10 @@ def trained_through(way, table, folder):
         return read_training([folder / way], options, Roles(target=("y",)), print).data
     frame = FRAMES[way](table.drop_columns("y"))
     schema = schema_of(frame, None, None)
-    outcome = Outcome("classification", ("y",), ("a", "b"))
-    return with_ranges(Dataset(schema, outcome, schema.parse(frame), np.arange(len(table)) % 2))
+    target_schema = TargetSchema("classification", ("y",), ("a", "b"))
+    return with_ranges(
+        Dataset(schema, target_schema, schema.parse(frame), np.arange(len(table)) % 2)
+    )
 
 
 def read_through(way, source, schema):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import softwood
-from softwood.metrics.comparison import Scored, differences
+from softwood.monitoring.comparison import Scored, differences
 
 
 def saved(frame, path):
@@ -66,7 +66,7 @@ def test_compare_leaves_out_what_either_has_seen_and_numbers_rows_as_the_file_do
 
 def test_compare_says_what_it_cannot_know_or_do(cli, example_models, tmp_path):
     released = example_models.parent / "tests/released/0.1.0/models/moons"
-    target = softwood.load(released).outcome.targets[0]
+    target = softwood.load(released).target_schema.targets[0]
     (file := tmp_path / "rows.csv").write_text(f"x,y,{target}\n0,1,upper\n")
     ran = cli("compare", released, released, file)
     assert ran.code == 0 and "keeps no hashes" in ran.err and "No answer changes" in ran.out

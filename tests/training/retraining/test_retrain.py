@@ -9,9 +9,9 @@ import pytest
 import softwood
 from examples import publish
 from server import Server, eventually
-from softwood.monitoring.reference import trained_on
+from softwood.monitoring.drift import trained_on
 from softwood.versions import versions
-from softwood_training.retraining.verdict import judge
+from softwood_training.retrain import judge
 
 KEY = "secret"
 

@@ -12,12 +12,12 @@ from encoders import tickets, tiny_text_encoder
 from forest_tables import labelled
 from mixed_tables import QUICK, forest, holds, strange_rows, table
 from softwood.display import percent
-from softwood.summary.conditions import Conditions
-from softwood.summary.tree import Gate, Term
+from softwood.explain.summary import Conditions
+from softwood.forest.summary import Gate, Term
 from softwood_training import SoftForestClassifier, SoftForestRegressor
-from softwood_training.portable.standalone import standalone
+from softwood_training.export.standalone import standalone
 from softwood_training.summary.fitting import fit_tree
-from softwood_training.summary.variables import roundest
+from softwood_training.summary.growing import roundest
 
 ROWS = table()[0]
 

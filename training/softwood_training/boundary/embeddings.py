@@ -1,4 +1,7 @@
-"""The embedding that the settings ask for, as a graph: trained here, frozen, or none."""
+"""The embedding that the settings ask for, as a graph: trained here, frozen, or none.
+
+Graphs for the embeddings that are not trained here: none at all, or the user's frozen one.
+"""
 
 import copy
 import os
@@ -6,26 +9,127 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import onnx
 import torch
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 
-from softwood.boundary.embedding import Embedder
-from softwood.dataset import Dataset
+from softwood.boundary.storage import Embedder
+from softwood.columns import Encoding
+from softwood.data.dataset import Dataset
+from softwood.data.encoding import Encoder
 from softwood.errors import SettingError
-from softwood.inputs.encoding import Encoder
-from softwood.runtime.graph import Graph
-from softwood.runtime.threads import available_threads
+from softwood.runtime import Graph, available_threads
 from softwood.schema import Schema
 from softwood_training import networks
 from softwood_training.boundary.fitting import Schedule, Trainer
-from softwood_training.boundary.frozen import frozen, identity, raw_features, with_hidden_layers
 from softwood_training.boundary.settings import BoundarySettings
-from softwood_training.export import export
-from softwood_training.features import standard_features
-from softwood_training.progress import Progress
+from softwood_training.data.features import standard_features
+from softwood_training.networks import OPSET, export
 from softwood_training.running.devices import seeded
 from softwood_training.running.jobs import Job
 from softwood_training.running.loops import Runner
+from softwood_training.running.progress import Progress
+
+
+def raw_features(data: Dataset) -> Schema:
+    """The schema that passes numbers and pixels on as they are. A missing number becomes 0."""
+    schema = standard_features(data)
+    if schema.image:
+        return Schema(image=schema.image.model_copy(update={"centre": 0.0, "scale": 1.0}))
+    columns = list(schema.columns)
+    for at, column in enumerate(columns):
+        if column.type == "number":
+            encoding = Encoding(verbatim=True, centre=(0.0,), scale=(1.0,))
+            columns[at] = column.model_copy(update={"encoding": encoding})
+    return schema.with_columns(columns)
+
+
+def identity(features: int) -> bytes:
+    graph = helper.make_graph(
+        [helper.make_node("Identity", ["features"], ["embedding"])],
+        "raw input",
+        [_matrix("features", features)],
+        [_matrix("embedding", features)],
+    )
+    opsets = [helper.make_opsetid("", OPSET)]
+    version = helper.find_min_ir_version_for(opsets)
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=version)
+    return bytes(model.SerializeToString())
+
+
+def with_hidden_layers(content: bytes) -> bytes:
+    """A network's graph, which also gives what its dense layers take in, for the lesson space."""
+    model = onnx.load_from_string(content)
+    taken = dict.fromkeys(node.input[0] for node in model.graph.node if node.op_type == "Gemm")
+    for name in taken:
+        if name != model.graph.input[0].name:
+            model.graph.output.append(_matrix(name, f"width of {name}"))
+    return bytes(model.SerializeToString())
+
+
+def frozen(path: Path, schema: Schema) -> bytes:
+    """The user's encoder, made to take flat features and to give one flat vector a row."""
+    try:
+        model = onnx.load(path, format="protobuf")
+    except (OSError, DecodeError, onnx.checker.ValidationError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is no whole ONNX file"
+        raise SettingError(f"the encoder {path} cannot be read: {reason}") from None
+    graph, width = model.graph, Encoder(schema).width
+    constants = {each.name for each in graph.initializer}
+    inputs = [each for each in graph.input if each.name not in constants]
+    kinds = [each.type.tensor_type.elem_type for each in inputs]
+    if kinds != [TensorProto.FLOAT] or not graph.output:
+        raise SettingError(
+            f"the encoder {path} must have one float32 input; for any other, such as text, "
+            "compute the vectors first and train with --embedding none --metric cosine"
+        )
+    steps = _shaping(inputs[0], schema, graph)
+    others = list(graph.node)
+    graph.input.remove(inputs[0])
+    graph.input.insert(0, _matrix("softwood_features", width))
+    flatten = helper.make_node("Flatten", [graph.output[0].name], ["softwood_embedding"])
+    del graph.node[:], graph.output[:], graph.value_info[:]
+    graph.node.extend([*steps, *others, flatten])
+    graph.output.append(_matrix("softwood_embedding", "dimensions"))
+    content = bytes(model.SerializeToString())
+    try:
+        onnx.checker.check_model(content)
+        run = Graph(content, threads=1)
+        shapes = [run(np.zeros((rows, width), np.float32))[0].shape for rows in (1, 3)]
+    except Exception as error:  # ONNX Runtime's errors share no narrower base class
+        problem = str(error).strip().splitlines()[0]
+    else:
+        if [rows for rows, _ in shapes] == [1, 3]:
+            return content
+        problem = "it does not give one vector for each row"
+    raise SettingError(
+        f"the encoder {path} does not run on any number of rows of {width} features: {problem}"
+    )
+
+
+def _shaping(
+    wanted: onnx.ValueInfoProto, schema: Schema, graph: onnx.GraphProto
+) -> list[onnx.NodeProto]:
+    """Nodes that give flat features the shape that the encoder's input declares."""
+    sizes = [each.dim_value for each in wanted.type.tensor_type.shape.dim]
+    image = schema.image
+    if not image or len(sizes) <= 2:
+        return [helper.make_node("Identity", ["softwood_features"], [wanted.name])]
+    shape = [-1, image.height, image.width, image.channels][: len(sizes)]
+    graph.initializer.append(numpy_helper.from_array(np.array(shape, np.int64), "softwood_shape"))
+    channels_first = len(sizes) == 4 and sizes[1] == image.channels
+    order = [0, 3, 1, 2] if channels_first else list(range(len(shape)))
+    return [
+        helper.make_node("Reshape", ["softwood_features", "softwood_shape"], ["softwood_images"]),
+        helper.make_node("Transpose", ["softwood_images"], [wanted.name], perm=order),
+    ]
+
+
+def _matrix(name: str, columns: int | str) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", columns])
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 from softwood.arrays import Array, Floats
 from softwood.boundary.model import BoundaryModel
 from softwood.bundle import Bundle
-from softwood.runtime.threads import available_threads
+from softwood.runtime import available_threads
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
-from softwood_training.estimator import Estimator
-from softwood_training.lessons.estimators import TeachableClassifier, TeachableRegressor
+from softwood_training.estimator import Estimator, TeachableClassifier, TeachableRegressor
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

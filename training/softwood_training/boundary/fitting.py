@@ -1,4 +1,7 @@
-"""Training an embedding: every step walks a batch down a small tree that is rebuilt as it goes."""
+"""Training an embedding: every step walks a batch down a small tree that is rebuilt as it goes.
+
+The small tree that an embedding is trained against.
+"""
 
 import copy
 from dataclasses import dataclass, replace
@@ -8,20 +11,73 @@ import torch
 from torch import Tensor, nn
 
 from softwood.arrays import Array, Floats, Ints
+from softwood.boundary.growth import empty_tree, grow
 from softwood.boundary.trees import BoundaryTrees
-from softwood.dataset import Dataset
-from softwood.inputs.encoding import Encoder
-from softwood.runtime.graph import chunks
+from softwood.data.dataset import Dataset
+from softwood.data.encoding import Encoder
+from softwood.runtime import chunks
 from softwood_training.boundary import losses
-from softwood_training.boundary.prototypes import clustering
-from softwood_training.boundary.sampling import ShardBatches, drawn
-from softwood_training.boundary.selection import spread
+from softwood_training.boundary.selection import (
+    ShardBatches,
+    clustering,
+    crown,
+    drawn,
+    eccentricity,
+    least_of_each,
+    spread,
+)
 from softwood_training.boundary.settings import BoundarySettings
-from softwood_training.boundary.training_tree import TrainingTree
 from softwood_training.networks import shifted
 from softwood_training.running.checkpoints import State
+from softwood_training.running.jobs import rate_share
 from softwood_training.running.ranks import Ranks
-from softwood_training.schedule import rate_share
+
+_RECENT_ROWS = 1024
+
+
+class TrainingTree:
+    """The tree that training walks down, grown from the embeddings that recent steps gave anyway.
+
+    It starts from one typical row of each group, so it is small from the first step on.
+    """
+
+    def __init__(self, groups: Ints, max_children: int, crowned: bool) -> None:
+        self._groups = groups
+        self._max_children, self._crowned = max_children, crowned
+        self._rows: list[Ints] = []
+        self._vectors: list[Floats] = []
+        self.steady = 0
+        """How many of the tree's first nodes are typical rows, and not chance picks."""
+
+    def add(self, rows: Ints, vectors: Floats) -> None:
+        self._rows.insert(0, rows)
+        self._vectors.insert(0, vectors)
+
+    def state(self) -> State:
+        rows, vectors = np.concatenate(self._rows), np.concatenate(self._vectors)
+        return {"rows": torch.from_numpy(rows), "vectors": torch.from_numpy(vectors)}
+
+    def restore(self, state: State) -> None:
+        self._rows, self._vectors = [state["rows"].numpy()], [state["vectors"].numpy()]
+
+    def rebuild(self, rng: np.random.Generator) -> tuple[BoundaryTrees, Ints]:
+        """A tree whose node i holds example i, and the training row that each of them is."""
+        rows, vectors = np.concatenate(self._rows), np.concatenate(self._vectors)
+        groups = self._groups[rows]
+        typical = least_of_each(eccentricity(vectors, groups), groups)
+        # Keeping the typical rows keeps every group in the tree, however rare.
+        kept = np.union1d(np.arange(min(len(rows), _RECENT_ROWS)), typical)
+        self._rows, self._vectors = [rows[kept]], [vectors[kept]]
+        base = empty_tree(vectors, groups, self._max_children, np.zeros(1))
+        if self._crowned:
+            tree = grow(crown(base, typical), kept, room=16)
+        else:
+            tree = grow(base, rng.permutation(kept), room=128 + len(typical))
+        self.steady = len(typical) if self._crowned else tree.size
+        held = tree.nodes["example"].copy()
+        tree.nodes["example"] = np.arange(tree.size)
+        return tree, rows[held]
+
 
 _REBUILD_EVERY = 4
 _CHECKS = 40
@@ -79,7 +135,7 @@ class Trainer:
         self._encode = Encoder(data.schema)
         self._rng = np.random.default_rng(settings.seed)
         self._centre, self._scale = data.labels.mean(axis=0), spread(data.labels)
-        if not data.outcome.classes:
+        if not data.target_schema.classes:
             self._cluster = clustering(self._targets(data.labels), _REGRESSION_GROUPS, self._rng)
         self._groups = groups = self._group_of(data.labels)
         crowned = settings.loss != "published"
@@ -179,7 +235,7 @@ class Trainer:
         known = np.concatenate([node_rows, batch])
         self._tree.add(known, walks.vectors[: len(known)])
         same = self._tensor(groups[:, None] == self._groups[node_rows])
-        if not data.outcome.classes:
+        if not data.target_schema.classes:
             loss = self._squared_error(walks, node_rows, labels)
             loss = loss + _REGRESSION_PULL * losses.pull(walks, same)
         elif settings.loss == "published":
@@ -187,7 +243,7 @@ class Trainer:
         else:
             loss = losses.compared_loss(walks, same) + _PULL * losses.pull(walks, same)
             classes = self._tensor(np.concatenate([data.labels[node_rows], labels]))
-            central = losses.centre_loss(vectors, classes, len(data.outcome.classes))
+            central = losses.centre_loss(vectors, classes, len(data.target_schema.classes))
             loss = loss + central[tree.size :]
         return loss.mean(), self._misses(walks, node_rows, labels).mean()
 
@@ -195,7 +251,7 @@ class Trainer:
         """(rows,) the chance of a wrong class, or the squared error, among the steady nodes."""
         steady = torch.arange(len(node_rows), device=self._device) < self._tree.steady
         walks = replace(walks, distances=walks.distances.detach(), compared=steady[None])
-        if not self._data.outcome.classes:
+        if not self._data.target_schema.classes:
             return self._squared_error(walks, node_rows, labels)
         wrong = self._tensor(labels[:, None] != self._data.labels[node_rows])
         return (losses.shares(walks) * wrong).sum(dim=1)
@@ -232,7 +288,7 @@ class Trainer:
         return self._tensor(self._encode(values))
 
     def _group_of(self, labels: Array) -> Ints:
-        return labels if self._data.outcome.classes else self._cluster(self._targets(labels))
+        return labels if self._data.target_schema.classes else self._cluster(self._targets(labels))
 
     def _targets(self, labels: Floats) -> Floats:
         return np.asarray((labels - self._centre) / self._scale, dtype=np.float32)

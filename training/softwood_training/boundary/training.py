@@ -1,28 +1,113 @@
-"""From labelled rows to a boundary model's bundle."""
+"""From labelled rows to a boundary model's bundle.
 
-from dataclasses import replace
+Growing a model's trees on a finished embedding, and fitting what validation rows decide.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from softwood.boundary.calibration import probabilities
-from softwood.boundary.examples import Examples
-from softwood.boundary.finding import find
-from softwood.boundary.growth import empty_tree, grow
+from softwood.arrays import Array, Floats, Ints
+from softwood.boundary.finding import Found, find
+from softwood.boundary.growth import Examples, breadth_first, empty_tree, grow, join
 from softwood.boundary.storage import Details, with_examples
 from softwood.boundary.trees import BoundaryTrees, compact
-from softwood.boundary.walk import vote
+from softwood.boundary.walk import probabilities, vote
 from softwood.bundle import GRAPH, Bundle
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
 from softwood.errors import DataError, SettingError, quoted
-from softwood.metrics.scores import validation_scores
-from softwood.runtime.threads import available_threads
+from softwood.monitoring.scores import validation_scores
+from softwood.runtime import available_threads
 from softwood_training.boundary.embeddings import is_frozen, is_trained, make_embedding
-from softwood_training.boundary.growing import Grower, each_tree, fit_temperature, forest
+from softwood_training.boundary.selection import drawn, sample, select, spread
 from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.data.splitting import hold_out
 from softwood_training.finishing import finished
-from softwood_training.progress import Progress
 from softwood_training.running.loops import Runner
-from softwood_training.splitting import hold_out
+from softwood_training.running.progress import Progress
+
+_TOLERANCES = (0.5, 0.25, 0.1, 0.05, 0.02)
+"""The choices for regression, in standard deviations of each target."""
+_TRIAL_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Grower:
+    settings: BoundarySettings
+    rows: Ints
+    """The examples that trees may grow from."""
+    weights: Floats | None
+    regression: bool
+
+    def tree(self, base: BoundaryTrees, number: int) -> BoundaryTrees:
+        settings = self.settings
+        rng = np.random.default_rng([settings.seed, number])
+        order = rng.permutation(self.rows)
+        if settings.keep_all or settings.growth == "plain":
+            return grow(base, order, keep_all=settings.keep_all)
+        # Trees chosen from the same rows would be alike, so all but the first get a quarter.
+        count = min(_TRIAL_ROWS, len(order) // 4 + 1 if number else len(order))
+        if self.weights is not None:
+            order = np.concatenate([drawn(order, self.weights, rng), order])
+        order = sample(order, None if self.regression else base.labels[:, 0], count)
+        return select(base, order, self.regression, rng)
+
+    def trees(self, base: BoundaryTrees, progress: Progress) -> list[BoundaryTrees]:
+        count = self.settings.trees
+        return each_tree(lambda number: self.tree(base, number), count, "Growing trees", progress)
+
+    def tolerance(self, base: BoundaryTrees, queries: Floats, labels: Array) -> Floats:
+        """The tolerance, (targets,), whose tree does best; nodes and slack each cost up to 2%."""
+        scale = spread(base.labels)
+        trial = Grower(self.settings, self.rows[:_TRIAL_ROWS], self.weights, self.regression)
+        best, least = _TOLERANCES[-1], np.inf
+        for share in _TOLERANCES:
+            tree = trial.tree(base._replace(tolerance=share * scale), 0)
+            found = find(tree, queries)
+            misses = (vote(tree, found.nodes, found.distances, 0) - labels) / scale
+            price = 0.02 * tree.size / len(trial.rows) + 0.04 * share
+            cost = np.sqrt(np.square(misses).mean()) * (1 + price)
+            if cost <= least:
+                best, least = share, cost
+        return best * scale
+
+
+def each_tree(
+    make: Callable[[int], BoundaryTrees], count: int, description: str, progress: Progress
+) -> list[BoundaryTrees]:
+    """Trees by number, on all threads."""
+    pool = ThreadPoolExecutor(available_threads())
+    try:
+        jobs = [pool.submit(make, number) for number in range(count)]
+        return [job.result() for job in progress.track(jobs, description)]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def forest(trees: list[BoundaryTrees]) -> BoundaryTrees:
+    return join(trees[0], [breadth_first(tree) for tree in trees])
+
+
+def fit_temperature(found: Found, chosen: Ints, labels: Ints, weights: Floats | None) -> float:
+    """The temperature with the least log loss on validation rows."""
+    gaps = found.gaps
+    known = np.flatnonzero(labels < gaps.shape[1])
+    scale = float(np.median(np.abs(gaps).max(axis=1))) or 1.0
+    if not len(known):
+        return scale
+    # As in Platt scaling: a few rows that were all right do not prove that the model always is.
+    doubt = 1 / (len(known) + 2)
+
+    def loss(temperature: float) -> float:
+        logs = np.log(probabilities(gaps, chosen, temperature))[known]
+        each = (1 - doubt) * logs[np.arange(len(known)), labels[known]] + doubt * logs.mean(axis=1)
+        return -float(np.average(each, weights=None if weights is None else weights[known]))
+
+    coarse = min(scale * np.geomspace(1e-3, 1e2, 21), key=loss)
+    return float(min(coarse * np.geomspace(0.55, 1.8, 21), key=loss))
+
 
 # An embedding's last digits vary with the batch and the processor, by some 1e-6 of its length.
 _ROUNDING = 1e-5
@@ -38,7 +123,7 @@ def train_boundary(
     """Without `validation`, some of the rows are held out for it."""
     progress, runner = progress or Progress(), runner or Runner()
     _check(data, settings)
-    data = replace(data, outcome=data.outcome.deciding(settings.positive, None))
+    data = replace(data, target_schema=data.target_schema.deciding(settings.positive, None))
     if data.weights is not None:
         data = data.take(np.flatnonzero(data.weights))
     if not len(data):
@@ -61,7 +146,7 @@ def keeps_any_row(settings: BoundarySettings) -> bool:
 
 
 def _check(data: Dataset, settings: BoundarySettings) -> None:
-    trained, classes = is_trained(settings), data.outcome.classes
+    trained, classes = is_trained(settings), data.target_schema.classes
     if not (trained or is_frozen(settings) or settings.embedding == "none"):
         raise SettingError(
             f"--embedding cannot be {quoted(settings.embedding)}: give mlp, cnn, none, "
@@ -90,7 +175,7 @@ def _with_defaults(data: Dataset, settings: BoundarySettings) -> BoundarySetting
     raw = settings.embedding == "none"
     selective = is_trained(settings) and not settings.keep_all
     growth = settings.growth or ("selective" if selective else "plain")
-    crown = 2 * len(data.outcome.classes) if growth == "selective" else 0
+    crown = 2 * len(data.target_schema.classes) if growth == "selective" else 0
     standardise = settings.standardise
     if standardise is None and not is_frozen(settings):
         standardise = not (raw and settings.metric == "cosine")
@@ -120,10 +205,10 @@ def _train(
     judged = held if len(held) else data
     vectors, queries = embedding.embed(data.values), embedding.embed(judged.values)
 
-    raw, classes = settings.embedding == "none", len(data.outcome.classes)
+    raw, classes = settings.embedding == "none", len(data.target_schema.classes)
     length = np.quantile(np.linalg.norm(queries, axis=1), 0.99)
     resolution = 0.0 if raw else float(_ROUNDING * length) ** 2
-    tolerance = np.full(1 if classes else data.outcome.width, settings.tolerance or 0.0)
+    tolerance = np.full(1 if classes else data.target_schema.width, settings.tolerance or 0.0)
     base = empty_tree(vectors, data.labels, settings.max_children or 0, tolerance, resolution)
     grower = Grower(settings, rows, data.weights, regression=not classes)
     if not classes and settings.tolerance is None:
@@ -161,7 +246,7 @@ def _train(
     bundle = Bundle(
         kind="boundary",
         schema=embedding.schema,
-        outcome=data.outcome,
+        target_schema=data.target_schema,
         graphs={GRAPH: embedding.graph},
         arrays={"usual": np.quantile(nearest, np.linspace(0, 1, min(len(nearest), 1000)))},
         settings=settings.recorded(),
@@ -170,5 +255,7 @@ def _train(
     )
     grown, kept = compact(whole)
     shown = data.shown(kept) if data.schema.encoded else list(data.values[kept])
-    bundle = with_examples(bundle, Examples(grown, data.outcome, data.example_ids(kept), shown))
+    bundle = with_examples(
+        bundle, Examples(grown, data.target_schema, data.example_ids(kept), shown)
+    )
     return finished(bundle, data, held, outputs[: len(held)])

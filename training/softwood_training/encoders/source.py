@@ -14,7 +14,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
     validate_repo_id,
 )
 
-from softwood.encoders.config import Origin
+from softwood.data.encoders import Origin
 from softwood.errors import SettingError, quoted
 
 _CONFIGURATION = ["README.md", "*.json", "*.txt", "*.model"]

@@ -11,18 +11,17 @@ from torch import Tensor, nn
 
 from softwood.arrays import Array, Floats
 from softwood.bundle import GRAPH, Bundle
+from softwood.data.encoding import Encoder
 from softwood.errors import UnsupportedError
 from softwood.forest.graphs import LEAF_GRAPH
 from softwood.forest.links import Link, Scale
-from softwood.forest.trees import Trees
-from softwood.inputs.encoding import Encoder
-from softwood.runtime.graph import Graph, chunks
-from softwood.runtime.threads import available_threads
-from softwood_training.export import export
+from softwood.forest.wavelets import Trees
+from softwood.runtime import Graph, available_threads, chunks
 from softwood_training.forest.losses.base import inverse_link, raw_outputs
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.surgery import assembled, parts_of
+from softwood_training.networks import export
 
 _EMBEDDING = "embedding"
 _BACKBONE = "backbone/"
@@ -43,7 +42,11 @@ def with_forest(bundle: Bundle, forest: SoftForest, backbone: nn.Module | None =
         graph = export(backbone, Encoder(bundle.schema).width, [_EMBEDDING])
         front = onnx.compose.add_prefix(onnx.load_from_string(graph), _BACKBONE)
     trees, parts = forest.trees, parts_of(forest)
-    forest, classes, link = assembled(trees, parts), len(bundle.outcome.classes), Link.of(bundle)
+    forest, classes, link = (
+        assembled(trees, parts),
+        len(bundle.target_schema.classes),
+        Link.of(bundle),
+    )
 
     monotone = Monotone.of(bundle, forest)
     if monotone and not monotone.holds(forest):
@@ -73,7 +76,7 @@ def forest_of(bundle: Bundle) -> SoftForest:
     parts = {name.removeprefix(_PREFIX): arrays[name] for name in arrays if _PREFIX in name}
     public = _LINEAR_GATES | _CONSTANT_LEAVES
     parts |= {name: arrays[stored] for name, stored in public.items() if stored in arrays}
-    if len(bundle.outcome.classes) == 2:
+    if len(bundle.target_schema.classes) == 2:
         parts["leaves.value"] = parts["leaves.value"][:, -1:]
     return assembled(Trees(arrays["roots"], arrays["left"], arrays["right"]), parts)
 

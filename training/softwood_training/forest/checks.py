@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from softwood.dataset import Dataset
+from softwood.data.codecs.base import Codec
+from softwood.data.dataset import Dataset
 from softwood.errors import DataError, SettingError, choices, quoted
-from softwood.inputs.codecs.base import Codec
 from softwood.schema import Schema
+from softwood_training.forest.hyperparameters import MEMBERS
+from softwood_training.forest.search import DEPTHS
 from softwood_training.forest.settings import MAX_GATES, ForestSettings
-from softwood_training.forest.tuning.recipes import MEMBERS
-from softwood_training.forest.tuning.search import DEPTHS
 
 
 def check_settings(data: Dataset, settings: ForestSettings) -> None:
@@ -24,7 +24,7 @@ def check_settings(data: Dataset, settings: ForestSettings) -> None:
     if not data.schema.image and (embedding == "cnn" or settings.shift):
         flag = "--embedding cnn" if embedding == "cnn" else "--shift"
         raise SettingError(f"{flag} needs images: an .npz file whose x has 3 or 4 axes")
-    if settings.interval and data.outcome.classes:
+    if settings.interval and data.target_schema.classes:
         raise SettingError("--interval is for numbers, not classes: add --task regression")
     if settings.tweedie_power and settings.loss != "tweedie":
         raise SettingError("--tweedie-power needs --loss tweedie")
@@ -37,8 +37,8 @@ def check_settings(data: Dataset, settings: ForestSettings) -> None:
 def usable(data: Dataset, settings: ForestSettings) -> Dataset:
     """Without rows of no weight or no exposure, or of a class that training has not seen."""
     kept = np.ones(len(data), dtype=bool) if data.weights is None else data.weights > 0
-    if data.outcome.classes:
-        kept &= data.labels < len(data.outcome.classes)
+    if data.target_schema.classes:
+        kept &= data.labels < len(data.target_schema.classes)
     elif (name := settings.exposure) is not None:
         exposures = next(v for c, v in data.schema.by_column(data.values) if c.column.name == name)
         kept &= (exposures != 0) | data.labels.any(axis=1)
@@ -61,7 +61,7 @@ def _check_exposure(schema: Schema, name: str) -> None:
 
 
 def _check_monotone(data: Dataset, settings: ForestSettings) -> None:
-    if (classes := len(data.outcome.classes)) > 2:
+    if (classes := len(data.target_schema.classes)) > 2:
         raise SettingError(f"--monotone needs two classes or a number, not {classes} classes")
     for name, needed in [("gates", "linear"), ("leaves", "constant"), ("embedding", "none")]:
         if getattr(settings, name) != needed:

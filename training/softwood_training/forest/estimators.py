@@ -10,14 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from softwood.arrays import Floats
 from softwood.bundle import Bundle
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
 from softwood.errors import SettingError, UnsupportedError
+from softwood.forest.thresholds import with_threshold
 from softwood.model import Model
-from softwood.thresholds import with_threshold
-from softwood_training.estimator import Estimator
+from softwood_training.estimator import Estimator, TeachableClassifier, TeachableRegressor
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
-from softwood_training.lessons.estimators import TeachableClassifier, TeachableRegressor
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -13,22 +13,21 @@ import numpy as np
 from torch import Tensor, nn
 
 from softwood.arrays import Floats, Ints
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
 from softwood.errors import DataError
 from softwood.forest.links import Link
-from softwood_training.export import export
-from softwood_training.forest.calibration import calibrating_factor
-from softwood_training.forest.features.fitting import Features
-from softwood_training.forest.losses.pinball import Pinball
+from softwood_training.data.splitting import hold_out
+from softwood_training.forest.features import Features
+from softwood_training.forest.hyperparameters import Recipe
+from softwood_training.forest.losses.regression import Pinball
 from softwood_training.forest.module import SoftForest
-from softwood_training.forest.objective import Objective
+from softwood_training.forest.objective import Objective, calibrating_factor
 from softwood_training.forest.optim.members import Member, grow_members
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import rescale
-from softwood_training.forest.tuning.recipes import Recipe
-from softwood_training.progress import Progress
+from softwood_training.networks import export
 from softwood_training.running.loops import Runner
-from softwood_training.splitting import hold_out
+from softwood_training.running.progress import Progress
 
 _HELD_SHARE = 0.25
 _HELD_ROWS = 2500  # the most; with these, the coverage of 0.9 is known to within 0.006

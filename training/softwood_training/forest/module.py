@@ -1,16 +1,98 @@
-"""The soft decision forest as a torch module."""
+"""The soft decision forest as a torch module.
+
+The two kinds of gate. Each maps (rows, features) to (rows, gates) logits of going right.
+
+Every parameter has the gates on its first axis, and `weight` has the features on its last.
+
+Leaves: constant, linear or diagonal quadratic functions of a row.
+"""
 
 from typing import get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from softwood.errors import SettingError, choices, quoted
-from softwood.forest.trees import Trees
-from softwood_training.forest.gates import LinearGates, NetworkGates
-from softwood_training.forest.leaves import Leaves
+from softwood.forest.wavelets import Trees
 from softwood_training.forest.settings import MAX_DEPTH, GateKind, LeafKind
+
+HIDDEN = 4
+"""The hidden units of a network gate."""
+
+
+class LinearGates(nn.Module):
+    def __init__(self, gates: int, features: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(gates, features) / features**0.5)
+        self.bias = nn.Parameter(torch.randn(gates) / 2)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return functional.linear(inputs, self.weight, self.bias)
+
+
+class NetworkGates(nn.Module):
+    def __init__(self, gates: int, features: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(gates, HIDDEN, features) / features**0.5)
+        self.bias = nn.Parameter(torch.randn(gates, HIDDEN) / 2)
+        self.output_weight = nn.Parameter(torch.randn(gates, HIDDEN) / HIDDEN**0.5)
+        self.output_bias = nn.Parameter(torch.zeros(gates))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        # Units come before gates, so that the sum runs over whole rows of memory.
+        weight, bias = self.weight.transpose(0, 1).flatten(0, 1), self.bias.T.flatten()
+        hidden = functional.linear(inputs, weight, bias).relu()
+        hidden = hidden.reshape(inputs.shape[0], HIDDEN, self.bias.shape[0])
+        return (hidden * self.output_weight.T).sum(dim=1) + self.output_bias
+
+
+class Leaves(nn.Module):
+    """`value` is (leaves, outputs). `weight` is (leaves, outputs, degree, features), and multiplies
+    the features' powers; constant leaves have none.
+    """
+
+    def __init__(self, leaves: int, features: int, outputs: int, degree: int) -> None:
+        super().__init__()
+        self.degree = degree
+        # Sibling leaves that start equal would give their gate no gradient.
+        self.value = nn.Parameter(torch.randn(leaves, outputs) / 10)
+        if degree:
+            self.weight = nn.Parameter(torch.zeros(leaves, outputs, degree, features))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """What each leaf says, (rows, leaves, outputs), or (1, leaves, outputs) if constant."""
+        if not self.degree:
+            return self.value[None]
+        varying = self._powers(inputs) @ self.weight.flatten(2).flatten(0, 1).T
+        return self.value + varying.reshape(-1, *self.value.shape)
+
+    def mixed(self, reach: Tensor, inputs: Tensor) -> Tensor:
+        """The leaves summed by their reach, (leaves, rows), as (outputs, rows)."""
+        outputs = self.value.T @ reach
+        if not self.degree:
+            return outputs
+        return outputs + self._applied(self.weight.flatten(1).T @ reach, inputs)[0]
+
+    def mixed_by_member(self, reach: Tensor, inputs: Tensor, members: int) -> Tensor:
+        """The same sum over every `members`-th leaf, as (members, outputs, rows)."""
+        shares = reach.reshape(-1, members, reach.shape[1]).transpose(0, 1)
+
+        def mix(parameter: Tensor) -> Tensor:
+            return parameter.reshape(shares.shape[1], members, -1).permute(1, 2, 0) @ shares
+
+        outputs = mix(self.value)
+        return outputs + self._applied(mix(self.weight), inputs) if self.degree else outputs
+
+    def _applied(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        # Mixing the weights first avoids a (rows, leaves, outputs) tensor.
+        shape = self.value.shape[1], self.degree * self.weight.shape[3], inputs.shape[0]
+        return (weights.reshape(-1, *shape) * self._powers(inputs).T).sum(dim=2)
+
+    def _powers(self, inputs: Tensor) -> Tensor:
+        return inputs if self.degree == 1 else torch.cat([inputs, inputs * inputs], dim=1)
+
 
 GAIN = 8.0
 

@@ -12,23 +12,14 @@ from torch import Tensor
 
 from softwood.arrays import Floats
 from softwood.bundle import Bundle
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
 from softwood.forest.graphs import INTERVAL_GRAPH
 from softwood.forest.statistics import with_statistics
+from softwood_training.data.splitting import hold_out
 from softwood_training.finishing import finished
 from softwood_training.forest.bundling import with_forest
-from softwood_training.forest.calibration import calibrating_factor
 from softwood_training.forest.checks import check_settings, usable
-from softwood_training.forest.folding import folded
-from softwood_training.forest.intervals import calibration_split, interval_graph
-from softwood_training.forest.objective import Objective
-from softwood_training.forest.optim.boosting import can_boost
-from softwood_training.forest.optim.descent import Grown
-from softwood_training.forest.optim.members import Member, grow_members, without_idle_bins
-from softwood_training.forest.optim.monotone import oriented
-from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.surgery import rescale
-from softwood_training.forest.tuning.recipes import (
+from softwood_training.forest.hyperparameters import (
     BUDGETS,
     AnyRecipe,
     Boosted,
@@ -36,13 +27,25 @@ from softwood_training.forest.tuning.recipes import (
     epochs_of,
     member_sizes,
 )
-from softwood_training.forest.tuning.search import RecipeSearch, mean_outputs, pick_members
-from softwood_training.forest.tuning.trials import SAMPLE, Trials, features_for
-from softwood_training.progress import Progress
-from softwood_training.running.devices import seeded
+from softwood_training.forest.intervals import calibration_split, interval_graph
+from softwood_training.forest.objective import Objective, calibrating_factor
+from softwood_training.forest.optim.boosting import can_boost
+from softwood_training.forest.optim.descent import Grown
+from softwood_training.forest.optim.members import Member, grow_members, without_idle_bins
+from softwood_training.forest.optim.monotone import oriented
+from softwood_training.forest.search import (
+    SAMPLE,
+    RecipeSearch,
+    Trials,
+    features_for,
+    mean_outputs,
+    pick_members,
+)
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.surgery import folded, rescale
+from softwood_training.running.devices import one_thread_each, seeded
 from softwood_training.running.loops import Runner
-from softwood_training.running.side_by_side import one_thread_each
-from softwood_training.splitting import hold_out
+from softwood_training.running.progress import Progress
 
 _REHEARSAL = 0.25  # a convolutional backbone is validated after a run of this effort
 _SET_ASIDE = 10_000
@@ -58,13 +61,13 @@ def train_forest(
     """Train on all of `data`. Choices are made on `validation`, or else on folds of `data`."""
     check_settings(data, settings)
     progress, runner = progress or Progress(), runner or Runner()
-    outcome = data.outcome.deciding(settings.positive, settings.threshold)
+    target_schema = data.target_schema.deciding(settings.positive, settings.threshold)
     recorded = settings.recorded()
     # From here on, directions are those of the outputs, and not of the positive class.
-    settings = replace(settings, monotone=oriented(settings.directions, outcome))
-    data = usable(replace(data, outcome=outcome), settings)
+    settings = replace(settings, monotone=oriented(settings.directions, target_schema))
+    data = usable(replace(data, target_schema=target_schema), settings)
     if validation is not None:
-        validation = usable(replace(validation, outcome=outcome), settings)
+        validation = usable(replace(validation, target_schema=target_schema), settings)
     elif len(data) > 2 * SAMPLE or runner.ranks.rows_on_disk:
         # Trials on a sample say little of how sure a forest of all the rows should be.
         kept, held = hold_out(data, min(0.2, _SET_ASIDE / len(data)), settings.seed)
@@ -89,7 +92,7 @@ def _trained(
     progress: Progress,
     runner: Runner,
 ) -> Bundle:
-    outcome = data.outcome
+    target_schema = data.target_schema
     with seeded(settings):
         objective = Objective.of(data, settings)
         loss = objective.loss
@@ -119,7 +122,7 @@ def _trained(
         factor = 1.0 if outputs is None else calibrating_factor(outputs, trials.objective)
         lacking = _imbalance(grown, factor, objective, data)
         scores = {}
-        answers: Floats = np.empty((0, outcome.width))
+        answers: Floats = np.empty((0, target_schema.width))
         if outputs is not None:
             outputs = outputs * factor
             outputs += trials.objective.imbalance(outputs) if validation is None else lacking
@@ -149,7 +152,7 @@ def _trained(
         "chosen": chosen,
         **loss.details(),
     }
-    draft = Bundle("forest", schema, outcome, graphs, {}, recorded, scores, details)
+    draft = Bundle("forest", schema, target_schema, graphs, {}, recorded, scores, details)
     draft = loss.link.recorded_in(draft)
     data = replace(data, schema=schema)
     bundle = with_statistics(with_forest(draft, folded(forest)[0], grown.backbone), data)

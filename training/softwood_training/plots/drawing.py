@@ -1,23 +1,78 @@
-"""From a request to a file."""
+"""From a request to a file.
+
+What a user asked to have drawn, with the rows that the picture needs.
+"""
 
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import Literal, cast
 
 from matplotlib.figure import Figure
 
+from softwood.arrays import Floats
+from softwood.data.dataset import Dataset
+from softwood.data.files.opening import Note
+from softwood.data.files.options import FileOptions
+from softwood.data.files.prediction import read_known, read_values
 from softwood.errors import SettingError, UnsupportedError
-from softwood.forest.explanations import ForestExplanation
+from softwood.explain.schemas import ForestExplanation
 from softwood.forest.model import ForestModel
-from softwood_training.boundary.plots import space, trees
-from softwood_training.forest.pruning import gates as pruning
-from softwood_training.plots import attributions, summary
-from softwood_training.plots.approximation import approximation
-from softwood_training.plots.request import Request
-from softwood_training.plots.routing import routed_tree
-from softwood_training.plots.style import styled
-from softwood_training.plots.surface import surface
-from softwood_training.progress import Progress
+from softwood.model import Model
+from softwood_training.forest import pruning
+from softwood_training.plots import boundary as space
+from softwood_training.plots import boundary as trees
+from softwood_training.plots import forest as attributions
+from softwood_training.plots import forest as summary
+from softwood_training.plots.forest import approximation, routed_tree
+from softwood_training.plots.style import styled, surface
+from softwood_training.running.progress import Progress
+
+Picture = Literal[
+    "waterfall",
+    "pixels",
+    "tree",
+    "importance",
+    "wavelets",
+    "path",
+    "embedding",
+    "learning",
+    "surface",
+]
+
+
+@dataclass(frozen=True)
+class Request:
+    picture: Picture
+    model: Model
+    data: Path | None
+    options: FileOptions
+    note: Note
+    row: int
+    """Counts from 1."""
+    target: str | None
+    tree: int | None
+
+    def values(self) -> Floats:
+        """The chosen row, (width,)."""
+        before = 0
+        for _, values in read_values(self._file(), self.model.schema, self.options, self.note):
+            if self.row <= before + len(values):
+                return values[self.row - 1 - before]  # type: ignore[no-any-return]
+            before += len(values)
+        raise SettingError(f"--row is {self.row:,}, but {self.data} has {before:,} rows")
+
+    def labelled(self) -> Dataset:
+        model = self.model
+        return read_known(self._file(), model.schema, model.target_schema, self.options, self.note)
+
+    def labelled_if_given(self) -> Dataset | None:
+        return None if self.data is None else self.labelled()
+
+    def _file(self) -> Path:
+        if self.data is None:
+            raise SettingError(f"this picture needs rows: softwood plot MODEL {self.picture} DATA")
+        return self.data
 
 
 def draw(request: Request, out: Path) -> None:

@@ -10,12 +10,11 @@ from matplotlib.ticker import PercentFormatter
 from softwood.arrays import Floats
 from softwood.display import number, percent, plain
 from softwood.errors import UnsupportedError
+from softwood.explain.summary import Rules
 from softwood.forest.model import ForestModel
-from softwood.metrics.scores import headline_scores
-from softwood.summary.rules import Rules
-from softwood_training.plots import attributions
-from softwood_training.plots.style import DOWN, UP, short
-from softwood_training.plots.surface import class_colours
+from softwood.monitoring.scores import headline_scores
+from softwood_training.plots import forest
+from softwood_training.plots.style import DOWN, UP, class_colours, short
 from softwood_training.report.evidence import Evidence
 from softwood_training.report.markup import Markup, bar, paragraph, picture, table, tag
 
@@ -50,7 +49,7 @@ def importance(evidence: Evidence, ranked: dict[str, float]) -> list[Markup]:
     model = evidence.model
     if isinstance(model, ForestModel):
         if model.schema.image:
-            return [picture(attributions.importance(model), "The importance of each pixel")]
+            return [picture(forest.importance(model), "The importance of each pixel")]
         scale = {"value": "the target's units", "log": "logarithms"}.get(
             model.graphs.link.scale, "log-odds"
         )
@@ -72,10 +71,10 @@ def dependence(evidence: Evidence, ranked: dict[str, float]) -> list[Markup]:
     names = [name for name in ranked if name in evidence.plain_columns][:DEPENDENCE_COLUMNS]
     if not names:
         return [paragraph("Partial dependence needs a column that is neither text nor a picture.")]
-    outcome, across = evidence.model.outcome, min(3, len(names))
-    labels = outcome.classes or outcome.targets
-    shown = [outcome.positive_index] if len(outcome.classes) == 2 else [0]
-    if len(outcome.classes) > 2:
+    target_schema, across = evidence.model.target_schema, min(3, len(names))
+    labels = target_schema.classes or target_schema.targets
+    shown = [target_schema.positive_index] if len(target_schema.classes) == 2 else [0]
+    if len(target_schema.classes) > 2:
         shown = np.argsort(-evidence.answers.outputs.sum(axis=0))[:_CURVES].tolist()
     down = -(-len(names) // across)
     figure = Figure((3.4 * across + 0.4, 2.7 * down + 0.4), layout="constrained")
@@ -86,7 +85,7 @@ def dependence(evidence: Evidence, ranked: dict[str, float]) -> list[Markup]:
         keys = [short(labels[at], 24) for at in shown]
         figure.legend(figure.axes[0].lines, keys, loc="outside upper center", ncols=across + 1)
     subject = "each class" if len(shown) > 1 else plain(labels[shown[0]])
-    subject = f"chance of {subject}" if outcome.classes else subject
+    subject = f"chance of {subject}" if target_schema.classes else subject
     return [
         paragraph(
             f"The mean {subject} over {len(evidence.sample)} of these rows, when one column is set "
@@ -120,7 +119,7 @@ def summary_tree(evidence: Evidence) -> list[Markup]:
 def constraints(evidence: Evidence) -> list[Markup]:
     model, parts = evidence.model, []
     if monotone := model.bundle.settings.get("monotone"):
-        at = model.outcome.positive_index if model.classes else 0
+        at = model.target_schema.positive_index if model.classes else 0
         subject = f"chance of {plain(model.classes[at])}" if model.classes else "answer"
         rows = []
         for name, sign in monotone.items():
@@ -171,7 +170,7 @@ def _swept(evidence: Evidence, name: str) -> tuple[Floats, Floats]:
     for value in grid:
         values[:, slot] = value
         answers.append(model.answer(values).outputs)
-    return grid, np.reshape(answers, (len(grid), len(values), model.outcome.width))
+    return grid, np.reshape(answers, (len(grid), len(values), model.target_schema.width))
 
 
 def _draw_dependence(axes: Axes, evidence: Evidence, name: str, shown: list[int]) -> None:

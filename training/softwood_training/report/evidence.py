@@ -10,16 +10,16 @@ import numpy as np
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
-from softwood.dataset import Dataset
+from softwood.data.cells import MISSING_WORDS, text_of
+from softwood.data.dataset import Dataset
+from softwood.data.files.labelled import LabelledReader, joined
+from softwood.data.files.opening import Note
+from softwood.data.files.options import FileOptions
+from softwood.data.files.prediction import labelled_parts
 from softwood.display import plain
-from softwood.files.formats.opening import Note
-from softwood.files.labelled import LabelledReader, joined
-from softwood.files.options import FileOptions
-from softwood.files.prediction import labelled_parts
-from softwood.inputs.cells import MISSING_WORDS, text_of
-from softwood.metrics.evaluation import Evaluation
 from softwood.model import Model
-from softwood.monitoring.reference import trained_on
+from softwood.monitoring.drift import trained_on
+from softwood.monitoring.scores import Evaluation
 
 MAX_SEGMENTS = 30
 """Of more values, the rarest share a segment."""
@@ -52,10 +52,12 @@ class Evidence:
         """`by` may name any of the file's columns, not only the model's."""
         parts: list[Dataset] = []
         cells: dict[str, list[str]] = {}
-        for table, part in labelled_parts(path, model.schema, model.outcome, options, note, weight):
+        for table, part in labelled_parts(
+            path, model.schema, model.target_schema, options, note, weight
+        ):
             rows: Array | slice = slice(None)
             if len(part) < len(table):
-                labels = LabelledReader(model.schema, model.outcome, options).labels(table)
+                labels = LabelledReader(model.schema, model.target_schema, options).labels(table)
                 rows = ~np.isnan(labels.sum(axis=1))
             for at in table.positions(by):
                 texts = map(text_of, table.columns[at][rows].tolist())
@@ -93,7 +95,9 @@ class Evidence:
 
     def scores(self, rows: Any = slice(None)) -> dict[str, Any]:
         """As `softwood evaluate` gives them."""
-        evaluation = Evaluation(self.model.outcome, self.model.bundle.details.get("deviance_power"))
+        evaluation = Evaluation(
+            self.model.target_schema, self.model.bundle.details.get("deviance_power")
+        )
         evaluation.add(self.data.take(rows), self.answers[rows])
         return evaluation.scores()
 

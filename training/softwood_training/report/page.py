@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from softwood.display import percent, plain
-from softwood.monitoring.comparing import title
+from softwood.monitoring.comparison import title
 from softwood_training.plots.style import styled
-from softwood_training.report import behaviour, probabilities, scores
+from softwood_training.report import behaviour, scores
+from softwood_training.report import scores as probabilities
 from softwood_training.report.evidence import Evidence, column_segments
 from softwood_training.report.markup import Markup, document, paragraph, table, tag
 
@@ -54,7 +55,8 @@ def _lead(evidence: Evidence) -> list[Markup]:
     kind = "soft forest" if model.kind == "forest" else "boundary model"
     lead = [
         paragraph(
-            f"A {kind} for the {model.task} of {', '.join(model.outcome.targets)}, scored on the "
+            f"A {kind} for the {model.task} of {', '.join(model.target_schema.targets)}, "
+            "scored on the "
             f"{rows:,} labelled rows of {evidence.path.name}."
         )
     ]

@@ -24,7 +24,7 @@ import numpy as np
 import torch
 
 from softwood.cli.options import flag
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
 from softwood.errors import SettingError
 from softwood_training.running.ranks import Ranks
 from softwood_training.settings import Settings
@@ -166,7 +166,7 @@ def _flags(settings: Settings) -> dict[str, Any]:
 
 
 def _digest(data: Dataset) -> str:
-    digest = hashlib.sha256(repr((data.schema, data.outcome)).encode())
+    digest = hashlib.sha256(repr((data.schema, data.target_schema)).encode())
     for array in (data.values, data.labels, data.weights):
         if array is not None:
             digest.update(np.ascontiguousarray(array).data)

@@ -8,10 +8,16 @@ import numpy as np
 import torch
 
 from softwood_training.running.checkpoints import Checkpoints, State
-from softwood_training.running.devices import random_state, set_random_state
+from softwood_training.running.devices import (
+    Track,
+    Work,
+    one_thread_each,
+    random_state,
+    set_random_state,
+    side_by_side,
+)
 from softwood_training.running.jobs import Job, Rows, Run, balanced
 from softwood_training.running.ranks import ALONE, Ranks
-from softwood_training.running.side_by_side import Track, Work, one_thread_each, side_by_side
 from softwood_training.running.tours import lead_tour
 from softwood_training.settings import Settings
 

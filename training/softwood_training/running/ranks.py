@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from softwood.errors import DataError, SettingError, SoftwoodError
-from softwood_training.large.shards import Shards
+from softwood_training.data.shards import Shards
 from softwood_training.running.devices import check_device
 
 Value = TypeVar("Value")

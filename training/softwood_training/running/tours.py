@@ -13,9 +13,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from softwood_training.running.checkpoints import State
+from softwood_training.running.devices import Work, one_thread_each, side_by_side
 from softwood_training.running.jobs import Job, Rows, Run, balanced
 from softwood_training.running.ranks import Ranks
-from softwood_training.running.side_by_side import Work, one_thread_each, side_by_side
 
 _LEGS = 64  # about; so that a job does not dwell long on one rank's rows
 

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
-from softwood.summary.tree import Gate, Term
-from softwood_training.summary.growing import Draft
-from softwood_training.summary.variables import Variable
+from softwood.forest.summary import Gate, Term
+from softwood_training.summary.growing import Draft, Variable
 
 MAX_TERMS = 3
 

@@ -6,17 +6,16 @@ import numpy as np
 
 from softwood.arrays import Floats
 from softwood.bundle import Bundle
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
+from softwood.data.encoding import Encoder
 from softwood.errors import DataError
 from softwood.forest.links import Link
 from softwood.forest.statistics import with_statistics
-from softwood.forest.trees import Trees
-from softwood.forest.wavelets import contrast
-from softwood.inputs.encoding import Encoder
+from softwood.forest.summary import SummaryTree
+from softwood.forest.wavelets import Trees, contrast
 from softwood.loading import open_bundle
-from softwood.metrics.scores import validation_scores
 from softwood.model import Model
-from softwood.summary.tree import SummaryTree
+from softwood.monitoring.scores import validation_scores
 from softwood_training.finishing import finished
 from softwood_training.forest.bundling import with_forest
 from softwood_training.forest.module import SoftForest
@@ -34,14 +33,14 @@ _KEPT_DETAILS = ("link", "exposure", "deviance_power")
 def distilled(model: Model, data: Dataset, held: Dataset, gates: int) -> Bundle:
     """A tree of at most this many gates that imitates `model` on `data`, scored on `held`."""
     bundle, rows = model.bundle, sampled(data)
-    outcome, link = bundle.outcome, Link.of(bundle)
+    target_schema, link = bundle.target_schema, Link.of(bundle)
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     asked = rows.values.copy()
     if link.exposure:
         weights, asked[:, link.slot] = weights * link.exposures(rows.values) + _LEAST, 1.0
     # Probabilities are imitated, and not logits, so that gates go where the answer is in doubt.
     answers = model.answer(asked).outputs.astype(np.float64) - link.offset
-    units = 1.0 if outcome.classes else answers.std(axis=0) + _LEAST
+    units = 1.0 if target_schema.classes else answers.std(axis=0) + _LEAST
     draft = fit_tree(bundle.schema, rows, answers / units, _importance(model, rows), gates, _STARTS)
     if not draft.gate:
         raise DataError("no condition on the columns follows this model's answers on these rows")
@@ -53,14 +52,14 @@ def distilled(model: Model, data: Dataset, held: Dataset, gates: int) -> Bundle:
     ends = np.empty(len(rows), dtype=np.intp)
     for at, leaf in enumerate(leaves):
         ends[leaf.rows] = at
-    outputs = contrast(outcome, raw)[ends]
+    outputs = contrast(target_schema, raw)[ends]
     tree = SummaryTree(
-        root=described(draft, rows, outputs, says[ends] if outcome.classes else None),
+        root=described(draft, rows, outputs, says[ends] if target_schema.classes else None),
         fidelity=1.0,
         spread=tuple(outputs.std(axis=0).tolist()),
         whole=True,
     )
-    leaf_values = raw[:, 1:] - raw[:, :1] if len(outcome.classes) == 2 else raw
+    leaf_values = raw[:, 1:] - raw[:, :1] if len(target_schema.classes) == 2 else raw
     small = _bundled(bundle, tree, _hard_forest(draft, leaf_values, Encoder(bundle.schema).width))
     small = with_statistics(small, rows)
     given = open_bundle(small).answer(held.values).outputs

@@ -7,17 +7,16 @@ import numpy as np
 
 from softwood.arrays import Floats, Ints
 from softwood.bundle import Bundle
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
+from softwood.data.encoding import Encoder
 from softwood.forest.graphs import ForestGraphs
+from softwood.forest.summary import Node, SummaryTree
 from softwood.forest.wavelets import contrast
-from softwood.inputs.encoding import Encoder
-from softwood.runtime.threads import available_threads
+from softwood.runtime import available_threads
 from softwood.schema import Schema
-from softwood.summary.tree import Node, SummaryTree
 from softwood_training.summary.descent import descend
-from softwood_training.summary.growing import Draft, grow
+from softwood_training.summary.growing import Draft, grow, variables_of
 from softwood_training.summary.polishing import Polisher
-from softwood_training.summary.variables import variables_of
 
 GATES = 15
 FITTED_ROWS = 12_000
@@ -42,17 +41,17 @@ def with_summary(bundle: Bundle, data: Dataset | None, validation: Dataset | Non
     if data is None:
         return replace(bundle, details=details)
     graphs = ForestGraphs(bundle, Encoder(bundle.schema), available_threads(), fused=False)
-    classes = bundle.outcome.classes
+    classes = bundle.target_schema.classes
 
     def measured(rows: Dataset) -> tuple[Dataset, Floats]:
         rows = sampled(rows)
         return rows, graphs.run(rows.values, "raw").astype(np.float64)
 
     data, raw = measured(data)
-    outputs, count = contrast(bundle.outcome, raw), len(data)
+    outputs, count = contrast(bundle.target_schema, raw), len(data)
     if validation is not None and len(validation) > 1:
         held, raw_held = measured(validation)
-        wanted = contrast(bundle.outcome, raw_held)
+        wanted = contrast(bundle.target_schema, raw_held)
     else:
         count -= int(_HELD * count) if _HELD * count >= 2 else 0
         count = min(count, FITTED_ROWS)

@@ -11,9 +11,8 @@ from itertools import combinations, product
 import numpy as np
 
 from softwood.arrays import Floats, Ints
-from softwood.summary.tree import Gate, Term
-from softwood_training.summary.growing import LEAST_ROWS, Draft
-from softwood_training.summary.variables import roundest
+from softwood.forest.summary import Gate, Term
+from softwood_training.summary.growing import LEAST_ROWS, Draft, roundest
 
 _DIGIT = 0.15  # of the charge for a term: that for one more digit, or one more category
 _NUDGES = (0.6, 0.8, 1.25, 1.6)

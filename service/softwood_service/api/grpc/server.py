@@ -1,17 +1,137 @@
-"""One worker's gRPC server, on the same event loop as its HTTP server."""
+"""One worker's gRPC server, on the same event loop as its HTTP server.
+
+What every gRPC call goes through: its id, access check, limits, status, metrics and log line.
+"""
 
 import asyncio
 import socket
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import Any
+from urllib.parse import unquote
 
 import grpc
+from grpc import StatusCode
 
-from softwood_service.api.grpc.calls import Calls
-from softwood_service.api.grpc.methods import METHODS
+from softwood_service import errors
+from softwood_service.api.grpc.methods import METHODS, Method
+from softwood_service.auth import Caller
 from softwood_service.service import Service
 from softwood_service.settings import Settings
+from softwood_service.telemetry import logs
+from softwood_service.telemetry.metrics import CALLER_LEFT, GRPC_PROBES
+
+# Each with the status that the log and the metrics count it as, so that one alert covers both.
+_CODES: dict[type[errors.ServiceError], tuple[StatusCode, int]] = {
+    errors.BadRequest: (StatusCode.INVALID_ARGUMENT, 400),
+    errors.Unauthorized: (StatusCode.UNAUTHENTICATED, 401),
+    errors.Forbidden: (StatusCode.PERMISSION_DENIED, 403),
+    errors.NotFound: (StatusCode.NOT_FOUND, 404),
+    errors.TooSlow: (StatusCode.DEADLINE_EXCEEDED, 408),
+    errors.Conflict: (StatusCode.FAILED_PRECONDITION, 409),
+    errors.TooLarge: (StatusCode.RESOURCE_EXHAUSTED, 413),
+    errors.UnsupportedEncoding: (StatusCode.INVALID_ARGUMENT, 415),
+    errors.Internal: (StatusCode.INTERNAL, 500),
+    errors.Unavailable: (StatusCode.UNAVAILABLE, 503),
+}
+_HEADERS = {"authorization": b"authorization", "x-request-id": b"x-request-id"}
+_LONGEST_DETAILS = 2000  # Bytes. They travel percent-encoded, and clients take 8 KiB of metadata.
+_SLOW_SECONDS = 1.0
+
+
+class Calls:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._loop = asyncio.get_running_loop()
+        # The calls whose message has yet to arrive, oldest first, and why some are being ended.
+        self._reading: dict[asyncio.Task[Any], float] = {}
+        self._ended: dict[asyncio.Task[Any], errors.ServiceError] = {}
+
+    async def handle(self, route: str, method: Method, _: Any, context: Any) -> bytes | None:
+        """The message is read as from a stream, so that the key is checked before it is taken."""
+        started, service, status = time.perf_counter(), self._service, CALLER_LEFT
+        # No browser can speak gRPC here, so there is no foreign page to guard against.
+        headers = {b"host": b"localhost"}
+        for name, value in context.invocation_metadata():
+            if name in _HEADERS:
+                headers[_HEADERS[name]] = value.encode(errors="replace")
+        caller = Caller(service.budget, headers)
+        try:
+            context.set_trailing_metadata((("x-request-id", caller.id.decode()),))
+            data = b""
+            if route not in GRPC_PROBES:
+                caller.grant = service.access.grant(headers)
+                caller.admit()
+                caller.admit(len(data := await self._read(context)))
+            reply = await method(service, caller, data)
+            status = 200
+            return reply if isinstance(reply, bytes) else bytes(reply.SerializeToString())
+        except Exception as error:
+            kind, message = errors.explained(error)
+            code, status = _CODES[kind]
+            if kind is errors.Internal:
+                logs.log("error", "request failed", id=caller.id.decode(), **logs.trace(error))
+            context.set_code(code)
+            context.set_details(message.encode()[:_LONGEST_DETAILS].decode(errors="ignore"))
+            return None
+        finally:
+            caller.release()
+            client = _peer_address(context.peer()), 0
+            service.access_log.note(
+                ("GRPC", route, caller.model, status), started, caller.id, client
+            )
+
+    async def _read(self, context: Any) -> bytes:
+        task = asyncio.current_task(self._loop)
+        assert task is not None
+        self._reading[task] = time.monotonic()
+        try:
+            data = await context.read()
+        except asyncio.CancelledError:
+            if task not in self._ended:
+                raise
+            task.uncancel()
+            raise self._ended[task] from None
+        finally:
+            del self._reading[task]
+            self._ended.pop(task, None)
+        if not isinstance(data, bytes):
+            raise errors.BadRequest("the call has no message")
+        return data
+
+    async def end_slow_reads(self) -> None:
+        """Until cancelled. gRPC does not tell a message's size until it is whole.
+
+        So one that is slow to arrive counts as the largest allowed, and only as many go on as would
+        fit in `--max-inflight-bytes`.
+        """
+        settings = self._service.settings
+        room = max(1, settings.max_inflight_bytes // settings.max_body_bytes)
+        while True:
+            await asyncio.sleep(0.25)
+            now = time.monotonic()
+            for place, (task, since) in enumerate(self._reading.items()):
+                if now - since > settings.max_transfer_seconds:
+                    self._ended[task] = errors.TooSlow(
+                        f"the message did not arrive within {settings.max_transfer_seconds:g} s "
+                        "(--max-transfer-seconds)"
+                    )
+                elif now - since > _SLOW_SECONDS and place >= room:
+                    self._ended[task] = errors.Unavailable(
+                        "the server is overloaded: too many messages are still arriving "
+                        "(--max-inflight-bytes); try again shortly"
+                    )
+                else:
+                    continue
+                task.cancel()
+
+
+def _peer_address(peer: str) -> str:
+    """From `ipv4:127.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
+    return unquote(peer.partition(":")[2].rpartition(":")[0]).strip("[]")
+
 
 _NAME = "inference.GRPCInferenceService"
 

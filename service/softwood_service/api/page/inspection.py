@@ -1,24 +1,90 @@
-"""The /v1 routes that show what is inside a model: its importance, examples and nodes."""
+"""The /v1 routes that show what is inside a model: its importance, examples and nodes.
 
-from typing import Annotated
+The /v1 routes that give a caller's own rows back: as the model reads them, and as written.
+
+Keeping the replies of the page's routes within bounds.
+
+The replies of the routes that show what is inside a model.
+"""
+
+from typing import Annotated, Any
 
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
 
-from softwood.arrays import Ints
+from softwood.arrays import Floats, Ints
 from softwood.boundary.model import BoundaryModel
-from softwood_service.api.page import schemas
-from softwood_service.api.page.replies import Limit, bounded, reply
+from softwood.errors import LimitError
+from softwood.explain.boundary import ListedNode
+from softwood.explain.schemas import UNSEEN_TEXT
+from softwood.schema import Schema
+from softwood_service.api.http import (
+    caller_of,
+    find_model,
+    is_csv,
+    json_reply,
+    min_revision,
+    plane_of,
+    read_body,
+)
+from softwood_service.api.routing import MIN_REVISION, model_route
+from softwood_service.api.v1 import Open, PredictRequest, Row, read_rows
 from softwood_service.auth import Level
-from softwood_service.errors import Conflict
-from softwood_service.http.context import caller_of, find_model, plane_of
-from softwood_service.http.parameters import min_revision
-from softwood_service.http.routing import MIN_REVISION, model_route
+from softwood_service.errors import BadRequest, Conflict
+
+MOST_ITEMS = 10_000
+MOST_VALUES = 250_000
+"""A reply ends before its rows hold more cells or pixels than this, but never before the first."""
+
+Limit = Annotated[int, Query(ge=1, description="The most to give; a reply may end sooner.")]
+
+
+def bounded(limit: int, width: int) -> int:
+    return min(limit, MOST_ITEMS, max(1, MOST_VALUES // width))
+
+
+async def reply(request: Request, content: dict[str, Any]) -> Response:
+    plane = plane_of(request)
+    response = await plane.work.run(json_reply, content)
+    plane.settings.check_reply(len(response.body))
+    return response
+
+
+class Importance(Open):
+    importance: dict[str, float] | list[list[float]] | None = Field(
+        description="By column, or H x W for images; null for a boundary model."
+    )
+    version: int
+
+
+class Rows(Open):
+    rows: list[Row]
+    version: int
+
+
+class Cells(Open):
+    names: list[str] = Field(description="The file's header.")
+    cells: list[list[str | None]] = Field(description="Its rows, without the empty ones.")
+    positions: list[int | None] = Field(description="Where each of the model's columns is.")
+    version: int
+
+
+class Node(ListedNode):
+    taught: bool
+
+
+class NodePage(Open):
+    nodes: list[Node] = Field(description="By number, so each comes after its parent.")
+    next: int | None = Field(description="The next page's `after`; null on the last page.")
+    version: int
+    revision: int = Field(description="A delete renumbers the nodes: start again if this changes.")
+
 
 router = APIRouter(tags=["models"])
 
 
-@model_route(router, "GET", "/importance", reply=schemas.Importance)
+@model_route(router, "GET", "/importance", reply=Importance)
 async def importance(request: Request) -> Response:
     """How much each column or pixel matters to a forest."""
     plane, served = plane_of(request), await find_model(request)
@@ -26,7 +92,7 @@ async def importance(request: Request) -> Response:
     return await reply(request, {**facts, "version": served.version})
 
 
-@model_route(router, "GET", "/samples", reply=schemas.Rows, parameters=[MIN_REVISION])
+@model_route(router, "GET", "/samples", reply=Rows, parameters=[MIN_REVISION])
 async def samples(request: Request, limit: Limit = 20) -> Response:
     """Rows to try: the examples that the bundle stores, or else one typical row."""
     plane, served = plane_of(request), await find_model(request)
@@ -35,7 +101,7 @@ async def samples(request: Request, limit: Limit = 20) -> Response:
     return await reply(request, {"rows": rows, "version": served.version})
 
 
-@model_route(router, "GET", "/nodes", reply=schemas.NodePage, parameters=[MIN_REVISION])
+@model_route(router, "GET", "/nodes", reply=NodePage, parameters=[MIN_REVISION])
 async def list_nodes(
     request: Request,
     tree: Annotated[int, Query(ge=0, description="Which tree of a boundary forest.")] = 0,
@@ -67,3 +133,61 @@ def _chosen(model: BoundaryModel, tree: int, asked: list[int] | None, after: int
     if asked is not None:
         numbers = numbers[np.isin(numbers, [each for each in asked if 0 <= each < model.nodes])]
     return numbers if after is None else numbers[numbers > min(after, model.nodes)]
+
+
+files_router = APIRouter(tags=["models"])
+
+
+@model_route(files_router, "POST", "/rows", body=PredictRequest, reply=Rows, csv=True)
+async def rows_as_read(
+    request: Request,
+    start: Annotated[int, Query(ge=0, description="How many rows to skip.")] = 0,
+    limit: Limit = 100,
+) -> Response:
+    """The rows that were sent, as the model reads them, without any text or photo."""
+    plane, served = plane_of(request), await find_model(request)
+    schema = served.model.schema
+    plain = [codec.column for codec in schema.codecs if not codec.encoded] if schema.encoded else []
+    if plain and is_csv(request):
+        # Embedding the text would be most of the work, and could not be given back.
+        schema, body = schema.with_columns(plain), await read_body(request)
+        values = await plane.work.run(_values, body, schema, plane.settings.max_rows)
+    else:
+        values = (await read_rows(request, served))[0].values
+    some = values[start : start + bounded(limit, schema.width)]
+    rows = await plane.work.run(schema.rows, some, UNSEEN_TEXT)
+    return await reply(request, {"rows": rows, "version": served.version})
+
+
+@model_route(files_router, "POST", "/cells", reply=Cells)
+async def cells_as_written(request: Request) -> Response:
+    """All columns of a `text/csv` body as text, with one row for each of its predictions."""
+    plane, served = plane_of(request), await find_model(request)
+    schema = served.model.schema
+    if not is_csv(request) or schema.pictures:
+        raise BadRequest("send a table model a CSV file, with Content-Type: text/csv")
+    body = await read_body(request)
+    content = await plane.work.run(_cells, body, schema, plane.settings.max_rows)
+    return await reply(request, {**content, "version": served.version})
+
+
+def _values(body: bytes, schema: Schema, max_rows: int) -> Floats:
+    # DuckDB is large, and most servers never need it.
+    from softwood.data.files import requests
+
+    return requests.read_rows(body, schema, max_rows)
+
+
+def _cells(body: bytes, schema: Schema, max_rows: int) -> dict[str, Any]:
+    from softwood.data.files.opening import naming, read_tables
+    from softwood.data.files.options import FileOptions
+
+    wanted = [column.name for column in schema.columns]
+    cells: list[tuple[str | None, ...]] = []
+    with naming(body):
+        for table in read_tables(body, FileOptions(), wanted, lambda _: None):
+            if len(cells) + len(table) > max_rows:
+                raise LimitError(f"it has more than {max_rows:,} rows")
+            cells += zip(*(column.tolist() for column in table.columns), strict=True)
+        positions = [table.find(name, wanted) for name in wanted]
+    return {"names": list(table.names), "cells": cells, "positions": positions}

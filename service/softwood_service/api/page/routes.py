@@ -6,7 +6,8 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from fastapi.staticfiles import StaticFiles
 
-from softwood_service.api.page import files, inspection
+from softwood_service.api.page import inspection
+from softwood_service.api.page import inspection as files
 
 # Trusted Types make the browser refuse any text that a script tries to use as markup.
 _POLICY = (
@@ -27,7 +28,7 @@ _files = StaticFiles(directory=Path(__file__).with_name("static"))
 
 router = APIRouter()
 router.include_router(inspection.router)
-router.include_router(files.router)
+router.include_router(files.files_router)
 
 
 @router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)

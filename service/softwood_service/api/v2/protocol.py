@@ -7,16 +7,21 @@ from importlib.metadata import version
 from typing import Any, TypeVar
 
 from softwood.arrays import Floats
-from softwood_service.api.v2 import outputs
-from softwood_service.api.v2.inputs import input_metadata, rows_of
-from softwood_service.api.v2.outputs import ATTRIBUTIONS, Wanted
-from softwood_service.api.v2.tensors import Output, Tensor
-from softwood_service.caller import Caller
+from softwood_service.api.v2 import tensors as outputs
+from softwood_service.api.v2.tensors import (
+    ATTRIBUTIONS,
+    Output,
+    Tensor,
+    Wanted,
+    input_metadata,
+    rows_of,
+)
+from softwood_service.auth import Caller
 from softwood_service.dataplane import DataPlane, Predicted
 from softwood_service.errors import BadRequest
-from softwood_service.models.served import Served
 from softwood_service.rows import Rows
 from softwood_service.serialization import FEW_NUMBERS, to_json
+from softwood_service.served import Served
 
 T = TypeVar("T")
 

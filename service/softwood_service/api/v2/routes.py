@@ -1,16 +1,28 @@
-"""The /v2 routes: health, metadata, inference and the model repository."""
+"""The /v2 routes: health, metadata, inference and the model repository.
+
+Inference messages over HTTP: JSON, which binary tensors may follow.
+"""
 
 from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from pydantic import TypeAdapter
 
-from softwood_service.api.v2 import framing, protocol, schemas
-from softwood_service.auth import Level
-from softwood_service.http.bodies import read_body, read_json
-from softwood_service.http.context import caller_of, find_model, plane_of, service_of
-from softwood_service.http.parameters import min_revision
-from softwood_service.http.responses import RETRY, json_reply
-from softwood_service.http.routing import (
+from softwood.errors import quoted
+from softwood_service.api.http import (
+    RETRY,
+    caller_of,
+    find_model,
+    json_reply,
+    min_revision,
+    parse_json,
+    plane_of,
+    read_body,
+    read_json,
+    service_of,
+)
+from softwood_service.api.routing import (
     ERRORS,
     MIN_REVISION,
     NAME,
@@ -18,6 +30,96 @@ from softwood_service.http.routing import (
     model_route,
     request_body,
 )
+from softwood_service.api.v2 import protocol, schemas
+from softwood_service.api.v2.protocol import Asked, Inferred
+from softwood_service.api.v2.schemas import InferRequest, Input, RequestedOutput
+from softwood_service.api.v2.tensors import Reader, Tensor, Wanted, add_input, from_json, from_raw
+from softwood_service.auth import Caller, Level
+from softwood_service.errors import BadRequest
+from softwood_service.serialization import to_json
+from softwood_service.settings import Settings
+
+BINARY = "application/octet-stream"
+_JSON_LENGTH = "Inference-Header-Content-Length"
+_validated = TypeAdapter(InferRequest).validator.validate_python
+
+
+def decode(body: bytes, caller: Caller, min_revision: int) -> tuple[dict[str, Tensor], Asked]:
+    length = len(body)
+    if (given := caller.headers.get(b"inference-header-content-length")) is not None:
+        if not (given.isdigit() and len(given) < 20 and int(given) <= length):
+            raise BadRequest(f"{_JSON_LENGTH} must be a number from 0 to {length}, the body's size")
+        length = int(given)
+    message: InferRequest = _validated(parse_json(body[:length], caller.settings))
+    inputs = _tensors(message["inputs"], memoryview(body)[length:], caller.settings)
+    parameters = message.get("parameters") or {}
+    return inputs, Asked(
+        message.get("id"),
+        [_wanted(each) for each in message.get("outputs") or ()],
+        parameters.get("content_type"),
+        parameters.get("binary_data_output", False),
+        min_revision,
+    )
+
+
+def _tensors(inputs: list[Input], binary: memoryview, settings: Settings) -> dict[str, Tensor]:
+    """`binary` is what follows the JSON: the binary tensors' bytes, in the order listed."""
+    tensors: dict[str, Tensor] = {}
+    for given in inputs:
+        name, shape, parameters = given["name"], given["shape"], given.get("parameters") or {}
+        settings.check_rows(shape[0])
+        read: Reader = from_json
+        data = given.get("data")
+        if (size := parameters.get("binary_data_size")) is not None:
+            if size > len(binary):
+                raise BadRequest(
+                    f"input {quoted(name)}: its binary_data_size is {size}, but {len(binary)} "
+                    f"bytes follow the JSON, whose length is given by the {_JSON_LENGTH} header"
+                )
+            read, data, binary = from_raw, binary[:size], binary[size:]
+        content_type = parameters.get("content_type")
+        add_input(tensors, name, given["datatype"], shape, read, data, content_type)
+    if binary:
+        raise BadRequest(f"{len(binary)} bytes after the JSON belong to no input")
+    return tensors
+
+
+def _wanted(output: RequestedOutput) -> Wanted:
+    given = output.get("parameters") or {}
+    top, content_type = given.get("classification", 0), given.get("content_type")
+    return Wanted(output["name"], top, given.get("binary_data"), content_type)
+
+
+def encode(inferred: Inferred) -> Response:
+    asked, served = inferred.asked, inferred.served
+    outputs, binary = [], []
+    for each, tensor in zip(inferred.wanted, inferred.outputs, strict=True):
+        described: dict[str, Any] = {
+            "name": tensor.name,
+            "datatype": tensor.datatype,
+            "shape": tensor.shape,
+        }
+        if asked.binary if each.binary is None else each.binary:
+            binary.append(tensor.raw())
+            described["parameters"] = {"binary_data_size": len(binary[-1])}
+        else:
+            described["data"] = tensor.flat()
+        if tensor.content_type:
+            described.setdefault("parameters", {})["content_type"] = tensor.content_type
+        outputs.append(described)
+    reply = {
+        "model_name": served.name,
+        "model_version": str(served.version),
+        "parameters": inferred.parameters,
+        "outputs": outputs,
+    }
+    if asked.id is not None:
+        reply["id"] = asked.id
+    if not binary:
+        return json_reply(reply)
+    text = to_json(reply)
+    return Response(b"".join([text, *binary]), 200, {_JSON_LENGTH: str(len(text))}, BINARY)
+
 
 router = APIRouter(tags=["Open Inference Protocol"], responses=ERRORS)
 
@@ -66,14 +168,14 @@ async def model_ready(request: Request) -> Response:
     body=schemas.InferRequest,
     reply=schemas.InferReply,
     parameters=[MIN_REVISION],
-    responses={200: {"model": schemas.InferReply, "content": {framing.BINARY: {}}}},
+    responses={200: {"model": schemas.InferReply, "content": {BINARY: {}}}},
 )
 async def infer(request: Request) -> Response:
     """Tensors are JSON, or binary data after `Inference-Header-Content-Length` bytes of JSON."""
     plane, caller, served = plane_of(request), caller_of(request), await find_model(request)
     body = await read_body(request)
-    decode = partial(framing.decode, body, caller, min_revision(request))
-    return await protocol.infer(plane, caller, served, len(body), decode, framing.encode)
+    decoded = partial(decode, body, caller, min_revision(request))
+    return await protocol.infer(plane, caller, served, len(body), decoded, encode)
 
 
 @router.post(

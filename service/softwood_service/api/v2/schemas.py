@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired
 from pydantic import BaseModel, ConfigDict, FailFast, Field, WithJsonSchema, with_config
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from softwood_service.api.v1.schemas import PENGUIN
+from softwood_service.api.v1 import PENGUIN
 from softwood_service.api.v2.protocol import MOST_OUTPUTS
 from softwood_service.api.v2.tensors import DATATYPES
 

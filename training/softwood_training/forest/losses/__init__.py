@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Literal
 
 from softwood.errors import SettingError
-from softwood.labels import Outcome
+from softwood.labels import TargetSchema
 
 if TYPE_CHECKING:
     from softwood_training.forest.losses.base import Loss
@@ -26,12 +26,12 @@ else:
     LossName = Literal[*LOSSES]
 
 
-def loss_type(outcome: Outcome, name: str | None) -> "type[Loss]":
+def loss_type(target_schema: TargetSchema, name: str | None) -> "type[Loss]":
     """The loss of this name, or else the usual one for the task."""
-    if not outcome.classes:
+    if not target_schema.classes:
         place = LOSSES[name or "squared"]
     elif name is None:
-        place = "log_loss:Logistic" if len(outcome.classes) == 2 else "log_loss:Softmax"
+        place = "log_loss:Logistic" if len(target_schema.classes) == 2 else "log_loss:Softmax"
     else:
         raise SettingError(f"--loss {name} is for numbers, not classes: add --task regression")
     found: type[Loss] = resolve_name(f"{__name__}.{place}")

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from softwood.arrays import Array, Floats
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
 from softwood.forest.links import Link, Scale
-from softwood.metrics.scores import validation_scores
+from softwood.monitoring.scores import validation_scores
 from softwood_training.forest.settings import ForestSettings
 
 _LARGEST_LOG = 80.0  # its exponential is still a float32

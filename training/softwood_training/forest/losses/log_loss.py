@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from softwood.arrays import Array, Floats
-from softwood.dataset import Dataset
+from softwood.data.dataset import Dataset
 from softwood.forest.links import Link
 from softwood_training.forest.losses.base import Loss, raw_outputs, relative_weights
 from softwood_training.forest.module import GAIN
@@ -24,7 +24,7 @@ class Softmax(Loss):
 
     @classmethod
     def fit(cls, data: Dataset, settings: ForestSettings) -> Self:
-        classes = len(data.outcome.classes)
+        classes = len(data.target_schema.classes)
         shift = cls._logits(np.log(np.bincount(data.labels, relative_weights(data), classes) + 0.1))
         return cls(Link("log-odds", np.zeros(classes)), np.ones(len(shift)), shift)
 

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood_training.forest.features.fitting import Features
+from softwood_training.forest.features import Features
+from softwood_training.forest.hyperparameters import Boosted
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.descent import Grown, TrainingRows
-from softwood_training.forest.optim.gradients import sigmoid
-from softwood_training.forest.tuning.recipes import Boosted
+from softwood_training.forest.optim.fused import sigmoid
 from softwood_training.running.checkpoints import State
 from softwood_training.running.devices import denormals_flushed
 from softwood_training.running.jobs import Job

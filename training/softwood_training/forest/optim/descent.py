@@ -11,30 +11,27 @@ from torch import Tensor, nn
 
 from softwood.arrays import Floats, Ints
 from softwood.errors import SettingError
-from softwood.runtime.graph import chunks
+from softwood.runtime import chunks
 from softwood_training import networks
-from softwood_training.forest.features.fitting import Features
-from softwood_training.forest.module import SoftForest
-from softwood_training.forest.objective import Objective
-from softwood_training.forest.optim.augmentation import Augmentation
-from softwood_training.forest.optim.fused import FusedStep
-from softwood_training.forest.optim.gradients import COMPILED
-from softwood_training.forest.optim.monotone import Monotone
-from softwood_training.forest.optim.solver import solve_leaves
-from softwood_training.forest.optim.steps import AutogradStep, StepSettings
-from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.tuning.recipes import (
+from softwood_training.data.shards import Shards
+from softwood_training.forest.features import Features
+from softwood_training.forest.hyperparameters import (
     Recipe,
     batch_size,
     epochs_of,
     rate_of,
     shrink_of,
 )
-from softwood_training.large.shards import Shards
-from softwood_training.running.batches import Batches
+from softwood_training.forest.module import SoftForest
+from softwood_training.forest.objective import Objective
+from softwood_training.forest.optim.fused import COMPILED, FusedStep
+from softwood_training.forest.optim.monotone import Monotone
+from softwood_training.forest.optim.solver import solve_leaves
+from softwood_training.forest.optim.steps import Augmentation, AutogradStep, StepSettings
+from softwood_training.forest.settings import ForestSettings
 from softwood_training.running.checkpoints import State
 from softwood_training.running.devices import denormals_flushed
-from softwood_training.running.jobs import Job
+from softwood_training.running.jobs import Batches, Job
 from softwood_training.running.ranks import Ranks
 
 BACKBONE_WIDTH = 64

@@ -7,15 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from softwood_training.forest.features.fitting import Features
+from softwood_training.forest.features import Features
+from softwood_training.forest.hyperparameters import AnyRecipe, Boosted, epochs_of, member_sizes
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.boosting import planned_boosting
 from softwood_training.forest.optim.descent import Grown, planned
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import joined, on_features, used_features
-from softwood_training.forest.tuning.recipes import AnyRecipe, Boosted, epochs_of, member_sizes
-from softwood_training.progress import Progress
 from softwood_training.running.loops import Runner
+from softwood_training.running.progress import Progress
 
 _MOST_BOOSTED = 3  # times the trees of its trial, for a recipe that several members have
 

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
-from softwood.forest.trees import Trees
-from softwood.labels import Outcome
+from softwood.forest.wavelets import Trees
+from softwood.labels import TargetSchema
 from softwood.schema import Schema
 from softwood_training.forest.module import SoftForest
 
@@ -22,9 +22,9 @@ SORTED_DEPTH = 2
 """Of the sorted subtrees. The gates above them pick, by the free columns, how steep a row's is."""
 
 
-def oriented(monotone: Mapping[str, int], outcome: Outcome) -> dict[str, int]:
+def oriented(monotone: Mapping[str, int], target_schema: TargetSchema) -> dict[str, int]:
     """Users' directions are about the positive class, but two classes' logit is the second's."""
-    sign = -1 if outcome.classes and outcome.positive_index == 0 else 1
+    sign = -1 if target_schema.classes and target_schema.positive_index == 0 else 1
     return {name: sign * direction for name, direction in monotone.items()}
 
 
@@ -51,7 +51,7 @@ class Monotone:
         """What the bundle promises, for a forest that is to take the place of its own."""
         if not (promised := bundle.settings.get("monotone")):
             return None
-        bounds = _bounds(bundle.schema, oriented(promised, bundle.outcome))
+        bounds = _bounds(bundle.schema, oriented(promised, bundle.target_schema))
         weight = forest.gates.weight.detach().cpu().numpy()
         reads = weight[:, np.isfinite(bounds).any(axis=0)].any(axis=1)
         return cls(forest.trees, bounds, np.asarray(reads))

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
 from softwood.arrays import Floats
-from softwood.runtime.graph import chunks
+from softwood.runtime import chunks
 from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.monotone import Monotone

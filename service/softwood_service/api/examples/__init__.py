@@ -1,1 +1,0 @@
-"""The routes that teach, list, export and delete examples."""

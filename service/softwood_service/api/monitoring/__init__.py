@@ -1,1 +1,0 @@
-"""The routes of the prediction log: review, drift, live accuracy and erasure."""

@@ -1,0 +1,321 @@
+"""The /v1 routes that list and describe models, predict, explain and find neighbours.
+
+The rows in a request's body, which is JSON or CSV.
+
+The /v1 messages, as the OpenAPI document describes them.
+"""
+
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from softwood.bundle import Kind
+from softwood.explain.boundary import BoundaryExplanation, Neighbour
+from softwood.explain.schemas import ForestExplanation
+from softwood.labels import Label, Task
+from softwood.model import TOP
+from softwood.schema import Schema
+from softwood_service.api.http import (
+    caller_of,
+    find_model,
+    is_csv,
+    json_reply,
+    min_revision,
+    parse_json,
+    plane_of,
+    read_body,
+    switch,
+    whole_number,
+)
+from softwood_service.api.routing import ERRORS, MIN_REVISION, model_route, parameter
+from softwood_service.dataplane import DataPlane, Predicted, Reported
+from softwood_service.errors import BadRequest
+from softwood_service.rows import Rows
+from softwood_service.serialization import FEW_NUMBERS, SMALL
+from softwood_service.served import Served
+from softwood_service.settings import Settings
+
+Options = dict[str, Any]
+
+
+async def read_rows(request: Request, served: Served, *names: str) -> tuple[Rows, Options]:
+    """The rows, and those of the options `names` that are in the body or else in the query."""
+    plane, body = plane_of(request), await read_body(request)
+    if csv := is_csv(request):
+        decode = partial(_from_csv, body, served.model.schema, plane.settings)
+    else:
+        decode = partial(_from_json, body, names, plane.settings)
+    rows, options = await plane.read(caller_of(request), served, decode, len(body), slow=csv)
+    return rows, {**request.query_params, **options} if names else options
+
+
+def _from_json(body: bytes, names: tuple[str, ...], settings: Settings) -> tuple[Any, Options]:
+    message = parse_json(body, settings)
+    rows = message.get("rows") if isinstance(message, dict) else None
+    if not isinstance(rows, list):
+        raise BadRequest('the body must be {"rows": [row, ...]}, with a list even for one row')
+    return rows, {name: message[name] for name in names if message.get(name) is not None}
+
+
+def _from_csv(body: bytes, schema: Schema, settings: Settings) -> tuple[Any, Options]:
+    # DuckDB is large, and most servers never need it.
+    from softwood.data.files import requests
+
+    cells = partial(requests.read_cells, body, schema, settings.max_rows)
+    if schema.encoded:
+        return cells(), {}
+    values = requests.read_rows(body, schema, settings.max_rows)
+    return Rows(values, cells, len(body), schema.warnings(values)), {}
+
+
+Row = dict[str, Label | None] | list[Any] | str
+NEIGHBOURS, BREADTH = 5, 1000
+Prediction = Label | list[float]
+PENGUIN: dict[str, Any] = {
+    "island": "Biscoe",
+    "bill_length_mm": 46.1,
+    "bill_depth_mm": 13.2,
+    "flipper_length_mm": 211,
+    "body_mass_g": 4500,
+    "sex": "female",
+    "year": 2007,
+}
+_PREDICTED: dict[str, Any] = {
+    "predictions": ["Gentoo"],
+    "classes": ["Adelie", "Chinstrap", "Gentoo"],
+    "probabilities": [[0.01, 0.01, 0.98]],
+    "version": 1,
+    "revision": 0,
+}
+
+
+class Open(BaseModel):
+    """A reply to which later releases may add keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Column(Open):
+    name: str
+    type: str = Field(description="number, flag, category, date, duration, text or photo.")
+    typical: Label | None = Field(description="The median, or the commonest category.")
+    categories: list[str | bool] | None = None
+    low: Label | None = None
+    high: Label | None = None
+
+
+class Description(Open):
+    name: str
+    version: int
+    kind: Kind
+    task: Task
+    columns: list[Column] = Field(description="In the order of an array row; none for images.")
+    image: dict[str, Any] | None = Field(description="An image model's size and pixel range.")
+    targets: list[str]
+    classes: list[Label] | None
+    nodes: int = Field(description="All nodes of all trees.")
+    revision: int = Field(description="The number of batches taught and of deletes.")
+    digest: str = Field(description="A hash of the trees as they now stand.")
+    scores: dict[str, float | None] = Field(description="Measured on validation rows.")
+    examples: int | None = Field(None, description="Boundary models: taught and not deleted.")
+    unfit: int | None = Field(None, description="Of those, how many this version cannot read.")
+    running_accuracy: float | None = Field(None, description="On examples, before learning them.")
+    recent_accuracy: float | None = None
+    running_rmse: float | list[float] | None = None
+    recent_rmse: float | list[float] | None = None
+    versions: list[int] = Field(description="The versions in the models folder.")
+    staged: list[int] = Field(description="Those that answer only when named, until promoted.")
+    serving: int | None = Field(description="The version that answers when none is named.")
+    log_days: float | None = Field(description="How long predictions are logged for, if at all.")
+    errors: dict[str, str] = Field(description="Why a version failed to load, by version.")
+
+
+class Models(Open):
+    models: list[Description]
+    unavailable: dict[str, str] = Field(description="Why each other model cannot answer.")
+
+
+class PredictRequest(BaseModel):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [PENGUIN]}]})
+
+    rows: list[Row] = Field(
+        description="Objects keyed by column, or arrays ordered as `columns`; null is missing. "
+        "For a model of pictures, base64 PNG or JPEG files, or arrays of pixels."
+    )
+
+
+class Strange(Open):
+    row: int = Field(description="Counted from 0.")
+    column: str | None
+    message: str
+
+
+class Answered(Open):
+    version: int
+    revision: int
+    warnings: list[Strange] | None = Field(
+        None, description="Unseen categories, and values far outside the training range."
+    )
+
+
+class Predictions(Answered):
+    model_config = ConfigDict(json_schema_extra={"examples": [_PREDICTED]})
+
+    predictions: list[Prediction]
+    classes: list[Label] | None = None
+    probabilities: list[list[float]] | None = Field(None, description="Rows by classes.")
+    unusual: list[float] | None = Field(
+        None, description="Boundary models: nearest distance, as a percentile of validation's."
+    )
+    intervals: list[list[float]] | list[list[list[float]]] | None = Field(
+        None, description="Forests trained with --interval: [low, high] for each row and target."
+    )
+    ids: list[str] | None = Field(None, description="With --log-predictions: one for each row.")
+
+
+class ExplainRequest(PredictRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [PENGUIN], "top": 2}]})
+
+    target: Label | None = Field(None, description="The class or regression target to explain.")
+    top: int = Field(TOP, ge=0, description="How many paths, wavelets or nearest nodes to give.")
+    change: list[str] | None = Field(None, description="Columns that a counterfactual may change.")
+
+
+class Explanations(Answered):
+    explanations: list[ForestExplanation | BoundaryExplanation]
+
+
+class NeighboursRequest(PredictRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [[0.5, 0.25]], "k": 3}]})
+
+    k: int = Field(NEIGHBOURS, ge=1, description="How many examples to give for each row.")
+    breadth: int = Field(BREADTH, ge=1, description="More is slower, and misses fewer.")
+
+
+class Neighbours(Answered):
+    neighbours: list[list[Neighbour]]
+
+
+router = APIRouter(tags=["models"], responses=ERRORS)
+
+_FOR_CSV = "As in the body; for CSV."
+_TARGET = parameter("target", "query", _FOR_CSV, type="string")
+_TOP = parameter("top", "query", _FOR_CSV, type="integer", minimum=0)
+_CHANGE = parameter("change", "query", _FOR_CSV, type="array", items={"type": "string"})
+_K = parameter("k", "query", _FOR_CSV, type="integer", minimum=1)
+_BREADTH = parameter("breadth", "query", _FOR_CSV, type="integer", minimum=1)
+_LOG = parameter("log", "query", "False keeps these rows out of the log.", type="boolean")
+
+
+@router.get("/v1/models", response_model=Models)
+async def list_models(request: Request) -> Response:
+    """Describe the current version of every model."""
+    models, unavailable = await plane_of(request).describe_all()
+    return json_reply({"models": models, "unavailable": unavailable})
+
+
+@model_route(router, "GET", "", reply=Description, parameters=[MIN_REVISION])
+async def describe(request: Request) -> Response:
+    """A model's columns, classes, scores and state."""
+    served = await find_model(request)
+    return json_reply(await plane_of(request).describe(served, min_revision(request)))
+
+
+@model_route(
+    router,
+    "POST",
+    "/predict",
+    body=PredictRequest,
+    reply=Predictions,
+    csv=True,
+    parameters=[MIN_REVISION, _LOG],
+)
+async def predict(request: Request) -> Response:
+    """One prediction for each row, with probabilities where there are classes."""
+    plane, served = plane_of(request), await find_model(request)
+    rows, _ = await read_rows(request, served)
+    revision, logged = min_revision(request), switch(request, "log", True)
+    predicted = await plane.predict(caller_of(request), served, rows, revision, observed=logged)
+    if predicted.answers.outputs.size > FEW_NUMBERS:
+        return await plane.work.finish(_predictions, predicted, rows, served.version)
+    return _predictions(predicted, rows, served.version)
+
+
+@model_route(
+    router,
+    "POST",
+    "/explain",
+    body=ExplainRequest,
+    reply=Explanations,
+    csv=True,
+    parameters=[MIN_REVISION, _TARGET, _TOP, _CHANGE],
+)
+async def explain(request: Request) -> Response:
+    """For each row: a forest's attributions, paths and wavelets, or a boundary tree's walk."""
+    plane, served = plane_of(request), await find_model(request)
+    rows, options = await read_rows(request, served, "target", "top", "change")
+    target, top = options.get("target"), whole_number(options.get("top", TOP), "top")
+    change = _columns(request, options.get("change", []))
+    reported = await plane.explain(
+        caller_of(request), served, rows, target, top, change, min_revision(request)
+    )
+    return await _reply(plane, "explanations", reported, rows, served.version)
+
+
+@model_route(
+    router,
+    "POST",
+    "/neighbours",
+    body=NeighboursRequest,
+    reply=Neighbours,
+    csv=True,
+    parameters=[MIN_REVISION, _K, _BREADTH],
+)
+async def neighbours(request: Request) -> Response:
+    """For each row, the nearest examples that a boundary model stores, nearest first."""
+    plane, served = plane_of(request), await find_model(request)
+    rows, options = await read_rows(request, served, "k", "breadth")
+    k = whole_number(options.get("k", NEIGHBOURS), "k", least=1)
+    breadth = whole_number(options.get("breadth", BREADTH), "breadth", least=1)
+    reported = await plane.neighbours(
+        caller_of(request), served, rows, k, breadth, min_revision(request)
+    )
+    return await _reply(plane, "neighbours", reported, rows, served.version)
+
+
+def _columns(request: Request, change: Any) -> list[str]:
+    if change == request.query_params.get("change"):
+        return request.query_params.getlist("change")
+    if not (isinstance(change, list) and all(isinstance(each, str) for each in change)):
+        raise BadRequest('change must be a list of column names, such as ["amount"]')
+    return list(dict.fromkeys(change))
+
+
+async def _reply(
+    plane: DataPlane, key: str, reported: Reported, rows: Rows, version: int
+) -> Response:
+    reply = {key: reported.items, "version": version, "revision": reported.revision}
+    if rows.warnings:
+        reply["warnings"] = rows.warnings
+    return (
+        await plane.work.finish(json_reply, reply) if reported.size > SMALL else json_reply(reply)
+    )
+
+
+def _predictions(predicted: Predicted, rows: Rows, version: int) -> Response:
+    answers, ids = predicted.answers, predicted.ids
+    reply: dict[str, Any] = {"predictions": answers.listed()}
+    if answers.classes:
+        reply["classes"], reply["probabilities"] = answers.classes, answers.outputs
+    if answers.unusual is not None:
+        reply["unusual"] = answers.unusual
+    if answers.intervals is not None:
+        reply["intervals"] = answers.intervals
+    if ids is not None:
+        reply["ids"] = ids
+    if rows.warnings:
+        reply["warnings"] = rows.warnings
+    reply["version"], reply["revision"] = version, predicted.revision
+    return json_reply(reply)

@@ -1,1 +1,0 @@
-"""softwood's own routes: rows in, predictions and explanations out."""

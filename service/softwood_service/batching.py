@@ -1,0 +1,242 @@
+"""Merging the requests that are waiting for one model into one call.
+
+Nothing waits for company. A batch is whatever arrived during one turn of the event loop, or while
+the batches before it ran, so an idle server answers at once and a busy one merges more.
+
+Each call uses one thread, and several calls run side by side. Letting ONNX Runtime share a call
+among threads makes small ones half again as dear.
+
+A call runs in one of three places: on the event loop if it is quick; in the pipeline if quick
+requests pile up, so that the loop reads the next ones meanwhile; and otherwise in a work thread.
+
+The thread that runs quick model calls while the event loop reads the next requests.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from softwood.answers import Answers
+from softwood.arrays import Floats
+from softwood.model import Model
+from softwood_service.executors import Work
+from softwood_service.telemetry import metrics
+
+T = TypeVar("T")
+
+_DEPTH = 4  # Enough to keep the thread busy, and so few that no job needs a deadline.
+
+
+class Pipeline:
+    """One thread for jobs of a millisecond or two, which start without waiting for the loop.
+
+    Each time that a job wants the GIL back it waits for the busy loop, so it should do that once.
+    """
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="pipeline")
+        self._latest: deque[Future[Any]] = deque(maxlen=_DEPTH)
+
+    def has_room(self) -> bool:
+        return len(self._latest) < _DEPTH or self._latest[0].done()
+
+    def start(self, job: Callable[[], T]) -> "asyncio.Future[T]":
+        self._latest.append(started := self._pool.submit(job))
+        return asyncio.wrap_future(started)
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+
+Answered = tuple[Answers, int]  # With the revision that gave them.
+Stage = Callable[[Floats], Callable[[], Answers]]
+"""Prepares a call that lets go of the GIL just once. It answers as at revision 0."""
+
+MERGED_ROWS = 512  # Beyond this a call's fixed cost no longer matters.
+_STEP_ROWS = 4096  # A large request is answered in such steps, so that it can be stopped.
+# A request takes this many turns of the loop from one reply to the next arrival here. Allowing for
+# them lets groups of callers that are out of step fall into one batch. An empty turn costs nothing.
+_BUSY_TURNS = 3
+_LOOP_SECONDS = 0.001  # A call expected to take less runs on the event loop, others in a thread.
+
+
+class ModelState(Protocol):
+    """A model as it stands at one revision."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def revision(self) -> int: ...
+
+
+@dataclass(slots=True)
+class _Waiting:
+    values: Floats
+    future: "asyncio.Future[Answered]"
+    since: float
+
+
+class Batcher:
+    def __init__(
+        self,
+        name: str,
+        latest: Callable[[], ModelState],
+        work: Work,
+        pipeline: Pipeline,
+        lanes: int,
+        stage: Stage | None = None,
+    ) -> None:
+        """`lanes` is how many calls may run at once. The pipeline needs two, and a `stage`."""
+        self._latest = latest
+        self._work = work
+        self._pipeline = pipeline
+        self._lanes = lanes
+        self._stage = stage if lanes > 1 else None
+        self._waiting: deque[_Waiting] = deque()
+        self._waiting_rows = 0
+        self._running: set[asyncio.Task[None]] = set()
+        self._scheduled = False
+        self._busy = False
+        self._quick_rows = 0.0  # How many rows fit in _LOOP_SECONDS, going by the calls so far.
+        self._rows = metrics.BATCH_ROWS.labels(name)
+        self._requests = metrics.BATCH_REQUESTS.labels(name)
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()  # Each asking is a system call, before Python 3.12.
+
+    def answer(self, values: Floats) -> "asyncio.Future[Answered]":
+        if len(values) > MERGED_ROWS:
+            # Past the queue, so that small requests do not wait behind it.
+            return asyncio.create_task(self._answer_in_parts(values))
+        future: asyncio.Future[Answered] = self._loop.create_future()
+        self._waiting.append(_Waiting(values, future, time.monotonic()))
+        self._waiting_rows += len(values)
+        self._feed_pipeline()  # Now, since by the next turn the loop has nothing left to read.
+        if not self._scheduled:
+            self._schedule(_BUSY_TURNS if self._busy else 0)
+        return future
+
+    def _schedule(self, turns: int = 0) -> None:
+        """Dispatch in the loop's next turn, or that many turns after it."""
+        self._scheduled = True
+        step = partial(self._schedule, turns - 1) if turns else self._dispatch
+        self._loop.call_soon(step)
+
+    def _dispatch(self) -> None:
+        self._scheduled = False
+        self._feed_pipeline()
+        while self._waiting and len(self._running) < self._lanes:
+            # Merging must not push quick requests into a work thread: passing the GIL to and fro
+            # costs more.
+            batch, rows = self._take(self._quick_rows if self._next_is_quick() else MERGED_ROWS)
+            self._busy = len(batch) > 1
+            if rows <= self._quick_rows and self._answered_here(batch):
+                if self._waiting:
+                    self._schedule()  # First send these replies, and let others be heard.
+                return
+            self._start_in_thread(batch)
+
+    def _feed_pipeline(self) -> None:
+        while (
+            self._stage
+            and self._waiting_rows > self._quick_rows
+            and self._next_is_quick()
+            and self._pipeline.has_room()
+            and not self._latest().revision
+        ):
+            batch, _ = self._take(2 * self._quick_rows)
+            try:
+                call = self._stage(np.concatenate([each.values for each in batch]))
+            except Exception:
+                self._start_in_thread(batch)
+            else:
+                self._pipeline.start(call).add_done_callback(partial(self._pipelined, batch))
+
+    def _pipelined(self, batch: list[_Waiting], done: "asyncio.Future[Answers]") -> None:
+        if done.exception():
+            self._start_in_thread(batch)
+            return
+        self._count([each.values for each in batch])
+        _deliver(batch, (done.result(), 0))
+
+    def _start_in_thread(self, batch: list[_Waiting]) -> None:
+        task = asyncio.create_task(self._answer_in_thread(batch))
+        self._running.add(task)
+        task.add_done_callback(self._free_lane)
+
+    def _free_lane(self, task: "asyncio.Task[None]") -> None:
+        self._running.remove(task)
+        self._dispatch()
+
+    def _next_is_quick(self) -> bool:
+        return 0 < len(self._waiting[0].values) <= self._quick_rows
+
+    def _take(self, most: float) -> tuple[list[_Waiting], int]:
+        batch = [self._waiting.popleft()]
+        rows = len(batch[0].values)
+        most = min(MERGED_ROWS, most)
+        while self._waiting and rows + len(self._waiting[0].values) <= most:
+            batch.append(self._waiting.popleft())
+            rows += len(batch[-1].values)
+        self._waiting_rows -= rows
+        return batch, rows
+
+    def _answered_here(self, batch: list[_Waiting]) -> bool:
+        try:
+            _deliver(batch, self._call(self._latest(), [each.values for each in batch]))
+        except Exception:  # The thread's way finds out whose failure it is.
+            return False
+        return True
+
+    async def _answer_in_thread(self, batch: list[_Waiting]) -> None:
+        parts, since = [each.values for each in batch], batch[0].since
+        try:
+            _deliver(batch, await self._work.finish(self._call, self._latest(), parts, since=since))
+        except Exception as error:
+            if len(batch) > 1:
+                # Rows were checked before they were merged, but no failure may be passed around.
+                for each in batch:
+                    await self._answer_in_thread([each])
+            elif not batch[0].future.done():
+                batch[0].future.set_exception(error)
+
+    async def _answer_in_parts(self, values: Floats) -> Answered:
+        state = self._latest()
+        count = len(values) // MERGED_ROWS
+        parts = np.array_split(values, max(min(self._lanes, count), len(values) // _STEP_ROWS))
+        done: list[Answered] = []
+        while wave := parts[len(done) : len(done) + self._lanes]:
+            done += await asyncio.gather(*(self._work.finish(self._call, state, [p]) for p in wave))
+        return Answers.joined([answers for answers, _ in done]), state.revision
+
+    def _call(self, state: ModelState, parts: Sequence[Floats]) -> Answered:
+        started = time.thread_time()
+        values = np.concatenate(parts)
+        answers = state.model.answer(values)
+        seconds = max(time.thread_time() - started, 1e-6)
+        # Scaling up a small call overstates its fixed cost, so a quick call never lowers the mark.
+        fitting = len(values) * _LOOP_SECONDS / seconds
+        self._quick_rows = fitting if seconds > _LOOP_SECONDS else max(fitting, self._quick_rows)
+        self._count(parts)
+        return answers, state.revision
+
+    def _count(self, parts: Sequence[Floats]) -> None:
+        self._rows.observe(sum(map(len, parts)))
+        self._requests.observe(len(parts))
+
+
+def _deliver(batch: list[_Waiting], answered: Answered) -> None:
+    (answers, revision), end = answered, 0
+    for each in batch:
+        start, end = end, end + len(each.values)
+        if not each.future.done():
+            each.future.set_result((answers[start:end], revision))

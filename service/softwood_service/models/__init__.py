@@ -1,1 +1,0 @@
-"""The models being served: finding, loading and calling them."""

@@ -1,0 +1,1 @@
+"""The database that holds taught examples and logged predictions."""

@@ -1,0 +1,174 @@
+"""The example store's database as one SQLite file, shared by the processes of one machine.
+
+Beside SQLite's own files lies `FILE-lock`. Whoever writes or checkpoints holds a lock on it, since
+SQLite before 3.51.3 can lose commits when one connection checkpoints while another writes (the
+WAL-reset bug). Each commit also puts new bytes in it, which tells other processes to look.
+"""
+
+import fcntl
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from softwood_service.errors import StoreDamaged, StoreUnavailable
+from softwood_service.store.database import PATIENCE, Database, Execute
+
+_STAMP_BYTES = 8
+
+
+class SQLite(Database[sqlite3.Connection]):
+    dialect = "sqlite"
+    # The driver cannot decode an error message that quotes a damaged schema.
+    failures = (sqlite3.Error, OSError, UnicodeDecodeError)
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        with suppress(OSError):  # `exists` reports it.
+            path = path / "softwood.db" if path.is_dir() else path
+        # SQLite puts its other files beside the one that a link leads to.
+        self.file = Path(os.path.realpath(path))
+        self._opening, self._writing = threading.Lock(), threading.Lock()
+        self._opened = ExitStack()
+        self._lock_file = -1
+        self._inodes: dict[Path, int] = {}
+
+    def connect(self) -> sqlite3.Connection:
+        with self._opening:
+            if not self._inodes:
+                self._open_files()
+        self._check_files()
+        return self._connect()
+
+    def exists(self) -> bool:
+        try:
+            self.file.stat()
+        except FileNotFoundError:
+            return False
+        except OSError as error:  # There may be a store that this process cannot see.
+            raise self.explained(error) from error
+        return True
+
+    @contextmanager
+    def read(self) -> Iterator[Execute]:
+        with self.connection() as connection:
+            self._check_files()
+            connection.execute("BEGIN")
+            yield lambda sql, *parameters: connection.execute(sql, parameters).fetchall()
+            connection.execute("COMMIT")
+
+    @contextmanager
+    def write(self, lock: str) -> Iterator[Execute]:
+        with self._sole_writer() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield lambda sql, *parameters: connection.execute(sql, parameters).fetchall()
+            connection.execute("COMMIT")
+            self._check_files()
+            os.pwrite(self._lock_file, os.urandom(_STAMP_BYTES), 0)
+
+    def has_table(self, run: Execute, table: str) -> bool:
+        return bool(run("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", table))
+
+    def purge(self) -> None:
+        # Old pages stay in the log until it is cut, and in the main file until the log is copied.
+        with self._sole_writer() as connection:
+            _insist(lambda: not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+
+    def vacuum(self) -> None:
+        with self._sole_writer() as connection:
+            connection.execute("VACUUM")
+        self.purge()
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self._inodes)
+
+    def stamp(self) -> bytes:
+        return os.pread(self._lock_file, _STAMP_BYTES, 0) if self._inodes else b""
+
+    def explained(self, error: Exception) -> StoreUnavailable:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith("SQLITE_CORRUPT") or isinstance(error, UnicodeDecodeError):
+            return StoreDamaged("SQLite finds the file malformed")
+        return super().explained(error)
+
+    def close(self) -> None:
+        super().close()
+        with self._opening:
+            self._inodes = {}
+            self._opened.close()
+
+    def _open_files(self) -> None:
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        paths = [Path(f"{self.file}{suffix}") for suffix in ("", "-wal", "-shm", "-lock")]
+        with ExitStack() as opened:
+            # While one connection stays open, SQLite neither removes nor replaces its files.
+            opened.callback(self._connect().close)
+            self._lock_file = os.open(paths[-1], os.O_RDWR | os.O_CREAT, 0o666)
+            opened.callback(os.close, self._lock_file)
+            self._inodes = {path: path.stat().st_ino for path in paths}
+            self._opened = opened.pop_all()
+
+    def _check_files(self) -> None:
+        """SQLite would go on writing to a file that has been removed."""
+        for path, inode in self._inodes.items():
+            with suppress(FileNotFoundError):
+                if path.stat().st_ino == inode:
+                    continue
+            raise OSError(
+                f"{path.name} was removed or replaced while in use; put it back, or"
+                " restart the server"
+            )
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self.file, timeout=PATIENCE, isolation_level=None, check_same_thread=False
+        )
+        # Damaged text is left for the checksums to find: the driver's error would quote it.
+        connection.text_factory = lambda text: text.decode(errors="replace")
+        try:
+            # With a write-ahead log, readers never wait for a writer.
+            _insist(lambda: connection.execute("PRAGMA journal_mode=WAL").fetchall() == [("wal",)])
+            connection.execute("PRAGMA synchronous=FULL")
+            connection.execute("PRAGMA fullfsync=ON")  # macOS's plain fsync stops at the cache
+            connection.execute("PRAGMA secure_delete=ON")
+            connection.execute("PRAGMA schema_version").fetchall()  # The first read opens the log.
+        except self.failures:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def _sole_writer(self) -> Iterator[sqlite3.Connection]:
+        with self.connection() as connection, ExitStack() as held:
+            # A lock on a file does not keep one process's threads apart.
+            _insist(lambda: self._writing.acquire(timeout=PATIENCE))
+            held.callback(self._writing.release)
+            _insist(self._try_lock_file)
+            held.callback(fcntl.flock, self._lock_file, fcntl.LOCK_UN)
+            held.callback(connection.rollback)
+            self._check_files()
+            yield connection
+
+    def _try_lock_file(self) -> bool:
+        try:
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+
+def _insist(attempt: Callable[[], bool]) -> None:
+    """Repeat a step that gives up at once when the database is busy."""
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        try:
+            if attempt():
+                return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                raise
+        time.sleep(0.001)
+    raise sqlite3.OperationalError("another program keeps the database locked")

@@ -1,0 +1,168 @@
+"""Taught examples as one file that `softwood train` takes, alone or beside the original data.
+
+The store is read once before the first byte goes out, so that damage is an error and not half a
+file. After that only a little is in memory at a time.
+"""
+
+import io
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from tempfile import TemporaryFile
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from softwood.data.cells import text_of
+from softwood.data.dataset import ID_COLUMN
+from softwood.model import Model
+from softwood_service.store.log import Block
+from softwood_service.teaching.classes import retired_labels
+from softwood_service.teaching.examples import Filters, Selection
+from softwood_service.teaching.replay import UNFIT
+from softwood_service.teaching.replica import Replica
+
+MOST_EXTRA_KEYS = 1000
+_PART_BYTES = 1 << 18
+_NOTES = ("source", "taught_at")
+
+Blocks = Callable[[], Iterator[Block]]
+
+
+class Export(NamedTuple):
+    suffix: str
+    media_type: str
+    parts: Iterator[bytes]
+    """Taking each one blocks."""
+
+
+def export(replica: Replica, filters: Filters) -> Export:
+    """Labels are as renamed, and the examples of retired classes are left out."""
+    selection = Selection(replica.read, replica.catch_up(), filters)
+    model, ledger = selection.taught.model, selection.taught.ledger
+    retired, pixels = retired_labels(model), model.schema.image is not None
+
+    def blocks() -> Iterator[Block]:
+        for block in selection.blocks(rows=True):
+            block = block._replace(labels=list(map(selection.shown, block.labels)))
+            kept = [at for at, label in enumerate(block.labels) if not retired(label)]
+            if pixels:  # Images of another size have no place in an array.
+                kept = [at for at in kept if ledger.status_of(block.ids[at]) != UNFIT]
+            yield block if len(kept) == len(block.ids) else block.take(kept)
+
+    if pixels:
+        return Export("npz", "application/octet-stream", _begun(_arrays(model, blocks)))
+    return Export("csv", "text/csv", _begun(_table(model, blocks)))
+
+
+def _begun(parts: Iterator[bytes]) -> Iterator[bytes]:
+    return chain([next(parts)], parts)
+
+
+def _table(model: Model, blocks: Blocks) -> Iterator[bytes]:
+    """`example_id`, the model's columns, its targets, `source`, `taught_at`, and the extra keys."""
+    # DuckDB is large, and often never needed.
+    from softwood.data.files.writing import write_csv
+
+    columns, schema = model.columns, model.schema
+    own = [ID_COLUMN, *columns, *model.target_schema.targets]
+    notes = [f"example_{name}" if name in own else name for name in _NOTES]
+    extra = _extra_keys(blocks(), own, columns)
+    taken = {*_NOTES, *(f"example_{name}" for name in _NOTES)}
+    part = write_csv([*own, *notes, *(f"row.{key}" if key in taken else key for key in extra)], [])
+    for block in blocks():
+        rows = block.rows(columns)
+        lines = zip(
+            block.ids, rows, schema.rewritten(rows), block.labels, block.sources, strict=True
+        )
+        part += write_csv(
+            None,
+            (
+                [
+                    id,
+                    *([cells] if schema.pictures else cells.values()),
+                    *(label if isinstance(label, list) else [label]),
+                    source,
+                    block.taught_at,
+                    *_extra_cells(row, extra),
+                ]
+                for id, row, cells, label, source in lines
+            ),
+        )
+        if len(part) >= _PART_BYTES:
+            yield part
+            part = b""
+    yield part
+
+
+def _extra_keys(blocks: Iterator[Block], own: list[str], columns: list[str]) -> list[str]:
+    """The first of the rows' keys that the model does not read."""
+    keys = dict.fromkeys(own)
+    for block in blocks:
+        for row in block.rows(columns) if len(keys) < len(own) + MOST_EXTRA_KEYS else ():
+            if isinstance(row, dict) and not row.keys() <= keys.keys():
+                keys |= dict.fromkeys(row)
+    return list(islice(keys, len(own), len(own) + MOST_EXTRA_KEYS))
+
+
+def _extra_cells(row: Any, keys: list[str]) -> list[Any]:
+    cells = map(row.get, keys) if isinstance(row, dict) else [None] * len(keys)
+    return [orjson.dumps(c).decode() if isinstance(c, list | dict | bool) else c for c in cells]
+
+
+def _arrays(model: Model, blocks: Blocks) -> Iterator[bytes]:
+    """An `.npz` with `x`, `y`, `example_id`, `source` and `taught_at`."""
+    schema = model.schema
+    assert schema.image is not None
+    tags: dict[str, list[Any]] = {"y": [], ID_COLUMN: [], "source": [], "taught_at": []}
+    span = schema.image.high - schema.image.low
+    low, high = schema.image.low - span, schema.image.high + span
+    fits_bytes = True
+    with TemporaryFile() as pixels:
+        for block in blocks():
+            # As far as the model sees. One wild pixel would set the next version's scale.
+            values = schema.parse(block.rows([])).clip(low, high).astype("<f4")
+            fits_bytes &= np.array_equal(values, values.clip(0, 255).round())
+            pixels.write(values.tobytes())
+            tags["y"] += block.labels
+            tags[ID_COLUMN] += block.ids
+            tags["source"] += (source or "" for source in block.sources)
+            tags["taught_at"] += [block.taught_at] * len(block.ids)
+        # NumPy would turn a mix of numbers and text into text its own way, such as 7 into "7.0".
+        if len(set(map(type, tags["y"]))) > 1:
+            tags["y"] = list(map(text_of, tags["y"]))
+        pixels.seek(0)
+        shape = len(tags["y"]), *schema.image.shape
+        yield from _zipped(pixels, shape, "|u1" if fits_bytes else "<f4", tags)
+
+
+def _zipped(
+    pixels: IO[bytes], shape: Sequence[int], kind: str, tags: dict[str, list[Any]]
+) -> Iterator[bytes]:
+    outlet = _Outlet()
+    with zipfile.ZipFile(outlet, "w") as archive:
+        with archive.open("x.npy", "w", force_zip64=True) as member:
+            header = {"descr": kind, "fortran_order": False, "shape": tuple(shape)}
+            np.lib.format.write_array_header_1_0(member, header)
+            while some := pixels.read(_PART_BYTES):
+                member.write(np.frombuffer(some, "<f4").astype(kind).tobytes())
+                yield outlet.emptied()
+        for name, cells in tags.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, np.array(cells, dtype=None if name == "y" else str))
+            yield outlet.emptied()
+    yield outlet.emptied()
+
+
+class _Outlet(io.BytesIO):
+    """A file that can only be written on, as a reply can."""
+
+    def tell(self) -> int:
+        raise io.UnsupportedOperation
+
+    def emptied(self) -> bytes:
+        written = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return written

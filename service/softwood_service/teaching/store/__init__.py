@@ -1,1 +1,0 @@
-"""The example store, in SQLite or PostgreSQL."""

@@ -1,0 +1,116 @@
+"""A cell's text, which is the same whichever program wrote the cell.
+
+Numbers as people and spreadsheets write them: 1,234.5, 1.234,5, $12, 7% and (3).
+"""
+
+import math
+import re
+import unicodedata
+from datetime import timedelta
+from numbers import Real
+from typing import SupportsFloat, TypeGuard
+
+import numpy as np
+
+from softwood.data.times import write_duration
+
+Cell = str | int | float | bool | None
+
+MISSING_WORDS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"])
+"""Missing in any column, in any letter case, unless training had it as a category."""
+NO_NUMBER_WORDS = MISSING_WORDS | {"none", "-", "--", ".", "\u2013", "\u2014"}
+"""Missing among numbers and dates. Among categories, "None" and "-" are often real answers."""
+TRUTHS = {"false": 0, "true": 1}
+
+_WHOLE = re.compile(r"(-?\d+)[.,]0+")
+
+
+def text_of(cell: object) -> str:
+    """A scalar as text, such that 7, 7.0 and "7" agree, and "" for a gap of any library.
+
+    Raises ValueError for a cell that is no scalar.
+    """
+    if isinstance(cell, str):
+        # macOS writes an accent as a second character, and it is the same text.
+        return unicodedata.normalize("NFC", cell).strip()
+    if isinstance(cell, bool | np.bool_):
+        return "true" if cell else "false"
+    if isinstance(cell, float | np.floating):
+        whole = cell.is_integer() and -1e16 < cell < 1e16
+        return str(int(cell)) if whole else "" if math.isnan(cell) else str(cell)
+    if isinstance(cell, bytes):
+        return text_of(cell.decode())
+    if isinstance(cell, list | tuple | dict | set | np.ndarray):
+        raise ValueError(f"expected one value, not a {type(cell).__name__}")
+    if cell is None or ((cell != cell) is not False and str(cell).casefold() in MISSING_WORDS):
+        return ""  # NaT and pandas' NA are not equal to themselves
+    if isinstance(cell, np.timedelta64):
+        return write_duration(cell.astype("timedelta64[us]") / np.timedelta64(1, "s"))
+    if isinstance(cell, timedelta):
+        return write_duration(cell.total_seconds())
+    return str(cell)
+
+
+def json_cell(cell: object) -> Cell:
+    """A cell of any library as JSON can hold it, with the same meaning."""
+    if isinstance(cell, np.float32 | np.float16):
+        cell = float(str(cell))  # as a wider float, it would gain digits that mean nothing
+    elif isinstance(cell, np.generic) and cell.dtype.kind in "fiub":
+        cell = cell.item()
+    if isinstance(cell, float):
+        return cell if math.isfinite(cell) else text_of(cell) or None
+    return cell if isinstance(cell, str | int) else text_of(cell) or None
+
+
+def is_real(cell: object) -> TypeGuard[SupportsFloat]:
+    """NumPy counts a duration as an integer, and a truth value as none."""
+    return isinstance(cell, Real | np.bool_) and not isinstance(cell, np.timedelta64)
+
+
+def folded(text: str) -> str:
+    """Text without the differences that saving a file again brings: case, spacing, "1.0"."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+_CURRENCY = re.compile(r"^([-+(]?)\s*[$€£¥₹]\s*|\s*[$€£¥₹](?=\)?$)")
+_SPACES = " '\u00a0\u2009\u202f\u2019"
+
+
+def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+    # Groups of two before the last are how India writes large numbers.
+    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping}{_SPACES}]\d{{2,3}})*[{grouping}{_SPACES}]\d{{3}}"
+    digits = rf"(?:(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
+    return re.compile(rf"[-+]?{digits}(?:[eE][-+]?\d+)?")
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_PLAIN = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",", ".", "." + _SPACES)}
+
+
+def read_number(text: str, decimal: str) -> float | None:
+    """The number that `text` spells with this decimal mark, or None."""
+    if len(text) > 64:
+        return None
+    text = _CURRENCY.sub(r"\1", text.replace("\u2212", "-"))
+    if text.startswith("(") and text.endswith(")"):
+        text = f"-{text[1:-1]}"
+    digits = text.removesuffix("%").rstrip()
+    if not _PATTERNS[decimal].fullmatch(digits):
+        return None
+    value = float(digits.translate(_PLAIN[decimal]))
+    return value / 100 if text.endswith("%") else value
+
+
+def is_number(text: str) -> bool:
+    """Whether `text` spells a number with either decimal mark."""
+    return read_number(text, ".") is not None or read_number(text, ",") is not None
+
+
+def is_float(text: str) -> bool:
+    """Whether `text` is a number as programs write them."""
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return "_" not in text

@@ -1,0 +1,196 @@
+"""What every codec does, and the share of it that codecs of one slot have in common."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from softwood.arrays import Array, Floats
+from softwood.columns import Column, Encoding
+from softwood.data.cells import NO_NUMBER_WORDS, Cell, text_of
+from softwood.errors import CellError, DataError, quoted
+
+UNREADABLE = (ValueError, TypeError, OverflowError)
+LARGEST = 1e100
+"""Of a quantity in training, whose sums of squares must not overflow."""
+CLIP = 6.0
+"""Quantities are clipped this many standard deviations from their mean."""
+
+
+class Codec(ABC):
+    """Reads one column's cells from any source, stores them as values, and writes them back.
+
+    A column's values are (rows,) if it takes one slot of a row, and otherwise (rows, slots).
+    """
+
+    slots = 1
+    ordered = False
+    """Whether a larger value means more of something, so that ramps and thresholds apply."""
+    encoded = False
+    """Whether a pretrained encoder makes the values, so that they cannot give the cell back."""
+    bare = False
+    """Whether a row is this one cell, as a picture is, and not an object keyed by column."""
+    datatype = "BYTES"
+    """The Open Inference Protocol's name for a tensor of these cells."""
+    shape: tuple[int, ...] = ()
+    """Of one cell in such a tensor."""
+    strange = "a value far outside the training range"
+    """What a cell that is not `usual` holds."""
+
+    def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
+        self.column, self.files = column, files
+
+    @abstractmethod
+    def read_column(self, cells: Any, max_pixels: int) -> Floats:
+        """The values of a list or an array of cells; NaN for a gap. Raises CellError."""
+
+    def write(self, value: float) -> Cell:
+        """The cell whose first slot has this value; None for a gap or what cannot be told."""
+        return None
+
+    def write_column(self, values: Floats) -> list[Any]:
+        """The cells of these values, fit for JSON."""
+        return list(map(self.write, values.reshape(len(values), self.slots)[:, 0].tolist()))
+
+    def rewrite(self, cell: Any) -> Any:
+        """A user's cell in the form that trains with the same meaning. Raises ValueError."""
+        return cell
+
+    def shown(self, cell: Any) -> Any:
+        """A user's cell as an explanation or a list shows it."""
+        return self.rewrite(cell)
+
+    def typical(self) -> Floats:
+        """An unremarkable cell's values, (slots,)."""
+        return np.array([self.column.typical])
+
+    def describe(self) -> dict[str, Any]:
+        """The column, as `Model.describe` lists it."""
+        column = self.column
+        return {"name": column.name, "type": column.type, "typical": self.write(column.typical)}
+
+    def remark(self) -> str:
+        """What a user should check about how training read the column."""
+        return ""
+
+    def summarised(self, values: Floats) -> Column:
+        """The column, with what it records about these training values."""
+        return self.column
+
+    @abstractmethod
+    def encoding(self, values: Floats) -> Encoding:
+        """The plain features for these training values, not yet centred or scaled."""
+
+    def usual(self) -> tuple[float, float]:
+        """A first slot outside these bounds gets a `warning`."""
+        return -math.inf, math.inf
+
+    def suspects_gaps(self) -> bool:
+        """Whether a gap gets a `warning` too."""
+        return False
+
+    def warning(self, value: float, cell: Any) -> str:
+        """What is strange about a value. `cell` is what the user wrote, or None if unknown."""
+        return f"{quoted(cell)} is unlike the training rows"
+
+
+class Scalar(Codec):
+    """A codec whose cells are read one at a time, each into one slot."""
+
+    markers: tuple[float, ...] = ()
+    """Values that stand for a gap, such as -200."""
+
+    @abstractmethod
+    def read(self, cell: object) -> float:
+        """One cell's value. Raises ValueError with the problem."""
+
+    def read_column(self, cells: Any, max_pixels: int = 0) -> Floats:
+        try:
+            if isinstance(cells, np.ndarray) and cells.dtype.kind != "O":
+                values = self._read_array(cells)
+            else:  # going through a list is several times faster than through an array
+                values = self._read_list(cells.tolist() if isinstance(cells, np.ndarray) else cells)
+            if values.ndim == 1:
+                return values
+        except CellError:
+            raise
+        except UNREADABLE:
+            pass  # a marker of missing values, or a cell to report
+        values = np.empty(len(cells))
+        for row, cell in enumerate(cells):
+            try:
+                values[row] = self.read(cell)
+            except UNREADABLE as error:
+                raise CellError(row, self.column.name, str(error)) from None
+        return values
+
+    def rewrite(self, cell: Any) -> Any:
+        return self.write(self.read(cell))
+
+    def is_gap(self, text: str) -> bool:
+        return text in self.column.missing or text.casefold() in NO_NUMBER_WORDS
+
+    def _read_array(self, cells: Array) -> Floats:
+        distinct, positions = np.unique(cells, return_inverse=True)
+        return np.fromiter(map(self.read, distinct), np.float64, len(distinct))[positions]
+
+    def _read_list(self, cells: Any) -> Floats:
+        # Only text is remembered: the same instant in two time zones is equal, but reads apart.
+        read_text = cache(self.read) if len(cells) > 16 else self.read
+        values = [read_text(cell) if type(cell) is str else self.read(cell) for cell in cells]
+        return np.array(values, dtype=np.float64)
+
+
+class Quantity(Scalar):
+    """A scalar that has an order and a range."""
+
+    ordered = True
+
+    def describe(self) -> dict[str, Any]:
+        low, high = self.column.low, self.column.high
+        if low is None or high is None:
+            return super().describe()
+        return super().describe() | {"low": self.write(low), "high": self.write(high)}
+
+    def summarised(self, values: Floats) -> Column:
+        if not len(present := values[~np.isnan(values)]):
+            return self.column
+        low, typical, high = np.quantile(present, [0, 0.5, 1], method="lower").tolist()
+        if max(-low, high) > LARGEST:
+            raise DataError(f"the column {quoted(self.column.name)} holds a number beyond 1e100")
+        found = {"low": low, "typical": typical, "high": high, "count": len(present)}
+        return self.column.model_copy(update=found)
+
+    def encoding(self, values: Floats) -> Encoding:
+        present = values[~np.isnan(values)]
+        return Encoding(ramps=(_bounds(present),), flag_missing=len(present) < len(values))
+
+    def usual(self) -> tuple[float, float]:
+        low, high, count = self.column.low, self.column.high, self.column.count
+        if low is None or high is None or low == high:
+            return super().usual()
+        # A few rows show little of the true range.
+        margin = self._margin((high - low) * (1 + 40 / count if count else 1))
+        return low - margin, high + margin
+
+    def warning(self, value: float, cell: Any) -> str:
+        low, high = (self.write(each or 0.0) for each in (self.column.low, self.column.high))
+        return f"{text_of(self.write(value))} is far outside the training range, {low} to {high}"
+
+    def _margin(self, span: float) -> float:
+        return span / 2
+
+
+def _bounds(numbers: Floats) -> tuple[float, float]:
+    """Where to clip. A few wild values are tamed first, or they would flatten all the others."""
+    if not len(numbers):
+        return -CLIP, CLIP
+    low, high = np.quantile(numbers, [0.01, 0.99], method="nearest")
+    if low < high:
+        numbers = np.clip(numbers, low - 3 * (high - low), high + 3 * (high - low))
+    mean, deviation = numbers.mean(), numbers.std()
+    reach = CLIP * (deviation or max(1.0, abs(mean)))
+    return mean - reach, mean + reach

@@ -1,0 +1,112 @@
+"""Numbers, stored as they are.
+
+True or false, stored as 1 or 0.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from softwood.arrays import Array, Floats
+from softwood.columns import Column, Encoding
+from softwood.data.cells import TRUTHS, Cell, folded, is_float, is_real, read_number, text_of
+from softwood.data.codecs.base import LARGEST, Quantity
+from softwood.errors import quoted
+
+
+class Number(Quantity):
+    datatype = "FP64"
+
+    def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
+        super().__init__(column, files)
+        marks = (float(t) if is_float(t) else read_number(t, ".") for t in column.missing)
+        numbers = [each for each in marks if each is not None and not math.isnan(each)]
+        # In a float32 column, the marker -999.9 is a slightly different number.
+        single = np.array([each for each in numbers if abs(each) < 3.4e38], np.float32)
+        self.markers = tuple({*numbers, *single.tolist()})
+        self.plain = column.decimal == "."
+        """Whether NumPy's reading of a cell, where it has one, is this codec's too."""
+
+    def read(self, cell: object) -> float:
+        if is_real(cell):
+            return float(cell)
+        text = text_of(cell)
+        if self.is_gap(text):
+            return math.nan
+        point, comma = read_number(text, "."), read_number(text, ",")
+        if point is not None and comma is not None and ("," in text or not self.plain):
+            # 1,234: training's decimal mark decides, unless only the other gives a usual value.
+            trained, other = (point, comma) if self.plain else (comma, point)
+            low, high = self.usual()
+            return other if low <= other <= high and not low <= trained <= high else trained
+        if (value := point if self.plain or comma is None else comma) is not None:
+            return value
+        try:
+            return float(TRUTHS.get(text.casefold(), text))
+        except ValueError:
+            raise ValueError(f"{quoted(cell)} is not a number") from None
+
+    def write(self, value: float) -> Cell:
+        if math.isnan(value):
+            return None
+        return int(value) if value.is_integer() and abs(value) < 1e16 else value
+
+    def write_column(self, values: Floats) -> list[Any]:
+        if (np.abs(values) < 1e16).all() and (values == (whole := values.astype(np.int64))).all():
+            return list(whole.ravel().tolist())
+        return super().write_column(values)
+
+    def rewrite(self, cell: Any) -> Any:
+        """A number that training would refuse was clipped by the model anyway."""
+        value = self.read(cell)
+        gap = value in self.markers or not math.isfinite(value)
+        return None if gap else self.write(min(max(value, -LARGEST), LARGEST))
+
+    def remark(self) -> str:
+        return "" if self.plain else "decimal commas"
+
+    def _read_array(self, cells: Array) -> Floats:
+        if cells.dtype.kind in "fiub":
+            return np.asarray(cells, dtype=np.float64)
+        return super()._read_array(cells)
+
+    def _read_list(self, cells: Any) -> Floats:
+        if self.plain:
+            try:
+                return np.asarray(cells, dtype=np.float64)
+            except ValueError:
+                pass
+        return super()._read_list(cells)
+
+
+_WORDS = dict.fromkeys(["true", "t", "yes", "y", "1"], 1.0) | dict.fromkeys(
+    ["false", "f", "no", "n", "0"], 0.0
+)
+
+
+class Flag(Quantity):
+    datatype = "FP64"  # BOOL tensors are read too, but cannot hold a gap
+
+    def read(self, cell: object) -> float:
+        text = text_of(cell)
+        if (value := _WORDS.get(text)) is not None:
+            return value
+        if self.is_gap(text):
+            return math.nan
+        if (value := _WORDS.get(folded(text))) is None:
+            raise ValueError(f"{quoted(cell)} is neither true nor false")
+        return value
+
+    def write(self, value: float) -> Cell:
+        return None if math.isnan(value) else value >= 0.5
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"categories": [False, True]}
+
+    def encoding(self, values: Floats) -> Encoding:
+        return Encoding(ramps=((0.0, 1.0),), flag_missing=bool(np.isnan(values).any()))
+
+    def usual(self) -> tuple[float, float]:
+        return 0.0, 1.0

@@ -1,0 +1,83 @@
+"""Labelled rows, ready to train or to score on."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from softwood.arrays import Array, Floats, Ints
+from softwood.labels import TargetSchema
+from softwood.schema import Schema
+
+ID_COLUMN = "example_id"
+"""The column, or `.npz` key, in which an export keeps its examples' ids."""
+
+EXTRAS = ("weights", "ids", "groups", "times", "exposure")
+"""The fields of `Dataset` that have an item for each row, or are None."""
+
+_JSON = json.JSONEncoder(sort_keys=True)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Values with their labels."""
+
+    schema: Schema
+    target_schema: TargetSchema
+    values: Floats
+    """(rows, schema.width); see `Schema`."""
+    labels: Array
+    """(rows,) int64 positions in `target_schema.classes`, or (rows, targets) float64."""
+    weights: Floats | None = None
+    """(rows,), none of them negative."""
+    ids: Array | None = None
+    """(rows,) text: the id that came with an export, or "" for any other row."""
+    groups: Ints | None = None
+    """(rows,): rows of one number must not be split between training and validation."""
+    times: Floats | None = None
+    """(rows,): validation takes the latest rows."""
+    exposure: Floats | None = None
+    """(rows,), each above 0: how long or how much the target was counted over."""
+    cells: Mapping[str, Array] = field(default_factory=dict)
+    """By column, (rows,): the text or photos that values cannot give back."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Ints | slice) -> "Dataset":
+        extras: dict[str, Any] = {
+            name: each[rows] for name in EXTRAS if (each := getattr(self, name)) is not None
+        }
+        return replace(
+            self,
+            values=self.values[rows],
+            labels=self.labels[rows],
+            cells={name: cells[rows] for name, cells in self.cells.items()},
+            **extras,
+        )
+
+    def shown(self, rows: Ints) -> list[Any]:
+        """These rows as JSON, with their text and thumbnails, for a bundle to store."""
+        shown: list[Any] = self.schema.rows(self.values[rows])
+        for codec in self.schema.codecs:
+            if (name := codec.column.name) in self.cells:
+                cells = [codec.shown(cell) for cell in self.cells[name][rows]]
+                if codec.bare:
+                    return cells
+                for row, cell in zip(shown, cells, strict=True):
+                    row[name] = cell
+        return shown
+
+    def example_ids(self, rows: Ints) -> list[str]:
+        """These rows' ids: the ones they came with, or else hashes that survive retraining."""
+        some = self.take(rows)
+        given = [""] * len(some) if some.ids is None else some.ids.tolist()
+        classes = self.target_schema.classes
+        labels = [str(classes[each]) if classes else each for each in some.labels.tolist()]
+        schema, values = self.schema, some.values
+        contents = values[:, schema.identity].tolist() if schema.encoded else schema.rows(values)
+        return [
+            known or hashlib.sha256(_JSON.encode(content).encode()).hexdigest()[:24]
+            for known, *content in zip(given, contents, labels, strict=True)
+        ]

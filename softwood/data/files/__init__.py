@@ -1,0 +1,1 @@
+"""Data files as tables, and tables as a model's rows."""

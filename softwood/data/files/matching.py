@@ -1,0 +1,295 @@
+"""A file's cells as values, by columns that are already decided. Nothing is guessed again.
+
+How one file writes its numbers and dates. What its own cells cannot settle is an error.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice
+
+import numpy as np
+
+from softwood.arrays import Array, Floats
+from softwood.columns import Column
+from softwood.data.cells import NO_NUMBER_WORDS, read_number
+from softwood.data.files.options import FileOptions
+from softwood.data.files.pictures import holds_pictures, pixels_of
+from softwood.data.files.table import Table
+from softwood.data.times import moment_of, read_date
+from softwood.errors import CellError, DataError, quoted
+from softwood.schema import Schema
+
+FEW = 0.1
+"""Words in at most this share of a column's cells are strays among its numbers or dates."""
+
+_DAYS = [
+    *(
+        f"{a}{s}{b}{s}{y}"
+        for y in ("%Y", "%y")
+        for s in "/.-"
+        for a, b in [("%d", "%m"), ("%m", "%d")]
+    ),
+    *(f"%Y{s}%m{s}%d" for s in "/.-"),
+    *(f"%d{s}{m}{s}{y}" for y in ("%Y", "%y") for s in " -" for m in ("%b", "%B")),
+    *(f"{m} %d{comma} %Y" for m in ("%b", "%B") for comma in (",", "")),
+    "%Y-%m",
+]
+_TIMES = ["%H:%M", "%H:%M:%S", "%H.%M.%S", "%I:%M %p", "%I:%M:%S %p"]
+_FORMATS = [*_DAYS, *_TIMES, *(f"{day} {time}" for day in _DAYS for time in _TIMES)]
+_DATE_LIKE = re.compile(r"(?=.*\d)[\w,+]+(?:[-/.: ]+[\w,+]+){1,8}")
+
+
+def is_few(some: int, cells: int) -> bool:
+    """Whether this many of a column's cells are strays among the rest."""
+    return some <= FEW * cells or some <= 2 < cells - some
+
+
+def decimal_mark(counts: Mapping[str, int], cells: int, separator: str | None) -> str | None:
+    """The mark that a column's texts show, by those that are a number with only one of the two.
+
+    A few commas show nothing, unless the file avoids commas between its fields.
+    """
+    shown: Counter[str | None] = Counter()
+    commas = any("," in text for text in counts)
+    for text, count in counts.items():
+        if (mark := _only_mark(text)) and not commas:
+            return mark
+        shown[mark] += count
+    if shown[","] > shown["."] and not (separator in (",", None) and is_few(shown[","], cells)):
+        return ","
+    return "." if shown["."] else None
+
+
+def common_mark(marks: Iterable[str | None]) -> str | None:
+    """A file's decimal mark, from those of its columns."""
+    return min(filter(None, marks), default=None)  # the comma, if any column shows it
+
+
+def stray_commas(counts: Mapping[str, int], cells: int) -> dict[str, int]:
+    """In a column without decimal commas, the few texts such as 2,2 that would need one."""
+    strays = {text: n for text, n in counts.items() if "," in text and _only_mark(text) == ","}
+    return strays if is_few(sum(strays.values()), cells) else {}
+
+
+def _only_mark(text: str) -> str | None:
+    if "," not in text and "." not in text:
+        return None
+    marks = [mark for mark in ".," if read_number(text, mark) is not None]
+    return marks[0] if len(marks) == 1 else None
+
+
+def number_in(text: str, mark: str | None) -> float | None:
+    """The number, using `mark` only where the text allows both. Raises ValueError without it."""
+    point, comma = read_number(text, "."), read_number(text, ",")
+    if point is None or comma is None or point == comma:
+        return comma if point is None else point
+    if mark is None and "," in text:
+        advice = "settle it with --decimal . or --decimal ,"
+        raise ValueError(f"{quoted(text)} may be {point:g} or {comma:g}; {advice}")
+    return comma if mark == "," else point
+
+
+def date_format(texts: Collection[str], order: str | None, usual: str | None) -> str | None:
+    """The format that reads the most of these texts, apart from any in ISO 8601.
+
+    Between day first and month first, `order` decides, and then `usual`, the trained format.
+    """
+    others = [text for text in texts if math.isnan(date_in(text, None))]
+    hopeful = list(islice(filter(_DATE_LIKE.fullmatch, others), 5))
+    # Trying a format is slow, so all are tried on a few texts and only the survivors on all.
+    formats = [each for each in _FORMATS if any(_reads(text, each) for text in hopeful)]
+    counts = {each: sum(_reads(text, each) for text in others) for each in formats}
+    best = [each for each in formats if counts[each] == max(counts.values())]
+    if order is not None:
+        first = "%d" if order == "day-first" else "%m"
+        best = [each for each in best if each.startswith(first)] or best
+    if usual in best or not best:
+        return usual
+    for text in others:
+        if len({date_in(text, each) for each in best if _reads(text, each)}) > 1:
+            advice = "settle it with --dates day-first or --dates month-first"
+            raise DataError(f"the date {quoted(text)} can be read in two ways; {advice}")
+    return best[0]
+
+
+def date_in(text: str, form: str | None) -> float:
+    """Seconds for text in this format or in ISO 8601, or else NaN."""
+    for each in dict.fromkeys([None, form]):
+        try:
+            return read_date(text, each)
+        except ValueError:
+            continue
+    return math.nan
+
+
+def _reads(text: str, form: str) -> bool:
+    return _punctuation(form) == _marks(text) and not math.isnan(date_in(text, form))
+
+
+@cache
+def _punctuation(form: str) -> str:
+    return _marks(form.replace("%", ""))
+
+
+def _marks(text: str) -> str:
+    return re.sub(r"[\w\s]+", "", text)
+
+
+_EMBEDDED_TEXTS, _EMBEDDED_PHOTOS = 2048, 128  # at a time, so that progress can be shown
+
+
+class Matcher:
+    """Reads the tables of one file in turn, and remembers how that file writes things.
+
+    Codecs read a cell by itself. What only a whole file can show, its decimal mark and the order
+    of its dates, is settled here first.
+    """
+
+    def __init__(self, schema: Schema, options: FileOptions) -> None:
+        self.schema = schema
+        if options.missing or options.not_missing:
+            self.schema = schema.with_columns(_marked(each, options) for each in schema.columns)
+        self.names = [column.name for column in schema.columns]
+        self.rows = 0
+        self.numeric: set[str] = set()
+        """Number columns whose text is not needed, once the file has shown no decimal comma."""
+        self.mark: str | None = options.decimal
+        """The file's decimal mark, once it is known."""
+        self._options, self._asked = options, options.decimal
+        self._formats: dict[str, str | None] = {}
+
+    def in_slices(self, tables: Iterable[Table]) -> Iterator[Table]:
+        """The tables, cut smaller if an encoder has to read them."""
+        size, done = _EMBEDDED_PHOTOS if self.schema.pictures else _EMBEDDED_TEXTS, 0.0
+        for table in tables:
+            yield from table.slices(size, done) if self.schema.encoded else [table]
+            done = table.progress
+
+    def values(self, table: Table) -> Floats:
+        with self._counting_from_the_top():
+            rows = self.pictures(table) if self.schema.pictures else self._cells(table)
+            values = self.schema.parse(rows)
+        self.rows += len(values)
+        return values
+
+    def pictures(self, table: Table) -> Array:
+        """The rows of a model that takes pictures."""
+        image, size = self.schema.image, self.schema.width
+        if holds_pictures(table):
+            return pixels_of(table.columns[0], image) if image else table.columns[0]
+        if (at := table.find(self.schema.codecs[0].column.name)) is not None:
+            return table.columns[at]
+        if not image or list(table.names[:size]) != [f"x{at}" for at in range(size)]:
+            raise DataError("the model takes pictures: PNG or JPEG files, or an .npz array of them")
+        return np.column_stack(table.columns[:size])
+
+    def _cells(self, table: Table) -> dict[str, Array]:
+        if holds_pictures(table) and self.names[0] not in table.names[1:]:  # not their labels
+            raise DataError("it holds pictures, but the model takes a table")
+        cells = dict(zip(self.names, table.pick(self.names), strict=True))
+        numbers = [column for column in self.schema.columns if column.type == "number"]
+        plain = {column.name: plain_numbers(cells[column.name]) for column in numbers}
+        commas = any(column.decimal == "," for column in numbers)
+        if exported := not self.rows and table.exported:
+            # An export has decimal points, however the file that it joins is written.
+            self.mark, self._asked = None, None
+        if not self.mark and (commas or exported or any(each is None for each in plain.values())):
+            shown = (decimal_mark(_texts(cells[n]), len(table), table.separator) for n in plain)
+            self.mark = common_mark(shown) or ("." if exported else None)
+        for column in numbers:
+            read = plain[column.name]
+            if read is None or "," in (self.mark, column.decimal):  # 3.750 may be thousands here
+                read = self._numbers(column, cells[column.name], table.separator)
+            cells[column.name] = read
+        for column in self.schema.columns:
+            if column.type == "date":
+                cells[column.name] = self._dates(column, cells[column.name])
+        if not self.rows and not commas and self.mark != ",":
+            self.numeric.update(plain)
+        return cells
+
+    def _numbers(self, column: Column, cells: Array, separator: str | None) -> Array:
+        texts = _texts(cells, column)
+        trained = "," if column.decimal == "," else None
+        mark = self._asked or decimal_mark(texts, len(cells), separator) or self.mark or trained
+        strays = {} if "," in (mark, trained) else stray_commas(texts, len(cells))
+        read: dict[str, object] = {}
+        for text in texts:
+            try:
+                if text in strays:
+                    advice = "correct it, or give --decimal , if the file has decimal commas"
+                    raise ValueError(f"{quoted(text)} is not a number; {advice}")
+                number = number_in(text, mark)
+            except ValueError as error:
+                if separator is None and text not in strays:
+                    continue  # text in a format that has numbers: the column's range settles it
+                row = next(at for at, cell in enumerate(cells) if str(cell).strip() == text)
+                raise CellError(row, column.name, str(error)) from None
+            if number is not None:
+                read[text] = number
+        return _replaced(cells, read)
+
+    def _dates(self, column: Column, cells: Array) -> Array:
+        texts = [text for text in _texts(cells, column) if math.isnan(date_in(text, None))]
+        if not texts:
+            return cells
+        earlier = self._formats.get(column.name)
+        try:
+            form = date_format(texts, self._options.dates, earlier or column.date_format)
+        except DataError as error:
+            raise DataError(f"column {quoted(column.name)}: {error}") from None
+        if earlier and form and {earlier[:2], form[:2]} == {"%d", "%m"}:
+            raise DataError(
+                f"column {quoted(column.name)}: the dates after row {self.rows:,} show that those "
+                "before were misread; settle it with --dates day-first or --dates month-first"
+            )
+        self._formats[column.name] = form
+        seconds = {text: date_in(text, form) for text in texts}
+        return _replaced(cells, {t: moment_of(s) for t, s in seconds.items() if not math.isnan(s)})
+
+    @contextmanager
+    def _counting_from_the_top(self) -> Iterator[None]:
+        try:
+            yield
+        except CellError as error:
+            raise CellError(self.rows + error.row, error.column, error.problem) from None
+
+
+def plain_numbers(cells: Array) -> Floats | None:
+    """The cells as numbers, if each is plainly one or is empty."""
+    if cells.dtype.kind in "mM":
+        return None
+    try:
+        filled = np.where(cells == "", "nan", cells) if cells.dtype == object else cells
+        return np.asarray(filled, dtype=np.float64)
+    except (ValueError, TypeError, OverflowError):
+        return None
+
+
+def _marked(column: Column, options: FileOptions) -> Column:
+    markers = [each for each in column.missing if each not in options.not_missing]
+    missing = (*(markers if column.categories else column.missing), *options.missing)
+    return column.model_copy(update={"missing": missing})
+
+
+def _texts(cells: Array, column: Column | None = None) -> Counter[str]:
+    """The cells that are text, without those that are gaps in `column`."""
+    texts: Counter[str] = Counter()
+    for cell, count in Counter(cells.tolist() if cells.dtype == object else ()).items():
+        if isinstance(cell, str):
+            text = cell.strip()
+            if not column or not (text in column.missing or text.casefold() in NO_NUMBER_WORDS):
+                texts[text] += count
+    return texts
+
+
+def _replaced(cells: Array, read: Mapping[str, object]) -> Array:
+    """What was not read stays, for the codec to take as missing or to report."""
+    if not read:
+        return cells
+    found = (read.get(cell.strip(), cell) if isinstance(cell, str) else cell for cell in cells)
+    return np.fromiter(found, object, len(cells))

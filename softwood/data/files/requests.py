@@ -1,0 +1,131 @@
+"""CSV that comes in a request."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from softwood.arrays import Floats
+from softwood.columns import UNSEEN
+from softwood.data.cells import text_of
+from softwood.data.dataset import ID_COLUMN
+from softwood.data.files.labelled import LabelledReader, verbatim
+from softwood.data.files.matching import Matcher
+from softwood.data.files.opening import naming, read_tables
+from softwood.data.files.options import FileOptions
+from softwood.data.files.table import Table, name_key
+from softwood.errors import CellError, LimitError
+from softwood.labels import TargetSchema
+from softwood.schema import Schema
+
+# A reply has no place for a note, so no row that holds anything may be left out.
+_OPTIONS = FileOptions(totals=False)
+
+
+class Examples(NamedTuple):
+    rows: list[Any]
+    labels: list[Any]
+    ids: list[str | None]
+    sources: list[str | None]
+
+
+def read_rows(content: bytes, schema: Schema, max_rows: float = math.inf) -> Floats:
+    """The values of CSV text with a header, by the trained columns."""
+    matcher = Matcher(schema, _OPTIONS)
+    with naming(content):
+        tables = _tables(content, matcher.names, max_rows)
+        return np.concatenate([matcher.values(table) for table in tables])
+
+
+def read_cells(content: bytes, schema: Schema, max_rows: float = math.inf) -> list[Any]:
+    """The rows of CSV text as JSON would give them: checked, but with nothing embedded."""
+    matcher = Matcher(_unencoded(schema), _OPTIONS)
+    with naming(content):
+        tables = _tables(content, [column.name for column in schema.columns], max_rows)
+        return [row for table in tables for row in _as_written(table, schema, matcher)]
+
+
+def read_examples(
+    content: bytes, schema: Schema, target_schema: TargetSchema, max_rows: float = math.inf
+) -> Examples:
+    """Labelled rows as JSON would give them, with the file's other columns as further keys.
+
+    The label is in the target's column or in `label`. The id is in `example_id`, as an export
+    has it, and the source in `example_source` or `source`; both may be absent.
+    """
+    reader = LabelledReader(_unencoded(schema), target_schema, _OPTIONS)
+    names = [column.name for column in schema.columns]
+    used = set(map(name_key, [*names, *target_schema.targets]))
+    examples = Examples([], [], [], [])
+    with naming(content):
+        for table in _tables(content, [*names, *target_schema.targets, "label"], max_rows):
+            if table.find(target_schema.targets[0]) is None and "label" not in names:
+                renamed = [
+                    target_schema.targets[0] if each == "label" else each for each in table.names
+                ]
+                table = replace(table, names=renamed)
+            start = len(examples.rows)
+            rows = _as_written(table, schema, reader.inputs)
+            examples.labels.extend(_labels(table, reader, start))
+            source, taught_at = table.export_columns()
+            for listed, name in ((examples.ids, ID_COLUMN), (examples.sources, source)):
+                texts = None if name_key(name) in used else verbatim(table, name)
+                listed.extend([None] * len(table) if texts is None else (t or None for t in texts))
+            if not schema.pictures:
+                _add_others(rows, table, used | set(map(name_key, [ID_COLUMN, source, taught_at])))
+            examples.rows.extend(rows)
+    return examples
+
+
+def _tables(content: bytes, names: list[str], max_rows: float) -> Iterator[Table]:
+    rows = 0
+    for table in read_tables(content, _OPTIONS, names, lambda _: None):
+        rows += len(table)
+        if rows > max_rows:
+            raise LimitError(f"it has more than {max_rows:,} rows")
+        yield table
+
+
+def _unencoded(schema: Schema) -> Schema:
+    return schema.with_columns(c.column for c in schema.codecs if not c.encoded and not c.bare)
+
+
+def _as_written(table: Table, schema: Schema, matcher: Matcher) -> list[Any]:
+    """An unseen category keeps its text, since the next version of the model may learn it."""
+    if schema.image:
+        return schema.rows(matcher.values(table))
+    names = [column.name for column in schema.columns]
+    cells = dict(zip(names, table.pick(names), strict=True))
+    columns = {name: each.tolist() for name, each in cells.items()}
+    if schema.pictures:
+        return list(columns[names[0]])
+    for codec, values in matcher.schema.by_column(matcher.values(table)) if matcher.names else ():
+        name = codec.column.name
+        columns[name] = codec.write_column(values)
+        for row in np.flatnonzero(values == UNSEEN) if not codec.ordered else ():
+            columns[name][row] = text_of(cells[name][row])
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _add_others(rows: list[Any], table: Table, used: set[str]) -> None:
+    for name, cells in zip(table.names, table.columns, strict=True):
+        if name_key(name) not in used and name not in table.index:
+            for row, cell in zip(rows, cells.tolist(), strict=True):
+                if cell:
+                    row[name] = cell
+
+
+def _labels(table: Table, reader: LabelledReader, start: int) -> list[Any]:
+    targets = reader.target_schema.targets
+    if reader.target_schema.task == "classification":
+        labels: list[Any] = list(map(text_of, table.pick(targets)[0]))
+        absent = [row for row, label in enumerate(labels) if not label]
+    else:
+        numbers = reader.labels(table)
+        labels = (numbers[:, 0] if len(targets) == 1 else numbers).tolist()
+        absent = np.flatnonzero(np.isnan(numbers).any(axis=1)).tolist()
+    if absent:
+        raise CellError(start + absent[0], None, "the label is missing")
+    return labels

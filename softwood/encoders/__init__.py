@@ -1,1 +1,0 @@
-"""Running the pretrained text or photo encoder that a bundle carries."""

@@ -1,1 +1,0 @@
-"""File formats, read as tables of cells and written."""

@@ -1,1 +1,0 @@
-"""Inferring what a training file's columns mean."""

@@ -1,1 +1,0 @@
-"""From users' rows to values, and from values to features."""

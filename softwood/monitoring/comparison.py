@@ -1,0 +1,272 @@
+"""Two models on the same labelled rows: which is better, how surely, and where they disagree.
+
+A fair comparison of two versions: on rows that neither was trained on or taught.
+
+All that a server has taught a model, copied so that other versions can be tried with it.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from softwood.answers import Answers
+from softwood.arrays import Array, Floats, Ints
+from softwood.client import Client
+from softwood.data.dataset import Dataset
+from softwood.data.files.labelled import LabelledReader
+from softwood.data.files.opening import Note, read_tables
+from softwood.data.files.options import FileOptions
+from softwood.data.files.prediction import labelled_parts, read_labelled
+from softwood.errors import DataError
+from softwood.labels import Label
+from softwood.lessons.events import Rename, Retire, Teach
+from softwood.model import Model
+from softwood.monitoring.drift import reference_of, trained_on
+from softwood.monitoring.scores import deviances
+
+SLACK = 0.05
+"""A score that is worse by less than this share is level. Another seed moves it about as much."""
+_Z = 1.96  # for 95% intervals
+_LEAST_CHANGE = 0.1  # A number has changed if it has moved by this share of the first's RMSE.
+_ARRAYS = ("rows", "labels", "predictions", "weights", "seen")
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One model's result for each row."""
+
+    rows: Ints
+    """Their numbers in the file, from 1."""
+    labels: Array
+    predictions: Array
+    """Like `labels`: (rows,) objects for classes, and otherwise (rows, targets)."""
+    losses: dict[str, Floats]
+    weights: Floats
+    seen: Array
+    """(rows,): whether the model was trained on the row, or taught it."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scored"]) -> "Scored":
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
+        shared = [name for name in parts[0].losses if all(name in part.losses for part in parts)]
+        losses = {name: np.concatenate([part.losses[name] for part in parts]) for name in shared}
+        return cls(**arrays, losses=losses)
+
+    def take(self, rows: Array) -> "Scored":
+        losses = {name: each[rows] for name, each in self.losses.items()}
+        return Scored(**{name: getattr(self, name)[rows] for name in _ARRAYS}, losses=losses)
+
+
+class Difference(NamedTuple):
+    """Of one measure, for which lower is better. The interval is about `b - a`."""
+
+    measure: str
+    a: float
+    b: float
+    low: float
+    high: float
+
+    def clearly_worse(self, slack: float) -> bool:
+        return self.low > slack * self.a
+
+
+def row_losses(answers: Answers, labels: Array, power: float | None) -> dict[str, Floats]:
+    """Each measure's (rows,) losses, the headline first. That of `rmse` is the squared error.
+
+    `labels` are (rows, targets) numbers, or positions in the classes with -1 for any other.
+    `power` is that of the deviance, for a model of counts or amounts.
+    """
+    outputs = answers.outputs.astype(np.float64)
+    if answers.chosen is None:
+        losses = {"rmse": np.mean((outputs - labels) ** 2, axis=1)}
+        if power is not None and np.isfinite(each := deviances(labels, outputs, power)).all():
+            losses["deviance"] = each.mean(axis=1)
+        return losses
+    # Where one class is rare, a model that has learned nothing has a good error rate too. Only its
+    # probabilities give it away.
+    truth = outputs[np.arange(len(labels)), labels] * (labels >= 0)
+    brier = (outputs**2).sum(axis=1) - 2 * truth + 1
+    return {"error": (answers.chosen != labels).astype(np.float64), "brier": brier}
+
+
+def differences(a: Scored, b: Scored) -> list[Difference]:
+    weights = a.weights / a.weights.sum()
+    shared = [name for name in a.losses if name in b.losses]
+    return [_difference(name, a.losses[name], b.losses[name], weights) for name in shared]
+
+
+def _difference(measure: str, a: Floats, b: Floats, weights: Floats) -> Difference:
+    """The interval is the normal one for a mean of paired differences."""
+    first, second, rows = float(weights @ a), float(weights @ b), 1 / float(weights @ weights)
+    variance = float(weights**2 @ (b - a - second + first) ** 2) * rows / max(rows - 1, 1)
+    if measure == "error":
+        variance += 1 / (rows + 2) ** 2  # as if one more row differed: none may have, by luck
+    if measure == "rmse":
+        # A difference of roots is the difference of the squares over the sum of the roots.
+        first, second = math.sqrt(first), math.sqrt(second)
+        variance /= (first + second or 1) ** 2
+    margin = _Z * math.sqrt(variance)
+    return Difference(measure, first, second, second - first - margin, second - first + margin)
+
+
+def changes(a: Scored, b: Scored) -> list[dict[str, Any]]:
+    """The rows whose answers differ, those where the second model lost most first."""
+    if a.predictions.ndim == 1:
+        changed = a.predictions.astype(str) != b.predictions.astype(str)
+    else:
+        least = _LEAST_CHANGE * math.sqrt(np.average(a.losses["rmse"], weights=a.weights))
+        changed = np.abs(b.predictions - a.predictions).max(axis=1) > least
+    rows = np.flatnonzero(changed)
+    gaps = [(b.losses[name] - a.losses[name])[rows] for name in a.losses if name in b.losses]
+    order = np.lexsort(-np.array(gaps[::-1]))
+    rows, lost = rows[order], gaps[0][order]
+    columns = (a.rows, a.labels, a.predictions, b.predictions)
+    listed = (
+        (each[rows, 0] if each.shape[1:] == (1,) else each[rows]).tolist() for each in columns
+    )
+    better = ["a" if each > 0 else "b" if each < 0 else None for each in lost.tolist()]
+    keys = ("row", "label", "a", "b", "better")
+    return [dict(zip(keys, each, strict=True)) for each in zip(*listed, better, strict=True)]
+
+
+@dataclass(frozen=True)
+class ServedLessons:
+    export: Path | None
+    """None if there is no lesson."""
+    renamed: dict[Label, Label]
+    retired: list[Label]
+
+    @classmethod
+    def fetch(cls, client: Client, name: str, folder: Path) -> "ServedLessons":
+        """The export is written into `folder`."""
+        described = client.describe(name)
+        if not described["teachable"]:
+            return cls(None, described["renamed"], described["retired"])
+        export = client.export(name, folder)
+        filled = any(map(len, read_tables(export, FileOptions(), [], lambda _: None)))
+        return cls(export if filled else None, described["renamed"], described["retired"])
+
+    def read(self, model: Model) -> Dataset | None:
+        """The lessons, by this version's columns."""
+        if self.export is None:
+            return None
+        return read_labelled(
+            self.export, model.schema, model.target_schema, FileOptions(), lambda _: None
+        )
+
+    def applied(
+        self, model: Model, lessons: Dataset | None, without: Collection[str] = ()
+    ) -> Model:
+        """The model as it would serve, given its `read` lessons, less those with certain ids."""
+        if lessons is not None and lessons.ids is not None and model.teachable:
+            data = lessons.take(np.flatnonzero([id not in without for id in lessons.ids.tolist()]))
+            classes = data.target_schema.classes
+            labels = [classes[each] if classes else each for each in data.labels.tolist()]
+            ids = data.example_ids(np.arange(len(data)))
+            model = model.apply(
+                Teach(ids, np.zeros(len(ids), np.int64), model.records(data.values), labels)
+            )
+        model = model.apply(Rename(self.renamed)) if self.renamed else model
+        return model.apply(Retire(self.retired)) if self.retired else model
+
+
+FEWEST_ROWS = 20
+"""On fewer rows even a useless version may not be clearly worse, so they decide nothing."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: int
+    left_out: int
+    """Rows that either version had seen."""
+    differences: list[Difference]
+    """The first is the headline: error rate or RMSE. There are none without rows."""
+    changes: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, a: Scored, b: Scored, all_rows: bool = False) -> "Comparison":
+        seen = (a.seen | b.seen) & (not all_rows)
+        fair = ~seen & (a.weights > 0)
+        if not fair.any():
+            return cls(0, int(seen.sum()), [], [])
+        a, b = a.take(fair), b.take(fair)
+        return cls(int(fair.sum()), int(seen.sum()), differences(a, b), changes(a, b))
+
+    def clearly_worse(self, slack: float) -> Difference | None:
+        """A measure by which the second version is clearly worse than the first."""
+        return next((each for each in self.differences if each.clearly_worse(slack)), None)
+
+
+def compare_on_file(
+    a: Model,
+    b: Model,
+    path: Path,
+    options: FileOptions,
+    note: Note,
+    weight: str | None = None,
+    all_rows: bool = False,
+) -> Comparison:
+    """Each version reads the file by its own columns, so those need not be the same."""
+    if (a.task, a.target_schema.targets) != (b.task, b.target_schema.targets):
+        first, second = (
+            f"{each.task} of {', '.join(each.target_schema.targets)}" for each in (a, b)
+        )
+        raise DataError(f"the models cannot be compared: one does {first}, and the other {second}")
+    for model in (a, b):
+        if not (all_rows or reference_of(model.bundle)) and model.bundle.scores:
+            note(
+                f"{title(model)} keeps no hashes of its training rows, so they cannot be left out. "
+                f"If {path} holds any, it scores better than it should."
+            )
+    scores = [
+        _score_file(model, a, path, options, tell, weight)
+        for model, tell in ((a, lambda _: None), (b, note))
+    ]
+    if not np.array_equal(scores[0].rows, scores[1].rows):
+        raise DataError(f"{path}: the models do not agree on which rows have a label")
+    return Comparison.of(scores[0], scores[1], all_rows)
+
+
+def score(model: Model, data: Dataset, rows: Ints, first: Model) -> Scored:
+    """`data` must have been read by this model's schema. `first` says by which deviance."""
+    answers = model.answer(data.values)
+    if answers.chosen is None:
+        labels, truth, predictions = data.labels, data.labels, answers.outputs
+    else:
+        # A file may still call a class by the name that it had before it was renamed.
+        shown = list(map(model.shown_label, data.target_schema.classes))
+        places = {label: at for at, label in enumerate(answers.classes)}
+        truth = np.array([places.get(label, -1) for label in shown])[data.labels]
+        labels = np.array(shown, object)[data.labels]
+        predictions = np.array(answers.classes, object)[answers.chosen]
+    seen = model.was_taught(data.values)
+    if (trained := trained_on(model.bundle, data.values)) is not None:
+        seen = seen | trained
+    weights = np.ones(len(data)) if data.weights is None else data.weights
+    losses = row_losses(answers, truth, first.bundle.details.get("deviance_power"))
+    return Scored(rows, labels, predictions, losses, weights, seen)
+
+
+def title(model: Model) -> str:
+    return f"{model.name}/{model.version}" if model.version else str(model.name)
+
+
+def _score_file(
+    model: Model, first: Model, path: Path, options: FileOptions, note: Note, weight: str | None
+) -> Scored:
+    parts, before = [], 0
+    for table, data in labelled_parts(
+        path, model.schema, model.target_schema, options, note, weight
+    ):
+        rows = np.arange(len(table))
+        if len(data) < len(table):
+            labels = LabelledReader(model.schema, model.target_schema, options).labels(table)
+            rows = np.flatnonzero(~np.isnan(labels).any(axis=1))
+        if len(data):
+            parts.append(score(model, data, before + 1 + rows, first))
+        before += len(table)
+    return Scored.joined(parts)

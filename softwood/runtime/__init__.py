@@ -1,1 +1,0 @@
-"""What models run on: ONNX Runtime and threads."""

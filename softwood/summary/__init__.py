@@ -1,1 +1,0 @@
-"""The summary tree: one small hard tree that imitates a forest, and that a person can follow."""

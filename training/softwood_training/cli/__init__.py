@@ -1,0 +1,1 @@
+"""The commands that train. Each imports torch only when it runs."""

@@ -1,0 +1,162 @@
+"""`softwood export`.
+
+`softwood report`.
+
+`softwood plot`.
+
+Writing one output file, whole or not at all.
+"""
+
+import contextlib
+import uuid
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from softwood import load
+from softwood.cli.compare import comparison_text
+from softwood.cli.layout import aligned
+from softwood.cli.options import PATH, model_and_data, note, options_from, taken
+from softwood.cli.threshold import read_costs
+from softwood.data.files.options import FileOptions
+from softwood.errors import SettingError
+from softwood.model import Model
+from softwood.monitoring.comparison import SLACK, compare_on_file, title
+from softwood_training import require_extra
+from softwood_training.plots.drawing import Picture, Request
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A full disk leaves any earlier file of that name as it was."""
+    draft = path.with_name(f".draft-{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise SettingError(f"cannot write {path}: {error.strerror}") from None
+
+
+@click.command()
+@click.argument("path", metavar="MODEL", type=PATH)
+@click.argument("picture", metavar="PICTURE", type=click.Choice(get_args(Picture)))
+@click.argument("data", required=False, type=PATH)
+@click.option("--out", required=True, type=PATH, help="The .png or .svg file to write.")
+@click.option("--row", type=click.IntRange(min=1), default=1, help="The row of DATA, from 1.")
+@click.option("--target", help="The class or regression target to explain.")
+@click.option("--tree", type=int, help="The tree to draw, from 0.")
+@options_from(FileOptions)
+def plot(path: Path, picture: Picture, data: Path | None, out: Path, **flags: Any) -> None:
+    """Draw a PICTURE of MODEL. Those marked * need DATA, and most others can use it.
+
+    \b
+    Forests:
+      path*       a row's path through the summary tree
+      waterfall*  how each column moves one row's answer
+      pixels*     the same for an image, pixel by pixel
+      tree        the summary tree, or with --tree* one of the forest's own
+      importance  how much each column or pixel matters
+      wavelets    error against the number of wavelets kept
+    Boundary models:
+      tree        a tree with each node's example, and a row's path lit up
+      path*       the examples on a row's way down
+      embedding   the embedding, flattened by t-SNE
+      learning*   two columns: the tree before and after learning the embedding
+    Models of two numeric columns:
+      surface     the prediction everywhere in their plane
+    """
+    require_extra("softwood plot")
+    if out.suffix.lower() not in (".png", ".svg"):
+        raise SettingError(f"--out must end in .png or .svg, which {out} does not")
+    options = taken(FileOptions, flags)
+    request = Request(picture, load(path), data, options, note, **flags)
+    from softwood_training.plots.drawing import draw
+
+    draw(request, out)
+    click.echo(f"Saved {out}")
+
+
+_MEANINGS = {
+    "category": 'the category; "" for a gap',
+    "flag": "1 or 0; NaN for a gap",
+    "date": "seconds since 1970 on training's clock; NaN for a gap",
+    "duration": "seconds; NaN for a gap",
+}
+
+
+@click.command()
+@click.argument("path", metavar="MODEL", type=PATH)
+@click.option("--out", required=True, type=PATH, help="The .onnx file to write.")
+def export(path: Path, out: Path) -> None:
+    """Write MODEL as one ONNX file, with an input for each column, for any ONNX runtime."""
+    require_extra("softwood export")
+    if out.suffix.lower() != ".onnx":
+        raise SettingError(f"--out must end in .onnx, which {out} does not")
+    model = load(path)
+    import onnx
+
+    from softwood_training.export.standalone import standalone
+
+    exported = standalone(model)
+    write_whole(out, exported.SerializeToString())
+    meanings = {
+        column.name: _MEANINGS.get(column.type, "NaN for a gap") for column in model.schema.columns
+    }
+    table = []
+    for role, tensors in [("input", exported.graph.input), ("output", exported.graph.output)]:
+        for each in tensors:
+            kind = each.type.tensor_type
+            shape = ", ".join(axis.dim_param or str(axis.dim_value) for axis in kind.shape.dim)
+            dtype = onnx.TensorProto.DataType.Name(kind.elem_type).lower()
+            table.append((role, each.name, dtype, f"({shape})", meanings.get(each.name, "")))
+    click.echo(f"{aligned(table)}\nSaved {out}")
+
+
+@click.command()
+@click.option("--out", required=True, type=PATH, help="The .html file to write.")
+@click.option(
+    "--by",
+    metavar="COL",
+    multiple=True,
+    help="Score each segment of this column, which the model need not use. May be repeated.",
+)
+@click.option("--against", metavar="MODEL", type=PATH, help="Another version to compare it with.")
+@click.option("--costs", metavar="FP,FN", help="The costs of a false positive and negative.")
+@click.option("--weight", help="A column of row weights.")
+@model_and_data
+def report(
+    path: Path,
+    data: Path,
+    out: Path,
+    by: tuple[str, ...],
+    against: Path | None,
+    costs: str | None,
+    weight: str | None,
+    **flags: Any,
+) -> None:
+    """Write one HTML file for a review of MODEL, scored on the labelled rows of DATA."""
+    require_extra("softwood report")
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise SettingError(f"--out must end in .html, which {out} does not")
+    model, options = load(path), taken(FileOptions, flags)
+    other = None if against is None else load(against)
+    if costs is not None and len(model.classes) != 2:
+        raise SettingError("--costs needs a model of two classes")
+    given = None if costs is None else read_costs(costs)
+    from softwood_training.report.evidence import Evidence
+    from softwood_training.report.page import page
+
+    evidence = Evidence.read(model, data, options, note, weight, by)
+    comparison = None if other is None else _comparison(other, model, data, options, weight)
+    write_whole(out, page(evidence, given, comparison).encode())
+    click.echo(f"Saved {out}")
+
+
+def _comparison(a: Model, b: Model, data: Path, options: FileOptions, weight: str | None) -> str:
+    warning = ""
+    if not (found := compare_on_file(a, b, data, options, lambda _: None, weight)).rows:
+        found = compare_on_file(a, b, data, options, lambda _: None, weight, all_rows=True)
+        warning = "One or the other was trained on every row, so this comparison is not fair.\n\n"
+    return warning + comparison_text(found, title(a), title(b), SLACK)

@@ -1,0 +1,222 @@
+"""`softwood train`.
+
+How the training files were read, for the user to check before training goes on.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import numpy as np
+
+from softwood.bundle import Bundle, check_destination
+from softwood.cli.layout import aligned, validation_line
+from softwood.cli.options import PATH, given, note, options_from, taken
+from softwood.data.cells import MISSING_WORDS
+from softwood.data.dataset import Dataset
+from softwood.data.files.options import FileOptions, Roles
+from softwood.data.files.prediction import read_known
+from softwood.display import plain
+from softwood.errors import SettingError, quoted
+from softwood.versions import MANIFEST
+from softwood_training import require_extra
+from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.data.leaks import leak_warnings
+from softwood_training.data.reading import Training
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.running.progress import TerminalProgress
+from softwood_training.settings import Settings
+
+_LISTED = 60  # columns; past this many, those with nothing to remark on are only counted
+
+
+def account(training: Training, rows_on_disk: int = 0) -> str:
+    data = training.data
+    task = _task(data, inferred="task" not in training.reading["roles"])
+    if data.schema.pictures:
+        shape = " x ".join(map(str, data.schema.codecs[0].shape))
+        read = f"images of {shape} pixels" if shape else "photos"
+        return f"Read {len(data):,} {read}.\n{task}"
+    leaks = [f"\nWarning: {each} with --ignore." for each in leak_warnings(data)]
+    columns = _columns(training) + _doubts(data)
+    read = f"Read {len(data) + rows_on_disk:,} rows."
+    if rows_on_disk:
+        read += f" Memory holds a sample of {len(data):,}, which the counts below are of."
+    return f"{read}\n\n{columns}\n\n{task}{''.join(leaks)}"
+
+
+def _task(data: Dataset, inferred: bool) -> str:
+    target_schema = data.target_schema
+    task = f"Task: {target_schema.task} of {plain(', '.join(target_schema.targets))}"
+    task += f", {len(target_schema.classes)} classes" if target_schema.classes else ""
+    task += " (inferred; --task overrules it)." if inferred else "."
+    if target_schema.classes and len(lone := np.flatnonzero(np.bincount(data.labels) == 1)):
+        names = ", ".join(quoted(target_schema.classes[each]) for each in lone[:5])  # often typos
+        task += f"\nClasses with only one row: {names}{', ...' if len(lone) > 5 else ''}."
+    return task
+
+
+def _doubts(data: Dataset) -> str:
+    """In a CSV file, NA may be a gap or North America."""
+    columns: dict[str, list[str]] = {}
+    for column in data.schema.columns:
+        for word in column.missing if column.categories else ():
+            if word.casefold() in MISSING_WORDS:
+                columns.setdefault(word, []).append(column.name)
+    return "".join(
+        f"\n\n{quoted(word)} was read as missing in {', '.join(map(quoted, names[:5]))}"
+        f"{', ...' if len(names) > 5 else ''}. "
+        f"If it is a category, give --not-missing {quoted(word)}."
+        for word, names in columns.items()
+    )
+
+
+def _columns(training: Training) -> str:
+    schema, values = training.data.schema, training.data.values
+    used = zip(schema.codecs, schema.slots, strict=True)
+    listed = []
+    for each in training.guesses:
+        if each.ignored:
+            listed.append((each.column.name, "ignored", "", each.reason))
+            continue
+        codec, slot = next(used)
+        gaps = np.count_nonzero(np.isnan(values[:, slot.start]))
+        remarks = "; ".join(filter(None, [codec.remark(), each.remark]))
+        listed.append((each.column.name, each.column.type, f"{gaps:,}", remarks))
+    plain_numbers = [row for row in listed if row[1:] == ("number", "0", "")]
+    if len(listed) > _LISTED and plain_numbers:
+        listed = [row for row in listed if row[1:] != ("number", "0", "")]
+        listed.append((f"({len(plain_numbers):,} columns)", "number", "0", ""))
+    return aligned([("column", "read as", "missing", ""), *listed])
+
+
+# Whatever loads torch is imported on use, so that `softwood --help` works without it.
+if TYPE_CHECKING:
+    from softwood_training.running.loops import Runner
+    from softwood_training.running.ranks import Ranks
+
+
+@click.command()
+@click.argument("data", nargs=-1, required=True, type=PATH)
+@click.option("--out", required=True, type=PATH, help="The model's folder; it gains a version.")
+@click.option("--model", "kind", type=click.Choice(["forest", "boundary"]), default="forest")
+@click.option("--validation", type=PATH, help="Choose settings on this file's rows.")
+@click.option(
+    "--stage",
+    is_flag=True,
+    help="The version answers only at /versions/N until `softwood promote`.",
+)
+@click.option("--resume", is_flag=True, help="Go on from this command's checkpoint, if it has one.")
+@click.option(
+    "--checkpoint-every",
+    type=click.FloatRange(min=0),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="How much work a kill may cost.",
+)
+@options_from(Roles, ForestSettings, BoundarySettings, FileOptions)
+def train(**flags: Any) -> None:
+    """Train a model on DATA: files, a folder of tables or pictures, or a pattern such as
+    "parts/*.parquet". Start it with torchrun to use several processes.
+    """
+    require_extra("softwood train")
+    from softwood_training.running.ranks import launched
+
+    with launched(flags["device"] or "cpu") as ranks:
+        if ranks.number == 0:
+            _lead(ranks, **flags)
+        else:
+            ranks.work()
+
+
+def _lead(
+    ranks: "Ranks",
+    data: tuple[Path, ...],
+    out: Path,
+    kind: str,
+    validation: Path | None,
+    stage: bool,
+    resume: bool,
+    checkpoint_every: float,
+    **flags: Any,
+) -> None:
+    from softwood_training.boundary.training import keeps_any_row
+    from softwood_training.data.large import read_together
+    from softwood_training.running.checkpoints import SavedCheckpoints
+    from softwood_training.running.loops import Runner
+
+    options, roles = taken(FileOptions, flags), taken(Roles, flags)
+    settings = (ForestSettings if kind == "forest" else BoundarySettings).checked(**given(flags))
+    _check_out(out)
+    training, ranks = read_together(
+        data,
+        options,
+        _implied(roles, settings),
+        _encoder,
+        ranks,
+        whole=isinstance(settings, BoundarySettings) and keeps_any_row(settings),
+        exposure=flags["exposure"],
+    )
+    rows = training.data
+    click.echo(account(training, ranks.rows_on_disk), err=True)
+    held = None
+    if validation is not None:
+        held = read_known(
+            validation, rows.schema, rows.target_schema, options, note, training.weight
+        )
+
+    checkpoints = SavedCheckpoints(out, checkpoint_every, [rows, held], settings, ranks, note)
+    checkpoints.open(resume)
+    if ranks.count > 1:
+        note(f"Training on {ranks.count} ranks.")
+    bundle = trained(training, held, settings, Runner(ranks, checkpoints))
+    saved = bundle.save(out, staged=stage)
+    checkpoints.remove()
+    click.echo(validation_line(bundle.scores))
+    click.echo(f"Saved {saved}")
+    if stage:
+        click.echo(f"It is staged: softwood promote {saved} makes it serve.")
+
+
+def trained(
+    training: Training, held: Dataset | None, settings: Settings, runner: "Runner | None" = None
+) -> Bundle:
+    """A model of the kind that `settings` are for, which records how its files were read."""
+    if isinstance(settings, ForestSettings):
+        from softwood_training.forest.training import train_forest
+
+        bundle = train_forest(training.data, held, settings, TerminalProgress(), runner)
+    else:
+        from softwood_training.boundary.training import train_boundary
+
+        assert isinstance(settings, BoundarySettings)
+        bundle = train_boundary(training.data, held, settings, TerminalProgress(), runner)
+    return replace(bundle, reading=training.reading)
+
+
+def _implied(roles: Roles, settings: Settings) -> Roles:
+    """Counts are no classes under a regression's settings, and an exposure is always read."""
+    if not isinstance(settings, ForestSettings):
+        return roles
+    if settings.exposure:
+        roles = replace(roles, numeric=(*roles.numeric, settings.exposure))
+    regression = settings.exposure or settings.interval or settings.loss
+    return replace(roles, task=roles.task or "regression") if regression else roles
+
+
+def _check_out(out: Path) -> None:
+    check_destination(out)
+    others = (each for each in out.glob(f"[!.]*/*/{MANIFEST}") if each.parent.name.isdecimal())
+    if (other := next(others, None)) is not None:
+        raise SettingError(
+            f"{out} holds other models, such as {other.parts[-3]}; give this one a name, as in "
+            f"--out {out / 'NAME'}"
+        )
+
+
+def _encoder(name: str | None, kind: Any) -> Any:
+    from softwood_training.encoders.fetching import prepare_encoder
+
+    return prepare_encoder(name, kind, note)

@@ -1,1 +1,0 @@
-"""The commands that need the training extra. Each imports torch only once it runs."""

@@ -1,0 +1,1 @@
+"""Training data: deciding what each column holds, reading it, and holding rows out."""

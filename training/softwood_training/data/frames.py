@@ -1,0 +1,135 @@
+"""An estimator's arrays and data frames: what their columns hold, as a file's would be read."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from softwood.arrays import Array, Floats
+from softwood.columns import Column
+from softwood.data.cells import text_of
+from softwood.data.files.options import FileOptions
+from softwood.data.frames import cells_of, column_at, is_categorical, is_frame, labels_of
+from softwood.data.images import shape_of
+from softwood.errors import DataError, SettingError, choices, quoted
+from softwood.schema import Schema
+from softwood_training.data.guessing import Profile, guess
+from softwood_training.data.survey import PHOTO, with_encoder
+
+
+def schema_of(
+    X: Any, text: str | Sequence[str | int] | None, encoder: str | os.PathLike[str] | None
+) -> Schema:
+    """`X` is a data frame or an array. `text` and `encoder` are the estimator's parameters."""
+    name = None if encoder is None else os.fspath(encoder)
+    if name is not None and text is None:
+        if is_frame(X):
+            raise SettingError("encoder needs text, to say which columns it is to read")
+        return with_encoder([Column(name=PHOTO, type="photo")], name, _encoder)
+    if not is_frame(X) and X.ndim > 2:
+        return Schema(image=shape_of(X))
+    names = [f"x{at}" for at in range(X.shape[1])]
+    if is_frame(X) and all(isinstance(label, str) for label in labels_of(X)):
+        names = list(map(text_of, labels_of(X)))
+        if len(set(names)) < len(names):
+            raise DataError("X has two columns of the same name")
+    elif isinstance(text, str) and len(names) == 1:
+        names = [text]
+    texts = _positions(text, names)
+    columns = [
+        Column(name=name, type="text") if at in texts else _column(name, cells)
+        for at, (name, cells) in enumerate(zip(names, _columns(X), strict=True))
+    ]
+    return with_encoder(columns, name, _encoder)
+
+
+def by_position(X: Any, schema: Schema) -> Any:
+    """Rows that the schema reads by the order of their columns, whatever their names."""
+    if schema.pictures and schema.encoded:
+        return X[:, 0]
+    if is_frame(X) and not schema.pictures:
+        return dict(zip((column.name for column in schema.columns), _columns(X), strict=True))
+    return X
+
+
+def encoded_cells(X: Any, schema: Schema) -> dict[str, Array]:
+    """For `Dataset.cells`."""
+    if not schema.encoded:
+        return {}
+    columns = [X] if schema.pictures else schema.cells(X)
+    return {
+        codec.column.name: np.fromiter(cells, object, len(cells))
+        for codec, cells in zip(schema.codecs, columns, strict=True)
+        if codec.encoded
+    }
+
+
+def plain_labels(y: Any) -> Any:
+    """Labels of any library as scikit-learn takes them. It would turn nullable truths into 1.0."""
+    if is_frame(y):
+        return np.column_stack([plain_labels(each) for each in _columns(y)])
+    if not any(hasattr(y, name) for name in ("isna", "to_arrow", "to_pylist")):
+        return y
+    cells = cells_of(y)
+    if cells.dtype.kind not in "OmM":
+        return cells
+    texts = list(map(text_of, cells))
+    if "" in texts:
+        raise DataError(f"y has no label in row {texts.index('') + 1}; drop such rows")
+    if all(isinstance(cell, str) for cell in cells):
+        return cells
+    numbers = np.array(cells.tolist())
+    return numbers if numbers.dtype.kind in "fiub" and cells.dtype == object else np.array(texts)
+
+
+def times_of(times: Any) -> Floats:
+    """Dates or numbers, as numbers in the same order."""
+    schema = Schema((_column("times", times),))
+    if not schema.codecs[0].ordered:
+        raise DataError("times must be dates or numbers")
+    return schema.parse({"times": times})[:, 0]
+
+
+def _columns(X: Any) -> list[Any]:
+    return [column_at(X, *each) for each in enumerate(labels_of(X))] if is_frame(X) else list(X.T)
+
+
+def _positions(text: str | Sequence[str | int] | None, names: list[str]) -> set[int]:
+    positions = set()
+    for each in [text] if isinstance(text, str | int) else [] if text is None else text:
+        if isinstance(each, str) and text_of(each) in names:
+            positions.add(names.index(text_of(each)))
+        elif not isinstance(each, str) and each in range(len(names)):
+            positions.add(each)
+        else:
+            raise SettingError(f"X has no column {quoted(each)}; {choices(str(each), names)}")
+    return positions
+
+
+def _column(name: str, column: Any) -> Column:
+    listed = isinstance(column, list | tuple)
+    categorical = not listed and is_categorical(column)
+    cells = np.array(column, dtype=object) if listed else cells_of(column)
+    kind = getattr(getattr(column, "dtype", None), "kind", cells.dtype.kind)
+    # Whole numbers that a float would round may be codes.
+    long = kind in "iu" and any(abs(int(cell)) > 2**53 for cell in _extremes(cells))
+    if not categorical and kind in "fiub" and not long:
+        return Column(name=name, type="flag" if kind == "b" else "number")
+    profile = Profile(categorical)
+    try:
+        profile.add(cells, literal=True)
+    except TypeError:
+        raise DataError(f"the column {name!r} holds a cell that is no number or text") from None
+    return guess(name, profile, FileOptions(), "category" if categorical else None).column
+
+
+def _extremes(cells: Array) -> list[Any]:
+    present = cells[np.not_equal(cells, np.array(None))] if cells.dtype == object else cells
+    return [present.min(), present.max()] if len(present) else []
+
+
+def _encoder(name: str | None, kind: Any) -> Any:
+    from softwood_training.encoders.fetching import prepare_encoder
+
+    return prepare_encoder(name, kind)

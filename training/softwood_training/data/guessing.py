@@ -1,0 +1,350 @@
+"""What a training column holds: which type of cell, or nothing to learn from.
+
+What one column of a training file holds, gathered table by table in bounded memory.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import islice
+
+import numpy as np
+
+from softwood.arrays import Array
+from softwood.columns import SEVERAL_ZONES, Column
+from softwood.data.cells import (
+    MISSING_WORDS,
+    NO_NUMBER_WORDS,
+    TRUTHS,
+    is_float,
+    is_number,
+    read_number,
+    text_of,
+)
+from softwood.data.files.matching import (
+    FEW,
+    date_format,
+    date_in,
+    decimal_mark,
+    plain_numbers,
+    stray_commas,
+)
+from softwood.data.files.options import FileOptions
+from softwood.data.times import read_duration, read_moment, zone_of
+from softwood.errors import DataError, LimitError, quoted
+
+MAX_CATEGORIES = 100_000
+PADDED = re.compile(r"0\d+")
+"""A code such as 007, which is text."""
+
+_SAMPLE = 2500  # distinct cells; more than the most classes that a target may have
+
+
+@dataclass
+class Profile:
+    categorical: bool = False
+    """Whether every distinct number matters, because the user calls them categories."""
+    counts: Counter[object] = field(default_factory=Counter)
+    """The distinct cells, in the order first seen."""
+    uncounted: int = 0
+    """Cells that are numbers, and were left out of `counts` once it had a sample of them."""
+    overflowed: bool = False
+    """Whether there were too many words to keep, so that `counts` is only a sample."""
+    first_rows: dict[str, list[int]] = field(default_factory=dict)
+    """Where the first few words are, in case they turn out to be strays."""
+    rows: int = 0
+    separator: str | None = None
+    """Between the file's fields, if it is delimited text."""
+    literal: set[str] = field(default_factory=set)
+    """Words such as NA that came typed as text, and so are no gaps among categories."""
+    zones: set[str] = field(default_factory=set)
+    """The time zones or offsets that dates came with."""
+
+    @property
+    def has_many_numbers(self) -> bool:
+        return self.uncounted > 0
+
+    def add(self, cells: Array, literal: bool = False) -> None:
+        """`literal` says that the source has its own way to write a gap."""
+        if cells.dtype == object:
+            self.zones.update(filter(None, map(_zone_of_cells, cells[:: 1 + len(cells) // 200])))
+        # A long table starts with a short stretch, which is enough to show a column of numbers.
+        for some in np.split(cells, [2 * _SAMPLE] if not self.rows else []):
+            if self.has_many_numbers and plain_numbers(some) is not None:
+                self.uncounted += len(some)
+            elif not self.overflowed:
+                self._count(some, literal)
+            self.rows += len(some)
+
+    def merge(self, other: "Profile") -> None:
+        self.counts.update(other.counts)
+        for word, rows in other.first_rows.items():
+            self.first_rows.setdefault(word, [self.rows + row for row in rows])
+        self.uncounted += other.uncounted
+        self.rows += other.rows
+        self.overflowed |= other.overflowed
+        self.literal |= other.literal
+        self.zones |= other.zones
+        self._drop_numbers()
+        self._drop_words()
+
+    def texts(self) -> Counter[str]:
+        texts: Counter[str] = Counter()
+        for cell, count in self.counts.items():
+            texts[text_of(cell)] += count
+        return texts
+
+    def _count(self, cells: Array, literal: bool) -> None:
+        if cells.dtype.kind in "mM":  # nanoseconds would be listed as integers
+            cells = cells.astype(f"{cells.dtype.kind}8[us]")
+        elif cells.dtype.kind == "f" and cells.itemsize < 8:
+            cells = cells.astype(str).astype(np.float64)  # 0.1, and not 0.10000000149
+        # Each NaN is unequal to the others, and would be counted as a cell of its own.
+        gaps = cells.dtype.kind == "f" and np.isnan(cells)
+        counts = Counter(np.where(gaps, np.array(None), cells).tolist())
+        self.counts.update(counts)
+        if literal:
+            short = (cell.strip() for cell in counts if isinstance(cell, str) and len(cell) < 9)
+            self.literal.update(text for text in short if text and text.casefold() in MISSING_WORDS)
+        self._drop_numbers()
+        words = (cell for cell in self.counts if isinstance(cell, str) and not is_float(cell))
+        for word in islice(words, 8):
+            rows = self.first_rows.setdefault(word.strip(), [])
+            if len(rows) < 5:
+                rows.extend((self.rows + np.flatnonzero(cells == word)[:5]).tolist())
+        self._drop_words()
+
+    def _drop_numbers(self) -> None:
+        numbers = [cell for cell in self.counts if _is_quantity(cell)]
+        if not self.categorical and 2 * len(numbers) > len(self.counts):
+            self.uncounted += sum(map(self.counts.pop, numbers[_SAMPLE:]))
+
+    def _drop_words(self) -> None:
+        if len(self.counts) > MAX_CATEGORIES:
+            self.counts = Counter(dict(islice(self.counts.items(), _SAMPLE)))
+            self.overflowed = True
+
+
+def _zone_of_cells(cell: object) -> str | None:
+    try:
+        moment = read_moment(cell.strip(), None) if isinstance(cell, str) else cell
+    except ValueError:
+        return None
+    return zone_of(moment) if isinstance(moment, datetime) and moment.tzinfo else None
+
+
+def _is_quantity(cell: object) -> bool:
+    if isinstance(cell, str):
+        return is_float(cell) and not PADDED.fullmatch(cell)
+    return isinstance(cell, int | float)
+
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row|rowid|unnamed: \d+))$|[a-z]I[dD]$")
+
+
+@dataclass(frozen=True)
+class Guess:
+    column: Column
+    ignored: str | None = None
+    """Why the column is best left out, if it is."""
+    remark: str = ""
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(filter(None, [self.ignored, self.remark]))
+
+    @classmethod
+    def left_out(cls, name: str, reason: str) -> "Guess":
+        return cls(Column(name=name, type="category"), reason)
+
+
+def guess(
+    name: str,
+    profile: Profile,
+    options: FileOptions,
+    wanted: str | None = None,
+    mark: str | None = None,
+) -> Guess:
+    """Raises DataError for stray words, which are for the user to rule on.
+
+    `wanted` is "number" or "category", if the user asked. `mark` is the file's decimal mark.
+    """
+    texts = profile.texts()
+    solid = {
+        text: count
+        for text, count in texts.items()
+        if not _is_marked(text, options) and text.casefold() not in NO_NUMBER_WORDS
+    }
+    markers = (*options.missing, *sorted(set(texts) - set(solid) - set(options.missing) - {""}))
+    remark = ""
+    if wanted != "category" and (solid or wanted):
+        words = {text: n for text, n in solid.items() if not (is_float(text) or is_number(text))}
+        column = Column(name=name, type="number", missing=markers)
+        if wanted and all(text.casefold() in TRUTHS for text in words):
+            words = {}
+        if wanted or _are_numbers(solid, words, profile.uncounted):
+            return _as_numbers(column, profile, solid, words, options.decimal, mark, bool(wanted))
+        if len(words) == len(solid) and (found := _as_others(column, profile, solid, options)):
+            return found
+        if 0 < 2 * sum(words.values()) < sum(solid.values()):
+            remark = f"mixes numbers with words such as {quoted(next(iter(words)))}"
+    if profile.overflowed and wanted:
+        raise LimitError(f"the column {quoted(name)} has more than {MAX_CATEGORIES:,} categories")
+    return _as_categories(name, profile, options, bool(wanted), remark)
+
+
+def shows_commas(profile: Profile) -> bool:
+    """Whether a column is mostly numbers, and has decimal commas."""
+    if not any(isinstance(cell, str) and "," in cell for cell in profile.counts):
+        return False
+    texts = profile.texts()
+    numbers = {text: count for text, count in texts.items() if is_number(text)}
+    mostly = 2 * len(numbers) > len(texts)
+    return mostly and decimal_mark(numbers, profile.rows, profile.separator) == ","
+
+
+def with_categories(column: Column, more: Collection[str]) -> Column:
+    """The column, with those of these categories that it lacks after its own."""
+    categories = tuple(dict.fromkeys([*column.categories, *filter(None, more)]))
+    missing = tuple(each for each in column.missing if each not in more)
+    return column.model_copy(update={"categories": categories, "missing": missing})
+
+
+def uselessness(column: Column, profile: Profile, leads: bool) -> str | None:
+    """Why a column has nothing to teach, if so. Row numbers tend to be the one that `leads`."""
+    texts = profile.texts()
+    present = [text for text in texts if text and text not in column.missing]
+    if not present:
+        return "empty"
+    if len(texts) == 1:
+        return "constant"
+    if column.type != "number" or len(present) < 20 or not all(map(str.isdecimal, present)):
+        return None
+    start = int(present[0] != "0")
+    counting = all(text == str(number) for number, text in enumerate(present, start))
+    distinct = len(present) > 0.9 * texts.total()
+    return "ids" if distinct and (_ID_NAME.search(column.name) or (leads and counting)) else None
+
+
+def _is_marked(text: str, options: FileOptions) -> bool:
+    if text.casefold() in MISSING_WORDS or text in options.missing:
+        return True
+    numbers = [read_number(marker, ".") for marker in options.missing]
+    return any(n is not None and n in (read_number(text, m) for m in ".,") for n in numbers)
+
+
+def _are_numbers(solid: dict[str, int], words: dict[str, int], uncounted: int) -> bool:
+    if (
+        not uncounted
+        and any(map(PADDED.fullmatch, solid))
+        and all(text.isdecimal() for text in solid)
+    ):
+        return False  # codes such as 007
+    long = {text for text in solid if len(text) > 15 and text.isdecimal()}
+    if not uncounted and len(set(map(float, long))) < 0.99 * len(long):
+        return False  # codes that differ only in digits that a float lacks
+    numbers, strays = len(solid) - len(words), sum(words.values())
+    if words and numbers <= 10 and min(words.values()) >= 5:
+        return False  # levels such as 1, 2 and "3+"
+    return numbers > 0 and (
+        strays <= FEW * (sum(solid.values()) + uncounted) or strays <= 2 < numbers
+    )
+
+
+def _as_numbers(
+    column: Column,
+    profile: Profile,
+    solid: dict[str, int],
+    words: dict[str, int],
+    asked: str | None,
+    of_file: str | None,
+    allow_strays: bool,
+) -> Guess:
+    marked = any("," in text or "." in text for text in solid)
+    shown = decimal_mark(solid, profile.rows, profile.separator)
+    typed = not any(isinstance(cell, str) and cell.strip() in solid for cell in profile.counts)
+    mark = asked or (None if typed else shown or (of_file if marked else None)) or "."
+    strays = words if mark == "," else words | stray_commas(solid, profile.rows)
+    # Until the real range is known, that of the plain numbers tells what a text of 4,400 means.
+    plain = [float(text) for text in solid if is_float(text) and mark == "."]
+    plain = list(filter(math.isfinite, plain))
+    found = {"decimal": mark, "low": min(plain, default=None), "high": max(plain, default=None)}
+    return _without_strays(column.model_copy(update=found), profile, strays, allow_strays)
+
+
+def _as_others(
+    column: Column, profile: Profile, solid: dict[str, int], options: FileOptions
+) -> Guess | None:
+    """The column as flags, durations or dates, if nearly all of its cells are those."""
+    if all(text.casefold() in TRUTHS for text in solid):
+        return Guess(column.model_copy(update={"type": "flag"}))
+    if sum(any(map(str.isdigit, text)) * n for text, n in solid.items()) < sum(solid.values()) / 2:
+        return None
+    try:
+        form = date_format(solid, options.dates, None)
+    except DataError as error:
+        raise DataError(f"column {quoted(column.name)}: {error}") from None
+    strays = {text: n for text, n in solid.items() if math.isnan(date_in(text, form))}
+    # 09:30 is a time of day, unless the column also has the likes of 36:00.
+    if strays and all(map(_is_duration, solid)):
+        return Guess(column.model_copy(update={"type": "duration"}))
+    if sum(strays.values()) > FEW * sum(solid.values()):
+        return None
+    found = {"type": "date", "date_format": form, "zone": _zone(profile.zones)}
+    return _without_strays(column.model_copy(update=found), profile, strays, allowed=False)
+
+
+def _is_duration(text: str) -> bool:
+    try:
+        read_duration(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _zone(zones: set[str]) -> str | None:
+    """Where UTC is one of several offsets, as in London, a time in UTC is a local time."""
+    if len(zones) > 1:
+        return None if "UTC" in zones else SEVERAL_ZONES
+    return next(iter(zones), None)
+
+
+def _as_categories(
+    name: str, profile: Profile, options: FileOptions, wanted: bool, remark: str
+) -> Guess:
+    texts = profile.texts()
+    kept = (profile.literal | set(options.not_missing)) - set(options.missing)
+    marked = {text for text in texts if _is_marked(text, options) and text not in kept} | {""}
+    present = Counter({text: count for text, count in texts.items() if text not in marked})
+    categories = tuple(sorted(present, key=lambda text: (-present[text], text)))
+    words = sorted(marked - set(options.missing) - {""})
+    missing = (*options.missing, *words)
+    column = Column(name=name, type="category", categories=categories, missing=missing)
+    many = profile.overflowed or profile.has_many_numbers
+    if wanted or not (many or len(present) > max(20, present.total() / 2)):
+        return Guess(column, None, remark)
+    return Guess(column, "ids or free text", f"--text {quoted(name)} reads it as text")
+
+
+def _without_strays(
+    column: Column, profile: Profile, strays: dict[str, int], allowed: bool
+) -> Guess:
+    if not strays:
+        return Guess(column)
+    found = sorted((row, word) for word in strays for row in profile.first_rows.get(word, []))
+    listed = [f"{quoted(word)} in row {row + 1}" for row, word in found[:5]]
+    listed = listed or [quoted(next(iter(strays)))]
+    more = sum(strays.values()) - len(listed)
+    where = ", ".join(listed) + (f" and {more} more" if more else "")
+    if allowed:
+        column = column.model_copy(update={"missing": (*column.missing, *strays)})
+        return Guess(column, remark=f"read as missing: {where}")
+    name, word = quoted(column.name), quoted(next(iter(strays)))
+    commas = ", or --decimal , for decimal commas" if any(map(is_number, strays)) else ""
+    raise DataError(
+        f"the column {name} holds {column.type}s, except for {where}. Correct them, read them as "
+        f"missing with --missing {word}, or give --categorical {name} or --ignore {name}{commas}"
+    )

@@ -1,0 +1,1 @@
+"""One ONNX file that predicts without softwood."""

@@ -1,1 +1,0 @@
-"""The features that a forest trains on."""

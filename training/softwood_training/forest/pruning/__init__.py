@@ -1,1 +1,0 @@
-"""Making a trained forest smaller."""

@@ -1,1 +1,0 @@
-"""Choosing a forest's settings on validation rows."""

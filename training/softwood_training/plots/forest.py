@@ -1,0 +1,267 @@
+"""One tree of a forest, with a row's way through it.
+
+A forest's summary tree, and one row's path through it.
+
+What the columns or pixels contribute: to one row's answer, and to the whole forest.
+
+How fast a forest's error falls with the number of wavelets kept.
+"""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, PercentFormatter
+
+from softwood.arrays import Floats, Ints
+from softwood.cli.layout import SCORE_NAMES
+from softwood.display import number, percent
+from softwood.errors import SettingError, UnsupportedError
+from softwood.explain.schemas import ForestExplanation, Path
+from softwood.explain.summary import Rules
+from softwood.explain.text import contributions, pushing, scale_text, summary_steps, value_of
+from softwood.forest.model import ForestModel
+from softwood.forest.wavelets import Trees, contrast, decompose
+from softwood.labels import Label
+from softwood.schema import Schema
+from softwood_training.forest.pruning import Size
+from softwood_training.plots.style import DOWN, FAINT, INK, MUTED, SIGNED, UP, canvas, short
+
+_LABELLED_LEAVES = 16
+
+
+def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int | None) -> Figure:
+    """Edges are as thick as their reach. Without `tree`, it is the one that counts most."""
+    trees, count, target_schema = model.trees, len(model.trees.roots), model.bundle.target_schema
+    if tree is not None and not 0 <= tree < count:
+        raise SettingError(f"--tree must be from 0 to {count - 1}")
+    (explanation,) = model.explainer.explain(row[None], target, 1 if tree is None else count)
+    path = next(each for each in explanation["paths"] if tree in (None, each["tree"]))
+    routing, share = model.graphs.route(row[None]), model.bundle.arrays["share"][None]
+    parts = decompose(trees, routing.gates, model.graphs.leaves(routing), share)
+    says = contrast(target_schema, parts.values[0])[:, target_schema.index(explanation["target"])]
+    says -= says[trees.roots[path["tree"]]]
+
+    nodes = np.flatnonzero(trees.tree == path["tree"])
+    across, down = _across(trees, nodes), -trees.depth
+    title = f"Tree {path['tree']}, and what its leaves add to {short(scale_text(explanation), 70)}"
+    figure, axes = canvas(10.5, 1.9 + 0.72 * -down[nodes].min(), title)
+    end = int(nodes[trees.number[nodes] == path["leaf"]][0])
+    taken = trees.path(end)
+    for node in nodes[trees.parent[nodes] >= 0]:
+        ends, reach = [trees.parent[node], node], parts.reach[0, node]
+        colour = UP if node in taken else MUTED if reach > 0.02 else FAINT
+        line = {"color": colour, "linewidth": 0.5 + 9 * reach, "solid_capstyle": "round"}
+        axes.plot(across[ends], down[ends], zorder=1 + reach, **line)
+
+    leaves = nodes[nodes >= trees.gates]
+    spread = np.abs(says[leaves]).max() or 1.0
+    shown = axes.scatter(
+        across[leaves],
+        down[leaves],
+        s=np.clip(4000 / len(leaves), 6, 170),
+        c=says[leaves],
+        cmap=SIGNED,
+        clim=(-spread, spread),
+        marker="s",
+        edgecolors=MUTED,
+        linewidths=0.5,
+        zorder=3,
+    )
+    for leaf in leaves if len(leaves) <= _LABELLED_LEAVES else [end]:
+        weight = "bold" if leaf == end else "normal"
+        place = across[leaf], down[leaf] - 0.22
+        axes.text(
+            *place, number(says[leaf], sign=True), ha="center", va="top", size=8, weight=weight
+        )
+    figure.colorbar(shown, location="left", shrink=0.7, aspect=30, pad=0.01)
+    _label_steps(axes, path, across[taken[:-1]], model.schema)
+    axes.set(xlim=(-0.04, 1.62), ylim=(down[nodes].min() - 0.55, 0.4))
+    axes.set_axis_off()
+    return figure
+
+
+def _across(trees: Trees, nodes: Ints) -> Floats:
+    """(nodes,) positions from 0 to 1: leaves evenly spaced, and a gate between its children."""
+    depth = trees.depth[nodes]
+    in_full_tree = (trees.number[nodes] + 1.5) / 2.0**depth
+    leaves = nodes[np.argsort(in_full_tree)]
+    leaves = leaves[leaves >= trees.gates]
+    across = np.zeros(trees.nodes)
+    across[leaves] = (np.arange(len(leaves)) + 0.5) / len(leaves)
+    for gate in nodes[nodes < trees.gates][::-1]:
+        across[gate] = (across[trees.left[gate]] + across[trees.right[gate]]) / 2
+    return across
+
+
+def _label_steps(axes: Axes, path: Path, across: Floats, schema: Schema) -> None:
+    for depth, (step, place) in enumerate(zip(path["steps"], across, strict=True)):
+        reasons = list(map(short, pushing(step, schema))) or ["as is usual here"]
+        axes.scatter(place, -depth, s=130, color="white", edgecolors=UP, linewidths=2, zorder=4)
+        axes.plot([place, 1.04], [-depth, -depth], ":", color=FAINT, zorder=0)
+        heading = f"{step['direction']}, {percent(step['probability'])}"
+        axes.text(1.05, -depth, heading, va="center", weight="bold", size=9, color=UP)
+        axes.text(1.23, -depth, "\n".join(reasons[:2]), va="center", size=9, color=INK)
+
+
+_MOST_BARS = 25
+
+
+def waterfall(model: ForestModel, explanation: ForestExplanation, row: Floats) -> Figure:
+    """From the baseline to this row's output, one column at a time."""
+    names, listed = zip(*contributions(explanation, model.schema, row, 10), strict=True)
+    amounts, baseline = np.array(listed), explanation["baseline"]
+    ends = baseline + np.cumsum(amounts)
+    figure, axes = canvas(8, 1.6 + 0.36 * len(names), title_of(explanation))
+    places = np.arange(len(names))
+    axes.use_sticky_edges = False
+    bars = axes.barh(places, amounts, 0.62, ends - amounts, color=np.where(amounts < 0, DOWN, UP))
+    axes.bar_label(bars, [number(amount, sign=True) for amount in amounts], padding=4, fontsize=9)
+    axes.vlines(ends[:-1], places[:-1], places[1:], color=MUTED, linewidth=0.7)
+    start = "average row" if explanation["method"] == "wavelet" else "typical row"
+    for text, value, place in [(start, baseline, -1), ("this row", ends[-1], len(names))]:
+        axes.plot([value, value], [place, np.clip(place, 0, len(names) - 1)], color=INK, lw=0.9)
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
+        axes.text(value, place, f"{text}: {number(value)}", ha="center", va="center", bbox=backing)
+    axes.set_yticks(places, map(short, names))
+    axes.tick_params(axis="y", length=0)
+    axes.set_ylim(len(names) + 0.7, -1.6)
+    axes.margins(x=0.17)
+    axes.set_xlabel(short(scale_text(explanation), 80))
+    return figure
+
+
+def pixel_map(model: ForestModel, explanation: ForestExplanation, row: Floats) -> Figure:
+    """The picture, beside each pixel's attribution."""
+    image = model.schema.image
+    if image is None:
+        raise UnsupportedError("a pixel map needs an image model; try the waterfall")
+    figure, axes = canvas(7.4, 3.8, title_of(explanation))
+    axes.remove()
+    picture, heat = figure.subplots(1, 2)
+    shades = np.clip((row.reshape(image.shape) - image.low) / (image.high - image.low), 0, 1)
+    picture.imshow(shades, cmap="gray", vmin=0, vmax=1)
+    amounts = np.array(explanation["attributions"])
+    reach = np.abs(amounts).max() or 1.0
+    shown = heat.imshow(amounts, cmap=SIGNED, vmin=-reach, vmax=reach)
+    figure.colorbar(shown, label=f"against or for {short(explanation['target'])}", shrink=0.85)
+    for each in (picture, heat):
+        each.set(xticks=[], yticks=[])
+        each.spines[:].set_visible(True)
+    return figure
+
+
+def importance(model: ForestModel) -> Figure:
+    found, label = model.importance()["importance"], "mean size of the attribution"
+    if model.schema.image:
+        figure, axes = canvas(5, 4.2, "Importance of each pixel")
+        figure.colorbar(axes.imshow(found, cmap="Greens", vmin=0), label=label)
+        axes.set_axis_off()
+        return figure
+    names, amounts = zip(*list(found.items())[:_MOST_BARS], strict=True)
+    some = f": the first {len(names)} of {len(found):,}" if len(names) < len(found) else ""
+    figure, axes = canvas(7, 1.1 + 0.3 * len(names), f"Importance of each column{some}")
+    bars = axes.barh(range(len(names)), amounts, 0.66, color=UP, tick_label=list(map(short, names)))
+    axes.bar_label(bars, list(map(number, amounts)), padding=4, fontsize=9)
+    axes.tick_params(axis="y", length=0)
+    axes.invert_yaxis()
+    axes.margins(x=0.1)
+    axes.set_xlabel(label)
+    return figure
+
+
+def title_of(explanation: ForestExplanation) -> str:
+    target, probability = short(explanation["target"]), explanation["probability"]
+    if probability is None:
+        return f"Why {target} is {number(value_of(explanation))}"
+    return f"Why {target} has a probability of {percent(probability)}"
+
+
+def approximation(model: ForestModel, sizes: list[Size] | None) -> Figure:
+    """The error on users' rows at these `sizes`, or else the distance from the whole forest."""
+    details = model.bundle.details
+    if sizes is not None:
+        points = [(size.gates, size.loss) for size in sizes]
+        title, label = "Error against wavelets kept", SCORE_NAMES[sizes[0].measure]
+    elif details.get("smoothness") is not None:
+        points = [(kept, error) for kept, error in details["approximation"] if kept]
+        title = f"Error against wavelets kept: smoothness {details['smoothness']:.2f}"
+        label = "variation lost (RMS)"
+    else:
+        raise UnsupportedError("this forest keeps no such curve; give a data file to measure one")
+    figure, axes = canvas(6.4, 4, title)
+    kept, errors = zip(*points, strict=True)
+    axes.plot(kept, errors, "o-", color=UP)
+    axes.set(xscale="log", xlabel=f"gates kept, of {model.trees.gates:,}", ylabel=label)
+    axes.set_xticks(kept, [f"{each:,}" for each in kept])
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.minorticks_off()
+    axes.set_ylim(bottom=0)
+    if model.classes or sizes is None:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
+    return figure
+
+
+_INDENT = 0.02
+
+
+def path(model: ForestModel, explanation: ForestExplanation) -> Figure:
+    """The mean answer of the training rows that meet each further condition."""
+    Rules(model)  # which says why, if there is no summary tree
+    if (summary := explanation["summary"]) is None:
+        raise UnsupportedError("the summary tree knows nothing of a class that was only taught")
+    conditions, shares, answers = zip(*summary_steps(explanation), strict=True)
+    chance = explanation["probability"]
+    own, shown = (value_of(explanation), number) if chance is None else (chance, percent)
+    figure, axes = canvas(9.5, 2.1 + 0.6 * len(conditions), title_of(explanation))
+    places = np.arange(len(conditions))
+    for at in places[1:]:
+        colour = UP if answers[at] >= answers[at - 1] else DOWN
+        axes.plot(answers[at - 1 : at + 1], places[at - 1 : at + 1], color=colour, linewidth=2.2)
+    axes.scatter(answers, places, s=30 + 260 * np.array(shares), c="white", ec=INK, zorder=3)
+    axes.scatter(own, len(places), s=60, c=INK, marker="D", zorder=3)
+    axes.plot([answers[-1], own], [places[-1], len(places)], ":", color=MUTED)
+    labels = [*(textwrap.fill(each, 58) for each in conditions), "the model's own answer"]
+    axes.set_yticks(range(len(labels)), labels, size=9)
+    axes.set_ylim(len(places) + 0.5, -0.5)
+    figures = axes.secondary_yaxis("right")
+    facts = [f"{shown(a)}  ({percent(s)} of rows)" for a, s in zip(answers, shares, strict=True)]
+    figures.set_yticks(range(len(labels)), [*facts, shown(own)], size=9)
+    for each in (axes, figures):
+        each.tick_params(axis="y", length=0)
+    axes.grid(axis="y", color=FAINT, linewidth=0.5)
+    axes.margins(x=0.08)
+    if chance is not None:
+        axes.set_xlim(-0.04, 1.04)
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.locator_params(axis="x", nbins=5)
+    axes.set_xlabel("chance of " * (chance is not None) + short(explanation["target"]))
+    figure.supxlabel(textwrap.fill(summary["note"], 125), x=0.01, ha="left", size=9, color=MUTED)
+    return figure
+
+
+def tree(model: ForestModel, row: Floats | None) -> Figure:
+    """Every rule, indented by its depth, with a row's path lit up."""
+    rules = Rules(model)
+    listed = list(rules)
+    route = [] if row is None else next(rules.tree.root.routes(row[None]))[0]
+    figure, axes = canvas(12, 1.1 + 0.25 * len(listed), f"Summary tree. {rules.note}")
+    parents = [-1.0]
+    for at, (depth, condition, node, answer) in enumerate(listed):
+        taken = any(node is each for each in route)
+        left = _INDENT * depth
+        parents[depth + 1 :] = [at + 0.35]
+        line = {"color": UP, "linewidth": 2, "zorder": 3} if taken else {"color": FAINT}
+        axes.plot([left, left, left + 0.008], [parents[depth], at, at], **line)
+        style: dict[str, Any] = {"va": "center", "size": 8.5, "color": UP if taken else INK}
+        axes.text(left + 0.012, at, short(condition, 138 - 4 * depth), **style)
+        if not node.gate:
+            axes.text(0.935, at, short(answer, 36), ha="right", weight="bold", **style)
+        axes.text(1, at, percent(node.share), ha="right", va="center", size=8.5, color=MUTED)
+    axes.text(1, -1, "of rows", ha="right", va="center", size=8.5, color=MUTED)
+    axes.set(xlim=(-0.005, 1), ylim=(len(listed), -1.5))
+    axes.set_axis_off()
+    return figure
