@@ -1,7 +1,4 @@
-"""Who may do what: keys, the address that the server is bound to, and the caller's origin.
-
-One request in flight, whatever its transport: its id, rights and share of memory.
-"""
+"""The caller of a request, on any transport: its rights, its id and its share of memory."""
 
 import hashlib
 import hmac
@@ -11,7 +8,7 @@ import os
 import re
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -44,6 +41,8 @@ class Grant:
 
     level: Level
     refusal: str = "this key is too weak for this route; use one from {keys}"
+    logged: bool = True
+    """Whether its predictions may enter the prediction log, and so the review queue."""
 
     def require(self, level: Level) -> None:
         if self.level < level:
@@ -62,7 +61,20 @@ _OTHER_NAME = Grant(
     "without a key, only requests addressed to localhost may do this; use that address, or start "
     "the server with {keys} set",
 )
+_PROXIED = Grant(
+    Level.READ,
+    "without a key, a request that came through a proxy may not do this; start the server with "
+    "{keys} set",
+)
 _OTHER_ORIGIN = Grant(Level.READ, "a page on another origin may not do this")
+# Any site that the user visits can make the browser post to a server that has no key.
+_OTHER_SITE = replace(_OTHER_ORIGIN, logged=False)
+_REBOUND_SITE = replace(_OTHER_NAME, logged=False)
+
+_PROXY_HEADER = re.compile(
+    rb"^(via$|(x-)?(original-)?forwarded|x-(envoy|original)-|cf-|tailscale-)"
+    rb"|(real|client|connecting)-?ip$"
+)
 
 
 class Access:
@@ -78,21 +90,22 @@ class Access:
 
     def grant(self, headers: Headers) -> Grant:
         """What the sender of these headers may do. Raises Unauthorized if not even reading."""
-        grant, host = self._by_key(headers), headers.get(b"host", b"")
-        # Sec-Fetch-Site comes first because it stays true behind a proxy that rewrites Host.
-        if (site := headers.get(b"sec-fetch-site")) is not None:
-            if site not in (b"same-origin", b"none"):
-                return _OTHER_ORIGIN
-        elif (origin := headers.get(b"origin")) is not None and not _same(origin, host):
-            return _OTHER_ORIGIN
-        # A page can point its own DNS name at 127.0.0.1 and so count as the same origin.
-        if grant is _EVERYTHING and not _addresses_loopback(host):
-            return _OTHER_NAME
-        return grant
+        if self._keys:
+            grant = self._by_key(headers)
+            return _OTHER_ORIGIN if _is_cross_origin(headers) else grant
+        if _is_cross_origin(headers):
+            return _OTHER_SITE
+        if self.read_only:
+            return _EXPOSED
+        # A proxy on this machine opens a loopback server to everyone who can reach the proxy.
+        if _any_from_proxy(tuple(headers)):
+            return _PROXIED
+        if not _addresses_loopback(headers.get(b"host", b"")):
+            # A site can point its own DNS name at 127.0.0.1 and so count as the same origin.
+            return _REBOUND_SITE if b"origin" in headers else _OTHER_NAME
+        return _EVERYTHING
 
     def _by_key(self, headers: Headers) -> Grant:
-        if not self._keys:
-            return _EXPOSED if self.read_only else _EVERYTHING
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
             raise Unauthorized("this server needs a key: send 'Authorization: Bearer KEY'")
@@ -110,8 +123,18 @@ def _digest(key: bytes) -> bytes:
     return hashlib.sha256(key).digest()
 
 
-def _same(origin: bytes, host: bytes) -> bool:
-    return origin.partition(b"://")[2].lower() == host.lower()
+def _is_cross_origin(headers: Headers) -> bool:
+    # Sec-Fetch-Site comes first because it stays true behind a proxy that rewrites Host.
+    if (site := headers.get(b"sec-fetch-site")) is not None:
+        return site not in (b"same-origin", b"none")
+    if (origin := headers.get(b"origin")) is None:
+        return False
+    return origin.partition(b"://")[2].lower() != headers.get(b"host", b"").lower()
+
+
+@lru_cache(16)
+def _any_from_proxy(header_names: tuple[bytes, ...]) -> bool:
+    return any(map(_PROXY_HEADER.search, header_names))
 
 
 @lru_cache(16)
@@ -155,8 +178,13 @@ class Caller:
         self._budget = budget
         self._held = 0
 
-    def may(self, level: Level) -> bool:
-        return self.grant.level >= level
+    def may_see_rows(self) -> bool:
+        """Whether replies may hold the content of training rows, lessons or logged predictions.
+
+        That is their cells, text and thumbnails, and any hash of them. Only a caller who may list
+        examples gets it. Every route of every transport asks here.
+        """
+        return self.grant.level >= Level.TEACH
 
     def require(self, level: Level) -> None:
         self.grant.require(level)

@@ -133,7 +133,7 @@ class DataPlane:
         """`extra` is how many bytes the reply will have for each row, beyond a plain prediction."""
         # Revisions only grow, so the batch will be answered from this one or a later one.
         model = (await served.current(min_revision)).model
-        observer = self.observer if observed else None
+        observer = self.observer if observed and caller.grant.logged else None
         longest_label = sum(served.label_sizes(model)[:1])
         numbers = model.target_schema.width * (1 if served.typical.intervals is None else 3)
         extra += longest_label + (_ID_BYTES if observer else 0)
@@ -208,7 +208,7 @@ class DataPlane:
         least: int = 1,
     ) -> Reported:
         """What `job` says of each row, or its `key`. Only teachers are shown the taught rows."""
-        replica = served.replica if caller.may(Level.TEACH) and revision else None
+        replica = served.replica if caller.may_see_rows() and revision else None
         count, size = len(rows.values), 0
         items: list[Fragment] = []
         # These are Python objects, so only one step's are held at a time.

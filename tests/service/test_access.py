@@ -14,6 +14,10 @@ KEYS = {
 RANKS = {"old-reader": 1, "new-reader": 1, "the-teacher": 2, "the-operator": 3}
 PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
 TEACHERS = ("/examples", "/classes", "/review", "/predictions", "/drift", "/accuracy")
+PROXY_HEADERS = (
+    *("X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "Forwarded", "Via"),
+    *("X-Real-IP", "True-Client-IP", "CF-Connecting-IP", "X-Envoy-External-Address"),
+)
 LOAD = "/v2/repository/models/moons/load"
 
 
@@ -85,9 +89,10 @@ def test_only_teachers_see_taught_rows_and_the_log_sees_neither_rows_nor_keys(lo
         ({"Sec-Fetch-Site": "same-site"}, "another origin"),
         ({"Host": "rebound.example", "Origin": "http://rebound.example"}, "addressed to localhost"),
         ({"Host": "[broken"}, "addressed to localhost"),
+        *[({name: "203.0.113.9"}, "through a proxy") for name in PROXY_HEADERS],
     ],
 )
-def test_a_foreign_page_changes_nothing(http, headers, words):
+def test_without_a_key_a_foreign_caller_changes_nothing(http, headers, words):
     for path in (LOAD, "/v1/models/moons/examples"):
         assert words in refusal(http.post(path, headers=headers), 403)
     assert http.post("/v1/models/moons/predict", json={"rows": []}, headers=headers).is_success

@@ -6,7 +6,7 @@ What every gRPC call goes through: its id, access check, limits, status, metrics
 import asyncio
 import socket
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from grpc import StatusCode
 
 from softwood_service import errors
 from softwood_service.api.grpc.methods import METHODS, Method
-from softwood_service.auth import Caller
+from softwood_service.auth import Caller, Headers
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
@@ -36,7 +36,6 @@ _CODES: dict[type[errors.ServiceError], tuple[StatusCode, int]] = {
     errors.Internal: (StatusCode.INTERNAL, 500),
     errors.Unavailable: (StatusCode.UNAVAILABLE, 503),
 }
-_HEADERS = {"authorization": b"authorization", "x-request-id": b"x-request-id"}
 _LONGEST_DETAILS = 2000  # Bytes. They travel percent-encoded, and clients take 8 KiB of metadata.
 _SLOW_SECONDS = 1.0
 
@@ -52,11 +51,8 @@ class Calls:
     async def handle(self, route: str, method: Method, _: Any, context: Any) -> bytes | None:
         """The message is read as from a stream, so that the key is checked before it is taken."""
         started, service, status = time.perf_counter(), self._service, CALLER_LEFT
-        # No browser can speak gRPC here, so there is no foreign page to guard against.
-        headers = {b"host": b"localhost"}
-        for name, value in context.invocation_metadata():
-            if name in _HEADERS:
-                headers[_HEADERS[name]] = value.encode(errors="replace")
+        peer = _peer_address(context.peer())
+        headers = _headers(context.invocation_metadata(), peer)
         caller = Caller(service.budget, headers)
         try:
             context.set_trailing_metadata((("x-request-id", caller.id.decode()),))
@@ -78,10 +74,8 @@ class Calls:
             return None
         finally:
             caller.release()
-            client = _peer_address(context.peer()), 0
-            service.access_log.note(
-                ("GRPC", route, caller.model, status), started, caller.id, client
-            )
+            kind_of_call = "GRPC", route, caller.model, status
+            service.access_log.note(kind_of_call, started, caller.id, (peer, 0))
 
     async def _read(self, context: Any) -> bytes:
         task = asyncio.current_task(self._loop)
@@ -126,6 +120,19 @@ class Calls:
                 else:
                     continue
                 task.cancel()
+
+
+def _headers(metadata: Iterable[tuple[str, str | bytes]], peer: str) -> Headers:
+    """A call's metadata as HTTP headers, which is what a proxy adds to.
+
+    grpcio does not pass on the authority that the caller addressed, so the caller's own address
+    stands in for `Host`. Browsers, which the check of that name is for, cannot speak gRPC.
+    """
+    headers = {b"host": (f"[{peer}]" if ":" in peer else peer).encode()}
+    for name, value in metadata:
+        if isinstance(value, str):
+            headers[name.encode()] = value.encode(errors="replace")
+    return headers
 
 
 def _peer_address(peer: str) -> str:

@@ -30,7 +30,6 @@ from softwood_service.api.http import (
 )
 from softwood_service.api.routing import MIN_REVISION, model_route
 from softwood_service.api.v1 import Open, PredictRequest, Row, read_rows
-from softwood_service.auth import Level
 from softwood_service.errors import BadRequest, Conflict
 
 MOST_ITEMS = 10_000
@@ -119,7 +118,7 @@ async def list_nodes(
     numbers = await plane.work.run(_chosen, model, tree, node, after)
     listed = await plane.work.run(model.describe_nodes, numbers[:limit].tolist(), rows)
     nodes = [{**each, "taught": taught.has(each["example"]["id"])} for each in listed]
-    if rows and taught.revision and caller_of(request).may(Level.TEACH):
+    if rows and taught.revision and caller_of(request).may_see_rows():
         await served.replica.fill_rows(each["example"] for each in nodes)
     following = nodes[-1]["node"] if len(numbers) > limit else None
     return await reply(
