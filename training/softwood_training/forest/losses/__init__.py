@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from softwood_training.forest.losses.base import Loss
 
 LOSSES = {
-    "squared": "squared:SquaredError",
-    "poisson": "tweedie:Poisson",
-    "gamma": "tweedie:Gamma",
-    "tweedie": "tweedie:Tweedie",
+    "squared": "regression:SquaredError",
+    "poisson": "regression:Poisson",
+    "gamma": "regression:Gamma",
+    "tweedie": "regression:Tweedie",
 }
 """The choices of `--loss`, which is for regression."""
 
