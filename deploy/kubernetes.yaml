@@ -27,7 +27,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: softwood
-          image: softwood:0.1.0
+          image: softwood:0.2.0
           ports:
             - {name: http, containerPort: 8000}
           env:

@@ -1,5 +1,5 @@
 # Retrains the model `tickets` every six hours, beside the Deployment of kubernetes.yaml.
-#   docker build --build-arg EXTRAS=train -t softwood-train:0.1.0 .
+#   docker build --build-arg EXTRAS=train -t softwood-train:0.2.0 .
 # Push that image, and name it, your model and your data below. Create the two claims, and mount
 # `softwood-models` at /models in the Deployment too, read-only: that is how a version reaches it.
 # Pods on several nodes need it to be ReadWriteMany.
@@ -31,7 +31,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: retrain
-              image: softwood-train:0.1.0
+              image: softwood-train:0.2.0
               args: [retrain, /models/tickets, /data/tickets.csv, --from, "http://softwood"]
               env:
                 - name: SOFTWOOD_API_KEY

@@ -32,7 +32,7 @@ from softwood.labels import Label, TargetSchema, Task
 from softwood.schema import ENCODER_FILES, Schema
 from softwood.versions import MANIFEST, STAGED, open_version, sync_folder, versions
 
-FORMAT = 2
+FORMAT = 3
 """Raised whenever an older release would misread a bundle."""
 
 Kind = Literal["forest", "boundary"]
