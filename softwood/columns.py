@@ -67,6 +67,10 @@ class Column(ManifestPart):
     missing: tuple[str, ...] = ()
     """The markers that meant "missing" in training."""
     decimal: Literal[".", ","] = "."
+    thousands: bool = False
+    """Whether training's numbers had commas between their thousands."""
+    whole: bool = False
+    """Whether training's numbers were all whole."""
     date_format: str | None = None
     """How training's dates were written, for `strptime`. ISO 8601 is always understood."""
     zone: str | None = Field(default=None, repr=False)

@@ -1,7 +1,4 @@
-"""A cell's text, which is the same whichever program wrote the cell.
-
-Numbers as people and spreadsheets write them: 1,234.5, 1.234,5, $12, 7% and (3).
-"""
+"""A cell's text, which is the same whichever program wrote the cell."""
 
 import math
 import re
@@ -71,46 +68,3 @@ def folded(text: str) -> str:
     """Text without the differences that saving a file again brings: case, spacing, "1.0"."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
-
-
-_CURRENCY = re.compile(r"^([-+(]?)\s*[$€£¥₹]\s*|\s*[$€£¥₹](?=\)?$)")
-_SPACES = " '\u00a0\u2009\u202f\u2019"
-
-
-def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    # Groups of two before the last are how India writes large numbers.
-    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping}{_SPACES}]\d{{2,3}})*[{grouping}{_SPACES}]\d{{3}}"
-    digits = rf"(?:(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
-    return re.compile(rf"[-+]?{digits}(?:[eE][-+]?\d+)?")
-
-
-_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_PLAIN = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",", ".", "." + _SPACES)}
-
-
-def read_number(text: str, decimal: str) -> float | None:
-    """The number that `text` spells with this decimal mark, or None."""
-    if len(text) > 64:
-        return None
-    text = _CURRENCY.sub(r"\1", text.replace("\u2212", "-"))
-    if text.startswith("(") and text.endswith(")"):
-        text = f"-{text[1:-1]}"
-    digits = text.removesuffix("%").rstrip()
-    if not _PATTERNS[decimal].fullmatch(digits):
-        return None
-    value = float(digits.translate(_PLAIN[decimal]))
-    return value / 100 if text.endswith("%") else value
-
-
-def is_number(text: str) -> bool:
-    """Whether `text` spells a number with either decimal mark."""
-    return read_number(text, ".") is not None or read_number(text, ",") is not None
-
-
-def is_float(text: str) -> bool:
-    """Whether `text` is a number as programs write them."""
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return "_" not in text

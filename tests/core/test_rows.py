@@ -56,7 +56,7 @@ def test_a_cell_is_read_as_its_writer_meant(column, written, value):
     ("row", "message"),
     [
         (["big", "red", None], "row 2, column 'size': 'big' is not a number"),
-        (["1,5", "red", None], "row 2, column 'size': '1,5' is not a number"),
+        (["1,500", "red", None], "row 2, column 'size': '1,500' may be 1500 or 1.5"),
         ([math.inf, "red", None], "row 2, column 'size': infinity"),
         (["-Infinity", "red", None], "row 2, column 'size': infinity"),
         ([10**400, "red", None], "row 2, column 'size'"),

@@ -11,8 +11,9 @@ import numpy as np
 
 from softwood.arrays import Array, Floats
 from softwood.columns import Column, Encoding
-from softwood.data.cells import TRUTHS, Cell, folded, is_float, is_real, read_number, text_of
+from softwood.data.cells import TRUTHS, Cell, folded, is_real, text_of
 from softwood.data.codecs.base import LARGEST, Quantity
+from softwood.data.numbers import AmbiguousNumberError, is_float, read_number, spelled
 from softwood.errors import quoted
 
 
@@ -21,7 +22,7 @@ class Number(Quantity):
 
     def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
         super().__init__(column, files)
-        marks = (float(t) if is_float(t) else read_number(t, ".") for t in column.missing)
+        marks = (float(t) if is_float(t) else spelled(t, ".") for t in column.missing)
         numbers = [each for each in marks if each is not None and not math.isnan(each)]
         # In a float32 column, the marker -999.9 is a slightly different number.
         single = np.array([each for each in numbers if abs(each) < 3.4e38], np.float32)
@@ -35,14 +36,11 @@ class Number(Quantity):
         text = text_of(cell)
         if self.is_gap(text):
             return math.nan
-        point, comma = read_number(text, "."), read_number(text, ",")
-        if point is not None and comma is not None and ("," in text or not self.plain):
-            # 1,234: training's decimal mark decides, unless only the other gives a usual value.
-            trained, other = (point, comma) if self.plain else (comma, point)
-            low, high = self.usual()
-            return other if low <= other <= high and not low <= trained <= high else trained
-        if (value := point if self.plain or comma is None else comma) is not None:
-            return value
+        try:
+            if (value := read_number(text, self.column)) is not None:
+                return value
+        except AmbiguousNumberError as error:
+            raise ValueError(f"{error}; give it as a number, and not as text") from None
         try:
             return float(TRUTHS.get(text.casefold(), text))
         except ValueError:
@@ -66,6 +64,10 @@ class Number(Quantity):
 
     def remark(self) -> str:
         return "" if self.plain else "decimal commas"
+
+    def summarised(self, values: Floats) -> Column:
+        whole = not (values % 1 > 0).any()
+        return super().summarised(values).model_copy(update={"whole": whole})
 
     def _read_array(self, cells: Array) -> Floats:
         if cells.dtype.kind in "fiub":

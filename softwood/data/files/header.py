@@ -12,9 +12,10 @@ from itertools import chain
 import numpy as np
 
 from softwood.arrays import Array, Ints
-from softwood.data.cells import MISSING_WORDS, is_number, read_number, text_of
+from softwood.data.cells import MISSING_WORDS, text_of
 from softwood.data.files.options import FileOptions
 from softwood.data.files.table import Table, name_key, numbered_names
+from softwood.data.numbers import is_number, spelled
 from softwood.errors import CellError, DataError
 
 _LABEL = re.compile(
@@ -63,12 +64,12 @@ def _ends_in_totals(table: Table) -> bool:
 
 
 def _readings(text: str) -> dict[str, float]:
-    return {mark: number for mark in ".," if (number := read_number(text, mark)) is not None}
+    return {mark: number for mark in ".," if (number := spelled(text, mark)) is not None}
 
 
 def _is_sum(cells: Array) -> bool:
     for mark, total in _readings(text_of(cells[-1])).items():
-        numbers = [n for cell in cells[:-1] if (n := read_number(text_of(cell), mark))]
+        numbers = [n for cell in cells[:-1] if (n := spelled(text_of(cell), mark))]
         if len(numbers) > 2 and total and math.isclose(sum(numbers), total, rel_tol=1e-6):
             return True
     return False

@@ -15,10 +15,11 @@ import numpy as np
 
 from softwood.arrays import Array, Floats
 from softwood.columns import Column
-from softwood.data.cells import NO_NUMBER_WORDS, read_number
+from softwood.data.cells import NO_NUMBER_WORDS
 from softwood.data.files.options import FileOptions
 from softwood.data.files.pictures import holds_pictures, pixels_of
 from softwood.data.files.table import Table
+from softwood.data.numbers import AmbiguousNumberError, read_number, spelled
 from softwood.data.times import moment_of, read_date
 from softwood.errors import CellError, DataError, quoted
 from softwood.schema import Schema
@@ -78,19 +79,16 @@ def stray_commas(counts: Mapping[str, int], cells: int) -> dict[str, int]:
 def _only_mark(text: str) -> str | None:
     if "," not in text and "." not in text:
         return None
-    marks = [mark for mark in ".," if read_number(text, mark) is not None]
+    marks = [mark for mark in ".," if spelled(text, mark) is not None]
     return marks[0] if len(marks) == 1 else None
 
 
 def number_in(text: str, mark: str | None) -> float | None:
     """The number, using `mark` only where the text allows both. Raises ValueError without it."""
-    point, comma = read_number(text, "."), read_number(text, ",")
-    if point is None or comma is None or point == comma:
-        return comma if point is None else point
-    if mark is None and "," in text:
-        advice = "settle it with --decimal . or --decimal ,"
-        raise ValueError(f"{quoted(text)} may be {point:g} or {comma:g}; {advice}")
-    return comma if mark == "," else point
+    try:
+        return read_number(text, decimal=mark)
+    except AmbiguousNumberError as error:
+        raise ValueError(f"{error}; settle it with --decimal . or --decimal ,") from None
 
 
 def date_format(texts: Collection[str], order: str | None, usual: str | None) -> str | None:

@@ -15,15 +15,7 @@ import numpy as np
 
 from softwood.arrays import Array
 from softwood.columns import SEVERAL_ZONES, Column
-from softwood.data.cells import (
-    MISSING_WORDS,
-    NO_NUMBER_WORDS,
-    TRUTHS,
-    is_float,
-    is_number,
-    read_number,
-    text_of,
-)
+from softwood.data.cells import MISSING_WORDS, NO_NUMBER_WORDS, TRUTHS, text_of
 from softwood.data.files.matching import (
     FEW,
     date_format,
@@ -33,6 +25,7 @@ from softwood.data.files.matching import (
     stray_commas,
 )
 from softwood.data.files.options import FileOptions
+from softwood.data.numbers import is_float, is_number, spelled
 from softwood.data.times import read_duration, read_moment, zone_of
 from softwood.errors import DataError, LimitError, quoted
 
@@ -232,8 +225,8 @@ def uselessness(column: Column, profile: Profile, leads: bool) -> str | None:
 def _is_marked(text: str, options: FileOptions) -> bool:
     if text.casefold() in MISSING_WORDS or text in options.missing:
         return True
-    numbers = [read_number(marker, ".") for marker in options.missing]
-    return any(n is not None and n in (read_number(text, m) for m in ".,") for n in numbers)
+    numbers = [spelled(marker, ".") for marker in options.missing]
+    return any(n is not None and n in (spelled(text, m) for m in ".,") for n in numbers)
 
 
 def _are_numbers(solid: dict[str, int], words: dict[str, int], uncounted: int) -> bool:
@@ -272,6 +265,7 @@ def _as_numbers(
     plain = [float(text) for text in solid if is_float(text) and mark == "."]
     plain = list(filter(math.isfinite, plain))
     found = {"decimal": mark, "low": min(plain, default=None), "high": max(plain, default=None)}
+    found["thousands"] = mark == "." and any("," in text for text in solid if text not in strays)
     return _without_strays(column.model_copy(update=found), profile, strays, allow_strays)
 
 

@@ -14,12 +14,13 @@ from typing import Any, Literal
 import numpy as np
 
 from softwood.columns import Column
-from softwood.data.cells import MISSING_WORDS, TRUTHS, read_number
+from softwood.data.cells import MISSING_WORDS, TRUTHS
 from softwood.data.dataset import ID_COLUMN, Dataset
 from softwood.data.files.options import FileOptions, Roles
 from softwood.data.files.pictures import LABELS, common_shape, holds_pictures
 from softwood.data.files.table import Table
 from softwood.data.images import shape_of
+from softwood.data.numbers import spelled
 from softwood.errors import DataError, LimitError, SettingError, quoted
 from softwood.labels import Label, TargetSchema, Task, typed
 from softwood.schema import Schema
@@ -108,7 +109,7 @@ def _like_classes(profile: Profile, column: Column) -> bool:
     counts: Counter[float | None] = Counter()
     for text, count in profile.texts().items():
         if text and text not in column.missing:
-            counts[read_number(text, column.decimal)] += count
+            counts[spelled(text, column.decimal)] += count
     rows, kinds = counts.total(), len(counts)
     if profile.overflowed or not all(each is not None and each.is_integer() for each in counts):
         return False
