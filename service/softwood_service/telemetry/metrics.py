@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from prometheus_client import (
     REGISTRY,
@@ -75,6 +75,14 @@ class SharedMetrics:
 
 
 shared = SharedMetrics() if VARIABLE in os.environ else None
+
+
+def gauge(
+    name: str, description: str, *labels: str, combine: Literal["min", "max", "sum"] | None = None
+) -> Gauge:
+    """Declare `softwood_NAME`. Set it in a `set_gauges` method, from the state as it is then."""
+    mode: Any = f"live{combine or 'mostrecent'}"
+    return Gauge(f"softwood_{name}", description, labels, multiprocess_mode=mode)
 
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
