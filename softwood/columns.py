@@ -5,7 +5,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 UNSEEN = -1.0
-"""The value of a category that training never saw. A missing cell is NaN."""
+"""A category that training never saw has this value, less a fraction that is a hash of its text.
+
+So every such value is negative, and truncates to -1. A missing cell is NaN.
+"""
 SEVERAL_ZONES = "local"
 """The zone of dates that came with several offsets from UTC, and with no name for them."""
 

@@ -72,6 +72,9 @@ class ScikitLearnMixin(ABC):
         )
 
 
+RECORD_FORMAT = 1
+"""Raise this whenever parsing, hashing or the lesson space changes what `Model.records` gives."""
+
 Explanation = dict[str, Any]
 TOP = 3
 """How many paths, wavelets or nearest nodes an explanation gives unless asked otherwise."""
@@ -131,6 +134,11 @@ class Model(Learner, ScikitLearnMixin):
     def digest(self) -> str:
         """A hash of the model as it now stands."""
         return self.state.digest(self._trained_digest)
+
+    @property
+    def record_key(self) -> str:
+        """The cache key of `records`: two models with the same key make the same records."""
+        return f"{self.bundle.checksum}-{RECORD_FORMAT}"
 
     def predict(self, rows: Any) -> Array:
         """(rows,) labels or numbers, or (rows, targets) where there are several targets."""

@@ -66,6 +66,11 @@ class Schema:
         return np.flatnonzero(kept)
 
     @cached_property
+    def category_slots(self) -> list[int]:
+        pairs = zip(self.codecs, self.slots, strict=True)
+        return [slot.start for codec, slot in pairs if codec.column.type == "category"]
+
+    @cached_property
     def encoded(self) -> bool:
         """Whether a column has an encoder, so that parsing is slow and `rows` leaves it None."""
         return any(codec.encoded for codec in self.codecs)
@@ -133,7 +138,7 @@ class Schema:
         for codec, some in self.by_column(values):
             columns.append(cells := codec.write_column(some))
             if unseen is not None and codec.column.categories:
-                for row in np.flatnonzero(some == UNSEEN):
+                for row in np.flatnonzero(some <= UNSEEN):
                     cells[row] = unseen
         return self._keyed(columns)
 
@@ -157,7 +162,7 @@ class Schema:
             down, across = divmod(int(part), image.width)
             return f"pixel[{down}, {across}]", float(row.reshape(-1, image.channels)[part].mean())
         codec, value = self.codecs[part], float(row[self.slots[part].start])
-        is_unseen = codec.column.categories and value == UNSEEN
+        is_unseen = codec.column.categories and value <= UNSEEN
         return codec.column.name, unseen if is_unseen else codec.write(value)
 
     def typical(self) -> Floats:

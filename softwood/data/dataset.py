@@ -77,7 +77,11 @@ class Dataset:
         labels = [str(classes[each]) if classes else each for each in some.labels.tolist()]
         schema, values = self.schema, some.values
         contents = values[:, schema.identity].tolist() if schema.encoded else schema.rows(values)
+        hashed = [list(each) for each in zip(contents, labels, strict=True)]
+        for slot in schema.category_slots:
+            for row in (values[:, slot] < 0).nonzero()[0]:  # `rows` cannot write an unseen category
+                hashed[row].append(values[row, slot])
         return [
             known or hashlib.sha256(_JSON.encode(content).encode()).hexdigest()[:24]
-            for known, *content in zip(given, contents, labels, strict=True)
+            for known, content in zip(given, hashed, strict=True)
         ]

@@ -192,7 +192,7 @@ def signals(
             numbers = cells[:, 0]
             yield (
                 name,
-                np.where(numbers == UNSEEN, _LAST_CODE, numbers) if coded else numbers,
+                np.where(numbers <= UNSEEN, _LAST_CODE, numbers) if coded else numbers,
                 coded,
             )
 

@@ -1,5 +1,6 @@
 """Categories, each stored as its position among the column's."""
 
+import hashlib
 import math
 import re
 from collections.abc import Hashable, Mapping
@@ -40,6 +41,14 @@ def meaning(text: str) -> Hashable:
     return key
 
 
+def _unseen_value(text: str) -> float:
+    """Between -1.5 and -1, and equal for two texts with the same `meaning`."""
+    key = meaning(text)
+    exact = key.as_integer_ratio() if isinstance(key, Decimal) else key
+    digest = hashlib.blake2b(repr(exact).encode(), digest_size=6).digest()
+    return UNSEEN - int.from_bytes(digest) / 2**49
+
+
 class Category(Scalar):
     strange = "an unseen category"
 
@@ -61,7 +70,7 @@ class Category(Scalar):
 
     def rewrite(self, cell: Any) -> Any:
         """An unseen category keeps its text, since the next version of the model may learn it."""
-        return text_of(cell) if (value := self.read(cell)) == UNSEEN else self.write(value)
+        return text_of(cell) if (value := self.read(cell)) < 0 else self.write(value)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"categories": list(self.column.categories)}
@@ -109,7 +118,7 @@ class Category(Scalar):
             found = self._by_case.get(folded(text)) or self._by_meaning.get(meaning(text), [])
         if len(found) == 1:
             return self._exact[found[0]]
-        return math.nan if self.is_gap(text) else UNSEEN
+        return math.nan if self.is_gap(text) else _unseen_value(text)
 
     def _read_array(self, cells: Array) -> Floats:
         if cells.dtype.kind in "fiu":

@@ -105,7 +105,7 @@ class LabelledReader:
                 elif word.casefold() in MISSING_WORDS:
                     self._dropped[word] += 1
         positions = {label: at for at, label in enumerate(self.target_schema.classes)}
-        for row in np.flatnonzero(labels == UNSEEN):
+        for row in np.flatnonzero(labels <= UNSEEN):
             label = known_label(cells[row], self.target_schema.classes)
             labels[row] = positions.setdefault(label, len(positions))
         self.target_schema = replace(self.target_schema, classes=tuple(positions))

@@ -104,7 +104,7 @@ def _as_written(table: Table, schema: Schema, matcher: Matcher) -> list[Any]:
     for codec, values in matcher.schema.by_column(matcher.values(table)) if matcher.names else ():
         name = codec.column.name
         columns[name] = codec.write_column(values)
-        for row in np.flatnonzero(values == UNSEEN) if not codec.ordered else ():
+        for row in np.flatnonzero(values <= UNSEEN) if not codec.ordered else ():
             columns[name][row] = text_of(cells[name][row])
     return [dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
