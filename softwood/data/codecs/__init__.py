@@ -10,12 +10,12 @@ from softwood.errors import BundleError, quoted
 # By name, so that a model without text or photos never imports what their encoders need.
 CODECS = {
     "number": "number:Number",
-    "flag": "flag:Flag",
+    "flag": "number:Flag",
     "category": "category:Category",
     "date": "date:Date",
-    "duration": "duration:Duration",
-    "text": "text:Text",
-    "photo": "photo:Photo",
+    "duration": "date:Duration",
+    "text": "embedded:Text",
+    "photo": "embedded:Photo",
 }
 
 
