@@ -1,7 +1,4 @@
-"""The one interface that a forest and a boundary tree both meet.
-
-What scikit-learn asks of a fitted estimator, so that its inspection tools take a model.
-"""
+"""A trained model of either kind: it predicts, explains and takes lessons."""
 
 import copy
 import os
@@ -9,75 +6,63 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, NotRequired, Self, TypedDict
 
 import numpy as np
 
 from softwood.answers import Answers
-from softwood.arrays import Array, Floats
+from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle, Kind
+from softwood.data.dataset import Dataset
 from softwood.data.encoders import shared
 from softwood.data.encoding import Encoder
-from softwood.errors import SettingError, UnsupportedError, quoted
+from softwood.data.strange import RowWarning
+from softwood.errors import DataError, SettingError, UnsupportedError, quoted
 from softwood.explain.counterfactuals import counterfactuals
-from softwood.explain.lessons import lessons_of, similar_rows
+from softwood.explain.examples import Privacy, lessons_of, similar_rows
 from softwood.explain.words import words_that_mattered
 from softwood.labels import Label, TargetSchema, Task
-from softwood.lessons.answering import Verdict, renamed
+from softwood.lessons import review
+from softwood.lessons.answering import Corrected, renamed, taught
+from softwood.lessons.events import Event, Teach
 from softwood.lessons.index import UNIT
-from softwood.lessons.learner import Learner, row_chunks
+from softwood.lessons.labels import ClassNames
+from softwood.lessons.memory import Memory, public_ids
+from softwood.lessons.records import (
+    RECORD_FORMAT,
+    UnseenCategories,
+    likeliest,
+    record_type,
+    row_keys,
+    trained_outputs,
+)
+from softwood.lessons.state import State
+from softwood.runtime import chunks
 from softwood.schema import Row
-
-
-class ScikitLearnMixin(ABC):
-    """Only scikit-learn calls what imports scikit-learn, so the core does not depend on it."""
-
-    @property
-    @abstractmethod
-    def classes(self) -> tuple[Label, ...]: ...
-
-    @abstractmethod
-    def predict(self, rows: Any) -> Array: ...
-
-    @property
-    def classes_(self) -> Array:
-        if not self.classes:
-            raise AttributeError("a regression model has no classes_")
-        return np.array(self.classes)
-
-    def fit(self, X: Any, y: Any) -> NoReturn:
-        """scikit-learn takes nothing for an estimator that lacks this."""
-        raise UnsupportedError(
-            "a loaded model cannot be fitted: use an estimator of softwood_training, or learn()"
-        )
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, or R²."""
-        metrics = import_module("sklearn.metrics")
-        measure = metrics.accuracy_score if self.classes else metrics.r2_score
-        return float(measure(y, self.predict(X), sample_weight=sample_weight))
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return True
-
-    def __sklearn_tags__(self) -> Any:
-        utils = import_module("sklearn.utils")
-        return utils.Tags(
-            estimator_type="classifier" if self.classes else "regressor",
-            target_tags=utils.TargetTags(required=True),
-            input_tags=utils.InputTags(allow_nan=True, string=True),
-            classifier_tags=utils.ClassifierTags() if self.classes else None,
-            regressor_tags=None if self.classes else utils.RegressorTags(),
-        )
-
-
-RECORD_FORMAT = 1
-"""Raise this whenever parsing, hashing or the lesson space changes what `Model.records` gives."""
 
 Explanation = dict[str, Any]
 TOP = 3
 """How many paths, wavelets or nearest nodes an explanation gives unless asked otherwise."""
+_CHUNK = 256  # rows whose layers are held at once
+
+
+class Observed(NamedTuple):
+    """The trained model's answers for some rows, and its inner layers."""
+
+    answers: Answers
+    layers: list[Floats]
+    """Each (rows, width): what the lesson space is made from."""
+    embedding: Floats
+    """(rows, dimensions), of which a forest has none."""
+
+
+class Learned(TypedDict):
+    id: str
+    predicted: Any
+    inserted: bool
+    warnings: NotRequired[list[str]]
 
 
 def _only_for(kind: Kind) -> Callable[..., Any]:
@@ -87,11 +72,19 @@ def _only_for(kind: Kind) -> Callable[..., Any]:
     return refuse
 
 
-class Model(Learner, ScikitLearnMixin):
-    """A trained model. `rows` is a list of rows, an array or a data frame."""
+class Model(ABC):
+    """A trained model. `rows` is a list of rows, an array or a data frame.
+
+    `learn` changes the model in place, while `apply` gives a new one. Any number of threads may
+    read while one learns: each call sees one whole revision.
+    """
 
     attributions = attribute_values = wavelets = to_shap = _only_for("forest")
     neighbours = neighbour_values = unusualness = transform = _only_for("boundary")
+
+    state: State
+    """All that the model has been taught."""
+    _lowest = -np.inf  # the lowest value that lessons may bring an answer to
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         if bundle.schema.files:
@@ -102,6 +95,15 @@ class Model(Learner, ScikitLearnMixin):
         self.threads = threads
         self.name: str | None = None
         self.version: int | None = None
+
+    def _open_lessons(self, memory: Memory, ids: Sequence[str] = (), embedded: int = 0) -> None:
+        """A subclass's last step in loading. `ids` are those of its own examples."""
+        self._record = record_type(self.bundle.target_schema, memory.space.dimensions, embedded)
+        self._unseen = UnseenCategories(self.bundle)
+        self.state = State.read(self.bundle, memory, ids, self._record)
+        saved = self.state.lessons.ids.array
+        self._privacy = Privacy()
+        self._public_privacy = Privacy(public_ids(self.bundle), [*ids, *memory.ids, *saved])
 
     @property
     def kind(self) -> Kind:
@@ -136,9 +138,9 @@ class Model(Learner, ScikitLearnMixin):
         return self.state.digest(self._trained_digest)
 
     @property
-    def record_key(self) -> str:
-        """The cache key of `records`: two models with the same key make the same records."""
-        return f"{self.bundle.checksum}-{RECORD_FORMAT}"
+    def teachable(self) -> bool:
+        """False for a monotone forest, whose guarantee a lesson could break."""
+        return not self.bundle.settings.get("monotone")
 
     def predict(self, rows: Any) -> Array:
         """(rows,) labels or numbers, or (rows, targets) where there are several targets."""
@@ -162,10 +164,37 @@ class Model(Learner, ScikitLearnMixin):
     def explain(
         self, rows: Any, target: Label | None = None, top: int = TOP, change: Sequence[str] = ()
     ) -> list[Explanation]:
-        """One explanation for each row, as the `explain` route gives it."""
+        """One explanation for each row, with the keys that the `explain` route gives.
+
+        `target` is the class or regression target to explain. `top` is how many paths, wavelets or
+        similar rows to give. `change` names the columns that a counterfactual may change.
+        """
         if top < 0:
             raise SettingError(f"top must be 0 or more, not {quoted(top)}")
         return self.explain_values(self.schema.parse_and_warn(rows), target, top, change, rows)
+
+    def learn(self, rows: Any, labels: Sequence[Any] | Array) -> list[Learned]:
+        """Teach these rows as one batch. Each then predicts its label, and moves the rows near it.
+
+        Each result has the lesson's `id`, what was `predicted` before the batch, whether it was
+        `inserted` as a node, and any `warnings`. A new label becomes a new class.
+        """
+        values = self.schema.parse(rows)
+        given = np.asarray(labels).tolist() if hasattr(labels, "__array__") else labels
+        # Values cannot give back text, photos or unseen categories.
+        lossy = self.schema.encoded or (values[:, self.schema.category_slots] < 0).any()
+        return self.learn_values(values, given, self.schema.shown(rows) if lossy else None)
+
+    def support(self, ids: Sequence[str]) -> Floats:
+        """From 0 to 1: how far the model and its neighbours agree with each of these lessons.
+
+        A lesson under 0.1 is suspect. An id that is no lesson's gets NaN.
+        """
+        return review.supports(self.state, ids)
+
+    def suspects(self) -> list[str]:
+        """The ids of the suspect lessons, least supported first."""
+        return review.suspects(self.state)
 
     def save(self, folder: str | os.PathLike[str], *, staged: bool = False) -> Path:
         """Write the model, with anything learned, as the next version in `folder`."""
@@ -190,6 +219,7 @@ class Model(Learner, ScikitLearnMixin):
             "revision": 0,
             "digest": self.digest,
             "teachable": self.teachable,
+            "public_examples": bool(self._public_privacy.public),
             "renamed": {old: self.shown_label(old) for old in self.names.renamed},
             "retired": [self.shown_label(each) for each in sorted(self.names.retired)],
             "scores": dict(self.bundle.scores),
@@ -201,20 +231,65 @@ class Model(Learner, ScikitLearnMixin):
         return {"importance": None}
 
     def sample_rows(self, count: int) -> list[Row]:
-        """Rows to try the model on. None is a training row, unless the bundle stores examples."""
-        if shown := self.state.memory.rows:
-            return shown[:count]
-        return self.schema.rows(self.schema.typical()[None])[:count]
+        """Rows to try the model on: those that the bundle stores, or else the typical row."""
+        memory = self.state.memory
+        stored = zip(memory.ids, memory.rows or (), strict=False)
+        rows = list(islice((row for id, row in stored if self._privacy.shows(id)), count))
+        return rows or self.schema.rows(self.schema.typical()[None])[:count]
+
+    def public_view(self) -> Self:
+        """The same model, for a caller who may not see training rows or lessons.
+
+        Its explanations, neighbours, nodes and samples leave out every row that is not public.
+        """
+        view = copy.copy(self)
+        view._privacy = self._public_privacy
+        return view
+
+    # What scikit-learn's inspection tools ask of a fitted estimator. Only scikit-learn calls the
+    # methods that import it, so the core does not depend on it.
+
+    @property
+    def classes_(self) -> Array:
+        if not self.classes:
+            raise AttributeError("a regression model has no classes_")
+        return np.array(self.classes)
+
+    def fit(self, X: Any, y: Any) -> NoReturn:
+        """scikit-learn takes nothing for an estimator that lacks this."""
+        raise UnsupportedError(
+            "a loaded model cannot be fitted: use an estimator of softwood_training, or learn()"
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, or R²."""
+        metrics = import_module("sklearn.metrics")
+        measure = metrics.accuracy_score if self.classes else metrics.r2_score
+        return float(measure(y, self.predict(X), sample_weight=sample_weight))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        utils = import_module("sklearn.utils")
+        return utils.Tags(
+            estimator_type="classifier" if self.classes else "regressor",
+            target_tags=utils.TargetTags(required=True),
+            input_tags=utils.InputTags(allow_nan=True, string=True),
+            classifier_tags=utils.ClassifierTags() if self.classes else None,
+            regressor_tags=None if self.classes else utils.RegressorTags(),
+        )
 
     # The rest takes parsed rows, and is for the service and the commands.
 
     def answer(self, values: Floats) -> Answers:
         """The answers for parsed rows, of which there may be none."""
         state = self.state
-        if state.voters is None:
-            answers = self._trained_answers(values)
-            return renamed(state, answers).answers if state.names else answers
-        parts = [self._verdict(state, values[rows]).answers for rows in row_chunks(values)]
+        if state.as_trained:
+            return self._trained_answers(values)
+        if state.examples is None:
+            return renamed(state, self._trained_answers(values)).answers
+        parts = [self._corrected(state, values[rows]).answers for rows in _row_chunks(values)]
         return Answers.joined(parts)
 
     def staged(self, values: Floats) -> Callable[[], Answers]:
@@ -234,15 +309,15 @@ class Model(Learner, ScikitLearnMixin):
         With the `rows` as they were sent, those of text also give the words that mattered.
         """
         model = copy.copy(self)  # which stays at one revision
-        state, explanations = model.state, []
-        for some in (values[chunk] for chunk in row_chunks(values)):
-            verdict = None if state.as_trained else model._verdict(state, some)
-            for row, each in enumerate(model._explain(some, target, top, verdict)):
-                lessons = lessons_of(state, verdict.ballots if verdict else None, row)
+        state, privacy, explanations = model.state, model._privacy, []
+        for some in (values[chunk] for chunk in _row_chunks(values)):
+            corrected = None if state.as_trained else model._corrected(state, some)
+            for row, each in enumerate(model._explain(some, target, top, corrected)):
+                lessons = lessons_of(state, corrected.votes if corrected else None, row, privacy)
                 explanations.append({**each, "lessons": lessons})
         more: dict[str, Sequence[Any]] = {}
         if state.memory.rows is not None:
-            more["similar"] = [similar_rows(state, at, top) for at in model.place(values) * UNIT]
+            more["similar"] = [similar_rows(state, at, top, privacy) for at in model.place(values)]
         asked = model.answer, self.schema, state.target_schema
         if rows is not None and (words := words_that_mattered(*asked, rows, values, target)):
             more["words"] = words
@@ -257,6 +332,116 @@ class Model(Learner, ScikitLearnMixin):
     def explanation_text(self, explanation: Any, values: Floats) -> str:
         """One of this model's explanations in words, given its row's (width,) values."""
 
+    def learn_values(self, values: Floats, labels: Any, shown: Any = None) -> list[Learned]:
+        """`learn` for parsed rows. `shown` are the rows to store, if values cannot give them."""
+        if not isinstance(labels, list | tuple | range) or len(labels) != len(values):
+            raise DataError(f"labels must be a list with one for each of the {len(values)} rows")
+        codes, target_schema = self.state.coded(labels)
+        codes = codes[:, 0].astype(np.int64) if target_schema.classes else codes
+        ids = Dataset(self.schema, target_schema, values, codes).example_ids(np.arange(len(values)))
+        rows = None
+        if self.bundle.settings.get("examples", True):
+            rows = self.schema.rows(values) if shown is None else shown
+        batch = np.full(len(ids), len(self.state))
+        lessons = Teach(ids, batch, self.records(values), labels, rows)
+        predicted, warnings = self.predicted(lessons.records), self.lesson_warnings(lessons, values)
+        self.__dict__ = vars(self.apply(lessons))  # one assignment, so that readers see all or none
+        results = [
+            Learned(id=each, predicted=said, inserted=new)
+            for each, said, new in zip(ids, predicted, self.inserted(ids), strict=True)
+        ]
+        for warning in warnings:
+            results[warning["row"]].setdefault("warnings", []).append(warning["message"])
+        return results
+
+    @property
+    def example_ids(self) -> frozenset[str]:
+        """The ids of all that the bundle holds of its training rows and saved lessons."""
+        return self.state.bundled
+
+    @property
+    def record_size(self) -> int:
+        return self._record.itemsize
+
+    @property
+    def record_key(self) -> str:
+        """The cache key of `records`: two models with the same key make the same records."""
+        return f"{self.bundle.checksum}-{RECORD_FORMAT}"
+
+    @property
+    def names(self) -> ClassNames:
+        return self.state.names
+
+    def records(self, values: Floats) -> Array:
+        """(rows, record_size) uint8, for `Teach`. They depend on the bundle alone."""
+        records = np.zeros(len(values), self._record)
+        for rows in _row_chunks(values):
+            answers, layers, embedding = self.observe(values[rows])
+            some = records[rows]
+            some["outputs"], some["codes"] = likeliest(answers.outputs, some["codes"].shape[1])
+            some["key"] = self._keys(values[rows])
+            some["vector"] = self._positions(values[rows], layers)
+            some["embedding"] = embedding
+        return records.view(np.uint8).reshape(len(values), self.record_size)
+
+    def apply(self, event: Event) -> Self:
+        """The model after an event. Teaching takes time in proportion to what is taught."""
+        if isinstance(event, Teach) and not self.teachable:
+            raise UnsupportedError(
+                "a lesson could break this forest's --monotone guarantee; train it again instead"
+            )
+        other = copy.copy(self)
+        other.state = event.applied_to(self.state)
+        return other
+
+    def predicted(self, records: Array) -> list[Any]:
+        """The present answers for these rows, as JSON has them; None if the model has none."""
+        try:
+            return self.answer_records(records).listed()
+        except UnsupportedError:
+            return [None] * len(records)
+
+    def answer_records(self, records: Array) -> Answers:
+        """`answer` from records, which runs no graph."""
+        fields = np.ascontiguousarray(records).view(self._record)[:, 0]
+        trained = self._recalled(fields)
+        return taught(self.state, trained, fields["vector"], fields["key"], self._lowest).answers
+
+    def inserted(self, ids: Sequence[str]) -> list[bool]:
+        """Whether each lesson of the latest batch became a node. Lessons that vote always do."""
+        return [True] * len(ids)
+
+    def lesson_warnings(self, lessons: Teach, values: Floats) -> list[RowWarning]:
+        """Check lessons before they are applied. Raises CellError for a label that is refused."""
+        return review.warnings_for(self.state, self._keys(values), lessons.labels, values)
+
+    def shown_label(self, label: Any) -> Label:
+        """The present name of a class that was trained or taught."""
+        return self.state.called(label)
+
+    def was_taught(self, values: Floats) -> Array:
+        """(rows,): whether a live lesson is on that very row."""
+        return review.were_taught(self.state, self._keys(values))
+
+    def place(self, values: Floats) -> Floats:
+        """(rows, dimensions) float32 of length 1: where the rows lie in the lesson space."""
+        space = self.state.memory.space
+        parts = [space(self.observe(values[rows]).layers) for rows in _row_chunks(values)]
+        return np.concatenate(parts, dtype=np.float32) / UNIT
+
+    def snapshot(self) -> Bundle:
+        """A bundle of the model as it now stands."""
+        return self.state.recorded_in(self.bundle, self._trained_digest)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    @abstractmethod
+    def observe(self, values: Floats) -> Observed:
+        """Run the bundle's own model on a few rows, ignoring all that it was taught since."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Neither an ONNX Runtime session nor a lock can be pickled.
         names = {"name": self.name, "version": self.version}
@@ -268,6 +453,42 @@ class Model(Learner, ScikitLearnMixin):
 
     @abstractmethod
     def _explain(
-        self, values: Floats, target: Label | None, top: int, verdict: Verdict | None
+        self, values: Floats, target: Label | None, top: int, corrected: Corrected | None
     ) -> Sequence[Any]:
-        """The kind's own keys. `verdict` is None while the model answers as trained."""
+        """The subclass's own keys. `corrected` is None while the model answers as trained."""
+
+    @property
+    def _trained_digest(self) -> str:
+        """The checksum that the bundle had before any lesson was saved in it."""
+        return str(self.bundle.details.get("trained_digest") or self.bundle.checksum)
+
+    def _corrected(self, state: State, values: Floats) -> Corrected:
+        answers, layers, _ = self.observe(values)
+        vectors = self._positions(values, layers)
+        return taught(state, answers, vectors, self._keys(values), self._lowest)
+
+    def _recalled(self, records: Array) -> Answers:
+        """The trained answers that these records hold."""
+        target_schema = self.bundle.target_schema
+        outputs = trained_outputs(records, target_schema.width)
+        return Answers(
+            outputs,
+            target_schema.classes,
+            target_schema.choose(outputs) if target_schema.classes else None,
+        )
+
+    def _keys(self, values: Floats) -> Array:
+        return row_keys(values[:, self.schema.identity] if self.schema.encoded else values)
+
+    def _positions(self, values: Floats, layers: Sequence[Floats]) -> Ints:
+        """(rows, dimensions) int16: where these rows' neighbours are looked for."""
+        return self._unseen.moved(values, self.state.memory.space(layers), self._probe)
+
+    def _probe(self, values: Floats) -> tuple[Floats, Ints]:
+        answers, layers, _ = self.observe(values)
+        return answers.outputs, self.state.memory.space(layers)
+
+
+def _row_chunks(values: Floats) -> list[slice]:
+    """At least one, so that no rows still get an answer of the right shape."""
+    return list(chunks(max(1, len(values)), _CHUNK))

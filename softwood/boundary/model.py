@@ -9,6 +9,7 @@ training rows, whose ids follow the examples' in `ids`, so here the embedding ha
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -24,16 +25,14 @@ from softwood.errors import SettingError, UnsupportedError, quoted
 from softwood.explain.boundary import BoundaryExplanation, ListedNode, Neighbour, Nodes, explain
 from softwood.explain.text import boundary_in_words
 from softwood.labels import Label
-from softwood.lessons import learner as saving
 from softwood.lessons import review
-from softwood.lessons.answering import Verdict, renamed, taught
+from softwood.lessons.answering import Corrected, renamed, taught
 from softwood.lessons.events import Event, Teach
-from softwood.lessons.index import Space
 from softwood.lessons.labels import decoded
-from softwood.lessons.learner import Observed
 from softwood.lessons.memory import Memory, cautious_rule, unpacked
+from softwood.lessons.records import Space
 from softwood.lessons.state import State
-from softwood.model import Model
+from softwood.model import Model, Observed
 from softwood.runtime import Graph
 from softwood.schema import Row
 
@@ -132,7 +131,9 @@ class BoundaryModel(Model):
         return self._nodes.of_tree(tree)
 
     def sample_rows(self, count: int) -> list[Row]:
-        rows = map(self._nodes.row, self._kept.rows[: min(count, self._kept.trees.examples)])
+        kept = self._kept
+        shown = (at for at in range(kept.trees.examples) if self._privacy.shows(kept.ids[at]))
+        rows = map(self._nodes.row, (kept.rows[at] for at in islice(shown, count)))
         return [row for row in rows if row is not None] or super().sample_rows(count)
 
     def describe(self) -> dict[str, Any]:
@@ -148,7 +149,7 @@ class BoundaryModel(Model):
 
     def answer(self, values: Floats) -> Answers:
         model = copy.copy(self)  # which stays at one revision
-        if self._inserts or model.state.voters is None:
+        if self._inserts or model.state.examples is None:
             return renamed(model.state, model._trained_answers(values)).answers
         return Model.answer(model, values)
 
@@ -186,7 +187,7 @@ class BoundaryModel(Model):
         bundle = with_examples(replace(self.bundle, details=details), self.examples)
         if self._inserts:
             return self.state.memory.recorded_in(bundle)
-        return saving.with_state(bundle, self.state, self._trained_digest)
+        return self.state.recorded_in(bundle, self._trained_digest)
 
     @property
     def digest(self) -> str:
@@ -203,25 +204,24 @@ class BoundaryModel(Model):
     def _recalled(self, records: Array) -> Answers:
         return self._standing(np.array(records["embedding"], order="C"))
 
-    def _verdict(self, state: State, values: Floats) -> Verdict:
+    def _corrected(self, state: State, values: Floats) -> Corrected:
         queries, layers = self.embed.with_layers(values)
         trained = self._standing(queries)
         if self._inserts:
             return renamed(state, trained)
-        verdict = taught(
-            state, trained, state.memory.space(layers), self._keys(values), self._least
-        )
-        if verdict.ballots is None:
-            return verdict
-        unusual = review.unusualness(state, verdict.ballots, np.asarray(trained.unusual))
-        return replace(verdict, answers=replace(verdict.answers, unusual=unusual))
+        vectors = self._positions(values, layers)
+        corrected = taught(state, trained, vectors, self._keys(values), self._lowest)
+        if corrected.votes is None:
+            return corrected
+        unusual = review.unusualness(state, corrected.votes, np.asarray(trained.unusual))
+        return replace(corrected, answers=replace(corrected.answers, unusual=unusual))
 
     def _explain(
-        self, values: Floats, target: Label | None, top: int, verdict: Verdict | None
+        self, values: Floats, target: Label | None, top: int, corrected: Corrected | None
     ) -> list[BoundaryExplanation]:
         queries = self.embed(values)
-        verdict = verdict or renamed(self.state, self._standing(queries))
-        return explain(self._nodes, queries, verdict, target, top)
+        corrected = corrected or renamed(self.state, self._standing(queries))
+        return explain(self._nodes, queries, corrected, target, top)
 
     @property
     def _trained_digest(self) -> str:
@@ -230,14 +230,14 @@ class BoundaryModel(Model):
     @property
     def _nodes(self) -> Nodes:
         model = copy.copy(self)
-        return Nodes(model.examples, model.state, model.details, model.schema)
+        return Nodes(model.examples, model.state, model.details, model.schema, model._privacy)
 
     def _standing(self, queries: Floats) -> Answers:
         """The answers of the trees as they now stand."""
         if (
             len(queries)
             and not self.examples.trees.size
-            and (self._inserts or not self.state.voters)
+            and (self._inserts or not self.state.examples)
         ):
             if self.state.gone:
                 raise UnsupportedError("all of this model's examples were deleted; teach it some")

@@ -1,14 +1,4 @@
-"""Exact attribution to columns, for gates that are linear in the features.
-
-A gate's averaged term is `reach * (h - share) * gap`. Its score `z` differs from
-`logit(share)` by a sum of pushes, one a column, and the term is split in their proportion.
-
-Attribution without a closed form: for backbones, network gates and leaves that vary.
-
-Start from the typical row and switch one column at a time to this row's value, crediting each
-with the change in the output. The credits add up exactly, whatever the order; they are
-averaged over a few fixed orders, each taken forwards and backwards.
-"""
+"""Splitting a forest's output among the columns, in closed form or by permutation."""
 
 import math
 
@@ -24,6 +14,12 @@ _NEAR = 3e-3
 
 
 class LinearGates:
+    """Exact attribution, for gates that are linear in the features.
+
+    A gate's averaged term is `reach * (h - share) * gap`. Its score `z` differs from
+    `logit(share)` by a sum of pushes, one a column, and the term is split in their proportion.
+    """
+
     def __init__(self, bundle: Bundle, sources: Ints) -> None:
         arrays = bundle.arrays
         self._sources = sources
@@ -110,6 +106,13 @@ _MAX_ORDERS = 8
 
 
 class Permutations:
+    """Attribution without a closed form: for backbones, network gates and leaves that vary.
+
+    Start from the typical row and switch one column at a time to this row's value, crediting each
+    with the change in the output. The credits add up exactly, whatever the order; they are
+    averaged over a few fixed orders, each taken forwards and backwards.
+    """
+
     def __init__(self, schema: Schema, graphs: ForestGraphs) -> None:
         self._graphs = graphs
         self._typical = schema.typical()

@@ -1,6 +1,4 @@
-"""A boundary model's explanation of a row: its walks, and the lessons that overruled them.
-
-A boundary model's nodes as plain values, fit for JSON.
+"""A boundary model's nodes, neighbours and explanations, as plain values that JSON can hold.
 
 The trees' own nodes come first. A lesson that votes is a leaf of the first tree, below the node
 that its walk ends at, and is numbered after them in the order taught.
@@ -19,9 +17,11 @@ from softwood.boundary.growth import Examples
 from softwood.boundary.storage import Details
 from softwood.boundary.trees import NONE, BoundaryTrees
 from softwood.boundary.walk import COMPARED, answering_node, nearest_nodes, walk
-from softwood.explain.lessons import Lesson, Similar, label_of, leading
+from softwood.explain.counterfactuals import Counterfactual
+from softwood.explain.examples import Example, Lesson, Privacy, Similar, label_of, leading
+from softwood.explain.words import Words
 from softwood.labels import Label
-from softwood.lessons.answering import Verdict
+from softwood.lessons.answering import Corrected
 from softwood.lessons.labels import RETIRED, decoded
 from softwood.lessons.state import State
 from softwood.schema import Row, Schema
@@ -29,15 +29,12 @@ from softwood.schema import Row, Schema
 Answer = Label | list[float]
 
 
-class Example(TypedDict):
-    id: str
-    row: NotRequired[Any]
-
-
 class Neighbour(TypedDict):
     node: int
+    """Its number, as the `nodes` route lists it."""
     label: Answer
     distance: float
+    """From the row, between their embeddings."""
     example: Example
 
 
@@ -47,6 +44,7 @@ class ListedNode(TypedDict):
     parent: int | None
     label: Answer
     radius: float | None
+    """The node answers only within this distance; null for no limit."""
     example: Example
 
 
@@ -56,6 +54,7 @@ class Nodes:
     state: State
     details: Details
     schema: Schema
+    privacy: Privacy
     with_rows: bool = True
 
     def __len__(self) -> int:
@@ -108,19 +107,16 @@ class Nodes:
         for query, nodes, apart in zip(queries, found.tolist(), distances.tolist(), strict=True):
             lengths = np.linalg.norm(embeddings - query, axis=1)
             nearest = np.argsort(lengths, kind="stable")[: min(k, len(lengths))]
-            pairs = [
-                *zip(
-                    (self.grown + lessons[nearest]).tolist(), lengths[nearest].tolist(), strict=True
-                )
-            ]
+            numbers = self.grown + lessons[nearest]
+            pairs = list(zip(numbers.tolist(), lengths[nearest].tolist(), strict=True))
             pairs += [pair for pair in zip(nodes, apart, strict=True) if pair[0] != NONE]
             # A lesson that the bundle was also trained on is given once.
-            by_id: dict[object, Neighbour] = {}
+            distinct: dict[object, tuple[int, float]] = {}
             for node, distance in sorted(pairs, key=lambda pair: pair[1]):
-                each = self.neighbour(node, distance)
-                is_lesson = len(lessons) and each["example"]["id"] in self.state.positions
-                by_id.setdefault(each["example"]["id"] if is_lesson else node, each)
-            results.append(list(by_id.values())[:k])
+                id = self._id(node)
+                key = id if len(lessons) and id in self.state.positions else node
+                distinct.setdefault(key, (node, distance))
+            results.append([self.neighbour(*pair) for pair in list(distinct.values())[:k]])
         return results
 
     def row(self, held: Any) -> Row | None:
@@ -139,24 +135,24 @@ class Nodes:
         queries = np.ascontiguousarray(self._embeddings[lessons])
         return list(find(self.examples.trees, queries).nodes[:, 0].tolist())
 
-    def _held_by(self, node: int) -> tuple[Answer, Example]:
+    def _id(self, node: int) -> str:
         if node >= self.grown:
-            at, lessons = node - self.grown, self.state.lessons
-            id, held, label = (
-                lessons.ids.array[at],
-                lessons.rows.array[at],
-                label_of(self.state, at),
-            )
+            return str(self.state.lessons.ids.array[node - self.grown])
+        return self.examples.ids[int(self.examples.trees.nodes["example"][node])]
+
+    def _held_by(self, node: int) -> tuple[Answer, Example]:
+        id, examples = self._id(node), self.examples
+        if node >= self.grown:
+            at = node - self.grown
+            held, label = self.state.lessons.rows.array[at], label_of(self.state, at)
         else:
-            examples = self.examples
             at = int(examples.trees.nodes["example"][node])
-            id, held = examples.ids[at], examples.rows[at]
+            held = examples.rows[at]
             label = decoded(examples.trees.labels[at : at + 1], examples.target_schema)[0]
             if self.state.names and examples.target_schema.classes:
                 label = self.state.called(label)
-        if held is None or not self.with_rows:
-            return label, Example(id=id)
-        return label, Example(id=id, row=self.row(held))
+        wanted = self.with_rows and self.privacy.shows(id)
+        return label, self.privacy.example(id, self.row(held) if wanted else None)
 
     def _shown(self, distance: float) -> float:
         # Between vectors of length 1, half the squared distance is one minus the cosine.
@@ -165,6 +161,7 @@ class Nodes:
 
 class Step(Neighbour):
     probability: float
+    """The softmax of this step among its candidates, or a lesson's share of the vote."""
 
 
 class TreePath(TypedDict):
@@ -175,12 +172,23 @@ class TreePath(TypedDict):
 class BoundaryExplanation(TypedDict):
     prediction: Answer
     probability: float | None
+    """Of the prediction; null for regression."""
     unusual: float
+    """From 0 to 100: the share of ordinary rows that lie nearer to an example than this row."""
     nearest: list[Step]
+    """Each tree's final node: first those that voted for the answer, nearest first."""
     rivals: list[Neighbour]
+    """The nearest compared node or lesson of up to `top` other classes, with `target`'s first."""
     paths: list[TreePath]
+    """The steps from the root down, for the first `top` trees of `nearest`."""
     lessons: NotRequired[list[Lesson]]
+    """Up to eight that moved the answer. One that overrules the trees also ends the first path."""
     similar: NotRequired[list[Similar]]
+    """For text and photos: the `top` nearest training rows."""
+    words: NotRequired[list[Words]]
+    """For text: up to 12 words that mattered, the weightiest first."""
+    counterfactual: NotRequired[Counterfactual | None]
+    """Only with `change`: the least change that gives another class, or null if none is found."""
 
 
 @kernel()
@@ -218,20 +226,20 @@ def _route(
 
 
 def explain(
-    nodes: Nodes, queries: Floats, verdict: Verdict, target: Label | None, top: int
+    nodes: Nodes, queries: Floats, corrected: Corrected, target: Label | None, top: int
 ) -> list[BoundaryExplanation]:
-    answers, explanations = verdict.answers, []
+    answers, explanations = corrected.answers, []
     asked = None if target is None else nodes.state.target_schema.index(target)
     for row, prediction in enumerate(answers.listed()):
         chosen = None if answers.chosen is None else int(answers.chosen[row])
         walks = _Walks(nodes, queries, row, chosen)
         nearest = [walks.steps(tree, -1)[0] for tree in walks.ranked]
         paths = [TreePath(tree=tree, steps=walks.steps(tree, 0)) for tree in walks.ranked[:top]]
-        rivals = [] if chosen is None else _rivals(nodes, walks.met(), verdict, queries, row)
+        rivals = [] if chosen is None else _rivals(nodes, walks.met(), corrected, queries, row)
         # A stable sort, so the rest stay nearest first.
         rivals.sort(key=lambda rival: rival[2] != asked)
-        if deciding := _deciding_lesson(nodes, verdict, row, prediction):
-            # It hangs from the first tree, and so speaks in that tree's place.
+        if deciding := _deciding_lesson(nodes, corrected, row, prediction):
+            # A lesson is a leaf of the first tree, so it replaces that tree's final node.
             at, share = deciding
             lesson = nodes.neighbour(nodes.grown + at, nodes.distance(at, queries[row]))
             step = Step(**lesson, probability=share)
@@ -252,31 +260,31 @@ def explain(
 
 
 def _rivals(
-    nodes: Nodes, met: dict[int, tuple[float, int]], verdict: Verdict, queries: Floats, row: int
+    nodes: Nodes, met: dict[int, tuple[float, int]], corrected: Corrected, queries: Floats, row: int
 ) -> list[tuple[float, int, int]]:
-    """The distance, node and class of each other class's nearest: of those met, or a voter."""
-    voters, chosen = nodes.state.voters, np.asarray(verdict.answers.chosen)[row]
-    if voters and verdict.ballots:
-        near = verdict.ballots.voters[row]
-        for voter in near[near >= voters.remembered].tolist():
-            code, at = int(voters.labels[voter, 0]), voter - voters.remembered
+    """The distance, node and class of each other class's nearest compared node or lesson."""
+    labelled, chosen = nodes.state.examples, np.asarray(corrected.answers.chosen)[row]
+    if labelled and corrected.votes:
+        near = corrected.votes.members[row]
+        for member in near[near >= labelled.remembered].tolist():
+            code, at = int(labelled.labels[member, 0]), member - labelled.remembered
             found = nodes.distance(at, queries[row]), nodes.grown + at
             met[code] = min(met.get(code, found), found)
     return sorted((*found, code) for code, found in met.items() if code not in (chosen, RETIRED))
 
 
 def _deciding_lesson(
-    nodes: Nodes, verdict: Verdict, row: int, prediction: Answer
+    nodes: Nodes, corrected: Corrected, row: int, prediction: Answer
 ) -> tuple[int, float] | None:
     """The position and share of the lesson that did most to overrule the trees, if any did."""
-    state, answers = nodes.state, verdict.answers
-    lessons = [each[:2] for each in leading(state, verdict.ballots, row)]
+    state, answers = nodes.state, corrected.answers
+    lessons = [each[:2] for each in leading(state, corrected.votes, row)]
     if not nodes.grown and not lessons:
-        assert verdict.ballots is not None and state.voters is not None
-        return max(0, int(verdict.ballots.voters[row].max()) - state.voters.remembered), 0.0
+        assert corrected.votes is not None and state.examples is not None
+        return max(0, int(corrected.votes.members[row].max()) - state.examples.remembered), 0.0
     overruled = not nodes.grown or sum(share for _, share in lessons[:1]) > 0.5
     if answers.chosen is not None:
-        overruled |= verdict.trained[row].argmax() != answers.chosen[row]
+        overruled |= corrected.trained[row].argmax() != answers.chosen[row]
         agreeing = [each for each in lessons if label_of(state, each[0]) == prediction]
         lessons = agreeing if agreeing or nodes.grown else lessons
     return lessons[0] if overruled and lessons else None

@@ -1,7 +1,4 @@
-"""Explains a forest as it was trained, with its classes' trained names.
-
-A row's routes through the forest's own trees, and what its gates add.
-"""
+"""A forest's explanation of a row: its attributions, its routes, and the shift from lessons."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,9 +21,12 @@ from softwood.explain.schemas import (
 )
 from softwood.explain.summary import SummaryPaths, answer_of
 from softwood.forest.graphs import ForestGraphs, Routing
+from softwood.forest.links import Scale
 from softwood.forest.summary import SummaryTree
 from softwood.forest.wavelets import Trees, contrast, gaps, node_values, reach_of, swings
 from softwood.labels import Label
+from softwood.lessons.answering import Corrected
+from softwood.lessons.state import State
 from softwood.schema import Schema
 
 REASONS = 3
@@ -126,15 +126,14 @@ def _largest(amounts: Array, top: int) -> Ints:
 
 
 class Explainer:
+    """Explains a forest as it was trained, under its classes' trained names."""
+
     def __init__(
         self, bundle: Bundle, graphs: ForestGraphs, sources: Ints, summary: SummaryTree | None
     ) -> None:
         """`sources`, (features,), gives the part that each feature comes from."""
-        self._bundle, self._schema, self._target_schema = (
-            bundle,
-            bundle.schema,
-            bundle.target_schema,
-        )
+        self._bundle, self._schema = bundle, bundle.schema
+        self._target_schema = bundle.target_schema
         self._graphs, self._trees, self._link = graphs, graphs.trees, graphs.link
         self._share = bundle.arrays["share"]
         self._summary = summary and SummaryPaths(summary, bundle)
@@ -186,11 +185,8 @@ class Explainer:
     def _explain(
         self, values: Floats, routing: Routing, targets: Ints, top: int
     ) -> Iterator[ForestExplanation]:
-        classes, link, reach = (
-            self._target_schema.classes,
-            self._link,
-            reach_of(self._trees, routing.gates),
-        )
+        classes, link = self._target_schema.classes, self._link
+        reach = reach_of(self._trees, routing.gates)
         attributions = self._attribute(values, routing, reach, targets)
         own = contrast(self._target_schema, routing.raw)[np.arange(len(values)), targets]
         outputs = own + link.offset[targets] + link.log_exposure(values)
@@ -284,3 +280,76 @@ class Explainer:
     @cached_property
     def _permutations(self) -> Permutations:
         return Permutations(self._schema, self._graphs)
+
+
+_SURE = 1e-6
+_LEAST = 1e-30
+_SLIGHT = 0.05
+_TAUGHT = " Lessons have moved this answer since training, and the tree does not show them."
+
+
+def explain_taught(
+    explain: Callable[[Floats, Label | None], list[ForestExplanation]],
+    state: State,
+    scale: Scale,
+    values: Floats,
+    target: Label | None,
+    corrected: Corrected,
+) -> list[ForestExplanation]:
+    """The trained explanations, with the answers as taught and the difference in `remainder`."""
+    target_schema, answers = state.target_schema, corrected.answers
+    if target is not None:
+        targets = np.full(len(values), target_schema.index(target))
+    elif answers.chosen is not None and len(target_schema.classes) != 2:
+        targets = np.asarray(answers.chosen)
+    else:
+        targets = np.full(len(values), target_schema.positive_index if target_schema.classes else 0)
+    names, trained = target_schema.classes or target_schema.targets, state.trained.classes
+    fold = state.fold(trained) if trained else np.arange(len(names))
+    predictions, votes, explained = answers.listed(), corrected.votes is not None, {}
+    for at in np.unique(targets).tolist():
+        rows, sources = np.flatnonzero(targets == at), np.flatnonzero(fold == at)
+        source = (trained or names)[sources[0]] if len(sources) else None
+        before, after = corrected.trained[rows, at], answers.outputs[rows, at]
+        for row, each, *pair in zip(
+            rows, explain(values[rows], source), before, after, strict=True
+        ):
+            if source is None:
+                each = _of_a_new_class(each)
+                pair[0] = 0.5
+            elif trained:
+                pair[0] = each["probability"]  # of this class alone, before any merging
+            shift = _linked(float(pair[1]), scale) - _linked(float(pair[0]), scale)
+            if abs(shift) > 1 and len(trained) == 2:  # `_linked` clips, and `output` does not
+                shift = _linked(float(pair[1]), scale) - each["output"]
+            each["prediction"], each["target"] = predictions[row], names[at]
+            each["probability"] = float(pair[1]) if trained else None
+            each["output"] += shift
+            each["remainder"] += shift
+            each["lesson_shift"] = shift
+            if summary := each["summary"]:
+                said = state.called(summary["prediction"]) if trained else summary["prediction"]
+                moved = abs(shift) > _SLIGHT * abs(each["output"] - each["baseline"])
+                summary["prediction"] = said
+                summary["agrees"] &= not trained or said == predictions[row]
+                summary["note"] += _TAUGHT * bool(moved and votes)
+            explained[int(row)] = each
+    return [explained[row] for row in range(len(values))]
+
+
+def _of_a_new_class(explanation: ForestExplanation) -> ForestExplanation:
+    """The trees know nothing of it, so all of its output is the lessons'."""
+    parts = explanation["attributions"]
+    nothing = (
+        dict.fromkeys(parts, 0.0) if isinstance(parts, dict) else np.zeros_like(parts).tolist()
+    )
+    explanation.update({"output": 0.0, "baseline": 0.0, "remainder": 0.0, "attributions": nothing})
+    explanation.update({"baseline_answer": 0.5, "summary": None, "paths": [], "wavelets": []})
+    return explanation
+
+
+def _linked(answer: float, scale: Scale) -> float:
+    if scale == "log-odds":
+        answer = min(max(answer, _SURE), 1 - _SURE)
+        return float(np.log(answer / (1 - answer)))
+    return float(np.log(max(answer, _LEAST))) if scale == "log" else answer

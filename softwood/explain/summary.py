@@ -1,9 +1,4 @@
-"""A row's path through the summary tree, as JSON, with a plain word on how far to trust it.
-
-A gate as a condition in the columns' own units, which a person can check against a row.
-
-The whole summary tree as rules that a person can follow by hand.
-"""
+"""The summary tree in words: its conditions, one row's path, and the whole tree as rules."""
 
 from collections.abc import Iterator
 from itertools import combinations, pairwise
@@ -155,12 +150,15 @@ class SummaryPath(TypedDict):
     """From `start`, the mean output of all training rows, to `output`, that of the row's leaf."""
 
     fidelity: float
+    """From 0 to 1: the share of the variance of the forest's output that this tree explains."""
     start: float
     start_probability: float | None
     output: float
     prediction: Label
     agrees: bool
+    """False if the leaf has another class than the forest, moves the other way, or ends far off."""
     note: str
+    """`fidelity` and `agrees` in plain words."""
     steps: list[SummaryStep]
 
 

@@ -1,9 +1,4 @@
-"""A forest's explanation in words, for someone who has not read about the method.
-
-A boundary model's explanation in words, for a terminal.
-
-The lessons and similar rows of an explanation in words, for a terminal.
-"""
+"""Explanations in words: a forest's `reasons`, and what `softwood explain` prints."""
 
 import math
 import textwrap
@@ -13,18 +8,96 @@ from typing import Any
 import numpy as np
 
 from softwood.arrays import Floats
-from softwood.columns import ImageShape
+from softwood.columns import Column, ImageShape
 from softwood.display import number, percent, plain
 from softwood.explain.boundary import BoundaryExplanation, Neighbour
-from softwood.explain.reasons import amounts_of
 from softwood.explain.schemas import UNSEEN_TEXT, ForestExplanation, Path, Step
 from softwood.forest.summary import SummaryTree
+from softwood.labels import TargetSchema
 from softwood.schema import Schema
+
+MOST_REASONS = 4
+_LEAST_SHARE = 0.1  # of the largest amount
+_UNUSUAL = 0.4  # standard deviations from the median, for a number to be called low or high
+
+
+def _amounts_of(explanation: ForestExplanation) -> Floats:
+    """(parts,): the attributions."""
+    given = explanation["attributions"]
+    return np.ravel(list(given.values()) if isinstance(given, dict) else given)
+
+
+class Reasons:
+    """The largest attributions as sentences, each tied to the answer that was given."""
+
+    def __init__(self, schema: Schema, target_schema: TargetSchema) -> None:
+        self._schema, self._target_schema = schema, target_schema
+
+    def __call__(self, explanation: ForestExplanation, row: Floats) -> list[str]:
+        amounts = np.append(_amounts_of(explanation), explanation["lesson_shift"])
+        order = np.argsort(-np.abs(amounts), kind="stable")[:MOST_REASONS].tolist()
+        reasons: list[str] = []
+        for part, amount in zip(order, amounts[order].tolist(), strict=True):
+            if abs(amount) > _LEAST_SHARE * abs(amounts[order[0]]):
+                taught = part == len(amounts) - 1
+                cause = "What was taught since training" if taught else self._cause(row, part)
+                effect = f"{'raises' if amount > 0 else 'lowers'} {self._subject(explanation)}"
+                most = "" if reasons else " most"
+                reasons.append(f"{cause} {effect}{most}{_size(explanation, amount)}.")
+        return reasons
+
+    def _cause(self, row: Floats, part: int) -> str:
+        schema = self._schema
+        name, cell = schema.named_part(row, part, UNSEEN_TEXT)
+        name, value = plain(name), float(row[0 if schema.image else schema.slots[part].start])
+        codec = schema.codecs[0 if schema.image else part]
+        if math.isnan(value):
+            return f"{name} is missing: this"
+        if codec.encoded:
+            said = "The text" if name.casefold() == "text" else f"What {name} says"
+            return "The photo" if codec.bare else said
+        if cell is UNSEEN_TEXT:
+            return f"{name} is a category that training never saw: this"
+        shown = str(cell).lower() if isinstance(cell, bool) else plain(cell)
+        if codec.ordered and codec.datatype == "FP64" and _is_unusual(value, codec.column):
+            shown = f"{'high' if value > codec.column.typical else 'low'} ({shown})"
+        return f"{name} is {shown}: this"
+
+    def _subject(self, explanation: ForestExplanation) -> str:
+        target = explanation["target"]
+        if explanation["probability"] is None:
+            return plain(target)
+        if isinstance(target, str):
+            return f"the chance of {plain(target)}"
+        return f"the chance that {plain(self._target_schema.targets[0])} is {plain(target).lower()}"
+
+
+def _is_unusual(value: float, column: Column) -> bool:
+    encoding = column.encoding
+    if not encoding.ramps or encoding.scale[0] == 1:  # it is not standardised: a flag, say
+        return False
+    low, high = encoding.ramps[0]
+    return abs(value - column.typical) > _UNUSUAL * (high - low) / encoding.scale[0]
+
+
+def _size(explanation: ForestExplanation, amount: float) -> str:
+    """The answer, beside this amount or what is left of the answer without it."""
+    output, chance = explanation["output"], explanation["probability"]
+    if chance is not None:
+        sure = min(max(chance, 1e-12), 1 - 1e-7)
+        odds = math.log(sure / (1 - sure)) - amount
+        given, other = percent(sure), percent(1 / (1 + math.exp(-min(max(odds, -30), 30))))
+    elif explanation["scale"] == "log":
+        given, other = (number(math.exp(min(each, 700))) for each in (output, output - amount))
+    else:
+        return f" (by {number(abs(amount))}; the answer is {number(output)})"
+    return "" if given == other else f" ({given}, against {other} without it)"
+
 
 _TITLES = {"lessons": "Lessons that moved it", "similar": "Similar training rows"}
 
 
-def example_lines(explanation: Mapping[str, Any], schema: Schema) -> list[str]:
+def _example_lines(explanation: Mapping[str, Any], schema: Schema) -> list[str]:
     texts = [] if schema.pictures else [each.column.name for each in schema.codecs if each.encoded]
     lines = []
     for key, title in _TITLES.items():
@@ -54,7 +127,7 @@ def contributions(
     explanation: ForestExplanation, schema: Schema, values: Floats, most: int
 ) -> list[tuple[str, float]]:
     """The largest attributions as ("column = value", amount), the others as one, and lessons."""
-    amounts = amounts_of(explanation)
+    amounts = _amounts_of(explanation)
     order = np.argsort(-np.abs(amounts), kind="stable")
     shown, others = np.split(order, [most if len(order) > most + 1 else len(order)])
     listed = [(_part_text(schema, values, part), float(amounts[part])) for part in shown]
@@ -108,7 +181,7 @@ def forest_in_words(
         lines += ["", *_summary_lines(explanation, tree)]
     if explanation["reasons"]:
         lines += ["", "Reasons:", *(f"  {reason}" for reason in explanation["reasons"])]
-    lines += example_lines(explanation, schema)
+    lines += _example_lines(explanation, schema)
     lines += ["", *_attribution_lines(explanation, schema, values)]
     if explanation["paths"] and not (tree and tree.whole):
         lines += ["", "The forest is the sum of its trees. Those that do most for this answer:"]
@@ -188,10 +261,10 @@ def boundary_in_words(explanation: BoundaryExplanation, schema: Schema, values: 
         f"  further from its nearest example than {explanation['unusual']:.0f}% of ordinary rows",
         f"  decided by {_node(deciding)}",
     ]
-    if len(voters := explanation["nearest"]) > 1:
-        agreeing = sum(step["label"] == explanation["prediction"] for step in voters)
+    if len(ends := explanation["nearest"]) > 1:
+        agreeing = sum(step["label"] == explanation["prediction"] for step in ends)
         vote = "the weighted mean of" if chance is None else f"the vote of {agreeing} out of"
-        lines[-1] += f", in {vote} {len(voters)} trees"
+        lines[-1] += f", in {vote} {len(ends)} trees"
     if (row := deciding["example"].get("row")) is not None:
         if schema.image:
             lines += _sketches(schema.image, values, np.array(row))
@@ -203,7 +276,7 @@ def boundary_in_words(explanation: BoundaryExplanation, schema: Schema, values: 
         if (hidden := len(steps) - _STEPS) > 1:
             steps[_STEPS // 2 : -_STEPS // 2] = [f"    ... {hidden:,} more steps"]
         lines += [f"  path through tree {path['tree']}:", *steps]
-    return "\n".join([*lines, *example_lines(explanation, schema)])
+    return "\n".join([*lines, *_example_lines(explanation, schema)])
 
 
 def _node(step: Neighbour) -> str:

@@ -17,19 +17,17 @@ from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.data.encoding import Encoder
 from softwood.errors import SettingError, SoftwoodError, quoted
-from softwood.explain.forest import Explainer
-from softwood.explain.reasons import Reasons, explain_taught
+from softwood.explain.forest import Explainer, explain_taught
 from softwood.explain.schemas import UNSEEN_TEXT, ForestExplanation
-from softwood.explain.text import forest_in_words
+from softwood.explain.text import Reasons, forest_in_words
 from softwood.forest.graphs import ForestGraphs
 from softwood.forest.summary import Gate, SummaryTree, is_distilled
 from softwood.forest.wavelets import Wavelets, decompose
 from softwood.labels import Label
-from softwood.lessons.answering import Verdict
-from softwood.lessons.index import Space
-from softwood.lessons.learner import Observed
+from softwood.lessons.answering import Corrected
 from softwood.lessons.memory import Memory, cautious_rule
-from softwood.model import Model
+from softwood.lessons.records import Space
+from softwood.model import Model, Observed
 from softwood.schema import Schema
 
 
@@ -61,7 +59,7 @@ class ForestModel(Model):
         self.explainer = Explainer(bundle, self.graphs, self.encoder.sources, self.summary)
         self.method = self.explainer.method
         self._reasons = Reasons(bundle.schema, bundle.target_schema)
-        self._least = 0.0 if self.graphs.link.scale == "log" else -np.inf
+        self._lowest = 0.0 if self.graphs.link.scale == "log" else -np.inf
         self._open_lessons(Memory.read(bundle) or _unprepared_memory(bundle, self.encoder.width))
 
     @property
@@ -141,14 +139,14 @@ class ForestModel(Model):
         return self._answers(self.graphs.run(values), values)
 
     def _explain(
-        self, values: Floats, target: Label | None, top: int, verdict: Verdict | None
+        self, values: Floats, target: Label | None, top: int, corrected: Corrected | None
     ) -> list[ForestExplanation]:
         explain = partial(self.explainer.explain, top=top)
-        if verdict is None:
+        if corrected is None:
             explanations = explain(values, target)
         else:
             scale = self.graphs.link.scale
-            explanations = explain_taught(explain, self.state, scale, values, target, verdict)
+            explanations = explain_taught(explain, self.state, scale, values, target, corrected)
         for each, row in zip(explanations, values, strict=True):
             each["reasons"] = self._reasons(each, row)
         return explanations

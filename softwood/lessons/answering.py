@@ -9,7 +9,7 @@ from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.errors import UnsupportedError
 from softwood.labels import TargetSchema
 from softwood.lessons.state import State
-from softwood.lessons.voting import Ballots, Rule, Voters, selection, vote
+from softwood.lessons.voting import ExampleTable, Rule, Votes, selection, vote
 
 _OBEYED = 0.99  # the probability of a row's own newest label
 _LEAST = 1e-9
@@ -17,22 +17,22 @@ _KEPT = 0.01  # of a class's trained probability, however it is voted down
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Corrected:
     """The answers for some rows, and how they came about."""
 
     answers: Answers
     trained: Floats
     """(rows, classes or targets): what the trained model said, under the classes' present names."""
-    ballots: Ballots | None = None
+    votes: Votes | None = None
 
 
-def renamed(state: State, trained: Answers) -> Verdict:
+def renamed(state: State, trained: Answers) -> Corrected:
     """The trained answers over the present classes: merged, and without the retired ones."""
     target_schema, outputs = state.target_schema, trained.outputs
     if target_schema.task == "regression" or (
         target_schema.classes == trained.classes and not state.names
     ):
-        return Verdict(trained, outputs)
+        return Corrected(trained, outputs)
     if not target_schema.classes:
         raise UnsupportedError("this model has no classes left; restore one, or teach it")
     if len(trained.classes) < len(target_schema.classes) and not state.names:
@@ -44,54 +44,56 @@ def renamed(state: State, trained: Answers) -> Verdict:
     folded += _LEAST
     folded /= folded.sum(axis=1, keepdims=True)
     chosen = _choose(state, folded)
-    return Verdict(
+    return Corrected(
         replace(trained, outputs=folded, classes=target_schema.classes, chosen=chosen), folded
     )
 
 
-def taught(state: State, trained: Answers, vectors: Ints, keys: Array, least: float) -> Verdict:
-    """The answers once the voters have had their say. They take no value below `least`."""
-    verdict, voters = renamed(state, trained), state.voters
-    if voters is None:
-        return verdict
-    answers, before = verdict.answers, np.array(verdict.trained, np.float64, order="C")
+def taught(state: State, trained: Answers, vectors: Ints, keys: Array, least: float) -> Corrected:
+    """The answers after the vote. They take no value below `least`."""
+    corrected, examples = renamed(state, trained), state.examples
+    if examples is None:
+        return corrected
+    answers, before = corrected.answers, np.array(corrected.trained, np.float64, order="C")
     outputs = before.copy()
-    ballots = vote(voters, state.memory.rule, vectors, keys, outputs)
+    votes = vote(examples, state.memory.rule, vectors, keys, outputs)
     if answers.classes:
-        shares, chosen = _probabilities(voters, state.memory.rule, ballots, outputs, before)
+        shares, chosen = _probabilities(examples, state.memory.rule, votes, outputs, before)
         if state.target_schema.threshold is not None:
-            chosen = np.where(ballots.obeyed >= 0, chosen, _choose(state, shares))
+            chosen = np.where(votes.obeyed >= 0, chosen, _choose(state, shares))
         answers = Answers(shares, answers.classes, chosen, answers.unusual)
-        return Verdict(answers, verdict.trained, ballots)
+        return Corrected(answers, corrected.trained, votes)
     outputs = np.where(
-        ballots.obeyed[:, None] >= 0, voters.labels[ballots.obeyed], outputs.clip(least)
+        votes.obeyed[:, None] >= 0, examples.labels[votes.obeyed], outputs.clip(least)
     )
     intervals = answers.intervals
     if intervals is not None:
-        intervals = intervals + (outputs - verdict.trained).reshape(*intervals.shape[:-1], 1)
-    return Verdict(replace(answers, outputs=outputs, intervals=intervals), verdict.trained, ballots)
+        intervals = intervals + (outputs - corrected.trained).reshape(*intervals.shape[:-1], 1)
+    return Corrected(
+        replace(answers, outputs=outputs, intervals=intervals), corrected.trained, votes
+    )
 
 
 @kernel()
 def _probabilities(
-    voters: Voters, rule: Rule, ballots: Ballots, voted: Floats, trained: Floats
+    examples: ExampleTable, rule: Rule, votes: Votes, voted: Floats, trained: Floats
 ) -> tuple[Floats, Ints]:
     """From the votes, which may be negative and need not add up; and the likeliest classes."""
     classes = voted.shape[1]
     # The vote is too unsure where ridge weights spread over many classes, where no trained answer
     # stands behind a class, and where the easy rows were left untaught.
-    power = 1.4 * (1 - 2 / max(2, classes)) + 0.8 * (1 - voters.trained_classes / classes)
-    power += 3 * (1 - 1 / selection(voters, rule))
+    power = 1.4 * (1 - 2 / max(2, classes)) + 0.8 * (1 - examples.trained_classes / classes)
+    power += 3 * (1 - 1 / selection(examples, rule))
     shares, chosen = np.empty(voted.shape, np.float32), np.zeros(len(voted), np.int64)
     for row in range(len(voted)):
         say = 0.0
-        for at in range(ballots.voters.shape[1]):
-            say += ballots.weights[row, at] * (ballots.voters[row, at] >= voters.remembered)
+        for at in range(votes.members.shape[1]):
+            say += votes.weights[row, at] * (votes.members[row, at] >= examples.remembered)
         exponent, total = 1 + power * min(max(say, 0.0), 1.0), 0.0
         for code in range(classes):
             voted[row, code] = max(voted[row, code], _KEPT * trained[row, code], _LEAST) ** exponent
             total += voted[row, code]
-        own = int(voters.labels[ballots.obeyed[row], 0]) if ballots.obeyed[row] >= 0 else -1
+        own = int(examples.labels[votes.obeyed[row], 0]) if votes.obeyed[row] >= 0 else -1
         for code in range(classes):
             share = max(voted[row, code] / total, _LEAST)
             shares[row, code] = share if own < 0 else share + _OBEYED * ((code == own) - share)

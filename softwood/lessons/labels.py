@@ -1,10 +1,4 @@
-"""Lessons' labels as users write them, to and from the numbers that kernels take.
-
-What classes are called now, after renaming, merging and retiring.
-
-This is kept by name and apart from any bundle, so it holds for every version of a model, and for
-lessons taught before and after.
-"""
+"""Lessons' labels: the codes that kernels take, and the classes' names after any renaming."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +14,11 @@ from softwood.labels import Label, TargetSchema, known_label
 
 @dataclass(frozen=True)
 class ClassNames:
-    """Names are held as text, so that 7 and "7" are one class here too."""
+    """Which classes were renamed, merged or retired.
+
+    This is kept by name and apart from any bundle, so it holds for every version of a model, and
+    for lessons taught before and after. Names are text, so that 7 and "7" are one class here too.
+    """
 
     renamed: Mapping[str, str] = field(default_factory=dict)
     retired: frozenset[str] = frozenset()
@@ -81,7 +79,7 @@ def coded(
         codes = dict.fromkeys(keys, 0)
     except TypeError:
         row = next(at for at, label in enumerate(labels) if not np.isscalar(label))
-        raise CellError(row, None, "the label must be one value") from None
+        raise CellError(row, None, f"a row has one label, not {quoted(labels[row])}") from None
     for key in codes:
         try:
             given = known_label(key[1] if mixed else key, like)

@@ -1,4 +1,4 @@
-"""What a bundle holds for lessons, and how it lies there.
+"""What training prepares for lessons, and the format of that and of saved lessons in a bundle.
 
 Arrays:
 
@@ -6,6 +6,7 @@ Arrays:
     remembered_vectors               (rows, dimensions) int16: training rows in that space
     remembered_labels                (rows, targets); a class is its code
     remembered                       JSON, as bytes: their `ids` and, for text and photos, `rows`
+    public_examples                  JSON, as bytes: the ids of the rows that any caller may see
     lesson_records                   (lessons, record size) uint8: what `learn` taught before `save`
     lessons                          JSON, as bytes: their `ids`, `labels` and `rows`; the classes
                                      that were `renamed` and `retired`
@@ -23,10 +24,10 @@ import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
-from softwood.lessons.index import Space
+from softwood.lessons.records import Space
 from softwood.lessons.voting import Rule
 
-_UNSEEN = 2.0
+_UNSEEN = 2.0  # see `Rule.unseen`
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,17 @@ def cautious_rule(columns: int, spread: Sequence[float]) -> Rule:
     """Where training chose none. The reach is about what 32 of some thousand rows would span."""
     reach = 0.016 ** (2 / min(columns, 8))
     return Rule(0.3, 1.0, reach, 1.0, 1.0, 0.0, np.array(spread, np.float64).clip(1e-30, 1e30))
+
+
+def public_ids(bundle: Bundle) -> frozenset[str]:
+    listed = bundle.arrays.get("public_examples")
+    return frozenset(() if listed is None else unpacked(listed))
+
+
+def with_public_ids(bundle: Bundle, ids: Collection[str]) -> Bundle:
+    if not ids:
+        return bundle
+    return replace(bundle, arrays={**bundle.arrays, "public_examples": packed(sorted(ids))})
 
 
 def packed(content: Any) -> Array:

@@ -1,4 +1,4 @@
-"""Doubts about lessons: their support, warnings as they are taught, and how unusual a row is."""
+"""Checks on lessons: before they are taught, and against their neighbours afterwards."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,16 +7,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from softwood.arrays import Array, Floats
-from softwood.data.cells import folded
+from softwood.data.cells import folded, is_real
 from softwood.data.strange import RowWarning
-from softwood.errors import quoted
+from softwood.errors import CellError, choices, quoted
 from softwood.labels import TargetSchema
 from softwood.lessons.index import NEVER, same_rows
 from softwood.lessons.labels import RETIRED, decoded
 from softwood.lessons.state import State
-from softwood.lessons.voting import ENOUGH_SUPPORT, Ballots, among_others
+from softwood.lessons.voting import ENOUGH_SUPPORT, Votes, among_others
 
-_SAMPLE = 128
+_SAMPLE = 128  # examples whose distances to their nearest neighbours set the scale of `unusual`
 _usual: "WeakKeyDictionary[State, Floats]" = WeakKeyDictionary()
 
 
@@ -28,13 +28,17 @@ def supports(state: State, ids: Sequence[str]) -> Floats:
 
 
 def _supports(state: State, lessons: Array) -> Floats:
-    if state.voters is None:
+    if state.examples is None:
         return np.empty(0)
-    return among_others(state.voters, state.memory.rule, lessons + state.voters.remembered)[0]
+    return among_others(state.examples, state.memory.rule, lessons + state.examples.remembered)[0]
 
 
 def were_taught(state: State, keys: Array) -> Array:
-    return same_rows(state.voters.filed, keys) >= 0 if state.voters else np.zeros(len(keys), bool)
+    return (
+        same_rows(state.examples.search_index, keys) >= 0
+        if state.examples
+        else np.zeros(len(keys), bool)
+    )
 
 
 def suspects(state: State) -> list[str]:
@@ -45,32 +49,33 @@ def suspects(state: State) -> list[str]:
     return list(state.lessons.ids.array[voting[order]])
 
 
-def unusualness(state: State, ballots: Ballots, trained: Floats) -> Floats:
-    """From 0 to 100. A row whose nearest voter is a lesson is judged among the voters."""
-    voters = state.voters
-    assert voters is not None
+def unusualness(state: State, votes: Votes, trained: Floats) -> Floats:
+    """From 0 to 100. A row whose nearest example is a lesson is judged among the examples."""
+    examples = state.examples
+    assert examples is not None
     if state not in _usual:
-        count = voters.filed.size
+        count = examples.search_index.size
         asked = np.arange(0, count, -(-count // _SAMPLE))
-        nearest = among_others(voters, state.memory.rule, asked)[1]
+        nearest = among_others(examples, state.memory.rule, asked)[1]
         _usual[state] = np.sort(np.nan_to_num(nearest, posinf=0))
-    taught = _usual[state].searchsorted(ballots.squared[:, 0]) * 100 / len(_usual[state])
-    if not voters.remembered:
+    taught = _usual[state].searchsorted(votes.squared[:, 0]) * 100 / len(_usual[state])
+    if not examples.remembered:
         taught = np.minimum(taught, trained)
-    unusual = np.where(ballots.voters[:, 0] >= voters.remembered, taught, trained)
-    return np.where(ballots.obeyed >= 0, 0, unusual).astype(np.float32)
+    unusual = np.where(votes.members[:, 0] >= examples.remembered, taught, trained)
+    return np.where(votes.obeyed >= 0, 0, unusual).astype(np.float32)
 
 
 def warnings_for(
     state: State, keys: Array, given: Sequence[Any], values: Floats
 ) -> list[RowWarning]:
-    """What a teacher should know about a batch that is about to be learned."""
+    """For a batch that is about to be learned. Raises CellError for a label that is refused."""
     labels, target_schema = state.coded(given)
     notes = [
         (row, "this row has no values at all") for row in np.flatnonzero(np.isnan(values).all(1))
     ]
     notes += _contradictions(state, keys, labels, target_schema)
     if target_schema.task == "classification":
+        notes += _other_types(state, given, labels[:, 0], target_schema.classes)
         notes += _misspellings(state, given, labels[:, 0], target_schema.classes)
     return [RowWarning(row=int(row), column=None, message=text) for row, text in sorted(notes)]
 
@@ -79,9 +84,9 @@ def _contradictions(
     state: State, keys: Array, labels: Floats, target_schema: TargetSchema
 ) -> list[tuple[Any, str]]:
     earlier, known = np.full_like(labels, np.nan), np.full(len(keys), -1)
-    if voters := state.voters:
-        known = same_rows(voters.filed, keys)
-        earlier[known >= 0] = voters.labels[known[known >= 0]]
+    if examples := state.examples:
+        known = same_rows(examples.search_index, keys)
+        earlier[known >= 0] = examples.labels[known[known >= 0]]
     order = np.argsort(keys, kind="stable")
     repeats = np.flatnonzero(keys[order[1:]] == keys[order[:-1]])
     earlier[order[repeats + 1]], known[order[repeats + 1]] = labels[order[repeats]], NEVER
@@ -90,13 +95,42 @@ def _contradictions(
         if target_schema.classes and RETIRED in (earlier[row, 0], labels[row, 0]):
             continue
         where = "earlier in this batch"
-        if voters and known[row] != NEVER:
+        if examples and known[row] != NEVER:
             where = (
-                f"in the lesson {quoted(state.lessons.ids.array[known[row] - voters.remembered])}"
+                f"in the lesson {quoted(state.lessons.ids.array[known[row] - examples.remembered])}"
             )
         label = quoted(decoded(earlier[row : row + 1], target_schema)[0])
         notes.append((row, f"the same row was taught as {label} {where}; the newer label wins"))
     return notes
+
+
+def _other_types(
+    state: State, given: Sequence[Any], codes: Floats, classes: Sequence[Any]
+) -> list[tuple[Any, str]]:
+    """Refuse a new class of another JSON type than the others, since it is usually one recoded.
+
+    The exception, with a warning, is a named class beside numbered ones, such as "A" among digits.
+    Two numbered classes are a code for yes and no, so they take no name.
+    """
+    known, notes = state.target_schema.classes, []
+    expected = {_json_type(each) for each in known or classes[:1]}
+    for code in range(len(known), len(classes)):
+        row = int((codes == code).argmax())
+        # Text has no type of its own in a CSV file, where "7" is the class 7.
+        label = classes[code] if isinstance(given[row], str) else given[row]
+        if (kind := _json_type(label)) in expected:
+            continue
+        problem = f"{quoted(label)} is {kind}, but each class is {' or '.join(sorted(expected))}"
+        if kind != "text" or expected != {"a number"} or len(state.trained.classes) == 2:
+            raise CellError(row, None, f"the label {problem}; {choices(str(label), known)}")
+        notes.append((row, f"the new class {problem}"))
+    return notes
+
+
+def _json_type(label: Any) -> str:
+    if isinstance(label, bool | np.bool_):
+        return "true or false"
+    return "a number" if is_real(label) else "text"
 
 
 def _misspellings(

@@ -1,7 +1,4 @@
-"""One revision of what a model has been taught, and the revisions that follow from it.
-
-An array that successive revisions of a model share, each seeing its own beginning.
-"""
+"""What a model has been taught at one revision, and how it is saved in a bundle."""
 
 import hashlib
 import json
@@ -14,20 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
-from softwood.errors import DataError
+from softwood.bundle import Bundle
+from softwood.errors import DataError, UnsupportedError
 from softwood.labels import Label, TargetSchema, known_label
 from softwood.lessons import index
 from softwood.lessons.labels import RETIRED, ClassNames, coded, decoded
-from softwood.lessons.memory import Memory
-from softwood.lessons.voting import Voters
+from softwood.lessons.memory import Memory, packed, unpacked
+from softwood.lessons.voting import ExampleTable
 
 
 class Appendable:
-    """Never changes, as far as its readers can tell. Appending costs only what is appended."""
+    """An array that successive revisions share, each seeing only its own beginning."""
 
-    def __init__(self, room: Array, size: int | None = None) -> None:
-        self._room = room
-        self.array = room[:size]
+    def __init__(self, buffer: Array, size: int | None = None) -> None:
+        self._buffer = buffer
+        self.array = buffer[:size]
         # Taken for good by the first successor, which alone may grow into the spare end.
         self._end = threading.Lock()
 
@@ -35,12 +33,12 @@ class Appendable:
         return len(self.array)
 
     def appended(self, rows: Array) -> "Appendable":
-        room, size = self._room, len(self) + len(rows)
-        if size > len(room) or not self._end.acquire(blocking=False):
-            room = np.empty((size + len(self), *room.shape[1:]), room.dtype)
-            room[: len(self)] = self.array
-        room[len(self) : size] = rows
-        return Appendable(room, size)
+        buffer, size = self._buffer, len(self) + len(rows)
+        if size > len(buffer) or not self._end.acquire(blocking=False):
+            buffer = np.empty((size + len(self), *buffer.shape[1:]), buffer.dtype)
+            buffer[: len(self)] = self.array
+        buffer[len(self) : size] = rows
+        return Appendable(buffer, size)
 
 
 class Lessons(NamedTuple):
@@ -59,7 +57,7 @@ class Lessons(NamedTuple):
 
 
 class _Growing(NamedTuple):
-    """The voters' arrays that grow with each lesson; see `Voters`."""
+    """The arrays of `ExampleTable` that grow with each lesson."""
 
     labels: Appendable
     outputs: Appendable
@@ -68,7 +66,7 @@ class _Growing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """Never changes, as far as its readers can tell, though its successor shares its arrays."""
+    """Immutable: an event gives a new state, which shares this one's arrays where it can."""
 
     trained: TargetSchema
     bundled: frozenset[str]
@@ -80,26 +78,59 @@ class State:
     lessons: Lessons
     target_schema: TargetSchema
     """With the classes as they are called now, and those that lessons brought."""
-    voters: Voters | None = None
-    """None without lessons, so that an untaught forest needs no compiled code."""
-    _grown: _Growing | None = None
+    examples: ExampleTable | None = None
+    """None without lessons."""
+    _growing: _Growing | None = None
     _hash: Any = None
     # Taken for good by the first successor, which alone may add to the index in place.
     _end: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     @classmethod
-    def untaught(
-        cls, trained: TargetSchema, bundled: frozenset[str], memory: Memory, record: np.dtype[Any]
+    def read(
+        cls, bundle: Bundle, memory: Memory, ids: Sequence[str], record: np.dtype[Any]
     ) -> "State":
-        none = Lessons.none(record)
-        return cls(trained, bundled, memory, ClassNames(), frozenset(), none, trained)
+        """With the lessons saved in the bundle. `ids` are those of a boundary model's examples."""
+        saved = unpacked(bundle.arrays["lessons"]) if "lessons" in bundle.arrays else None
+        bundled = frozenset([*ids, *memory.ids, *(saved["ids"] if saved else ())])
+        trained, none = bundle.target_schema, Lessons.none(record)
+        state = cls(trained, bundled, memory, ClassNames(), frozenset(), none, trained)
+        if not saved:
+            return state
+        state = state.with_names(ClassNames(saved["renamed"], frozenset(saved["retired"])))
+        batches, records = np.zeros(len(saved["ids"]), np.int64), bundle.arrays["lesson_records"]
+        return state.adding(saved["ids"], batches, records, saved["labels"], saved["rows"])
+
+    def recorded_in(self, bundle: Bundle, trained_digest: str) -> Bundle:
+        """The bundle, holding these lessons and class names. `memory.py` lists the arrays."""
+        if self.as_trained and not self.gone:
+            return bundle
+        ids, _, records, labels, rows = (each.array for each in self.lessons)
+        keeps_rows = bundle.settings.get("examples", True)
+        if keeps_rows and any(row is None for row in rows):
+            raise UnsupportedError("the rows taught to a served model are in its store")
+        lessons = {
+            "ids": ids.tolist(),
+            # Under the names that they were taught by, so that a renaming can still be undone.
+            "labels": decoded(*coded(labels.tolist(), self.trained, ClassNames(), self._like)),
+            "rows": rows.tolist() if keeps_rows else None,
+            "renamed": dict(self.names.renamed),
+            "retired": sorted(self.names.retired),
+        }
+        bundle = self.memory.recorded_in(bundle)
+        arrays = {
+            **bundle.arrays,
+            "lessons": packed(lessons),
+            "lesson_records": records.view(np.uint8).reshape(len(records), records.dtype.itemsize),
+        }
+        details = {**bundle.details, "trained_digest": trained_digest}
+        return replace(bundle, arrays=arrays, details=details)
 
     def __len__(self) -> int:
         return len(self.lessons.ids)
 
-    @property
+    @cached_property
     def as_trained(self) -> bool:
-        return self.voters is None and not self.names
+        return self.examples is None and not self.names
 
     def digest(self, trained: str) -> str:
         """Of the lessons' rows and labels, which no processor rounds, on top of `trained`."""
@@ -137,16 +168,10 @@ class State:
 
     def voting(self) -> Ints:
         """The positions of the lessons that are neither superseded nor of a retired class."""
-        if self.voters is None:
+        if self.examples is None:
             return np.empty(0, np.int64)
-        count, superseded = self.voters.filed.size, self.voters.filed.superseded
-        return np.flatnonzero(superseded[self.voters.remembered : count] >= count)
-
-    def plain_labels(self) -> list[Any]:
-        """The lessons' labels under the names that they were taught by, fit for JSON."""
-        return decoded(
-            *coded(self.lessons.labels.array.tolist(), self.trained, ClassNames(), self._like)
-        )
+        count, superseded = self.examples.search_index.size, self.examples.search_index.superseded
+        return np.flatnonzero(superseded[self.examples.remembered : count] >= count)
 
     def fold(self, classes: tuple[Label, ...]) -> Ints:
         """The code that each of these classes has now, or RETIRED."""
@@ -181,12 +206,12 @@ class State:
         kept = np.fromiter((each not in ids for each in self.lessons.ids.array), bool, len(self))
         gone = self.gone | (ids & self.bundled)
         memory = self.memory if gone == self.gone else self.memory.without(gone)
-        return replace(self, memory=memory, gone=gone)._anew(kept)
+        return replace(self, memory=memory, gone=gone)._rebuilt(kept)
 
     def with_names(self, names: ClassNames) -> "State":
-        return replace(self, names=names)._anew(slice(None))
+        return replace(self, names=names)._rebuilt(slice(None))
 
-    def _anew(self, kept: Array | slice) -> "State":
+    def _rebuilt(self, kept: Array | slice) -> "State":
         """The state that teaching only the kept lessons would have led to."""
         target_schema, names, like = self.trained, self.names, self.trained.classes
         if names and like:
@@ -212,16 +237,16 @@ class State:
         lessons = Lessons._make(
             old.appended(more) for old, more in zip(self.lessons, new, strict=True)
         )
-        before = self._grown or self._remembered()
-        grown = _Growing(
+        before = self._growing or self._remembered()
+        growing = _Growing(
             before.labels.appended(labels),
             before.outputs.appended(records["outputs"]),
             before.codes.appended(records["codes"]),
         )
         running = self._hash.copy() if self._hash else hashlib.sha256()
         running.update(np.column_stack([records["key"], labels.view(np.uint64)]).tobytes())
-        classes, earlier = len(target_schema.classes), self.voters
-        counted = labels if earlier else grown.labels.array
+        classes, earlier = len(target_schema.classes), self.examples
+        counted = labels if earlier else growing.labels.array
         sizes = np.zeros(classes, np.int64)
         if classes:
             sizes = np.bincount(counted[:, 0].astype(np.int64) + 1, minlength=classes + 1)[1:]
@@ -236,12 +261,12 @@ class State:
             mistakes += int(
                 np.sum((labels[:, 0] != said) & (labels[:, 0] >= 0) & (labels[:, 0] < known))
             )
-        voters = Voters(
-            filed=self._indexed(lessons.records.array, grown.labels.array, classified),
+        examples = ExampleTable(
+            search_index=self._indexed(lessons.records.array, growing.labels.array, classified),
             remembered=len(self.memory.ids),
-            labels=grown.labels.array,
-            outputs=grown.outputs.array,
-            codes=grown.codes.array,
+            labels=growing.labels.array,
+            outputs=growing.outputs.array,
+            codes=growing.codes.array,
             fold=fold,
             class_sizes=sizes,
             trained_classes=known,
@@ -251,8 +276,8 @@ class State:
             self,
             lessons=lessons,
             target_schema=target_schema,
-            voters=voters,
-            _grown=grown,
+            examples=examples,
+            _growing=growing,
             _hash=running,
         )
 
@@ -274,7 +299,7 @@ class State:
         def voting(some: Floats) -> Array:
             return np.asarray((some[:, 0] != RETIRED) | (not classified))
 
-        new, old = records[len(self) :], self.voters and self.voters.filed
+        new, old = records[len(self) :], self.examples and self.examples.search_index
         if old and index.has_room(old, len(new)) and self._end.acquire(blocking=False):
             return index.extended(old, new["vector"], new["key"], voting(labels[old.size :]))
         vectors = np.concatenate([self.memory.vectors, records["vector"]])

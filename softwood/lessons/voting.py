@@ -1,14 +1,14 @@
-"""How the nearest voters move an answer.
+"""How a row's nearest examples move its answer.
 
     p(x) = p_model(x) + Σ w_i (y_i - m p_model(x) - (1 - m) p_model(x_i))
 
 With `m` at 1 a lesson pulls the answer toward its label, and at 0 it passes on the model's mistake
-on it. The weights are those of kernel ridge regression among the row's nearest voters alone.
+on it. The weights are those of kernel ridge regression among the row's nearest examples alone.
 
-Voters are the lessons and the remembered training rows. The latter take weight from a lesson that
-lies where training knew better, and pull toward their own labels only as far as lessons have a say,
-so with no lesson near, the answer is the trained one. A lesson that neither the model nor the other
-voters support counts as very noisy. None of this is stored, so undoing a lesson is exact.
+The examples are the lessons and the remembered training rows. The latter take weight from a lesson
+that lies where training knew better, and pull toward their own labels only as far as lessons have
+weight, so with no lesson near, the answer is the trained one. A lesson that neither the model nor
+its neighbours support counts as very noisy. None of this is stored, so undoing a lesson is exact.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.lessons.index import NEVER, UNIT, Index, nearest_voters, same_row, squared_distance
+from softwood.lessons.index import NEVER, UNIT, Index, same_row, search, squared_distance
 
 NEIGHBOURS = 32
 ENOUGH_SUPPORT = 0.1
@@ -29,27 +29,27 @@ _LEAST_TRUST = 0.01
 _NEW_CLASS_NOISE = 0.2
 _MOSTLY = 0.6  # the share of mistakes among lessons from which they count in full as selected
 _MOST_SELECTION = 10.0
-_SMALL_CLASS = 10  # with fewer voters than this, a class cannot be expected to support its own
+_SMALL_CLASS = 10  # with fewer examples than this, a class cannot be expected to support its own
 _UNSEEN_NEAREST = 0.15  # of the reach
-_NEARLY_SAME = 0.15  # of the squared distance to the second nearest voter
+_NEARLY_SAME = 0.15  # of the squared distance to the second nearest example
 
 
-class Voters(NamedTuple):
-    """The remembered rows, and then the lessons."""
+class ExampleTable(NamedTuple):
+    """All that can vote, by position: the remembered training rows, and then the lessons."""
 
-    filed: Index
+    search_index: Index
     remembered: int
-    labels: Floats  # (voters, targets); a class is its code
-    outputs: Floats  # (voters, few): the trained model's answer, as in a record
-    codes: Ints  # (voters, few)
+    labels: Floats  # (examples, targets); a class is its code
+    outputs: Floats  # (examples, few): the trained model's answer, as in a record
+    codes: Ints  # (examples, few)
     fold: Ints  # (trained classes or targets,): where each is now; -1 if retired
-    class_sizes: Ints  # (classes,) in voters; empty for regression
+    class_sizes: Ints  # (classes,) in examples; empty for regression
     trained_classes: int  # how many of those, the first ones, training knew
     mistakes: int  # the lessons of those classes that the trained model got wrong
 
 
 class Rule(NamedTuple):
-    """What training chose."""
+    """The hyperparameters of the vote, which training chooses."""
 
     noise: float  # the ridge: the larger, the more lessons it takes to move an answer
     mixing: float  # m
@@ -60,10 +60,10 @@ class Rule(NamedTuple):
     spread: Floats  # (targets,): the size of an ordinary residual in regression
 
 
-class Ballots(NamedTuple):
-    """Who voted on each row."""
+class Votes(NamedTuple):
+    """Each row's nearest examples, and their weights in its answer."""
 
-    voters: Ints  # (rows, NEIGHBOURS), nearest first; -1 past the last
+    members: Ints  # (rows, NEIGHBOURS), nearest first; -1 past the last
     weights: Floats  # (rows, NEIGHBOURS)
     squared: Floats  # (rows, NEIGHBOURS) distances, between vectors of length 1
     obeyed: Ints  # (rows,): the newest lesson on that very row, or -1
@@ -71,7 +71,7 @@ class Ballots(NamedTuple):
 
 @kernel(inline=True)
 def _unpack(found: Ints, members: Ints, squared: Floats) -> int:
-    """What a search found, as voters and squared distances. Returns the newest of them."""
+    """What a search found, as examples and squared distances. Returns the newest of them."""
     newest = -1
     for at in range(len(members)):
         members[at], squared[at] = found[at] & NEVER, (found[at] >> 32) / _SQUARED_UNIT
@@ -114,15 +114,15 @@ def _own_chance(outputs: Floats, codes: Ints, fold: Ints, lesson: int, code: flo
 
 @kernel(reorder=True)
 def _support(
-    voters: Voters, rule: Rule, lesson: int, members: Ints, squared: Floats, scale: float
+    examples: ExampleTable, rule: Rule, lesson: int, members: Ints, squared: Floats, scale: float
 ) -> float:
     """From 0 to 1: how far the model, and the `members` at these distances, agree with a lesson."""
-    labels, outputs = voters.labels, voters.outputs
+    labels, outputs = examples.labels, examples.outputs
     nearest = scale
     for at, member in enumerate(members):
         if member != lesson:
             nearest = min(nearest, squared[at])
-    classified, support = len(voters.class_sizes) > 0, 1.0
+    classified, support = len(examples.class_sizes) > 0, 1.0
     for target in range(labels.shape[1]):
         total, agreed = 1e-9, 0.0
         for at, member in enumerate(members):
@@ -132,10 +132,10 @@ def _support(
             total += weight
             if classified:
                 agreed += weight * (labels[member, 0] == labels[lesson, 0])
-            elif member >= voters.remembered:
+            elif member >= examples.remembered:
                 agreed += weight * (labels[member, target] - outputs[member, target])
         if classified:
-            own = _own_chance(outputs, voters.codes, voters.fold, lesson, labels[lesson, 0])
+            own = _own_chance(outputs, examples.codes, examples.fold, lesson, labels[lesson, 0])
             return min(agreed / total + own, 1.0)
         residual = labels[lesson, target] - outputs[lesson, target]
         miss = min(abs(residual), abs(residual - agreed / total)) / rule.spread[target]
@@ -162,22 +162,22 @@ def _solve(matrix: Floats, vector: Floats, size: int) -> None:
 
 
 @kernel(inline=True)
-def selection(voters: Voters, rule: Rule) -> float:
+def selection(examples: ExampleTable, rule: Rule) -> float:
     """From 1 up: how many rows each remembered one stands for, if people teach only mistakes.
 
     More mistakes than the model's error would give imply right answers that nobody taught. Where
     labels are noisy, the mistakes would otherwise outvote them.
     """
-    lessons = voters.filed.size - voters.remembered
-    surplus = max(voters.mistakes - rule.error * lessons, 0.0)
+    lessons = examples.search_index.size - examples.remembered
+    surplus = max(examples.mistakes - rule.error * lessons, 0.0)
     # A few more among many right answers are wrong labels, and no selection.
-    surplus *= min(voters.mistakes / (_MOSTLY * lessons), 1.0) ** 2
+    surplus *= min(examples.mistakes / (_MOSTLY * lessons), 1.0) ** 2
     return min(1 + surplus / (rule.error * rule.rows + 1), _MOST_SELECTION)
 
 
 @kernel(reorder=True)
 def _weigh(
-    voters: Voters,
+    examples: ExampleTable,
     rule: Rule,
     members: Ints,
     squared: Floats,
@@ -185,20 +185,20 @@ def _weigh(
     matrix: Floats,
     weights: Floats,
 ) -> None:
-    scale, sizes = _scale(rule, squared), voters.class_sizes
-    outputs, codes, fold = voters.outputs, voters.codes, voters.fold
-    rate, taught_noise = 1 / scale, rule.noise * selection(voters, rule)
+    scale, sizes = _scale(rule, squared), examples.class_sizes
+    outputs, codes, fold = examples.outputs, examples.codes, examples.fold
+    rate, taught_noise = 1 / scale, rule.noise * selection(examples, rule)
     for at, member in enumerate(members):
         trust, noise = 1.0, rule.noise
-        if member >= voters.remembered:
-            code = int(voters.labels[member, 0]) if len(sizes) else -1
+        if member >= examples.remembered:
+            code = int(examples.labels[member, 0]) if len(sizes) else -1
             # Noise between the trained classes says nothing of a class that a person adds.
-            noise = _NEW_CLASS_NOISE if code >= voters.trained_classes else taught_noise
+            noise = _NEW_CLASS_NOISE if code >= examples.trained_classes else taught_noise
             if code < 0 or (
                 sizes[code] >= _SMALL_CLASS
                 and _own_chance(outputs, codes, fold, member, code) < ENOUGH_SUPPORT
             ):
-                support = _support(voters, rule, member, members, apart[at], scale)
+                support = _support(examples, rule, member, members, apart[at], scale)
                 trust = min(max(support / ENOUGH_SUPPORT, _LEAST_TRUST), 1.0)
         for other in range(at):
             matrix[at, other] = _closeness(rate * apart[at, other])
@@ -215,7 +215,7 @@ def _weigh(
             weights[at] *= present / (present + rule.unseen)
 
     # However doubtful a lesson is, it holds for rows that are all but its own.
-    if members[0] >= voters.remembered and squared[0] < _NEARLY_SAME * second:
+    if members[0] >= examples.remembered and squared[0] < _NEARLY_SAME * second:
         sameness = 1 - squared[0] / (_NEARLY_SAME * second)
         for at in range(len(members)):
             weights[at] *= 1 - sameness
@@ -223,67 +223,67 @@ def _weigh(
 
 
 @kernel()
-def _move(voters: Voters, mixing: float, members: Ints, weights: Floats, answer: Floats) -> None:
+def _move(
+    examples: ExampleTable, mixing: float, members: Ints, weights: Floats, answer: Floats
+) -> None:
     """Change one trained answer in place, and remembered rows' weights to what they came to."""
-    labels, taught, total = voters.labels, 0.0, 0.0
+    labels, taught, total = examples.labels, 0.0, 0.0
     for at, member in enumerate(members):
-        taught += weights[at] * (member >= voters.remembered)
+        taught += weights[at] * (member >= examples.remembered)
     for at, member in enumerate(members):
-        if member < voters.remembered:
+        if member < examples.remembered:
             weights[at] *= mixing * min(max(2 * taught, 0.0), 1.0)
-        total += weights[at] * (1.0 if member < voters.remembered else mixing)
+        total += weights[at] * (1.0 if member < examples.remembered else mixing)
     for column in range(len(answer)):
         answer[column] *= 1 - total
     for at, member in enumerate(members):
-        if len(voters.class_sizes):
+        if len(examples.class_sizes):
             answer[int(labels[member, 0])] += weights[at]
         else:
             for target in range(labels.shape[1]):
                 answer[target] += weights[at] * labels[member, target]
-        if member >= voters.remembered:
-            for few in range(voters.codes.shape[1]):
-                column = voters.fold[voters.codes[member, few]]
+        if member >= examples.remembered:
+            for few in range(examples.codes.shape[1]):
+                column = examples.fold[examples.codes[member, few]]
                 if column >= 0:
-                    answer[column] -= (1 - mixing) * weights[at] * voters.outputs[member, few]
+                    answer[column] -= (1 - mixing) * weights[at] * examples.outputs[member, few]
 
 
 @kernel()
 def _vote(
-    voters: Voters, rule: Rule, queries: Ints, keys: Array, ballots: Ballots, outputs: Floats
+    examples: ExampleTable, rule: Rule, queries: Ints, keys: Array, votes: Votes, outputs: Floats
 ) -> None:
-    index = voters.filed
-    found, cells = np.empty(NEIGHBOURS, np.int64), np.empty(len(index.pivots), np.int64)
+    index = examples.search_index
+    found, cells = np.empty(NEIGHBOURS, np.int64), np.empty(len(index.centroids), np.int64)
     apart, matrix = np.zeros((NEIGHBOURS, NEIGHBOURS)), np.empty((NEIGHBOURS, NEIGHBOURS))
     for row in range(len(queries)):
-        ballots.obeyed[row] = same_row(index, index.size, keys[row])
-        count = nearest_voters(index, queries, row, -1, found, cells)
-        members, squared = ballots.voters[row, :count], ballots.squared[row, :count]
-        if _unpack(found, members, squared) >= voters.remembered:
+        votes.obeyed[row] = same_row(index, index.size, keys[row])
+        count = search(index, queries, row, -1, found, cells)
+        members, squared = votes.members[row, :count], votes.squared[row, :count]
+        if _unpack(found, members, squared) >= examples.remembered:
             _measure(index, members, apart)
-            _weigh(voters, rule, members, squared, apart, matrix, ballots.weights[row])
-            _move(voters, rule.mixing, members, ballots.weights[row], outputs[row])
+            _weigh(examples, rule, members, squared, apart, matrix, votes.weights[row])
+            _move(examples, rule.mixing, members, votes.weights[row], outputs[row])
 
 
-def vote(voters: Voters, rule: Rule, queries: Ints, keys: Array, outputs: Floats) -> Ballots:
+def vote(examples: ExampleTable, rule: Rule, queries: Ints, keys: Array, outputs: Floats) -> Votes:
     """Move the trained model's `outputs`, (rows, classes or targets) float64, in place."""
     shape, obeyed = (len(queries), NEIGHBOURS), np.empty(len(queries), np.int64)
-    ballots = Ballots(np.full(shape, -1), np.zeros(shape), np.full(shape, np.inf), obeyed)
-    _vote(voters, rule, np.array(queries, order="C"), np.array(keys), ballots, outputs)
-    return ballots
+    votes = Votes(np.full(shape, -1), np.zeros(shape), np.full(shape, np.inf), obeyed)
+    _vote(examples, rule, np.array(queries, order="C"), np.array(keys), votes, outputs)
+    return votes
 
 
 @kernel()
-def among_others(voters: Voters, rule: Rule, asked: Ints) -> tuple[Floats, Floats]:
-    """These voters' support, and their squared distances to the nearest other."""
-    index = voters.filed
-    found, cells = np.empty(NEIGHBOURS, np.int64), np.empty(len(index.pivots), np.int64)
+def among_others(examples: ExampleTable, rule: Rule, asked: Ints) -> tuple[Floats, Floats]:
+    """These examples' support, and their squared distances to the nearest other."""
+    index = examples.search_index
+    found, cells = np.empty(NEIGHBOURS, np.int64), np.empty(len(index.centroids), np.int64)
     supports, nearest = np.empty(len(asked)), np.empty(len(asked))
     for at in range(len(asked)):
-        count = nearest_voters(
-            index, index.vectors, int(index.slots[asked[at]]), asked[at], found, cells
-        )
+        count = search(index, index.vectors, int(index.slots[asked[at]]), asked[at], found, cells)
         members, squared = np.empty(count, np.int64), np.empty(count)
         _unpack(found, members, squared)
-        supports[at] = _support(voters, rule, asked[at], members, squared, _scale(rule, squared))
+        supports[at] = _support(examples, rule, asked[at], members, squared, _scale(rule, squared))
         nearest[at] = squared[0] if count else np.inf
     return supports, nearest

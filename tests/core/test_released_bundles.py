@@ -22,8 +22,12 @@ def test_a_released_bundle_answers_as_it_did(path):
     # An 8-bit encoder and a lesson's int16 vector round differently on each processor.
     rows, slack = expected["rows"], expected.get("tolerance", 1e-5)
     assert (model.nodes, model.bundle.checksum) == (expected["nodes"], expected["checksum"])
-    outputs = model.answer(model.schema.parse(rows)).outputs
-    assert_allclose(outputs, expected["outputs"], rtol=1e-4, atol=slack)
+    values = model.schema.parse(rows)
+    outputs = model.answer(values).outputs
+    for row, output, recorded in zip(values, outputs, expected["outputs"], strict=True):
+        # An unseen category now has a place of its own among the lessons, so other neighbours.
+        moved = len(model.state) and (row[model.schema.category_slots] < 0).any()
+        assert_allclose(output, recorded, rtol=1e-4, atol=0.05 if moved else slack)
     if model.classes:
         assert model.predict(rows).tolist() == expected["predictions"]
     if "intervals" in expected:
@@ -32,5 +36,5 @@ def test_a_released_bundle_answers_as_it_did(path):
     if model.kind == "forest":
         assert_allclose(model.attributions(rows), expected["attributions"], atol=10 * slack)
     else:
-        model.learn(rows[:1], [99])
+        model.learn(rows[:1], ["99"])
         assert float(model.predict(rows[:1])[0]) == 99

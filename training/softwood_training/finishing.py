@@ -1,11 +1,5 @@
-"""What every newly trained bundle gains, whatever its kind.
-
-Giving a trained bundle its lesson space, its rule and the training rows that it remembers.
-
-Choosing how lessons vote, by letting training rows vote on the validation rows.
-
-Fitting the lesson space to a model's layers.
-"""
+"""The last step of training for either kind: the lesson space, the voting rule and remembered rows,
+which rows are public, the drift baseline, and a forest's summary tree."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,8 +11,9 @@ from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
 from softwood.forest.summary import is_distilled
-from softwood.lessons.index import UNIT, Space
-from softwood.lessons.memory import Memory, cautious_rule
+from softwood.lessons.index import UNIT
+from softwood.lessons.memory import Memory, cautious_rule, unpacked, with_public_ids
+from softwood.lessons.records import Space
 from softwood.lessons.voting import NEIGHBOURS, Rule
 from softwood.loading import open_bundle
 from softwood.model import Model
@@ -32,10 +27,10 @@ _NOISES = (0.03, 0.1, 0.3, 1.0, 3.0, 6.0, 12.0, 24.0)
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class _Validation:
     """Validation rows, each with its nearest training rows."""
 
-    misses: Floats
+    residuals: Floats
     """(rows, outputs): the labels less the model's answers, which were made without them."""
     pulls: Floats
     """(rows, neighbours, outputs): the neighbours' labels less those answers."""
@@ -46,13 +41,13 @@ class Rehearsal:
 
     @classmethod
     def of(
-        cls, voters: Ints, labels: Floats, queries: Ints, truth: Floats, answers: Floats
-    ) -> "Rehearsal":
+        cls, remembered: Ints, labels: Floats, queries: Ints, truth: Floats, answers: Floats
+    ) -> "_Validation":
         """Labels and truth are one-hot for classes. A row's own copies do not vote on it."""
-        units, asked = voters.astype(np.float32) / UNIT, queries.astype(np.float32) / UNIT
+        units, asked = remembered.astype(np.float32) / UNIT, queries.astype(np.float32) / UNIT
         squared = 2 - 2 * asked @ units.T
         squared[squared < 1e-4] = 4
-        count = min(NEIGHBOURS, len(voters))
+        count = min(NEIGHBOURS, len(remembered))
         nearest = np.argpartition(squared, count - 1, axis=1)[:, :count]
         near = units[nearest]
         apart = (2 - 2 * near @ near.transpose(0, 2, 1)).clip(0)
@@ -66,32 +61,32 @@ class Rehearsal:
         return np.asarray((weights * self.pulls).sum(axis=1))
 
 
-def choose_rule(rehearsal: Rehearsal, labels: Floats, classified: bool) -> Rule:
+def _choose_rule(validation: _Validation, labels: Floats, classified: bool) -> Rule:
     """`labels` are the remembered rows', one-hot for classes."""
-    misses, error, spread = rehearsal.misses, 1.0, np.ones(1)
+    residuals, error, spread = validation.residuals, 1.0, np.ones(1)
     if classified:
-        # The label's probability is 1 less its miss, and any other class's is minus its own.
-        error = float(np.mean(1 - misses.max(axis=1) < -misses.min(axis=1)))
+        # The label's probability is 1 less its residual, and any other class's is minus its own.
+        error = float(np.mean(1 - residuals.max(axis=1) < -residuals.min(axis=1)))
     else:
-        spread = np.sqrt(np.square(misses).mean(axis=0)).clip(1e-30)
-    misses = misses / spread
-    untaught = np.square(misses).mean() + 1e-12
+        spread = np.sqrt(np.square(residuals).mean(axis=0)).clip(1e-30)
+    residuals = residuals / spread
+    untaught = np.square(residuals).mean() + 1e-12
 
-    # Labels are no noisier than the model's misses, however poorly neighbours predict them.
+    # Labels are no noisier than the model's residuals, however poorly neighbours predict them.
     unexplained = untaught / ((labels / spread).var(axis=0).mean() + 1e-12)
     noises = [each for each in _NOISES if each <= max(50 * unexplained**2, _NOISES[0])]
-    shifts = {noise: rehearsal.shifts(noise) / spread for noise in noises}
-    errors = {noise: np.square(misses - shifts[noise]).mean() / untaught for noise in noises}
+    shifts = {noise: validation.shifts(noise) / spread for noise in noises}
+    errors = {noise: np.square(residuals - shifts[noise]).mean() / untaught for noise in noises}
     # Of those that do nearly as well, the safest. A forest's space has seen these rows' labels, so
-    # the noisier they are, the more the rehearsal flatters a bold vote.
+    # the noisier they are, the more validation favours too small a ridge penalty.
     good_enough = min(errors.values()) + 0.012 + 0.1 * unexplained**2
     noise = max(each for each in noises if errors[each] <= good_enough)
 
     # Where neighbours' labels are a worse guide than the model, lessons pass on its mistakes
     # instead. A stream soon outnumbers the training rows, so classes get twice the best share.
-    best = np.sum(shifts[noise] * misses) / (np.square(shifts[noise]).sum() + 1e-12)
+    best = np.sum(shifts[noise] * residuals) / (np.square(shifts[noise]).sum() + 1e-12)
     mixing = float(np.clip(best * (2 if classified else 0.7), 0, 1))
-    reach = float(np.quantile(rehearsal.squared.max(axis=1), 0.9))
+    reach = float(np.quantile(validation.squared.max(axis=1), 0.9))
     return Rule(noise, mixing, reach, error, float(len(labels)), 0.0, spread.astype(np.float64))
 
 
@@ -100,7 +95,7 @@ _SHRINKAGE = 0.5
 _ANCHOR = 0.5
 
 
-def fit_space(layers: Sequence[Floats], groups: Ints, dimensions: int) -> Space:
+def _fit_space(layers: Sequence[Floats], groups: Ints, dimensions: int) -> Space:
     """`groups` are the rows' classes. The first layer counts as much as all the rest."""
     centre = np.concatenate([layer.mean(axis=0) for layer in layers])
     sizes = list(map(_spread, layers))
@@ -136,12 +131,12 @@ def _length(centred: Floats) -> float:
 
 REMEMBERED_ROWS = 10_000
 _FITTED_CELLS = 8_000_000  # rows times the layers' width, for fitting the space
-_REHEARSED_ROWS, _FEWEST_REHEARSED = 1500, 20
+_MOST_VALIDATED, _FEWEST_VALIDATED = 1500, 20
 _REGRESSION_GROUPS = 16
 _MOST_THINNING = 4.0
 
 
-def prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers: Floats) -> Bundle:
+def _prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers: Floats) -> Bundle:
     """`answers` are for the `held` rows, from a model that was not trained on them."""
     model, classes = open_bundle(_blank(bundle)), len(data.target_schema.classes)
     order = np.random.default_rng(bundle.settings["seed"]).permutation(len(data))
@@ -150,19 +145,19 @@ def prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers: 
     fitted = data.take(kept[: max(500, _FITTED_CELLS // width)])
     # A narrow table gains nothing from more dimensions, and each costs every taught answer time.
     dimensions = 64 if data.schema.width <= 64 else 128
-    space = fit_space(_layers(model, fitted.values), _groups(fitted), dimensions)
+    space = _fit_space(_layers(model, fitted.values), _groups(fitted), dimensions)
     vectors = _placed(model, space, data.values[kept])
 
     known = np.flatnonzero(held.labels < classes) if classes else np.arange(len(held))
-    known = known[:: 1 + len(known) // _REHEARSED_ROWS]
+    known = known[:: 1 + len(known) // _MOST_VALIDATED]
     truth = _outputs(held.take(known), classes)
     spread = np.ones(1) if classes else data.labels.std(axis=0) / 2
     rule = cautious_rule(data.schema.width, spread.tolist())._replace(reach=2.0)
-    if len(known) >= _FEWEST_REHEARSED:
+    if len(known) >= _FEWEST_VALIDATED:
         labels = _outputs(data.take(kept), classes)
         queries = _placed(model, space, held.values[known])
-        rehearsal = Rehearsal.of(vectors, labels, queries, truth, answers[known])
-        rule = choose_rule(rehearsal, labels, classified=bool(classes))
+        validation = _Validation.of(vectors, labels, queries, truth, answers[known])
+        rule = _choose_rule(validation, labels, classified=bool(classes))
         # Among a sample of the training rows, a lesson would count for more than it is.
         rule = rule._replace(noise=rule.noise * min(len(data) / len(kept), _MOST_THINNING))
 
@@ -205,13 +200,26 @@ def _outputs(data: Dataset, classes: int) -> Floats:
     )
 
 
+def _training_ids(bundle: Bundle, data: Dataset) -> set[str]:
+    """The ids of the rows that the bundle holds. A row that came with an id is a lesson."""
+    held = unpacked(bundle.arrays["remembered"])["ids"]
+    held += unpacked(bundle.arrays["ids"]) if bundle.kind == "boundary" else []
+    return set(held).difference(() if data.ids is None else data.ids.tolist())
+
+
 def finished(
     bundle: Bundle, data: Dataset, held: Dataset, answers: Floats, threads: int = 0
 ) -> Bundle:
     """`answers` are for the `held` rows, from a model that was not trained on them."""
+    # The setting is used up here. A bundle that is derived from this one takes over its settings,
+    # and must not publish the rows of another command.
+    settings = dict(bundle.settings)
+    public = settings.pop("public_examples", False)
+    bundle = replace(bundle, settings=settings)
 
     def prepared() -> Bundle:
-        return with_reference(prepared_for_lessons(bundle, data, held, answers), data)
+        ready = with_reference(_prepared_for_lessons(bundle, data, held, answers), data)
+        return with_public_ids(ready, _training_ids(ready, data)) if public else ready
 
     if bundle.kind != "forest" or is_distilled(bundle):
         return prepared()

@@ -37,6 +37,10 @@ class Settings:
         bool,
         Field(description="Keep training rows in the bundle, to show and to weigh lessons by."),
     ] = True
+    public_examples: Annotated[
+        bool,
+        Field(description="Let every caller of a server see these training rows; never lessons."),
+    ] = False
 
     @classmethod
     def checked(cls, **values: Any) -> Self:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import softwood
-from boundaries import blobs, lessons
+from boundaries import blobs, lessons, trained
 from learners import BOUNDARY, CLASSIFIERS, KINDS, VOTING, learner
 from softwood.errors import CellError, DataError, UnsupportedError
 from softwood.lessons.events import Delete, Teach
@@ -170,12 +170,37 @@ def test_teaching_one_row_over_and_over_makes_its_path_no_longer(kind):
 @pytest.mark.parametrize("kind", CLASSIFIERS)
 def test_labels_keep_their_type_and_a_new_one_is_appended(kind):
     model, rows = learner(kind), blobs(3, seed=3)[0]
-    model.learn(rows, ["1", 7.0, "cat"])
+    results = model.learn(rows, ["1", 7.0, "cat"])
+    assert [each.get("warnings") for each in results] == [
+        None,
+        None,
+        ["the new class 'cat' is text, but each class is a number"],
+    ]
     assert model.classes == (0, 1, 2, 7, "cat")
     assert model.predict(rows).tolist() == [1, 7, "cat"]
     shares = model.predict_proba(blobs(50, seed=4)[0])
     assert_allclose(shares.sum(axis=1), 1, atol=1e-5)
     assert (shares > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("classes", "label", "message"),
+    [
+        (["ok", "fraud", "ok"], 1, "1 is a number, but each class is text"),
+        (["ok", "fraud", "ok"], True, "is true or false, but each class is text"),
+        ([0, 1, 0], "fraud", "'fraud' is text, but each class is a number"),
+        ([0, 1, 2], True, "is true or false, but each class is a number"),
+        ([False, True, False], 2, "2 is a number, but each class is true or false"),
+        ([False, True, False], "maybe", "is text, but each class is true or false"),
+        (["a", "b", "c"], ["a", "b"], "a row has one label"),
+    ],
+)
+def test_a_label_of_another_type_does_not_become_a_class(classes, label, message):
+    x, y = blobs(30)
+    model = trained(x, np.array(classes)[y])
+    with pytest.raises(CellError, match=f"row 2.*{message}"):
+        model.learn(x[:2], [classes[0], label])
+    assert set(model.classes) == set(classes)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from boundaries import blobs, lessons, trained
 from learners import forest, learner
 from softwood.lessons import index
-from softwood.lessons.index import UNIT, row_keys
+from softwood.lessons.index import UNIT
+from softwood.lessons.records import row_keys
 from softwood.lessons.voting import NEIGHBOURS, vote
 
 
@@ -18,19 +19,40 @@ def units(rows, width, seed, rank=None):
     return np.rint(UNIT * vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.int16)
 
 
-@pytest.mark.parametrize(("voters", "least_found"), [(20, 1), (2000, 1), (20_000, 0.9)])
-def test_the_search_is_exact_among_few_voters_and_nearly_so_among_many(voters, least_found):
-    vectors, queries = units(voters, 64, 1, rank=8), units(30, 64, 2, rank=8)
+@pytest.mark.parametrize(("examples", "least_found"), [(20, 1), (2000, 1), (20_000, 0.9)])
+def test_the_search_is_exact_among_few_voters_and_nearly_so_among_many(examples, least_found):
+    vectors, queries = units(examples, 64, 1, rank=8), units(30, 64, 2, rank=8)
     queries[0] = -vectors[0]  # as far apart as two can be
-    built = index.build(vectors, np.zeros(voters, np.uint64), np.ones(voters, bool))
-    found, cells, hits = np.empty(NEIGHBOURS, np.int64), np.empty(len(built.pivots), np.int64), []
+    built = index.build(vectors, np.zeros(examples, np.uint64), np.ones(examples, bool))
+    found, cells, hits = (
+        np.empty(NEIGHBOURS, np.int64),
+        np.empty(len(built.centroids), np.int64),
+        [],
+    )
     for row, query in enumerate(queries):
-        count = index.nearest_voters(built, queries, row, -1, found, cells)
+        count = index.search(built, queries, row, -1, found, cells)
         squared = np.square(vectors.astype(np.int64) - query).sum(axis=1)
         members = found[:count] & index.NEVER
         assert_array_equal(found[:count] >> 32, squared[members])
         hits.append(np.isin(squared.argsort()[:NEIGHBOURS], members).mean())
     assert np.mean(hits) >= least_found
+
+
+@pytest.mark.parametrize(("crowd", "spread"), [(5000, 0.002), (5000, 0), (30_000, 0.01)])
+def test_no_crowd_of_near_duplicates_hides_the_older_examples_beside_it(crowd, spread):
+    random, others = np.random.default_rng(0), units(10_000, 64, 1, rank=8)
+
+    def near(centre, spread, count):
+        return np.rint(centre + random.normal(0, spread * UNIT / 8, (count, 64))).astype(np.int16)
+
+    rare = near(others[0], 0.1, 1)
+    vectors = np.concatenate([others, near(rare, 0.01, 3), near(others[0], spread, crowd)])
+    built = index.build(vectors, np.zeros(len(vectors), np.uint64), np.ones(len(vectors), bool))
+    found, cells = np.empty(NEIGHBOURS, np.int64), np.empty(len(built.centroids), np.int64)
+    queries = near(rare, 0.01, 20)
+    for row in range(len(queries)):
+        index.search(built, queries, row, -1, found, cells)
+        assert set(found[:3] & index.NEVER) == {10_000, 10_001, 10_002}
 
 
 def test_keys_are_equal_just_for_equal_values():
@@ -49,11 +71,11 @@ def test_the_vote_is_ridge_regression_among_the_nearest():
     model, (rows, labels) = learner("forest regression"), blobs(200, seed=1)
     before = model.predict(rows)
     state = model.apply(lessons(model, rows, (before + 0.01 * labels).tolist())).state
-    voters, rule = state.voters, state.memory.rule._replace(mixing=0.4, noise=0.2)
+    examples, rule = state.examples, state.memory.rule._replace(mixing=0.4, noise=0.2)
     probes = model.schema.parse(blobs(20, seed=2)[0])
     queries = state.memory.space(model.observe(probes).layers)
     outputs = (start := model.answer(probes).outputs).astype(np.float64)
-    vote(voters, rule, queries, row_keys(probes), outputs)
+    vote(examples, rule, queries, row_keys(probes), outputs)
 
     places = np.concatenate([state.memory.vectors, state.lessons.records.array["vector"]]) / UNIT
     checked = 0
@@ -69,9 +91,9 @@ def test_the_vote_is_ridge_regression_among_the_nearest():
         weights = np.linalg.solve(
             kernel + 0.2 * np.eye(NEIGHBOURS), closeness(squared[near] / width)
         )
-        taught, y = near >= voters.remembered, voters.labels[near, 0]
+        taught, y = near >= examples.remembered, examples.labels[near, 0]
         lessons_say = weights @ (
-            taught * (y - 0.4 * trained_answer - 0.6 * voters.outputs[near, 0])
+            taught * (y - 0.4 * trained_answer - 0.6 * examples.outputs[near, 0])
         )
         memory_says = 0.4 * weights @ (~taught * (y - trained_answer))
         expected = trained_answer + lessons_say + np.clip(2 * weights @ taught, 0, 1) * memory_says

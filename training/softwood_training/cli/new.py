@@ -19,8 +19,8 @@ from softwood.columns import Column, Encoding
 from softwood.data.encoding import Encoder
 from softwood.errors import SettingError, quoted
 from softwood.labels import TargetSchema
-from softwood.lessons.index import Space
 from softwood.lessons.memory import Memory
+from softwood.lessons.records import Space
 from softwood.lessons.voting import Rule
 from softwood.schema import Schema
 from softwood_training import require_extra
