@@ -1,9 +1,12 @@
 """Load trained soft forests and boundary trees; predict, explain and teach without torch."""
 
+from softwood import pickles
 from softwood.client import Client
 from softwood.data.strange import DataWarning
-from softwood.errors import SoftwoodError
-from softwood.loading import load
+from softwood.errors import SoftwoodError, StagedWarning
+from softwood.loading import load, loads
 from softwood.model import Model
 
-__all__ = ["Client", "DataWarning", "Model", "SoftwoodError", "load"]
+__all__ = ["Client", "DataWarning", "Model", "SoftwoodError", "StagedWarning", "load", "loads"]
+
+pickles.install()

@@ -4,41 +4,52 @@ A bundle is a folder `NAME/VERSION/` that holds `manifest.json`, `model.onnx` (a
 graph), the files of any encoder, and `arrays.safetensors`. The manifest lists the SHA-256 of the
 other files. Its own `checksum` is the SHA-256 of its other keys as compact JSON with sorted keys,
 and so names the whole bundle. A bundle is written under a hidden name and renamed once it is on
-the disk.
+the disk. The manifest also says whether the version is staged: see `versions`.
 
-`manifest.json`: what a bundle holds and how its model was trained.
+Each format only adds keys and arrays, so the older ones are read as they are.
 """
 
 import hashlib
+import io
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+import warnings
+import zipfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 from pydantic import JsonValue, ValidationError
 
+from softwood import versions
 from softwood.arrays import Array
 from softwood.columns import Column, ImageShape, ManifestPart
+from softwood.compatibility import changes
 from softwood.data.encoders import shared
-from softwood.errors import BundleError, quoted
+from softwood.errors import BundleError, StagedWarning, quoted
 from softwood.labels import Label, TargetSchema, Task
 from softwood.schema import ENCODER_FILES, Schema
-from softwood.versions import MANIFEST, STAGED, open_version, sync_folder, versions
+from softwood.versions import MANIFEST, STAGED, STAGED_NOTE, STAGING_KEYS, manifest_bytes
 
 FORMAT = 3
 """Raised whenever an older release would misread a bundle."""
+
+GRAPH = "model.onnx"
+ARRAYS = "arrays.safetensors"
 
 Kind = Literal["forest", "boundary"]
 
 
 class Manifest(ManifestPart):
+    """What a bundle holds, and how its model was trained."""
+
     format: int = FORMAT
     kind: Kind
     task: Task
@@ -60,8 +71,10 @@ class Manifest(ManifestPart):
     """The SHA-256 of each of the bundle's other files."""
 
 
-GRAPH = "model.onnx"
-ARRAYS = "arrays.safetensors"
+class Saved(NamedTuple):
+    path: Path
+    changes: list[str]
+    """What it changes about requests or lessons. If anything, the version is staged."""
 
 
 @dataclass(frozen=True)
@@ -80,54 +93,67 @@ class Bundle:
     reading: Mapping[str, Any] | None = None
     """How the training files were read, so that training can be repeated."""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "outcome" in state:  # the name in released pickles
-            state["target_schema"] = state.pop("outcome")
-        vars(self).update(state)
-
     @cached_property
     def checksum(self) -> str:
         """The hash that names this bundle: the same in memory, on disk and on every machine."""
-        return str(json.loads(self._files()[MANIFEST])["checksum"])
+        return str(self._manifest(self._content())["checksum"])
 
     def save(self, folder: str | os.PathLike[str], *, staged: bool = False) -> Path:
         """Write the next free version of the model in `folder`, whole or not at all.
 
-        A `staged` version does not serve until it is promoted.
+        A `staged` version does not serve until it is promoted. One that would change what
+        existing requests or lessons mean is staged unasked, with a `StagedWarning`.
         """
-        folder = Path(folder)
+        path, reasons = self.add_version(Path(folder), staged)
+        if reasons and not staged:
+            message = f"{path} is staged, and does not serve: {'; '.join(reasons)}. "
+            warnings.warn(f"{message}Run softwood promote {path}", StagedWarning, stacklevel=3)
+        return path
+
+    def add_version(self, folder: Path, staged: bool) -> Saved:
+        """`save`, for a caller that reports the changes itself."""
         check_destination(folder)
-        draft = folder / f".draft-{uuid.uuid4().hex}"
         try:
-            draft.mkdir(parents=True)
-            for name, content in self._files().items():
-                with (draft / name).open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-            if staged:
-                (draft / STAGED).touch()
-            sync_folder(draft)
-            saved = _publish(draft)
-            sync_folder(folder)
-            return saved
+            serving = _readable(folder)
+            reasons = changes(serving, self) if serving else []
+            return Saved(self._write(folder, staged or bool(reasons)), reasons)
         except OSError as error:
             raise BundleError(f"cannot write the model to {folder}: {error.strerror}") from None
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+
+    def to_bytes(self) -> bytes:
+        """The bundle's files as a ZIP archive. The same bundle always gives the same bytes."""
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as members:
+            for name, content in sorted(self._files().items()):
+                members.writestr(zipfile.ZipInfo(name), content)
+        return archive.getvalue()
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Bundle":
         """Read and verify `NAME/VERSION`, or the version of `NAME` that serves."""
-        return open_version(Path(path), cls._read_version)
+        return versions.open_version(Path(path), lambda folder: cls._verified(folder, _read))
 
     @classmethod
-    def _read_version(cls, folder: Path) -> "Bundle":
-        text = _read(folder / MANIFEST)
-        manifest, checksum = _parse_manifest(text, folder / MANIFEST)
-        files = {name: _read(folder / name) for name in manifest.files}
-        for name, content in files.items():
-            if hashlib.sha256(content).hexdigest() != manifest.files[name]:
+    def from_bytes(cls, archive: bytes) -> "Bundle":
+        try:
+            with zipfile.ZipFile(io.BytesIO(archive)) as members:
+                return cls.from_files({name: members.read(name) for name in members.namelist()})
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise BundleError(f"these bytes are not a whole bundle: {error}") from None
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes]) -> "Bundle":
+        return cls._verified(Path(), lambda file: files[file.name])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bundle.from_bytes, (self.to_bytes(),)
+
+    @classmethod
+    def _verified(cls, folder: Path, read: Callable[[Path], bytes]) -> "Bundle":
+        manifest, stored = _parse_manifest(read(folder / MANIFEST), folder / MANIFEST)
+        files = {name: read(folder / name) for name in manifest.files}
+        for name, found in hashes_of(files).items():
+            if found != manifest.files[name]:
                 raise BundleError(f"{folder / name} is damaged: its SHA-256 is not the manifest's")
         encoders = {name: files.pop(name) for name in [*files] if name.startswith(ENCODER_FILES)}
         bundle = cls(
@@ -144,16 +170,37 @@ class Bundle:
             reading=manifest.reading,
         )
         # A later release may write the same content differently, and stores key on this name.
-        vars(bundle).update(checksum=checksum, _as_read=(manifest.files, text))
+        vars(bundle).update(checksum=stored["checksum"], _stored_manifest=stored)
         return bundle
 
-    def _files(self) -> dict[str, bytes]:
-        arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
-        files = {**self.graphs, **self.schema.files, ARRAYS: safetensors.numpy.save(arrays)}
-        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-        hashed, written = vars(self).get("_as_read", (None, b""))
-        if hashes == hashed:  # a copy of an older format keeps its format, and so its name
-            return {**files, MANIFEST: written}
+    def _write(self, folder: Path, staged: bool) -> Path:
+        draft = folder / f".draft-{uuid.uuid4().hex}"
+        try:
+            draft.mkdir(parents=True)
+            for name, content in self._files(staged).items():
+                versions.write_file(draft / name, content)
+            versions.sync_folder(draft)
+            saved = _publish(draft)
+            versions.sync_folder(folder)
+            return saved
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _files(self, staged: bool = False) -> dict[str, bytes]:
+        files = self._content()
+        manifest = self._manifest(files)
+        if staged:
+            files[STAGED], manifest = STAGED_NOTE, {"staged": True, **manifest}
+        return {**files, MANIFEST: manifest_bytes(manifest)}
+
+    def _content(self) -> dict[str, bytes]:
+        return content_files(self.graphs, self.schema.files, self.arrays)
+
+    def _manifest(self, files: Mapping[str, bytes]) -> dict[str, Any]:
+        hashes = hashes_of(files)
+        stored: dict[str, Any] = vars(self).get("_stored_manifest", {})
+        if stored.get("files") == hashes:  # A copy keeps its format, and so its checksum.
+            return stored
         manifest = Manifest(
             kind=self.kind,
             **vars(self.target_schema),
@@ -164,9 +211,8 @@ class Bundle:
             details=dict(self.details),
             reading=None if self.reading is None else dict(self.reading),
             files=hashes,
-        ).model_dump(mode="json")
-        text = json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=1)
-        return {**files, MANIFEST: f"{text}\n".encode()}
+        )
+        return with_checksum(manifest.model_dump(mode="json"))
 
 
 def check_destination(folder: Path) -> None:
@@ -178,8 +224,31 @@ def check_destination(folder: Path) -> None:
         raise BundleError(f"cannot write the model to {folder}: {existing} is no writable folder")
 
 
+def content_files(
+    graphs: Mapping[str, bytes], encoders: Mapping[str, bytes], arrays: Mapping[str, Array]
+) -> dict[str, bytes]:
+    """A bundle's files by name, but for the manifest."""
+    contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    return {**graphs, **encoders, ARRAYS: safetensors.numpy.save(contiguous)}
+
+
+def hashes_of(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+
+
+def with_checksum(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    text = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
+    return {**manifest, "checksum": hashlib.sha256(text.encode()).hexdigest()}
+
+
+def _readable(path: Path) -> Bundle | None:
+    with suppress(BundleError):
+        return Bundle.read(path)
+    return None
+
+
 def _publish(draft: Path) -> Path:
-    version = max(versions(draft.parent), default=0)
+    version = max(versions.versions(draft.parent), default=0)
     while True:
         version += 1
         saved = draft.parent / str(version)
@@ -190,11 +259,6 @@ def _publish(draft: Path) -> Path:
                 raise
 
 
-def _checksum(manifest: Mapping[str, Any]) -> str:
-    text = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
 def _read(file: Path) -> bytes:
     try:
         return file.read_bytes()
@@ -202,7 +266,8 @@ def _read(file: Path) -> bytes:
         raise BundleError(f"{file} cannot be read: {error.strerror}") from None
 
 
-def _parse_manifest(text: bytes, file: Path) -> tuple[Manifest, str]:
+def _parse_manifest(text: bytes, file: Path) -> tuple[Manifest, dict[str, Any]]:
+    """The checked manifest, and its keys as they are stored, but for those of staging."""
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -214,8 +279,10 @@ def _parse_manifest(text: bytes, file: Path) -> tuple[Manifest, str]:
             f"{file} has the newer format {content['format']}, and this softwood reads up to "
             f"{FORMAT}: upgrade softwood"
         )
-    checksum = content.pop("checksum", None)
-    if checksum != _checksum(content):
+    claimed = content.pop("checksum", None)
+    content = {key: value for key, value in content.items() if key not in STAGING_KEYS}
+    stored = with_checksum(content)
+    if claimed != stored["checksum"]:
         raise BundleError(f"{file} is damaged or was edited: its checksum does not match")
     try:
         manifest = Manifest.model_validate(content)
@@ -229,4 +296,4 @@ def _parse_manifest(text: bytes, file: Path) -> tuple[Manifest, str]:
     for name in manifest.files:
         if Path(name).name != name:
             raise BundleError(f"{file} is damaged: {quoted(name)} is outside the bundle")
-    return manifest, checksum
+    return manifest, stored

@@ -1,6 +1,6 @@
 """What a model takes in, as the manifest records it: a table's columns or an image's shape."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -20,10 +20,6 @@ class ManifestPart(BaseModel):
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        # A pickle from an earlier release lacks the fields that were added since.
-        super().__setstate__(type(self).model_construct(**state["__dict__"]).__getstate__())
 
 
 class Encoding(ManifestPart):

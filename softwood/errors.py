@@ -49,6 +49,10 @@ class MissingExtraError(SoftwoodError, ImportError):
         )
 
 
+class StagedWarning(UserWarning):
+    """A saved version does not serve, because it would change what requests or lessons mean."""
+
+
 def quoted(value: object) -> str:
     """A user's value as it may appear in a message: escaped, and cut when long."""
     text = repr(str(value) if isinstance(value, str) else value)

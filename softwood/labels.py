@@ -118,6 +118,3 @@ class TargetSchema:
             return np.asarray(label, dtype=np.float64).reshape(len(self.targets))
         except (ValueError, TypeError, OverflowError):
             return np.full(len(self.targets), math.nan)
-
-
-Outcome = TargetSchema  # the name in released pickles

@@ -1,4 +1,4 @@
-"""From a bundle to the model of its kind."""
+"""Loading a bundle as the model of its kind."""
 
 import os
 from pathlib import Path
@@ -16,6 +16,14 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
     `threads` is how many one call may use; by default, all that the process is allowed.
     """
     return open_version(Path(path), lambda folder: _load_version(folder, threads))
+
+
+def loads(archive: bytes, threads: int | None = None) -> Model:
+    """Load a model from a ZIP archive of one version's files, which is what a pickle holds."""
+    return open_bundle(Bundle.from_bytes(archive), threads)
+
+
+loads.__module__ = "softwood"  # Pickles hold this name, and so outlive any move of this module.
 
 
 def _load_version(folder: Path, threads: int | None) -> Model:

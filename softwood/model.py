@@ -443,9 +443,10 @@ class Model(ABC):
         """Run the bundle's own model on a few rows, ignoring all that it was taught since."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Neither an ONNX Runtime session nor a lock can be pickled.
+        from softwood import loads  # which imports this module
+
         names = {"name": self.name, "version": self.version}
-        return type(self), (self.snapshot(), self.threads), names
+        return loads, (self.snapshot().to_bytes(), self.threads), names
 
     @abstractmethod
     def _trained_answers(self, values: Floats) -> Answers:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from softwood.errors import SoftwoodError, choices, quoted
-from softwood.versions import is_staged
+from softwood.versions import staged_versions
 from softwood_service.errors import NotFound, ServiceError, Unavailable
 from softwood_service.served import Fingerprint, Served, fingerprint, list_models
 from softwood_service.settings import Settings
@@ -279,8 +279,7 @@ class Repository:
 
 def _staged(paths: Mapping[int, Path], before: frozenset[int]) -> frozenset[int]:
     """A marker that cannot be seen, as on a mount that blinks, must not promote its version."""
-    return frozenset(
-        version
-        for version, path in paths.items()
-        if is_staged(path) or (version in before and not fingerprint(path))
-    )
+    try:
+        return staged_versions(next(iter(paths.values())).parent, before)
+    except OSError:
+        return before

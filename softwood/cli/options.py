@@ -13,6 +13,7 @@ import click
 import orjson
 from pydantic.fields import FieldInfo
 
+from softwood.bundle import Bundle
 from softwood.data.files.options import FileOptions
 from softwood.display import plain
 
@@ -106,6 +107,18 @@ def taken(kind: type[Options], flags: dict[str, Any]) -> Options:
 
 def note(text: str) -> None:
     click.echo(plain(text), err=True)
+
+
+def save_version(bundle: Bundle, folder: Path, stage: bool = False) -> Path:
+    """Write the model's next version, and say where it is and whether it is staged."""
+    path, changes = bundle.add_version(folder, stage)
+    click.echo(f"Saved {path}")
+    if changes:
+        reasons = "; ".join(changes)
+        click.echo(plain(f"It would change what existing requests or lessons mean: {reasons}."))
+    if changes or stage:
+        click.echo(f"It is staged: softwood promote {path} makes it serve.")
+    return path
 
 
 def echo_json(content: object) -> None:

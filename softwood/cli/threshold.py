@@ -10,7 +10,7 @@ import numpy as np
 
 from softwood.bundle import Bundle, check_destination
 from softwood.cli.layout import aligned, share_text
-from softwood.cli.options import PATH, note, options_from, taken
+from softwood.cli.options import PATH, note, options_from, save_version, taken
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions
 from softwood.data.files.prediction import read_known
@@ -58,7 +58,7 @@ def threshold(
         bundle = _by_cost(old, bundle, rows, fp, fn)
     target_schema = bundle.target_schema
     click.echo(plain(f"Predicting {target_schema.positive} from {target_schema.threshold:.4g} up."))
-    click.echo(f"Saved {bundle.save(out)}")
+    save_version(bundle, out)
 
 
 def read_costs(text: str) -> tuple[float, float]:

@@ -1,16 +1,12 @@
-"""Programs, pickles and stores from every release still work. `record.py` writes the folders."""
+"""Programs and stores from every release still work. `record.py` writes the folders."""
 
 import json
-import pickle
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
-from sklearn.base import clone
 
 import examples
-import softwood
 import surface
 from server import Server
 
@@ -39,18 +35,6 @@ def test_routes_and_reply_keys_stay(recorded):
     with Server(examples.FOLDER) as server:
         assert set(recorded["routes"]) - set(surface.routes(server.client)) == set()
         assert set(recorded["keys"]) - set(surface.reply_keys(server.client)) == set()
-
-
-# scikit-learn warns of any pickle from another of its own versions.
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_pickled_estimators_predict_save_and_clone(release, recorded, tmp_path):
-    rows = pd.DataFrame(recorded["estimators"]["rows"])
-    for name, expected in recorded["estimators"]["predictions"].items():
-        fitted = pickle.loads((release / f"{name}.pickle").read_bytes())
-        saved = softwood.load(fitted.save(tmp_path / name))
-        for model in (fitted, saved, pickle.loads(pickle.dumps(fitted))):
-            assert model.predict(rows).tolist() == pytest.approx(expected, abs=1e-4)
-        assert clone(fitted).get_params() == fitted.get_params()
 
 
 def test_a_store_is_listed_obeyed_and_taught(release, recorded, tmp_path):

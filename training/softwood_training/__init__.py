@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING, Any
 from softwood.errors import MissingExtraError
 
 if TYPE_CHECKING:
-    from softwood_training.boundary.estimators import BoundaryTreeClassifier, BoundaryTreeRegressor
-    from softwood_training.forest.estimators import SoftForestClassifier, SoftForestRegressor
+    from softwood_training.estimators import (
+        BoundaryTreeClassifier,
+        BoundaryTreeRegressor,
+        SoftForestClassifier,
+        SoftForestRegressor,
+    )
     from softwood_training.forest.module import SoftForest
 
 __all__ = [
@@ -19,15 +23,6 @@ __all__ = [
     "SoftForestRegressor",
 ]
 
-# Imported on first use, so that `softwood --help` is quick and works without torch.
-_MODULES = {
-    "BoundaryTreeClassifier": "boundary.estimators",
-    "BoundaryTreeRegressor": "boundary.estimators",
-    "SoftForest": "forest.module",
-    "SoftForestClassifier": "forest.estimators",
-    "SoftForestRegressor": "forest.estimators",
-}
-
 
 def require_extra(purpose: str) -> None:
     if not all(map(find_spec, ["torch", "onnx", "sklearn", "matplotlib"])):
@@ -35,7 +30,9 @@ def require_extra(purpose: str) -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    """Import on first use, so that `softwood --help` is quick and works without torch."""
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     require_extra(name)
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    module = "forest.module" if name == "SoftForest" else "estimators"
+    return getattr(import_module(f"{__name__}.{module}"), name)

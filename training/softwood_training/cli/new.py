@@ -14,7 +14,7 @@ import numpy as np
 from softwood.boundary.growth import Examples, empty_tree
 from softwood.boundary.storage import Details, with_examples
 from softwood.bundle import Bundle, check_destination
-from softwood.cli.options import PATH, note
+from softwood.cli.options import PATH, note, save_version
 from softwood.columns import Column, Encoding
 from softwood.data.encoding import Encoder
 from softwood.errors import SettingError, quoted
@@ -102,7 +102,8 @@ def new(
         if vectors
         else _encoded(names, "photo" if photos else "text", encoder)
     )
-    click.echo(f"Saved {blank_bundle(schema, target).save(out)}. Serve it, and teach it examples.")
+    save_version(blank_bundle(schema, target), out)
+    click.echo("Serve it, and teach it examples.")
 
 
 def _encoded(names: list[str], kind: Literal["text", "photo"], encoder: str | None) -> Schema:

@@ -12,7 +12,7 @@ import numpy as np
 from softwood import load
 from softwood.bundle import Bundle, check_destination
 from softwood.cli.layout import SCORE_NAMES, aligned, score_text
-from softwood.cli.options import PATH, note, options_from, taken
+from softwood.cli.options import PATH, note, options_from, save_version, taken
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions
 from softwood.data.files.prediction import read_known
@@ -70,7 +70,8 @@ def prune(
     else:
         small = _measured(bundle, keep, max_loss or 0.0, rows, held)
     gates = [len(each.arrays["left"]) for each in (small, bundle)]
-    click.echo(f"Kept {gates[0]:,} of {gates[1]:,} gates.\nSaved {small.save(out)}")
+    click.echo(f"Kept {gates[0]:,} of {gates[1]:,} gates.")
+    save_version(small, out)
 
 
 def _check(keep: float | None, max_loss: float | None, scored: bool) -> None:
@@ -167,7 +168,7 @@ def distil(
     for setting, lost in [("monotone", "monotone guarantee"), ("interval", "intervals")]:
         if model.bundle.settings.get(setting):
             note(f"The rules do not keep the original's {lost}.")
-    click.echo(f"Saved {bundle.save(out)}")
+    save_version(bundle, out)
 
 
 def _comparison(whole: Model, small: Model, held: Dataset) -> str:

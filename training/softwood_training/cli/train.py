@@ -12,7 +12,7 @@ import numpy as np
 
 from softwood.bundle import Bundle, check_destination
 from softwood.cli.layout import aligned, validation_line
-from softwood.cli.options import PATH, given, note, options_from, taken
+from softwood.cli.options import PATH, given, note, options_from, save_version, taken
 from softwood.data.cells import MISSING_WORDS
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions, Roles
@@ -172,12 +172,9 @@ def _lead(
     if ranks.count > 1:
         note(f"Training on {ranks.count} ranks.")
     bundle = trained(training, held, settings, Runner(ranks, checkpoints))
-    saved = bundle.save(out, staged=stage)
-    checkpoints.remove()
     click.echo(validation_line(bundle.scores))
-    click.echo(f"Saved {saved}")
-    if stage:
-        click.echo(f"It is staged: softwood promote {saved} makes it serve.")
+    save_version(bundle, out, stage)
+    checkpoints.remove()
 
 
 def trained(

@@ -1,0 +1,94 @@
+"""What a new version of a model would change about existing requests and lessons."""
+
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from softwood.columns import Column
+from softwood.data.cells import text_of
+from softwood.errors import quoted
+from softwood.labels import Label
+from softwood.schema import Schema
+
+if TYPE_CHECKING:
+    from softwood.bundle import Bundle
+
+_MOST_LISTED = 5
+
+
+def changes(old: "Bundle", new: "Bundle") -> list[str]:
+    """The reasons why `new` must not take the place of `old` unasked. Usually there are none."""
+    task = task_change(old, new)
+    return [*([task] if task else _lost_classes(old, new)), *_input_changes(old.schema, new.schema)]
+
+
+def task_change(old: "Bundle", new: "Bundle") -> str | None:
+    """How `new` answers another question than `old`, so that no lesson would apply to it."""
+    before, after = old.target_schema, new.target_schema
+    if before.task != after.task:
+        return f"its task is {after.task}, not {before.task}"
+    if before.targets != after.targets:
+        return f"its target is {_listed(after.targets)}, not {_listed(before.targets)}"
+    return None
+
+
+def _lost_classes(old: "Bundle", new: "Bundle") -> list[str]:
+    (before, _), (after, given_up) = _classes(old), _classes(new)
+    # In a reply, 1, "1" and true are different answers.
+    kept = {(isinstance(label, bool), label) for label in after}
+    lost = [
+        label
+        for label in before
+        if (isinstance(label, bool), label) not in kept and text_of(label) not in given_up
+    ]
+    if not lost:
+        return []
+    noun = "class" if len(lost) == 1 else "classes"
+    return [f"it lacks the {noun} {_listed(lost)} (it has {_listed(after) or 'none'})"]
+
+
+def _classes(bundle: "Bundle") -> tuple[list[Label], set[str]]:
+    """The classes that were trained or taught, and the names of those merged or retired since."""
+    classes = bundle.target_schema.classes
+    if bundle.target_schema.task == "regression" or "lessons" not in bundle.arrays:
+        return list(classes), set()
+    lessons = json.loads(bundle.arrays["lessons"].tobytes())
+    given_up = {*lessons["renamed"], *lessons["retired"]}
+    labels = dict.fromkeys([*classes, *lessons["labels"]])
+    return [label for label in labels if text_of(label) not in given_up], given_up
+
+
+def _input_changes(old: Schema, new: Schema) -> list[str]:
+    if (before := _input_text(old)) != (after := _input_text(new)):
+        return [f"it takes {after}, not {before}"]
+    old_columns = {column.name: column for column in old.columns}
+    new_columns = {column.name: column for column in new.columns}
+    reasons = []
+    for verb, names in [
+        ("adds", [name for name in new_columns if name not in old_columns]),
+        ("lacks", [name for name in old_columns if name not in new_columns]),
+    ]:
+        if names:
+            noun = "column" if len(names) == 1 else "columns"
+            reasons.append(f"it {verb} the {noun} {_listed(names)}")
+    shared = [name for name in old_columns if name in new_columns]
+    retyped = filter(None, (_type_change(old_columns[name], new_columns[name]) for name in shared))
+    return [*reasons, *list(retyped)[:_MOST_LISTED]]
+
+
+def _input_text(schema: Schema) -> str:
+    return f"images of shape {schema.image.shape}" if schema.image else "columns"
+
+
+def _type_change(old: Column, new: Column) -> str | None:
+    if old.type != new.type:
+        return f"its column {quoted(old.name)} has the type {new.type}, not {old.type}"
+    if old.zone and not new.zone:
+        return f"its column {quoted(old.name)} has lost its time zone"
+    return None
+
+
+def _listed(names: Iterable[object]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(map(quoted, names[:_MOST_LISTED])) + more
