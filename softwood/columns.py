@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 UNSEEN = -1.0
 """A category that training never saw has this value, less a fraction that is a hash of its text.
@@ -10,14 +10,11 @@ UNSEEN = -1.0
 So every such value is negative, and truncates to -1. A missing cell is NaN.
 """
 SEVERAL_ZONES = "local"
-"""The zone of dates that came with several offsets from UTC, and with no name for them."""
+"""What format 2 recorded for dates that had several offsets from UTC. Their zone is not known."""
 
 
 class ManifestPart(BaseModel):
-    """Checked when read, and never changed.
-
-    A checkpoint is named by the `repr` of its columns, so newer fields stay out of that.
-    """
+    """Checked when read, and never changed."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -40,7 +37,7 @@ class Encoding(ManifestPart):
     """Categories: an indicator for each of this many of the commonest."""
     scores: tuple[tuple[float, ...], ...] = ()
     """Categories: (categories, width) numbers to look up, where indicators would be too many."""
-    vector: int = Field(default=0, repr=False)
+    vector: int = 0
     """Text and photos: this many of the encoder's numbers."""
     flag_missing: bool = False
     centre: tuple[float, ...] = ()
@@ -72,19 +69,33 @@ class Column(ManifestPart):
     """Whether training's numbers were all whole."""
     date_format: str | None = None
     """How training's dates were written, for `strptime`. ISO 8601 is always understood."""
-    zone: str | None = Field(default=None, repr=False)
-    """The time zone or the offset of training's dates, if they had one."""
-    encoder: str | None = Field(default=None, repr=False)
+    zone: str | None = None
+    """Dates: the time zone or offset of the column's clock, if it is known."""
+    encoder: str | None = None
     """Text and photos: the bundle's file that describes the encoder."""
-    dimensions: int = Field(default=0, repr=False)
+    dimensions: int = 0
     """Text and photos: the length of the encoder's vectors."""
     typical: float = 0.0
     """The median, or the commonest category's value."""
     low: float | None = None
     high: float | None = None
-    count: int = Field(default=0, repr=False)
+    count: int = 0
     """How many training values the range is from; 0 if that is not known."""
+    spread: tuple[float, float] | None = None
+    """The 5th and 95th percentiles."""
+    gaps: bool | None = None
+    """Whether training had a missing cell here. Formats 1 and 2 did not record it."""
+    repeated: bool = False
+    """Whether the training file had several columns of this name."""
     encoding: Encoding = Encoding()
+
+    @property
+    def never_missing(self) -> bool:
+        """Whether the model has not learned what a gap in this column means."""
+        if self.gaps is not None:
+            return not self.gaps
+        encoding = self.encoding
+        return bool(encoding.width) and not (encoding.flag_missing or encoding.verbatim)
 
 
 class ImageShape(ManifestPart):

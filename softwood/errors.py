@@ -1,7 +1,7 @@
 """The errors that a user can cause. Each message names the cause and the way out."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class SoftwoodError(Exception):
@@ -72,5 +72,10 @@ def choices(name: str, known: Iterable[object]) -> str:
     names = [str(each) for each in known]
     if (close := nearest(name, names)) is not None:
         return f"did you mean {quoted(close)}?"
-    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return f"choose from {', '.join(map(quoted, names[:12]))}{more}"
+    return f"choose from {listed(names, 12)}"
+
+
+def listed(names: Sequence[object], most: int) -> str:
+    """Users' names for a message, with a count of those that are left out."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(quoted, names[:most])) + more

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from softwood.arrays import Floats, Ints
-from softwood.columns import UNSEEN, Column, ImageShape
+from softwood.columns import SEVERAL_ZONES, UNSEEN, Column, ImageShape
 from softwood.data.cells import Cell
 from softwood.data.codecs import codec_for
 from softwood.data.codecs.base import UNREADABLE, Codec
@@ -19,6 +19,7 @@ from softwood.data.frames import is_frame
 from softwood.data.images import MAX_PIXELS
 from softwood.data.rows import RowParser
 from softwood.data.strange import Bounds, RowWarning, warn
+from softwood.errors import SettingError, quoted
 
 Row = dict[str, Cell] | list[Any]
 
@@ -95,6 +96,19 @@ class Schema:
     def with_columns(self, columns: Iterable[Column]) -> "Schema":
         return replace(self, columns=tuple(columns))
 
+    def in_time_zone(self, zone: str) -> "Schema":
+        """A copy in which dates of an unknown time zone have this one. Raises SettingError."""
+        for column in self.columns:
+            if column.zone not in (None, SEVERAL_ZONES, zone):
+                raise SettingError(
+                    f"the model's column {quoted(column.name)} is in the time zone {column.zone}, "
+                    f"not {zone}; leave out --time-zone, and give other times with their offsets"
+                )
+        return self.with_columns(
+            column.model_copy(update={"zone": zone}) if column.type == "date" else column
+            for column in self.columns
+        )
+
     def by_column(self, values: Floats) -> Iterator[tuple[Codec, Floats]]:
         """Each codec with its values: (rows,) for one slot, and otherwise (rows, slots)."""
         for codec, slot in zip(self.codecs, self.slots, strict=True):
@@ -111,14 +125,14 @@ class Schema:
         return self._parser.columns(rows)
 
     def parse_and_warn(self, rows: Any) -> Floats:
-        """`parse`, with a Python warning for each column that holds a strange value."""
+        """`parse`, with one Python warning if there are strange values."""
         values = self.parse(rows)
         if not self.bounds.hold(values):
             warn(self.warnings(values, rows))
         return values
 
     def warnings(self, values: Floats, rows: Any = None) -> list[RowWarning]:
-        """Unseen categories and values far outside training's. With `rows`, they are quoted."""
+        """The values that training saw nothing like. With `rows`, they are quoted as written."""
         if self.bounds.hold(values):
             return []
         if rows is None or self.pictures:

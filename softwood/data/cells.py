@@ -3,6 +3,8 @@
 import math
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Collection
 from datetime import timedelta
 from numbers import Real
 from typing import SupportsFloat, TypeGuard
@@ -14,11 +16,13 @@ from softwood.data.times import write_duration
 Cell = str | int | float | bool | None
 
 MISSING_WORDS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"])
-"""Missing in any column, in any letter case, unless training had it as a category."""
+"""Missing in any column and letter case, unless it is a trained category or `codes_among` them."""
 NO_NUMBER_WORDS = MISSING_WORDS | {"none", "-", "--", ".", "\u2013", "\u2014"}
 """Missing among numbers and dates. Among categories, "None" and "-" are often real answers."""
 TRUTHS = {"false": 0, "true": 1}
 
+_CODES = ("NA", "Na", "na", "NAN", "NAT")
+_SHARE_OF_CODES = 0.75
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 
 
@@ -62,6 +66,22 @@ def json_cell(cell: object) -> Cell:
 def is_real(cell: object) -> TypeGuard[SupportsFloat]:
     """NumPy counts a duration as an integer, and a truth value as none."""
     return isinstance(cell, Real | np.bool_) and not isinstance(cell, np.timedelta64)
+
+
+def codes_among(texts: Collection[str]) -> set[str]:
+    """The markers of a missing value that are real codes beside these categories or labels.
+
+    Among codes of two capitals, NA is Namibia or North America. Among those of three, NAN and NAT
+    are airports. So a marker is a code if nearly all the texts have its length and letter case.
+    """
+    real = [text for text in texts if text.casefold() not in MISSING_WORDS]
+    shapes = Counter(_shape(text) for text in real if len(text) <= 3)
+    least = max(1, _SHARE_OF_CODES * len(real))
+    return {code for code in _CODES if shapes[_shape(code)] >= least}
+
+
+def _shape(text: str) -> str:
+    return "".join("A" if each.isupper() else "a" if each.islower() else "?" for each in text)
 
 
 def folded(text: str) -> str:

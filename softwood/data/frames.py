@@ -1,15 +1,20 @@
-"""The columns of pandas, polars and Arrow as NumPy arrays that have lost nothing.
+"""The columns of data frames, through narwhals, as NumPy arrays that have lost nothing.
 
 Such an array holds numbers, truth values, `datetime64` or `timedelta64`, or else objects with None
 for a gap. Integers that a float would round and times that have a zone are objects.
+
+narwhals and Arrow are imported when a frame first needs them, since a server may never see one.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from softwood.arrays import Array
-from softwood.data.cells import Cell, json_cell
+from softwood.data.cells import Cell, json_cell, text_of
+
+_LONG = 500  # rows, from which finding a column's distinct cells saves time
 
 
 def is_frame(rows: Any) -> bool:
@@ -17,84 +22,109 @@ def is_frame(rows: Any) -> bool:
 
 
 def labels_of(frame: Any) -> list[Any]:
-    """The columns' names, which in pandas need not be text."""
+    """The labels that select a frame's columns. In pandas they may repeat, and need not be text."""
     return list(frame.column_names if hasattr(frame, "column_names") else frame.columns)
 
 
-def column_at(frame: Any, at: int, label: Any) -> Any:
-    """`label` must be the name of no other column."""
-    return frame.column(at) if hasattr(frame, "column_names") else frame[label]
+def name_of(label: object) -> str:
+    """What a model calls the column that has this label."""
+    return text_of(str(label))
 
 
 def is_categorical(column: Any) -> bool:
     """Whether its library declares that a column holds categories, even if they are numbers."""
-    kind = str(getattr(column, "type", None) or column.dtype).lower()
-    return kind.startswith(("categor", "dictionary", "enum"))
+    import narwhals as nw
+
+    series = _series(column)
+    return series is not None and series.dtype in (nw.Categorical, nw.Enum)
 
 
 def cells_of(column: Any) -> Any:
     """A column of any library as an array. A list stays as it is."""
     if isinstance(column, list | tuple | np.ndarray):
         return column
-    if hasattr(column, "to_arrow"):
-        return _from_arrow(column.to_arrow())
     if hasattr(column, "to_pylist"):
-        return _from_arrow(column)
-    if not hasattr(column, "isna"):
-        return np.asarray(column)
-    if isinstance(column.dtype, np.dtype):
-        return column.to_numpy()
-    if hasattr(column.dtype, "pyarrow_dtype"):
-        return _from_arrow(column.array.__arrow_array__())
-    if column.dtype.kind == "f":
-        return column.to_numpy(getattr(column.dtype, "numpy_dtype", float), na_value=np.nan)
-    if coded := coded_cells(column):
-        return coded[0][coded[1]]
-    return column.to_numpy(object, na_value=None)
+        column = _plain_arrow(column)
+    # narwhals takes some 50 microseconds a column, which would be most of a one-row prediction.
+    cells = column.to_numpy() if hasattr(column, "to_numpy") else np.asarray(column)
+    if _is_whole(cells, column) or (series := _series(column)) is None:
+        return cells
+    import narwhals as nw
+
+    kind: Any = series.dtype
+    if kind.is_float() or (kind in (nw.Datetime, nw.Duration) and not _has_zone(kind)):
+        return series.to_numpy()
+    if kind == nw.Date and cells.dtype.kind == "M":
+        return cells
+    if cells.dtype != object or kind not in (nw.String, nw.Object):
+        cells = np.fromiter(series.to_list(), object, len(series))
+    return np.where(series.is_null().to_numpy(), np.array(None), cells)
 
 
 def coded_cells(column: Any) -> tuple[Array, Array] | None:
-    """A pandas column of categories or much text: its distinct cells, and each row's place.
+    """A long column of text or categories as its distinct cells, and each row's position there.
 
     A Python object for each cell would take longer than all the rest of a prediction.
     """
-    kind = str(column.dtype) if hasattr(column, "factorize") else ""
-    if kind == "category":  # with a gap, pandas would turn its integers into floats
-        distinct, codes = cells_of(column.array.categories).astype(object), column.array.codes
-    elif kind.startswith("str") and len(column) > 500:
-        codes, found = column.factorize()
-        distinct = found.to_numpy(object)
-    else:
+    if len(column) <= _LONG or _has_numpy_type(column) or (series := _series(column)) is None:
         return None
-    return np.append(distinct, [None]), codes
+    import narwhals as nw
+    import pyarrow as pa
+
+    if series.dtype in (nw.String, nw.Categorical, nw.Enum):
+        with suppress(pa.ArrowException):  # pandas allows categories of mixed types
+            coded = pa.chunked_array(series.to_arrow()).dictionary_encode().combine_chunks()
+            distinct = np.append(cells_of(coded.dictionary).astype(object), [None])
+            return distinct, coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+    return None
 
 
 def records(frame: Any) -> list[dict[str, Cell]]:
     """A frame's rows, fit for JSON."""
     labels = labels_of(frame)
-    columns = [map(json_cell, cells_of(column_at(frame, *each))) for each in enumerate(labels)]
+    columns = [map(json_cell, cells_of(frame[label])) for label in labels]
     return [dict(zip(map(str, labels), row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _from_arrow(column: Any) -> Array:
+def _series(column: Any) -> Any:
+    """The column in narwhals, or None if no library that it knows holds the column."""
+    import narwhals as nw
+
+    series = nw.from_native(column, series_only=True, pass_through=True)
+    return series if isinstance(series, nw.Series) else None
+
+
+def _is_whole(cells: Array, column: Any) -> bool:
+    """Whether an array plainly holds all that the column does: no gap or zone has changed it."""
+    if cells.ndim > 1:
+        return False
+    if cells.dtype == object:
+        return set(map(type, cells)) == {str}
+    if cells.dtype.kind in "iub" or _has_numpy_type(column):
+        return True
+    return cells.dtype.kind == "f" and not np.count_nonzero(np.isnan(cells))
+
+
+def _has_numpy_type(column: Any) -> bool:
+    return isinstance(getattr(column, "dtype", None), np.dtype)
+
+
+def _has_zone(kind: Any) -> bool:
+    return getattr(kind, "time_zone", None) is not None
+
+
+def _plain_arrow(column: Any) -> Any:
+    """An Arrow column in a type that converts rightly. Python's times have no nanoseconds."""
     import pyarrow as pa
 
     kind = column.type
-    if pa.types.is_dictionary(kind):
+    if pa.types.is_dictionary(kind):  # Arrow gives NumPy a category in place of each gap
         plain = pa.large_string() if pa.types.is_string_view(kind.value_type) else kind.value_type
-        return _from_arrow(column.cast(pa.dictionary(kind.index_type, plain)).cast(plain))
+        return _plain_arrow(column.cast(pa.dictionary(kind.index_type, plain)).cast(plain))
     if isinstance(kind, pa.ExtensionType) and kind.extension_name.startswith("pandas."):
-        return np.asarray(cells_of(column.to_pandas()))  # periods and intervals
+        return column.to_pandas()  # periods and intervals
     if pa.types.is_timestamp(kind) and kind.tz:
         column = column.cast(pa.timestamp("us", kind.tz), safe=False)
     elif pa.types.is_time64(kind):
         column = column.cast(pa.time64("us"), safe=False)
-    elif (
-        pa.types.is_floating(kind)
-        or pa.types.is_temporal(kind)
-        or pa.types.is_string(kind)
-        or pa.types.is_large_string(kind)
-        or ((pa.types.is_integer(kind) or pa.types.is_boolean(kind)) and not column.null_count)
-    ):
-        return np.asarray(column.to_numpy(zero_copy_only=False))
-    return np.fromiter(column.to_pylist(), object, len(column))
+    return pa.chunked_array([column]) if isinstance(column, pa.Array) else column

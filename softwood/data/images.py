@@ -1,4 +1,4 @@
-"""An image model's rows, whether arrays of pixels or PNG and JPEG files, as values."""
+"""An image model's rows, whether arrays of pixels or picture files, as values."""
 
 import base64
 import io
@@ -23,6 +23,9 @@ MAX_PIXELS = 50_000_000
 
 MAX_SIDE = 512
 """The longest side of the images that a model can be trained on."""
+
+FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "TGA")
+"""Pillow's names for the picture files that are read. Some of its others run outside programs."""
 
 _UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, struct.error)
 _TURNS = {
@@ -104,7 +107,7 @@ def declared_pixels(cell: str | bytes) -> int:
 
 
 def open_picture(file: bytes, max_pixels: int = MAX_PIXELS, side: int = 0) -> Image.Image:
-    """A PNG or JPEG file, decoded and upright. Raises ValueError with the problem.
+    """A picture file, decoded and upright. Raises ValueError with the problem.
 
     With `side`, a large JPEG file is decoded faster, at a smaller size that is at least that.
     """
@@ -118,7 +121,7 @@ def open_picture(file: bytes, max_pixels: int = MAX_PIXELS, side: int = 0) -> Im
     except Image.DecompressionBombError:
         pass
     except _UNREADABLE:
-        raise ValueError("not a readable PNG or JPEG file") from None
+        raise ValueError("not a readable PNG or JPEG file, nor another usual picture") from None
     raise LimitError(f"the picture has more than {max_pixels:,} pixels")
 
 
@@ -172,7 +175,7 @@ def _quiet() -> Iterator[None]:
 
 def _header(file: bytes) -> Image.Image:
     with _quiet():
-        return Image.open(io.BytesIO(file), formats=["PNG", "JPEG"])
+        return Image.open(io.BytesIO(file), formats=FORMATS)
 
 
 def _pixels(at: int, row: Any, shape: ImageShape, max_pixels: int) -> Floats:

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from softwood.arrays import Array, Floats
-from softwood.data.cells import text_of
 from softwood.data.codecs.base import UNREADABLE, Codec, Scalar
 from softwood.data.codecs.number import Number
-from softwood.data.frames import cells_of, coded_cells, column_at, is_frame, labels_of
-from softwood.errors import CellError, DataError, nearest, quoted
+from softwood.data.frames import cells_of, coded_cells, is_frame, labels_of, name_of
+from softwood.errors import CellError, DataError, listed, nearest, quoted
 
 _LISTED = 20  # names, in a message
 
@@ -25,6 +24,7 @@ class RowParser:
     def __init__(self, codecs: Sequence[Codec], slots: Sequence[slice]) -> None:
         self._codecs, self._slots = codecs, slots
         self.names = [codec.column.name for codec in codecs]
+        self._unnamed = self.names == [f"x{at}" for at in range(len(codecs))]
         self._width = slots[-1].stop if slots else 0
         scalars = [(at, each) for at, each in enumerate(codecs) if isinstance(each, Scalar)]
         self._scalar = len(scalars) == len(codecs)
@@ -85,11 +85,11 @@ class RowParser:
         if isinstance(rows, list | tuple):
             if not (self._numeric or (self._scalar and len(rows) == 1)):
                 return None
-            listed = self._listed(rows) if len(rows) != 1 else [list(self._cells(0, rows[0]))]
+            cells = self._listed(rows) if len(rows) != 1 else [list(self._cells(0, rows[0]))]
             try:
                 for at, read in self._readers:
-                    listed[0][at] = read(listed[0][at])
-                values = np.array(listed, dtype=np.float64)
+                    cells[0][at] = read(cells[0][at])
+                values = np.array(cells, dtype=np.float64)
             except UNREADABLE:
                 return None
             return values if values.ndim == 2 else None
@@ -141,11 +141,10 @@ class RowParser:
             keys = labels
         else:
             keys = self._keys(labels, None)
-        positions = {label: at for at, label in enumerate(labels)}
-        if len(positions) < len(labels):
+        if len(set(labels)) < len(labels):
             for key in (key for key in keys if labels.count(key) > 1):
                 raise DataError(f"two columns are named {quoted(key)}; rename one")
-        return [column_at(frame, positions[key], key) for key in keys]
+        return [frame[key] for key in keys]
 
     def _of_array(self, array: Array) -> Sequence[Any]:
         if array.dtype.names:
@@ -159,10 +158,12 @@ class RowParser:
         return list(array.T)
 
     def _keys(self, keys: Iterable[Any], row: int | None) -> list[Any]:
-        """The key of each column. Training strips names and composes their accents."""
+        """The key of each column. Training strips names, composes accents, and calls 0 `x0`."""
         given = {key: key for key in keys}
         if not all(name in given for name in self.names):
-            given = {text_of(str(key)): key for key in given} | given
+            given = {name_of(key): key for key in given} | given
+            if self._unnamed:
+                given = {f"x{name}": key for name, key in given.items()} | given
         if absent := [name for name in self.names if name not in given]:
             problem = absence(absent, set(given) - set(self.names))
             raise DataError(problem) if row is None else CellError(row, None, problem)
@@ -183,11 +184,10 @@ def _read(codec: Codec, column: Any, max_pixels: int) -> Floats:
 
 def absence(names: Sequence[str], others: Iterable[object]) -> str:
     """The message for columns that are missing, with any of the `others` that look like them."""
-    others, listed = sorted(map(str, islice(others, 1000))), names[:_LISTED]
-    close = {name: found for name in listed if (found := nearest(name, others)) is not None}
+    others, first = sorted(map(str, islice(others, 1000))), names[:_LISTED]
+    close = {name: found for name in first if (found := nearest(name, others)) is not None}
     if len(names) == 1:
         hint = f"; is {quoted(close[names[0]])} meant to be it?" if close else ""
         return f"the column {quoted(names[0])} is missing{hint}"
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
     hints = " ".join(f"Is {quoted(b)} meant to be {quoted(a)}?" for a, b in close.items())
-    return f"the columns {', '.join(map(quoted, listed))}{more} are missing{hints and '. '}{hints}"
+    return f"the columns {listed(names, _LISTED)} are missing{hints and '. '}{hints}"

@@ -13,7 +13,7 @@ import numpy as np
 
 from softwood.arrays import Array, Floats
 from softwood.data.codecs.base import Codec
-from softwood.errors import quoted
+from softwood.errors import listed, quoted
 
 MAX_WARNINGS = 100
 """For one call. The last of them counts those that were left out."""
@@ -60,15 +60,18 @@ class Bounds:
     def warnings(self, values: Floats, cell: Callable[[int, int], Any]) -> list[RowWarning]:
         """`cell` gives what the user wrote in a row and column, or None."""
         found = np.argwhere(self.strange(values))
-        listed: list[RowWarning] = []
-        for row, at in found[:MAX_WARNINGS].tolist():
+        # Each column's first is kept, so that one column's many cannot hide another's.
+        firsts = np.unique(found[:, 1], return_index=True)[1].tolist()
+        kept = list(dict.fromkeys([*firsts, *range(min(len(found), MAX_WARNINGS))]))
+        shown: list[RowWarning] = []
+        for row, at in found[sorted(kept[:MAX_WARNINGS])].tolist():
             codec = self._codecs[at]
             message = self.message(values[row], at, None if codec.ordered else cell(row, at))
             name = None if codec.bare else codec.column.name
-            listed.append({"row": row, "column": name, "message": message})
+            shown.append({"row": row, "column": name, "message": message})
         if len(found) > MAX_WARNINGS:
-            listed[-1]["message"] += f" ({len(found) - MAX_WARNINGS:,} more values are strange)"
-        return listed
+            shown[-1]["message"] += f" ({len(found) - MAX_WARNINGS:,} more values are strange)"
+        return shown
 
     def message(self, row: Floats, at: int, cell: Any) -> str:
         """What is strange in one column of a (width,) row."""
@@ -91,18 +94,18 @@ def warning_text(warning: RowWarning, rows_before: int = 0) -> str:
 
 
 def warn(found: Sequence[RowWarning]) -> None:
-    """One Python warning for each column, given at the first caller outside softwood."""
+    """One Python warning for them all, given at the first caller outside softwood."""
+    if not found:
+        return
     frames = (
         frame.f_globals.get("__name__", "")
         for frame, _ in traceback.walk_stack(inspect.currentframe())
     )
     level = 1 + len(list(takewhile(lambda module: module.startswith("softwood"), frames)))
-    by_column: dict[str | None, list[RowWarning]] = {}
-    for each in found:
-        by_column.setdefault(each["column"], []).append(each)
-    for first, *others in by_column.values():
-        more = " Later rows have strange values there too." if others else ""
-        text = warning_text(first)
-        warnings.warn(
-            f"{text}{'' if text.endswith('?') else '.'}{more}", DataWarning, stacklevel=level
-        )
+    first, *others = found
+    text = warning_text(first)
+    if others:
+        names = list(dict.fromkeys(each["column"] for each in others if each["column"] is not None))
+        where = f", in {listed(names, 8)}" if names else ""
+        text += f"{'' if text.endswith('?') else '.'} There are more strange values{where}."
+    warnings.warn(text, DataWarning, stacklevel=level)

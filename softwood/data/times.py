@@ -1,9 +1,12 @@
-"""Dates, times of day and durations, as seconds."""
+"""Dates, times of day and durations as seconds, and the time zone of a column of dates."""
 
 import math
 import re
-from datetime import date, datetime, time, timedelta, tzinfo
-from zoneinfo import ZoneInfo
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo, available_timezones
+
+from softwood.errors import SettingError, quoted
 
 EPOCH = datetime(1970, 1, 1)
 DAY = 86_400.0
@@ -12,6 +15,13 @@ FIRST = (datetime.min - EPOCH).total_seconds()
 LAST = math.nextafter((datetime.max - EPOCH).total_seconds(), 0)
 """As a float, the last microsecond of 9999 would round up to a year that Python cannot write."""
 
+# Of the many zones that have the same offsets, these are the names that people know.
+_COMMON_ZONES = (
+    *(f"Europe/{city}" for city in ("London", "Berlin", "Helsinki")),
+    *(f"America/{city}" for city in ("New_York", "Chicago", "Denver", "Los_Angeles")),
+    "Australia/Sydney",
+    "Pacific/Auckland",
+)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = re.compile(
     rf"\b({'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\b", re.IGNORECASE | re.ASCII
@@ -30,7 +40,7 @@ _CLOCK_DURATION = re.compile(
 
 
 def seconds_of(moment: datetime | date | time) -> float:
-    """Seconds since 1970 on the clock as written, since the local hour is what carries meaning."""
+    """Seconds since 1970 on the clock as written. Use `in_zone` first if it may have an offset."""
     if isinstance(moment, time):
         moment = datetime.combine(EPOCH, moment)
     elif not isinstance(moment, datetime):
@@ -72,17 +82,64 @@ def read_date(text: str, date_format: str | None) -> float:
     return seconds_of(read_moment(text, date_format))
 
 
-def zone_of(moment: datetime) -> str:
-    """The name of an aware moment's zone, or else its offset."""
-    name = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
-    offset = moment.strftime("%z")
-    return name or ("UTC" if offset == "+0000" else f"{offset[:3]}:{offset[3:5]}")
-
-
 def zone_named(name: str) -> tzinfo:
-    """From a name such as Asia/Tokyo, or an offset such as +09:00."""
-    offset = name.startswith(("+", "-")) and time.fromisoformat(f"00:00{name}").tzinfo
-    return offset or ZoneInfo(name)
+    """From a name such as Asia/Tokyo, or an offset such as +09:00. Raises SettingError."""
+    try:
+        if name.startswith(("+", "-")):
+            return time.fromisoformat(f"00:00{name}").tzinfo or UTC
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise SettingError(
+            f"{quoted(name)} is no time zone; give one such as Europe/Berlin, UTC or +09:00"
+        ) from None
+
+
+def in_zone(moment: datetime | time, zone: tzinfo) -> datetime | time:
+    """What a clock in this zone shows at a moment that has an offset. Raises ValueError."""
+    if isinstance(moment, time):
+        if zone.utcoffset(None) is None:
+            raise ValueError(f"a time without a date cannot be moved to {zone}; drop its offset")
+        return datetime.combine(EPOCH, moment).astimezone(zone).time()
+    try:
+        return moment.astimezone(zone)
+    except OverflowError:  # the first or last day that there is, which stands for "never"
+        return moment
+
+
+def aware_moments(cells: Iterable[object]) -> list[datetime]:
+    """The cells that are a date or a time with an offset from UTC."""
+    found = []
+    for cell in cells:
+        try:
+            moment = read_moment(cell.strip(), None) if isinstance(cell, str) else cell
+        except ValueError:
+            continue
+        if isinstance(moment, datetime | time) and moment.tzinfo:
+            found.append(datetime.combine(EPOCH, moment) if isinstance(moment, time) else moment)
+    return found
+
+
+def zone_of(moments: list[datetime]) -> str | None:
+    """The clock for a training column, from a sample of its `aware_moments`.
+
+    That is the zone that they name, or their one offset, or a zone whose summer time explains
+    their offsets. Times from several places are put on UTC.
+    """
+    for moment in moments:  # zoneinfo calls the name `key`, and pytz calls it `zone`
+        if name := getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None):
+            return str(name)
+    offsets = {moment.utcoffset() or timedelta(0) for moment in moments}
+    if not offsets:
+        return None
+    if len(offsets) == 1:
+        return str(timezone(offsets.pop())).removeprefix("UTC") or "UTC"
+    if all(moment.date() == EPOCH.date() for moment in moments):  # times of day
+        return "UTC"
+    for name in (*_COMMON_ZONES, *sorted(available_timezones() - {"localtime"})):
+        zone = ZoneInfo(name)
+        if all(in_zone(moment, zone).utcoffset() == moment.utcoffset() for moment in moments):
+            return name
+    return "UTC"
 
 
 def read_duration(text: str) -> float:

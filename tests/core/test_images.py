@@ -54,7 +54,7 @@ def test_a_file_takes_the_models_size_and_range(row, value):
         ([[1, 2, 3], [4]], "regular array"),
         ([1e99] * 6, "infinite"),
         ("bm90IGEgcGljdHVyZQ==", "not a readable PNG or JPEG"),
-        (encoded(np.zeros((9, 9), np.uint8), "GIF"), "not a readable PNG or JPEG"),
+        (encoded(np.zeros((9, 9), np.uint8), "EPS"), "not a readable PNG or JPEG"),
         (encoded(np.arange(900, dtype=np.uint8).reshape(30, 30))[:80], "not a readable PNG"),
     ],
 )

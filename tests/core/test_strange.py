@@ -55,13 +55,37 @@ def test_warnings_are_limited_and_say_so():
     assert (len(found), "400 more" in found[-1]["message"]) == (MAX_WARNINGS, True)
 
 
-def test_python_is_warned_once_for_each_column_at_the_callers_line():
+def test_python_is_warned_once_at_the_callers_line():
     with pytest.warns(DataWarning) as caught:
-        SCHEMA.parse_and_warn([[40, "Y", None], [-5, "maybe", None]])
-    first, second = (str(each.message) for each in caught)
-    assert first.startswith("row 1, column 'records'") and "did you mean 'yes'" in first
-    assert second.startswith("row 2, column 'length'")
-    assert caught[0].filename == __file__
+        SCHEMA.parse_and_warn([*[[40, "Y", None]] * 200, [-5, "no", None]])
+    [warning] = caught
+    assert str(warning.message).startswith("row 1, column 'records': 'Y' is an unseen category")
+    assert str(warning.message).endswith("more strange values, in 'records', 'length'.")
+    assert warning.filename == __file__
+
+
+def summarised(values, kind="number", **fields):
+    columns = tuple(Column(name=f"x{at}", type=kind, **fields) for at in range(values.shape[1]))
+    return Schema(
+        tuple(codec.summarised(each) for codec, each in Schema(columns).by_column(values))
+    )
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_tail_of_a_skewed_column_is_not_strange(sign):
+    random = np.random.default_rng(0)
+    filled = random.random((4000, 60)) < np.tile([1, 0.2, 0.02], 20)
+    values = sign * random.lognormal(0, np.linspace(0.5, 2, 60), (4000, 60)) * filled
+    schema = summarised(values[:3000])
+    assert schema.warnings(values[3000:]) == []
+    assert schema.bounds.strange(np.abs(values).max(axis=0)[None] * 100 * sign).all()
+
+
+@pytest.mark.parametrize("kind", ["number", "flag", "date", "duration", "category"])
+def test_a_gap_is_strange_only_where_training_had_none(kind):
+    schema = summarised(np.array([[0, 0], [1, 1], [1, math.nan]]), kind, categories=("a", "b"))
+    [found] = schema.warnings(schema.parse([[None, None]]))
+    assert (found["column"], "never was in training" in found["message"]) == ("x0", True)
 
 
 def test_pixels_on_another_scale_are_strange():

@@ -34,7 +34,7 @@ KINDS = {
     "long code": pa.array([str(10**17 + at) for at in range(4)]),
     "long level": pa.array([10**17 + at for at in range(4)]).dictionary_encode(),
     "number level": pa.array([1, 2, 30]).dictionary_encode(),
-    "region": pa.array(["NA", "EU", "None", "AS"]),
+    "region": pa.array(["NA", "EU", "None", "AS", "AF"]),
     "money": pa.array(["$1,200.50", "$3.00", "12%", "(4)"]),
     "day": pa.array([date(2024, 1, 2), date(2024, 2, 1), date(1999, 12, 31)]),
     "written day": pa.array(["13/02/2024", "01/02/2024", "28/12/2023"]),

@@ -18,6 +18,8 @@ LARGEST = 1e100
 """Of a quantity in training, whose sums of squares must not overflow."""
 CLIP = 6.0
 """Quantities are clipped this many standard deviations from their mean."""
+NEVER_MISSING = "the value is missing, which it never was in training, so the answer is less sure"
+_LONGEST_TAIL = 30.0
 
 
 class Codec(ABC):
@@ -38,7 +40,7 @@ class Codec(ABC):
     shape: tuple[int, ...] = ()
     """Of one cell in such a tensor."""
     strange = "a value far outside the training range"
-    """What a cell that is not `usual` holds."""
+    """What a cell that is not `usual` holds, if it is no gap."""
 
     def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
         self.column, self.files = column, files
@@ -92,6 +94,10 @@ class Codec(ABC):
         """Whether a gap gets a `warning` too."""
         return False
 
+    def stand_ins(self) -> list[float]:
+        """A few values that span what a gap may hide."""
+        return []
+
     def warning(self, value: float, cell: Any) -> str:
         """What is strange about a value. `cell` is what the user wrote, or None if unknown."""
         return f"{quoted(cell)} is unlike the training rows"
@@ -130,6 +136,12 @@ class Scalar(Codec):
     def rewrite(self, cell: Any) -> Any:
         return self.write(self.read(cell))
 
+    def summarised(self, values: Floats) -> Column:
+        return self.column.model_copy(update={"gaps": bool(np.isnan(values).any())})
+
+    def suspects_gaps(self) -> bool:
+        return self.column.never_missing
+
     def is_gap(self, text: str) -> bool:
         return text in self.column.missing or text.casefold() in NO_NUMBER_WORDS
 
@@ -156,13 +168,15 @@ class Quantity(Scalar):
         return super().describe() | {"low": self.write(low), "high": self.write(high)}
 
     def summarised(self, values: Floats) -> Column:
-        if not len(present := values[~np.isnan(values)]):
-            return self.column
-        low, typical, high = np.quantile(present, [0, 0.5, 1], method="lower").tolist()
+        column, present = super().summarised(values), values[~np.isnan(values)]
+        if not len(present):
+            return column
+        quantiles = np.quantile(present, [0, 0.05, 0.5, 0.95, 1], method="lower")
+        low, lower, typical, upper, high = quantiles.tolist()
         if max(-low, high) > LARGEST:
-            raise DataError(f"the column {quoted(self.column.name)} holds a number beyond 1e100")
-        found = {"low": low, "typical": typical, "high": high, "count": len(present)}
-        return self.column.model_copy(update=found)
+            raise DataError(f"the column {quoted(column.name)} holds a number beyond 1e100")
+        found = {"low": low, "typical": typical, "high": high, "spread": (lower, upper)}
+        return column.model_copy(update=found | {"count": len(present)})
 
     def encoding(self, values: Floats) -> Encoding:
         present = values[~np.isnan(values)]
@@ -172,16 +186,37 @@ class Quantity(Scalar):
         low, high, count = self.column.low, self.column.high, self.column.count
         if low is None or high is None or low == high:
             return super().usual()
-        # A few rows show little of the true range.
-        margin = self._margin((high - low) * (1 + 40 / count if count else 1))
-        return low - margin, high + margin
+        lower, upper = self.column.spread or (low, high)
+        few = 1 + 40 / count if count else 1  # A few rows show little of the true range.
+        below, above = (
+            self._margin(few * max((high - low) / 2, self._tail(end, percentile)))
+            for end, percentile in ((low, lower), (high, upper))
+        )
+        return low - below, high + above
+
+    def stand_ins(self) -> list[float]:
+        column = self.column
+        ends = column.spread or (column.low, column.high)
+        return [column.typical, *(each for each in ends if each is not None)]
 
     def warning(self, value: float, cell: Any) -> str:
+        if math.isnan(value):
+            return NEVER_MISSING
         low, high = (self.write(each or 0.0) for each in (self.column.low, self.column.high))
         return f"{text_of(self.write(value))} is far outside the training range, {low} to {high}"
 
-    def _margin(self, span: float) -> float:
-        return span / 2
+    def _margin(self, usual: float) -> float:
+        """How far outside the training range a value may be, given what most columns allow."""
+        return usual
+
+    def _tail(self, end: float, percentile: float) -> float:
+        """How far past this end of the range an ordinary value of a skewed column may be.
+
+        The further the end is beyond the percentile, the longer is the tail. For a normal
+        distribution this is about half of the range.
+        """
+        far, near = abs(end - self.column.typical), abs(percentile - self.column.typical)
+        return far * (min(far / near / 2, _LONGEST_TAIL**0.5) ** 2 if near else _LONGEST_TAIL)
 
 
 def _bounds(numbers: Floats) -> tuple[float, float]:

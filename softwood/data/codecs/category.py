@@ -13,12 +13,13 @@ import numpy as np
 
 from softwood.arrays import Array, Floats
 from softwood.columns import UNSEEN, Column, Encoding
-from softwood.data.cells import MISSING_WORDS, TRUTHS, Cell, folded, text_of
-from softwood.data.codecs.base import Scalar
+from softwood.data.cells import MISSING_WORDS, TRUTHS, Cell, codes_among, folded, text_of
+from softwood.data.codecs.base import NEVER_MISSING, Scalar
 from softwood.data.times import read_date, read_duration
 from softwood.errors import CellError, quoted
 
 MAX_LEVELS = 100
+_STAND_INS = 8
 _NUMBER = re.compile(r"[-+]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[-+]?\d{1,3})?", re.ASCII)
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d:")
 
@@ -70,7 +71,9 @@ class Category(Scalar):
 
     def rewrite(self, cell: Any) -> Any:
         """An unseen category keeps its text, since the next version of the model may learn it."""
-        return text_of(cell) if (value := self.read(cell)) < 0 else self.write(value)
+        value, text = self.read(cell), text_of(cell)
+        # An earlier release took NA for a gap even among codes, and the next version will not.
+        return text if value < 0 or text in self._codes else self.write(value)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"categories": list(self.column.categories)}
@@ -80,7 +83,8 @@ class Category(Scalar):
         return "1 value" if count == 1 else f"{count:,} values"
 
     def summarised(self, values: Floats) -> Column:
-        return self.column.model_copy(update={"typical": 0.0 if self.column.categories else UNSEEN})
+        typical = 0.0 if self.column.categories else UNSEEN
+        return super().summarised(values).model_copy(update={"typical": typical})
 
     def encoding(self, values: Floats) -> Encoding:
         levels = min(len(self.column.categories), MAX_LEVELS)
@@ -89,13 +93,19 @@ class Category(Scalar):
     def usual(self) -> tuple[float, float]:
         return 0.0, math.inf
 
-    def suspects_gaps(self) -> bool:
-        return bool(self._like_gaps) and not self.column.encoding.flag_missing
+    def stand_ins(self) -> list[float]:
+        return [float(code) for code in range(min(len(self.column.categories), _STAND_INS))]
+
+    def is_gap(self, text: str) -> bool:
+        """Unlike among numbers, "None" and "-" are answers, and so is NA among codes."""
+        return text.casefold() in MISSING_WORDS and text not in self._codes
 
     def warning(self, value: float, cell: Any) -> str:
         if math.isnan(value):
+            if not self._like_gaps:
+                return NEVER_MISSING
             return (
-                "it is missing, as it never was in training; pandas reads the category "
+                f"{NEVER_MISSING}; pandas reads the category "
                 f"{quoted(self._like_gaps[0])} as missing unless given keep_default_na=False"
             )
         if cell is None:
@@ -142,6 +152,10 @@ class Category(Scalar):
     @cached_property
     def _commonest(self) -> list[tuple[str, str]]:
         return [(text.casefold(), text) for text in self.column.categories[:20]]
+
+    @cached_property
+    def _codes(self) -> set[str]:
+        return codes_among(self.column.categories)
 
     @cached_property
     def _like_gaps(self) -> list[str]:

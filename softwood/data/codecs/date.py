@@ -1,10 +1,10 @@
-"""Dates and times of day, stored as seconds since 1970 on the local clock.
-
-Lengths of time, stored as seconds.
-"""
+"""Dates, times of day and durations, stored as seconds."""
 
 import math
-from datetime import date, datetime, time, timedelta
+from contextlib import suppress
+from datetime import datetime, time, timedelta, tzinfo
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from softwood.data.cells import Cell, is_real, text_of
 from softwood.data.codecs.base import Quantity
 from softwood.data.times import (
     DAY,
+    EPOCH,
     FIRST,
     LAST,
     YEAR,
+    in_zone,
     moment_of,
     read_duration,
     read_moment,
@@ -30,20 +32,35 @@ PERIODS = (DAY, 7 * DAY, YEAR)
 
 
 class Date(Quantity):
+    """Seconds since 1970 on the column's clock, since the local hour is what carries meaning.
+
+    A time with an offset is converted to that clock, and one without is taken to be on it.
+    """
+
     def read(self, cell: object) -> float:
-        text = text_of(cell)
-        if self.is_gap(text):
+        if (moment := self._moment(cell)) is None:
             return math.nan
-        for date_format in dict.fromkeys([None, self.column.date_format]):
-            try:
-                moment = read_moment(text, date_format)
-            except ValueError:
-                continue
-            return seconds_of(self._local(moment))
-        if isinstance(cell, timedelta) and 0 <= cell.total_seconds() < DAY:
-            return cell.total_seconds()  # a workbook's time of day, in the format [h]:mm
-        example = self.write(self.column.typical)
-        raise ValueError(f"{quoted(cell)} is not a date or time such as {example}")
+        if moment.tzinfo is None:
+            return seconds_of(moment)
+        if self._zone is None:
+            raise ValueError(
+                f"{quoted(moment.isoformat())} has an offset from UTC, but the time zone of the "
+                "training rows is not known. Give the local time without an offset, or name the "
+                "zone: --time-zone, or time_zone= in an estimator"
+            )
+        return seconds_of(in_zone(moment, self._zone))
+
+    def rewrite(self, cell: Any) -> Any:
+        """With the clock's offset, so that a version on another clock reads the same instant."""
+        moment = self._moment(cell)
+        if self._zone is None and moment is not None and moment.tzinfo:
+            return moment.isoformat()  # taught to a version that knew the zone
+        value = self.read(cell)
+        if self._zone and isinstance(moment, datetime):
+            aware = moment_of(value).replace(tzinfo=self._zone).isoformat()
+            if self.read(aware) == value:  # not in the hour that summer time skips
+                return aware
+        return self.write(value)
 
     def write(self, value: float) -> Cell:
         if math.isnan(value):
@@ -52,10 +69,12 @@ class Date(Quantity):
             return moment_of(value).time().isoformat()
         return moment_of(value).isoformat().removesuffix("T00:00:00")
 
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | ({"time_zone": self.column.zone} if self._zone else {})
+
     def remark(self) -> str:
-        zone = self.column.zone
-        clock = zone and ("local time" if zone == SEVERAL_ZONES else f"time zone {zone}")
-        return "; ".join(filter(None, [self.column.date_format, clock]))
+        clock = self._zone and f"time zone {self.column.zone}"
+        return "; ".join(str(each) for each in (self.column.date_format, clock) if each)
 
     def encoding(self, values: Floats) -> Encoding:
         present = values[~np.isnan(values)]
@@ -71,26 +90,27 @@ class Date(Quantity):
     def _is_time_of_day(self) -> bool:
         return 0 <= (self.column.low or 0) <= (self.column.high or 0) < DAY
 
-    def _margin(self, span: float) -> float:
-        # A model is used after it was trained, so dates that are merely later are no surprise.
-        return DAY if self._is_time_of_day else max(span / 2, 10 * YEAR)
-
-    def _local(self, moment: date | time) -> date | time:
-        """The moment on training's clock, where a program has moved it to UTC or from it."""
+    @cached_property
+    def _zone(self) -> tzinfo | None:
         zone = self.column.zone
-        if zone is None or not isinstance(moment, datetime) or moment.tzinfo is None:
-            return moment
-        if moment.utcoffset() and zone != "UTC":
-            return moment
-        if zone == SEVERAL_ZONES:
-            raise ValueError(
-                f"{moment.isoformat()} is in UTC, but training had local times of several "
-                "offsets; give the local time"
-            )
-        try:
-            return moment.astimezone(zone_named(zone))
-        except OverflowError:  # the first or last day that there is, which stands for "never"
-            return moment
+        return None if zone is None or zone == SEVERAL_ZONES else zone_named(zone)
+
+    def _margin(self, usual: float) -> float:
+        # A model is used after it was trained, so dates that are merely later are no surprise.
+        return DAY if self._is_time_of_day else max(usual, 10 * YEAR)
+
+    def _moment(self, cell: object) -> datetime | time | None:
+        """The cell as it is written, or None for a gap."""
+        text = text_of(cell)
+        if self.is_gap(text):
+            return None
+        for date_format in dict.fromkeys([None, self.column.date_format]):
+            with suppress(ValueError):
+                return read_moment(text, date_format)
+        if isinstance(cell, timedelta) and 0 <= cell.total_seconds() < DAY:
+            return (EPOCH + cell).time()  # a workbook's time of day, in the format [h]:mm
+        example = self.write(self.column.typical)
+        raise ValueError(f"{quoted(cell)} is not a date or time such as {example}")
 
     def _read_array(self, cells: Array) -> Floats:
         if cells.dtype.kind != "M":

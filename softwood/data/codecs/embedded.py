@@ -20,7 +20,7 @@ from softwood.columns import Column, Encoding
 from softwood.data.cells import text_of
 from softwood.data.codecs.base import UNREADABLE, Codec
 from softwood.data.encoders import PhotoEncoder, TextConfig, TextEncoder, content_hash, shared
-from softwood.data.frames import cells_of, column_at, is_frame, labels_of
+from softwood.data.frames import cells_of, is_frame, labels_of
 from softwood.data.images import MAX_PIXELS, blaming_row, file_of, flattened, open_picture, upright
 from softwood.errors import CellError, DataError, LimitError
 
@@ -157,7 +157,7 @@ class Photo(Vector):
     def _listed(self, rows: Any) -> Any:
         name = self.column.name
         if is_frame(rows) and name in labels_of(rows):
-            rows = cells_of(column_at(rows, labels_of(rows).index(name), name))
+            rows = cells_of(rows[name])
         elif isinstance(rows, Mapping):
             rows = rows.get(name)
         if isinstance(rows, str | bytes) or not hasattr(rows, "__len__") or is_frame(rows):

@@ -1,7 +1,4 @@
-"""Numbers, stored as they are.
-
-True or false, stored as 1 or 0.
-"""
+"""Numbers, stored as they are, and flags, stored as 1 or 0."""
 
 import math
 from collections.abc import Mapping
@@ -112,3 +109,6 @@ class Flag(Quantity):
 
     def usual(self) -> tuple[float, float]:
         return 0.0, 1.0
+
+    def stand_ins(self) -> list[float]:
+        return [0.0, 1.0]

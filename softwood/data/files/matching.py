@@ -151,6 +151,8 @@ class Matcher:
         self.schema = schema
         if options.missing or options.not_missing:
             self.schema = schema.with_columns(_marked(each, options) for each in schema.columns)
+        if options.time_zone:
+            self.schema = self.schema.in_time_zone(options.time_zone)
         self.names = [column.name for column in schema.columns]
         self.rows = 0
         self.numeric: set[str] = set()

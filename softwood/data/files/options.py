@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from softwood.data.times import zone_named
 from softwood.labels import Task
 
 
@@ -22,6 +23,13 @@ class FileOptions:
     dates: Annotated[
         Literal["day-first", "month-first"] | None, Field(description="How to read 01/02/2024.")
     ] = None
+    time_zone: Annotated[
+        str | None,
+        Field(
+            description="The clock of the date columns, such as Europe/Berlin. Times with an "
+            "offset are converted to it, and times without one are taken to be on it."
+        ),
+    ] = None
     sheet: Annotated[str | None, Field(description="The sheet of a workbook.")] = None
     missing: Annotated[
         tuple[str, ...], Field(description="A marker of missing values, such as -200. Repeatable.")
@@ -35,6 +43,10 @@ class FileOptions:
     totals: Annotated[
         bool | None, Field(description="Whether the last row holds totals, and is no data.")
     ] = None
+
+    def __post_init__(self) -> None:
+        if self.time_zone is not None:
+            zone_named(self.time_zone)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -133,10 +133,6 @@ def test_north_america_is_kept(tmp_path, trained_on, notes, way):
         frame.to_json(file, orient="records", lines=True)
     else:
         getattr(frame, f"to_{way.replace('xlsx', 'excel')}")(file, index=False)
-    if way == "csv":
-        assert trained_on(file).data.target_schema.classes == ("AS", "EU")
-        assert "If it is a class, give --not-missing 'NA'" in notes[-1]
-        options = FileOptions(not_missing=("NA",))
     data = trained_on(file, options=options).data
     assert (data.target_schema.classes, len(data)) == (("AS", "EU", "NA"), 9)
     assert set(data.schema.columns[0].categories) == {"EU", "NA"}

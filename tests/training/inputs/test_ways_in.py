@@ -28,8 +28,8 @@ REFUSALS = {
     ("long code", "pandas' CSV read back"): "may be .* give this column as text",
     ("long level", "pandas' CSV read back"): "may be .* give this column as text",
     ("long level", "pandas.jsonl"): "may be .* give this column as text",
-    ("New York", "pandas.jsonl"): "is in UTC, but training had local times",
 }
+ZONES = {"Tokyo": "Asia/Tokyo", "New York": "America/New_York", "UTC": "UTC"}
 
 
 @pytest.fixture
@@ -43,9 +43,10 @@ def machine_zone(monkeypatch):
     time.tzset()
 
 
-def trained_through(way, table, folder):
+def trained_through(way, table, folder, zone):
     if way in FILES:
-        options = FileOptions(not_missing=("NA",))
+        # A sheet has lost the zone, and pandas moves times to UTC in JSON.
+        options = FileOptions(time_zone=zone if way in ("sheet.xlsx", "pandas.jsonl") else None)
         return read_training([folder / way], options, Roles(target=("y",)), print).data
     frame = FRAMES[way](table.drop_columns("y"))
     schema = schema_of(frame, None, None)
@@ -78,10 +79,10 @@ def test_every_way_in_gives_the_same_values(seed, tmp_path, machine_zone):
     sources = {way: make(table) for way, make in (FRAMES | ROWS).items()}
     sources |= {way: folder / way for way in FILES}
 
-    checked = set()
+    checked, [zone] = set(), [ZONES[kind] for kind in kinds if kind in ZONES]
     for trained_by in [*FRAMES, *FILES]:
         machine_zone(random.choice(["UTC", "Pacific/Auckland", "America/Los_Angeles"]))
-        data = trained_through(trained_by, table, folder)
+        data = trained_through(trained_by, table, folder, zone)
         schema = standard_features(data)
         assert_array_equal(schema.parse(schema.rows(data.values)), data.values)
         trained = {}
@@ -94,13 +95,11 @@ def test_every_way_in_gives_the_same_values(seed, tmp_path, machine_zone):
                     kind,
                     trained_by,
                 )
-                if (alike := (repr(column), column.zone, values.tobytes())) not in checked:
+                if (alike := (repr(column), values.tobytes())) not in checked:
                     checked.add(alike)
                     trained[kind] = column, values
         for way, source in sources.items():
-            # One has only UTC and the other only the local clock, so neither knows the zone.
-            lost = ("Tokyo", "New York") * ({way, trained_by} == {"pandas.jsonl", "sheet.xlsx"})
-            check(way, source, {kind: trained[kind] for kind in trained if kind not in lost})
+            check(way, source, trained)
 
 
 def check(way, source, trained):

@@ -10,7 +10,7 @@ from softwood.arrays import Array, Floats
 from softwood.columns import Column
 from softwood.data.cells import text_of
 from softwood.data.files.options import FileOptions
-from softwood.data.frames import cells_of, column_at, is_categorical, is_frame, labels_of
+from softwood.data.frames import cells_of, is_categorical, is_frame, labels_of, name_of
 from softwood.data.images import shape_of
 from softwood.errors import DataError, SettingError, choices, quoted
 from softwood.schema import Schema
@@ -19,9 +19,12 @@ from softwood_training.data.survey import PHOTO, with_encoder
 
 
 def schema_of(
-    X: Any, text: str | Sequence[str | int] | None, encoder: str | os.PathLike[str] | None
+    X: Any,
+    text: str | Sequence[str | int] | None,
+    encoder: str | os.PathLike[str] | None,
+    time_zone: str | None = None,
 ) -> Schema:
-    """`X` is a data frame or an array. `text` and `encoder` are the estimator's parameters."""
+    """`X` is a data frame or an array. The others are the estimator's parameters."""
     name = None if encoder is None else os.fspath(encoder)
     if name is not None and text is None:
         if is_frame(X):
@@ -30,26 +33,27 @@ def schema_of(
     if not is_frame(X) and X.ndim > 2:
         return Schema(image=shape_of(X))
     names = [f"x{at}" for at in range(X.shape[1])]
-    if is_frame(X) and all(isinstance(label, str) for label in labels_of(X)):
-        names = list(map(text_of, labels_of(X)))
+    if is_frame(X) and labels_of(X) != list(range(len(names))):
+        names = list(map(name_of, labels_of(X)))
         if len(set(names)) < len(names):
             raise DataError("X has two columns of the same name")
     elif isinstance(text, str) and len(names) == 1:
         names = [text]
-    texts = _positions(text, names)
+    texts, options = _positions(text, names), FileOptions(time_zone=time_zone)
     columns = [
-        Column(name=name, type="text") if at in texts else _column(name, cells)
+        Column(name=name, type="text") if at in texts else _column(name, cells, options)
         for at, (name, cells) in enumerate(zip(names, _columns(X), strict=True))
     ]
     return with_encoder(columns, name, _encoder)
 
 
 def by_position(X: Any, schema: Schema) -> Any:
-    """Rows that the schema reads by the order of their columns, whatever their names."""
+    """Rows that the schema reads by the order of their columns, unless they have its names."""
     if schema.pictures and schema.encoded:
         return X[:, 0]
-    if is_frame(X) and not schema.pictures:
-        return dict(zip((column.name for column in schema.columns), _columns(X), strict=True))
+    names = [column.name for column in schema.columns]
+    if is_frame(X) and not schema.pictures and set(map(name_of, labels_of(X))) != set(names):
+        return dict(zip(names, _columns(X), strict=True))
     return X
 
 
@@ -85,14 +89,14 @@ def plain_labels(y: Any) -> Any:
 
 def times_of(times: Any) -> Floats:
     """Dates or numbers, as numbers in the same order."""
-    schema = Schema((_column("times", times),))
+    schema = Schema((_column("times", times, FileOptions()),))
     if not schema.codecs[0].ordered:
         raise DataError("times must be dates or numbers")
     return schema.parse({"times": times})[:, 0]
 
 
 def _columns(X: Any) -> list[Any]:
-    return [column_at(X, *each) for each in enumerate(labels_of(X))] if is_frame(X) else list(X.T)
+    return [X[label] for label in labels_of(X)] if is_frame(X) else list(X.T)
 
 
 def _positions(text: str | Sequence[str | int] | None, names: list[str]) -> set[int]:
@@ -107,7 +111,7 @@ def _positions(text: str | Sequence[str | int] | None, names: list[str]) -> set[
     return positions
 
 
-def _column(name: str, column: Any) -> Column:
+def _column(name: str, column: Any, options: FileOptions) -> Column:
     listed = isinstance(column, list | tuple)
     categorical = not listed and is_categorical(column)
     cells = np.array(column, dtype=object) if listed else cells_of(column)
@@ -121,7 +125,7 @@ def _column(name: str, column: Any) -> Column:
         profile.add(cells, literal=True)
     except TypeError:
         raise DataError(f"the column {name!r} holds a cell that is no number or text") from None
-    return guess(name, profile, FileOptions(), "category" if categorical else None).column
+    return guess(name, profile, options, "category" if categorical else None).column
 
 
 def _extremes(cells: Array) -> list[Any]:

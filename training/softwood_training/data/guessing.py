@@ -14,8 +14,8 @@ from itertools import islice
 import numpy as np
 
 from softwood.arrays import Array
-from softwood.columns import SEVERAL_ZONES, Column
-from softwood.data.cells import MISSING_WORDS, NO_NUMBER_WORDS, TRUTHS, text_of
+from softwood.columns import Column
+from softwood.data.cells import MISSING_WORDS, NO_NUMBER_WORDS, TRUTHS, codes_among, text_of
 from softwood.data.files.matching import (
     FEW,
     date_format,
@@ -26,7 +26,7 @@ from softwood.data.files.matching import (
 )
 from softwood.data.files.options import FileOptions
 from softwood.data.numbers import is_float, is_number, spelled
-from softwood.data.times import read_duration, read_moment, zone_of
+from softwood.data.times import aware_moments, read_duration, zone_of
 from softwood.errors import DataError, LimitError, quoted
 
 MAX_CATEGORIES = 100_000
@@ -53,8 +53,8 @@ class Profile:
     """Between the file's fields, if it is delimited text."""
     literal: set[str] = field(default_factory=set)
     """Words such as NA that came typed as text, and so are no gaps among categories."""
-    zones: set[str] = field(default_factory=set)
-    """The time zones or offsets that dates came with."""
+    moments: list[datetime] = field(default_factory=list)
+    """A sample of the cells that are times with an offset from UTC."""
 
     @property
     def has_many_numbers(self) -> bool:
@@ -63,7 +63,7 @@ class Profile:
     def add(self, cells: Array, literal: bool = False) -> None:
         """`literal` says that the source has its own way to write a gap."""
         if cells.dtype == object:
-            self.zones.update(filter(None, map(_zone_of_cells, cells[:: 1 + len(cells) // 200])))
+            self.moments += aware_moments(cells[:: 1 + len(cells) // 200])
         # A long table starts with a short stretch, which is enough to show a column of numbers.
         for some in np.split(cells, [2 * _SAMPLE] if not self.rows else []):
             if self.has_many_numbers and plain_numbers(some) is not None:
@@ -80,7 +80,7 @@ class Profile:
         self.rows += other.rows
         self.overflowed |= other.overflowed
         self.literal |= other.literal
-        self.zones |= other.zones
+        self.moments += other.moments
         self._drop_numbers()
         self._drop_words()
 
@@ -119,14 +119,6 @@ class Profile:
         if len(self.counts) > MAX_CATEGORIES:
             self.counts = Counter(dict(islice(self.counts.items(), _SAMPLE)))
             self.overflowed = True
-
-
-def _zone_of_cells(cell: object) -> str | None:
-    try:
-        moment = read_moment(cell.strip(), None) if isinstance(cell, str) else cell
-    except ValueError:
-        return None
-    return zone_of(moment) if isinstance(moment, datetime) and moment.tzinfo else None
 
 
 def _is_quantity(cell: object) -> bool:
@@ -287,7 +279,9 @@ def _as_others(
         return Guess(column.model_copy(update={"type": "duration"}))
     if sum(strays.values()) > FEW * sum(solid.values()):
         return None
-    found = {"type": "date", "date_format": form, "zone": _zone(profile.zones)}
+    # The sample may have missed a few offsets, which are then among the distinct cells.
+    zone = options.time_zone or zone_of(profile.moments or aware_moments(solid))
+    found = {"type": "date", "date_format": form, "zone": zone}
     return _without_strays(column.model_copy(update=found), profile, strays, allowed=False)
 
 
@@ -299,18 +293,11 @@ def _is_duration(text: str) -> bool:
     return True
 
 
-def _zone(zones: set[str]) -> str | None:
-    """Where UTC is one of several offsets, as in London, a time in UTC is a local time."""
-    if len(zones) > 1:
-        return None if "UTC" in zones else SEVERAL_ZONES
-    return next(iter(zones), None)
-
-
 def _as_categories(
     name: str, profile: Profile, options: FileOptions, wanted: bool, remark: str
 ) -> Guess:
     texts = profile.texts()
-    kept = (profile.literal | set(options.not_missing)) - set(options.missing)
+    kept = (profile.literal | set(options.not_missing) | codes_among(texts)) - set(options.missing)
     marked = {text for text in texts if _is_marked(text, options) and text not in kept} | {""}
     present = Counter({text: count for text, count in texts.items() if text not in marked})
     categories = tuple(sorted(present, key=lambda text: (-present[text], text)))

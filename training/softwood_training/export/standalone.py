@@ -14,7 +14,7 @@ from onnx import helper
 from softwood.boundary.model import BoundaryModel
 from softwood.bundle import GRAPH
 from softwood.columns import UNSEEN, Column, ImageShape
-from softwood.data.cells import NO_NUMBER_WORDS
+from softwood.data.cells import MISSING_WORDS
 from softwood.data.codecs.base import Codec
 from softwood.data.encoding import Encoder
 from softwood.errors import UnsupportedError, quoted
@@ -77,7 +77,7 @@ class Inputs:
                 value = g.Where(g.Equal(value, float(marker)), math.nan, value)
             return value
         gaps = [
-            form for word in sorted(NO_NUMBER_WORDS) for form in (word, word.upper(), word.title())
+            form for word in sorted(MISSING_WORDS) for form in (word, word.upper(), word.title())
         ]
         keys = list(dict.fromkeys([*column.categories, *column.missing, *gaps, "NaN"]))
         codes = np.nan_to_num(codec.read_column(keys, 0), nan=-2).astype(np.int64)
@@ -183,7 +183,9 @@ def standalone(model: Model) -> onnx.ModelProto:
         ir_version=_IR_VERSION,
         producer_name="softwood",
     )
-    facts = {"classes": model.classes, "targets": model.target_schema.targets}
+    described = model.schema.describe()["columns"]
+    zones = {each["name"]: each["time_zone"] for each in described if "time_zone" in each}
+    facts = {"classes": model.classes, "targets": model.target_schema.targets, "time_zones": zones}
     notes = {name: json.dumps(each) for name, each in facts.items() if each}
     helper.set_model_props(exported, notes | {"digest": model.digest})
     onnx.checker.check_model(exported)
