@@ -1,4 +1,4 @@
-# Prometheus alert rules: list this file under `rule_files`. All but the last two need the server
+# Prometheus alert rules: list this file under `rule_files`. All but the last three need the server
 # to run with --log-predictions. Every replica measures the same log, hence `max by`.
 groups:
   - name: softwood
@@ -53,6 +53,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.model }} cannot reach its example store, and so cannot be taught."
+      - alert: SoftwoodStoreWentBack
+        expr: time() - max(softwood_store_went_back_timestamp_seconds) < 86400
+        labels: {severity: critical}
+        annotations:
+          summary: The example store has lost commits, as after a failover or a restored backup.
+          description: >-
+            Lessons since then are gone, and deleted examples are back: teach and delete them again.
       - alert: SoftwoodVersionNotLoaded
         expr: sum by (model) (increase(softwood_load_failures_total[15m])) > 0
         labels: {severity: warning}

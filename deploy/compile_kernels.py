@@ -9,8 +9,7 @@ from softwood.boundary.model import BoundaryModel
 from softwood.boundary.walk import vote
 from softwood.lessons.events import Delete
 from softwood.loading import open_bundle
-from softwood_service.served import compile_once, list_models
-from softwood_service.teaching.replay import warm
+from softwood_service.repository import list_models
 from softwood_training.cli.new import blank_bundle, vector_schema
 
 
@@ -19,13 +18,11 @@ def exercise(model: softwood.Model) -> None:
     predictions = model.predict(rows)
     model.explain(rows)
     if isinstance(model, BoundaryModel):
-        compile_once(model)
         model.neighbours(rows)
         # Only several trees have to weigh their answers.
         twice = model.examples.trees._replace(roots=model.examples.trees.roots.repeat(2))
         vote(twice, *find(twice, model.transform(rows))[:2], 0)
         model.apply(Delete([min(model.example_ids)])).predict(rows)
-    warm(model)
     model.learn(rows, predictions[::-1])
     model.explain(rows)
     model.suspects()

@@ -1,15 +1,13 @@
 """Merging the requests that are waiting for one model into one call.
 
-Nothing waits for company. A batch is whatever arrived during one turn of the event loop, or while
+Batching adds no delay. A batch is whatever arrived during one turn of the event loop, or while
 the batches before it ran, so an idle server answers at once and a busy one merges more.
 
 Each call uses one thread, and several calls run side by side. Letting ONNX Runtime share a call
-among threads makes small ones half again as dear.
+among threads makes small ones 50% slower.
 
 A call runs in one of three places: on the event loop if it is quick; in the pipeline if quick
 requests pile up, so that the loop reads the next ones meanwhile; and otherwise in a work thread.
-
-The thread that runs quick model calls while the event loop reads the next requests.
 """
 
 import asyncio
@@ -19,14 +17,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from softwood.answers import Answers
 from softwood.arrays import Floats
-from softwood.model import Model
 from softwood_service.executors import Work
+from softwood_service.teaching.replay import Taught
 from softwood_service.telemetry import metrics
 
 T = TypeVar("T")
@@ -67,18 +65,9 @@ _BUSY_TURNS = 3
 _LOOP_SECONDS = 0.001  # A call expected to take less runs on the event loop, others in a thread.
 
 
-class ModelState(Protocol):
-    """A model as it stands at one revision."""
-
-    @property
-    def model(self) -> Model: ...
-
-    @property
-    def revision(self) -> int: ...
-
-
 @dataclass(slots=True)
 class _Waiting:
+    taught: Taught
     values: Floats
     future: "asyncio.Future[Answered]"
     since: float
@@ -88,14 +77,12 @@ class Batcher:
     def __init__(
         self,
         name: str,
-        latest: Callable[[], ModelState],
         work: Work,
         pipeline: Pipeline,
         lanes: int,
         stage: Stage | None = None,
     ) -> None:
         """`lanes` is how many calls may run at once. The pipeline needs two, and a `stage`."""
-        self._latest = latest
         self._work = work
         self._pipeline = pipeline
         self._lanes = lanes
@@ -111,14 +98,15 @@ class Batcher:
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        return asyncio.get_running_loop()  # Each asking is a system call, before Python 3.12.
+        return asyncio.get_running_loop()  # Each call is a system call, before Python 3.12.
 
-    def answer(self, values: Floats) -> "asyncio.Future[Answered]":
+    def answer(self, taught: Taught, values: Floats) -> "asyncio.Future[Answered]":
+        """`taught` is the latest revision. A batch is answered from that of its last request."""
         if len(values) > MERGED_ROWS:
             # Past the queue, so that small requests do not wait behind it.
-            return asyncio.create_task(self._answer_in_parts(values))
+            return asyncio.create_task(self._answer_in_parts(taught, values))
         future: asyncio.Future[Answered] = self._loop.create_future()
-        self._waiting.append(_Waiting(values, future, time.monotonic()))
+        self._waiting.append(_Waiting(taught, values, future, time.monotonic()))
         self._waiting_rows += len(values)
         self._feed_pipeline()  # Now, since by the next turn the loop has nothing left to read.
         if not self._scheduled:
@@ -151,7 +139,7 @@ class Batcher:
             and self._waiting_rows > self._quick_rows
             and self._next_is_quick()
             and self._pipeline.has_room()
-            and not self._latest().revision
+            and not self._waiting[-1].taught.head.revision
         ):
             batch, _ = self._take(2 * self._quick_rows)
             try:
@@ -192,15 +180,15 @@ class Batcher:
 
     def _answered_here(self, batch: list[_Waiting]) -> bool:
         try:
-            _deliver(batch, self._call(self._latest(), [each.values for each in batch]))
-        except Exception:  # The thread's way finds out whose failure it is.
+            _deliver(batch, self._call(batch[-1].taught, [each.values for each in batch]))
+        except Exception:  # Answering in a thread finds out whose failure it is.
             return False
         return True
 
     async def _answer_in_thread(self, batch: list[_Waiting]) -> None:
-        parts, since = [each.values for each in batch], batch[0].since
+        taught, parts, since = batch[-1].taught, [each.values for each in batch], batch[0].since
         try:
-            _deliver(batch, await self._work.finish(self._call, self._latest(), parts, since=since))
+            _deliver(batch, await self._work.finish(self._call, taught, parts, since=since))
         except Exception as error:
             if len(batch) > 1:
                 # Rows were checked before they were merged, but no failure may be passed around.
@@ -209,25 +197,25 @@ class Batcher:
             elif not batch[0].future.done():
                 batch[0].future.set_exception(error)
 
-    async def _answer_in_parts(self, values: Floats) -> Answered:
-        state = self._latest()
+    async def _answer_in_parts(self, taught: Taught, values: Floats) -> Answered:
         count = len(values) // MERGED_ROWS
         parts = np.array_split(values, max(min(self._lanes, count), len(values) // _STEP_ROWS))
         done: list[Answered] = []
         while wave := parts[len(done) : len(done) + self._lanes]:
-            done += await asyncio.gather(*(self._work.finish(self._call, state, [p]) for p in wave))
-        return Answers.joined([answers for answers, _ in done]), state.revision
+            calls = (self._work.finish(self._call, taught, [part]) for part in wave)
+            done += await asyncio.gather(*calls)
+        return Answers.joined([answers for answers, _ in done]), taught.head.revision
 
-    def _call(self, state: ModelState, parts: Sequence[Floats]) -> Answered:
+    def _call(self, taught: Taught, parts: Sequence[Floats]) -> Answered:
         started = time.thread_time()
         values = np.concatenate(parts)
-        answers = state.model.answer(values)
+        answers = taught.model.answer(values)
         seconds = max(time.thread_time() - started, 1e-6)
         # Scaling up a small call overstates its fixed cost, so a quick call never lowers the mark.
         fitting = len(values) * _LOOP_SECONDS / seconds
         self._quick_rows = fitting if seconds > _LOOP_SECONDS else max(fitting, self._quick_rows)
         self._count(parts)
-        return answers, state.revision
+        return answers, taught.head.revision
 
     def _count(self, parts: Sequence[Floats]) -> None:
         self._rows.observe(sum(map(len, parts)))

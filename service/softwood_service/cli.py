@@ -1,30 +1,36 @@
-"""`softwood serve`. Light to import, because `softwood --help` loads every command.
+"""The commands `serve`, `compact` and `forget`.
 
-`softwood compact`. Light to import, because `softwood --help` loads every command.
+They import the service only when they run, because `softwood --help` loads every command.
 """
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from pydantic import ValidationError
 
-from softwood.bundle import Bundle
 from softwood.cli.options import flag, given, options_from
-from softwood.errors import SettingError
+from softwood.errors import SettingError, quoted
 from softwood.versions import MANIFEST
 from softwood_service.errors import Unavailable
 from softwood_service.settings import Settings
 
+if TYPE_CHECKING:
+    from softwood_service.store.store import Store
 
-@click.command()
-@click.argument(
+_MODELS = click.argument(
     "models",
     metavar="DIR",
     envvar="SOFTWOOD_MODELS",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
 )
+
+
+@click.command()
+@_MODELS
 @options_from(Settings, envvar_prefix="SOFTWOOD_")
 def serve(models: Path, **options: Any) -> None:
     """Serve every model in DIR/NAME/VERSION/ over HTTP.
@@ -41,46 +47,69 @@ def serve(models: Path, **options: Any) -> None:
         raise SettingError(f"{flag(str(first['loc'][0]))}: {first['msg']}") from None
 
     from softwood_service.server import run
-    from softwood_service.store.location import check_state
+    from softwood_service.store.store import find_state
 
-    check_state(settings.state)
-    run(settings)
+    run(replace(settings, state=find_state(settings.state, settings.models)))
 
 
 @click.command()
-@click.argument(
-    "models",
-    metavar="DIR",
-    envvar="SOFTWOOD_MODELS",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-)
-@click.option(
-    "--state",
-    envvar="SOFTWOOD_STATE",
-    default=Settings(Path()).state,
-    show_default=True,
-    help="The example store, as for `softwood serve`.",
-)
-def compact(models: Path, state: str) -> None:
+@_MODELS
+@click.option("--state", envvar="SOFTWOOD_STATE", help="The example store, as for `serve`.")
+def compact(models: Path, state: str | None) -> None:
     """Give back the example store's space: that of deleted examples, and of versions not in DIR.
 
-    Servers may go on running, but teaching waits while the store is rewritten.
+    Such a version embeds its examples again if it returns. Servers may go on running, but teaching
+    waits while the store is rewritten, and gets a 503 after 20 s. The rewriting needs free space of
+    up to twice the store's final size.
     """
-    from softwood_service.served import list_models
-    from softwood_service.store import examples as compaction
-    from softwood_service.store.examples import Store
+    from softwood import load
+    from softwood_service.repository import list_models
+    from softwood_service.store.store import find_state
 
-    bundles = {
-        name: {Bundle.read(path).checksum for path in versions.values()}
+    record_keys = {
+        name: {load(path, threads=1).record_key for path in versions.values()}
         for name, versions in list_models(models.absolute()).items()
     }
-    try:
-        with closing(Store(state)) as store:
-            if (database := store.existing()) is None:
-                raise SettingError("there is no example store at --state")
-            before, after = compaction.compact(database, bundles)
-    except Unavailable as error:
-        raise click.ClickException(str(error)) from error
+    with _existing_store(find_state(state, models)) as store:
+        before = store.database.size()
+        store.compact(record_keys)
+        after = store.database.size()
     click.echo(
         f"The example store took {before / 1e6:,.1f} MB, and now takes {after / 1e6:,.1f} MB."
     )
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--state",
+    envvar="SOFTWOOD_STATE",
+    default="softwood.db",
+    show_default=True,
+    help="The example store, which a server names in its log.",
+)
+def forget(name: str, state: str) -> None:
+    """Erase all that the example store holds for the model NAME, even if the model is gone.
+
+    That is its examples, deletes, class renames and logged predictions. Running servers follow, and
+    the name starts again from revision 0. Bundles that were trained on its examples keep them.
+    """
+    with _existing_store(state) as store:
+        examples, predictions = store.forget(name)
+        others = ", ".join(map(quoted, sorted(store.heads())))
+    click.echo(f"Erased {quoted(name)}: {examples:,} examples, {predictions:,} logged predictions.")
+    if others and not (examples or predictions):
+        click.echo(f"The store still holds {others}.")
+
+
+@contextmanager
+def _existing_store(state: str) -> Iterator["Store"]:
+    from softwood_service.store.store import Store
+
+    try:
+        with closing(Store(state)) as store:
+            if not store.exists():
+                raise SettingError(f"there is no example store at {store.database.location}")
+            yield store
+    except Unavailable as error:
+        raise click.ClickException(str(error)) from error

@@ -5,7 +5,7 @@ the task, so long work is done in steps that each take a thread for a moment.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,7 +25,6 @@ from softwood_service.rows import Rows
 from softwood_service.serialization import NUMBER_BYTES, SMALL, to_json
 from softwood_service.served import Served
 from softwood_service.settings import Settings
-from softwood_service.teaching.replica import Replica
 from softwood_service.teaching.teach import Batch, teach
 
 T = TypeVar("T")
@@ -53,11 +52,13 @@ class Reported(NamedTuple):
 
 
 class DataPlane:
-    def __init__(self, settings: Settings, repository: Repository, work: Work) -> None:
+    def __init__(
+        self, settings: Settings, repository: Repository, work: Work, observer: Observer | None
+    ) -> None:
         self.settings = settings
         self.repository = repository
         self.work = work
-        self.observer: Observer | None = None
+        self.observer = observer
 
     async def find(self, caller: Caller, name: str, version: str | None = None) -> Served:
         """That version, or else the model's current one."""
@@ -67,29 +68,29 @@ class DataPlane:
 
     async def describe(self, served: Served, min_revision: int = 0) -> dict[str, Any]:
         state = await served.current(min_revision)
-        entry = await self.repository.entry(served.name)
+        versions = await self.repository.versions(served.name)
         return {
             **state.model.describe(),
             **state.report(),
             "name": served.name,
             "version": served.version,
             "revision": state.revision,
-            "versions": sorted(entry.paths),
-            "staged": sorted(entry.staged),
-            "serving": entry.current and entry.current.version,
+            "versions": sorted(versions.paths),
+            "staged": sorted(versions.staged),
+            "serving": versions.current and versions.current.version,
             "log_days": self.settings.log_predictions,
-            "errors": {str(version): each.reason for version, each in entry.failures.items()},
+            "errors": {str(version): each.reason for version, each in versions.failures.items()},
         }
 
     async def describe_all(self) -> tuple[list[dict[str, Any]], dict[str, str | None]]:
         """The current version of every model that can answer, and why each other one cannot."""
         await self.repository.wait_for_start()
         models, unavailable = [], {}
-        for name, entry in sorted(self.repository.entries.items()):
-            if entry.current:
-                models.append(await self.describe(entry.current))
+        for name, versions in sorted(self.repository.models.items()):
+            if versions.current:
+                models.append(await self.describe(versions.current))
             else:
-                unavailable[name] = entry.problem(max(entry.paths))
+                unavailable[name] = versions.problem(max(versions.paths))
         return models, unavailable
 
     async def parse(self, caller: Caller, served: Served, sent: Any) -> Rows:
@@ -139,13 +140,13 @@ class DataPlane:
         extra += longest_label + (_ID_BYTES if observer else 0)
         self.settings.check_reply(size := len(rows.values) * ((numbers + 1) * NUMBER_BYTES + extra))
         caller.hold(size)
-        answers, revision = await served.batcher.answer(rows.values)
+        answers, revision = await served.batcher.answer(served.latest, rows.values)
         ids = observer(served, rows, answers, revision) if observer else None
         return Predicted(answers, revision, ids)
 
     async def attribute(self, served: Served, rows: Rows) -> Floats:
         """A forest's attributions, (rows, parts)."""
-        model, values = served.model, rows.values
+        model, values = served.bundled, rows.values
         shape = len(values), math.prod(model.schema.part_shape)
         attributions = np.empty(shape, np.float32)
 
@@ -208,13 +209,13 @@ class DataPlane:
         least: int = 1,
     ) -> Reported:
         """What `job` says of each row, or its `key`. Only teachers are shown the taught rows."""
-        replica = served.replica if caller.may_see_rows() and revision else None
+        show_rows = caller.may_see_rows() and revision
         count, size = len(rows.values), 0
         items: list[Fragment] = []
         # These are Python objects, so only one step's are held at a time.
         async for some in in_steps(self.work, self.settings, job, count, least=least):
-            if replica:
-                await replica.add_rows(some)
+            if show_rows:
+                await served.fill_rows(_named_examples(some))
             texts = [to_json(each[key] if key else each) for each in some]
             items += map(Fragment, texts)
             size += (added := sum(map(len, texts)))
@@ -223,39 +224,41 @@ class DataPlane:
             caller.hold(added)
         return Reported(items, size, revision)
 
-    async def replica(self, caller: Caller, served: Served, min_revision: int = 0) -> Replica:
-        """The model's examples, for a caller who may see and change them by teaching/verbs/."""
-        caller.require(Level.TEACH)
-        if min_revision:
-            await served.current(min_revision)
-        return served.replica
-
     async def teach(self, caller: Caller, served: Served, batch: Batch) -> Fragment:
         """Learn a batch, whole or not at all. Gives the revision and each result, as JSON."""
-        replica, most = await self.replica(caller, served), self.settings.max_classes
+        caller.require(Level.TEACH)
         values = (await self.parse(caller, served, batch.rows)).values
-        return await replica.writing.finish(
-            lambda: Fragment(to_json(teach(replica, batch, values, most)))
+        return await served.writing.finish(
+            lambda: Fragment(to_json(teach(served, batch, values, self.settings.max_classes)))
         )
 
     async def index(self, only_ready: bool = False) -> list[tuple[str, int, str | None]]:
         """Every model's versions, with the reason for each that cannot answer."""
         await self.repository.wait_for_start()
         listed = [
-            (name, number, entry.problem(number))
-            for name, entry in sorted(self.repository.entries.items())
-            for number in sorted({*entry.paths, *entry.loaded})
+            (name, number, versions.problem(number))
+            for name, versions in sorted(self.repository.models.items())
+            for number in sorted({*versions.paths, *versions.loaded})
         ]
         return [each for each in listed if not (only_ready and each[2])]
 
     async def load(self, caller: Caller, name: str) -> None:
         """Load the model's newest version from the models folder, in every worker."""
         caller.require(Level.ADMIN)
-        entry = await self.repository.order(name, wanted=True)
-        if failure := entry.failures.get(newest := max(entry.paths)):
-            refusal = Unavailable if failure.passing else BadRequest
+        versions = await self.repository.order(name, wanted=True)
+        if failure := versions.failures.get(newest := max(versions.paths)):
+            refusal = Unavailable if failure.of_store else BadRequest
             raise refusal(f"version {newest} cannot be loaded: {failure.reason}")
 
     async def unload(self, caller: Caller, name: str) -> None:
         caller.require(Level.ADMIN)
         await self.repository.order(name, wanted=False)
+
+
+def _named_examples(explanations: Iterable[Any]) -> Iterator[Any]:
+    """Every object in them that names an example by its `id`."""
+    for each in explanations:
+        steps = [step for path in each.get("paths", ()) for step in path.get("steps", ())]
+        steps += [*each.get("nearest", ()), *each.get("rivals", ())]
+        yield from (step["example"] for step in steps if "example" in step)
+        yield from each.get("lessons", ())

@@ -1,7 +1,4 @@
-"""The threads that keep long work off the event loop, and the queue in front of them.
-
-Long work in short steps, so that requests take turns and an abandoned one stops.
-"""
+"""The threads that keep long work off the event loop, and the queue in front of them."""
 
 import asyncio
 import time
@@ -20,8 +17,10 @@ _Queue = deque["asyncio.Future[None]"]
 
 
 class Work:
-    def __init__(self, threads: int, patience: float) -> None:
-        self._patience = patience
+    """A pool of threads that refuses a job which has waited `timeout` seconds for one."""
+
+    def __init__(self, threads: int, timeout: float) -> None:
+        self._timeout = timeout
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="work")
         self._free = threads
         self._finishing: _Queue = deque()
@@ -41,7 +40,7 @@ class Work:
         return await self._run(self._finishing, since or time.monotonic(), job, *args)
 
     async def _run(self, queue: _Queue, since: float, job: Callable[[*Args], T], *args: *Args) -> T:
-        left = since + self._patience - time.monotonic()
+        left = since + self._timeout - time.monotonic()
         if left < 0:
             raise self._overloaded()
         if self._free:
@@ -80,7 +79,7 @@ class Work:
 
     def _overloaded(self) -> Unavailable:
         return Unavailable(
-            f"the server is overloaded: no thread came free within {self._patience:g} s "
+            f"the server is overloaded: no thread came free within {self._timeout:g} s "
             "(--max-queue-seconds); try again shortly"
         )
 
@@ -103,8 +102,9 @@ async def in_steps(
 ) -> AsyncIterator[T]:
     """What `job` gives for one slice of the rows after another, each from a work thread.
 
-    Steps are sized by how long the last one took. Where one row may cost far more than those
-    before it, `most` rows a step bounds the surprise.
+    Short steps let requests take turns, and an abandoned one stop. Each is sized by how long the
+    last one took. Where one row may cost far more than those before it,
+    `most` rows a step bounds the surprise.
     """
     done, size, spent = 0, least, 0.0
     while done < rows:

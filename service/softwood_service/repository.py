@@ -1,48 +1,64 @@
-"""The models being served, kept in step with the models folder.
+"""The models being served, kept in step with the models folder and the example store.
 
-One thread does all the loading. It publishes each model's state as a new, unchanging `Entry`, so
+One thread does all the loading. It publishes each model's state as a new, unchanging `Versions`, so
 requests take no lock, and a request that holds a swapped-out version simply finishes with it.
+Paths come only from listing the folder, never from a request.
 """
 
 import asyncio
 import contextlib
+import os
+import threading
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import softwood
 from softwood.errors import SoftwoodError, choices, quoted
-from softwood.versions import staged_versions
-from softwood_service.errors import NotFound, ServiceError, Unavailable
-from softwood_service.served import Fingerprint, Served, fingerprint, list_models
+from softwood.versions import MANIFEST, STAGED, checksum, staged_versions, versions
+from softwood_service.batching import Pipeline
+from softwood_service.errors import NotFound, ServiceError, StoreUnavailable, Unavailable
+from softwood_service.executors import Work
+from softwood_service.served import Served
 from softwood_service.settings import Settings
+from softwood_service.store.examples import Head, WrongModel
+from softwood_service.store.store import Store
 from softwood_service.telemetry import logs, metrics
 from softwood_service.worker_sync import WorkerSync
 
+Listing = Mapping[str, Mapping[int, Path]]
+Fingerprint = frozenset[object]
+
 _IDLE_SECONDS = 60.0  # An older version leaves memory when nobody has asked for it for this long.
 _RETRY_SECONDS = 30.0  # For a damaged version whose files have not changed.
+_MISSING_SECONDS = 5.0  # A model's folder must be gone this long, since it may be being replaced.
 _ORDER_SECONDS = 300.0
+_STORE_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a version did not load from the files with this `fingerprint`."""
+
     reason: str
     fingerprint: Fingerprint
-    # The store is at fault, not the files, so an older version would fare no better.
-    passing: bool
-    at: float = field(default_factory=time.monotonic)
+    retry_at: float
+    of_store: bool
+    """The store is at fault, not the version, so an older one would fare no better."""
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One model. `current` is its newest version that loaded and is not staged.
+class Versions:
+    """All versions of one model. `current` is the newest that loaded and is not staged.
 
-    The other versions load when a request names them.
+    The others load when a request names them.
     """
 
     paths: Mapping[int, Path] = field(default_factory=dict)
     loaded: Mapping[int, Served] = field(default_factory=dict)
+    fingerprints: Mapping[int, Fingerprint] = field(default_factory=dict)
     failures: Mapping[int, Failure] = field(default_factory=dict)
     current: Served | None = None
     wanted: bool = True
@@ -73,56 +89,57 @@ class Entry:
 
 
 class Repository:
-    def __init__(
-        self, settings: Settings, workers: WorkerSync, load: Callable[[str, int, Path], Served]
-    ) -> None:
-        self.entries: Mapping[str, Entry] = {}
+    def __init__(self, settings: Settings, store: Store, work: Work, workers: WorkerSync) -> None:
+        self.models: Mapping[str, Versions] = {}
         self.started = asyncio.Event()  # Set once every model has been tried.
         self._settings = settings
+        self._store = store
+        self._work = work
         self._workers = workers
-        self._load = load
+        self._pipeline = Pipeline()
+        self._folder = _Folder(settings.models)
         self._unwanted: set[str] = set()
-        self._listing_error = ""
-        self._strays: set[Path] = set()
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="loader")
+        self._closing = threading.Event()
+        self._poller = threading.Thread(target=self._poll_store, name="poller", daemon=True)
 
     async def find(self, name: str, version: str | None = None) -> Served:
-        entry = self.entries.get(name)
-        if entry and entry.current and version is None:
-            return entry.current
-        entry = await self.entry(name)
-        if not entry.wanted:
+        model = self.models.get(name)
+        if model and model.current and version is None:
+            return model.current
+        model = await self.versions(name)
+        if not model.wanted:
             raise NotFound(
                 f"model {name!r} was unloaded; POST /v2/repository/models/{name}/load restores it"
             )
         if version is None:
-            if not (entry.current or entry.promoted):
+            if not (model.current or model.promoted):
                 raise NotFound(
                     f"model {name!r} has only staged versions: ask for "
-                    f"/versions/{max(entry.staged)}, or run softwood promote"
+                    f"/versions/{max(model.staged)}, or run softwood promote"
                 )
-            number = entry.current.version if entry.current else entry.promoted[0]
+            number = model.current.version if model.current else model.promoted[0]
         else:
             number = int(version) if version.isdecimal() and len(version) < 20 else -1
-        if number not in entry.paths and number not in entry.loaded:
-            known = ", ".join(map(str, sorted(entry.paths)))
+        if number not in model.paths and number not in model.loaded:
+            known = ", ".join(map(str, sorted(model.paths)))
             raise NotFound(f"model {name!r} has no version {quoted(version)}; it has {known}")
-        if number not in entry.loaded and version is not None:
+        if number not in model.loaded and version is not None:
             async with self._loading_timeout():
                 await asyncio.wrap_future(self._loader.submit(self._load_on_demand, name, number))
-            entry = await self.entry(name)
-        if served := entry.loaded.get(number):
+            model = await self.versions(name)
+        if served := model.loaded.get(number):
             served.asked_at = time.monotonic()
             return served
-        raise Unavailable(f"version {number} of {name!r} is unavailable: {entry.problem(number)}")
+        raise Unavailable(f"version {number} of {name!r} is unavailable: {model.problem(number)}")
 
-    async def entry(self, name: str) -> Entry:
-        if name not in self.entries:
+    async def versions(self, name: str) -> Versions:
+        if name not in self.models:
             await self.wait_for_start()
-        if name not in self.entries:
-            hint = choices(name, self.entries) if self.entries else "the models folder has none"
+        if name not in self.models:
+            hint = choices(name, self.models) if self.models else "the models folder has none"
             raise NotFound(f"there is no model {quoted(name)}; {hint}")
-        return self.entries[name]
+        return self.models[name]
 
     async def wait_for_start(self) -> None:
         async with self._loading_timeout():
@@ -136,11 +153,11 @@ class Repository:
         except TimeoutError:
             raise Unavailable("models are still loading; try again shortly") from None
 
-    async def order(self, name: str, wanted: bool) -> Entry:
+    async def order(self, name: str, wanted: bool) -> Versions:
         """Load or unload a model, and return when every worker has done so."""
-        if name not in self.entries:
+        if name not in self.models:
             await self.refresh()
-        await self.entry(name)
+        await self.versions(name)
         mark = self._workers.order(name, wanted)
         await self.refresh()
         deadline = time.monotonic() + _ORDER_SECONDS
@@ -148,12 +165,13 @@ class Repository:
             if time.monotonic() > deadline:
                 raise Unavailable("some workers have not carried this out yet; they still will")
             await asyncio.sleep(0.02)
-        return await self.entry(name)
+        return await self.versions(name)
 
     async def refresh(self) -> None:
         await asyncio.wrap_future(self._loader.submit(self._refresh))
 
     async def watch(self) -> None:
+        self._poller.start()
         while True:
             try:
                 await self.refresh()
@@ -163,123 +181,216 @@ class Repository:
             await asyncio.sleep(self._settings.poll_seconds)
 
     def close(self) -> None:
+        self._closing.set()
         self._loader.shutdown(cancel_futures=True)
-        for entry in self.entries.values():
-            for served in entry.loaded.values():
-                served.close()
+        self._pipeline.close()
+        if self._poller.is_alive():
+            self._poller.join(timeout=1)
+
+    def _poll_store(self) -> None:
+        while not self._closing.wait(_STORE_POLL_SECONDS):
+            models = self.models.values()
+            self._catch_up([served for model in models for served in model.loaded.values()])
+
+    def _catch_up(self, loaded: list[Served]) -> None:
+        try:
+            heads = self._store.heads() if loaded else {}
+        except StoreUnavailable as error:
+            for served in loaded:
+                served.report(str(error))
+            return
+        for served in loaded:
+            if served.trouble or served.latest.head != heads.get(served.name, Head()):
+                served.poll()
 
     # What follows runs in the loader's thread.
 
     def _refresh(self) -> None:
         orders = dict(self._workers.new_orders())
         self._unwanted = (self._unwanted - set(orders)) | {n for n in orders if not orders[n]}
-        listed = self._list()
-        for name in self.entries.keys() - listed.keys():
+        listed = self._folder.listing()
+        for name in self.models.keys() - listed.keys():
             self._publish(name, None)
         for name, paths in listed.items():
-            entry = self.entries.get(name, Entry())
+            model = _with_staging(replace(self.models.get(name, Versions()), paths=paths))
             # An order to load is also an order to try again.
             failures = {
-                v: f for v, f in entry.failures.items() if v in paths and name not in orders
+                v: f for v, f in model.failures.items() if v in paths and name not in orders
             }
-            staged = _staged(paths, entry.staged)
             if name in self._unwanted:
-                self._publish(name, Entry(paths, wanted=False, staged=staged))
+                self._publish(name, Versions(paths, wanted=False, staged=model.staged))
             else:
-                entry = replace(entry, paths=paths, failures=failures, wanted=True, staged=staged)
-                self._publish(name, self._choose_current(name, entry))
+                model = replace(model, failures=failures, wanted=True)
+                self._publish(name, self._choose_current(name, model))
         self._workers.report()
 
-    def _list(self) -> Mapping[str, Mapping[int, Path]]:
-        try:
-            listed, self._listing_error = list_models(self._settings.models), ""
-            self._warn_of_strays(listed)
-            return listed
-        except OSError as error:
-            # A network mount that blinks must not take every model down.
-            if str(error) != self._listing_error:
-                logs.log("error", "cannot list the models folder", reason=str(error))
-            self._listing_error = str(error)
-            return {name: entry.paths for name, entry in self.entries.items()}
-
-    def _warn_of_strays(self, listed: Mapping[str, Mapping[int, Path]]) -> None:
-        paths = (path for each in listed.values() for path in each.values())
-        strays = {path for path in paths if path.parent == self._settings.models}
-        for path in strays - self._strays if len(listed) > 1 else ():
-            message = "a version lies among the models; train with --out DIR/NAME, not --out DIR"
-            logs.log("warning", message, path=str(path), served_as=path.parent.name)
-            self._strays.add(path)
-
-    def _choose_current(self, name: str, entry: Entry) -> Entry:
+    def _choose_current(self, name: str, model: Versions) -> Versions:
         """The newest promoted version that loads is current. Failing that, keep what answers."""
-        for version in entry.promoted:
-            entry = self._try_loading(name, entry, version)
-            if version in entry.loaded:
-                entry = replace(entry, current=entry.loaded[version])
-                break
-            if entry.failures[version].passing:
+        for version in model.promoted:
+            model = self._try_loading(name, model, version)
+            if version in model.loaded:
+                if model.loaded[version] is not model.current:
+                    model = _with_staging(model)  # Its manifest may have arrived meanwhile.
+                if version not in model.staged:
+                    model = replace(model, current=model.loaded[version])
+                    break
+            elif model.failures[version].of_store:
                 break
         recent = time.monotonic() - _IDLE_SECONDS
         kept = {
             version: served
-            for version, served in entry.loaded.items()
-            if served is entry.current or (version in entry.paths and served.asked_at > recent)
+            for version, served in model.loaded.items()
+            if served is model.current or (version in model.paths and served.asked_at > recent)
         }
-        return replace(entry, loaded=kept)
+        return replace(model, loaded=kept)
 
     def _load_on_demand(self, name: str, version: int) -> None:
-        entry = self.entries.get(name)
-        if entry and entry.wanted and version in entry.paths and version not in entry.loaded:
-            entry = self._try_loading(name, entry, version)
-            if version in entry.loaded:
-                entry.loaded[version].asked_at = time.monotonic()
-            self._publish(name, entry)
+        model = self.models.get(name)
+        if model and model.wanted and version in model.paths and version not in model.loaded:
+            model = self._try_loading(name, model, version)
+            if version in model.loaded:
+                model.loaded[version].asked_at = time.monotonic()
+            self._publish(name, model)
 
-    def _try_loading(self, name: str, entry: Entry, version: int) -> Entry:
-        """The entry with this version loaded, or with the reason why it is not."""
-        path = entry.paths[version]
-        files = fingerprint(path)
-        served, failure = entry.loaded.get(version), entry.failures.get(version)
-        others = {v: f for v, f in entry.failures.items() if v != version}
+    def _try_loading(self, name: str, model: Versions, version: int) -> Versions:
+        """The model with this version loaded, or with the reason why it is not."""
+        path = model.paths[version]
+        files = _fingerprint(path)
+        failure = model.failures.get(version)
+        others = {v: f for v, f in model.failures.items() if v != version}
         # Files that cannot be seen just now are no reason to doubt what came from them.
-        if served and (served.fingerprint == files or not files):
-            return replace(entry, failures=others)
-        if failure and failure.fingerprint == files:
-            pause = self._settings.poll_seconds if failure.passing else _RETRY_SECONDS
-            if time.monotonic() - failure.at < pause:
-                return entry
+        if version in model.loaded and (model.fingerprints[version] == files or not files):
+            return replace(model, failures=others)
+        if failure and failure.fingerprint == files and time.monotonic() < failure.retry_at:
+            return model
         if failure is None:
             logs.log("info", "loading", model=name, version=version)
         try:
-            served = self._load(name, version, path)
+            served = self._load(name, path)
         except Exception as error:  # Whatever is wrong with one model, the others must go on.
             known = isinstance(error, SoftwoodError | ServiceError)
             reason = str(error) if known else f"{type(error).__name__}: {error}"
             if failure is None or failure.reason != reason:
                 logs.log("error", "cannot load", model=name, version=version, reason=reason)
                 metrics.LOAD_FAILURES.labels(name).inc()
-            failure = Failure(reason, files, passing=isinstance(error, Unavailable))
-            return replace(entry, failures={**others, version: failure})
-        served.fingerprint = files
-        return replace(entry, loaded={**entry.loaded, version: served}, failures=others)
+            soon = isinstance(error, Unavailable)
+            retry_at = time.monotonic() + (self._settings.poll_seconds if soon else _RETRY_SECONDS)
+            failure = Failure(reason, files, retry_at, soon and not isinstance(error, WrongModel))
+            return replace(model, failures={**others, version: failure})
+        return replace(
+            model,
+            loaded={**model.loaded, version: served},
+            fingerprints={**model.fingerprints, version: files},
+            failures=others,
+        )
 
-    def _publish(self, name: str, entry: Entry | None) -> None:
-        before, after = self.entries.get(name, Entry()), entry or Entry()
-        entries = {**self.entries, name: after}
-        if entry is None:
-            del entries[name]
-        self.entries = entries
+    def _load(self, name: str, path: Path) -> Served:
+        started, bundled = time.perf_counter(), softwood.load(path, threads=1)
+        served = Served(name, bundled, self._store, self._settings, self._work, self._pipeline)
+        logs.log(
+            "info",
+            "caught up",
+            model=name,
+            version=served.version,
+            store=self._store.database.location,
+            revision=served.latest.revision,
+            examples=served.latest.examples,
+            ms=round(1000 * (time.perf_counter() - started), 1),
+        )
+        return served
+
+    def _publish(self, name: str, model: Versions | None) -> None:
+        before, after = self.models.get(name, Versions()), model or Versions()
+        models = {**self.models, name: after}
+        if model is None:
+            del models[name]
+        self.models = models
         if after.current is not before.current:
             number = after.current.version if after.current else None
             logs.log("info", "serving" if after.current else "unloaded", model=name, version=number)
-        for version, served in before.loaded.items():
-            if after.loaded.get(version) is not served:
-                served.close()
 
 
-def _staged(paths: Mapping[int, Path], before: frozenset[int]) -> frozenset[int]:
-    """A marker that cannot be seen, as on a mount that blinks, must not promote its version."""
+class _Folder:
+    """The models folder, through the passing faults of a network mount or a sync."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._identity: tuple[int, int] | None = None
+        self._listed: Listing = {}
+        self._seen_at: dict[str, float] = {}
+        self._error = ""
+
+    def listing(self) -> Listing:
+        try:
+            found, status = list_models(self._root, self._listed), self._root.stat()
+            identity = status.st_dev, status.st_ino
+            if self._listed and not found and identity != self._identity:
+                raise OSError("an empty folder is in its place, as when a mount has gone")
+        except OSError as error:
+            if str(error) != self._error:
+                logs.log("error", "cannot list the models folder", reason=str(error))
+            self._error = str(error)
+            return self._listed
+        if len(found) > 1 and found.keys() != self._listed.keys():
+            self._warn_of_strays(found)
+        now, self._identity, self._error = time.monotonic(), identity, ""
+        recent = {name: at for name, at in self._seen_at.items() if now < at + _MISSING_SECONDS}
+        self._seen_at = recent | dict.fromkeys(found, now)
+        self._listed = {name: found.get(name) or self._listed[name] for name in self._seen_at}
+        return self._listed
+
+    def _warn_of_strays(self, found: Listing) -> None:
+        for path in found.get(self._root.name, {}).values():
+            if path.parent == self._root:
+                message = "a version is among the models; train with --out DIR/NAME, not --out DIR"
+                logs.log("warning", message, path=str(path), served_as=self._root.name)
+
+
+def list_models(root: Path, before: Listing | None = None) -> Listing:
+    """Each model's versions, by name. A folder that is itself one model is served as that model.
+
+    A model whose folder cannot be read keeps the versions that it had `before`.
+    """
+
+    def paths_in(folder: Path) -> Mapping[int, Path]:
+        try:
+            folder.stat()  # A link may lead to a mount that has gone.
+            # JSON has no larger whole numbers.
+            return {each: folder / str(each) for each in versions(folder) if each < 1 << 63}
+        except OSError:
+            return (before or {}).get(folder.name, {})
+
+    def is_model(folder: Path) -> bool:
+        return any(os.path.lexists(path / MANIFEST) for path in paths_in(folder).values())
+
+    folders = [path for path in sorted(root.iterdir()) if not path.name.startswith(".")]
+    if is_model(root):
+        # A version that was trained into the folder by mistake must not hide the models there.
+        folders = [root, *filter(is_model, folders)]
+    listed = {folder.name: paths_in(folder) for folder in folders if folder.name.isprintable()}
+    return {name: paths for name, paths in listed.items() if paths}
+
+
+def _fingerprint(version: Path) -> Fingerprint:
+    """Changes whenever a file of this version does, as while it is being copied into place.
+
+    Promoting rewrites the manifest but not its checksum, and so does not load the version again.
+    """
     try:
-        return staged_versions(next(iter(paths.values())).parent, before)
+        files = [path for path in version.iterdir() if not path.name.startswith(".")]
+        stats = {path.name: path.stat() for path in files if path.name not in (MANIFEST, STAGED)}
     except OSError:
-        return before
+        return frozenset()
+    # The status time also moves on a chmod, and on a copy that preserves modification times.
+    marks = [(name, stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()]
+    return frozenset([checksum(version), *marks])
+
+
+def _with_staging(model: Versions) -> Versions:
+    """A folder that cannot be read just now must not promote its versions."""
+    with contextlib.suppress(OSError):
+        folder = model.paths[max(model.paths)].parent
+        staged = staged_versions(folder, model.staged)
+        unseen = model.staged.difference(versions(folder)) & model.paths.keys()
+        return replace(model, staged=staged.union(unseen))
+    return model

@@ -1,6 +1,4 @@
-"""A request's rows, once they have been read.
-
-Turning callers' rows into values, within the limits.
+"""Turning a request's rows into values, within the limits.
 
 A plain table is parsed in one go. Picture files and texts can cost far more than their size, so
 they are decoded and embedded in work threads: many rows in steps, and the few texts of several
@@ -137,7 +135,7 @@ class Parser:
             raise CellError(start + error.row, error.column, error.problem) from None
 
     def _merged(self, rows: list[Any]) -> "asyncio.Future[Floats]":
-        """Nothing waits for company: a batch is what arrived while the lanes were busy."""
+        """Merging adds no delay: a batch is what arrived while the lanes were busy."""
         future: asyncio.Future[Floats] = asyncio.Future()
         self._waiting.append((rows, future))
         if len(self._lanes) < self._settings.threads_per_worker:

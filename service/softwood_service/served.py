@@ -1,124 +1,193 @@
-"""One loaded version of a model, warm and ready to answer.
+"""One loaded version of a model, kept in step with the example store.
 
-What lies in the models folder. Paths come only from listing it, never from a request.
+One lock is held by whoever builds the next `Taught`: a writer, the poller, or a request that needs
+a later revision. Requests otherwise take no lock, and a change is published only after its commit.
 """
 
 import asyncio
 import math
-import os
-from contextlib import suppress
-from importlib.metadata import version
-from pathlib import Path
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from prometheus_client import Counter
 
-import softwood
 from softwood.answers import Answers
-from softwood.arrays import kernels_edition
+from softwood.data.cells import text_of
 from softwood.errors import UnsupportedError
-from softwood.machine_code import cache_folder
 from softwood.model import Model
-from softwood.versions import MANIFEST, STAGED, versions
 from softwood_service.batching import Batcher, Pipeline
+from softwood_service.errors import StoreUnavailable, Unavailable
 from softwood_service.executors import Work
 from softwood_service.rows import Parser
 from softwood_service.serialization import to_json
 from softwood_service.settings import Settings
-from softwood_service.teaching.replay import Taught, warm
-from softwood_service.teaching.replica import Teaching
-from softwood_service.telemetry.logs import log
+from softwood_service.store.database import erased_at
+from softwood_service.store.examples import Entry, KnownBundle, Reader, Subject, Writer, WrongModel
+from softwood_service.store.store import Store
+from softwood_service.teaching.replay import Draft, Lessons, Taught, replayed
+from softwood_service.telemetry.logs import log, trace
 
-Fingerprint = frozenset[tuple[str, int, int]]
-
-
-def list_models(root: Path) -> dict[str, dict[int, Path]]:
-    """Each model's versions, by name. A folder that is itself one model is served as that model."""
-    folders = [path for path in sorted(root.iterdir()) if not path.name.startswith(".")]
-    if _is_model(root):
-        # A version that was trained into the folder by mistake must not hide the models there.
-        folders = [root, *filter(_is_model, folders)]
-    listed = {folder.name: _versions(folder) for folder in folders if folder.name.isprintable()}
-    root.stat()  # Had it vanished meanwhile, every model would look removed.
-    return {name: paths for name, paths in listed.items() if paths}
+RELOADS = Counter(
+    "softwood_store_reloads",
+    "Times that the example store lost events, as in a failover, and was read again.",
+    ["model"],
+)
 
 
-def _is_model(folder: Path) -> bool:
-    return any(os.path.lexists(path / MANIFEST) for path in _versions(folder).values())
+@dataclass
+class Change:
+    """A turn at the store: `before` is at its head, and one event may be appended."""
 
+    writer: Writer
+    before: Taught
+    entry: Entry | None = None
+    lessons: Lessons = ()
 
-def _versions(folder: Path) -> dict[int, Path]:
-    try:
-        # JSON has no larger whole numbers.
-        return {number: folder / str(number) for number in versions(folder) if number < 1 << 63}
-    except (PermissionError, FileNotFoundError):  # Such as lost+found, or one removed just now.
-        return {}
+    def append(self, kind: str, body: dict[str, Any], lessons: Lessons = ()) -> None:
+        examples = sum(len(block.ids) for block, _ in lessons)
+        self.entry, self.lessons = Entry.after(self.writer.head, kind, body, examples), lessons
+        self.writer.append(self.entry)
 
-
-def fingerprint(version: Path) -> Fingerprint:
-    """Changes whenever a file of this version does, as while it is being copied into place.
-
-    Promoting a version changes none of its bundle, and so does not load it again.
-    """
-    try:
-        stats = {path.name: path.stat() for path in version.iterdir() if path.name != STAGED}
-    except OSError:
-        return frozenset()
-    # The status time also moves on a chmod, and on a copy that preserves modification times.
-    return frozenset((name, stat.st_size, stat.st_ctime_ns) for name, stat in stats.items())
+    @cached_property
+    def model(self) -> Model:
+        """With the event applied. Unless it is asked for sooner, that waits until the commit."""
+        assert self.entry is not None
+        (draft := Draft(self.before.model)).add(self.entry, self.lessons)
+        return draft.model()
 
 
 class Served:
-    """`model` is as the bundle has it; `current` gives it with all that it has been taught."""
+    """`bundled` is the model as it was loaded. `current()` gives it with all that it was taught."""
 
     def __init__(
         self,
         name: str,
-        version: int,
-        path: Path,
+        bundled: Model,
+        store: Store,
         settings: Settings,
-        teaching: Teaching,
         work: Work,
         pipeline: Pipeline,
     ) -> None:
-        self.name = name
-        self.version = version
-        self.model = softwood.load(path, threads=1)
-        self.model.name = name
-        self.fingerprint: Fingerprint = frozenset()
-        self.asked_at = -math.inf  # When a request last named this version.
-        self.typical = _warm_up(self.model)
+        """Catches up with the store, or raises StoreUnavailable."""
+        self.name = bundled.name = name
+        self.version = bundled.version or 0
+        self.bundled = bundled
+        self.store = store
+        self.typical = _warm_up(bundled)
         """The answer for one row, which shows what kinds of output the model has."""
-        self._label_sizes: tuple[object, list[int]] = None, []
-        self.replica = replica = teaching.replica(name, self.model)
-        self._turn: object = None
-        self._looked = False
-        self.parser = Parser(self.model.schema, settings, work)
-        lanes = settings.threads_per_worker
-        stage = self.model.staged if self.model.kind == "forest" else None
-        # Not through `self`: a cycle would keep a swapped-out model in memory for a long while.
-        self.batcher = Batcher(name, lambda: replica.taught, work, pipeline, lanes, stage)
-
-    @property
-    def latest(self) -> Taught:
+        self.latest = Taught.untaught(bundled)
         """What this process knows already, without asking the store."""
-        return self.replica.taught
+        self.trouble: str | None = None
+        """Why the store cannot be followed just now."""
+        self.asked_at = -math.inf
+        """When a request last named this version."""
+        self.parser = Parser(bundled.schema, settings, work)
+        stage = bundled.staged if bundled.kind == "forest" else None
+        self.batcher = Batcher(name, work, pipeline, settings.threads_per_worker, stage)
+        self._timeout = settings.max_queue_seconds
+        # Waiting for the store takes none of the threads that predict. There are two for writing,
+        # so that one batch is embedded while the one before goes to the disk.
+        self.writing, self.reading = Work(2, self._timeout), Work(4, self._timeout)
+        self._subject = Subject(name, bundled.task, bundled.target_schema.targets)
+        self._lock = threading.Lock()
+        self._unanswered: int | None = None  # The revision that this process is committing.
+        self._turn: object = None
+        self._checked = False  # Whether the store was checked in this turn of the event loop.
+        self._label_sizes: tuple[object, list[int]] = None, []
+        self._adopt_examples()
+        self.catch_up()
 
     async def current(self, min_revision: int = 0) -> Taught:
-        """With every lesson that was acknowledged before the request arrived.
+        """With every write of this process or SQLite file that was answered before the request.
 
-        That takes a look at the store. Requests that run in the same turn of the event loop had
-        all arrived before the first of them looked, so one look serves them all.
+        That takes a check of the store. Requests that run in the same turn of the event loop had
+        all arrived before the first of them checked, so one check serves them all.
         """
-        if self._looked and not min_revision:
-            return self.replica.taught
+        if self._checked and not min_revision:
+            return self.latest
         self._turn = turn = object()
         asyncio.get_running_loop().call_soon(self._end_turn)
-        taught = await self.replica.current(min_revision)
-        self._looked = self._turn is turn  # Not if it had to wait.
+        stored = 0 if self.trouble else self.store.known_revision(self.name)
+        wanted = max(min_revision, stored - (stored == self._unanswered))
+        reason = "the store has no later one"
+        if self.latest.head.revision < wanted:
+            try:
+                await self.reading.finish(self._reach, wanted)
+            except Unavailable as error:
+                reason = str(error)
+        if (taught := self.latest).head.revision < min_revision:
+            raise Unavailable(
+                f"{self.name!r} is at revision {taught.revision}, below min_revision"
+                f" {min_revision}: {reason}"
+            )
+        self._checked = self._turn is turn  # Not if it had to wait.
         return taught
 
-    def _end_turn(self) -> None:
-        self._turn, self._looked = None, False
+    def catch_up(self) -> Taught:
+        """Learn all that the store holds."""
+        with self._lock:
+            return self._advance()
+
+    def poll(self) -> None:
+        """Catch up unless another thread is at it, and log when the store fails or is back."""
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            self._advance()
+        except StoreUnavailable as error:
+            self.report(str(error))
+        except Exception as error:  # One model's history must not stop the others.
+            self.report("the taught examples cannot be replayed", **trace(error))
+        else:
+            self.report(None)
+        finally:
+            self._lock.release()
+
+    def report(self, trouble: str | None, **cause: Any) -> None:
+        if trouble != self.trouble:
+            self.trouble, message = trouble, trouble or "the example store is back"
+            self._log("error" if trouble else "info", message, **cause)
+
+    def read(self) -> AbstractContextManager[Reader]:
+        return self.store.read(self._subject)
+
+    @contextmanager
+    def changing(self) -> Iterator[Change]:
+        """On leaving, the change is on the disk and in `latest`."""
+        with self._lock:
+            # Before the store's lock, which a long replay should not hold. A read also gives up
+            # on a silent store much sooner than a write.
+            self._advance()
+            try:
+                with self._write() as writer:
+                    held = nullcontext(writer)
+                    taught = replayed(self.latest, self.bundled, lambda: held, lambda: held)
+                    yield (change := Change(writer, taught))
+                    if change.entry and not taught.revision:
+                        writer.add_bundle(self._as_known())
+                    # Until this is published, it is no reason for a request to wait.
+                    self._unanswered = change.entry.head.revision if change.entry else None
+                if change.entry:
+                    taught.ledger.enter(change.entry, change.lessons)
+                    taught = Taught(change.model, change.entry.head, taught.ledger)
+                self._publish(taught)
+            finally:
+                self._unanswered = None
+
+    async def fill_rows(self, examples: Iterable[Any]) -> None:
+        """Give each that has a taught example's `id` its `row`, if the store can be read."""
+        taught = self.latest
+        wanted = [each for each in examples if taught.has(each["id"])]
+        # Explanations go on without the store, and do not wait on one that is known to be down.
+        if wanted and not self.trouble:
+            with suppress(StoreUnavailable):
+                await self.reading.run(self._fill_rows, taught, wanted)
 
     def label_sizes(self, model: Model) -> list[int]:
         """The bytes that each class of this version takes as JSON, largest first."""
@@ -126,8 +195,97 @@ class Served:
             self._label_sizes = classes, sorted(map(len, map(to_json, classes)), reverse=True)
         return self._label_sizes[1]
 
-    def close(self) -> None:
-        self.replica.close()
+    def _adopt_examples(self) -> None:
+        """Let this bundle take over its name's examples, unless they are another model's.
+
+        A version with a higher number than any before continues the same model. Any other new
+        bundle may be in a folder that was removed and made again, so it must show a likeness.
+        """
+        with self.read() as reader:
+            if not reader.head.revision:
+                return
+            known, own = reader.bundles(), self._as_known()
+            if any(each.checksum == own.checksum for each in known):
+                return
+            renamed_to = {new for _, new in reader.renames()}
+        if any(each.version >= own.version for each in known):
+            if not any(_alike(each, own, renamed_to) for each in known):
+                raise WrongModel(self.name, "a model with other columns or classes")
+            message = (
+                "this version takes over the examples that its name was taught; if it is an"
+                f" unrelated model, run `softwood forget {self.name}`"
+            )
+            self._log("warning", message, examples=reader.live)
+        with suppress(StoreUnavailable), self._write() as writer:  # The next start tries again.
+            writer.add_bundle(own)
+
+    def _as_known(self) -> KnownBundle:
+        model = self.bundled
+        classes = list(map(text_of, model.classes))
+        return KnownBundle(model.bundle.checksum, self.version, model.columns, classes)
+
+    def _fill_rows(self, taught: Taught, examples: Sequence[Any]) -> None:
+        """Rows are as they were sent, but long text is cut and a photo becomes a thumbnail."""
+        with self.read() as reader:
+            found = reader.holding({taught.ledger.positions[each["id"]] for each in examples})
+        schema = self.bundled.schema
+        rows = [block.row(place, schema) for block, place in found.values()]
+        shown = dict(zip(found, schema.shown(rows) if schema.encoded else rows, strict=True))
+        for example in examples:
+            if example["id"] in shown:
+                example["row"] = shown[example["id"]]
+
+    def _end_turn(self) -> None:
+        self._turn, self._checked = None, False
+
+    def _write(self) -> AbstractContextManager[Writer]:
+        return self.store.write(self._subject)
+
+    def _reach(self, revision: int) -> None:
+        """Catch up, unless the thread that holds the lock gets to `revision` first."""
+        deadline = time.monotonic() + self._timeout
+        while self.latest.revision < revision:
+            if time.monotonic() > deadline:
+                raise Unavailable("it is still learning an earlier change")
+            if self._lock.acquire(timeout=0.002):
+                try:
+                    self._advance()
+                    return
+                finally:
+                    self._lock.release()
+
+    def _advance(self) -> Taught:
+        before = self.latest
+        taught = replayed(before, self.bundled, self.read, self._write)
+        if taught is not before:
+            self._publish(taught)
+            if taught.unfit and not before.unfit:
+                message = "some taught examples do not fit this version; see examples?unfit=true"
+                self._log("warning", message, unfit=taught.unfit)
+        return taught
+
+    def _publish(self, taught: Taught) -> None:
+        before, self.latest = self.latest, taught
+        if taught.ledger is before.ledger:
+            return
+        with suppress(StoreUnavailable), self.store.transaction() as run:
+            if erased_at(run, self.name) > before.ledger.created_at:
+                self._log("info", "its examples were erased by `softwood forget`")
+                return
+        self.store.database.went_back_at = time.time()
+        RELOADS.labels(self.name).inc()
+        message = "the example store lost events that this server knew, so it was read again"
+        self._log("error", message, revision=taught.revision, was=before.revision)
+
+    def _log(self, level: str, message: str, **facts: Any) -> None:
+        log(level, message, model=self.name, version=self.version, **facts)
+
+
+def _alike(earlier: KnownBundle, new: KnownBundle, renamed_to: set[str]) -> bool:
+    """Whether they share a column and a class, of those that both have."""
+    classes = {*earlier.classes, *renamed_to} if earlier.classes else set()
+    pairs = (set(earlier.columns), set(new.columns)), (classes, set(new.classes))
+    return all(ours & theirs or not (ours and theirs) for ours, theirs in pairs)
 
 
 def _warm_up(model: Model) -> Answers:
@@ -138,20 +296,4 @@ def _warm_up(model: Model) -> Answers:
     except UnsupportedError:  # It has yet to be taught anything.
         chosen = np.zeros(1, np.int64) if model.task == "classification" else None
         return Answers(np.zeros((1, 0), np.float32), chosen=chosen)
-    if model.kind != "forest":
-        compile_once(model)
     return answers
-
-
-def compile_once(model: Model) -> None:
-    """Fill numba's cache for explanations and lessons, unless an earlier process has.
-
-    Loading them from it takes a second and doubles the memory, so that waits until they are needed.
-    """
-    mark = cache_folder() / f"compiled-{model.task}-{version('numba')}{kernels_edition()}"
-    if not os.path.exists(mark):  # noqa: PTH110  # Path.exists raises if a folder is forbidden
-        log("info", "compiling, which takes up to a minute", model=model.name)
-        model.explain_values(model.schema.typical()[None], None, 1)
-        warm(model)
-        with suppress(OSError):
-            mark.touch()

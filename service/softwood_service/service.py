@@ -1,37 +1,45 @@
 """Everything that one worker holds, from its start to its end."""
 
 import asyncio
+import math
 import os
+from contextlib import suppress
 from itertools import chain
-from pathlib import Path
-from typing import Protocol
 
 from softwood_service.auth import Access, Budget
-from softwood_service.batching import Pipeline
 from softwood_service.dataplane import DataPlane
+from softwood_service.errors import StoreUnavailable
 from softwood_service.executors import Work
 from softwood_service.monitoring.monitor import Monitor
 from softwood_service.repository import Repository
-from softwood_service.served import Served
+from softwood_service.served import RELOADS, Served
 from softwood_service.settings import Settings
-from softwood_service.teaching.replica import Teaching
+from softwood_service.store.store import Store, find_state
 from softwood_service.telemetry import logs, metrics
-from softwood_service.telemetry.metrics import AccessLog
+from softwood_service.telemetry.metrics import AccessLog, gauge
 from softwood_service.telemetry.metrics import shared as shared_metrics
 from softwood_service.worker_sync import SharedFile, WorkerSync
 
-
-class Component(Protocol):
-    """A part of the service that has work of its own between requests."""
-
-    async def run(self) -> None:
-        """Until cancelled."""
-
-    def set_gauges(self) -> None:
-        """On the event loop, twice a second and before each reading of the metrics."""
-
-    def close(self) -> None:
-        """In a thread, after the last request."""
+_EXAMPLES = gauge("taught_examples", "Taught examples that have not been deleted.", "model")
+_UNFIT = gauge("unfit_examples", "Taught examples that a version cannot learn.", "model", "version")
+_SCORES = {
+    (span, measure): gauge(
+        f"{span}_{measure}", f"{name} on {which} taught examples, before each was learned.", *labels
+    )
+    for span, which in [("running", "all"), ("recent", "the latest 1,000")]
+    for measure, name, *labels in [
+        ("accuracy", "Accuracy", "model"),
+        ("rmse", "RMSE", "model", "target"),
+    ]
+}
+_STORE_UP = gauge(
+    "store_up", "1 while every worker can follow the example store.", "model", combine="min"
+)
+_WENT_BACK = gauge(
+    "store_went_back_timestamp_seconds",
+    "When the example store was last found to have lost commits, or 0.",
+    combine="max",
+)
 
 
 class Service:
@@ -40,36 +48,30 @@ class Service:
         self.access = Access(settings.host, os.environ)
         self.budget = Budget(settings)
         self.access_log = AccessLog(settings.access_log)
-        self.teaching = Teaching(settings)
         self.draining = False
         # One to spare, so that a single long job cannot hold up all the others.
         self.work = Work(settings.threads_per_worker + 1, settings.max_queue_seconds)
-        self._pipeline = Pipeline()
         self._workers = WorkerSync(shared, settings.workers)
         self._was_ready = False
         self._counted: set[str] = set()
-        self.repository = Repository(settings, self._workers, self._load)
-        self.plane = DataPlane(settings, self.repository, self.work)
-        self.monitor = Monitor(settings, self.teaching.store, self.repository)
-        self.teaching.feedback = self.monitor
-        self.plane.observer = self.monitor.writer.observe if self.monitor.writer else None
-        self.components: list[Component] = [self.monitor]
-
-    def _load(self, name: str, version: int, path: Path) -> Served:
-        return Served(name, version, path, self.settings, self.teaching, self.work, self._pipeline)
+        self._store = Store(find_state(settings.state, settings.models))
+        self.repository = Repository(settings, self._store, self.work, self._workers)
+        self.monitor = Monitor(settings, self._store, self.repository)
+        observer = self.monitor.writer.observe if self.monitor.writer else None
+        self.plane = DataPlane(settings, self.repository, self.work, observer)
 
     def why_not_ready(self) -> str | None:
         if self.draining:
             return "the server is shutting down"
-        entries = self.repository.entries.values()
+        models = self.repository.models.values()
         if not self._was_ready:
             if not (self.repository.started.is_set() and self._workers.all_reached(0)):
                 return "models are still loading"
             # A rollout must wait for this. Once it has been ready, a server can predict without.
-            waiting = (entry.failures.values() for entry in entries if not entry.current)
-            if any(failure.passing for failure in chain(*waiting)):
+            waiting = (model.failures.values() for model in models if not model.current)
+            if any(failure.of_store for failure in chain(*waiting)):
                 return "some models cannot load until the example store answers; see the log"
-        if not any(entry.current for entry in entries):
+        if not any(model.current for model in models):
             return "no model is usable; see the log, or POST /v2/repository/index"
         self._was_ready = True
         return None
@@ -77,18 +79,17 @@ class Service:
     def why_not_all_ready(self) -> str | None:
         """The protocol's readiness is stricter: every model that is expected must answer."""
         reason = self.why_not_ready()
-        if any(each.expected and not each.current for each in self.repository.entries.values()):
+        if any(each.expected and not each.current for each in self.repository.models.values()):
             return reason or "some models cannot answer; see POST /v2/repository/index"
         return reason
 
     def loaded_versions(self) -> dict[str, list[str]]:
-        entries = self.repository.entries.items()
-        return {name: list(map(str, entry.loaded)) for name, entry in entries if entry.wanted}
+        models = self.repository.models.items()
+        return {name: list(map(str, model.loaded)) for name, model in models if model.wanted}
 
     async def run(self) -> None:
         """The work that goes on between requests, until cancelled."""
-        others = (each.run() for each in self.components)
-        await asyncio.gather(self.repository.watch(), self._keep_gauges(), *others)
+        await asyncio.gather(self.repository.watch(), self._keep_gauges(), self.monitor.run())
 
     async def _keep_gauges(self) -> None:
         while True:
@@ -103,25 +104,37 @@ class Service:
     def set_gauges(self) -> None:
         if shared_metrics:
             shared_metrics.repair()
-        entries = self.repository.entries
-        self.teaching.set_gauges({e.current.replica for e in entries.values() if e.current})
-        for component in self.components:
-            component.set_gauges()
         metrics.INFLIGHT.set(self.budget.held)
-        for name, entry in entries.items():
+        with suppress(StoreUnavailable):
+            _WENT_BACK.set(self._store.database.went_back_at)
+        for name, model in self.repository.models.items():
             if name not in self._counted:
                 self._counted.add(name)
                 metrics.start_counting(name)
-            served = entry.current
-            metrics.VERSION.labels(name).set(served.version if served else 0)
-            if served:
-                metrics.NODES.labels(name).set(served.latest.model.nodes)
-                metrics.REVISION.labels(name).set(served.latest.revision)
+                RELOADS.labels(name)
+            if model.wanted:
+                metrics.VERSION.labels(name).set(model.current.version if model.current else 0)
+            for served in model.loaded.values():
+                _UNFIT.labels(name, served.version).set(served.latest.unfit)
+            if model.current:
+                _set_gauges(model.current)
+                self.monitor.set_gauges(model.current)
 
     def close(self) -> None:
         self.repository.close()
-        self._pipeline.close()
         self.work.close()
-        for component in self.components:
-            component.close()
-        self.teaching.close()
+        self.monitor.close()
+        self._store.close()
+
+
+def _set_gauges(served: Served) -> None:
+    """Of the version that answers by default, which speaks for its model."""
+    name, taught = served.name, served.latest
+    metrics.NODES.labels(name).set(taught.model.nodes)
+    metrics.REVISION.labels(name).set(taught.revision)
+    _STORE_UP.labels(name).set(served.trouble is None)
+    _EXAMPLES.labels(name).set(taught.examples)
+    for span, scores in taught.scores.items():
+        for at, target in enumerate(taught.model.target_schema.targets):
+            labels = (name, target) if taught.measure == "rmse" else (name,)
+            _SCORES[span, taught.measure].labels(*labels).set(scores[at] if scores else math.nan)

@@ -49,8 +49,12 @@ class Settings(MonitoringSettings):
         Field(ge=1, description="Threads for each worker. [default: CPU quota / workers]"),
     ] = None
     state: Annotated[
-        str, Field(description="Where taught examples go: an SQLite file or a postgresql:// URL.")
-    ] = "softwood.db"
+        str | None,
+        Field(
+            description="The example store: an SQLite file, a folder for one, or a postgresql://"
+            " URL. [default: softwood.db beside DIR, or one that is in the working directory]"
+        ),
+    ] = None
     poll_seconds: Annotated[
         float, Field(ge=0.01, description="How often to look for new versions.")
     ] = 1.0

@@ -45,17 +45,11 @@ def run(scenario, threads=2, patience=30, lanes=1, row_seconds=0, staged=False):
 
     async def main():
         stage = model.staged if staged else None
-        batcher = Batcher(
-            "doubler",
-            lambda: SimpleNamespace(model=model, revision=0),
-            work,
-            pipeline,
-            lanes,
-            stage,
-        )
+        batcher = Batcher("doubler", work, pipeline, lanes, stage)
+        taught = SimpleNamespace(model=model, head=SimpleNamespace(revision=0))
 
         async def ask(*numbers):
-            answers, _ = await batcher.answer(np.array(numbers, dtype=float)[:, None])
+            answers, _ = await batcher.answer(taught, np.array(numbers, dtype=float)[:, None])
             return answers.outputs[:, 0].tolist()
 
         return await scenario(ask, model)

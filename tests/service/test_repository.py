@@ -15,7 +15,7 @@ import examples
 from examples import publish, refusal
 from server import Server, eventually
 from softwood.versions import STAGED, promote
-from softwood_service.served import list_models
+from softwood_service.repository import list_models
 
 BODY = {"rows": examples.rows("diabetes", 1)}
 

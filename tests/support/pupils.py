@@ -16,7 +16,7 @@ def teach(replica, *examples):
         sources=[each.get("source") for each in examples],
         logged=[None] * len(examples),
     )
-    return teaching.teach(replica, batch, replica.taught.model.schema.parse(batch.rows), 1000)
+    return teaching.teach(replica, batch, replica.latest.model.schema.parse(batch.rows), 1000)
 
 
 class Pupil:

@@ -38,18 +38,20 @@ from softwood_service.api.http import (
     plane_of,
     read_body,
     read_json,
+    service_of,
 )
 from softwood_service.api.routing import MIN_REVISION, model_route, parameter
 from softwood_service.auth import Level
 from softwood_service.errors import BadRequest
+from softwood_service.monitoring.monitor import Monitor
 from softwood_service.served import Served
 from softwood_service.settings import Settings
+from softwood_service.store.predictions import Logged
 from softwood_service.teaching import classes
 from softwood_service.teaching import examples as delete
 from softwood_service.teaching import examples as listing
 from softwood_service.teaching.examples import Filters
 from softwood_service.teaching.export import export
-from softwood_service.teaching.replica import Logged, Replica
 from softwood_service.teaching.teach import LONGEST_CLASS, Batch
 
 LONGEST_ID = 256
@@ -287,8 +289,8 @@ def class_event(message: Any) -> Rename | Retire | Restore:
     )
 
 
-def read_batch(request: Request, body: bytes, replica: Replica, settings: Settings) -> Batch:
-    model = replica.taught.model
+def read_batch(request: Request, body: bytes, served: Served, settings: Settings) -> Batch:
+    model = served.latest.model
     if is_csv(request):
         # DuckDB is large, and often never needed.
         from softwood.data.files.requests import read_examples
@@ -303,13 +305,13 @@ def read_batch(request: Request, body: bytes, replica: Replica, settings: Settin
         settings.check_rows(len(content["examples"]), model.schema.width)
     query = TeachQuery.model_validate(dict(request.query_params))
     sent = TeachRequest.model_validate(content)
-    examples, logged = sent.examples, _logged(sent.examples, replica)
+    examples, logged = sent.examples, _logged(sent.examples, served, service_of(request).monitor)
     # Ids made up here share a prefix, because random bytes for each would cost more.
     prefix = f"t{secrets.token_hex(8)}"
     return Batch(
         ids=[each.get("id") or f"{prefix}-{at}" for at, each in enumerate(examples)],
         rows=[
-            each["row"] if found is None else found.row_for(model.columns)
+            each["row"] if found is None else found.row_for(model.schema)
             for each, found in zip(examples, logged, strict=True)
         ],
         labels=[each["label"] for each in examples],
@@ -319,13 +321,13 @@ def read_batch(request: Request, body: bytes, replica: Replica, settings: Settin
     )
 
 
-def _logged(examples: list[Example], replica: Replica) -> list[Logged | None]:
+def _logged(examples: list[Example], served: Served, monitor: Monitor) -> list[Logged | None]:
     predictions = [each.get("prediction") for each in examples]
     for at, each in enumerate(examples):
         if ("row" in each) == (predictions[at] is not None):
             raise BadRequest(f"examples.{at}: give either a row or a prediction's id")
     wanted = [each for each in predictions if each is not None]
-    found = iter(replica.feedback.find(replica.subject.name, wanted) if wanted else ())
+    found = iter(monitor.find(served.name, wanted) if wanted else ())
     return [None if each is None else next(found) for each in predictions]
 
 
@@ -352,27 +354,27 @@ async def teach(request: Request) -> Response:
     A CSV body has the model's columns and its target, and may have `example_id` and `source`.
     """
     served, plane = await _served(request, TeachQuery), plane_of(request)
-    replica, settings, body = served.replica, plane.settings, await read_body(request)
-    batch = await replica.writing.run(read_batch, request, body, replica, settings)
+    settings, body = plane.settings, await read_body(request)
+    batch = await served.writing.run(read_batch, request, body, served, settings)
     return json_reply(await plane.teach(caller_of(request), served, batch))
 
 
 @model_route(router, "GET", "/examples", reply=ExamplePage, parameters=[MIN_REVISION])
 async def list_examples(request: Request, query: Annotated[ListQuery, Query()]) -> Response:
     """The taught examples that have not been deleted, each with its support."""
-    replica = (await _served(request, ListQuery)).replica
+    served = await _served(request, ListQuery)
     limit, newest = min(query.limit, plane_of(request).settings.max_rows), query.order == "newest"
     paging = listing.Paging(limit, query.after or None, query.start, newest, query.shown)
-    return await replica.reading.run(
-        lambda: json_reply(listing.page(replica, filters_of(query), paging))
+    return await served.reading.run(
+        lambda: json_reply(listing.page(served, filters_of(query), paging))
     )
 
 
 @model_route(router, "GET", "/examples/summary", reply=ExampleSummary, parameters=[MIN_REVISION])
 async def summarise_examples(request: Request) -> Response:
     """The commonest sources and labels, each with its number of examples."""
-    replica = (await _served(request)).replica
-    return json_reply(await replica.reading.run(listing.summary, replica))
+    served = await _served(request)
+    return json_reply(await served.reading.run(listing.summary, served))
 
 
 @model_route(
@@ -385,11 +387,11 @@ async def summarise_examples(request: Request) -> Response:
 )
 async def export_examples(request: Request, query: Annotated[FilterQuery, Query()]) -> Response:
     """The taught examples with their ids, for `softwood train`: CSV, or `.npz` for pixels."""
-    replica = (await _served(request, FilterQuery)).replica
-    file = await replica.reading.run(export, replica, filters_of(query))
+    served = await _served(request, FilterQuery)
+    file = await served.reading.run(export, served, filters_of(query))
 
     async def parts() -> AsyncIterator[bytes]:
-        while (part := await replica.reading.finish(lambda: next(file.parts, None))) is not None:
+        while (part := await served.reading.finish(lambda: next(file.parts, None))) is not None:
             yield part
 
     headers = {"Content-Disposition": f'attachment; filename="examples.{file.suffix}"'}
@@ -399,10 +401,10 @@ async def export_examples(request: Request, query: Annotated[FilterQuery, Query(
 @model_route(router, "DELETE", "/examples", reply=Deleted)
 async def delete_examples(request: Request, query: Annotated[BulkDeleteQuery, Query()]) -> Response:
     """Erase all the taught examples that match, as one revision. It needs at least one filter."""
-    replica = (await _served(request, BulkDeleteQuery)).replica
+    served = await _served(request, BulkDeleteQuery)
     options = filters_of(query), query.dry_run, query.expect, query.requeue
-    threads = replica.reading if query.dry_run else replica.writing
-    return json_reply(await threads.run(delete.delete_matching, replica, *options))
+    threads = served.reading if query.dry_run else served.writing
+    return json_reply(await threads.run(delete.delete_matching, served, *options))
 
 
 @model_route(router, "DELETE", "/examples/{id:path}", reply=Revision)
@@ -410,29 +412,30 @@ async def delete_example(
     request: Request, id: str, query: Annotated[DeleteQuery, Query()]
 ) -> Response:
     """Erase an example, so that the model is as if it had never been taught it."""
-    replica = (await _served(request, DeleteQuery)).replica
-    revision = await replica.writing.run(delete.delete_one, replica, id, query.requeue)
+    served = await _served(request, DeleteQuery)
+    revision = await served.writing.run(delete.delete_one, served, id, query.requeue)
     return json_reply({"revision": revision})
 
 
 @model_route(router, "GET", "/classes", reply=Classes, parameters=[MIN_REVISION])
 async def list_classes(request: Request) -> Response:
     """The classes as they are called now, and those that were renamed or retired."""
-    return json_reply(classes.describe(await (await _served(request)).replica.current()))
+    return json_reply(classes.describe(await (await _served(request)).current()))
 
 
 @model_route(router, "POST", "/classes", body=ClassesRequest, reply=Classes)
 async def change_classes(request: Request) -> Response:
     """Rename, merge, retire or restore classes, for every version of the model."""
-    replica = (await _served(request)).replica
+    served = await _served(request)
     event = class_event(await read_json(request))
-    return json_reply(await replica.writing.run(classes.change, replica, event))
+    return json_reply(await served.writing.run(classes.change, served, event))
 
 
 async def _served(request: Request, query: type[BaseModel] | None = None) -> Served:
     """For a caller with the right to teach, and at the revision that was asked for."""
     caller_of(request).require(Level.TEACH)
     served = await find_model(request)
-    await plane_of(request).replica(caller_of(request), served, min_revision(request))
+    if revision := min_revision(request):
+        await served.current(revision)
     check_query(request, query)
     return served

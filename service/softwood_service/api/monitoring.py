@@ -34,7 +34,8 @@ class _Row(Open):
 
 
 class LoggedPrediction(_Row):
-    version: int
+    version: int = Field(description="Its number at the time, which may have been used again.")
+    bundle: str = Field(description="The start of the checksum of the bundle that answered.")
     dismissed: bool
     labelled: bool
 

@@ -44,7 +44,7 @@ async def read_rows(request: Request, served: Served, *names: str) -> tuple[Rows
     """The rows, and those of the options `names` that are in the body or else in the query."""
     plane, body = plane_of(request), await read_body(request)
     if csv := is_csv(request):
-        decode = partial(_from_csv, body, served.model.schema, plane.settings)
+        decode = partial(_from_csv, body, served.bundled.schema, plane.settings)
     else:
         decode = partial(_from_json, body, names, plane.settings)
     rows, options = await plane.read(caller_of(request), served, decode, len(body), slow=csv)

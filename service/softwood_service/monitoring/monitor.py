@@ -1,15 +1,7 @@
-"""What one worker does with the prediction log. Methods that are not coroutines may block.
-
-A model's latest logged rows, as one of its versions reads them.
-
-Labels for logged predictions: the link between a taught example and where its row came from.
-
-softwood_feedback has a row for each such example: its `prediction`, the `version` that made that
-prediction, and its `losses` as a JSON array. A loss is 1 for a wrong class and 0 for the right
-one, or each target's squared error. The label itself is only in the example.
-"""
+"""Reading the prediction log: feedback by id, the review queue, drift and live accuracy."""
 
 import asyncio
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,7 +10,6 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import orjson
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
@@ -28,58 +19,74 @@ from softwood.monitoring.drift import Drift, drift
 from softwood.monitoring.review import review_queue
 from softwood_service.errors import Conflict, NotFound, Unavailable
 from softwood_service.executors import Work
-from softwood_service.monitoring import writer as metrics
 from softwood_service.monitoring.writer import Writer, given_at
 from softwood_service.repository import Repository
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 from softwood_service.store import predictions as log
-from softwood_service.store.database import Database, Execute
-from softwood_service.store.examples import Store
+from softwood_service.store.store import Store
 from softwood_service.telemetry import logs
+from softwood_service.telemetry.metrics import gauge
+
+Json = dict[str, Any]
 
 MOST_ROWS = 10_000
+DRIFT_ROWS = 2000
 _MOST_VALUES, _FEWEST_ROWS = 1 << 23, 100
 _STEP = 100  # Rows as they were sent may be photos, so few are held at a time.
+_SCORED_LABELS = 1000
+_ALTERNATIVES = 9
+_MEASURE_SECONDS = 5.0
+_IN_FLIGHT_SECONDS = 3.0  # How long another worker or replica may take to write a prediction.
+
+# deploy/alerts.yaml has rules for these.
+_DRIFT_ROWS = gauge("drift_rows", "Logged rows that drift was measured on.", "model")
+_DISTANCE = gauge("drift_distance", "A column's distance from training, 0 to 1.", "model", "column")
+_DRIFTED = gauge("drifted", "1 while a column has drifted.", "model", "column")
+_ANSWER_DISTANCE = gauge("prediction_drift_distance", "Answers' distance from training.", "model")
+_ANSWER_DRIFTED = gauge("prediction_drifted", "1 while the answers have drifted.", "model")
+_LABELLED = gauge("live_labelled", "Predictions with feedback in the live score.", "model")
+_ACCURACY = gauge("live_accuracy", "Accuracy of the latest predictions with feedback.", "model")
+_RMSE = gauge("live_rmse", "RMSE of the latest predictions with feedback.", "model", "target")
 
 
-class Recent(NamedTuple):
+class _Recent(NamedTuple):
     """Newest first."""
 
     ids: list[str]
     values: Floats
     predictions: list[Any]
-    """Less any that a version with another task made."""
+    """Only those that this bundle made."""
     waiting: Array
     """(rows,): whether each is neither labelled nor dismissed."""
 
 
-class Window:
-    """Remembers the rows that it has parsed, so that each look parses only the new ones."""
+class _Window:
+    """A model's latest logged rows, as one version reads them. Each row is parsed only once."""
 
     def __init__(self, name: str, model: Model) -> None:
-        self._name, self._model = name, model
+        self._name, self._model, self._bundle = name, model, log.bundle_of(model)
         self._size = min(MOST_ROWS, max(_MOST_VALUES // model.schema.width, _FEWEST_ROWS))
         self._parsed: dict[str, tuple[Floats, Any] | None] = {}
 
-    def read(self, database: Database[Any], since: float, count: int) -> Recent:
+    def read(self, store: Store, since: float, count: int) -> _Recent:
         """The latest `count` rows, less any that this version cannot read."""
-        with database.read() as run:
+        with store.transaction() as run:
             latest = log.latest(run, self._name, since, self._size)
         # Another thread may be reading too, so the dictionary is replaced and never changed.
         before = self._parsed
         parsed = {id: before[id] for id, _ in latest if id in before}
         new = [id for id, _ in latest[:count] if id not in parsed]
         for start in range(0, len(new), _STEP):
-            with database.read() as run:
+            with store.transaction() as run:
                 found = log.fetch(run, self._name, since, new[start : start + _STEP])
             logged = [each for each in found.values() if each]
             for each, values in zip(logged, self._values(logged), strict=True):
-                said = each.prediction if each.answers(self._model.target_schema) else None
+                said = each.prediction if each.bundle == self._bundle else None
                 parsed[each.id] = None if values is None else (values, said)
         self._parsed = parsed
         kept = [(id, waiting, *row) for id, waiting in latest[:count] if (row := parsed.get(id))]
-        return Recent(
+        return _Recent(
             ids=[each[0] for each in kept],
             values=np.array([each[2] for each in kept]).reshape(-1, self._model.schema.width),
             predictions=[each[3] for each in kept if each[3] is not None],
@@ -87,94 +94,23 @@ class Window:
         )
 
     def _values(self, logged: Sequence[log.Logged]) -> list[Floats | None]:
-        model = self._model
-        if all(each.parsed and model.bundle.checksum.startswith(each.bundle) for each in logged):
-            return [np.frombuffer(each.parsed, "<f8") for each in logged]
+        parsed = [each.parsed for each in logged if each.parsed and each.bundle == self._bundle]
+        if len(parsed) == len(logged):
+            return [np.frombuffer(each, "<f8") for each in parsed]
         try:
-            columns = model.columns
-            return list(model.schema.parse([each.row_for(columns) for each in logged]))
+            schema = self._model.schema
+            return list(schema.parse([each.row_for(schema) for each in logged]))
         except DataError:  # Another version, with other columns, answered some of them.
             if len(logged) == 1:
                 return [None]
             return [values for each in logged for values in self._values([each])]
 
 
-RECENT = 1000
-
-
-def record(
-    run: Execute,
-    name: str,
-    model: Model,
-    examples: Sequence[str],
-    logged: Sequence[log.Logged],
-    labels: Sequence[Any],
-) -> None:
-    """In the transaction that teaches these examples."""
-    now = time.time()
-    # Each is a little later than the one before, so that the last label of a batch is the newest.
-    rows = [
-        (name, example, each.id, each.version, now + at * 1e-6, _losses(model, each, label))
-        for at, (example, each, label) in enumerate(zip(examples, logged, labels, strict=True))
-    ]
-    for some in log.in_parts(rows):
-        places = ", ".join(["(?, ?, ?, ?, ?, ?)"] * len(some))
-        run(f"INSERT INTO softwood_feedback VALUES {places}", *(x for row in some for x in row))
-
-
-def forget(run: Execute, name: str, examples: Sequence[str], requeue: bool) -> None:
-    """In the transaction that deletes these examples: erase their rows from the log as well.
-
-    With `requeue` the rows stay there, and wait for another label.
-    """
-    if not run("SELECT 1 FROM softwood_feedback WHERE name = ? LIMIT 1", name):
-        return
-    for some in log.in_parts(examples):
-        where = f"FROM softwood_feedback WHERE name = ? AND example IN ({log.marks(some)})"
-        if predictions := [id for (id,) in run(f"SELECT prediction {where}", name, *some)]:
-            run(f"DELETE {where}", name, *some)
-            if not requeue:
-                log.erase(run, name, predictions)
-
-
-def live_score(run: Execute, name: str, model: Model, version: int) -> tuple[int, list[float]]:
-    """How many of a version's latest predictions with feedback, and their accuracy or RMSEs."""
-    found = run(
-        "SELECT prediction, losses FROM softwood_feedback WHERE name = ? AND version = ?"
-        " AND losses <> '[]' ORDER BY given_at DESC LIMIT ?",
-        *(name, version, RECENT),
-    )
-    newest = dict(reversed(found))  # Of several labels for one prediction, the newest counts.
-    if not newest:
-        return 0, []
-    mean = np.mean(list(map(orjson.loads, newest.values())), axis=0)
-    return len(newest), (1 - mean if model.task == "classification" else np.sqrt(mean)).tolist()
-
-
-def _losses(model: Model, logged: log.Logged, label: Any) -> str:
-    if not logged.answers(model.target_schema):
-        return "[]"
-    if model.task == "classification":
-        # The class may have been renamed since the prediction.
-        said, truth = map(model.shown_label, (logged.prediction, label))
-        return f"[{int(said != truth)}]"
-    errors = np.ravel(label) - np.ravel(logged.prediction)
-    return orjson.dumps((errors**2.0).tolist()).decode()
-
-
-Json = dict[str, Any]
-
-DRIFT_ROWS = 2000
-_ALTERNATIVES = 9
-_MEASURE_SECONDS = 5.0
-_IN_FLIGHT_SECONDS = 3.0  # How long another worker or replica may take to write a prediction.
-
-
 class Monitor:
-    """With the log off it touches neither the store nor a thread, and refuses every request."""
+    """One worker's use of the log. Methods that are not coroutines may block.
 
-    record = staticmethod(record)
-    forget = staticmethod(forget)
+    With the log off it touches neither the store nor a thread, and refuses every request.
+    """
 
     def __init__(self, settings: Settings, store: Store, repository: Repository) -> None:
         self._store, self._repository = store, repository
@@ -184,7 +120,9 @@ class Monitor:
         )
         # Reading the log takes none of the threads that predict.
         self.work = Work(3, settings.max_queue_seconds)
-        self._windows: WeakKeyDictionary[Served, Window] = WeakKeyDictionary()
+        self._windows: WeakKeyDictionary[Served, _Window] = WeakKeyDictionary()
+        self._drifts: WeakKeyDictionary[Served, Drift] = WeakKeyDictionary()
+        self._scores: WeakKeyDictionary[Served, tuple[int, list[float]]] = WeakKeyDictionary()
 
     def find(self, name: str, ids: Sequence[str]) -> list[log.Logged]:
         """These predictions, even if they were answered a moment ago. Raises NotFound."""
@@ -197,31 +135,35 @@ class Monitor:
     def prediction(self, served: Served, id: str) -> Json:
         [each] = self.find(served.name, [id])
         return {
-            **_shown(each, served.model),
-            **{key: getattr(each, key) for key in ("prediction", "probability", "version")},
-            **{key: getattr(each, key) for key in ("dismissed", "labelled")},
+            **_shown(each, served.bundled),
+            "prediction": each.prediction,
+            "probability": each.probability,
+            "version": each.version,
+            "bundle": each.bundle,
+            "dismissed": each.dismissed,
+            "labelled": each.labelled,
         }
 
     def dismiss(self, name: str, id: str, dismissed: bool) -> None:
         self.find(name, [id])
-        with self._store.database().write(log.LOCK) as run:
+        with self._store.transaction(log.LOCK) as run:
             log.dismiss(run, id, dismissed)
 
     def erase(self, name: str, id: str) -> None:
         """Safe to repeat, until the prediction would have expired."""
         if id not in self._arrived(name, [id]):
             raise _unknown(name, id)
-        with (database := self._store.database()).write(log.LOCK) as run:
+        with self._store.transaction(log.LOCK) as run:
             if not log.erase(run, name, [id]):
                 raise _unknown(name, id)
-        database.purge()
+        self._store.database.purge()
 
     def review(self, served: Served, model: Model, limit: int) -> Json:
         recent = self._recent(served, MOST_ROWS)
         if not recent.waiting.any():
             return {"predictions": [], "waiting": 0}
         picks, answers, waiting = review_queue(model, recent.values, recent.waiting, limit)
-        with self._store.database().read() as run:
+        with self._store.transaction() as run:
             found = log.fetch(run, served.name, self._since(), [recent.ids[p.row] for p in picks])
         items = [
             {
@@ -237,23 +179,23 @@ class Monitor:
         return {"predictions": items, "waiting": waiting}
 
     def drift(self, served: Served, count: int = DRIFT_ROWS) -> Drift:
-        recent, found = self._recent(served, count), None
-        try:
-            return (found := drift(served.latest.model, recent.values, recent.predictions))
-        finally:
-            if count == DRIFT_ROWS and self._is_current(served):
-                metrics.show_drift(served.name, found)
+        recent = self._recent(served, count)
+        found = drift(served.latest.model, recent.values, recent.predictions)
+        if count == DRIFT_ROWS:
+            self._drifts[served] = found
+        return found
 
     def accuracy(self, served: Served) -> Json:
-        model = served.model
-        with self._flushed().read() as run:
-            labelled, scores = live_score(run, served.name, model, served.version)
-        classified = model.task == "classification"
-        if self._is_current(served):
-            targets = () if classified else model.target_schema.targets
-            metrics.show_score(served.name, labelled, targets, scores)
+        """Of the latest predictions with feedback that this version's bundle made."""
+        self._flush()
+        model, classified = served.bundled, served.bundled.task == "classification"
+        with self._store.transaction() as run:
+            losses = log.latest_losses(run, served.name, log.bundle_of(model), _SCORED_LABELS)
+        mean = np.mean(losses, axis=0) if losses else np.zeros(0)
+        scores = (1 - mean if classified else np.sqrt(mean)).tolist()
+        self._scores[served] = len(losses), scores
         score = scores[0] if len(scores) == 1 else scores or None
-        return {"labelled": labelled, "accuracy" if classified else "rmse": score}
+        return {"labelled": len(losses), "accuracy" if classified else "rmse": score}
 
     async def run(self) -> None:
         """Keep the gauges fresh, so that an alert needs no request to the routes."""
@@ -261,8 +203,23 @@ class Monitor:
             await asyncio.sleep(_MEASURE_SECONDS)
             await asyncio.to_thread(self._measure)
 
-    def set_gauges(self) -> None:
-        """Measuring reads the store, which the event loop must not wait for; see `run`."""
+    def set_gauges(self, served: Served) -> None:
+        """As last measured, since the event loop must not wait for the store."""
+        name, model = served.name, served.bundled
+        if found := self._drifts.get(served):
+            _DRIFT_ROWS.labels(name).set(found["rows"])
+            _ANSWER_DISTANCE.labels(name).set(found["predictions"]["distance"] or 0)
+            _ANSWER_DRIFTED.labels(name).set(found["predictions"]["drifted"])
+            for column, moved in found["columns"].items():
+                _DISTANCE.labels(name, column).set(moved["distance"] or 0)
+                _DRIFTED.labels(name, column).set(moved["drifted"])
+        if served in self._scores:
+            labelled, scores = self._scores[served]
+            _LABELLED.labels(name).set(labelled)
+            for at, target in enumerate(model.target_schema.targets):
+                regression = model.task == "regression"
+                score = _RMSE.labels(name, target) if regression else _ACCURACY.labels(name)
+                score.set(scores[at] if labelled else math.nan)
 
     def close(self) -> None:
         self.work.close()
@@ -270,48 +227,43 @@ class Monitor:
             self.writer.close()
 
     def _measure(self) -> None:
-        for name, entry in self._repository.entries.items():
+        for name, model in self._repository.models.items():
             try:
-                if entry.current:
+                if model.current:
                     with suppress(UnsupportedError, Unavailable):  # The writer logs an outage.
-                        self.accuracy(entry.current)
-                        self.drift(entry.current)
+                        self.accuracy(model.current)
+                        self.drift(model.current)
             except Exception as error:  # One model must not stop the measuring of the others.
                 logs.log("error", "measuring drift failed", model=name, **logs.trace(error))
 
     def _arrived(self, name: str, ids: Sequence[str]) -> dict[str, log.Logged | None]:
-        database = self._flushed()
+        self._flush()
         stamps = {id: at for id in ids if (at := given_at(id)) is not None}
         found: dict[str, log.Logged | None] = {}
         deadline = time.monotonic() + _IN_FLIGHT_SECONDS
         while True:
-            with database.read() as run:
+            with self._store.transaction() as run:
                 found |= log.fetch(run, name, self._since(), [*stamps.keys() - found.keys()])
             oldest = min((stamps[id] for id in stamps.keys() - found.keys()), default=0)
             if oldest < time.time() - _IN_FLIGHT_SECONDS or time.monotonic() > deadline:
                 return found
             time.sleep(0.03)
 
-    def _recent(self, served: Served, count: int) -> Recent:
-        database = self._flushed()
-        window = self._windows.setdefault(served, Window(served.name, served.model))
-        return window.read(database, self._since(), count)
+    def _recent(self, served: Served, count: int) -> _Recent:
+        self._flush()
+        window = self._windows.setdefault(served, _Window(served.name, served.bundled))
+        return window.read(self._store, self._since(), count)
 
-    def _flushed(self) -> Database[Any]:
-        """The database, with every prediction that this worker has answered."""
+    def _flush(self) -> None:
+        """Write every prediction that this worker has answered."""
         if self.writer is None:
             raise Conflict(
                 "the prediction log is off; start the server with --log-predictions DAYS"
             )
         self.writer.flush()
-        return self._store.database()
 
     def _since(self) -> float:
         return time.time() - self._seconds
-
-    def _is_current(self, served: Served) -> bool:
-        entry = self._repository.entries.get(served.name)
-        return entry is not None and entry.current is served
 
 
 def _unknown(name: str, id: str) -> NotFound:
@@ -323,7 +275,7 @@ def _unknown(name: str, id: str) -> NotFound:
 
 def _shown(logged: log.Logged, model: Model) -> Json:
     moment = datetime.fromtimestamp(logged.logged_at, UTC).isoformat(timespec="milliseconds")
-    row = logged.row_for(model.columns)
+    row = logged.row_for(model.schema)
     return {"id": logged.id, "row": row, "logged_at": moment.replace("+00:00", "Z")}
 
 

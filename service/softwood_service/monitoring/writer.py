@@ -1,91 +1,31 @@
-"""Putting predictions into the log. A request only queues them, and a thread writes them.
+"""Putting predictions into the log. A request only queues them, and a thread writes them."""
 
-The Prometheus metrics of the prediction log. deploy/alerts.yaml has rules for them.
-"""
-
-import collections
 import itertools
-import math
 import re
 import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import orjson
-from prometheus_client import Counter, Gauge
+from prometheus_client import Counter
 
 from softwood.answers import Answers
-from softwood.monitoring.drift import Drift
 from softwood_service.errors import StoreUnavailable
 from softwood_service.rows import Rows
 from softwood_service.serialization import to_json
 from softwood_service.served import Served
 from softwood_service.store import predictions as log
-from softwood_service.store.examples import Store
+from softwood_service.store.store import Store
 from softwood_service.telemetry import logs
 
-
-def _gauge(name: str, description: str, *labels: str) -> Gauge:
-    # Every worker measures the same log, so the latest measurement is the best.
-    return Gauge(
-        f"softwood_{name}", description, ["model", *labels], multiprocess_mode="livemostrecent"
-    )
-
-
-LOGGED = Counter("softwood_logged_predictions", "Rows written to the prediction log.", ["model"])
-DROPPED = Counter(
+_LOGGED = Counter("softwood_logged_predictions", "Rows written to the prediction log.", ["model"])
+_DROPPED = Counter(
     "softwood_dropped_predictions", "Rows that were answered but could not be logged.", ["model"]
 )
-DRIFT_ROWS = _gauge("drift_rows", "Logged rows that drift was measured on.")
-COLUMN_DISTANCE = _gauge("drift_distance", "A column's distance from training, 0 to 1.", "column")
-COLUMN_DRIFTED = _gauge("drifted", "1 while a column has drifted.", "column")
-ANSWER_DISTANCE = _gauge("prediction_drift_distance", "The answers' distance from training's.")
-ANSWER_DRIFTED = _gauge("prediction_drifted", "1 while the answers have drifted.")
-LABELLED = _gauge("live_labelled", "Predictions with feedback that the live score is measured on.")
-ACCURACY = _gauge("live_accuracy", "Accuracy of the latest predictions that got feedback.")
-RMSE = _gauge("live_rmse", "RMSE of the latest predictions that got feedback.", "target")
-
-_columns: dict[str, set[str]] = {}
-
-
-def count(written: Sequence[tuple[str, int]], unfit: Sequence[str]) -> None:
-    """Count each model's written rows, less those in `unfit`, which names a model for each."""
-    totals: collections.Counter[str] = collections.Counter()
-    for name, rows in written:
-        totals[name] += rows
-    dropped = collections.Counter(unfit)
-    for name, rows in totals.items():
-        LOGGED.labels(name).inc(rows - dropped[name])
-        DROPPED.labels(name).inc(dropped[name])
-
-
-def show_drift(name: str, drift: Drift | None) -> None:
-    """None is for a version whose drift cannot be measured."""
-    if drift is None and name not in _columns:
-        return
-    columns = drift["columns"] if drift else {}
-    # A column that only an earlier version had must not stay in alarm.
-    _columns[name] = _columns.get(name, set()) | columns.keys()
-    for column in _columns[name]:
-        moved = columns.get(column)
-        COLUMN_DISTANCE.labels(name, column).set((moved and moved["distance"]) or 0)
-        COLUMN_DRIFTED.labels(name, column).set(bool(moved and moved["drifted"]))
-    DRIFT_ROWS.labels(name).set(drift["rows"] if drift else 0)
-    ANSWER_DISTANCE.labels(name).set((drift and drift["predictions"]["distance"]) or 0)
-    ANSWER_DRIFTED.labels(name).set(bool(drift and drift["predictions"]["drifted"]))
-
-
-def show_score(name: str, labelled: int, targets: Sequence[str], scores: Sequence[float]) -> None:
-    """Accuracy, or the RMSE of each of some `targets`. With no feedback it is NaN."""
-    LABELLED.labels(name).set(labelled)
-    gauges = [RMSE.labels(name, target) for target in targets] or [ACCURACY.labels(name)]
-    for at, gauge in enumerate(gauges):
-        gauge.set(scores[at] if labelled else math.nan)
-
 
 _WRITE_SECONDS = 0.1
 _TRIM_SECONDS = 2.0
@@ -129,7 +69,7 @@ class Writer:
         size = _REQUEST_BYTES + rows.size + rows.values.nbytes + answers.outputs.nbytes
         # A request that is alone always fits.
         if self._queue and self._bytes_in - self._bytes_out + size > _QUEUED_BYTES:
-            DROPPED.labels(served.name).inc(count)
+            _DROPPED.labels(served.name).inc(count)
         elif count:
             self._bytes_in += size
             self._queue.append(_Request(prefix, now, served, rows, answers, size))
@@ -141,17 +81,14 @@ class Writer:
             requests = list(self._queue)  # one step for the interpreter, so none is added meanwhile
             if not requests:
                 return
-            database = self._store.database()
-            columns = {
-                each.model.bundle.checksum[:16]: each.model.columns
-                for each in {request.served for request in requests}
-            }
+            models = [served.bundled for served in {request.served for request in requests}]
+            columns = {log.bundle_of(model): model.columns for model in models}
             unfit: list[str] = []
             for entries in _transactions(_entries(requests, unfit)):
-                with database.write(log.LOCK) as run:
+                with self._store.transaction(log.LOCK) as run:
                     log.append(run, entries, columns)
                     log.trim(run, self._seconds, self._most_bytes)
-            count([(each.served.name, len(each.rows.values)) for each in requests], unfit)
+            _count(requests, unfit)
             for _ in requests:
                 self._bytes_out += self._queue.popleft().size
 
@@ -180,15 +117,14 @@ class Writer:
         """Predictions expire on a server that nobody asks, too."""
         if not self._trouble and time.monotonic() - self._trimmed_at < _TRIM_SECONDS:
             return
-        database = self._store.database()
-        with database.read() as run:
+        with self._store.transaction() as run:
             due = log.outdated(run, self._seconds, self._most_bytes) is not None
         if due:
-            with database.write(log.LOCK) as run:
+            with self._store.transaction(log.LOCK) as run:
                 log.trim(run, self._seconds, self._most_bytes)
             # Under traffic SQLite's write-ahead log is soon overwritten, and cutting it would wait.
             if not self._queue:
-                database.purge()
+                self._store.database.purge()
         self._trimmed_at = time.monotonic()
 
     def _drop_queue(self) -> None:
@@ -196,14 +132,21 @@ class Writer:
             while self._queue:
                 request = self._queue.popleft()
                 self._bytes_out += request.size
-                DROPPED.labels(request.served.name).inc(len(request.rows.values))
+                _DROPPED.labels(request.served.name).inc(len(request.rows.values))
+
+
+def _count(requests: list[_Request], unfit: list[str]) -> None:
+    for name in {request.served.name for request in requests}:
+        rows = sum(len(each.rows.values) for each in requests if each.served.name == name)
+        _LOGGED.labels(name).inc(rows - unfit.count(name))
+        _DROPPED.labels(name).inc(unfit.count(name))
 
 
 def _entries(requests: list[_Request], unfit: list[str]) -> Iterator[log.Entry]:
     """A row that JSON cannot hold is left out, and its model's name is added to `unfit`."""
     for prefix, at, served, rows, answers, _ in requests:
-        name, bundle = served.name, served.model.bundle.checksum[:16]
-        encoded = served.model.schema.encoded
+        name, bundle = served.name, log.bundle_of(served.bundled)
+        encoded = served.bundled.schema.encoded
         for place, (row, prediction) in enumerate(
             zip(rows.listed(), answers.listed(), strict=True)
         ):

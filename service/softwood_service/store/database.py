@@ -1,22 +1,21 @@
-"""The little that the example store asks of an SQL database.
+"""What the example store asks of an SQL database, and what all of its tables share."""
 
-Stored values that show when they are damaged: SQLite, and often PostgreSQL, checks nothing.
-
-A sealed value is the CRC-32 of its content and the content's length, each as eight hexadecimal
-digits, then the content, then any number of spaces.
-"""
-
+import hashlib
+import time
 import zlib
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Generic, Protocol, TypeVar
 
 from softwood_service.errors import StoreDamaged, StoreUnavailable
 
-# How long a writer waits for its turn, in seconds.
-PATIENCE = 20
+T = TypeVar("T")
+
+LOCK_SECONDS = 20  # How long a writer waits for its turn.
+_STATEMENT_ROWS = 500
+_HEADER_BYTES = 16
 
 
 class Execute(Protocol):
@@ -38,9 +37,13 @@ class Database(ABC, Generic[C]):
     """Transactions on pooled connections. Every failure of the driver is `StoreUnavailable`."""
 
     dialect: str
+    location: str
+    """Where it is, with no password."""
     failures: tuple[type[Exception], ...]
 
     def __init__(self) -> None:
+        self.went_back_at = 0.0
+        """When this process last found that commits had been lost, or 0."""
         self._idle: deque[C] = deque()
 
     @abstractmethod
@@ -74,7 +77,7 @@ class Database(ABC, Generic[C]):
         """The bytes that the store takes on the disk."""
 
     def stamp(self) -> bytes:
-        """In a microsecond: a value that changes with every commit, where there can be one."""
+        """A value that changes with every commit, where one can be read in a microsecond."""
         return b""
 
     @contextmanager
@@ -120,11 +123,43 @@ class Database(ABC, Generic[C]):
             self._idle.append(connection)
 
 
-_HEADER = 16
+def insert(run: Execute, into: str, rows: Sequence[Sequence[object]], ending: str = "") -> None:
+    """`into` is a table with its columns, which are named so that a later schema can add more."""
+    for some in in_parts(rows):
+        places = ", ".join([f"({marks(some[0])})"] * len(some))
+        cells = (cell for row in some for cell in row)
+        run(f"INSERT INTO {into} VALUES {places} {ending}", *cells)
+
+
+def in_parts(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """As many at a time as one statement should name."""
+    return (items[at : at + _STATEMENT_ROWS] for at in range(0, len(items), _STATEMENT_ROWS))
+
+
+def marks(items: Sequence[object]) -> str:
+    return ", ".join("?" * len(items))
+
+
+def add_tombstone(run: Execute, name: str) -> None:
+    """Note that all of a name was erased just now."""
+    row = hashlib.sha256(name.encode()).hexdigest(), time.time()
+    ending = "ON CONFLICT (hash) DO UPDATE SET erased_at = excluded.erased_at"
+    insert(run, "softwood_tombstones (hash, erased_at)", [row], ending)
+
+
+def erased_at(run: Execute, name: str) -> float:
+    """When all of a name was last erased, or 0."""
+    hashed = hashlib.sha256(name.encode()).hexdigest()
+    found = run("SELECT erased_at FROM softwood_tombstones WHERE hash = ?", hashed)
+    return float(found[0][0]) if found else 0.0
 
 
 def seal(content: bytes, size: int = 0) -> bytes:
-    """Padded to `size` bytes, so that it can overwrite an older value exactly where that lies."""
+    """A value that shows when it is damaged: SQLite, and often PostgreSQL, checks nothing.
+
+    It is the content's CRC-32 and length, each as eight hexadecimal digits, then the content, then
+    spaces up to `size` bytes, so that it can overwrite an older value exactly where that lies.
+    """
     return (_header(content) + content).ljust(size)
 
 
@@ -133,7 +168,7 @@ def unseal(stored: object, what: str) -> bytes:
     value = stored.encode() if isinstance(stored, str) else stored
     if isinstance(value, bytes):
         with suppress(ValueError):
-            content = value[_HEADER : _HEADER + int(value[8:_HEADER], 16)]
+            content = value[_HEADER_BYTES : _HEADER_BYTES + int(value[8:_HEADER_BYTES], 16)]
             if value.startswith(_header(content)):
                 return content
     raise StoreDamaged(f"{what} do not match their checksum")

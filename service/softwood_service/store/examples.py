@@ -1,34 +1,200 @@
-"""The example store: for each model name, an ordered log of events and the examples they taught.
+"""What the store holds for one model's name: a log of events, and the examples that they taught.
 
-Reading and changing what the store holds of one model. migrations.py describes the tables.
-
-Giving back the space of deleted examples, and of the records of versions that are gone.
+Each entry of the log is chained to the one before it by a hash, so two logs that end in the same
+hash have the same history. That is how a server notices that a failover or a restored backup has
+put other events under the revisions that it knows. migrations.py describes the tables.
 """
 
-import os
-import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+import hashlib
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 import orjson
 
 from softwood.arrays import Array
-from softwood_service.errors import StoreDamaged, StoreRefused, StoreUnavailable
-from softwood_service.store.database import Database, Execute, seal, unseal
-from softwood_service.store.location import database_at
-from softwood_service.store.log import BLOCK_EXAMPLES, Block, Entry, Head
-from softwood_service.store.migrations import migrate, refuse_newer
-from softwood_service.store.sqlite import SQLite
+from softwood.data.cells import text_of
+from softwood.schema import Schema
+from softwood_service.errors import StoreDamaged, StoreRefused
+from softwood_service.store.database import Execute, insert, marks, seal, unseal
+
+TEACH, DELETE, RENAME = "teach", "delete", "rename"
+
+
+class Head(NamedTuple):
+    """How far a log has come."""
+
+    revision: int = 0
+    taught: int = 0
+    """The number of examples ever taught, and so the position of the next."""
+    chain: str = ""
+    """The hash of the last entry."""
+
+
+class Entry(NamedTuple):
+    """An event as it is stored."""
+
+    head: Head
+    """Of the log that ends with this entry."""
+    kind: str
+    at: str
+    packed: bytes
+    """The body, compressed."""
+
+    @classmethod
+    def after(cls, before: Head, kind: str, body: dict[str, Any], examples: int = 0) -> "Entry":
+        # The hash leaves out the examples, of which nothing may stay once they are erased. The
+        # time tells one batch from another.
+        at = datetime.now(UTC).isoformat(timespec="microseconds")
+        packed = zlib.compress(orjson.dumps(body), 1)
+        taught = before.taught + examples
+        return cls(_chained(before, taught, kind, at, packed), kind, at, packed)
+
+    @classmethod
+    def checked(cls, name: str, before: Head, stored: tuple[Any, ...]) -> "Entry":
+        """Raises StoreDamaged unless this row of the table is the entry that follows `before`."""
+        *head, kind, at, packed = stored
+        if not isinstance(packed, bytes) or _chained(before, head[1], kind, at, packed) != (*head,):
+            raise StoreDamaged(f"event {before.revision + 1} of {name!r} does not match its hash")
+        return cls(Head(*head), kind, at, packed)
+
+    @property
+    def body(self) -> dict[str, Any]:
+        return _unpacked(self.packed)
+
+
+def _unpacked(packed: bytes) -> dict[str, Any]:
+    body: dict[str, Any] = orjson.loads(zlib.decompress(packed))
+    return body
+
+
+def _chained(before: Head, taught: int, kind: str, at: str, packed: bytes) -> Head:
+    content = f"{before.chain} {taught} {kind} {at} ".encode() + packed
+    return Head(before.revision + 1, taught, hashlib.sha256(content).hexdigest()[:32])
+
+
+# Showing or erasing one example reads its whole block, so a block ends at either of these.
+BLOCK_EXAMPLES, _BLOCK_BYTES = 128, 1 << 18
+_SHARED: Final = 4  # The fields before this one hold for the whole block.
+
+
+class Block(NamedTuple):
+    """The live ones of some consecutive examples.
+
+    An example's *position* is the number of examples that its model was taught before it.
+    """
+
+    start: int
+    """The position of the first example that it had."""
+    revision: int
+    taught_at: str
+    columns: list[str]
+    """The names of the cells, for rows that were sent without them."""
+    offsets: list[int]
+    """Each example's position, less `start`."""
+    ids: list[str]
+    labels: list[Any]
+    predicted: list[Any]
+    inserted: list[bool]
+    sources: list[str | None]
+    lines: list[bytes]
+    """Each row as it was sent, in JSON. Empty if the block was read without its rows."""
+
+    @classmethod
+    def decoded(cls, name: str, start: int, tags: object, inputs: object = b"") -> "Block":
+        what = f"the examples of {name!r} from position {start}"
+        lines = [] if inputs == b"" else unseal(inputs, what).splitlines()
+        block = cls._make([*orjson.loads(unseal(tags, what)), lines])
+        if block.start != start:
+            raise StoreDamaged(f"{what} belong elsewhere")
+        return block
+
+    @property
+    def tags(self) -> bytes:
+        """All but the rows."""
+        return orjson.dumps(self[:-1])
+
+    @property
+    def inputs(self) -> bytes:
+        return b"\n".join(self.lines)
+
+    @property
+    def lists(self) -> tuple[list[Any], ...]:
+        """The fields that have an item for each example."""
+        return self[_SHARED:]
+
+    def take(self, places: Sequence[int]) -> "Block":
+        taken = ([each[at] for at in places] if each else [] for each in self.lists)
+        return Block._make([*self[:_SHARED], *taken])
+
+    def row(self, place: int, schema: Schema) -> Any:
+        return row_for(schema, orjson.loads(self.lines[place]), self.columns)
+
+    def rows(self, schema: Schema) -> list[Any]:
+        return [self.row(place, schema) for place in range(len(self.lines))]
+
+
+def packed(batch: Block) -> Iterator[Block]:
+    """A whole batch of new examples, cut into blocks."""
+    first = size = 0
+    for stop, line in enumerate(batch.lines, 1):
+        size += len(line)
+        if stop - first == BLOCK_EXAMPLES or size >= _BLOCK_BYTES or stop == len(batch.lines):
+            parts = (each[first:stop] for each in batch.lists[1:])
+            offsets = list(range(stop - first))
+            yield Block._make([batch.start + first, *batch[1:_SHARED], offsets, *parts])
+            first, size = stop, 0
+
+
+def row_for(schema: Schema, row: Any, columns: list[str]) -> Any:
+    """A stored row, which was sent to a version with these `columns`, as `schema` must get it.
+
+    An array or a bare text gets its names if it would be misread without them. Columns that the
+    row lacks are missing values, unless it lacks them all and so is about something else.
+    """
+    if schema.pictures:
+        return row
+    wanted = [column.name for column in schema.columns]
+    if isinstance(row, str) and len(wanted) > 1:
+        texts = [codec.column.name for codec in schema.codecs if codec.encoded]
+        # Before schema 3, a bare text's column was not stored.
+        names = columns or texts
+        row = {names[0]: row} if len(names) == 1 else row
+    elif isinstance(row, list) and columns and columns != wanted:
+        row = dict(zip(columns, row, strict=True))
+    if not isinstance(row, dict) or row.keys() >= set(wanted):
+        return row
+    present = set(map(text_of, row))
+    new = [name for name in wanted if name not in present]
+    return row | dict.fromkeys(new) if len(new) < len(wanted) else row
+
+
+class WrongModel(StoreRefused):
+    """The examples under a name were taught to another model than this version."""
+
+    def __init__(self, name: str, difference: str) -> None:
+        super().__init__(
+            f"the example store holds examples of {name!r} for {difference}: serve it under"
+            f" another name, or erase them with `softwood forget {name}`"
+        )
+
+
+class KnownBundle(NamedTuple):
+    """A bundle that has served with a name's examples."""
+
+    checksum: str
+    version: int
+    columns: list[str]
+    classes: list[str]
+
 
 _ONE_BLOCK = "WHERE name = ? AND start = ?"
+_BLOCKS = "WHERE name = ? AND start >= ? AND start < ?"
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(NamedTuple):
     """A model's name, and what its examples teach."""
 
     name: str
@@ -46,17 +212,15 @@ class Reader:
     def __init__(self, run: Execute, subject: Subject) -> None:
         self.run, self.subject, self._name = run, subject, subject.name
         self.head, self._deletions = Head(), 0
-        found = run(
-            "SELECT version, task, targets, revision, taught, chain, deletions"
-            " FROM softwood_schema LEFT JOIN softwood_models ON name = ?",
+        for task, targets, *head, deletions in run(
+            "SELECT task, targets, revision, taught, chain, deletions"
+            " FROM softwood_models WHERE name = ?",
             subject.name,
-        )
-        # Asked every time: another replica may have migrated the store or claimed the name.
-        for version, task, targets, *numbers in found:
-            refuse_newer(version)
-            if task is not None:
-                self._refuse_other_purpose(task, targets)
-                self.head, self._deletions = Head(*numbers[:3]), numbers[3]
+        ):
+            if (task, targets) != (ours := subject.purpose):
+                difference = f"{task} of {targets}, but this version does {ours[0]} of {ours[1]}"
+                raise WrongModel(subject.name, difference)
+            self.head, self._deletions = Head(*head), deletions
         if not all(isinstance(each, int) for each in (*self.head[:2], self._deletions)) or (
             not self.head.revision and self._chain_at(1)
         ):
@@ -89,8 +253,7 @@ class Reader:
     def blocks(self, start: int, stop: int) -> list[Block]:
         """Those that start in this range of positions, without their rows."""
         found = self.run(
-            "SELECT start, tags FROM softwood_examples"
-            " WHERE name = ? AND start >= ? AND start < ? ORDER BY start",
+            f"SELECT start, tags FROM softwood_examples {_BLOCKS} ORDER BY start",
             *(self._name, start, stop),
         )
         return [block for each in found if (block := Block.decoded(self._name, *each)).ids]
@@ -99,7 +262,7 @@ class Reader:
         """A few blocks in full, in the order of their starts."""
         found = self.run(
             "SELECT start, tags, inputs FROM softwood_examples"
-            f" WHERE name = ? AND start IN ({', '.join('?' * len(starts))}) ORDER BY start",
+            f" WHERE name = ? AND start IN ({marks(starts)}) ORDER BY start",
             *(self._name, *starts),
         )
         return [Block.decoded(self._name, *each) for each in found]
@@ -121,14 +284,28 @@ class Reader:
                 found[block.ids[place]] = block, place
         return found
 
-    def records(self, bundle: str, start: int, stop: int) -> dict[int, bytes]:
-        """What `bundle` has stored for the blocks in this range, by each block's start."""
+    def records(self, key: str, start: int, stop: int) -> dict[int, bytes]:
+        """The records under `key` for the blocks in this range, by each block's start."""
         found = self.run(
-            "SELECT start, records FROM softwood_records"
-            " WHERE name = ? AND start >= ? AND start < ? AND bundle = ?",
-            *(self._name, start, stop, bundle),
+            f"SELECT start, records FROM softwood_records {_BLOCKS} AND bundle = ?",
+            *(self._name, start, stop, key),
         )
         return {start: self._unsealed(start, records) for start, records in found}
+
+    def renames(self) -> list[tuple[str, str]]:
+        """Each old and new name that a class was ever given."""
+        found = self.run(
+            "SELECT body FROM softwood_events WHERE name = ? AND kind = ?", self._name, RENAME
+        )
+        try:
+            return [pair for (body,) in found for pair in _unpacked(body)["names"].items()]
+        except (zlib.error, TypeError, KeyError) as error:
+            raise StoreDamaged(f"the events of {self._name!r} cannot be read") from error
+
+    def bundles(self) -> list[KnownBundle]:
+        found = self.run("SELECT content FROM softwood_bundles WHERE name = ?", self._name)
+        what = f"the bundles of {self._name!r}"
+        return [KnownBundle(*orjson.loads(unseal(content, what))) for (content,) in found]
 
     def _unsealed(self, start: int, records: object) -> bytes:
         return unseal(records, f"the records of {self._name!r} from position {start}")
@@ -140,14 +317,6 @@ class Reader:
         )
         return found[0][0] if found else None
 
-    def _refuse_other_purpose(self, task: str, targets: str) -> None:
-        if (task, targets) != (ours := self.subject.purpose):
-            raise StoreRefused(
-                f"the example store holds examples of {self._name!r} for {task} of {targets},"
-                f" but this version does {ours[0]} of {ours[1]}:"
-                " serve it under another name, or give it another --state"
-            )
-
 
 class Writer(Reader):
     """A reader that holds the subject's lock. Its changes are kept together or not at all."""
@@ -155,10 +324,8 @@ class Writer(Reader):
     def append(self, entry: Entry) -> None:
         """Add the entry that follows `head`, once its examples have been added or erased."""
         self.head = entry.head
-        self.run(
-            "INSERT INTO softwood_events VALUES (?, ?, ?, ?, ?, ?, ?)",
-            *(self._name, *entry.head, *entry[1:]),
-        )
+        row = self._name, *entry.head, *entry[1:]
+        insert(self.run, "softwood_events (name, revision, taught, chain, kind, at, body)", [row])
         self.run(
             "INSERT INTO softwood_models (name, task, targets, revision, taught, chain, deletions,"
             " blocks) VALUES (?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT (name) DO UPDATE SET"
@@ -167,15 +334,20 @@ class Writer(Reader):
             *(self._name, *self.subject.purpose, *entry.head, self._deletions),
         )
 
-    def add(self, block: Block, bundle: str, records: Array) -> None:
-        """New examples, with the records of the bundle that was taught them."""
+    def add_bundle(self, bundle: KnownBundle) -> None:
         self.run(
-            "INSERT INTO softwood_examples VALUES (?, ?, ?, ?)",
-            *(self._name, block.start, seal(block.tags).decode(), seal(block.inputs).decode()),
+            "INSERT INTO softwood_bundles (name, bundle, content) VALUES (?, ?, ?)"
+            " ON CONFLICT (name, bundle) DO UPDATE SET content = excluded.content",
+            *(self._name, bundle.checksum, seal(orjson.dumps(list(bundle))).decode()),
         )
-        self._insert_records(block.start, bundle, records)
 
-    def add_records(self, block: Block, bundle: str, records: Array) -> None:
+    def add(self, block: Block, key: str, records: Array) -> None:
+        """New examples, with the records of the bundle that was taught them."""
+        row = self._name, block.start, seal(block.tags).decode(), seal(block.inputs).decode()
+        insert(self.run, "softwood_examples (name, start, tags, inputs)", [row])
+        self._insert_records(block.start, key, records)
+
+    def add_records(self, block: Block, key: str, records: Array) -> None:
         """Store the records of a block that was read earlier.
 
         Those of examples that were deleted meanwhile stay out. If another process was first, its
@@ -183,10 +355,10 @@ class Writer(Reader):
         """
         for now in self.blocks(block.start, block.start + 1):
             live = np.isin(block.offsets, now.offsets)
-            if theirs := self.records(bundle, block.start, block.start + 1):
+            if theirs := self.records(key, block.start, block.start + 1):
                 records[live] = np.frombuffer(theirs[block.start], records.dtype)
             else:
-                self._insert_records(block.start, bundle, records[live])
+                self._insert_records(block.start, key, records[live])
 
     def erase(self, start: int, ids: Collection[str]) -> None:
         """Overwrite these examples in their block, and in every bundle's records of it."""
@@ -212,151 +384,48 @@ class Writer(Reader):
                 *(seal(records[kept].tobytes(), len(stored)), *key, bundle),
             )
 
-    def _insert_records(self, start: int, bundle: str, records: Array) -> None:
-        self.run(
-            "INSERT INTO softwood_records VALUES (?, ?, ?, ?)",
-            *(self._name, start, bundle, seal(records.tobytes())),
-        )
-
-
-def nothing(sql: str, /, *parameters: object) -> list[Any]:
-    """Stands for the transaction of a store that does not exist."""
-    return []
+    def _insert_records(self, start: int, key: str, records: Array) -> None:
+        row = self._name, start, key, seal(records.tobytes())
+        insert(self.run, "softwood_records (name, start, bundle, records)", [row])
 
 
 def _in_place_of(old: str, content: bytes) -> str:
     return seal(content, len(old.encode())).decode()
 
 
-_STEP = 8192  # Positions in one transaction, so that teaching goes on between the steps.
-_SPAN = "WHERE name = ? AND start >= ? AND start < ?"
-_ONE = "WHERE name = ? AND start = ?"
-
-
-class Sizes(NamedTuple):
-    before: int
-    after: int
-
-
-def compact(database: Database[Any], bundles: Mapping[str, Collection[str]]) -> Sizes:
-    """`bundles` has, by model name, the checksums whose records stay. No model's state changes.
-
-    A name that is not among them may be served from elsewhere, and keeps all of its records.
-    """
-    before = database.size()
-    with database.read() as run:
-        models = run("SELECT name, taught FROM softwood_models")
-    for name, taught in models:
-        for start in range(0, taught, _STEP):
-            with database.write(name) as run:
-                _trim(run, (name, start, start + _STEP), bundles.get(name))
-    database.vacuum()
-    return Sizes(before, database.size())
-
-
-def _trim(run: Execute, span: tuple[str, int, int], bundles: Collection[str] | None) -> None:
-    name, what = span[0], f"the examples of {span[0]!r}"
-    for (bundle,) in run(f"SELECT DISTINCT bundle FROM softwood_records {_SPAN}", *span):
-        if bundles is not None and bundle not in bundles:
-            run(f"DELETE FROM softwood_records {_SPAN} AND bundle = ?", *span, bundle)
-    # Erasing shortens a block's tags too, so the others need not be read to find its padding.
-    for start, tags in run(f"SELECT start, tags FROM softwood_examples {_SPAN}", *span):
-        block, key = Block.decoded(name, start, tags), (name, start)
-        if not block.ids:
-            run(f"DELETE FROM softwood_examples {_ONE}", *key)
-            run(f"DELETE FROM softwood_records {_ONE}", *key)
+def compact(run: Execute, name: str, start: int, stop: int, keys: Collection[str] | None) -> None:
+    """Drop the padding of the blocks in a range, and their records under other `keys`."""
+    span, what = (name, start, stop), f"the examples of {name!r}"
+    for (key,) in run(f"SELECT DISTINCT bundle FROM softwood_records {_BLOCKS}", *span):
+        if keys is not None and key not in keys:
+            run(f"DELETE FROM softwood_records {_BLOCKS} AND bundle = ?", *span, key)
+    # Erasing pads a block's tags too, so the other columns need not be read to find padding.
+    for first, tags in run(f"SELECT start, tags FROM softwood_examples {_BLOCKS}", *span):
+        block = name, first
+        if not Block.decoded(*block, tags).ids:
+            run(f"DELETE FROM softwood_examples {_ONE_BLOCK}", *block)
+            run(f"DELETE FROM softwood_records {_ONE_BLOCK}", *block)
         elif tags.endswith(" "):
-            [(inputs,)] = run(f"SELECT inputs FROM softwood_examples {_ONE}", *key)
+            [(inputs,)] = run(f"SELECT inputs FROM softwood_examples {_ONE_BLOCK}", *block)
             run(
-                f"UPDATE softwood_examples SET tags = ?, inputs = ? {_ONE}",
-                *(tags.rstrip(), seal(unseal(inputs, what)).decode(), *key),
+                f"UPDATE softwood_examples SET tags = ?, inputs = ? {_ONE_BLOCK}",
+                *(tags.rstrip(), seal(unseal(inputs, what)).decode(), *block),
             )
-            for bundle, records in run(
-                f"SELECT bundle, records FROM softwood_records {_ONE}", *key
-            ):
+            stored = run(f"SELECT bundle, records FROM softwood_records {_ONE_BLOCK}", *block)
+            for key, records in stored:
                 run(
-                    f"UPDATE softwood_records SET records = ? {_ONE} AND bundle = ?",
-                    *(seal(unseal(records, what)), *key, bundle),
+                    f"UPDATE softwood_records SET records = ? {_ONE_BLOCK} AND bundle = ?",
+                    *(seal(unseal(records, what)), *block, key),
                 )
 
 
-class Store:
-    """The store at `state`, a file's path or a PostgreSQL URL. The first write creates it."""
+def count(run: Execute, name: str) -> int:
+    """The number of a name's live examples."""
+    live = run("SELECT taught - deletions FROM softwood_models WHERE name = ?", name)
+    return int(live[0][0]) if live else 0
 
-    def __init__(self, state: str) -> None:
-        self._state = state
-        self._lock = threading.Lock()
-        self._database: Database[Any] | None = None
-        self._stamp = b""
-        self._revisions: dict[str, int] = {}
 
-    def database(self) -> Database[Any]:
-        """Its tables are there, and of the present schema."""
-        if self._database is None:
-            with self._lock:
-                if self._database is None:
-                    try:
-                        migrate(self._unopened)
-                    except StoreUnavailable:
-                        self._unopened.close()
-                        raise
-                    self._database = self._unopened
-        return self._database
-
-    def existing(self) -> Database[Any] | None:
-        return self.database() if self._database or self._unopened.exists() else None
-
-    @contextmanager
-    def read(self, subject: Subject) -> Iterator[Reader]:
-        if (database := self.existing()) is None:
-            yield Reader(nothing, subject)
-            return
-        known = self._revisions.get(subject.name, 0)
-        with database.read() as run:
-            reader = Reader(run, subject)
-            if reader.head.revision < known:  # The store has gone back.
-                self._revisions[subject.name] = reader.head.revision
-            yield reader
-
-    @contextmanager
-    def write(self, subject: Subject) -> Iterator[Writer]:
-        with self.database().write(subject.name) as run:
-            yield (writer := Writer(run, subject))
-        with self._lock:
-            known = self._revisions.get(subject.name, 0)
-            self._revisions[subject.name] = max(known, writer.head.revision)
-
-    def heads(self) -> dict[str, Head]:
-        """Of every name that has been taught."""
-        if (database := self.existing()) is None:
-            return {}
-        with database.read() as run:
-            found = run(
-                "SELECT version, name, revision, taught, chain"
-                " FROM softwood_schema LEFT JOIN softwood_models ON 1 = 1"
-            )
-        for version, *_ in found:
-            refuse_newer(version)
-        return {name: Head(*head) for _, name, *head in found if name is not None}
-
-    def glance(self, name: str) -> int:
-        """In microseconds: the last revision written by this process, or to its SQLite file."""
-        if (database := self._database) is None:
-            # Opening can take long, so a file that has just appeared only counts as news.
-            file = self._unopened
-            return int(isinstance(file, SQLite) and os.access(file.file, os.F_OK))
-        if (stamp := database.stamp()) != self._stamp:
-            self._stamp = stamp
-            with suppress(StoreUnavailable):
-                for each, head in self.heads().items():
-                    if isinstance(head.revision, int):
-                        self._revisions[each] = head.revision
-        return self._revisions.get(name, 0)
-
-    def close(self) -> None:
-        with suppress(StoreUnavailable):
-            self._unopened.close()
-
-    @cached_property
-    def _unopened(self) -> Database[Any]:
-        return database_at(self._state)
+def forget(run: Execute, name: str) -> None:
+    """Delete every row that is written under a name's lock."""
+    for table in ("models", "events", "examples", "records", "bundles", "feedback"):
+        run(f"DELETE FROM softwood_{table} WHERE name = ?", name)

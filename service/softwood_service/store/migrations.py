@@ -1,28 +1,28 @@
 """The example store's tables, and the steps that bring an older store up to them.
 
-softwood_models    one row for each model name: the `task` and `targets` that it was taught for, the
-                   head of its log (`revision`, `taught`, `chain`), and how many of its examples
-                   were deleted (`deletions`).
-softwood_events    the log, laid out in log.py. `body` is JSON, compressed with zlib. A teach's is
-                   empty: it taught the positions from the last event's `taught` up to its own. A
-                   delete's has the `ids`, and their `positions` (-1 for a bundle's example).
-softwood_examples  the live examples, in blocks (blocks.py), so that a batch writes few rows and a
-                   restart reads few. `inputs` has the rows as they were sent, a line of JSON each,
-                   and `tags` is a JSON array of the block's other fields.
-softwood_records   a block as one bundle sees it: a record of equal size for each example, laid
-                   out in records.py. Together they are that version's snapshot.
+softwood_schema      one row: the schema's `version`, and how many versions before it may still use
+                     the store (`older_allowed`), so that servers can be upgraded one at a time.
+softwood_models      one row for each model name: the `task` and `targets` that it was taught for,
+                     the head of its log (`revision`, `taught`, `chain`), and how many of its
+                     examples were deleted (`deletions`).
+softwood_events      the log. `body` is JSON, compressed with zlib. A teach's is empty: it taught
+                     the positions from the last event's `taught` up to its own. A delete's has the
+                     `ids`, and their `positions` (-1 for a bundle's example).
+softwood_examples    the live examples, in blocks, so that a batch writes few rows and a restart
+                     reads few. `inputs` has the rows as they were sent, a line of JSON each, and
+                     `tags` is a JSON array of the other fields of a `Block`.
+softwood_records     a cache of each block as one bundle sees it: a record of equal size for each
+                     example, laid out in teaching/replay.py. `bundle` is its `record_key`.
+softwood_bundles     the bundles that have served with a name's examples, by checksum. `content` is
+                     a `KnownBundle` as a JSON array.
+softwood_tombstones  when something was erased, by a `hash` of what it was, so that nothing older
+                     is written back.
 
-`tags`, `inputs` and `records` carry a checksum (checksums.py). Deleting an example takes it out of
-all three, and pads each to its old length. SQLite then overwrites the bytes where they lie, and
-does not rebalance its pages, which could leave a stray copy behind. Only compaction shortens them.
+`tags`, `inputs`, `records` and `content` are sealed with a checksum. Deleting an example takes it
+out of the first three, and pads each to its old length. SQLite then overwrites the bytes where they
+lie, and does not rebalance its pages, which could leave a stray copy. Compaction shortens them.
 
-The other tables are the prediction log's, which monitoring/log.py describes.
-
-Turning the first release's numbered blocks and tombstones into an event log.
-
-A row of its softwood_blocks has JSON arrays with an element for each example. A deleted example
-kept its id, and has a row in softwood_deletions. Embeddings are not copied: each version makes its
-records again from the rows.
+predictions.py describes the prediction log's tables.
 """
 
 from collections.abc import Callable, Iterator
@@ -33,72 +33,7 @@ import orjson
 
 from softwood_service.errors import StoreDamaged, StoreRefused
 from softwood_service.store.database import Database, Execute, seal
-from softwood_service.store.log import DELETE, TEACH, Block, Entry, Head
-
-_AT_A_TIME = 16
-
-
-def copy_examples(run: Execute) -> None:
-    for name, revision in run("SELECT name, revision FROM softwood_models"):
-        try:
-            _copy(run, name, revision)
-        except (ValueError, TypeError, LookupError) as error:
-            raise StoreDamaged(f"the examples of {name!r} cannot be read") from error
-
-
-def _copy(run: Execute, name: str, last: int) -> None:
-    deletions = dict(run("SELECT revision, id FROM softwood_deletions WHERE name = ?", name))
-    positions = dict.fromkeys(deletions.values(), -1)
-    batches = groupby(_old_blocks(run, name), key=lambda stored: stored[0])
-    head = Head()
-    for revision in range(1, last + 1):
-        if (id := deletions.get(revision)) is not None:
-            entry = Entry.after(head, DELETE, {"ids": [id], "positions": [positions[id]]})
-        else:
-            taught_in, blocks = next(batches, (None, iter(())))
-            if taught_in != revision:
-                raise LookupError(revision)
-            start = head.taught
-            for stored in blocks:
-                start += _copy_block(run, name, start, stored, positions)
-            entry = Entry.after(head, TEACH, {}, start - head.taught)
-        head = entry.head
-        run("INSERT INTO softwood_events VALUES (?, ?, ?, ?, ?, ?, ?)", name, *head, *entry[1:])
-    run(
-        "UPDATE softwood_models SET taught = ?, chain = ?, deletions = ?, blocks = 0"
-        " WHERE name = ?",
-        *(head.taught, head.chain, sum(each >= 0 for each in positions.values()), name),
-    )
-
-
-def _copy_block(
-    run: Execute, name: str, start: int, stored: tuple[Any, ...], deleted: dict[str, int]
-) -> int:
-    """Gives the number of examples that the block had, and notes the positions of the `deleted`."""
-    columns, ids, *tags, rows = map(orjson.loads, stored[2:])
-    offsets = list(range(len(ids)))
-    lines = list(map(orjson.dumps, rows))
-    block = Block._make([start, *stored[:2], columns, offsets, ids, *tags, lines])
-    deleted.update({id: start + at for at, id in enumerate(ids) if id in deleted})
-    if (live := block.take([at for at in offsets if ids[at] not in deleted])).ids:
-        run(
-            "INSERT INTO softwood_examples VALUES (?, ?, ?, ?)",
-            *(name, start, seal(live.tags).decode(), seal(live.inputs).decode()),
-        )
-    return len(ids)
-
-
-def _old_blocks(run: Execute, name: str) -> Iterator[tuple[Any, ...]]:
-    for first in count(0, _AT_A_TIME):
-        found = run(
-            "SELECT revision, taught_at, columns, ids, labels, predicted, inserted, sources, inputs"
-            " FROM softwood_blocks WHERE name = ? AND block >= ? AND block < ? ORDER BY block",
-            *(name, first, first + _AT_A_TIME),
-        )
-        if not found:
-            return
-        yield from found
-
+from softwood_service.store.examples import DELETE, TEACH, Block, Entry, Head
 
 _FIRST = [
     "CREATE TABLE softwood_schema (version INTEGER NOT NULL)",
@@ -144,7 +79,24 @@ _SECOND = [
     "CREATE INDEX softwood_feedback_by_prediction ON softwood_feedback (prediction)",
     "CREATE INDEX softwood_feedback_by_time ON softwood_feedback (name, version, given_at)",
 ]
-_PRIVATE = [
+# New tables and nullable columns only, so that a large log is not rewritten. A table with a model's
+# name also belongs in one of the two `forget` functions, and a column with users' data in
+# `_THIRD_PRIVATE`.
+_THIRD = [
+    "ALTER TABLE softwood_schema ADD older_allowed INTEGER",
+    """CREATE TABLE softwood_bundles (
+        name TEXT NOT NULL, bundle TEXT NOT NULL, content TEXT NOT NULL,
+        PRIMARY KEY (name, bundle))""",
+    "CREATE TABLE softwood_tombstones (hash TEXT PRIMARY KEY, erased_at DOUBLE PRECISION NOT NULL)",
+    "ALTER TABLE softwood_predictions ADD parsed_format INTEGER",
+    "ALTER TABLE softwood_feedback ADD bundle TEXT",
+    """UPDATE softwood_feedback
+        SET bundle = (SELECT p.bundle FROM softwood_predictions p WHERE p.id = prediction)""",
+    "DROP INDEX softwood_feedback_by_time",
+    "CREATE INDEX softwood_feedback_by_bundle ON softwood_feedback (name, bundle, given_at)",
+]
+_THIRD_PRIVATE = [("bundles", "content")]
+_SECOND_PRIVATE = [
     ("examples", "tags"),
     ("examples", "inputs"),
     ("records", "records"),
@@ -155,49 +107,61 @@ _PRIVATE = [
 
 
 def _first(run: Execute, dialect: str) -> None:
-    for statement in _FIRST:
-        run(statement)
+    _define(run, dialect, _FIRST, [])
 
 
 def _second(run: Execute, dialect: str) -> None:
-    if dialect == "postgresql":
-        # Every transaction of the first release reads this table first, so none is under way now.
-        run("LOCK TABLE softwood_schema")
-    for statement in _SECOND:
-        # Only SQLite's INTEGER is the row's own key, which needs no index.
-        run(statement.format(key="INTEGER" if dialect == "sqlite" else "BIGINT"))
-    for table, column in _PRIVATE if dialect == "postgresql" else ():
-        # The planner's statistics would keep samples of deleted rows, and compression is slow.
-        run(
-            f"ALTER TABLE softwood_{table} ALTER {column} SET STATISTICS 0,"
-            f" ALTER {column} SET STORAGE EXTERNAL"
-        )
-    copy_examples(run)
+    _define(run, dialect, _SECOND, _SECOND_PRIVATE)
+    for name, revision in run("SELECT name, revision FROM softwood_models"):
+        try:
+            _copy_examples(run, name, revision)
+        except (ValueError, TypeError, LookupError) as error:
+            raise StoreDamaged(f"the examples of {name!r} cannot be read") from error
     for table in ("blocks", "embeddings", "deletions"):
         run(f"DROP TABLE softwood_{table}")
 
 
+def _third(run: Execute, dialect: str) -> None:
+    _define(run, dialect, _THIRD, _THIRD_PRIVATE)
+
+
 # Step n takes a store from schema version n to n + 1. Append steps; never change what a released
 # one leaves for the next.
-STEPS: list[Callable[[Execute, str], None]] = [_first, _second]
+STEPS: list[Callable[[Execute, str], None]] = [_first, _second, _third]
+_OLDER_ALLOWED = 0
 
 
 def migrate(database: Database[Any]) -> None:
     """Create or update the tables, once however many processes start together."""
     with database.read() as run:
-        if _version(database, run) == len(STEPS):
+        if database.has_table(run, "softwood_schema") and is_migrated(run):
             return
-    # No model has an empty name.
-    with database.write(lock="") as run:
-        for step in STEPS[_version(database, run) :]:
+    with database.write(lock="") as run:  # No model has an empty name.
+        version = _version(run) if database.has_table(run, "softwood_schema") else 0
+        if version >= len(STEPS):
+            return
+        if version and database.dialect == "postgresql":
+            # Transactions read this table first, so none is under way once it is locked.
+            run("LOCK TABLE softwood_schema")
+        for step in STEPS[version:]:
             step(run, database.dialect)
-        run("UPDATE softwood_schema SET version = ?", len(STEPS))
+        run("UPDATE softwood_schema SET version = ?, older_allowed = ?", len(STEPS), _OLDER_ALLOWED)
 
 
-def refuse_newer(version: object) -> int:
-    if not isinstance(version, int):
-        raise StoreDamaged("its schema version cannot be read")
-    if version > len(STEPS):
+def is_migrated(run: Execute) -> bool:
+    """Raises StoreRefused for a store that is too new for this release."""
+    return _version(run) >= len(STEPS)
+
+
+def _version(run: Execute) -> int:
+    match run("SELECT * FROM softwood_schema"):
+        case [(int(version), int(older_allowed), *_)]:
+            oldest = version - older_allowed
+        case [(int(version), *_)]:
+            oldest = version
+        case _:
+            raise StoreDamaged("its schema version cannot be read")
+    if oldest > len(STEPS):
         raise StoreRefused(
             f"the example store has schema version {version}, and this softwood knows only up to"
             f" {len(STEPS)}: upgrade softwood, or give it another --state"
@@ -205,7 +169,76 @@ def refuse_newer(version: object) -> int:
     return version
 
 
-def _version(database: Database[Any], run: Execute) -> int:
-    if not database.has_table(run, "softwood_schema"):
-        return 0
-    return refuse_newer(run("SELECT max(version) FROM softwood_schema")[0][0])
+def _define(
+    run: Execute, dialect: str, statements: list[str], private: list[tuple[str, str]]
+) -> None:
+    """`private` has the tables and columns that will hold users' data."""
+    for statement in statements:
+        # Only SQLite's INTEGER is the row's own key, which needs no index.
+        run(statement.format(key="INTEGER" if dialect == "sqlite" else "BIGINT"))
+    for table, column in private if dialect == "postgresql" else ():
+        # The planner's statistics would keep samples of deleted rows, and compression is slow.
+        run(
+            f"ALTER TABLE softwood_{table} ALTER {column} SET STATISTICS 0,"
+            f" ALTER {column} SET STORAGE EXTERNAL"
+        )
+
+
+def _copy_examples(run: Execute, name: str, last: int) -> None:
+    """Turn schema 1's numbered blocks and deletions into an event log.
+
+    A row of softwood_blocks has JSON arrays with an element for each example. A deleted example
+    kept its id, and has a row in softwood_deletions. Embeddings are a cache, and are not copied.
+    """
+    deletions = dict(run("SELECT revision, id FROM softwood_deletions WHERE name = ?", name))
+    positions = dict.fromkeys(deletions.values(), -1)
+    batches = groupby(_old_blocks(run, name), key=lambda stored: stored[0])
+    head = Head()
+    for revision in range(1, last + 1):
+        if (id := deletions.get(revision)) is not None:
+            entry = Entry.after(head, DELETE, {"ids": [id], "positions": [positions[id]]})
+        else:
+            taught_in, blocks = next(batches, (None, iter(())))
+            if taught_in != revision:
+                raise LookupError(revision)
+            start = head.taught
+            for stored in blocks:
+                start += _copy_block(run, name, start, stored, positions)
+            entry = Entry.after(head, TEACH, {}, start - head.taught)
+        head = entry.head
+        run("INSERT INTO softwood_events VALUES (?, ?, ?, ?, ?, ?, ?)", name, *head, *entry[1:])
+    run(
+        "UPDATE softwood_models SET taught = ?, chain = ?, deletions = ?, blocks = 0"
+        " WHERE name = ?",
+        *(head.taught, head.chain, sum(each >= 0 for each in positions.values()), name),
+    )
+
+
+def _copy_block(
+    run: Execute, name: str, start: int, stored: tuple[Any, ...], deleted: dict[str, int]
+) -> int:
+    """Gives the number of examples that the block had, and notes the positions of the `deleted`."""
+    columns, ids, *tags, rows = map(orjson.loads, stored[2:])
+    offsets = list(range(len(ids)))
+    lines = list(map(orjson.dumps, rows))
+    block = Block._make([start, *stored[:2], columns, offsets, ids, *tags, lines])
+    deleted.update({id: start + at for at, id in enumerate(ids) if id in deleted})
+    if (live := block.take([at for at in offsets if ids[at] not in deleted])).ids:
+        run(
+            "INSERT INTO softwood_examples VALUES (?, ?, ?, ?)",
+            *(name, start, seal(live.tags).decode(), seal(live.inputs).decode()),
+        )
+    return len(ids)
+
+
+def _old_blocks(run: Execute, name: str) -> Iterator[tuple[Any, ...]]:
+    step = 16
+    for first in count(0, step):
+        found = run(
+            "SELECT revision, taught_at, columns, ids, labels, predicted, inserted, sources, inputs"
+            " FROM softwood_blocks WHERE name = ? AND block >= ? AND block < ? ORDER BY block",
+            *(name, first, first + step),
+        )
+        if not found:
+            return
+        yield from found

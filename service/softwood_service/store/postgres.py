@@ -1,25 +1,27 @@
 """The example store's database in PostgreSQL, shared by replicas on several machines."""
 
+import os
+import socket
+import threading
+import time
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
 
 import psycopg
-from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from softwood_service.errors import StoreRefused
-from softwood_service.store.database import PATIENCE, Database, Execute
+from softwood_service.store.database import LOCK_SECONDS, Database, Execute
 
-T = TypeVar("T")
-
-_PROMPTLY = 3
+CONNECT_SECONDS = 3
+_STATEMENT_SECONDS = 3 * LOCK_SECONDS
 _VACUUM_SECONDS = 3600
 # A server that has vanished must be noticed in seconds. The URL may overrule any of these.
 _CONNECTION = {
     "application_name": "softwood",
-    "connect_timeout": _PROMPTLY,
+    "connect_timeout": CONNECT_SECONDS,
     "keepalives_idle": 5,
     "keepalives_interval": 1,
     "tcp_user_timeout": 10_000,
@@ -31,8 +33,8 @@ _READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # timeout frees the lock of a replica that froze while holding it.
 _WRITE = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL lock_timeout = '{PATIENCE}s';
-    SET LOCAL idle_in_transaction_session_timeout = '{3 * PATIENCE}s';
+    SET LOCAL lock_timeout = '{LOCK_SECONDS}s';
+    SET LOCAL idle_in_transaction_session_timeout = '{_STATEMENT_SECONDS}s';
     SELECT set_config('synchronous_commit', 'on', true)
         WHERE current_setting('synchronous_commit') = 'off';
     SELECT pg_advisory_xact_lock({_LOCKS}, {{lock}})
@@ -43,18 +45,50 @@ _TABLES = """
 """
 
 
-class _Connection(psycopg.Connection[Any]):
-    """Gives up on a server that has frozen, whose kernel still answers keepalives."""
-
-    seconds: float = PATIENCE
-
-    def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
-        return super().wait(gen, interval, timeout or self.seconds)
+Connection = psycopg.Connection[Any]
 
 
-class PostgreSQL(Database[_Connection]):
+class _Watchdog:
+    """Cuts off a server that has frozen. Its kernel still answers, so no TCP timeout notices."""
+
+    def __init__(self) -> None:
+        self._deadlines: dict[socket.socket, float] = {}
+        self._lock = threading.Lock()
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+
+    @contextmanager
+    def limit(self, connection: Connection, seconds: float) -> Iterator[None]:
+        deadline = time.monotonic() + seconds
+        # A copy, since libpq may close its descriptor at any time, and the number be used again.
+        with socket.socket(fileno=os.dup(connection.fileno())) as copy:
+            with self._lock:
+                self._deadlines[copy] = deadline
+            try:
+                yield
+            except psycopg.OperationalError as error:
+                if time.monotonic() < deadline:
+                    raise
+                raise psycopg.OperationalError(f"timeout: no answer in {seconds:g} s") from error
+            finally:
+                with self._lock:
+                    del self._deadlines[copy]
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(0.25)
+            with self._lock:
+                for copy, deadline in self._deadlines.items():
+                    if time.monotonic() > deadline:
+                        with suppress(OSError):
+                            copy.shutdown(socket.SHUT_RDWR)
+
+
+_WATCHDOG = _Watchdog()
+
+
+class PostgreSQL(Database[Connection]):
     dialect = "postgresql"
-    failures = (psycopg.Error,)
+    failures = (psycopg.Error, OSError)
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -67,22 +101,24 @@ class PostgreSQL(Database[_Connection]):
         several = "," in f"{given.get('host')}{given.get('hostaddr')}"
         primary = {"target_session_attrs": "read-write"} if several else {}
         self._options: dict[str, Any] = _CONNECTION | primary | given | {"client_encoding": "utf8"}
+        named = ("host", "hostaddr", "port", "dbname")
+        self.location = " ".join(["PostgreSQL", *(f"{k}={given[k]}" for k in named if k in given)])
 
-    def connect(self) -> _Connection:
+    def connect(self) -> Connection:
         # Behind a pooler, the next transaction may be on a server connection that never saw a
         # prepared statement.
-        return _Connection.connect(autocommit=True, prepare_threshold=None, **self._options)
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
 
     def exists(self) -> bool:
         with self.read() as run:
             return self.has_table(run, "softwood_schema")
 
     def read(self) -> AbstractContextManager[Execute]:
-        return self._transaction(_READ, _PROMPTLY)
+        return self._transaction(_READ, CONNECT_SECONDS)
 
     def write(self, lock: str) -> AbstractContextManager[Execute]:
         key = zlib.crc32(lock.encode()) >> 1
-        return self._transaction(_WRITE.format(lock=key), PATIENCE + _PROMPTLY)
+        return self._transaction(_WRITE.format(lock=key), LOCK_SECONDS + CONNECT_SECONDS)
 
     def has_table(self, run: Execute, table: str) -> bool:
         return bool(
@@ -96,8 +132,7 @@ class PostgreSQL(Database[_Connection]):
         """Dead row versions are in no table, and belong to the server's vacuum."""
 
     def vacuum(self) -> None:
-        with self.connection() as connection:
-            connection.seconds = _VACUUM_SECONDS
+        with self.connection() as connection, _WATCHDOG.limit(connection, _VACUUM_SECONDS):
             tables = connection.execute(_TABLES).fetchall()
             for (table,) in tables:
                 connection.execute(f"VACUUM FULL {table}")
@@ -112,11 +147,16 @@ class PostgreSQL(Database[_Connection]):
         with self.connection() as connection:
 
             def run(sql: str, /, *parameters: object) -> list[Any]:
-                cursor = connection.execute(sql.replace("?", "%s"), parameters, binary=True)
+                with _WATCHDOG.limit(connection, _STATEMENT_SECONDS):
+                    cursor = connection.execute(sql.replace("?", "%s"), parameters, binary=True)
                 return cursor.fetchall() if cursor.description else []
 
-            connection.seconds = seconds_to_begin
-            connection.execute(begin)
-            connection.seconds = 3 * PATIENCE
-            yield run
-            connection.execute("COMMIT")
+            with _WATCHDOG.limit(connection, seconds_to_begin):
+                connection.execute(begin)
+            try:
+                yield run
+            except BaseException:
+                with suppress(psycopg.Error), _WATCHDOG.limit(connection, CONNECT_SECONDS):
+                    connection.rollback()
+                raise
+            run("COMMIT")

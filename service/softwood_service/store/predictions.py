@@ -2,33 +2,40 @@
 
 softwood_predictions         one row for each prediction. `position` counts the bytes logged up to
                              it, by all models, so the log's size is a difference of positions.
+                             `bundle` is the start of the checksum of the bundle that answered, and
+                             `version` its number at the time, which may since have been used again.
                              `content` is the JSON array [row as sent, prediction, probability].
                              `parsed` is the row's float64 values where an encoder made them, which
-                             would be slow to do again. `state` is one letter; see `State`.
+                             would be slow to do again, in the record format `parsed_format`.
+                             `state` is one letter; see `State`.
 softwood_prediction_columns  for each bundle, the names of the places in an array row.
-softwood_feedback            see feedback.py.
+softwood_feedback            a row for each example that was taught by a `prediction`'s id, with
+                             that prediction's `version`, `bundle` and `losses`. These are a JSON
+                             array: 1 for a wrong class and 0 for the right one, or each target's
+                             squared error. The label itself is only in the example.
 
 Erasing overwrites `content` and `parsed` with as many zeros, and leaves the row to expire. SQLite
 then overwrites the bytes where they lie, and moves no other row.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 
-from softwood.labels import TargetSchema
-from softwood_service.store.database import Execute
-
-T = TypeVar("T")
+from softwood.lessons.records import RECORD_FORMAT
+from softwood.model import Model
+from softwood.schema import Schema
+from softwood_service.store.database import Execute, erased_at, in_parts, insert, marks
+from softwood_service.store.examples import row_for
 
 LOCK = "/predictions"  # No model has a slash in its name.
 _ROW_BYTES = 200  # What a row takes beside its content: the other columns, and two indexes.
 _TRIMMED_BYTES = 32 << 20  # At a time, since lessons wait for SQLite's one lock meanwhile.
-_STATEMENT_ROWS = 500
+_LABELLED = "EXISTS (SELECT 1 FROM softwood_feedback WHERE prediction = p.id)"
 
 
 class State(StrEnum):
@@ -50,6 +57,8 @@ class Entry(NamedTuple):
 
 
 class Logged(NamedTuple):
+    """A prediction that was read from the log."""
+
     id: str
     version: int
     bundle: str
@@ -57,42 +66,32 @@ class Logged(NamedTuple):
     dismissed: bool
     labelled: bool
     columns: list[str]
-    parsed: bytes
+    parsed: bytes | None
     row: Any
     prediction: Any
     probability: float | None
 
-    def row_for(self, columns: list[str]) -> Any:
-        """The row as it was sent, but with names on an array that `columns` would misread."""
-        if isinstance(self.row, list) and self.columns and self.columns != columns:
-            return dict(zip(self.columns, self.row, strict=True))
-        return self.row
-
-    def answers(self, target_schema: TargetSchema) -> bool:
-        """Whether the prediction is of this sort. Another version may have had another task."""
-        if target_schema.task == "classification":
-            return self.probability is not None
-        return self.probability is None and np.size(self.prediction) == len(target_schema.targets)
+    def row_for(self, schema: Schema) -> Any:
+        return row_for(schema, self.row, self.columns)
 
 
-_LABELLED = "EXISTS (SELECT 1 FROM softwood_feedback WHERE prediction = p.id)"
+def bundle_of(model: Model) -> str:
+    """What the log calls a model's bundle."""
+    return model.bundle.checksum[:16]
 
 
 def append(run: Execute, entries: Sequence[Entry], columns: dict[str, list[str]]) -> None:
     """Under `LOCK`. An entry that is there already, from a commit that seemed to fail, stays."""
-    for bundle, names in columns.items():
-        run(
-            "INSERT INTO softwood_prediction_columns VALUES (?, ?) ON CONFLICT DO NOTHING",
-            *(bundle, orjson.dumps(names).decode()),
-        )
-    position = _end(run)
-    for some in in_parts(entries):
-        parameters: list[object] = []
-        for each in some:
+    named = [(bundle, orjson.dumps(names).decode()) for bundle, names in columns.items()]
+    insert(run, "softwood_prediction_columns (bundle, columns)", named, "ON CONFLICT DO NOTHING")
+    forgotten = {name: erased_at(run, name) for name in {each.name for each in entries}}
+    position, rows, state = _end(run), [], State.OPEN.value
+    for each in entries:
+        if each.logged_at >= forgotten[each.name]:
             position += _ROW_BYTES + len(each.content) + len(each.parsed)
-            parameters += (position, *each)
-        rows = ", ".join([f"(?, ?, ?, ?, ?, ?, '{State.OPEN}', ?, ?)"] * len(some))
-        run(f"INSERT INTO softwood_predictions VALUES {rows} ON CONFLICT DO NOTHING", *parameters)
+            rows.append((position, state, RECORD_FORMAT, *each))
+    into = f"softwood_predictions (position, state, parsed_format, {', '.join(Entry._fields)})"
+    insert(run, into, rows, "ON CONFLICT DO NOTHING")
 
 
 def outdated(run: Execute, seconds: float, most_bytes: int) -> int | None:
@@ -144,7 +143,8 @@ def fetch(run: Execute, name: str, since: float, ids: Sequence[str]) -> dict[str
     for some in in_parts(ids):
         # The name is checked here, so that no planner prefers its index to that of the ids.
         for owner, id, version, bundle, logged_at, state, labelled, parsed, content in run(
-            f"SELECT name, id, version, bundle, logged_at, state, {_LABELLED}, parsed, content"
+            f"SELECT name, id, version, bundle, logged_at, state, {_LABELLED},"
+            f" CASE WHEN parsed_format = {RECORD_FORMAT} THEN parsed END, content"
             f" FROM softwood_predictions p WHERE id IN ({marks(some)})",
             *some,
         ):
@@ -187,13 +187,70 @@ def erase(run: Execute, name: str, ids: Sequence[str]) -> int:
     return count
 
 
-def in_parts(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """As many at a time as one statement should name."""
-    return (items[at : at + _STATEMENT_ROWS] for at in range(0, len(items), _STATEMENT_ROWS))
+def forget(run: Execute, name: str) -> int:
+    """Under `LOCK`: delete all of a name's predictions. Gives their number, less the erased."""
+    own = "FROM softwood_predictions WHERE name = ?"
+    [(count,)] = run(f"SELECT count(*) {own} AND state <> '{State.ERASED}'", name)
+    run(f"DELETE {own}", name)
+    run(
+        "DELETE FROM softwood_prediction_columns"
+        " WHERE bundle NOT IN (SELECT DISTINCT bundle FROM softwood_predictions)"
+    )
+    return int(count)
 
 
-def marks(items: Sequence[object]) -> str:
-    return ", ".join("?" * len(items))
+def add_feedback(
+    run: Execute, name: str, model: Model, labelled: Sequence[tuple[str, Logged, Any]]
+) -> None:
+    """In the transaction that teaches these examples, each an id, a prediction and a label."""
+    now = time.time()
+    # Each is a little later than the one before, so that the last label of a batch is the newest.
+    rows = [
+        (name, id, each.id, each.version, each.bundle, now + at * 1e-6, _losses(model, each, label))
+        for at, (id, each, label) in enumerate(labelled)
+    ]
+    into = "softwood_feedback (name, example, prediction, version, bundle, given_at, losses)"
+    insert(run, into, rows)
+
+
+def remove_feedback(run: Execute, name: str, examples: Sequence[str], requeue: bool) -> None:
+    """In the transaction that deletes these examples: erase their rows from the log as well.
+
+    With `requeue` the rows stay there, and wait for another label.
+    """
+    if not run("SELECT 1 FROM softwood_feedback WHERE name = ? LIMIT 1", name):
+        return
+    for some in in_parts(examples):
+        where = f"FROM softwood_feedback WHERE name = ? AND example IN ({marks(some)})"
+        if predictions := [id for (id,) in run(f"SELECT prediction {where}", name, *some)]:
+            run(f"DELETE {where}", name, *some)
+            if not requeue:
+                erase(run, name, predictions)
+
+
+def latest_losses(run: Execute, name: str, bundle: str, count: int) -> list[list[float]]:
+    """Of a bundle's predictions that were labelled last. A prediction's newest label counts."""
+    found = run(
+        "SELECT prediction, losses FROM softwood_feedback WHERE name = ? AND bundle = ?"
+        " AND losses <> '[]' ORDER BY given_at DESC LIMIT ?",
+        *(name, bundle, count),
+    )
+    return list(map(orjson.loads, dict(reversed(found)).values()))
+
+
+def _losses(model: Model, logged: Logged, label: Any) -> str:
+    # The prediction may be from a version with another task.
+    classified = model.task == "classification"
+    if classified != (logged.probability is not None):
+        return "[]"
+    if classified:
+        # The class may have been renamed since the prediction.
+        said, truth = map(model.shown_label, (logged.prediction, label))
+        return f"[{int(said != truth)}]"
+    if np.size(logged.prediction) != np.size(label):
+        return "[]"
+    errors = np.ravel(label) - np.ravel(logged.prediction)
+    return orjson.dumps((errors**2.0).tolist()).decode()
 
 
 def _end(run: Execute) -> int:

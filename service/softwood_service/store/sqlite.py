@@ -2,12 +2,14 @@
 
 Beside SQLite's own files lies `FILE-lock`. Whoever writes or checkpoints holds a lock on it, since
 SQLite before 3.51.3 can lose commits when one connection checkpoints while another writes (the
-WAL-reset bug). Each commit also puts new bytes in it, which tells other processes to look.
+WAL-reset bug). Each commit also writes a stamp there: random bytes, which tell other processes to
+look, and the count of commits. A file that counts fewer than its lock is an older copy.
 """
 
 import fcntl
 import os
 import sqlite3
+import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,9 +17,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from softwood_service.errors import StoreDamaged, StoreUnavailable
-from softwood_service.store.database import PATIENCE, Database, Execute
+from softwood_service.store.database import LOCK_SECONDS, Database, Execute
+from softwood_service.telemetry import logs
 
-_STAMP_BYTES = 8
+FILE_NAME = "softwood.db"
+_STAMP = struct.Struct("<8sI")
+_MOST_COMMITS = 1 << 31  # SQLite's user_version, which counts them, is a signed 32-bit number.
 
 
 class SQLite(Database[sqlite3.Connection]):
@@ -28,9 +33,10 @@ class SQLite(Database[sqlite3.Connection]):
     def __init__(self, path: Path) -> None:
         super().__init__()
         with suppress(OSError):  # `exists` reports it.
-            path = path / "softwood.db" if path.is_dir() else path
+            path = path / FILE_NAME if path.is_dir() else path
         # SQLite puts its other files beside the one that a link leads to.
         self.file = Path(os.path.realpath(path))
+        self.location = str(self.file)
         self._opening, self._writing = threading.Lock(), threading.Lock()
         self._opened = ExitStack()
         self._lock_file = -1
@@ -65,9 +71,11 @@ class SQLite(Database[sqlite3.Connection]):
         with self._sole_writer() as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield lambda sql, *parameters: connection.execute(sql, parameters).fetchall()
+            commits = (self._check_commits(connection) + 1) % _MOST_COMMITS
+            connection.execute(f"PRAGMA user_version = {commits}")
             connection.execute("COMMIT")
             self._check_files()
-            os.pwrite(self._lock_file, os.urandom(_STAMP_BYTES), 0)
+            os.pwrite(self._lock_file, _STAMP.pack(os.urandom(8), commits), 0)
 
     def has_table(self, run: Execute, table: str) -> bool:
         return bool(run("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", table))
@@ -75,7 +83,8 @@ class SQLite(Database[sqlite3.Connection]):
     def purge(self) -> None:
         # Old pages stay in the log until it is cut, and in the main file until the log is copied.
         with self._sole_writer() as connection:
-            _insist(lambda: not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+            checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)"
+            _retry_while_busy(lambda: not connection.execute(checkpoint).fetchone()[0])
 
     def vacuum(self) -> None:
         with self._sole_writer() as connection:
@@ -86,7 +95,7 @@ class SQLite(Database[sqlite3.Connection]):
         return sum(path.stat().st_size for path in self._inodes)
 
     def stamp(self) -> bytes:
-        return os.pread(self._lock_file, _STAMP_BYTES, 0) if self._inodes else b""
+        return os.pread(self._lock_file, _STAMP.size, 0) if self._inodes else b""
 
     def explained(self, error: Exception) -> StoreUnavailable:
         name = getattr(error, "sqlite_errorname", "")
@@ -101,15 +110,32 @@ class SQLite(Database[sqlite3.Connection]):
             self._opened.close()
 
     def _open_files(self) -> None:
-        self.file.parent.mkdir(parents=True, exist_ok=True)
+        self.file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        # SQLite gives its other files this one's mode. A file that exists is not opened here,
+        # since closing it would drop SQLite's locks.
+        with suppress(FileExistsError):
+            self.file.touch(0o600, exist_ok=False)
         paths = [Path(f"{self.file}{suffix}") for suffix in ("", "-wal", "-shm", "-lock")]
         with ExitStack() as opened:
             # While one connection stays open, SQLite neither removes nor replaces its files.
-            opened.callback(self._connect().close)
-            self._lock_file = os.open(paths[-1], os.O_RDWR | os.O_CREAT, 0o666)
+            opened.callback((connection := self._connect()).close)
+            self._lock_file = os.open(paths[-1], os.O_RDWR | os.O_CREAT, 0o600)
             opened.callback(os.close, self._lock_file)
+            self._check_commits(connection)
+            for path in paths:
+                _make_private(path)
             self._inodes = {path: path.stat().st_ino for path in paths}
             self._opened = opened.pop_all()
+
+    def _check_commits(self, connection: sqlite3.Connection) -> int:
+        """The number that the file counts. The stamp is read first, since it is written last."""
+        stamp = os.pread(self._lock_file, _STAMP.size, 0).ljust(_STAMP.size, b"\0")
+        [(commits,)] = connection.execute("PRAGMA user_version")
+        if (lost := _STAMP.unpack(stamp)[1] - commits) > 0:
+            self.went_back_at = time.time()
+            message = "the example store has gone back, as to a backup"
+            logs.log("error", message, store=self.location, lost_commits=lost)
+        return int(commits)
 
     def _check_files(self) -> None:
         """SQLite would go on writing to a file that has been removed."""
@@ -124,13 +150,14 @@ class SQLite(Database[sqlite3.Connection]):
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self.file, timeout=PATIENCE, isolation_level=None, check_same_thread=False
+            self.file, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False
         )
         # Damaged text is left for the checksums to find: the driver's error would quote it.
         connection.text_factory = lambda text: text.decode(errors="replace")
         try:
             # With a write-ahead log, readers never wait for a writer.
-            _insist(lambda: connection.execute("PRAGMA journal_mode=WAL").fetchall() == [("wal",)])
+            use_log = "PRAGMA journal_mode=WAL"
+            _retry_while_busy(lambda: connection.execute(use_log).fetchall() == [("wal",)])
             connection.execute("PRAGMA synchronous=FULL")
             connection.execute("PRAGMA fullfsync=ON")  # macOS's plain fsync stops at the cache
             connection.execute("PRAGMA secure_delete=ON")
@@ -144,9 +171,9 @@ class SQLite(Database[sqlite3.Connection]):
     def _sole_writer(self) -> Iterator[sqlite3.Connection]:
         with self.connection() as connection, ExitStack() as held:
             # A lock on a file does not keep one process's threads apart.
-            _insist(lambda: self._writing.acquire(timeout=PATIENCE))
+            _retry_while_busy(lambda: self._writing.acquire(timeout=LOCK_SECONDS))
             held.callback(self._writing.release)
-            _insist(self._try_lock_file)
+            _retry_while_busy(self._try_lock_file)
             held.callback(fcntl.flock, self._lock_file, fcntl.LOCK_UN)
             held.callback(connection.rollback)
             self._check_files()
@@ -160,9 +187,18 @@ class SQLite(Database[sqlite3.Connection]):
         return True
 
 
-def _insist(attempt: Callable[[], bool]) -> None:
+def _make_private(path: Path) -> None:
+    """Close a file that everyone may use. One that was opened to a group alone stays so."""
+    if (mode := path.stat().st_mode) & 0o007:
+        try:
+            path.chmod(mode & 0o700)
+        except PermissionError:
+            logs.log("warning", "everyone may read a file of the example store", path=str(path))
+
+
+def _retry_while_busy(attempt: Callable[[], bool]) -> None:
     """Repeat a step that gives up at once when the database is busy."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + LOCK_SECONDS
     while time.monotonic() < deadline:
         try:
             if attempt():

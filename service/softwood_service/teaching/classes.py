@@ -1,7 +1,4 @@
-"""Renaming, merging, retiring and restoring a model's classes.
-
-Taught labels: as they are stored, and as a model now calls them.
-"""
+"""A served model's classes: changing their names, and reading taught labels by them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
@@ -13,9 +10,8 @@ from softwood.labels import known_label
 from softwood.lessons.events import Rename, Restore, Retire
 from softwood.model import Model
 from softwood_service.errors import BadRequest, Conflict
-from softwood_service.teaching import replay as events
-from softwood_service.teaching.replay import Taught
-from softwood_service.teaching.replica import Replica
+from softwood_service.served import Served
+from softwood_service.teaching.replay import Taught, encoded
 
 
 def describe(taught: Taught) -> dict[str, Any]:
@@ -28,20 +24,20 @@ def describe(taught: Taught) -> dict[str, Any]:
     }
 
 
-def change(replica: Replica, event: Rename | Retire | Restore) -> dict[str, Any]:
+def change(served: Served, event: Rename | Retire | Restore) -> dict[str, Any]:
     """Labels are given as text. Safe to repeat: what changes nothing is no event."""
-    if replica.taught.model.task != "classification":
-        raise Conflict(f"{replica.subject.name!r} predicts numbers, and so has no classes")
+    if served.latest.model.task != "classification":
+        raise Conflict(f"{served.name!r} predicts numbers, and so has no classes")
     # A request that is refused must not create the store.
-    if _changes(event, replica.catch_up().model):
-        with replica.changing() as turn:
-            if _changes(event, turn.taught.model):
-                turn.append(*events.encoded(event))
-    return describe(replica.taught)
+    if _changes(event, served.catch_up().model):
+        with served.changing() as turn:
+            if _changes(event, turn.before.model):
+                turn.append(*encoded(event))
+    return describe(served.latest)
 
 
 def _changes(event: Rename | Retire | Restore, model: Model) -> bool:
-    """The model would pass over an unknown name, but a caller who sends one has made a slip."""
+    """The model would pass over an unknown name, but a caller who sends one has made a mistake."""
     names, classes = model.names, [text_of(each) for each in model.classes]
     if isinstance(event, Rename):
         _check((old for old, _ in event.names.items() - names.renamed.items()), classes)

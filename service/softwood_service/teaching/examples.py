@@ -1,11 +1,7 @@
-"""Finding the taught examples that a list, an export or a delete asks for.
-
-Reading taught examples back from the store, a page at a time.
-
-Deleting examples, by id or by filter. Either is one event, and erases them from the disk.
-"""
+"""Listing and deleting the taught examples that match some filters."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -16,16 +12,19 @@ from typing import Any
 
 import orjson
 
-from softwood.data.cells import text_of
 from softwood.errors import DataError, quoted
+from softwood.schema import Schema
 from softwood_service.errors import BadRequest, Conflict, NotFound, StoreUnavailable
-from softwood_service.store.log import BLOCK_EXAMPLES, DELETE, Block
+from softwood_service.served import Change, Served
+from softwood_service.store.examples import BLOCK_EXAMPLES, DELETE, Block
+from softwood_service.store.predictions import remove_feedback
 from softwood_service.teaching.classes import read_labels, retired_labels, shown_labels
-from softwood_service.teaching.replay import UNFIT, Reading, Taught, misfit
-from softwood_service.teaching.replica import Change, Replica
+from softwood_service.teaching.replay import UNFIT, Reading, Taught, why_unfit
 
 # Transactions are short, because SQLite cannot finish erasing while an old one is open.
 _SCANNED_EXAMPLES, _FETCHED_BLOCKS = 4096, 16
+_PAGE_BYTES = 32 << 20  # A page ends early once its rows take this much.
+_SUMMARISED = 1000
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,8 @@ class Filters:
 
 
 class Selection:
+    """The examples that match, read from the store a few blocks at a time."""
+
     def __init__(self, read: Reading, taught: Taught, filters: Filters) -> None:
         self.read, self.taught, self.filters = read, taught, filters
         self.shown = shown_labels(taught.model)
@@ -113,16 +114,15 @@ class Selection:
         return _kept(blocks, places)
 
     def _searched(self, block: Block) -> list[int]:
-        wanted = (self.filters.search or "").casefold()
+        wanted = _folded(self.filters.search or "")
         in_json = orjson.dumps(wanted).decode()[1:-1]
 
         def found(at: int) -> bool:
-            texts = [block.ids[at], block.sources[at], self.shown(block.labels[at])]
-            line = b"" if self.taught.model.schema.pictures else block.lines[at]
-            if in_json in line.decode().casefold():  # Most rows need no parsing.
-                row = orjson.loads(line)
-                texts += row.values() if isinstance(row, dict) else row
-            return any(wanted in _text(each).casefold() for each in texts)
+            label = block.labels[at]
+            cells = [block.ids[at], block.sources[at], label, self.shown(label)]
+            if in_json in _folded(block.lines[at].decode()):  # Most rows need no parsing.
+                cells.append(_searched_cells(self.taught.model.schema, block.lines[at]))
+            return any(wanted in _folded(text) for text in _texts(cells))
 
         return list(filter(found, range(len(block.ids))))
 
@@ -133,13 +133,29 @@ def _kept(blocks: Iterable[Block], places: Callable[[Block], list[int]]) -> Iter
             yield block if len(kept) == len(block.ids) else block.take(kept)
 
 
-def _text(cell: Any) -> str:
-    return orjson.dumps(cell).decode() if isinstance(cell, list | dict) else text_of(cell)
+def _searched_cells(schema: Schema, line: bytes) -> Any:
+    """All of a row but its keys and any picture, whose base64 would match short texts by chance."""
+    row = orjson.loads(line)
+    if not isinstance(row, dict):
+        return None if schema.pictures else row
+    pictures = [codec.column.name for codec in schema.codecs if codec.bare]
+    return [cell for key, cell in row.items() if key not in pictures]
 
 
-PAGE_BYTES = 32 << 20
-"""A page ends early once its rows take this much."""
-SUMMARISED = 1000
+def _texts(cell: Any) -> Iterator[str]:
+    """Every string and number in a JSON value, as a list of examples shows it."""
+    if isinstance(cell, dict):
+        cell = [*cell, *cell.values()]
+    if isinstance(cell, list):
+        for each in cell:
+            yield from _texts(each)
+    elif cell is not None:
+        yield cell if isinstance(cell, str) else orjson.dumps(cell).decode()
+
+
+def _folded(text: str) -> str:
+    """The same in any letter case, and however its accents are encoded."""
+    return unicodedata.normalize("NFC", text).casefold()
 
 
 @dataclass(frozen=True)
@@ -153,8 +169,8 @@ class Paging:
     """Give rows as `Schema.shown` does."""
 
 
-def page(replica: Replica, filters: Filters, paging: Paging) -> dict[str, Any]:
-    selection = Selection(replica.read, replica.catch_up(), filters)
+def page(served: Served, filters: Filters, paging: Paging) -> dict[str, Any]:
+    selection = Selection(served.read, served.catch_up(), filters)
     matches = _worst_first(selection, paging) if filters.suspect else _in_order(selection, paging)
     chosen, seen, start = [], 0, paging.start or 0
     for block in matches:
@@ -167,7 +183,7 @@ def page(replica: Replica, filters: Filters, paging: Paging) -> dict[str, Any]:
     examples: list[dict[str, Any]] = []
     size = 0
     for example, length in _described(selection, chosen, paging.shown):
-        if size > PAGE_BYTES:
+        if size > _PAGE_BYTES:
             last = examples[-1]["id"]
             break
         examples.append(example)
@@ -178,16 +194,16 @@ def page(replica: Replica, filters: Filters, paging: Paging) -> dict[str, Any]:
     return {"examples": examples, "next": last} | ({} if paging.start is None else {"total": seen})
 
 
-def summary(replica: Replica) -> dict[str, Any]:
+def summary(served: Served) -> dict[str, Any]:
     """The commonest sources and classes, each with its number of examples."""
-    selection = Selection(replica.read, replica.catch_up(), Filters())
+    selection = Selection(served.read, served.catch_up(), Filters())
     counts: dict[str, Counter[Any]] = {"source": Counter(), "label": Counter()}
     for block in selection.blocks():
         counts["source"].update(filter(None, block.sources))
         if selection.taught.model.task == "classification":
             counts["label"].update(map(selection.shown, block.labels))
     return {
-        f"{key}s": [{key: name, "examples": count} for name, count in each.most_common(SUMMARISED)]
+        f"{key}s": [{key: name, "examples": count} for name, count in each.most_common(_SUMMARISED)]
         for key, each in counts.items()
     }
 
@@ -226,7 +242,7 @@ def _described(
     model, ledger = selection.taught.model, selection.taught.ledger
     retired = retired_labels(model)
     for block in selection.with_rows(blocks):
-        for at, row in enumerate(block.rows(model.columns)):
+        for at, row in enumerate(block.rows(model.schema)):
             id, label = block.ids[at], selection.shown(block.labels[at])
             packed = orjson.dumps(model.schema.shown([row])[0] if shown else row)
             example = {
@@ -237,35 +253,35 @@ def _described(
                 "taught_at": block.taught_at,
                 "predicted": block.predicted[at],
                 "inserted": block.inserted[at],
-                "unfit": misfit(model, row) if ledger.status_of(id) == UNFIT else None,
+                "unfit": why_unfit(model, row, label) if ledger.status_of(id) == UNFIT else None,
                 "retired": retired(label),
             }
             yield example, len(packed)
 
 
-def delete_one(replica: Replica, id: str, requeue: bool = False) -> int:
+def delete_one(served: Served, id: str, requeue: bool = False) -> int:
     """A taught example, or one of the bundle's. Safe to repeat. Gives the revision."""
 
     def check(taught: Taught) -> None:
         if id not in taught.ledger.positions and id not in taught.model.example_ids:
-            raise NotFound(f"{replica.subject.name!r} has no example {quoted(id)}")
+            raise NotFound(f"{served.name!r} has no example {quoted(id)}")
 
-    check(replica.catch_up())  # A request that is refused must not create the store.
-    with replica.changing() as change:
-        taught, writer = change.taught, change.writer
+    check(served.catch_up())  # A request that is refused must not create the store.
+    with served.changing() as change:
+        taught, writer = change.before, change.writer
         check(taught)
         position = taught.ledger.positions.get(id, -1)
         if taught.has(id):
             for block, _ in writer.holding([position]).values():
                 writer.erase(block.start, {id})
         if taught.has(id) or id not in taught.ledger.positions:
-            _append(replica, change, [id], [position], requeue)
-    _purge(replica)
+            _append(change, [id], [position], requeue)
+    _purge(served)
     return writer.head.revision
 
 
 def delete_matching(
-    replica: Replica,
+    served: Served,
     filters: Filters,
     dry_run: bool = False,
     expect: int | None = None,
@@ -274,23 +290,23 @@ def delete_matching(
     """With `expect`, nothing is deleted unless exactly that many examples match."""
     if filters == Filters():
         raise BadRequest("give at least one filter, such as source, label, since or until")
-    taught = replica.catch_up()
+    taught = served.catch_up()
     if dry_run or not taught.revision:
-        count = sum(len(block.ids) for block in Selection(replica.read, taught, filters).blocks())
+        count = sum(len(block.ids) for block in Selection(served.read, taught, filters).blocks())
         _check_count(count, expect)
         return {"deleted": count, "revision": taught.revision}
-    with replica.changing() as change:
+    with served.changing() as change:
         ids: list[str] = []
         positions: list[int] = []
         writer = change.writer
-        for block in Selection(lambda: nullcontext(writer), change.taught, filters).blocks():
+        for block in Selection(lambda: nullcontext(writer), change.before, filters).blocks():
             writer.erase(block.start, set(block.ids))
             ids += block.ids
             positions += [block.start + offset for offset in block.offsets]
         _check_count(len(ids), expect)
         if ids:
-            _append(replica, change, ids, positions, requeue)
-    _purge(replica)
+            _append(change, ids, positions, requeue)
+    _purge(served)
     return {"deleted": len(ids), "revision": writer.head.revision}
 
 
@@ -299,16 +315,14 @@ def _check_count(count: int, expected: int | None) -> None:
         raise Conflict(f"{count:,} examples match, and not {expected:,}; nothing was deleted")
 
 
-def _append(
-    replica: Replica, change: Change, ids: list[str], positions: Sequence[int], requeue: bool
-) -> None:
-    replica.feedback.forget(change.writer.run, replica.subject.name, ids, requeue)
+def _append(change: Change, ids: list[str], positions: Sequence[int], requeue: bool) -> None:
+    remove_feedback(change.writer.run, change.writer.subject.name, ids, requeue)
     change.append(DELETE, {"ids": ids, "positions": positions})
 
 
-def _purge(replica: Replica) -> None:
+def _purge(served: Served) -> None:
     try:
-        replica.store.database().purge()
+        served.store.database.purge()
     except StoreUnavailable as error:
         raise StoreUnavailable(
             f"deleted, but not yet erased from the disk: send this again ({error})"

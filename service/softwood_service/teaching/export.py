@@ -17,13 +17,14 @@ import orjson
 from softwood.data.cells import text_of
 from softwood.data.dataset import ID_COLUMN
 from softwood.model import Model
-from softwood_service.store.log import Block
+from softwood.schema import Schema
+from softwood_service.served import Served
+from softwood_service.store.examples import Block
 from softwood_service.teaching.classes import retired_labels
 from softwood_service.teaching.examples import Filters, Selection
 from softwood_service.teaching.replay import UNFIT
-from softwood_service.teaching.replica import Replica
 
-MOST_EXTRA_KEYS = 1000
+_MOST_EXTRA_KEYS = 1000
 _PART_BYTES = 1 << 18
 _NOTES = ("source", "taught_at")
 
@@ -37,9 +38,9 @@ class Export(NamedTuple):
     """Taking each one blocks."""
 
 
-def export(replica: Replica, filters: Filters) -> Export:
+def export(served: Served, filters: Filters) -> Export:
     """Labels are as renamed, and the examples of retired classes are left out."""
-    selection = Selection(replica.read, replica.catch_up(), filters)
+    selection = Selection(served.read, served.catch_up(), filters)
     model, ledger = selection.taught.model, selection.taught.ledger
     retired, pixels = retired_labels(model), model.schema.image is not None
 
@@ -57,6 +58,7 @@ def export(replica: Replica, filters: Filters) -> Export:
 
 
 def _begun(parts: Iterator[bytes]) -> Iterator[bytes]:
+    """Take the first part now, so that an error comes before the reply's status."""
     return chain([next(parts)], parts)
 
 
@@ -65,14 +67,14 @@ def _table(model: Model, blocks: Blocks) -> Iterator[bytes]:
     # DuckDB is large, and often never needed.
     from softwood.data.files.writing import write_csv
 
-    columns, schema = model.columns, model.schema
-    own = [ID_COLUMN, *columns, *model.target_schema.targets]
+    schema = model.schema
+    own = [ID_COLUMN, *model.columns, *model.target_schema.targets]
     notes = [f"example_{name}" if name in own else name for name in _NOTES]
-    extra = _extra_keys(blocks(), own, columns)
+    extra = _extra_keys(blocks(), own, schema)
     taken = {*_NOTES, *(f"example_{name}" for name in _NOTES)}
     part = write_csv([*own, *notes, *(f"row.{key}" if key in taken else key for key in extra)], [])
     for block in blocks():
-        rows = block.rows(columns)
+        rows = block.rows(schema)
         lines = zip(
             block.ids, rows, schema.rewritten(rows), block.labels, block.sources, strict=True
         )
@@ -96,14 +98,15 @@ def _table(model: Model, blocks: Blocks) -> Iterator[bytes]:
     yield part
 
 
-def _extra_keys(blocks: Iterator[Block], own: list[str], columns: list[str]) -> list[str]:
+def _extra_keys(blocks: Iterator[Block], own: list[str], schema: Schema) -> list[str]:
     """The first of the rows' keys that the model does not read."""
     keys = dict.fromkeys(own)
     for block in blocks:
-        for row in block.rows(columns) if len(keys) < len(own) + MOST_EXTRA_KEYS else ():
+        for row in block.rows(schema) if len(keys) < len(own) + _MOST_EXTRA_KEYS else ():
             if isinstance(row, dict) and not row.keys() <= keys.keys():
-                keys |= dict.fromkeys(row)
-    return list(islice(keys, len(own), len(own) + MOST_EXTRA_KEYS))
+                # Training strips names, so it would read " x" as a second column "x".
+                keys |= {key: None for key in row if text_of(key) not in own}
+    return list(islice(keys, len(own), len(own) + _MOST_EXTRA_KEYS))
 
 
 def _extra_cells(row: Any, keys: list[str]) -> list[Any]:
@@ -122,7 +125,7 @@ def _arrays(model: Model, blocks: Blocks) -> Iterator[bytes]:
     with TemporaryFile() as pixels:
         for block in blocks():
             # As far as the model sees. One wild pixel would set the next version's scale.
-            values = schema.parse(block.rows([])).clip(low, high).astype("<f4")
+            values = schema.parse(block.rows(schema)).clip(low, high).astype("<f4")
             fits_bytes &= np.array_equal(values, values.clip(0, 255).round())
             pixels.write(values.tobytes())
             tags["y"] += block.labels

@@ -1,25 +1,17 @@
-"""Bringing a model up to the end of its log. Restarts, new versions and replicas all do this.
+"""Making a model from its bundle and its log of events, as restarts and new versions do.
 
-A model at one revision: a function of its bundle and of the events, in order.
+Each bundle caches a *record* of every example in the store, so that a restart need neither embed
+nor search. Its fields are:
 
-What a replica knows of each taught example besides the model: where it is, and how it fared.
-
-Stored examples as one bundle sees them, so that a restart need neither embed nor search.
-
-fit      1, or 0 if this bundle cannot read the row; the rest is then zeros
-errors   float32 for each target: how far this bundle's prediction was off before it learned
-         the example. A wrong class is 1, and no prediction of a number is NaN
-lesson   the model's own record of the row
-
-The events that the log holds as JSON, by the name that they are stored under.
-
-To add one, write its dataclass in `softwood.lessons` and name it here. Replicas, restarts and new
-versions then apply it. It must give the same model before a lesson as after it, since a replay
-saves the lessons up. Teaching and deleting are apart, since they also write and erase examples.
+    fit      1, or 0 if this bundle cannot learn the example; the rest is then zeros
+    errors   float32 for each target: how far this bundle's prediction was off before it learned
+             the example. A wrong class is 1, and no prediction of a number is NaN
+    lesson   the model's own record of the row
 """
 
+import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
@@ -29,46 +21,68 @@ from typing import Any
 import numpy as np
 
 from softwood.arrays import Array, Floats
-from softwood.errors import DataError
-from softwood.lessons.events import Delete, Event, Rename, Restore, Retire, Teach
+from softwood.data.cells import text_of
+from softwood.errors import DataError, quoted
+from softwood.lessons.events import Delete, Rename, Restore, Retire, Teach
 from softwood.model import Model
 from softwood_service.errors import StoreDamaged, StoreRefused, StoreUnavailable
-from softwood_service.store.examples import Reader, Writer
-from softwood_service.store.log import DELETE, TEACH, Block, Entry, Head
+from softwood_service.store.examples import (
+    DELETE,
+    RENAME,
+    TEACH,
+    Block,
+    Entry,
+    Head,
+    Reader,
+    Writer,
+)
 
-RECENT = 1000
+Reading = Callable[[], AbstractContextManager[Reader]]
+Writing = Callable[[], AbstractContextManager[Writer]]
+Lessons = Sequence[tuple[Block, Array]]
+"""Blocks with their records."""
+
+KINDS: dict[str, Any] = {RENAME: Rename, "retire": Retire, "restore": Restore}
+"""The events that are stored as JSON alone. To add one, name its dataclass here. It must give the
+same model before a lesson as after it, since lessons are gathered and applied last."""
+
 DELETED, UNFIT, LEARNED = range(3)
+_RECENT = 1000
+_PAGE = 512  # Events that are read in one transaction.
+# The most blocks, examples and values in them that are embedded and stored in one step.
+_STEP_BLOCKS, _STEP_EXAMPLES, _STEP_VALUES = 64, 2048, 1 << 22
 
 
 class Ledger:
-    """One thread writes it, and only with what the store has committed. Any may read it.
+    """Where each taught example is in the store, and how it fared with this version.
 
-    Entering the same events again changes nothing, so a replay that failed can start over.
+    One thread writes it, and only with what the store has committed. Any may read it. Entering the
+    same events again changes nothing, so a replay that failed can start over.
     """
 
     def __init__(self, targets: int) -> None:
+        self.created_at = time.time()
         self.head = Head()
         self.positions: dict[str, int] = {}
         """Of every id that was ever taught or deleted; -1 for one that only a bundle held."""
         self.status: Array = np.zeros(0, np.uint8)
+        """By position. An example that was never entered counts as deleted."""
         self._errors: Floats = np.zeros((0, targets), np.float32)
 
-    def reach(self, head: Head) -> None:
-        """Make room for the examples up to `head`. Those never entered count as deleted."""
-        if head.taught > len(self.status):
-            self._errors = np.pad(self._errors, [(0, head.taught), (0, 0)])
-            self.status = np.pad(self.status, (0, head.taught))
-        self.head = max(self.head, head)
-
-    def enter(self, block: Block, records: Array) -> None:
-        positions = [block.start + offset for offset in block.offsets]
-        places = np.array(positions, np.int64)
-        self._errors[places], self.status[places] = records["errors"], UNFIT + records["fit"]
-        self.positions.update(zip(block.ids, positions, strict=True))
-
-    def strike(self, ids: Sequence[str], positions: Sequence[int]) -> None:
-        self.status[[each for each in positions if each >= 0]] = DELETED
-        self.positions.update(zip(ids, positions, strict=True))
+    def enter(self, entry: Entry, lessons: Lessons) -> None:
+        if (taught := entry.head.taught) > len(self.status):
+            self._errors = np.pad(self._errors, [(0, taught), (0, 0)])
+            self.status = np.pad(self.status, (0, taught))
+        self.head = max(self.head, entry.head)
+        for block, records in lessons:
+            positions = [block.start + offset for offset in block.offsets]
+            at = np.array(positions, np.int64)
+            self._errors[at], self.status[at] = records["errors"], UNFIT + records["fit"]
+            self.positions.update(zip(block.ids, positions, strict=True))
+        if entry.kind == DELETE:
+            body = entry.body
+            self.status[[each for each in body["positions"] if each >= 0]] = DELETED
+            self.positions.update(zip(body["ids"], body["positions"], strict=True))
 
     def status_of(self, id: str) -> int | None:
         if (position := self.positions.get(id)) is None:
@@ -80,100 +94,13 @@ class Ledger:
         errors = self._errors[:taught]
         errors = errors[(self.status[:taught] == LEARNED) & ~np.isnan(errors[:, 0])]
         squares = np.square(errors, dtype=np.float64)
-        spans = {"running": squares, "recent": squares[-RECENT:]}
+        spans = {"running": squares, "recent": squares[-_RECENT:]}
         return {span: each.mean(axis=0) if len(each) else None for span, each in spans.items()}
-
-
-def record_type(model: Model) -> np.dtype[Any]:
-    errors = ("errors", "<f4", (len(model.target_schema.targets),))
-    return np.dtype([("fit", "u1"), errors, ("lesson", "u1", (model.record_size,))])
-
-
-def scored(model: Model, lessons: Array, labels: Sequence[Any], predicted: list[Any]) -> Array:
-    records = np.zeros(len(lessons), record_type(model))
-    records["fit"], records["lesson"] = 1, lessons
-    if model.task == "classification":
-        shown = lru_cache(None, typed=True)(model.shown_label)
-        records["errors"][:, 0] = [shown(a) != b for a, b in zip(labels, predicted, strict=True)]
-    elif None in predicted:
-        records["errors"] = np.nan
-    else:
-        errors = np.array(labels, float) - np.array(predicted, float)
-        records["errors"] = errors.reshape(records["errors"].shape)
-    return records
-
-
-def made_again(model: Model, rows: list[Any], labels: Sequence[Any]) -> Array:
-    """The records of examples that another bundle was taught, and that this one is yet to learn."""
-    records = np.zeros(len(rows), record_type(model))
-    if not model.teachable:
-        return records
-    fit, lessons = _readable(model, rows)
-    if len(lessons):
-        labels = list(compress(labels, fit))
-        records[fit] = scored(model, lessons, labels, model.predicted(lessons))
-    return records
-
-
-def misfit(model: Model, row: Any) -> str | None:
-    """Why this version cannot learn a stored row, if it cannot."""
-    if not model.teachable:
-        return "this version cannot be taught"
-    try:
-        _lessons(model, [row])
-    except DataError as error:
-        return str(error).removeprefix("row 1").lstrip(":, ")
-    return None
-
-
-def warm(model: Model) -> None:
-    """Compile what lessons need, so that neither a request nor the store's lock waits for that."""
-    if model.teachable:
-        values = model.schema.typical()[None]
-        numbers = [0.0] * len(model.target_schema.targets)
-        label = (*model.classes, "any")[0] if model.task == "classification" else numbers
-        teach = Teach([""], np.zeros(1, np.int64), model.records(values), [label])
-        taught = model.apply(teach)
-        taught.answer(values)
-        taught.lesson_warnings(teach, values)
-
-
-def _readable(model: Model, rows: list[Any]) -> tuple[list[bool], Array]:
-    """Which rows the model can read, and its records of those. Halving finds the others."""
-    try:
-        return [True] * len(rows), _lessons(model, rows)
-    except DataError:
-        if len(rows) <= 1:
-            return [False] * len(rows), np.zeros((0, model.record_size), np.uint8)
-    (first, some), (second, more) = (
-        _readable(model, half) for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :])
-    )
-    return first + second, np.concatenate([some, more])
-
-
-def _lessons(model: Model, rows: list[Any]) -> Array:
-    # The limit on pixels was applied when the row was taught, and may have been higher.
-    return model.records(model.schema.parse(rows, max_pixels=1 << 62))
-
-
-KINDS: dict[str, Any] = {"rename": Rename, "retire": Retire, "restore": Restore}
-
-
-def encoded(event: Any) -> tuple[str, dict[str, Any]]:
-    [kind] = [name for name, each in KINDS.items() if each is type(event)]
-    return kind, {field.name: getattr(event, field.name) for field in fields(event)}
-
-
-def decoded(kind: str, body: dict[str, Any]) -> Event:
-    if kind not in KINDS:
-        raise StoreRefused(f"the example store holds an unknown event, {kind!r}: upgrade softwood")
-    event: Event = KINDS[kind](**body)
-    return event
 
 
 @dataclass(frozen=True)
 class Taught:
-    """Requests hold one of these from start to end, so none of them sees half a batch."""
+    """A model at one revision. A request holds one throughout, so it never sees half a batch."""
 
     model: Model
     head: Head
@@ -228,91 +155,97 @@ class Taught:
         return {"examples": self.examples, "unfit": self.unfit, **scores}
 
 
-Reading = Callable[[], AbstractContextManager[Reader]]
-Writing = Callable[[], AbstractContextManager[Writer]]
-Lessons = Sequence[tuple[Block, Array]]
-"""Blocks with their records."""
-
-_PAGE = 512  # Events that are read in one transaction.
-# The most blocks, examples and values in them that are embedded and stored in one step.
-_STEP_BLOCKS, _STEP_EXAMPLES, _STEP_VALUES = 64, 2048, 1 << 22
-
-
 class Draft:
-    """The next `Taught`. Lessons and deletes are gathered, since the model takes many at once in
-    much less time than one by one."""
+    """A model that entries are being applied to.
 
-    def __init__(self, taught: Taught) -> None:
-        self.head, self.ledger, self._model = taught.head, taught.ledger, taught.model
-        self._deleted: list[str] = []
+    Lessons and deletes are gathered, since a model takes many at once much faster than one by one.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._deleted: set[str] = set()
         self._lessons: list[tuple[Block, Array]] = []
 
-    def add(self, entry: Entry, lessons: Lessons = ()) -> None:
-        self.ledger.reach(entry.head)
+    def add(self, entry: Entry, lessons: Lessons) -> None:
         if entry.kind == TEACH:
-            for block, records in lessons:
-                self.ledger.enter(block, records)
             self._lessons += lessons
         elif entry.kind == DELETE:
-            body = entry.body
-            self.ledger.strike(body["ids"], body["positions"])
-            self._deleted += body["ids"]
+            self._deleted.update(entry.body["ids"])
+        elif entry.kind in KINDS:
+            self._model = self._model.apply(KINDS[entry.kind](**entry.body))
         else:
-            self._model = self._model.apply(decoded(entry.kind, entry.body))
-        self.head = entry.head
+            raise StoreRefused(
+                f"the example store holds an unknown event, {entry.kind!r}: upgrade softwood"
+            )
 
     def model(self) -> Model:
         if self._deleted:
-            self._model, self._deleted = self._model.apply(Delete(self._deleted)), []
-        if self._lessons:
-            teach, self._lessons = self._teach(), []
-            self._model = self._model.apply(teach) if teach.ids else self._model
+            self._model = self._model.apply(Delete(self._deleted))
+        if self._lessons and (teach := self._teach()).ids:
+            self._model = self._model.apply(teach)
+        self._deleted, self._lessons = set(), []
         return self._model
 
     def _teach(self) -> Teach:
         blocks = [block for block, _ in self._lessons]
-        sizes = [len(block.ids) for block in blocks]
-        offsets = np.fromiter(chain.from_iterable(block.offsets for block in blocks), np.int64)
-        positions = np.repeat([block.start for block in blocks], sizes) + offsets
-        learned = self.ledger.status[positions] == LEARNED
-        records = np.concatenate([records["lesson"] for _, records in self._lessons])
+        ids = list(chain.from_iterable(block.ids for block in blocks))
+        labels = chain.from_iterable(block.labels for block in blocks)
+        batches = np.repeat([each.revision for each in blocks], [len(each.ids) for each in blocks])
+        records = np.concatenate([some["lesson"] for _, some in self._lessons])
+        learned = np.concatenate([some["fit"] for _, some in self._lessons]).astype(bool)
+        if self._deleted:
+            learned &= np.array([id not in self._deleted for id in ids], bool)
         kept = learned.tolist()
         return Teach(
-            list(compress(chain.from_iterable(block.ids for block in blocks), kept)),
-            np.repeat([block.revision for block in blocks], sizes)[learned],
+            list(compress(ids, kept)),
+            batches[learned],
             records if learned.all() else records[learned],
-            list(compress(chain.from_iterable(block.labels for block in blocks), kept)),
+            list(compress(labels, kept)),
         )
 
 
+def encoded(event: Any) -> tuple[str, dict[str, Any]]:
+    """The kind and body that one of `KINDS` is stored with."""
+    [kind] = [name for name, each in KINDS.items() if each is type(event)]
+    return kind, {field.name: getattr(event, field.name) for field in fields(event)}
+
+
 def replayed(taught: Taught, bundled: Model, read: Reading, write: Writing) -> Taught:
-    """What `taught` becomes with the rest of the log. If the log no longer begins with the events
-    that `taught` knows, it starts again from `bundled`, with a new ledger."""
-    draft, bundle, layout = Draft(taught), bundled.bundle.checksum, record_type(bundled)
+    """What `taught` becomes with the rest of the log.
+
+    If the log no longer begins with the events that `taught` knows, it starts again from
+    `bundled`, with a new ledger.
+    """
+    draft, head, ledger = Draft(taught.model), taught.head, taught.ledger
     while True:
         with read() as reader:
-            if reader.head == taught.head == draft.head:
+            if reader.head == taught.head == head and ledger is taught.ledger:
                 return taught
-            if not reader.continues(draft.ledger.head):
-                draft = Draft(Taught.untaught(bundled))
-            entries = reader.entries(draft.head, _PAGE)
-            span = draft.head.taught, entries[-1].head.taught if entries else 0
-            blocks, stored = reader.blocks(*span), reader.records(bundle, *span)
+            if not reader.continues(ledger.head):
+                draft, head, ledger = Draft(bundled), Head(), Taught.untaught(bundled).ledger
+            entries = reader.entries(head, _PAGE)
+            span = head.taught, entries[-1].head.taught if entries else 0
+            blocks, stored = reader.blocks(*span), reader.records(bundled.record_key, *span)
+            missing = deque(block for block in blocks if block.start not in stored)
+            renamed = {old for old, _ in reader.renames()} if missing else set()
+        layout = _record_type(bundled)
         records = {start: np.frombuffer(each, layout) for start, each in stored.items()}
-        missing = deque(block for block in blocks if block.start not in records)
         batches = defaultdict(list)
         for block in blocks:
             batches[block.revision].append(block)
 
-        whole = True
+        complete = True
         for entry in entries:
             while missing and missing[0].revision == entry.head.revision:
                 step = _step(missing, bundled)
-                whole &= _embed(step, draft.model(), reader.head, read, write, records)
-            draft.add(entry, [(each, records[each.start]) for each in batches[entry.head.revision]])
+                complete &= _embed(step, draft.model(), renamed, reader.head, read, write, records)
+            lessons = [(each, records[each.start]) for each in batches[entry.head.revision]]
+            draft.add(entry, lessons)
+            ledger.enter(entry, lessons)
+            head = entry.head
         # An example that was erased meanwhile is missing from a revision that should have it.
-        if whole and draft.head == reader.head:
-            ended = Taught(draft.model(), draft.head, draft.ledger)
+        if complete and head == reader.head:
+            ended = Taught(draft.model(), head, ledger)
             if ended.examples != reader.live:
                 raise StoreDamaged(f"some examples of {reader.subject.name!r} are missing")
             return ended
@@ -334,6 +267,7 @@ def _step(missing: deque[Block], model: Model) -> list[Block]:
 def _embed(
     blocks: list[Block],
     model: Model,
+    renamed: Container[str],
     head: Head,
     read: Reading,
     write: Writing,
@@ -346,19 +280,99 @@ def _embed(
     with read() as reader:
         _check_same_log(reader, head)
         full = reader.with_rows([block.start for block in blocks])
-    rows = [row for block in full for row in block.rows(model.columns)]
-    made = made_again(model, rows, [label for block in full for label in block.labels])
+    made = make_records(model, full, renamed)
+    complete = len(made) == sum(len(block.ids) for block in blocks)
     with write() as writer:
         _check_same_log(writer, head)
         records |= {block.start: np.zeros(len(block.ids), made.dtype) for block in blocks}
         offsets = {block.start: block.offsets for block in blocks}
         for block in full:
             some, made = made[: len(block.ids)], made[len(block.ids) :]
-            writer.add_records(block, model.bundle.checksum, some)
+            writer.add_records(block, model.record_key, some)
             records[block.start][np.isin(offsets[block.start], block.offsets)] = some
-    return len(rows) == sum(len(block.ids) for block in blocks)
+    return complete
 
 
 def _check_same_log(reader: Reader, head: Head) -> None:
     if not reader.continues(head):
         raise StoreUnavailable("the example store went back while it was being read")
+
+
+def _record_type(model: Model) -> np.dtype[Any]:
+    errors = ("errors", "<f4", (len(model.target_schema.targets),))
+    return np.dtype([("fit", "u1"), errors, ("lesson", "u1", (model.record_size,))])
+
+
+def scored(model: Model, lessons: Array, labels: Sequence[Any], predicted: list[Any]) -> Array:
+    """The records of `lessons`, for which the model `predicted` this before learning them."""
+    records = np.zeros(len(lessons), _record_type(model))
+    records["fit"], records["lesson"] = 1, lessons
+    if model.task == "classification":
+        shown = lru_cache(None, typed=True)(model.shown_label)
+        records["errors"][:, 0] = [shown(a) != b for a, b in zip(labels, predicted, strict=True)]
+    elif None in predicted:
+        records["errors"] = np.nan
+    else:
+        errors = np.array(labels, float) - np.array(predicted, float)
+        records["errors"] = errors.reshape(records["errors"].shape)
+    return records
+
+
+def make_records(model: Model, blocks: list[Block], renamed: Container[str]) -> Array:
+    """For examples that another bundle was taught. `renamed` has every class's former names."""
+    rows = [row for block in blocks for row in block.rows(model.schema)]
+    labels = [label for block in blocks for label in block.labels]
+    answers = [answer for block in blocks for answer in block.predicted]
+    records = np.zeros(len(rows), _record_type(model))
+    if not model.teachable:
+        return records
+    places = [
+        at
+        for at, (label, answer) in enumerate(zip(labels, answers, strict=True))
+        if not _is_recoded(model, label, answer) or text_of(label) in renamed
+    ]
+    readable, lessons = _readable(model, [rows[at] for at in places])
+    if places := list(compress(places, readable)):
+        labels = [labels[at] for at in places]
+        records[places] = scored(model, lessons, labels, model.predicted(lessons))
+    return records
+
+
+def why_unfit(model: Model, row: Any, label: Any) -> str:
+    """Why this version has not learned a stored example."""
+    if not model.teachable:
+        return "this version cannot be taught"
+    try:
+        _lessons(model, [row])
+    except DataError as error:
+        return str(error).removeprefix("row 1").lstrip(":, ")
+    return f"the label {quoted(label)} is from a version whose classes were of another type"
+
+
+def _is_recoded(model: Model, label: Any, answer: Any) -> bool:
+    """Whether a label is from classes that were since recoded, as from words to 0 and 1.
+
+    The `answer` that its row got when it was taught shows which type the classes had then.
+    """
+    trained = model.bundle.target_schema.classes
+    if not trained or answer is None or type(answer) is type(trained[0]):
+        return False
+    return model.shown_label(label) not in model.classes
+
+
+def _readable(model: Model, rows: list[Any]) -> tuple[list[bool], Array]:
+    """Which rows the model can read, and its records of those. Halving finds the others."""
+    try:
+        return [True] * len(rows), _lessons(model, rows)
+    except DataError:
+        if len(rows) <= 1:
+            return [False] * len(rows), np.zeros((0, model.record_size), np.uint8)
+    (first, some), (second, more) = (
+        _readable(model, half) for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :])
+    )
+    return first + second, np.concatenate([some, more])
+
+
+def _lessons(model: Model, rows: list[Any]) -> Array:
+    # The limit on pixels was applied when the row was taught, and may have been higher.
+    return model.records(model.schema.parse(rows, max_pixels=1 << 62))

@@ -1,7 +1,6 @@
 """Teaching a batch of examples, whole or not at all."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import filterfalse
 from typing import Any, NamedTuple
@@ -14,10 +13,11 @@ from softwood.errors import CellError, DataError, choices, quoted
 from softwood.lessons.events import Teach
 from softwood.model import Model
 from softwood_service.errors import BadRequest, Conflict
-from softwood_service.store.log import TEACH, Block, packed
-from softwood_service.teaching import replay as records
+from softwood_service.served import Change, Served
+from softwood_service.store.examples import TEACH, Block, packed
+from softwood_service.store.predictions import Logged, add_feedback
 from softwood_service.teaching.classes import read_labels, retired_labels, shown_labels
-from softwood_service.teaching.replica import Change, Logged, Replica
+from softwood_service.teaching.replay import scored
 
 LONGEST_CLASS = 1000
 
@@ -43,45 +43,33 @@ class Batch(NamedTuple):
         return Batch._make([*([each[at] for at in places] for each in self[:-1]), self.new_classes])
 
 
-def teach(replica: Replica, batch: Batch, values: Floats, max_classes: int) -> dict[str, Any]:
+def teach(served: Served, batch: Batch, values: Floats, max_classes: int) -> dict[str, Any]:
     """`values` are the batch's rows, parsed."""
-    model = replica.taught.model
+    model = served.latest.model
     if not model.teachable:
         raise Conflict(
-            f"this version of {replica.subject.name!r} cannot be taught, since lessons could break"
+            f"this version of {served.name!r} cannot be taught, since lessons could break"
             " its guarantees"
         )
-    if not replica.taught.revision:  # A batch that is refused must not create the store.
+    if not served.latest.revision:  # A batch that is refused must not create the store.
         _check_classes(model, batch._replace(labels=read_labels(model, batch.labels)), max_classes)
     lessons, lines = model.records(values), _lines(batch.rows)
     if not batch.ids:
-        return {"revision": replica.catch_up().revision, "results": []}
-    warnings, written = [], batch.labels
-    with replica.changing() as change:
-        model, writer = change.taught.model, change.writer
-        batch = batch._replace(labels=read_labels(model, batch.labels))
-        places, results = _sort_out(batch, change)
+        return {"revision": served.catch_up().revision, "results": []}
+    warnings = []
+    with served.changing() as change:
+        model, written = change.before.model, batch.labels
+        batch = batch._replace(labels=read_labels(model, written))
+        places, results = _new_and_repeated(batch, change)
         if places:
             new, lessons = batch.take(places), lessons[places]
             _check_classes(model, new, max_classes)
-            event = Teach(
-                new.ids, np.full(len(places), writer.head.revision + 1), lessons, new.labels
-            )
-            predicted = model.predicted(lessons)
-            as_written = replace(event, labels=[written[at] for at in places])
+            revisions = np.full(len(places), change.before.revision + 1)
+            as_written = Teach(new.ids, revisions, lessons, [written[at] for at in places])
             warnings = model.lesson_warnings(as_written, values[places])
-            change.model = model.apply(event)
-            inserted = change.model.inserted(new.ids)
-            results.update(zip(new.ids, zip(predicted, inserted, strict=True), strict=True))
-            whole = _block(change, new, predicted, inserted, [lines[at] for at in places])
-            _store(change, whole, records.scored(model, lessons, new.labels, predicted))
-            if given := [at for at, each in enumerate(new.logged) if each is not None]:
-                ids, _, labels, _, logged, _ = new.take(given)
-                replica.feedback.record(
-                    writer.run, replica.subject.name, model, ids, logged, labels
-                )
+            results |= _append(change, new, lessons, [lines[at] for at in places])
     reply = {
-        "revision": writer.head.revision,
+        "revision": change.writer.head.revision,
         "results": [
             {"id": id, "predicted": results[id][0], "inserted": results[id][1]} for id in batch.ids
         ],
@@ -100,38 +88,37 @@ def _lines(rows: list[Any]) -> list[bytes]:
     return lines
 
 
-def _block(
-    change: Change, new: Batch, predicted: list[Any], inserted: list[bool], lines: list[bytes]
-) -> Block:
-    model, head = change.taught.model, change.writer.head
-    has_arrays = not model.schema.pictures and list in map(type, new.rows)
-    return Block(
-        start=head.taught,
-        revision=head.revision + 1,
+def _append(change: Change, new: Batch, lessons: Array, lines: list[bytes]) -> Results:
+    """Apply new examples as one event, and write them with the model's answers to them."""
+    model, writer = change.before.model, change.writer
+    unnamed = not model.schema.pictures and set(map(type, new.rows)) != {dict}
+    whole = Block(
+        start=writer.head.taught,
+        revision=writer.head.revision + 1,
         taught_at=datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-        columns=model.columns if has_arrays else [],
-        offsets=[],
+        columns=model.columns if unnamed else [],
+        offsets=list(range(len(new.ids))),
         ids=new.ids,
         labels=new.labels,
-        predicted=predicted,
-        inserted=inserted,
+        predicted=model.predicted(lessons),
+        inserted=[],
         sources=new.sources,
         lines=lines,
     )
+    records = scored(model, lessons, new.labels, whole.predicted)
+    change.append(TEACH, {}, [(whole, records)])
+    whole = whole._replace(inserted=change.model.inserted(new.ids))
+    for block in packed(whole):
+        writer.add(block, model.record_key, records[block.start - whole.start :][: len(block.ids)])
+    feedback = zip(new.ids, new.logged, new.labels, strict=True)
+    labelled = [(id, logged, label) for id, logged, label in feedback if logged]
+    add_feedback(writer.run, writer.subject.name, model, labelled)
+    return dict(zip(new.ids, zip(whole.predicted, whole.inserted, strict=True), strict=True))
 
 
-def _store(change: Change, whole: Block, scored: Array) -> None:
-    lessons = [
-        (block, scored[block.start - whole.start :][: len(block.ids)]) for block in packed(whole)
-    ]
-    for block, some in lessons:
-        change.writer.add(block, change.taught.model.bundle.checksum, some)
-    change.append(TEACH, {}, lessons)
-
-
-def _sort_out(batch: Batch, change: Change) -> tuple[list[int], Results]:
+def _new_and_repeated(batch: Batch, change: Change) -> tuple[list[int], Results]:
     """The places of the batch's new examples, and the stored results of those sent before."""
-    taught, ids = change.taught, set(batch.ids)
+    taught, ids = change.before, set(batch.ids)
     repeated = {id: at for id in ids if (at := taught.ledger.positions.get(id)) is not None}
     if gone := [id for id in repeated if not taught.has(id)]:
         raise Conflict(f"the example {quoted(min(gone))} was deleted; teach it under a new id")
@@ -141,7 +128,7 @@ def _sort_out(batch: Batch, change: Change) -> tuple[list[int], Results]:
     earlier: dict[str, Content] = {}
     results: Results = {}
     for id, (block, at) in change.writer.holding(repeated.values()).items():
-        earlier[id] = block.row(at, taught.model.columns), block.labels[at], block.sources[at]
+        earlier[id] = block.row(at, taught.model.schema), block.labels[at], block.sources[at]
         results[id] = block.predicted[at], block.inserted[at]
     places = []
     for at, id in enumerate(batch.ids):
@@ -168,8 +155,7 @@ def _difference(model: Model, earlier: Content, again: Content) -> str | None:
 
 
 def _same_row(model: Model, *rows: Any) -> bool:
-    if not model.schema.image:
-        # Not by their values, which do not tell one unseen category from another.
+    if not model.schema.image:  # Parsing would embed texts and photos.
         first, second = model.schema.rewritten(rows)
         return bool(first == second)
     try:

@@ -18,7 +18,7 @@ from examples import publish, refusal
 from server import Server, eventually
 from softwood_service.monitoring.writer import Writer
 from softwood_service.store import predictions as log
-from softwood_service.store.examples import Store
+from softwood_service.store.store import Store
 
 ROOT = Path(__file__).parents[3]
 MODEL = "/v1/models/diabetes"
@@ -33,7 +33,9 @@ def models(tmp_path):
 @pytest.fixture
 def database(state):
     with closing(Store(state)) as store:
-        yield store.database()
+        with store.transaction():  # which makes the tables
+            pass
+        yield store.database
 
 
 def logged(server, note="", **options):

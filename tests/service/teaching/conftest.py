@@ -12,14 +12,19 @@ from stores import cluster, holds, state  # noqa: F401
 def replicate(bundles, tmp_path):
     """Start a replica in this process, with a connection of its own. Nothing polls for it."""
     import softwood
-    from softwood_service.store.examples import Store
-    from softwood_service.teaching.replica import NoLog, Replica
+    from softwood_service.batching import Pipeline
+    from softwood_service.executors import Work
+    from softwood_service.served import Served
+    from softwood_service.settings import Settings
+    from softwood_service.store.store import Store
 
-    def start(where, kind="sides", name="model"):
+    def start(where, kind="sides", name="model", version=None):
         if not (folder := tmp_path / "bundles" / kind).exists():
             bundles[kind].save(folder)
         store = stores.enter_context(closing(Store(str(where))))
-        return Replica(store, name, softwood.load(folder, threads=1), NoLog(), 10)
+        model = softwood.load(folder, threads=1)
+        model.version = version or model.version
+        return Served(name, model, store, Settings(folder), Work(1, 10), Pipeline())
 
     with ExitStack() as stores:
         yield start

@@ -64,7 +64,7 @@ def test_labels_ids_and_categories_come_back_as_they_were_taught(replicate, file
         for at, label in enumerate(labels)
     ]
     teach(replica, *examples)
-    model, file = replica.taught.model, exported(replica, tmp_path / "taught.csv")
+    model, file = replica.latest.model, exported(replica, tmp_path / "taught.csv")
     data = read([files["sides"], file]).take(slice(200, None))
     assert data.ids.tolist() == [each["id"] for each in examples]
     assert [data.target_schema.classes[at] for at in data.labels] == list(
@@ -103,7 +103,7 @@ def test_the_last_moment_of_the_calendar_is_exported(replicate, bundles, train, 
     moments = ["9999-12-31 23:59:59.999999", "0001-01-01"]
     teach(replica, *({"row": [each], "label": True} for each in moments))
     data = read([original, exported(replica, tmp_path / "taught.csv")], "late")
-    taught = replica.taught.model.schema.parse([[each] for each in moments])
+    taught = replica.latest.model.schema.parse([[each] for each in moments])
     assert np.allclose(data.values[-2:], taught, rtol=0, atol=1e-3)
 
 
@@ -124,9 +124,9 @@ def test_a_deleted_example_stays_out_of_a_version_trained_on_an_earlier_export(
     replica, far = replicate(tmp_path / "db"), ROW | {"x": 5, "y": 5}
     teach(replica, {"id": "cafe\u0301", "row": far, "label": "secret"})
     bundles["next"] = train([files["sides"], exported(replica, tmp_path / "taught.csv")], "side")
-    assert replicate(tmp_path / "db", "next").taught.model.predict([far])[0] == "secret"
+    assert replicate(tmp_path / "db", "next").latest.model.predict([far])[0] == "secret"
     delete_one(replica, "cafe\u0301")
-    assert replicate(tmp_path / "db", "next").taught.model.predict([far])[0] != "secret"
+    assert replicate(tmp_path / "db", "next").latest.model.predict([far])[0] != "secret"
 
 
 @pytest.mark.parametrize("cell", [float("inf"), 1e200, "1e999", 1 << 70])
@@ -138,7 +138,7 @@ def test_a_number_is_refused_or_trains(replicate, files, tmp_path, cell):
         assert "row 1" in str(error)
     else:
         data = read([files["sides"], exported(replica, tmp_path / "taught.csv")])
-        taught = replica.taught.model.schema.parse([ROW | {"x": cell}])
+        taught = replica.latest.model.schema.parse([ROW | {"x": cell}])
         assert np.array_equal(data.values[-1, 0], taught[0, 0].clip(max=1e100), equal_nan=True)
 
 

@@ -261,5 +261,5 @@ def test_a_store_for_another_purpose_or_of_a_newer_schema_is_refused(state, mode
         server.kill()
         server.start()
         assert "schema version 99" in refused(pupil)
-        set_version(2)
+        set_version(3)
         assert (pupil.wait_for(1).standing(), pupil.ids()) == (standing, ["a"])

@@ -30,7 +30,7 @@ def listed(replica, after=None):
 def test_a_store_of_each_schema_opens_whole(state, replicate, holds, version, revision, label):
     restore(state, Path(__file__).with_name(f"schema_{version}.sql").read_text(encoding="utf-8"))
     replica = replicate(state, "swapped", "sides")
-    taught, row = replica.taught, {"x": 0.1, "y": 0.8, "colour": "red"}
+    taught, row = replica.latest, {"x": 0.1, "y": 0.8, "colour": "red"}
     assert (taught.revision, taught.model.classes) == (revision, ("left", "right", label))
     assert taught.model.predict([row]).tolist() == [label]
     assert taught.ledger.positions == {"a": 0, "b": 1, "c": 2, "5f3c9a0d1e2b4c6d7e8f9a0b": -1}
@@ -42,7 +42,7 @@ def test_a_store_of_each_schema_opens_whole(state, replicate, holds, version, re
     assert holds("grün".encode())
     assert delete_one(replica, "c") == revision + 1
     assert not holds("grün".encode())
-    assert replicate(state, "swapped", "sides").taught.model.digest == replica.taught.model.digest
+    assert replicate(state, "swapped", "sides").latest.model.digest == replica.latest.model.digest
 
 
 def test_the_first_release_can_still_tell_that_a_store_is_too_new(replicate, tmp_path):
@@ -52,4 +52,4 @@ def test_the_first_release_can_still_tell_that_a_store_is_too_new(replicate, tmp
         " FROM softwood_schema LEFT JOIN softwood_models ON name = 'model'"
     )
     with closing(sqlite3.connect(tmp_path / "db")) as connection:
-        assert connection.execute(its_first_query).fetchone()[0] == 2
+        assert connection.execute(its_first_query).fetchone()[0] > 1

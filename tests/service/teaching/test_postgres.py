@@ -63,6 +63,6 @@ def test_replicas_come_back_to_the_primary_and_agree_after_a_failover_that_loses
                 one.poll()
         finally:
             cluster.start()
-    assert (one.trouble, one.taught.revision) == (None, 3)
-    assert one.taught.model.classes[2:] == ("first", "second", "kept")
-    assert one.taught.model.digest == other.taught.model.digest
+    assert (one.trouble, one.latest.revision) == (None, 3)
+    assert one.latest.model.classes[2:] == ("first", "second", "kept")
+    assert one.latest.model.digest == other.latest.model.digest

@@ -15,10 +15,10 @@ from pupils import teach
 from softwood.errors import DataError
 from softwood.lessons.events import Delete, Rename, Restore, Retire
 from softwood_service.errors import BadRequest, NotFound, StoreRefused
-from softwood_service.store.examples import Store, Writer
+from softwood_service.store.examples import Writer
+from softwood_service.store.store import Store
 from softwood_service.teaching import classes, replay
 from softwood_service.teaching import examples as listing
-from softwood_service.teaching import replay as events
 from softwood_service.teaching.examples import Filters, delete_matching, delete_one
 
 ROW = {"x": 0.1, "y": 0.4, "colour": "red"}
@@ -43,7 +43,7 @@ def test_deleting_gives_exactly_the_model_that_never_saw_the_example(
     for seed in range(1 if state.startswith("postgresql://") else 3):
         generator = random.Random(seed)
         replicas = [replicate(state, kind, f"model{seed}") for _ in range(2)]
-        bundled = sorted(replicas[0].taught.model.example_ids)
+        bundled = sorted(replicas[0].latest.model.example_ids)
         batches, deleted, digests = [], set(), set()
         for step in range(20):
             replica, choice = generator.choice(replicas), generator.random()
@@ -70,10 +70,10 @@ def test_deleting_gives_exactly_the_model_that_never_saw_the_example(
             for batch in batches:
                 if live := [each for each in batch if each["id"] not in deleted]:
                     innocent.learn([each["row"] for each in live], [e["label"] for e in live])
-            assert replica.taught.model.digest == innocent.digest, (seed, step)
+            assert replica.latest.model.digest == innocent.digest, (seed, step)
             digests.add(innocent.digest)
         assert len(digests) > 5
-        restarted = replicate(state, kind, f"model{seed}").taught
+        restarted = replicate(state, kind, f"model{seed}").latest
         for replica in replicas:
             taught = replica.catch_up()
             assert (taught.head, taught.model.digest) == (restarted.head, restarted.model.digest)
@@ -90,7 +90,7 @@ def test_class_events_among_lessons_give_a_restart_the_same_model(replicate, tmp
         teach(replica, *(random_example(generator, kind, f"{step}-{n}") for n in range(30)))
         classes.change(replica, event)
         delete_one(replica, f"{step}-0")
-        live, restarted = replica.taught.model, replicate(tmp_path / "db", kind).taught.model
+        live, restarted = replica.latest.model, replicate(tmp_path / "db", kind).latest.model
         assert (live.digest, live.classes) == (restarted.digest, restarted.classes)
         assert live.predict_proba(GRID).tolist() == restarted.predict_proba(GRID).tolist()
     assert live.classes == ("port", "right", "up")
@@ -105,10 +105,10 @@ def test_a_new_kind_of_event_needs_only_its_registration(replicate, tmp_path, mo
             return Rename({"left": "left" + "!" * self.marks}).applied_to(state)
 
     with monkeypatch.context() as patch:
-        patch.setitem(events.KINDS, "shout", Shout)
+        patch.setitem(replay.KINDS, "shout", Shout)
         with replicate(tmp_path / "db").changing() as change:
-            change.append(*events.encoded(Shout(2)))
-        assert replicate(tmp_path / "db").taught.model.classes == ("left!!", "right")
+            change.append(*replay.encoded(Shout(2)))
+        assert replicate(tmp_path / "db").latest.model.classes == ("left!!", "right")
     with pytest.raises(StoreRefused, match="unknown event, 'shout'"):
         replicate(tmp_path / "db")
 
@@ -124,7 +124,7 @@ def test_no_store_is_made_until_a_lesson_is_accepted(replicate, state):
     assert delete_matching(idle, Filters(source="a")) == {"deleted": 0, "revision": 0}
     assert listing.page(idle, Filters(), listing.Paging(10))["examples"] == []
     assert asyncio.run(idle.current()).revision == 0
-    assert idle.store.existing() is None
+    assert not idle.store.exists()
 
     teach(other, {"row": ROW, "label": "up"})
     if state.startswith("postgresql://"):
@@ -139,9 +139,9 @@ def test_the_history_is_embedded_once_for_each_bundle(replicate, state, monkeypa
     first = replicate(state)
     teach(first, {"row": ROW, "label": "up"})
     other = replicate(state, "forest")
-    monkeypatch.delattr(replay, "made_again")
-    assert replicate(state).taught.model.digest == first.taught.model.digest
-    assert replicate(state, "forest").taught.model.digest == other.taught.model.digest
+    monkeypatch.delattr(replay, "make_records")
+    assert replicate(state).latest.model.digest == first.latest.model.digest
+    assert replicate(state, "forest").latest.model.digest == other.latest.model.digest
 
 
 def test_accuracy_is_that_of_the_version_asked(replicate, bundles, train, files, tmp_path):
@@ -152,11 +152,11 @@ def test_accuracy_is_that_of_the_version_asked(replicate, bundles, train, files,
     sides = [{"row": row, "label": "left"} for row in GRID if row["x"] < 0.3]
     teach(good, *sides)
     for _ in range(2):  # Embedded at first, and then read back.
-        assert replicate(tmp_path / "db", "flipped").taught.report()["recent_accuracy"] == 0
-        assert replicate(tmp_path / "db").taught.report()["recent_accuracy"] == 1
+        assert replicate(tmp_path / "db", "flipped").latest.report()["recent_accuracy"] == 0
+        assert replicate(tmp_path / "db").latest.report()["recent_accuracy"] == 1
 
 
-@pytest.mark.parametrize("moment", ["made_again", "_embed"])
+@pytest.mark.parametrize("moment", ["make_records", "_embed"])
 def test_a_delete_during_a_replay_leaves_no_record_and_a_lesson_is_not_missed(
     replicate, state, monkeypatch, holds, moment
 ):
@@ -166,7 +166,7 @@ def test_a_delete_during_a_replay_leaves_no_record_and_a_lesson_is_not_missed(
     step = getattr(replay, moment)
 
     def interrupted(*arguments):
-        if old.taught.revision == 1:
+        if old.latest.revision == 1:
             delete_one(old, "a")
             teach(old, {"row": ROW | {"y": 0.9}, "label": "c"})
         return step(*arguments)
@@ -174,7 +174,7 @@ def test_a_delete_during_a_replay_leaves_no_record_and_a_lesson_is_not_missed(
     monkeypatch.setattr(replay, moment, interrupted)
     replica = replicate(state, "swapped")
     # It may end at the revision that it read, but only with all that this revision has.
-    assert ("a" in replica.taught.model.classes) == (replica.taught.revision == 1)
+    assert ("a" in replica.latest.model.classes) == (replica.latest.revision == 1)
     new = replica.catch_up()
     assert (new.revision, new.model.classes) == (3, ("left", "right", "b", "c"))
     records = new.model.records(new.model.schema.parse(rows))
@@ -202,7 +202,7 @@ def test_a_prediction_neither_waits_for_a_commit_nor_sees_its_batch(replicate, s
             release.set()
         assert teaching.result()["revision"] == 2
     assert (seen.revision, seen.model.predict([ROW])[0]) == (1, "theirs")
-    assert ours.taught.model.predict([ROW])[0] == "ours"
+    assert ours.latest.model.predict([ROW])[0] == "ours"
 
 
 def test_a_commit_that_fails_is_not_learned(replicate, state, monkeypatch):
@@ -218,18 +218,18 @@ def test_a_commit_that_fails_is_not_learned(replicate, state, monkeypatch):
         patch.setattr(Store, "write", failing)
         teach(replica, {"id": "a", "row": ROW, "label": "lost"})
     assert teach(replica, {"id": "a", "row": ROW | {"x": 0.3}, "label": "kept"})["revision"] == 1
-    assert replica.taught.model.classes == ("left", "right", "kept")
-    assert replica.taught.model.digest == replicate(state).taught.model.digest
+    assert replica.latest.model.classes == ("left", "right", "kept")
+    assert replica.latest.model.digest == replicate(state).latest.model.digest
 
 
 def test_a_model_that_lost_every_example_learns_again(replicate, tmp_path):
     replica = replicate(tmp_path / "db", "pairs")
-    for id in replica.taught.model.example_ids:
+    for id in replica.latest.model.example_ids:
         delete_one(replica, id)
     [result] = teach(replica, {"row": ROW, "label": [1, 2]})["results"]
     assert result["predicted"] is None
     teach(replica, {"row": ROW, "label": [2, 4]})
-    assert replicate(tmp_path / "db", "pairs").taught.report()["running_rmse"] == [1, 2]
+    assert replicate(tmp_path / "db", "pairs").latest.report()["running_rmse"] == [1, 2]
 
 
 @pytest.mark.parametrize("since", [0, 1, 2])
@@ -248,5 +248,5 @@ def test_a_store_restored_from_a_backup_is_followed_whatever_it_was_taught_since
     other = replicate(tmp_path / "db")
     for _ in range(since):
         teach(other, {"row": ROW, "label": "down"})
-    assert replica.catch_up().model.digest == other.taught.model.digest
+    assert replica.catch_up().model.digest == other.latest.model.digest
     assert teach(replica, {"id": "a", "row": ROW, "label": "left"})["revision"] == 2 + since

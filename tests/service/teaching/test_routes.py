@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from pupils import Pupil
 from server import Server
+from softwood.versions import promote
 
 LEFT = {"x": 0.1, "y": 0.4, "colour": "red"}
 RIGHT = {"x": 0.9, "y": 0.4, "colour": "red"}
@@ -296,21 +297,28 @@ def test_an_array_keeps_its_meaning_when_the_columns_move(sides, server, bundles
     assert sides.examples()[0]["row"] == {"x": 0.1, "y": 0.8, "colour": "red"}
 
 
-def test_an_example_that_no_longer_fits_is_kept_and_reported(sides, server, bundles):
+def test_a_new_column_is_missing_in_older_lessons_and_an_unreadable_one_is_reported(
+    sides, server, bundles
+):
+    top = LEFT | {"y": 0.9}
     sides.teach(
-        {"id": "short", "row": LEFT, "label": "one"},
-        {"id": "long", "row": RIGHT | {"z": 0.5}, "label": "two"},
+        {"id": "keyed", "row": LEFT, "label": "one"},
+        {"id": "array", "row": list(top.values()), "label": "two"},
+        {"id": "long", "row": RIGHT | {"z": 0.5}, "label": "three"},
+        {"id": "bad", "row": RIGHT | {"z": "high"}, "label": "one"},
     )
-    bundles["wider"].save(server.models / sides.name)
+    promote(bundles["wider"].save(server.models / sides.name, staged=True))
     description = sides.wait_for(2).describe()
-    assert (description["examples"], description["unfit"]) == (2, 1)
-    assert description["classes"] == ["left", "right", "two"]
-    assert [each["unfit"] for each in sides.examples()] == ["the column 'z' is missing", None]
-    assert (sides.ids(unfit=True), sides.ids(unfit=False)) == (["short"], ["long"])
-    assert "short,0.1,0.4,,red,one" in sides.send("GET", "/examples/export").text
+    assert (description["examples"], description["unfit"]) == (4, 1)
+    rows = LEFT | {"z": None}, top | {"z": None}, RIGHT | {"z": 0.5}
+    assert sides.predict(*rows) == ["one", "two", "three"]
+    [bad] = sides.examples(unfit=True)
+    assert bad["id"] == "bad" and "'z'" in bad["unfit"]
+    assert sides.ids(unfit=False) == ["keyed", "array", "long"]
+    assert "array,0.1,0.9,,red,two" in sides.send("GET", "/examples/export").text
     assert metric(server, "unfit_examples", model=sides.name, version="2") == 1
     assert Pupil(server, sides.name, version=1).predict(LEFT) == ["one"]
-    sides.delete("short")
+    sides.delete("bad")
     assert sides.describe()["unfit"] == 0
 
 

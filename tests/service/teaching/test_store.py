@@ -14,8 +14,8 @@ import pytest
 
 from softwood_service.errors import StoreDamaged, StoreRefused, StoreUnavailable
 from softwood_service.store import migrations, sqlite
-from softwood_service.store.examples import Store, Subject, compact
-from softwood_service.store.log import DELETE, TEACH, Block, Entry, Head, packed
+from softwood_service.store.examples import DELETE, TEACH, Block, Entry, Head, Subject, packed
+from softwood_service.store.store import Store
 
 BIRDS = Subject("birds", "classification", ("species",))
 
@@ -64,7 +64,7 @@ def counts(store, subject=BIRDS):
 
 @contextmanager
 def sql(store):
-    with store.database().write("test") as run:
+    with store.database.write("test") as run:
         yield run
 
 
@@ -156,9 +156,9 @@ def test_deleting_erases_the_example_and_nothing_else_also_after_compacting(stor
         for id in doomed:
             with store.write(BIRDS) as writer:
                 erase(writer, starts.pop(id), id)
-        store.database().purge()
+        store.database.purge()
         assert not holds(*(f"of {id}.".encode() for id in doomed))
-        compact(store.database(), {"birds": bundles})
+        store.compact({"birds": bundles})
         assert holds(b"A vector") == ("A" in bundles)
         with store.read(BIRDS) as reader:
             blocks, records = (
@@ -167,7 +167,7 @@ def test_deleting_erases_the_example_and_nothing_else_also_after_compacting(stor
             )
         assert [id for block in blocks for id in block.ids] == list(starts)
         for block in blocks:
-            assert [row[0] for row in block.rows(block.columns)] == [
+            assert [orjson.loads(line)[0] for line in block.lines] == [
                 f"row of {id}." for id in block.ids
             ]
             assert records[block.start] == records_of("B", block.ids).tobytes()
@@ -244,6 +244,7 @@ def test_a_failed_migration_changes_nothing(store, state, monkeypatch):
     add_step(monkeypatch, "DROP TABLE softwood_examples", "no such statement")
     with closing(Store(state)) as starting, pytest.raises(StoreUnavailable):
         counts(starting)
+    monkeypatch.undo()
     with store.read(BIRDS) as reader:
         assert reader.with_rows([0]) == [block]
 
@@ -311,7 +312,7 @@ def test_a_file_that_goes_during_a_write_is_noticed_before_the_answer(tmp_path):
 
 def test_sqlite_never_checkpoints_while_another_connection_writes(tmp_path, monkeypatch):
     """SQLite itself would, once it has waited in vain for the writer."""
-    monkeypatch.setattr(sqlite, "PATIENCE", 0.05)
+    monkeypatch.setattr(sqlite, "LOCK_SECONDS", 0.05)
     statements, connect = [], sqlite3.connect
 
     def traced(*arguments, **options):
@@ -321,14 +322,14 @@ def test_sqlite_never_checkpoints_while_another_connection_writes(tmp_path, monk
     monkeypatch.setattr(sqlite3, "connect", traced)
     with closing(Store(str(tmp_path))) as one, closing(Store(str(tmp_path))) as other:
         with one.write(BIRDS), pytest.raises(StoreUnavailable, match="locked"):
-            other.database().purge()
+            other.database.purge()
         assert not any("checkpoint" in each for each in statements)
-        other.database().purge()
+        other.database.purge()
         assert any("checkpoint" in each for each in statements)
 
 
 def test_a_frozen_postgresql_is_given_up_on(cluster, monkeypatch):
-    monkeypatch.setattr("softwood_service.store.postgres._PROMPTLY", 0.2)
+    monkeypatch.setattr("softwood_service.store.postgres.CONNECT_SECONDS", 0.2)
     with closing(Store(cluster.new_store())) as store:
         append(store, ["a"])
         with sql(store) as run:

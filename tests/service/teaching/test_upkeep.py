@@ -29,8 +29,8 @@ def contents(replica):
     page = listing.page(replica, Filters(), listing.Paging(10_000))["examples"]
     file = b"".join(export(replica, Filters()).parts)
     return (
-        replica.taught.head,
-        replica.taught.model.digest,
+        replica.latest.head,
+        replica.latest.model.digest,
         [each["support"] for each in page],
         file,
     )
@@ -39,18 +39,18 @@ def contents(replica):
 def test_compacting_shrinks_the_store_and_changes_nothing(replicate, state, bundles, tmp_path):
     replica = replicate(state)
     teach(replica, *lessons(5000, random.Random(0)))
-    retired = replicate(state, "forest").taught.model
+    retired = replicate(state, "forest").latest.model
     delete_matching(replica, Filters(source="careless"))
-    before, size = contents(replica), replica.store.database().size()
+    before, size = contents(replica), replica.store.database.size()
 
     bundles["sides"].save(tmp_path / "models" / "model")
     result = CliRunner().invoke(compact, [str(tmp_path / "models"), "--state", state])
     assert (result.exit_code, "and now takes" in result.output) == (0, True), result.output
-    assert replica.store.database().size() < size / 4
+    assert replica.store.database.size() < size / 4
     assert contents(replica) == contents(replicate(state)) == before
     with replica.read() as reader:
-        assert reader.records(retired.bundle.checksum, 0, 5000) == {}
-    assert replicate(state, "forest").taught.examples == 500
+        assert reader.records(retired.record_key, 0, 5000) == {}
+    assert replicate(state, "forest").latest.examples == 500
     assert delete_one(replica, "e10") == 3
 
 

@@ -87,7 +87,7 @@ router = APIRouter(tags=["models"])
 async def importance(request: Request) -> Response:
     """How much each column or pixel matters to a forest."""
     plane, served = plane_of(request), await find_model(request)
-    facts = await plane.work.run(served.model.importance)
+    facts = await plane.work.run(served.bundled.importance)
     return await reply(request, {**facts, "version": served.version})
 
 
@@ -119,7 +119,7 @@ async def list_nodes(
     listed = await plane.work.run(model.describe_nodes, numbers[:limit].tolist(), rows)
     nodes = [{**each, "taught": taught.has(each["example"]["id"])} for each in listed]
     if rows and taught.revision and caller_of(request).may_see_rows():
-        await served.replica.fill_rows(each["example"] for each in nodes)
+        await served.fill_rows(each["example"] for each in nodes)
     following = nodes[-1]["node"] if len(numbers) > limit else None
     return await reply(
         request,
@@ -145,7 +145,7 @@ async def rows_as_read(
 ) -> Response:
     """The rows that were sent, as the model reads them, without any text or photo."""
     plane, served = plane_of(request), await find_model(request)
-    schema = served.model.schema
+    schema = served.bundled.schema
     plain = [codec.column for codec in schema.codecs if not codec.encoded] if schema.encoded else []
     if plain and is_csv(request):
         # Embedding the text would be most of the work, and could not be given back.
@@ -162,7 +162,7 @@ async def rows_as_read(
 async def cells_as_written(request: Request) -> Response:
     """All columns of a `text/csv` body as text, with one row for each of its predictions."""
     plane, served = plane_of(request), await find_model(request)
-    schema = served.model.schema
+    schema = served.bundled.schema
     if not is_csv(request) or schema.pictures:
         raise BadRequest("send a table model a CSV file, with Content-Type: text/csv")
     body = await read_body(request)

@@ -83,7 +83,7 @@ def _read(
     inputs, asked = decode()
     if asked.outputs:
         outputs.check_outputs(asked.outputs, served, logged)
-    return rows_of(inputs, served.model.schema), asked
+    return rows_of(inputs, served.bundled.schema), asked
 
 
 def _inferred(
@@ -108,13 +108,13 @@ def _inferred(
 
 
 async def model_metadata(plane: DataPlane, served: Served) -> dict[str, Any]:
-    entry = await plane.repository.entry(served.name)
+    entry = await plane.repository.versions(served.name)
     await served.current()
     return {
         "name": served.name,
         "versions": [str(each) for each in sorted(entry.paths) if not entry.problem(each)],
-        "platform": f"softwood_{served.model.kind}",
-        "inputs": input_metadata(served.model.schema),
+        "platform": f"softwood_{served.bundled.kind}",
+        "inputs": input_metadata(served.bundled.schema),
         "outputs": outputs.output_metadata(served, plane.observer is not None),
     }
 

@@ -1,0 +1,194 @@
+"""The example store at `--state`: finding it, opening it, its transactions, and its upkeep."""
+
+import os
+import re
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from softwood.errors import SettingError
+from softwood_service.errors import StoreRefused, StoreUnavailable
+from softwood_service.store import examples, predictions
+from softwood_service.store.database import Database, Execute, add_tombstone
+from softwood_service.store.examples import Head, Reader, Subject, Writer
+from softwood_service.store.migrations import is_migrated, migrate
+from softwood_service.store.sqlite import FILE_NAME, SQLite
+
+_POSTGRESQL = ("postgresql://", "postgres://")
+# Other ways to name a database. Each is also a valid file name, where nobody would look for it.
+_NOT_A_PATH = re.compile(
+    r"://|^\s*(postgres(ql)?|sqlite|file|jdbc):|^:memory:$"
+    r"|(^|[\s;])(host(addr)?|port|dbname|user|password|service|server|database)\s*=",
+    re.IGNORECASE,
+)
+_COMPACTED_AT_A_TIME = 8192  # Positions in one transaction, so that teaching goes on between them.
+
+
+def find_state(given: str | None, models: Path) -> str:
+    """What `--state` means for this models folder. Raises SettingError.
+
+    The default is beside the folder, so that it does not depend on where a command is run, and not
+    in it, where a sync or an image build would delete or copy it. A store in the working directory
+    is used too, and one is made there if the place beside the models is read-only.
+    """
+    if given:
+        _check_state(given)
+        return given
+    beside = Path(os.path.normpath(models.absolute())).parent / FILE_NAME
+    here = Path.cwd() / FILE_NAME
+    if not os.path.lexists(beside):
+        writable = os.access(beside.parent, os.W_OK)
+        return str(beside if writable and not os.path.lexists(here) else here)
+    if os.path.lexists(here) and here.resolve() != beside.resolve():
+        raise SettingError(f"there are example stores at {beside} and {here}; choose with --state")
+    return str(beside)
+
+
+def count_lessons(models: Path, name: str, state: str | None) -> int:
+    """A name's live examples, in the store that `serve` would use. Raises SettingError."""
+    try:
+        with closing(Store(find_state(state, models))) as store:
+            if not store.exists():
+                return 0
+            with store.transaction() as run:
+                return examples.count(run, name)
+    except StoreUnavailable as error:
+        raise SettingError(str(error)) from error
+
+
+def _check_state(state: str) -> None:
+    # The message does not quote it, since it may hold a password.
+    if not state.startswith(_POSTGRESQL) and _NOT_A_PATH.search(state):
+        raise SettingError(
+            "--state must be the path of a file, or a URL such as"
+            " postgresql://user:password@host/database"
+        )
+
+
+class Store:
+    """The store at `state`, a file's path or a PostgreSQL URL. The first write creates it.
+
+    Whatever keeps it from being read or written raises StoreUnavailable.
+    """
+
+    def __init__(self, state: str) -> None:
+        self._state = state
+        self._lock = threading.Lock()
+        self._migrated = False
+        self._stamp = b""
+        self._revisions: dict[str, int] = {}
+
+    @cached_property
+    def database(self) -> Database[Any]:
+        """Getting it connects to nothing."""
+        try:
+            _check_state(self._state)
+        except SettingError as error:
+            raise StoreRefused(str(error)) from None
+        if not self._state.startswith(_POSTGRESQL):
+            return SQLite(Path(self._state))
+        try:
+            from softwood_service.store.postgres import PostgreSQL
+        except ImportError as error:
+            raise StoreRefused(
+                "a PostgreSQL store needs its driver: install softwood with the [postgres] extra"
+            ) from error
+        return PostgreSQL(self._state)
+
+    def exists(self) -> bool:
+        return self._migrated or self.database.exists()
+
+    @contextmanager
+    def transaction(self, lock: str | None = None) -> Iterator[Execute]:
+        """On tables of the present schema. It may write if it has a `lock`."""
+        if not self._migrated:
+            self._migrate()
+        with self.database.read() if lock is None else self.database.write(lock) as run:
+            # Asked every time: another server may have migrated it, or a backup may be back.
+            if not is_migrated(run):
+                self._migrated = False
+                raise StoreUnavailable("the example store went back to an older schema; try again")
+            yield run
+
+    @contextmanager
+    def read(self, subject: Subject) -> Iterator[Reader]:
+        if not self.exists():
+            yield Reader(lambda *_: [], subject)
+            return
+        known = self._revisions.get(subject.name, 0)
+        with self.transaction() as run:
+            reader = Reader(run, subject)
+            if reader.head.revision < known:  # The store has gone back.
+                self._revisions[subject.name] = reader.head.revision
+            yield reader
+
+    @contextmanager
+    def write(self, subject: Subject) -> Iterator[Writer]:
+        with self.transaction(subject.name) as run:
+            yield (writer := Writer(run, subject))
+        with self._lock:
+            known = self._revisions.get(subject.name, 0)
+            self._revisions[subject.name] = max(known, writer.head.revision)
+
+    def heads(self) -> dict[str, Head]:
+        """The end of the log of every name that has been taught."""
+        if not self.exists():
+            return {}
+        with self.transaction() as run:
+            found = run("SELECT name, revision, taught, chain FROM softwood_models")
+        return {name: Head(*head) for name, *head in found}
+
+    def known_revision(self, name: str) -> int:
+        """The last revision written by this process, or to its SQLite file. Takes microseconds."""
+        database = self.database
+        if not self._migrated:
+            # Opening can take long, so a file that has just appeared only counts as news.
+            return int(isinstance(database, SQLite) and os.access(database.file, os.F_OK))
+        if (stamp := database.stamp()) != self._stamp:
+            self._stamp = stamp
+            with suppress(StoreUnavailable):
+                for each, head in self.heads().items():
+                    if isinstance(head.revision, int):
+                        self._revisions[each] = head.revision
+        return self._revisions.get(name, 0)
+
+    def compact(self, record_keys: Mapping[str, Collection[str]]) -> None:
+        """Give back the space of deleted examples, and of records that are not under these keys.
+
+        A name that is not among them may be served from elsewhere, and keeps all of its records.
+        """
+        for name, head in self.heads().items():
+            for start in range(0, head.taught, _COMPACTED_AT_A_TIME):
+                with self.transaction(name) as run:
+                    stop = start + _COMPACTED_AT_A_TIME
+                    examples.compact(run, name, start, stop, record_keys.get(name))
+        self.database.vacuum()
+
+    def forget(self, name: str) -> tuple[int, int]:
+        """Erase all that is held for a name. Gives the numbers of examples and of predictions."""
+        with self.transaction(name) as run:
+            add_tombstone(run, name)
+            taught = examples.count(run, name)
+            examples.forget(run, name)
+        with self.transaction(predictions.LOCK) as run:
+            logged = predictions.forget(run, name)
+        if isinstance(self.database, SQLite):
+            self.database.vacuum()  # Deleting moves rows between pages, which can leave copies.
+        return taught, logged
+
+    def close(self) -> None:
+        with suppress(StoreUnavailable):
+            self.database.close()
+
+    def _migrate(self) -> None:
+        with self._lock:
+            if not self._migrated:
+                try:
+                    migrate(self.database)
+                except StoreUnavailable:
+                    self.database.close()
+                    raise
+                self._migrated = True
