@@ -1,79 +1,145 @@
-"""The ASGI application of one worker: the routes, and its start and end."""
+"""The ASGI application of one worker: its routes, what every request passes, its start and end."""
 
 import asyncio
 import gc
 import os
 import signal
+import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import cached_property
 from types import FrameType
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from starlette.types import Receive, Scope, Send
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from softwood_service.api import examples, health, monitoring, routing, v1
-from softwood_service.api.http import EXPECTED, error_reply
-from softwood_service.api.middleware import FastPaths, RequestMiddleware
+from softwood_service.api.http import CALLER, EXPECTED, SERVICE, HttpCaller, error_reply
 from softwood_service.api.page import routes as page
 from softwood_service.api.v2 import routes as v2
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
+from softwood_service.telemetry.metrics import CALLER_LEFT, PROBES
 from softwood_service.worker_sync import SharedFile
 
-ROUTERS = [each.router for each in (health, v1, examples, monitoring, page, v2, routing)]
-FAST_PATHS: FastPaths = {
-    ("v1", "predict"): v1.predict,
-    ("v1", "examples"): examples.teach,
-    ("v2", "infer"): v2.infer,
-}
+ROUTERS = [each.router for each in (health, v1, examples, monitoring, page, v2)]
+FAST_PATHS = ("/infer", "/predict", "/examples")
+"""POST routes with these endings skip FastAPI's layers, which cost more than a prediction does.
+
+benchmarks/service/tricks.py measures that.
+"""
+_PUBLIC = frozenset({"/", "/docs", "/openapi.json"})  # These say nothing of any model.
 
 
 class App(FastAPI):
+    """Gives every request its id, access check, share of memory, metrics and log line."""
+
     service: Service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._outermost(scope, receive, send)
+        if scope["type"] != "http":
+            return await super().__call__(scope, receive, send)
+        started, path = time.perf_counter(), scope["path"]
+        scope[SERVICE] = service = self.service
+        scope[CALLER] = caller = HttpCaller(scope, send, service.budget)
+        try:
+            if path not in PROBES:
+                # All else needs a key unless listed here, so no route is left open by mistake.
+                if not (path in _PUBLIC or path.startswith("/static/")):
+                    caller.grant = service.access.grant(caller.headers)
+                caller.admit()
+            app = self._post_router if scope["method"] == "POST" else super().__call__
+            await app(scope, receive, caller.send)
+        except asyncio.CancelledError:
+            if not caller.hung_up:
+                raise
+        except Exception as error:
+            reply = error_reply(error)
+            if reply.status_code == 500:
+                logs.log("error", "request failed", id=caller.id.decode(), **logs.trace(error))
+            if not caller.status:
+                caller.stop_watching()
+                await reply(scope, receive, caller.send)
+        finally:
+            caller.release()
+            route = getattr(scope.get("route"), "path", "other")
+            kind = scope["method"], route, caller.model, caller.status or CALLER_LEFT
+            service.access_log.note(kind, started, caller.id, scope["client"])
+            del scope[CALLER]  # A cycle would leave the request to the garbage collector.
 
     @cached_property
-    def _outermost(self) -> RequestMiddleware:
+    def _post_router(self) -> ASGIApp:
         # Middleware that somebody has added must see every request, as must OpenTelemetry.
-        watched = self.user_middleware or any(name.startswith("OTEL_") for name in os.environ)
-        return RequestMiddleware(super().__call__, self.service, {} if watched else FAST_PATHS)
+        if self.user_middleware or any(name.startswith("OTEL_") for name in os.environ):
+            return super().__call__
+        routes = [
+            Route(path, _AsgiEndpoint(handler))
+            for path, handler in routing.POST_HANDLERS.items()
+            if path.endswith(FAST_PATHS)
+        ]
+        routes.sort(key=lambda route: len(route.path))  # Those without a version are busier.
+        return Router(routes, redirect_slashes=False, default=super().__call__)
+
+
+class _AsgiEndpoint:
+    """Leaves a handler's errors to `App`. Starlette would wrap a plain function in more layers."""
+
+    def __init__(self, handler: routing.Handler) -> None:
+        self._handler = handler
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._handler(Request(scope, receive))
+        await response(scope, receive, send)
 
 
 def create_app(settings: Settings, shared: SharedFile) -> App:
     logs.start(alone=settings.workers == 1)
-    service = Service(settings, shared)
+    app = _routed_app()
+    app.service = Service(settings, shared)
+    return app
 
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        _drain_on_signal(service)
-        # What is imported stays for good, so full collections need not pause requests to scan it.
-        gc.freeze()
-        # Parsing a large body makes millions of lists, and no cycles to look for among them.
-        gc.set_threshold(50_000)
-        background = asyncio.create_task(service.run())
-        async with _grpc(service):
-            yield
-        background.cancel()
-        service.access_log.flush()
-        await asyncio.to_thread(service.close)
-        logs.flush()
 
+def openapi_document() -> dict[str, Any]:
+    """What `/openapi.json` serves. It needs no models and no store."""
+    return routing.document(_routed_app())
+
+
+def _routed_app() -> App:
     app = App(
-        lifespan=lifespan,
+        lifespan=_lifespan,
         openapi_url=None,
         redirect_slashes=False,
         exception_handlers=dict.fromkeys([*EXPECTED, Exception], _on_error),
         **routing.ABOUT,
     )
-    app.service = service
     for router in ROUTERS:
         app.include_router(router)
-    app.mount("/static/docs", routing.swagger_files)
+    app.mount("/static/docs", page.swagger_files)
     return app
+
+
+async def _on_error(_: Request, error: Exception) -> Response:
+    return error_reply(error)
+
+
+@asynccontextmanager
+async def _lifespan(app: App) -> AsyncIterator[None]:
+    service = app.service
+    _drain_on_signal(service)
+    # What is imported stays for good, so full collections need not pause requests to scan it.
+    gc.freeze()
+    # Parsing a large body makes millions of lists, and no cycles to look for among them.
+    gc.set_threshold(50_000)
+    background = asyncio.create_task(service.run())
+    async with _grpc(service):
+        yield
+    background.cancel()
+    service.access_log.flush()
+    await asyncio.to_thread(service.close)
+    logs.flush()
 
 
 def _grpc(service: Service) -> AbstractAsyncContextManager[None]:
@@ -84,18 +150,14 @@ def _grpc(service: Service) -> AbstractAsyncContextManager[None]:
     return serving(service)
 
 
-async def _on_error(_: Request, error: Exception) -> Response:
-    return error_reply(error)
-
-
 def _drain_on_signal(service: Service) -> None:
     """uvicorn tells the application of a shutdown only after the last request, so listen too."""
-    uvicorns = signal.getsignal(signal.SIGTERM)
-    assert callable(uvicorns)
+    uvicorn_handler = signal.getsignal(signal.SIGTERM)
+    assert callable(uvicorn_handler)
 
     def drain(number: int, frame: FrameType | None) -> None:
         service.draining = True
-        uvicorns(number, frame)
+        uvicorn_handler(number, frame)
 
     signal.signal(signal.SIGTERM, drain)
     signal.signal(signal.SIGINT, drain)

@@ -12,17 +12,20 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from softwood.errors import MissingExtraError, SettingError
-from softwood_service.api.connection import connection_class
+from softwood_service.api.guard import Guard
 from softwood_service.auth import Access
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
 from softwood_service.worker_sync import SharedFile
+
+_IDLE_SECONDS = 75  # Longer than load balancers keep a connection, so that they close it first.
 
 
 class _Supervisor(Multiprocess):
@@ -49,7 +52,7 @@ def run(settings: Settings) -> None:
         config = uvicorn.Config(
             partial(_create_app, settings, shared),
             factory=True,
-            http=connection_class(settings.max_transfer_seconds),
+            http=cast(Any, partial(Guard, settings.max_transfer_seconds, _IDLE_SECONDS)),
             ws="none",
             lifespan="on",
             workers=settings.workers,
@@ -57,7 +60,7 @@ def run(settings: Settings) -> None:
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=75,  # Longer than balancers keep theirs, so they close first.
+            timeout_keep_alive=_IDLE_SECONDS,
             timeout_lame_duck=settings.drain_seconds,
             timeout_graceful_shutdown=round(settings.max_transfer_seconds) + 1,
             timeout_worker_healthcheck=60,

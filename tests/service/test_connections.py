@@ -5,6 +5,7 @@ import json
 import socket
 import threading
 from contextlib import contextmanager
+from functools import partial
 from http.client import HTTPResponse
 from types import SimpleNamespace
 
@@ -14,8 +15,10 @@ from starlette.responses import JSONResponse
 
 import examples
 from server import Server, eventually
-from softwood_service.api.connection import connection_class
+from softwood_service.api.guard import Guard
+from softwood_service.api.http import HttpCaller
 from softwood_service.app import create_app
+from softwood_service.auth import Budget
 from softwood_service.settings import Settings
 from softwood_service.worker_sync import SharedFile
 
@@ -26,7 +29,7 @@ PREDICT = "/v1/models/diabetes/predict"
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     models = examples.publish(tmp_path_factory.mktemp("one"), "diabetes").parents[1]
-    with Server(models, max_transfer_seconds=2) as running:
+    with Server(models, max_transfer_seconds=1) as running:
         yield running
 
 
@@ -39,7 +42,8 @@ def connect(server):
 @contextmanager
 def serving(app, idle_seconds=75):
     """Any application behind our kind of connection, in a thread."""
-    options = {"lifespan": "off", "log_config": None, "ws": "none", "http": connection_class(30)}
+    guard = partial(Guard, 30, idle_seconds)
+    options = {"lifespan": "off", "log_config": None, "ws": "none", "http": guard}
     running = uvicorn.Server(uvicorn.Config(app, timeout_keep_alive=idle_seconds, **options))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := threading.Thread(target=running.run, args=[[listener]])).start()
@@ -83,8 +87,9 @@ def test_a_request_that_stops_short_gets_a_408_and_gives_its_room_back(server):
         (b"GET / HTTP/1.1\r\nLong: " + b"a" * 70_000, 431),
         (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 400),
         (b"hello\r\n", 400),
+        (b"GET /\xff HTTP/1.1\r\n\r\n", 400),
     ],
-    ids=["long", "too long", "too many", "zeros", "only zeros", "endless", "connect", "not http"],
+    ids=range(9),
 )
 def test_odd_headers(server, sent, status):
     with connect(server) as connection:
@@ -107,6 +112,32 @@ def test_an_offer_of_another_protocol_never_loses_the_body(server, offer):
         assert reply(connection)[0] == 200
 
 
+@pytest.mark.parametrize("offer", ["", "Connection: Upgrade\r\nUpgrade: h2c\r\n"])
+def test_chunked_and_pipelined_requests_arrive_whole_however_they_are_split(server, offer):
+    chunked = f"POST {PREDICT} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n{offer}\r\n".encode()
+    chunked += b"5;a=b\r\n%s\r\n%x\r\n%s\r\n" % (BODY[:5], len(BODY) - 5, BODY[5:])
+    sent = (chunked + b"0\r\nOrigin: null\r\n\r\n" + head(more=offer) + BODY) * 2
+    sent += head(more="Connection: close\r\n") + BODY
+    expected = server.client.post(PREDICT, content=BODY).content
+    for size in (1, 7, 100, len(sent)):
+        with connect(server) as connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            for start in range(0, len(sent), size):
+                connection.sendall(sent[start : start + size])
+            with connection.makefile("rb") as replies:
+                assert replies.read().count(expected) == 5
+
+
+def test_endless_trailers_are_refused(server):
+    with connect(server) as connection:
+        connection.sendall(
+            f"POST {PREDICT} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+        )
+        server.client.get("/healthz")  # So that the trailer arrives apart from the headers.
+        connection.sendall(b"0\r\nLong: " + b"a" * 70_000)
+        assert reply(connection)[0] == 431
+
+
 @pytest.mark.parametrize("ending", ["keep-alive", "close"])
 def test_head_works_on_every_health_route(server, ending):
     paths = ["/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"]
@@ -115,8 +146,10 @@ def test_head_works_on_every_health_route(server, ending):
 
 
 async def slow_to_answer(scope, receive, send):
-    await asyncio.sleep(3 * (scope["path"] == "/slow"))
-    await JSONResponse({})(scope, receive, send)
+    caller = HttpCaller(scope, send, Budget(Settings(examples.FOLDER)))
+    await asyncio.sleep(0.8 * (scope["path"] == "/slow"))
+    await JSONResponse({})(scope, receive, caller.send)
+    caller.release()
 
 
 @pytest.mark.parametrize(
@@ -125,7 +158,7 @@ async def slow_to_answer(scope, receive, send):
     ids=["silent", "half a method", "answered", "a blank line", "a body that came late"],
 )
 def test_an_idle_connection_is_closed(request_, afterwards):
-    with serving(slow_to_answer, idle_seconds=2) as server, connect(server) as connection:
+    with serving(slow_to_answer, idle_seconds=0.4) as server, connect(server) as connection:
         if request_:
             connection.sendall(request_)
             assert reply(connection)[0] == 200
@@ -134,7 +167,7 @@ def test_an_idle_connection_is_closed(request_, afterwards):
 
 
 def test_a_connection_that_waits_for_its_answer_is_not_idle():
-    with serving(slow_to_answer, idle_seconds=2) as server, connect(server) as connection:
+    with serving(slow_to_answer, idle_seconds=0.4) as server, connect(server) as connection:
         for path in ("/slow", "/quick"):
             connection.sendall(head(path) + BODY)
             assert reply(connection)[0] == 200

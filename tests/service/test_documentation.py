@@ -50,6 +50,8 @@ def test_schemathesis_finds_no_failure_and_no_reply_outside_the_schema(example_m
             for name, values in {"name": list(examples.NAMES), "version": [1]}.items():
                 named.get(name, {"schema": {}})["schema"]["enum"] = values
             operation["parameters"] = list(named.values())
+        for schema in document["components"]["schemas"].values():
+            schema.get("properties", {}).pop("min_revision", None)
         (tmp_path / "openapi.json").write_text(json.dumps(document))
         command = [Path(sys.executable).with_name("schemathesis"), "run", "openapi.json"]
         command += ["--url", server.url, "--checks", f"not_a_server_error,{CHECKS}"]

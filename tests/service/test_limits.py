@@ -15,7 +15,7 @@ from starlette.responses import Response
 import examples
 from examples import refusal, tensor
 from server import Server, eventually
-from softwood_service.api.http import RequestContext, parse_json
+from softwood_service.api.http import HttpCaller, parse_json
 from softwood_service.auth import Budget
 from softwood_service.errors import BadRequest, TooSlow
 from softwood_service.settings import Settings
@@ -143,10 +143,10 @@ def test_a_reply_that_nobody_reads_is_counted_and_then_given_up():
         await asyncio.sleep(30 if len(sent) > 2 else 0)
 
     async def reply():
-        context = RequestContext({"headers": []}, stalled, budget)
+        caller = HttpCaller({"headers": []}, stalled, budget)
         with pytest.raises(TooSlow):
-            await context.reply(Response(bytes(5 * MOST)))
-        context.release()
+            await Response(bytes(5 * MOST))({"type": "http"}, None, caller.send)
+        caller.release()
 
     asyncio.run(reply())
 

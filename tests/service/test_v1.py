@@ -50,15 +50,17 @@ def test_csv_gives_the_same_reply_as_json(http, verb):
     writer.writeheader()
     writer.writerows(rows)
     path = f"/v1/models/penguins/{verb}"
+    options = {"top": 1, "target": "Gentoo"} if verb == "explain" else {"log": False}
 
     reply = http.post(
-        f"{path}?top=1&target=Gentoo",
+        path,
+        params=options,
         content=text.getvalue(),
         headers={"Content-Type": "text/csv; charset=utf-8"},
     )
 
     assert reply.status_code == 200
-    assert reply.json() == http.post(path, json={"rows": rows, "top": 1, "target": "Gentoo"}).json()
+    assert reply.json() == http.post(path, json={"rows": rows, **options}).json()
 
 
 def test_a_bare_nan_is_a_missing_value(http):
@@ -199,5 +201,45 @@ def test_a_counterfactual_comes_when_columns_may_change(http):
     assert found == by_query.json()["explanations"][0]["counterfactual"]
     (changed,) = examples.load("penguins").predict([row | found["changes"]])
     assert changed == found["prediction"] != given["prediction"]
-    for change, words in (("year", "a list"), (["yeer"], "did you mean 'year'")):
+    for change, words in (("year", "valid list"), (["yeer"], "did you mean 'year'")):
         assert words in refusal(http.post(path, json={"rows": [row], "change": change}), 400)
+
+
+def test_every_route_refuses_an_unknown_option_by_name(http):
+    data = {"examples": {"examples": []}, "classes": {"restore": []}}
+    routes = http.get("/openapi.json").json()["paths"]
+    checked = 0
+    for route, methods in routes.items():
+        path = route.format(name="moons", version=1, id="a")
+        for method in methods if route.startswith("/v1") else ():
+            body = data.get(route.rpartition("/")[2], {"rows": []}) if method == "post" else {}
+            in_query = http.request(method, path, params={"learn": "false"}, json=body)
+            assert "'learn'" in refusal(in_query, 400), (method, route)
+            if not route.endswith("/cells"):  # It takes only CSV.
+                in_body = http.request(method, path, json=body | {"learn": False})
+                assert "'learn'" in refusal(in_body, 400), (method, route)
+            assert "min_revision" not in http.request(method, f"{path}?min_revision=0").text
+            checked += 1
+    assert checked > 40
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "words"),
+    [
+        ("POST", "explain?revision=0", {"rows": []}, "did you mean 'min_revision'"),
+        ("POST", "explain?top=1&top=2", {"rows": []}, "'top' is given more than once"),
+        ("POST", "explain?top=1", {"rows": [], "top": 2}, "another in the body"),
+        ("POST", "explain", {"rows": [], "top": True}, "top must be a whole number"),
+        ("POST", "predict", {"rows": [], "top": 2}, "no option 'top'"),
+        ("POST", "examples", {"examples": [{"row": [0, 0], "label": 1, "weight": 2}]}, "'weight'"),
+        ("DELETE", "examples?label=upper", {"dry_run": True}, "'dry_run'"),
+    ],
+)
+def test_an_option_is_never_passed_over(http, method, path, body, words):
+    assert words in refusal(http.request(method, f"/v1/models/moons/{path}", json=body), 400)
+
+
+def test_min_revision_counts_in_a_body_and_a_row_may_have_extra_keys(http):
+    path, rows = "/v1/models/moons/predict", [{"x": 0, "y": 0, "learn": False}]
+    assert http.post(path, json={"rows": rows, "min_revision": 0, "log": None}).is_success
+    assert "revision" in refusal(http.post(path, json={"rows": rows, "min_revision": 1}), 503)

@@ -1,17 +1,13 @@
-"""The routes that teach, list, export and delete examples, and change classes.
-
-Reading the examples routes' query strings and bodies into plain values.
-
-The bodies and query strings of the examples routes.
-"""
+"""The /v1 routes that teach, list, export and delete examples, and change classes."""
 
 import secrets
 from collections.abc import AsyncIterator
 from dataclasses import fields
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, Literal, NotRequired
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import (
     AfterValidator,
@@ -25,22 +21,26 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from softwood.data.cells import text_of
-from softwood.errors import quoted
 from softwood.lessons.events import Rename, Restore, Retire
 from softwood_service.api.http import (
     caller_of,
     find_model,
     is_csv,
     json_reply,
-    known_query,
-    min_revision,
     parse_json,
     plane_of,
     read_body,
     read_json,
     service_of,
 )
-from softwood_service.api.routing import MIN_REVISION, model_route, parameter
+from softwood_service.api.routing import (
+    Options,
+    Positive,
+    Reply,
+    Whole,
+    model_route,
+    refuse_unknown,
+)
 from softwood_service.auth import Level
 from softwood_service.errors import BadRequest
 from softwood_service.monitoring.monitor import Monitor
@@ -128,8 +128,14 @@ class Example(TypedDict):
     source: NotRequired[Source | None]
 
 
-class TeachRequest(BaseModel):
+class TeachOptions(Options):
+    new_classes: bool = Field(True, description="False refuses a label that is not yet a class.")
+    source: Source | None = Field(None, description="The source of examples that name none.")
+
+
+class TeachRequest(TeachOptions):
     model_config = ConfigDict(
+        extra="ignore",  # `read_batch` has refused what is unknown, with one error and not many.
         coerce_numbers_to_str=True,
         json_schema_extra={
             "examples": [{"examples": [{"id": "ticket-17", "row": [0.5, 0.25], "label": 1}]}]
@@ -137,7 +143,6 @@ class TeachRequest(BaseModel):
     )
 
     examples: Annotated[list[Example], FailFast()]
-    new_classes: bool = Field(True, description="False refuses a label that is not yet a class.")
 
 
 class ClassesRequest(BaseModel):
@@ -156,18 +161,11 @@ class ClassesRequest(BaseModel):
     )
 
 
-class TeachQuery(BaseModel):
-    """For what a CSV body has no place to say."""
-
-    new_classes: bool = True
-    source: Source | None = None
-
-
-class DeleteQuery(BaseModel):
+class DeleteOptions(Options):
     requeue: bool = Field(False, description="Put logged predictions back in the review queue.")
 
 
-class FilterQuery(BaseModel):
+class FilterOptions(Options):
     label: str | None = Field(None, description="Only those with this label.")
     source: str | None = Field(None, description="Only those from this source.")
     since: Moment | None = Field(
@@ -184,32 +182,32 @@ class FilterQuery(BaseModel):
     unfit: bool | None = Field(None, description="Only those this version cannot read.")
 
 
-class ListQuery(FilterQuery):
+class ListOptions(FilterOptions):
     after: str | None = Field(None, description="The previous page's `next`.")
-    limit: int = Field(100, ge=1, description="The most examples on a page.")
-    start: int | None = Field(None, ge=0, description="Skip this many, and give the `total`.")
+    limit: Positive = Field(100, description="The most examples on a page.")
+    start: Whole | None = Field(None, description="Skip this many, and give the `total`.")
     order: Literal["oldest", "newest"] = Field("oldest", description="Suspects come worst first.")
     shown: bool = Field(False, description="Key rows by column, cut long text, shrink photos.")
 
 
-class BulkDeleteQuery(FilterQuery, DeleteQuery):
+class BulkDeleteOptions(FilterOptions, DeleteOptions):
     dry_run: bool = Field(False, description="Only count.")
-    expect: int | None = Field(None, ge=0, description="Refuse unless exactly this many match.")
+    expect: Whole | None = Field(None, description="Refuse unless exactly this many match.")
 
 
-class Result(BaseModel):
+class Result(Reply):
     id: str
     predicted: Any = Field(description="The model's answer before it learned this batch.")
     inserted: bool = Field(description="Whether it became a node.")
 
 
-class LessonWarning(BaseModel):
+class LessonWarning(Reply):
     row: int = Field(description="The example's place in the batch.")
     column: str | None
     message: str
 
 
-class Revision(BaseModel):
+class Revision(Reply):
     revision: int = Field(description="Pass it as `min_revision` to read this change back.")
 
 
@@ -228,7 +226,7 @@ class Classes(Revision):
     retired: list[Label]
 
 
-class StoredExample(BaseModel):
+class StoredExample(Reply):
     id: str
     row: Row
     label: Label
@@ -241,41 +239,40 @@ class StoredExample(BaseModel):
     support: float | None = Field(description="How far its neighbours and the model agree, 0 to 1.")
 
 
-class ExamplePage(BaseModel):
+class ExamplePage(Reply):
     examples: list[StoredExample]
     next: str | None = Field(description="The next page's `after`; null on the last page.")
     total: int | None = Field(None, description="The number that match; only with `start`.")
 
 
-class SourceCount(BaseModel):
+class SourceCount(Reply):
     source: str
     examples: int
 
 
-class LabelCount(BaseModel):
+class LabelCount(Reply):
     label: Label
     examples: int
 
 
-class ExampleSummary(BaseModel):
+class ExampleSummary(Reply):
     sources: list[SourceCount]
     labels: list[LabelCount]
 
 
-def check_query(request: Request, query: type[BaseModel] | None) -> None:
-    """A filter that was passed over would list, or delete, more than the caller meant."""
-    known_query(request, "min_revision", *(query.model_fields if query else ()))
-    for name in request.query_params:
-        if len(request.query_params.getlist(name)) > 1:
-            raise BadRequest(f"the query parameter {quoted(name)} is given more than once")
+# What the list gives back is no option, so that listed examples can be taught to another server.
+_EXAMPLE_KEYS = frozenset({*Example.__annotations__, *StoredExample.model_fields})
 
 
-def filters_of(query: FilterQuery) -> Filters:
-    return Filters(**{each.name: getattr(query, each.name) for each in fields(Filters)})
+def filters_of(options: FilterOptions) -> Filters:
+    return Filters(**{each.name: getattr(options, each.name) for each in fields(Filters)})
 
 
-def class_event(message: Any) -> Rename | Retire | Restore:
-    if isinstance(message, dict) and len(message) == 1:
+def class_event(message: Any, options: Options) -> Rename | Retire | Restore:
+    verbs = ClassesRequest.model_fields.keys()
+    if isinstance(message, dict):
+        options.with_body(message, *verbs)
+    if isinstance(message, dict) and len(verbs & message.keys()) == 1:
         sent = ClassesRequest.model_validate(message)
         if sent.rename is not None:
             return Rename(dict(sent.rename.items()))
@@ -289,7 +286,9 @@ def class_event(message: Any) -> Rename | Retire | Restore:
     )
 
 
-def read_batch(request: Request, body: bytes, served: Served, settings: Settings) -> Batch:
+def read_batch(
+    request: Request, body: bytes, options: TeachOptions, served: Served, settings: Settings
+) -> Batch:
     model = served.latest.model
     if is_csv(request):
         # DuckDB is large, and often never needed.
@@ -303,9 +302,14 @@ def read_batch(request: Request, body: bytes, served: Served, settings: Settings
         content = parse_json(body, settings)
     if isinstance(content, dict) and isinstance(content.get("examples"), list):
         settings.check_rows(len(content["examples"]), model.schema.width)
-    query = TeachQuery.model_validate(dict(request.query_params))
-    sent = TeachRequest.model_validate(content)
-    examples, logged = sent.examples, _logged(sent.examples, served, service_of(request).monitor)
+    if isinstance(content, dict):
+        options = options.with_body(content, "examples")
+    examples = TeachRequest.model_validate(content).examples
+    for at, each in enumerate(content["examples"]):
+        if not _EXAMPLE_KEYS.issuperset(each):
+            unknown = [key for key in each if key not in _EXAMPLE_KEYS]
+            refuse_unknown(unknown, Example.__annotations__, f"examples.{at} cannot have the key")
+    logged = _logged(examples, served, service_of(request).monitor)
     # Ids made up here share a prefix, because random bytes for each would cost more.
     prefix = f"t{secrets.token_hex(8)}"
     return Batch(
@@ -315,9 +319,9 @@ def read_batch(request: Request, body: bytes, served: Served, settings: Settings
             for each, found in zip(examples, logged, strict=True)
         ],
         labels=[each["label"] for each in examples],
-        sources=[each.get("source") or query.source for each in examples],
+        sources=[each.get("source") or options.source for each in examples],
         logged=logged,
-        new_classes=sent.new_classes and query.new_classes,
+        new_classes=options.new_classes,
     )
 
 
@@ -332,63 +336,52 @@ def _logged(examples: list[Example], served: Served, monitor: Monitor) -> list[L
 
 
 router = APIRouter(tags=["examples"])
+route = partial(model_route, router, level=Level.TEACH)
 
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 
-@model_route(
-    router,
-    "POST",
-    "/examples",
-    body=TeachRequest,
-    reply=TeachReply,
-    csv=True,
-    parameters=[
-        parameter("new_classes", "query", "As in the JSON body, for CSV.", type="boolean"),
-        parameter("source", "query", "For examples that name none.", type="string"),
-    ],
-)
-async def teach(request: Request) -> Response:
+@route("POST", "/examples", body=TeachRequest, reply=TeachReply, csv=True)
+async def teach(request: Request, options: TeachOptions) -> Response:
     """Teach a batch, whole or not at all. The reply comes once it is on the disk.
 
     A CSV body has the model's columns and its target, and may have `example_id` and `source`.
     """
-    served, plane = await _served(request, TeachQuery), plane_of(request)
+    served, plane = await _served(request, options), plane_of(request)
     settings, body = plane.settings, await read_body(request)
-    batch = await served.writing.run(read_batch, request, body, served, settings)
+    batch = await served.writing.run(read_batch, request, body, options, served, settings)
     return json_reply(await plane.teach(caller_of(request), served, batch))
 
 
-@model_route(router, "GET", "/examples", reply=ExamplePage, parameters=[MIN_REVISION])
-async def list_examples(request: Request, query: Annotated[ListQuery, Query()]) -> Response:
+@route("GET", "/examples", reply=ExamplePage)
+async def list_examples(request: Request, options: ListOptions) -> Response:
     """The taught examples that have not been deleted, each with its support."""
-    served = await _served(request, ListQuery)
-    limit, newest = min(query.limit, plane_of(request).settings.max_rows), query.order == "newest"
-    paging = listing.Paging(limit, query.after or None, query.start, newest, query.shown)
+    served = await _served(request, options)
+    limit = min(options.limit, plane_of(request).settings.max_rows)
+    newest = options.order == "newest"
+    paging = listing.Paging(limit, options.after or None, options.start, newest, options.shown)
     return await served.reading.run(
-        lambda: json_reply(listing.page(served, filters_of(query), paging))
+        lambda: json_reply(listing.page(served, filters_of(options), paging))
     )
 
 
-@model_route(router, "GET", "/examples/summary", reply=ExampleSummary, parameters=[MIN_REVISION])
-async def summarise_examples(request: Request) -> Response:
+@route("GET", "/examples/summary", reply=ExampleSummary)
+async def summarise_examples(request: Request, options: Options) -> Response:
     """The commonest sources and labels, each with its number of examples."""
-    served = await _served(request)
+    served = await _served(request, options)
     return json_reply(await served.reading.run(listing.summary, served))
 
 
-@model_route(
-    router,
+@route(
     "GET",
     "/examples/export",
-    parameters=[MIN_REVISION],
     response_class=Response,
     responses={200: {"content": {"text/csv": _BINARY, "application/octet-stream": _BINARY}}},
 )
-async def export_examples(request: Request, query: Annotated[FilterQuery, Query()]) -> Response:
+async def export_examples(request: Request, options: FilterOptions) -> Response:
     """The taught examples with their ids, for `softwood train`: CSV, or `.npz` for pixels."""
-    served = await _served(request, FilterQuery)
-    file = await served.reading.run(export, served, filters_of(query))
+    served = await _served(request, options)
+    file = await served.reading.run(export, served, filters_of(options))
 
     async def parts() -> AsyncIterator[bytes]:
         while (part := await served.reading.finish(lambda: next(file.parts, None))) is not None:
@@ -398,44 +391,41 @@ async def export_examples(request: Request, query: Annotated[FilterQuery, Query(
     return StreamingResponse(parts(), 200, headers, file.media_type)
 
 
-@model_route(router, "DELETE", "/examples", reply=Deleted)
-async def delete_examples(request: Request, query: Annotated[BulkDeleteQuery, Query()]) -> Response:
+@route("DELETE", "/examples", reply=Deleted)
+async def delete_examples(request: Request, options: BulkDeleteOptions) -> Response:
     """Erase all the taught examples that match, as one revision. It needs at least one filter."""
-    served = await _served(request, BulkDeleteQuery)
-    options = filters_of(query), query.dry_run, query.expect, query.requeue
-    threads = served.reading if query.dry_run else served.writing
-    return json_reply(await threads.run(delete.delete_matching, served, *options))
+    served = await _served(request, options)
+    arguments = filters_of(options), options.dry_run, options.expect, options.requeue
+    threads = served.reading if options.dry_run else served.writing
+    return json_reply(await threads.run(delete.delete_matching, served, *arguments))
 
 
-@model_route(router, "DELETE", "/examples/{id:path}", reply=Revision)
-async def delete_example(
-    request: Request, id: str, query: Annotated[DeleteQuery, Query()]
-) -> Response:
+@route("DELETE", "/examples/{id:path}", reply=Revision)
+async def delete_example(request: Request, options: DeleteOptions) -> Response:
     """Erase an example, so that the model is as if it had never been taught it."""
-    served = await _served(request, DeleteQuery)
-    revision = await served.writing.run(delete.delete_one, served, id, query.requeue)
+    served = await _served(request, options)
+    id = request.path_params["id"]
+    revision = await served.writing.run(delete.delete_one, served, id, options.requeue)
     return json_reply({"revision": revision})
 
 
-@model_route(router, "GET", "/classes", reply=Classes, parameters=[MIN_REVISION])
-async def list_classes(request: Request) -> Response:
+@route("GET", "/classes", reply=Classes)
+async def list_classes(request: Request, options: Options) -> Response:
     """The classes as they are called now, and those that were renamed or retired."""
-    return json_reply(classes.describe(await (await _served(request)).current()))
+    return json_reply(classes.describe(await (await _served(request, options)).current()))
 
 
-@model_route(router, "POST", "/classes", body=ClassesRequest, reply=Classes)
-async def change_classes(request: Request) -> Response:
+@route("POST", "/classes", body=ClassesRequest, reply=Classes)
+async def change_classes(request: Request, options: Options) -> Response:
     """Rename, merge, retire or restore classes, for every version of the model."""
-    served = await _served(request)
-    event = class_event(await read_json(request))
+    served = await _served(request, options)
+    event = class_event(await read_json(request), options)
     return json_reply(await served.writing.run(classes.change, served, event))
 
 
-async def _served(request: Request, query: type[BaseModel] | None = None) -> Served:
-    """For a caller with the right to teach, and at the revision that was asked for."""
-    caller_of(request).require(Level.TEACH)
+async def _served(request: Request, options: Options) -> Served:
+    """The model, once it has reached the revision that was asked for."""
     served = await find_model(request)
-    if revision := min_revision(request):
-        await served.current(revision)
-    check_query(request, query)
+    if options.min_revision:
+        await served.current(options.min_revision)
     return served

@@ -1,30 +1,22 @@
-"""An HTTP request as a caller of the data plane, and the sending of its reply.
-
-JSON replies, and the one place where an error becomes an HTTP status.
-
-Reading a request's body within the limits, and parsing it as JSON.
-
-The options of a request, from its query or its body.
-"""
+"""One HTTP request: its caller, reading its body within the limits, and its reply or error."""
 
 import asyncio
 import zlib
 from collections.abc import Awaitable, Mapping
-from contextlib import aclosing
+from contextlib import nullcontext
 from typing import Any
 
 import orjson
 import pydantic_core
-from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Message, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
-from softwood.errors import SoftwoodError, choices, quoted
+from softwood.errors import SoftwoodError
 from softwood_service import errors
-from softwood_service.api.connection import CONNECTION, CONTEXT, Connection
+from softwood_service.api.guard import GUARD, Guard
 from softwood_service.auth import Budget, Caller
 from softwood_service.dataplane import DataPlane
 from softwood_service.errors import BadRequest, TooLarge, TooSlow, UnsupportedEncoding
@@ -33,42 +25,43 @@ from softwood_service.served import Served
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 
-SERVICE = "softwood.service"  # Where a request's scope keeps the Service.
+SERVICE, CALLER = "softwood.service", "softwood.caller"  # Keys of a request's ASGI scope.
 _SLICE = 1 << 18
 
 
-class RequestContext(Caller):
+class HttpCaller(Caller):
+    """Sends the reply, and cancels the request's task if the caller hangs up before that."""
+
     def __init__(self, scope: Scope, send: Send, budget: Budget) -> None:
         super().__init__(budget, dict(scope["headers"]))
-        self.route = ""
         self.status = 0
-        self.abandoned = False
-        self._connection: Connection | None = scope.get(CONNECTION)
-        self._task = asyncio.current_task(self._connection.loop) if self._connection else None
-        self._scope = scope
+        self.hung_up = False
+        self.guard: Guard | None = scope.get("state", {}).get(GUARD)
+        self._task = asyncio.current_task()
+        self._reader: asyncio.Future[Message] | None = None
         self._send = send
+        if self.guard:
+            self.guard.request_started(self._hang_up)
 
-    def abandon(self) -> None:
-        """The caller has gone, so stop working for it."""
+    def _hang_up(self) -> None:
         if self._task:
-            self.abandoned = True
+            self.hung_up = True
             self._task.cancel()
 
-    def finished(self) -> None:
-        """Only an error is left to send, and nothing to stop."""
+    def keep_reading(self, receive: Receive) -> None:
+        """uvicorn stops reading after a large body, and only a socket that is read shows EOF."""
+        self._reader = asyncio.ensure_future(receive())
+
+    def stop_watching(self) -> None:
+        """Only an error is left to send, so there is no work to cancel."""
         self._task = None
 
-    async def reply(self, response: Response) -> None:
-        """Send a reply whose body is at hand."""
-        connection = self._connection
-        if connection and response.status_code == 200 and len(response.body) <= _SLICE:
-            headers = [*response.raw_headers, (b"x-request-id", self.id)]
-            if connection.reply_at_once(self._scope, headers, bytes(response.body)):
-                self.status = 200
-                return
-        start = {"type": "http.response.start", "status": response.status_code}
-        await self.send(start | {"headers": response.raw_headers})
-        await self.send({"type": "http.response.body", "body": response.body})
+    def release(self) -> None:
+        super().release()
+        if self.guard:
+            self.guard.request_ended(self._hang_up)
+        if self._reader:
+            self._reader.cancel()
 
     def send(self, message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":
@@ -93,9 +86,9 @@ class RequestContext(Caller):
         self.count(-len(body))
 
 
-def caller_of(request: Request) -> RequestContext:
-    context: RequestContext = request.scope[CONTEXT]
-    return context
+def caller_of(request: Request) -> HttpCaller:
+    caller: HttpCaller = request.scope[CALLER]
+    return caller
 
 
 def service_of(request: Request) -> Service:
@@ -111,17 +104,10 @@ def plane_of(request: Request) -> DataPlane:
 def find_model(request: Request) -> Awaitable[Served]:
     """The version that the request's path names, or else the model's current one."""
     path = request.scope["path_params"]
-    return plane_of(request).find(request.scope[CONTEXT], path["name"], path.get("version"))
+    return plane_of(request).find(request.scope[CALLER], path["name"], path.get("version"))
 
 
-EXPECTED = (
-    errors.ServiceError,
-    SoftwoodError,
-    ValidationError,
-    RequestValidationError,
-    HTTPException,
-    ClientDisconnect,
-)
+EXPECTED = errors.ServiceError, SoftwoodError, ValidationError, HTTPException, ClientDisconnect
 RETRY = {"Retry-After": "1"}
 _STATUSES: dict[type[errors.ServiceError], int] = {
     errors.BadRequest: 400,
@@ -140,7 +126,7 @@ _JSON_TYPE = (b"content-type", b"application/json")
 
 
 class _Json(Response):
-    """Spares the usual reply Starlette's general way of making headers."""
+    """A 200 reply, without the cost of Starlette's general way of making headers."""
 
     background = None
     status_code = 200
@@ -160,9 +146,6 @@ def json_reply(
 
 def error_reply(error: Exception) -> Response:
     match error:
-        case RequestValidationError():
-            first = error.errors()[0]
-            error = errors.BadRequest(f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
         case HTTPException(status_code=404):
             error = errors.NotFound("there is no such route; /docs lists them")
         case HTTPException():
@@ -171,39 +154,6 @@ def error_reply(error: Exception) -> Response:
             error = errors.BadRequest("the caller closed the connection")
     kind, message = errors.explained(error)
     return json_reply({"error": message}, _STATUSES[kind], _HEADERS.get(_STATUSES[kind]))
-
-
-def whole_number(given: object, name: str, least: int = 0) -> int:
-    if isinstance(given, str) and given.isdecimal() and len(given) < 20:
-        given = int(given)
-    if isinstance(given, float) and given.is_integer():
-        given = int(given)
-    if type(given) is not int or given < least:
-        raise BadRequest(f"{name} must be a whole number, {least} or more")
-    return given
-
-
-def known_query(request: Request, *names: str) -> None:
-    """Refuse any query parameter but these, where ignoring a misspelt one would do harm."""
-    for name in request.query_params:
-        if name not in names:
-            hint = choices(name, names) if names else "it takes none"
-            raise BadRequest(f"this route has no query parameter {quoted(name)}; {hint}")
-
-
-def switch(request: Request, name: str, default: bool) -> bool:
-    """A query parameter that is true or false."""
-    if not request.scope["query_string"] or name not in request.query_params:
-        return default
-    if (given := request.query_params[name].lower()) not in ("true", "false", "1", "0"):
-        raise BadRequest(f"{name} must be true or false")
-    return given in ("true", "1")
-
-
-def min_revision(request: Request) -> int:
-    if not request.scope["query_string"]:
-        return 0
-    return whole_number(request.query_params.get("min_revision", 0), "min_revision")
 
 
 _STEP = 1 << 18
@@ -219,29 +169,31 @@ async def read_body(request: Request) -> bytes:
     if (declared := int(caller.headers.get(b"content-length", b"").lstrip(b"0") or 0)) > SMALL:
         _check_size(declared, caller.settings)
         caller.check_room(declared)
-    connection: Connection | None = request.scope.get(CONNECTION)
-    if connection and (body := connection.take_body(request.receive)) is not None:
-        _admit(body, caller)
-    else:
-        body = await _in_parts(request, caller)
+    body = await _receive(request.receive, caller)
     encoding = caller.headers.get(b"content-encoding")
     if encoding is None or encoding.lower() == b"identity":
         return body
     return await _inflate(body, encoding.lower(), caller)
 
 
-async def _in_parts(request: Request, caller: Caller) -> bytes:
-    body = bytearray()
-    seconds = caller.settings.max_transfer_seconds
+async def _receive(receive: Receive, caller: HttpCaller) -> bytes:
+    body, more, seconds = bytearray(), True, caller.settings.max_transfer_seconds
+    # Most bodies come with their headers, and need no timer.
+    arrived = caller.guard is not None and not caller.guard.receiving_body
     try:
-        async with asyncio.timeout(seconds), aclosing(request.stream()) as parts:
-            async for part in parts:
+        async with nullcontext() if arrived else asyncio.timeout(seconds):
+            while more:
+                if (message := await receive())["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                part, more = message.get("body", b""), message.get("more_body", False)
                 _admit(part, caller, so_far=len(body))
                 body += part
     except TimeoutError:
         raise TooSlow(
             f"the body did not arrive within {seconds:g} s (--max-transfer-seconds)"
         ) from None
+    if len(body) > SMALL:
+        caller.keep_reading(receive)
     return bytes(body)
 
 

@@ -1,31 +1,34 @@
-"""The routes that read the prediction log, dismiss from its queue, and erase from it.
+"""The /v1 routes of the prediction log: the review queue, drift and live accuracy."""
 
-The replies of the prediction log's routes.
-"""
+from functools import partial
+from typing import Any
 
-from typing import Annotated, Any
-
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from softwood.labels import Label
-from softwood_service.api.http import (
-    caller_of,
-    find_model,
-    json_reply,
-    known_query,
-    min_revision,
-    service_of,
-)
-from softwood_service.api.routing import MIN_REVISION, model_route
-from softwood_service.api.v1 import Open, Prediction
+from softwood_service.api.http import find_model, json_reply, service_of
+from softwood_service.api.routing import Options, Positive, Reply, model_route
+from softwood_service.api.v1 import Prediction
 from softwood_service.auth import Level
 from softwood_service.monitoring.monitor import DRIFT_ROWS, MOST_ROWS, Monitor
 from softwood_service.serialization import to_json
 from softwood_service.served import Served
 
+_MOST_REVIEWED = 1000
 
-class _Row(Open):
+
+class ReviewOptions(Options):
+    limit: Positive = Field(20, description=f"How many to give; at most {_MOST_REVIEWED:,}.")
+
+
+class DriftOptions(Options):
+    limit: Positive = Field(
+        DRIFT_ROWS, description=f"How many of the latest rows to use; at most {MOST_ROWS:,}."
+    )
+
+
+class _Row(Reply):
     id: str
     row: Any = Field(description="As it was sent.")
     logged_at: str = Field(json_schema_extra={"format": "date-time"})
@@ -40,7 +43,7 @@ class LoggedPrediction(_Row):
     labelled: bool
 
 
-class Alternative(Open):
+class Alternative(Reply):
     label: Label
     probability: float
 
@@ -54,36 +57,36 @@ class ReviewItem(_Row):
     copies: int = Field(description="How many logged rows are this very row.")
 
 
-class Review(Open):
+class Review(Reply):
     predictions: list[ReviewItem]
     waiting: int = Field(description="Distinct rows that are neither labelled nor dismissed.")
     version: int
     revision: int
 
 
-class Dismissal(Open):
+class Dismissal(Reply):
     id: str
     dismissed: bool
 
 
-class Erasure(Open):
+class Erasure(Reply):
     id: str
     erased: bool
 
 
-class Moved(Open):
+class Moved(Reply):
     distance: float | None = Field(description="Jensen-Shannon, 0 to 1; null with no rows.")
     drifted: bool
 
 
-class DriftReport(Open):
+class DriftReport(Reply):
     rows: int
     columns: dict[str, Moved]
     predictions: Moved
     version: int
 
 
-class LiveScore(Open):
+class LiveScore(Reply):
     labelled: int = Field(description="The predictions with feedback that the score is over.")
     accuracy: float | None = None
     rmse: float | list[float] | None = None
@@ -91,21 +94,17 @@ class LiveScore(Open):
 
 
 router = APIRouter(tags=["prediction log"])
+route = partial(model_route, router, level=Level.TEACH)
 
-_MOST_REVIEWED = 1000
 
-
-@model_route(router, "GET", "/review", reply=Review, parameters=[MIN_REVISION])
-async def review(
-    request: Request,
-    limit: Annotated[int, Query(ge=1, description=f"At most {_MOST_REVIEWED} are given.")] = 20,
-) -> Response:
+@route("GET", "/review", reply=Review)
+async def review(request: Request, options: ReviewOptions) -> Response:
     """Logged predictions that have no label yet, those most worth labelling first."""
-    monitor, served = await _find(request, "limit")
-    state = await served.current(min_revision(request))
+    monitor, served = await _find(request)
+    state = await served.current(options.min_revision)
 
     def listed() -> bytes:
-        queue = monitor.review(served, state.model, min(limit, _MOST_REVIEWED))
+        queue = monitor.review(served, state.model, min(options.limit, _MOST_REVIEWED))
         return to_json({**queue, "version": served.version, "revision": state.revision})
 
     body = await monitor.work.run(listed)
@@ -113,48 +112,44 @@ async def review(
     return Response(body, media_type="application/json")
 
 
-@model_route(router, "DELETE", "/review/{id}", reply=Dismissal)
-async def dismiss(request: Request, id: str) -> Response:
+@route("DELETE", "/review/{id}", reply=Dismissal)
+async def dismiss(request: Request) -> Response:
     """Take a prediction, and every copy of its row, out of the queue without labelling it."""
-    return await _set_dismissed(request, id, True)
+    return await _set_dismissed(request, True)
 
 
-@model_route(router, "PUT", "/review/{id}", reply=Dismissal)
-async def undo_dismissal(request: Request, id: str) -> Response:
+@route("PUT", "/review/{id}", reply=Dismissal)
+async def undo_dismissal(request: Request) -> Response:
     """Put a dismissed prediction back into the queue."""
-    return await _set_dismissed(request, id, False)
+    return await _set_dismissed(request, False)
 
 
-@model_route(router, "GET", "/predictions/{id}", reply=LoggedPrediction)
-async def logged_prediction(request: Request, id: str) -> Response:
+@route("GET", "/predictions/{id}", reply=LoggedPrediction)
+async def logged_prediction(request: Request) -> Response:
     """A logged row, with what was answered at the time."""
     monitor, served = await _find(request)
-    return json_reply(await monitor.work.run(monitor.prediction, served, id))
+    return json_reply(await monitor.work.run(monitor.prediction, served, request.path_params["id"]))
 
 
-@model_route(router, "DELETE", "/predictions/{id}", reply=Erasure)
-async def erase_prediction(request: Request, id: str) -> Response:
+@route("DELETE", "/predictions/{id}", reply=Erasure)
+async def erase_prediction(request: Request) -> Response:
     """Erase a prediction from the log. An example that was taught from it stays."""
     monitor, served = await _find(request)
+    id = request.path_params["id"]
     await monitor.work.run(monitor.erase, served.name, id)
     return json_reply({"id": id, "erased": True})
 
 
-@model_route(router, "GET", "/drift", reply=DriftReport, parameters=[MIN_REVISION])
-async def drift(
-    request: Request,
-    limit: Annotated[
-        int, Query(ge=1, description=f"How many of the latest rows; at most {MOST_ROWS} are used.")
-    ] = DRIFT_ROWS,
-) -> Response:
+@route("GET", "/drift", reply=DriftReport)
+async def drift(request: Request, options: DriftOptions) -> Response:
     """How far the latest logged rows, and their answers, are from those of training."""
-    monitor, served = await _find(request, "limit")
-    await served.current(min_revision(request))
-    found = await monitor.work.run(monitor.drift, served, limit)
+    monitor, served = await _find(request)
+    await served.current(options.min_revision)
+    found = await monitor.work.run(monitor.drift, served, options.limit)
     return json_reply({**found, "version": served.version})
 
 
-@model_route(router, "GET", "/accuracy", reply=LiveScore)
+@route("GET", "/accuracy", reply=LiveScore)
 async def accuracy(request: Request) -> Response:
     """The accuracy or RMSE of this version's latest predictions that got feedback."""
     monitor, served = await _find(request)
@@ -162,13 +157,12 @@ async def accuracy(request: Request) -> Response:
     return json_reply({**found, "version": served.version})
 
 
-async def _set_dismissed(request: Request, id: str, dismissed: bool) -> Response:
+async def _set_dismissed(request: Request, dismissed: bool) -> Response:
     monitor, served = await _find(request)
+    id = request.path_params["id"]
     await monitor.work.run(monitor.dismiss, served.name, id, dismissed)
     return json_reply({"id": id, "dismissed": dismissed})
 
 
-async def _find(request: Request, *query: str) -> tuple[Monitor, Served]:
-    caller_of(request).require(Level.TEACH)
-    known_query(request, "min_revision", *query)
+async def _find(request: Request) -> tuple[Monitor, Served]:
     return service_of(request).monitor, await find_model(request)

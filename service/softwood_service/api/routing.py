@@ -1,27 +1,103 @@
-"""Declaring routes: both addresses of a model's route, and its schemas for OpenAPI.
+"""Declaring a route once: its addresses, the access it needs, its options and its OpenAPI entry.
 
 Endpoints read their own bodies, because FastAPI's reading knows nothing of our limits and costs
-more than a prediction. The pydantic classes given here only describe those bodies.
-
-The OpenAPI document, and the page at /docs that shows it with no outside request.
+more than a prediction. The classes given as `body` and `reply` describe the messages in OpenAPI.
 """
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import cache, partial
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar, get_origin
 
 from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationInfo
 
-from softwood_service.api.http import json_reply
+from softwood.errors import choices, quoted
+from softwood_service.api.http import caller_of, read_json
+from softwood_service.auth import VARIABLES, Level
+from softwood_service.errors import BadRequest
 
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Response]])
+Handler = Callable[[Request], Awaitable[Response]]
 Json = dict[str, Any]
 
-REFERENCE = "#/components/schemas/{model}"
-BODIES: dict[str, type] = {}  # The request bodies that routes refer to, by name.
+POST_HANDLERS: dict[str, Handler] = {}  # Those of the model routes, by path.
+_BODIES: dict[str, type] = {}  # The request bodies that routes refer to, by name.
+_REFERENCE = "#/components/schemas/{model}"
+
+
+def _whole_number(least: int, given: object, info: ValidationInfo) -> int:
+    if isinstance(given, str) and given.isdecimal() and len(given) < 100:
+        given = int(given)
+    if isinstance(given, float) and given.is_integer():
+        given = int(given)
+    if type(given) is not int or given < least:
+        raise BadRequest(f"{info.field_name} must be a whole number, {least} or more")
+    return given
+
+
+Whole = Annotated[int, Field(ge=0), BeforeValidator(partial(_whole_number, 0))]
+Positive = Annotated[int, Field(ge=1), BeforeValidator(partial(_whole_number, 1))]
+
+
+class Options(BaseModel):
+    """The options of a route. Each may be given in the query, or beside the data in a JSON body."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    min_revision: Whole = Field(
+        0,
+        description="Answer from this revision or a later one, or else with a 503. Use it to read "
+        "your own teaching from another replica.",
+    )
+
+    @classmethod
+    def from_query(cls, request: Request) -> Self:
+        if not request.scope["query_string"]:
+            return _defaults(cls)  # type: ignore[no-any-return]
+        query, fields = request.query_params, cls.model_fields
+        if cls.model_config["extra"] == "forbid":
+            refuse_unknown(query.keys(), fields, "this route has no query parameter")
+        given: Json = {}
+        for name in fields.keys() & query.keys():
+            values = query.getlist(name)
+            is_list = get_origin(fields[name].annotation) is list
+            if len(values) > 1 and not is_list:
+                raise BadRequest(f"the query parameter {quoted(name)} is given more than once")
+            given[name] = values if is_list else values[0]
+        return cls.model_validate(given)
+
+    def with_body(self, body: Mapping[str, Any], *data_keys: str) -> Self:
+        """These options, and those that a JSON body has beside its `data_keys`."""
+        if len(body) == 1 and data_keys[0] in body:
+            return self
+        fields = type(self).model_fields
+        refuse_unknown(body, [*data_keys, *fields], "this route has no option")
+        added = self.model_validate({k: body[k] for k in fields if body.get(k) is not None})
+        given = {name: getattr(added, name) for name in added.model_fields_set}
+        for name in self.model_fields_set & given.keys():
+            if given[name] != getattr(self, name):
+                raise BadRequest(f"{name} has one value in the query and another in the body")
+        return self.model_copy(update=given)
+
+
+@cache
+def _defaults(options: type[Options]) -> Any:
+    return options.model_validate({})
+
+
+def refuse_unknown(given: Collection[str], known: Collection[str], problem: str) -> None:
+    """An option that was passed over could teach, list or delete more than the caller meant."""
+    for name in given:
+        if name not in known:
+            raise BadRequest(f"{problem} {quoted(name)}; {choices(name, list(known))}")
+
+
+class Reply(BaseModel):
+    """A reply, to which later releases may add keys."""
+
+    model_config = ConfigDict(extra="allow")
 
 
 class Error(BaseModel):
@@ -35,31 +111,16 @@ ERRORS: dict[int | str, Json] = {
 PUBLIC: Json = {"security": [{}]}  # For `openapi_extra`: the route needs no key.
 
 
-def parameter(name: str, place: str, description: str, **schema: Any) -> Json:
-    """An OpenAPI parameter that the endpoint reads for itself."""
-    facts = {"name": name, "in": place, "description": description, "required": place == "path"}
-    return facts | {"schema": schema}
+def _in_path(name: str, description: str, example: object, **schema: Any) -> Json:
+    facts = {"name": name, "in": "path", "required": True, "description": description}
+    return facts | {"example": example, "schema": schema}
 
 
-NAME = parameter("name", "path", "The model's folder.", type="string") | {"example": "penguins"}
-VERSION = parameter("version", "path", "A version.", type="integer", minimum=1) | {"example": 1}
-MIN_REVISION = parameter(
-    "min_revision",
-    "query",
-    "Answer from this revision or a later one, or else with a 503.",
-    type="integer",
-    minimum=0,
-)
-
-
-def request_body(body: type, *, csv: bool = False, required: bool = True) -> Json:
-    BODIES[body.__name__] = body
-    content: Json = {
-        "application/json": {"schema": {"$ref": REFERENCE.format(model=body.__name__)}}
-    }
-    if csv:
-        content["text/csv"] = {"schema": {"type": "string"}}
-    return {"requestBody": {"required": required, "content": content}}
+PATH_PARAMETERS = {
+    "name": _in_path("name", "The model's folder.", "penguins", type="string"),
+    "version": _in_path("version", "A version of it.", 1, type="integer", minimum=1),
+    "id": _in_path("id", "The example's or the prediction's id.", "ticket-17", type="string"),
+}
 
 
 def model_route(
@@ -67,76 +128,102 @@ def model_route(
     method: str,
     suffix: str,
     *,
+    level: Level = Level.READ,
     body: type | None = None,
     reply: type[BaseModel] | None = None,
     csv: bool = False,
-    parameters: Sequence[Json] = (),
     api: str = "v1",
-    **options: Any,
+    **settings: Any,
 ) -> Callable[[Endpoint], Endpoint]:
     """Register an endpoint at `/v1/models/{name}SUFFIX`, with and without a version.
 
-    `options` go to FastAPI's `add_api_route`.
+    The endpoint takes the request, and also `options` if it has any. The class that `options` is
+    annotated with declares them. `settings` go to FastAPI's `add_api_route`.
     """
-    responses = ERRORS | ({200: {"model": reply}} if reply else {}) | options.pop("responses", {})
+    responses = ERRORS | ({200: {"model": reply}} if reply else {}) | settings.pop("responses", {})
 
     def register(endpoint: Endpoint) -> Endpoint:
-        for infix, named in (("", [NAME]), ("/versions/{version}", [NAME, VERSION])):
+        declared = inspect.get_annotations(endpoint).get("options")
+        options: type[Options] = declared or Options
+
+        async def handler(request: Request) -> Response:
+            if level > Level.READ:
+                caller_of(request).require(level)
+            if method != "POST" and api == "v1":
+                await refuse_body(request)
+            given = options.from_query(request) if declared or api == "v1" else None
+            return await (endpoint(request, given) if declared else endpoint(request))
+
+        needs = f"\n\nNeeds a key from `{VARIABLES[level]}`, or a stronger one."
+        for infix in ("", "/versions/{version}"):
+            path = f"/{api}/models/{{name}}{infix}{suffix}"
+            in_path = [each for name, each in PATH_PARAMETERS.items() if "{" + name in path]
             router.add_api_route(
-                f"/{api}/models/{{name}}{infix}{suffix}",
-                endpoint,
+                path,
+                handler,
                 methods=[method],
+                name=endpoint.__name__,
+                description=(inspect.getdoc(endpoint) or "") + needs * (level > Level.READ),
                 response_model=None,
                 responses=responses,
                 operation_id=f"{api}_{endpoint.__name__}{'_version' if infix else ''}",
-                openapi_extra={"parameters": [*named, *parameters]}
+                openapi_extra={"parameters": in_path + (_in_query(options) if declared else [])}
                 | (request_body(body, csv=csv) if body else {}),
-                **options,
+                **settings,
             )
+            if method == "POST":
+                POST_HANDLERS[path] = handler
         return endpoint
 
     return register
 
 
-ABOUT: dict[str, Any] = {
+async def refuse_body(request: Request) -> None:
+    """Ignoring a body would, for one, carry out a delete that was meant as a dry run."""
+    if body := await read_json(request, empty=b"{}"):
+        named = quoted(next(iter(body))) if isinstance(body, dict) else "its options"
+        raise BadRequest(f"this route takes no body, so {named} would be ignored; use the query")
+
+
+@cache
+def _in_query(options: type[Options]) -> list[Json]:
+    return [
+        {"name": name, "in": "query", "description": schema.pop("description"), "schema": schema}
+        for name, schema in options.model_json_schema()["properties"].items()
+    ]
+
+
+def request_body(body: type, *, csv: bool = False, required: bool = True) -> Json:
+    _BODIES[body.__name__] = body
+    content: Json = {
+        "application/json": {"schema": {"$ref": _REFERENCE.format(model=body.__name__)}}
+    }
+    if csv:
+        content["text/csv"] = {"schema": {"type": "string"}}
+    return {"requestBody": {"required": required, "content": content}}
+
+
+ABOUT: Json = {
     "title": "softwood",
     "version": version("softwood"),
     "description": "Predict with, explain and teach soft decision forests and boundary trees. "
-    'Every error is `{"error": "what is wrong and where"}`.',
+    'Every error is `{"error": "what is wrong and where"}`. On `/v1`, an unknown option is '
+    "refused, and `min_revision` is allowed on every route. A route that takes a JSON body takes "
+    "its options there or in the query.",
 }
-swagger_files = StaticFiles(packages=[("fastapi_offline", "static")])
-router = APIRouter(include_in_schema=False)
 
 
-@router.get("/docs")
-async def docs() -> Response:
-    # Relative addresses, so that the page also works under a proxy's prefix.
-    return get_swagger_ui_html(
-        openapi_url="openapi.json",
-        title="softwood API",
-        swagger_js_url="static/docs/swagger-ui-bundle.js",
-        swagger_css_url="static/docs/swagger-ui.css",
-        swagger_favicon_url="static/docs/favicon.png",
-        swagger_ui_parameters={"validatorUrl": None},
-    )
-
-
-@router.get("/openapi.json")
-def openapi(request: Request) -> Response:
-    return json_reply(_document(request.app))
-
-
-def _document(app: FastAPI) -> dict[str, Any]:
-    """FastAPI's document, with the bodies and the key that our own layers read."""
-    document = app.openapi()
+def document(app: FastAPI) -> Json:
+    """FastAPI's OpenAPI document, with the bodies and the key that our own layers read."""
+    generated = app.openapi()
     _, bodies = TypeAdapter.json_schemas(
-        [(name, "validation", TypeAdapter(body)) for name, body in BODIES.items()],
-        ref_template=REFERENCE,
+        [(name, "validation", TypeAdapter(body)) for name, body in _BODIES.items()],
+        ref_template=_REFERENCE,
     )
     components = {
-        "schemas": bodies["$defs"] | document["components"]["schemas"],
+        "schemas": bodies["$defs"] | generated["components"]["schemas"],
         "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
     }
     # Relative to the document, so that requests from the page keep a proxy's prefix.
     servers = [{"url": "."}]
-    return document | {"components": components, "security": [{"key": []}, {}], "servers": servers}
+    return generated | {"components": components, "security": [{"key": []}, {}], "servers": servers}

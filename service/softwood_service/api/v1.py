@@ -1,15 +1,10 @@
-"""The /v1 routes that list and describe models, predict, explain and find neighbours.
-
-The rows in a request's body, which is JSON or CSV.
-
-The /v1 messages, as the OpenAPI document describes them.
-"""
+"""The /v1 routes that list and describe models, predict, explain and find neighbours."""
 
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, FailFast, Field
 
 from softwood.bundle import Kind
 from softwood.explain.boundary import BoundaryExplanation, Neighbour
@@ -22,14 +17,19 @@ from softwood_service.api.http import (
     find_model,
     is_csv,
     json_reply,
-    min_revision,
     parse_json,
     plane_of,
     read_body,
-    switch,
-    whole_number,
 )
-from softwood_service.api.routing import ERRORS, MIN_REVISION, model_route, parameter
+from softwood_service.api.routing import (
+    ERRORS,
+    Options,
+    Positive,
+    Reply,
+    Whole,
+    model_route,
+    refuse_body,
+)
 from softwood_service.dataplane import DataPlane, Predicted, Reported
 from softwood_service.errors import BadRequest
 from softwood_service.rows import Rows
@@ -37,42 +37,9 @@ from softwood_service.serialization import FEW_NUMBERS, SMALL
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 
-Options = dict[str, Any]
-
-
-async def read_rows(request: Request, served: Served, *names: str) -> tuple[Rows, Options]:
-    """The rows, and those of the options `names` that are in the body or else in the query."""
-    plane, body = plane_of(request), await read_body(request)
-    if csv := is_csv(request):
-        decode = partial(_from_csv, body, served.bundled.schema, plane.settings)
-    else:
-        decode = partial(_from_json, body, names, plane.settings)
-    rows, options = await plane.read(caller_of(request), served, decode, len(body), slow=csv)
-    return rows, {**request.query_params, **options} if names else options
-
-
-def _from_json(body: bytes, names: tuple[str, ...], settings: Settings) -> tuple[Any, Options]:
-    message = parse_json(body, settings)
-    rows = message.get("rows") if isinstance(message, dict) else None
-    if not isinstance(rows, list):
-        raise BadRequest('the body must be {"rows": [row, ...]}, with a list even for one row')
-    return rows, {name: message[name] for name in names if message.get(name) is not None}
-
-
-def _from_csv(body: bytes, schema: Schema, settings: Settings) -> tuple[Any, Options]:
-    # DuckDB is large, and most servers never need it.
-    from softwood.data.files import requests
-
-    cells = partial(requests.read_cells, body, schema, settings.max_rows)
-    if schema.encoded:
-        return cells(), {}
-    values = requests.read_rows(body, schema, settings.max_rows)
-    return Rows(values, cells, len(body), schema.warnings(values)), {}
-
-
 Row = dict[str, Label | None] | list[Any] | str
-NEIGHBOURS, BREADTH = 5, 1000
 Prediction = Label | list[float]
+Given = TypeVar("Given", bound=Options)
 PENGUIN: dict[str, Any] = {
     "island": "Biscoe",
     "bill_length_mm": 46.1,
@@ -91,13 +58,7 @@ _PREDICTED: dict[str, Any] = {
 }
 
 
-class Open(BaseModel):
-    """A reply to which later releases may add keys."""
-
-    model_config = ConfigDict(extra="allow")
-
-
-class Column(Open):
+class Column(Reply):
     name: str
     type: str = Field(description="number, flag, category, date, duration, text or photo.")
     typical: Label | None = Field(description="The median, or the commonest category.")
@@ -106,7 +67,7 @@ class Column(Open):
     high: Label | None = None
 
 
-class Description(Open):
+class Description(Reply):
     name: str
     version: int
     kind: Kind
@@ -132,27 +93,34 @@ class Description(Open):
     errors: dict[str, str] = Field(description="Why a version failed to load, by version.")
 
 
-class Models(Open):
+class Models(Reply):
     models: list[Description]
     unavailable: dict[str, str] = Field(description="Why each other model cannot answer.")
 
 
-class PredictRequest(BaseModel):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [PENGUIN]}]})
-
+class RowsBody(BaseModel):
     rows: list[Row] = Field(
         description="Objects keyed by column, or arrays ordered as `columns`; null is missing. "
-        "For a model of pictures, base64 PNG or JPEG files, or arrays of pixels."
+        "For a model of pictures, base64 PNG or JPEG files, or arrays of pixels. "
+        "Extra keys in a row are ignored."
     )
 
 
-class Strange(Open):
+class PredictOptions(Options):
+    log: bool = Field(True, description="False keeps these rows out of the prediction log.")
+
+
+class PredictRequest(PredictOptions, RowsBody):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [PENGUIN]}]})
+
+
+class Strange(Reply):
     row: int = Field(description="Counted from 0.")
     column: str | None
     message: str
 
 
-class Answered(Open):
+class Answered(Reply):
     version: int
     revision: int
     warnings: list[Strange] | None = Field(
@@ -175,23 +143,29 @@ class Predictions(Answered):
     ids: list[str] | None = Field(None, description="With --log-predictions: one for each row.")
 
 
-class ExplainRequest(PredictRequest):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [PENGUIN], "top": 2}]})
-
+class ExplainOptions(Options):
     target: Label | None = Field(None, description="The class or regression target to explain.")
-    top: int = Field(TOP, ge=0, description="How many paths, wavelets or nearest nodes to give.")
-    change: list[str] | None = Field(None, description="Columns that a counterfactual may change.")
+    top: Whole = Field(TOP, description="How many paths, wavelets or nearest nodes to give.")
+    change: Annotated[list[str], FailFast()] = Field(
+        [], description="Columns that a counterfactual may change. In a query, repeat it for each."
+    )
+
+
+class ExplainRequest(ExplainOptions, RowsBody):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [PENGUIN], "top": 2}]})
 
 
 class Explanations(Answered):
     explanations: list[ForestExplanation | BoundaryExplanation]
 
 
-class NeighboursRequest(PredictRequest):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [[0.5, 0.25]], "k": 3}]})
+class NeighboursOptions(Options):
+    k: Positive = Field(5, description="How many examples to give for each row.")
+    breadth: Positive = Field(1000, description="A wider search is slower, and misses fewer.")
 
-    k: int = Field(NEIGHBOURS, ge=1, description="How many examples to give for each row.")
-    breadth: int = Field(BREADTH, ge=1, description="More is slower, and misses fewer.")
+
+class NeighboursRequest(NeighboursOptions, RowsBody):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [[0.5, 0.25]], "k": 3}]})
 
 
 class Neighbours(Answered):
@@ -200,97 +174,86 @@ class Neighbours(Answered):
 
 router = APIRouter(tags=["models"], responses=ERRORS)
 
-_FOR_CSV = "As in the body; for CSV."
-_TARGET = parameter("target", "query", _FOR_CSV, type="string")
-_TOP = parameter("top", "query", _FOR_CSV, type="integer", minimum=0)
-_CHANGE = parameter("change", "query", _FOR_CSV, type="array", items={"type": "string"})
-_K = parameter("k", "query", _FOR_CSV, type="integer", minimum=1)
-_BREADTH = parameter("breadth", "query", _FOR_CSV, type="integer", minimum=1)
-_LOG = parameter("log", "query", "False keeps these rows out of the log.", type="boolean")
-
 
 @router.get("/v1/models", response_model=Models)
 async def list_models(request: Request) -> Response:
     """Describe the current version of every model."""
+    await refuse_body(request)
+    Options.from_query(request)
     models, unavailable = await plane_of(request).describe_all()
     return json_reply({"models": models, "unavailable": unavailable})
 
 
-@model_route(router, "GET", "", reply=Description, parameters=[MIN_REVISION])
-async def describe(request: Request) -> Response:
+@model_route(router, "GET", "", reply=Description)
+async def describe(request: Request, options: Options) -> Response:
     """A model's columns, classes, scores and state."""
     served = await find_model(request)
-    return json_reply(await plane_of(request).describe(served, min_revision(request)))
+    return json_reply(await plane_of(request).describe(served, options.min_revision))
 
 
-@model_route(
-    router,
-    "POST",
-    "/predict",
-    body=PredictRequest,
-    reply=Predictions,
-    csv=True,
-    parameters=[MIN_REVISION, _LOG],
-)
-async def predict(request: Request) -> Response:
+@model_route(router, "POST", "/predict", body=PredictRequest, reply=Predictions, csv=True)
+async def predict(request: Request, options: PredictOptions) -> Response:
     """One prediction for each row, with probabilities where there are classes."""
-    plane, served = plane_of(request), await find_model(request)
-    rows, _ = await read_rows(request, served)
-    revision, logged = min_revision(request), switch(request, "log", True)
-    predicted = await plane.predict(caller_of(request), served, rows, revision, observed=logged)
+    plane, caller, served = plane_of(request), caller_of(request), await find_model(request)
+    rows, options = await read_rows(request, served, options)
+    predicted = await plane.predict(
+        caller, served, rows, options.min_revision, observed=options.log
+    )
     if predicted.answers.outputs.size > FEW_NUMBERS:
         return await plane.work.finish(_predictions, predicted, rows, served.version)
     return _predictions(predicted, rows, served.version)
 
 
-@model_route(
-    router,
-    "POST",
-    "/explain",
-    body=ExplainRequest,
-    reply=Explanations,
-    csv=True,
-    parameters=[MIN_REVISION, _TARGET, _TOP, _CHANGE],
-)
-async def explain(request: Request) -> Response:
+@model_route(router, "POST", "/explain", body=ExplainRequest, reply=Explanations, csv=True)
+async def explain(request: Request, options: ExplainOptions) -> Response:
     """For each row: a forest's attributions, paths and wavelets, or a boundary tree's walk."""
-    plane, served = plane_of(request), await find_model(request)
-    rows, options = await read_rows(request, served, "target", "top", "change")
-    target, top = options.get("target"), whole_number(options.get("top", TOP), "top")
-    change = _columns(request, options.get("change", []))
+    plane, caller, served = plane_of(request), caller_of(request), await find_model(request)
+    rows, options = await read_rows(request, served, options)
+    change = list(dict.fromkeys(options.change))
     reported = await plane.explain(
-        caller_of(request), served, rows, target, top, change, min_revision(request)
+        caller, served, rows, options.target, options.top, change, options.min_revision
     )
     return await _reply(plane, "explanations", reported, rows, served.version)
 
 
-@model_route(
-    router,
-    "POST",
-    "/neighbours",
-    body=NeighboursRequest,
-    reply=Neighbours,
-    csv=True,
-    parameters=[MIN_REVISION, _K, _BREADTH],
-)
-async def neighbours(request: Request) -> Response:
+@model_route(router, "POST", "/neighbours", body=NeighboursRequest, reply=Neighbours, csv=True)
+async def neighbours(request: Request, options: NeighboursOptions) -> Response:
     """For each row, the nearest examples that a boundary model stores, nearest first."""
-    plane, served = plane_of(request), await find_model(request)
-    rows, options = await read_rows(request, served, "k", "breadth")
-    k = whole_number(options.get("k", NEIGHBOURS), "k", least=1)
-    breadth = whole_number(options.get("breadth", BREADTH), "breadth", least=1)
+    plane, caller, served = plane_of(request), caller_of(request), await find_model(request)
+    rows, options = await read_rows(request, served, options)
     reported = await plane.neighbours(
-        caller_of(request), served, rows, k, breadth, min_revision(request)
+        caller, served, rows, options.k, options.breadth, options.min_revision
     )
     return await _reply(plane, "neighbours", reported, rows, served.version)
 
 
-def _columns(request: Request, change: Any) -> list[str]:
-    if change == request.query_params.get("change"):
-        return request.query_params.getlist("change")
-    if not (isinstance(change, list) and all(isinstance(each, str) for each in change)):
-        raise BadRequest('change must be a list of column names, such as ["amount"]')
-    return list(dict.fromkeys(change))
+async def read_rows(request: Request, served: Served, options: Given) -> tuple[Rows, Given]:
+    """The rows of a JSON or CSV body, and the query's `options` joined with those of the body."""
+    plane, body = plane_of(request), await read_body(request)
+    if csv := is_csv(request):
+        decode = partial(_from_csv, body, options, served.bundled.schema, plane.settings)
+    else:
+        decode = partial(_from_json, body, options, plane.settings)
+    return await plane.read(caller_of(request), served, decode, len(body), slow=csv)
+
+
+def _from_json(body: bytes, options: Given, settings: Settings) -> tuple[Any, Given]:
+    message = parse_json(body, settings)
+    rows = message.get("rows") if isinstance(message, dict) else None
+    if not isinstance(rows, list):
+        raise BadRequest('the body must be {"rows": [row, ...]}, with a list even for one row')
+    return rows, options.with_body(message, "rows")
+
+
+def _from_csv(body: bytes, options: Given, schema: Schema, settings: Settings) -> tuple[Any, Given]:
+    # The file reader is large, and most servers never need it.
+    from softwood.data.files import requests
+
+    cells = partial(requests.read_cells, body, schema, settings.max_rows)
+    if schema.encoded:
+        return cells(), options
+    values = requests.read_rows(body, schema, settings.max_rows)
+    return Rows(values, cells, len(body), schema.warnings(values)), options
 
 
 async def _reply(

@@ -512,7 +512,7 @@ def test_a_change_of_classes_that_makes_no_sense_is_refused(sides):
         (400, {"retire": "left"}, "retire"),
         (400, {"restore": ["up"]}, "no class 'up'"),
         (400, {"retire": ["left"], "restore": ["left"]}, "must be one of"),
-        (400, {"merge": ["left"]}, "must be one of"),
+        (400, {"merge": ["left"]}, "no option 'merge'"),
         (409, {"retire": ["left", "right"]}, "every class"),
     ]:
         assert words in sides.change_classes(status, **body)["error"]

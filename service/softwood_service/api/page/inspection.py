@@ -10,7 +10,7 @@ The replies of the routes that show what is inside a model.
 from typing import Annotated, Any
 
 import numpy as np
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from softwood.arrays import Floats, Ints
@@ -24,19 +24,35 @@ from softwood_service.api.http import (
     find_model,
     is_csv,
     json_reply,
-    min_revision,
     plane_of,
     read_body,
 )
-from softwood_service.api.routing import MIN_REVISION, model_route
-from softwood_service.api.v1 import Open, PredictRequest, Row, read_rows
+from softwood_service.api.routing import Options, Positive, Reply, Whole, model_route
+from softwood_service.api.v1 import Row, RowsBody, read_rows
 from softwood_service.errors import BadRequest, Conflict
 
 MOST_ITEMS = 10_000
 MOST_VALUES = 250_000
 """A reply ends before its rows hold more cells or pixels than this, but never before the first."""
 
-Limit = Annotated[int, Query(ge=1, description="The most to give; a reply may end sooner.")]
+Limit = Annotated[Positive, Field(description="The most to give; a reply may end sooner.")]
+
+
+class SamplesOptions(Options):
+    limit: Limit = 20
+
+
+class NodesOptions(Options):
+    tree: Whole = Field(0, description="Which tree of a boundary forest.")
+    node: list[int] = Field([], description="Only these nodes of it. Repeat it for each.")
+    after: Whole | None = Field(None, description="The previous page's `next`.")
+    limit: Limit = 1000
+    rows: bool = Field(False, description="Give each example's `row` too.")
+
+
+class RowsOptions(Options):
+    start: Whole = Field(0, description="How many rows to skip.")
+    limit: Limit = 100
 
 
 def bounded(limit: int, width: int) -> int:
@@ -50,19 +66,19 @@ async def reply(request: Request, content: dict[str, Any]) -> Response:
     return response
 
 
-class Importance(Open):
+class Importance(Reply):
     importance: dict[str, float] | list[list[float]] | None = Field(
         description="By column, or H x W for images; null for a boundary model."
     )
     version: int
 
 
-class Rows(Open):
+class Rows(Reply):
     rows: list[Row]
     version: int
 
 
-class Cells(Open):
+class Cells(Reply):
     names: list[str] = Field(description="The file's header.")
     cells: list[list[str | None]] = Field(description="Its rows, without the empty ones.")
     positions: list[int | None] = Field(description="Where each of the model's columns is.")
@@ -73,7 +89,7 @@ class Node(ListedNode):
     taught: bool
 
 
-class NodePage(Open):
+class NodePage(Reply):
     nodes: list[Node] = Field(description="By number, so each comes after its parent.")
     next: int | None = Field(description="The next page's `after`; null on the last page.")
     version: int
@@ -91,31 +107,27 @@ async def importance(request: Request) -> Response:
     return await reply(request, {**facts, "version": served.version})
 
 
-@model_route(router, "GET", "/samples", reply=Rows, parameters=[MIN_REVISION])
-async def samples(request: Request, limit: Limit = 20) -> Response:
+@model_route(router, "GET", "/samples", reply=Rows)
+async def samples(request: Request, options: SamplesOptions) -> Response:
     """Rows to try: the examples that the bundle stores, or else one typical row."""
     plane, served = plane_of(request), await find_model(request)
-    model = (await served.current(min_revision(request))).model
-    rows = await plane.work.run(model.sample_rows, bounded(limit, model.schema.width))
+    model = (await served.current(options.min_revision)).model
+    rows = await plane.work.run(model.sample_rows, bounded(options.limit, model.schema.width))
     return await reply(request, {"rows": rows, "version": served.version})
 
 
-@model_route(router, "GET", "/nodes", reply=NodePage, parameters=[MIN_REVISION])
-async def list_nodes(
-    request: Request,
-    tree: Annotated[int, Query(ge=0, description="Which tree of a boundary forest.")] = 0,
-    node: Annotated[list[int] | None, Query(description="Only these nodes of it.")] = None,
-    after: Annotated[int | None, Query(ge=0, description="The previous page's `next`.")] = None,
-    limit: Limit = 1000,
-    rows: Annotated[bool, Query(description="Give each example's `row` too.")] = False,
-) -> Response:
+@model_route(router, "GET", "/nodes", reply=NodePage)
+async def list_nodes(request: Request, options: NodesOptions) -> Response:
     """One boundary tree's nodes. Taught rows go only to callers who may list examples."""
     plane, served = plane_of(request), await find_model(request)
-    taught = await served.current(min_revision(request))
+    taught = await served.current(options.min_revision)
     if not isinstance(model := taught.model, BoundaryModel):
         raise Conflict(f"{served.name!r} is a forest, whose nodes hold no examples; use explain")
-    limit = bounded(limit, model.schema.width if rows else 1)
-    numbers = await plane.work.run(_chosen, model, tree, node, after)
+    rows = options.rows
+    limit = bounded(options.limit, model.schema.width if rows else 1)
+    numbers = await plane.work.run(
+        _chosen, model, options.tree, options.node or None, options.after
+    )
     listed = await plane.work.run(model.describe_nodes, numbers[:limit].tolist(), rows)
     nodes = [{**each, "taught": taught.has(each["example"]["id"])} for each in listed]
     if rows and taught.revision and caller_of(request).may_see_rows():
@@ -134,15 +146,8 @@ def _chosen(model: BoundaryModel, tree: int, asked: list[int] | None, after: int
     return numbers if after is None else numbers[numbers > min(after, model.nodes)]
 
 
-files_router = APIRouter(tags=["models"])
-
-
-@model_route(files_router, "POST", "/rows", body=PredictRequest, reply=Rows, csv=True)
-async def rows_as_read(
-    request: Request,
-    start: Annotated[int, Query(ge=0, description="How many rows to skip.")] = 0,
-    limit: Limit = 100,
-) -> Response:
+@model_route(router, "POST", "/rows", body=RowsBody, reply=Rows, csv=True)
+async def rows_as_read(request: Request, options: RowsOptions) -> Response:
     """The rows that were sent, as the model reads them, without any text or photo."""
     plane, served = plane_of(request), await find_model(request)
     schema = served.bundled.schema
@@ -152,13 +157,14 @@ async def rows_as_read(
         schema, body = schema.with_columns(plain), await read_body(request)
         values = await plane.work.run(_values, body, schema, plane.settings.max_rows)
     else:
-        values = (await read_rows(request, served))[0].values
-    some = values[start : start + bounded(limit, schema.width)]
+        read, options = await read_rows(request, served, options)
+        values = read.values
+    some = values[options.start :][: bounded(options.limit, schema.width)]
     rows = await plane.work.run(schema.rows, some, UNSEEN_TEXT)
     return await reply(request, {"rows": rows, "version": served.version})
 
 
-@model_route(files_router, "POST", "/cells", reply=Cells)
+@model_route(router, "POST", "/cells", reply=Cells)
 async def cells_as_written(request: Request) -> Response:
     """All columns of a `text/csv` body as text, with one row for each of its predictions."""
     plane, served = plane_of(request), await find_model(request)

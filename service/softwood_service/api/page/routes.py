@@ -1,13 +1,15 @@
-"""Serving the page's files, and one router for all that the page adds to the service."""
+"""Serving the two pages, the web page and /docs, neither of which makes an outside request."""
 
 import mimetypes
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.staticfiles import StaticFiles
 
+from softwood_service.api.http import json_reply
 from softwood_service.api.page import inspection
-from softwood_service.api.page import inspection as files
+from softwood_service.api.routing import document
 
 # Trusted Types make the browser refuse any text that a script tries to use as markup.
 _POLICY = (
@@ -25,10 +27,10 @@ _HEADERS = {
 # Windows' registry may call these plain text, which browsers refuse to run as modules.
 mimetypes.add_type("text/javascript", ".js")
 _files = StaticFiles(directory=Path(__file__).with_name("static"))
+swagger_files = StaticFiles(packages=[("fastapi_offline", "static")])
 
 router = APIRouter()
 router.include_router(inspection.router)
-router.include_router(files.files_router)
 
 
 @router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
@@ -41,3 +43,21 @@ async def page_file(request: Request, path: str) -> Response:
     reply = await _files.get_response(path, request.scope)
     reply.headers.update(_HEADERS)
     return reply
+
+
+@router.get("/docs", include_in_schema=False)
+async def docs() -> Response:
+    # Relative addresses, so that the page also works under a proxy's prefix.
+    return get_swagger_ui_html(
+        openapi_url="openapi.json",
+        title="softwood API",
+        swagger_js_url="static/docs/swagger-ui-bundle.js",
+        swagger_css_url="static/docs/swagger-ui.css",
+        swagger_favicon_url="static/docs/favicon.png",
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+
+
+@router.get("/openapi.json", include_in_schema=False)
+def openapi(request: Request) -> Response:
+    return json_reply(document(request.app))

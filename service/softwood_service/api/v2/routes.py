@@ -1,13 +1,10 @@
-"""The /v2 routes: health, metadata, inference and the model repository.
-
-Inference messages over HTTP: JSON, which binary tensors may follow.
-"""
+"""The Open Inference Protocol over HTTP, where binary tensors may follow a message's JSON."""
 
 from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 from softwood.errors import quoted
 from softwood_service.api.http import (
@@ -15,7 +12,6 @@ from softwood_service.api.http import (
     caller_of,
     find_model,
     json_reply,
-    min_revision,
     parse_json,
     plane_of,
     read_body,
@@ -24,9 +20,9 @@ from softwood_service.api.http import (
 )
 from softwood_service.api.routing import (
     ERRORS,
-    MIN_REVISION,
-    NAME,
+    PATH_PARAMETERS,
     PUBLIC,
+    Options,
     model_route,
     request_body,
 )
@@ -42,6 +38,10 @@ from softwood_service.settings import Settings
 BINARY = "application/octet-stream"
 _JSON_LENGTH = "Inference-Header-Content-Length"
 _validated = TypeAdapter(InferRequest).validator.validate_python
+
+
+class InferOptions(Options):
+    model_config = ConfigDict(extra="ignore")  # The protocol's clients may add their own.
 
 
 def decode(body: bytes, caller: Caller, min_revision: int) -> tuple[dict[str, Tensor], Asked]:
@@ -123,7 +123,7 @@ def encode(inferred: Inferred) -> Response:
 
 router = APIRouter(tags=["Open Inference Protocol"], responses=ERRORS)
 
-_ORDER = {"parameters": [NAME], **request_body(schemas.Order, required=False)}
+_ORDER = {"parameters": [PATH_PARAMETERS["name"]], **request_body(schemas.Order, required=False)}
 
 
 @router.get("/v2", response_model=schemas.ServerMetadata)
@@ -167,14 +167,13 @@ async def model_ready(request: Request) -> Response:
     api="v2",
     body=schemas.InferRequest,
     reply=schemas.InferReply,
-    parameters=[MIN_REVISION],
     responses={200: {"model": schemas.InferReply, "content": {BINARY: {}}}},
 )
-async def infer(request: Request) -> Response:
+async def infer(request: Request, options: InferOptions) -> Response:
     """Tensors are JSON, or binary data after `Inference-Header-Content-Length` bytes of JSON."""
     plane, caller, served = plane_of(request), caller_of(request), await find_model(request)
     body = await read_body(request)
-    decoded = partial(decode, body, caller, min_revision(request))
+    decoded = partial(decode, body, caller, options.min_revision)
     return await protocol.infer(plane, caller, served, len(body), decoded, encode)
 
 
