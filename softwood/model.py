@@ -173,17 +173,35 @@ class Model(ABC):
             raise SettingError(f"top must be 0 or more, not {quoted(top)}")
         return self.explain_values(self.schema.parse_and_warn(rows), target, top, change, rows)
 
-    def learn(self, rows: Any, labels: Sequence[Any] | Array) -> list[Learned]:
+    def learn(self, rows: Any, labels: Any) -> list[Learned]:
         """Teach these rows as one batch. Each then predicts its label, and moves the rows near it.
 
         Each result has the lesson's `id`, what was `predicted` before the batch, whether it was
         `inserted` as a node, and any `warnings`. A new label becomes a new class.
         """
         values = self.schema.parse(rows)
-        given = np.asarray(labels).tolist() if hasattr(labels, "__array__") else labels
-        # Values cannot give back text, photos or unseen categories.
-        lossy = self.schema.encoded or (values[:, self.schema.category_slots] < 0).any()
-        return self.learn_values(values, given, self.schema.shown(rows) if lossy else None)
+        labels = np.asarray(labels).tolist() if hasattr(labels, "__array__") else labels
+        if not isinstance(labels, list | tuple | range) or len(labels) != len(values):
+            raise DataError(f"labels must be a list with one for each of the {len(values)} rows")
+        codes, target_schema = self.state.coded(labels)
+        codes = codes[:, 0].astype(np.int64) if target_schema.classes else codes
+        ids = Dataset(self.schema, target_schema, values, codes).example_ids(np.arange(len(values)))
+        stored = None
+        if self.bundle.settings.get("examples", True):
+            # Values cannot give back text, photos or unseen categories.
+            lossy = self.schema.encoded or (values[:, self.schema.category_slots] < 0).any()
+            stored = self.schema.shown(rows) if lossy else self.schema.rows(values)
+        batch = np.full(len(ids), len(self.state))
+        lessons = Teach(ids, batch, self.records(values), labels, stored)
+        predicted, warnings = self.predicted(lessons.records), self.lesson_warnings(lessons, values)
+        self.__dict__ = vars(self.apply(lessons))  # one assignment, so that readers see all or none
+        results = [
+            Learned(id=each, predicted=answer, inserted=new)
+            for each, answer, new in zip(ids, predicted, self.inserted(ids), strict=True)
+        ]
+        for warning in warnings:
+            results[warning["row"]].setdefault("warnings", []).append(warning["message"])
+        return results
 
     def support(self, ids: Sequence[str]) -> Floats:
         """From 0 to 1: how far the model and its neighbours agree with each of these lessons.
@@ -217,7 +235,7 @@ class Model(ABC):
             "threshold": target_schema.threshold,
             "nodes": self.nodes,
             "revision": 0,
-            "digest": self.digest,
+            "digest": self.digest if self._privacy.public is None else self._public_digest,
             "teachable": self.teachable,
             "public_examples": bool(self._public_privacy.public),
             "renamed": {old: self.shown_label(old) for old in self.names.renamed},
@@ -332,28 +350,6 @@ class Model(ABC):
     def explanation_text(self, explanation: Any, values: Floats) -> str:
         """One of this model's explanations in words, given its row's (width,) values."""
 
-    def learn_values(self, values: Floats, labels: Any, shown: Any = None) -> list[Learned]:
-        """`learn` for parsed rows. `shown` are the rows to store, if values cannot give them."""
-        if not isinstance(labels, list | tuple | range) or len(labels) != len(values):
-            raise DataError(f"labels must be a list with one for each of the {len(values)} rows")
-        codes, target_schema = self.state.coded(labels)
-        codes = codes[:, 0].astype(np.int64) if target_schema.classes else codes
-        ids = Dataset(self.schema, target_schema, values, codes).example_ids(np.arange(len(values)))
-        rows = None
-        if self.bundle.settings.get("examples", True):
-            rows = self.schema.rows(values) if shown is None else shown
-        batch = np.full(len(ids), len(self.state))
-        lessons = Teach(ids, batch, self.records(values), labels, rows)
-        predicted, warnings = self.predicted(lessons.records), self.lesson_warnings(lessons, values)
-        self.__dict__ = vars(self.apply(lessons))  # one assignment, so that readers see all or none
-        results = [
-            Learned(id=each, predicted=said, inserted=new)
-            for each, said, new in zip(ids, predicted, self.inserted(ids), strict=True)
-        ]
-        for warning in warnings:
-            results[warning["row"]].setdefault("warnings", []).append(warning["message"])
-        return results
-
     @property
     def example_ids(self) -> frozenset[str]:
         """The ids of all that the bundle holds of its training rows and saved lessons."""
@@ -462,6 +458,13 @@ class Model(ABC):
     def _trained_digest(self) -> str:
         """The checksum that the bundle had before any lesson was saved in it."""
         return str(self.bundle.details.get("trained_digest") or self.bundle.checksum)
+
+    @property
+    def _public_digest(self) -> str:
+        if self.state.as_trained and not self.state.gone:
+            return self.digest
+        trained = self.bundle.details.get("trained_digest") or self.bundle.checksum
+        return self.state.digest(trained, public=True)
 
     def _corrected(self, state: State, values: Floats) -> Corrected:
         answers, layers, _ = self.observe(values)

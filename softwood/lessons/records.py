@@ -27,7 +27,7 @@ from softwood.labels import TargetSchema
 from softwood.lessons.index import LANES, UNIT
 from softwood.schema import Schema
 
-RECORD_FORMAT = 2
+RECORD_FORMAT = 3
 """Raise this whenever parsing, hashing or the lesson space changes what a record holds."""
 
 _LIKELIEST = 8
@@ -203,9 +203,9 @@ class UnseenCategories:
         effect = np.square(outputs - other_outputs, dtype=np.float64).sum(axis=1).mean() / 2
         variance = np.concatenate([outputs, other_outputs]).var(axis=0, dtype=np.float64).sum()
         share = min(float(effect / max(variance, self._least_variance)), 1.0)
-        # New values are at least as far apart as the nearer pairs of known ones.
+        # New values are at least as far apart as known ones usually are.
         apart = np.linalg.norm(vectors / UNIT - other_vectors / UNIT, axis=1)
-        spacing = float(np.quantile(apart[apart > 0], 0.1)) if apart.any() else 1.0
+        spacing = float(np.median(apart[apart > 0])) if apart.any() else 1.0
         offset = max((1 - (1 - share) ** 2) ** 0.5, spacing / 2**0.5, _LEAST_OFFSET)
         return share, min(offset, 1.0)
 

@@ -81,7 +81,8 @@ class State:
     examples: ExampleTable | None = None
     """None without lessons."""
     _growing: _Growing | None = None
-    _hash: Any = None
+    _rows_hash: Any = None
+    _ids_hash: Any = None
     # Taken for good by the first successor, which alone may add to the index in place.
     _end: threading.Lock = field(default_factory=threading.Lock, init=False)
 
@@ -132,19 +133,24 @@ class State:
     def as_trained(self) -> bool:
         return self.examples is None and not self.names
 
-    def digest(self, trained: str) -> str:
-        """Of the lessons' rows and labels, which no processor rounds, on top of `trained`."""
+    def digest(self, trained: str, public: bool = False) -> str:
+        """Of the lessons' rows and labels, which no processor rounds, on top of `trained`.
+
+        That would confirm a guess at a row, so a `public` one is of the lessons' ids instead.
+        """
         if self.as_trained and not self.gone:
             return trained
+        running = self._ids_hash if public else self._rows_hash
         facts = [
             trained,
             self.target_schema.classes,
             self.target_schema.threshold,
-            sorted(self.gone),
-            self._hash and self._hash.hexdigest(),
+            len(self.gone) if public else sorted(self.gone),
+            running and running.hexdigest(),
+            sorted(self.names.renamed.items()),
+            sorted(self.names.retired),
         ]
-        names = [sorted(self.names.renamed.items()), sorted(self.names.retired)]
-        return hashlib.sha256(json.dumps([*facts, *names]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -230,7 +236,7 @@ class State:
         return start._adding([each.array[kept] for each in self.lessons])
 
     def _adding(self, new: Sequence[Array]) -> "State":
-        _, _, records, given, _ = new
+        ids, _, records, given, _ = new
         if not len(records):
             return self
         labels, target_schema = self.coded(given.tolist())
@@ -243,42 +249,44 @@ class State:
             before.outputs.appended(records["outputs"]),
             before.codes.appended(records["codes"]),
         )
-        running = self._hash.copy() if self._hash else hashlib.sha256()
-        running.update(np.column_stack([records["key"], labels.view(np.uint64)]).tobytes())
-        classes, earlier = len(target_schema.classes), self.examples
-        counted = labels if earlier else growing.labels.array
-        sizes = np.zeros(classes, np.int64)
-        if classes:
-            sizes = np.bincount(counted[:, 0].astype(np.int64) + 1, minlength=classes + 1)[1:]
-            sizes[: len(self.target_schema.classes)] += earlier.class_sizes if earlier else 0
-        classified = target_schema.task == "classification"
-        fold = earlier.fold if earlier else self._first_fold()
-        known, mistakes = int(fold.max(initial=-1)) + 1, earlier.mistakes if earlier else 0
-        if classified and known:
-            said = fold[
-                records["codes"][np.arange(len(records)), records["outputs"].argmax(axis=1)]
-            ]
-            mistakes += int(
-                np.sum((labels[:, 0] != said) & (labels[:, 0] >= 0) & (labels[:, 0] < known))
-            )
-        examples = ExampleTable(
-            search_index=self._indexed(lessons.records.array, growing.labels.array, classified),
-            remembered=len(self.memory.ids),
-            labels=growing.labels.array,
-            outputs=growing.outputs.array,
-            codes=growing.codes.array,
-            fold=fold,
-            class_sizes=sizes,
-            trained_classes=known,
-            mistakes=mistakes,
-        )
+        rows = np.column_stack([records["key"], labels.view(np.uint64)]).tobytes()
+        # The id of a lesson that was saved in the bundle is a hash of its row.
+        names = "".join("\n" if id in self.bundled else f"{id}\n" for id in ids.tolist())
         return replace(
             self,
             lessons=lessons,
             target_schema=target_schema,
-            examples=examples,
+            examples=self._table(lessons.records.array, growing, len(target_schema.classes)),
             _growing=growing,
-            _hash=running,
+            _rows_hash=_updated(self._rows_hash, rows),
+            _ids_hash=_updated(self._ids_hash, names.encode()),
+        )
+
+    def _table(self, records: Array, growing: _Growing, classes: int) -> ExampleTable:
+        """For all these lessons, of which this state has the first. Only the rest are read."""
+        earlier, new, labels = self.examples, records[len(self) :], growing.labels.array
+        fold = earlier.fold if earlier else self._first_fold()
+        trained_classes = int(fold.max(initial=-1)) + 1
+        sizes, mistakes = np.zeros(classes, np.int64), earlier.mistakes if earlier else 0
+        if classes:
+            codes = labels[len(earlier.labels) if earlier else 0 :, 0].astype(np.int64)
+            sizes += np.bincount(codes[codes != RETIRED], minlength=classes)
+            sizes[: len(self.target_schema.classes)] += earlier.class_sizes if earlier else 0
+        if classes and trained_classes:
+            taught = labels[-len(new) :, 0]
+            predicted = fold[new["codes"][np.arange(len(new)), new["outputs"].argmax(axis=1)]]
+            was_trained = (taught != RETIRED) & (taught < trained_classes)
+            mistakes += int(np.sum(was_trained & (taught != predicted)))
+        return ExampleTable(
+            search_index=self._indexed(records, labels),
+            remembered=len(self.memory.ids),
+            labels=labels,
+            outputs=growing.outputs.array,
+            codes=growing.codes.array,
+            fold=fold,
+            class_sizes=sizes,
+            trained_classes=trained_classes,
+            mistakes=mistakes,
         )
 
     def _first_fold(self) -> Ints:
@@ -293,11 +301,9 @@ class State:
         shape = len(labels), *self.lessons.records.array["outputs"].shape[1:]
         return _Growing(*map(Appendable, (labels, np.zeros(shape), np.zeros(shape, np.int32))))
 
-    def _indexed(self, records: Array, labels: Floats, classified: bool) -> index.Index:
-        """The index of all these, of which this state has the first."""
-
+    def _indexed(self, records: Array, labels: Floats) -> index.Index:
         def voting(some: Floats) -> Array:
-            return np.asarray((some[:, 0] != RETIRED) | (not classified))
+            return np.asarray((some[:, 0] != RETIRED) | (self.trained.task == "regression"))
 
         new, old = records[len(self) :], self.examples and self.examples.search_index
         if old and index.has_room(old, len(new)) and self._end.acquire(blocking=False):
@@ -305,3 +311,9 @@ class State:
         vectors = np.concatenate([self.memory.vectors, records["vector"]])
         keys = np.concatenate([np.zeros(len(self.memory.ids), np.uint64), records["key"]])
         return index.build(vectors, keys, voting(labels))
+
+
+def _updated(running: Any, content: bytes) -> Any:
+    running = running.copy() if running else hashlib.sha256()
+    running.update(content)
+    return running

@@ -24,6 +24,7 @@ from softwood.data.files.opening import Note
 from softwood.data.files.options import FileOptions
 from softwood.errors import BundleError, DataError, UnsupportedError, quoted
 from softwood.forest.summary import is_distilled
+from softwood.lessons.memory import public_ids, with_public_ids
 from softwood.model import Model
 from softwood.monitoring.comparison import (
     FEWEST_ROWS,
@@ -177,7 +178,10 @@ class Retraining:
         data = _as_now_named(data, named, lessons) if data.target_schema.classes else data
         self.report(f"Training on {len(data):,} rows, with the settings of {title(serving)}.")
         settings = _settings(named, len(data.target_schema.classes), self.changed)
-        return trained(replace(training, data=data), None, settings)
+        bundle = trained(replace(training, data=data), None, settings)
+        # Rows that were public stay so, unless a lesson has taken one's id.
+        public = public_ids(bundle) | public_ids(serving.bundle)
+        return with_public_ids(bundle, public.difference(() if data.ids is None else data.ids))
 
     def _compare(
         self, models: list[Model], lessons: ServedLessons, held: set[str]

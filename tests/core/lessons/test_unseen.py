@@ -85,7 +85,7 @@ def test_a_released_bundle_tells_new_values_apart(name):
     column = next(each.name for each in model.schema.columns if each.categories)
     (typical,) = model.schema.rows(model.schema.typical()[None])
     rows = [typical | {column: value} for value in ("one", "another", "a third")]
-    before = model.predict(rows[2:])
     model.learn(rows[:1], ["first"])
     model.learn(rows[1:2], ["second"])
-    assert model.predict(rows).tolist() == ["first", "second", *before]
+    assert model.predict(rows[:2]).tolist() == ["first", "second"]
+    assert model.predict_proba(rows[2:])[0, -2:].max() < 0.6
