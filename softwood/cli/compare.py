@@ -1,7 +1,4 @@
-"""`softwood compare`, and the flags and text that `promote` and `retrain` share with it.
-
-`softwood promote`.
-"""
+"""`softwood compare`, and the flags and text that `promote` and `retrain` share with it."""
 
 import re
 import tempfile
@@ -11,16 +8,15 @@ from typing import Any
 
 import click
 
-from softwood import load, versions
+from softwood import load
 from softwood.cli.layout import aligned, score_text
-from softwood.cli.options import PATH, Command, echo_json, given, note, options_from, taken
+from softwood.cli.options import PATH, Command, echo_json, note, options_from, taken
 from softwood.client import Client
 from softwood.data.files.options import FileOptions
 from softwood.display import number
-from softwood.errors import BundleError, DataError, SettingError
+from softwood.errors import DataError
 from softwood.model import Model
 from softwood.monitoring.comparison import (
-    FEWEST_ROWS,
     SLACK,
     Comparison,
     Difference,
@@ -171,50 +167,3 @@ def _changes_text(comparison: Comparison, a: str, b: str) -> str:
         f"{better.count('a'):,} for the worse. The worst come first:\n\n"
         + aligned([("row", "label", a, b), *listed])
     )
-
-
-@click.command()
-@click.argument("path", metavar="MODEL/N", type=PATH)
-@click.option("--data", type=PATH, help="Refuse a version that is clearly worse on these rows.")
-@file_comparing_options
-def promote(path: Path, data: Path | None, slack: float, **flags: Any) -> None:
-    """Make version N of MODEL the one that serves. An earlier N is a rollback.
-
-    Nothing is deleted: newer versions become staged, and can be promoted again.
-    """
-    if data is None and given({"url": flags["url"], "weight": flags["weight"]}):
-        raise SettingError("--from and --weight say how to compare, which needs --data")
-    folder = _numbered(path)
-    candidate = load(folder)  # a damaged version must not be chosen
-    name, serving = title(candidate), data and _serving(folder.parent)
-    if data and serving and serving.version != candidate.version:
-        comparison = compared(serving, candidate, data, **flags)
-        click.echo(comparison_text(comparison, title(serving), name, slack) + "\n")
-        stays = f"{name} was not promoted, and {title(serving)} still serves"
-        if worse := comparison.clearly_worse(slack):
-            raise DataError(f"{stays}: {worse_text(worse)}, which is clearly worse")
-        if comparison.rows < FEWEST_ROWS:
-            raise DataError(f"{stays}: it takes {FEWEST_ROWS} unseen rows to tell them apart")
-    elif data:
-        click.echo("No other version serves, so there is nothing to compare with.")
-    newer = versions.promote(folder)
-    click.echo(f"Promoted {name}: it now serves.")
-    if newer:
-        click.echo(f"Staged, and kept: version {', '.join(map(str, newer))}.")
-
-
-def _numbered(path: Path) -> Path:
-    folder = path.absolute()
-    if folder.name in map(str, versions.versions(folder.parent)):
-        return folder
-    if inside := versions.versions(path):
-        raise BundleError(f"name the version to promote, as in {path / str(inside[-1])}")
-    known = ", ".join(map(str, versions.versions(folder.parent)))
-    raise BundleError(f"there is no version at {path}" + (f"; choose from {known}" * bool(known)))
-
-
-def _serving(folder: Path) -> Model | None:
-    try:
-        return load(folder)
-    except BundleError:  # every version is staged or damaged
-        return None

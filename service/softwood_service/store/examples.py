@@ -419,13 +419,9 @@ def compact(run: Execute, name: str, start: int, stop: int, keys: Collection[str
                 )
 
 
-def count(run: Execute, name: str) -> int:
-    """The number of a name's live examples."""
+def forget(run: Execute, name: str) -> int:
+    """Delete every row that is written under a name's lock. Gives the number of examples."""
     live = run("SELECT taught - deletions FROM softwood_models WHERE name = ?", name)
-    return int(live[0][0]) if live else 0
-
-
-def forget(run: Execute, name: str) -> None:
-    """Delete every row that is written under a name's lock."""
     for table in ("models", "events", "examples", "records", "bundles", "feedback"):
         run(f"DELETE FROM softwood_{table} WHERE name = ?", name)
+    return int(live[0][0]) if live else 0

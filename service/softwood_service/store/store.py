@@ -4,12 +4,13 @@ import os
 import re
 import threading
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from softwood.errors import SettingError
+from softwood.versions import versions
 from softwood_service.errors import StoreRefused, StoreUnavailable
 from softwood_service.store import examples, predictions
 from softwood_service.store.database import Database, Execute, add_tombstone
@@ -30,33 +31,23 @@ _COMPACTED_AT_A_TIME = 8192  # Positions in one transaction, so that teaching go
 def find_state(given: str | None, models: Path) -> str:
     """What `--state` means for this models folder. Raises SettingError.
 
-    The default is beside the folder, so that it does not depend on where a command is run, and not
-    in it, where a sync or an image build would delete or copy it. A store in the working directory
-    is used too, and one is made there if the place beside the models is read-only.
+    By default it is the one store that is beside the folder, in it, or in the working directory.
+    A new one goes beside it, so that it does not depend on where a command is run, and no sync or
+    image build deletes or copies it. If that place is read-only, it goes in the working directory.
     """
     if given:
         _check_state(given)
         return given
-    beside = Path(os.path.normpath(models.absolute())).parent / FILE_NAME
-    here = Path.cwd() / FILE_NAME
-    if not os.path.lexists(beside):
-        writable = os.access(beside.parent, os.W_OK)
-        return str(beside if writable and not os.path.lexists(here) else here)
-    if os.path.lexists(here) and here.resolve() != beside.resolve():
-        raise SettingError(f"there are example stores at {beside} and {here}; choose with --state")
-    return str(beside)
-
-
-def count_lessons(models: Path, name: str, state: str | None) -> int:
-    """A name's live examples, in the store that `serve` would use. Raises SettingError."""
-    try:
-        with closing(Store(find_state(state, models))) as store:
-            if not store.exists():
-                return 0
-            with store.transaction() as run:
-                return examples.count(run, name)
-    except StoreUnavailable as error:
-        raise SettingError(str(error)) from error
+    models, here = Path(os.path.normpath(models.absolute())), Path.cwd()
+    folders = [models.parent, models, here]
+    if versions(models):  # One model is served, which may be in a models folder.
+        folders.insert(0 if models.parent.parent == here else 1, models.parent.parent)
+    found = {(each / FILE_NAME).resolve() for each in folders if os.path.lexists(each / FILE_NAME)}
+    if len(found) > 1:
+        places = " and ".join(map(str, sorted(found)))
+        raise SettingError(f"there are example stores at {places}; choose one with --state")
+    home = folders[0] if os.access(folders[0], os.W_OK) else here
+    return str(found.pop() if found else home / FILE_NAME)
 
 
 def _check_state(state: str) -> None:
@@ -171,8 +162,7 @@ class Store:
         """Erase all that is held for a name. Gives the numbers of examples and of predictions."""
         with self.transaction(name) as run:
             add_tombstone(run, name)
-            taught = examples.count(run, name)
-            examples.forget(run, name)
+            taught = examples.forget(run, name)
         with self.transaction(predictions.LOCK) as run:
             logged = predictions.forget(run, name)
         if isinstance(self.database, SQLite):
