@@ -12,7 +12,7 @@ import softwood
 from softwood.boundary.model import BoundaryModel
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions, Roles
-from softwood.data.files.prediction import read_labelled
+from softwood.data.files.reading import read_labelled
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
 from softwood_training.data.reading import read_training

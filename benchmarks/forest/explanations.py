@@ -17,7 +17,7 @@ import softwood
 from benchmarks import datasets, report
 from benchmarks.forest.speed import least_seconds
 from softwood.data.files.options import FileOptions
-from softwood.data.files.prediction import read_labelled
+from softwood.data.files.reading import read_labelled
 from softwood.explain.attribution import by_column
 from softwood.forest.wavelets import contrast
 from softwood.loading import open_bundle

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 
 LEVELS = [2, 3, 4, 5, 8, 12, 20, 30, 50, 200]
 PART = 100_000
@@ -59,14 +59,12 @@ def parquet_folder(folder: Path, rows: int, seed: int, ordered: bool = False) ->
 
 def csv_file(folder: Path, rows: int, seed: int) -> Path:
     """Written once, part by part. Files of different seeds share no rows."""
-    file, part = folder / f"synthetic-{rows}-{seed}.csv", folder / "part.csv"
+    file = folder / f"synthetic-{rows}-{seed}.csv"
     if not file.exists():
         draft = file.with_suffix(".draft")
         with draft.open("wb") as out:
             for start in range(0, rows, PART):
                 frame = table(min(PART, rows - start), seed * 1000 + start // PART)
-                duckdb.from_df(frame).write_csv(str(part), header=not start)
-                out.write(part.read_bytes())
-        part.unlink()
+                pl.from_pandas(frame).write_csv(out, include_header=not start)
         draft.rename(file)
     return file

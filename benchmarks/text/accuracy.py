@@ -20,7 +20,7 @@ from benchmarks import report
 from softwood.data.dataset import Dataset
 from softwood.data.encoders import CONFIG, shared
 from softwood.data.files.options import FileOptions, Roles
-from softwood.data.files.prediction import read_known
+from softwood.data.files.reading import read_known
 from softwood.loading import open_bundle
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary

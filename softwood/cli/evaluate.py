@@ -9,7 +9,7 @@ from softwood import load
 from softwood.cli.layout import SCORE_NAMES, aligned, score_text, share_text, streamed
 from softwood.cli.options import echo_json, model_and_data, note, taken
 from softwood.data.files.options import FileOptions
-from softwood.data.files.prediction import labelled_parts
+from softwood.data.files.reading import labelled_parts
 from softwood.monitoring.scores import Evaluation
 
 _WIDEST_MATRIX = 12

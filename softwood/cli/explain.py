@@ -10,7 +10,7 @@ from softwood import load
 from softwood.cli.layout import streamed
 from softwood.cli.options import model_and_data, note, taken
 from softwood.data.files.options import FileOptions
-from softwood.data.files.prediction import read_values
+from softwood.data.files.reading import read_values
 from softwood.display import percent, plain
 from softwood.explain.counterfactuals import Counterfactual
 from softwood.explain.words import words_text

@@ -14,12 +14,12 @@ from softwood.arrays import Array
 from softwood.cli.layout import streamed
 from softwood.cli.options import model_and_data, note, taken
 from softwood.data.cells import text_of
+from softwood.data.files.delimited import write_csv
 from softwood.data.files.opening import naming
 from softwood.data.files.options import FileOptions
 from softwood.data.files.pictures import FILES, holds_pictures
-from softwood.data.files.prediction import read_values
+from softwood.data.files.reading import read_values
 from softwood.data.files.table import name_key
-from softwood.data.files.writing import write_csv
 from softwood.errors import SettingError
 from softwood.model import Model
 
@@ -61,7 +61,7 @@ def predict(
         header = [*(table.names[each] for each in carried), *answered]
         columns = [*(table.columns[each] for each in carried), *answered.values()]
         rows: Iterable[Sequence[object]] = zip(*map(_cells, columns), strict=True)
-        numbers = table.row_numbers() if keep_empty or row_numbers else []
+        numbers = table.numbers.tolist()
         if keep_empty:
             filled, numbers = dict(zip(numbers, rows, strict=True)), list(table.span)
             rows = (filled.get(number, [None] * len(columns)) for number in table.span)

@@ -13,7 +13,7 @@ from softwood.cli.layout import aligned, share_text
 from softwood.cli.options import PATH, note, options_from, save_version, taken
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions
-from softwood.data.files.prediction import read_known
+from softwood.data.files.reading import read_known
 from softwood.display import plain
 from softwood.errors import DataError, SettingError, quoted
 from softwood.forest.thresholds import cheapest, cost_curve, with_threshold

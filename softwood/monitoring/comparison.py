@@ -17,10 +17,9 @@ from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
 from softwood.client import Client
 from softwood.data.dataset import Dataset
-from softwood.data.files.labelled import LabelledReader
-from softwood.data.files.opening import Note, read_tables
-from softwood.data.files.options import FileOptions
-from softwood.data.files.prediction import labelled_parts, read_labelled
+from softwood.data.files.opening import read_tables
+from softwood.data.files.options import FileOptions, Note
+from softwood.data.files.reading import labelled_parts, read_labelled
 from softwood.errors import DataError
 from softwood.labels import Label
 from softwood.lessons.events import Rename, Retire, Teach
@@ -40,7 +39,7 @@ class Scored:
     """One model's result for each row."""
 
     rows: Ints
-    """Their numbers in the file, from 1."""
+    """Their numbers in the file, as a spreadsheet shows them."""
     labels: Array
     predictions: Array
     """Like `labels`: (rows,) objects for classes, and otherwise (rows, targets)."""
@@ -258,15 +257,7 @@ def title(model: Model) -> str:
 def _score_file(
     model: Model, first: Model, path: Path, options: FileOptions, note: Note, weight: str | None
 ) -> Scored:
-    parts, before = [], 0
-    for table, data in labelled_parts(
-        path, model.schema, model.target_schema, options, note, weight
-    ):
-        rows = np.arange(len(table))
-        if len(data) < len(table):
-            labels = LabelledReader(model.schema, model.target_schema, options).labels(table)
-            rows = np.flatnonzero(~np.isnan(labels).any(axis=1))
-        if len(data):
-            parts.append(score(model, data, before + 1 + rows, first))
-        before += len(table)
-    return Scored.joined(parts)
+    parts = labelled_parts(path, model.schema, model.target_schema, options, note, weight)
+    return Scored.joined(
+        [score(model, data, table.numbers, first) for table, data in parts if data]
+    )

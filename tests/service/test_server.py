@@ -84,7 +84,7 @@ def test_a_server_of_forests_stays_light_and_outlives_a_log_that_nobody_reads(fo
                     assert client.post(PREDICT, content=BODY, headers=headers).status_code == 200
             libraries = " ".join(each.path for each in psutil.Process(process.pid).memory_maps())
             assert "onnxruntime" in libraries
-            assert not [name for name in ("numba", "duckdb", "torch") if name in libraries]
+            assert not [name for name in ("numba", "libarrow", "torch") if name in libraries]
             assert [each.name for each in forest.iterdir()] == ["diabetes"]
             process.terminate()
             assert process.wait(30) == 0

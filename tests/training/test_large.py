@@ -8,7 +8,7 @@ import pytest
 
 import softwood
 from small_memory import LIMITS, table
-from softwood.data.files.opening import data_files
+from softwood.data.files.opening import files_under
 from softwood.data.files.options import FileOptions, Roles
 from softwood_training.data.large import listing, read_together, shared_out
 from softwood_training.running.jobs import Batches
@@ -122,7 +122,7 @@ def test_photos_named_as_cameras_do_are_not_passed_over_for_a_table_beside_them(
         (folder / name).parent.mkdir(parents=True)
         (folder / name).touch()
         (folder / "notes.csv").touch()
-        assert data_files([folder]) == [folder / "notes.csv" if name[0] == "." else folder]
+        assert files_under(folder, print) == ([folder / "notes.csv"] if name[0] == "." else [])
 
 
 def test_a_first_file_without_labels_is_refused_though_another_has_some(cli, tmp_path):

@@ -20,8 +20,7 @@ from softwood.cli.compare import comparison_text, worse_text
 from softwood.cli.layout import SCORE_NAMES, score_text
 from softwood.client import Client
 from softwood.data.dataset import Dataset
-from softwood.data.files.opening import Note
-from softwood.data.files.options import FileOptions
+from softwood.data.files.options import FileOptions, Note
 from softwood.errors import BundleError, DataError, UnsupportedError, quoted
 from softwood.forest.summary import is_distilled
 from softwood.lessons.memory import public_ids, with_public_ids

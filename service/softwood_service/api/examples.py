@@ -291,7 +291,7 @@ def read_batch(
 ) -> Batch:
     model = served.latest.model
     if is_csv(request):
-        # DuckDB is large, and often never needed.
+        # Arrow is large, and often never needed.
         from softwood.data.files.requests import read_examples
 
         read = read_examples(body, model.schema, model.target_schema, settings.max_rows)

@@ -64,8 +64,8 @@ def _begun(parts: Iterator[bytes]) -> Iterator[bytes]:
 
 def _table(model: Model, blocks: Blocks) -> Iterator[bytes]:
     """`example_id`, the model's columns, its targets, `source`, `taught_at`, and the extra keys."""
-    # DuckDB is large, and often never needed.
-    from softwood.data.files.writing import write_csv
+    # Arrow is large, and often never needed.
+    from softwood.data.files.delimited import write_csv
 
     schema = model.schema
     own = [ID_COLUMN, *model.columns, *model.target_schema.targets]

@@ -1,181 +1,257 @@
-"""Delimited text as blocks of cells, read by DuckDB."""
+"""Delimited text: read as a stream by Arrow, and written so that no spreadsheet runs it."""
 
-import glob
+import csv
 import re
-import tempfile
-from collections.abc import Collection, Iterator, Sequence
-from functools import cache
-from pathlib import Path
-from typing import TextIO
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import zip_longest
+from types import SimpleNamespace
+from typing import Any, TextIO
 
-import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from softwood.arrays import Array
-from softwood.data.files.header import HEAD, header_row
-from softwood.data.files.writing import GUARDED, unguard
-from softwood.errors import DataError, LimitError, SettingError
+from softwood.data.files.header import HEAD, header_scores, too_many_fields
+from softwood.data.files.options import FileOptions
+from softwood.data.files.table import MAX_COLUMNS, check_width
+from softwood.errors import DataError, SettingError
 
-BLOCK = 8_000_000
-"""Characters read at a time, so that memory does not grow with the file."""
-MAX_COLUMNS = 20_000
-_LINE = 2_000_000  # bytes, unless DuckDB is told of more
-_USUAL = ",;\t|"
+CHUNK = 4_000_000
+"""Characters parsed at a time. A cell with line breaks can be at least this long."""
+_HEAD_CHARACTERS = 1 << 18
+_MAX_RAGGED = 100_000  # rows of another width than the usual one, in a chunk
+_QUOTE_ADVICE = "If quote marks are part of the text, give --no-quotes"
+_ALIGNMENT = re.compile(r'("[^"\r\n]*")|(?<![^\r\n])[ \t]+|[ \t]++(?![^\r\n])|([ \t])[ \t]*')
+
+# Spreadsheets take a leading apostrophe to mean text. Text that already begins like an escaped
+# formula gets one too, so that reading can always take exactly one off.
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-+=@])")
+_NUMBER = re.compile(r"[-+]\d+(\.\d+)?([eE][-+]?\d+)?")
+
+csv.field_size_limit(2**31 - 1)  # by default it refuses a long text, or a picture in base64
 
 
-@cache
-def _database() -> duckdb.DuckDBPyConnection:
-    """Take a `cursor()` of it for each use."""
-    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+def write_csv(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> bytes:
+    """UTF-8 CSV that reads back unchanged. None is an empty field."""
+    lines: list[str] = []
+    # The writer quotes the characters of its line ending, and a bare \r would start a new row.
+    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
+    if header is not None:
+        writer.writerow(map(_escaped, header))
+    writer.writerows(map(_escaped, row) for row in rows)
+    return "".join([f"{line[:-2]}\n" for line in lines]).encode()
 
 
-class DelimitedBlocks:
-    """Every line as a row, in columns of text. A line that ends early leaves None."""
+def _escaped(cell: object) -> object:
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell
 
-    def __init__(self, stream: TextIO, separator: str | None, expected: Sequence[str]) -> None:
-        """The stream must leave line endings as they are, since a quoted field may hold one."""
-        self._aligned = separator in ("space", "spaces")
-        separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator)
-        self.separator = " " if self._aligned else separator
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise SettingError("--separator must be one character, or the word tab or spaces")
-        self._stream, self._expected = stream, expected
-        self.numeric: Collection[int] = ()
-        """Columns that later blocks give as numbers if they plainly are, which is much faster."""
+
+class DelimitedText:
+    """Iterates over blocks of columns, with every row that a spreadsheet would show.
+
+    Cells are text, and None where a row ends early.
+    """
+
+    def __init__(
+        self,
+        stream: TextIO,
+        options: FileOptions,
+        expected: Sequence[str],
+        position: Callable[[], float],
+    ) -> None:
+        """`stream` must keep line endings. `position` gives the share of it that has been read."""
+        self.numeric: Mapping[int, str] = {}
+        """Arrow types for the columns that later blocks may give as numbers, which is faster."""
+        self.progress = 0.0
+        self._stream, self._options, self._position = stream, options, position
+        self._positions: deque[float] = deque()  # of the chunks that Arrow has read ahead
+        self._ragged: deque[Any] = deque()
+        self._has_quotes = False
+        self._aligned = options.separator in ("space", "spaces")
+
+        lines = stream.readlines(min(CHUNK, _HEAD_CHARACTERS)) or [""]
+        lines[0] = lines[0].removeprefix("\ufeff")
+        if "\0" in lines[0][:100]:
+            raise UnicodeError  # UTF-16 without a byte order mark is often valid UTF-8
+        self._head = "".join(lines)
+        lines = [self._unaligned(line[: 8 * _HEAD_CHARACTERS]) for line in lines]
+        self.separator = _given_separator(options) or _separator(lines[:HEAD], expected)
+
+        # Tab-separated files of messages and reviews seldom quote, and hold bare quote marks.
+        quoted, bare = (_widths(lines, self.separator, quotes) for quotes in (True, False))
+        usual = self.separator != "\t" or _uneven(quoted) < _uneven(bare)
+        self._quoted = usual if options.quotes is None else options.quotes
+        widths = quoted if self._quoted else bare
+        self._usual_width = max(widths, key=lambda width: (widths[width], width))
+        self._width = check_width(max(widths))
 
     def __iter__(self) -> Iterator[list[Array]]:
-        width = lines = 0
-        for text in _whole_rows(self._stream):
-            try:
-                separator = self.separator = self.separator or _separator(text, self._expected)
-                text = _tidied(text, separator, self._aligned)
-                width = width or _width(text, separator)
-                columns = self.numeric and _read_numbers(text, separator, width, self.numeric)
-                columns = columns or _read_text(text, separator, width)
-            except duckdb.Error as error:
-                raise DataError(_problem(str(error), lines)) from None
-            lines += text.count("\n")
-            yield (
-                [unguard(each) for each in columns]
-                if "'" in text and GUARDED.search(text)
-                else columns
-            )
-
-
-def _whole_rows(stream: TextIO) -> Iterator[str]:
-    while text := stream.read(BLOCK):
-        parts = [text.removeprefix("\ufeff"), stream.readline()]
-        # An odd number of quotes means a line break inside a field, or else a stray quote.
-        quotes, more = sum(part.count('"') for part in parts if '"' in part), 0
-        while quotes % 2 and more < BLOCK and (line := stream.readline()):
-            parts.append(line)
-            quotes, more = quotes + line.count('"'), more + len(line)
-        if not (text := "".join(parts)).isspace():
-            yield text
-
-
-def _tidied(text: str, separator: str, aligned: bool) -> str:
-    """Outside quotes: one kind of line ending, and a field in each line, or DuckDB skips it."""
-    if "\r" in text and "\r" not in "".join(text.split('"')[1::2]):
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if not (aligned or "\r" in text or "\n\n" in text or text.startswith("\n")):
-        return text
-    start = f"(?<![^{re.escape(separator)}\\s])"
-    parts = re.split(f'({start}"(?:[^"]++|"")*+")', f"\n{text}")
-    for at in range(0, len(parts), 2):
-        part = parts[at].replace("\r\n", "\n").replace("\r", "\n")
-        if aligned:
-            part = re.sub(" ?\n ?", "\n", re.sub("[ \t]+", " ", part))
-        parts[at] = re.sub("\n(?=\n)", '\n""', part)
-    return "".join(parts)[1:]
-
-
-def _separator(text: str, expected: Sequence[str]) -> str:
-    if "\0" in text[:100]:
-        raise DataError("it is not UTF-8 text; if it is UTF-16, give --encoding utf-16")
-    head = [line for line in re.split("[\r\n]+", text, maxsplit=HEAD)[:HEAD] if line.strip()]
-    for separator in _USUAL:
-        _width("\n".join(head), separator)  # DuckDB is slow to give up on a huge line
-    # Titles and decimal commas mislead DuckDB, so it is shown just the header if that is known.
-    at = header_row([re.split(f'["{_USUAL}]+', line) for line in head], expected)
-    query = """SELECT Delimiter FROM sniff_csv($1, all_varchar = true, header = false,
-        comment = '', quote = '"', ignore_errors = true, hive_partitioning = false)"""
-    sample = "\n".join(head if at is None else head[at : at + 1])
-    found = str(_query(f"{sample}\n", query)[0][0]) if re.search("[;\t|]", sample) else ","
-    if at is None and found == "," and head and all(";" in line for line in head):
-        raise DataError("both , and ; could separate its fields; settle it with --separator")
-    return found
-
-
-def _width(text: str, separator: str) -> int:
-    """The most fields that a line has."""
-    width = 1 + max(line.count(separator) for line in re.sub('"[^"]*"', "", text).split("\n"))
-    if width > MAX_COLUMNS:
-        raise LimitError(f"it has more than {MAX_COLUMNS:,} columns")
-    return width
-
-
-def _read_text(text: str, separator: str, width: int) -> list[Array]:
-    if text.count("\n") * width > 4 * len(text) + BLOCK:
-        raise DataError(f"one line has {width:,} fields, and most have far fewer")
-    # Short lines are padded and not skipped, and nothing but that padding reads as NULL.
-    padded = "null_padding = true, nullstr = '\x1f', allow_quoted_nulls = false"
-    return _query(text, _read_csv(text, ["VARCHAR"] * width, padded), separator)
-
-
-def _read_numbers(text: str, separator: str, width: int, numeric: Collection[int]) -> list[Array]:
-    """The block with these columns as numbers, or nothing if any line needs a closer look."""
-    types = ["DOUBLE" if at in numeric else "VARCHAR" for at in range(width)]
-    texts = [f"c{at}" for at in range(width) if at not in numeric]
-    gaps = "nullstr = ['', 'NA', '?']" + (f", force_not_null = {texts}" if texts else "")
-    try:
-        columns = _query(text, _read_csv(text, types, gaps), separator)
-    except duckdb.Error:
-        return []
-    blank = np.logical_and.reduce([np.isnan(columns[at]) for at in numeric])
-    return [] if blank.any() else columns  # as numbers, an empty row looks like one of gaps
-
-
-def _read_csv(text: str, types: list[str], options: str) -> str:
-    if len(text) > _LINE // 4:  # a character may take four bytes
-        longest = len(text.encode()) + 16
-        options += f", max_line_size = {longest}, buffer_size = {longest + 16}"
-    # Left to itself DuckDB skips what it takes for comments and titles, which can be rows of data.
-    columns = ", ".join(f"c{at}: '{kind}'" for at, kind in enumerate(types))
-    return f"""FROM read_csv($1, delim = $2, columns = {{{columns}}}, auto_detect = false,
-        header = false, comment = '', quote = '"', escape = '"', parallel = false,
-        hive_partitioning = false, {options})"""
-
-
-def _query(text: str, query: str, *parameters: object) -> list[Array]:
-    """Run a query whose first parameter is a file that holds `text`."""
-    with tempfile.TemporaryDirectory() as scratch, _database().cursor() as cursor:
-        file = Path(scratch) / "block.csv"
+        row, block = 1, None
         try:
-            file.write_bytes(text.encode())
-        except OSError as error:
-            where = Path(scratch).parent
-            raise DataError(
-                f"reading it needs room in {where} (TMPDIR): {error.strerror}"
-            ) from None
-        found = cursor.execute(query, [glob.escape(str(file)), *parameters]).fetchnumpy()
-    return [_with_gaps(np.asanyarray(column)) for column in found.values()]
+            with self._open() as batches:
+                for batch in batches:
+                    if block is not None:
+                        self.progress = self._positions.popleft()
+                        yield block
+                    block = self._block(batch, row)
+                    row += len(block[0])
+        except pa.ArrowInvalid as error:
+            if "straddling" not in str(error):  # so `_set_aside` refused a row
+                raise DataError(
+                    "too many rows have another number of fields than the first ones. If rows "
+                    "leave off their last fields when those are empty, give --short-rows"
+                ) from None
+            block, row = None, row + 1
+        # The empty line that `_chunks` adds is the last row, unless an open quote took it in.
+        if block is None or any(cells[-1] for cells in block):
+            raise DataError(f"row {row - 1:,}: a quote is not closed. {_QUOTE_ADVICE}")
+        if len(block[0]) > 1:
+            yield [cells[:-1] for cells in block]
+
+    def _open(self) -> Any:
+        names, chunks = [str(at) for at in range(self._usual_width)], self._chunks()
+        return pyarrow.csv.open_csv(
+            pa.PythonFile(SimpleNamespace(read=lambda _: next(chunks, b""), closed=False), "r"),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=1 << 30, column_names=names),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator,
+                quote_char='"' if self._quoted else False,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=self._set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+
+    def _chunks(self) -> Iterator[bytes]:
+        """The text in UTF-8, and then an empty line."""
+        text = self._head + self._stream.read(max(0, CHUNK - len(self._head)))
+        while text := self._unaligned(text + self._stream.readline()):
+            # Each short row is padded, so a few bytes could otherwise ask for gigabytes.
+            if max(text.count("\n"), text.count("\r")) * self._width > 4 * len(text) + 2_000_000:
+                raise DataError(f"one line has {self._width:,} fields, and most have far fewer")
+            self._has_quotes |= '"' in text or "'" in text
+            self._positions.append(self._position())
+            yield (text if text.endswith(("\r", "\n")) else f"{text}\n").encode()
+            text = self._stream.read(CHUNK)
+        self._positions.append(1.0)
+        yield b"\r\n"
+
+    def _unaligned(self, text: str) -> str:
+        if not self._aligned:
+            return text
+        return _ALIGNMENT.sub(lambda found: found[1] or (" " if found[2] else ""), text)
+
+    def _set_aside(self, row: Any) -> str:
+        """Arrow takes only rows of one width. Others, such as titles, are put back by `_block`."""
+        self._ragged.append(row)
+        many = len(self._ragged) > _MAX_RAGGED and not self._options.short_rows
+        return "error" if many or row.actual_columns > MAX_COLUMNS else "skip"
+
+    def _block(self, batch: Any, first_row: int) -> list[Array]:
+        ragged: dict[int, list[str]] = {}
+        while self._ragged and self._ragged[0].number <= first_row + len(batch) + len(ragged):
+            row = self._ragged.popleft()
+            [cells] = _split([row.text], self.separator, self._quoted)
+            if any(map(str.strip, cells[self._width :])):
+                raise too_many_fields(row.number, self._width)
+            ragged[row.number - first_row] = cells[: self._width]
+
+        numbers = {} if ragged else _numbers(batch, self.numeric)
+        block = [
+            numbers[at] if at in numbers else column.to_numpy(zero_copy_only=False)
+            for at, column in enumerate(batch.columns)
+        ]
+        block += [np.full(len(batch), None)] * (self._width - len(block))
+        if ragged:
+            before = np.fromiter(ragged, int) - np.arange(len(ragged))
+            columns = zip_longest(block, zip_longest(*ragged.values()))
+            block = [np.insert(cells, before, np.array(more, object)) for cells, more in columns]
+        for at, column in enumerate(batch.columns if self._has_quotes else ()):
+            if at not in numbers and (
+                ragged or pc.any(pc.match_substring_regex(column, "^ *[\"']|[\r\n]")).as_py()
+            ):
+                restored = (self._restored(*each) for each in enumerate(block[at], first_row))
+                block[at] = np.fromiter(restored, object, len(block[at]))
+        return block
+
+    def _restored(self, row: int, cell: str | None) -> str | None:
+        """The cell without the quotes that Arrow left on it, or the apostrophe of `write_csv`."""
+        if not cell:
+            return cell
+        if self._options.quotes is None:
+            if self._quoted and ("\n" in cell or "\r" in cell) and self._holds_rows(cell):
+                raise DataError(
+                    f"row {row:,}: a quoted cell runs over lines that look like rows. "
+                    f"{_QUOTE_ADVICE}, or else --quotes"
+                )
+            if cell[0] == " " or (cell[0] == '"' and not self._quoted):
+                whole = re.fullmatch(r' *"((?:[^"]++|"")*+)"', cell)
+                cell = whole[1].replace('""', '"') if whole else cell
+        return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+    def _holds_rows(self, cell: str) -> bool:
+        """Whether two stray quote marks would explain the cell. Prose has a few commas anyway."""
+        counts = [line.count(self.separator) for line in re.split(r"[\r\n]+", cell)]
+        # The first and last lines are the two parts of one row's width.
+        whole_rows = {counts[0] + counts[-1], *counts[1:-1]} == {self._usual_width - 1}
+        return whole_rows and sum(counts) > (3 if self.separator == "," else 0)
 
 
-def _with_gaps(column: Array) -> Array:
-    """A column from DuckDB, with None or NaN where that masks a NULL."""
-    if not isinstance(column, np.ma.MaskedArray):
-        return column
-    return np.where(
-        column.mask, np.nan if column.dtype.kind == "f" else np.array(None), column.data
+def _numbers(batch: Any, types: Mapping[int, str]) -> dict[int, Array]:
+    """Those of these columns that hold only plain numbers and gaps, as floats."""
+    numbers, gaps = {}, pa.array(["", "NA", "?"])
+    for at, column in enumerate(batch.columns):
+        if at in types:
+            with suppress(pa.ArrowInvalid):
+                cast = pc.if_else(pc.is_in(column, gaps), None, column).cast(types[at])
+                numbers[at] = cast.to_numpy(zero_copy_only=False).astype(np.float64)
+    # As numbers, a row of NA could not be told from an empty row.
+    return {} if np.logical_and.reduce(list(map(np.isnan, numbers.values()))).any() else numbers
+
+
+def _given_separator(options: FileOptions) -> str | None:
+    words = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": " "}
+    separator = words.get(options.separator or "", options.separator)
+    if separator is not None and not re.fullmatch(r'(?![\r\n"])[\x01-\x7f]', separator):
+        raise SettingError("--separator must be one ASCII character, or the word tab or spaces")
+    return separator
+
+
+def _separator(lines: Sequence[str], expected: Sequence[str]) -> str:
+    """The one with which the header names the expected columns, or else that splits most lines."""
+    scores = {}
+    for separator in ",;\t|":
+        rows = list(_split(lines, separator, True))
+        names, _ = max(header_scores(rows, expected))
+        scores[separator] = names, sum(len(row) > 1 for row in rows)
+    best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
+    if scores[best] == scores[second] and scores[best][1]:
+        raise DataError(
+            f"both {best!r} and {second!r} could separate its fields; settle it with --separator"
+        )
+    return best
+
+
+def _split(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[list[str]]:
+    """A few lines as rows, which unlike Arrow's may be of any width."""
+    return csv.reader(
+        lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=separator != " ",
     )
 
 
-def _problem(message: str, lines_before: int) -> str:
-    """DuckDB's error, without its advice on options that our users cannot set."""
-    if line := re.search(r"CSV Error on Line: (\d+)", message):
-        where = f"line {lines_before + int(line[1])}"
-        if "Expected Number of Columns" in message:
-            return f"{where} has more fields than the others; a field with a separator needs quotes"
-        return f"{where} cannot be read; look for a quote that is not closed"
-    return "it cannot be read as a table; look for a quote that is not closed, or give --separator"
+def _widths(lines: Sequence[str], separator: str, quoted: bool) -> Counter[int]:
+    return Counter(len(row) for row in _split(lines, separator, quoted) if row) or Counter([1])
+
+
+def _uneven(widths: Counter[int]) -> int:
+    return widths.total() - max(widths.values())

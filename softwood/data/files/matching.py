@@ -1,13 +1,9 @@
-"""A file's cells as values, by columns that are already decided. Nothing is guessed again.
-
-How one file writes its numbers and dates. What its own cells cannot settle is an error.
-"""
+"""A file's cells as values, read by the trained columns and by how the file writes them."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import cache
 from itertools import islice
 
@@ -18,7 +14,7 @@ from softwood.columns import Column
 from softwood.data.cells import NO_NUMBER_WORDS
 from softwood.data.files.options import FileOptions
 from softwood.data.files.pictures import holds_pictures, pixels_of
-from softwood.data.files.table import Table
+from softwood.data.files.table import Table, name_key, named_twice, numbering
 from softwood.data.numbers import AmbiguousNumberError, read_number, spelled
 from softwood.data.times import moment_of, read_date
 from softwood.errors import CellError, DataError, quoted
@@ -26,6 +22,8 @@ from softwood.schema import Schema
 
 FEW = 0.1
 """Words in at most this share of a column's cells are strays among its numbers or dates."""
+DECIMAL_ADVICE = "give --decimal . if the file has decimal points, or --decimal , if commas"
+_EMBEDDED_TEXTS, _EMBEDDED_PHOTOS = 2048, 128  # at a time, so that progress can be shown
 
 _DAYS = [
     *(
@@ -83,12 +81,15 @@ def _only_mark(text: str) -> str | None:
     return marks[0] if len(marks) == 1 else None
 
 
-def number_in(text: str, mark: str | None) -> float | None:
-    """The number, using `mark` only where the text allows both. Raises ValueError without it."""
-    try:
-        return read_number(text, decimal=mark)
-    except AmbiguousNumberError as error:
-        raise ValueError(f"{error}; settle it with --decimal . or --decimal ,") from None
+def doubts_points(texts: Iterable[str], separator: str | None, whole: bool = False) -> bool:
+    """Whether a column's 7.688 may mean 7688.
+
+    Spreadsheets use semicolons where the comma is the decimal mark. In a file with tabs or bars,
+    it takes whole numbers beside it, or a column that was trained on `whole` ones.
+    """
+    if separator in (",", None):
+        return False
+    return separator == ";" or whole or any(text.removeprefix("-").isdecimal() for text in texts)
 
 
 def date_format(texts: Collection[str], order: str | None, usual: str | None) -> str | None:
@@ -137,9 +138,6 @@ def _marks(text: str) -> str:
     return re.sub(r"[\w\s]+", "", text)
 
 
-_EMBEDDED_TEXTS, _EMBEDDED_PHOTOS = 2048, 128  # at a time, so that progress can be shown
-
-
 class Matcher:
     """Reads the tables of one file in turn, and remembers how that file writes things.
 
@@ -154,9 +152,8 @@ class Matcher:
         if options.time_zone:
             self.schema = self.schema.in_time_zone(options.time_zone)
         self.names = [column.name for column in schema.columns]
-        self.rows = 0
-        self.numeric: set[str] = set()
-        """Number columns whose text is not needed, once the file has shown no decimal comma."""
+        self.numeric: dict[str, str] = {}
+        """For `read_tables`: the Arrow type in which a number column needs no look at its text."""
         self.mark: str | None = options.decimal
         """The file's decimal mark, once it is known."""
         self._options, self._asked = options, options.decimal
@@ -170,11 +167,9 @@ class Matcher:
             done = table.progress
 
     def values(self, table: Table) -> Floats:
-        with self._counting_from_the_top():
+        with numbering(table.numbers):
             rows = self.pictures(table) if self.schema.pictures else self._cells(table)
-            values = self.schema.parse(rows)
-        self.rows += len(values)
-        return values
+            return self.schema.parse(rows)
 
     def pictures(self, table: Table) -> Array:
         """The rows of a model that takes pictures."""
@@ -184,56 +179,65 @@ class Matcher:
         if (at := table.find(self.schema.codecs[0].column.name)) is not None:
             return table.columns[at]
         if not image or list(table.names[:size]) != [f"x{at}" for at in range(size)]:
-            raise DataError("the model takes pictures: PNG or JPEG files, or an .npz array of them")
+            raise DataError("the model takes pictures: a file, a folder or an .npz array of them")
         return np.column_stack(table.columns[:size])
 
     def _cells(self, table: Table) -> dict[str, Array]:
         if holds_pictures(table) and self.names[0] not in table.names[1:]:  # not their labels
             raise DataError("it holds pictures, but the model takes a table")
         cells = dict(zip(self.names, table.pick(self.names), strict=True))
+        self._read_numbers(cells, table)
+        repeated = set(map(name_key, table.repeated))
+        for column in self.schema.columns:
+            if repeated and not column.repeated and name_key(column.name) in repeated:
+                raise named_twice(column.name)
+            if column.type == "date":
+                cells[column.name] = self._dates(column, cells[column.name], table)
+        return cells
+
+    def _read_numbers(self, cells: dict[str, Array], table: Table) -> None:
+        """Replace the text of the number columns by numbers."""
         numbers = [column for column in self.schema.columns if column.type == "number"]
         plain = {column.name: plain_numbers(cells[column.name]) for column in numbers}
+        # An export has decimal points, however the file that it joins is written.
+        if table.exported and table.separator in (",", None):
+            self.mark, self._asked = ".", None
         commas = any(column.decimal == "," for column in numbers)
-        if exported := not self.rows and table.exported:
-            # An export has decimal points, however the file that it joins is written.
-            self.mark, self._asked = None, None
-        if not self.mark and (commas or exported or any(each is None for each in plain.values())):
+        doubted = commas or table.separator not in (",", None)
+        if not self.mark and (doubted or any(each is None for each in plain.values())):
             shown = (decimal_mark(_texts(cells[n]), len(table), table.separator) for n in plain)
-            self.mark = common_mark(shown) or ("." if exported else None)
+            self.mark = common_mark(shown)
+        points = self.mark == "." or not (self.mark or doubted)  # whether 3.750 is what it seems
         for column in numbers:
             read = plain[column.name]
-            if read is None or "," in (self.mark, column.decimal):  # 3.750 may be thousands here
+            if read is None or not points or column.decimal == ",":
                 read = self._numbers(column, cells[column.name], table.separator)
             cells[column.name] = read
-        for column in self.schema.columns:
-            if column.type == "date":
-                cells[column.name] = self._dates(column, cells[column.name])
-        if not self.rows and not commas and self.mark != ",":
-            self.numeric.update(plain)
-        return cells
+            self.numeric[column.name] = "float64" if points else "int64"
 
     def _numbers(self, column: Column, cells: Array, separator: str | None) -> Array:
         texts = _texts(cells, column)
-        trained = "," if column.decimal == "," else None
-        mark = self._asked or decimal_mark(texts, len(cells), separator) or self.mark or trained
-        strays = {} if "," in (mark, trained) else stray_commas(texts, len(cells))
+        mark = self._asked or decimal_mark(texts, len(cells), separator) or self.mark
+        strays = {} if "," in (mark, column.decimal) else stray_commas(texts, len(cells))
+        doubt = doubts_points(texts, separator, column.whole)
+
+        def refusal(text: str, problem: str) -> CellError:
+            row = next(at for at, cell in enumerate(cells) if str(cell).strip() == text)
+            return CellError(row, column.name, problem)
+
         read: dict[str, object] = {}
         for text in texts:
+            if text in strays:
+                advice = "correct it, or give --decimal , if the file has decimal commas"
+                raise refusal(text, f"{quoted(text)} is not a number; {advice}")
             try:
-                if text in strays:
-                    advice = "correct it, or give --decimal , if the file has decimal commas"
-                    raise ValueError(f"{quoted(text)} is not a number; {advice}")
-                number = number_in(text, mark)
-            except ValueError as error:
-                if separator is None and text not in strays:
-                    continue  # text in a format that has numbers: the column's range settles it
-                row = next(at for at, cell in enumerate(cells) if str(cell).strip() == text)
-                raise CellError(row, column.name, str(error)) from None
-            if number is not None:
-                read[text] = number
+                if (number := read_number(text, column, mark, doubt_point=doubt)) is not None:
+                    read[text] = number
+            except AmbiguousNumberError as error:
+                raise refusal(text, f"{error}; {DECIMAL_ADVICE}") from None
         return _replaced(cells, read)
 
-    def _dates(self, column: Column, cells: Array) -> Array:
+    def _dates(self, column: Column, cells: Array, table: Table) -> Array:
         texts = [text for text in _texts(cells, column) if math.isnan(date_in(text, None))]
         if not texts:
             return cells
@@ -244,19 +248,12 @@ class Matcher:
             raise DataError(f"column {quoted(column.name)}: {error}") from None
         if earlier and form and {earlier[:2], form[:2]} == {"%d", "%m"}:
             raise DataError(
-                f"column {quoted(column.name)}: the dates after row {self.rows:,} show that those "
-                "before were misread; settle it with --dates day-first or --dates month-first"
+                f"column {quoted(column.name)}: the dates from row {table.numbers[0]} on show that "
+                "those before were misread; settle it with --dates day-first or --dates month-first"
             )
         self._formats[column.name] = form
         seconds = {text: date_in(text, form) for text in texts}
         return _replaced(cells, {t: moment_of(s) for t, s in seconds.items() if not math.isnan(s)})
-
-    @contextmanager
-    def _counting_from_the_top(self) -> Iterator[None]:
-        try:
-            yield
-        except CellError as error:
-            raise CellError(self.rows + error.row, error.column, error.problem) from None
 
 
 def plain_numbers(cells: Array) -> Floats | None:

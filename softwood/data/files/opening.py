@@ -1,18 +1,16 @@
-"""A data file of any format, as a series of tables.
+"""Opening a data file of any format, or a folder of them, as a series of tables."""
 
-The data files that a folder or a pattern stands for.
-
-Parquet files as tables. Only Arrow's reader restores time zones, durations and the index.
-"""
-
+import codecs
 import glob
 import gzip
 import io
 import json
+import os
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import date, time, timedelta
 from importlib import import_module
 from itertools import islice
@@ -26,66 +24,39 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from softwood.arrays import Array
 from softwood.data.cells import text_of
-from softwood.data.files.delimited import MAX_COLUMNS, DelimitedBlocks
+from softwood.data.dataset import ID_COLUMN
+from softwood.data.files.delimited import DelimitedText
 from softwood.data.files.header import HEAD, header_row, tables_from
-from softwood.data.files.options import FileOptions
-from softwood.data.files.pictures import PICTURE_SUFFIXES, array_tables, is_picture, picture_tables
-from softwood.data.files.table import Table
+from softwood.data.files.options import FileOptions, Note
+from softwood.data.files.pictures import array_tables, is_picture, picture_tables
+from softwood.data.files.table import Nested, Table, check_width
 from softwood.data.frames import cells_of
 from softwood.errors import DataError, LimitError, SettingError, choices, quoted
 
-_PARQUET_ROWS = 100_000
-
-
-def parquet_tables(path: Path) -> Iterator[Table]:
-    with path.open("rb") as stream:
-        try:
-            yield from _tables(stream)
-        except (pa.ArrowException, OSError, OverflowError, ValueError) as error:
-            raise DataError(f"it is not a readable Parquet file ({error})") from None
-
-
-def _tables(stream: Any) -> Iterator[Table]:
-    schema = pq.read_schema(stream)
-    extensions = ((field.metadata or {}).get(b"ARROW:extension:name", b"") for field in schema)
-    if any(name.startswith(b"pandas.") for name in extensions):
-        with suppress(ImportError):  # pandas' periods would otherwise be read as counts
-            import_module("pandas.core.arrays.arrow.extension_types")
-    file = pq.ParquetFile(stream, pre_buffer=False)
-    names = list(map(text_of, schema.names))
-    stored = (schema.pandas_metadata or {}).get("index_columns", [])
-    index = [text_of(name) for name in stored if isinstance(name, str)]
-    rows, done = file.metadata.num_rows, 0
-    for batch in (
-        file.iter_batches(_PARQUET_ROWS, use_threads=False) if rows else [schema.empty_table()]
-    ):
-        span = range(done + 1, (done := done + batch.num_rows) + 1)
-        columns = list(map(_arrow_cells, batch.columns))
-        yield Table(names, columns, True, index=index, progress=done / (rows or 1), span=span)
-
-
-def _arrow_cells(column: Any) -> Array:
-    kind = column.type
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
-        # No model takes these, but a file may hold them beside the columns that it does.
-        texts = (_arrow_text(cell) for cell in column.to_pylist())
-        return np.fromiter(texts, object, len(column))
-    return np.asarray(cells_of(column))
-
-
-def _arrow_text(cell: object) -> str | None:
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    return None if cell is None else str(cell)
-
-
-Note = Callable[[str], None]
-Source = Path | bytes
-"""A file, a folder of pictures, or CSV text that came in a request."""
-
-_ROWS = 20_000  # in a table, for formats that are read by the row
+_PARQUET = {".parquet", ".pq"}
 _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
 _JSON = {".jsonl", ".ndjson", ".json"}
+_PARTS = {".csv", ".tsv", ".jsonl", ".ndjson", *_PARQUET}
+"""The formats that are read from a folder."""
+_PARQUET_ROWS, _JSON_ROWS = 100_000, 20_000  # in a table
+_EXPORT: dict[str, Any] = {"encoding": "utf-8", "separator": ",", "quotes": True, "header": True}
+"""How softwood writes taught examples, whatever the flags say of the files beside them."""
+
+
+@dataclass(frozen=True)
+class MemoryFile:
+    """A request's body or a download, which never touches the disk."""
+
+    name: str
+    """For messages. Its suffix gives the format, as a path's does."""
+    content: bytes = field(repr=False)
+    max_rows: int | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source = Path | MemoryFile
 
 
 def read_tables(
@@ -93,104 +64,206 @@ def read_tables(
     options: FileOptions,
     expected: Sequence[str],
     note: Note,
-    numeric: Collection[str] = (),
+    numeric: Mapping[str, str] | None = None,
 ) -> Iterator[Table]:
     """At least one table, perhaps of no rows. `expected` names help to find the header.
 
-    `numeric` columns may come as numbers and not as text. The caller may add to it as it reads.
+    `numeric` has Arrow types for columns that may come as numbers and not as text. The caller may
+    add to it as it reads.
     """
-    suffix = "" if isinstance(source, bytes) else suffix_of(source)
-    if isinstance(source, Path):
-        if not source.exists():
-            raise DataError("there is no such file")
-        if source.is_dir() or suffix in PICTURE_SUFFIXES:
-            yield from _numbered(picture_tables(source))
-            return
-        if source.is_file() and not source.stat().st_size:
-            raise DataError("it is empty")
-        if suffix == ".npz":
-            yield from _numbered(array_tables(source))
-            return
-        if suffix in (".parquet", ".pq"):
-            yield from parquet_tables(source)
-            return
-        if suffix in _WORKBOOKS:
-            grid, first_row = _workbook(source, options.sheet, expected, note)
-            yield from tables_from([grid] if grid else [], expected, options, note, first_row)
-            return
-    size = len(source) if isinstance(source, bytes) else source.stat().st_size
-    with (
-        io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
-        _text(file, source, options.encoding) as stream,
-    ):
-        blocks = DelimitedBlocks(stream, None if suffix in _JSON else options.separator, expected)
-        delimited = tables_from(blocks, expected, options, note)
-        for table in _json(stream) if suffix in _JSON else delimited:
-            progress = file.tell() / size if size else 0
-            yield replace(table, progress=progress, separator=blocks.separator)
-            blocks.numeric = {at for at, name in enumerate(table.names) if name in numeric}
+    limit = source.max_rows if isinstance(source, MemoryFile) else None
+    rows = 0
+    for table in _tables(source, options, expected, note, {} if numeric is None else numeric):
+        if not len(table.numbers) and len(table):  # its format has no header and no empty rows
+            table = table.starting_at(rows + 1)
+        rows += len(table)
+        if limit is not None and rows > limit:
+            raise LimitError(f"it has more than {limit:,} rows")
+        yield _with_distinct_names(table)
 
 
 @contextmanager
-def naming(source: Source) -> Iterator[None]:
+def naming(source: Source | str) -> Iterator[None]:
     """Put the file's name before any error about its content."""
-    name = source if isinstance(source, Path) else "the CSV body"
     try:
         yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
-        if isinstance(error, BrokenPipeError):
-            raise
-        raise DataError(f"{name}: {error.strerror or error}") from None
+        raise DataError(f"{source}: {error.strerror or error}") from None
     except DataError as error:
         kind = LimitError if isinstance(error, LimitError) else DataError
-        raise kind(f"{name}: {error}") from None
+        raise kind(f"{source}: {error}") from None
 
 
-def _numbered(tables: Iterator[Table]) -> Iterator[Table]:
-    row = 1
-    for table in tables:
-        yield replace(table, span=range(row, row := row + len(table)))
+def suffix_of(source: Source) -> str:
+    return Path(source.name.lower().removesuffix(".gz")).suffix
 
 
-def suffix_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def files_under(path: Source, note: Note) -> list[Path]:
+    """The tables in a folder that is not one of pictures, or the files that match a pattern."""
+    if isinstance(path, MemoryFile) or (path.exists() and not path.is_dir()):
+        return []
+    if not path.is_dir():
+        matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+        return sorted(each for each in matches if each.is_file() and each.name[0] not in "._")
+    every = _walk(path)
+    # Spark and Hadoop keep their own files, such as _SUCCESS, among a table's.
+    files = [each for each in every if "/_" not in f"/{each.relative_to(path).as_posix()}"]
+    tables = [each for each in files if suffix_of(each) in _PARTS]
+    if sum(is_picture(each) for each in every if suffix_of(each) not in _PARTS) >= len(tables):
+        return []
+    others = [each for each in files if suffix_of(each) not in _PARTS]
+    _note_skipped(others, "not CSV, TSV, Parquet or JSON Lines", note)
+    return tables
 
 
-@contextmanager
-def _text(file: BinaryIO, source: Source, encoding: str) -> Iterator[TextIO]:
-    zipped = isinstance(source, Path) and source.suffix.lower() == ".gz"
+def _walk(folder: Path, above: Sequence[Path] = ()) -> list[Path]:
+    """The files under a folder, through links and without hidden ones."""
+    if (real := folder.resolve()) in above:
+        return []
+    files: list[Path] = []
+    for entry in os.scandir(folder):
+        if not entry.name.startswith("."):
+            path = folder / entry.name
+            files += _walk(path, [*above, real]) if entry.is_dir() else [path]
+    return sorted(files)
+
+
+def _note_skipped(files: Sequence[Path], reason: str, note: Note) -> None:
+    """Names a few files of each suffix."""
+    by_suffix: dict[str, list[Path]] = {}
+    for file in files:
+        by_suffix.setdefault(suffix_of(file), []).append(file)
+    for some in by_suffix.values():
+        count = "1 file that is" if len(some) == 1 else f"{len(some):,} files that are"
+        names = ", ".join(repr(str(file)) for file in some[:3]) + (", ..." if some[3:] else "")
+        note(f"Skipped {count} {reason}: {names}")
+
+
+def _tables(
+    source: Source,
+    options: FileOptions,
+    expected: Sequence[str],
+    note: Note,
+    numeric: Mapping[str, str],
+) -> Iterator[Table]:
+    suffix = suffix_of(source)
+    if isinstance(source, MemoryFile):
+        file, size = io.BufferedReader(io.BytesIO(source.content)), len(source.content)
+    elif not source.exists():
+        raise DataError("there is no such file")
+    elif source.is_dir():
+        yield from _picture_folder(source, note)
+        return
+    elif suffix not in _PARTS and source.is_file() and is_picture(source):
+        yield from picture_tables(source.parent, [source])
+        return
+    else:
+        file, size = source.open("rb"), source.stat().st_size  # type: ignore[assignment]
+    with file:
+        if not file.peek(1):
+            raise DataError("it is empty")
+        if suffix == ".npz":
+            yield from array_tables(file)
+        elif suffix in _PARQUET:
+            yield from _parquet(file)
+        elif suffix in _WORKBOOKS:
+            grid, first_row = _workbook(file, options.sheet, expected, note)
+            yield from tables_from([grid] if grid else [], expected, options, note, first_row)
+        else:
+            yield from _text_tables(source, file, size, options, expected, note, numeric)
+
+
+def _picture_folder(folder: Path, note: Note) -> Iterator[Table]:
+    files = _walk(folder)
+    pictures = list(filter(is_picture, files))
+    _note_skipped(sorted(set(files) - set(pictures)), "in no known picture format", note)
+    if not pictures:
+        raise DataError("the folder holds no picture")
+    return picture_tables(folder, pictures)
+
+
+def _text_tables(
+    source: Source,
+    file: Any,
+    size: int,
+    options: FileOptions,
+    expected: Sequence[str],
+    note: Note,
+    numeric: Mapping[str, str],
+) -> Iterator[Table]:
+    def position() -> float:
+        return float(file.tell() / size) if size else 0.0  # a pipe has no size
+
+    content = gzip.GzipFile(fileobj=file) if source.name.lower().endswith(".gz") else file
+    fixed = isinstance(source, MemoryFile)  # whether no flag can change the encoding
     try:
-        stream = io.TextIOWrapper(
-            gzip.GzipFile(fileobj=file) if zipped else file, encoding, newline=""
-        )
-    except LookupError:
-        raise SettingError(f"--encoding {quoted(encoding)} is not a known encoding") from None
-    try:
-        with stream:
-            yield stream
-    except UnicodeError:
-        advice = "name its encoding, as in --encoding cp1252 or --encoding utf-16"
-        advice = advice if isinstance(source, Path) else "send it as UTF-8"
-        raise DataError(f"it is not {encoding.upper()} text; {advice}") from None
+        if content.peek(len(ID_COLUMN) + 1).startswith(f"{ID_COLUMN},".encode()):
+            options, fixed = replace(options, totals=False, **_EXPORT), True
+        with _decoded(content, options.encoding) as stream:
+            if suffix_of(source) in _JSON:
+                yield from (replace(each, progress=position()) for each in _json(stream, note))
+                return
+            text = DelimitedText(stream, options, expected, position)
+            for table in tables_from(text, expected, options, note):
+                yield replace(table, progress=text.progress, separator=text.separator)
+                text.numeric = {at: numeric[n] for at, n in enumerate(table.names) if n in numeric}
+    except UnicodeError as error:
+        raise DataError(_encoding_problem(error, options.encoding, fixed)) from None
     except (EOFError, zlib.error):
         raise DataError("the gzip file is damaged or cut short") from None
 
 
-def _json(stream: TextIO) -> Iterator[Table]:
-    """JSON Lines. Not through DuckDB, which would guess at the dates among the text."""
+def _decoded(content: Any, encoding: str) -> TextIO:
+    try:
+        return io.TextIOWrapper(content, encoding, newline="")
+    except LookupError:
+        raise SettingError(f"--encoding {quoted(encoding)} is not a known encoding") from None
+
+
+def _encoding_problem(error: UnicodeError, encoding: str, fixed: bool) -> str:
+    problem = f"it is not {encoding.upper()} text"
+    if isinstance(error, UnicodeDecodeError):
+        problem += f", at {error.object[max(0, error.start - 20) : error.end]!r}"
+    if fixed:
+        return f"{problem}; save it as UTF-8"
+    tried = codecs.lookup(encoding).name
+    others = [each for each in ("utf-8", "cp1252", "utf-16", "mac-roman") if each != tried]
+    return f"{problem}; name its encoding, as in --encoding {others[0]} or --encoding {others[1]}"
+
+
+def _with_distinct_names(table: Table) -> Table:
+    """A repeated name becomes NAME.1, NAME.2 and so on, as it does in pandas."""
+    taken, seen = set(table.names), Counter[str]()
+    if len(taken) == len(table.names):
+        return table
+    names = []
+    for name in table.names:
+        while seen[name] and f"{name}.{seen[name]}" in taken:
+            seen[name] += 1
+        names.append(f"{name}.{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return replace(table, names=names, repeated={name for name in seen if seen[name] > 1})
+
+
+def _json(stream: TextIO, note: Note) -> Iterator[Table]:
+    """JSON Lines. Arrow's reader would guess at dates, and refuse a column of mixed types."""
     lines = ((at, line.lstrip("\ufeff")) for at, line in enumerate(stream, 1))
     records = ((at, _record(at, line)) for at, line in lines if line.strip())
     names: dict[str, None] = {}
     first = 1
-    while numbered := dict(islice(records, _ROWS)):
-        some, places = numbered.values(), np.array(list(numbered))
-        names |= dict.fromkeys(key for record in some for key in record)
-        if len(names) > MAX_COLUMNS:
-            raise LimitError(f"it has more than {MAX_COLUMNS:,} columns")
-        if names:
+    while numbered := dict(islice(records, _JSON_ROWS)):
+        some, numbers = numbered.values(), np.array(list(numbered))
+        new = dict.fromkeys(key for record in some for key in record if key not in names)
+        if names and new:
+            late = ", ".join(map(quoted, islice(new, 5)))
+            note(f"Keys that first appear after row {first - 1} are not used: {late}.")
+        names |= new
+        if check_width(len(names)):
             columns = [_cells([record.get(name) for record in some]) for name in names]
-            span = range(first, first := int(places[-1]) + 1)
-            yield Table(list(map(text_of, names)), columns, typed=True, span=span, places=places)
+            span = range(first, first := int(numbers[-1]) + 1)
+            yield Table(list(map(text_of, names)), columns, typed=True, span=span, numbers=numbers)
     if not names:
         raise DataError("it is empty")
 
@@ -205,15 +278,44 @@ def _record(at: int, line: str) -> dict[str, Any]:
     return record
 
 
+def _parquet(stream: BinaryIO) -> Iterator[Table]:
+    try:
+        schema = pq.read_schema(stream)
+        extensions = ((each.metadata or {}).get(b"ARROW:extension:name", b"") for each in schema)
+        if any(name.startswith(b"pandas.") for name in extensions):
+            with suppress(ImportError):  # pandas' periods would otherwise be read as counts
+                import_module("pandas.core.arrays.arrow.extension_types")
+        file = pq.ParquetFile(stream, pre_buffer=False)
+        names = list(map(text_of, schema.names))
+        stored = (schema.pandas_metadata or {}).get("index_columns", [])
+        index = [text_of(name) for name in stored if isinstance(name, str)]
+        rows, done = file.metadata.num_rows, 0
+        batches = file.iter_batches(_PARQUET_ROWS, use_threads=False)
+        for batch in batches if rows else [schema.empty_table()]:
+            done += batch.num_rows
+            columns = list(map(_arrow_cells, batch.columns))
+            yield Table(names, columns, typed=True, index=index, progress=done / (rows or 1))
+    except (pa.ArrowException, OSError, OverflowError, ValueError) as error:
+        raise DataError(f"it is not a readable Parquet file ({error})") from None
+
+
+def _arrow_cells(column: Any) -> Array:
+    kind = column.type
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        # No model takes these, but a file may hold them beside the columns that it does.
+        return _cells(column.to_pylist())
+    return np.asarray(cells_of(column))
+
+
 def _workbook(
-    path: Path, sheet: str | None, expected: Sequence[str], note: Note
+    file: BinaryIO, sheet: str | None, expected: Sequence[str], note: Note
 ) -> tuple[list[Array], int]:
     """The named sheet; or else the first with an expected column, or the first with anything.
 
     Gives its columns, and the number of their first row.
     """
     try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        with CalamineWorkbook.from_filelike(file) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 hint = choices(sheet, book.sheet_names)
                 raise DataError(f"there is no sheet {quoted(sheet)}; {hint}")
@@ -244,32 +346,8 @@ def _cell(cell: Any) -> Any:
         return cell
     if isinstance(cell, date | time):
         return cell.isoformat()
+    if isinstance(cell, list | dict):
+        return Nested(cell)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
     return text_of(cell) if isinstance(cell, bool | timedelta) else str(cell)
-
-
-_TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson"}
-
-
-def data_files(paths: Sequence[Path]) -> list[Path]:
-    """A path that stands for no others stays, so that reading it says what is wrong."""
-    return [file for path in paths for file in files_under(path) or [path]]
-
-
-def files_under(path: Path) -> list[Path]:
-    """The tables in a folder that has no pictures, or the files that match a pattern."""
-    if path.is_dir():
-        under = [each.relative_to(path) for each in path.rglob("*")]
-        if any(map(is_picture, under)):
-            return []
-        found = [path / each for each in under if _shown(each.parts) and suffix_of(each) in _TABLES]
-    elif path.exists():
-        return []
-    else:
-        matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-        found = [each for each in matches if _shown([each.name])]
-    return sorted(each for each in found if each.is_file())
-
-
-def _shown(names: Iterable[str]) -> bool:
-    """Spark and Hadoop keep their own files, such as _SUCCESS, among a table's."""
-    return not any(name.startswith((".", "_")) for name in names)

@@ -1,10 +1,13 @@
 """`.npz` arrays and folders of pictures, as tables. Pictures are the column `x`."""
 
+import warnings
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -13,11 +16,10 @@ from softwood.arrays import Array
 from softwood.columns import ImageShape
 from softwood.data.dataset import ID_COLUMN
 from softwood.data.files.table import Table
-from softwood.data.images import MAX_SIDE, fit_picture, open_picture
+from softwood.data.images import FORMATS, MAX_SIDE, fit_picture, open_picture
 from softwood.errors import DataError, SettingError
 from softwood.runtime import chunks
 
-PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg"}
 DEFAULT_SIDE = 64
 """Larger pictures in a folder are scaled down to this, unless `--image-size` says otherwise."""
 PIXELS, LABELS, FILES = "x", "y", "file"
@@ -29,14 +31,27 @@ def holds_pictures(table: Table) -> bool:
 
 
 def is_picture(file: Path) -> bool:
-    """Whether a folder's file, given by its path inside it, is read as a picture."""
-    return file.suffix.lower() in PICTURE_SUFFIXES and not any(p[0] == "." for p in file.parts)
+    """By its name, so that a damaged picture is an error. Without a known suffix, by its header."""
+    if file.suffix.lower() in _picture_suffixes():
+        return True
+    try:
+        with file.open("rb") as stream, warnings.catch_warnings(action="ignore"):
+            return bool(Image.open(stream, formats=FORMATS))
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
+        return False
 
 
-def array_tables(path: Path) -> Iterator[Table]:
+@cache
+def _picture_suffixes() -> set[str]:
+    return {suffix for suffix, kind in Image.registered_extensions().items() if kind in FORMATS}
+
+
+def array_tables(file: BinaryIO) -> Iterator[Table]:
     """`x`, and `y` if it is there. A 2-D array's columns are x0, x1, ... or y0, y1, ..."""
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+        with np.load(file, allow_pickle=False) as stored:
             arrays = {key: stored[key] for key in (PIXELS, LABELS, ID_COLUMN) if key in stored}
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
         raise DataError("it is not a readable .npz file of plain arrays") from None
@@ -55,13 +70,9 @@ def array_tables(path: Path) -> Iterator[Table]:
     yield Table(list(columns), list(columns.values()), typed=True)
 
 
-def picture_tables(path: Path) -> Iterator[Table]:
-    """One picture, or all under a folder. A picture's label is the subfolder that it is in."""
-    root = path if path.is_dir() else path.parent
-    found = sorted(each.relative_to(root) for each in (path.rglob("*") if root == path else [path]))
-    files = list(filter(is_picture, found))
-    if not files:
-        raise DataError("the folder holds no PNG or JPEG file")
+def picture_tables(root: Path, paths: Sequence[Path]) -> Iterator[Table]:
+    """Pictures under the folder `root`. A picture's label is the subfolder that it is in."""
+    files = [path.relative_to(root) for path in paths]
     for rows in chunks(len(files), 1000):
         some = files[rows]
         columns = {

@@ -1,6 +1,5 @@
-"""CSV that comes in a request."""
+"""CSV that comes in a request, as values or as the rows that JSON would give."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,17 +10,17 @@ from softwood.arrays import Floats
 from softwood.columns import UNSEEN
 from softwood.data.cells import text_of
 from softwood.data.dataset import ID_COLUMN
-from softwood.data.files.labelled import LabelledReader, verbatim
 from softwood.data.files.matching import Matcher
-from softwood.data.files.opening import naming, read_tables
+from softwood.data.files.opening import MemoryFile, naming, read_tables
 from softwood.data.files.options import FileOptions
+from softwood.data.files.reading import LabelledReader, verbatim
 from softwood.data.files.table import Table, name_key
-from softwood.errors import CellError, LimitError
 from softwood.labels import TargetSchema
 from softwood.schema import Schema
 
 # A reply has no place for a note, so no row that holds anything may be left out.
 _OPTIONS = FileOptions(totals=False)
+_NAME = "the CSV body"
 
 
 class Examples(NamedTuple):
@@ -31,24 +30,35 @@ class Examples(NamedTuple):
     sources: list[str | None]
 
 
-def read_rows(content: bytes, schema: Schema, max_rows: float = math.inf) -> Floats:
+def read_rows(content: bytes, schema: Schema, max_rows: int | None = None) -> Floats:
     """The values of CSV text with a header, by the trained columns."""
     matcher = Matcher(schema, _OPTIONS)
-    with naming(content):
+    with naming(_NAME):
         tables = _tables(content, matcher.names, max_rows)
         return np.concatenate([matcher.values(table) for table in tables])
 
 
-def read_cells(content: bytes, schema: Schema, max_rows: float = math.inf) -> list[Any]:
+def read_cells(content: bytes, schema: Schema, max_rows: int | None = None) -> list[Any]:
     """The rows of CSV text as JSON would give them: checked, but with nothing embedded."""
     matcher = Matcher(_unencoded(schema), _OPTIONS)
-    with naming(content):
+    with naming(_NAME):
         tables = _tables(content, [column.name for column in schema.columns], max_rows)
         return [row for table in tables for row in _as_written(table, schema, matcher)]
 
 
+def read_sheet(content: bytes, schema: Schema, max_rows: int | None = None) -> dict[str, Any]:
+    """The header, the text of each row that is predicted, and where the model's columns are."""
+    names = [column.name for column in schema.columns]
+    cells: list[tuple[str | None, ...]] = []
+    with naming(_NAME):
+        for table in _tables(content, names, max_rows):
+            cells += zip(*(column.tolist() for column in table.columns), strict=True)
+        positions = [table.find(name, names) for name in names]
+    return {"names": list(table.names), "cells": cells, "positions": positions}
+
+
 def read_examples(
-    content: bytes, schema: Schema, target_schema: TargetSchema, max_rows: float = math.inf
+    content: bytes, schema: Schema, target_schema: TargetSchema, max_rows: int | None = None
 ) -> Examples:
     """Labelled rows as JSON would give them, with the file's other columns as further keys.
 
@@ -59,16 +69,15 @@ def read_examples(
     names = [column.name for column in schema.columns]
     used = set(map(name_key, [*names, *target_schema.targets]))
     examples = Examples([], [], [], [])
-    with naming(content):
+    with naming(_NAME):
         for table in _tables(content, [*names, *target_schema.targets, "label"], max_rows):
             if table.find(target_schema.targets[0]) is None and "label" not in names:
                 renamed = [
                     target_schema.targets[0] if each == "label" else each for each in table.names
                 ]
                 table = replace(table, names=renamed)
-            start = len(examples.rows)
             rows = _as_written(table, schema, reader.inputs)
-            examples.labels.extend(_labels(table, reader, start))
+            examples.labels.extend(_labels(table, reader))
             source, taught_at = table.export_columns()
             for listed, name in ((examples.ids, ID_COLUMN), (examples.sources, source)):
                 texts = None if name_key(name) in used else verbatim(table, name)
@@ -79,13 +88,8 @@ def read_examples(
     return examples
 
 
-def _tables(content: bytes, names: list[str], max_rows: float) -> Iterator[Table]:
-    rows = 0
-    for table in read_tables(content, _OPTIONS, names, lambda _: None):
-        rows += len(table)
-        if rows > max_rows:
-            raise LimitError(f"it has more than {max_rows:,} rows")
-        yield table
+def _tables(content: bytes, names: list[str], max_rows: int | None) -> Iterator[Table]:
+    return read_tables(MemoryFile(_NAME, content, max_rows), _OPTIONS, names, lambda _: None)
 
 
 def _unencoded(schema: Schema) -> Schema:
@@ -117,7 +121,7 @@ def _add_others(rows: list[Any], table: Table, used: set[str]) -> None:
                     row[name] = cell
 
 
-def _labels(table: Table, reader: LabelledReader, start: int) -> list[Any]:
+def _labels(table: Table, reader: LabelledReader) -> list[Any]:
     targets = reader.target_schema.targets
     if reader.target_schema.task == "classification":
         labels: list[Any] = list(map(text_of, table.pick(targets)[0]))
@@ -127,5 +131,5 @@ def _labels(table: Table, reader: LabelledReader, start: int) -> list[Any]:
         labels = (numbers[:, 0] if len(targets) == 1 else numbers).tolist()
         absent = np.flatnonzero(np.isnan(numbers).any(axis=1)).tolist()
     if absent:
-        raise CellError(start + absent[0], None, "the label is missing")
+        raise table.error(absent[0], None, "the label is missing")
     return labels

@@ -1,22 +1,29 @@
-"""Some rows of a data file, by column, and the matching of columns to names."""
+"""Some rows of a data file, by column, with the numbers that a spreadsheet gives them."""
 
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from softwood.arrays import Array, Ints
 from softwood.data.dataset import ID_COLUMN
 from softwood.data.rows import absence
-from softwood.errors import DataError, choices, quoted
+from softwood.errors import CellError, DataError, LimitError, choices, quoted
+
+MAX_COLUMNS = 20_000
 
 _NO_HEADER = (
     "the file seems to have no header, so add one, or give --no-header for the model's order, or "
     "--header if its first row does name the columns"
 )
 _ALIGNED = "the file has one column; if spaces separate its fields, give --separator spaces"
+
+
+class Nested(str):
+    """The text of a list or an object, from a format that has those."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +40,11 @@ class Table:
     progress: float = 1.0
     """The share of the file that has been read, with these rows."""
     span: range = range(0)
-    """The rows of the sheet that this table covers, empty ones too, numbered as the sheet does."""
-    places: Ints | None = None
-    """(rows,): each row's number, if some rows of `span` were left out."""
+    """The rows of the file that this table covers, with those that were skipped."""
+    numbers: Ints = field(default_factory=lambda: np.arange(0))
+    """(rows,): each row's number in messages. A header, a title or an empty row counts too."""
+    repeated: Collection[str] = ()
+    """Names that the header had more than once. The later columns are NAME.1, NAME.2 and so on."""
 
     @property
     def exported(self) -> bool:
@@ -50,31 +59,30 @@ class Table:
         )
         return source, taught_at
 
-    def row_numbers(self) -> list[int]:
-        return list(self.span if self.places is None else self.places.tolist())
+    def starting_at(self, row: int) -> "Table":
+        """The table with its rows numbered from `row`."""
+        stop = row + len(self)
+        return replace(self, span=range(row, stop), numbers=np.arange(row, stop))
 
-    def without(self, rows: Ints | slice) -> "Table":
-        """The other rows, which keep their numbers."""
-        places = np.arange(self.span.start, self.span.stop) if self.places is None else self.places
-        columns = [np.delete(cells, rows) for cells in self.columns]
-        return replace(self, columns=columns, places=np.delete(places, rows))
+    def take(self, rows: Array | slice) -> "Table":
+        """Some of the rows, which keep their numbers."""
+        columns = [cells[rows] for cells in self.columns]
+        return replace(self, columns=columns, numbers=self.numbers[rows])
 
-    def slices(self, size: int, progress_before: float = 0.0) -> Iterator["Table"]:
+    def slices(self, size: int, progress_before: float) -> Iterator["Table"]:
         """The same rows, in tables of at most `size`."""
-        if len(self) <= size:
-            yield self
-            return
-        numbers, first = self.row_numbers(), self.span.start
-        for start in range(0, len(self), size):
-            stop = min(start + size, len(self))
-            span = range(first, first := numbers[stop] if stop < len(self) else self.span.stop)
+        first = self.span.start
+        for stop in range(size, len(self), size):
             yield replace(
-                self,
-                columns=[cells[start:stop] for cells in self.columns],
+                self.take(slice(stop - size, stop)),
                 progress=progress_before + (self.progress - progress_before) * stop / len(self),
-                span=span,
-                places=None if self.places is None else self.places[start:stop],
+                span=range(first, first := int(self.numbers[stop])),
             )
+        yield replace(self.take(self.numbers >= first), span=range(first, self.span.stop))
+
+    def error(self, row: int, column: str | None, problem: str) -> DataError:
+        """About the row at this position in the table."""
+        return _row_error(self.numbers[row], column, problem)
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -90,8 +98,7 @@ class Table:
             loose = [at for at, each in enumerate(self.names) if name_key(each) == key]
             found = [at for at in loose if self.names[at] not in taken]
         if len(found) > 1:
-            positions = " and ".join(str(at + 1) for at in found[:2])
-            raise DataError(f"columns {positions} are both named {quoted(name)}; rename one")
+            raise named_twice(name)
         return found[0] if found else None
 
     def position(self, name: str) -> int:
@@ -132,6 +139,15 @@ class Table:
             raise DataError(f"{absence(absent, ())}; {hint}")
         return [self.columns[at] for at in found if at is not None]
 
+    def labels(self, name: str) -> Array:
+        """The cells of a target column."""
+        [cells] = self.pick([name])
+        if self.typed and cells.dtype == object and Nested in (kinds := list(map(type, cells))):
+            row = kinds.index(Nested)
+            problem = f"a row has one label, and {quoted(cells[row])} is a list or an object"
+            raise self.error(row, name, problem)
+        return cells
+
     @property
     def _is_aligned(self) -> bool:
         if self.separator is None or len(self.names) > 1:
@@ -139,7 +155,32 @@ class Table:
         return all(" " in str(cell).strip() for cell in [*self.columns[0][:5]] or self.names)
 
 
+@contextmanager
+def numbering(numbers: Ints | Sequence[int]) -> Iterator[None]:
+    """Give an error about a cell its row's number in the file, in place of its position."""
+    try:
+        yield
+    except CellError as error:
+        raise _row_error(numbers[error.row], error.column, error.problem) from None
+
+
+def _row_error(number: int, column: str | None, problem: str) -> DataError:
+    # No CellError, whose row a caller would take for a position.
+    return DataError(str(CellError(number - 1, column, problem)))
+
+
+def check_width(columns: int) -> int:
+    if columns > MAX_COLUMNS:
+        raise LimitError(f"it has more than {MAX_COLUMNS:,} columns")
+    return columns
+
+
+def named_twice(name: str) -> DataError:
+    return DataError(f"more than one column is named {quoted(name)}; rename all but one")
+
+
 def name_key(name: str) -> str:
+    """A name without its case and spacing."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 

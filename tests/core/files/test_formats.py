@@ -2,19 +2,29 @@
 
 import csv
 import gzip
+import os
 import re
+import threading
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from PIL import Image
 
 from softwood.data.files import delimited
-from softwood.data.files.options import FileOptions
-from softwood.data.files.prediction import read_values
+from softwood.data.files.delimited import write_csv
+from softwood.data.files.opening import MemoryFile, read_tables
+from softwood.data.files.options import FileOptions, Roles
+from softwood.data.files.reading import read_values
 from softwood.data.files.requests import read_rows
 from softwood.errors import DataError, LimitError
+from softwood_training.data.reading import read_training
+
+PENGUINS = Path(__file__).parents[3] / "models/penguins.csv"
 
 
 def as_text(change, name="table.csv", **how):
@@ -50,6 +60,12 @@ WAYS = {
     "Windows": as_text(lambda text: "\ufeff" + text.replace("\n", "\r\n")),
     "mixed line ends": as_text(lambda text: text.replace("\n", "\r\n", 5)),
     "spaces": as_text(lambda text: text.replace(",", ", ")),
+    "spaces before quotes": as_text(
+        lambda text: text.replace('","', '", "'), quoting=csv.QUOTE_ALL
+    ),
+    "quoted tabs": as_text(str, sep="\t", quoting=csv.QUOTE_ALL),
+    "old Macintosh": as_text(lambda text: text.replace("\n", "\r")),
+    "rows that end in a separator": as_text(lambda text: re.sub(r"(\d)\n", r"\1,\n", text)),
     "title": as_text(lambda text: f"Penguins, by species\n\n{text}"),
     "padded title": as_text(lambda text: f"Penguins,,,,,,,\nSource:,LTER,,,,,,\n,,,,,,,\n{text}"),
     "empty rows": as_text(lambda text: text.replace("\n", "\n,,,,,,,\n  \n", 3) + ",,,,,,,\n\n"),
@@ -72,17 +88,17 @@ def later(file, schema, **options):
     return np.concatenate([values for _, values in tables])
 
 
-@pytest.fixture
-def clean(penguins_csv, trained_on):
-    return trained_on(penguins_csv, target="species").data
+@pytest.fixture(scope="module")
+def clean():
+    return read_training([PENGUINS], FileOptions(), Roles(target=("species",)), print).data
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("block", [delimited.BLOCK, 9000])
+@pytest.mark.parametrize("block", [delimited.CHUNK, 9000])
 def test_a_file_as_people_save_it(
     way, block, penguins_csv, tmp_path, trained_on, clean, monkeypatch
 ):
-    monkeypatch.setattr(delimited, "BLOCK", block)
+    monkeypatch.setattr(delimited, "CHUNK", block)
     file = WAYS[way](pd.read_csv(penguins_csv), tmp_path)
     data = trained_on(file, target="species").data
     assert data.schema.rows(data.values) == clean.schema.rows(clean.values)
@@ -102,12 +118,12 @@ def test_a_later_file_may_differ_in_order_case_and_spacing(penguins_csv, saved, 
 
 def test_blocks_make_no_difference(penguins_csv, saved, monkeypatch, trained_on, clean):
     text = pd.read_csv(penguins_csv).assign(note='two\nlines, "quoted"').to_csv(index=False)
-    monkeypatch.setattr(delimited, "BLOCK", 3000)
+    monkeypatch.setattr(delimited, "CHUNK", 3000)
     assert_array_equal(trained_on(saved(text), target="species").data.values, clean.values)
     assert_array_equal(later(saved(text), clean.schema), clean.values)
-    with pytest.raises(DataError, match="row 345, column 'bill_length_mm': 'long'"):
+    with pytest.raises(DataError, match="row 346, column 'bill_length_mm': 'long'"):
         later(saved(text + "Adelie,Dream,long,1,1,1,male,2007,x\n"), clean.schema)
-    with pytest.raises(DataError, match="row 345: it has 3 of 9 fields"):
+    with pytest.raises(DataError, match="row 346: it has 3 of 9 fields"):
         later(saved(text + "Adelie,Dream,1\n"), clean.schema)
     assert len(later(saved(text + ",,,,,,,,\n,,NA,,,,,,\n"), clean.schema)) == 345
 
@@ -137,6 +153,60 @@ def test_another_encoding_must_be_named(saved, trained_on, encoding):
     )
 
 
+def test_the_encoding_that_failed_is_not_advised(saved, trained_on):
+    with pytest.raises(
+        DataError, match=r"not CP1252 text, at .*caf.x8d.*--encoding utf-8"
+    ) as error:
+        trained_on(saved(b"x,y\n1,caf\x8d\n"), options=FileOptions(encoding="cp1252"))
+    assert "--encoding cp1252" not in str(error.value)
+
+
+def texts(file, **options):
+    tables = read_tables(file, FileOptions(**options), ["text"], print)
+    return [cell for table in tables for cell in table.pick(["text"])[0]]
+
+
+MESSAGES = ["fine", '"never again, they said', *["ok"] * 9, 'only 12"', '"Great" value']
+
+
+def test_bare_quotes_in_a_tab_separated_file_are_text(saved):
+    file = saved("y\ttext\n" + "".join(f"a\t{each}\n" for each in MESSAGES))
+    assert texts(file) == texts(file, quotes=False) == MESSAGES
+    assert len(texts(file, quotes=True)) == 3
+
+
+@pytest.mark.parametrize("separator", ",;|")
+def test_quotes_that_would_join_rows_need_a_flag(saved, separator):
+    messages = [each.replace(",", "") for each in MESSAGES]
+    file = saved("".join(f"y{separator}{each}\n" for each in ["text", *messages]))
+    with pytest.raises(DataError, match=r"row 3: a quoted cell runs over .* --no-quotes"):
+        texts(file)
+    assert texts(file, quotes=False) == messages
+
+
+@pytest.mark.parametrize("separator", ",;|\t")
+@pytest.mark.parametrize("cells", [['say "hi"', '"a"', "'=1"], ["two\n\nlines", "a\tb, c", '12"']])
+def test_text_that_a_program_quoted_reads_back(saved, separator, cells):
+    file = saved(pd.DataFrame({"y": 1, "text": cells}).to_csv(sep=separator, index=False))
+    assert texts(file) == [each.removeprefix("'") for each in cells]
+
+
+@given(st.lists(st.text("ab,;\"'=\t\r\n é", min_size=1), max_size=9))
+@settings(max_examples=60, derandomize=True, deadline=None)
+def test_any_export_reads_back(cells):
+    content = write_csv(["example_id", "text"], enumerate(cells))
+    assert texts(MemoryFile("export", content)) == cells
+
+
+def test_a_pipe_is_read_without_a_temporary_file(penguins_csv, tmp_path, clean, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    os.mkfifo(pipe := tmp_path / "pipe")
+    writer = threading.Thread(target=pipe.write_bytes, args=[penguins_csv.read_bytes()])
+    writer.start()
+    assert_array_equal(later(pipe, clean.schema), clean.values)
+    writer.join()
+
+
 def test_a_row_that_starts_like_a_comment_is_kept(saved, trained_on):
     assert len(trained_on(saved("tag,y\nx,a\n#1,b\nx,b\n")).data) == 3
 
@@ -147,10 +217,12 @@ def test_a_row_that_starts_like_a_comment_is_kept(saved, trained_on):
         ("a.csv", "", "it is empty"),
         ("a.csv", " \n\n", "it is empty"),
         ("a.csv", "x,y\n", "a header, but no rows"),
-        ("a.csv", "x,z,y\n1,2,a\n3,b\n5,6,b\n", "row 2: it has 2 of 3 fields"),
-        ("a.csv", "x,z,y\n1,2,a\n3,4,b\n5,6,7,b\n", "row 3: it has more than 3 fields"),
-        ("a.csv", 'x,y\n1,a\n2,"b\n3,a\n', "quote"),
-        ("a.csv", "x,x,y\n1,2,a\n3,4,b\n", "columns 1 and 2 are both named 'x'"),
+        ("a.csv", "x,z,y\n1,2,a\n3,b\n5,6,b\n", "row 3: it has 2 of 3 fields"),
+        ("a.csv", "x,z,y\n1,2,a\n3,4,b\n5,6,7,b\n", "row 4: it has more than 3 fields"),
+        ("a.csv", 'x,y\n1,a\n2,"b\n3,a\n', "row 3: a quote is not closed"),
+        ("a.csv", 'x,y\n1,a\n"2,b\n3,a', "row 3: .*quote"),
+        ("a.csv", '"x,y', "row 1: a quote is not closed"),
+        ("a.csv", "x,y,y\n1,a,a\n3,b,b\n", "more than one column is named 'y'"),
         ("a.csv.gz", gzip.compress(b"x,y\n1,a\n")[:-9], "damaged or cut short"),
         ("a.jsonl", '{"x": 1, "y": 2}\n[1]\n', "line 2 is not one JSON object"),
         ("a.jsonl", "[" * 100_000, "line 1 is not one JSON object"),
@@ -170,6 +242,10 @@ def test_requests_that_would_swell_are_refused(clean, penguins_csv):
         read_rows(b"," * 1_000_000, clean.schema)
     with pytest.raises(DataError, match="most have far fewer"):
         read_rows(b"a," * 500 + b"\n" + b"1\n" * 50_000, clean.schema)
+    with pytest.raises(DataError, match="most have far fewer"):
+        read_rows(b"," * 19_000 + b"\n" * 19_000, clean.schema)
+    with pytest.raises(DataError, match="too many rows have another number of fields"):
+        read_rows(b"a,b\n" * 70_000 + b"1\n" * 200_000, clean.schema)
     with pytest.raises(LimitError, match="more than 10 rows"):
         read_rows(penguins_csv.read_bytes(), clean.schema, max_rows=10)
 
@@ -196,8 +272,34 @@ def test_a_folder_of_pictures_has_a_subfolder_for_each_class(tmp_path, trained_o
     assert (data.schema.image.shape, data.target_schema.classes) == ((9, 9, 3), ("blue", "red"))
     assert data.values[:, 0].tolist() == pytest.approx([0, 255, 255], abs=2)
     (tmp_path / "red/d.png").write_text("no picture")
-    with pytest.raises(DataError, match=r"d\.png: not a readable PNG"):
+    with pytest.raises(DataError, match=r"d\.png: not a readable"):
         trained_on(tmp_path, target=None)
+
+
+def test_every_picture_is_read_or_named(tmp_path, trained_on, notes):
+    kinds = {"a.webp": "WEBP", "b.jfif": "JPEG", "c.tif": "TIFF", "d.bmp": "BMP", "e": "GIF"}
+    for folder in (tmp_path / "data/red", tmp_path / "elsewhere/blue"):
+        folder.mkdir(parents=True)
+        for name, kind in kinds.items():
+            Image.new("RGB", (8, 8), folder.name).save(folder / name, kind)
+    (tmp_path / "data/blue").symlink_to(folder)
+    (tmp_path / "data/red/loop").symlink_to(tmp_path / "data")
+    (tmp_path / "data/red/f.heic").write_text("a format that Pillow lacks")
+    data = trained_on(tmp_path / "data", target=None).data
+    assert (data.target_schema.classes, np.bincount(data.labels).tolist()) == (
+        ("blue", "red"),
+        [5, 5],
+    )
+    [note] = notes
+    assert re.match(r"Skipped 1 file .*f\.heic", note)
+
+
+def test_a_folder_of_tables_names_the_files_that_it_skips(tmp_path, saved, trained_on, notes):
+    for name in ("a.csv", "b.csv", "c.txt", "_SUCCESS"):
+        saved("x,y\n1,a\n2,b\n", name)
+    Image.new("RGB", (8, 8)).save(tmp_path / "chart.png")
+    assert len(trained_on(tmp_path).data) == 4
+    assert [re.search(r"\w+\.\w+'$", note)[0] for note in notes] == ["c.txt'", "chart.png'"]
 
 
 def test_decimal_commas_in_every_column_are_no_separator(saved, trained_on):

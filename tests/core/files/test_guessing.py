@@ -1,13 +1,14 @@
 """How training reads each column, and how a later file is held to that."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from softwood.data.files.delimited import write_csv
 from softwood.data.files.options import FileOptions
-from softwood.data.files.prediction import read_labelled, read_values
-from softwood.data.files.writing import write_csv
+from softwood.data.files.reading import read_labelled, read_values
 from softwood.errors import DataError, SettingError
-from softwood_training.data import guessing
+from softwood_training.data.guessing import MAX_CATEGORIES
 
 ROWS = range(60)
 
@@ -38,6 +39,7 @@ def later(file, data, notes=None, **options):
         (cycle("1.5", "NA", "-2e3", "None"), "number", 1.5),
         (cycle("1.234,5", "2,5"), "number", 1234.5),
         (cycle("$1,200.50", "($3.00)"), "number", 1200.5),
+        (cycle("$56.7M", "$900K"), "number", 56_700_000),
         (cycle("12%", "7.5%"), "number", 0.12),
         (cycle("007", "042", "100"), "category", "007"),
         (cycle("None", "Some", "NA"), "category", "None"),
@@ -79,20 +81,18 @@ def test_flags_overrule_the_guesses(table, trained_on):
 def test_stray_words_are_reported_with_their_rows(table, trained_on):
     cells = [row / 4 for row in ROWS]
     cells[4], cells[40] = "n.d.", "ask Sam"
-    with pytest.raises(DataError, match=r"'x' holds numbers.*'n.d.' in row 5, 'ask Sam' in row 41"):
+    with pytest.raises(DataError, match=r"'x' holds numbers.*'n.d.' in row 6, 'ask Sam' in row 42"):
         trained_on(table(x=cells))
     training = trained_on(table(x=cells), numeric=("x",))
-    assert "row 41" in training.guesses[0].remark
+    assert "row 42" in training.guesses[0].remark
     assert np.flatnonzero(np.isnan(training.data.values[:, 0])).tolist() == [4, 40]
 
 
-def test_a_column_too_varied_to_count_is_still_read(table, trained_on, monkeypatch):
-    monkeypatch.setattr(guessing, "MAX_CATEGORIES", 30)
-    monkeypatch.setattr(guessing, "_SAMPLE", 21)
-    training = trained_on(table(x=[row / 3 for row in ROWS], t=[f"t{row}" for row in ROWS]))
-    assert [each.ignored for each in training.guesses[:2]] == [None, "ids or free text"]
-    with pytest.raises(DataError, match="'late' in row 60"):
-        trained_on(table(x=[*(row / 3 for row in range(59)), "late"]))
+def test_a_column_too_varied_to_count_is_still_read(saved, trained_on):
+    text = "x,t,y\n" + "".join(f"{row / 4},t{row},{row % 2}\n" for row in range(MAX_CATEGORIES + 1))
+    assert [each.ignored for each in trained_on(saved(text)).guesses] == [None, "ids or free text"]
+    with pytest.raises(DataError, match="'late' in row 100003"):
+        trained_on(saved(text + "late,t,1\n"), ignore=("t",))
 
 
 @pytest.mark.parametrize(
@@ -122,9 +122,10 @@ def test_a_later_file_follows_the_trained_spelling(table, trained_on):
 
 def test_unseen_categories_are_counted(table, trained_on, notes):
     data = trained_on(table(x=cycle("a", "A", "b"))).data
-    rows = later(table(x=["a", "A", "B", "c", "d"]), data, notes)
-    assert [row["x"] for row in rows] == ["a", "A", "b", None, None]
-    assert "'x': 2 rows have an unseen category" in notes[-1]
+    rows = later(table(x=["a", "A", "B", "c", "d", ""]), data, notes)
+    assert [row["x"] for row in rows] == ["a", "A", "b", None, None, None]
+    assert "'x': 2 rows have an unseen category. In row 5" in notes[0]
+    assert "'x': 1 row has no value. In row 7" in notes[1]
 
 
 @pytest.mark.parametrize(
@@ -156,8 +157,8 @@ def test_rows_without_a_target_are_dropped_and_counted(table, trained_on, notes)
         ({"y": cycle("a")}, {}, "only one class, 'a'"),
         ({"y": cycle("")}, {}, "no row with a target"),
         ({}, {"task": "regression"}, "regression needs numbers"),
-        ({"w": cycle(1, -1)}, {"weight": "w"}, "row 2, column 'w': a weight must be"),
-        ({"x": cycle(1, 2, "inf")}, {}, "row 3, column 'x': infinity"),
+        ({"w": cycle(1, -1)}, {"weight": "w"}, "row 3, column 'w': a weight must be"),
+        ({"x": cycle(1, 2, "inf")}, {}, "row 4, column 'x': infinity"),
     ],
 )
 def test_what_cannot_be_trained_on_is_explained(table, trained_on, columns, roles, message):
@@ -195,3 +196,71 @@ def test_an_export_keeps_its_points_beside_decimal_commas(table, trained_on, opt
 def test_the_target_follows_the_decimal_mark_of_the_other_columns(table, trained_on):
     file = table(x=cycle("1,5", "2,25"), y=[f"1,{row:03}" for row in ROWS])
     assert trained_on(file).data.labels[7, 0] == 1.007
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_the_trained_column_tells_thousands_from_decimals(table, saved, trained_on, separator):
+    data = trained_on(table(gain=cycle(0, 914, 7688, 99999), bill=cycle(39.1, 50.8))).data
+
+    def read(*rows, **options):
+        text = "gain;bill;other\n" + "".join(f"{row};1\n" for row in rows)
+        found = later(saved(text.replace(";", separator)), data, **options)
+        return [(row["gain"], row["bill"]) for row in found]
+
+    assert read("7.688;40", "0;41") == [(7688, 40), (0, 41)]
+    assert read("7,688;50,800") == [(7688, 50.8)]
+    assert read("914;50.800") == [(914, 50.8)]
+    assert read("7.688;40", decimal=".") == read("7.688;40.0") == [(7.688, 40)]
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_point_among_whole_numbers_is_ambiguous_in_training(saved, trained_on, separator):
+    text = "x;y\n" + "914;a\n7.688;b\n" * 3
+    file = saved(text.replace(";", separator))
+    with pytest.raises(DataError, match=r"'7.688' may be 7.688 or 7688; give --decimal"):
+        trained_on(file)
+    assert trained_on(file, options=FileOptions(decimal=",")).data.values[1, 0] == 7688
+    for shown, meant in [("0.5", 7.688), ("1.234.567", 7688)]:
+        file = saved(f"{text}{shown};a\n".replace(";", separator))
+        assert trained_on(file).data.values[1, 0] == meant
+
+
+def test_tabs_with_three_decimals_throughout_have_decimal_points(saved, trained_on):
+    assert trained_on(saved("x\ty\n1.250\ta\n7.688\tb\n")).data.values[1, 0] == 7.688
+
+
+def test_numbers_with_units_are_remarked_on(table, trained_on):
+    for cells in ([f"{row % 25}.5 kg" for row in ROWS], [f"{row}.7M" for row in ROWS]):
+        assert "numbers with units" in trained_on(table(x=cells)).guesses[0].reason
+
+
+def test_repeated_names_are_numbered_as_pandas_does(saved, trained_on):
+    file = saved("Why?,Why?,Other,Other,y\n" + "1,5,a,,yes\n2,6,b,,no\n" * 3)
+    data = trained_on(file).data
+    assert later(file, data)[1] == {"Why?": 2, "Why?.1": 6, "Other": "b"}
+    assert data.schema.parse(pd.read_csv(file)).tolist() == data.values.tolist()
+    with pytest.raises(DataError, match="more than one column is named 'Other'"):
+        trained_on(file, target="Other")
+    plain = trained_on(saved("Other,y\na,yes\nb,no\n", "plain.csv")).data
+    with pytest.raises(DataError, match="more than one column is named 'Other'"):
+        later(file, plain)
+
+
+@pytest.mark.parametrize("name", ["tags.jsonl", "tags.parquet"])
+def test_a_list_is_no_label(tmp_path, table, trained_on, name):
+    frame = pd.DataFrame({"other": [1, 2, 3], "y": [None, ["a", "b"], ["a"]]})
+    frame.to_parquet(tmp_path / "tags.parquet")
+    frame.to_json(tmp_path / "tags.jsonl", orient="records", lines=True)
+    data, refusal = trained_on(table()).data, "row 2, column 'y': a row has one label"
+    with pytest.raises(DataError, match=refusal):
+        trained_on(tmp_path / name)
+    with pytest.raises(DataError, match=refusal):
+        read_labelled(tmp_path / name, data.schema, data.target_schema, FileOptions(), print)
+
+
+def test_an_export_is_read_as_it_was_written_whatever_the_flags(table, saved, trained_on):
+    original = saved(("1;thé\n2;café\n" * 3).encode("cp1252"))
+    export = saved("example_id,column1,column2\na,3,thé\n", "export.csv")
+    options = FileOptions(encoding="cp1252", separator=";", header=False)
+    data = trained_on(original, export, target="2", options=options).data
+    assert (data.target_schema.classes, data.labels[-1]) == (("café", "thé"), 1)

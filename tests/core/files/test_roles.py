@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from softwood.data.files.delimited import write_csv
 from softwood.data.files.options import FileOptions
 from softwood.data.files.requests import read_cells, read_examples
-from softwood.data.files.writing import write_csv
 from softwood.errors import DataError, SettingError
 from softwood_training.data.leaks import leak_warnings
 from softwood_training.data.reading import read_like

@@ -9,7 +9,7 @@ import pytest
 
 from softwood.data.files import delimited
 from softwood.data.files.options import FileOptions
-from softwood.data.files.prediction import read_labelled, read_values
+from softwood.data.files.reading import read_labelled, read_values
 from softwood.errors import DataError
 
 BIRDS = [["Biscoe" if at % 3 else "Dream", 3000 + 50 * at, "ab"[at % 2]] for at in range(30)]
@@ -39,7 +39,7 @@ def schema(sheet, trained_on):
 
 def later(file, schema, note=print, **options):
     parts = list(read_values(file, schema, FileOptions(**options), note))
-    numbers = [number for table, _ in parts for number in table.row_numbers()]
+    numbers = [number for table, _ in parts for number in table.numbers]
     return np.concatenate([values for _, values in parts]), numbers
 
 
@@ -69,9 +69,26 @@ def test_a_row_that_only_resembles_totals_is_data(sheet, schema, last):
 
 @pytest.mark.parametrize(("name", "block"), [("a.xlsx", 0), ("a.csv", 1000), ("a.csv", 40)])
 def test_rows_know_their_places(sheet, schema, monkeypatch, name, block):
-    monkeypatch.setattr(delimited, "BLOCK", block)
+    monkeypatch.setattr(delimited, "CHUNK", block)
     rows = [[], ["Birds"], HEADER, BIRDS[0], [], [None] * 3, *BIRDS[1:8], [], BIRDS[8]]
     assert later(sheet(rows, name), schema)[1] == [4, *range(7, 14), 15]
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.csv"])
+def test_messages_give_the_row_that_a_spreadsheet_shows(sheet, schema, trained_on, notes, name):
+    top = [["Birds"], [], HEADER, *BIRDS[:20], [], ["Dream", 3100, None]]
+    file = sheet([*top, ["Dream", "heavy", "a"]], name)
+    with pytest.raises(DataError, match="row 26, column 'mass': 'heavy'"):
+        later(file, schema)
+    with pytest.raises(DataError, match="'heavy' in row 26\\."):
+        trained_on(file)
+    clean = sheet([HEADER, *BIRDS], "clean.csv")
+    with pytest.raises(DataError, match=f"'heavy' in row 26 of .*{name}"):
+        trained_on(clean, file)
+    data = trained_on(clean).data
+    file = sheet([*top, ["Atlantis", 3100, "a"]], name)
+    read_labelled(file, schema, data.target_schema, FileOptions(), notes.append)
+    assert "In row 26: " in notes[-1]
 
 
 @pytest.mark.parametrize(("usual", "meant"), [(3000, 4400), (3, 4.4)])
@@ -86,9 +103,9 @@ def test_a_number_typed_as_text_in_a_workbook_is_read_by_its_column(
 
 def test_one_decimal_comma_among_whole_numbers_is_a_stray(sheet, schema, trained_on):
     file = sheet([HEADER, *BIRDS, ["Dream", '"2,2"', "a"]], "stray.csv")
-    with pytest.raises(DataError, match=r"except for '2,2' in row 31.*--decimal ,"):
+    with pytest.raises(DataError, match=r"except for '2,2' in row 32.*--decimal ,"):
         trained_on(file)
-    with pytest.raises(DataError, match="row 31, column 'mass': '2,2' is not a number"):
+    with pytest.raises(DataError, match="row 32, column 'mass': '2,2' is not a number"):
         later(file, schema)
     assert trained_on(file, options=FileOptions(decimal=",")).data.values[-1, 1] == 2.2
     assert np.isnan(trained_on(file, numeric=("mass",)).data.values[-1, 1])
@@ -96,7 +113,7 @@ def test_one_decimal_comma_among_whole_numbers_is_a_stray(sheet, schema, trained
 
 def test_short_rows_are_read_with_a_flag(saved, trained_on):
     file = saved("y,x,note\n" + "a,1,hm\nb,2\n" * 3)
-    with pytest.raises(DataError, match=r"row 2: it has 2 of 3 fields.*--short-rows"):
+    with pytest.raises(DataError, match=r"row 3: it has 2 of 3 fields.*--short-rows"):
         trained_on(file)
     data = trained_on(file, options=FileOptions(short_rows=True)).data
     assert data.schema.rows(data.values)[1] == {"x": 2, "note": None}
@@ -146,7 +163,7 @@ def test_a_workbook_with_na_among_its_numbers_means_a_gap_by_it(sheet, trained_o
 
 def test_dates_that_turn_out_to_be_in_the_other_order_stop_the_file(saved, trained_on, monkeypatch):
     schema = trained_on(saved("day,y\n13/02/2024,a\n14/02/2024,b\n")).data.schema
-    monkeypatch.setattr(delimited, "BLOCK", 40)
+    monkeypatch.setattr(delimited, "CHUNK", 40)
     file = saved("day\n" + "01/02/2024\n" * 9 + "02/13/2024\n")
     with pytest.raises(DataError, match="--dates month-first"):
         later(file, schema)

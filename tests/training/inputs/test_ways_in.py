@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions, Roles
-from softwood.data.files.prediction import read_values
+from softwood.data.files.reading import read_values
 from softwood.errors import DataError
 from softwood.labels import TargetSchema
 from softwood.schema import Schema

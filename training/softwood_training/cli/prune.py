@@ -15,7 +15,7 @@ from softwood.cli.layout import SCORE_NAMES, aligned, score_text
 from softwood.cli.options import PATH, note, options_from, save_version, taken
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions
-from softwood.data.files.prediction import read_known
+from softwood.data.files.reading import read_known
 from softwood.display import percent
 from softwood.errors import DataError, SettingError, UnsupportedError
 from softwood.explain.summary import Rules

@@ -1,7 +1,4 @@
-"""`softwood train`.
-
-How the training files were read, for the user to check before training goes on.
-"""
+"""`softwood train`, and its account of how the files were read."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +13,7 @@ from softwood.cli.options import PATH, given, note, options_from, save_version, 
 from softwood.data.cells import MISSING_WORDS
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions, Roles
-from softwood.data.files.prediction import read_known
+from softwood.data.files.reading import read_known
 from softwood.display import plain
 from softwood.errors import SettingError, quoted
 from softwood.versions import MANIFEST
@@ -27,6 +24,11 @@ from softwood_training.data.reading import Training
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.running.progress import TerminalProgress
 from softwood_training.settings import Settings
+
+# Whatever loads torch is imported on use, so that `softwood --help` works without it.
+if TYPE_CHECKING:
+    from softwood_training.running.loops import Runner
+    from softwood_training.running.ranks import Ranks
 
 _LISTED = 60  # columns; past this many, those with nothing to remark on are only counted
 
@@ -89,12 +91,6 @@ def _columns(training: Training) -> str:
         listed = [row for row in listed if row[1:] != ("number", "0", "")]
         listed.append((f"({len(plain_numbers):,} columns)", "number", "0", ""))
     return aligned([("column", "read as", "missing", ""), *listed])
-
-
-# Whatever loads torch is imported on use, so that `softwood --help` works without it.
-if TYPE_CHECKING:
-    from softwood_training.running.loops import Runner
-    from softwood_training.running.ranks import Ranks
 
 
 @click.command()

@@ -1,7 +1,4 @@
-"""What a training column holds: which type of cell, or nothing to learn from.
-
-What one column of a training file holds, gathered table by table in bounded memory.
-"""
+"""What a training column holds: a profile of its cells, and the type that it shows."""
 
 import math
 import re
@@ -13,19 +10,21 @@ from itertools import islice
 
 import numpy as np
 
-from softwood.arrays import Array
+from softwood.arrays import Array, Ints
 from softwood.columns import Column
 from softwood.data.cells import MISSING_WORDS, NO_NUMBER_WORDS, TRUTHS, codes_among, text_of
 from softwood.data.files.matching import (
+    DECIMAL_ADVICE,
     FEW,
     date_format,
     date_in,
     decimal_mark,
+    doubts_points,
     plain_numbers,
     stray_commas,
 )
 from softwood.data.files.options import FileOptions
-from softwood.data.numbers import is_float, is_number, spelled
+from softwood.data.numbers import AmbiguousNumberError, is_float, is_number, read_number, spelled
 from softwood.data.times import aware_moments, read_duration, zone_of
 from softwood.errors import DataError, LimitError, quoted
 
@@ -38,6 +37,8 @@ _SAMPLE = 2500  # distinct cells; more than the most classes that a target may h
 
 @dataclass
 class Profile:
+    """The cells of one column, gathered table by table in bounded memory."""
+
     categorical: bool = False
     """Whether every distinct number matters, because the user calls them categories."""
     counts: Counter[object] = field(default_factory=Counter)
@@ -46,8 +47,8 @@ class Profile:
     """Cells that are numbers, and were left out of `counts` once it had a sample of them."""
     overflowed: bool = False
     """Whether there were too many words to keep, so that `counts` is only a sample."""
-    first_rows: dict[str, list[int]] = field(default_factory=dict)
-    """Where the first few words are, in case they turn out to be strays."""
+    first_rows: dict[str, list[tuple[str, int]]] = field(default_factory=dict)
+    """The file and row of the first few words, in case they turn out to be strays."""
     rows: int = 0
     separator: str | None = None
     """Between the file's fields, if it is delimited text."""
@@ -60,22 +61,30 @@ class Profile:
     def has_many_numbers(self) -> bool:
         return self.uncounted > 0
 
-    def add(self, cells: Array, literal: bool = False) -> None:
-        """`literal` says that the source has its own way to write a gap."""
+    def add(
+        self, cells: Array, literal: bool = False, numbers: Ints | None = None, file: str = ""
+    ) -> None:
+        """`literal` says that the source has its own way to write a gap.
+
+        Messages name the cells by their row `numbers`, and by any `file`.
+        """
+        numbers = self.rows + 1 + np.arange(len(cells)) if numbers is None else numbers
         if cells.dtype == object:
             self.moments += aware_moments(cells[:: 1 + len(cells) // 200])
         # A long table starts with a short stretch, which is enough to show a column of numbers.
-        for some in np.split(cells, [2 * _SAMPLE] if not self.rows else []):
+        cuts = [] if self.rows else [2 * _SAMPLE]
+        for some, rows in zip(np.split(cells, cuts), np.split(numbers, cuts), strict=True):
             if self.has_many_numbers and plain_numbers(some) is not None:
                 self.uncounted += len(some)
             elif not self.overflowed:
                 self._count(some, literal)
+                self._locate_words(some, rows, file)
+                self._drop_words()
             self.rows += len(some)
 
     def merge(self, other: "Profile") -> None:
         self.counts.update(other.counts)
-        for word, rows in other.first_rows.items():
-            self.first_rows.setdefault(word, [self.rows + row for row in rows])
+        self.first_rows = other.first_rows | self.first_rows
         self.uncounted += other.uncounted
         self.rows += other.rows
         self.overflowed |= other.overflowed
@@ -103,12 +112,13 @@ class Profile:
             short = (cell.strip() for cell in counts if isinstance(cell, str) and len(cell) < 9)
             self.literal.update(text for text in short if text and text.casefold() in MISSING_WORDS)
         self._drop_numbers()
+
+    def _locate_words(self, cells: Array, numbers: Ints, file: str) -> None:
         words = (cell for cell in self.counts if isinstance(cell, str) and not is_float(cell))
         for word in islice(words, 8):
             rows = self.first_rows.setdefault(word.strip(), [])
-            if len(rows) < 5:
-                rows.extend((self.rows + np.flatnonzero(cells == word)[:5]).tolist())
-        self._drop_words()
+            if len(rows) < 5 and cells.dtype == object:
+                rows.extend((file, row) for row in numbers[cells == word][:5].tolist())
 
     def _drop_numbers(self) -> None:
         numbers = [cell for cell in self.counts if _is_quantity(cell)]
@@ -127,6 +137,7 @@ def _is_quantity(cell: object) -> bool:
     return isinstance(cell, int | float)
 
 
+_WITH_UNIT = re.compile(r"\W{0,2}[\d.,]+ ?[^\d]{1,8}|[^\d\s]{1,3} [\d.,]+")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row|rowid|unnamed: \d+))$|[a-z]I[dD]$")
 
 
@@ -176,19 +187,32 @@ def guess(
             return found
         if 0 < 2 * sum(words.values()) < sum(solid.values()):
             remark = f"mixes numbers with words such as {quoted(next(iter(words)))}"
+        elif len(words) > 20 and 2 * len(measures := _with_units(words)) > len(words):
+            remark = f"numbers with units, such as {quoted(measures[0])}, are not read as numbers"
     if profile.overflowed and wanted:
         raise LimitError(f"the column {quoted(name)} has more than {MAX_CATEGORIES:,} categories")
     return _as_categories(name, profile, options, bool(wanted), remark)
 
 
-def shows_commas(profile: Profile) -> bool:
-    """Whether a column is mostly numbers, and has decimal commas."""
-    if not any(isinstance(cell, str) and "," in cell for cell in profile.counts):
-        return False
+def shown_mark(profile: Profile) -> str | None:
+    """The decimal mark that a column shows, if it is mostly numbers written as text."""
+    texts = {cell.strip(): n for cell, n in profile.counts.items() if isinstance(cell, str)}
+    if not any("," in text or "." in text for text in texts):
+        return None
+    if 2 * sum(map(is_number, islice(texts, 200))) <= min(len(texts), 200):
+        return None
+    return decimal_mark(texts, profile.rows, profile.separator)
+
+
+def refuse_ambiguous_numbers(name: str, profile: Profile) -> None:
+    """For delimited text in which no column shows the decimal mark."""
     texts = profile.texts()
-    numbers = {text: count for text, count in texts.items() if is_number(text)}
-    mostly = 2 * len(numbers) > len(texts)
-    return mostly and decimal_mark(numbers, profile.rows, profile.separator) == ","
+    doubt = doubts_points(texts, profile.separator)
+    try:
+        for text in texts:
+            read_number(text, doubt_point=doubt)
+    except AmbiguousNumberError as error:
+        raise DataError(f"column {quoted(name)}: {error}; {DECIMAL_ADVICE}") from None
 
 
 def with_categories(column: Column, more: Collection[str]) -> Column:
@@ -212,6 +236,11 @@ def uselessness(column: Column, profile: Profile, leads: bool) -> str | None:
     counting = all(text == str(number) for number, text in enumerate(present, start))
     distinct = len(present) > 0.9 * texts.total()
     return "ids" if distinct and (_ID_NAME.search(column.name) or (leads and counting)) else None
+
+
+def _with_units(texts: Collection[str]) -> list[str]:
+    """Those such as 12 kg, 4.5M or USD 30."""
+    return list(filter(_WITH_UNIT.fullmatch, texts))
 
 
 def _is_marked(text: str, options: FileOptions) -> bool:
@@ -307,7 +336,7 @@ def _as_categories(
     many = profile.overflowed or profile.has_many_numbers
     if wanted or not (many or len(present) > max(20, present.total() / 2)):
         return Guess(column, None, remark)
-    return Guess(column, "ids or free text", f"--text {quoted(name)} reads it as text")
+    return Guess(column, "ids or free text", remark or f"--text {quoted(name)} reads it as text")
 
 
 def _without_strays(
@@ -316,7 +345,9 @@ def _without_strays(
     if not strays:
         return Guess(column)
     found = sorted((row, word) for word in strays for row in profile.first_rows.get(word, []))
-    listed = [f"{quoted(word)} in row {row + 1}" for row, word in found[:5]]
+    listed = [
+        f"{quoted(word)} in row {row}{file and f' of {file}'}" for (file, row), word in found[:5]
+    ]
     listed = listed or [quoted(next(iter(strays)))]
     more = sum(strays.values()) - len(listed)
     where = ", ".join(listed) + (f" and {more} more" if more else "")

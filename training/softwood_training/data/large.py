@@ -1,11 +1,7 @@
-"""Reading training files into a sample that stays in memory, and shards on each rank's disk.
+"""Reading a large table into a sample that stays in memory, and shards on each rank's disk.
 
 Every rank surveys and parses its own files. They deal each block out among them, so that no rank
 is left with only one end of a sorted table.
-
-Which rows of a large table stay in memory.
-
-Which rank reads which file. They may all see the same files, or each its own.
 """
 
 import zlib
@@ -21,7 +17,7 @@ import numpy as np
 from softwood.arrays import Array, Floats
 from softwood.cli.options import note
 from softwood.data.dataset import Dataset
-from softwood.data.files.opening import files_under, naming
+from softwood.data.files.opening import Source, files_under, naming
 from softwood.data.files.options import FileOptions, Roles
 from softwood.data.files.pictures import holds_pictures
 from softwood.errors import DataError, SettingError, SoftwoodError, quoted
@@ -35,11 +31,11 @@ SAMPLE_CELLS, LEAST_SAMPLE = 1 << 23, 50_000
 _OF_EACH_CLASS = 20
 
 
-def sampled_share(plan: Plan) -> float:
+def _sampled_share(plan: Plan) -> float:
     return min(1.0, max(SAMPLE_CELLS / plan.schema.width, LEAST_SAMPLE) / plan.rows)
 
 
-class Sampler:
+class _Sampler:
     """Takes a random share of each block, and the rows that no sample may lack.
 
     Those are the first of each class, each column's least and greatest so far, taught examples,
@@ -47,7 +43,7 @@ class Sampler:
     """
 
     def __init__(self, plan: Plan, exposure: str | None, random: np.random.Generator) -> None:
-        self._share, self._random = sampled_share(plan), random
+        self._share, self._random = _sampled_share(plan), random
         self._exposure = exposure
         self._seen: dict[int, int] = {}
         self._records: Array | float = -np.inf
@@ -74,7 +70,7 @@ class Sampler:
         return taken
 
 
-Listing = dict[tuple[Path, int, int], bool]
+Listing = dict[tuple[Source, int, int], bool]
 """Files by path, size and a checksum of their ends, and whether a folder or pattern gave them."""
 
 _ENDS = 1 << 16  # bytes
@@ -84,7 +80,7 @@ def listing(paths: Sequence[Path]) -> Listing:
     """What this process sees. Two machines may each have their own part-0.parquet."""
     found: Listing = {}
     for path in paths:
-        under = files_under(path)
+        under = files_under(path, lambda _: None)
         for file in under or [path] * path.is_file():
             with file.open("rb") as stream:
                 start, size = stream.read(_ENDS), file.stat().st_size
@@ -93,7 +89,7 @@ def listing(paths: Sequence[Path]) -> Listing:
     return found
 
 
-def shared_out(listings: Sequence[Listing], paths: Sequence[Path]) -> list[list[Path]]:
+def shared_out(listings: Sequence[Listing], paths: Sequence[Source]) -> list[list[Source]]:
     """Each rank's files, about equal in bytes. `paths` are all that rank 0 was given or found.
 
     Rank 0 gets the first of them, and any that it could not list, so that it can say why.
@@ -102,7 +98,7 @@ def shared_out(listings: Sequence[Listing], paths: Sequence[Path]) -> list[list[
     local = dict.fromkeys(
         file for each in listings for file in each if each[file] and file not in listings[0]
     )
-    shares: list[list[Path]] = [[] for _ in listings]
+    shares: list[list[Source]] = [[] for _ in listings]
     loads = [0] * len(listings)
     for at, file in enumerate([*(own.get(path, (path, 0, 0)) for path in paths), *local]):
         able = [number for number, each in enumerate(listings) if at and file in each] or [0]
@@ -163,23 +159,23 @@ def _answer(question: Callable[[], object], ranks: Ranks) -> None:
         ranks.collected(question)
 
 
-def _help(plan: Plan, paths: Sequence[Path], exposure: str | None, ranks: Ranks) -> Ranks:
+def _help(plan: Plan, paths: Sequence[Source], exposure: str | None, ranks: Ranks) -> Ranks:
     with suppress(SoftwoodError):
         return _parsed(plan, paths, exposure, ranks)[1]
     return ranks
 
 
 def _parsed(
-    plan: Plan, paths: Sequence[Path], exposure: str | None, ranks: Ranks
+    plan: Plan, paths: Sequence[Source], exposure: str | None, ranks: Ranks
 ) -> tuple[list[Dataset], Ranks]:
     """The sample, which only rank 0 gets, and `ranks` with its shards."""
     sample: list[Dataset] = []
     blocks = plan.parts(paths, note)
     if ranks.count > 1:
         blocks = _of_known_classes(blocks, plan)
-    if (share := sampled_share(plan)) < 1:
+    if (share := _sampled_share(plan)) < 1:
         random = np.random.default_rng(ranks.number)
-        hands = _hands(blocks, Sampler(plan, exposure, random), random, sample, ranks.count)
+        hands = _hands(blocks, _Sampler(plan, exposure, random), random, sample, ranks.count)
         rows = plan.rows // ranks.count + ranks.count
         shards = Shards(plan, int(rows * (1 - share)), rows)
         dealt_in: list[Floats] = []
@@ -200,7 +196,7 @@ def _parsed(
 
 def _hands(
     blocks: Iterator[Dataset],
-    sampler: Sampler,
+    sampler: _Sampler,
     random: np.random.Generator,
     sample: list[Dataset],
     count: int,

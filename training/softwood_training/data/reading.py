@@ -1,7 +1,4 @@
-"""Training files as a dataset, with an account of how each column was read.
-
-The second pass over training files: parsing them by the columns that the survey decided.
-"""
+"""Training files as a dataset: surveyed once to decide the columns, and then parsed."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,10 +14,10 @@ from softwood.bundle import Bundle
 from softwood.columns import Column, Encoding
 from softwood.data.codecs import codec_for
 from softwood.data.dataset import ID_COLUMN, Dataset
-from softwood.data.files.labelled import LabelledReader, SideColumns, joined
-from softwood.data.files.opening import Note, data_files, naming, read_tables
-from softwood.data.files.options import FileOptions, Roles, recorded, restored
+from softwood.data.files.opening import Source, files_under, naming, read_tables, suffix_of
+from softwood.data.files.options import FileOptions, Note, Roles, recorded, restored
 from softwood.data.files.pictures import holds_pictures
+from softwood.data.files.reading import LabelledReader, SideColumns, joined
 from softwood.data.files.table import Table
 from softwood.data.images import shape_of
 from softwood.errors import DataError, quoted
@@ -30,6 +27,7 @@ from softwood_training.data.guessing import Guess, guess, with_categories
 from softwood_training.data.survey import Encoders, Survey, check_target, decide_schema
 
 _NOTE_EVERY = 5.0  # seconds of embedding
+_NAMED = 3  # files, in a message
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,9 @@ class Training:
 
 @dataclass(frozen=True)
 class Plan:
-    name: Path
+    """What the survey decided, by which any process can parse its share of the files."""
+
+    name: str
     """Of all the files, for messages."""
     rows: int
     """In all the files, with or without a target."""
@@ -57,15 +57,15 @@ class Plan:
     reading: dict[str, Any]
     from_files: bool
     """Whether pictures came as files, whose pixels go from 0 to 255."""
-    required: Path | None
+    required: Source | None
     """A file that must have labelled rows. An export, or a part of a folder, may have none."""
 
-    def parts(self, paths: Sequence[Path], note: Note) -> Iterator[Dataset]:
+    def parts(self, paths: Sequence[Source], note: Note) -> Iterator[Dataset]:
         """The labelled rows of some of the files, block by block."""
         parts = self._parts(paths, note)
         return self._noted(parts, note) if self.schema.encoded else parts
 
-    def read(self, paths: Sequence[Path], note: Note) -> Training:
+    def read(self, paths: Sequence[Source], note: Note) -> Training:
         """With every row in memory."""
         return self.training(list(self.parts(paths, note)), note)
 
@@ -80,7 +80,7 @@ class Plan:
             data = with_ranges(data, self.from_files)
         return Training(data, self.guesses, self.side.weight, self.reading)
 
-    def _parts(self, paths: Sequence[Path], note: Note) -> Iterator[Dataset]:
+    def _parts(self, paths: Sequence[Source], note: Note) -> Iterator[Dataset]:
         target_schema = self.target_schema
         for path in paths:
             with naming(path):
@@ -130,11 +130,8 @@ def _once_each(data: Dataset, note: Note) -> Dataset:
     return data.take(kept)
 
 
-_NAMED = 3  # files, in a message
-
-
 def read_training(
-    paths: Sequence[Path],
+    paths: Sequence[Source],
     options: FileOptions,
     roles: Roles,
     note: Note,
@@ -149,7 +146,9 @@ def read_training(
     return files.plan(encoders).read(files.paths, note)
 
 
-def read_like(bundle: Bundle, paths: Sequence[Path], options: FileOptions, note: Note) -> Training:
+def read_like(
+    bundle: Bundle, paths: Sequence[Source], options: FileOptions, note: Note
+) -> Training:
     """Read files as this model's were read, and find categories, classes and ranges anew.
 
     `options` overrule those of that training.
@@ -159,6 +158,7 @@ def read_like(bundle: Bundle, paths: Sequence[Path], options: FileOptions, note:
     roles = replace(
         Roles(**restored(reading.get("roles", {}))), target=bundle.target_schema.targets
     )
+    schema = schema.in_time_zone(options.time_zone) if options.time_zone else schema
     files = TrainingFiles(paths, options, roles, note, like=schema)
     files.look_at(files.paths[1:])
     survey, guesses = files.require_rows(), {}
@@ -188,36 +188,41 @@ class TrainingFiles:
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        paths: Sequence[Source],
         options: FileOptions,
         roles: Roles,
         note: Note,
         like: Schema | None = None,
     ) -> None:
-        self.paths = data_files(paths)
+        # A path that stands for no others stays, so that reading it says what is wrong.
+        self.paths: list[Source] = []
+        for path in paths:
+            found: Sequence[Source] = files_under(path, note)
+            self.paths += found or [path]
         self._options, self._roles, self._note, self._like = options, roles, note, like
         more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-        self.name = Path(" and ".join(map(str, paths[:_NAMED])) + more)
+        self.name = " and ".join(map(str, paths[:_NAMED])) + more
         first = self.paths[0]
         self._named = first if first in paths else None
-        self.is_array = first.suffix.lower() == ".npz" and not first.is_dir()
+        self._is_folder = isinstance(first, Path) and first.is_dir()
+        self.is_array = suffix_of(first) == ".npz" and not self._is_folder
         self._expected = [
             n.strip() for listed in roles.target for n in [listed, *listed.split(",")]
         ]
-        if not self._named and "=" in first.parent.name:
+        if not self._named and isinstance(first, Path) and "=" in first.parent.name:
             note(f"A folder's name, such as {quoted(first.parent.name)}, is not read as a column.")
         with naming(first):
             self._opened = read_tables(first, options, self._expected, note)
             self.survey = self._blank_survey(next(self._opened))
 
-    def look_at(self, others: Sequence[Path]) -> None:
+    def look_at(self, others: Sequence[Source]) -> None:
         """Survey the first file, and these."""
         with naming(self.paths[0]):
             for table in chain([self.survey.first], self._opened):
                 self.survey.add(table)
         self.surveyor()(others)
 
-    def surveyor(self) -> Callable[[Sequence[Path]], Survey]:
+    def surveyor(self) -> Callable[[Sequence[Source]], Survey]:
         """Surveys further files. Another process may be sent it, and its result be merged."""
         return partial(_survey_files, self.survey, self._options, self._expected, self._note)
 
@@ -271,6 +276,13 @@ class TrainingFiles:
         found: Mapping[str, Guess],
     ) -> Plan:
         survey, options = self.survey, self._options
+        if repeated := survey.first.repeated:
+            example = min(repeated)
+            self._note(f"Repeated column names are numbered, as in {quoted(f'{example}.1')}.")
+            schema = schema.with_columns(
+                each.model_copy(update={"repeated": each.name in repeated})
+                for each in schema.columns
+            )
         timed = found[survey.time].column if survey.time else None
         side = SideColumns(survey.weight, survey.group, timed)
         if side.time and not codec_for(side.time).ordered:
@@ -287,16 +299,16 @@ class TrainingFiles:
             expected=self._expected,
             guesses=guesses,
             reading={"options": recorded(options), "roles": roles},
-            from_files=self.paths[0].is_dir() or bool(self._like),
+            from_files=self._is_folder or bool(self._like),
             required=None if self._like else self._named,
         )
 
 
 def _survey_files(
-    survey: Survey, options: FileOptions, expected: list[str], note: Note, paths: Sequence[Path]
+    survey: Survey, options: FileOptions, expected: list[str], note: Note, paths: Sequence[Source]
 ) -> Survey:
     for path in paths:
         with naming(path):
             for table in read_tables(path, options, expected, note):
-                survey.add(table)
+                survey.add(table, str(path))
     return survey

@@ -1,9 +1,4 @@
-"""The first pass over training files: each column's role, and what it holds.
-
-Deciding the task and the classes from what the target columns hold.
-
-Deciding what a model takes in: columns, pixels, or text and photos for an encoder.
-"""
+"""The first pass over training files: each column's role and type, and the target's task."""
 
 import re
 from collections import Counter
@@ -16,6 +11,7 @@ import numpy as np
 from softwood.columns import Column
 from softwood.data.cells import MISSING_WORDS, TRUTHS
 from softwood.data.dataset import ID_COLUMN, Dataset
+from softwood.data.files.matching import common_mark
 from softwood.data.files.options import FileOptions, Roles
 from softwood.data.files.pictures import LABELS, common_shape, holds_pictures
 from softwood.data.files.table import Table
@@ -28,7 +24,8 @@ from softwood_training.data.guessing import (
     Guess,
     Profile,
     guess,
-    shows_commas,
+    refuse_ambiguous_numbers,
+    shown_mark,
     uselessness,
     with_categories,
 )
@@ -38,7 +35,7 @@ FEW_CLASSES = 20
 """Whole numbers are taken for classes if they have at most this many distinct values."""
 
 
-def decide_target_schema(
+def _decide_target_schema(
     profiles: dict[str, Profile],
     task: Task | None,
     options: FileOptions,
@@ -80,7 +77,7 @@ def decide_target_schema(
     return TargetSchema("classification", names, _classes(texts, as_text))
 
 
-def holds_only_text(profile: Profile) -> bool:
+def _holds_only_text(profile: Profile) -> bool:
     """JSON's true and false are read as words, and do not count."""
     return all(
         cell is None or (isinstance(cell, str) and cell not in TRUTHS) for cell in profile.counts
@@ -171,6 +168,8 @@ _INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")
 
 @dataclass
 class Survey:
+    """The roles that the first table gives the columns, and their profiles over all files."""
+
     first: Table
     targets: list[str]
     wanted: dict[str, str | None]
@@ -231,7 +230,8 @@ class Survey:
         name = self.targets[0]
         return sum(each[name].rows for each in (self.profiles, self.taught) if name in each)
 
-    def add(self, table: Table) -> None:
+    def add(self, table: Table, file: str = "") -> None:
+        """`file` names any file but the first, for messages."""
         used = (n for n, kind in self.wanted.items() if kind != "text" and n not in self.left_out)
         names = list(dict.fromkeys([*self.targets, *used, *filter(None, [self.time])]))
         taught = table.exported and not self.first.exported
@@ -240,7 +240,8 @@ class Survey:
             categorical = taught or self.wanted.get(name) == "category"
             profile = profiles.setdefault(name, Profile(categorical, separator=table.separator))
             if (at := table.find(name, names)) is not None:
-                profile.add(table.columns[at], table.separator is None or table.exported)
+                cells = table.labels(name) if name in self.targets else table.columns[at]
+                profile.add(cells, table.separator is None or table.exported, table.numbers, file)
 
     def merge(self, other: "Survey") -> None:
         """Take in what a copy of this survey found in other files."""
@@ -252,8 +253,8 @@ class Survey:
         self, task: Task | None, options: FileOptions, as_text: bool = False
     ) -> TargetSchema:
         profiles = {name: self.profiles[name] for name in self.targets}
-        as_text = as_text or (self.first.typed and holds_only_text(profiles[self.targets[0]]))
-        return decide_target_schema(
+        as_text = as_text or (self.first.typed and _holds_only_text(profiles[self.targets[0]]))
+        return _decide_target_schema(
             profiles, task, options, as_text, self.taught_texts(self.targets[0])
         )
 
@@ -265,7 +266,8 @@ class Survey:
         """Of every column that was profiled, but the targets."""
         if not (self.first.typed or self.first.exported):
             self._share_markers()
-        mark = "," if any(map(shows_commas, self.profiles.values())) else None
+        mark = options.decimal or common_mark(map(shown_mark, self.profiles.values()))
+        unsettled = self.first.separator and not (mark or self.first.exported)
         guesses = {}
         for name, profile in self.profiles.items():
             if name in self.targets:
@@ -276,6 +278,8 @@ class Survey:
             leads = name == self.first.names[0] and len(self.wanted) > 1
             if not (wanted or found.ignored):
                 found = replace(found, ignored=uselessness(found.column, profile, leads))
+            if found.column.type == "number" and unsettled and not found.ignored:
+                refuse_ambiguous_numbers(name, profile)
             if found.column.type == "category":
                 column = with_categories(found.column, self.taught_texts(name))
                 found = replace(found, column=column)

@@ -12,9 +12,8 @@ from matplotlib.figure import Figure
 
 from softwood.arrays import Floats
 from softwood.data.dataset import Dataset
-from softwood.data.files.opening import Note
-from softwood.data.files.options import FileOptions
-from softwood.data.files.prediction import read_known, read_values
+from softwood.data.files.options import FileOptions, Note
+from softwood.data.files.reading import read_known, read_values
 from softwood.errors import SettingError, UnsupportedError
 from softwood.explain.schemas import ForestExplanation
 from softwood.forest.model import ForestModel

@@ -12,10 +12,8 @@ from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
 from softwood.data.cells import MISSING_WORDS, text_of
 from softwood.data.dataset import Dataset
-from softwood.data.files.labelled import LabelledReader, joined
-from softwood.data.files.opening import Note
-from softwood.data.files.options import FileOptions
-from softwood.data.files.prediction import labelled_parts
+from softwood.data.files.options import FileOptions, Note
+from softwood.data.files.reading import joined, labelled_parts
 from softwood.display import plain
 from softwood.model import Model
 from softwood.monitoring.drift import trained_on
@@ -55,12 +53,8 @@ class Evidence:
         for table, part in labelled_parts(
             path, model.schema, model.target_schema, options, note, weight
         ):
-            rows: Array | slice = slice(None)
-            if len(part) < len(table):
-                labels = LabelledReader(model.schema, model.target_schema, options).labels(table)
-                rows = ~np.isnan(labels.sum(axis=1))
             for at in table.positions(by):
-                texts = map(text_of, table.columns[at][rows].tolist())
+                texts = map(text_of, table.columns[at].tolist())
                 cells.setdefault(table.names[at], []).extend(texts)
             parts.append(part)
         data = joined(parts)

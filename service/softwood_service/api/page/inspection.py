@@ -15,7 +15,6 @@ from pydantic import Field
 
 from softwood.arrays import Floats, Ints
 from softwood.boundary.model import BoundaryModel
-from softwood.errors import LimitError
 from softwood.explain.boundary import ListedNode
 from softwood.explain.schemas import UNSEEN_TEXT
 from softwood.schema import Schema
@@ -177,22 +176,13 @@ async def cells_as_written(request: Request) -> Response:
 
 
 def _values(body: bytes, schema: Schema, max_rows: int) -> Floats:
-    # DuckDB is large, and most servers never need it.
+    # Arrow is large, and most servers never need it.
     from softwood.data.files import requests
 
     return requests.read_rows(body, schema, max_rows)
 
 
 def _cells(body: bytes, schema: Schema, max_rows: int) -> dict[str, Any]:
-    from softwood.data.files.opening import naming, read_tables
-    from softwood.data.files.options import FileOptions
+    from softwood.data.files import requests
 
-    wanted = [column.name for column in schema.columns]
-    cells: list[tuple[str | None, ...]] = []
-    with naming(body):
-        for table in read_tables(body, FileOptions(), wanted, lambda _: None):
-            if len(cells) + len(table) > max_rows:
-                raise LimitError(f"it has more than {max_rows:,} rows")
-            cells += zip(*(column.tolist() for column in table.columns), strict=True)
-        positions = [table.find(name, wanted) for name in wanted]
-    return {"names": list(table.names), "cells": cells, "positions": positions}
+    return requests.read_sheet(body, schema, max_rows)

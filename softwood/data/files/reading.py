@@ -1,7 +1,7 @@
-"""A file's labelled rows as a dataset, by columns and classes that are already decided."""
+"""Reading a file by columns that are already decided: as values, or as a labelled dataset."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,12 +13,85 @@ from softwood.data.cells import MISSING_WORDS, text_of
 from softwood.data.codecs.category import meaning
 from softwood.data.dataset import ID_COLUMN, Dataset
 from softwood.data.files.matching import Matcher
-from softwood.data.files.opening import Note
-from softwood.data.files.options import FileOptions
+from softwood.data.files.opening import Source, naming, read_tables
+from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.table import Table
-from softwood.errors import CellError, DataError, quoted
+from softwood.errors import DataError, quoted
 from softwood.labels import MAX_TARGET, TargetSchema, known_label
 from softwood.schema import Schema
+
+
+def read_values(
+    source: Source, schema: Schema, options: FileOptions, note: Note, as_text: bool = False
+) -> Iterator[tuple[Table, Floats]]:
+    """Each of the file's tables with its values, so that memory does not grow with the file.
+
+    `as_text` keeps the tables' numbers as they were written, at some cost in speed.
+    """
+    matcher, strange = Matcher(schema, options), _StrangeCounts(schema)
+    with naming(source):
+        numeric = {} if as_text else matcher.numeric
+        for table in matcher.in_slices(_tables(source, matcher.names, options, note, numeric)):
+            values = matcher.values(table)
+            strange.add(table, values)
+            yield table, values
+    strange.report(note)
+
+
+def labelled_parts(
+    source: Source,
+    schema: Schema,
+    target_schema: TargetSchema,
+    options: FileOptions,
+    note: Note,
+    weight: str | None = None,
+) -> Iterator[tuple[Table, Dataset]]:
+    """The rows that have a target, table by table. New labels come after the known classes."""
+    reader = LabelledReader(schema, target_schema, options, SideColumns(weight))
+    strange = _StrangeCounts(schema)
+    with naming(source):
+        names = [*reader.inputs.names, *target_schema.targets]
+        tables = _tables(source, names, options, note, reader.inputs.numeric)
+        for table, part in reader.parts(tables, note):
+            strange.add(table, part.values)
+            yield table, part
+        reader.require_rows()
+    strange.report(note)
+    if new := reader.target_schema.classes[len(target_schema.classes) :]:
+        note(f"Labels that training never saw: {len(new):,}, such as {quoted(new[0])}.")
+
+
+def read_labelled(
+    source: Source,
+    schema: Schema,
+    target_schema: TargetSchema,
+    options: FileOptions,
+    note: Note,
+    weight: str | None = None,
+) -> Dataset:
+    """All of `labelled_parts` as one."""
+    parts = labelled_parts(source, schema, target_schema, options, note, weight)
+    return joined([part for _, part in parts])
+
+
+def read_known(
+    source: Source,
+    schema: Schema,
+    target_schema: TargetSchema,
+    options: FileOptions,
+    note: Note,
+    weight: str | None = None,
+) -> Dataset:
+    """Only the rows of the known classes, since no fitting can help with the others."""
+    data = read_labelled(source, schema, target_schema, options, note, weight)
+    if data.target_schema.classes != target_schema.classes:
+        data = replace(
+            data.take(np.flatnonzero(data.labels < target_schema.width)),
+            target_schema=target_schema,
+        )
+    if not len(data):
+        raise DataError(f"{source}: none of its labels is one of the model's classes")
+    return data
 
 
 @dataclass
@@ -66,13 +139,19 @@ class LabelledReader:
         self._times = self._side.time and Matcher(Schema((self._side.time,)), options)
 
     def parts(self, tables: Iterable[Table], note: Note) -> Iterator[tuple[Table, Dataset]]:
-        """Each table, with its rows that have a target."""
+        """The rows of each table that have a target, as cells and as a dataset."""
+        dropped = 0
         for table in self.inputs.in_slices(tables):
-            part = self._part(table)
+            values, labels = self.inputs.values(table), self.labels(table)
+            labelled = ~np.isnan(labels.sum(axis=1))
+            if not labelled.all():
+                dropped += int((~labelled).sum())
+                table, values, labels = table.take(labelled), values[labelled], labels[labelled]
+            part = self._dataset(table, values, labels)
             self._kept += len(part)
             self._weighed |= part.weights is None or bool(part.weights.any())
             yield table, part
-        if dropped := self.inputs.rows - self._kept:
+        if dropped:
             note(f"Dropped {dropped:,} {'row' if dropped == 1 else 'rows'} without a target.")
         for word, rows in self._dropped.items():
             note(
@@ -88,16 +167,14 @@ class LabelledReader:
 
     def labels(self, table: Table) -> Floats:
         """(rows, targets) values or class positions; NaN where a row has none."""
-        start = self._labels.rows
+        targets = self.target_schema.targets
+        cells, *_ = map(table.labels, targets)
         self._labels.mark = self._labels.mark or self.inputs.mark
         labels = self._labels.values(table)
         if self.target_schema.task == "regression":
             for row, at in np.argwhere(np.abs(labels) > MAX_TARGET)[:1].tolist():
-                raise CellError(
-                    start + row, self.target_schema.targets[at], "the target is beyond 1e30"
-                )
+                raise table.error(row, targets[at], "the target is beyond 1e30")
             return labels
-        [cells] = table.pick(self.target_schema.targets)
         for row in np.flatnonzero(np.isnan(labels[:, 0])):
             if (word := text_of(cells[row])) and word not in self._options.missing:
                 if table.typed or table.exported or word in self._options.not_missing:
@@ -111,33 +188,28 @@ class LabelledReader:
         self.target_schema = replace(self.target_schema, classes=tuple(positions))
         return labels
 
-    def _part(self, table: Table) -> Dataset:
-        values, labels = self.inputs.values(table), self.labels(table)
-        labelled = ~np.isnan(labels.sum(axis=1))
-        if self.target_schema.task == "classification":
-            labels = np.nan_to_num(labels[:, 0]).astype(np.int64)
-        data = Dataset(
+    def _dataset(self, table: Table, values: Floats, labels: Floats) -> Dataset:
+        classified = self.target_schema.task == "classification"
+        return Dataset(
             self.schema,
             self.target_schema,
             values,
-            labels,
-            weights=self._read_weights(table, labelled),
+            labels[:, 0].astype(np.int64) if classified else labels,
+            weights=self._read_weights(table),
             ids=verbatim(table, ID_COLUMN),
             groups=self._side.groups(table),
             times=self._read_times(table),
             cells=self._encoded_cells(table),
         )
-        return data if labelled.all() else data.take(np.flatnonzero(labelled))
 
-    def _read_weights(self, table: Table, labelled: Array) -> Floats | None:
+    def _read_weights(self, table: Table) -> Floats | None:
         name = self._side.weight
         if not name or _lacks(table, name):
             return None  # taught examples have no weight, so each counts once
-        start = self._weights.rows
         self._weights.mark = self._weights.mark or self.inputs.mark
         weights = self._weights.values(table)[:, 0]
-        for row in np.flatnonzero(labelled & ~(weights >= 0))[:1].tolist():
-            raise CellError(start + row, name, "a weight must be a number, 0 or more")
+        for row in np.flatnonzero(~(weights >= 0))[:1].tolist():
+            raise table.error(row, name, "a weight must be a number, 0 or more")
         return weights
 
     def _read_times(self, table: Table) -> Floats | None:
@@ -193,3 +265,48 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
 
 def _lacks(table: Table, name: str) -> bool:
     return table.exported and table.find(name) is None
+
+
+def _tables(
+    source: Source, names: list[str], options: FileOptions, note: Note, numeric: Mapping[str, str]
+) -> Iterator[Table]:
+    """With `--no-header`, the file's columns are `names` in that order."""
+    # A model that was trained without a header has positions for names already.
+    numbered = all(name.removeprefix("column").isdecimal() for name in names)
+    for table in read_tables(source, options, names, note, numeric):
+        if options.header is False and not numbered and not table.typed:
+            renamed = [*names, *table.names[len(names) :]][: len(table.names)]
+            yield replace(table, names=renamed)
+        else:
+            yield table
+
+
+class _StrangeCounts:
+    """How many of each column's cells are unlike training's, and the first of them."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._counts: Counter[tuple[int, str]] = Counter()  # by column and what is strange
+        self._first: dict[tuple[int, str], str] = {}
+
+    def add(self, table: Table, values: Floats) -> None:
+        schema = self._schema
+        if schema.bounds.hold(values):
+            return
+        strange = schema.bounds.strange(values)
+        for at in np.flatnonzero(strange.any(axis=0)).tolist():
+            codec, rows = schema.codecs[at], np.flatnonzero(strange[:, at])
+            gaps = np.isnan(values[rows, schema.slots[at].start])
+            for what, some in (codec.strange, rows[~gaps]), ("no value", rows[gaps]):
+                self._counts[at, what] += len(some)
+                if len(some) and (at, what) not in self._first:
+                    row = some[0]
+                    cell = None if schema.pictures else table.pick([codec.column.name])[0][row]
+                    message = schema.bounds.message(values[row], at, cell)
+                    self._first[at, what] = f"In row {table.numbers[row]}: {message}"
+
+    def report(self, note: Note) -> None:
+        for (at, what), first in sorted(self._first.items()):
+            name, count = self._schema.codecs[at].column.name, self._counts[at, what]
+            rows = "1 row has" if count == 1 else f"{count:,} rows have"
+            note(f"Column {quoted(name)}: {rows} {what}. {first}")
