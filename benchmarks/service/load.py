@@ -104,16 +104,20 @@ class PeerSettings:
 
 @contextmanager
 def softwood(
-    models: Path, patch: str = "", grpc: bool = False, ready: str = _READY
+    models: Path,
+    patch: str = "",
+    grpc: bool = False,
+    ready: str = _READY,
+    python: object = sys.executable,
 ) -> Iterator[Running]:
     """At its defaults, so with metrics and a log line for each request. `patch` runs first."""
     port, grpc_port = free_port(), free_port()
     flags = ["--grpc-port", grpc_port] * grpc
     program = f"{patch}\nfrom softwood.cli import main; main()"
-    command = [sys.executable, "-c", program, "serve", models, "--port", port, *flags]
+    command = [python, "-c", program, "serve", models, "--port", port, *flags]
     with (
         tempfile.TemporaryDirectory() as scratch,
-        started(command, port, scratch, ready) as running,
+        started([*command, "--state", Path(scratch, "state.db")], port, scratch, ready) as running,
     ):
         yield replace(running, grpc_port=grpc_port)
 

@@ -1,6 +1,8 @@
 """What each of the service's tricks for speed earns, by turning it off alone. Needs wrk.
 
 python -m benchmarks.service.tricks --data DIR --model LETTER_FOREST
+
+`--release PYTHON` also compares with the softwood that another interpreter has installed.
 """
 
 import argparse
@@ -18,15 +20,13 @@ from softwood.versions import locate
 # Each runs in the server's process before it starts.
 WITHOUT = {
     "none, to show the noise": "",
-    "the fast path past FastAPI": "import softwood_service.app as m; m.FAST_PATHS = {}",
-    "httptools under our `Connection` (uvicorn's h11 instead)": (
-        "import softwood_service.server as m; m.connection_class = lambda *_: 'h11'"
-    ),
-    "head and body in one write": (
-        "import softwood_service.api.connection as m\nm.Connection.reply_at_once = lambda *_: False"
+    "the fast path past FastAPI": "import softwood_service.app as m; m.FAST_PATHS = ()",
+    "the guard in front of httptools (uvicorn's h11 instead)": (
+        "import uvicorn; C = uvicorn.Config\n"
+        "uvicorn.Config = lambda *app, **settings: C(*app, **settings | {'http': 'h11'})"
     ),
     "metrics and log lines in bulk": (
-        "from softwood_service.telemetry.metrics import AccessLog as A; note = A.note\n"
+        "from softwood_service.telemetry.logs import AccessLog as A; note = A.note\n"
         "A.note = lambda self, *facts: (note(self, *facts), self.flush())"
     ),
     "the pipeline thread": (
@@ -41,13 +41,18 @@ def main() -> None:
     parser.add_argument("--model", type=Path, required=True, help="a letter forest")
     parser.add_argument("--seconds", type=int, default=1, help="of each run of wrk")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--release", type=Path, help="the Python of another installation")
+    parser.add_argument("--only-release", action="store_true", help="leave out the tricks")
     args = parser.parse_args()
     frame, _ = datasets.table(args.data, NAME, "test")
     with ExitStack() as stack:
         models = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         shutil.copytree(locate(args.model), models / NAME / "1")
-        patches = {"": "", **WITHOUT}
+        patches = {"": ""} | ({} if args.only_release else WITHOUT)
         servers = {name: stack.enter_context(softwood(models, p)) for name, p in patches.items()}
+        if args.release:
+            release = softwood(models, python=args.release.absolute())
+            servers["all changes since the release"] = stack.enter_context(release)
         loads: dict[tuple[str, int], list[Load]] = {(n, r): [] for r in SIZES for n in servers}
         # In turns, so that a slow spell of the machine falls on all.
         for _ in range(args.rounds):
@@ -61,7 +66,11 @@ def main() -> None:
     measures = {"rate": "requests a second", "cpu_us": "CPU a request"}
     report.table(
         ["trick", *(f"{words}, {rows} a request" for rows in SIZES for words in measures.values())],
-        [[name, *(change(name, rows, m) for rows in SIZES for m in measures)] for name in WITHOUT],
+        [
+            [name, *(change(name, rows, m) for rows in SIZES for m in measures)]
+            for name in servers
+            if name
+        ],
     )
 
 

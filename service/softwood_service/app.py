@@ -5,7 +5,7 @@ import gc
 import os
 import signal
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import cached_property
 from types import FrameType
@@ -22,7 +22,7 @@ from softwood_service.api.v2 import routes as v2
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
-from softwood_service.telemetry.metrics import CALLER_LEFT, PROBES
+from softwood_service.telemetry.logs import CALLER_LEFT, PROBES
 from softwood_service.worker_sync import SharedFile
 
 ROUTERS = [each.router for each in (health, v1, examples, monitoring, page, v2)]
@@ -95,10 +95,12 @@ class _AsgiEndpoint:
         await response(scope, receive, send)
 
 
-def create_app(settings: Settings, shared: SharedFile) -> App:
+def create_app(
+    settings: Settings, orders: SharedFile, metric_files: Sequence[SharedFile] = ()
+) -> App:
     logs.start(alone=settings.workers == 1)
     app = _routed_app()
-    app.service = Service(settings, shared)
+    app.service = Service(settings, orders, metric_files)
     return app
 
 

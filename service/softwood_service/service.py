@@ -3,6 +3,8 @@
 import asyncio
 import math
 import os
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 
@@ -16,8 +18,7 @@ from softwood_service.served import RELOADS, Served
 from softwood_service.settings import Settings
 from softwood_service.store.store import Store, find_state
 from softwood_service.telemetry import logs, metrics
-from softwood_service.telemetry.metrics import AccessLog, gauge
-from softwood_service.telemetry.metrics import shared as shared_metrics
+from softwood_service.telemetry.metrics import gauge
 from softwood_service.worker_sync import SharedFile, WorkerSync
 
 _EXAMPLES = gauge("taught_examples", "Taught examples that have not been deleted.", "model")
@@ -43,15 +44,18 @@ _WENT_BACK = gauge(
 
 
 class Service:
-    def __init__(self, settings: Settings, shared: SharedFile) -> None:
+    def __init__(
+        self, settings: Settings, orders: SharedFile, metric_files: Sequence[SharedFile] = ()
+    ) -> None:
         self.settings = settings
         self.access = Access(settings.host, os.environ)
         self.budget = Budget(settings)
-        self.access_log = AccessLog(settings.access_log)
+        self.access_log = logs.AccessLog(settings.access_log)
+        self.exporter = metrics.Exporter(self.set_gauges, metric_files)
         self.draining = False
         # One to spare, so that a single long job cannot hold up all the others.
         self.work = Work(settings.threads_per_worker + 1, settings.max_queue_seconds)
-        self._workers = WorkerSync(shared, settings.workers)
+        self._workers = WorkerSync(orders, settings.workers)
         self._was_ready = False
         self._counted: set[str] = set()
         self._store = Store(find_state(settings.state, settings.models))
@@ -83,27 +87,23 @@ class Service:
             return reason or "some models cannot answer; see POST /v2/repository/index"
         return reason
 
-    def loaded_versions(self) -> dict[str, list[str]]:
-        models = self.repository.models.items()
-        return {name: list(map(str, model.loaded)) for name, model in models if model.wanted}
-
     async def run(self) -> None:
         """The work that goes on between requests, until cancelled."""
-        await asyncio.gather(self.repository.watch(), self._keep_gauges(), self.monitor.run())
+        await asyncio.gather(self.repository.watch(), self._keep_publishing(), self.monitor.run())
 
-    async def _keep_gauges(self) -> None:
+    async def _keep_publishing(self) -> None:
         while True:
             if not self._was_ready:
                 self.why_not_ready()  # A probe reaches only one of the workers.
+            started = time.thread_time()
             try:
-                self.set_gauges()
-            except Exception as error:  # Such as a full disk, which may pass.
+                self.exporter.publish()
+            except Exception as error:
                 logs.log("error", "cannot update the metrics", **logs.trace(error))
-            await asyncio.sleep(0.5)
+            # With many models, less often: it may take a fiftieth of the event loop's time.
+            await asyncio.sleep(min(10, max(0.25, 50 * (time.thread_time() - started))))
 
     def set_gauges(self) -> None:
-        if shared_metrics:
-            shared_metrics.repair()
         metrics.INFLIGHT.set(self.budget.held)
         with suppress(StoreUnavailable):
             _WENT_BACK.set(self._store.database.went_back_at)

@@ -15,15 +15,19 @@ import orjson
 
 
 class SharedFile:
-    """An open file that a worker inherits when this is sent to it."""
+    """An open file that a worker inherits when this is sent to it.
+
+    On Linux it is in memory, so that a full disk cannot stop writes to it.
+    """
 
     def __init__(self, inherited: Any = None) -> None:
         if inherited:
             self.descriptor: int = inherited.detach()
-            return
-        with tempfile.TemporaryFile() as file:
-            self.descriptor = os.dup(file.fileno())
-        fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_APPEND)
+        elif hasattr(os, "memfd_create"):
+            self.descriptor = os.memfd_create("softwood")
+        else:
+            with tempfile.TemporaryFile() as file:
+                self.descriptor = os.dup(file.fileno())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SharedFile, (DupFd(self.descriptor),)
@@ -32,6 +36,7 @@ class SharedFile:
 class WorkerSync:
     def __init__(self, shared: SharedFile, workers: int) -> None:
         self._file = shared.descriptor
+        fcntl.fcntl(self._file, fcntl.F_SETFL, os.O_APPEND)
         self._workers = workers
         self._read = 0
         self._unreported = True

@@ -2,10 +2,12 @@
 
 import asyncio
 import shutil
+import signal
 import socket
-from pathlib import Path
+import time
 
 import httpx
+import psutil
 from fastapi.middleware.cors import CORSMiddleware
 
 import examples
@@ -49,20 +51,39 @@ def test_counters_start_at_0_and_gauges_leave_with_their_model(tmp_path):
         assert 'softwood_version{model="diabetes"} 1.0' in lines
 
 
-def test_workers_outlive_a_cleaning_of_the_temporary_folder(tmp_path):
+def test_workers_need_no_disk_and_each_death_is_logged_and_loses_no_count(tmp_path):
     examples.publish(tmp_path, "diabetes")
     with Server(tmp_path, workers=2) as server:
-        (folder,) = Path(server.env["TMPDIR"]).glob("softwood-*")
-        folder.rename(tmp_path / ".cleaned")
 
-        assert server.client.get("/metrics").status_code == 200
-        eventually(lambda: len(list(folder.glob("counter_*"))) == 2)
+        def send(method, path, **options):
+            return server.client.request(method, path, headers={"Connection": "close"}, **options)
+
+        def counted(requests):
+            return f'predict",status="200"}} {requests}.0' in send("GET", "/metrics").text
+
+        children = psutil.Process(server.pid).children()
+        workers = [each for each in children if "spawn_main" in " ".join(each.cmdline())]
+        # A write to a mapped file on a full disk is a SIGBUS.
+        mapped = {each.path for worker in workers for each in worker.memory_maps()}
+        assert not [path for path in mapped if server.env["TMPDIR"] in path]
         for _ in range(6):
-            server.client.post(PREDICT, json=ROWS, headers={"Connection": "close"})
-        eventually(lambda: 'predict",status="200"} 6.0' in server.client.get("/metrics").text)
-        assert server.client.post("/v2/repository/models/diabetes/unload").status_code == 200
-        assert "softwood_nodes{" not in server.client.get("/metrics").text
-        assert server.stop() == 0 and not folder.exists()
+            assert send("POST", PREDICT, json=ROWS).is_success
+        eventually(lambda: counted(6))
+        time.sleep(0.6)  # Until both have published their counts.
+
+        for worker in workers:
+            worker.send_signal(signal.SIGBUS)
+
+        def deaths():
+            return {line["pid"]: line["cause"] for line in server.logs() if "cause" in line}
+
+        eventually(lambda: len(deaths()) == 2)
+        assert deaths() == {each.pid: f"signal {signal.SIGBUS}, Bus error" for each in workers}
+        eventually(lambda: send("POST", PREDICT, json=ROWS).is_success)
+        eventually(lambda: counted(7))
+        assert send("POST", "/v2/repository/models/diabetes/unload").status_code == 200
+        assert "softwood_nodes{" not in send("GET", "/metrics").text
+        assert server.stop() == 0
 
 
 def test_middleware_that_is_added_sees_predictions_too(tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ import json
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import psutil
@@ -50,7 +49,6 @@ def test_a_request_in_flight_finishes_after_sigterm(forest):
             if line.get("model") == "diabetes" and "status" in line
         ] == [200, 200]
         assert len(server.logs()) == len(server.log_text().splitlines())
-        assert not list(Path(server.env["TMPDIR"]).glob("softwood-*"))
 
 
 def _connections(server):

@@ -2,12 +2,10 @@
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
-from starlette.concurrency import run_in_threadpool
 
 from softwood_service.api.http import json_reply, service_of
 from softwood_service.api.routing import ERRORS, PUBLIC
 from softwood_service.errors import Unavailable
-from softwood_service.telemetry import metrics
 
 router = APIRouter(tags=["operations"], responses=ERRORS)
 
@@ -37,7 +35,4 @@ async def read_metrics(request: Request) -> Response:
     """Prometheus metrics, added up over all workers."""
     service = service_of(request)
     service.access_log.flush()
-    service.set_gauges()
-    # Not in the queue for model work: an overloaded server is the one that must be watched.
-    text = await run_in_threadpool(metrics.exposition, service.loaded_versions())
-    return Response(text, media_type="text/plain; version=0.0.4")
+    return Response(await service.exporter.exposition(), media_type="text/plain; version=0.0.4")

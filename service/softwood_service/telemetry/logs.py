@@ -1,5 +1,6 @@
-"""JSON lines on stderr, written by a thread so that a stalled reader cannot stall requests."""
+"""The log: JSON lines on stderr, written by a thread so that no reader can stall requests."""
 
+import asyncio
 import atexit
 import contextlib
 import logging
@@ -7,12 +8,16 @@ import os
 import queue
 import select
 import threading
+import time
 import traceback
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
 import orjson
+
+from softwood_service.telemetry.metrics import LATENCY, REQUESTS
 
 _BACKLOG = 4096  # Writes kept while stderr is blocked, 16 MiB at most; later ones are dropped.
 
@@ -21,10 +26,10 @@ _writes: queue.Queue[bytes] = queue.Queue(_BACKLOG)
 
 def log(level: str, message: str, **fields: Any) -> None:
     """Queue one line. Fields must hold no row data and no keys."""
-    write([{"time": datetime.now(UTC), "level": level, "message": message, **fields}])
+    _write([{"time": datetime.now(UTC), "level": level, "message": message, **fields}])
 
 
-def write(records: Iterable[dict[str, Any]]) -> None:
+def _write(records: Iterable[dict[str, Any]]) -> None:
     chunk = b""
     with contextlib.suppress(queue.Full):
         for record in records:
@@ -83,3 +88,56 @@ def _write_forever(alone: bool) -> None:
                 left = left[os.write(2, left) :]
         for _ in chunks:
             _writes.task_done()
+
+
+PROBES = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"})
+GRPC_PROBES = frozenset(f"/inference.GRPCInferenceService/Server{is_}" for is_ in ("Live", "Ready"))
+CALLER_LEFT = 499  # The status of a request that was abandoned, as nginx has it.
+_QUIET = PROBES | GRPC_PROBES
+_DELAY_SECONDS = 0.02
+
+_Kind = tuple[str, str, str, int]  # Method, route, model and status.
+_Client = tuple[str, int] | None
+_Note = tuple[float, float, bytes, _Client]  # Seconds taken, end, id and client.
+
+
+class AccessLog:
+    """Counts and logs finished requests in bulk, which benchmarks/service/tricks.py measures.
+
+    Only the event loop touches it.
+    """
+
+    def __init__(self, lines: bool) -> None:
+        self._lines = lines
+        self._notes: defaultdict[_Kind, list[_Note]] = defaultdict(list)
+
+    def note(self, kind: _Kind, started: float, id: bytes, client: _Client) -> None:
+        """A request has ended. It `started` at that reading of `time.perf_counter`."""
+        if not self._notes:
+            asyncio.get_running_loop().call_later(_DELAY_SECONDS, self.flush)
+        self._notes[kind].append((time.perf_counter() - started, time.time(), id, client))
+
+    def flush(self) -> None:
+        while self._notes:
+            (method, route, model, status), notes = self._notes.popitem()
+            REQUESTS.labels(route, model, status).inc(len(notes))
+            latency = LATENCY.labels(route, model)
+            for note in notes:
+                latency.observe(note[0])
+            if self._lines and (route not in _QUIET or status != 200):
+                # The route's template, not the path or query: those can hold ids and labels.
+                _write(
+                    {
+                        "time": datetime.fromtimestamp(end, UTC),
+                        "level": "info",
+                        "message": "request",
+                        "id": id.decode(),
+                        "method": method,
+                        "route": route,
+                        "model": model,
+                        "status": status,
+                        "ms": int(seconds * 1e5) / 100,
+                        "client": client and client[0],
+                    }
+                    for seconds, end, id, client in notes
+                )

@@ -1,93 +1,47 @@
-"""The Prometheus metrics, added up over all workers.
+"""The Prometheus metrics, and their sum over all workers.
 
-The folder through which several workers add up their metrics.
-
-prometheus_client keeps each worker's values in files there. Cleaners of the temporary folder
-remove old files, so each worker makes its own anew when they go. Its counts then start again
-from 0, which Prometheus takes as a restart.
-
-The metrics and log lines of finished requests, made in bulk.
-
-docs/benchmarks/serving.md has what that earns.
+Each worker counts in its own memory, and copies the values to a file that the others can read.
+prometheus_client's multiprocess mode is not used: its memory-mapped files kill a worker when the
+disk is full, are lost to cleaners of the temporary folder, and cannot drop a gauge.
 """
 
 import asyncio
+import json
+import operator
 import os
 import time
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple
 
-from prometheus_client import (
-    REGISTRY,
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    Metric,
-    generate_latest,
-    multiprocess,
-    values,
-)
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric, generate_latest
+from prometheus_client.samples import Sample
 
-from softwood_service.telemetry import logs
+from softwood_service.worker_sync import SharedFile
 
-VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
-
-
-class SharedMetrics:
-    """Make this before any metric, and only where `VARIABLE` is set."""
-
-    def __init__(self) -> None:
-        self._folder = Path(os.environ[VARIABLE])
-        self._own: set[Path] = set()
-        self._generation = 0
-        self._name = f"{os.getpid()}-0"
-        self._make_folder()
-        # A value moves to a new file as soon as this name changes.
-        values.ValueClass = values.MultiProcessValue(lambda: self._name)  # type: ignore[no-untyped-call]
-        self.registry = CollectorRegistry()
-        multiprocess.MultiProcessCollector(self.registry)  # type: ignore[no-untyped-call]
-
-    def repair(self) -> None:
-        """Replace this worker's files if any has gone, and drop the gauges of dead workers."""
-        own = set(self._folder.glob(f"*_{self._name}.db"))
-        if self._own - own or not self._folder.exists():
-            self._make_folder()
-            self._generation += 1
-            self._name = f"{os.getpid()}-{self._generation}"
-            for path in own:
-                path.unlink(missing_ok=True)
-            own = set()
-        self._own = own
-        for path in self._folder.glob("gauge_live*.db"):
-            try:
-                os.kill(int(path.stem.rpartition("_")[2].partition("-")[0]), 0)
-            except (ProcessLookupError, PermissionError):
-                path.unlink(missing_ok=True)
-
-    def _make_folder(self) -> None:
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        if self._folder.lstat().st_uid != os.geteuid():
-            raise PermissionError(f"{self._folder} now belongs to another user")
-
-
-shared = SharedMetrics() if VARIABLE in os.environ else None
+_COMBINE: dict[str, Callable[[float, float], float]] = {"min": min, "max": max, "sum": operator.add}
+_labelled_gauges: list[Gauge] = []
+_combined_gauges: dict[str, str] = {}
 
 
 def gauge(
     name: str, description: str, *labels: str, combine: Literal["min", "max", "sum"] | None = None
 ) -> Gauge:
-    """Declare `softwood_NAME`. Set it in a `set_gauges` method, from the state as it is then."""
-    mode: Any = f"live{combine or 'mostrecent'}"
-    return Gauge(f"softwood_{name}", description, labels, multiprocess_mode=mode)
+    """Declare `softwood_NAME`, to be set under `Service.set_gauges` from the state as it is then.
+
+    A gauge with labels is emptied before that, so a model or column that has gone leaves nothing.
+    `combine` joins the workers' values. Without it, the worker that is asked speaks for all.
+    """
+    declared = Gauge(f"softwood_{name}", description, labels)
+    if labels:
+        _labelled_gauges.append(declared)
+    if combine:
+        _combined_gauges[f"softwood_{name}"] = combine
+    return declared
 
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384, 65536)
-
 
 REQUESTS = Counter("softwood_requests", "Requests answered.", ["route", "model", "status"])
 LATENCY = Histogram(
@@ -100,25 +54,15 @@ BATCH_ROWS = Histogram("softwood_batch_rows", "Rows in one model call.", ["model
 BATCH_REQUESTS = Histogram(
     "softwood_batch_requests", "Requests merged into one model call.", ["model"], buckets=_SIZES
 )
-QUEUE = Gauge("softwood_queue_depth", "Jobs waiting for a thread.", multiprocess_mode="livesum")
 QUEUE_SECONDS = Histogram(
     "softwood_queue_seconds", "Time that a job waited for a thread.", buckets=_SECONDS
 )
-INFLIGHT = Gauge(
-    "softwood_inflight_bytes", "Bytes of requests and replies held.", multiprocess_mode="livesum"
-)
 LOAD_FAILURES = Counter("softwood_load_failures", "Versions that failed to load.", ["model"])
-NODES = Gauge("softwood_nodes", "Nodes in all trees.", ["model"], multiprocess_mode="livemax")
-REVISION = Gauge(
-    "softwood_revision", "Batches taught and deletes.", ["model"], multiprocess_mode="livemax"
-)
-VERSION = Gauge(
-    "softwood_version",
-    "The version that answers by default, or 0 when none does.",
-    ["model"],
-    multiprocess_mode="livemin",
-)
-
+QUEUE = gauge("queue_depth", "Jobs waiting for a thread.", combine="sum")
+INFLIGHT = gauge("inflight_bytes", "Bytes of requests and replies held.", combine="sum")
+NODES = gauge("nodes", "Nodes in all trees.", "model", combine="max")
+REVISION = gauge("revision", "Batches taught and deletes.", "model", combine="max")
+VERSION = gauge("version", "The version that answers by default, or 0.", "model", combine="min")
 
 # A series that first appears at 1 shows no increase, so those that alerts watch begin at 0.
 _WATCHED_ROUTES = (
@@ -138,76 +82,95 @@ def start_counting(model: str) -> None:
             REQUESTS.labels(route, model, status)
 
 
-class _Current(NamedTuple):
-    """Leaves out the gauges of what has gone, which workers cannot remove from their files."""
-
-    loaded: Mapping[str, Collection[str]]
-
-    def collect(self) -> Iterator[Metric]:
-        for family in (shared.registry if shared else REGISTRY).collect():
-            if family.type == "gauge":
-                family.samples = [s for s in family.samples if self._is_current(s.name, s.labels)]
-            yield family
-
-    def _is_current(self, name: str, labels: Mapping[str, str]) -> bool:
-        if "model" not in labels:
-            return True
-        versions = self.loaded.get(labels["model"])
-        if name == "softwood_version":
-            return versions is not None
-        return labels["version"] in (versions or ()) if "version" in labels else bool(versions)
+class _Published(NamedTuple):
+    family: str
+    name: str
+    labels: dict[str, str]
+    value: float
 
 
-def exposition(loaded: Mapping[str, Collection[str]]) -> bytes:
-    """`loaded` has every model that ought to answer, with its versions that are in memory."""
-    return generate_latest(_Current(loaded))
+class _Collected(NamedTuple):
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
 
 
-PROBES = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"})
-GRPC_PROBES = frozenset(f"/inference.GRPCInferenceService/Server{is_}" for is_ in ("Live", "Ready"))
-CALLER_LEFT = 499  # The status of a request that was abandoned, as nginx has it.
-_QUIET = PROBES | GRPC_PROBES
-_DELAY_SECONDS = 0.02
+class Exporter:
+    """`files` has one file for each worker, this worker's first. A lone worker needs none."""
 
-_Kind = tuple[str, str, str, int]  # Method, route, model and status.
-_Client = tuple[str, int] | None
-_Note = tuple[float, float, bytes, _Client]  # Seconds taken, end, id and client.
+    def __init__(self, set_gauges: Callable[[], None], files: Sequence[SharedFile]) -> None:
+        self._set_gauges = set_gauges
+        self._files = [each.descriptor for each in files]
+        # A worker goes on from the counts of the one that it replaces, so that totals never fall.
+        left = _read(self._files[0]) if files else []
+        counts = {each.name for each in REGISTRY.collect() if each.type != "gauge"}
+        self._inherited = [sample for sample in left if sample.family in counts]
+
+    async def exposition(self) -> bytes:
+        """The metrics of all workers, in Prometheus's text format."""
+        # Publishing first means that no other worker can later report less for this one.
+        families = self.publish() if self._files else self._collect()
+
+        def render() -> bytes:
+            others = (sample for file in self._files[1:] for sample in _read(file))
+            return generate_latest(_Collected(_add(families, others)))
+
+        # Not in the queue for model work: an overloaded server is the one that must be watched.
+        return await asyncio.to_thread(render)
+
+    def publish(self) -> list[Metric]:
+        """Write this worker's values to its file, if there are other workers to read them."""
+        if not self._files:
+            return []
+        os.utime(self._files[0])  # Tells the supervisor that the event loop is running.
+        # Such values as a process's start or memory have no meaningful sum.
+        families = [each for each in self._collect() if each.name.startswith("softwood_")]
+        for family in families:
+            family.samples = [s for s in family.samples if not s.name.endswith("_created")]
+        _add(families, self._inherited)
+        samples = [
+            (each.name, s.name, s.labels, s.value) for each in families for s in each.samples
+        ]
+        os.pwrite(self._files[0], zlib.compress(json.dumps(samples).encode(), level=1), 0)
+        return families
+
+    def _collect(self) -> list[Metric]:
+        for each in _labelled_gauges:
+            each.clear()
+        self._set_gauges()
+        return list(REGISTRY.collect())
 
 
-class AccessLog:
-    """Only the event loop touches it."""
+def _read(file: int) -> list[_Published]:
+    """A worker's samples. zlib's checksum shows a read that overlapped a write, so none locks."""
+    for _ in range(50):
+        if not (packed := os.pread(file, os.fstat(file).st_size, 0)):
+            break
+        try:
+            return [_Published(*each) for each in json.loads(zlib.decompress(packed))]
+        except zlib.error:
+            time.sleep(0.002)
+    return []
 
-    def __init__(self, lines: bool) -> None:
-        self._lines = lines
-        self._notes: defaultdict[_Kind, list[_Note]] = defaultdict(list)
 
-    def note(self, kind: _Kind, started: float, id: bytes, client: _Client) -> None:
-        """A request has ended. It `started` at that reading of `time.perf_counter`."""
-        if not self._notes:
-            asyncio.get_running_loop().call_later(_DELAY_SECONDS, self.flush)
-        self._notes[kind].append((time.perf_counter() - started, time.time(), id, client))
-
-    def flush(self) -> None:
-        while self._notes:
-            (method, route, model, status), notes = self._notes.popitem()
-            REQUESTS.labels(route, model, status).inc(len(notes))
-            latency = LATENCY.labels(route, model)
-            for note in notes:
-                latency.observe(note[0])
-            if self._lines and (route not in _QUIET or status != 200):
-                # The route's template, not the path or query: those can hold ids and labels.
-                logs.write(
-                    {
-                        "time": datetime.fromtimestamp(end, UTC),
-                        "level": "info",
-                        "message": "request",
-                        "id": id.decode(),
-                        "method": method,
-                        "route": route,
-                        "model": model,
-                        "status": status,
-                        "ms": int(seconds * 1e5) / 100,
-                        "client": client and client[0],
-                    }
-                    for seconds, end, id, client in notes
-                )
+def _add(families: list[Metric], samples: Iterable[_Published]) -> list[Metric]:
+    """Add another worker's samples to `families`. Gauges that this worker lacks are left out."""
+    by_name = {family.name: family for family in families}
+    places = {
+        (sample.name, *sample.labels.items()): at
+        for family in families
+        for at, sample in enumerate(family.samples)
+    }
+    for family_name, name, labels, value in samples:
+        if (family := by_name.get(family_name)) is None:
+            continue
+        how = _combined_gauges.get(family_name) if family.type == "gauge" else "sum"
+        if (at := places.get(key := (name, *labels.items()))) is not None and how:
+            family.samples[at] = Sample(
+                name, labels, _COMBINE[how](family.samples[at].value, value)
+            )
+        elif family.type != "gauge":
+            places[key] = len(family.samples)
+            family.add_sample(name, labels, value)
+    return families

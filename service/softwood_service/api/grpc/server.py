@@ -1,7 +1,4 @@
-"""One worker's gRPC server, on the same event loop as its HTTP server.
-
-What every gRPC call goes through: its id, access check, limits, status, metrics and log line.
-"""
+"""One worker's gRPC server, which gives each call the checks and log line of an HTTP request."""
 
 import asyncio
 import socket
@@ -21,7 +18,7 @@ from softwood_service.auth import Caller, Headers
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
-from softwood_service.telemetry.metrics import CALLER_LEFT, GRPC_PROBES
+from softwood_service.telemetry.logs import CALLER_LEFT, GRPC_PROBES
 
 # Each with the status that the log and the metrics count it as, so that one alert covers both.
 _CODES: dict[type[errors.ServiceError], tuple[StatusCode, int]] = {
