@@ -1,11 +1,4 @@
-"""`Client`: the `/v1` routes as methods that take and give what a loaded model does.
-
-Rows and labels, in any form that a loaded model takes, as the JSON of a request.
-
-HTTP requests to one server, on kept connections, tried again where that is safe.
-
-Using a softwood server from Python.
-"""
+"""`Client`: a server's `/v1` routes, as methods that take and give what a loaded model does."""
 
 import base64
 import os
@@ -13,17 +6,17 @@ import random
 import secrets
 import shutil
 import time
-import weakref
-from collections import deque
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
-from urllib.parse import quote, urlencode, urlsplit
+from typing import Any, Self
+from urllib.parse import quote, urlencode
 
 import numpy as np
 import orjson
+import urllib3
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
@@ -34,73 +27,17 @@ from softwood.errors import DataError, SettingError, SoftwoodError, UnsupportedE
 from softwood.labels import Label
 from softwood.model import TOP, Explanation
 
-_BATCH_BYTES = 8 << 20
+__all__ = ["Client", "ServerError"]
 
+Json = dict[str, Any]
+_Reply = urllib3.BaseHTTPResponse
 
-def rows_of(rows: Any) -> list[Any]:
-    """From a list of rows, an array, a data frame, or a mapping of names to columns."""
-    if frames.is_frame(rows):
-        found = frames.records(rows)
-        labels = frames.labels_of(rows)
-        unnamed = labels == list(range(len(labels)))  # made from an array
-        return [list(row.values()) for row in found] if unnamed else found
-    if isinstance(rows, Mapping):
-        if any(isinstance(each, str) or not hasattr(each, "__len__") for each in rows.values()):
-            raise DataError("expected a list of rows; put a single row in a list: [row]")
-        if len({len(each) for each in rows.values()}) > 1:
-            raise DataError("the columns have different numbers of rows")
-        columns = [listed(each, "columns") for each in rows.values()]
-        return [dict(zip(rows, cells, strict=True)) for cells in zip(*columns, strict=True)]
-    return listed(rows, "rows")
-
-
-def listed(items: Any, noun: str) -> list[Any]:
-    """A list, an array or a column as a list. A frame, of several targets, gives one of objects."""
-    if frames.is_frame(items):
-        found = frames.records(items)
-        return [next(iter(row.values())) if len(row) == 1 else row for row in found]
-    if isinstance(items, str | bytes | Mapping) or not hasattr(items, "__iter__"):
-        raise DataError(f"{noun} must be a list or an array, not {type(items).__name__}")
-    if hasattr(items, "__array__"):
-        items = frames.cells_of(items)
-        # As a float32, JSON would have fewer digits than the model reads from the array.
-        return list(items.tolist() if items.dtype.kind in "fiub" else items)
-    return list(items)
-
-
-def batches(rows: list[Any], most: int) -> Iterator[tuple[int, list[orjson.Fragment]]]:
-    """Parts that are well within a server's limits, each with the number of rows before it."""
-    start = size = 0
-    batch: list[orjson.Fragment] = []
-    for at, row in enumerate(rows):
-        text = to_json(row)
-        if batch and (len(batch) == most or size + len(text) > _BATCH_BYTES):
-            yield start, batch
-            start, size, batch = at, 0, []
-        batch.append(orjson.Fragment(text))
-        size += len(text)
-    yield start, batch
-
-
-def to_json(content: Any) -> bytes:
-    options = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATETIME
-    try:
-        return orjson.dumps(content, _plain, options)
-    except orjson.JSONEncodeError as error:
-        raise DataError(f"a row or label cannot be sent: {error.__cause__ or error}") from None
-
-
-def _plain(cell: Any) -> Any:
-    if isinstance(cell, bytes):
-        return base64.b64encode(cell).decode()
-    if isinstance(cell, np.ndarray):
-        return listed(cell, "a row")
-    return dict(cell) if hasattr(cell, "keys") else json_cell(cell)
-
-
-T = TypeVar("T")
-
+_PREDICTED_ROWS, _EXPLAINED_ROWS, _BATCH_BYTES, _PAGE = 5000, 500, 8 << 20, 1000
+_FOR_EACH_ROW = ("predictions", "probabilities", "unusual", "intervals", "ids", "explanations")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
+_KEPT_CONNECTIONS = 64
+# How a server says that the store itself, and not just one replica, is below `min_revision`.
+_STORE_IS_BEHIND = "the store has no later one"
 
 
 class ServerError(SoftwoodError):
@@ -111,166 +48,33 @@ class ServerError(SoftwoodError):
         self.status = status
 
 
-class Transport:
-    """Safe to share among threads."""
-
-    def __init__(self, url: str, key: str | None, timeout: float, retries: int) -> None:
-        try:
-            parts = urlsplit(url)
-            self._address = parts.hostname or "", parts.port
-        except ValueError as error:
-            raise SettingError(f"the server's URL cannot be read: {error}") from None
-        if parts.username is not None:
-            raise SettingError("the server's URL may not hold a user or password; give a key")
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise SettingError(f"the server's URL must be like http://host:8000, not {quoted(url)}")
-        self._kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
-        self.url, self._prefix = url, parts.path.rstrip("/")
-        self._headers = {"Content-Type": "application/json"}
-        if key := (key or "").strip():
-            if not (key.isascii() and key.isprintable()):
-                raise SettingError("the key may hold only printable ASCII characters")
-            self._headers["Authorization"] = f"Bearer {key}"
-        self._timeout, self._retries = timeout, retries
-        self._idle: deque[tuple[int, HTTPConnection]] = deque()
-        weakref.finalize(self, _close_all, self._idle)
-
-    def request(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, Any],
-        body: bytes | None,
-        read: Callable[[HTTPResponse], T],
-        repeatable: bool = True,
-    ) -> T:
-        """What `read` makes of the reply.
-
-        A request that is not `repeatable` is sent again only if it cannot have been carried out.
-        """
-        given = {name: _as_text(value) for name, value in query.items() if value is not None}
-        target = self._prefix + path + (f"?{urlencode(given)}" if given else "")
-        attempt = 0
-        while True:
-            # The server may have closed a kept connection, which looks just like a lost reply.
-            connection = self._connection(fresh=attempt > 0 or not repeatable)
-            sent = False
-            try:
-                if connection.sock is None:
-                    connection.connect()
-                sent = True
-                reply = _exchange(connection, method, target, body, self._headers)
-                if reply.status == 200:
-                    result = read(reply)
-                    self._idle.append((os.getpid(), connection))
-                    return result
-                failure = ServerError(self._message(reply), reply.status)
-            except (OSError, HTTPException) as error:
-                failure = ServerError(f"no answer from {self.url}: {error}")
-            except BaseException:
-                connection.close()
-                raise
-            connection.close()
-            transient = failure.status in (None, 502, 503, 504) and (repeatable or not sent)
-            if not transient or attempt >= self._retries:
-                raise failure
-            time.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * random.uniform(0.5, 1))
-            attempt += 1
-
-    def json(self, reply: HTTPResponse) -> Any:
-        try:
-            return orjson.loads(reply.read())
-        except orjson.JSONDecodeError:
-            message = f"{self.url} answered with no JSON; is it a softwood server?"
-            raise ServerError(message, reply.status) from None
-
-    def close(self) -> None:
-        _close_all(self._idle)
-
-    def _connection(self, fresh: bool) -> HTTPConnection:
-        while not fresh:
-            try:
-                process, connection = self._idle.pop()
-            except IndexError:
-                break
-            if process == os.getpid():  # a forked process must not talk on its parent's
-                return connection
-            connection.close()
-        return self._kind(*self._address, timeout=self._timeout)
-
-    def _message(self, reply: HTTPResponse) -> str:
-        try:
-            return str(orjson.loads(reply.read())["error"])
-        except (ValueError, TypeError, KeyError):  # a proxy's page
-            return f"{self.url} answered {reply.status} {reply.reason}"
-
-
-def download(reply: HTTPResponse, file: Path) -> None:
-    """Whole or not at all: half of a CSV file would look like a whole one."""
-    draft = file.with_name(f".{file.name}.{secrets.token_hex(4)}")
-    try:
-        with draft.open("wb") as out:
-            shutil.copyfileobj(reply, out)
-        if reply.length:
-            raise IncompleteRead(b"", reply.length)
-        draft.replace(file)
-    except (ConnectionError, TimeoutError):
-        raise
-    except OSError as error:
-        raise DataError(f"cannot write {file}: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _exchange(
-    connection: HTTPConnection,
-    method: str,
-    target: str,
-    body: bytes | None,
-    headers: dict[str, str],
-) -> HTTPResponse:
-    # A server may refuse a body before it has all arrived, and its reply says why.
-    with suppress(BrokenPipeError, ConnectionResetError):
-        connection.request(method, target, body, headers)
-    return connection.getresponse()
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value.isoformat() if hasattr(value, "isoformat") else value)
-
-
-def _close_all(idle: deque[tuple[int, HTTPConnection]]) -> None:
-    while idle:
-        idle.pop()[1].close()
-
-
-Json = dict[str, Any]
-
-_PREDICTED_ROWS, _EXPLAINED_ROWS, _PAGE = 5000, 500, 1000
-_FOR_EACH_ROW = ("predictions", "probabilities", "unusual", "intervals", "ids", "explanations")
-
-
 class Client:
-    """A server's models. `name` is a model's name, or `NAME/VERSION` for one of its versions.
+    """The models of a softwood server. One client may be shared among threads.
 
-    Every call sees this client's own earlier changes, whichever replica answers it. A refusal
-    raises `ServerError`. An outage is waited out for up to `retries` further attempts.
+    `name` is a model's name, or `NAME/VERSION`. `rows` is whatever a loaded model takes, data
+    frames included. A refusal raises `softwood.client.ServerError`, with the server's message and
+    `status`. The client connects straight to `url`, and ignores proxy variables and redirects.
+
+    A lost connection, 502, 503 or 504 is tried again up to `retries` times, for about 6 seconds in
+    all by default. Every lesson is given an id, so it is taught once. A bulk delete and a change
+    of classes are not sent again once they may have arrived. A prediction may be logged twice.
+
+    Every call sees this client's earlier changes, whichever replica answers. If the store has lost
+    them, as when it is restored from a backup, the client gives a `RuntimeWarning` and carries on.
     """
 
     def __init__(
         self, url: str, key: str | None = None, *, timeout: float = 300, retries: int = 5
     ) -> None:
-        self._transport = Transport(url, key, timeout, retries)
+        self._transport = _Transport(url, key, timeout, retries)
         self._revisions: dict[str, int] = {}
 
     def models(self) -> list[Json]:
         """The description of every model that can answer."""
-        reply = self._transport.request("GET", "/v1/models", {}, None, self._transport.json)
-        return list(reply["models"])
+        return list(self._transport.request("GET", "/v1/models", {})["models"])
 
     def describe(self, name: str) -> Json:
+        """The model's columns, classes, scores, version and revision."""
         return self.get(name, "")
 
     def predict(self, name: str, rows: Any) -> Array:
@@ -297,12 +101,16 @@ class Client:
         return np.array(reply["intervals"])
 
     def answer(self, name: str, rows: Any, *, log: bool = True) -> Json:
-        """The whole reply of `predict`, with `ids` if the server logs predictions."""
+        """The whole reply of `predict`, with `ids` if the server logs predictions and `log` is on.
+
+        Many rows go in several requests, whose replies are joined.
+        """
         return self._ask(name, "/predict", rows, _PREDICTED_ROWS, {}, log=None if log else False)
 
     def explain(
         self, name: str, rows: Any, target: Label | None = None, top: int = TOP, **options: Any
     ) -> list[Explanation]:
+        """One explanation for each row. `options` are the route's others, such as `change=`."""
         options = {"target": target, "top": top, **options}
         return list(self._ask(name, "/explain", rows, _EXPLAINED_ROWS, options)["explanations"])
 
@@ -316,8 +124,12 @@ class Client:
         source: str | None = None,
         new_classes: bool = True,
     ) -> list[Json]:
-        """Teach one batch, whole or not at all. Gives each row's `id`, `predicted`, `inserted`."""
-        return self._teach(name, "row", rows_of(rows), labels, ids, source, new_classes)
+        """Teach one batch, whole or not at all. Gives each row's `id`, `predicted` and `inserted`.
+
+        `ids` name the examples, and `source` says who gave them. With `new_classes=False`, a label
+        that the model does not know refuses the batch.
+        """
+        return self._teach(name, "row", _rows_of(rows), labels, ids, source, new_classes)
 
     def feedback(
         self,
@@ -330,7 +142,7 @@ class Client:
         new_classes: bool = True,
     ) -> list[Json]:
         """Like `teach`, for the rows of logged predictions, given those predictions' ids."""
-        logged = listed(predictions, "predictions")
+        logged = _listed(predictions, "predictions")
         return self._teach(name, "prediction", logged, labels, ids, source, new_classes)
 
     def examples(self, name: str, **filters: Any) -> Iterator[Json]:
@@ -344,16 +156,12 @@ class Client:
             query["after"] = page["next"]
 
     def export(self, name: str, path: str | os.PathLike[str], **filters: Any) -> Path:
-        """Write the examples for `softwood train`. In a folder, the server names the file."""
+        """Write the examples for `softwood train`, whole or not at all, and give the file's path.
 
-        def save(reply: HTTPResponse) -> Path:
-            suffix = Path(reply.headers.get_filename("examples.csv")).suffix
-            file = Path(path, f"examples{suffix}") if Path(path).is_dir() else Path(path)
-            download(reply, file)
-            return file
-
-        query = self._query(name, filters)
-        return self._transport.request("GET", _path(name, "/examples/export"), query, None, save)
+        If `path` is a folder, the file is named `examples`, with the suffix of its format.
+        """
+        file: Path = self._call("GET", name, "/examples/export", filters, read=partial(_save, path))
+        return file
 
     def delete(self, name: str, id: str, *, requeue: bool = False) -> None:
         """Undo and erase one example. With `requeue`, its prediction is up for review again."""
@@ -362,12 +170,13 @@ class Client:
     def delete_examples(
         self, name: str, *, dry_run: bool = False, requeue: bool = False, **filters: Any
     ) -> int:
-        """Undo and erase the examples that pass the filters, and count them."""
+        """Undo and erase the examples that pass the filters, and count them. `dry_run` counts."""
         # Dropping a filter that happens to be None would delete more than was meant.
         if empty := [key for key, value in filters.items() if value is None]:
             raise SettingError(f"the filter {empty[0]} is None; give it a value or leave it out")
         query = {**filters, "dry_run": dry_run or None, "requeue": requeue or None}
-        return int(self._change("DELETE", name, "/examples", None, dry_run, **query)["deleted"])
+        reply = self._change("DELETE", name, "/examples", repeatable=dry_run, **query)
+        return int(reply["deleted"])
 
     def classes(self, name: str) -> Json:
         """The model's `classes`, and which are `renamed` or `retired`."""
@@ -375,14 +184,15 @@ class Client:
 
     def rename(self, name: str, names: Mapping[Label, Label]) -> Json:
         """Rename classes, `{old: new}`. A class is merged into one that has the new name."""
-        return self._change("POST", name, "/classes", {"rename": dict(names)}, False)
+        return self._change_classes(name, {"rename": dict(names)})
 
     def retire(self, name: str, labels: Iterable[Label]) -> Json:
-        return self._change("POST", name, "/classes", {"retire": listed(labels, "labels")}, False)
+        """Stop predicting these classes. Gives the classes as they now stand."""
+        return self._change_classes(name, {"retire": _listed(labels, "labels")})
 
     def restore(self, name: str, labels: Iterable[Label]) -> Json:
         """Undo the renaming or retiring of these classes."""
-        return self._change("POST", name, "/classes", {"restore": listed(labels, "labels")}, False)
+        return self._change_classes(name, {"restore": _listed(labels, "labels")})
 
     def review(self, name: str, limit: int = 20) -> list[Json]:
         """The logged predictions that are most worth labelling."""
@@ -393,6 +203,7 @@ class Client:
         self._change("PUT" if undo else "DELETE", name, f"/review/{_escaped(prediction)}")
 
     def logged(self, name: str, prediction: str) -> Json:
+        """A logged prediction, by its id: its row, answer, version and time."""
         return self.get(name, f"/predictions/{_escaped(prediction)}")
 
     def erase(self, name: str, prediction: str) -> None:
@@ -400,15 +211,16 @@ class Client:
         self._change("DELETE", name, f"/predictions/{_escaped(prediction)}")
 
     def drift(self, name: str, limit: int | None = None) -> Json:
+        """How far the latest `limit` logged rows are from the training data, by column."""
         return self.get(name, "/drift", limit=limit)
 
     def accuracy(self, name: str) -> Json:
-        """How right the latest predictions that got feedback were."""
+        """The accuracy or RMSE of the latest logged predictions that were given a label."""
         return self.get(name, "/accuracy")
 
     def get(self, name: str, route: str, **query: Any) -> Json:
         """Any of a model's GET routes, such as `"/importance"`."""
-        return self._call("GET", name, route, None, query)
+        return dict(self._call("GET", name, route, query))
 
     def close(self) -> None:
         """Close the kept connections. The client opens others if it is used again."""
@@ -425,9 +237,9 @@ class Client:
     ) -> Json:
         """One reply for any number of rows, which go in as many requests as they need."""
         whole: Json = {}
-        for start, batch in batches(rows_of(rows), most):
+        for start, batch in _batches(_rows_of(rows), most):
             try:
-                part = self._call("POST", name, route, to_json({"rows": batch, **options}), query)
+                part = self._call("POST", name, route, query, {"rows": batch, **options})
             except ServerError as error:
                 if start and error.status == 400:
                     raise ServerError(f"{error} (after the first {start:,} rows)", 400) from None
@@ -456,8 +268,10 @@ class Client:
     ) -> list[Json]:
         # With ids, a batch whose reply was lost can be sent again and is still taught once.
         prefix = f"c{secrets.token_hex(8)}"
-        names = [f"{prefix}-{at}" for at in range(len(rows))] if ids is None else listed(ids, "ids")
-        labels = listed(labels, "labels")
+        names = (
+            [f"{prefix}-{at}" for at in range(len(rows))] if ids is None else _listed(ids, "ids")
+        )
+        labels = _listed(labels, "labels")
         if not len(rows) == len(labels) == len(names):
             raise DataError(f"labels and ids must have one for each of the {len(rows)} rows")
         examples = [
@@ -469,22 +283,155 @@ class Client:
         warn(reply.get("warnings", ()))
         return list(reply["results"])
 
+    def _change_classes(self, name: str, change: Json) -> Json:
+        return self._change("POST", name, "/classes", change, repeatable=False)
+
     def _change(
-        self, method: str, name: str, route: str, body: Any = None, safe: bool = True, **query: Any
+        self,
+        method: str,
+        name: str,
+        route: str,
+        body: Any = None,
+        *,
+        repeatable: bool = True,
+        **query: Any,
     ) -> Json:
-        reply = self._call(method, name, route, body and to_json(body), query, safe)
         model = name.partition("/")[0]
+        before = self._revisions.get(model, 0)
+        reply = dict(self._call(method, name, route, query, body, repeatable=repeatable))
+        if reply.get("revision", before) < before:
+            self._forget_revision(model, before)
         self._revisions[model] = max(self._revisions.get(model, 0), reply.get("revision", 0))
         return reply
 
     def _call(
-        self, method: str, name: str, route: str, body: bytes | None, query: Json, safe: bool = True
-    ) -> Json:
-        transport, path, query = self._transport, _path(name, route), self._query(name, query)
-        return dict(transport.request(method, path, query, body, transport.json, safe))
+        self, method: str, name: str, route: str, query: Json, body: Any = None, **options: Any
+    ) -> Any:
+        """A request that asks for at least the revision of this client's last change."""
+        model, content = name.partition("/")[0], None if body is None else _to_json(body)
+        send = partial(self._transport.request, method, _path(name, route), body=content, **options)
+        revision = self._revisions.get(model)
+        if not revision or "min_revision" in query:
+            return send(query)
+        try:
+            return send({"min_revision": revision, **query})
+        except ServerError as error:
+            if not _store_is_behind(error):
+                raise
+        self._forget_revision(model, revision)
+        return send(query)
 
-    def _query(self, name: str, query: Json) -> Json:
-        return {"min_revision": self._revisions.get(name.partition("/")[0]) or None, **query}
+    def _forget_revision(self, model: str, lost: int) -> None:
+        if self._revisions.get(model) == lost:  # unless another thread has moved on already
+            self._revisions[model] = 0
+            message = (
+                f"the store of {quoted(model)} has gone back from revision {lost}, as after a "
+                "restore from a backup; changes that this client made may be lost"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+class _Transport:
+    """HTTP requests to one server, on kept connections, tried again where that is safe."""
+
+    def __init__(self, url: str, key: str | None, timeout: float, retries: int) -> None:
+        try:
+            parts = urllib3.util.parse_url(url)
+        except ValueError:  # whose message would repeat a password
+            raise SettingError("the server's URL cannot be read; check its host and port") from None
+        if parts.auth is not None:
+            raise SettingError("the server's URL may not hold a user or password; give a key")
+        if parts.scheme not in ("http", "https") or not parts.host:
+            raise SettingError(f"the server's URL must be like http://host:8000, not {quoted(url)}")
+        self._url, self._prefix, self._retries = url, (parts.path or "").rstrip("/"), retries
+        headers = {"Content-Type": "application/json"}
+        if key := (key or "").strip():
+            if not (key.isascii() and key.isprintable()):
+                raise SettingError("the key may hold only printable ASCII characters")
+            headers["Authorization"] = f"Bearer {key}"
+        options = {"headers": headers, "timeout": timeout, "maxsize": _KEPT_CONNECTIONS}
+        self._new_pool = partial(urllib3.connection_from_url, url, retries=False, **options)
+        # By process, since a forked one must not talk on its parent's connections.
+        self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Json,
+        body: bytes | None = None,
+        read: Callable[[_Reply], Any] | None = None,
+        repeatable: bool = True,
+    ) -> Any:
+        """The reply's JSON, or what `read` makes of the reply.
+
+        A request that is not `repeatable` is sent again only if it cannot have been carried out.
+        """
+        given = {name: _as_text(value) for name, value in query.items() if value is not None}
+        target = self._prefix + path + (f"?{urlencode(given)}" if given else "")
+        attempt = 0
+        while True:
+            # The server may be closing a kept connection, which looks just like a lost reply.
+            pool = self._pool() if repeatable else self._new_pool()
+            try:
+                reply = pool.urlopen(method, target, body, redirect=False, preload_content=False)
+                with closing(reply):
+                    if reply.status == 200:
+                        return (read or self._json)(reply)
+                    failure = ServerError(self._message(reply), reply.status)
+                again = repeatable and reply.status in (502, 503, 504)
+            except urllib3.exceptions.HTTPError as error:
+                failure = ServerError(f"no answer from {self._url}: {error.__cause__ or error}")
+                again = repeatable or isinstance(error, urllib3.exceptions.ConnectTimeoutError)
+            if not again or attempt >= self._retries or _store_is_behind(failure):
+                raise failure
+            time.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * random.uniform(0.5, 1))
+            attempt += 1
+
+    def close(self) -> None:
+        self._pools = {}  # urllib3 closes a pool's connections once no request is using it
+
+    def _pool(self) -> urllib3.HTTPConnectionPool:
+        process = os.getpid()
+        return self._pools.get(process) or self._pools.setdefault(process, self._new_pool())
+
+    def _json(self, reply: _Reply) -> Any:
+        try:
+            return orjson.loads(reply.read())
+        except orjson.JSONDecodeError:
+            message = f"{self._url} answered with no JSON; is it a softwood server?"
+            raise ServerError(message, reply.status) from None
+
+    def _message(self, reply: _Reply) -> str:
+        try:
+            return str(orjson.loads(reply.read())["error"])
+        except (ValueError, TypeError, KeyError):  # a proxy's page
+            return f"{self._url} answered {reply.status} {reply.reason}"
+
+
+def _store_is_behind(error: ServerError) -> bool:
+    return error.status == 503 and _STORE_IS_BEHIND in str(error)
+
+
+def _save(path: str | os.PathLike[str], reply: _Reply) -> Path:
+    """Write the reply whole or not at all: half of a CSV file would look like a whole one."""
+    suffix = Path(reply.headers.get("Content-Disposition", "").rstrip('"')).suffix or ".csv"
+    file = Path(path, f"examples{suffix}") if Path(path).is_dir() else Path(path)
+    draft = file.with_name(f".{file.name}.{secrets.token_hex(4)}")
+    try:
+        with draft.open("wb") as out:
+            shutil.copyfileobj(reply, out)
+        return draft.replace(file)
+    except OSError as error:
+        raise DataError(f"cannot write {file}: {error.strerror}") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value.isoformat() if hasattr(value, "isoformat") else value)
 
 
 def _path(name: str, route: str) -> str:
@@ -499,4 +446,62 @@ def _escaped(part: object) -> str:
     return quote(str(part), safe="")
 
 
-__all__ = ["Client", "ServerError"]
+def _rows_of(rows: Any) -> list[Any]:
+    """From a list of rows, an array, a data frame, or a mapping of names to columns."""
+    if frames.is_frame(rows):
+        found = frames.records(rows)
+        labels = frames.labels_of(rows)
+        unnamed = labels == list(range(len(labels)))  # made from an array
+        return [list(row.values()) for row in found] if unnamed else found
+    if isinstance(rows, Mapping):
+        if any(isinstance(each, str) or not hasattr(each, "__len__") for each in rows.values()):
+            raise DataError("expected a list of rows; put a single row in a list: [row]")
+        if len({len(each) for each in rows.values()}) > 1:
+            raise DataError("the columns have different numbers of rows")
+        columns = [_listed(each, "columns") for each in rows.values()]
+        return [dict(zip(rows, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    return _listed(rows, "rows")
+
+
+def _listed(items: Any, noun: str) -> list[Any]:
+    """A list, an array or a column as a list. A frame, of several targets, gives one of objects."""
+    if frames.is_frame(items):
+        found = frames.records(items)
+        return [next(iter(row.values())) if len(row) == 1 else row for row in found]
+    if isinstance(items, str | bytes | Mapping) or not hasattr(items, "__iter__"):
+        raise DataError(f"{noun} must be a list or an array, not {type(items).__name__}")
+    if hasattr(items, "__array__"):
+        items = frames.cells_of(items)
+        # As a float32, JSON would have fewer digits than the model reads from the array.
+        return list(items.tolist() if items.dtype.kind in "fiub" else items)
+    return list(items)
+
+
+def _batches(rows: list[Any], most: int) -> Iterator[tuple[int, list[orjson.Fragment]]]:
+    """Parts that are well within a server's limits, each with the number of rows before it."""
+    start = size = 0
+    batch: list[orjson.Fragment] = []
+    for at, row in enumerate(rows):
+        text = _to_json(row)
+        if batch and (len(batch) == most or size + len(text) > _BATCH_BYTES):
+            yield start, batch
+            start, size, batch = at, 0, []
+        batch.append(orjson.Fragment(text))
+        size += len(text)
+    yield start, batch
+
+
+def _to_json(content: Any) -> bytes:
+    options = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATETIME
+    try:
+        return orjson.dumps(content, _plain, options)
+    except orjson.JSONEncodeError as error:
+        raise DataError(f"a row or label cannot be sent: {error.__cause__ or error}") from None
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, bytes):
+        return base64.b64encode(cell).decode()
+    if isinstance(cell, np.ndarray):
+        return _listed(cell, "a row")
+    return dict(cell) if hasattr(cell, "keys") else json_cell(cell)

@@ -2,7 +2,9 @@
 
 import base64
 import socket
+import sqlite3
 import threading
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,8 +15,8 @@ import pyarrow as pa
 import pytest
 
 import examples
+from server import Server, eventually
 from softwood import Client
-from softwood import client as api
 from softwood.client import ServerError
 from softwood.data.strange import DataWarning
 from softwood.errors import DataError, SettingError, UnsupportedError
@@ -60,8 +62,7 @@ def name_of(address):
     return address.rpartition("/")[2]
 
 
-def test_it_takes_and_gives_what_a_loaded_model_does(client, monkeypatch):
-    monkeypatch.setattr(api, "_PREDICTED_ROWS", 7)
+def test_it_takes_and_gives_what_a_loaded_model_does(client):
     frame = pd.read_csv(examples.FOLDER / "penguins.csv")[:20]
     numbers, pixels = (np.array(examples.rows(each, 3)) for each in ("diabetes", "digits"))
     ways = {
@@ -87,8 +88,16 @@ def test_it_takes_and_gives_what_a_loaded_model_does(client, monkeypatch):
         model.explain(frame[:1], top=1),
     )
     assert served.keys() == loaded.keys() and served["prediction"] == loaded["prediction"]
-    with pytest.warns(DataWarning, match="row 9, column 'island'"):
-        client.predict("penguins", frame.assign(island=frame.island.mask(frame.index == 8, "Mars")))
+
+
+def test_many_rows_go_in_several_requests_and_keep_their_numbers(client):
+    frame = pd.read_csv(examples.FOLDER / "penguins.csv").sample(
+        12_000, replace=True, random_state=0
+    )
+    frame.iloc[11_000, frame.columns.get_loc("island")] = "Mars"
+    with pytest.warns(DataWarning, match="row 11,?001, column 'island'"):
+        served = client.predict("penguins", frame)
+    assert served.tolist() == examples.load("penguins").predict(frame).tolist()
 
 
 def test_mistakes_are_told_in_words(client):
@@ -134,6 +143,8 @@ def test_it_pages_exports_and_repairs(logging_server, fresh, tmp_path):
         ids = client.answer(name, rows)["ids"]
         client.feedback(name, ids[:20], ["upper"] * 20, source="ann")
         client.teach(name, [[0, 0]], ["star"], ids=["a/b c?"])
+        with pytest.raises(ServerError):  # and the path is not shortened to that of all examples
+            client.delete(name, ".")
         assert len(list(client.examples(name, limit=3, source="ann"))) == 20
         assert len(pd.read_csv(client.export(name, tmp_path))) == 21
         client.dismiss(name, ids[20])
@@ -150,3 +161,30 @@ def test_it_pages_exports_and_repairs(logging_server, fresh, tmp_path):
         assert client.delete_examples(name, since=since, dry_run=True) == 20
         assert client.delete_examples(name, source="ann") == 20
         assert client.describe(name)["examples"] == 0
+
+
+def test_it_warns_and_carries_on_when_the_store_is_restored_from_a_backup(tmp_path):
+    examples.publish(tmp_path / "models", "moons")
+    state, backup = tmp_path / "state.db", tmp_path / "backup.db"
+
+    def copy(source, target):
+        with closing(sqlite3.connect(source)) as one, closing(sqlite3.connect(target)) as other:
+            one.backup(other)
+
+    with Server(tmp_path / "models", state=state) as server:
+        reader, teacher = Client(server.url), Client(server.url)
+        teacher.teach("moons", [[0, 0]], ["kept"])
+        copy(state, backup)
+        for at, client in enumerate([reader, teacher]):
+            client.teach("moons", [[1, at]], ["lost"])
+        copy(backup, state)
+        eventually(lambda: Client(server.url).describe("moons")["revision"] == 1)
+
+        with pytest.warns(RuntimeWarning, match="gone back from revision 2"):
+            assert reader.predict("moons", [[0, 0]]) == ["kept"]
+        assert reader.predict("moons", [[1, 0]]) != ["lost"]
+        with pytest.warns(RuntimeWarning, match="gone back from revision 3"):
+            teacher.teach("moons", [[2, 2]], ["new"])
+        assert teacher.predict("moons", [[2, 2]]) == ["new"]
+        with pytest.raises(ServerError, match="below min_revision 9"):
+            reader.get("moons", "", min_revision=9)
