@@ -25,7 +25,7 @@ from softwood.loading import open_bundle
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
 from softwood_training.data.reading import read_training
-from softwood_training.encoders.fetching import DEFAULTS, convert
+from softwood_training.encoders import DEFAULTS, convert
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
 

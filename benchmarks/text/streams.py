@@ -18,7 +18,7 @@ from benchmarks.lessons.cases import Rows, mislabelled, table
 from benchmarks.text.servers import softwood_server
 from softwood_training import BoundaryTreeClassifier
 from softwood_training.cli.new import blank_bundle, encoded_schema
-from softwood_training.encoders.fetching import prepare_encoder
+from softwood_training.encoders import prepare_encoder
 
 BATCH = 100
 STREAMS = ["all taught", "a tenth wrong", "only mistakes", "new classes", "from nothing"]

@@ -9,7 +9,7 @@ import softwood
 from encoders import photos, tickets, tiny_photo_encoder, tiny_text_encoder
 from softwood_training import SoftForestRegressor
 from softwood_training.cli.new import blank_bundle, encoded_schema, vector_schema
-from softwood_training.encoders.fetching import prepare_encoder
+from softwood_training.encoders import prepare_encoder
 
 
 def save_kinds(models):

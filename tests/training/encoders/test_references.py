@@ -17,7 +17,7 @@ from encoders import picture_file, tickets
 from softwood.columns import Column
 from softwood.data.encoders import shared
 from softwood.schema import Schema
-from softwood_training.encoders.fetching import convert, prepare_encoder
+from softwood_training.encoders import convert, prepare_encoder
 
 TEXTS = [
     "I am still waiting on my card?",
@@ -78,7 +78,8 @@ PROMPT = {"prompts": {"query": "query : "}, "default_prompt_name": "query"}
         ({"pooling_mode_cls_token": True}, {}, False),
         ({"pooling_mode_max_tokens": True, "pooling_mode_mean_tokens": True}, PROMPT, False),
         ({"pooling_mode": "mean", "include_prompt": False}, PROMPT, False),
-        ({"pooling_mode": "lasttoken"}, {}, True),
+        ({"pooling_mode": "cls", "include_prompt": False}, PROMPT, False),
+        ({"pooling_mode": "lasttoken"}, {"truncate_dim": 3}, True),
     ],
 )
 def test_a_models_own_configuration_is_followed(text_folder, tmp_path, pooling, prompt, dense):
@@ -109,6 +110,16 @@ def test_a_models_own_configuration_is_followed(text_folder, tmp_path, pooling, 
     texts = [*tickets(3)[0], "", "please help " * 9 + "refund"]
     encoder = shared(convert(str(folder), "text", rounding=False)).load()
     assert_allclose(encoder(texts), reference(folder, texts), atol=1e-5)
+
+
+def test_a_folder_that_sentence_transformers_saved_agrees(text_folder, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    SentenceTransformer(str(text_folder), device="cpu", truncate_dim=16).save(str(tmp_path))
+    texts = tickets(3)[0]
+    encoder = shared(convert(str(tmp_path), "text", rounding=False)).load()
+    assert encoder.config.dimensions == 16
+    assert_allclose(encoder(texts), reference(tmp_path, texts), atol=1e-5)
 
 
 def photo_vectors(name, files):

@@ -10,7 +10,7 @@ import softwood
 from encoders import photos, tickets, tiny_photo_encoder, tiny_text_encoder
 from server import Server, eventually
 from softwood_training.cli.new import blank_bundle, encoded_schema
-from softwood_training.encoders.fetching import prepare_encoder
+from softwood_training.encoders import prepare_encoder
 
 COLUMNS = {"text": "body", "photo": "image"}
 

@@ -108,6 +108,6 @@ def new(
 
 def _encoded(names: list[str], kind: Literal["text", "photo"], encoder: str | None) -> Schema:
     require_extra("an encoder")
-    from softwood_training.encoders.fetching import prepare_encoder
+    from softwood_training.encoders import prepare_encoder
 
     return encoded_schema(names, kind, *prepare_encoder(encoder, kind, note))

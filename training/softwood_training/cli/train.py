@@ -210,6 +210,6 @@ def _check_out(out: Path) -> None:
 
 
 def _encoder(name: str | None, kind: Any) -> Any:
-    from softwood_training.encoders.fetching import prepare_encoder
+    from softwood_training.encoders import prepare_encoder
 
     return prepare_encoder(name, kind, note)

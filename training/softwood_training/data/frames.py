@@ -134,6 +134,6 @@ def _extremes(cells: Array) -> list[Any]:
 
 
 def _encoder(name: str | None, kind: Any) -> Any:
-    from softwood_training.encoders.fetching import prepare_encoder
+    from softwood_training.encoders import prepare_encoder
 
     return prepare_encoder(name, kind)

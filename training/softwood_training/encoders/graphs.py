@@ -1,14 +1,4 @@
-"""A pretrained model's ONNX graph: the one that it publishes, or one traced from its weights.
-
-Adding nodes to an encoder's ONNX graph, whichever version of the operators it uses.
-
-A text encoder's graph with 8-bit weights: a quarter of the size, and faster.
-
-ONNX Runtime's own quantiser gives a whole batch one scale, so a text's vector would depend on the
-texts beside it. Here each token has its own scale. A few of a transformer's channels are far
-larger than the rest and would take all the precision, so part of each channel's size is first
-moved into the weights, in the manner of SmoothQuant.
-"""
+"""An encoder's ONNX graph: reading or tracing it, adding nodes, and quantising its weights."""
 
 import copy
 import io
@@ -134,7 +124,14 @@ class Editor:
             1, helper.make_node("ConstantOfShape", [shape], [name], value=filling)
         )
 
-    def set_output(self, vectors: str) -> None:
+    def slice(self, value: str, start: int, stop: int = 2**62) -> str:
+        """value[:, start:stop]."""
+        bounds = (self.constant(np.array([each], np.int64)) for each in (start, stop, 1))
+        return self.node("Slice", value, *bounds)
+
+    def set_output(self, vectors: str, dimensions: int | None = None) -> None:
+        """Make these the graph's only output, cut to their first `dimensions`."""
+        vectors = self.slice(vectors, 0, dimensions) if dimensions else vectors
         del self.graph.output[:]
         self.graph.output.append(
             helper.make_tensor_value_info(vectors, TensorProto.FLOAT, ["rows", "dimensions"])
@@ -151,7 +148,13 @@ _LARGE = 4096
 
 
 def quantised(original: onnx.ModelProto, samples: Sequence[Ints]) -> bytes:
-    """`samples` are inputs to the graph, which show how large each channel gets."""
+    """The graph with 8-bit weights. `samples` are inputs, which show how large each channel gets.
+
+    ONNX Runtime's own quantiser gives a whole batch one scale, so a text's vector would depend on
+    the texts beside it. Here each token has its own scale. A few of a transformer's channels are
+    far larger than the rest and would take all the precision, so part of each channel's size is
+    first moved into the weights, in the manner of SmoothQuant.
+    """
     matrices = {
         each.name: numpy_helper.to_array(each)
         for each in original.graph.initializer

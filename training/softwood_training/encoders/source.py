@@ -1,6 +1,7 @@
 """A pretrained model's files, in a folder or on Hugging Face. Only data files are ever fetched."""
 
 import json
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -20,6 +21,7 @@ from softwood.errors import SettingError, quoted
 _CONFIGURATION = ["README.md", "*.json", "*.txt", "*.model"]
 _PUBLISHED = ["onnx/model.onnx", "model.onnx"]
 _WEIGHTS = ["model.safetensors", "model-*-of-*.safetensors"]
+_PICKLED_WEIGHTS = ["pytorch_model*.bin"]
 
 
 class UnusableError(Exception):
@@ -52,9 +54,8 @@ class Source:
             return cls._cached(name, error)
         listing = tuple(each.rfilename for each in found.siblings or ())
         # By the file, since not every mirror of the hub can list a revision's tree.
-        wanted = [each for each in listing if any(fnmatch(each, at) for at in _CONFIGURATION)]
         with disable_progress_bars():
-            for file in wanted:
+            for file in _matching(listing, _CONFIGURATION):
                 _download(name, found.sha, file)
         return cls(name, _snapshots(name) / str(found.sha), listing, found.sha)
 
@@ -84,22 +85,63 @@ class Source:
             _download(self.name, self.revision, name)
         return self.folder / name
 
+    def settings(self, file: str, handled: Collection[str], **defaults: Any) -> dict[str, Any]:
+        """A sentence-transformers file, in which no setting that could change a vector is ignored.
+
+        `handled` are those that the caller follows, or that change nothing. Any other must be
+        empty, or have its value in `defaults`.
+        """
+        settings: dict[str, Any] = self.json(file)
+        for name, value in settings.items():
+            if value and name not in handled and value != defaults.get(name):
+                raise UnusableError(f"the setting {name} in its {file} is not supported")
+        return settings
+
+    def model_settings(self) -> dict[str, Any]:
+        handled = ["prompts", "default_prompt_name", "truncate_dim"]
+        handled += ["similarity_fn_name", "__version__"]
+        file = "config_sentence_transformers.json"
+        return self.settings(file, handled, model_type="SentenceTransformer")
+
+    def modules(self, supported: Collection[str]) -> list[tuple[str, str]]:
+        """The type and the folder of each step in `modules.json`, if there is one."""
+        steps = []
+        for step in self.json("modules.json"):
+            kind = step["type"].rpartition(".")[2]
+            if kind not in supported or not step["type"].startswith("sentence_transformers."):
+                raise UnusableError(f"its {step['type']} module is not supported")
+            steps.append((kind, step["path"]))
+        return steps
+
     def published_graph(self) -> Path | None:
-        """Its ONNX file, unless that keeps its weights in a second file."""
-        for name in _PUBLISHED:
-            if [each for each in self.listing if each.startswith(name)] == [name]:
-                return self.file(name)
-        return None
+        """Its ONNX file, if it has no weights besides and the file holds all of its own.
+
+        Fine-tuning writes new weights and leaves an ONNX file as it was, so the weights come first.
+        """
+        if "adapter_config.json" in self.listing:
+            raise UnusableError("it has an adapter_config.json; merge the adapter into the weights")
+        graphs = [name for name in _PUBLISHED if _matching(self.listing, [f"{name}*"]) == [name]]
+        if not graphs or _matching(self.listing, _WEIGHTS):
+            return None
+        if not self.revision and (pickles := _matching(self.listing, _PICKLED_WEIGHTS)):
+            raise UnusableError(
+                f"its {graphs[0]} may be older than its {pickles[0]}, which is a pickle and never "
+                "loaded; save the weights as safetensors, or remove the pickle"
+            )
+        return self.file(graphs[0])
 
     def fetch_weights(self) -> None:
-        weights = [name for name in self.listing if any(fnmatch(name, each) for each in _WEIGHTS)]
-        if not weights:
+        if not (weights := _matching(self.listing, _WEIGHTS)):
             raise UnusableError(
                 "it has neither model.safetensors nor a model.onnx that gives vectors, and "
                 "weights in a pickle (.bin, .pt) are never loaded"
             )
         for name in weights:
             self.file(name)
+
+
+def _matching(names: Iterable[str], patterns: list[str]) -> list[str]:
+    return [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]
 
 
 def _listed(folder: Path) -> tuple[str, ...]:

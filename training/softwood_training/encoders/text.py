@@ -1,8 +1,6 @@
-"""A pretrained text model as an encoder's files.
+"""A pretrained text model as an encoder's files, as its sentence-transformers settings say."""
 
-From a text model's token states to one vector, as its sentence-transformers files say.
-"""
-
+import fnmatch
 import json
 from typing import Any
 
@@ -27,66 +25,11 @@ _FLAGS = {
     "pooling_mode_lasttoken": "lasttoken",
 }
 _ACTIVATIONS = {"Tanh": "Tanh", "Identity": "Identity", "ReLU": "Relu", "Sigmoid": "Sigmoid"}
-
-
-def modules(source: Source) -> list[tuple[str, str]]:
-    """The type and the folder of each step after the transformer. A plain model has a mean."""
-    listed = [
-        (each["type"].rpartition(".")[2], each["path"]) for each in source.json("modules.json")
-    ]
-    if listed and listed[0] != ("Transformer", ""):
-        raise UnusableError(f"it starts with a {listed[0][0]} module, not a Transformer at its top")
-    for kind, _ in listed[1:]:
-        if kind not in ("Pooling", "Dense", "Normalize", "Dropout"):
-            raise UnusableError(f"its {kind} module is not supported")
-    return listed[1:] or [("Pooling", "1_Pooling")]
-
-
-def add_pooling(editor: Editor, states: str, source: Source, prefix_tokens: int) -> None:
-    """Make the graph's only output the vectors of `states`, (rows, tokens, width)."""
-    value = states
-    for kind, folder in modules(source):
-        config = source.json(f"{folder}/config.json")
-        if kind == "Pooling":
-            skipped = 0 if config.get("include_prompt", True) else prefix_tokens
-            value = _pooled(editor, value, config, skipped)
-        elif kind == "Dense":
-            value = _dense(editor, value, config, source, f"{folder}/model.safetensors")
-        elif kind == "Normalize":
-            value = editor.node("LpNormalization", value)
-    editor.set_output(value)
-
-
-def _pooled(editor: Editor, states: str, config: dict[str, Any], skipped: int) -> str:
-    flagged = [mode for flag, mode in _FLAGS.items() if config.get(flag)]
-    modes = config.get("pooling_mode") or flagged or "mean"
-    if skipped:
-        bounds = (editor.constant(np.array([each], np.int64)) for each in (skipped, 2**62, 1))
-        states = editor.node("Slice", states, *bounds)
-    pooled = []
-    for mode in [modes] if isinstance(modes, str) else modes:
-        if mode in ("cls", "lasttoken"):
-            pooled.append(editor.token(states, 0 if mode == "cls" else -1))
-        elif mode in ("mean", "max"):
-            pooled.append(editor.reduce(f"Reduce{mode.title()}", states, 1))
-        else:
-            raise UnusableError(f"its pooling, {mode}, is not supported")
-    return editor.node("Concat", *pooled, axis=1)
-
-
-def _dense(editor: Editor, value: str, config: dict[str, Any], source: Source, file: str) -> str:
-    activation = config.get("activation_function", "Tanh").rpartition(".")[2]
-    if activation not in _ACTIVATIONS or config.get("use_residual"):
-        raise UnusableError("its kind of Dense module is not supported")
-    if file not in source.listing:
-        raise UnusableError(f"it has no {file}, and weights in a pickle are never loaded")
-    weights = safetensors.numpy.load_file(source.file(file))
-    weight = weights["linear.weight"]
-    bias = weights.get("linear.bias", np.zeros(len(weight)))
-    constants = (editor.constant(each.astype(np.float32)) for each in (weight, bias))
-    return editor.node(_ACTIVATIONS[activation], editor.node("Gemm", value, *constants, transB=1))
-
-
+# What Dense and Normalize work on unless they are told otherwise.
+_ON_VECTORS = {
+    "module_input_name": "sentence_embedding",
+    "module_output_name": "sentence_embedding",
+}
 _FILLED = {"attention_mask": 1, "token_type_ids": 0}  # the same for every text that is not padded
 _MAX_TOKENS = 2048  # Attention's memory grows with the square of the length.
 # Half of these set the scales of 8-bit weights, and the other half check them.
@@ -115,18 +58,21 @@ _MAX_ROUNDING = 0.02
 def text_files(source: Source, model: Any, rounding: bool = True) -> dict[str, bytes]:
     """`model` is its configuration. With `rounding`, weights are 8-bit if that changes little."""
     _check_is_encoder(source, model)
-    settings = source.json("sentence_bert_config.json")
+    settings = _transformer_settings(source)
     tokenizer = AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes up an empty one
         raise UnusableError("it has no tokenizer")
-    prompts = source.json("config_sentence_transformers.json")
-    prefix = prompts.get("prompts", {}).get(prompts.get("default_prompt_name"), "")
+    if tokenizer.truncation_side != "right":
+        raise UnusableError("the setting truncation_side of its tokenizer is not supported")
+    overall = source.model_settings()
+    prefix = overall.get("prompts", {}).get(overall.get("default_prompt_name")) or ""
     special = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
     closing = special[::-1].index(0)
 
     graph, states = _token_graph(source, len(tokenizer))
     prefix_tokens = len(tokenizer(prefix)["input_ids"]) - closing if prefix else 0
-    add_pooling(Editor(graph, "pooling"), states, source, prefix_tokens)
+    editor = Editor(graph, "pooling")
+    editor.set_output(_vectors(editor, states, source, prefix_tokens), overall.get("truncate_dim"))
     content = graph.SerializeToString()
     exact = Graph(content, 1)
     config = TextConfig(
@@ -156,7 +102,28 @@ def _check_is_encoder(source: Source, model: Any) -> None:
     writes = any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in names)
     if getattr(model, "is_encoder_decoder", False) or (writes and not source.json("modules.json")):
         raise UnusableError("it writes text, and is not a model that gives vectors")
-    modules(source)
+    _later_modules(source)
+
+
+def _later_modules(source: Source) -> list[tuple[str, str]]:
+    """The type and the folder of each step after the transformer. A plain model has a mean."""
+    steps = source.modules(supported=("Transformer", "Pooling", "Dense", "Normalize", "Dropout"))
+    if steps and steps[0] != ("Transformer", ""):
+        raise UnusableError(f"it starts with a {steps[0][0]} module, not a Transformer at its top")
+    return steps[1:] or [("Pooling", "1_Pooling")]
+
+
+def _transformer_settings(source: Source) -> dict[str, Any]:
+    # Older versions named the file after the architecture, as in sentence_roberta_config.json.
+    files = sorted(fnmatch.filter(source.listing, "sentence_*_config.json"))
+    usual = "sentence_bert_config.json"
+    return source.settings(
+        files[0] if files and usual not in files else usual,
+        ("max_seq_length", "do_lower_case", "unpad_inputs"),
+        transformer_task="feature-extraction",
+        modality_config={"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+        module_output_name="token_embeddings",
+    )
 
 
 def _length(tokenizer: Any, model: Any) -> int:
@@ -171,10 +138,8 @@ def _token_graph(source: Source, vocabulary: int) -> tuple[onnx.ModelProto, str]
     """A graph that takes only token ids, and the name of its (rows, tokens, width) states."""
     if graph := published(source):
         inputs = {each.name for each in graph.graph.input}
-        states = {each.name for each in graph.graph.output} & {
-            "last_hidden_state",
-            "token_embeddings",
-        }
+        outputs = {each.name for each in graph.graph.output}
+        states = outputs & {"last_hidden_state", "token_embeddings"}
         if inputs - _FILLED.keys() == {"input_ids"} and states:
             editor = Editor(graph, "inputs")
             for name in sorted(inputs & _FILLED.keys()):
@@ -184,6 +149,54 @@ def _token_graph(source: Source, vocabulary: int) -> tuple[onnx.ModelProto, str]
     ids = torch.arange(33) % (vocabulary - 5) + 5  # past the usual ids of padding
     example, other = ids[:14].reshape(2, 7), ids.reshape(3, 11)
     return traced(network, lambda ids: network(ids).last_hidden_state, example, other), "output"
+
+
+def _vectors(editor: Editor, states: str, source: Source, prefix_tokens: int) -> str:
+    """(rows, dimensions) from the tokens' states, by the modules after the transformer."""
+    value = states
+    for kind, folder in _later_modules(source):
+        if kind == "Pooling":
+            value = _pooled(editor, value, source, folder, prefix_tokens)
+        elif kind == "Dense":
+            value = _dense(editor, value, source, folder)
+        elif kind == "Normalize":
+            source.settings(f"{folder}/config.json", (), **_ON_VECTORS)
+            value = editor.node("LpNormalization", value)
+    return value
+
+
+def _pooled(editor: Editor, states: str, source: Source, folder: str, prefix_tokens: int) -> str:
+    handled = [*_FLAGS, "pooling_mode", "include_prompt"]
+    handled += ["embedding_dimension", "word_embedding_dimension"]
+    config = source.settings(f"{folder}/config.json", handled)
+    flagged = [mode for flag, mode in _FLAGS.items() if config.get(flag)]
+    modes = config.get("pooling_mode") or flagged or "mean"
+    if prefix_tokens and not config.get("include_prompt", True):
+        states = editor.slice(states, prefix_tokens)
+    pooled = []
+    for mode in [modes] if isinstance(modes, str) else modes:
+        if mode in ("cls", "lasttoken"):
+            pooled.append(editor.token(states, 0 if mode == "cls" else -1))
+        elif mode in ("mean", "max"):
+            pooled.append(editor.reduce(f"Reduce{mode.title()}", states, 1))
+        else:
+            raise UnusableError(f"its pooling, {mode}, is not supported")
+    return editor.node("Concat", *pooled, axis=1)
+
+
+def _dense(editor: Editor, value: str, source: Source, folder: str) -> str:
+    handled = ["in_features", "out_features", "bias", "activation_function"]
+    config = source.settings(f"{folder}/config.json", handled, **_ON_VECTORS)
+    activation = config.get("activation_function", "Tanh").rpartition(".")[2]
+    if activation not in _ACTIVATIONS:
+        raise UnusableError(f"its activation_function, {activation}, is not supported")
+    if (file := f"{folder}/model.safetensors") not in source.listing:
+        raise UnusableError(f"it has no {file}, and weights in a pickle are never loaded")
+    weights = safetensors.numpy.load_file(source.file(file))
+    weight = weights["linear.weight"]
+    bias = weights.get("linear.bias", np.zeros(len(weight)))
+    constants = (editor.constant(each.astype(np.float32)) for each in (weight, bias))
+    return editor.node(_ACTIVATIONS[activation], editor.node("Gemm", value, *constants, transB=1))
 
 
 def _tokenizer_file(tokenizer: Any, lower: bool) -> bytes:
