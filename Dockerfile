@@ -1,10 +1,5 @@
 FROM python:3.11-slim-bookworm AS base
-# Compiled kernels are cached by processor, so name one that every host of the image can stand in
-# for. `--build-arg CPU=x86-64-v3` makes lessons faster and needs AVX2.
-ARG CPU=generic
 ENV PATH=/opt/softwood/bin:$PATH \
-    NUMBA_CPU_NAME=$CPU \
-    NUMBA_CPU_FEATURES="" \
     ORT_DISABLE_TELEMETRY=1
 
 FROM base AS build
@@ -19,8 +14,13 @@ RUN python3 -m venv /opt/softwood \
     && pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]"
 COPY models /src/models
 COPY deploy /src/deploy
-RUN NUMBA_CACHE_DIR=/opt/softwood/kernels python3 deploy/compile_kernels.py models \
+# Kernels are compiled for each kind of processor that the builder can run. `start` picks the fastest.
+RUN for cpu in $(deploy/processors.sh); do \
+        NUMBA_CPU_NAME="$cpu" NUMBA_CPU_FEATURES="" NUMBA_CACHE_DIR="/opt/softwood/kernels/$cpu" \
+        python3 deploy/compile_kernels.py models || exit 1; \
+    done \
     && chmod -R a+rX /opt/softwood/kernels \
+    && install -m 755 deploy/processors.sh /opt/softwood/bin/processors \
     && install -m 755 deploy/start.sh /opt/softwood/bin/start
 
 FROM base

@@ -4,16 +4,16 @@ import sys
 from pathlib import Path
 
 import softwood
-from softwood.boundary.finding import find
 from softwood.boundary.model import BoundaryModel
-from softwood.boundary.walk import vote
+from softwood.boundary.walk import find, vote
 from softwood.lessons.events import Delete
-from softwood.loading import open_bundle
+from softwood.loading import open_bundle, warm_up
 from softwood_service.repository import list_models
 from softwood_training.cli.new import blank_bundle, vector_schema
 
 
 def exercise(model: softwood.Model) -> None:
+    warm_up(model)
     rows = model.sample_rows(2)
     predictions = model.predict(rows)
     model.explain(rows)

@@ -1,13 +1,13 @@
-"""Array types, and the decorators that compile loops over them."""
+"""Array types, and the decorators that compile loops over arrays with numba."""
 
-import threading
+import inspect
 import zlib
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
-from types import FunctionType
 from typing import Any, TypeVar, cast
 
+import numba
+import numba.extending
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,85 +17,55 @@ Ints = NDArray[np.integer[Any]]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_handing_over = threading.RLock()
-
-
-class _Deferred:
-    """A function that goes to numba when first called, from Python or from another kernel.
-
-    numba doubles a server's memory and its time to start (docs/benchmarks/serving.md), and
-    predicting with an untaught model seldom needs it.
-    """
-
-    def __init__(self, function: Any, decorate: Callable[[Any, Any], Any]) -> None:
-        self.__wrapped__, self._decorate = function, decorate
-        self._compiled: Any = None
-
-    def __call__(self, *args: Any, **named: Any) -> Any:
-        return (self._compiled or self.compiled())(*args, **named)
-
-    def compiled(self) -> Any:
-        import numba.extending
-
-        with _handing_over:
-            if self._compiled is None:
-                # numba must find its own objects under the names that the function calls, so it
-                # gets a copy of the function, with globals of its own.
-                function = self.__wrapped__
-                names = dict(function.__globals__)
-                for name in function.__code__.co_names:
-                    if isinstance(names.get(name), _Deferred):
-                        names[name] = names[name].compiled()
-                copy = FunctionType(function.__code__, names)
-                copy.__qualname__ += _edition(Path(function.__code__.co_filename).parent)
-                self._compiled = self._decorate(numba, copy)
-        return self._compiled
-
-
-@cache
-def _edition(folder: Path) -> str:
-    """Names a folder's kernels in numba's cache, which itself misses a change in another file."""
-    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return f"_{zlib.crc32(b''.join(each for each in sources if b'@kernel' in each)):08x}"
-
-
-def kernels_edition() -> str:
-    """Changes with the source of any of the core's kernels."""
-    return "".join(_edition(Path(__file__).with_name(name)) for name in ("boundary", "lessons"))
+_checksums: dict[str, int] = {}
+"""By name, for each module that has defined a kernel or an intrinsic."""
 
 
 def kernel(*, reorder: bool = False, inline: bool = False) -> Callable[[Function], Function]:
-    """Compile a function of flat arrays, cached on disk and free of the GIL.
+    """Compile a function of flat arrays on its first call. It is cached, and releases the GIL.
 
     `reorder` lets sums be vectorised, so their rounding then depends on the processor.
     `inline` is for the innermost helpers, whose call would cost more than their work.
     """
     flags = {"reassoc", "contract", "nsz", "arcp"} if reorder else False
+    options: Any = {"fastmath": flags, "forceinline": inline, "error_model": "numpy", "nogil": True}
 
-    def compiled(numba: Any, function: Function) -> Any:
-        options = {"fastmath": flags, "forceinline": inline, "error_model": "numpy", "nogil": True}
+    def decorate(function: Function) -> Function:
+        # numba names its cache files after the function, and renews them when the function's own
+        # file changes. The checksum also renews them when a kernel that it calls has changed.
+        function.__qualname__ += f"_{_source_checksum(function):08x}"
         try:
-            return numba.njit(function, cache=True, **options)
+            return cast("Function", numba.njit(function, cache=True, **options))
         except RuntimeError:  # a read-only install with no home folder has nowhere to cache
-            return numba.njit(function, **options)
+            return cast("Function", numba.njit(function, **options))
 
-    def deferred(function: Function) -> Function:
-        return cast("Function", _Deferred(function, compiled))
-
-    return deferred
+    return decorate
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:
-    """numba's `intrinsic`. Import what it needs of numba inside it, and not with its module."""
-    return _Deferred(function, lambda numba, function: numba.extending.intrinsic(function))
+    """numba's `intrinsic`, for which a change also renews the cache of the kernels that use it."""
+    _source_checksum(function)
+    return numba.extending.intrinsic(function)
+
+
+def _source_checksum(function: Callable[..., Any]) -> int:
+    """A checksum of the function's module, and of the modules of kernels that it imports from."""
+    if function.__module__ not in _checksums:
+        imported = {
+            each.__name__ if inspect.ismodule(each) else getattr(each, "__module__", None)
+            for each in function.__globals__.values()
+        }
+        others = sorted(checksum for name, checksum in _checksums.items() if name in imported)
+        source = Path(inspect.getfile(function)).read_bytes()
+        _checksums[function.__module__] = zlib.crc32(source + str(others).encode())
+    return _checksums[function.__module__]
 
 
 @intrinsic
 def release_fence(typing_context: Any) -> Any:
     """Other threads see a kernel's writes before this no later than those after it."""
-    from numba import types
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.fence("release")
 
-    return types.void(), generate
+    return numba.types.void(), generate

@@ -309,7 +309,10 @@ class Client:
     ) -> Any:
         """A request that asks for at least the revision of this client's last change."""
         model, content = name.partition("/")[0], None if body is None else _to_json(body)
-        send = partial(self._transport.request, method, _path(name, route), body=content, **options)
+
+        def send(query: Json) -> Any:
+            return self._transport.request(method, _path(name, route), query, content, **options)
+
         revision = self._revisions.get(model)
         if not revision or "min_revision" in query:
             return send(query)

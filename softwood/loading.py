@@ -3,8 +3,11 @@
 import os
 from pathlib import Path
 
+import numpy as np
+
 from softwood.bundle import Bundle
 from softwood.errors import SettingError
+from softwood.lessons.events import Teach
 from softwood.model import Model
 from softwood.runtime import available_threads
 from softwood.versions import open_version
@@ -46,3 +49,19 @@ def open_bundle(bundle: Bundle, threads: int | None = None) -> Model:
     from softwood.boundary.model import BoundaryModel
 
     return BoundaryModel(bundle, threads)
+
+
+def warm_up(model: Model) -> None:
+    """Have numba compile, or load from its cache, what answers, explanations and lessons need.
+
+    That takes seconds the first time, which no request should wait for. The model is not changed.
+    """
+    values = model.schema.typical()[None]
+    if model.teachable:
+        numbers = [0.0] * len(model.target_schema.targets)
+        label = (*model.classes, "any")[0] if model.task == "classification" else numbers
+        lesson = Teach([""], np.zeros(1, np.int64), model.records(values), [label])
+        model = model.apply(lesson)
+        model.predicted(lesson.records)
+        model.lesson_warnings(lesson, values)
+    model.explain_values(values, None, 1)

@@ -1,19 +1,16 @@
-"""An ONNX graph, run by ONNX Runtime.
-
-How many threads this process may keep busy.
-"""
+"""Running an ONNX graph, and choosing how many threads to run it on."""
 
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import onnxruntime
-
 from softwood.arrays import Array, Floats
 
 # ONNX Runtime reports usage to its makers unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
 
 
 class Graph:

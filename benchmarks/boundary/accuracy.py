@@ -11,9 +11,8 @@ from sklearn.neighbors import KNeighborsClassifier
 import softwood
 from benchmarks import report
 from benchmarks.boundary.cache import Cache, error, parser
-from softwood.boundary.finding import find
 from softwood.boundary.growth import empty_tree, grow
-from softwood.boundary.walk import vote
+from softwood.boundary.walk import find, vote
 from softwood.data.dataset import Dataset
 from softwood.data.encoding import Encoder
 from softwood.labels import TargetSchema

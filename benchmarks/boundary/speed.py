@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.boundary.cache import Cache, parser
-from softwood.boundary.finding import find
 from softwood.boundary.growth import empty_tree, grow
 from softwood.boundary.trees import BoundaryTrees, compact
+from softwood.boundary.walk import find
 from softwood.loading import open_bundle
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import Grower, forest

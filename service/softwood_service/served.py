@@ -20,6 +20,7 @@ from prometheus_client import Counter
 from softwood.answers import Answers
 from softwood.data.cells import text_of
 from softwood.errors import UnsupportedError
+from softwood.loading import warm_up
 from softwood.model import Model
 from softwood_service.batching import Batcher, Pipeline
 from softwood_service.errors import StoreUnavailable, Unavailable
@@ -290,6 +291,7 @@ def _alike(earlier: KnownBundle, new: KnownBundle, renamed_to: set[str]) -> bool
 
 def _warm_up(model: Model) -> Answers:
     """The first calls load compiled code, which no request should have to wait for."""
+    warm_up(model)
     typical = model.schema.typical()[None]
     try:
         answers = model.answer(typical)

@@ -16,10 +16,9 @@ import numpy as np
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
-from softwood.boundary.finding import find
 from softwood.boundary.growth import Examples
 from softwood.boundary.storage import Details, Embedder, read_examples, with_examples
-from softwood.boundary.walk import probabilities, unusualness, vote
+from softwood.boundary.walk import find, probabilities, unusualness, vote
 from softwood.bundle import GRAPH, Bundle
 from softwood.errors import SettingError, UnsupportedError, quoted
 from softwood.explain.boundary import BoundaryExplanation, ListedNode, Neighbour, Nodes, explain

@@ -16,7 +16,6 @@ The manifest's `details` have the fields of `Details`. For format 1, see `releas
 From values to the vectors between which a boundary tree measures distances.
 """
 
-import inspect
 from dataclasses import replace
 from typing import Literal
 
@@ -74,9 +73,6 @@ class Embedder:
         return unit_length(vectors) if self._metric == "cosine" else vectors
 
 
-_FEW_NODES = 10_000  # Python links these in less time than numba takes to load
-
-
 class Details(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -95,7 +91,7 @@ def read_examples(bundle: Bundle, details: Details, embed: Embedder) -> Examples
     nodes = np.zeros(len(arrays["node_parent"]), NODE)
     for name in STORED_FIELDS:
         nodes[name] = arrays[f"node_{name}"]
-    (link if len(nodes) > _FEW_NODES else inspect.unwrap(link))(nodes)
+    link(nodes)
     labels = _for_kernels(arrays["labels"])
     vectors = arrays["vectors"] if "vectors" in arrays else embed(arrays["rows"])
     trees = BoundaryTrees(

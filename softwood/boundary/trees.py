@@ -4,23 +4,18 @@ Successive revisions of a model share these arrays. Each knows how many nodes it
 reads a link to any later node as no link, so a writer can append while readers walk.
 
 A node is one example in one tree. An example that falls on the very place of a node does not
-become a place of its own: it is a *twin*, which answers in that node's stead. So teaching one row
+become a place of its own: it is a *twin*, which answers instead of that node. So teaching one row
 again and again makes no walk longer.
 
-A node with a finite *guard* answers only within that distance. The first release saved lessons so.
-
-The distance between two vectors, with the same bits on every processor.
-
-Replicas grow their trees separately and must agree on every comparison. A compiler that is free to
-vectorise a sum picks its order by the width of the processor's registers, and one that is not is
-several times slower. So the order is spelled out here: sixteen running sums, folded in halves.
+A node with a finite *guard* answers only within that distance. Only format 1 has such nodes.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from softwood.arrays import Array, Floats, Ints, intrinsic, kernel, release_fence
+from softwood.arrays import Array, Floats, Ints, kernel, release_fence
+from softwood.simd import LANES, filled, load, total
 
 NONE = np.iinfo(np.int32).max
 """No node. It is above every size, so one comparison also rules out nodes of later revisions."""
@@ -149,53 +144,23 @@ def compact(trees: BoundaryTrees) -> tuple[BoundaryTrees, Ints]:
     return smaller, kept
 
 
-LANES = 16
-
-
-@intrinsic
-def _whole_blocks(typing_context: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
-    """Sum (a[i] - b[j])² over as many columns as fill whole blocks of LANES."""
-    from llvmlite import ir
-    from numba import types
-    from numba.core import cgutils
-
-    vectors = types.Array(types.float32, 2, "C", readonly=True)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        block = ir.VectorType(ir.FloatType(), LANES)
-        starts = []
-        for array, row in (arguments[:2], arguments[2:]):
-            matrix = context.make_array(vectors)(context, builder, array)
-            width = builder.extract_value(matrix.shape, 1)
-            starts.append(builder.gep(matrix.data, [builder.mul(row, width)]))
-        sums = cgutils.alloca_once_value(builder, ir.Constant(block, [0.0] * LANES))
-        with cgutils.for_range(builder, builder.udiv(width, width.type(LANES))) as loop:
-            column = builder.mul(loop.index, width.type(LANES))
-            places = [builder.bitcast(builder.gep(s, [column]), block.as_pointer()) for s in starts]
-            difference = builder.fsub(*(builder.load(place, align=4) for place in places))
-            square = builder.fmul(difference, difference)
-            builder.store(builder.fadd(builder.load(sums), square), sums)
-        total = builder.load(sums)
-        while (half := total.type.count // 2) > 0:
-            picks = ir.VectorType(ir.IntType(32), half)
-            low, high = (
-                builder.shuffle_vector(total, total, picks(list(range(start, start + half))))
-                for start in (0, half)
-            )
-            total = builder.fadd(low, high)
-        return builder.extract_element(total, ir.IntType(32)(0))
-
-    return types.float32(vectors, types.intp, vectors, types.intp), generate
-
-
 @kernel(inline=True)
 def squared_distance(a: Floats, i: int, b: Floats, j: int) -> float:
-    """The squared Euclidean distance between a[i] and b[j]. Both are C-contiguous float32."""
-    total: float = _whole_blocks(a, i, b, j)
-    for column in range(a.shape[1] // LANES * LANES, a.shape[1]):
+    """The squared Euclidean distance between a[i] and b[j]. Both are C-contiguous float32.
+
+    Replicas grow their trees separately and must agree on every comparison, so the result has the
+    same bits on every processor: the order of the sum is fixed, and nothing is fused.
+    """
+    whole = a.shape[1] // LANES * LANES
+    sums = filled(0)
+    for column in range(0, whole, LANES):
+        differences = load(a, i, column) - load(b, j, column)
+        sums = sums + differences * differences
+    squared: float = total(sums)
+    for column in range(whole, a.shape[1]):
         difference = a[i, column] - b[j, column]
-        total += difference * difference
-    return total
+        squared += difference * difference
+    return squared
 
 
 @kernel()

@@ -1,24 +1,33 @@
-"""The walk from a root to the node that answers a query, and the vote of several trees.
-
-The stored examples nearest to a query, by a best-first search of the trees.
-
-From distances to probabilities, and to how unusual a row is.
-"""
+"""Querying boundary trees: the walk from a root, the trees' vote, and the nearest examples."""
 
 import heapq
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.boundary.finding import in_parallel
 from softwood.boundary.trees import NONE, BoundaryTrees, differ, squared_distance
 
 COMPARED = np.dtype([("node", np.int32), ("squared", np.float32)])
 """A trail lists the candidates of one walk. It needs room for as many as the tree has nodes."""
 
-_UNMET: Any = np.float32(np.inf)  # a float64 would widen every distance that it meets
+_INFINITY: Any = np.float32(np.inf)  # a float64 would widen every distance that it meets
+_FAR = 1e30
+# Below this much work (rows x trees x dimensions) a thread costs more to start than it saves.
+_WORK_PER_THREAD = 32_768
+# Bounds on the log odds against the predicted class: it ranks first, and no class is impossible.
+_LEAST, _MOST = 1e-4, 30.0
+
+
+class Found(NamedTuple):
+    """Where the walks of a batch of queries ended."""
+
+    nodes: Ints  # (rows, trees): the node that answers; NONE in an empty tree
+    distances: Floats  # (rows, trees)
+    gaps: Floats  # (rows, classes): how much further each class's nearest compared node is
 
 
 @kernel(inline=True)
@@ -44,7 +53,7 @@ def walk(
     trail[0]["node"], trail[0]["squared"] = place, here
     length = 1
     while True:
-        best, least, unguarded = NONE, _UNMET, 0
+        best, least, unguarded = NONE, _INFINITY, 0
         child = nodes[place]["child"]
         while child < size:
             node = nodes[child]
@@ -63,6 +72,53 @@ def walk(
         place, here = best, least
 
 
+def find(trees: BoundaryTrees, queries: Floats, classes: int = 0, threads: int = 1) -> Found:
+    """Walk every query down every tree, on up to `threads` threads."""
+    (rows, width), count = queries.shape, len(trees.roots)
+    if width != trees.vectors.shape[1]:
+        raise ValueError(f"a query has {trees.vectors.shape[1]} numbers, not {width}")
+    found = Found(
+        np.empty((rows, count), np.int64), np.empty((rows, count)), np.zeros((rows, classes))
+    )
+    queries = np.ascontiguousarray(queries, np.float32)
+    _in_parallel(partial(_find, trees), [queries, *found], count, threads)
+    return found
+
+
+@kernel()
+def _find(
+    trees: BoundaryTrees, queries: Floats, found: Ints, distances: Floats, gaps: Floats
+) -> None:
+    nodes, size, classes = trees.nodes, trees.size, gaps.shape[1]
+    trail, nearest = np.empty(size, COMPARED), np.empty(classes)
+    voting_trees = 0
+    for root in trees.roots:
+        voting_trees += root != NONE
+    # One tree at a time, so that its upper levels stay in the processor's cache.
+    for tree, root in enumerate(trees.roots):
+        for row in range(len(queries)):
+            if root == NONE:
+                found[row, tree], distances[row, tree] = NONE, np.inf
+                continue
+            place, squared, length = walk(trees, size, root, queries, row, trail)
+            found[row, tree] = answering_node(nodes, size, place, squared)
+            distances[row, tree] = np.sqrt(squared)
+            if not classes:
+                continue
+            nearest[:], furthest = np.inf, 0.0
+            for step in range(length):
+                squared = trail[step]["squared"]
+                node = answering_node(nodes, size, trail[step]["node"], squared)
+                code = int(trees.labels[nodes[node]["example"], 0])
+                nearest[code], furthest = min(nearest[code], squared), max(furthest, squared)
+            for code in range(classes):
+                # A class that the walk never met counts as twice as far as all that it did meet.
+                gap = np.sqrt(min(nearest[code], 4 * furthest)) - distances[row, tree]
+                if furthest == 0 and nearest[code] > 0:
+                    gap = _FAR
+                gaps[row, code] += gap / voting_trees
+
+
 def vote(trees: BoundaryTrees, found: Ints, distances: Floats, classes: int) -> Floats:
     """Each row's label, (rows, targets): the trees' answers weighted by 1 / distance.
 
@@ -70,11 +126,11 @@ def vote(trees: BoundaryTrees, found: Ints, distances: Floats, classes: int) -> 
     """
     if len(trees.roots) == 1 and trees.size:
         return trees.labels.take(trees.nodes["example"][found[:, 0]], axis=0)
-    return _weighed(trees, found, distances, classes)
+    return _weighted_vote(trees, found, distances, classes)
 
 
 @kernel()
-def _weighed(trees: BoundaryTrees, found: Ints, distances: Floats, classes: int) -> Floats:
+def _weighted_vote(trees: BoundaryTrees, found: Ints, distances: Floats, classes: int) -> Floats:
     nodes, labels = trees.nodes, trees.labels
     answers = np.full((len(found), labels.shape[1]), np.nan)
     tally = np.zeros(classes)
@@ -112,10 +168,6 @@ def trails(trees: BoundaryTrees, root: int, queries: Floats) -> tuple[Ints, Arra
         for step in range(length):
             compared[row, trail[step]["node"]] = True
     return places, compared
-
-
-# Log odds against the predicted class: it always ranks first, and no class is impossible.
-_LEAST, _MOST = 1e-4, 30.0
 
 
 def probabilities(gaps: Floats, chosen: Ints, temperature: float) -> Floats:
@@ -203,5 +255,16 @@ def nearest_nodes(
     k, breadth = min(int(k), trees.examples), min(int(max(breadth, k)), trees.size)
     found, distances = np.full((len(queries), k), NONE, np.int64), np.zeros((len(queries), k))
     job = partial(_search, trees, breadth)
-    in_parallel(job, [queries, found, distances], len(trees.roots) * breadth, threads)
+    _in_parallel(job, [queries, found, distances], len(trees.roots) * breadth, threads)
     return found, distances
+
+
+def _in_parallel(job: Callable[..., None], arrays: list[Array], effort: int, threads: int) -> None:
+    """Share the rows of `arrays`, the queries first, among threads. `effort` is walks per row."""
+    queries = arrays[0]
+    threads = min(threads, len(queries), queries.size * effort // _WORK_PER_THREAD)
+    if threads <= 1:
+        job(*arrays)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(job, *(np.array_split(array, threads) for array in arrays)))

@@ -1,8 +1,4 @@
-"""Values to features: the one encoder that training and serving share.
-
-It is NumPy and not a kernel, so that a process that only predicts with forests never loads
-numba, which would double its memory and its time to start.
-"""
+"""Values to features: the one encoder that training and serving share."""
 
 import math
 from typing import NamedTuple

@@ -12,11 +12,10 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.boundary.finding import find
 from softwood.boundary.growth import Examples
 from softwood.boundary.storage import Details
 from softwood.boundary.trees import NONE, BoundaryTrees
-from softwood.boundary.walk import COMPARED, answering_node, nearest_nodes, walk
+from softwood.boundary.walk import COMPARED, answering_node, find, nearest_nodes, walk
 from softwood.explain.counterfactuals import Counterfactual
 from softwood.explain.examples import Example, Lesson, Privacy, Similar, label_of, leading
 from softwood.explain.words import Words

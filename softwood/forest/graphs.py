@@ -1,7 +1,6 @@
 """A forest's ONNX graphs, run on values, with the fused kernel in their place where it can be."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -59,8 +58,7 @@ class ForestGraphs:
         self._chunk = threads * max(32, _PAIRS // max(self.trees.gates, encoder.width))
         self.kernel = None
         if fused and (lookups := lookups_of(bundle, encoder, self.trees)) is not None:
-            with suppress(OSError):
-                self.kernel = Kernel(lookups, self.link.scale, threads)
+            self.kernel = Kernel(lookups, self.link.scale, threads)
 
     def chunks(self, rows: int) -> Iterator[slice]:
         return chunks(rows, self._chunk)

@@ -11,7 +11,6 @@ import pytest
 from click.testing import CliRunner
 
 import examples
-import softwood
 from examples import refusal
 from server import Server, eventually
 from softwood.errors import SettingError
@@ -82,7 +81,7 @@ def test_a_server_of_forests_stays_light_and_outlives_a_log_that_nobody_reads(fo
                     assert client.post(PREDICT, content=BODY, headers=headers).status_code == 200
             libraries = " ".join(each.path for each in psutil.Process(process.pid).memory_maps())
             assert "onnxruntime" in libraries
-            assert not [name for name in ("numba", "libarrow", "torch") if name in libraries]
+            assert not [name for name in ("libarrow", "torch") if name in libraries]
             assert [each.name for each in forest.iterdir()] == ["diabetes"]
             process.terminate()
             assert process.wait(30) == 0
@@ -90,21 +89,18 @@ def test_a_server_of_forests_stays_light_and_outlives_a_log_that_nobody_reads(fo
             process.kill()
 
 
-def test_a_second_start_of_any_example_model_loads_no_compiler(example_models):
-    with Server(example_models):
-        pass
-    with Server(example_models) as server:
-        rows = {}
-        for model in server.client.get("/v1/models").json()["models"]:
-            name = model["name"]
-            rows[name] = softwood.load(example_models / name).sample_rows(2)
-            reply = server.client.post(f"/v1/models/{name}/predict", json={"rows": rows[name]})
-            assert reply.is_success
-        libraries = " ".join(each.path for each in psutil.Process(server.pid).memory_maps())
-        assert len(rows) == 4 and "numba" not in libraries and "llvmlite" not in libraries
-        assert server.client.post(
-            "/v1/models/moons/explain", json={"rows": rows["moons"]}
-        ).is_success
+@pytest.mark.parametrize("name", ["diabetes", "penguins", "moons"])
+def test_nothing_is_compiled_or_loaded_from_the_cache_once_a_model_is_ready(tmp_path, name):
+    examples.publish(tmp_path, name)
+    [row] = rows = examples.rows(name, 1)
+    lesson = {"row": row, "label": 1.5 if name == "diabetes" else examples.load(name).classes[0]}
+    with Server(tmp_path, env={"NUMBA_DEBUG_CACHE": "1", "PYTHONUNBUFFERED": "1"}) as server:
+        at_ready = server.log_text().count("[cache]")
+        for route in ("predict", "explain", "examples", "predict", "explain", "examples"):
+            body = {"examples": [lesson]} if route == "examples" else {"rows": rows}
+            assert server.client.post(f"/v1/models/{name}/{route}", json=body).is_success
+        events = [line for line in server.log_text().splitlines() if "[cache]" in line]
+        assert at_ready > 0 and events[at_ready:] == []
 
 
 def test_with_no_usable_model_the_server_lives_but_is_not_ready(tmp_path):

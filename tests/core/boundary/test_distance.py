@@ -5,11 +5,12 @@ import sys
 import numpy as np
 import pytest
 
-from softwood.boundary.trees import LANES, squared_distance, unit_length
+from softwood.boundary.trees import squared_distance, unit_length
+from softwood.simd import LANES
 
 PRINT_DISTANCES = """
 import numpy as np
-from softwood.boundary.distance import squared_distance
+from softwood.boundary.trees import squared_distance
 a = np.random.default_rng(0).normal(size=(50, 789)).astype(np.float32)
 print([squared_distance(a, 0, a, row).hex() for row in range(50)])
 """

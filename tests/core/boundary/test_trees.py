@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from boundaries import PlainTree, blobs
-from softwood.boundary.finding import find
 from softwood.boundary.growth import breadth_first, empty_tree, grow, insert, join, remove
 from softwood.boundary.trees import NODE, NONE
-from softwood.boundary.walk import COMPARED, answering_node, nearest_nodes, vote, walk
+from softwood.boundary.walk import COMPARED, answering_node, find, nearest_nodes, vote, walk
 
 EXACT = np.zeros(1)
 

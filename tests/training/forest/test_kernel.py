@@ -1,12 +1,15 @@
 """The fused kernel against the encoder and the ONNX graph."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from softwood.forest import kernel
+from softwood.bundle import GRAPH
 from softwood.loading import open_bundle
+from softwood.runtime import Graph
 from softwood_training import SoftForestClassifier, SoftForestRegressor
 from softwood_training.forest.pruning import prune
 
@@ -27,6 +30,7 @@ def table(rows=400):
     return frame.assign(x=frame.x.mask(random.random(rows) < 0.1)), score.to_numpy(float)
 
 
+@cache
 def fitted(name):
     (frame, score), small = table(), {"sparsity": 0.5, "epochs": 10, "bins": True}
     if name.endswith("classes"):
@@ -35,8 +39,10 @@ def fitted(name):
     if name == "counts":
         model = SoftForestRegressor(trees=3, depth=6, loss="poisson", exposure="years", **small)
         return model.fit(frame, score.round()).bundle_
-    model = SoftForestRegressor(trees=9, depth=4, **small).fit(frame, np.c_[score, 1e9 - score])
-    return prune(model.bundle_, 0.3) if name == "pruned" else model.bundle_
+    if name == "pruned":
+        return prune(fitted("two targets"), 0.3)
+    model = SoftForestRegressor(trees=9, depth=4, **small)
+    return model.fit(frame, np.c_[score, 1e9 - score]).bundle_
 
 
 @pytest.mark.parametrize("name", ["2 classes", "19 classes", "counts", "two targets", "pruned"])
@@ -48,22 +54,26 @@ def test_the_kernel_equals_the_graph_and_no_batch_changes_a_row(name):
         values[random.integers(len(values), size=500), at] = random.choice(odd, 500)
     graphs = model.graphs
     fused = graphs.kernel(values)
-    assert_allclose(fused, graphs._graph(model.encoder(values))[0], rtol=1e-4, atol=2e-5)
+    assert_allclose(
+        fused, Graph(model.bundle.graphs[GRAPH], 1)(model.encoder(values))[0], rtol=1e-4, atol=2e-5
+    )
     assert_array_equal(fused[:9], np.vstack([graphs.kernel(row[None]) for row in values[:9]]))
     assert graphs.kernel(values[:0]).shape == (0, fused.shape[1])
 
 
-def test_the_graph_answers_where_the_kernel_cannot(monkeypatch):
+def test_the_graph_answers_where_the_kernel_cannot():
     frame, score = table()
     dated = frame.assign(day=pd.date_range("2020-01-01", periods=len(frame)))
     model = SoftForestRegressor(trees=2, depth=2, epochs=5, sparsity=0, bins=False)
     assert model.fit(dated, score).model_.graphs.kernel is None
-    expected = model.fit(frame, score).predict(frame)
+    assert model.predict(dated).shape == score.shape
 
-    def refused(_):
-        raise PermissionError("SELinux forbids executable memory")
 
-    monkeypatch.setattr(kernel, "_compiled", refused)
-    plain = open_bundle(model.bundle_)
-    assert plain.graphs.kernel is None
-    assert_allclose(plain.predict(frame), expected, atol=1e-5)
+def test_every_code_outside_the_trained_ones_is_an_unseen_category():
+    model = open_bundle(fitted("2 classes"))
+    for at, column in enumerate(model.schema.columns):
+        if column.name in ("colour", "shop"):
+            values = model.schema.typical()[None].repeat(6, axis=0)
+            values[:, at] = [0, -1, -1.3, -7, len(column.categories), 1e9]
+            known, *unseen = model.graphs.kernel(values).tolist()
+            assert unseen == [unseen[0]] * 5 and known != unseen[0]

@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
-from softwood.boundary.finding import Found, find
 from softwood.boundary.growth import Examples, breadth_first, empty_tree, grow, join
 from softwood.boundary.storage import Details, with_examples
 from softwood.boundary.trees import BoundaryTrees, compact
-from softwood.boundary.walk import probabilities, vote
+from softwood.boundary.walk import Found, find, probabilities, vote
 from softwood.bundle import GRAPH, Bundle
 from softwood.data.dataset import Dataset
 from softwood.errors import DataError, SettingError, quoted

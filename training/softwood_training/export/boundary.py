@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from softwood.boundary.model import BoundaryModel
-from softwood.boundary.trees import LANES, NONE
+from softwood.boundary.trees import NONE
 from softwood.bundle import GRAPH
+from softwood.simd import LANES
 from softwood_training.export.builder import Builder, Tensor
 
 _BLOCK_CELLS = 1 << 21
