@@ -183,6 +183,12 @@ class Schema:
         """The values of an unremarkable row, (width,): medians and modes, or a blank picture."""
         return np.concatenate([codec.typical() for codec in self.codecs])
 
+    @cached_property
+    def stand_ins(self) -> dict[int, list[float]]:
+        """By the slot of each column that was never missing, values that a gap there may hide."""
+        pairs = zip(self.codecs, self.slots, strict=True)
+        return {slot.start: codec.stand_ins() for codec, slot in pairs if codec.suspects_gaps()}
+
     def describe(self) -> dict[str, Any]:
         """The keys `columns` and `image` of a model's description."""
         described = [codec.describe() for codec in self.codecs]

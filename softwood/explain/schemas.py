@@ -65,7 +65,7 @@ class ForestExplanation(TypedDict):
     probability: float | None
     """Of `target`; null for regression."""
     reasons: list[str]
-    """Up to four sentences, the weightiest first."""
+    """Up to four sentences, the weightiest first. The last names any unexpected gap."""
     summary: SummaryPath | None
     """The row's path through the summary tree; null if the forest has none."""
     method: Method

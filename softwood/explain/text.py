@@ -44,7 +44,21 @@ class Reasons:
                 effect = f"{'raises' if amount > 0 else 'lowers'} {self._subject(explanation)}"
                 most = "" if reasons else " most"
                 reasons.append(f"{cause} {effect}{most}{_size(explanation, amount)}.")
-        return reasons
+        gaps = self._unexpected_gaps(row)
+        return reasons[: MOST_REASONS - len(gaps)] + gaps
+
+    def _unexpected_gaps(self, row: Floats) -> list[str]:
+        """Such a gap counts as an average value, so its attribution hides how much it matters."""
+        schema = self._schema
+        slots = [slot for slot in schema.stand_ins if math.isnan(row[slot])]
+        if not slots:
+            return []
+        names = ", ".join(plain(schema.columns[schema.parts[slot]].name) for slot in slots[:5])
+        names += f" and {len(slots) - 5:,} more" if len(slots) > 5 else ""
+        said = (
+            "is missing, as it never was" if len(slots) == 1 else "are missing, as they never were"
+        )
+        return [f"{names} {said} in training: the answer may be far off."]
 
     def _cause(self, row: Floats, part: int) -> str:
         schema = self._schema

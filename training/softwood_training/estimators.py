@@ -72,6 +72,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     """The columns of free text, by name or position. If `X` is a list of texts, a name for it."""
     encoder: str | os.PathLike[str] | None = None
     """A Hugging Face model or a folder. Without `text`, it takes `X` to be photos."""
+    time_zone: str | None = None
+    """The clock of the date columns, such as Europe/Berlin. Times with an offset are converted to
+    it, and times without one are taken to be on it. By default it is that of `X`, if it has one."""
 
     def fit(
         self,
@@ -136,7 +139,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         target_schema, labels = self._target_schema(y)
         check_consistent_length(X, labels, groups, times)
         weights = None if sample_weight is None else _row_weights(sample_weight, len(labels))
-        schema = schema_of(X, self.text, self.encoder)
+        schema = schema_of(X, self.text, self.encoder, self.time_zone)
         X = X if hasattr(self, "feature_names_in_") else by_position(X, schema)
         data = Dataset(schema, target_schema, schema.parse(X), labels, weights)
         data = replace(data, cells=encoded_cells(X, schema))

@@ -195,9 +195,8 @@ class Quantity(Scalar):
         return low - below, high + above
 
     def stand_ins(self) -> list[float]:
-        column = self.column
-        ends = column.spread or (column.low, column.high)
-        return [column.typical, *(each for each in ends if each is not None)]
+        found = self.column.low, self.column.typical, self.column.high
+        return [each for each in found if each is not None]
 
     def warning(self, value: float, cell: Any) -> str:
         if math.isnan(value):

@@ -19,7 +19,7 @@ from softwood.data.times import read_date, read_duration
 from softwood.errors import CellError, quoted
 
 MAX_LEVELS = 100
-_STAND_INS = 8
+_STAND_INS = 16
 _NUMBER = re.compile(r"[-+]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[-+]?\d{1,3})?", re.ASCII)
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d:")
 

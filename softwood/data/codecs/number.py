@@ -109,6 +109,3 @@ class Flag(Quantity):
 
     def usual(self) -> tuple[float, float]:
         return 0.0, 1.0
-
-    def stand_ins(self) -> list[float]:
-        return [0.0, 1.0]
