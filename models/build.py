@@ -13,25 +13,27 @@ HERE = Path(__file__).parent
 
 def penguins() -> SoftForestClassifier:
     table = pd.read_csv(HERE / "penguins.csv")
-    return SoftForestClassifier().fit(table.drop(columns="species"), table["species"])
+    return SoftForestClassifier(public_examples=True).fit(
+        table.drop(columns="species"), table["species"]
+    )
 
 
 def diabetes() -> SoftForestRegressor:
     table, progression = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
-    return SoftForestRegressor().fit(table, progression.rename("progression"))
+    return SoftForestRegressor(public_examples=True).fit(table, progression.rename("progression"))
 
 
 def digits() -> BoundaryTreeClassifier:
     data = load_digits()
     labels = pd.Series(data.target, name="digit")
-    return BoundaryTreeClassifier(width=200).fit(data.images, labels)
+    return BoundaryTreeClassifier(width=200, public_examples=True).fit(data.images, labels)
 
 
 def moons() -> BoundaryTreeClassifier:
     points, moon = make_moons(1000, noise=0.1, random_state=0)
     table = pd.DataFrame(points.round(3), columns=["x", "y"])
     labels = pd.Series(moon, name="moon").map({0: "upper", 1: "lower"})
-    return BoundaryTreeClassifier(width=64, dimensions=8).fit(table, labels)
+    return BoundaryTreeClassifier(width=64, dimensions=8, public_examples=True).fit(table, labels)
 
 
 if __name__ == "__main__":

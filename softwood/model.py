@@ -255,13 +255,13 @@ class Model(ABC):
         rows = list(islice((row for id, row in stored if self._privacy.shows(id)), count))
         return rows or self.schema.rows(self.schema.typical()[None])[:count]
 
-    def public_view(self) -> Self:
-        """The same model, for a caller who may not see training rows or lessons.
+    def view(self, *, public: bool) -> Self:
+        """The same model, showing all its stored rows or only the `public` ones.
 
-        Its explanations, neighbours, nodes and samples leave out every row that is not public.
+        This holds for its explanations, neighbours, nodes, samples and description.
         """
         view = copy.copy(self)
-        view._privacy = self._public_privacy
+        view._privacy = self._public_privacy if public else Privacy()
         return view
 
     # What scikit-learn's inspection tools ask of a fitted estimator. Only scikit-learn calls the

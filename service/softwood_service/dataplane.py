@@ -5,7 +5,7 @@ the task, so long work is done in steps that each take a thread for a moment.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ from softwood.answers import Answers
 from softwood.arrays import Floats
 from softwood.boundary.model import BoundaryModel
 from softwood.labels import Label
-from softwood.model import TOP
+from softwood.model import TOP, Model
 from softwood_service.auth import Caller, Level
 from softwood_service.errors import BadRequest, Conflict, Unavailable
 from softwood_service.executors import Work, in_steps
@@ -25,6 +25,7 @@ from softwood_service.rows import Rows
 from softwood_service.serialization import NUMBER_BYTES, SMALL, to_json
 from softwood_service.served import Served
 from softwood_service.settings import Settings
+from softwood_service.teaching.replay import Taught
 from softwood_service.teaching.teach import Batch, teach
 
 T = TypeVar("T")
@@ -51,6 +52,15 @@ class Reported(NamedTuple):
     revision: int
 
 
+class Visible(NamedTuple):
+    """A version as one caller may see it."""
+
+    taught: Taught
+    model: Model
+    fill_rows: Callable[[Iterable[Any]], Awaitable[None]] | None
+    """Adds lessons' rows from the store. None if there are none that this caller may see."""
+
+
 class DataPlane:
     def __init__(
         self, settings: Settings, repository: Repository, work: Work, observer: Observer | None
@@ -66,11 +76,22 @@ class DataPlane:
         caller.model = served.name
         return served
 
-    async def describe(self, served: Served, min_revision: int = 0) -> dict[str, Any]:
-        state = await served.current(min_revision)
+    async def visible(self, caller: Caller, served: Served, min_revision: int = 0) -> Visible:
+        """The one place that opens training rows and lessons to a caller who may see them.
+
+        A served model is otherwise a public view, so a route that does not ask shows none.
+        """
+        taught, allowed = await served.current(min_revision), caller.may_see_rows()
+        fill_rows = served.fill_rows if allowed and taught.revision else None
+        return Visible(taught, taught.model.view(public=not allowed), fill_rows)
+
+    async def describe(
+        self, caller: Caller, served: Served, min_revision: int = 0
+    ) -> dict[str, Any]:
+        state, model, _ = await self.visible(caller, served, min_revision)
         versions = await self.repository.versions(served.name)
         return {
-            **state.model.describe(),
+            **model.describe(),
             **state.report(),
             "name": served.name,
             "version": served.version,
@@ -82,13 +103,15 @@ class DataPlane:
             "errors": {str(version): each.reason for version, each in versions.failures.items()},
         }
 
-    async def describe_all(self) -> tuple[list[dict[str, Any]], dict[str, str | None]]:
+    async def describe_all(
+        self, caller: Caller
+    ) -> tuple[list[dict[str, Any]], dict[str, str | None]]:
         """The current version of every model that can answer, and why each other one cannot."""
         await self.repository.wait_for_start()
         models, unavailable = [], {}
         for name, versions in sorted(self.repository.models.items()):
             if versions.current:
-                models.append(await self.describe(versions.current))
+                models.append(await self.describe(caller, versions.current))
             else:
                 unavailable[name] = versions.problem(max(versions.paths))
         return models, unavailable
@@ -168,8 +191,8 @@ class DataPlane:
         min_revision: int = 0,
     ) -> Reported:
         """`change` names the columns that a counterfactual may change."""
-        state = await served.current(min_revision)
-        model, top = state.model, min(top, state.model.nodes)
+        visible = await self.visible(caller, served, min_revision)
+        model, top = visible.model, min(top, visible.model.nodes)
         # The words that mattered are found in the text itself, which values do not hold.
         has_text = model.schema.encoded and not model.schema.pictures
         sent = await self.work.run(rows.listed) if has_text else None
@@ -181,14 +204,14 @@ class DataPlane:
         # The last digits depend on a step's size, which for a few cheap rows must not vary.
         cheap = not (change or model.schema.encoded or model.schema.pictures) and top <= TOP
         least = _STEADY_ROWS if cheap else 1
-        return await self._report(caller, served, state.revision, rows, explain, least=least)
+        return await self._report(caller, visible, rows, explain, least=least)
 
     async def neighbours(
         self, caller: Caller, served: Served, rows: Rows, k: int, breadth: int, min_revision: int
     ) -> Reported:
         """For each row, the `k` nearest examples that a boundary model stores."""
-        state = await served.current(min_revision)
-        if not isinstance(model := state.model, BoundaryModel):
+        visible = await self.visible(caller, served, min_revision)
+        if not isinstance(model := visible.model, BoundaryModel):
             raise Conflict(f"{served.name!r} is a forest, which stores no examples; use explain")
         k, breadth = (min(each, max(1, model.nodes)) for each in (k, breadth))
 
@@ -196,33 +219,31 @@ class DataPlane:
             found = model.neighbour_values(rows.values[some], k, breadth)
             return [{"nearest": each} for each in found]
 
-        return await self._report(caller, served, state.revision, rows, search, "nearest")
+        return await self._report(caller, visible, rows, search, "nearest")
 
     async def _report(
         self,
         caller: Caller,
-        served: Served,
-        revision: int,
+        visible: Visible,
         rows: Rows,
         job: Callable[[slice], Sequence[Any]],
         key: str | None = None,
         least: int = 1,
     ) -> Reported:
-        """What `job` says of each row, or its `key`. Only teachers are shown the taught rows."""
-        show_rows = caller.may_see_rows() and revision
+        """What `job` says of each row, or its `key`."""
         count, size = len(rows.values), 0
         items: list[Fragment] = []
         # These are Python objects, so only one step's are held at a time.
         async for some in in_steps(self.work, self.settings, job, count, least=least):
-            if show_rows:
-                await served.fill_rows(_named_examples(some))
+            if visible.fill_rows:
+                await visible.fill_rows(_named_examples(some))
             texts = [to_json(each[key] if key else each) for each in some]
             items += map(Fragment, texts)
             size += (added := sum(map(len, texts)))
             # Judged by the rows so far, so that a hopeless request is refused at its start.
             self.settings.check_reply(size * count // len(items))
             caller.hold(added)
-        return Reported(items, size, revision)
+        return Reported(items, size, visible.taught.revision)
 
     async def teach(self, caller: Caller, served: Served, batch: Batch) -> Fragment:
         """Learn a batch, whole or not at all. Gives the revision and each result, as JSON."""

@@ -78,7 +78,10 @@ class Description(Reply):
     classes: list[Label] | None
     nodes: int = Field(description="All nodes of all trees.")
     revision: int = Field(description="The number of batches taught and of deletes.")
-    digest: str = Field(description="A hash of the trees as they now stand.")
+    digest: str = Field(
+        description="A hash of the model as it now stands, which replicas agree on. For a caller "
+        "who may not list examples, it covers the lessons' ids in place of their rows."
+    )
     scores: dict[str, float | None] = Field(description="Measured on validation rows.")
     examples: int | None = Field(None, description="Boundary models: taught and not deleted.")
     unfit: int | None = Field(None, description="Of those, how many this version cannot read.")
@@ -156,6 +159,8 @@ class ExplainRequest(ExplainOptions, RowsBody):
 
 
 class Explanations(Answered):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     explanations: list[ForestExplanation | BoundaryExplanation]
 
 
@@ -169,6 +174,8 @@ class NeighboursRequest(NeighboursOptions, RowsBody):
 
 
 class Neighbours(Answered):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     neighbours: list[list[Neighbour]]
 
 
@@ -180,7 +187,7 @@ async def list_models(request: Request) -> Response:
     """Describe the current version of every model."""
     await refuse_body(request)
     Options.from_query(request)
-    models, unavailable = await plane_of(request).describe_all()
+    models, unavailable = await plane_of(request).describe_all(caller_of(request))
     return json_reply({"models": models, "unavailable": unavailable})
 
 
@@ -188,7 +195,8 @@ async def list_models(request: Request) -> Response:
 async def describe(request: Request, options: Options) -> Response:
     """A model's columns, classes, scores and state."""
     served = await find_model(request)
-    return json_reply(await plane_of(request).describe(served, options.min_revision))
+    described = await plane_of(request).describe(caller_of(request), served, options.min_revision)
+    return json_reply(described)
 
 
 @model_route(router, "POST", "/predict", body=PredictRequest, reply=Predictions, csv=True)

@@ -1,17 +1,10 @@
-"""The /v1 routes that show what is inside a model: its importance, examples and nodes.
-
-The /v1 routes that give a caller's own rows back: as the model reads them, and as written.
-
-Keeping the replies of the page's routes within bounds.
-
-The replies of the routes that show what is inside a model.
-"""
+"""The /v1 routes that the web page needs: what is inside a model, and how it reads a file."""
 
 from typing import Annotated, Any
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from softwood.arrays import Floats, Ints
 from softwood.boundary.model import BoundaryModel
@@ -54,11 +47,11 @@ class RowsOptions(Options):
     limit: Limit = 100
 
 
-def bounded(limit: int, width: int) -> int:
+def _bounded(limit: int, width: int) -> int:
     return min(limit, MOST_ITEMS, max(1, MOST_VALUES // width))
 
 
-async def reply(request: Request, content: dict[str, Any]) -> Response:
+async def _reply(request: Request, content: dict[str, Any]) -> Response:
     plane = plane_of(request)
     response = await plane.work.run(json_reply, content)
     plane.settings.check_reply(len(response.body))
@@ -86,9 +79,12 @@ class Cells(Reply):
 
 class Node(ListedNode):
     taught: bool
+    """Whether it is a lesson in the server's store."""
 
 
 class NodePage(Reply):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     nodes: list[Node] = Field(description="By number, so each comes after its parent.")
     next: int | None = Field(description="The next page's `after`; null on the last page.")
     version: int
@@ -103,46 +99,45 @@ async def importance(request: Request) -> Response:
     """How much each column or pixel matters to a forest."""
     plane, served = plane_of(request), await find_model(request)
     facts = await plane.work.run(served.bundled.importance)
-    return await reply(request, {**facts, "version": served.version})
+    return await _reply(request, {**facts, "version": served.version})
 
 
 @model_route(router, "GET", "/samples", reply=Rows)
 async def samples(request: Request, options: SamplesOptions) -> Response:
-    """Rows to try: the examples that the bundle stores, or else one typical row."""
+    """Rows to try: the stored training rows that the caller may see, or else one typical row."""
     plane, served = plane_of(request), await find_model(request)
-    model = (await served.current(options.min_revision)).model
-    rows = await plane.work.run(model.sample_rows, bounded(options.limit, model.schema.width))
-    return await reply(request, {"rows": rows, "version": served.version})
+    model = (await plane.visible(caller_of(request), served, options.min_revision)).model
+    rows = await plane.work.run(model.sample_rows, _bounded(options.limit, model.schema.width))
+    return await _reply(request, {"rows": rows, "version": served.version})
 
 
 @model_route(router, "GET", "/nodes", reply=NodePage)
 async def list_nodes(request: Request, options: NodesOptions) -> Response:
-    """One boundary tree's nodes. Taught rows go only to callers who may list examples."""
+    """One boundary tree's nodes. A row that is not public needs a key that may list examples."""
     plane, served = plane_of(request), await find_model(request)
-    taught = await served.current(options.min_revision)
-    if not isinstance(model := taught.model, BoundaryModel):
+    taught, model, fill_rows = await plane.visible(caller_of(request), served, options.min_revision)
+    if not isinstance(model, BoundaryModel):
         raise Conflict(f"{served.name!r} is a forest, whose nodes hold no examples; use explain")
     rows = options.rows
-    limit = bounded(options.limit, model.schema.width if rows else 1)
-    numbers = await plane.work.run(
-        _chosen, model, options.tree, options.node or None, options.after
-    )
+    limit = _bounded(options.limit, model.schema.width if rows else 1)
+    numbers = await plane.work.run(_chosen, model, options)
     listed = await plane.work.run(model.describe_nodes, numbers[:limit].tolist(), rows)
     nodes = [{**each, "taught": taught.has(each["example"]["id"])} for each in listed]
-    if rows and taught.revision and caller_of(request).may_see_rows():
-        await served.fill_rows(each["example"] for each in nodes)
+    if rows and fill_rows:
+        await fill_rows(each["example"] for each in nodes)
     following = nodes[-1]["node"] if len(numbers) > limit else None
-    return await reply(
+    return await _reply(
         request,
         {"nodes": nodes, "next": following, "version": served.version, "revision": taught.revision},
     )
 
 
-def _chosen(model: BoundaryModel, tree: int, asked: list[int] | None, after: int | None) -> Ints:
-    numbers = model.tree_nodes(tree)
-    if asked is not None:
-        numbers = numbers[np.isin(numbers, [each for each in asked if 0 <= each < model.nodes])]
-    return numbers if after is None else numbers[numbers > min(after, model.nodes)]
+def _chosen(model: BoundaryModel, options: NodesOptions) -> Ints:
+    numbers = model.tree_nodes(options.tree)
+    if options.node:
+        asked = [each for each in options.node if 0 <= each < model.nodes]
+        numbers = numbers[np.isin(numbers, asked)]
+    return numbers if options.after is None else numbers[numbers > min(options.after, model.nodes)]
 
 
 @model_route(router, "POST", "/rows", body=RowsBody, reply=Rows, csv=True)
@@ -158,9 +153,9 @@ async def rows_as_read(request: Request, options: RowsOptions) -> Response:
     else:
         read, options = await read_rows(request, served, options)
         values = read.values
-    some = values[options.start :][: bounded(options.limit, schema.width)]
+    some = values[options.start :][: _bounded(options.limit, schema.width)]
     rows = await plane.work.run(schema.rows, some, UNSEEN_TEXT)
-    return await reply(request, {"rows": rows, "version": served.version})
+    return await _reply(request, {"rows": rows, "version": served.version})
 
 
 @model_route(router, "POST", "/cells", reply=Cells)
@@ -172,7 +167,7 @@ async def cells_as_written(request: Request) -> Response:
         raise BadRequest("send a table model a CSV file, with Content-Type: text/csv")
     body = await read_body(request)
     content = await plane.work.run(_cells, body, schema, plane.settings.max_rows)
-    return await reply(request, {**content, "version": served.version})
+    return await _reply(request, {**content, "version": served.version})
 
 
 def _values(body: bytes, schema: Schema, max_rows: int) -> Floats:

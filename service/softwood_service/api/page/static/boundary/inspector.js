@@ -44,7 +44,9 @@ export function runnerUp(about, rival) {
 function comparison(about, { example, taught }, row) {
   if (!("row" in example)) {
     if (taught) return h("p.note", "A taught row is shown only to someone who may teach.");
-    return about.settings.examples === false && h("p.note", "This model keeps no training rows.");
+    if (about.settings.examples === false) return h("p.note", "This model keeps no training rows.");
+    const isPrivate = example.id.startsWith("private-");
+    return isPrivate && h("p.note", "A training row is shown only to someone who may teach.");
   }
   if (about.columns.some(isText))
     return h("div.scroll", { tabindex: 0, role: "group" }, previewOf(about, example.row));
