@@ -8,8 +8,8 @@ from softwood_training.boundary.training import train_boundary
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
 from softwood_training.running.checkpoints import SavedCheckpoints
-from softwood_training.running.loops import Runner
 from softwood_training.running.ranks import ALONE
+from softwood_training.running.runner import Runner
 
 SETTINGS = {
     "search": ForestSettings(trees=2, depth=2, epochs=4, bins=False),
@@ -27,11 +27,11 @@ class Watched(SavedCheckpoints):
 
     def __init__(self, folder, data, settings, ranks, most):
         super().__init__(folder, 0, [data], settings, ranks, print)
-        self.kept, self.most = [], most
+        self.folder, self.kept, self.most = folder, [], most
 
     def keep(self, key, state):
         super().keep(key, state)
-        self.kept.append(self._file.read_bytes())
+        self.kept.append(next(self.folder.glob(".checkpoint-*.pt")).read_bytes())
         if len(self.kept) == self.most:
             raise Cut
 
@@ -50,5 +50,5 @@ def trained(name, folder, most=None, ranks=ALONE, task="three"):
 
 def wait_for_checkpoint(folder, process):
     while not any(folder.glob(".checkpoint-*.pt")):
-        assert process.poll() is None, process.stderr.read()
+        assert process.is_alive()
         time.sleep(0.01)

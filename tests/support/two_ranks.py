@@ -2,8 +2,6 @@
 
 import os
 import signal
-import sys
-from pathlib import Path
 
 import torch
 
@@ -16,6 +14,9 @@ from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.solver import solve_leaves
 from softwood_training.running.ranks import ALONE, launched
 
+# The first optimiser imports much more of torch. Here, that happens once, before the ranks fork.
+torch.optim.AdamW([torch.zeros(1)])
+
 
 def solved(ranks):
     """Each rank's leaves, solved on its share of some rows."""
@@ -26,7 +27,7 @@ def solved(ranks):
     share = data.take(slice(ranks.number, None, ranks.count))
     inputs = torch.tensor(share.values, dtype=torch.float32)
     solve_leaves(forest, inputs.__getitem__, whole.on(share), 300, ranks=ranks)
-    return ranks.gathered(forest.leaves.value.detach())
+    return ranks.gather(forest.leaves.value.detach())
 
 
 def mistaken(ranks):
@@ -51,22 +52,18 @@ def lead(ranks, folder):
     results = {"together": solved(ranks), "alone": solved(ALONE)}
     ranks.hand(mistaken, 1)
     results["mistake"] = mistaken(ranks)
-    for name in ("backbone", "boundary"):
+    for name in ("search", "backbone", "boundary"):
         whole, history = trained(name, folder / name, ranks=ranks)
         file = next((folder / name).iterdir())
         file.write_bytes(history[-3])
         resumed, rest = trained(name, folder / name, ranks=ranks)
         results[name] = whole.checksum, resumed.checksum, len(rest), whole.scores["error"]
         (folder / f"{name}.pt").write_bytes(history[-2])
-    whole, history = trained("search", folder / "search", ranks=ranks)
-    next((folder / "search").iterdir()).write_bytes(history[-3])
-    resumed, rest = trained("search", folder / "search", ranks=ranks)
-    results["toured"] = whole.checksum, resumed.checksum, len(rest)
     torch.save(results, folder / "results.pt")
     ranks.hand(die, 1)
-    ranks.summed(torch.zeros(1))
+    ranks.all_reduce(torch.zeros(1))
 
 
-if __name__ == "__main__":
+def main(folder):
     with launched("cpu") as ranks:
-        ranks.work() if ranks.number else lead(ranks, Path(sys.argv[1]))
+        ranks.work() if ranks.number else lead(ranks, folder)

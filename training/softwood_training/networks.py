@@ -1,8 +1,6 @@
-"""The networks that embed rows, or that stand in front of a forest, and shifts for their images.
+"""The networks that embed rows or stand in front of a forest, and their export to ONNX.
 
 Each takes a batch of features, (rows, features). Images are flat, in height, width, channel order.
-
-A torch module as an ONNX graph.
 """
 
 import copy
@@ -15,6 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from softwood.errors import SettingError
+
+OPSET = 17
 
 ImageShape = tuple[int, int, int]
 """Height, width and channels."""
@@ -86,9 +86,6 @@ def shifted(features: Tensor, shape: ImageShape, pixels: int) -> Tensor:
     sources = (lines[:, :, None] * width + columns[:, None, :]).reshape(rows, -1, 1)
     images = features.reshape(rows, -1, channels)
     return images.gather(1, sources.expand(-1, -1, channels)).reshape(rows, -1)
-
-
-OPSET = 17
 
 
 def export(module: torch.nn.Module, features: int, outputs: Sequence[str]) -> bytes:

@@ -24,14 +24,21 @@ class Settings:
     device: Annotated[Literal["cpu", "cuda"], Field(description="Where to train.")] = "cpu"
     effort: Annotated[
         Literal["quick", "normal", "best"],
-        Field(description="How much time training may spend on accuracy."),
+        Field(
+            description="How much time training may spend on accuracy. A forest has 2, 4 or 16 "
+            "members, and quick hardly searches for settings. An embedding trains 0.3, 1 or 3 "
+            "times as long."
+        ),
     ] = "normal"
     shift: Annotated[
         int, Field(ge=0, description="Images: train on copies moved by up to this many pixels.")
     ] = 0
     positive: Annotated[
         Label | None,
-        Field(description="Of two classes, the one that scores and explanations are about."),
+        Field(
+            description="Of two classes, the one that scores, explanations, --threshold and "
+            "--monotone are about; by default the last in sorted order."
+        ),
     ] = None
     examples: Annotated[
         bool,

@@ -39,6 +39,7 @@ def test_learning_shrinks_the_half_moons_tree_and_its_error():
         {"trees": 3},
         {"growth": "plain"},
         {"max_children": 2},
+        {"effort": "quick", "epochs": None},
     ],
 )
 def test_each_way_of_training_learns(settings):

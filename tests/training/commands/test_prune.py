@@ -1,5 +1,7 @@
 import json
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import softwood
@@ -61,3 +63,13 @@ def test_a_pruned_forest_can_be_taught_but_a_taught_one_is_not_pruned(
         assert model.predict(row).tolist() == ["Emperor"]
     model.save(taught)
     assert "holds lessons" in cli("prune", taught, "--keep", 0.5, "--out", small).err
+
+
+def test_leaves_are_fitted_again_with_the_weights_of_training(cli, tmp_path):
+    x, y = np.random.default_rng(0).normal(size=400), np.arange(400) % 2
+    pd.DataFrame({"x": x, "w": 1 + 8 * y, "y": y}).to_csv(data := tmp_path / "t.csv", index=False)
+    small = ["--trees=4", "--depth=2", "--epochs=5", "--sparsity=0", "--no-bins"]
+    cli("train", data, "--target=y", "--weight=w", *small, "--out", tmp_path / "whole")
+    cli("prune", tmp_path / "whole", "--keep=0.5", "--data", data, "--out", tmp_path / "small")
+    found = softwood.load(tmp_path / "small").predict_proba(x[:, None])[:, 1]
+    assert found.mean() == pytest.approx(0.9, abs=0.03)

@@ -1,5 +1,7 @@
 """Every registered loss passes the same checks."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 import torch
@@ -9,10 +11,10 @@ from forest_tables import curved, labelled, quick
 from softwood.errors import DataError, SettingError
 from softwood.forest.model import ForestModel
 from softwood.monitoring.scores import headline_scores
-from softwood_training.forest.losses import LOSSES
-from softwood_training.forest.losses.regression import Pinball
+from softwood_training.forest.losses import LOSSES, Pinball
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.pruning import prune
+from softwood_training.forest.settings import LossName
 from softwood_training.forest.training import train_forest
 
 
@@ -33,27 +35,21 @@ def gradient(objective, outputs):
     return objective.loss.gradient(outputs + prior, labels) * weights
 
 
-def test_the_gradient_is_the_slope_of_the_value(objective):
+def test_the_gradient_is_the_derivative_of_the_value(objective):
     outputs = torch.randn(objective.outputs, 50, generator=torch.Generator().manual_seed(0))
     found = gradient(objective, outputs.numpy())
     objective(outputs.requires_grad_()[None], slice(None)).backward()
     np.testing.assert_allclose(found, outputs.grad, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("objective", ["two", "three", *LOSSES], indirect=True)
-def test_the_hessian_is_the_gradients_slope_where_the_answer_is_right(objective):
-    loss = objective.loss
-    outputs = np.random.default_rng(0).normal(size=(objective.outputs, 50))
-    labels = np.exp(outputs.T) if loss.link.scale == "log" else objective.arrays[0]
-    nudge = 1e-4 * np.eye(objective.outputs, 1)
-    above, below = (loss.gradient(outputs + each, labels) for each in (nudge, -nudge))
-    np.testing.assert_allclose(loss.hessian(outputs)[0], (above - below)[0] / 2e-4, rtol=1e-4)
+def test_every_loss_is_a_choice_of_the_setting():
+    assert tuple(LOSSES) == get_args(LossName)
 
 
 def test_the_intercept_is_the_best_constant(objective):
     zeros = np.zeros((objective.outputs, 50), dtype=np.float32)
-    slopes = gradient(objective, zeros)
-    assert np.abs(slopes.mean(axis=1)).max() < (
+    gradients = gradient(objective, zeros)
+    assert np.abs(gradients.mean(axis=1)).max() < (
         0.021 if isinstance(objective.loss, Pinball) else 0.01
     )
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
+import softwood
 from forest_tables import QUICK, curved, labelled, quick
 from softwood.errors import SettingError, UnsupportedError
 from softwood.forest.model import ForestModel
@@ -125,3 +126,40 @@ def test_constraints_by_position_and_by_awkward_names():
 def test_what_cannot_be_guaranteed_is_refused(task, wrong, message):
     with pytest.raises(SettingError, match=message):
         train_forest(wavy(task) if task == "two" else curved(task), None, quick(**wrong))
+
+
+@pytest.fixture
+def loans(cli, tmp_path):
+    """Trains on rows in which debt makes the first of the two labels more likely."""
+    random = np.random.default_rng(0)
+    debt = random.uniform(0, 1, 400)
+    defaulted = random.random(400) < 0.5 * debt**2
+
+    def train(labels, *flags):
+        table = pd.DataFrame({"debt": debt, "y": np.where(defaulted, *labels)})
+        table.to_csv(tmp_path / "loans.csv", index=False)
+        small = ["--trees=4", "--depth=2", "--epochs=10", "--sparsity=0", "--no-bins"]
+        return cli(
+            "train", tmp_path / "loans.csv", "--target=y", *small, *flags, "--out", tmp_path / "m"
+        )
+
+    return train
+
+
+@pytest.mark.parametrize("flag", ["--monotone=debt:+", "--threshold=0.1"])
+def test_a_class_that_is_last_only_by_its_spelling_is_not_taken_against_the_data(flag, loans):
+    refused = loans(["bad", "good"], flag)
+    assert (refused.code, "--positive 'bad'" in refused.err) == (1, True)
+    assert loans(["bad", "good"], flag, "--positive=good").code == 0
+    assert loans(["no", "yes"], flag).code == 0
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags"), [(["bad", "good"], ["--positive=bad"]), (["risky", "fine"], [])]
+)
+def test_training_says_which_class_is_bound(labels, flags, loans, tmp_path):
+    ran = loans(labels, "--monotone=debt:+", *flags)
+    assert f"The probability of '{labels[0]}' never falls as 'debt' rises." in ran.err
+    model = softwood.load(tmp_path / "m")
+    low, high = model.predict_proba([[0.01], [0.99]])[:, model.classes.index(labels[0])]
+    assert high > low + 0.2

@@ -6,12 +6,11 @@ import torch
 
 from forest_tables import curved, labelled, quick
 from softwood_training import SoftForest
-from softwood_training.forest.features import fitted_features
 from softwood_training.forest.module import leaf_reach
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim import solver
 from softwood_training.forest.optim.fused import FusedStep
-from softwood_training.forest.optim.steps import Augmentation, AutogradStep, StepSettings
+from softwood_training.forest.optim.steps import AutogradStep, StepSettings
 
 
 def problem(task, **variant):
@@ -28,7 +27,7 @@ def problem(task, **variant):
 def test_the_step_by_hand_equals_autograd(task, leaves):
     forest, inputs, objective = problem(task)
     twin, start = copy.deepcopy(forest), copy.deepcopy(forest)
-    settings = StepSettings(steps=12, batch=30, rate=0.1, shrink=0.4, leaves=leaves)
+    settings = StepSettings(steps=12, batch=30, learning_rate=0.1, shrink=0.4, train_leaves=leaves)
     steps = (
         FusedStep(forest, 2, settings),
         AutogradStep(twin, None, 2, settings),
@@ -41,24 +40,9 @@ def test_the_step_by_hand_equals_autograd(task, leaves):
     assert torch.equal(forest.leaves.value, start.leaves.value) != leaves
 
 
-@pytest.mark.parametrize("task", ["two", "three", "value", "values"])
-@pytest.mark.parametrize("noise", [0, 0.3])
-def test_several_steps_in_one_call_equal_single_ones(task, noise):
-    forest, _, objective = problem(task)
-    features, twin = fitted_features(curved(task, rows=120), bins=False), copy.deepcopy(forest)
-    settings = StepSettings(steps=12, batch=30, rate=0.1, shrink=0.4, leaves=True)
-    batches = torch.randint(len(features), (12, 30)).numpy()
-    one, other = (Augmentation(features, noise, 30, 0, np.random.default_rng(0)) for _ in "ab")
-    FusedStep(forest, 2, settings).several(features[:], objective, batches, one)
-    step = FusedStep(twin, 2, settings)
-    for rows in batches:
-        step(other(features[rows]), objective, rows)
-    torch.testing.assert_close(forest.state_dict(), twin.state_dict(), atol=1e-3, rtol=0)
-
-
-@pytest.mark.parametrize("kept", [0, 1 << 20])
-def test_least_squares_equals_the_normal_equations(kept, monkeypatch):
-    monkeypatch.setattr(solver, "_KEPT", kept)
+@pytest.mark.parametrize("cached", [0, 1 << 20])
+def test_least_squares_equals_the_normal_equations(cached, monkeypatch):
+    monkeypatch.setattr(solver, "_MAX_CACHED", cached)
     monkeypatch.setattr(solver, "_CHUNK", 1)
     forest, inputs, objective = problem("values")
     solver.solve_leaves(forest, inputs.__getitem__, objective, iterations=300)

@@ -171,17 +171,20 @@ def test_validation_rows_are_scored_and_not_trained_on():
 
 
 def test_a_large_table_is_searched_on_a_sample_and_encoded_by_the_batch(monkeypatch):
-    for name in (
-        "tuning.trials.SAMPLE",
-        "training.SAMPLE",
-        "training._SET_ASIDE",
-        "features.fitting._KEPT",
-    ):
+    limits = "search.TRIAL_ROWS training.TRIAL_ROWS training.VALIDATION_ROWS features._MAX_CACHED"
+    for name in limits.split():
         monkeypatch.setattr(f"softwood_training.forest.{name}", 200)
     data, test = halves(curved("two", rows=3000))
     model = trained(data, quick(bins=None))
     assert model.bundle.scores["rows"] == pytest.approx(200, abs=2)
     assert scores(model, test)["error"] < 0.07
+
+
+def test_effort_buys_members():
+    for effort, members in {"quick": 2, "normal": 4, "best": 16}.items():
+        settings = ForestSettings(effort=effort, epochs=1, depth=3)
+        bundle = train_forest(curved("two", 120), None, settings)
+        assert (bundle.settings["effort"], len(bundle.details["members"])) == (effort, members)
 
 
 def test_the_threshold_decides():

@@ -30,8 +30,8 @@ from softwood_training.data.features import standard_features
 from softwood_training.networks import OPSET, export
 from softwood_training.running.devices import seeded
 from softwood_training.running.jobs import Job
-from softwood_training.running.loops import Runner
 from softwood_training.running.progress import Progress
+from softwood_training.running.runner import Runner
 
 
 def raw_features(data: Dataset) -> Schema:

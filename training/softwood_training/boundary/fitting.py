@@ -29,7 +29,7 @@ from softwood_training.boundary.selection import (
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.networks import shifted
 from softwood_training.running.checkpoints import State
-from softwood_training.running.jobs import rate_share
+from softwood_training.running.jobs import learning_rate_factor
 from softwood_training.running.ranks import Ranks
 
 _RECENT_ROWS = 1024
@@ -114,7 +114,7 @@ class Schedule:
         return cls(steps, batch, rate, may_overfit=steps > _FEW_PASSES * epoch)
 
     def rate_at(self, step: int) -> float:
-        return self.rate * rate_share(step + 1, self.steps, warm_up=1 / 7)
+        return self.rate * learning_rate_factor(step + 1, self.steps, warm_up=1 / 7)
 
 
 class Trainer:
@@ -152,7 +152,7 @@ class Trainer:
         self._held, self._best = held.take(checked), Best()
         self._recent_misses: list[Tensor] = []
         self._start_tree()
-        batch, self._more = ranks.part(schedule.batch), None
+        batch, self._more = ranks.batch_share(schedule.batch), None
         if ranks.shards and sum(ranks.shards.sizes):
             # Only a row in memory can become a node, so every batch has some of those.
             more = int(batch * min(7 / 8, 1 / (1 + len(data) / sum(ranks.shards.sizes))))
@@ -188,7 +188,7 @@ class Trainer:
         return {
             "optimiser": self._optimiser.state_dict(),
             "random": self._rng.bit_generator.state,
-            "nursery": self._tree.state(),  # the key of released checkpoints
+            "tree": self._tree.state(),
             "noise": self.noise,
             "misses": self._recent_misses,
             "best": vars(self._best),
@@ -197,7 +197,7 @@ class Trainer:
     def restore(self, state: State) -> None:
         self._optimiser.load_state_dict(state["optimiser"])
         self._rng.bit_generator.state = state["random"]
-        self._tree.restore(state["nursery"])
+        self._tree.restore(state["tree"])
         self.noise, self._best = state["noise"], Best(**state["best"])
         self._recent_misses = [each.to(self._device) for each in state["misses"]]
 

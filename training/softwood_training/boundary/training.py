@@ -24,8 +24,8 @@ from softwood_training.boundary.selection import drawn, sample, select, spread
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.data.splitting import hold_out
 from softwood_training.finishing import finished
-from softwood_training.running.loops import Runner
 from softwood_training.running.progress import Progress
+from softwood_training.running.runner import Runner
 
 _TOLERANCES = (0.5, 0.25, 0.1, 0.05, 0.02)
 """The choices for regression, in standard deviations of each target."""

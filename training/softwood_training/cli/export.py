@@ -24,7 +24,7 @@ from softwood.errors import SettingError
 from softwood.model import Model
 from softwood.monitoring.comparison import SLACK, compare_on_file, title
 from softwood_training import require_extra
-from softwood_training.plots.drawing import Picture, Request
+from softwood_training.plots import Picture
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -71,10 +71,9 @@ def plot(path: Path, picture: Picture, data: Path | None, out: Path, **flags: An
     if out.suffix.lower() not in (".png", ".svg"):
         raise SettingError(f"--out must end in .png or .svg, which {out} does not")
     options = taken(FileOptions, flags)
-    request = Request(picture, load(path), data, options, note, **flags)
-    from softwood_training.plots.drawing import draw
+    from softwood_training.plots.drawing import Request, draw
 
-    draw(request, out)
+    draw(Request(picture, load(path), data, options, note, **flags), out)
     click.echo(f"Saved {out}")
 
 

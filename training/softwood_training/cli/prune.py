@@ -1,7 +1,4 @@
-"""`softwood prune`.
-
-`softwood distil`.
-"""
+"""`softwood prune` and `softwood distil`, which make a model smaller."""
 
 from pathlib import Path
 from typing import Any
@@ -25,6 +22,8 @@ from softwood.monitoring.scores import headline_scores
 from softwood_training import require_extra
 from softwood_training.data.splitting import hold_out
 from softwood_training.running.progress import TerminalProgress
+
+_MAX_RULE_GATES = 255
 
 
 @click.command()
@@ -51,24 +50,30 @@ def prune(
 ) -> None:
     """Write a smaller, faster forest that keeps the most important gates of MODEL."""
     require_extra("softwood prune")
+    from softwood_training.forest import pruning
+    from softwood_training.running.ranks import require_one_process
+
+    require_one_process("softwood prune")
     _check(keep, max_loss, scored=bool(data or validation))
     bundle = Bundle.read(path)
     if bundle.kind != "forest":
         raise UnsupportedError(f"only a forest can be pruned, and {path} is a boundary model")
+    pruning.check_prunable(bundle)
     check_destination(out)
     options = taken(FileOptions, flags)
+    # Fitting the leaves without the weights that they were trained with would shift every answer.
+    weight = (bundle.reading or {}).get("roles", {}).get("weight")
     rows, held = (
-        read_known(file, bundle.schema, bundle.target_schema, options, note) if file else None
+        read_known(file, bundle.schema, bundle.target_schema, options, note, weight)
+        if file
+        else None
         for file in (data, validation)
     )
-    from softwood_training.forest import pruning
-
-    pruning.check_prunable(bundle)
     if rows is None and held is None:
         note("The leaves were not fitted again; --data usually wins back much of the accuracy.")
         small = pruning.prune(bundle, keep or 1.0)
     else:
-        small = _measured(bundle, keep, max_loss or 0.0, rows, held)
+        small = _size_chosen(bundle, keep, max_loss or 0.0, rows, held)
     gates = [len(each.arrays["left"]) for each in (small, bundle)]
     click.echo(f"Kept {gates[0]:,} of {gates[1]:,} gates.")
     save_version(small, out)
@@ -85,7 +90,7 @@ def _check(keep: float | None, max_loss: float | None, scored: bool) -> None:
         raise SettingError("--max-loss needs rows to measure the loss on: give --data")
 
 
-def _measured(
+def _size_chosen(
     bundle: Bundle, keep: float | None, max_loss: float, rows: Dataset | None, held: Dataset | None
 ) -> Bundle:
     """Print error against size, and return the forest of the size that was asked for."""
@@ -124,16 +129,13 @@ def _measured(
     return pruning.prune(bundle, chosen.fraction, rows)
 
 
-MAX_GATES = 255
-
-
 @click.command()
 @click.argument("path", metavar="MODEL", type=PATH)
 @click.option("--data", required=True, type=PATH, help="Rows to imitate it on: the training file.")
 @click.option("--out", required=True, type=PATH, help="The model's folder; it gains a version.")
 @click.option(
     "--gates",
-    type=click.IntRange(1, MAX_GATES),
+    type=click.IntRange(1, _MAX_RULE_GATES),
     default=15,
     show_default=True,
     help="The most conditions that the tree may have.",
@@ -145,6 +147,10 @@ def distil(
 ) -> None:
     """Write a model that is one small tree of printed rules, and imitates MODEL."""
     require_extra("softwood distil")
+    from softwood_training.running.ranks import require_one_process
+    from softwood_training.summary.distilling import distilled
+
+    require_one_process("softwood distil")
     model, options = load(path), taken(FileOptions, flags)
     if not model.state.as_trained:
         raise UnsupportedError(
@@ -156,15 +162,13 @@ def distil(
         held = read_known(validation, model.schema, model.target_schema, options, note)
     else:
         rows, held = map(rows.take, hold_out(rows, 0.15, seed=0))
-    from softwood_training.summary.distilling import distilled
-
     bundle = distilled(model, rows, held, gates)
     small = open_bundle(bundle)
     click.echo(f"{Rules(small).text()}\n")
     if len(held):
         click.echo(_comparison(model, small, held))
         if not validation:
-            note("If the original was trained on those rows, its score there flatters it.")
+            note("If the original was trained on those rows, its score there is too good.")
     for setting, lost in [("monotone", "monotone guarantee"), ("interval", "intervals")]:
         if model.bundle.settings.get(setting):
             note(f"The rules do not keep the original's {lost}.")

@@ -48,7 +48,9 @@ def retrain(url: str, key: str | None, every: float | None, **flags: Any) -> Non
     """
     require_extra("softwood retrain")
     from softwood_training.retrain import Retraining
+    from softwood_training.running.ranks import require_one_process
 
+    require_one_process("softwood retrain")
     named = {key: flags.pop(key) for key in ("folder", "data", "holdout", "slack", "stage_only")}
     options = taken(FileOptions, flags)
     with Client(url, key) as client:

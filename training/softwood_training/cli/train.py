@@ -27,8 +27,8 @@ from softwood_training.settings import Settings
 
 # Whatever loads torch is imported on use, so that `softwood --help` works without it.
 if TYPE_CHECKING:
-    from softwood_training.running.loops import Runner
     from softwood_training.running.ranks import Ranks
+    from softwood_training.running.runner import Runner
 
 _LISTED = 60  # columns; past this many, those with nothing to remark on are only counted
 
@@ -141,7 +141,7 @@ def _lead(
     from softwood_training.boundary.training import keeps_any_row
     from softwood_training.data.large import read_together
     from softwood_training.running.checkpoints import SavedCheckpoints
-    from softwood_training.running.loops import Runner
+    from softwood_training.running.runner import Runner
 
     options, roles = taken(FileOptions, flags), taken(Roles, flags)
     settings = (ForestSettings if kind == "forest" else BoundarySettings).checked(**given(flags))

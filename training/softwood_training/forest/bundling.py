@@ -17,7 +17,7 @@ from softwood.forest.graphs import LEAF_GRAPH
 from softwood.forest.links import Link, Scale
 from softwood.forest.wavelets import Trees
 from softwood.runtime import Graph, available_threads, chunks
-from softwood_training.forest.losses.base import inverse_link, raw_outputs
+from softwood_training.forest.losses import inverse_link, raw_outputs
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.surgery import assembled, parts_of
@@ -42,18 +42,15 @@ def with_forest(bundle: Bundle, forest: SoftForest, backbone: nn.Module | None =
         graph = export(backbone, Encoder(bundle.schema).width, [_EMBEDDING])
         front = onnx.compose.add_prefix(onnx.load_from_string(graph), _BACKBONE)
     trees, parts = forest.trees, parts_of(forest)
-    forest, classes, link = (
-        assembled(trees, parts),
-        len(bundle.target_schema.classes),
-        Link.of(bundle),
-    )
+    forest = assembled(trees, parts)
+    classes, link = len(bundle.target_schema.classes), Link.of(bundle)
 
     monotone = Monotone.of(bundle, forest)
     if monotone and not monotone.holds(forest):
         raise UnsupportedError("this change to the forest would break its monotone constraints")
 
     names = ["probabilities" if classes else "values", "raw", "gates"]
-    module = (_PreciseGraph if monotone else ForestGraph)(forest, link.scale)
+    module = (_PreciseGraph if monotone else _ForestGraph)(forest, link.scale)
     graphs = {GRAPH: export(module, forest.in_features, names)}
     if forest.leaves.degree:
         graphs[LEAF_GRAPH] = export(_LeafGraph(forest, link.scale), forest.in_features, ["leaves"])
@@ -90,7 +87,7 @@ def inputs_of(bundle: Bundle, values: Floats) -> Floats:
     return np.concatenate([graph(encoder(values[rows]))[0] for rows in chunks(len(values), 256)])
 
 
-class ForestGraph(nn.Module):
+class _ForestGraph(nn.Module):
     """What `model.onnx` computes after any backbone: the answer, raw outputs and gates."""
 
     def __init__(self, forest: SoftForest, scale: Scale) -> None:
@@ -102,7 +99,7 @@ class ForestGraph(nn.Module):
         return *inverse_link(outputs, self.scale), gates
 
 
-class _PreciseGraph(ForestGraph):
+class _PreciseGraph(_ForestGraph):
     """In float32, rounding alone would make a flat stretch of a monotone forest go up and down."""
 
     def __init__(self, forest: SoftForest, scale: Scale) -> None:
@@ -120,11 +117,6 @@ class _LeafGraph(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return raw_outputs(self.leaves(inputs), self.scale)
-
-
-def for_each_class(outputs: Tensor, classes: int) -> Tensor:
-    """Give two classes, whose forest has one logit, a logit each on the last axis."""
-    return raw_outputs(outputs, "log-odds" if classes else "value")
 
 
 def _behind(front: onnx.ModelProto, graph: bytes) -> bytes:

@@ -1,8 +1,12 @@
 """What a forest refuses to train on, and which rows it leaves out."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
+from scipy.stats import spearmanr
 
+from softwood.arrays import Array
 from softwood.data.codecs.base import Codec
 from softwood.data.dataset import Dataset
 from softwood.errors import DataError, SettingError, choices, quoted
@@ -10,6 +14,10 @@ from softwood.schema import Schema
 from softwood_training.forest.hyperparameters import MEMBERS
 from softwood_training.forest.search import DEPTHS
 from softwood_training.forest.settings import MAX_GATES, ForestSettings
+from softwood_training.running.progress import Progress
+
+_CLEAR_TREND = 2.0  # standard errors of a rank correlation
+_USUAL_CLASS = 0.75  # of the rows' weight
 
 
 def check_settings(data: Dataset, settings: ForestSettings) -> None:
@@ -34,8 +42,57 @@ def check_settings(data: Dataset, settings: ForestSettings) -> None:
         _check_monotone(data, settings)
 
 
+def check_positive_class(data: Dataset, settings: ForestSettings, progress: Progress) -> None:
+    """Say which class `monotone` and `threshold` are about, and refuse a default that is wrong.
+
+    Without `positive` they are about the last class in sorted order. That is right for 0 and 1,
+    or no and yes, but is a matter of spelling for bad and good, or fraud and ok.
+    """
+    if len(classes := data.target_schema.classes) != 2:
+        return
+    at = data.target_schema.positive_index
+    positive, other = quoted(classes[at]), quoted(classes[1 - at])
+    is_positive = data.labels == at
+    guessed = (
+        settings.positive is None
+        and isinstance(label := classes[at], str)
+        and label.casefold() not in ("yes", "true", "1")
+    )
+    advice = f"name the class that is meant, with --positive {other} or --positive {positive}"
+    if settings.directions:
+        if guessed and _agreement(data, settings.directions, is_positive) < -_CLEAR_TREND:
+            raise SettingError(
+                f"--monotone would bind the probability of {positive}, but in these rows it is "
+                f"{other} that moves that way, so the model would come out flat: {advice}"
+            )
+        ways = [
+            f"never {'falls' if sign > 0 else 'rises'} as {quoted(name)} rises"
+            for name, sign in settings.directions.items()
+        ]
+        progress.note(f"The probability of {positive} {', and '.join(ways)}.")
+    if (threshold := settings.threshold) is not None:
+        share = np.average(is_positive, weights=data.weights)
+        if guessed and threshold < 0.5 and share > _USUAL_CLASS:
+            raise SettingError(
+                f"--threshold {threshold:g} would predict {positive} more often, which is already "
+                f"the class of {share:.0%} of the rows: {advice}"
+            )
+        progress.note(f"{positive} is predicted from a probability of {threshold:g} up.")
+
+
+def _agreement(data: Dataset, directions: Mapping[str, int], is_positive: Array) -> float:
+    """A z-score of how far the rows follow the directions. It is negative if they go against."""
+    total = 0.0
+    for codec, values in data.schema.by_column(data.values):
+        if sign := directions.get(codec.column.name):
+            known = ~np.isnan(values)
+            if len(np.unique(values[known])) > 1 and len(np.unique(is_positive[known])) > 1:
+                total += sign * spearmanr(values[known], is_positive[known])[0] * known.sum() ** 0.5
+    return float(total / len(directions) ** 0.5)
+
+
 def usable(data: Dataset, settings: ForestSettings) -> Dataset:
-    """Without rows of no weight or no exposure, or of a class that training has not seen."""
+    """Leave out rows of no weight or no exposure, or of a class that training has not seen."""
     kept = np.ones(len(data), dtype=bool) if data.weights is None else data.weights > 0
     if data.target_schema.classes:
         kept &= data.labels < len(data.target_schema.classes)

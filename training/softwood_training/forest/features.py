@@ -1,13 +1,10 @@
-"""The features that a forest trains on: the standard ones, bins, and scores for many categories.
+"""The features that a forest trains on: the standard ones, bins, and target encoding.
 
-Where to cut numeric columns, so that an oblique gate can still make a sharp turn.
+Bins let an oblique gate make a sharp turn. A one-dimensional regression tree on the labels says
+where to cut a column. Each cut becomes a ramp that is as narrow as the labels ask for: a step at a
+real jump, and a slope where they only drift.
 
-A one-dimensional regression tree on the labels gives the cuts. Each becomes a ramp that is as
-narrow as the labels ask for: a step at a real jump, and a slope where they only drift.
-
-Scores for a column of many categories: each one's mean label, as far as it can be trusted.
-
-The encoder's commonest work as a kernel, for tables whose every batch is encoded anew.
+A column of many categories gets *scores*: each category's mean label, shrunk toward the mean.
 """
 
 import heapq
@@ -18,28 +15,220 @@ from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import numpy as np
+import torch
 
 from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.columns import Column, Encoding
 from softwood.data.dataset import Dataset
 from softwood.data.encoding import Encoder
 from softwood.schema import Schema
-from softwood_training.data.features import centred, standard_encoding
+from softwood_training.data.features import centred, standard_encoding, standard_features
 from softwood_training.data.splitting import units
-from softwood_training.forest.losses.base import relative_weights
+from softwood_training.forest.losses import Loss, relative_weights
+from softwood_training.forest.settings import ForestSettings
 
 Ramp = tuple[float, float]
 
-MAX_CUTS = 160
-"""Over all columns; the most telling are kept."""
-MAX_COLUMN_CUTS = 32
+_MAX_CUTS = 160
+"""Over all columns. Those with the greatest gain are kept."""
+_MAX_COLUMN_CUTS = 32
 QUANTILE_RAMPS = 64
-"""Shared among the columns, for those that matter only together with others."""
+"""Shared among the columns, for those whose effect shows only in an interaction."""
 _GROUPS = 1024
 _LEAST_ROWS_IN_A_BIN = 8
 # Gains are in units of the labels' variance, so that chance alone gives a chi-square of about 1.
 _LEAST_GAIN = 8.0
 _WIDTH_BONUS = 6.0
+
+_MANY_CATEGORIES = 24
+"""A column with more has indicators for at most this many, and scores for all."""
+_LEAST_ROWS = 10  # of one among many categories, for it to have an indicator
+_MAX_OUTPUTS = 32  # the classes or targets that bins and scores look at
+_NARROWEST = 1e-300  # of ramps, whose slopes must be finite
+_BIN_ROWS = 200_000  # the sample that cuts are found on
+_MAX_CACHED = 1 << 25  # rows times features; a larger table is encoded batch by batch
+_FOLDS = 10  # for the scores of training rows
+
+
+@dataclass(frozen=True)
+class Features:
+    """The training rows' features: `features[rows]` is (rows, features) float32."""
+
+    schema: Schema
+    values: Floats
+    folds: Ints | None = None
+    """(rows,): which of `scores` each row gets."""
+    scores: Mapping[int, Floats] = field(default_factory=dict)
+    """By column, what stands in for its scores in training: (folds, categories, outputs)."""
+    reused: bool = True
+    """Whether rows are asked for often enough to be worth caching."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Ints | slice) -> Floats:
+        return self._encoded(rows) if self._cached is None else self._cached[rows]
+
+    def take(self, rows: Ints) -> "Features":
+        folds = None if self.folds is None else self.folds[rows]
+        return replace(self, values=self.values[rows], folds=folds)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another rank encodes the rows sooner than it could be sent their features.
+        return Features, (self.schema, self.values, self.folds, self.scores)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return _CompiledEncoder(self.schema)
+
+    @cached_property
+    def binned(self) -> Array:
+        """(features,) bool: the bins."""
+        binned = np.zeros(self.encoder.width, dtype=bool)
+        for start, column in zip(self._starts, self.schema.columns, strict=True):
+            binned[start + 1 : start + len(column.encoding.ramps)] = True
+        return binned
+
+    @cached_property
+    def continuous(self) -> Array:
+        """(features,) bool: pixels, vectors and standardised numbers, which may get noise."""
+        continuous = np.full(self.encoder.width, self.schema.image is not None)
+        for start, column in zip(self._starts, self.schema.columns, strict=True):
+            encoding = column.encoding
+            if encoding.vector or (encoding.ramps and encoding.scale[0] != 1):
+                continuous[start : start + (encoding.vector or 1)] = True
+        return continuous
+
+    @cached_property
+    def plain(self) -> "Features":
+        """The same without any bins."""
+        return self.without(self.binned) if self.binned.any() else self
+
+    def without(self, bins: Array) -> "Features":
+        """The same without these bins, (features,) bool."""
+        columns = []
+        for start, column in zip(self._starts, self.schema.columns, strict=True):
+            kept = ~bins[start : start + column.encoding.width]
+            fewer = {
+                name: tuple(compress(getattr(column.encoding, name), kept))
+                for name in ("ramps", "centre", "scale")
+            }
+            columns.append(_changed(column, **fewer))
+        return replace(self, schema=self.schema.with_columns(columns))
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(each.encoding.width for each in self.schema.columns)][:-1]
+
+    @cached_property
+    def _cached(self) -> Floats | None:
+        fits = len(self) * self.encoder.width <= _MAX_CACHED
+        return self._encoded(slice(None)) if self.reused and fits else None
+
+    def _encoded(self, rows: Ints | slice) -> Floats:
+        values = self.values[rows]
+        features = self.encoder(values)
+        for at, scores in self.scores.items():
+            assert self.folds is not None
+            codes = values[:, self.schema.slots[at].start]
+            encoding, known = self.schema.columns[at].encoding, codes >= 0
+            first, width = encoding.levels, scores.shape[2]
+            found = scores[self.folds[rows][known], codes[known].astype(np.int64)]
+            start = self._starts[at] + first
+            features[known, start : start + width] = found - encoding.centre[first : first + width]
+        return features
+
+
+def features_for(part: Dataset, whole: Dataset, loss: Loss, settings: ForestSettings) -> Features:
+    """The features for training on `part` of the rows."""
+    if whole.schema.image or isinstance(settings.embedding, torch.nn.Module):
+        # A user's backbone has a fixed width, so all parts must share one encoding.
+        return Features(_without_features(standard_features(whole), settings.exposure), part.values)
+    bins = settings.embedding == "none" if settings.bins is None else settings.bins
+    return fitted_features(loss.per_unit(part), bins, settings.exposure)
+
+
+def fitted_features(data: Dataset, bins: bool, exposure: str | None = None) -> Features:
+    """A table's features. They depend on the labels, so fit them to training rows only."""
+    weights = relative_weights(data)
+    labels = _standard_labels(data, weights)
+    order = np.random.default_rng(0).permutation(len(data))
+    sample, by_column = order[:_BIN_ROWS], list(data.schema.by_column(data.values))
+    numbers = {
+        at: values[sample]
+        for at, (codec, values) in enumerate(by_column)
+        if bins and codec.ordered and codec.column.name != exposure
+        if len(_distinct(values[sample])) > 2
+    }
+    ramps = ramps_of(numbers, labels[sample], weights[sample])
+    columns, scores, folds = [], {}, None
+    for at, (codec, values) in enumerate(by_column):
+        column = codec.column
+        if codec.ordered:
+            columns.append(_with_ramps(column, values, ramps.get(at, [])))
+        elif len(column.categories) <= _MANY_CATEGORIES:
+            columns.append(centred(column, codec.encoding(values), values))
+        else:
+            folds = _folds(data, order) if folds is None else folds
+            found = _scores_of(values, len(column.categories), labels, weights, folds)
+            scores[at] = found[:-1].astype(np.float32)
+            columns.append(_with_scores(column, values, found[-1]))
+    schema = _without_features(data.schema.with_columns(columns), exposure)
+    return Features(schema, data.values, folds, scores)
+
+
+def _without_features(schema: Schema, name: str | None) -> Schema:
+    """The schema, in which the column of this name, if any, is read but gives the trees nothing."""
+    return schema.with_columns(
+        each.model_copy(update={"encoding": Encoding()}) if each.name == name else each
+        for each in schema.columns
+    )
+
+
+def _folds(data: Dataset, order: Ints) -> Ints:
+    """A row's copies, or its group, would give its label away as the row itself would."""
+    folds = order[units(data)] % _FOLDS
+    return folds if np.ptp(folds) else order % _FOLDS
+
+
+def _distinct(values: Floats) -> Floats:
+    return np.unique(values[~np.isnan(values)])
+
+
+def _standard_labels(data: Dataset, weights: Floats) -> Floats:
+    """(rows, outputs): targets, or indicators of the commonest classes; centred, of variance 1."""
+    if classes := len(data.target_schema.classes):
+        commonest = np.argsort(-np.bincount(data.labels, weights, classes), kind="stable")
+        labels = data.labels[:, None] == commonest[: 1 if classes == 2 else _MAX_OUTPUTS]
+    else:
+        labels = data.labels[:, :_MAX_OUTPUTS]
+        labels = labels / np.where(labels.std(axis=0) > 0, labels.std(axis=0), 1)
+    labels = labels - np.average(labels, axis=0, weights=weights)
+    return np.asarray(labels / (np.average((labels**2).sum(axis=1), weights=weights) ** 0.5 or 1))
+
+
+def _with_ramps(column: Column, values: Floats, ramps: list[Ramp]) -> Column:
+    encoding, distinct = standard_encoding(column, values), _distinct(values)
+    if len(distinct) != 2 or np.ptp(distinct) < _NARROWEST:
+        ramps = [*encoding.ramps, *(each for each in ramps if np.ptp(each) > _NARROWEST)]
+        return centred(column, encoding.model_copy(update={"ramps": tuple(ramps)}), values)
+    # Standardising would let a flag that is seldom set outweigh the other columns.
+    flag = Encoding(ramps=((distinct[0], distinct[1]),), flag_missing=encoding.flag_missing)
+    return _changed(centred(column, flag, values), scale=(1.0,) * flag.width)
+
+
+def _with_scores(column: Column, values: Floats, scores: Floats) -> Column:
+    counts = np.bincount(values[values >= 0].astype(np.int64))
+    encoding = Encoding(
+        levels=int(np.sum(counts[:_MANY_CATEGORIES] >= _LEAST_ROWS)),
+        scores=scores.round(5).tolist(),
+        flag_missing=bool(np.isnan(values).any()),
+    )
+    return centred(column, encoding, values)
+
+
+def _changed(column: Column, **encoding: object) -> Column:
+    return column.model_copy(update={"encoding": column.encoding.model_copy(update=encoding)})
 
 
 def ramps_of(
@@ -51,9 +240,9 @@ def ramps_of(
     waiting = [(*each.best_cut(0, len(each.low)), at) for at, each in profiles.items()]
     heapq.heapify(waiting)
     made = 0
-    while waiting and made < MAX_CUTS and -waiting[0][0] >= _LEAST_GAIN:
+    while waiting and made < _MAX_CUTS and -waiting[0][0] >= _LEAST_GAIN:
         _, start, cut, stop, at = heapq.heappop(waiting)
-        if len(ramps[at]) < MAX_COLUMN_CUTS:
+        if len(ramps[at]) < _MAX_COLUMN_CUTS:
             made += 1
             ramps[at].append(profiles[at].ramp(start, cut, stop))
             heapq.heappush(waiting, (*profiles[at].best_cut(start, cut), at))
@@ -112,11 +301,8 @@ class _Profile:
         return np.asarray(sums - mass[:, None] * sums.sum(axis=0) / mass.sum())
 
 
-FOLDS = 10
-
-
-def scores_of(values: Floats, count: int, labels: Floats, weights: Floats, folds: Ints) -> Floats:
-    """(FOLDS + 1, count, outputs): from all rows but one fold's, in turn, and then from all.
+def _scores_of(values: Floats, count: int, labels: Floats, weights: Floats, folds: Ints) -> Floats:
+    """(_FOLDS + 1, count, outputs): from all rows but one fold's, in turn, and then from all.
 
     A training row must get scores that lack its own fold, or a rare category would give its label
     away. `labels` is (rows, outputs), centred and of total variance 1.
@@ -125,7 +311,7 @@ def scores_of(values: Floats, count: int, labels: Floats, weights: Floats, folds
     cells = folds[known].astype(np.int64) * count + values[known].astype(np.int64)
 
     def totals(amounts: Floats) -> Floats:
-        each = np.bincount(cells, amounts[known], FOLDS * count).reshape(FOLDS, count)
+        each = np.bincount(cells, amounts[known], _FOLDS * count).reshape(_FOLDS, count)
         return np.asarray(each.sum(axis=0) - np.pad(each, [(0, 1), (0, 0)]))
 
     mass = totals(weights)
@@ -137,8 +323,8 @@ def scores_of(values: Floats, count: int, labels: Floats, weights: Floats, folds
     return np.asarray(2 * sums / (mass[:, :, None] + (1 - between) / between))
 
 
-class CompiledEncoder(Encoder):
-    """It gives the same bits several times sooner, and without the GIL."""
+class _CompiledEncoder(Encoder):
+    """The same features several times faster and without the GIL, for encoding batch by batch."""
 
     @cached_property
     def _slots(self) -> Ints:
@@ -163,188 +349,3 @@ def _lines(values: Floats, slots: Ints, ramps: Floats, lines: Floats, features: 
             height = np.float32((min(max(value, low[at]), high[at]) - origin[at]) * slope[at])
             feature, otherwise = abs(height) * gain[at] + base[at], gap[at]
             made[at] = otherwise if np.isnan(value) else feature
-
-
-MANY_CATEGORIES = 24
-"""A column with more has indicators for at most this many, and scores for all."""
-_LEAST_ROWS = 10  # of one among many categories, for it to have an indicator
-_MAX_OUTPUTS = 32  # the classes or targets that bins and scores look at
-_NARROWEST = 1e-300  # of ramps, whose slopes must be finite
-_BIN_ROWS = 200_000  # the sample that cuts are found on
-_KEPT = 1 << 25  # up to this many features of all rows are kept, and more are encoded by the batch
-
-
-@dataclass(frozen=True)
-class Features:
-    """The training rows' features: `features[rows]` is (rows, features) float32."""
-
-    schema: Schema
-    values: Floats
-    folds: Ints | None = None
-    """(rows,): which of `scores` each row gets."""
-    scores: Mapping[int, Floats] = field(default_factory=dict)
-    """By column, what stands in for its scores in training: (folds, categories, outputs)."""
-    reused: bool = True
-    """Whether rows are asked for often enough to be worth keeping."""
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, rows: Ints | slice) -> Floats:
-        return self._encoded(rows) if self._kept is None else self._kept[rows]
-
-    def take(self, rows: Ints) -> "Features":
-        folds = None if self.folds is None else self.folds[rows]
-        return replace(self, values=self.values[rows], folds=folds)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Another rank encodes the rows sooner than it could be sent their features.
-        return Features, (self.schema, self.values, self.folds, self.scores)
-
-    @cached_property
-    def encoder(self) -> CompiledEncoder:
-        return CompiledEncoder(self.schema)
-
-    @cached_property
-    def binned(self) -> Array:
-        """(features,) bool: the bins."""
-        binned = np.zeros(self.encoder.width, dtype=bool)
-        for start, column in zip(self._starts, self.schema.columns, strict=True):
-            binned[start + 1 : start + len(column.encoding.ramps)] = True
-        return binned
-
-    @cached_property
-    def measured(self) -> Array:
-        """(features,) bool: pixels, vectors and standardised numbers, which may get noise."""
-        measured = np.full(self.encoder.width, self.schema.image is not None)
-        for start, column in zip(self._starts, self.schema.columns, strict=True):
-            encoding = column.encoding
-            if encoding.vector or (encoding.ramps and encoding.scale[0] != 1):
-                measured[start : start + (encoding.vector or 1)] = True
-        return measured
-
-    @cached_property
-    def plain(self) -> "Features":
-        """The same without any bins."""
-        return self.without(self.binned) if self.binned.any() else self
-
-    def without(self, bins: Array) -> "Features":
-        """The same without these bins, (features,) bool."""
-        columns = []
-        for start, column in zip(self._starts, self.schema.columns, strict=True):
-            kept = ~bins[start : start + column.encoding.width]
-            fewer = {
-                name: tuple(compress(getattr(column.encoding, name), kept))
-                for name in ("ramps", "centre", "scale")
-            }
-            columns.append(_changed(column, **fewer))
-        return replace(self, schema=self.schema.with_columns(columns))
-
-    @property
-    def is_kept(self) -> bool:
-        """Whether the rows are encoded once, and not for each batch."""
-        return self.reused and len(self) * self.encoder.width <= _KEPT
-
-    @cached_property
-    def _starts(self) -> list[int]:
-        return [0, *accumulate(each.encoding.width for each in self.schema.columns)][:-1]
-
-    @cached_property
-    def _kept(self) -> Floats | None:
-        return self._encoded(slice(None)) if self.is_kept else None
-
-    def _encoded(self, rows: Ints | slice) -> Floats:
-        values = self.values[rows]
-        features = self.encoder(values)
-        for at, scores in self.scores.items():
-            assert self.folds is not None
-            codes = values[:, self.schema.slots[at].start]
-            encoding, known = self.schema.columns[at].encoding, codes >= 0
-            first, width = encoding.levels, scores.shape[2]
-            found = scores[self.folds[rows][known], codes[known].astype(np.int64)]
-            start = self._starts[at] + first
-            features[known, start : start + width] = found - encoding.centre[first : first + width]
-        return features
-
-
-def fitted_features(data: Dataset, bins: bool, exposure: str | None = None) -> Features:
-    """A table's features. They depend on the labels, so fit them to training rows only."""
-    weights = relative_weights(data)
-    labels = _standard_labels(data, weights)
-    order = np.random.default_rng(0).permutation(len(data))
-    sample, by_column = order[:_BIN_ROWS], list(data.schema.by_column(data.values))
-    numbers = {
-        at: values[sample]
-        for at, (codec, values) in enumerate(by_column)
-        if bins and codec.ordered and codec.column.name != exposure
-        if len(_distinct(values[sample])) > 2
-    }
-    ramps = ramps_of(numbers, labels[sample], weights[sample])
-    columns, scores, folds = [], {}, None
-    for at, (codec, values) in enumerate(by_column):
-        column = codec.column
-        if codec.ordered:
-            columns.append(_with_ramps(column, values, ramps.get(at, [])))
-        elif len(column.categories) <= MANY_CATEGORIES:
-            columns.append(centred(column, codec.encoding(values), values))
-        else:
-            folds = _folds(data, order) if folds is None else folds
-            found = scores_of(values, len(column.categories), labels, weights, folds)
-            scores[at] = found[:-1].astype(np.float32)
-            columns.append(_with_scores(column, values, found[-1]))
-    schema = without_features(data.schema.with_columns(columns), exposure)
-    return Features(schema, data.values, folds, scores)
-
-
-def without_features(schema: Schema, name: str | None) -> Schema:
-    """The schema, in which the column of this name, if any, is read but gives the trees nothing."""
-    return schema.with_columns(
-        each.model_copy(update={"encoding": Encoding()}) if each.name == name else each
-        for each in schema.columns
-    )
-
-
-def _folds(data: Dataset, order: Ints) -> Ints:
-    """A row's copies, or its group, would give its label away as the row itself would."""
-    folds = order[units(data)] % FOLDS
-    return folds if np.ptp(folds) else order % FOLDS
-
-
-def _distinct(values: Floats) -> Floats:
-    return np.unique(values[~np.isnan(values)])
-
-
-def _standard_labels(data: Dataset, weights: Floats) -> Floats:
-    """(rows, outputs): targets, or indicators of the commonest classes; centred, of variance 1."""
-    if classes := len(data.target_schema.classes):
-        commonest = np.argsort(-np.bincount(data.labels, weights, classes), kind="stable")
-        labels = data.labels[:, None] == commonest[: 1 if classes == 2 else _MAX_OUTPUTS]
-    else:
-        labels = data.labels[:, :_MAX_OUTPUTS]
-        labels = labels / np.where(labels.std(axis=0) > 0, labels.std(axis=0), 1)
-    labels = labels - np.average(labels, axis=0, weights=weights)
-    return np.asarray(labels / (np.average((labels**2).sum(axis=1), weights=weights) ** 0.5 or 1))
-
-
-def _with_ramps(column: Column, values: Floats, ramps: list[Ramp]) -> Column:
-    encoding, distinct = standard_encoding(column, values), _distinct(values)
-    if len(distinct) != 2 or np.ptp(distinct) < _NARROWEST:
-        ramps = [*encoding.ramps, *(each for each in ramps if np.ptp(each) > _NARROWEST)]
-        return centred(column, encoding.model_copy(update={"ramps": tuple(ramps)}), values)
-    # Standardising would let a flag that is seldom set shout over the other columns.
-    flag = Encoding(ramps=((distinct[0], distinct[1]),), flag_missing=encoding.flag_missing)
-    return _changed(centred(column, flag, values), scale=(1.0,) * flag.width)
-
-
-def _with_scores(column: Column, values: Floats, scores: Floats) -> Column:
-    counts = np.bincount(values[values >= 0].astype(np.int64))
-    encoding = Encoding(
-        levels=int(np.sum(counts[:MANY_CATEGORIES] >= _LEAST_ROWS)),
-        scores=scores.round(5).tolist(),
-        flag_missing=bool(np.isnan(values).any()),
-    )
-    return centred(column, encoding, values)
-
-
-def _changed(column: Column, **encoding: object) -> Column:
-    return column.model_copy(update={"encoding": column.encoding.model_copy(update=encoding)})

@@ -18,16 +18,15 @@ from softwood.errors import DataError
 from softwood.forest.links import Link
 from softwood_training.data.splitting import hold_out
 from softwood_training.forest.features import Features
-from softwood_training.forest.hyperparameters import Recipe
-from softwood_training.forest.losses.regression import Pinball
+from softwood_training.forest.losses import Pinball
 from softwood_training.forest.module import SoftForest
-from softwood_training.forest.objective import Objective, calibrating_factor
-from softwood_training.forest.optim.members import Member, grow_members
+from softwood_training.forest.objective import Objective, calibration_factor
+from softwood_training.forest.optim.descent import Member, train_members
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import rescale
 from softwood_training.networks import export
-from softwood_training.running.loops import Runner
 from softwood_training.running.progress import Progress
+from softwood_training.running.runner import Runner
 
 _HELD_SHARE = 0.25
 _HELD_ROWS = 2500  # the most; with these, the coverage of 0.9 is known to within 0.006
@@ -56,31 +55,31 @@ def interval_graph(
     data: Dataset,
     validation: Dataset | None,
     features: Features,
-    recipes: Sequence[Recipe],
+    members: Sequence[Member],
     link: Link,
     settings: ForestSettings,
     progress: Progress,
     runner: Runner,
 ) -> bytes:
-    """From features to (rows, 2 * targets) bounds, on which `link` is yet to act."""
+    """From features to (rows, 2 * targets) bounds, before `link` is applied."""
     assert settings.interval is not None
     kept, held = calibration_split(data, validation, settings)
-    trained, judged = data.take(kept), validation or data.take(held)
+    trained, calibration = data.take(kept), validation or data.take(held)
     objective = Objective.on_rows(Pinball.fit(trained, settings), trained)
     # The leaf solver needs a smooth loss.
     joint = replace(settings, schedule="joint")
-    alike: list[Member] = [(recipe, 1.0) for recipe in recipes]
-    progress.note(f"Intervals: two quantiles, with a margin from {len(judged):,} held-out rows.")
-    grown = grow_members(alike, features.take(kept), objective, joint, progress, runner)
+    members = [Member(each.hyperparameters) for each in members]  # without their factors
+    progress.note(f"Intervals: two quantiles, calibrated on {len(calibration):,} held-out rows.")
+    quantiles = train_members(members, features.take(kept), objective, joint, progress, runner)
 
-    # A training row's own features lack its label, which its categories' final scores do not.
-    outputs = grown(judged.values) if validation else grown.of_rows(features.take(held))
-    loss, objective = objective.loss, objective.on(judged)
-    factor = calibrating_factor(outputs, objective)
+    # Categories' final scores have seen these rows' labels. Their training features have not.
+    outputs = quantiles(validation.values) if validation else quantiles.of_rows(features.take(held))
+    loss, objective = objective.loss, objective.on(calibration)
+    factor = calibration_factor(outputs, objective)
     margins = _margins(outputs * factor, objective, settings.interval)
     shift = loss.shift - link.offset.repeat(2) + margins * loss.scale
-    rescale(grown.forest, loss.scale * factor, shift)
-    module = nn.Sequential(grown.backbone or nn.Identity(), _Bounds(grown.forest))
+    rescale(quantiles.forest, loss.scale * factor, shift)
+    module = nn.Sequential(quantiles.backbone or nn.Identity(), _Bounds(quantiles.forest))
     return export(module, features.encoder.width, ["bounds"])
 
 
@@ -97,11 +96,11 @@ def _margins(outputs: Tensor, objective: Objective, coverage: float) -> Floats:
     """(outputs,): how far each bound must move for `coverage` of new rows to be inside."""
     outward = np.tile([-1, 1], outputs.shape[1] // 2)
     beyond = (objective.labels - outputs).double().numpy() * outward
-    misses = np.maximum(beyond[:, 0::2], beyond[:, 1::2])
+    errors = np.maximum(beyond[:, 0::2], beyond[:, 1::2])
     # The conformal level is right on average. Half a standard error more makes it right for about
     # seven in ten draws of the held-out rows, since too little coverage is the worse mistake.
-    error = math.sqrt(coverage * (1 - coverage) / len(misses))
-    level = min(1.0, coverage * (1 + 1 / len(misses)) + error / 2)
+    error = math.sqrt(coverage * (1 - coverage) / len(errors))
+    level = min(1.0, coverage * (1 + 1 / len(errors)) + error / 2)
     weights = objective.weights.double().numpy()
-    margins = np.quantile(misses, level, axis=0, weights=weights, method="inverted_cdf")
+    margins = np.quantile(errors, level, axis=0, weights=weights, method="inverted_cdf")
     return np.asarray(margins.repeat(2) * outward)

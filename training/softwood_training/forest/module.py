@@ -1,10 +1,8 @@
 """The soft decision forest as a torch module.
 
-The two kinds of gate. Each maps (rows, features) to (rows, gates) logits of going right.
-
-Every parameter has the gates on its first axis, and `weight` has the features on its last.
-
-Leaves: constant, linear or diagonal quadratic functions of a row.
+Gates map (rows, features) to (rows, gates) logits of going right. Each of their parameters has the
+gates on its first axis, and `weight` has the features on its last. Leaves are constant, linear or
+diagonal quadratic functions of a row.
 """
 
 from typing import get_args
@@ -18,6 +16,7 @@ from softwood.errors import SettingError, choices, quoted
 from softwood.forest.wavelets import Trees
 from softwood_training.forest.settings import MAX_DEPTH, GateKind, LeafKind
 
+GAIN = 8.0
 HIDDEN = 4
 """The hidden units of a network gate."""
 
@@ -92,9 +91,6 @@ class Leaves(nn.Module):
 
     def _powers(self, inputs: Tensor) -> Tensor:
         return inputs if self.degree == 1 else torch.cat([inputs, inputs * inputs], dim=1)
-
-
-GAIN = 8.0
 
 
 class SoftForest(nn.Module):

@@ -1,14 +1,9 @@
-"""What training minimises: a loss on some rows.
-
-Scaling and blending outputs so that they do best on held-out rows.
-"""
+"""What training minimises, a loss on some rows, and the same loss as a validation score."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
@@ -16,9 +11,10 @@ from torch import Tensor
 from softwood.arrays import Array, Floats, Ints
 from softwood.data.dataset import Dataset
 from softwood.errors import SettingError
-from softwood_training.forest.losses import loss_type
-from softwood_training.forest.losses.base import Loss
+from softwood_training.forest.losses import Loss, loss_type
 from softwood_training.forest.settings import ForestSettings
+
+_LOG_FACTOR_BOUNDS = (-3.0, 1.5)
 
 
 @dataclass(frozen=True)
@@ -30,7 +26,7 @@ class Objective:
     weights: Tensor
     """(rows,), with a mean of 1."""
     prior: Tensor
-    """The loss's, as (outputs, 1)."""
+    """`Loss.prior`, as (outputs, 1)."""
 
     @classmethod
     def of(cls, data: Dataset, settings: ForestSettings) -> "Objective":
@@ -66,61 +62,39 @@ class Objective:
         losses = self.loss.value(outputs + self.prior, self.labels[rows], 0)
         return (losses * self.weights[rows]).sum()
 
-    def imbalance(self, outputs: Tensor) -> Tensor:
-        """(outputs,): see `Loss.imbalance`. `outputs` is (rows, outputs), for all the rows."""
-        return self.loss.imbalance(outputs, self.labels, self.weights)
+    def intercept_correction(self, outputs: Tensor) -> Tensor:
+        """`Loss.intercept_correction` of (rows, outputs), for all the rows."""
+        return self.loss.intercept_correction(outputs, self.labels, self.weights)
 
     @cached_property
     def arrays(self) -> tuple[Array, Floats, Floats]:
         """The labels, the weights and the prior, for `Loss.gradient`. For the CPU only."""
         return self.labels.numpy(), self.weights.numpy(), self.prior.numpy()
 
-    @cached_property
-    def label_table(self) -> Floats:
-        """The labels as (rows, targets) float32, whatever the loss."""
-        return np.ascontiguousarray(self.arrays[0].reshape(len(self.labels), -1), np.float32)
 
-
-_LOG_FACTORS = (-3.0, 1.5)
-
-
-def held_losses(outputs: Tensor, objective: Objective) -> Tensor:
+def validation_losses(outputs: Tensor, objective: Objective) -> Tensor:
     """(rows,): the weighted losses of (rows, outputs).
 
     Labels are smoothed by one row's worth, as in Platt scaling: a few rows that are all
     classified rightly do not justify certainty.
     """
-    rows, outputs = len(outputs), outputs + objective.imbalance(outputs)
+    rows, outputs = len(outputs), outputs + objective.intercept_correction(outputs)
     losses = objective.loss.value(
         outputs.T[None] + objective.prior, objective.labels, 1 / (rows + 1)
     )
     return losses.reshape(-1, rows).sum(dim=0) * objective.weights
 
 
-def held_loss(outputs: Tensor, objective: Objective) -> float:
-    return float(held_losses(outputs, objective).mean())
+def validation_loss(outputs: Tensor, objective: Objective) -> float:
+    return float(validation_losses(outputs, objective).mean())
 
 
-def calibrating_factor(outputs: Tensor, objective: Objective) -> float:
+def calibration_factor(outputs: Tensor, objective: Objective) -> float:
     """The inverse temperature. Below 1 it draws answers toward the mean or the classes' shares."""
 
     def cost(log_factor: float) -> float:
-        loss = held_loss(outputs * math.exp(log_factor), objective)
-        # The second term keeps the factor near 1 where a handful of rows is all that speaks.
+        loss = validation_loss(outputs * math.exp(log_factor), objective)
+        # The second term keeps the factor near 1 where there are only a few rows.
         return math.log(loss + 1e-12) + 2 * log_factor**2 / len(outputs)
 
-    return math.exp(minimize_scalar(cost, bounds=_LOG_FACTORS, options={"xatol": 1e-3}).x)
-
-
-def blend(candidates: Sequence[Tensor], count: int, objective: Objective) -> list[int]:
-    """Pick `count` candidates, with repeats, each the one that most improves the mean so far.
-
-    This is the ensemble selection of Caruana, Niculescu-Mizil, Crew and Ksikes (2004).
-    """
-    picked: list[int] = []
-    total = candidates[0] * 0
-    for size in range(1, count + 1):
-        losses = [held_loss((total + each) / size, objective) for each in candidates]
-        picked.append(losses.index(min(losses)))
-        total = total + candidates[picked[-1]]
-    return picked
+    return math.exp(minimize_scalar(cost, bounds=_LOG_FACTOR_BOUNDS, options={"xatol": 1e-3}).x)

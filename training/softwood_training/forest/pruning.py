@@ -1,9 +1,7 @@
 """A smaller forest: its most important gates, fitted again if there are rows.
 
-Training a pruned forest to answer as the whole one does.
-
-The whole forest is the teacher because it is smoother than the labels, and can also be asked
-about points between the rows, so the small one wins accuracy back without overfitting.
+The pruned forest is first distilled from the whole one, which is smoother than the labels and can
+also be asked about points between the rows. That wins accuracy back without overfitting.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -27,62 +25,24 @@ from softwood_training.finishing import finished
 from softwood_training.forest import surgery
 from softwood_training.forest.bundling import forest_of, inputs_of, with_forest
 from softwood_training.forest.checks import usable
-from softwood_training.forest.losses.base import Loss
+from softwood_training.forest.losses import Loss
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import refit_leaves
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.surgery import folded
 from softwood_training.running.devices import denormals_flushed
-from softwood_training.running.jobs import rate_share
+from softwood_training.running.jobs import learning_rate_factor
 from softwood_training.running.progress import Progress
 
 _BATCH = 256
-_STEPS = 100, 1500  # the fewest and the most
+_MIN_STEPS, _MAX_STEPS = 100, 1500
 _RATE = 0.06
-_BLEND = 0.25  # how far a point may lie from its row, on the way to another
-
-
-@denormals_flushed()
-@torch.enable_grad()
-def distil(
-    small: SoftForest, whole: SoftForest, inputs: Floats, loss: Loss, monotone: Monotone | None
-) -> None:
-    """Move the gates and leaves of `small`, in place. A weight that is 0 stays so."""
-    rows, generator = torch.tensor(inputs), torch.Generator().manual_seed(0)
-    with torch.no_grad():
-        unit = loss.units(whole(rows[:2000]))
-    steps = int(np.clip(len(rows) // 8, *_STEPS))
-    # Leaves are in the targets' units, so they step in those; their slopes stay as they are.
-    offsets = torch.zeros_like(small.leaves.value, requires_grad=True)
-    start, reach = small.leaves.value.detach(), unit * 4 / len(small.trees.roots)
-    optimiser = torch.optim.Adam([*small.gates.parameters(), offsets], betas=(0.9, 0.99))
-    used = small.gates.weight != 0
-    for step in range(1, steps + 1):
-        own, other = rows[torch.randint(len(rows), (2, _BATCH), generator=generator)]
-        points = own.lerp(other, _BLEND * torch.rand(_BATCH, 1, generator=generator) ** 2)
-        with torch.no_grad():
-            wanted = whole(points)
-        moved = {"leaves.value": start + offsets * reach}
-        given = torch.func.functional_call(small, moved, points)
-        optimiser.zero_grad()
-        loss.divergence(given / unit, wanted / unit).backward()
-        assert small.gates.weight.grad is not None
-        small.gates.weight.grad *= used  # so that gates stay as short to read as they were
-        optimiser.param_groups[0]["lr"] = _RATE * rate_share(step, steps)
-        optimiser.step()
-        if monotone:
-            monotone.project(small)
-            offsets.data = (monotone.in_order(start + offsets.data * reach) - start) / reach
-    small.leaves.value.data += offsets.detach() * reach
-    if monotone:
-        monotone.project(small)
-
+_MIXUP = 0.25  # how far a point may lie from its row, on the way to another
 
 FRACTIONS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.1, 0.05, 0.02)
 """The sizes that are tried, as shares of the gates."""
-FITTED_ROWS = 200_000
+_FITTED_ROWS = 200_000
 """A pruned forest is fitted on a sample of at most this many rows, which bounds the memory."""
 
 _BY_GATE = ("share", "gate_offsets", "gate_importance")
@@ -128,12 +88,12 @@ def _pruned(bundle: Bundle, fraction: float, data: Dataset | None) -> Bundle:
     data = None if data is None else _usable(bundle, data)
     keep = _kept(bundle, fraction)
     whole = forest_of(bundle)
-    forest, unfolded = folded(surgery.pruned(whole, keep, bundle.arrays["share"]))
+    forest, unfolded = surgery.folded(surgery.pruned(whole, keep, bundle.arrays["share"]))
     if data is not None and not keep.all():
-        data = data.take(np.random.default_rng(0).permutation(len(data))[:FITTED_ROWS])
+        data = data.take(np.random.default_rng(0).permutation(len(data))[:_FITTED_ROWS])
         inputs = inputs_of(bundle, data.values)
         loss, monotone = _loss_of(bundle, data), Monotone.of(bundle, forest)
-        distil(forest, whole, inputs, loss, monotone)
+        _distil(forest, whole, inputs, loss, monotone)
         refit_leaves(forest, inputs, Objective.on_rows(loss, data), monotone)
     kept = bundle.settings.get("kept", 1.0) * fraction
     details = {name: each for name, each in bundle.details.items() if name not in _OF_THE_WHOLE}
@@ -152,6 +112,42 @@ def _pruned(bundle: Bundle, fraction: float, data: Dataset | None) -> Bundle:
     carried["column_importance"] = bundle.arrays["column_importance"]
     carried |= {name: each for name, each in bundle.arrays.items() if name.startswith(PREFIX)}
     return replace(small, arrays={**small.arrays, **carried})
+
+
+@denormals_flushed()
+@torch.enable_grad()
+def _distil(
+    small: SoftForest, whole: SoftForest, inputs: Floats, loss: Loss, monotone: Monotone | None
+) -> None:
+    """Move the gates and leaves of `small`, in place. A weight that is 0 stays so."""
+    rows, generator = torch.tensor(inputs), torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        unit = loss.units(whole(rows[:2000]))
+    steps = int(np.clip(len(rows) // 8, _MIN_STEPS, _MAX_STEPS))
+    # Leaves are in the targets' units, so they step in those; their weights stay as they are.
+    offsets = torch.zeros_like(small.leaves.value, requires_grad=True)
+    start, leaf_step = small.leaves.value.detach(), unit * 4 / len(small.trees.roots)
+    optimiser = torch.optim.Adam([*small.gates.parameters(), offsets], betas=(0.9, 0.99))
+    used = small.gates.weight != 0
+    for step in range(1, steps + 1):
+        own, other = rows[torch.randint(len(rows), (2, _BATCH), generator=generator)]
+        points = own.lerp(other, _MIXUP * torch.rand(_BATCH, 1, generator=generator) ** 2)
+        with torch.no_grad():
+            wanted = whole(points)
+        moved = {"leaves.value": start + offsets * leaf_step}
+        given = torch.func.functional_call(small, moved, points)
+        optimiser.zero_grad()
+        loss.divergence(given / unit, wanted / unit).backward()
+        assert small.gates.weight.grad is not None
+        small.gates.weight.grad *= used  # so that gates stay as short to read as they were
+        optimiser.param_groups[0]["lr"] = _RATE * learning_rate_factor(step, steps)
+        optimiser.step()
+        if monotone:
+            monotone.project(small)
+            offsets.data = (monotone.in_order(start + offsets.data * leaf_step) - start) / leaf_step
+    small.leaves.value.data += offsets.detach() * leaf_step
+    if monotone:
+        monotone.project(small)
 
 
 def sizes(
@@ -174,7 +170,7 @@ def sizes(
 
 
 def smallest_within(tried: list[Size], loss: float) -> Size:
-    """`loss` is the error that may be added to the first's, or else a share of its loss."""
+    """`loss` is the error rate that may be added, or for regression a share of the first's loss."""
     whole = tried[0]
     allowed = whole.loss + (loss if whole.bundle.target_schema.classes else loss * whole.loss)
     return min((size for size in tried if size.loss <= allowed), key=lambda size: size.gates)
@@ -205,7 +201,7 @@ def _usable(bundle: Bundle, data: Dataset) -> Dataset:
 
 def _loss_of(bundle: Bundle, data: Dataset) -> Loss:
     """The loss that the forest was trained with."""
-    return Objective.of(data, _settings_of(bundle)).loss.linked(Link.of(bundle))
+    return Objective.of(data, _settings_of(bundle)).loss.with_link(Link.of(bundle))
 
 
 def _kept(bundle: Bundle, fraction: float) -> Array:

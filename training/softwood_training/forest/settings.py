@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from softwood.errors import SettingError, quoted
-from softwood_training.forest.losses import LossName
 from softwood_training.settings import Settings
 
 GateKind = Literal["linear", "mlp"]
 LeafKind = Literal["constant", "linear", "quadratic"]
+LossName = Literal["squared", "poisson", "gamma", "tweedie"]
 Schedule = Literal["joint", "alternating"]
 
 # A name may hold commas and colons, so only a colon and a sign end it.
@@ -25,14 +25,20 @@ MAX_GATES = 1 << 19
 class ForestSettings(Settings):
     trees: Annotated[
         int | None,
-        Field(ge=1, description="Forests: how many trees; by default, as many as predict quickly."),
+        Field(
+            ge=1, description="Forests: how many trees; by default, enough for 240 to 960 gates."
+        ),
     ] = None
     depth: Annotated[
         int | None,
-        Field(ge=1, le=MAX_DEPTH, description="Forests: gates on a path; chosen if not given."),
+        Field(
+            ge=1,
+            le=MAX_DEPTH,
+            description="Forests: gates on a path; searched among 3, 4 and 6 if not given.",
+        ),
     ] = None
     gates: Annotated[
-        GateKind, Field(description="Forests: a gate is logistic, or a small network.")
+        GateKind, Field(description="Forests: a gate is logistic, or has four hidden units.")
     ] = "linear"
     leaves: Annotated[
         LeafKind, Field(description="Forests: what kind of function of the row a leaf is.")
@@ -55,7 +61,7 @@ class ForestSettings(Settings):
         Field(
             ge=0,
             allow_inf_nan=False,
-            description="Forests: how hard gates are pushed to use few columns, from 0 to about 5;"
+            description="Forests: how hard gates are pushed to use few columns, from 0 to about 7;"
             " chosen if not given.",
         ),
     ] = None
@@ -72,7 +78,8 @@ class ForestSettings(Settings):
         Field(
             gt=1,
             lt=2,
-            description="Forests: for --loss tweedie, between 1 (Poisson) and 2 (gamma); 1.5.",
+            description="Forests: for --loss tweedie, between 1 (Poisson) and 2 (gamma); "
+            "1.5 by default.",
         ),
     ] = None
     exposure: Annotated[
@@ -85,12 +92,18 @@ class ForestSettings(Settings):
     ] = None
     monotone: Annotated[
         str | dict[str, Annotated[int, Field(ge=-1, le=1)]] | None,
-        Field(description="Forests: COL:+,COL:- makes the answer never fall, or rise, with COL."),
+        Field(
+            description="Forests: COL:+ means that the prediction never falls as COL rises, and "
+            "COL:- that it never rises. For two classes that is the probability of --positive. "
+            "Separate several with commas."
+        ),
     ] = None
     threshold: Annotated[
         float | None,
         Field(
-            ge=0, le=1, description="Forests: predict the positive class from this probability up."
+            ge=0,
+            le=1,
+            description="Forests: predict the --positive class from this probability up.",
         ),
     ] = None
 

@@ -1,14 +1,10 @@
-"""New forests from the parts of others: pruned, joined, rescaled or on other features.
-
-The same forest without the gates that no row can move, and without trees that have no gate.
-"""
+"""New forests from the parts of others: pruned, folded, joined, rescaled or on other features."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.forest.wavelets import Trees, node_values
@@ -82,9 +78,9 @@ def rescale(forest: SoftForest, scale: Floats, shift: Floats) -> None:
     """Change the leaves so that the outputs become `outputs * scale + shift`; both (outputs,)."""
     leaves = forest.leaves
     each_tree = shift / (forest.tree_weight * len(forest.trees.roots))
-    leaves.value.copy_(_tensor(leaves.value.cpu().numpy() * scale + each_tree))
+    leaves.value.copy_(torch.from_numpy(leaves.value.cpu().numpy() * scale + each_tree))
     if leaves.degree:
-        leaves.weight.copy_(_tensor(leaves.weight.cpu().numpy() * scale[:, None, None]))
+        leaves.weight.copy_(torch.from_numpy(leaves.weight.cpu().numpy() * scale[:, None, None]))
 
 
 def on_features(forest: SoftForest, sources: Ints) -> SoftForest:
@@ -104,10 +100,6 @@ def used_features(forest: SoftForest) -> Array:
 
 def _is_leaf(name: str) -> bool:
     return name.startswith("leaves.")
-
-
-def _tensor(array: Floats) -> Tensor:
-    return torch.from_numpy(array)
 
 
 class _Gate(NamedTuple):
@@ -132,8 +124,8 @@ def folded(forest: SoftForest) -> tuple[SoftForest, Ints]:
         return forest, np.arange(trees.gates)
     with torch.no_grad():
         zeros = forest.gates.weight.new_zeros(1, forest.in_features)
-        chances = forest.gates(zeros)[0].double().sigmoid().tolist()
-    names = [name for name in parts if name.startswith("leaves.")]
+        probabilities = forest.gates(zeros)[0].double().sigmoid().tolist()
+    names = [name for name in parts if _is_leaf(name)]
     leaves = np.hstack([parts[name].reshape(trees.leaves, -1) for name in names], dtype=float)
 
     def terms(node: int, weight: float, top: bool) -> list[_Node]:
@@ -142,7 +134,7 @@ def folded(forest: SoftForest) -> tuple[SoftForest, Ints]:
             return [weight * leaves[node - trees.gates]]
         sides = int(trees.left[node]), int(trees.right[node])
         if constant[node] and (top or not all(map(moves.__getitem__, sides))):
-            shares = 1 - chances[node], chances[node]
+            shares = 1 - probabilities[node], probabilities[node]
             pairs = zip(sides, shares, strict=True)
             return _merged([each for at, share in pairs for each in terms(at, weight * share, top)])
         return [_Gate(node, *(terms(side, weight, False)[0] for side in sides))]

@@ -1,12 +1,9 @@
-"""From a request to a file.
-
-What a user asked to have drawn, with the rows that the picture needs.
-"""
+"""From what a user asked to have drawn to a file."""
 
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, cast
+from typing import cast
 
 from matplotlib.figure import Figure
 
@@ -19,25 +16,9 @@ from softwood.explain.schemas import ForestExplanation
 from softwood.forest.model import ForestModel
 from softwood.model import Model
 from softwood_training.forest import pruning
-from softwood_training.plots import boundary as space
-from softwood_training.plots import boundary as trees
-from softwood_training.plots import forest as attributions
-from softwood_training.plots import forest as summary
-from softwood_training.plots.forest import approximation, routed_tree
+from softwood_training.plots import Picture, boundary, forest
 from softwood_training.plots.style import styled, surface
 from softwood_training.running.progress import Progress
-
-Picture = Literal[
-    "waterfall",
-    "pixels",
-    "tree",
-    "importance",
-    "wavelets",
-    "path",
-    "embedding",
-    "learning",
-    "surface",
-]
 
 
 @dataclass(frozen=True)
@@ -98,22 +79,20 @@ def _of_forest(request: Request, model: ForestModel) -> Figure:
                 ForestExplanation, model.explain_values(row[None], request.target, 0)[0]
             )
             if request.picture == "path":
-                return summary.path(model, explanation)
-            plot = attributions.pixel_map if request.picture == "pixels" else attributions.waterfall
+                return forest.path(model, explanation)
+            plot = forest.pixel_map if request.picture == "pixels" else forest.waterfall
             return plot(model, explanation, row)
         case "tree" if model.summary and request.tree is None:
-            return summary.tree(model, request.values() if request.data else None)
+            return forest.tree(model, request.values() if request.data else None)
         case "tree":
-            return routed_tree(model, request.values(), request.target, request.tree)
+            return forest.routed_tree(model, request.values(), request.target, request.tree)
         case "importance":
-            return attributions.importance(model)
+            return forest.importance(model)
         case "wavelets":
             if (data := request.labelled_if_given()) is None:
-                return approximation(model, None)
-            fractions = list(pruning.FRACTIONS)
-            return approximation(
-                model, pruning.sizes(model.bundle, fractions, None, data, Progress())
-            )
+                return forest.approximation(model, None)
+            sizes = pruning.sizes(model.bundle, list(pruning.FRACTIONS), None, data, Progress())
+            return forest.approximation(model, sizes)
     raise UnsupportedError(f"the picture '{request.picture}' is of a boundary model, not a forest")
 
 
@@ -121,11 +100,12 @@ def _of_boundary_model(request: Request) -> Figure:
     model = request.model
     match request.picture:
         case "tree":
-            return trees.tree(model, request.values() if request.data else None, request.tree or 0)
+            row = request.values() if request.data else None
+            return boundary.tree(model, row, request.tree or 0)
         case "path":
-            return trees.path(model, request.values())
+            return boundary.path(model, request.values())
         case "embedding":
-            return space.embedding(model, request.labelled_if_given())
+            return boundary.embedding(model, request.labelled_if_given())
         case "learning":
-            return space.learning(model, request.labelled())
+            return boundary.learning(model, request.labelled())
     raise UnsupportedError(f"the picture '{request.picture}' is of a forest, not a boundary model")

@@ -15,7 +15,7 @@ import pickle
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -32,9 +32,13 @@ from softwood_training.settings import Settings
 State = dict[str, Any]
 """Tensors, numbers and text, in lists and dictionaries."""
 
+_FORMAT = 2
+"""Raise this when any loop's state changes. A checkpoint of another format is refused."""
+_RELEASE = "the version of softwood"
+
 
 class Checkpoints:
-    """Keeps nothing, as a library should."""
+    """Keeps nothing. The estimators use this."""
 
     def begin(self, name: str) -> str:
         """Move on to the run's next loop, and give its key."""
@@ -86,8 +90,6 @@ class SavedCheckpoints(Checkpoints):
                     self._note(f"Resuming from {file}.")
                     return
             differing = self._differences(_read(found[-1])["run"])
-            if "--model" in differing:
-                differing = ["--model"]
             raise SettingError(
                 f"{found[-1]} is from a run that differs in {', '.join(differing)}: "
                 "repeat that run's command, or leave out --resume to start afresh"
@@ -117,7 +119,8 @@ class SavedCheckpoints(Checkpoints):
         draft = self._file.with_suffix(".draft")
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
+            # It holds embeddings of training rows, so only its owner may read it.
+            with open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
                 torch.save({"run": self._run, "loops": self._loops}, file)
                 file.flush()
                 os.fsync(file.fileno())
@@ -132,9 +135,9 @@ class SavedCheckpoints(Checkpoints):
             self._file.with_suffix(".draft").unlink(missing_ok=True)
 
     def _differences(self, theirs: dict[str, Any]) -> list[str]:
-        # A setting that is newer than their run was, in effect, at its default.
-        theirs = _flags(type(self._settings)()) | theirs
-        return [name for name, ours in self._run.items() if theirs.get(name) != ours]
+        differing = [name for name, ours in self._run.items() if theirs.get(name) != ours]
+        # Either of these makes the other differences meaningless.
+        return [name for name in (_RELEASE, "--model") if name in differing][:1] or differing
 
     def _found(self) -> list[Path]:
         """The newest last."""
@@ -145,10 +148,10 @@ class SavedCheckpoints(Checkpoints):
         """All that decides the model, by the names that a user knows."""
         return {
             "--model": type(self._settings).__name__,
-            **_flags(self._settings),
+            **{flag(name): value for name, value in self._settings.recorded().items()},
             "its data": [*(each and _digest(each) for each in self._data), *self._ranks.checksums],
             "the number of ranks": self._ranks.count,
-            "the version of softwood": version("softwood"),
+            _RELEASE: [version("softwood"), _FORMAT],
         }
 
     @property
@@ -161,13 +164,9 @@ class SavedCheckpoints(Checkpoints):
         return self._folder / f".checkpoint-{name}.pt"
 
 
-def _flags(settings: Settings) -> dict[str, Any]:
-    return {flag(name): value for name, value in settings.recorded().items()}
-
-
 def _digest(data: Dataset) -> str:
     digest = hashlib.sha256(repr((data.schema, data.target_schema)).encode())
-    for array in (data.values, data.labels, data.weights):
+    for array in (data.values, data.labels, data.weights, data.groups, data.times):
         if array is not None:
             digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -1,7 +1,4 @@
-"""The device and the random state that a training run works on.
-
-Independent pieces of training, on several threads.
-"""
+"""What one process trains on: its device, its random state and its threads."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +13,9 @@ from threadpoolctl import ThreadpoolController
 from softwood.errors import SettingError
 from softwood.runtime import available_threads
 from softwood_training.settings import Settings
+
+Track = Callable[[range], Iterator[int]]
+Result = TypeVar("Result")
 
 
 def check_device(device: str) -> None:
@@ -48,16 +48,12 @@ def set_random_state(states: list[torch.Tensor]) -> None:
 
 @contextmanager
 def denormals_flushed() -> Iterator[None]:
-    # Deep reaches and the moments of idle weights decay into numbers that a CPU is slow at.
+    # Deep nodes' reaches and unused weights' moments decay into denormals, which a CPU is slow at.
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
         torch.set_flush_denormal(False)
-
-
-Track = Callable[[range], Iterator[int]]
-Result = TypeVar("Result")
 
 
 class Work(NamedTuple):
@@ -83,14 +79,14 @@ def one_thread_each() -> Iterator[int]:
 
 
 def results(calls: Iterable[Callable[[], Result]], threads: int) -> list[Result]:
-    """Of these calls, which are made on up to this many threads."""
+    """The results of these calls, which are made on up to this many threads."""
     if threads <= 1:
         return [call() for call in calls]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(lambda call: call(), calls))
 
 
-def side_by_side(works: Sequence[Work], threads: int, track: Track) -> None:
+def run_concurrently(works: Sequence[Work], threads: int, track: Track) -> None:
     """Finish them all. An error or Ctrl-C stops the others.
 
     Each round goes to the work that has most left, so that the threads end together even if one
@@ -113,20 +109,20 @@ def side_by_side(works: Sequence[Work], threads: int, track: Track) -> None:
                 waiting.extend([] if share is None else [at])
 
     with ThreadPoolExecutor(max(1, threads)) as pool:
-        helpers = [pool.submit(advance, -1) for _ in range(threads - 1)]
-        for helper in helpers:
-            helper.add_done_callback(lambda ended: stop.set() if ended.exception() else None)
+        others = [pool.submit(advance, -1) for _ in range(threads - 1)]
+        for other in others:
+            other.add_done_callback(lambda ended: stop.set() if ended.exception() else None)
         try:
             for percent in track(range(1, 101)):
                 advance(whole * (1 - percent / 100) if percent < 100 else -1)
-            for helper in helpers:
-                helper.result()
+            for other in others:
+                other.result()
         finally:
             stop.set()
 
 
 @cache
 def _pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  # whose BLAS the kernels call
+    import scipy.linalg  # noqa: F401  # loads the BLAS that the kernels call, to limit it too
 
     return ThreadpoolController()

@@ -1,26 +1,19 @@
-"""What either kind of model hands over to be trained, and what a checkpoint keeps of it.
-
-Which rows each step trains on.
-
-The learning rate's schedule: a linear warm-up, and then a linear fall to zero.
-"""
+"""A job, which is a module with the loop that trains it, and the schedules that loops share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
-import torch
 from torch import nn
 
 from softwood.arrays import Ints
 from softwood_training.running.checkpoints import State
-from softwood_training.running.devices import random_state, set_random_state
 from softwood_training.running.ranks import Ranks
 
 
 class Loop(Protocol):
-    """Trains a module on one rank's rows, a few steps to a round."""
+    """Trains a module on one rank's rows, a few steps at a time. Those make one round."""
 
     rounds: int
 
@@ -46,7 +39,7 @@ Rows = TypeVar("Rows", bound=Divisible)
 
 @dataclass(frozen=True)
 class Job(Generic[Rows]):
-    """A module to train, which comes and goes on the CPU."""
+    """A module to train. It is on the CPU before and after."""
 
     name: str
     module: nn.Module
@@ -55,49 +48,6 @@ class Job(Generic[Rows]):
     rows: Rows
     cost: float = 1.0
     """In any unit, by which jobs are shared among threads and ranks."""
-
-
-class Run:
-    """A job under way in this process."""
-
-    def __init__(self, job: Job[Rows], device: str, ranks: Ranks) -> None:
-        self._module, self._device = job.module.to(device), device
-        self.loop, self.done = job.start(job.rows, ranks), 0
-
-    def advance(self) -> float:
-        """Take a round, and give the share of them that is done."""
-        self.loop.advance(self.done)
-        self.done += 1
-        return self.done / self.loop.rounds
-
-    def state(self) -> State:
-        """On the CPU, or rank 0 would receive each rank's tensors on the GPU of that number."""
-        parts = {"module": self._module.state_dict(), "loop": self.loop.state()}
-        moved = {name: _on_cpu(part) for name, part in parts.items()}
-        return {"rounds": self.done, **moved, "random": random_state(self._device)}
-
-    def restore(self, state: State | None) -> None:
-        if state:
-            self.done = state["rounds"]
-            self._module.load_state_dict(state["module"])
-            self.loop.restore(state["loop"])
-            set_random_state(state["random"])
-
-
-def balanced(costs: Sequence[float], count: int) -> list[list[int]]:
-    """The numbers of jobs with these costs, in `count` hands of about equal cost."""
-    hands: list[list[int]] = [[] for _ in range(count)]
-    for number in sorted(range(len(costs)), key=lambda at: -costs[at]):
-        min(hands, key=lambda hand: sum(costs[at] for at in hand)).append(number)
-    return hands
-
-
-def _on_cpu(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _on_cpu(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(_on_cpu, value))
-    return value.cpu() if isinstance(value, torch.Tensor) else value
 
 
 class Batches:
@@ -126,7 +76,10 @@ class Batches:
         return self._part, self._rows[step - self._steps.start]
 
 
-def rate_share(step: int, steps: int, warm_up: float = 0.1) -> float:
-    """The share of the full rate at this step, counted from 1. `warm_up` is a share of `steps`."""
+def learning_rate_factor(step: int, steps: int, warm_up: float = 0.1) -> float:
+    """A linear rise to 1 over the first `warm_up` of the steps, then a linear fall to 0.
+
+    `step` counts from 1.
+    """
     done = (step - 0.5) / steps
     return min(done / warm_up, (1 - done) / (1 - warm_up))

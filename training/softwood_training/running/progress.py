@@ -1,4 +1,4 @@
-"""How a training run tells of its progress."""
+"""Reporting the progress of a training run."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 
 
 class Progress:
-    """Says nothing, as a library should."""
+    """Reports nothing. The estimators use this."""
 
     def track(self, items: Sequence[Item], description: str) -> Iterator[Item]:
         """Go through the steps of one stage. Stages do not nest."""

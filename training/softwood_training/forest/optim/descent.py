@@ -1,9 +1,11 @@
-"""Growing the members of one recipe by gradient descent, on either schedule."""
+"""Training a forest's members by gradient descent, and joining them into one forest."""
 
 import copy
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,35 +18,47 @@ from softwood_training import networks
 from softwood_training.data.shards import Shards
 from softwood_training.forest.features import Features
 from softwood_training.forest.hyperparameters import (
-    Recipe,
+    Hyperparameters,
     batch_size,
     epochs_of,
-    rate_of,
+    learning_rate_of,
+    member_sizes,
     shrink_of,
 )
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.optim.fused import COMPILED, FusedStep
+from softwood_training.forest.optim.fused import FusedStep
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import solve_leaves
 from softwood_training.forest.optim.steps import Augmentation, AutogradStep, StepSettings
 from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.surgery import joined, on_features, used_features
 from softwood_training.running.checkpoints import State
 from softwood_training.running.devices import denormals_flushed
 from softwood_training.running.jobs import Batches, Job
+from softwood_training.running.progress import Progress
 from softwood_training.running.ranks import Ranks
+from softwood_training.running.runner import Runner
 
-BACKBONE_WIDTH = 64
-_BEHIND_BACKBONE = 0.15  # of the recipe's rate, for the trees
+_BACKBONE_WIDTH = 64
+_RATE_BEHIND_BACKBONE = 0.15  # times the usual learning rate, for the trees
 _SOLVER_ITERATIONS = 8
-_CHUNK = 256
-_ROUND = 16  # steps
-_GATE_WORK = 60  # in a step, beside its product, in features
+_CHUNK_ROWS = 256
+_STEPS_PER_ROUND = 16
+_GATE_STEP_COST = 60  # a gate's work in a step, apart from its product, counted in features
+
+
+class Member(NamedTuple):
+    """How to train one group of trees that fits the labels by itself."""
+
+    hyperparameters: Hyperparameters
+    factor: float = 1.0
+    """The calibration factor of its trial, by which its outputs are multiplied."""
 
 
 @dataclass(frozen=True)
-class Grown:
-    """A forest, with any backbone, that gives an objective's outputs."""
+class Predictor:
+    """A forest with its features and any backbone: from values to an objective's outputs."""
 
     forest: SoftForest
     backbone: nn.Module | None
@@ -58,42 +72,92 @@ class Grown:
         """The same for rows of the training table, with the features that they have in training."""
         return self._outputs(features.__getitem__, len(features))
 
+    def without_unused_bins(self) -> "Predictor":
+        """The same function, on fewer features."""
+        if self.backbone is not None:
+            return self
+        if not (unused := self.features.binned & ~used_features(self.forest)).any():
+            return self
+        forest = on_features(self.forest, np.flatnonzero(~unused))
+        return Predictor(forest, None, self.features.without(unused))
+
     @torch.no_grad()
     def _outputs(self, inputs: Callable[[slice], Floats], count: int) -> Tensor:
-        network = nn.Sequential(
-            nn.Identity() if self.backbone is None else self.backbone, self.forest
-        )
-        parts = map(inputs, chunks(count, _CHUNK))
-        return torch.cat([network(torch.from_numpy(part)) for part in parts])
+        backbone = nn.Identity() if self.backbone is None else self.backbone
+        parts = map(inputs, chunks(count, _CHUNK_ROWS))
+        return torch.cat([self.forest(backbone(torch.from_numpy(part))) for part in parts])
 
 
-def planned(
+def train_members(
+    members: Sequence[Member],
     features: Features,
     objective: Objective,
-    recipe: Recipe,
+    settings: ForestSettings,
+    progress: Progress,
+    runner: Runner,
+) -> Predictor:
+    """Train the members, and give their mean, each times its factor."""
+    width = int(np.sum(any(each.hyperparameters.bins for each in members) | ~features.binned))
+    alike = Counter(
+        (member, member_sizes(member.hyperparameters.depth, width, objective.outputs, settings)[at])
+        for at, member in enumerate(members)
+    )
+    if settings.embedding != "none" and len(alike) > 1:
+        # One backbone serves one job, so trees that do not divide evenly form a single member.
+        alike = Counter([(members[0], sum(trees for _, trees in alike.elements()))])
+    on_disk, plans, weights = runner.ranks.rows_on_disk, [], []
+    for ((chosen, factor), trees), count in alike.items():
+        # Threads gain from many jobs. A GPU, a backbone and several ranks gain from large ones.
+        jobs = count if runner.threads and runner.ranks.count == 1 else 1
+        plans += [
+            plan_members(features, objective, chosen, trees, count // jobs, settings, on_disk)
+            for _ in range(jobs)
+        ]
+        weights += [factor * count / jobs / alike.total()] * jobs
+        epochs = epochs_of(chosen, len(features) + on_disk, settings)
+        progress.note(
+            f"{trees * count} tree{'s' * (trees * count > 1)}: depth {chosen.depth}, "
+            f"sparsity {chosen.sparsity:g}, {epochs} epochs{', bins' * chosen.bins}"
+        )
+    track = partial(progress.track, description="Training")
+    runner.train([job for _, job in plans], settings, track)
+
+    forests = []
+    for trained, _ in plans:
+        if trained.backbone is not None:
+            return replace(trained, forest=joined([trained.forest], weights))
+        present = trained.features.binned.any() | ~features.binned
+        forests.append(on_features(trained.forest, np.where(present, present.cumsum() - 1, -1)))
+    return Predictor(joined(forests, weights), None, features)
+
+
+def plan_members(
+    features: Features,
+    objective: Objective,
+    hyperparameters: Hyperparameters,
     trees: int,
     members: int,
     settings: ForestSettings,
     rows_on_disk: int = 0,
-) -> tuple[Grown, "Job[TrainingRows]"]:
-    """`members` groups of `trees` trees, and the job that trains each to fit the labels alone."""
-    features = features if recipe.bins else features.plain
+) -> tuple[Predictor, "Job[TrainingRows]"]:
+    """An untrained forest of `members` groups of `trees` trees, and the job that trains it."""
+    features = features if hyperparameters.bins else features.plain
     backbone = _backbone(features, settings)
 
     random = np.random.default_rng(int(torch.randint(2**62, ())))
-    sample = torch.from_numpy(features[random.permutation(len(features))[:_CHUNK]])
+    sample = torch.from_numpy(features[random.permutation(len(features))[:_CHUNK_ROWS]])
     embedded = sample if backbone is None else _embedded(backbone, sample)
     forest = SoftForest(
         embedded.shape[1],
         objective.outputs,
         trees * members,
-        recipe.depth,
+        hyperparameters.depth,
         gates=settings.gates,
         leaves=settings.leaves,
         gain=objective.loss.gain,
     )
     if backbone is None:
-        _start_gates(forest, sample, torch.from_numpy(features.binned))
+        _initialise_gates(forest, sample, torch.from_numpy(features.binned))
 
     monotone = None
     if settings.directions:
@@ -101,17 +165,24 @@ def planned(
         monotone.project(forest)
 
     rows = len(features) + rows_on_disk
-    step = _step_settings(recipe, rows, settings)
-    seed, epoch = int(random.integers(2**62)), rows // step.batch
-    descent = DescentSettings(members, step, epoch, seed, recipe.noise, settings.shift, monotone)
-    job = Job(
-        f"{members} x {trees} trees of {recipe}",
-        nn.ModuleList([forest] if backbone is None else [forest, backbone]),
-        partial(Descent, forest, backbone, descent),
-        TrainingRows(features, objective),
-        cost=step.steps * forest.trees.gates * (_GATE_WORK + forest.in_features),
+    step = _step_settings(hyperparameters, rows, settings)
+    descent = _DescentSettings(
+        members=members,
+        step=step,
+        steps_per_epoch=rows // step.batch,
+        seed=int(random.integers(2**62)),
+        noise=hyperparameters.noise,
+        shift=settings.shift,
+        monotone=monotone,
     )
-    return Grown(forest, backbone, features), job
+    job = Job(
+        f"{members} x {trees} trees of {hyperparameters}",
+        nn.ModuleList([forest] if backbone is None else [forest, backbone]),
+        partial(_Descent, forest, backbone, descent),
+        TrainingRows(features, objective),
+        cost=step.steps * forest.trees.gates * (_GATE_STEP_COST + forest.in_features),
+    )
+    return Predictor(forest, backbone, features), job
 
 
 @dataclass(frozen=True)
@@ -135,27 +206,26 @@ class TrainingRows:
 
 
 @dataclass(frozen=True)
-class DescentSettings:
+class _DescentSettings:
     """What is the same on every rank."""
 
     members: int
     step: StepSettings
-    epoch: int
-    """In steps."""
+    steps_per_epoch: int
     seed: int
     noise: float
     shift: int
     monotone: Monotone | None
 
 
-class Descent:
+class _Descent:
     """The forest's `jobs.Loop`."""
 
     def __init__(
         self,
         forest: SoftForest,
         backbone: nn.Module | None,
-        settings: DescentSettings,
+        settings: _DescentSettings,
         rows: TrainingRows,
         ranks: Ranks,
     ) -> None:
@@ -163,71 +233,51 @@ class Descent:
         self._ranks, self._features = ranks, rows.features
         self._device = forest.leaves.value.device
         self._objective = rows.objective.to(self._device)
-        step = replace(settings.step, batch=ranks.part(settings.step.batch))
+        step = replace(settings.step, batch=ranks.batch_share(settings.step.batch))
         kinds = forest.gate_kind, forest.leaf_kind, self._device.type
         self._step = (
-            FusedStep(forest, settings.members, step)
+            FusedStep(forest, settings.members, step, ranks)
             if backbone is None and kinds == ("linear", "constant", "cpu")
             else AutogradStep(forest, backbone, settings.members, step, ranks)
         )
-        self._random = random = np.random.default_rng(settings.seed)
-        noise, shift = settings.noise, settings.shift
-        self._augment = Augmentation(self._features, noise, step.batch, shift, random)
-        # On a tour every rank has the rows that are in memory, and serves its share of them.
-        self._own = np.arange(len(rows))
-        if ranks.stops > 1:
-            order = np.random.default_rng(settings.seed).permutation(self._own)
-            self._own = order[ranks.stop :: ranks.stops]
-        sizes = [len(self._own), *(ranks.shards.sizes if ranks.shards else [])]
-        self._batches = Batches(sizes, step.batch, settings.seed)
-        self._drawn = [0] * ranks.stops  # batches, at each stop
-        self._part = lru_cache(maxsize=1)(partial(rows.part, ranks.shards, self._device))
-        self.rounds = -(-step.steps // _ROUND)
-        # Whether nothing has to be done in Python between one step and the next.
-        self._unbroken = (
-            type(self._objective.loss) in COMPILED
-            and (self._features.is_kept and step.leaves)
-            and not (ranks.shards or settings.monotone or settings.shift)
+        self._random = np.random.default_rng(settings.seed)
+        self._augment = Augmentation(
+            self._features, settings.noise, step.batch, settings.shift, self._random
         )
+        sizes = [len(rows), *(ranks.shards.sizes if ranks.shards else [])]
+        self._batches = Batches(sizes, step.batch, settings.seed)
+        self._part = lru_cache(maxsize=1)(partial(rows.part, ranks.shards, self._device))
+        self.rounds = -(-step.steps // _STEPS_PER_ROUND)
         if backbone is not None:
             backbone.train()
 
     def advance(self, number: int) -> None:
         settings = self._settings
-        steps = range(settings.step.steps)[number * _ROUND :][:_ROUND]
-        elsewhere = steps.start - self._drawn[self._ranks.stop]
-        self._drawn[self._ranks.stop] += len(steps)
         with denormals_flushed(), torch.enable_grad():
-            if self._unbroken and isinstance(self._step, FusedStep):
-                batches = self._own[np.stack([self._batches[at - elsewhere][1] for at in steps])]
-                self._step.several(self._features[:], self._objective, batches, self._augment)
-                return
-            for taken in steps:
-                if taken % settings.epoch == 0:
-                    self._solve()
-                at, rows = self._batches[taken - elsewhere]
-                part, rows = self._part(at), rows if at else self._own[rows]
+            for step in range(settings.step.steps)[number * _STEPS_PER_ROUND :][:_STEPS_PER_ROUND]:
+                if step % settings.steps_per_epoch == 0:
+                    self._solve_leaves()
+                at, rows = self._batches[step]
+                part = self._part(at)
                 self._step(self._augment(part.features[rows]), part.objective, rows)
                 if settings.monotone:
                     settings.monotone.project(self._forest)
 
     def finish(self) -> None:
         with denormals_flushed():
-            self._solve()
+            self._solve_leaves()
         if self._backbone is not None:
             self._backbone.eval()
 
     def state(self) -> State:
-        random = self._random.bit_generator.state
-        return {"step": self._step.state(), "random": random, "drawn": list(self._drawn)}
+        return {"step": self._step.state(), "random": self._random.bit_generator.state}
 
     def restore(self, state: State) -> None:
         self._step.restore(state["step"])
         self._random.bit_generator.state = state["random"]
-        self._drawn = list(state.get("drawn", [state["step"]["taken"]] * self._ranks.stops))
 
-    def _solve(self) -> None:
-        if self._settings.step.leaves:
+    def _solve_leaves(self) -> None:
+        if self._settings.step.train_leaves:
             return
         backbone = nn.Identity() if self._backbone is None else self._backbone
 
@@ -252,10 +302,10 @@ def _backbone(features: Features, settings: ForestSettings) -> nn.Module | None:
     if isinstance(settings.embedding, nn.Module):
         return copy.deepcopy(settings.embedding)
     if settings.embedding == "mlp":
-        return networks.mlp(len(features.binned), BACKBONE_WIDTH, 256, dropout=0.1)
+        return networks.mlp(len(features.binned), _BACKBONE_WIDTH, 256, dropout=0.1)
     if settings.embedding == "cnn" and (image := features.schema.image):
         shape = image.height, image.width, image.channels
-        return networks.cnn(shape, BACKBONE_WIDTH, dropout=0.1)
+        return networks.cnn(shape, _BACKBONE_WIDTH, dropout=0.1)
     return None
 
 
@@ -272,7 +322,7 @@ def _embedded(backbone: nn.Module, sample: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _start_gates(forest: SoftForest, sample: Tensor, binned: Tensor) -> None:
+def _initialise_gates(forest: SoftForest, sample: Tensor, binned: Tensor) -> None:
     """Start smooth: no weight on a bin, and logits of about 1 that turn inside the data."""
     weight = forest.gates.weight.flatten(0, -2)
     weight[:, binned] = 0
@@ -281,12 +331,12 @@ def _start_gates(forest: SoftForest, sample: Tensor, binned: Tensor) -> None:
     forest.gates.bias.view(-1).copy_((weight * points).sum(dim=1) / -2)
 
 
-def _step_settings(recipe: Recipe, rows: int, settings: ForestSettings) -> StepSettings:
-    batch = batch_size(rows, settings)
+def _step_settings(chosen: Hyperparameters, rows: int, settings: ForestSettings) -> StepSettings:
+    batch, rate = batch_size(rows, settings), learning_rate_of(chosen, rows)
     return StepSettings(
-        steps=epochs_of(recipe, rows, settings) * (rows // batch),
+        steps=epochs_of(chosen, rows, settings) * (rows // batch),
         batch=batch,
-        rate=rate_of(recipe, rows) * (1 if settings.embedding == "none" else _BEHIND_BACKBONE),
-        shrink=shrink_of(recipe.sparsity, rows, settings),
-        leaves=settings.schedule == "joint",
+        learning_rate=rate * (1 if settings.embedding == "none" else _RATE_BEHIND_BACKBONE),
+        shrink=shrink_of(chosen.sparsity, rows, settings),
+        train_leaves=settings.schedule == "joint",
     )

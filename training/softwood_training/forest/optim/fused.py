@@ -1,199 +1,104 @@
-"""The training step of the default forest on a CPU, with the trees' gradient written by hand.
+"""The training step of the default forest on a CPU, with backpropagation written by hand.
 
 It takes the same step as `steps.AutogradStep`. A small forest's arithmetic costs less than
-autograd's bookkeeping, so the search for settings is several times faster this way. It needs no
-GIL, so that threads can train side by side.
-
-The commonest losses' gradients as a kernel, so that a whole round of steps can be one call.
+autograd's bookkeeping, so the hyperparameter search is several times faster this way. The kernels
+release the GIL, so that members can train on several threads.
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 
 from softwood.arrays import Floats, Ints, kernel
-from softwood_training.forest.losses.log_loss import Logistic, Softmax
-from softwood_training.forest.losses.regression import SquaredError
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.optim.steps import BETAS, EPSILON, RELIEF, Augmentation, StepSettings
+from softwood_training.forest.optim.steps import BETAS, EPSILON, SHRINK_FALLOFF, StepSettings
 from softwood_training.running.checkpoints import State
-
-_SQUARED, _LOGISTIC, _SOFTMAX = range(3)
-COMPILED: dict[type, int] = {SquaredError: _SQUARED, Logistic: _LOGISTIC, Softmax: _SOFTMAX}
-"""Any other loss is asked for its `gradient` at each step."""
-
-
-@kernel(reorder=True, inline=True)
-def decay(x: np.float32) -> np.float32:
-    """exp(-x) for |x| up to 16, as exp(-x / 32) ** 32 by its series, which is vectorised."""
-    one, limit = np.float32(1), np.float32(16)
-    x = min(max(x, -limit), limit) * np.float32(-1 / 32)
-    tail = np.float32(1 / 6) + x * (np.float32(1 / 24) + x * np.float32(1 / 120))
-    power = one + x * (one + x * (np.float32(1 / 2) + x * tail))
-    for _ in range(5):
-        power *= power
-    return power
-
-
-@kernel(reorder=True, inline=True)
-def sigmoid(logit: np.float32) -> np.float32:
-    return np.float32(1) / (np.float32(1) + decay(logit))
-
-
-@kernel(reorder=True)
-def gradient(loss: int, outputs: Floats, labels: Floats, rows: Ints) -> None:
-    """Turn (outputs, rows) into their slopes. `labels` is (all rows, targets), a class its code."""
-    if loss == _SOFTMAX:
-        _softmax(outputs)
-        for at, row in enumerate(rows):
-            outputs[int(labels[row, 0]), at] -= 1
-        return
-    for output in range(len(outputs)):
-        values = outputs[output]
-        if loss == _LOGISTIC:
-            for at in range(len(rows)):
-                values[at] = sigmoid(values[at])
-        for at, row in enumerate(rows):
-            values[at] -= labels[row, output]
-
-
-@kernel(reorder=True)
-def _softmax(logits: Floats) -> None:
-    classes, rows = logits.shape
-    tops, totals = logits[0].copy(), np.zeros(rows, np.float32)
-    for code in range(classes):
-        for row in range(rows):
-            tops[row] = max(tops[row], logits[code, row])
-    for code in range(classes):
-        for row in range(rows):
-            logits[code, row] = odds = decay(tops[row] - logits[code, row])
-            totals[row] += odds
-    for code in range(classes):
-        for row in range(rows):
-            logits[code, row] /= totals[row]
+from softwood_training.running.jobs import learning_rate_factor
+from softwood_training.running.ranks import ALONE, Ranks
 
 
 class FusedStep:
     """For linear gates and constant leaves. It changes the forest's parameters in place."""
 
-    def __init__(self, forest: SoftForest, members: int, settings: StepSettings) -> None:
-        trees, self._settings, self._taken = forest.trees, settings, 0
-        self._gain = np.float32(forest.tree_weight * members)
+    def __init__(
+        self, forest: SoftForest, members: int, settings: StepSettings, ranks: Ranks = ALONE
+    ) -> None:
+        trees, self._settings, self._ranks, self._taken = forest.trees, settings, ranks, 0
+        gain = np.float32(forest.tree_weight * members)
 
         weight, bias, leaves = parameters = [each.detach().numpy() for each in forest.parameters()]
-        slopes = np.zeros_like(weight), np.zeros_like(bias), np.zeros_like(leaves)
-        self._states = tuple(
-            (each.reshape(-1), slope.reshape(-1), *np.zeros((2, each.size), dtype=np.float32))
-            for each, slope in zip(parameters, slopes, strict=True)
-        )[: 3 if settings.leaves else 2]
+        # All gradients are views of one tensor, so that ranks can sum them in one message.
+        self._gradient = torch.zeros(sum(each.size for each in parameters), dtype=torch.float32)
+        flat = np.split(self._gradient.numpy(), [weight.size, weight.size + bias.size])
+        gradients = flat[0].reshape(weight.shape), flat[1], flat[2].reshape(leaves.shape)
+        self._adam_states = tuple(
+            (each.reshape(-1), gradient, *np.zeros((2, each.size), dtype=np.float32))
+            for each, gradient in zip(parameters, flat, strict=True)
+        )[: 3 if settings.train_leaves else 2]
 
         # Members' leaves alternate. Renumbered, each member's are one block of `reach`.
         nodes = np.arange(trees.nodes)
         nodes[trees.gates :] = nodes[trees.gates :].reshape(members, -1).T.ravel()
-        # torch starts an array on a cache line, which NumPy does not.
-        gates = torch.empty(trees.gates, settings.batch, dtype=torch.float32).numpy()
-        reach, pull = torch.ones(2, trees.nodes, settings.batch, dtype=torch.float32).numpy()
-        self._outputs = np.empty((members, leaves.shape[1], settings.batch), dtype=np.float32)
         # Tree by tree, so that a child finds its parent's reach still in the cache.
         order = np.argsort(np.arange(trees.gates) % len(trees.roots), kind="stable")
         links = np.column_stack([order, nodes[trees.left[order]], nodes[trees.right[order]]])
-        shared = links, leaves, gates, reach, self._outputs
-        self._forward = partial(_forward, *shared, weight, bias, self._gain)
-        self._backward = partial(_backward, *shared, pull, *slopes, self._states, self._gain)
-        self._inputs = torch.empty(settings.batch, forest.in_features, dtype=torch.float32).numpy()
+        # torch starts an array on a cache line, which NumPy does not.
+        gates = torch.empty(trees.gates, settings.batch, dtype=torch.float32).numpy()
+        reach, reach_gradient = torch.ones(2, trees.nodes, settings.batch).float().numpy()
+        self._outputs = np.empty((members, leaves.shape[1], settings.batch), dtype=np.float32)
+        shared = links, leaves, gain, gates, reach, self._outputs
+        self._forward = partial(_forward, *shared, weight, bias)
+        self._backward = partial(_backward, *shared, reach_gradient, *gradients)
 
     def __call__(self, features: Floats, objective: Objective, rows: Ints) -> None:
         labels, weights, prior = objective.arrays
         self._forward(prior, features)
         for outputs in self._outputs:
             outputs[:] = objective.loss.gradient(outputs, labels[rows])
-        self._backward(weights[rows], features, *self._next_rates())
+        self._backward(weights[rows], features)
+        self._ranks.all_reduce(self._gradient)
 
-    def several(
-        self, features: Floats, objective: Objective, batches: Ints, augmentation: Augmentation
-    ) -> None:
-        """A step on each of `batches`, (steps, rows) of `features`, for a `COMPILED` loss.
-
-        Threads that came back for the GIL at every step would lose a quarter of their time.
-        """
-        arrays = objective.label_table, *objective.arrays[1:]
-        noise = augmentation.pool, augmentation.windows(len(batches))
-        rates = np.array([self._next_rates() for _ in batches])
-        loss, both = COMPILED[type(objective.loss)], (self._forward.args, self._backward.args)
-        _steps(*both, loss, arrays, features, batches, *noise, rates, self._inputs)
-
-    def _next_rates(self) -> tuple[float, float, float]:
-        """As `_adam` takes them."""
         self._taken += 1
-        rate = self._settings.rate * self._settings.share(self._taken)
+        settings = self._settings
+        rate = settings.learning_rate * learning_rate_factor(self._taken, settings.steps)
         first, second = 1 / (1 - BETAS[0] ** self._taken), 1 / (1 - BETAS[1] ** self._taken)
-        return rate * first, second, rate * self._settings.shrink
+        _update(self._adam_states, rate * first, second, rate * settings.shrink)
 
     def state(self) -> State:
-        moments = [torch.from_numpy(np.stack(each[2:])) for each in self._states]
+        moments = [torch.from_numpy(np.stack(each[2:])) for each in self._adam_states]
         return {"taken": self._taken, "moments": moments}
 
     def restore(self, state: State) -> None:
         self._taken = state["taken"]
-        for (_, _, means, squares), moments in zip(self._states, state["moments"], strict=True):
+        for (*_, means, squares), moments in zip(self._adam_states, state["moments"], strict=True):
             means[:], squares[:] = moments.numpy()
-
-
-@kernel(reorder=True)
-def _steps(
-    forward: tuple[Ints, Floats, Floats, Floats, Floats, Floats, Floats, np.float32],
-    backward: tuple[Ints, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Any, Any],
-    loss: int,
-    objective: tuple[Floats, Floats, Floats],
-    features: Floats,
-    batches: Ints,
-    noise: Floats,
-    windows: Ints,
-    rates: Floats,
-    inputs: Floats,
-) -> None:
-    """`forward` and `backward` are the first arguments of those kernels."""
-    labels, weights, prior = objective
-    outputs = forward[4]
-    for step in range(len(batches)):
-        rows = batches[step]
-        for at, row in enumerate(rows):
-            given, taken = features[row], inputs[at]
-            for feature in range(len(given)):
-                taken[feature] = given[feature]
-            if len(noise):
-                added = noise[windows[step] + at]
-                for feature in range(len(given)):
-                    taken[feature] += added[feature]
-        _forward(*forward, prior, inputs)
-        for member in range(len(outputs)):
-            gradient(loss, outputs[member], labels, rows)
-        _backward(*backward, weights[rows], inputs, rates[step, 0], rates[step, 1], rates[step, 2])
 
 
 @kernel(reorder=True)
 def _forward(
     links: Ints,
     leaves: Floats,
+    gain: np.float32,
     gates: Floats,
     reach: Floats,
     outputs: Floats,
     weight: Floats,
     bias: Floats,
-    gain: np.float32,
     prior: Floats,
     features: Floats,
 ) -> None:
-    """Fill in `outputs`, (members, outputs, rows). `links` lists each gate with its children."""
+    """Fill in `gates`, `reach` and `outputs`, which is (members, outputs, rows).
+
+    `links` is (gates, 3): each gate with its children, parents first. Rows are on the last axis.
+    """
     np.dot(weight, features.T, gates)
-    _descend(links, bias, gates, reach)
+    _route(links, bias, gates, reach)
     members = len(outputs)
-    ends = reach[len(gates) :].reshape(members, -1, len(features))
+    leaf_reach = reach[len(gates) :].reshape(members, -1, len(features))
     for member in range(members):
-        np.dot((leaves[member::members] * gain).T, ends[member], outputs[member])
+        np.dot((leaves[member::members] * gain).T, leaf_reach[member], outputs[member])
         for output, sums in enumerate(outputs[member]):
             sums += prior[output, 0]
 
@@ -202,90 +107,95 @@ def _forward(
 def _backward(
     links: Ints,
     leaves: Floats,
+    gain: np.float32,
     gates: Floats,
     reach: Floats,
-    misses: Floats,
-    pull: Floats,
-    weight_slope: Floats,
-    bias_slope: Floats,
-    leaf_slope: Floats,
-    states: tuple[Any, ...],
-    gain: np.float32,
-    weights: Floats,
+    output_gradient: Floats,
+    reach_gradient: Floats,
+    weight_gradient: Floats,
+    bias_gradient: Floats,
+    leaf_gradient: Floats,
+    row_weights: Floats,
     features: Floats,
-    rate: float,
-    boost: float,
-    shrink: float,
 ) -> None:
-    """Fill in the slopes, from `misses`, those of the outputs, and move the parameters."""
-    members = len(misses)
-    ends = reach[len(gates) :].reshape(members, -1, len(features))
-    pulls = pull[len(gates) :].reshape(ends.shape)
+    """Backpropagate the gradient of the outputs to the weights, biases and leaves."""
+    members = len(output_gradient)
+    leaf_reach = reach[len(gates) :].reshape(members, -1, len(features))
+    leaf_reach_gradient = reach_gradient[len(gates) :].reshape(leaf_reach.shape)
     for member in range(members):
-        for each in misses[member]:
+        gradient = output_gradient[member]
+        for each in gradient:
             for row in range(len(each)):
-                each[row] *= weights[row] * gain
-        slopes = np.dot(ends[member], misses[member].T)
-        for leaf, output in np.ndindex(slopes.shape):
-            leaf_slope[member + leaf * members, output] = slopes[leaf, output]
-        np.dot(leaves[member::members].copy(), misses[member], pulls[member])
-    _ascend(links, gates, reach, pull, bias_slope)
-    np.dot(gates, features, weight_slope)
-    for values, slopes, means, squares in states:
-        _adam(values, slopes, means, squares, rate, boost, shrink)
-        shrink = 0.0  # only the first parameter, the gates' weights, is shrunk
+                each[row] *= row_weights[row] * gain
+        own = np.dot(leaf_reach[member], gradient.T)
+        for leaf, output in np.ndindex(own.shape):
+            leaf_gradient[member + leaf * members, output] = own[leaf, output]
+        np.dot(leaves[member::members].copy(), gradient, leaf_reach_gradient[member])
+    _route_backward(links, gates, reach, reach_gradient, bias_gradient)
+    np.dot(gates, features, weight_gradient)
 
 
 @kernel(reorder=True)
-def _descend(links: Ints, bias: Floats, gates: Floats, reach: Floats) -> None:
+def _route(links: Ints, bias: Floats, gates: Floats, reach: Floats) -> None:
     """Turn `gates` from weighted sums into probabilities, and fill in `reach` below the roots."""
     for at in range(len(links)):
         gate, left, right = links[at, 0], links[at, 1], links[at, 2]
-        turn, offset = gates[gate], bias[gate]
-        for row in range(len(turn)):
-            turn[row] = sigmoid(turn[row] + offset)
+        probability, offset = gates[gate], bias[gate]
+        for row in range(len(probability)):
+            probability[row] = _sigmoid(probability[row] + offset)
         here, low, high = reach[gate], reach[left], reach[right]
-        for row in range(len(turn)):
-            share = here[row] * turn[row]
+        for row in range(len(probability)):
+            share = here[row] * probability[row]
             low[row], high[row] = here[row] - share, share
 
 
 @kernel(reorder=True)
-def _ascend(links: Ints, gates: Floats, reach: Floats, pull: Floats, bias: Floats) -> None:
-    """Average the leaves' `pull` upward, as pointwise node values are, and leave the slopes of
-    the logits in `gates` and their sums in `bias`.
-    """
+def _route_backward(
+    links: Ints, gates: Floats, reach: Floats, reach_gradient: Floats, bias_gradient: Floats
+) -> None:
+    """Carry `reach_gradient` up from the leaves, and leave the logits' gradient in `gates`."""
     for at in range(len(links) - 1, -1, -1):
         gate, left, right = links[at, 0], links[at, 1], links[at, 2]
-        turn, mass = gates[gate], reach[right]
-        here, low, high = pull[gate], pull[left], pull[right]
+        probability, right_reach = gates[gate], reach[right]
+        here, low, high = reach_gradient[gate], reach_gradient[left], reach_gradient[right]
         total = np.float32(0)
-        for row in range(len(turn)):
-            mean = low[row] + turn[row] * (high[row] - low[row])
-            slope = mass[row] * (high[row] - mean)
-            here[row], turn[row] = mean, slope
-            total += slope
-        bias[gate] = total
+        for row in range(len(probability)):
+            mean = low[row] + probability[row] * (high[row] - low[row])
+            gradient = right_reach[row] * (high[row] - mean)
+            here[row], probability[row] = mean, gradient
+            total += gradient
+        bias_gradient[gate] = total
+
+
+@kernel(reorder=True, inline=True)
+def _sigmoid(logit: np.float32) -> np.float32:
+    """It takes exp(-x) as exp(-x / 32) ** 32, by a series that vectorises, for |x| up to 16."""
+    one, limit = np.float32(1), np.float32(16)
+    x = min(max(logit, -limit), limit) * np.float32(-1 / 32)
+    tail = np.float32(1 / 6) + x * (np.float32(1 / 24) + x * np.float32(1 / 120))
+    power = one + x * (one + x * (np.float32(1 / 2) + x * tail))
+    for _ in range(5):
+        power *= power
+    return one / (one + power)
 
 
 @kernel(reorder=True)
-def _adam(
-    values: Floats,
-    slopes: Floats,
-    means: Floats,
-    squares: Floats,
+def _update(
+    states: tuple[tuple[Floats, ...], ...],
     rate: float,
-    boost: float,
+    square_correction: float,
     shrink: float,
 ) -> None:
-    """`rate` includes the correction for the means' start at 0; `boost` is that for the squares."""
+    """An Adam step on each parameter. `rate` includes the bias correction of the first moment."""
     single = np.float32
-    for at in range(len(values)):
-        slope = slopes[at]
-        mean = means[at] + single(1 - BETAS[0]) * (slope - means[at])
-        square = squares[at] + single(1 - BETAS[1]) * (slope * slope - squares[at])
-        means[at], squares[at] = mean, square
-        spread = np.sqrt(square * single(boost)) + single(EPSILON)
-        value = values[at] - single(rate) * mean / spread
-        most = single(shrink) / (single(1) + single(RELIEF) * abs(value))
-        values[at] = value - min(max(value, -most), most)
+    for values, gradients, means, squares in states:
+        for at in range(len(values)):
+            gradient = gradients[at]
+            mean = means[at] + single(1 - BETAS[0]) * (gradient - means[at])
+            square = squares[at] + single(1 - BETAS[1]) * (gradient * gradient - squares[at])
+            means[at], squares[at] = mean, square
+            spread = np.sqrt(square * single(square_correction)) + single(EPSILON)
+            value = values[at] - single(rate) * mean / spread
+            most = single(shrink) / (single(1) + single(SHRINK_FALLOFF) * abs(value))
+            values[at] = value - min(max(value, -most), most)
+        shrink = 0.0  # only the first parameter, the gates' weights, is shrunk

@@ -1,4 +1,4 @@
-"""Monotone constraints: the form that guarantees them, and the way back to it after a step.
+"""Monotone constraints: the form that guarantees them, and the projection onto that form.
 
 A node's value is `(1 - h) * left + h * right`. So it rises in a feature, for every input, if both
 children do and its gate ignores the feature. It also rises if no gate from it down has a negative
@@ -18,8 +18,8 @@ from softwood.labels import TargetSchema
 from softwood.schema import Schema
 from softwood_training.forest.module import SoftForest
 
-SORTED_DEPTH = 2
-"""Of the sorted subtrees. The gates above them pick, by the free columns, how steep a row's is."""
+_SORTED_DEPTH = 2
+"""The depth of the sorted subtrees. The gates above them read only unconstrained columns."""
 
 
 def oriented(monotone: Mapping[str, int], target_schema: TargetSchema) -> dict[str, int]:
@@ -43,7 +43,7 @@ class Monotone:
     @classmethod
     def for_new(cls, trees: Trees, schema: Schema, directions: Mapping[str, int]) -> "Monotone":
         """`directions` says by column, with 1 or -1, how the outputs go as the column rises."""
-        low = trees.depth[: trees.gates] >= trees.depth.max() - SORTED_DEPTH
+        low = trees.depth[: trees.gates] >= trees.depth.max() - _SORTED_DEPTH
         return cls(trees, _bounds(schema, directions), low)
 
     @classmethod
@@ -77,12 +77,12 @@ class Monotone:
         table = self._by_subtree(leaves, 0)
         return self._by_leaf(table.diff(dim=1, prepend=torch.zeros_like(table[:, :1])))
 
-    def climbed(self, steps: Tensor) -> Tensor:
+    def from_steps(self, steps: Tensor) -> Tensor:
         """The leaves that have these `steps`."""
         return self._by_leaf(self._by_subtree(steps, 0).cumsum(dim=1))
 
-    def above(self, amounts: Tensor) -> Tensor:
-        """Each leaf's amount with those to its right: the transpose of `climbed`."""
+    def sum_to_right(self, amounts: Tensor) -> Tensor:
+        """Each leaf's amount plus those to its right: the transpose of `from_steps`."""
         return self._by_leaf(self._by_subtree(amounts, 0).flip(1).cumsum(dim=1).flip(1))
 
     def least_steps(self, outputs: int) -> Floats:

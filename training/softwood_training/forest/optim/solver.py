@@ -20,7 +20,7 @@ from softwood_training.forest.surgery import rescale
 from softwood_training.running.ranks import ALONE, Ranks
 
 _CHUNK = 1 << 19  # reaches and features at a time
-_KEPT = 1 << 27  # up to this many are kept between iterations, and more are recomputed
+_MAX_CACHED = 1 << 27  # reaches and features between iterations; more are recomputed
 _REFIT_ITERATIONS = 100
 
 
@@ -71,57 +71,59 @@ def solve_leaves(
                 reach = leaf_reach(forest.trees, forest.gates(part).sigmoid())
             yield rows, part, reach
 
-    kept = list(routed()) if count * pairs <= _KEPT else None
+    cached = list(routed()) if count * pairs <= _MAX_CACHED else None
     # Leaves differ in mass by orders of magnitude; dividing that out saves most iterations.
-    mass = sum(reach.square() @ objective.weights[rows] for rows, _, reach in kept or routed())
-    bend = ranks.summed(torch.as_tensor(mass)) * gain**2 * objective.loss.curvature
-    # The slopes of a leaf share among its features the freedom that its constant has.
+    mass = sum(reach.square() @ objective.weights[rows] for rows, _, reach in cached or routed())
+    curvature = ranks.all_reduce(torch.as_tensor(mass)) * gain**2 * objective.loss.curvature
+    # A leaf's weights on the features together get the prior variance of its constant.
     spread = [1, forest.in_features][: len(parameters)]
-    penalty = _per_leaf(parameters, [torch.full_like(bend, ridge * each) for each in spread])
-    bends = _per_leaf(parameters, [bend] * len(parameters)) + penalty
+    penalty = _per_leaf(parameters, [torch.full_like(curvature, ridge * each) for each in spread])
+    diagonal = _per_leaf(parameters, [curvature] * len(parameters)) + penalty
 
     def stepwise(change: Callable[[Monotone, Tensor], Tensor], vector: Tensor) -> Tensor:
         return change(monotone, vector.view_as(parameters[0])).flatten() if monotone else vector
 
-    unit = stepwise(Monotone.above, bends).rsqrt()
+    unit = stepwise(Monotone.sum_to_right, diagonal).rsqrt()
 
     def place(point: Floats) -> Tensor:
         vector = torch.tensor(point, dtype=unit.dtype, device=unit.device) * unit
-        vector = stepwise(Monotone.climbed, vector)
+        vector = stepwise(Monotone.from_steps, vector)
         for each, part in zip(parameters, vector.split(sizes), strict=True):
             each.detach().copy_(part.view_as(each))
         return vector
 
-    def loss_and_slope(point: Floats) -> tuple[float, Floats]:
+    def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
         vector = place(point)
         own = penalty / ranks.count
-        total, slope = (own @ vector.square()).double() / 2, own * vector
-        for rows, part, reach in kept or routed():
+        total, gradient = (own @ vector.square()).double() / 2, own * vector
+        for rows, part, reach in cached or routed():
             outputs = forest.leaves.mixed_by_member(reach, part, members) * gain
             loss = objective(outputs, rows)
             total += loss.detach()
-            slope += torch.cat([each.reshape(-1) for each in torch.autograd.grad(loss, parameters)])
-        value, slope = float(ranks.summed(total)), stepwise(Monotone.above, ranks.summed(slope))
-        return value, (slope * unit).double().cpu().numpy()
+            parts = torch.autograd.grad(loss, parameters)
+            gradient += torch.cat([each.reshape(-1) for each in parts])
+        value = float(ranks.all_reduce(total))
+        gradient = stepwise(Monotone.sum_to_right, ranks.all_reduce(gradient))
+        return value, (gradient * unit).double().cpu().numpy()
 
-    # Only rank 0 searches. Searches on unlike processors could part ways, and then wait forever.
+    # Only rank 0 searches. On different processors, searches could diverge and deadlock.
     start = stepwise(Monotone.steps, parameters_to_vector(parameters).detach())
     point: Floats = (start / unit).double().cpu().numpy()
     if ranks.number == 0:
         limits = {"maxiter": iterations, "maxfun": 2 * iterations}
         point = minimize(
-            lambda at: loss_and_slope(ranks.told(at)),
+            lambda at: loss_and_gradient(ranks.broadcast(at)),
             point,
             jac=True,
             method="L-BFGS-B",
             bounds=monotone and Bounds(monotone.least_steps(forest.out_features)),
             options=limits,
         ).x
-        ranks.told(None)
+        ranks.broadcast(None)
     else:
-        while (asked := ranks.told(point)) is not None:
-            loss_and_slope(asked)
-    place(ranks.told(point))
+        while (asked := ranks.broadcast(point)) is not None:
+            loss_and_gradient(asked)
+    place(ranks.broadcast(point))
     if monotone:
         monotone.project(forest)  # a GPU's running sum may round downward
 

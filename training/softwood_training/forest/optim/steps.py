@@ -1,7 +1,4 @@
-"""One step of gradient descent: Adam on a one-cycle schedule, then a pull toward sparse gates.
-
-What is done to a batch before a step: noise on its numbers, and shifts of its pictures.
-"""
+"""One step of gradient descent: augment a batch, take an Adam step, and shrink gate weights."""
 
 import math
 from dataclasses import dataclass
@@ -17,33 +14,30 @@ from softwood_training.forest.features import Features
 from softwood_training.forest.module import SoftForest, leaf_reach
 from softwood_training.forest.objective import Objective
 from softwood_training.running.checkpoints import State
-from softwood_training.running.jobs import rate_share
+from softwood_training.running.jobs import learning_rate_factor
 from softwood_training.running.ranks import ALONE, Ranks
 
 BETAS = (0.9, 0.99)
 EPSILON = 1e-8
-RELIEF = 3.0
-"""A weight of 1 / RELIEF is shrunk half as hard as one near 0, so that gates can become sharp."""
+SHRINK_FALLOFF = 3.0
+"""A weight of 1 / SHRINK_FALLOFF is shrunk half as hard as one near 0, so gates can get sharp."""
 
 _BACKBONE_RATE = 0.004
 _BACKBONE_DECAY = 0.05
-_SLOPE_DECAY = 0.1
+_LEAF_WEIGHT_DECAY = 0.1
+_NOISE_CELLS = 1 << 18
 
 
 @dataclass(frozen=True)
 class StepSettings:
     steps: int
     batch: int
-    rate: float
+    learning_rate: float
     shrink: float
     """Gate weights are pulled toward 0 by this times the rate. Adam's step is the rate times a
     gradient's mean over its spread, so a weight stays at 0 until that ratio passes `shrink`."""
-    leaves: bool
-    """Whether the leaves take steps too."""
-
-    def share(self, step: int) -> float:
-        """The share of the full rate at this step, counted from 1."""
-        return rate_share(step, self.steps)
+    train_leaves: bool
+    """False where the leaves are solved for instead."""
 
 
 class _Members(nn.Module):
@@ -75,12 +69,13 @@ class AutogradStep:
         self._forest, self._settings, self._taken = forest, settings, 0
         # Ranks average their gradients. Adam does not mind the scale, so that serves as their sum.
         self._network = ranks.parallel(_Members(forest, backbone, members))
-        plain = [*forest.gates.parameters(), *[forest.leaves.value] * settings.leaves]
-        groups: list[dict[str, Any]] = [{"params": plain, "lr": settings.rate, "weight_decay": 0.0}]
-        if settings.leaves and forest.leaves.degree:
-            rate = settings.rate / math.sqrt(forest.in_features)
-            slopes = [forest.leaves.weight]
-            groups.append({"params": slopes, "lr": rate, "weight_decay": _SLOPE_DECAY})
+        plain = [*forest.gates.parameters(), *[forest.leaves.value] * settings.train_leaves]
+        rate = settings.learning_rate
+        groups: list[dict[str, Any]] = [{"params": plain, "lr": rate, "weight_decay": 0.0}]
+        if settings.train_leaves and forest.leaves.degree:
+            rate /= math.sqrt(forest.in_features)
+            weights = [forest.leaves.weight]
+            groups.append({"params": weights, "lr": rate, "weight_decay": _LEAF_WEIGHT_DECAY})
         if backbone is not None:
             own = list(backbone.parameters())
             groups.append({"params": own, "lr": _BACKBONE_RATE, "weight_decay": _BACKBONE_DECAY})
@@ -93,13 +88,14 @@ class AutogradStep:
         objective(self._network(inputs), rows).backward()
 
         self._taken += 1
-        share = self._settings.share(self._taken)
+        factor = learning_rate_factor(self._taken, self._settings.steps)
         for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
-            group["lr"] = rate * share
+            group["lr"] = rate * factor
         self._optimiser.step()
         if self._settings.shrink:
             weight = self._forest.gates.weight.detach()
-            most = self._settings.shrink * self._settings.rate * share / (1 + RELIEF * weight.abs())
+            shrink = self._settings.shrink * self._settings.learning_rate * factor
+            most = shrink / (1 + SHRINK_FALLOFF * weight.abs())
             weight -= weight.clamp(-most, most)
 
     def state(self) -> State:
@@ -110,11 +106,11 @@ class AutogradStep:
         self._optimiser.load_state_dict(state["optimiser"])
 
 
-_NOISE_CELLS = 1 << 18
-
-
 class Augmentation:
-    """Batches take windows on one `pool`, as fresh normal numbers can cost as much as a step."""
+    """Adds noise to a batch's numbers, and shifts its images.
+
+    The noise is a random window on one pool, since drawing it afresh can cost as much as a step.
+    """
 
     def __init__(
         self, features: Features, noise: float, batch: int, shift: int, random: np.random.Generator
@@ -123,18 +119,14 @@ class Augmentation:
         self._batch, self._random, width = batch, random, features.encoder.width
         shape = 2 * batch + min(len(features), _NOISE_CELLS // width) if noise else 0, width
         normal = random.standard_normal(shape, dtype=np.float32)
-        self.pool: Floats = normal * np.float32(noise) * features.measured
-        """(rows, features), with no rows if there is no noise."""
+        self._pool: Floats = normal * np.float32(noise) * features.continuous
 
     def __call__(self, inputs: Floats) -> Floats:
         """It may overwrite the batch that it is given."""
         if (image := self._image) and self._shift:
             sides = image.height, image.width, image.channels
             inputs = networks.shifted(torch.from_numpy(inputs), sides, self._shift).numpy()
-        if len(self.pool):
-            inputs += self.pool[self.windows(1)[0] :][: self._batch]
+        if len(self._pool):
+            start = self._random.integers(max(1, len(self._pool) - self._batch))
+            inputs += self._pool[start : start + self._batch]
         return inputs
-
-    def windows(self, count: int) -> Ints:
-        """Where in the pool the noise of this many batches starts."""
-        return self._random.integers(max(1, len(self.pool) - self._batch), size=count)

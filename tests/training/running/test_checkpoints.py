@@ -1,14 +1,9 @@
-import io
-import shutil
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
 import softwood
 from interruptions import trained, wait_for_checkpoint
+from processes import forked, run_command
 from softwood.bundle import Bundle
 
 FOREST = ["--target", "species", "--trees", 2, "--depth", 2, "--sparsity", 0.5, "--no-bins"]
@@ -33,25 +28,13 @@ def test_a_run_that_is_cut_again_and_again_ends_in_the_same_model(name, task, tm
     assert (attempts, rounds) == (3, len(all_kept))
 
 
-def test_a_checkpoint_of_the_first_release_is_resumed(tmp_path):
-    """Release 0.1.0 wrote it in the middle of this run's second trial, as its sixth."""
-    shutil.copy(Path(__file__).with_name("released-checkpoint.pt"), tmp_path / ".checkpoint-0.pt")
-    [first, *_] = torch.load(tmp_path / ".checkpoint-0.pt")["loops"].values()
-    resumed, rest = trained("search", tmp_path, task="two")
-    whole, _ = trained("search", tmp_path / "whole", task="two")
-    [kept, *_] = torch.load(io.BytesIO(rest[-1]))["loops"].values()
-    torch.testing.assert_close(kept["finished"], first["finished"])
-    assert resumed.scores == pytest.approx(whole.scores, abs=0.1)
-
-
 def test_resume_goes_on_after_a_kill(cli, penguins_csv, tmp_path):
     def arguments(out):
         return ["train", penguins_csv, *FOREST, "--epochs", 100, "--out", tmp_path / out]
 
-    command = [sys.executable, "-m", "softwood", *map(str, arguments("m")), "--checkpoint-every=0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+    command = [*arguments("m"), "--checkpoint-every=0"]
+    with forked(run_command, *command, log=tmp_path / "log") as process:
         wait_for_checkpoint(tmp_path / "m", process)
-        process.kill()
     assert not list(tmp_path.glob("m/[0-9]*"))
     assert "Resuming from" in cli(*arguments("m"), "--resume").err
     assert "There is no checkpoint" in cli(*arguments("whole"), "--resume").err
@@ -74,7 +57,7 @@ def interrupt(train, monkeypatch):
 
     def run(*flags):
         with monkeypatch.context() as patch:
-            patch.setattr(Bundle, "save", pressed)
+            patch.setattr("softwood_training.cli.train.save_version", pressed)
             assert train(*flags).code == 1
 
     return run
@@ -94,6 +77,17 @@ def test_another_runs_checkpoint_is_refused_and_kept(train, interrupt, penguins_
     assert (refused.code, "differs in its data: " in refused.err) == (1, True)
     assert f"An unfinished run left {file}" in train("--checkpoint-every", 0).err
     assert set((tmp_path / "m").iterdir()) == {file, tmp_path / "m/1"}
+
+
+def test_a_checkpoint_is_private_and_one_of_another_release_is_refused(train, interrupt, tmp_path):
+    interrupt("--checkpoint-every", 0)
+    (file,) = (tmp_path / "m").iterdir()
+    assert file.stat().st_mode & 0o077 == 0
+    content = torch.load(file)
+    content["run"] = {"--model": "ForestSettings", "the version of softwood": "0.1.0"}
+    torch.save(content, file)
+    refused = train("--resume")
+    assert (refused.code, "differs in the version of softwood: " in refused.err) == (1, True)
 
 
 def test_a_damaged_checkpoint_is_refused(train, interrupt, tmp_path):
