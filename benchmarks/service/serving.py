@@ -25,7 +25,6 @@ from benchmarks.service.load import NAME, Load, PeerSettings, Running, mlserver,
 from softwood import load
 from softwood.bundle import Bundle
 from softwood.versions import locate
-from softwood_service.served import list_models
 
 INFER, PREDICT = f"/v2/models/{NAME}/infer", f"/v1/models/{NAME}/predict"
 PARTS = ("speed", "start", "overload", "swaps")
@@ -108,7 +107,7 @@ def start(args: argparse.Namespace, bundle: Path, _: pd.DataFrame) -> None:
         with softwood(bundle.parents[1]) as running:
             ours.append((running.ready_seconds, running.megabytes()))
         with softwood(EXAMPLES, ready="/v2/health/ready") as running:
-            for name in list_models(EXAMPLES):
+            for name in (each.name for each in EXAMPLES.iterdir() if each.is_dir()):
                 body = {"rows": load(EXAMPLES / name).sample_rows(2)}
                 httpx.post(f"{running.url}/v1/models/{name}/predict", json=body).raise_for_status()
             examples.append((running.ready_seconds, running.megabytes()))
