@@ -1,9 +1,7 @@
-"""The errors that end a request. Each transport maps these kinds to its own codes, in one table.
-
-What can go wrong between a served model and its example store.
-"""
+"""The errors that end a request, each with its HTTP status. gRPC maps those to its codes."""
 
 import traceback
+from typing import ClassVar
 
 from pydantic import ValidationError
 
@@ -15,75 +13,53 @@ _LONGEST_MESSAGE = 2000
 class ServiceError(Exception):
     """An error whose message is meant for the caller."""
 
+    status: ClassVar[int]
+
 
 class BadRequest(ServiceError):
-    pass
+    status = 400
 
 
 class Unauthorized(ServiceError):
     """The caller has no valid key."""
 
+    status = 401
+
 
 class Forbidden(ServiceError):
     """The caller's key is too weak."""
 
+    status = 403
+
 
 class NotFound(ServiceError):
-    pass
+    status = 404
 
 
 class TooSlow(ServiceError):
     """The caller took too long to send the request or to read the reply."""
 
+    status = 408
+
 
 class Conflict(ServiceError):
     """The model or its examples, as they now stand, do not allow this."""
 
+    status = 409
+
 
 class TooLarge(ServiceError):
-    pass
+    status = 413
 
 
 class UnsupportedEncoding(ServiceError):
-    pass
+    status = 415
 
 
 class Unavailable(ServiceError):
     """The same request may well succeed in a moment."""
 
-
-class Internal(ServiceError):
-    """Stands for any error that is not the caller's doing."""
-
-
-def explained(error: Exception) -> tuple[type[ServiceError], str]:
-    """Which of the kinds above an error is, and what the caller may be told."""
-    # The frames hold the parsed body, which a cycle through the error would keep for a long time.
-    traceback.clear_frames(error.__traceback__)
-    kind: type[ServiceError]
-    match error:
-        case ServiceError():
-            kind = next(each for each in type(error).__mro__ if each.__module__ == __name__)
-        case LimitError():
-            kind = TooLarge
-        case UnsupportedError():
-            kind = Conflict
-        case SoftwoodError():
-            kind = BadRequest
-        case ValidationError():
-            first = error.errors(include_url=False, include_input=False)[0]
-            where = ".".join(map(str, first["loc"])) or "the body"
-            return BadRequest, _printable(f"{where}: {first['msg']}")
-        case _:
-            return Internal, "the server failed; its log has the cause under this X-Request-Id"
-    return kind, _printable(str(error))
-
-
-def _printable(message: str) -> str:
-    # A message may quote the request, which can be huge or not Unicode.
-    if len(message) > _LONGEST_MESSAGE:
-        message = f"{message[: _LONGEST_MESSAGE // 2]} … {message[-_LONGEST_MESSAGE // 2 :]}"
-    return message.encode(errors="replace").decode()
+    status = 503
 
 
 class StoreUnavailable(Unavailable):
@@ -99,3 +75,32 @@ class StoreDamaged(StoreUnavailable):
 
     def __init__(self, what: str) -> None:
         super().__init__(f"the example store is damaged (--state): {what}; restore a backup of it")
+
+
+def status_and_message(error: Exception) -> tuple[int, str]:
+    """What the caller is told of any error."""
+    # The frames hold the parsed body, which a cycle through the error would keep for a long time.
+    traceback.clear_frames(error.__traceback__)
+    match error:
+        case ServiceError():
+            status = error.status
+        case LimitError():
+            status = TooLarge.status
+        case UnsupportedError():
+            status = Conflict.status
+        case SoftwoodError():
+            status = BadRequest.status
+        case ValidationError():
+            first = error.errors(include_url=False, include_input=False)[0]
+            where = ".".join(map(str, first["loc"])) or "the body"
+            return BadRequest.status, _printable(f"{where}: {first['msg']}")
+        case _:
+            return 500, "the server failed; its log has the cause under this X-Request-Id"
+    return status, _printable(str(error))
+
+
+def _printable(message: str) -> str:
+    # A message may quote the request, which can be huge or not Unicode.
+    if len(message) > _LONGEST_MESSAGE:
+        message = f"{message[: _LONGEST_MESSAGE // 2]} … {message[-_LONGEST_MESSAGE // 2 :]}"
+    return message.encode(errors="replace").decode()

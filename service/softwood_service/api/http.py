@@ -109,18 +109,6 @@ def find_model(request: Request) -> Awaitable[Served]:
 
 EXPECTED = errors.ServiceError, SoftwoodError, ValidationError, HTTPException, ClientDisconnect
 RETRY = {"Retry-After": "1"}
-_STATUSES: dict[type[errors.ServiceError], int] = {
-    errors.BadRequest: 400,
-    errors.Unauthorized: 401,
-    errors.Forbidden: 403,
-    errors.NotFound: 404,
-    errors.TooSlow: 408,
-    errors.Conflict: 409,
-    errors.TooLarge: 413,
-    errors.UnsupportedEncoding: 415,
-    errors.Internal: 500,
-    errors.Unavailable: 503,
-}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: RETRY}
 _JSON_TYPE = (b"content-type", b"application/json")
 
@@ -152,8 +140,8 @@ def error_reply(error: Exception) -> Response:
             return json_reply({"error": error.detail}, error.status_code, error.headers)
         case ClientDisconnect():
             error = errors.BadRequest("the caller closed the connection")
-    kind, message = errors.explained(error)
-    return json_reply({"error": message}, _STATUSES[kind], _HEADERS.get(_STATUSES[kind]))
+    status, message = errors.status_and_message(error)
+    return json_reply({"error": message}, status, _HEADERS.get(status))
 
 
 _STEP = 1 << 18

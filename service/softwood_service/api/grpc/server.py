@@ -20,18 +20,17 @@ from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
 from softwood_service.telemetry.logs import CALLER_LEFT, GRPC_PROBES
 
-# Each with the status that the log and the metrics count it as, so that one alert covers both.
-_CODES: dict[type[errors.ServiceError], tuple[StatusCode, int]] = {
-    errors.BadRequest: (StatusCode.INVALID_ARGUMENT, 400),
-    errors.Unauthorized: (StatusCode.UNAUTHENTICATED, 401),
-    errors.Forbidden: (StatusCode.PERMISSION_DENIED, 403),
-    errors.NotFound: (StatusCode.NOT_FOUND, 404),
-    errors.TooSlow: (StatusCode.DEADLINE_EXCEEDED, 408),
-    errors.Conflict: (StatusCode.FAILED_PRECONDITION, 409),
-    errors.TooLarge: (StatusCode.RESOURCE_EXHAUSTED, 413),
-    errors.UnsupportedEncoding: (StatusCode.INVALID_ARGUMENT, 415),
-    errors.Internal: (StatusCode.INTERNAL, 500),
-    errors.Unavailable: (StatusCode.UNAVAILABLE, 503),
+# The log and the metrics count a call by the HTTP status, so that one alert covers both.
+_CODES = {
+    400: StatusCode.INVALID_ARGUMENT,
+    401: StatusCode.UNAUTHENTICATED,
+    403: StatusCode.PERMISSION_DENIED,
+    404: StatusCode.NOT_FOUND,
+    408: StatusCode.DEADLINE_EXCEEDED,
+    409: StatusCode.FAILED_PRECONDITION,
+    413: StatusCode.RESOURCE_EXHAUSTED,
+    500: StatusCode.INTERNAL,
+    503: StatusCode.UNAVAILABLE,
 }
 _LONGEST_DETAILS = 2000  # Bytes. They travel percent-encoded, and clients take 8 KiB of metadata.
 _SLOW_SECONDS = 1.0
@@ -62,17 +61,16 @@ class Calls:
             status = 200
             return reply if isinstance(reply, bytes) else bytes(reply.SerializeToString())
         except Exception as error:
-            kind, message = errors.explained(error)
-            code, status = _CODES[kind]
-            if kind is errors.Internal:
+            status, message = errors.status_and_message(error)
+            if status == 500:
                 logs.log("error", "request failed", id=caller.id.decode(), **logs.trace(error))
-            context.set_code(code)
+            context.set_code(_CODES[status])
             context.set_details(message.encode()[:_LONGEST_DETAILS].decode(errors="ignore"))
             return None
         finally:
             caller.release()
-            kind_of_call = "GRPC", route, caller.model, status
-            service.access_log.note(kind_of_call, started, caller.id, (peer, 0))
+            kind = "GRPC", route, caller.model, status
+            service.access_log.note(kind, started, caller.id, (peer, 0))
 
     async def _read(self, context: Any) -> bytes:
         task = asyncio.current_task(self._loop)
