@@ -1,9 +1,4 @@
-"""Growing trees from examples, and growing them again without some.
-
-The published way to teach: a lesson becomes a node of each tree that answers it wrongly.
-
-A boundary model's trees, with the ids and rows of the examples that they hold.
-"""
+"""Changing boundary trees: growing them from examples, inserting lessons, removing examples."""
 
 import hashlib
 import json
@@ -102,7 +97,7 @@ def grow(
 
 
 @kernel()
-def _levels(nodes: Array) -> Ints:
+def _level_order(nodes: Array) -> Ints:
     order, count = np.zeros(len(nodes), np.int64), 1
     at = 0
     while at < count:
@@ -119,7 +114,7 @@ def _levels(nodes: Array) -> Ints:
 
 def breadth_first(tree: BoundaryTrees) -> Array:
     """A single tree's nodes, renumbered so that a walk finds siblings side by side in memory."""
-    order = _levels(tree.nodes[: tree.size])
+    order = _level_order(tree.nodes[: tree.size])
     nodes = tree.nodes[order]
     nodes["parent"][1:] = order.argsort()[nodes["parent"][1:]]
     return nodes
@@ -137,15 +132,15 @@ def remove(trees: BoundaryTrees, examples: Array) -> BoundaryTrees:
     nodes = trees.nodes[: trees.size]
     owners = tree_of_each(nodes, trees.roots)
     gone = examples[nodes["example"]]
-    uprooted = gone.copy()
-    _mark_descendants(nodes, uprooted)
+    detached = gone.copy()
+    _mark_descendants(nodes, detached)
     parts = []
     for tree in range(len(trees.roots)):
-        staying = (owners == tree) & ~uprooted
+        staying = (owners == tree) & ~detached
         stump = nodes[staying]
         stump["parent"][1:] = (np.cumsum(staying) - 1)[stump["parent"][1:]]
         rest = join(trees, [stump])
-        orphans = nodes[(owners == tree) & uprooted & ~gone]
+        orphans = nodes[(owners == tree) & detached & ~gone]
         guards = orphans["guard"].copy()
         regrown = grow(rest, orphans["example"], keep_all=True, guards=guards)
         parts.append(regrown.nodes)
@@ -228,15 +223,17 @@ def insert(
         stayed = np.empty(lessons, np.int64)
         examples, size = _insert_lesson(target, vectors, labels, batches, keep, stayed)
         if size != _NO_ROOM:
-            return target._replace(examples=examples, size=size), stayed[
-                : examples - trees.examples
-            ]
+            added = examples - trees.examples
+            return target._replace(examples=examples, size=size), stayed[:added]
         in_place, room = False, 2 * room
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Never changes, as far as its readers can tell, though its successor shares its arrays."""
+    """A model's trees, with the ids and rows of the examples that they hold.
+
+    It never changes, as far as its readers can tell, though its successor shares its arrays.
+    """
 
     trees: BoundaryTrees
     target_schema: TargetSchema

@@ -1,10 +1,4 @@
-"""A trained boundary tree or forest.
-
-How a boundary bundle of format 1 takes lessons.
-
-It has no lesson space. Its `memory_vectors` and `memory_labels` are the embeddings of up to 2,000
-training rows, whose ids follow the examples' in `ids`, so here the embedding has to serve.
-"""
+"""A trained boundary tree or forest, and the two ways in which it can take lessons."""
 
 import copy
 from collections.abc import Sequence
@@ -16,6 +10,7 @@ import numpy as np
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
+from softwood.boundary import format1
 from softwood.boundary.growth import Examples
 from softwood.boundary.storage import Details, Embedder, read_examples, with_examples
 from softwood.boundary.walk import find, probabilities, unusualness, vote
@@ -27,69 +22,37 @@ from softwood.labels import Label
 from softwood.lessons import review
 from softwood.lessons.answering import Corrected, renamed, taught
 from softwood.lessons.events import Event, Teach
-from softwood.lessons.labels import decoded
-from softwood.lessons.memory import Memory, cautious_rule, unpacked
-from softwood.lessons.records import Space
+from softwood.lessons.memory import Memory
 from softwood.lessons.state import State
 from softwood.model import Model, Observed
 from softwood.runtime import Graph
 from softwood.schema import Row
 
-# A saved lesson whose guard covers this many training rows of other labels is a collapsed class.
-_CROWD = 2
-
-
-def details_of(bundle: Bundle) -> Details:
-    details = Details.model_validate(bundle.details)
-    # On raw input the published rule was the default. Anywhere else it was asked for.
-    asked = details.embedding == "graph" and not bundle.settings["guard"]
-    return details.model_copy(update={"teaching": "insert"}) if asked else details
-
-
-def memory_of(bundle: Bundle, examples: Examples) -> Memory:
-    trees, arrays = examples.trees, bundle.arrays
-    ids, vectors, labels = examples.ids, trees.vectors, trees.labels
-    if len(arrays["memory_labels"]):
-        ids = unpacked(arrays["ids"])[trees.examples :]
-        vectors, labels = arrays["memory_vectors"], arrays["memory_labels"]
-    centre = vectors.mean(axis=0, dtype=np.float64)
-    if bundle.details["metric"] == "cosine":
-        centre[:] = 0
-    length = float(np.sqrt(np.square(vectors - centre).sum(axis=1).mean())) or 1.0
-    space = Space.unfitted(centre, np.full(len(centre), 1 / length), anchor=0.5)
-    spread = labels.std(axis=0) / 2
-    rule = cautious_rule(bundle.schema.width, spread.tolist())._replace(reach=2.0)
-    return Memory(space, rule, list(ids), space([vectors]), labels)
-
-
-def collapsed(bundle: Bundle, examples: Examples) -> list[int]:
-    """The saved lessons that answer for a whole class, which training had squeezed to a point."""
-    trees, arrays, found = examples.trees, bundle.arrays, set()
-    for node in trees.nodes[trees.nodes["guard"] < np.inf]:
-        at = int(node["example"])
-        covered = (
-            np.square(arrays["memory_vectors"] - trees.vectors[at]).sum(axis=1) <= node["guard"]
-        )
-        misses = np.abs(arrays["memory_labels"][covered] - trees.labels[at]) > trees.tolerance
-        if misses.any(axis=1).sum() >= _CROWD:
-            found.add(at)
-    return sorted(found)
-
 
 class BoundaryModel(Model):
-    """Lessons vote, as on a forest, unless the bundle asks for the published rule of insertion."""
+    """The trees stay as they were trained, and lessons vote, as on a forest.
+
+    A bundle that asks for the published rule of teaching opens as an `InsertingModel`.
+    """
+
+    def __new__(cls, bundle: Bundle, threads: int) -> "BoundaryModel":
+        inserts = _details(bundle).teaching == "insert"
+        return object.__new__(InsertingModel if inserts else BoundaryModel)
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         super().__init__(bundle, threads)
-        memory = Memory.read(bundle)
-        self.details = Details.model_validate(bundle.details) if memory else details_of(bundle)
+        self.details = _details(bundle)
         graph = Graph(bundle.graphs[GRAPH], threads) if self.details.embedding == "graph" else None
         self.embed = Embedder(self.encoder, graph, self.details.metric)
-        self.examples = self._bundled = held = read_examples(bundle, self.details, self.embed)
-        self._inserts = self.details.teaching == "insert"
-        self._open_lessons(memory or memory_of(bundle, held), held.ids, self.embed.dimensions)
-        if memory is None and (lost := collapsed(bundle, held)):
-            self._teach_anew(lost)
+        self.examples = self._bundled = stored = read_examples(bundle, self.details, self.embed)
+        memory = Memory.read(bundle)
+        self._open_lessons(
+            memory or format1.memory(bundle, stored), stored.ids, self.embed.dimensions
+        )
+        if memory is None and (saved := format1.overreaching(bundle, stored)):
+            self.examples = self._bundled = stored.without({stored.ids[at] for at in saved})
+            if lessons := format1.as_lessons(self, stored, saved):
+                self.state = lessons.applied_to(self.state)
         self._kept = self.examples  # the bundle's, less those that are deleted
 
     @property
@@ -139,7 +102,7 @@ class BoundaryModel(Model):
         return {
             **super().describe(),
             "trees": len(self.examples.trees.roots),
-            "guarded": not self._inserts,
+            "guarded": self.details.teaching == "vote",
             "tolerance": list(self.details.tolerance) if self.task == "regression" else None,
         }
 
@@ -147,79 +110,36 @@ class BoundaryModel(Model):
         return boundary_in_words(explanation, self.schema, values)
 
     def answer(self, values: Floats) -> Answers:
-        model = copy.copy(self)  # which stays at one revision
-        if self._inserts or model.state.examples is None:
-            return renamed(model.state, model._trained_answers(values)).answers
-        return Model.answer(model, values)
-
-    def answer_records(self, records: Array) -> Answers:
-        if not self._inserts:
-            return super().answer_records(records)
-        trained = self._recalled(np.ascontiguousarray(records).view(self._record)[:, 0])
-        return renamed(self.state, trained).answers
+        return Model.answer(copy.copy(self), values)  # the copy stays at one revision
 
     def apply(self, event: Event) -> Self:
         other = super().apply(event)
-        state, start = other.state, len(self.state)
-        if state.gone != self.state.gone:
-            other._kept = self._bundled.without(state.gone)
-        if not (self._inserts and isinstance(event, Teach)):
-            other.examples, start = other._kept, 0
-        if self._inserts:
-            new = state.lessons.ids.array[start:] if self.details.keep_all else ()
-            other.examples = other.examples.inserting(
-                state.lessons, start, set(new) - state.bundled
-            )
+        if other.state.gone != self.state.gone:
+            other._kept = self._bundled.without(other.state.gone)
+        other.examples = other._kept
         return other
-
-    def inserted(self, ids: Sequence[str]) -> list[bool]:
-        if not self._inserts:
-            return super().inserted(ids)
-        end = self.examples.trees.examples
-        held = set(self.examples.ids[max(self._kept.trees.examples, end - len(ids)) : end])
-        return [each in held for each in ids]
 
     def snapshot(self) -> Bundle:
         if self.state.as_trained and not self.state.gone:
             return self.bundle
         details = {**self.bundle.details, "teaching": self.details.teaching}
-        bundle = with_examples(replace(self.bundle, details=details), self.examples)
-        if self._inserts:
-            return self.state.memory.recorded_in(bundle)
-        return self.state.recorded_in(bundle, self._trained_digest)
-
-    @property
-    def digest(self) -> str:
-        plain = self._inserts and not self.state.names
-        return self.examples.digest if plain else super().digest
+        return self._with_state(with_examples(replace(self.bundle, details=details), self.examples))
 
     def observe(self, values: Floats) -> Observed:
         queries, layers = self.embed.with_layers(values)
         return Observed(self._walk(self._bundled, queries), layers, queries)
 
     def _trained_answers(self, values: Floats) -> Answers:
-        return self._standing(self.embed(values))
+        return self._tree_answers(self.embed(values))
 
     def _recalled(self, records: Array) -> Answers:
-        return self._standing(np.array(records["embedding"], order="C"))
-
-    def _corrected(self, state: State, values: Floats) -> Corrected:
-        queries, layers = self.embed.with_layers(values)
-        trained = self._standing(queries)
-        if self._inserts:
-            return renamed(state, trained)
-        vectors = self._positions(values, layers)
-        corrected = taught(state, trained, vectors, self._keys(values), self._lowest)
-        if corrected.votes is None:
-            return corrected
-        unusual = review.unusualness(state, corrected.votes, np.asarray(trained.unusual))
-        return replace(corrected, answers=replace(corrected.answers, unusual=unusual))
+        return self._tree_answers(np.array(records["embedding"], order="C"))
 
     def _explain(
         self, values: Floats, target: Label | None, top: int, corrected: Corrected | None
     ) -> list[BoundaryExplanation]:
         queries = self.embed(values)
-        corrected = corrected or renamed(self.state, self._standing(queries))
+        corrected = corrected or renamed(self.state, self._tree_answers(queries))
         return explain(self._nodes, queries, corrected, target, top)
 
     @property
@@ -231,13 +151,9 @@ class BoundaryModel(Model):
         model = copy.copy(self)
         return Nodes(model.examples, model.state, model.details, model.schema, model._privacy)
 
-    def _standing(self, queries: Floats) -> Answers:
+    def _tree_answers(self, queries: Floats) -> Answers:
         """The answers of the trees as they now stand."""
-        if (
-            len(queries)
-            and not self.examples.trees.size
-            and (self._inserts or not self.state.examples)
-        ):
+        if len(queries) and self._is_empty():
             if self.state.gone:
                 raise UnsupportedError("all of this model's examples were deleted; teach it some")
             raise UnsupportedError("this model has not been taught anything yet; teach it examples")
@@ -262,13 +178,64 @@ class BoundaryModel(Model):
         outputs = probabilities(found.gaps, chosen, self.details.temperature)
         return Answers(outputs, classes, chosen, unusual)
 
-    def _teach_anew(self, saved: list[int]) -> None:
-        """Take these of the bundle's examples out of the trees, and let them vote instead."""
-        held = self.examples
-        self.examples = self._bundled = held.without({held.ids[at] for at in saved})
-        if known := [at for at in saved if held.rows[at] is not None]:
-            values = np.array([held.rows[at] for at in known], np.float64)
-            ids, labels = [held.ids[at] for at in known], held.trees.labels[known]
-            given, rows = decoded(labels, held.target_schema), self.schema.rows(values)
-            lessons = Teach(ids, np.zeros(len(ids), np.int64), self.records(values), given, rows)
-            self.state = lessons.applied_to(self.state)
+    def _corrected(self, state: State, values: Floats) -> Corrected:
+        queries, layers = self.embed.with_layers(values)
+        trained, vectors = self._tree_answers(queries), self._positions(values, layers)
+        corrected = taught(state, trained, vectors, self._keys(values), self._lowest)
+        if corrected.votes is None:
+            return corrected
+        unusual = review.unusualness(state, corrected.votes, np.asarray(trained.unusual))
+        return replace(corrected, answers=replace(corrected.answers, unusual=unusual))
+
+    def _is_empty(self) -> bool:
+        """Whether there is nothing to answer from."""
+        return not (self.examples.trees.size or self.state.examples)
+
+    def _with_state(self, bundle: Bundle) -> Bundle:
+        """The bundle, with whatever of `state` its trees do not hold."""
+        return self.state.recorded_in(bundle, self._trained_digest)
+
+
+class InsertingModel(BoundaryModel):
+    """The published rule: a lesson becomes a node of each tree that answers it wrongly."""
+
+    @property
+    def digest(self) -> str:
+        return super().digest if self.state.names else self.examples.digest
+
+    def answer(self, values: Floats) -> Answers:
+        model = copy.copy(self)  # which stays at one revision
+        return model._corrected(model.state, values).answers
+
+    def answer_records(self, records: Array) -> Answers:
+        trained = self._recalled(np.ascontiguousarray(records).view(self._record)[:, 0])
+        return renamed(self.state, trained).answers
+
+    def apply(self, event: Event) -> Self:
+        other = super().apply(event)
+        # New lessons go into the present trees. After any other event, all are inserted again.
+        adds = isinstance(event, Teach)
+        examples, start = (self.examples, len(self.state)) if adds else (other.examples, 0)
+        lessons = other.state.lessons
+        keep = set(lessons.ids.array[start:] if self.details.keep_all else ()) - other.state.bundled
+        other.examples = examples.inserting(lessons, start, keep)
+        return other
+
+    def inserted(self, ids: Sequence[str]) -> list[bool]:
+        end = self.examples.trees.examples
+        held = set(self.examples.ids[max(self._kept.trees.examples, end - len(ids)) : end])
+        return [each in held for each in ids]
+
+    def _corrected(self, state: State, values: Floats) -> Corrected:
+        return renamed(state, self._trained_answers(values))
+
+    def _is_empty(self) -> bool:
+        return not self.examples.trees.size
+
+    def _with_state(self, bundle: Bundle) -> Bundle:
+        return self.state.memory.recorded_in(bundle)
+
+
+def _details(bundle: Bundle) -> Details:
+    teaching = bundle.details.get("teaching") or format1.teaching(bundle)
+    return Details.model_validate({**bundle.details, "teaching": teaching})

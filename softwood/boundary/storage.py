@@ -1,4 +1,4 @@
-"""How a boundary model lies in a bundle.
+"""Reading a boundary model's trees and embedding from a bundle, and writing its trees to one.
 
 Arrays:
 
@@ -11,9 +11,7 @@ Arrays:
     ids                       JSON, as bytes: the examples' ids
     usual                     sorted nearest distances of validation rows
 
-The manifest's `details` have the fields of `Details`. For format 1, see `released.py`.
-
-From values to the vectors between which a boundary tree measures distances.
+The manifest's `details` have the fields of `Details`. For format 1, see `format1.py`.
 """
 
 from dataclasses import replace
@@ -38,7 +36,10 @@ _LARGEST = 1e15
 
 
 class Embedder:
-    """Without a graph, the vectors are the features themselves."""
+    """From values to the vectors that distances are measured between.
+
+    Without a graph, the vectors are the features themselves.
+    """
 
     def __init__(self, encoder: Encoder, graph: Graph | None, metric: Metric) -> None:
         self._encoder, self._graph, self._metric = encoder, graph, metric
@@ -58,7 +59,7 @@ class Embedder:
         return vectors
 
     def with_layers(self, values: Floats) -> tuple[Floats, list[Floats]]:
-        """A few rows' embeddings, and the widest view of them that the graph gives."""
+        """A few rows' embeddings, and the layers that their lesson space is made from."""
         if not (self._graph and len(self._graph.outputs) > 1):
             return (vectors := self(values)), [vectors]
         features = self._encoder(values)

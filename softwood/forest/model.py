@@ -1,10 +1,4 @@
-"""A trained soft forest.
-
-The features of a distilled model, whose graph is told which way each condition goes.
-
-The conditions are worked out in float64 on the values themselves, so that the printed rules hold
-exactly. The graph's own arithmetic, in float32 on clipped features, would blur them.
-"""
+"""A trained soft forest."""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,7 +26,11 @@ from softwood.schema import Schema
 
 
 class DecisionEncoder(Encoder):
-    """The usual features, which only lessons use, and then 0 or 1 for each gate."""
+    """A distilled model's features: the usual ones, for lessons, and then 0 or 1 for each gate.
+
+    The conditions are worked out in float64 on the values themselves, so that the printed rules
+    hold exactly. The graph's own arithmetic, in float32 on clipped features, would blur them.
+    """
 
     def __init__(self, schema: Schema, gates: list[Gate]) -> None:
         self._usual, self._gates = Encoder(schema), gates

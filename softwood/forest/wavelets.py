@@ -1,7 +1,4 @@
-"""The stochastic wavelet decomposition: a forest's output as a sum over its nodes.
-
-The shape of a forest's trees, which pruning leaves ragged.
-"""
+"""A forest's trees, and its stochastic wavelet decomposition: its output as a sum over nodes."""
 
 from dataclasses import dataclass
 from functools import cached_property
