@@ -10,7 +10,7 @@ from softwood.cli.layout import SCORE_NAMES, aligned, score_text, share_text, st
 from softwood.cli.options import echo_json, model_and_data, note, taken
 from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import labelled_parts
-from softwood.monitoring.scores import Evaluation
+from softwood.monitoring.scores import Scorer
 
 _WIDEST_MATRIX = 12
 
@@ -23,12 +23,13 @@ def evaluate(path: Path, data: Path, as_json: bool, weight: str | None, **flags:
     """Score MODEL on the labelled rows of DATA."""
     model = load(path)
     options = taken(FileOptions, flags)
-    evaluation = Evaluation(model.target_schema, model.bundle.details.get("deviance_power"))
+    scorer = Scorer(model.target_schema, model.bundle.details.get("deviance_power"))
     for _, part in streamed(
         labelled_parts(data, model.schema, model.target_schema, options, note, weight)
     ):
-        evaluation.add(part, model.answer(part.values))
-    scores = evaluation.scores()
+        answers = model.answer(part.values)
+        scorer.add(part, answers.outputs, answers.chosen)
+    scores = scorer.scores()
     if as_json:
         echo_json(scores)
     else:

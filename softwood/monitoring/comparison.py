@@ -1,19 +1,13 @@
-"""Two models on the same labelled rows: which is better, how surely, and where they disagree.
-
-A fair comparison of two versions: on rows that neither was trained on or taught.
-
-All that a server has taught a model, copied so that other versions can be tried with it.
-"""
+"""Comparing two versions on labelled rows that neither was trained on or taught."""
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
 from softwood.client import Client
 from softwood.data.dataset import Dataset
@@ -24,8 +18,8 @@ from softwood.errors import DataError
 from softwood.labels import Label
 from softwood.lessons.events import Rename, Retire, Teach
 from softwood.model import Model
-from softwood.monitoring.drift import reference_of, trained_on
-from softwood.monitoring.scores import deviances
+from softwood.monitoring.drift import has_row_hashes, trained_on
+from softwood.monitoring.scores import row_losses
 
 SLACK = 0.05
 """A score that is worse by less than this share is level. Another seed moves it about as much."""
@@ -44,20 +38,23 @@ class Scored:
     predictions: Array
     """Like `labels`: (rows,) objects for classes, and otherwise (rows, targets)."""
     losses: dict[str, Floats]
+    """(rows,) for each measure, the headline first. That of `rmse` is the squared error."""
     weights: Floats
     seen: Array
     """(rows,): whether the model was trained on the row, or taught it."""
+    classes: frozenset[Label] = frozenset()
+    """Those of the model and of the labels."""
 
     @classmethod
     def joined(cls, parts: Sequence["Scored"]) -> "Scored":
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
         shared = [name for name in parts[0].losses if all(name in part.losses for part in parts)]
         losses = {name: np.concatenate([part.losses[name] for part in parts]) for name in shared}
-        return cls(**arrays, losses=losses)
+        return cls(**arrays, losses=losses, classes=parts[-1].classes)
 
     def take(self, rows: Array) -> "Scored":
         losses = {name: each[rows] for name, each in self.losses.items()}
-        return Scored(**{name: getattr(self, name)[rows] for name in _ARRAYS}, losses=losses)
+        return replace(self, **{name: getattr(self, name)[rows] for name in _ARRAYS}, losses=losses)
 
 
 class Difference(NamedTuple):
@@ -73,29 +70,15 @@ class Difference(NamedTuple):
         return self.low > slack * self.a
 
 
-def row_losses(answers: Answers, labels: Array, power: float | None) -> dict[str, Floats]:
-    """Each measure's (rows,) losses, the headline first. That of `rmse` is the squared error.
-
-    `labels` are (rows, targets) numbers, or positions in the classes with -1 for any other.
-    `power` is that of the deviance, for a model of counts or amounts.
-    """
-    outputs = answers.outputs.astype(np.float64)
-    if answers.chosen is None:
-        losses = {"rmse": np.mean((outputs - labels) ** 2, axis=1)}
-        if power is not None and np.isfinite(each := deviances(labels, outputs, power)).all():
-            losses["deviance"] = each.mean(axis=1)
-        return losses
-    # Where one class is rare, a model that has learned nothing has a good error rate too. Only its
-    # probabilities give it away.
-    truth = outputs[np.arange(len(labels)), labels] * (labels >= 0)
-    brier = (outputs**2).sum(axis=1) - 2 * truth + 1
-    return {"error": (answers.chosen != labels).astype(np.float64), "brier": brier}
-
-
 def differences(a: Scored, b: Scored) -> list[Difference]:
     weights = a.weights / a.weights.sum()
-    shared = [name for name in a.losses if name in b.losses]
-    return [_difference(name, a.losses[name], b.losses[name], weights) for name in shared]
+    # As in scikit-learn, the Brier score of two classes is half of the sum over both.
+    halved = "brier" if len(a.classes | b.classes) == 2 else None
+    scales = {name: 0.5 if name == halved else 1.0 for name in a.losses if name in b.losses}
+    return [
+        _difference(name, a.losses[name] * scale, b.losses[name] * scale, weights)
+        for name, scale in scales.items()
+    ]
 
 
 def _difference(measure: str, a: Floats, b: Floats, weights: Floats) -> Difference:
@@ -134,6 +117,8 @@ def changes(a: Scored, b: Scored) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True)
 class ServedLessons:
+    """All that a server has taught a model, copied so that other versions can be tried with it."""
+
     export: Path | None
     """None if there is no lesson."""
     renamed: dict[Label, Label]
@@ -216,7 +201,7 @@ def compare_on_file(
         )
         raise DataError(f"the models cannot be compared: one does {first}, and the other {second}")
     for model in (a, b):
-        if not (all_rows or reference_of(model.bundle)) and model.bundle.scores:
+        if not (all_rows or has_row_hashes(model.bundle)) and model.bundle.scores:
             note(
                 f"{title(model)} keeps no hashes of its training rows, so they cannot be left out. "
                 f"If {path} holds any, it scores better than it should."
@@ -233,21 +218,29 @@ def compare_on_file(
 def score(model: Model, data: Dataset, rows: Ints, first: Model) -> Scored:
     """`data` must have been read by this model's schema. `first` says by which deviance."""
     answers = model.answer(data.values)
+    # A file may still call a class by the name that it had before it was renamed.
+    shown = list(map(model.shown_label, data.target_schema.classes))
     if answers.chosen is None:
-        labels, truth, predictions = data.labels, data.labels, answers.outputs
+        labels, predictions = data.labels, answers.outputs
+        found = row_losses(labels, predictions, None, first.bundle.details.get("deviance_power"))
+        losses = {"rmse": found["squared_error"].mean(axis=1)}
+        if "deviance" in found and np.isfinite(found["deviance"]).all():
+            losses["deviance"] = found["deviance"].mean(axis=1)
     else:
-        # A file may still call a class by the name that it had before it was renamed.
-        shown = list(map(model.shown_label, data.target_schema.classes))
         places = {label: at for at, label in enumerate(answers.classes)}
         truth = np.array([places.get(label, -1) for label in shown])[data.labels]
         labels = np.array(shown, object)[data.labels]
         predictions = np.array(answers.classes, object)[answers.chosen]
+        found = row_losses(truth, answers.outputs, answers.chosen)
+        # Where one class is rare, a model that has learned nothing has a good error rate too.
+        # Only its probabilities give it away.
+        losses = {"error": found["error"], "brier": found["squared_error"]}
     seen = model.was_taught(data.values)
     if (trained := trained_on(model.bundle, data.values)) is not None:
         seen = seen | trained
     weights = np.ones(len(data)) if data.weights is None else data.weights
-    losses = row_losses(answers, truth, first.bundle.details.get("deviance_power"))
-    return Scored(rows, labels, predictions, losses, weights, seen)
+    classes = frozenset([*shown, *answers.classes])
+    return Scored(rows, labels, predictions, losses, weights, seen, classes)
 
 
 def title(model: Model) -> str:

@@ -1,14 +1,10 @@
-"""How good a model's answers are.
-
-All that `softwood evaluate` reports, added up part by part in constant memory.
-"""
+"""Scoring a model's answers. Every command's scores come from `row_losses` and `Scorer`."""
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
 from softwood.data.dataset import Dataset
 from softwood.labels import TargetSchema
@@ -16,36 +12,86 @@ from softwood.labels import TargetSchema
 # Keeps one confident mistake from making the log loss infinite.
 _LEAST_PROBABILITY = 1e-15
 _LEAST_MEAN = 1e-30
+EXACT_SCORES = 500_000
+"""Rankings are exact up to this many distinct probabilities over all classes; then they round."""
 
 
-class RegressionScores:
-    """RMSE, MAE and R², added up part by part. With a Tweedie `power`, also the mean deviance."""
+def row_losses(
+    labels: Array, outputs: Floats, chosen: Ints | None, power: float | None = None
+) -> dict[str, Floats]:
+    """The losses whose means are scores: (rows,) for classes, and otherwise (rows, targets).
 
-    def __init__(self, power: float | None = None) -> None:
-        self._power, self._weight = power, 0.0
-        self._origin: Floats | None = None
+    A classifier has `chosen` classes, and its `labels` are positions among the `outputs`, or
+    outside them for a class that it lacks. With a Tweedie `power`, a regression has a deviance.
+    """
+    outputs = outputs.astype(np.float64)
+    if chosen is None:
+        losses = {"squared_error": (outputs - labels) ** 2, "mae": np.abs(outputs - labels)}
+        if power is not None:
+            losses["deviance"] = _deviances(labels, outputs, power)
+        return losses
+    known = (labels >= 0) & (labels < outputs.shape[1])
+    truth = outputs[np.arange(len(labels)), labels * known] * known
+    return {
+        "error": (chosen != labels).astype(np.float64),
+        "log_loss": -np.log(np.maximum(truth, _LEAST_PROBABILITY)),
+        "squared_error": np.einsum("rc,rc->r", outputs, outputs) - 2 * truth + 1,
+    }
+
+
+class Scorer:
+    """Adds up scores part by part, in constant memory. They are defined as in scikit-learn.
+
+    The exception is the RMSE of several targets, which is the root of their mean squared error.
+    """
+
+    def __init__(
+        self,
+        target_schema: TargetSchema,
+        power: float | None = None,
+        exact_scores: int = EXACT_SCORES,
+    ) -> None:
+        """With a Tweedie `power`, a regression also gets its deviance."""
+        self._target_schema, self._power = target_schema, power
+        self._rows, self._weight = 0, 0.0
         self._sums: dict[str, Any] = {}
+        self._origin: Floats | None = None
+        self._confusion: Counter[tuple[int, int]] = Counter()
+        classes = len(target_schema.classes)
+        ranked = [target_schema.positive_index] if classes == 2 else range(classes)
+        self._rankings = {at: _Ranking(exact_scores // len(ranked)) for at in ranked}
 
-    def add(self, labels: Floats, outputs: Floats, weights: Floats | None = None) -> None:
-        """`labels` and `outputs` are (rows, targets)."""
-        weights = np.ones(len(labels)) if weights is None else weights
-        # Squares about zero would lose the spread of a target that is far from zero.
-        self._origin = labels[0].copy() if self._origin is None else self._origin
-        misses, moved = outputs - labels, labels - self._origin
-        amounts = {"square": misses**2, "size": abs(misses), "sum": moved, "spread": moved**2}
-        if self._power is not None:
-            amounts["deviance"] = deviances(labels, outputs, self._power)
-        self._weight += float(weights.sum())
+    def add(self, data: Dataset, outputs: Floats, chosen: Ints | None) -> None:
+        weights = self.add_losses(data, outputs, chosen)
+        if chosen is not None and weights.any():
+            self._count(data.labels, chosen, weights)
+            for at, ranking in self._rankings.items():
+                ranking.add(outputs[:, at], data.labels == at, weights)
+
+    def add_losses(self, data: Dataset, outputs: Floats, chosen: Ints | None) -> Array:
+        """The part of `add` that `mean_losses` needs. Returns the rows' weights."""
+        self._target_schema = data.target_schema  # it gains the labels that the model lacks
+        weights = np.ones(len(data), dtype=int) if data.weights is None else data.weights
+        self._rows, self._weight = self._rows + len(data), self._weight + float(weights.sum())
+        amounts = row_losses(data.labels, outputs, chosen, self._power)
+        if chosen is None and len(data):
+            # Squares about zero would lose the variance of a target that is far from zero.
+            self._origin = data.labels[0].copy() if self._origin is None else self._origin
+            centred = data.labels - self._origin
+            amounts |= {"label": centred, "squared_label": centred**2}
         for name, amount in amounts.items():
             self._sums[name] = self._sums.get(name, 0) + weights @ amount
+        return weights
 
-    def scores(self) -> dict[str, float | None]:
-        """None for the R² of a constant target, and the deviance of labels outside its range."""
+    def mean_losses(self) -> dict[str, float | None]:
+        """Error and log loss, or RMSE, MAE, R² and any deviance. None where rows define none."""
         means = {name: each / self._weight for name, each in self._sums.items()}
-        square, variance = means["square"], means["spread"] - means["sum"] ** 2
+        if self._target_schema.classes:
+            return {name: float(means[name]) for name in ("error", "log_loss")}
+        square, variance = means["squared_error"], means["squared_label"] - means["label"] ** 2
         scores = {
             "rmse": float(np.sqrt(square.mean())),
-            "mae": float(means["size"].mean()),
+            "mae": float(means["mae"].mean()),
             "r2": float(1 - (square / variance).mean()) if (variance > 0).all() else None,
         }
         if "deviance" in means:
@@ -53,46 +99,61 @@ class RegressionScores:
             scores["deviance"] = deviance if np.isfinite(deviance) else None
         return scores
 
-    @property
-    def rmse_by_target(self) -> list[float]:
-        return list(np.sqrt(self._sums["square"] / self._weight).tolist())
+    def scores(self) -> dict[str, Any]:
+        """All that `softwood evaluate` reports. A score that the rows cannot define is None."""
+        scores: dict[str, Any] = {"rows": self._rows, **self.mean_losses()}
+        if self._target_schema.classes:
+            return scores | self._class_scores()
+        if len(targets := self._target_schema.targets) > 1:
+            rmse = np.sqrt(self._sums["squared_error"] / self._weight).tolist()
+            scores["rmse_by_target"] = dict(zip(targets, rmse, strict=True))
+        return scores
 
+    def _count(self, labels: Ints, chosen: Ints, weights: Array) -> None:
+        width = self._target_schema.width
+        pairs, which = np.unique(labels * width + chosen, return_inverse=True)
+        totals = np.bincount(which, weights).astype(weights.dtype)
+        for pair, total in zip(pairs.tolist(), totals.tolist(), strict=True):
+            self._confusion[divmod(pair, width)] += total
 
-def deviances(labels: Floats, means: Floats, power: float) -> Floats:
-    """Tweedie's unit deviance, for a power from 1 (Poisson) to 2 (gamma)."""
-    means = np.maximum(means, _LEAST_MEAN, dtype=np.float64)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        if power == 1:
-            half = labels * np.log(np.where(labels == 0, 1, labels / means)) - labels + means
-        elif power == 2:
-            half = labels / means - np.log(labels / means) - 1
-        else:
-            low, high = 1 - power, 2 - power
-            half = labels**high / (low * high) - labels * means**low / low + means**high / high
-    return np.asarray(2 * half)
+    def _class_scores(self) -> dict[str, Any]:
+        classes = self._target_schema.classes
+        positions = range(len(classes))
+        matrix = np.array([[self._confusion[row, at] for at in positions] for row in positions])
+        areas = [each for ranking in self._rankings.values() if (each := ranking.areas())]
+        auc, precision = np.mean(areas, axis=0).tolist() if areas else (None, None)
+        counts = zip(classes, matrix.diagonal(), matrix.sum(0), matrix.sum(1), strict=True)
+        return {
+            "roc_auc": auc,
+            "average_precision": precision,
+            "classes": list(classes),
+            "per_class": [
+                {
+                    "class": label,
+                    "precision": float(right / said) if said else None,
+                    "recall": float(right / actual) if actual else None,
+                    "rows": actual.item(),
+                }
+                for label, right, said, actual in counts
+            ],
+            "confusion_matrix": matrix.tolist(),
+        }
 
 
 def headline_scores(
     data: Dataset, outputs: Floats, chosen: Ints | None = None, power: float | None = None
 ) -> dict[str, float]:
-    """Error and log loss, or `RegressionScores`, of (rows, classes or targets) `outputs`."""
-    weights = data.weights
+    """`Scorer.mean_losses` of (rows, classes or targets) `outputs`, as numbers only."""
     if not data.target_schema.classes:
-        sums = RegressionScores(power)
-        sums.add(data.labels, outputs, weights)
-        scores = sums.scores()
-        if scores["r2"] is None:  # a manifest has numbers only; this is scikit-learn's convention
-            scores["r2"] = float(not scores["rmse"])
-        return {name: score for name, score in scores.items() if score is not None}
-    chosen = data.target_schema.choose(outputs) if chosen is None else chosen
-    # A class that the model never saw comes after its own, and has no probability.
-    known = data.labels < outputs.shape[1]
-    truth = outputs[np.arange(len(data)), data.labels * known].astype(np.float64) * known
-    losses = -np.log(np.maximum(truth, _LEAST_PROBABILITY))
-    return {
-        "error": float(np.average(chosen != data.labels, weights=weights)),
-        "log_loss": float(np.average(losses, weights=weights)),
-    }
+        chosen = None
+    elif chosen is None:
+        chosen = data.target_schema.choose(outputs)
+    scorer = Scorer(data.target_schema, power)
+    scorer.add_losses(data, outputs, chosen)
+    scores = scorer.mean_losses()
+    if scores.get("r2", 0) is None:  # scikit-learn's convention for a constant target
+        scores["r2"] = float(not scores["rmse"])
+    return {name: score for name, score in scores.items() if score is not None}
 
 
 def validation_scores(
@@ -110,79 +171,18 @@ def validation_scores(
     return {"rows": len(held), **scores, f"baseline_{name}": baseline[name]}
 
 
-EXACT_SCORES = 500_000
-"""Rankings are exact up to this many distinct probabilities over all classes; then they round."""
-
-
-class Evaluation:
-    def __init__(self, target_schema: TargetSchema, power: float | None = None) -> None:
-        """With a Tweedie `power`, a regression also gets its deviance."""
-        self._target_schema = target_schema
-        self._rows, self._weight = 0, 0.0
-        self._sums: dict[str, float] = {}
-        self._confusion: Counter[tuple[int, int]] = Counter()
-        self._regression = RegressionScores(power)
-        classes = len(target_schema.classes)
-        ranked = [target_schema.positive_index] if classes == 2 else range(classes)
-        self._rankings = {at: _Ranking(EXACT_SCORES // len(ranked)) for at in ranked}
-
-    def add(self, data: Dataset, answers: Answers) -> None:
-        self._target_schema = data.target_schema  # it gains the labels that the model lacks
-        self._rows += len(data)
-        weights = np.ones(len(data), dtype=int) if data.weights is None else data.weights
-        if not weights.any():
-            return
-        self._weight += float(weights.sum())
-        if answers.chosen is None:
-            self._regression.add(data.labels, answers.outputs, data.weights)
-            return
-        for name, mean in headline_scores(data, answers.outputs, answers.chosen).items():
-            self._sums[name] = self._sums.get(name, 0) + mean * weights.sum()
-        self._count(data.labels, answers.chosen, weights)
-        for at, ranking in self._rankings.items():
-            ranking.add(answers.outputs[:, at], data.labels == at, weights)
-
-    def scores(self) -> dict[str, Any]:
-        """A score that the rows cannot define is None."""
-        found = self._of_classes() if self._target_schema.classes else self._of_targets()
-        return {"rows": self._rows, **found}
-
-    def _count(self, labels: Ints, chosen: Ints, weights: Array) -> None:
-        width = self._target_schema.width
-        pairs, which = np.unique(labels * width + chosen, return_inverse=True)
-        totals = np.bincount(which, weights).astype(weights.dtype)
-        for pair, total in zip(pairs.tolist(), totals.tolist(), strict=True):
-            self._confusion[divmod(pair, width)] += total
-
-    def _of_targets(self) -> dict[str, Any]:
-        scores: dict[str, Any] = self._regression.scores()
-        if len(each := self._regression.rmse_by_target) > 1:
-            scores["rmse_by_target"] = dict(zip(self._target_schema.targets, each, strict=True))
-        return scores
-
-    def _of_classes(self) -> dict[str, Any]:
-        classes = self._target_schema.classes
-        positions = range(len(classes))
-        matrix = np.array([[self._confusion[row, at] for at in positions] for row in positions])
-        areas = [each for ranking in self._rankings.values() if (each := ranking.areas())]
-        auc, precision = np.mean(areas, axis=0).tolist() if areas else (None, None)
-        counts = zip(classes, matrix.diagonal(), matrix.sum(0), matrix.sum(1), strict=True)
-        return {
-            **{name: float(total / self._weight) for name, total in self._sums.items()},
-            "roc_auc": auc,
-            "average_precision": precision,
-            "classes": list(classes),
-            "per_class": [
-                {
-                    "class": label,
-                    "precision": float(right / said) if said else None,
-                    "recall": float(right / actual) if actual else None,
-                    "rows": actual.item(),
-                }
-                for label, right, said, actual in counts
-            ],
-            "confusion_matrix": matrix.tolist(),
-        }
+def _deviances(labels: Floats, means: Floats, power: float) -> Floats:
+    """Tweedie's unit deviance, for a power from 1 (Poisson) to 2 (gamma)."""
+    means = np.maximum(means, _LEAST_MEAN, dtype=np.float64)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if power == 1:
+            half = labels * np.log(np.where(labels == 0, 1, labels / means)) - labels + means
+        elif power == 2:
+            half = labels / means - np.log(labels / means) - 1
+        else:
+            low, high = 1 - power, 2 - power
+            half = labels**high / (low * high) - labels * means**low / low + means**high / high
+    return np.asarray(2 * half)
 
 
 class _Ranking:
@@ -191,8 +191,8 @@ class _Ranking:
     def __init__(self, most: int) -> None:
         self._most, self._step = most, 0.0
         self._scores: Array = np.empty(0)
-        self._hits: Array = np.empty(0)
-        self._misses: Array = np.empty(0)
+        self._positives: Array = np.empty(0)
+        self._negatives: Array = np.empty(0)
 
     def add(self, probabilities: Floats, truth: Array, weights: Array) -> None:
         # Log-odds keep the order, and spread out the probabilities near 0 and 1 for rounding.
@@ -203,15 +203,15 @@ class _Ranking:
         if self._step:
             scores = np.rint(scores / self._step) * self._step
         self._scores, group = np.unique(scores, return_inverse=True)
-        self._hits = np.bincount(group, np.append(self._hits, weights * truth))
-        self._misses = np.bincount(group, np.append(self._misses, weights * ~truth))
+        self._positives = np.bincount(group, np.append(self._positives, weights * truth))
+        self._negatives = np.bincount(group, np.append(self._negatives, weights * ~truth))
 
     def areas(self) -> tuple[float, float] | None:
         """ROC AUC and average precision. The likeliest come first, and ties share a threshold."""
-        hits, misses = self._hits, self._misses
-        if not hits.sum() or not misses.sum():
+        positives, negatives = self._positives, self._negatives
+        if not positives.sum() or not negatives.sum():
             return None
-        found, raised = hits.cumsum(), (hits + misses).cumsum()
-        auc = misses @ (found - hits / 2) / (hits.sum() * misses.sum())
+        found, raised = positives.cumsum(), (positives + negatives).cumsum()
+        auc = negatives @ (found - positives / 2) / (positives.sum() * negatives.sum())
         precision = np.divide(found, raised, out=np.zeros_like(found), where=raised > 0)
-        return float(auc), float(hits @ precision / hits.sum())
+        return float(auc), float(positives @ precision / positives.sum())

@@ -17,7 +17,7 @@ from softwood.lessons.records import Space
 from softwood.lessons.voting import NEIGHBOURS, Rule
 from softwood.loading import open_bundle
 from softwood.model import Model
-from softwood.monitoring.drift import with_reference
+from softwood.monitoring.drift import with_drift_baseline
 from softwood.runtime import chunks
 from softwood_training.boundary.selection import sample
 from softwood_training.running.devices import results
@@ -218,7 +218,7 @@ def finished(
     bundle = replace(bundle, settings=settings)
 
     def prepared() -> Bundle:
-        ready = with_reference(_prepared_for_lessons(bundle, data, held, answers), data)
+        ready = with_drift_baseline(_prepared_for_lessons(bundle, data, held, answers), data)
         return with_public_ids(ready, _training_ids(ready, data)) if public else ready
 
     if bundle.kind != "forest" or is_distilled(bundle):

@@ -1,4 +1,4 @@
-"""A bundle's reference of its training rows, and drift from it."""
+"""A bundle's baseline of its training rows, and drift from it."""
 
 from dataclasses import replace
 
@@ -12,13 +12,13 @@ from softwood.data.dataset import Dataset
 from softwood.errors import UnsupportedError
 from softwood.lessons.events import Rename
 from softwood.loading import load, open_bundle
-from softwood.monitoring.drift import difference, drift, row_hashes, trained_on, with_reference
+from softwood.monitoring.drift import difference, drift, row_hashes, trained_on, with_drift_baseline
 
 
 def trained_with(name, values):
     model = examples.load(name)
     data = Dataset(model.schema, model.target_schema, values, np.zeros(len(values)))
-    return open_bundle(with_reference(model.bundle, data), 1)
+    return open_bundle(with_drift_baseline(model.bundle, data), 1)
 
 
 def drifted(model, values):
@@ -116,8 +116,33 @@ def test_row_hashes_are_those_that_saved_bundles_hold():
     assert first == same == 1402029005084625075 and swapped != first and gap == other_gap
 
 
-def test_a_released_bundle_says_that_it_has_no_reference(example_models):
+def test_a_released_bundle_says_that_it_has_no_baseline(example_models):
     released = load(example_models.parent / "tests/released/0.1.0/models/moons")
     assert trained_on(released.bundle, np.zeros((1, 2))) is None
     with pytest.raises(UnsupportedError, match="softwood retrain"):
         drift(released, np.zeros((1, 2)), ["upper"])
+
+
+def shops(schema, seed, known=500, count=2000):
+    random = np.random.default_rng(seed)
+    numbers, names = random.normal(size=count), random.integers(known, size=count)
+    return schema.parse({"x": numbers, "shop": [f"s{each}" for each in names]})
+
+
+@pytest.mark.parametrize("stored_format", [2, 3])
+def test_many_equally_common_categories_drift_only_when_they_change(stored_format, example_models):
+    """The bundle is of format 2, and was trained on `shops` of seed 0."""
+    model = load(example_models.parent / "tests/core/monitoring/shops")
+    if stored_format == 3:
+        data = Dataset(model.schema, model.target_schema, shops(model.schema, 0), np.zeros(2000))
+        model = open_bundle(with_drift_baseline(model.bundle, data), 1)
+    for seed in range(30):
+        assert drifted(model, shops(model.schema, seed))[0] == set()
+    assert drifted(model, shops(model.schema, 1, known=1000))[0] == {"shop"}
+    assert drifted(model, shops(model.schema, 1, known=20))[0] == {"shop"}
+
+
+def test_many_rare_classes_raise_no_alarm():
+    random = np.random.default_rng(0)
+    for before, after in random.poisson(1, (100, 2, 1000)):
+        assert not difference(before, after, 0.01).significant

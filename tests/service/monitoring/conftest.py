@@ -10,7 +10,7 @@ from examples import publish
 from server import Server, eventually
 from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
-from softwood.monitoring.drift import with_reference
+from softwood.monitoring.drift import with_drift_baseline
 from stores import cluster, holds, state  # noqa: F401
 
 _NAMES = itertools.count()
@@ -24,7 +24,7 @@ def referenced(tmp_path_factory):
         model = examples.load(name)
         values = model.schema.parse(examples.rows(name, 300))
         data = Dataset(model.schema, model.target_schema, values, np.zeros(len(values)))
-        with_reference(model.bundle, data).save(folder / name)
+        with_drift_baseline(model.bundle, data).save(folder / name)
     return folder
 
 

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import brier_score_loss
 
 import softwood
 from softwood.monitoring.comparison import Scored, differences
@@ -53,10 +54,12 @@ def test_compare_leaves_out_what_either_has_seen_and_numbers_rows_as_the_file_do
     first, second = (softwood.load(each).predict(fresh) for each in (a, b))
     errors = [np.mean(each != fresh.side) for each in (first, second)]
     assert [found[each]["error"] for each in "ab"] == pytest.approx(errors)
+    brier = brier_score_loss(fresh.side, softwood.load(b).predict_proba(fresh))
+    assert found["b"]["brier"] == pytest.approx(brier, abs=1e-6)
     assert found["interval"][0] < errors[1] - errors[0] < found["interval"][1]
     changed = {each["row"]: (each["label"], each["a"], each["b"]) for each in found["changes"]}
     assert changed == {
-        65 + at: (fresh.side[at], first[at], second[at]) for at in np.flatnonzero(first != second)
+        66 + at: (fresh.side[at], first[at], second[at]) for at in np.flatnonzero(first != second)
     }
     assert found["changes"][0]["better"] == "a" and found["clearly_worse"]
 
@@ -71,6 +74,15 @@ def test_compare_says_what_it_cannot_know_or_do(cli, example_models, tmp_path):
     ran = cli("compare", released, released, file)
     assert ran.code == 0 and "keeps no hashes" in ran.err and "No answer changes" in ran.out
     assert "cannot be compared" in cli("compare", released, example_models / "diabetes", file).err
+
+
+def test_the_brier_score_of_two_classes_is_scikit_learns(cli, example_models, tmp_path):
+    moons, random = example_models / "moons", np.random.default_rng(0)
+    model, rows = softwood.load(moons), pd.DataFrame(random.random((50, 2)), columns=["x", "y"])
+    rows["moon"] = random.choice(model.classes, 50)
+    ran = cli("compare", moons, moons, saved(rows, tmp_path / "rows.csv"), "--json")
+    brier = brier_score_loss(rows.moon == model.classes[1], model.predict_proba(rows)[:, 1])
+    assert json.loads(ran.out)["b"]["brier"] == pytest.approx(brier, abs=1e-6)
 
 
 def scored(measure, losses):

@@ -17,7 +17,7 @@ from softwood.data.files.reading import joined, labelled_parts
 from softwood.display import plain
 from softwood.model import Model
 from softwood.monitoring.drift import trained_on
-from softwood.monitoring.scores import Evaluation
+from softwood.monitoring.scores import Scorer
 
 MAX_SEGMENTS = 30
 """Of more values, the rarest share a segment."""
@@ -89,11 +89,10 @@ class Evidence:
 
     def scores(self, rows: Any = slice(None)) -> dict[str, Any]:
         """As `softwood evaluate` gives them."""
-        evaluation = Evaluation(
-            self.model.target_schema, self.model.bundle.details.get("deviance_power")
-        )
-        evaluation.add(self.data.take(rows), self.answers[rows])
-        return evaluation.scores()
+        scorer = Scorer(self.model.target_schema, self.model.bundle.details.get("deviance_power"))
+        answers = self.answers[rows]
+        scorer.add(self.data.take(rows), answers.outputs, answers.chosen)
+        return scorer.scores()
 
 
 def column_segments(data: Dataset, name: str) -> Segments:

@@ -2,11 +2,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from softwood.answers import Answers
 from softwood.data.dataset import Dataset
 from softwood.labels import TargetSchema
-from softwood.monitoring import scores as evaluation
-from softwood.monitoring.scores import validation_scores
+from softwood.monitoring.scores import Scorer, validation_scores
 from softwood.schema import Schema
 
 
@@ -14,21 +12,20 @@ def dataset(target_schema, labels, weights=None):
     return Dataset(Schema(), target_schema, np.empty((len(labels), 0)), labels, weights)
 
 
-def full_scores(data, outputs, chosen):
+def full_scores(data, outputs, chosen, **settings):
     """In parts of 30 rows, as a long file comes."""
-    tally, answers = evaluation.Evaluation(data.target_schema), Answers(outputs, (), chosen)
-    for start in range(0, len(data), 30):
-        tally.add(data.take(slice(start, start + 30)), answers[start : start + 30])
+    tally = Scorer(data.target_schema, **settings)
+    for rows in (slice(start, start + 30) for start in range(0, len(data), 30)):
+        tally.add(data.take(rows), outputs[rows], None if chosen is None else chosen[rows])
     return tally.scores()
 
 
-def test_a_ranking_too_long_to_keep_is_rounded_closely(monkeypatch):
-    monkeypatch.setattr(evaluation, "EXACT_SCORES", 3000)
+def test_a_ranking_too_long_to_keep_is_rounded_closely():
     random = np.random.default_rng(0)
     chance = random.random(9000)
     labels = (random.random(9000) < chance).astype(int)
     data = dataset(TargetSchema("classification", ("y",), (0, 1)), labels)
-    found = full_scores(data, np.c_[1 - chance, chance], labels)["roc_auc"]
+    found = full_scores(data, np.c_[1 - chance, chance], labels, exact_scores=3000)["roc_auc"]
     assert 0 < abs(found - metrics.roc_auc_score(labels, chance)) < 1e-3
 
 
@@ -68,10 +65,26 @@ def test_regression_scores_agree_with_scikit_learn():
     assert scores["r2"] == pytest.approx(metrics.r2_score(labels, outputs))
 
 
+@pytest.mark.parametrize("power", [1, 1.5, 2])
+def test_weighted_scores_of_amounts_agree_with_scikit_learn(power):
+    labels, outputs, weights = np.random.default_rng(0).gamma(2, size=(3, 70))
+    data = dataset(TargetSchema("regression", ("y",)), labels[:, None], weights)
+    both, by = (labels, outputs), {"sample_weight": weights}
+    assert full_scores(data, outputs[:, None], None, power=power) == pytest.approx(
+        {
+            "rows": 70,
+            "rmse": metrics.root_mean_squared_error(*both, **by),
+            "mae": metrics.mean_absolute_error(*both, **by),
+            "r2": metrics.r2_score(*both, **by),
+            "deviance": metrics.mean_tweedie_deviance(*both, power=power, **by),
+        }
+    )
+
+
 def test_a_class_that_the_model_lacks_is_an_error_and_one_class_has_no_auc():
-    tally = evaluation.Evaluation(TargetSchema("classification", ("y",), ("a", "b")))
+    tally = Scorer(TargetSchema("classification", ("y",), ("a", "b")))
     data = dataset(TargetSchema("classification", ("y",), ("a", "b", "new")), np.array([0, 2]))
-    tally.add(data, Answers(np.array([[0.9, 0.1], [0.9, 0.1]]), ("a", "b"), np.array([0, 0])))
+    tally.add(data, np.array([[0.9, 0.1], [0.9, 0.1]]), np.array([0, 0]))
     scores = tally.scores()
     assert (scores["error"], scores["roc_auc"]) == (0.5, None)
 
