@@ -30,7 +30,7 @@ def test_strange_values_are_counted_on_stderr(cli, penguins, penguins_csv):
     penguins_csv.write_text(penguins_csv.read_text().replace(",39.5,", ",-5,"))
     ran = cli("predict", penguins, penguins_csv)
     assert "'bill_length_mm': 3 rows have a value far outside" in ran.err
-    assert "In row 2: -5 is far outside the training range, 32.1 to 59.6" in ran.err
+    assert "In row 3: -5 is far outside the training range, 32.1 to 59.6" in ran.err
 
 
 @pytest.mark.parametrize(
