@@ -5,7 +5,6 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import zip_longest
 from types import SimpleNamespace
 from typing import Any, TextIO
 
@@ -24,6 +23,7 @@ CHUNK = 4_000_000
 """Characters parsed at a time. A cell with line breaks can be at least this long."""
 _HEAD_CHARACTERS = 1 << 18
 _MAX_RAGGED = 100_000  # rows of another width than the usual one, in a chunk
+_WIDE = 2000  # columns; Arrow takes 10 KB for each, however short the file is
 _QUOTE_ADVICE = "If quote marks are part of the text, give --no-quotes"
 _ALIGNMENT = re.compile(r'("[^"\r\n]*")|(?<![^\r\n])[ \t]+|[ \t]++(?![^\r\n])|([ \t])[ \t]*')
 
@@ -115,7 +115,9 @@ class DelimitedText:
             yield [cells[:-1] for cells in block]
 
     def _open(self) -> Any:
-        names, chunks = [str(at) for at in range(self._usual_width)], self._chunks()
+        # Told of one column, Arrow only finds the rows of a very wide table, and sets them aside.
+        width = self._usual_width if self._usual_width <= _WIDE else 1
+        names, chunks = list(map(str, range(width))), self._chunks()
         return pyarrow.csv.open_csv(
             pa.PythonFile(SimpleNamespace(read=lambda _: next(chunks, b""), closed=False), "r"),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=1 << 30, column_names=names),
@@ -168,18 +170,18 @@ class DelimitedText:
             numbers[at] if at in numbers else column.to_numpy(zero_copy_only=False)
             for at, column in enumerate(batch.columns)
         ]
-        block += [np.full(len(batch), None)] * (self._width - len(block))
         if ragged:
-            before = np.fromiter(ragged, int) - np.arange(len(ragged))
-            columns = zip_longest(block, zip_longest(*ragged.values()))
-            block = [np.insert(cells, before, np.array(more, object)) for cells, more in columns]
-        for at, column in enumerate(batch.columns if self._has_quotes else ()):
-            if at not in numbers and (
-                ragged or pc.any(pc.match_substring_regex(column, "^ *[\"']|[\r\n]")).as_py()
-            ):
+            grid = np.full((len(batch) + len(ragged), self._width), None)
+            even = np.delete(np.arange(len(grid)), list(ragged))
+            grid[even, : len(block)] = np.column_stack(block)
+            for at, cells in ragged.items():
+                grid[at, : len(cells)] = cells
+            block = list(grid.T)
+        for at in range(len(block)) if self._has_quotes else ():
+            if ragged or (at not in numbers and _any_match(batch[at], "^ *[\"']|[\r\n]")):
                 restored = (self._restored(*each) for each in enumerate(block[at], first_row))
                 block[at] = np.fromiter(restored, object, len(block[at]))
-        return block
+        return block + [np.full(len(batch), None)] * (self._width - len(block))
 
     def _restored(self, row: int, cell: str | None) -> str | None:
         """The cell without the quotes that Arrow left on it, or the apostrophe of `write_csv`."""
@@ -202,6 +204,10 @@ class DelimitedText:
         # The first and last lines are the two parts of one row's width.
         whole_rows = {counts[0] + counts[-1], *counts[1:-1]} == {self._usual_width - 1}
         return whole_rows and sum(counts) > (3 if self.separator == "," else 0)
+
+
+def _any_match(column: Any, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
 
 
 def _numbers(batch: Any, types: Mapping[int, str]) -> dict[int, Array]:

@@ -13,7 +13,7 @@ from softwood.data.cells import MISSING_WORDS, text_of
 from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.table import Table, name_key, numbered_names
 from softwood.data.numbers import is_number, spelled
-from softwood.errors import DataError
+from softwood.errors import DataError, quoted
 
 HEAD = 100
 """The header is looked for among this many rows."""
@@ -110,9 +110,10 @@ def _check_widths(table: Table, needed: int, width: int) -> None:
         for row in np.flatnonzero(np.equal(last, np.array(None)))[:1]:
             fields = sum(cells[row] is not None for cells in table.columns)
             raise DataError(
-                f"row {table.numbers[row]}: it has {fields} of {needed} fields. Give --short-rows "
-                "if rows leave off their last fields when those are empty, or else --quotes or "
-                "--no-quotes to say whether quote marks enclose fields"
+                f"row {table.numbers[row]}: it has {fields} of {needed} fields, from "
+                f"{quoted(table.columns[0][row])} on. Give --short-rows if rows leave off their "
+                "last fields when those are empty, or else --quotes or --no-quotes to say whether "
+                "quote marks enclose fields"
             )
     for cells in table.columns[width:]:
         for row in np.flatnonzero(cells.astype(bool))[:1]:

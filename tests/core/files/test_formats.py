@@ -70,6 +70,7 @@ WAYS = {
     "padded title": as_text(lambda text: f"Penguins,,,,,,,\nSource:,LTER,,,,,,\n,,,,,,,\n{text}"),
     "empty rows": as_text(lambda text: text.replace("\n", "\n,,,,,,,\n  \n", 3) + ",,,,,,,\n\n"),
     "empty columns": as_text(lambda text: text.replace("\n", ",,\n")),
+    "thousands of empty columns": as_text(lambda text: text.replace("\n", "," * 2100 + "\n")),
     "thousands": as_text(
         lambda text: re.sub(r";(\d)(\d{3}),0;", r";\1.\2;", text), sep=";", decimal=","
     ),
