@@ -21,8 +21,7 @@ from softwood_service.auth import Caller, Level
 from softwood_service.errors import BadRequest, Conflict, Unavailable
 from softwood_service.executors import Work, in_steps
 from softwood_service.repository import Repository
-from softwood_service.rows import Rows
-from softwood_service.serialization import NUMBER_BYTES, SMALL, to_json
+from softwood_service.rows import NUMBER_BYTES, SMALL, Rows, to_json
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 from softwood_service.teaching.replay import Taught

@@ -62,21 +62,6 @@ class Unavailable(ServiceError):
     status = 503
 
 
-class StoreUnavailable(Unavailable):
-    """The store cannot be reached, read or written just now."""
-
-
-class StoreRefused(StoreUnavailable):
-    """The store works, but holds something that this process must not touch."""
-
-
-class StoreDamaged(StoreUnavailable):
-    """Something in the store is not as it was written."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(f"the example store is damaged (--state): {what}; restore a backup of it")
-
-
 def status_and_message(error: Exception) -> tuple[int, str]:
     """What the caller is told of any error."""
     # The frames hold the parsed body, which a cycle through the error would keep for a long time.

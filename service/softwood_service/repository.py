@@ -10,7 +10,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,10 +19,11 @@ import softwood
 from softwood.errors import SoftwoodError, choices, quoted
 from softwood.versions import MANIFEST, STAGED, checksum, staged_versions, versions
 from softwood_service.batching import Pipeline
-from softwood_service.errors import NotFound, ServiceError, StoreUnavailable, Unavailable
+from softwood_service.errors import NotFound, ServiceError, Unavailable
 from softwood_service.executors import Work
 from softwood_service.served import Served
 from softwood_service.settings import Settings
+from softwood_service.store.database import StoreUnavailable
 from softwood_service.store.examples import Head, WrongModel
 from softwood_service.store.store import Store
 from softwood_service.telemetry import logs, metrics
@@ -97,7 +98,7 @@ class Repository:
         self._work = work
         self._workers = workers
         self._pipeline = Pipeline()
-        self._folder = _Folder(settings.models)
+        self._folder = ModelsFolder(settings.models)
         self._unwanted: set[str] = set()
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="loader")
         self._closing = threading.Event()
@@ -208,7 +209,7 @@ class Repository:
     def _refresh(self) -> None:
         orders = dict(self._workers.new_orders())
         self._unwanted = (self._unwanted - set(orders)) | {n for n in orders if not orders[n]}
-        listed = self._folder.listing()
+        listed = self._folder.listing({n for n, model in self.models.items() if model.current})
         for name in self.models.keys() - listed.keys():
             self._publish(name, None)
         for name, paths in listed.items():
@@ -310,17 +311,18 @@ class Repository:
             logs.log("info", "serving" if after.current else "unloaded", model=name, version=number)
 
 
-class _Folder:
+class ModelsFolder:
     """The models folder, through the passing faults of a network mount or a sync."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._identity: tuple[int, int] | None = None
         self._listed: Listing = {}
-        self._seen_at: dict[str, float] = {}
+        self._missing_since: dict[str, float] = {}
         self._error = ""
 
-    def listing(self) -> Listing:
+    def listing(self, serving: Container[str]) -> Listing:
+        """A model that is `serving` stays in it for a few seconds after its folder has gone."""
         try:
             found, status = list_models(self._root, self._listed), self._root.stat()
             identity = status.st_dev, status.st_ino
@@ -334,9 +336,10 @@ class _Folder:
         if len(found) > 1 and found.keys() != self._listed.keys():
             self._warn_of_strays(found)
         now, self._identity, self._error = time.monotonic(), identity, ""
-        recent = {name: at for name, at in self._seen_at.items() if now < at + _MISSING_SECONDS}
-        self._seen_at = recent | dict.fromkeys(found, now)
-        self._listed = {name: found.get(name) or self._listed[name] for name in self._seen_at}
+        missing = (name for name in self._listed if name in serving and name not in found)
+        self._missing_since = {name: self._missing_since.get(name, now) for name in missing}
+        kept = (name for name, at in self._missing_since.items() if now < at + _MISSING_SECONDS)
+        self._listed = {**found, **{name: self._listed[name] for name in kept}}
         return self._listed
 
     def _warn_of_strays(self, found: Listing) -> None:

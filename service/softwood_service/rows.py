@@ -1,4 +1,4 @@
-"""Turning a request's rows into values, within the limits.
+"""Turning a request's rows into values within the limits, and a reply's content into JSON.
 
 A plain table is parsed in one go. Picture files and texts can cost far more than their size, so
 they are decoded and embedded in work threads: many rows in steps, and the few texts of several
@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
 from softwood.arrays import Floats
 from softwood.data.images import declared_pixels
@@ -22,6 +23,20 @@ from softwood.schema import Schema
 from softwood_service.auth import Caller
 from softwood_service.executors import Work, in_steps
 from softwood_service.settings import Settings
+
+SMALL = 1 << 16  # A message of up to this many bytes is parsed in well under two milliseconds.
+NUMBER_BYTES = 13  # About what a float32 takes in JSON.
+FEW_NUMBERS = 10_000  # A reply with no more is written in less time than a thread would take.
+
+# The most in one step: about a second's work if every one is as large as it may be.
+_STEP_TEXTS, _STEP_PICTURES = 64, 8
+_FEW_TEXTS = 8
+
+
+def to_json(content: Any) -> bytes:
+    """NumPy arrays are written as lists, and NaN as null."""
+    # orjson hands an array that is not contiguous to `default`.
+    return orjson.dumps(content, np.ndarray.tolist, orjson.OPT_SERIALIZE_NUMPY)
 
 
 @dataclass(slots=True)
@@ -59,11 +74,6 @@ def _decoded(row: dict[str, Any] | list[Any]) -> dict[str, Any] | list[Any]:
     return [cell.decode(errors="replace") if type(cell) is bytes else cell for cell in row]
 
 
-# The most in one step: about a second's work if every one is as large as it may be.
-_STEP_TEXTS, _STEP_PICTURES = 64, 8
-_FEW_TEXTS = 8
-
-
 class Unparsed(NamedTuple):
     """Rows that are within the limits, and too slow to parse in one go."""
 
@@ -73,6 +83,8 @@ class Unparsed(NamedTuple):
 
 
 class Parser:
+    """Parses the rows of one model's requests."""
+
     def __init__(self, schema: Schema, settings: Settings, work: Work) -> None:
         self._schema = schema
         self._settings = settings

@@ -23,12 +23,11 @@ from softwood.errors import UnsupportedError
 from softwood.loading import warm_up
 from softwood.model import Model
 from softwood_service.batching import Batcher, Pipeline
-from softwood_service.errors import StoreUnavailable, Unavailable
+from softwood_service.errors import Unavailable
 from softwood_service.executors import Work
-from softwood_service.rows import Parser
-from softwood_service.serialization import to_json
+from softwood_service.rows import Parser, to_json
 from softwood_service.settings import Settings
-from softwood_service.store.database import erased_at
+from softwood_service.store.database import StoreUnavailable, erased_at
 from softwood_service.store.examples import Entry, KnownBundle, Reader, Subject, Writer, WrongModel
 from softwood_service.store.store import Store
 from softwood_service.teaching.replay import Draft, Lessons, Taught, replayed

@@ -3,6 +3,7 @@
 import pytest
 
 from server import Server
+from stores import cluster, holds, state  # noqa: F401
 
 
 @pytest.fixture(scope="session")

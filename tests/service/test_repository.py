@@ -1,5 +1,7 @@
 """Versions coming and going under a server with two workers."""
 
+import errno
+import os
 import shutil
 import threading
 import time
@@ -14,8 +16,9 @@ from prometheus_client.parser import text_string_to_metric_families
 import examples
 from examples import publish, refusal
 from server import Server, eventually
+from softwood.bundle import Bundle
 from softwood.versions import STAGED, promote
-from softwood_service.repository import list_models
+from softwood_service.repository import ModelsFolder, list_models
 
 BODY = {"rows": examples.rows("diabetes", 1)}
 
@@ -102,8 +105,6 @@ def test_swaps_and_a_rollback_fail_no_request(server, workers):
 
     assert predict(server.client, "swapped/versions/1").json()["version"] == 1
     assert "it has 1, 2, 3" in refusal(predict(server.client, "swapped/versions/10"), 404)
-    shutil.rmtree(server.models / "swapped")
-    eventually(lambda: all(predict(each, "swapped").status_code == 404 for each in workers))
 
 
 def stage(models, name, version):
@@ -127,11 +128,27 @@ def test_a_staged_version_answers_only_by_number_until_it_is_promoted(server, wo
     assert predict(server.client, "staged/versions/2").json()["version"] == 2
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_staged_version_never_serves_while_its_files_arrive(server, workers, tmp_path, seed):
+    name = f"copied{seed}"
+    bundle = Bundle.read(publish(server.models, name, like="diabetes"))
+    wait_for(workers, name, 1)
+    files = sorted(bundle.save(tmp_path / name, staged=True).iterdir())
+    (arriving := server.models / name / "2").mkdir()
+    for file in files[seed:] + files[:seed]:
+        shutil.copy(file, arriving)
+        server.client.post(f"/v2/repository/models/{name}/load")  # Every worker looks.
+        assert [predict(each, name).json()["version"] for each in workers] == [1, 1]
+    promote(arriving)
+    wait_for(workers, name, 2)
+
+
 def test_a_model_with_only_staged_versions_says_how_to_reach_them(server, workers):
     stage(server.models, "waiting", 1)
     wait_for(workers, "waiting/versions/1", 1)
     assert "only staged versions" in refusal(predict(server.client, "waiting"), 404)
     shutil.rmtree(server.models / "waiting")
+    eventually(lambda: all("no model" in predict(each, "waiting").text for each in workers))
 
 
 def test_a_damaged_version_is_reported_and_the_old_one_serves_until_it_is_mended(server, workers):
@@ -235,6 +252,38 @@ def test_a_worker_that_dies_during_a_health_check_is_replaced_at_once(server):
     worker.kill()
     eventually(lambda: not worker.is_running())
     eventually(lambda: starts() > before)
+
+
+def test_a_passing_fault_of_the_file_system_unloads_no_model(tmp_path, monkeypatch):
+    root, now = tmp_path / "models", [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    whole = {name: {1: publish(root, name)} for name in ("moons", "digits")}
+    folder = ModelsFolder(root)
+
+    def after(seconds):
+        folder.listing(whole)
+        now[0] += seconds
+        return folder.listing(whole)
+
+    def stale(path):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    assert after(0) == whole
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", stale)
+        assert after(3600) == whole
+
+    away = root.rename(tmp_path / "away")
+    root.mkdir()  # As a mount point is when its mount has gone.
+    assert after(3600) == whole
+    away.replace(root)
+
+    (root / "moons").rename(away)
+    assert after(1) == whole
+    (root / "moons").symlink_to(tmp_path / "unmounted")
+    assert after(3600) == whole
+    (root / "moons").unlink()
+    assert after(10).keys() == {"digits"}
 
 
 def test_a_single_models_folder_is_served_as_that_model(tmp_path):

@@ -103,6 +103,7 @@ def kill_round(server, name, seed, ledger):
         finally:
             server.kill()
     server.start()
+    pupil.wait_for(1)
 
     for source, teacher in zip(sources, teachers, strict=True):
         _check_teacher(teacher.result(), _contents(pupil.examples(source=source)), ledger, seed)

@@ -1,6 +1,7 @@
 """Tiny bundles of the kinds that the example models lack."""
 
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +13,23 @@ from softwood_training.cli.new import blank_bundle, encoded_schema, vector_schem
 from softwood_training.encoders import prepare_encoder
 
 
+@cache
+def _prepared(kind):
+    with tempfile.TemporaryDirectory() as scratch:
+        encoder = {"text": tiny_text_encoder, "photo": tiny_photo_encoder}[kind]
+        return prepare_encoder(encoder(Path(scratch, "encoder")), kind)
+
+
+def blank_encoded(kind, *columns):
+    """An untaught classifier of `text` or `photo` columns."""
+    return blank_bundle(encoded_schema(columns, kind, *_prepared(kind)), "label")
+
+
 def save_kinds(models):
     """Write `text` and `photo` (both taught), `interval` and `empty` into the folder."""
-    encoded = {
-        "text": ("body", tiny_text_encoder, tickets),
-        "photo": ("image", tiny_photo_encoder, photos),
-    }
-    for kind, (column, encoder, examples) in encoded.items():
+    for kind, column, examples in [("text", "body", tickets), ("photo", "image", photos)]:
         with tempfile.TemporaryDirectory() as scratch:
-            prepared = prepare_encoder(encoder(Path(scratch, "encoder")), kind)
-            blank = blank_bundle(encoded_schema([column], kind, *prepared), "label")
-            model = softwood.load(blank.save(Path(scratch, "blank")))
+            model = softwood.load(blank_encoded(kind, column).save(Path(scratch, "blank")))
             model.learn(*examples(12))
             model.save(models / kind)
     blank_bundle(vector_schema(3), "label").save(models / "empty")

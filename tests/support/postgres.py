@@ -76,7 +76,8 @@ class Cluster:
     def start(self):
         if not self._running():
             options = f"-h 127.0.0.1 -p {self.port} -c unix_socket_directories=''"
-            options += " -c wal_retrieve_retry_interval=100ms"
+            # The tests crash the server but never the machine, so the page cache loses nothing.
+            options += " -c wal_retrieve_retry_interval=100ms -c fsync=off"
             self._run("pg_ctl", "start", "--wait", "--log", "log", "-o", options)
 
     def stop(self):
@@ -128,9 +129,14 @@ class Cluster:
         return f"{self._url}?options=-csearch_path%3D{schema}"
 
     def dump(self, url):
-        """Everything in the tables of one store, as SQL."""
-        command = [self._binaries / "pg_dump", "--schema", url.rpartition("%3D")[2], self._url]
-        return subprocess.run(command, check=True, capture_output=True).stdout
+        """Everything in the tables of one store, as `pg_dump` writes rows."""
+        content = []
+        with psycopg.connect(url) as connection, connection.cursor() as cursor:
+            tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+            for (table,) in cursor.execute(tables).fetchall():
+                with cursor.copy(f"COPY {table} TO STDOUT") as rows:
+                    content += map(bytes, rows)
+        return b"".join(content)
 
     def _running(self):
         return (self._folder / "data" / "postmaster.pid").exists()

@@ -1,9 +1,11 @@
 """Teaching one model: through a server, or through a replica in this process."""
 
+import shutil
 import uuid
 from urllib.parse import quote
 
 from server import eventually
+from softwood.versions import promote
 from softwood_service.teaching import teach as teaching
 
 
@@ -17,6 +19,11 @@ def teach(replica, *examples):
         logged=[None] * len(examples),
     )
     return teaching.teach(replica, batch, replica.latest.model.schema.parse(batch.rows), 1000)
+
+
+def deploy(bundle, folder):
+    """Make a bundle the next version that serves, however it differs from the last."""
+    promote(bundle.save(folder, staged=True))
 
 
 class Pupil:
@@ -73,6 +80,12 @@ class Pupil:
     def ids(self, **query):
         return [example["id"] for example in self.examples(**query)]
 
+    def remove(self):
+        """Take the model off its server, without the wait that a missing folder is given."""
+        self.server.client.post(f"/v2/repository/models/{self.name}/unload")
+        shutil.rmtree(self.server.models / self.name, ignore_errors=True)
+
     def wait_for(self, version):
-        eventually(lambda: self.server.client.get(self.path).json().get("version") == version)
+        # The first model that a server loads may have to be compiled for.
+        eventually(lambda: self.server.client.get(self.path).json().get("version") == version, 300)
         return self

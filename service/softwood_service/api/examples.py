@@ -47,12 +47,11 @@ from softwood_service.monitoring.monitor import Monitor
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 from softwood_service.store.predictions import Logged
-from softwood_service.teaching import classes
 from softwood_service.teaching import examples as delete
 from softwood_service.teaching import examples as listing
 from softwood_service.teaching.examples import Filters
 from softwood_service.teaching.export import export
-from softwood_service.teaching.teach import LONGEST_CLASS, Batch
+from softwood_service.teaching.teach import LONGEST_CLASS, Batch, describe_classes, edit_classes
 
 LONGEST_ID = 256
 LONGEST_TEXT = 1000
@@ -412,7 +411,7 @@ async def delete_example(request: Request, options: DeleteOptions) -> Response:
 @route("GET", "/classes", reply=Classes)
 async def list_classes(request: Request, options: Options) -> Response:
     """The classes as they are called now, and those that were renamed or retired."""
-    return json_reply(classes.describe(await (await _served(request, options)).current()))
+    return json_reply(describe_classes(await (await _served(request, options)).current()))
 
 
 @route("POST", "/classes", body=ClassesRequest, reply=Classes)
@@ -420,7 +419,7 @@ async def change_classes(request: Request, options: Options) -> Response:
     """Rename, merge, retire or restore classes, for every version of the model."""
     served = await _served(request, options)
     event = class_event(await read_json(request), options)
-    return json_reply(await served.writing.run(classes.change, served, event))
+    return json_reply(await served.writing.run(edit_classes, served, event))
 
 
 async def _served(request: Request, options: Options) -> Served:

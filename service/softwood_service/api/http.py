@@ -20,7 +20,7 @@ from softwood_service.api.guard import GUARD, Guard
 from softwood_service.auth import Budget, Caller
 from softwood_service.dataplane import DataPlane
 from softwood_service.errors import BadRequest, TooLarge, TooSlow, UnsupportedEncoding
-from softwood_service.serialization import SMALL, to_json
+from softwood_service.rows import SMALL, to_json
 from softwood_service.served import Served
 from softwood_service.service import Service
 from softwood_service.settings import Settings

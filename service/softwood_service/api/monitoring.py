@@ -12,7 +12,7 @@ from softwood_service.api.routing import Options, Positive, Reply, model_route
 from softwood_service.api.v1 import Prediction
 from softwood_service.auth import Level
 from softwood_service.monitoring.monitor import DRIFT_ROWS, MOST_ROWS, Monitor
-from softwood_service.serialization import to_json
+from softwood_service.rows import to_json
 from softwood_service.served import Served
 
 _MOST_REVIEWED = 1000

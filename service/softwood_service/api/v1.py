@@ -32,8 +32,7 @@ from softwood_service.api.routing import (
 )
 from softwood_service.dataplane import DataPlane, Predicted, Reported
 from softwood_service.errors import BadRequest
-from softwood_service.rows import Rows
-from softwood_service.serialization import FEW_NUMBERS, SMALL
+from softwood_service.rows import FEW_NUMBERS, SMALL, Rows
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 

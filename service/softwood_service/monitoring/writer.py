@@ -14,11 +14,10 @@ import orjson
 from prometheus_client import Counter
 
 from softwood.answers import Answers
-from softwood_service.errors import StoreUnavailable
-from softwood_service.rows import Rows
-from softwood_service.serialization import to_json
+from softwood_service.rows import Rows, to_json
 from softwood_service.served import Served
 from softwood_service.store import predictions as log
+from softwood_service.store.database import StoreUnavailable
 from softwood_service.store.store import Store
 from softwood_service.telemetry import logs
 

@@ -9,13 +9,28 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Generic, Protocol, TypeVar
 
-from softwood_service.errors import StoreDamaged, StoreUnavailable
+from softwood_service.errors import Unavailable
 
 T = TypeVar("T")
 
 LOCK_SECONDS = 20  # How long a writer waits for its turn.
 _STATEMENT_ROWS = 500
 _HEADER_BYTES = 16
+
+
+class StoreUnavailable(Unavailable):
+    """The store cannot be reached, read or written just now."""
+
+
+class StoreRefused(StoreUnavailable):
+    """The store works, but holds something that this process must not touch."""
+
+
+class StoreDamaged(StoreUnavailable):
+    """Something in the store is not as it was written."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"the example store is damaged (--state): {what}; restore a backup of it")
 
 
 class Execute(Protocol):

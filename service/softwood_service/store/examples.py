@@ -17,8 +17,15 @@ import orjson
 from softwood.arrays import Array
 from softwood.data.cells import text_of
 from softwood.schema import Schema
-from softwood_service.errors import StoreDamaged, StoreRefused
-from softwood_service.store.database import Execute, insert, marks, seal, unseal
+from softwood_service.store.database import (
+    Execute,
+    StoreDamaged,
+    StoreRefused,
+    insert,
+    marks,
+    seal,
+    unseal,
+)
 
 TEACH, DELETE, RENAME = "teach", "delete", "rename"
 

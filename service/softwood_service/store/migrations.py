@@ -31,8 +31,7 @@ from typing import Any
 
 import orjson
 
-from softwood_service.errors import StoreDamaged, StoreRefused
-from softwood_service.store.database import Database, Execute, seal
+from softwood_service.store.database import Database, Execute, StoreDamaged, StoreRefused, seal
 from softwood_service.store.examples import DELETE, TEACH, Block, Entry, Head
 
 _FIRST = [

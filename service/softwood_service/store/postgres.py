@@ -12,8 +12,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from softwood_service.errors import StoreRefused
-from softwood_service.store.database import LOCK_SECONDS, Database, Execute
+from softwood_service.store.database import LOCK_SECONDS, Database, Execute, StoreRefused
 
 CONNECT_SECONDS = 3
 _STATEMENT_SECONDS = 3 * LOCK_SECONDS

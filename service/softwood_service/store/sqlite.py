@@ -16,8 +16,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from softwood_service.errors import StoreDamaged, StoreUnavailable
-from softwood_service.store.database import LOCK_SECONDS, Database, Execute
+from softwood_service.store.database import (
+    LOCK_SECONDS,
+    Database,
+    Execute,
+    StoreDamaged,
+    StoreUnavailable,
+)
 from softwood_service.telemetry import logs
 
 FILE_NAME = "softwood.db"

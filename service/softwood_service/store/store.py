@@ -11,9 +11,14 @@ from typing import Any
 
 from softwood.errors import SettingError
 from softwood.versions import versions
-from softwood_service.errors import StoreRefused, StoreUnavailable
 from softwood_service.store import examples, predictions
-from softwood_service.store.database import Database, Execute, add_tombstone
+from softwood_service.store.database import (
+    Database,
+    Execute,
+    StoreRefused,
+    StoreUnavailable,
+    add_tombstone,
+)
 from softwood_service.store.examples import Head, Reader, Subject, Writer
 from softwood_service.store.migrations import is_migrated, migrate
 from softwood_service.store.sqlite import FILE_NAME, SQLite

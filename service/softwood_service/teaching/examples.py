@@ -14,12 +14,13 @@ import orjson
 
 from softwood.errors import DataError, quoted
 from softwood.schema import Schema
-from softwood_service.errors import BadRequest, Conflict, NotFound, StoreUnavailable
+from softwood_service.errors import BadRequest, Conflict, NotFound
 from softwood_service.served import Change, Served
+from softwood_service.store.database import StoreUnavailable
 from softwood_service.store.examples import BLOCK_EXAMPLES, DELETE, Block
 from softwood_service.store.predictions import remove_feedback
-from softwood_service.teaching.classes import read_labels, retired_labels, shown_labels
 from softwood_service.teaching.replay import UNFIT, Reading, Taught, why_unfit
+from softwood_service.teaching.teach import read_labels, retired_labels, shown_labels
 
 # Transactions are short, because SQLite cannot finish erasing while an old one is open.
 _SCANNED_EXAMPLES, _FETCHED_BLOCKS = 4096, 16

@@ -20,9 +20,9 @@ from softwood.model import Model
 from softwood.schema import Schema
 from softwood_service.served import Served
 from softwood_service.store.examples import Block
-from softwood_service.teaching.classes import retired_labels
 from softwood_service.teaching.examples import Filters, Selection
 from softwood_service.teaching.replay import UNFIT
+from softwood_service.teaching.teach import retired_labels
 
 _MOST_EXTRA_KEYS = 1000
 _PART_BYTES = 1 << 18

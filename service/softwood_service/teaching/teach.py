@@ -1,7 +1,8 @@
-"""Teaching a batch of examples, whole or not at all."""
+"""Teaching a served model: a batch of examples, whole or not at all, or a change of classes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
@@ -9,15 +10,16 @@ import numpy as np
 import orjson
 
 from softwood.arrays import Array, Floats
+from softwood.data.cells import text_of
 from softwood.errors import CellError, DataError, choices, quoted
-from softwood.lessons.events import Teach
+from softwood.labels import known_label
+from softwood.lessons.events import Rename, Restore, Retire, Teach
 from softwood.model import Model
 from softwood_service.errors import BadRequest, Conflict
 from softwood_service.served import Change, Served
 from softwood_service.store.examples import TEACH, Block, packed
 from softwood_service.store.predictions import Logged, add_feedback
-from softwood_service.teaching.classes import read_labels, retired_labels, shown_labels
-from softwood_service.teaching.replay import scored
+from softwood_service.teaching.replay import Taught, encoded, scored
 
 LONGEST_CLASS = 1000
 
@@ -111,8 +113,8 @@ def _append(change: Change, new: Batch, lessons: Array, lines: list[bytes]) -> R
     for block in packed(whole):
         writer.add(block, model.record_key, records[block.start - whole.start :][: len(block.ids)])
     feedback = zip(new.ids, new.logged, new.labels, strict=True)
-    labelled = [(id, logged, label) for id, logged, label in feedback if logged]
-    add_feedback(writer.run, writer.subject.name, model, labelled)
+    if labelled := [(id, logged, label) for id, logged, label in feedback if logged]:
+        add_feedback(writer.run, writer.subject.name, model, labelled)
     return dict(zip(new.ids, zip(whole.predicted, whole.inserted, strict=True), strict=True))
 
 
@@ -184,3 +186,79 @@ def _check_classes(model: Model, batch: Batch, most: int) -> None:
             f"this batch would give the model {len(classes) + len(new):,} classes, and the"
             f" limit is {most:,} (--max-classes)"
         )
+
+
+def describe_classes(taught: Taught) -> dict[str, Any]:
+    model = taught.model
+    return {
+        "revision": taught.revision,
+        "classes": model.classes,
+        "renamed": {old: model.shown_label(old) for old in model.names.renamed},
+        "retired": [model.shown_label(each) for each in sorted(model.names.retired)],
+    }
+
+
+def edit_classes(served: Served, event: Rename | Retire | Restore) -> dict[str, Any]:
+    """Labels are given as text. Safe to repeat: what changes nothing is no event."""
+    if served.latest.model.task != "classification":
+        raise Conflict(f"{served.name!r} predicts numbers, and so has no classes")
+    # A request that is refused must not create the store.
+    if _changes(event, served.catch_up().model):
+        with served.changing() as change:
+            if _changes(event, change.before.model):
+                change.append(*encoded(event))
+    return describe_classes(served.latest)
+
+
+def _changes(event: Rename | Retire | Restore, model: Model) -> bool:
+    """The model would pass over an unknown name, but a caller who sends one has made a mistake."""
+    names, classes = model.names, [text_of(each) for each in model.classes]
+    if isinstance(event, Rename):
+        _check_known((old for old, _ in event.names.items() - names.renamed.items()), classes)
+        for new in event.names.values():
+            if names.is_retired(model.shown_label(new)):
+                raise Conflict(f"the class {quoted(new)} is retired; restore it first")
+        return names.renaming(event.names) != names
+    if isinstance(event, Retire):
+        _check_known(set(event.labels) - names.retired, classes)
+        if classes and set(event.labels).issuperset(classes):
+            raise Conflict("that would retire every class, and leave the model nothing to answer")
+        return names.retiring(event.labels) != names
+    _check_known(event.labels, [*classes, *names.retired, *names.renamed])
+    return names.restoring(event.labels) != names
+
+
+def _check_known(labels: Iterable[Any], known: list[str]) -> None:
+    if unknown := min(set(labels).difference(known), default=None):
+        raise BadRequest(f"the model has no class {quoted(unknown)}; {choices(unknown, known)}")
+
+
+def read_labels(model: Model, labels: Sequence[Any]) -> list[Any]:
+    """In the type of the model's classes, or as a number or a list of them. Raises CellError."""
+    if model.task == "regression":
+        numbers = model.target_schema.numbers(labels)
+        return list((numbers[:, 0] if numbers.shape[1] == 1 else numbers).tolist())
+    classes = model.classes
+    kind, known = type(classes[0]) if classes else None, set(classes)
+    typed = list(labels)
+    for at, label in enumerate(labels):
+        if type(label) is not kind or label not in known:
+            try:
+                typed[at] = known_label(label, classes)
+            except ValueError as error:
+                raise CellError(at, None, f"label: {error}") from None
+    return typed
+
+
+def shown_labels(model: Model) -> Callable[[Any], Any]:
+    """The function from a stored label to its name after renaming and merging."""
+    if model.task == "regression":
+        return lambda label: label
+    return lru_cache(None, typed=True)(model.shown_label)
+
+
+def retired_labels(model: Model) -> Callable[[Any], bool]:
+    """The function that tells whether a shown label's class is retired."""
+    if not model.names.retired:
+        return lambda label: False
+    return lru_cache(None, typed=True)(model.names.is_retired)

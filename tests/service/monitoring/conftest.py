@@ -7,11 +7,11 @@ import pytest
 
 import examples
 from examples import publish
+from pupils import Pupil
 from server import Server, eventually
 from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
 from softwood.monitoring.drift import with_drift_baseline
-from stores import cluster, holds, state  # noqa: F401
 
 _NAMES = itertools.count()
 
@@ -42,11 +42,14 @@ def logging_server(request, tmp_path_factory):
 @pytest.fixture
 def fresh(logging_server, referenced):
     """Serve an example under a name of its own, and give that model's address."""
+    names = []
 
     def serve(like):
-        name = f"{like}-{next(_NAMES)}"
+        names.append(name := f"{like}-{next(_NAMES)}")
         Bundle.read(referenced / like).save(logging_server.models / name)
         eventually(lambda: logging_server.client.get(f"/v1/models/{name}").is_success, 120)
         return f"/v1/models/{name}"
 
-    return serve
+    yield serve
+    for name in names:
+        Pupil(logging_server, name).remove()

@@ -90,22 +90,15 @@ def test_erasing_leaves_no_copy_in_a_log_that_turns_over(database, holds):
     assert holds(b"<29-5>") and not holds(*(f"<{id}>".encode() for id in erased))
 
 
-def test_replicas_share_the_log_and_it_outlasts_them(models, state, holds):
-    with (
-        Server(models, state=state, log_predictions=1) as one,
-        Server(models, state=state, log_predictions=1) as other,
-    ):
-        assert teach(other, logged(one, "canary-taught")).status_code == 200
-        erased = logged(other, "canary-erased")
-        assert one.client.delete(f"{MODEL}/predictions/{erased}").is_success
-        assert holds(b"canary-taught") and not holds(b"canary-erased")
-        last = logged(one)
-        assert one.stop() == 0
-        assert other.client.get(f"{MODEL}/predictions/{last}").is_success
-        # Deleting an example erases its logged row even on a server that does not log.
-        del one.flags["log_predictions"]
-        assert one.start().client.delete(f"{MODEL}/examples/lesson").is_success
-        assert not holds(b"canary-taught")
+def test_forgetting_a_name_erases_its_log_and_what_was_still_queued(state, database, holds):
+    queued_at = time.time()
+    append(database, ["old"], queued_at)
+    with closing(Store(state)) as store:
+        assert store.forget("other") == (0, 0) and holds(b"<old>")
+        assert store.forget("m") == (0, 1)
+    append(database, ["queued"], queued_at)
+    append(database, ["new"], time.time())
+    assert kept(database) == ["new"] and not holds(b"<old>", b"<queued>")
 
 
 def test_predictions_expire_from_the_disk_unasked(state, database, holds):

@@ -1,11 +1,14 @@
 """The prediction log over HTTP, on both stores."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import examples
 from examples import refusal
+from pupils import Pupil, deploy
 from server import eventually
 from softwood.bundle import Bundle
 
@@ -123,10 +126,29 @@ def test_live_accuracy_judges_what_was_answered_at_the_time(http, fresh):
     assert http.get(f"{model}/accuracy").json()["rmse"] == pytest.approx(5, abs=1e-3)
 
 
-def test_drift_is_of_the_latest_rows_and_reaches_the_metrics_unasked(http, fresh):
+def test_figures_belong_to_a_bundle_and_not_to_its_number(logging_server, http, fresh, referenced):
+    model = fresh("moons")
+    pupil = Pupil(logging_server, model.rpartition("/")[2])
+    folder, bundle = logging_server.models / pupil.name, Bundle.read(referenced / "moons")
+    [id] = predict(http, model, [[0, 1]])["ids"]
+    label(http, model, (id, "lower"))
+    assert bundle.checksum.startswith(http.get(f"{model}/predictions/{id}").json()["bundle"])
+
+    pupil.remove()
+    replace(bundle, scores={**bundle.scores, "error": 0.5}).save(folder)
+    http.post(f"/v2/repository/models/{pupil.name}/load")
+    assert http.get(f"{model}/accuracy").json() == {"labelled": 0, "accuracy": None, "version": 1}
+    assert http.get(f"{model}/drift").json()["predictions"]["distance"] is None
+    bundle.save(folder)
+    assert pupil.wait_for(2).send("GET", "/accuracy").json()["labelled"] == 1
+
+
+def test_drift_is_of_the_latest_rows_and_reaches_the_metrics_unasked(logging_server, http, fresh):
     model, rows = fresh("penguins"), examples.rows("penguins", 300)
     assert http.get(f"{model}/drift").json()["predictions"] == {"distance": None, "drifted": False}
     predict(http, model, [row | {"island": "Dream"} for row in rows])
+    if "postgresql" in str(logging_server.flags["state"]):
+        http.get(f"{model}/drift")  # One store is enough to wait for the timer with.
     eventually(lambda: metric(http, model, "drifted", column="island") == [1])
     assert metric(http, model, "drifted", column="sex") == [0]
     assert metric(http, model, "logged_predictions_total") == [300]
@@ -144,7 +166,7 @@ def test_a_version_with_other_columns_passes_over_what_it_cannot_read(
     predict(http, model, [[0, 1]])
     row = examples.rows("penguins", 1)[0]
     [fitting] = predict(http, model, [{"x": 1, "y": 0, **row}])["ids"]
-    Bundle.read(referenced / "penguins").save(logging_server.models / model.rpartition("/")[2])
+    deploy(Bundle.read(referenced / "penguins"), logging_server.models / model.rpartition("/")[2])
     eventually(lambda: http.get(model).json()["version"] == 2)
     assert queue(http, model) == [fitting]
 

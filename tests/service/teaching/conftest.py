@@ -5,8 +5,6 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from stores import cluster, holds, state  # noqa: F401
-
 
 @pytest.fixture
 def replicate(bundles, tmp_path):

@@ -73,6 +73,25 @@ def test_labels_ids_and_categories_come_back_as_they_were_taught(replicate, file
     assert data.schema.rows(data.values) == model.schema.rewritten([e["row"] for e in examples])
 
 
+def test_a_code_that_looks_like_a_missing_mark_comes_back(replicate, bundles, train, tmp_path):
+    codes = "".join(
+        f"{at % 7},{code},{at % 2}\n" for at, code in enumerate(["DE", "FR", "ZA"] * 10)
+    )
+    (original := tmp_path / "codes.csv").write_text(f"x,country,late\n{codes}")
+    bundles["codes"] = train([original], "late")
+    replica = replicate(tmp_path / "db", "codes")
+    teach(replica, {"row": [1, "NA"], "label": 1}, {"row": [2, None], "label": 1})
+    data = read([original, exported(replica, tmp_path / "taught.csv")], "late")
+    assert [row["country"] for row in data.schema.rows(data.values[-2:])] == ["NA", None]
+
+
+def test_a_cell_of_megabytes_comes_back(replicate, files, tmp_path):
+    replica, colour = replicate(tmp_path / "db"), 'a "long"\nline, ' * 200_000 + "end"
+    teach(replica, {"row": ROW | {"colour": colour}, "label": "up"})
+    data = read([files["sides"], exported(replica, tmp_path / "taught.csv")])
+    assert data.schema.rows(data.values[-1:]) == [ROW | {"colour": colour}]
+
+
 def test_extra_keys_source_and_time_are_kept_and_only_the_keys_are_features(replicate, tmp_path):
     replica = replicate(tmp_path / "db")
     teach(replica, *({"row": [n, n % 3, "red"], "label": "left"} for n in range(20)))

@@ -3,18 +3,17 @@
 import random
 import resource
 import shutil
-import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from pathlib import Path
 
 import httpx
 import pytest
 
 from crashes import Ledger, check_all, kill_round
-from pupils import Pupil
+from examples import publish
+from pupils import Pupil, deploy
 from server import Server, eventually
+from softwood_service.teaching.examples import delete_one
 
 LEFT = {"x": 0.1, "y": 0.4, "colour": "red"}
 
@@ -23,6 +22,29 @@ LEFT = {"x": 0.1, "y": 0.4, "colour": "red"}
 def models(tmp_path, bundles):
     bundles["sides"].save(tmp_path / "models" / "sides")
     return tmp_path / "models"
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def state(request, tmp_path_factory):
+    if request.param == "sqlite":
+        return str(tmp_path_factory.mktemp("state") / "examples.db")
+    return request.getfixturevalue("cluster").new_store()
+
+
+@pytest.fixture(scope="module")
+def servers(state, tmp_path_factory):
+    flags = {"state": state, "log_predictions": 1, "ready": False}
+    with (
+        Server(tmp_path_factory.mktemp("one"), **flags) as one,
+        Server(tmp_path_factory.mktemp("two"), **flags) as two,
+    ):
+        yield one, two
+
+
+@pytest.fixture
+def pair(servers):
+    """Two running replicas on one store, each with a models folder of its own."""
+    return [each if each.process.poll() is None else each.start() for each in servers]
 
 
 def lesson(id, generator=random):
@@ -42,14 +64,15 @@ def refused(pupil):
     return pupil.send("POST", "/predict", 503, json={"rows": [LEFT]}).json()["error"]
 
 
-def test_kill_9_loses_no_answered_batch_and_leaves_no_half_of_one(state, bundles, tmp_path):
-    bundles["halves"].save(tmp_path / "models" / "halves")
-    ledger = Ledger()
-    with Server(tmp_path / "models", state=state) as server:
-        for seed in range(2):
-            kill_round(server, "halves", seed, ledger)
-        check_all(server, "halves", ledger)
+def test_kill_9_loses_no_answered_batch_and_leaves_no_half_of_one(pair):
+    server, ledger = pair[0], Ledger()
+    publish(server.models, "moons")
+    pupil = Pupil(server, "moons").wait_for(1)
+    for seed in range(2):
+        kill_round(server, "moons", seed, ledger)
+    check_all(server, "moons", ledger)
     assert ledger.examples
+    pupil.remove()
 
 
 def check_outage(pupil, begin, end):
@@ -74,12 +97,12 @@ def check_outage(pupil, begin, end):
     standing = pupil.standing()
     pupil.server.kill()
     pupil.server.start()
-    assert pupil.standing() == standing
+    assert pupil.wait_for(1).standing() == standing
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
-def test_a_full_disk_stops_teaching_and_nothing_else(models, tmp_path):
-    with Server(models, state=tmp_path / "db") as server:
+def test_a_full_disk_or_a_removed_or_damaged_file_stops_teaching_and_says_why(models, tmp_path):
+    with Server(models, state=tmp_path / "db", ready=False) as server:
         usual = resource.prlimit(server.pid, resource.RLIMIT_FSIZE)
 
         def fill():
@@ -90,13 +113,9 @@ def test_a_full_disk_stops_teaching_and_nothing_else(models, tmp_path):
         def free():
             resource.prlimit(server.pid, resource.RLIMIT_FSIZE, usual)
 
-        check_outage(Pupil(server, "sides"), fill, free)
+        check_outage(pupil := Pupil(server, "sides").wait_for(1), fill, free)
 
-
-def test_a_removed_or_damaged_file_stops_teaching_and_says_why(models, tmp_path):
-    file, away = tmp_path / "db", tmp_path / "away"
-    with Server(models, state=file, ready=False) as server:
-        pupil = Pupil(server, "sides").wait_for(1)
+        file, away = tmp_path / "db", tmp_path / "away"
         pupil.teach({"id": "a", "row": LEFT, "label": "upward"})
         file.rename(away)
         assert "db was removed" in pupil.teach(lesson("b"), status=503)["error"]
@@ -134,75 +153,97 @@ def test_postgresql_stopped_stops_teaching_and_nothing_else(models, cluster):
             cluster.start()
 
 
-def test_replicas_taught_at_once_agree_and_survive_a_deploy_and_a_rollback(
-    state, models, bundles, tmp_path
-):
-    shutil.copytree(models, tmp_path / "other")
-    with Server(models, state=state) as one, Server(tmp_path / "other", state=state) as two:
-        replicas = [Pupil(one, "sides"), Pupil(two, "sides")]
+def test_replicas_taught_at_once_agree_and_survive_a_deploy_and_a_rollback(pair, bundles):
+    for server in pair:
+        bundles["sides"].save(server.models / "sides")
+    one, two = pair
+    replicas = [Pupil(server, "sides").wait_for(1) for server in pair]
 
-        def work(seed):
-            generator, live, revisions = random.Random(seed), [], []
-            for step in range(25):
-                pupil = generator.choice(replicas)
-                if live and generator.random() < 0.3:
-                    reply = pupil.delete(live.pop(generator.randrange(len(live))))
-                else:
-                    ids = [f"{seed}-{step}-{n}" for n in range(generator.choice([1, 10]))]
-                    reply = pupil.teach(*(lesson(id, generator) for id in ids))
-                    live += ids
-                revisions.append(reply["revision"])
-            return live, revisions
+    def work(seed):
+        generator, live, revisions = random.Random(seed), [], []
+        for step in range(25):
+            pupil = generator.choice(replicas)
+            if live and generator.random() < 0.3:
+                reply = pupil.delete(live.pop(generator.randrange(len(live))))
+            else:
+                ids = [f"{seed}-{step}-{n}" for n in range(generator.choice([1, 10]))]
+                reply = pupil.teach(*(lesson(id, generator) for id in ids))
+                live += ids
+            revisions.append(reply["revision"])
+        return live, revisions
 
-        with ThreadPoolExecutor(4) as pool:
-            lives, revisions = zip(*pool.map(work, range(4)), strict=True)
-        assert sorted(each for some in revisions for each in some) == list(range(1, 101))
-        # No `min_revision` here: an idle replica must get there by itself.
-        eventually(lambda: replicas[0].standing() == replicas[1].standing())
-        assert replicas[0].standing()[0] == 100
-        assert sorted(replicas[1].ids()) == sorted(id for live in lives for id in live)
+    with ThreadPoolExecutor(4) as pool:
+        lives, revisions = zip(*pool.map(work, range(4)), strict=True)
+    assert sorted(each for some in revisions for each in some) == list(range(1, 101))
+    # No `min_revision` here: an idle replica must get there by itself.
+    eventually(lambda: replicas[0].standing() == replicas[1].standing())
+    assert replicas[0].standing()[0] == 100
+    assert sorted(replicas[1].ids()) == sorted(id for live in lives for id in live)
 
-        # One replica gets the new version while it is being taught.
-        classes, swapped = [], threading.Event()
+    # One replica gets the new version while it is being taught.
+    classes, swapped = [], threading.Event()
 
-        def keep_teaching():
-            while not swapped.is_set() or len(classes) < 10:
-                classes.append(f"class{len(classes)}")
-                replicas[len(classes) % 2].teach(own_class(classes[-1]))
+    def keep_teaching():
+        while not swapped.is_set() or len(classes) < 10:
+            classes.append(f"class{len(classes)}")
+            replicas[len(classes) % 2].teach(own_class(classes[-1]))
 
-        with ThreadPoolExecutor(1) as pool:
-            teaching = pool.submit(keep_teaching)
-            try:
-                bundles["swapped"].save(models / "sides")
-                replicas[0].wait_for(2)
-            finally:
-                swapped.set()
-            teaching.result()
+    with ThreadPoolExecutor(1) as pool:
+        teaching = pool.submit(keep_teaching)
+        try:
+            deploy(bundles["swapped"], one.models / "sides")
+            replicas[0].wait_for(2)
+        finally:
+            swapped.set()
+        teaching.result()
 
-        def all_know_everything(versions):
-            for pupil in replicas:
-                classes.append(f"class{len(classes)}")
-                revision = pupil.teach(own_class(classes[-1]))["revision"]
-            for pupil, version in zip(replicas, versions, strict=True):
-                description = pupil.describe(min_revision=revision)
-                assert (description["version"], description["classes"][3:]) == (version, classes)
-                assert pupil.predict(own_class(classes[-1])["row"]) == [classes[-1]]
-            if versions[0] == versions[1]:
-                assert replicas[0].standing() == replicas[1].standing()
-
-        all_know_everything([2, 1])
-        shutil.copytree(models / "sides" / "2", tmp_path / "other" / "sides" / "2")
-        replicas[1].wait_for(2)
-        replicas[1].delete(classes.pop(0))
-        classes.append("late")
-        replicas[0].teach(own_class("late"))
-        classes.append("later")
-        replicas[1].teach(own_class("later"))
-        all_know_everything([2, 2])
+    def all_know_everything(versions):
         for pupil in replicas:
-            shutil.rmtree(pupil.server.models / "sides" / "2")
-            pupil.wait_for(1)
-        all_know_everything([1, 1])
+            classes.append(f"class{len(classes)}")
+            revision = pupil.teach(own_class(classes[-1]))["revision"]
+        for pupil, version in zip(replicas, versions, strict=True):
+            description = pupil.describe(min_revision=revision)
+            assert (description["version"], description["classes"][3:]) == (version, classes)
+            assert pupil.predict(own_class(classes[-1])["row"]) == [classes[-1]]
+        if versions[0] == versions[1]:
+            assert replicas[0].standing() == replicas[1].standing()
+
+    all_know_everything([2, 1])
+    shutil.copytree(one.models / "sides" / "2", two.models / "sides" / "2")
+    replicas[1].wait_for(2)
+    replicas[1].delete(classes.pop(0))
+    classes.append("late")
+    replicas[0].teach(own_class("late"))
+    classes.append("later")
+    replicas[1].teach(own_class("later"))
+    all_know_everything([2, 2])
+    for pupil in replicas:
+        shutil.rmtree(pupil.server.models / "sides" / "2")
+        pupil.wait_for(1)
+    all_know_everything([1, 1])
+    for pupil in replicas:
+        pupil.remove()
+
+
+def test_replicas_share_the_log_and_it_outlasts_them(pair, bundles, replicate, state, holds):
+    for server in pair:
+        bundles["sides"].save(server.models / "logged")
+    one, other = (Pupil(server, "logged").wait_for(1) for server in pair)
+
+    def logged(pupil, note=""):
+        return pupil.send("POST", "/predict", json={"rows": [LEFT | {"note": note}]}).json()["ids"][
+            0
+        ]
+
+    other.teach({"id": "lesson", "prediction": logged(one, "canary-taught"), "label": "up"})
+    one.send("DELETE", f"/predictions/{logged(other, 'canary-erased')}")
+    assert holds(b"canary-taught") and not holds(b"canary-erased")
+    last = logged(one)
+    assert one.server.stop() == 0
+    other.send("GET", f"/predictions/{last}")
+    # Deleting an example erases its logged row even in a process that does not log.
+    delete_one(replicate(state, name="logged"), "lesson")
+    assert not holds(b"canary-taught")
 
 
 def test_workers_read_each_others_writes_at_once_and_hide_rows_from_readers(models):
@@ -231,35 +272,3 @@ def test_workers_read_each_others_writes_at_once_and_hide_rows_from_readers(mode
             pupil.send("GET", suffix, 403)
         pupil.teach(lesson("no"), status=403)
         pupil.delete("13", status=403)
-
-
-def test_a_store_for_another_purpose_or_of_a_newer_schema_is_refused(state, models, bundles):
-    def set_version(version):
-        connect = (
-            sqlite3.connect if Path(state).is_file() else pytest.importorskip("psycopg").connect
-        )
-        with closing(connect(state)) as connection:
-            connection.execute(f"UPDATE softwood_schema SET version = {version}")
-            connection.commit()
-
-    with Server(models, state=state, ready=False) as server:
-        pupil = Pupil(server, "sides").wait_for(1)
-        pupil.teach({"id": "a", "row": LEFT, "label": "up"})
-        standing = pupil.standing()
-        for version, (kind, purpose) in enumerate(
-            [("sums", 'regression of ["sum"]'), ("halves", 'classification of ["half"]')], start=2
-        ):
-            bundles[kind].save(models / "sides")
-            eventually(lambda version=version: str(version) in pupil.describe()["errors"])
-            assert f"this version does {purpose}" in refused(Pupil(server, "sides", version))
-        assert pupil.predict(LEFT) == ["up"]
-        for version in "23":
-            shutil.rmtree(models / "sides" / version)
-
-        set_version(99)
-        assert "schema version 99" in pupil.teach(lesson("b"), status=503)["error"]
-        server.kill()
-        server.start()
-        assert "schema version 99" in refused(pupil)
-        set_version(3)
-        assert (pupil.wait_for(1).standing(), pupil.ids()) == (standing, ["a"])

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from pupils import teach
+from pupils import Pupil, teach
+from server import Server
 from softwood_service.teaching import examples as listing
 from softwood_service.teaching.examples import Filters, delete_one
 
@@ -43,6 +44,33 @@ def test_a_store_of_each_schema_opens_whole(state, replicate, holds, version, re
     assert delete_one(replica, "c") == revision + 1
     assert not holds("grün".encode())
     assert replicate(state, "swapped", "sides").latest.model.digest == replica.latest.model.digest
+
+
+def test_a_store_of_schema_2_keeps_its_lessons_and_its_prediction_log(state, holds):
+    restore(state, Path(__file__).with_name("schema_2_with_log.sql").read_text(encoding="utf-8"))
+    models = Path(__file__).parents[2] / "released/0.1.0/models"
+    wrong, right, dismissed, erased, waiting = (f"p1a2d7372d97fe61b8710-{at}" for at in range(5))
+    with Server(models, state=state, log_predictions=100_000) as server:
+        moons = Pupil(server, "moons")
+        assert (moons.describe()["revision"], moons.ids()) == (4, ["star", "wrong", "right"])
+        assert moons.send("GET", "/accuracy").json() == {
+            "labelled": 2,
+            "accuracy": 0.5,
+            "version": 1,
+        }
+        assert [each["id"] for each in moons.send("GET", "/review").json()["predictions"]] == [
+            waiting
+        ]
+        assert moons.send("GET", f"/predictions/{wrong}").json()["prediction"] == "upper"
+        assert moons.send("GET", f"/predictions/{dismissed}").json()["dismissed"]
+        moons.send("GET", f"/predictions/{erased}", 404)
+        assert moons.predict([2.5, 1.5], [0, 1], [1, -0.5]) == ["sun", "lower", "lower"]
+
+        moons.teach({"prediction": waiting, "label": "upper"})
+        assert holds("grün".encode())
+        moons.delete("right")
+        moons.send("GET", f"/predictions/{right}", 404)
+        assert not holds("grün".encode())
 
 
 def test_the_first_release_can_still_tell_that_a_store_is_too_new(replicate, tmp_path):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pupils import teach
-from softwood_service.errors import StoreUnavailable
+from softwood_service.store.database import StoreUnavailable
 from softwood_service.teaching.examples import delete_one
 
 postgres = pytest.importorskip("postgres", reason="needs the [postgres] extra")

@@ -14,12 +14,14 @@ import softwood
 from pupils import teach
 from softwood.errors import DataError
 from softwood.lessons.events import Delete, Rename, Restore, Retire
-from softwood_service.errors import BadRequest, NotFound, StoreRefused
+from softwood_service.errors import BadRequest, NotFound
+from softwood_service.store.database import StoreRefused, seal
 from softwood_service.store.examples import Writer
 from softwood_service.store.store import Store
-from softwood_service.teaching import classes, replay
 from softwood_service.teaching import examples as listing
+from softwood_service.teaching import replay
 from softwood_service.teaching.examples import Filters, delete_matching, delete_one
+from softwood_service.teaching.teach import edit_classes
 
 ROW = {"x": 0.1, "y": 0.4, "colour": "red"}
 GRID = [{"x": x / 4, "y": y / 4, "colour": "red"} for x in range(5) for y in range(5)]
@@ -88,7 +90,7 @@ def test_class_events_among_lessons_give_a_restart_the_same_model(replicate, tmp
         [Rename({"left": "port"}), Retire(["up"]), Rename({"down": "right"}), Restore(["up"])]
     ):
         teach(replica, *(random_example(generator, kind, f"{step}-{n}") for n in range(30)))
-        classes.change(replica, event)
+        edit_classes(replica, event)
         delete_one(replica, f"{step}-0")
         live, restarted = replica.latest.model, replicate(tmp_path / "db", kind).latest.model
         assert (live.digest, live.classes) == (restarted.digest, restarted.classes)
@@ -118,7 +120,7 @@ def test_no_store_is_made_until_a_lesson_is_accepted(replicate, state):
     with pytest.raises(NotFound):
         delete_one(idle, "a")
     with pytest.raises(BadRequest):
-        classes.change(idle, Retire(["up"]))
+        edit_classes(idle, Retire(["up"]))
     with pytest.raises(DataError):
         teach(idle, {"row": ROW, "label": None})
     assert delete_matching(idle, Filters(source="a")) == {"deleted": 0, "revision": 0}
@@ -142,6 +144,14 @@ def test_the_history_is_embedded_once_for_each_bundle(replicate, state, monkeypa
     monkeypatch.delattr(replay, "make_records")
     assert replicate(state).latest.model.digest == first.latest.model.digest
     assert replicate(state, "forest").latest.model.digest == other.latest.model.digest
+
+
+def test_records_of_another_format_are_made_again(replicate, tmp_path, monkeypatch):
+    teach(first := replicate(tmp_path / "db"), {"row": ROW, "label": "up"})
+    with first.store.transaction("model") as run:
+        run("UPDATE softwood_records SET records = ?", seal(b"of another size"))
+    monkeypatch.setattr("softwood.model.RECORD_FORMAT", 1000)
+    assert replicate(tmp_path / "db").latest.model.predict([ROW]).tolist() == ["up"]
 
 
 def test_accuracy_is_that_of_the_version_asked(replicate, bundles, train, files, tmp_path):
@@ -248,5 +258,7 @@ def test_a_store_restored_from_a_backup_is_followed_whatever_it_was_taught_since
     other = replicate(tmp_path / "db")
     for _ in range(since):
         teach(other, {"row": ROW, "label": "down"})
+    assert not replica.store.database.went_back_at
     assert replica.catch_up().model.digest == other.latest.model.digest
+    assert replica.store.database.went_back_at
     assert teach(replica, {"id": "a", "row": ROW, "label": "left"})["revision"] == 2 + since

@@ -5,16 +5,14 @@ import csv
 import io
 import itertools
 import math
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from pupils import Pupil
-from server import Server
-from softwood.versions import promote
+from pupils import Pupil, deploy
+from server import Server, eventually
 
 LEFT = {"x": 0.1, "y": 0.4, "colour": "red"}
 RIGHT = {"x": 0.9, "y": 0.4, "colour": "red"}
@@ -46,7 +44,7 @@ def serve(server, bundles):
         return Pupil(server, name).wait_for(1)
 
     yield start
-    shutil.rmtree(server.models / name, ignore_errors=True)
+    Pupil(server, name).remove()
 
 
 @pytest.fixture
@@ -233,7 +231,7 @@ def test_an_example_of_the_bundle_can_be_deleted_for_every_version(sides, bundle
     assert sides.delete(root) == {"revision": 1}
     assert root not in str(sides.explain(LEFT))
     standing = sides.standing()
-    bundles["sides"].save(server.models / sides.name)
+    deploy(bundles["sides"], server.models / sides.name)
     assert sides.wait_for(2).standing() == standing
 
 
@@ -265,7 +263,7 @@ def test_an_export_trains_the_next_version_and_brings_nothing_deleted_back(
     assert {"class a", "class b"} < set(bundle.target_schema.classes)
     sides.delete("b")
     sides.teach({"id": "c", "row": far["c"], "label": "class c"})
-    bundle.save(server.models / sides.name)
+    deploy(bundle, server.models / sides.name)
 
     assert sides.wait_for(2).describe()["revision"] == 3
     a, b, c = sides.predict(*far.values())
@@ -292,7 +290,7 @@ def test_pictures_are_taught_as_arrays_or_files_and_exported_as_npz(serve, train
 
 def test_an_array_keeps_its_meaning_when_the_columns_move(sides, server, bundles):
     sides.teach({"row": [0.1, 0.8, "red"], "label": "corner"})
-    bundles["swapped"].save(server.models / sides.name)
+    deploy(bundles["swapped"], server.models / sides.name)
     assert sides.wait_for(2).predict([0.8, 0.1, "red"], [0.1, 0.8, "red"]) == ["corner", "right"]
     assert sides.examples()[0]["row"] == {"x": 0.1, "y": 0.8, "colour": "red"}
 
@@ -307,7 +305,7 @@ def test_a_new_column_is_missing_in_older_lessons_and_an_unreadable_one_is_repor
         {"id": "long", "row": RIGHT | {"z": 0.5}, "label": "three"},
         {"id": "bad", "row": RIGHT | {"z": "high"}, "label": "one"},
     )
-    promote(bundles["wider"].save(server.models / sides.name, staged=True))
+    deploy(bundles["wider"], server.models / sides.name)
     description = sides.wait_for(2).describe()
     assert (description["examples"], description["unfit"]) == (4, 1)
     rows = LEFT | {"z": None}, top | {"z": None}, RIGHT | {"z": 0.5}
@@ -320,6 +318,33 @@ def test_a_new_column_is_missing_in_older_lessons_and_an_unreadable_one_is_repor
     assert Pupil(server, sides.name, version=1).predict(LEFT) == ["one"]
     sides.delete("bad")
     assert sides.describe()["unfit"] == 0
+
+
+def test_a_version_for_another_purpose_is_refused_until_the_name_is_forgotten(
+    sides, server, bundles, state, cli
+):
+    sides.teach({"row": LEFT, "label": "up"})
+    folder = server.models / sides.name
+    for version, kind, purpose in [
+        (2, "sums", 'regression of ["sum"]'),
+        (3, "halves", 'classification of ["half"]'),
+    ]:
+        ran = cli("promote", bundles[kind].save(folder, staged=True), "--state", state)
+        assert ran.code and purpose in ran.err and f"softwood forget {sides.name}" in ran.err
+        server.client.post(f"/v2/repository/models/{sides.name}/load")  # so that it is listed
+        assert purpose in Pupil(server, sides.name, version).send("GET", status=503).json()["error"]
+
+    # One that reaches the folder some other way does not keep the last good one from loading.
+    deploy(bundles["halves"], folder)
+    for order in ("unload", "load"):
+        server.client.post(f"/v2/repository/models/{sides.name}/{order}")
+    assert "4" in sides.wait_for(1).describe()["errors"] and sides.predict(LEFT) == ["up"]
+
+    assert "1 examples" in cli("forget", sides.name, "--state", state).out
+    assert sides.wait_for(4).describe()["revision"] == 0
+    eventually(lambda: Pupil(server, sides.name, 1).predict(LEFT) == ["left"])
+    assert metric(server, "store_went_back_timestamp_seconds") == 0
+    assert cli("promote", folder / "2", "--state", state).code == 0
 
 
 def metric(server, name, **labels):
@@ -366,7 +391,7 @@ def test_a_revision_that_does_not_exist_is_a_503(sides):
 
 
 def test_what_one_version_is_taught_the_others_know_at_once(sides, server, bundles):
-    bundles["swapped"].save(server.models / sides.name)
+    deploy(bundles["swapped"], server.models / sides.name)
     versions = [sides.wait_for(2), Pupil(server, sides.name, version=1)]
     for turn, label in enumerate(["up", "down", "left", "right"]):
         versions[turn % 2].teach({"row": LEFT, "label": label})
@@ -497,7 +522,7 @@ def test_classes_are_renamed_merged_retired_and_restored_for_every_version(
     assert pupil.predict(top) != ["up"]
     assert [each["retired"] for each in pupil.examples()] == [True, False]
     assert len(pupil.send("GET", "/examples/export").text.splitlines()) == 2
-    bundles["swapped"].save(server.models / pupil.name)
+    deploy(bundles["swapped"], server.models / pupil.name)
     assert pupil.wait_for(2).send("GET", "/classes").json()["classes"] == ["port", "right"]
     pupil.change_classes(restore=["up", "left"])
     assert Pupil(server, pupil.name, version=1).standing() == (5, before)

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from pupils import teach
 from softwood_service.cli import compact
-from softwood_service.errors import StoreUnavailable
+from softwood_service.store.database import StoreUnavailable
 from softwood_service.teaching import examples as listing
 from softwood_service.teaching.examples import Filters, delete_matching, delete_one
 from softwood_service.teaching.export import export

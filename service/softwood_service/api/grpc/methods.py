@@ -21,7 +21,7 @@ from softwood_service.api.v2.protocol import MOST_OUTPUTS, Asked, Inferred
 from softwood_service.api.v2.tensors import DATATYPES, Tensor, Wanted, add_input, from_raw
 from softwood_service.auth import Caller, Level
 from softwood_service.errors import BadRequest, NotFound, TooLarge, Unavailable
-from softwood_service.serialization import SMALL
+from softwood_service.rows import SMALL
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 

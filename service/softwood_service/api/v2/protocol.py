@@ -19,8 +19,7 @@ from softwood_service.api.v2.tensors import (
 from softwood_service.auth import Caller
 from softwood_service.dataplane import DataPlane, Predicted
 from softwood_service.errors import BadRequest
-from softwood_service.rows import Rows
-from softwood_service.serialization import FEW_NUMBERS, to_json
+from softwood_service.rows import FEW_NUMBERS, Rows, to_json
 from softwood_service.served import Served
 
 T = TypeVar("T")

@@ -32,7 +32,7 @@ from softwood_service.api.v2.schemas import InferRequest, Input, RequestedOutput
 from softwood_service.api.v2.tensors import Reader, Tensor, Wanted, add_input, from_json, from_raw
 from softwood_service.auth import Caller, Level
 from softwood_service.errors import BadRequest
-from softwood_service.serialization import to_json
+from softwood_service.rows import to_json
 from softwood_service.settings import Settings
 
 BINARY = "application/octet-stream"

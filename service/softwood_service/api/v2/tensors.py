@@ -23,7 +23,7 @@ from softwood.errors import choices, quoted
 from softwood.schema import Schema
 from softwood_service.dataplane import Predicted
 from softwood_service.errors import BadRequest
-from softwood_service.serialization import NUMBER_BYTES, to_json
+from softwood_service.rows import NUMBER_BYTES, to_json
 from softwood_service.served import Served
 
 Tensor = NDArray[Any]  # A BYTES tensor has dtype object: bytes if it came raw, else text.

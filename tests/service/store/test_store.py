@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import sqlite3
 import threading
@@ -12,10 +13,11 @@ import numpy as np
 import orjson
 import pytest
 
-from softwood_service.errors import StoreDamaged, StoreRefused, StoreUnavailable
+from softwood.errors import SettingError
 from softwood_service.store import migrations, sqlite
+from softwood_service.store.database import StoreDamaged, StoreRefused, StoreUnavailable
 from softwood_service.store.examples import DELETE, TEACH, Block, Entry, Head, Subject, packed
-from softwood_service.store.store import Store
+from softwood_service.store.store import Store, find_state
 
 BIRDS = Subject("birds", "classification", ("species",))
 
@@ -217,6 +219,18 @@ def test_a_newer_schema_is_refused_by_running_and_by_starting_processes(store, s
         assert run("SELECT version, revision FROM softwood_schema, softwood_models") == [(99, 1)]
 
 
+def test_a_newer_schema_that_allows_this_one_is_used_and_left_as_it_is(store, state):
+    append(store, ["a"])
+    with sql(store) as run:
+        run("UPDATE softwood_schema SET version = version + 1, older_allowed = 1")
+        for table in ("schema", "models", "events", "examples", "records"):
+            run(f"ALTER TABLE softwood_{table} ADD later TEXT")
+    with closing(Store(state)) as starting:
+        assert [append(each, ["b"]).revision for each in (store, starting)] == [2, 3]
+    with sql(store) as run:
+        assert run("SELECT version FROM softwood_schema") == [(len(migrations.STEPS) + 1,)]
+
+
 def add_step(monkeypatch, *statements):
     def step(run, dialect):
         for statement in statements:
@@ -275,6 +289,53 @@ def test_what_is_no_path_and_no_url_is_refused_without_its_password(state, tmp_p
         append(Store(state), ["a"])
     assert not any(tmp_path.iterdir())
     assert "hunter2" not in str(refusal.value)
+
+
+def test_the_default_store_is_the_same_from_any_directory(tmp_path, monkeypatch):
+    (models := tmp_path / "project/models").joinpath("birds/1").mkdir(parents=True)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    beside = models.parent / "softwood.db"
+    monkeypatch.chdir(models.parent)
+    assert find_state(None, models) == find_state(None, models / "birds") == str(beside)
+    monkeypatch.chdir(elsewhere)
+    assert find_state(None, models) == str(beside)
+
+    (here := elsewhere / "softwood.db").touch()
+    assert find_state(None, models) == str(here)
+    beside.touch()
+    with pytest.raises(SettingError, match=f"{here} and {beside}.*--state"):
+        find_state(None, models)
+    assert find_state("other.db", models) == "other.db"
+    here.unlink()
+    assert find_state(None, models) == find_state(None, models / "birds") == str(beside)
+
+
+@pytest.mark.parametrize(("found", "kept"), [(0o644, 0o600), (0o666, 0o600), (0o660, 0o660)])
+def test_other_users_cannot_read_a_new_store_or_an_existing_one(tmp_path, found, kept):
+    folder = tmp_path / "state"
+
+    def modes_while_open():
+        with closing(Store(str(folder / "db"))) as store:
+            append(store, ["a"])
+            return [path.stat().st_mode & 0o777 for path in folder.iterdir()]
+
+    assert modes_while_open() == [0o600] * 4 and folder.stat().st_mode & 0o777 == 0o700
+    for path in folder.iterdir():
+        path.chmod(found)
+    assert modes_while_open() == [kept] * 4
+
+
+def test_a_backup_put_in_place_while_no_server_runs_is_noticed(tmp_path):
+    def went_back():
+        with closing(Store(str(tmp_path / "db"))) as store:
+            append(store, ["a"])
+            return bool(store.database.went_back_at)
+
+    assert not went_back()
+    shutil.copy(tmp_path / "db", tmp_path / "backup")
+    assert not went_back()
+    shutil.copy(tmp_path / "backup", tmp_path / "db")
+    assert [went_back(), went_back()] == [True, False]
 
 
 def test_a_folder_gets_a_file(tmp_path):
