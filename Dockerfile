@@ -12,7 +12,11 @@ COPY training /src/training
 COPY service /src/service
 RUN python3 -m venv /opt/softwood \
     && pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]"
-COPY models /src/models
+# Only the examples, because users' own models in that folder hold their training rows.
+COPY models/diabetes/1 /src/models/diabetes/1
+COPY models/digits/1 /src/models/digits/1
+COPY models/moons/1 /src/models/moons/1
+COPY models/penguins/1 /src/models/penguins/1
 COPY deploy /src/deploy
 # Kernels are compiled for each kind of processor that the builder can run. `start` picks the fastest.
 RUN for cpu in $(deploy/processors.sh); do \
@@ -25,7 +29,7 @@ RUN for cpu in $(deploy/processors.sh); do \
 
 FROM base
 COPY --from=build /opt/softwood /opt/softwood
-COPY models /models
+COPY --from=build /src/models /models
 RUN install -d -o 65532 -g 65532 /state
 ENV SOFTWOOD_HOST=0.0.0.0 \
     SOFTWOOD_PORT=8000 \

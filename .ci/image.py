@@ -37,7 +37,7 @@ KEY = "only-for-this-check"
 
 
 class Image:
-    """All stages share one root, so a `COPY --from` has nothing to do and /src is removed."""
+    """All stages share one root, from which /src is removed at the end."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -64,9 +64,10 @@ class Image:
                 expanded = string.Template(rest).substitute(self.arguments | self.environment)
                 pairs = dict(word.split("=", 1) for word in shlex.split(expanded))
                 (self.environment if instruction == "ENV" else self.arguments).update(pairs)
-            case "COPY" if not rest.startswith("--from"):
-                *sources, target = rest.split()
-                for source in (REPOSITORY / each for each in sources):
+            case "COPY":
+                *sources, target = (word for word in rest.split() if not word.startswith("--from"))
+                # A path in an earlier stage is absolute, and may be where it is wanted already.
+                for source in (REPOSITORY / each for each in sources if each != target):
                     if source.is_dir():
                         shutil.copytree(
                             source, target, ignore=shutil.ignore_patterns("__pycache__")
