@@ -19,7 +19,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -31,7 +31,7 @@ from pydantic import JsonValue, ValidationError
 from softwood import versions
 from softwood.arrays import Array
 from softwood.columns import Column, ImageShape, ManifestPart
-from softwood.compatibility import changes
+from softwood.compatibility import changes, kept_order
 from softwood.data.encoders import shared
 from softwood.errors import BundleError, StagedWarning, quoted
 from softwood.labels import Label, TargetSchema, Task
@@ -58,6 +58,8 @@ class Manifest(ManifestPart):
     positive: Label | None = None
     threshold: float | None = None
     columns: tuple[Column, ...] = ()
+    column_order: tuple[str, ...] = ()
+    """The order of an array row's cells, if that is an earlier version's and not `columns`."""
     image: ImageShape | None = None
     settings: dict[str, JsonValue]
     """The training settings, with the choices that training made."""
@@ -102,7 +104,8 @@ class Bundle:
         """Write the next free version of the model in `folder`, whole or not at all.
 
         A `staged` version does not serve until it is promoted. One that would change what
-        existing requests or lessons mean is staged unasked, with a `StagedWarning`.
+        existing requests or lessons mean is staged unasked, with a `StagedWarning`. Columns
+        that it shares with the version that serves keep that version's order.
         """
         path, reasons = self.add_version(Path(folder), staged)
         if reasons and not staged:
@@ -116,7 +119,10 @@ class Bundle:
         try:
             serving = _readable(folder)
             reasons = changes(serving, self) if serving else []
-            return Saved(self._write(folder, staged or bool(reasons)), reasons)
+            earlier = serving or _readable(folder / str(max(versions.versions(folder), default=0)))
+            order = earlier and kept_order(earlier.schema, self.schema)
+            bundle = replace(self, schema=replace(self.schema, order=order)) if order else self
+            return Saved(bundle._write(folder, staged or bool(reasons)), reasons)
         except OSError as error:
             raise BundleError(f"cannot write the model to {folder}: {error.strerror}") from None
 
@@ -158,7 +164,12 @@ class Bundle:
         encoders = {name: files.pop(name) for name in [*files] if name.startswith(ENCODER_FILES)}
         bundle = cls(
             kind=manifest.kind,
-            schema=Schema(manifest.columns, manifest.image, shared(encoders) if encoders else {}),
+            schema=Schema(
+                manifest.columns,
+                manifest.image,
+                shared(encoders) if encoders else {},
+                manifest.column_order,
+            ),
             target_schema=TargetSchema(
                 **{name: getattr(manifest, name) for name in TargetSchema.__match_args__}
             ),
@@ -205,6 +216,7 @@ class Bundle:
             kind=self.kind,
             **vars(self.target_schema),
             columns=self.schema.columns,
+            column_order=self.schema.order,
             image=self.schema.image,
             settings=dict(self.settings),
             scores=dict(self.scores),

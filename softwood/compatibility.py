@@ -1,12 +1,11 @@
 """What a new version of a model would change about existing requests and lessons."""
 
 import json
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from softwood.columns import Column
 from softwood.data.cells import text_of
-from softwood.errors import quoted
+from softwood.errors import listed, quoted
 from softwood.labels import Label
 from softwood.schema import Schema
 
@@ -28,8 +27,18 @@ def task_change(old: "Bundle", new: "Bundle") -> str | None:
     if before.task != after.task:
         return f"its task is {after.task}, not {before.task}"
     if before.targets != after.targets:
-        return f"its target is {_listed(after.targets)}, not {_listed(before.targets)}"
+        now, then = (listed(each.targets, _MOST_LISTED) for each in (after, before))
+        return f"its target is {now}, not {then}"
     return None
+
+
+def kept_order(old: Schema, new: Schema) -> tuple[str, ...]:
+    """The order that `new` needs for array rows to keep their meaning, or () if it has it."""
+    before, after = set(old.names), set(new.names)
+    shared = [name for name in old.names if name in after]
+    if shared == [name for name in new.names if name in before]:
+        return ()
+    return (*shared, *(name for name in new.names if name not in before))
 
 
 def _lost_classes(old: "Bundle", new: "Bundle") -> list[str]:
@@ -44,7 +53,8 @@ def _lost_classes(old: "Bundle", new: "Bundle") -> list[str]:
     if not lost:
         return []
     noun = "class" if len(lost) == 1 else "classes"
-    return [f"it lacks the {noun} {_listed(lost)} (it has {_listed(after) or 'none'})"]
+    has = listed(after, _MOST_LISTED) or "none"
+    return [f"it lacks the {noun} {listed(lost, _MOST_LISTED)} (it has {has})"]
 
 
 def _classes(bundle: "Bundle") -> tuple[list[Label], set[str]]:
@@ -70,7 +80,7 @@ def _input_changes(old: Schema, new: Schema) -> list[str]:
     ]:
         if names:
             noun = "column" if len(names) == 1 else "columns"
-            reasons.append(f"it {verb} the {noun} {_listed(names)}")
+            reasons.append(f"it {verb} the {noun} {listed(names, _MOST_LISTED)}")
     shared = [name for name in old_columns if name in new_columns]
     retyped = filter(None, (_type_change(old_columns[name], new_columns[name]) for name in shared))
     return [*reasons, *list(retyped)[:_MOST_LISTED]]
@@ -86,9 +96,3 @@ def _type_change(old: Column, new: Column) -> str | None:
     if old.zone and not new.zone:
         return f"its column {quoted(old.name)} has lost its time zone"
     return None
-
-
-def _listed(names: Iterable[object]) -> str:
-    names = list(names)
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(map(quoted, names[:_MOST_LISTED])) + more

@@ -125,7 +125,7 @@ class Model(ABC):
     @property
     def columns(self) -> list[str]:
         """The columns' names, in the order that an array row gives them."""
-        return [column.name for column in self.schema.columns]
+        return list(self.schema.names)
 
     @property
     @abstractmethod

@@ -40,6 +40,20 @@ class Schema:
     image: ImageShape | None = None
     files: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
     """The encoders of text and photos, by file name."""
+    order: tuple[str, ...] = ()
+    """The order of `names`, where an earlier version of the model has set it."""
+
+    @cached_property
+    def positions(self) -> list[int]:
+        """The place in `columns` of each of `names`. Values and features follow `columns`."""
+        ranks = {name: at for at, name in enumerate(self.order)}
+        names = [column.name for column in self.columns]
+        return sorted(range(len(names)), key=lambda at: ranks.get(names[at], len(ranks)))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The columns' names as users know them: in the order that an array row gives them."""
+        return [self.columns[at].name for at in self.positions]
 
     @cached_property
     def codecs(self) -> tuple[Codec, ...]:
@@ -194,7 +208,7 @@ class Schema:
         described = [codec.describe() for codec in self.codecs]
         if self.image:
             return {"columns": [], "image": described[0]}
-        return {"columns": described, "image": None}
+        return {"columns": [described[at] for at in self.positions], "image": None}
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -202,13 +216,13 @@ class Schema:
 
     @cached_property
     def _parser(self) -> RowParser:
-        return RowParser(self.codecs, self.slots)
+        return RowParser(self.codecs, self.slots, self.positions)
 
     def _keyed(self, columns: Sequence[list[Any]]) -> list[Any]:
         if self.pictures:
             return columns[0]
-        names = [column.name for column in self.columns]
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        names, rows = self.names, zip(*(columns[at] for at in self.positions), strict=True)
+        return [dict(zip(names, row, strict=True)) for row in rows]
 
     def _each_cell(self, rows: Sequence[Any], changes: Sequence[Any]) -> list[Any]:
         columns: list[list[Any]] = [[None] * len(rows) for _ in changes]
@@ -221,4 +235,4 @@ class Schema:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Codecs may hold an encoder's session, and scikit-learn pickles fitted estimators.
-        return Schema, (self.columns, self.image, self.files)
+        return Schema, (self.columns, self.image, self.files, self.order)

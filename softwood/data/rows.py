@@ -21,9 +21,12 @@ _LISTED = 20  # names, in a message
 class RowParser:
     """Reads rows by the trained columns, into values: (rows, slots) float64."""
 
-    def __init__(self, codecs: Sequence[Codec], slots: Sequence[slice]) -> None:
+    def __init__(self, codecs: Sequence[Codec], slots: Sequence[slice], order: list[int]) -> None:
+        """`order` gives the codec of each cell of an array row."""
         self._codecs, self._slots = codecs, slots
         self.names = [codec.column.name for codec in codecs]
+        self._array_names = [self.names[at] for at in order]
+        self._array_places = None if order == sorted(order) else np.argsort(order).tolist()
         self._unnamed = self.names == [f"x{at}" for at in range(len(codecs))]
         self._width = slots[-1].stop if slots else 0
         scalars = [(at, each) for at, each in enumerate(codecs) if isinstance(each, Scalar)]
@@ -93,7 +96,7 @@ class RowParser:
             except UNREADABLE:
                 return None
             return values if values.ndim == 2 else None
-        if not self._numeric:
+        if not self._numeric or self._array_places:
             return None
         if is_frame(rows):
             # Only pandas: polars would turn dates beside numbers into numbers.
@@ -107,7 +110,7 @@ class RowParser:
         """Each row as its cells in the order of the columns."""
         kinds = set(map(type, rows))
         if kinds == {list} and set(map(len, rows)) == {len(self.names)}:
-            return rows
+            return list(map(self._reordered, rows)) if self._array_places else rows
         if kinds == {dict}:
             try:
                 return list(map(self._pick, rows))
@@ -128,7 +131,11 @@ class RowParser:
             raise CellError(at, None, problem)
         if len(row) != len(self.names):
             raise CellError(at, None, self._wrong_width(len(row)))
-        return row
+        return self._reordered(row) if self._array_places else row
+
+    def _reordered(self, cells: Any) -> Any:
+        """An array row's cells in the order of the codecs."""
+        return [cells[at] for at in self._array_places] if self._array_places else cells
 
     def _pick_only(self, row: Any) -> tuple[Any]:
         return (row[self.names[0]],)
@@ -138,7 +145,7 @@ class RowParser:
         if labels == list(range(len(labels))) and not set(self.names) <= set(map(str, labels)):
             if len(labels) != len(self.names):  # made from an array, so it has no names
                 raise DataError(f"each row {self._wrong_width(len(labels))}")
-            keys = labels
+            keys = self._reordered(labels)
         else:
             keys = self._keys(labels, None)
         if len(set(labels)) < len(labels):
@@ -155,7 +162,7 @@ class RowParser:
             raise DataError(f"expected an array of rows by columns, not of shape {array.shape}")
         if array.shape[1] != len(self.names):
             raise DataError(f"each row {self._wrong_width(array.shape[1])}")
-        return list(array.T)
+        return list(self._reordered(array.T))
 
     def _keys(self, keys: Iterable[Any], row: int | None) -> list[Any]:
         """The key of each column. Training strips names, composes accents, and calls 0 `x0`."""
@@ -170,7 +177,7 @@ class RowParser:
         return [given[name] for name in self.names]
 
     def _wrong_width(self, width: int) -> str:
-        names = ", ".join(self.names[:12]) + (", ..." if len(self.names) > 12 else "")
+        names = ", ".join(self._array_names[:12]) + (", ..." if len(self.names) > 12 else "")
         return f"has {width} values, but the model takes {len(self.names)}: {names}"
 
 

@@ -80,7 +80,8 @@ class ForestModel(Model):
         return self.attribute_values(self.schema.parse_and_warn(rows), target)
 
     def attribute_values(self, values: Floats, target: Label | None) -> Floats:
-        return self.explainer.attribute(values, target)
+        attributions = self.explainer.attribute(values, target)
+        return attributions[:, self.schema.positions] if self.schema.order else attributions
 
     def explanation_text(self, explanation: Any, values: Floats) -> str:
         return forest_in_words(explanation, self.schema, values, self.summary)
@@ -100,7 +101,7 @@ class ForestModel(Model):
             raise SoftwoodError("to_shap needs the shap package: pip install shap") from None
         schema, explainer = self.schema, self.explainer
         values = schema.parse(rows)
-        attributions = explainer.attribute(values, target).astype(np.float64)
+        attributions = self.attribute_values(values, target).astype(np.float64)
         baselines = explainer.baseline[explainer.targets(self.graphs.run(values), target)]
         if image := schema.image:
             pictures = values.reshape(-1, *image.shape)
@@ -109,12 +110,12 @@ class ForestModel(Model):
                 attributions = np.stack([attributions / image.channels] * image.channels, axis=3)
                 pictures = (pictures - image.low) / (image.high - image.low)
             return shap.Explanation(attributions, baselines, pictures)
-        parts = range(len(schema.columns))
+        parts = schema.positions
         shown = [[schema.named_part(row, at, UNSEEN_TEXT)[1] for at in parts] for row in values]
         return shap.Explanation(
             attributions,
             baselines,
-            values[:, [slot.start for slot in schema.slots]],
+            values[:, [schema.slots[at].start for at in parts]],
             display_data=np.array(shown, dtype=object),
             feature_names=self.columns,
         )

@@ -101,7 +101,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """Write the next version of the model in `folder`, and return its path.
 
         A `staged` version does not serve until it is promoted. One that would change what
-        existing requests or lessons mean is staged unasked, with a `StagedWarning`.
+        existing requests or lessons mean is staged unasked, with a `StagedWarning`. Columns
+        that it shares with the version that serves keep that version's order, for array rows.
         """
         check_is_fitted(self)
         return self.bundle_.save(folder, staged=staged)

@@ -1,7 +1,4 @@
-"""One round of retraining: fetch the lessons, train, stage, compare, and promote.
-
-Whether a retrained version may serve, and why.
-"""
+"""One round of retraining: fetch the lessons, train, stage, compare, and promote."""
 
 import hashlib
 import json
@@ -19,6 +16,7 @@ from softwood.bundle import Bundle, check_destination
 from softwood.cli.compare import comparison_text, worse_text
 from softwood.cli.layout import SCORE_NAMES, score_text
 from softwood.client import Client
+from softwood.compatibility import changes
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions, Note
 from softwood.errors import BundleError, DataError, UnsupportedError, quoted
@@ -156,6 +154,8 @@ class Retraining:
         if comparison and comparison.rows:
             self.report(f"\n{comparison_text(comparison, old, new, self.slack)}\n")
         passed, reason = judge(comparison, serving.bundle.scores, bundle.scores, self.slack)
+        if passed and (reasons := changes(lessons.applied(serving, None).snapshot(), bundle)):
+            passed, reason = False, "; ".join(reasons)
         if passed and self.stage_only:
             passed, reason = False, f"--stage was given, though {reason}"
         if passed and load(self.folder).version != serving.version:

@@ -163,7 +163,7 @@ def row_for(schema: Schema, row: Any, columns: list[str]) -> Any:
     """
     if schema.pictures:
         return row
-    wanted = [column.name for column in schema.columns]
+    wanted = schema.names
     if isinstance(row, str) and len(wanted) > 1:
         texts = [codec.column.name for codec in schema.codecs if codec.encoded]
         # Before schema 3, a bare text's column was not stored.

@@ -151,7 +151,7 @@ class Matcher:
             self.schema = schema.with_columns(_marked(each, options) for each in schema.columns)
         if options.time_zone:
             self.schema = self.schema.in_time_zone(options.time_zone)
-        self.names = [column.name for column in schema.columns]
+        self.names = schema.names
         self.numeric: dict[str, str] = {}
         """For `read_tables`: the Arrow type in which a number column needs no look at its text."""
         self.mark: str | None = options.decimal

@@ -42,13 +42,13 @@ def read_cells(content: bytes, schema: Schema, max_rows: int | None = None) -> l
     """The rows of CSV text as JSON would give them: checked, but with nothing embedded."""
     matcher = Matcher(_unencoded(schema), _OPTIONS)
     with naming(_NAME):
-        tables = _tables(content, [column.name for column in schema.columns], max_rows)
+        tables = _tables(content, schema.names, max_rows)
         return [row for table in tables for row in _as_written(table, schema, matcher)]
 
 
 def read_sheet(content: bytes, schema: Schema, max_rows: int | None = None) -> dict[str, Any]:
     """The header, the text of each row that is predicted, and where the model's columns are."""
-    names = [column.name for column in schema.columns]
+    names = schema.names
     cells: list[tuple[str | None, ...]] = []
     with naming(_NAME):
         for table in _tables(content, names, max_rows):
@@ -66,7 +66,7 @@ def read_examples(
     has it, and the source in `example_source` or `source`; both may be absent.
     """
     reader = LabelledReader(_unencoded(schema), target_schema, _OPTIONS)
-    names = [column.name for column in schema.columns]
+    names = schema.names
     used = set(map(name_key, [*names, *target_schema.targets]))
     examples = Examples([], [], [], [])
     with naming(_NAME):
@@ -100,7 +100,7 @@ def _as_written(table: Table, schema: Schema, matcher: Matcher) -> list[Any]:
     """An unseen category keeps its text, since the next version of the model may learn it."""
     if schema.image:
         return schema.rows(matcher.values(table))
-    names = [column.name for column in schema.columns]
+    names = schema.names
     cells = dict(zip(names, table.pick(names), strict=True))
     columns = {name: each.tolist() for name, each in cells.items()}
     if schema.pictures:

@@ -51,3 +51,25 @@ def test_a_leak_is_logged(frame, caplog):
     with caplog.at_level(logging.WARNING, "softwood"):
         BoundaryTreeClassifier(embedding="none").fit(frame, frame["y"].rename("target"))
     assert "'y' all but gives away the target 'target'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "given", "message"),
+    [
+        ({"seed": 5, "random_state": 3}, {}, "seed or random_state"),
+        ({"seed": 5, "random_state": np.random.RandomState(0)}, {}, "seed or random_state"),
+        ({}, {"groups": np.arange(80), "times": np.arange(80)}, "groups or times"),
+        ({}, {"sample_weight": -np.ones(80)}, "no negative weight"),
+    ],
+)
+def test_what_would_be_ignored_is_refused(settings, given, message, frame):
+    with pytest.raises(ValueError, match=message):
+        BoundaryTreeClassifier(**settings).fit(frame[["paid", "late"]], frame["y"], **given)
+
+
+def test_classes_cannot_be_declared_after_fitting(frame):
+    X, y = frame[["paid", "late"]], np.where(frame["y"], "yes", "no")
+    fitted = BoundaryTreeClassifier(embedding="none", seed=5, random_state=5).fit(X, y)
+    assert fitted.partial_fit(X[:1], y[:1], classes=["no", "yes"]).bundle_.settings["seed"] == 5
+    with pytest.raises(ValueError, match="`classes` holds 'maybe'"):
+        fitted.partial_fit(X[:1], y[:1], classes=["maybe", "no", "yes"])

@@ -41,7 +41,9 @@ def importances(evidence: Evidence) -> dict[str, float]:
         return scores["log_loss" if model.classes else "rmse"]
 
     start = loss(slice(0))
-    found = zip(model.columns, (loss(slots) - start for slots in model.schema.slots), strict=True)
+    found = [
+        (name, loss(model.schema.slots[evidence.position(name)]) - start) for name in model.columns
+    ]
     return dict(sorted(found, key=lambda each: -each[1]))
 
 
@@ -153,7 +155,7 @@ def constraints(evidence: Evidence) -> list[Markup]:
 
 def _swept(evidence: Evidence, name: str) -> tuple[Floats, Floats]:
     """Values of one column, and the sample's answers at each: (values, rows, outputs)."""
-    model, at = evidence.model, evidence.model.columns.index(name)
+    model, at = evidence.model, evidence.position(name)
     codec, slot = model.schema.codecs[at], model.schema.slots[at].start
     own = evidence.data.values[:, slot]
     if not codec.ordered:
@@ -175,7 +177,7 @@ def _swept(evidence: Evidence, name: str) -> tuple[Floats, Floats]:
 
 def _draw_dependence(axes: Axes, evidence: Evidence, name: str, shown: list[int]) -> None:
     model = evidence.model
-    codec, (grid, answers) = model.schema.codecs[model.columns.index(name)], _swept(evidence, name)
+    codec, (grid, answers) = model.schema.codecs[evidence.position(name)], _swept(evidence, name)
     colours = class_colours(len(shown)) if len(shown) > 1 else [UP, DOWN]
     marks = "-" if codec.ordered and len(grid) > 2 else "o"
     for at, colour in zip(shown, colours, strict=False):

@@ -87,6 +87,10 @@ class Evidence:
         """Those that are neither text nor photos."""
         return _plain_columns(self.data)
 
+    def position(self, name: str) -> int:
+        """The place of a column among the schema's codecs and slots."""
+        return self.model.schema.positions[self.model.schema.names.index(name)]
+
     def scores(self, rows: Any = slice(None)) -> dict[str, Any]:
         """As `softwood evaluate` gives them."""
         scorer = Scorer(self.model.target_schema, self.model.bundle.details.get("deviance_power"))

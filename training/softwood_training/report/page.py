@@ -92,7 +92,7 @@ def _data(evidence: Evidence) -> list[Markup]:
 
 def _columns(evidence: Evidence) -> Iterator[tuple[str, ...]]:
     schema = evidence.model.schema
-    for at, described in enumerate(schema.describe()["columns"]):
+    for at, described in zip(schema.positions, schema.describe()["columns"], strict=True):
         codec, values = schema.codecs[at], evidence.data.values[:, schema.slots[at].start]
         known = codec.remark()
         if "low" in described:

@@ -128,9 +128,10 @@ def _json_cell(text: Any) -> Any:
 
 
 def input_metadata(schema: Schema) -> list[dict[str, Any]]:
+    codecs = [schema.codecs[at] for at in schema.positions] or schema.codecs
     return [
         {"name": codec.column.name, "datatype": codec.datatype, "shape": [-1, *codec.shape]}
-        for codec in schema.codecs
+        for codec in codecs
     ]
 
 
