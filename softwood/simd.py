@@ -66,6 +66,24 @@ def store(typing_context: Any, array: Any, row: Any, column: Any, vector: Any) -
 
 
 @intrinsic
+def gather(typing_context: Any, array: Any, row: Any, columns: Any, start: Any) -> Any:
+    """array[row, columns[start : start + LANES]], where `columns` is contiguous int64."""
+    indices = types.Array(types.int64, 1, "C", readonly=True)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, row, columns, start = arguments
+        data = cgutils.create_struct_proxy(indices)(context, builder, columns).data
+        vector = _FLOATS(None)
+        for lane in range(LANES):
+            column = builder.load(builder.gep(data, [builder.add(start, start.type(lane))]))
+            value = builder.load(_address(context, builder, array, row, column))
+            vector = builder.insert_element(vector, value, _INTS.element(lane))
+        return vector
+
+    return _VECTOR(_MATRIX, types.intp, indices, types.intp), generate
+
+
+@intrinsic
 def total(typing_context: Any, vector: Any) -> Any:
     """The sum of the lanes. The upper half is added to the lower, until one lane is left."""
 

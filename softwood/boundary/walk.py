@@ -39,7 +39,7 @@ def answering_node(nodes: Array, size: int, place: int, squared: float) -> int:
     return twin if twin != NONE and squared <= nodes[twin]["guard"] else place
 
 
-@kernel()
+@kernel(inline=True)
 def walk(
     trees: BoundaryTrees, size: int, root: int, queries: Floats, row: int, trail: Array
 ) -> tuple[int, float, int]:

@@ -27,6 +27,7 @@ from softwood.simd import (
     aligned_matrix,
     exp,
     filled,
+    gather,
     load,
     multiply_add,
     store,
@@ -186,7 +187,7 @@ def _predict(
     shares = np.empty(lines.shape, np.float32)
     counts = np.empty(_GROUP, np.int64)
     # Until a gate's turn, its own slot among the flows holds its probability.
-    flows = aligned_matrix(_GROUP, 2 * slots + 2 * LANES)
+    flows = aligned_matrix(_GROUP, 2 * slots + LANES)
     sums = np.zeros((_GROUP, outputs + LANES), np.float32)
     for row in range(_GROUP):
         store(flows, row, 2 * slots, filled(1))
@@ -261,16 +262,13 @@ def _sigmoid(logits: Vector) -> Vector:
 def _flow(sources: Ints, contiguous: Ints, flows: Floats, rows: int) -> None:
     """Split what reaches each gate between its children, from the roots down."""
     slots = len(sources)
-    spare = 2 * slots + LANES
     for block in range(len(contiguous)):
         slot = block * LANES
         for row in range(rows):
-            source = sources[slot]
-            if not contiguous[block]:
-                for lane in range(LANES):
-                    flows[row, spare + lane] = flows[row, sources[slot + lane]]
-                source = spare
-            reach = load(flows, row, source)
+            if contiguous[block]:
+                reach = load(flows, row, sources[slot])
+            else:
+                reach = gather(flows, row, sources, slot)
             reach = where_greater(reach, _LEAST_FLOW, reach, 0)
             right = reach * load(flows, row, slot)
             store(flows, row, slot, right)
