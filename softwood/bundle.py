@@ -14,6 +14,7 @@ import io
 import json
 import os
 import shutil
+import time
 import uuid
 import warnings
 import zipfile
@@ -185,6 +186,7 @@ class Bundle:
         return bundle
 
     def _write(self, folder: Path, staged: bool) -> Path:
+        _remove_abandoned_drafts(folder)
         draft = folder / f".draft-{uuid.uuid4().hex}"
         try:
             draft.mkdir(parents=True)
@@ -225,6 +227,14 @@ class Bundle:
             files=hashes,
         )
         return with_checksum(manifest.model_dump(mode="json"))
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """A writer that was killed leaves its draft, which may hold training rows."""
+    for draft in folder.glob(".draft-*"):
+        with suppress(OSError):
+            if draft.stat().st_mtime < time.time() - 3600:  # a newer one may still be in use
+                shutil.rmtree(draft)
 
 
 def check_destination(folder: Path) -> None:

@@ -5,6 +5,7 @@ import os
 import random
 import secrets
 import shutil
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -161,6 +162,13 @@ class Client:
         If `path` is a folder, the file is named `examples`, with the suffix of its format.
         """
         file: Path = self._call("GET", name, "/examples/export", filters, read=partial(_save, path))
+        return file
+
+    def download_export(self, name: str, **filters: Any) -> tuple[str, bytes]:
+        """The file name and content of `export`, in memory, so that no row reaches the disk."""
+        file: tuple[str, bytes] = self._call(
+            "GET", name, "/examples/export", filters, read=lambda got: (_file_name(got), got.read())
+        )
         return file
 
     def delete(self, name: str, id: str, *, requeue: bool = False) -> None:
@@ -416,14 +424,22 @@ def _store_is_behind(error: ServerError) -> bool:
     return error.status == 503 and _STORE_IS_BEHIND in str(error)
 
 
+def _file_name(reply: _Reply) -> str:
+    suffix = Path(reply.headers.get("Content-Disposition", "").rstrip('"')).suffix
+    return f"examples{suffix or '.csv'}"
+
+
 def _save(path: str | os.PathLike[str], reply: _Reply) -> Path:
     """Write the reply whole or not at all: half of a CSV file would look like a whole one."""
-    suffix = Path(reply.headers.get("Content-Disposition", "").rstrip('"')).suffix or ".csv"
-    file = Path(path, f"examples{suffix}") if Path(path).is_dir() else Path(path)
+    file = Path(path, _file_name(reply)) if Path(path).is_dir() else Path(path)
     draft = file.with_name(f".{file.name}.{secrets.token_hex(4)}")
     try:
-        with draft.open("wb") as out:
-            shutil.copyfileobj(reply, out)
+        # The download goes to a file with no name, so that a kill meanwhile leaves no rows behind.
+        with tempfile.TemporaryFile(dir=file.parent) as download:
+            shutil.copyfileobj(reply, download)
+            download.seek(0)
+            with draft.open("wb") as out:
+                shutil.copyfileobj(download, out)
         return draft.replace(file)
     except OSError as error:
         raise DataError(f"cannot write {file}: {error.strerror}") from None

@@ -1,7 +1,6 @@
 """`softwood compare`, and the flags and text that `promote` and `retrain` share with it."""
 
 import re
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -99,8 +98,8 @@ def compared(
 ) -> Comparison:
     options = taken(FileOptions, flags)
     if url is not None:
-        with Client(url, key) as client, tempfile.TemporaryDirectory() as folder:
-            lessons = ServedLessons.fetch(client, str(a.name), Path(folder))
+        with Client(url, key) as client:
+            lessons = ServedLessons.fetch(client, str(a.name))
             a, b = (lessons.applied(each, lessons.read(each)) for each in (a, b))
     comparison = compare_on_file(a, b, data, options, note, weight, all_rows)
     if not comparison.rows:

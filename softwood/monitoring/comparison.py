@@ -11,7 +11,7 @@ import numpy as np
 from softwood.arrays import Array, Floats, Ints
 from softwood.client import Client
 from softwood.data.dataset import Dataset
-from softwood.data.files.opening import read_tables
+from softwood.data.files.opening import MemoryFile, read_tables
 from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.reading import labelled_parts, read_labelled
 from softwood.errors import DataError
@@ -119,18 +119,17 @@ def changes(a: Scored, b: Scored) -> list[dict[str, Any]]:
 class ServedLessons:
     """All that a server has taught a model, copied so that other versions can be tried with it."""
 
-    export: Path | None
-    """None if there is no lesson."""
+    export: MemoryFile | None
+    """None if there is no lesson. On disk, it would outlast a command that is killed."""
     renamed: dict[Label, Label]
     retired: list[Label]
 
     @classmethod
-    def fetch(cls, client: Client, name: str, folder: Path) -> "ServedLessons":
-        """The export is written into `folder`."""
+    def fetch(cls, client: Client, name: str) -> "ServedLessons":
         described = client.describe(name)
         if not described["teachable"]:
             return cls(None, described["renamed"], described["retired"])
-        export = client.export(name, folder)
+        export = MemoryFile(*client.download_export(name))
         filled = any(map(len, read_tables(export, FileOptions(), [], lambda _: None)))
         return cls(export if filled else None, described["renamed"], described["retired"])
 

@@ -1,6 +1,7 @@
 """Which version of a model its folder means."""
 
 import itertools
+import os
 import shutil
 from dataclasses import replace
 
@@ -177,3 +178,11 @@ def test_a_command_says_why_it_staged_and_succeeds(folder, cli):
     ran = cli("new", "--vectors", 2, "--target", "kind", "--out", folder)
     assert ran.code == 0 and "its task is classification" in ran.out
     assert f"softwood promote {folder / '2'}" in ran.out and serving(folder) == 1
+
+
+def test_the_draft_of_a_killed_writer_is_removed_by_a_later_one(folder):
+    for name in (".draft-old", ".draft-new"):
+        shutil.copytree(folder / "1", folder / name)
+    os.utime(folder / ".draft-old", (0, 0))
+    Bundle.read(folder).save(folder)
+    assert [each.name for each in folder.glob(".*")] == [".draft-new"]

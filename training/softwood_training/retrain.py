@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import tempfile
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from softwood.cli.layout import SCORE_NAMES, score_text
 from softwood.client import Client
 from softwood.compatibility import changes
 from softwood.data.dataset import Dataset
+from softwood.data.files.opening import Source
 from softwood.data.files.options import FileOptions, Note
 from softwood.errors import BundleError, DataError, UnsupportedError, quoted
 from softwood.forest.summary import is_distilled
@@ -120,11 +120,10 @@ class Retraining:
             )
         if not self.data and serving.bundle.scores and _INPUTS not in serving.bundle.settings:
             self.note(f"With no DATA, {title(serving)}'s own training rows are not trained on.")
-        with tempfile.TemporaryDirectory(prefix="softwood-") as scratch:
-            name = str(serving.name)
-            lessons = ServedLessons.fetch(self.client, name, Path(scratch))
-            suspects = self.client.examples(name, suspect=True) if lessons.export else ()
-            verdict = self._run(serving, lessons, {each["id"] for each in suspects})
+        name = str(serving.name)
+        lessons = ServedLessons.fetch(self.client, name)
+        suspects = self.client.examples(name, suspect=True) if lessons.export else ()
+        verdict = self._run(serving, lessons, {each["id"] for each in suspects})
         self.report(verdict.reason)
         return verdict
 
@@ -166,7 +165,7 @@ class Retraining:
         return Verdict(True, f"Promoted {new}: {reason}.")
 
     def _train(self, serving: Model, lessons: ServedLessons, without: Collection[str]) -> Bundle:
-        paths = [*self.data, *([lessons.export] if lessons.export else [])]
+        paths: list[Source] = [*self.data, *([lessons.export] if lessons.export else [])]
         if not paths:
             raise DataError("there is nothing to train on: give DATA, or teach the model first")
         training = read_like(serving.bundle, paths, self.options, self.note)

@@ -9,6 +9,7 @@ import pytest
 import softwood
 from examples import publish
 from server import Server, eventually
+from softwood.monitoring.comparison import ServedLessons
 from softwood.monitoring.drift import trained_on
 from softwood.versions import versions
 from softwood_training.retrain import judge
@@ -50,6 +51,18 @@ def retrain(cli, server, tmp_path, monkeypatch):
         return ran.out
 
     return run
+
+
+def test_lessons_are_fetched_into_no_file_that_a_kill_would_leave(
+    server, client, tmp_path, monkeypatch
+):
+    model = softwood.load(server.models / "diabetes")
+    client.teach("diabetes", [[1.0] * len(model.columns)], [100.0], ids=["private"])
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    lessons = ServedLessons.fetch(client, "diabetes")
+    client.delete("diabetes", "private")
+    assert lessons.read(model).ids.tolist() == ["private"]
+    assert not list(tmp_path.iterdir())
 
 
 def test_lessons_are_trained_on_but_for_suspects_and_those_held_out(
