@@ -19,8 +19,7 @@ from softwood.labels import TargetSchema
 from softwood_training import BoundaryTreeClassifier, networks
 from softwood_training.data.features import standard_features
 from softwood_training.networks import export
-from softwood_training.plots import boundary as space
-from softwood_training.plots import boundary as trees
+from softwood_training.plots import boundary as plots
 from softwood_training.plots.style import styled
 
 TABLES = ["letter", "pendigits", "satimage", "dna", "usps"]
@@ -130,16 +129,16 @@ def moons(cache: Cache, seeds: range, pictures: Path | None) -> Iterator[list[st
     if pictures:
         data = Dataset(model.schema, TargetSchema("classification", ("y",), (0, 1)), x, y)
         with styled():
-            space.learning(model, data).savefig(pictures / "boundary-moons.png", dpi=80)
+            plots.learning(model, data).savefig(pictures / "boundary-moons.png", dpi=80)
 
 
 def draw(cache: Cache, pictures: Path) -> None:
     test = cache.test("mnist")
     model, raw = cache.model("mnist", 0), cache.model("mnist", 0, embedding="none")
     with styled():
-        trees.tree(model, test.values[0]).savefig(pictures / "boundary-tree.png", dpi=90)
-        trees.path(raw, test.values[0]).savefig(pictures / "boundary-path.png", dpi=80)
-        space.embedding(model, test).savefig(pictures / "boundary-embedding.png", dpi=80)
+        plots.tree(model, test.values[0]).savefig(pictures / "boundary-tree.png", dpi=90)
+        plots.path(raw, test.values[0]).savefig(pictures / "boundary-path.png", dpi=80)
+        plots.embedding(model, test).savefig(pictures / "boundary-embedding.png", dpi=80)
 
 
 def main() -> None:

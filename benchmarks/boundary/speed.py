@@ -13,7 +13,7 @@ from softwood.boundary.trees import BoundaryTrees, compact
 from softwood.boundary.walk import find
 from softwood.loading import open_bundle
 from softwood_training.boundary.settings import BoundarySettings
-from softwood_training.boundary.training import Grower, forest
+from softwood_training.boundary.training import Grower, joined_trees
 
 
 def seconds(job: Callable[..., object], *arguments: object, repeats: int = 3) -> float:
@@ -90,7 +90,7 @@ def building(cache: Cache) -> Iterator[list[str]]:
 def querying() -> Iterator[list[str]]:
     queries, first = clustered(100_000, seed=2)[0], None
     for nodes in (10_000, 100_000, 1_000_000):
-        tree = compact(forest([grown(*clustered(nodes, seed=1), keep_all=True)]))[0]
+        tree = compact(joined_trees([grown(*clustered(nodes, seed=1), keep_all=True)]))[0]
         each = seconds(find, tree, queries, 10) / len(queries) * 1e6
         first = first or each
         yield [f"{tree.size:,}", f"{each:.2f}", f"{each / first:.1f}"]

@@ -37,7 +37,7 @@ def mistaken(ranks):
         return [0, 1]
 
     try:
-        ranks.exchanged(make)
+        ranks.all_to_all(make)
     except DataError as error:
         return str(error)
 
@@ -48,9 +48,9 @@ def die(_):
 
 def lead(ranks, folder):
     statistics.IMPORTANCE_ROWS = 8
-    ranks.hand(solved, 1)
+    ranks.send_task(solved, 1)
     results = {"together": solved(ranks), "alone": solved(ALONE)}
-    ranks.hand(mistaken, 1)
+    ranks.send_task(mistaken, 1)
     results["mistake"] = mistaken(ranks)
     for name in ("search", "backbone", "boundary"):
         whole, history = trained(name, folder / name, ranks=ranks)
@@ -60,10 +60,10 @@ def lead(ranks, folder):
         results[name] = whole.checksum, resumed.checksum, len(rest), whole.scores["error"]
         (folder / f"{name}.pt").write_bytes(history[-2])
     torch.save(results, folder / "results.pt")
-    ranks.hand(die, 1)
+    ranks.send_task(die, 1)
     ranks.all_reduce(torch.zeros(1))
 
 
 def main(folder):
     with launched("cpu") as ranks:
-        ranks.work() if ranks.number else lead(ranks, folder)
+        ranks.serve_tasks() if ranks.number else lead(ranks, folder)

@@ -20,7 +20,7 @@ from softwood.model import Model
 from softwood.monitoring.drift import with_drift_baseline
 from softwood.runtime import chunks
 from softwood_training.boundary.selection import sample
-from softwood_training.running.devices import results
+from softwood_training.running.devices import call_all
 from softwood_training.summary.fitting import with_summary
 
 _NOISES = (0.03, 0.1, 0.3, 1.0, 3.0, 6.0, 12.0, 24.0)
@@ -224,6 +224,6 @@ def finished(
     if bundle.kind != "forest" or is_distilled(bundle):
         return prepared()
     # `held` may be among `data`, so the summary holds out rows of its own.
-    summarised, ready = results([lambda: with_summary(bundle, data), prepared], threads)
+    summarised, ready = call_all([lambda: with_summary(bundle, data), prepared], threads)
     others = {name: each for name, each in ready.details.items() if name != "summary"}
     return replace(ready, details={**summarised.details, **others})

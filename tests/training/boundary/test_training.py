@@ -50,8 +50,8 @@ def test_a_learned_regression_ignores_the_columns_that_do_not_matter():
     x, test = np.random.default_rng(0).normal(size=(2, 1000, 8))
     y, truth = (1e6 + 1e3 * np.abs(each[:, 0]) for each in (x, test))
     raw, learned = trained(x, y), trained(x, y, **{**QUICK, "epochs": 40})
-    misses = [np.abs(model.predict(test) - truth).mean() for model in (raw, learned)]
-    assert misses[1] < misses[0] / 3
+    errors = [np.abs(model.predict(test) - truth).mean() for model in (raw, learned)]
+    assert errors[1] < errors[0] / 3
     assert 0 < learned.describe()["tolerance"][0] <= 0.5 * y.std()
 
 
@@ -202,6 +202,6 @@ def test_only_a_run_that_may_overfit_goes_back_to_an_earlier_network(
     def spoiled(best, network):
         nn.init.zeros_(network[0].weight)
 
-    monkeypatch.setattr(fitting.Best, "prevail", spoiled)
+    monkeypatch.setattr(fitting.BestWeights, "restore_if_better", spoiled)
     model = trained(*blobs(2000, apart=4), **QUICK | {"epochs": epochs})
     assert (error(model, X, Y) > 0.3) == goes_back

@@ -1,7 +1,4 @@
-"""The embedding that the settings ask for, as a graph: trained here, frozen, or none.
-
-Graphs for the embeddings that are not trained here: none at all, or the user's frozen one.
-"""
+"""The embedding that the settings ask for, as an ONNX graph: trained here, frozen, or none."""
 
 import copy
 import os
@@ -34,7 +31,66 @@ from softwood_training.running.progress import Progress
 from softwood_training.running.runner import Runner
 
 
-def raw_features(data: Dataset) -> Schema:
+@dataclass(frozen=True)
+class Embedding:
+    schema: Schema
+    graph: bytes
+    embed: Embedder
+
+
+def is_trained(settings: BoundarySettings) -> bool:
+    return settings.embedding in ("mlp", "cnn") or isinstance(settings.embedding, nn.Module)
+
+
+def is_frozen(settings: BoundarySettings) -> bool:
+    named = isinstance(settings.embedding, str | os.PathLike)
+    return named and Path(settings.embedding).suffix.casefold() == ".onnx"
+
+
+def make_embedding(
+    data: Dataset, held: Dataset, settings: BoundarySettings, progress: Progress, runner: Runner
+) -> Embedding:
+    """`settings` must have their choices made: `standardise` and `max_children` are not None."""
+    schema = standard_features(data) if settings.standardise else _raw_features(data)
+    encoder = Encoder(schema)
+    if settings.embedding == "none":
+        return Embedding(schema, _identity(encoder.width), Embedder(encoder, None, settings.metric))
+    if is_frozen(settings):
+        graph = _frozen(Path(settings.embedding), schema)
+    else:
+        with seeded(settings):
+            network = _build_network(schema, settings)
+            schedule = Schedule.of(data, settings, runner.ranks.rows_on_disk)
+            start = partial(Trainer, network, schedule, held, settings)
+            job = Job("embedding", network, start, replace(data, schema=schema))
+            track = partial(progress.track, description="Training the embedding")
+            runner.train([job], settings, track)
+        graph = _with_hidden_layers(export(network, encoder.width, ["embedding"]))
+    session = Graph(graph, available_threads())
+    return Embedding(schema, graph, Embedder(encoder, session, settings.metric))
+
+
+def _build_network(schema: Schema, settings: BoundarySettings) -> nn.Module:
+    """A fresh network from flat features to (rows, dimensions)."""
+    features, image = Encoder(schema).width, schema.image
+    shape = (image.height, image.width, image.channels) if image else None
+    if settings.embedding == "mlp":
+        return networks.mlp(features, settings.dimensions, settings.width)
+    if shape and settings.embedding == "cnn":
+        return networks.cnn(shape, settings.dimensions, settings.width)
+    assert isinstance(settings.embedding, nn.Module)
+    before = [networks.Planes(shape)] if shape else []
+    network = nn.Sequential(*before, copy.deepcopy(settings.embedding), nn.Flatten()).cpu().eval()
+    try:
+        network(torch.zeros(2, features))
+    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
+        given = f"{image.channels}, {image.height}, {image.width}" if image else features
+        message = f"the embedding must turn (rows, {given}) float32 into one tensor: {error}"
+        raise SettingError(message) from None
+    return network
+
+
+def _raw_features(data: Dataset) -> Schema:
     """The schema that passes numbers and pixels on as they are. A missing number becomes 0."""
     schema = standard_features(data)
     if schema.image:
@@ -47,7 +103,7 @@ def raw_features(data: Dataset) -> Schema:
     return schema.with_columns(columns)
 
 
-def identity(features: int) -> bytes:
+def _identity(features: int) -> bytes:
     graph = helper.make_graph(
         [helper.make_node("Identity", ["features"], ["embedding"])],
         "raw input",
@@ -60,7 +116,7 @@ def identity(features: int) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def with_hidden_layers(content: bytes) -> bytes:
+def _with_hidden_layers(content: bytes) -> bytes:
     """A network's graph, which also gives what its dense layers take in, for the lesson space."""
     model = onnx.load_from_string(content)
     taken = dict.fromkeys(node.input[0] for node in model.graph.node if node.op_type == "Gemm")
@@ -70,7 +126,7 @@ def with_hidden_layers(content: bytes) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def frozen(path: Path, schema: Schema) -> bytes:
+def _frozen(path: Path, schema: Schema) -> bytes:
     """The user's encoder, made to take flat features and to give one flat vector a row."""
     try:
         model = onnx.load(path, format="protobuf")
@@ -130,62 +186,3 @@ def _shaping(
 
 def _matrix(name: str, columns: int | str) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", columns])
-
-
-@dataclass(frozen=True)
-class Embedding:
-    schema: Schema
-    graph: bytes
-    embed: Embedder
-
-
-def is_trained(settings: BoundarySettings) -> bool:
-    return settings.embedding in ("mlp", "cnn") or isinstance(settings.embedding, nn.Module)
-
-
-def is_frozen(settings: BoundarySettings) -> bool:
-    named = isinstance(settings.embedding, str | os.PathLike)
-    return named and Path(settings.embedding).suffix.casefold() == ".onnx"
-
-
-def make_embedding(
-    data: Dataset, held: Dataset, settings: BoundarySettings, progress: Progress, runner: Runner
-) -> Embedding:
-    """`settings` must have their choices made: `standardise` and `max_children` are not None."""
-    schema = standard_features(data) if settings.standardise else raw_features(data)
-    encoder = Encoder(schema)
-    if settings.embedding == "none":
-        return Embedding(schema, identity(encoder.width), Embedder(encoder, None, settings.metric))
-    if is_frozen(settings):
-        graph = frozen(Path(settings.embedding), schema)
-    else:
-        with seeded(settings):
-            network = build_network(schema, settings)
-            schedule = Schedule.of(data, settings, runner.ranks.rows_on_disk)
-            start = partial(Trainer, network, schedule, held, settings)
-            job = Job("embedding", network, start, replace(data, schema=schema))
-            track = partial(progress.track, description="Training the embedding")
-            runner.train([job], settings, track)
-        graph = with_hidden_layers(export(network, encoder.width, ["embedding"]))
-    session = Graph(graph, available_threads())
-    return Embedding(schema, graph, Embedder(encoder, session, settings.metric))
-
-
-def build_network(schema: Schema, settings: BoundarySettings) -> nn.Module:
-    """A fresh network from flat features to (rows, dimensions)."""
-    features, image = Encoder(schema).width, schema.image
-    shape = (image.height, image.width, image.channels) if image else None
-    if settings.embedding == "mlp":
-        return networks.mlp(features, settings.dimensions, settings.width)
-    if shape and settings.embedding == "cnn":
-        return networks.cnn(shape, settings.dimensions, settings.width)
-    assert isinstance(settings.embedding, nn.Module)
-    before = [networks.Planes(shape)] if shape else []
-    network = nn.Sequential(*before, copy.deepcopy(settings.embedding), nn.Flatten()).cpu().eval()
-    try:
-        network(torch.zeros(2, features))
-    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
-        given = f"{image.channels}, {image.height}, {image.width}" if image else features
-        message = f"the embedding must turn (rows, {given}) float32 into one tensor: {error}"
-        raise SettingError(message) from None
-    return network

@@ -61,22 +61,22 @@ def compared_loss(walks: Walks, same: Tensor) -> Tensor:
     return _log_mass(scores, walks.compared | same) - _log_mass(scores, same)
 
 
-def pull(walks: Walks, same: Tensor) -> Tensor:
-    """The distance to the first node of the row's own class, which is its most typical.
+def prototype_distance(walks: Walks, same: Tensor) -> Tensor:
+    """The distance to the first node of the row's own class, which is its prototype.
 
     Cross-entropy lets a class stretch out, and one example cannot stand for a stretched class.
     """
     return walks.distances.gather(1, same.int().argmax(dim=1, keepdim=True))[:, 0]
 
 
-def shares(walks: Walks) -> Tensor:
+def node_probabilities(walks: Walks) -> Tensor:
     """(rows, nodes): a softmax over the nodes that each walk compared."""
     return (-walks.distances).masked_fill(~walks.compared, _EXCLUDED).softmax(dim=1)
 
 
 def squared_error(walks: Walks, node_labels: Tensor, labels: Tensor) -> Tensor:
     """For regression: the squared error of the compared nodes' softmax-weighted labels."""
-    return (shares(walks) @ node_labels - labels).square().mean(dim=1)
+    return (node_probabilities(walks) @ node_labels - labels).square().mean(dim=1)
 
 
 def published_loss(walks: Walks, same: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ def published_loss(walks: Walks, same: Tensor) -> Tensor:
     """
     scores, parents = -walks.distances, walks.parents
 
-    def placed(array: Array) -> Tensor:
+    def on_device(array: Array) -> Tensor:
         return torch.from_numpy(array).to(scores.device)
 
     everyone = np.arange(len(parents))
@@ -97,13 +97,15 @@ def published_loss(walks: Walks, same: Tensor) -> Tensor:
 
     # A walk that never left the root took one step, from the root to itself.
     node = parents[walks.final].clip(min=0)
-    siblings = placed(np.where(walks.final[:, None] == 0, everyone == 0, children[node]))
-    last = _log_mass(scores, siblings & same) - _log_mass(scores, placed(candidates[node]))
+    siblings = on_device(np.where(walks.final[:, None] == 0, everyone == 0, children[node]))
+    last = _log_mass(scores, siblings & same) - _log_mass(scores, on_device(candidates[node]))
     total = torch.where((siblings & same).any(dim=1), last, np.log(1e-12))
     while (below := node > 0).any():
         parent = parents[node].clip(min=0)
-        taken = scores.gather(1, placed(node[:, None]))[:, 0]
-        total = total + (taken - _log_mass(scores, placed(candidates[parent]))) * placed(below)
+        taken = scores.gather(1, on_device(node[:, None]))[:, 0]
+        total = total + (taken - _log_mass(scores, on_device(candidates[parent]))) * on_device(
+            below
+        )
         node = parent
     return -total
 

@@ -1,16 +1,13 @@
-"""Growing a small tree, by keeping only those examples that lower its error on other rows.
+"""Choosing the rows that become a boundary tree's nodes.
 
-The plain rule keeps every row that the tree gets wrong, and on a learned embedding those are the
-least typical rows of all. Each then claims ground from its neighbours.
-
-The top of a tree: one typical row of each class, or of each range of a regression target.
-
-Drawing rows at random, by their weights and without losing a rare class.
+The published rule keeps every row that the tree gets wrong. On a learned embedding those are the
+least typical rows of all, and each takes ground from its neighbours. So a selective tree starts
+from *prototypes*, one typical row of each class or region, and adds only the rows that lower its
+error on other rows.
 """
 
 import warnings
 from collections.abc import Callable
-from functools import lru_cache
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -20,16 +17,17 @@ from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.boundary.growth import grow, join
 from softwood.boundary.trees import NODE, NONE, BoundaryTrees, attach, differ, link
 from softwood.boundary.walk import COMPARED, walk
-from softwood.data.dataset import Dataset
-from softwood.schema import Schema
-from softwood_training.data.shards import Shards
-from softwood_training.running.jobs import Batches
 
 _CLUSTERED_ROWS = 5000
+_SCORED_ROWS = 10_000
+_MAX_CANDIDATES = 2000
+_ROWS_PER_CELL = 8
+# The loss that a node must save on other rows: in errors, or in twice the mean squared error.
+_LEAST_GAIN = 1.5
 
 
 def clustering(points: Floats, count: int, rng: np.random.Generator) -> Callable[[Floats], Ints]:
-    """Gives any points their k-means cell, out of at most `count` that are fitted to these."""
+    """Fit k-means with at most `count` cells to the points, and give its prediction function."""
     sample = points[rng.permutation(len(points))[:_CLUSTERED_ROWS]]
     means = KMeans(min(count, len(sample)), max_iter=30, random_state=rng.integers(2**31))
     # Too few distinct points leave some cells empty, which does no harm.
@@ -38,7 +36,7 @@ def clustering(points: Floats, count: int, rng: np.random.Generator) -> Callable
     return lambda some: np.asarray(means.predict(some), dtype=np.int64)
 
 
-def eccentricity(points: Floats, groups: Ints) -> Floats:
+def centroid_distances(points: Floats, groups: Ints) -> Floats:
     """(rows,) squared distances from each point to its group's mean, over the group's average."""
     order = groups.argsort(kind="stable")
     _, starts, counts = np.unique(groups[order], return_index=True, return_counts=True)
@@ -53,13 +51,13 @@ def eccentricity(points: Floats, groups: Ints) -> Floats:
     return result
 
 
-def least_of_each(scores: Floats, groups: Ints) -> Ints:
+def argmin_by_group(scores: Floats, groups: Ints) -> Ints:
     """The position of each group's lowest score, in the order of the groups."""
     order = np.lexsort((scores, groups))
     return order[np.unique(groups[order], return_index=True)[1]]
 
 
-def crown(base: BoundaryTrees, prototypes: Ints) -> BoundaryTrees:
+def prototype_tree(base: BoundaryTrees, prototypes: Ints) -> BoundaryTrees:
     """One tree over the examples of `base`: the first prototype, with the rest as its children.
 
     Inserted by the rule, they would hang below one another, and a walk that looks one level ahead
@@ -71,7 +69,7 @@ def crown(base: BoundaryTrees, prototypes: Ints) -> BoundaryTrees:
     return grow(join(base, [nodes]), prototypes[len(nodes) :], keep_all=True)
 
 
-def drawn(rows: Ints, weights: Floats | None, rng: np.random.Generator) -> Ints:
+def weighted_shuffle(rows: Ints, weights: Floats | None, rng: np.random.Generator) -> Ints:
     """The rows shuffled, or as many drawn by `weights`, which is indexed by row."""
     if weights is None or not len(rows):
         return rng.permutation(rows)
@@ -88,72 +86,50 @@ def sample(shuffled: Ints, classes: Array | None, count: int) -> Ints:
     return shuffled[np.union1d(np.arange(min(count, len(shuffled))), by_class[rank < 5])]
 
 
-class ShardBatches:
-    """Each step's rows from the shards."""
-
-    def __init__(self, shards: Shards, schema: Schema, batch: int, seed: int) -> None:
-        @lru_cache(maxsize=1)
-        def part(number: int) -> Dataset:
-            data, random = shards.load(number, schema), np.random.default_rng([seed, number])
-            return data.take(drawn(np.arange(len(data)), data.weights, random))
-
-        self._part, self._batches = part, Batches(shards.sizes, batch, seed)
-
-    def __getitem__(self, step: int) -> Dataset:
-        number, rows = self._batches[step]
-        return self._part(number).take(rows)
-
-
-_JUDGES = 10_000
-_TRIALS = 2000
-_ROWS_PER_CELL = 8
-# What a node must save, besides its own row: in rows put right, or in twice the mean squared error.
-_LEAST_GAIN = 1.5
-
-
 @kernel()
-def _loss(labels: Floats, said: int, row: int, scales: Floats) -> float:
+def _loss(labels: Floats, predicted: int, row: int, scales: Floats) -> float:
     if not len(scales):
-        return 1.0 if labels[said, 0] != labels[row, 0] else 0.0
+        return 1.0 if labels[predicted, 0] != labels[row, 0] else 0.0
     total = 0.0
     for target, scale in enumerate(scales):
-        total += ((labels[said, target] - labels[row, target]) / scale) ** 2
+        total += ((labels[predicted, target] - labels[row, target]) / scale) ** 2
     return total
 
 
 @kernel()
 def _passes(nodes: Array, final: int, place: int) -> bool:
-    """Whether a walk that ended at `final` came by `place`."""
+    """Whether a walk that ended at `final` passed through `place`."""
     while place < final < NONE:
         final = nodes[final]["parent"]
     return final == place
 
 
 @kernel()
-def _select(trees: BoundaryTrees, judges: Ints, scales: Floats) -> int:
-    """Try each judge that is answered wrongly as a node, for as long as there is room.
+def _select(trees: BoundaryTrees, rows: Ints, scales: Floats) -> int:
+    """Try each of the rows that is predicted wrongly as a node, and keep those that help the rest.
 
-    `scales` has each regression target's spread, and is empty for classes. Returns the new size.
+    `scales` has each regression target's standard deviation, and is empty for classes.
+    Returns the tree's new size.
     """
     nodes, labels, size = trees.nodes, trees.labels, trees.size
     trail = np.empty(len(nodes), COMPARED)
-    finals, losses = np.empty(len(judges), np.int64), np.empty(len(judges))
-    for at, row in enumerate(judges):
+    finals, losses = np.empty(len(rows), np.int64), np.empty(len(rows))
+    for at, row in enumerate(rows):
         finals[at] = walk(trees, size, 0, trees.vectors, row, trail)[0]
         losses[at] = _loss(labels, nodes[finals[at]]["example"], row, scales)
     new_finals, new_losses = finals.copy(), losses.copy()
-    trials = 0
-    for candidate, example in enumerate(judges):
+    tried = 0
+    for candidate, example in enumerate(rows):
         place, squared, _ = walk(trees, size, 0, trees.vectors, example, trail)
         wrong = differ(labels, nodes[place]["example"], labels, example, trees.tolerance)
         if not wrong or squared <= trees.resolution:
             continue
-        if trials == _TRIALS or size == len(nodes):
+        if tried == _MAX_CANDIDATES or size == len(nodes):
             break
-        trials += 1
+        tried += 1
         attach(trees, size, example, place, np.inf, False)
         gain = 0.0
-        for at, row in enumerate(judges):
+        for at, row in enumerate(rows):
             new_finals[at], new_losses[at] = finals[at], losses[at]
             if _passes(nodes, finals[at], place):
                 final = new_finals[at] = walk(trees, size + 1, 0, trees.vectors, row, trail)[0]
@@ -167,7 +143,7 @@ def _select(trees: BoundaryTrees, judges: Ints, scales: Floats) -> int:
     return size
 
 
-def first_level(
+def _first_level(
     base: BoundaryTrees, rows: Ints, regression: bool, rng: np.random.Generator
 ) -> BoundaryTrees:
     """A tree of the most typical of `rows`: one for each class, or each cell of the embedding."""
@@ -176,26 +152,26 @@ def first_level(
         cells = np.clip(len(rows) // _ROWS_PER_CELL, 2, max(2, base.max_children * 4 // 5))
         groups = clustering(vectors, int(cells), rng)(vectors)
         # A node answers with its own label, so that matters more than where in its cell it lies.
-        scores: Floats = eccentricity(vectors, groups)
-        scores += 10 * eccentricity(labels / spread(labels), groups)
+        scores: Floats = centroid_distances(vectors, groups)
+        scores += 10 * centroid_distances(labels / deviations(labels), groups)
     else:
         groups = labels[:, 0].astype(np.int64)
-        scores = eccentricity(vectors, groups)
-    return crown(base, rows[least_of_each(scores, groups)])
+        scores = centroid_distances(vectors, groups)
+    return prototype_tree(base, rows[argmin_by_group(scores, groups)])
 
 
 def select(
     base: BoundaryTrees, rows: Ints, regression: bool, rng: np.random.Generator
 ) -> BoundaryTrees:
     """One tree, chosen among `rows` of the examples of `base`."""
-    tree = first_level(base, rows, regression, rng)
-    judges = rng.permutation(rows)[:_JUDGES]
-    nodes = np.concatenate([tree.nodes, np.zeros(_TRIALS, tree.nodes.dtype)])
-    scales = spread(base.labels) if regression else np.empty(0)
-    return join(base, [nodes[: _select(tree._replace(nodes=nodes), judges, scales)]])
+    tree = _first_level(base, rows, regression, rng)
+    scored = rng.permutation(rows)[:_SCORED_ROWS]
+    nodes = np.concatenate([tree.nodes, np.zeros(_MAX_CANDIDATES, tree.nodes.dtype)])
+    scales = deviations(base.labels) if regression else np.empty(0)
+    return join(base, [nodes[: _select(tree._replace(nodes=nodes), scored, scales)]])
 
 
-def spread(labels: Floats) -> Floats:
+def deviations(labels: Floats) -> Floats:
     """(targets,) standard deviations, with 1 for a constant."""
-    deviations = labels.std(axis=0)
-    return np.where(deviations > 0, deviations, 1.0)
+    found = labels.std(axis=0)
+    return np.where(found > 0, found, 1.0)

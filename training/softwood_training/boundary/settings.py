@@ -65,8 +65,8 @@ class BoundarySettings(Settings):
         Field(
             ge=0,
             allow_inf_nan=False,
-            description="Boundary regression: a miss this small, in the target's units, counts as "
-            "right. By default chosen on validation rows.",
+            description="Boundary regression: an error this small, in the target's units, counts "
+            "as right. By default chosen on validation rows.",
         ),
     ] = None
     guard: Annotated[

@@ -1,7 +1,4 @@
-"""From labelled rows to a boundary model's bundle.
-
-Growing a model's trees on a finished embedding, and fitting what validation rows decide.
-"""
+"""From labelled rows to a boundary model's bundle: embed them, grow trees, and calibrate."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +17,7 @@ from softwood.errors import DataError, SettingError, quoted
 from softwood.monitoring.scores import validation_scores
 from softwood.runtime import available_threads
 from softwood_training.boundary.embeddings import is_frozen, is_trained, make_embedding
-from softwood_training.boundary.selection import drawn, sample, select, spread
+from softwood_training.boundary.selection import deviations, sample, select, weighted_shuffle
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.data.splitting import hold_out
 from softwood_training.finishing import finished
@@ -30,84 +27,6 @@ from softwood_training.running.runner import Runner
 _TOLERANCES = (0.5, 0.25, 0.1, 0.05, 0.02)
 """The choices for regression, in standard deviations of each target."""
 _TRIAL_ROWS = 20_000
-
-
-@dataclass(frozen=True)
-class Grower:
-    settings: BoundarySettings
-    rows: Ints
-    """The examples that trees may grow from."""
-    weights: Floats | None
-    regression: bool
-
-    def tree(self, base: BoundaryTrees, number: int) -> BoundaryTrees:
-        settings = self.settings
-        rng = np.random.default_rng([settings.seed, number])
-        order = rng.permutation(self.rows)
-        if settings.keep_all or settings.growth == "plain":
-            return grow(base, order, keep_all=settings.keep_all)
-        # Trees chosen from the same rows would be alike, so all but the first get a quarter.
-        count = min(_TRIAL_ROWS, len(order) // 4 + 1 if number else len(order))
-        if self.weights is not None:
-            order = np.concatenate([drawn(order, self.weights, rng), order])
-        order = sample(order, None if self.regression else base.labels[:, 0], count)
-        return select(base, order, self.regression, rng)
-
-    def trees(self, base: BoundaryTrees, progress: Progress) -> list[BoundaryTrees]:
-        count = self.settings.trees
-        return each_tree(lambda number: self.tree(base, number), count, "Growing trees", progress)
-
-    def tolerance(self, base: BoundaryTrees, queries: Floats, labels: Array) -> Floats:
-        """The tolerance, (targets,), whose tree does best; nodes and slack each cost up to 2%."""
-        scale = spread(base.labels)
-        trial = Grower(self.settings, self.rows[:_TRIAL_ROWS], self.weights, self.regression)
-        best, least = _TOLERANCES[-1], np.inf
-        for share in _TOLERANCES:
-            tree = trial.tree(base._replace(tolerance=share * scale), 0)
-            found = find(tree, queries)
-            misses = (vote(tree, found.nodes, found.distances, 0) - labels) / scale
-            price = 0.02 * tree.size / len(trial.rows) + 0.04 * share
-            cost = np.sqrt(np.square(misses).mean()) * (1 + price)
-            if cost <= least:
-                best, least = share, cost
-        return best * scale
-
-
-def each_tree(
-    make: Callable[[int], BoundaryTrees], count: int, description: str, progress: Progress
-) -> list[BoundaryTrees]:
-    """Trees by number, on all threads."""
-    pool = ThreadPoolExecutor(available_threads())
-    try:
-        jobs = [pool.submit(make, number) for number in range(count)]
-        return [job.result() for job in progress.track(jobs, description)]
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def forest(trees: list[BoundaryTrees]) -> BoundaryTrees:
-    return join(trees[0], [breadth_first(tree) for tree in trees])
-
-
-def fit_temperature(found: Found, chosen: Ints, labels: Ints, weights: Floats | None) -> float:
-    """The temperature with the least log loss on validation rows."""
-    gaps = found.gaps
-    known = np.flatnonzero(labels < gaps.shape[1])
-    scale = float(np.median(np.abs(gaps).max(axis=1))) or 1.0
-    if not len(known):
-        return scale
-    # As in Platt scaling: a few rows that were all right do not prove that the model always is.
-    doubt = 1 / (len(known) + 2)
-
-    def loss(temperature: float) -> float:
-        logs = np.log(probabilities(gaps, chosen, temperature))[known]
-        each = (1 - doubt) * logs[np.arange(len(known)), labels[known]] + doubt * logs.mean(axis=1)
-        return -float(np.average(each, weights=None if weights is None else weights[known]))
-
-    coarse = min(scale * np.geomspace(1e-3, 1e2, 21), key=loss)
-    return float(min(coarse * np.geomspace(0.55, 1.8, 21), key=loss))
-
-
 # An embedding's last digits vary with the batch and the processor, by some 1e-6 of its length.
 _ROUNDING = 1e-5
 
@@ -174,14 +93,14 @@ def _with_defaults(data: Dataset, settings: BoundarySettings) -> BoundarySetting
     raw = settings.embedding == "none"
     selective = is_trained(settings) and not settings.keep_all
     growth = settings.growth or ("selective" if selective else "plain")
-    crown = 2 * len(data.target_schema.classes) if growth == "selective" else 0
+    for_prototypes = 2 * len(data.target_schema.classes) if growth == "selective" else 0
     standardise = settings.standardise
     if standardise is None and not is_frozen(settings):
         standardise = not (raw and settings.metric == "cosine")
     return replace(
         settings,
         growth=growth,
-        max_children=settings.max_children or max(50, crown),
+        max_children=settings.max_children or max(50, for_prototypes),
         guard=settings.guard is not False,
         standardise=standardise,
     )
@@ -195,14 +114,14 @@ def _train(
     runner: Runner,
 ) -> Bundle:
     share = min(np.clip(300 / len(data), 0.1, 0.2), 3000 / len(data))
-    rows, spare = hold_out(data, share if validation is None else 0.0, settings.seed)
-    held = data.take(spare) if validation is None else validation
+    rows, held_rows = hold_out(data, share if validation is None else 0.0, settings.seed)
+    held = data.take(held_rows) if validation is None else validation
     if held.weights is not None:
         held = held.take(np.flatnonzero(held.weights))
     embedding = make_embedding(data.take(rows), held, settings, progress, runner)
-    # With too few rows to hold any out, the fitted constants make do with the training rows.
-    judged = held if len(held) else data
-    vectors, queries = embedding.embed(data.values), embedding.embed(judged.values)
+    # With too few rows to hold any out, calibration uses the training rows.
+    calibration = held if len(held) else data
+    vectors, queries = embedding.embed(data.values), embedding.embed(calibration.values)
 
     raw, classes = settings.embedding == "none", len(data.target_schema.classes)
     length = np.quantile(np.linalg.norm(queries, axis=1), 0.99)
@@ -211,26 +130,26 @@ def _train(
     base = empty_tree(vectors, data.labels, settings.max_children or 0, tolerance, resolution)
     grower = Grower(settings, rows, data.weights, regression=not classes)
     if not classes and settings.tolerance is None:
-        base = base._replace(tolerance=grower.tolerance(base, queries, judged.labels))
+        base = base._replace(tolerance=grower.tolerance(base, queries, calibration.labels))
     trees = grower.trees(base, progress)
 
-    whole = forest(trees)
+    whole = joined_trees(trees)
     found = find(whole, queries, classes, available_threads())
     outputs, chosen = vote(whole, found.nodes, found.distances, classes), None
     nearest = found.distances.min(axis=1)
     temperature = float(np.median(nearest)) or 1.0
     if classes:
         chosen = outputs[:, 0].astype(np.int64)
-        temperature = fit_temperature(found, chosen, judged.labels, judged.weights)
+        temperature = _fit_temperature(found, chosen, calibration.labels, calibration.weights)
         outputs = probabilities(found.gaps, chosen, temperature)
 
-    if settings.growth == "plain" and len(spare):
-        # The held-out rows have served their purpose, and a plain tree gains from every row.
+    if settings.growth == "plain" and len(held_rows):
+        # Calibration is done with the held-out rows, and a plain tree gains from every row.
         def finish(number: int) -> BoundaryTrees:
-            order = np.random.default_rng([settings.seed, number]).permutation(spare)
+            order = np.random.default_rng([settings.seed, number]).permutation(held_rows)
             return grow(trees[number], order, keep_all=settings.keep_all)
 
-        whole = forest(each_tree(finish, len(trees), "Adding the held-out rows", progress))
+        whole = joined_trees(_each_tree(finish, len(trees), "Adding the held-out rows", progress))
 
     details = Details(
         embedding="features" if raw else "graph",
@@ -258,3 +177,81 @@ def _train(
         bundle, Examples(grown, data.target_schema, data.example_ids(kept), shown)
     )
     return finished(bundle, data, held, outputs[: len(held)])
+
+
+@dataclass(frozen=True)
+class Grower:
+    settings: BoundarySettings
+    rows: Ints
+    """The examples that trees may grow from."""
+    weights: Floats | None
+    regression: bool
+
+    def tree(self, base: BoundaryTrees, number: int) -> BoundaryTrees:
+        settings = self.settings
+        rng = np.random.default_rng([settings.seed, number])
+        order = rng.permutation(self.rows)
+        if settings.keep_all or settings.growth == "plain":
+            return grow(base, order, keep_all=settings.keep_all)
+        # Trees chosen from the same rows would be alike, so all but the first get a quarter.
+        count = min(_TRIAL_ROWS, len(order) // 4 + 1 if number else len(order))
+        if self.weights is not None:
+            order = np.concatenate([weighted_shuffle(order, self.weights, rng), order])
+        order = sample(order, None if self.regression else base.labels[:, 0], count)
+        return select(base, order, self.regression, rng)
+
+    def trees(self, base: BoundaryTrees, progress: Progress) -> list[BoundaryTrees]:
+        count = self.settings.trees
+        return _each_tree(lambda number: self.tree(base, number), count, "Growing trees", progress)
+
+    def tolerance(self, base: BoundaryTrees, queries: Floats, labels: Array) -> Floats:
+        """The tolerance, (targets,), whose tree does best, with a small penalty for size."""
+        scale = deviations(base.labels)
+        trial = Grower(self.settings, self.rows[:_TRIAL_ROWS], self.weights, self.regression)
+        best, least = _TOLERANCES[-1], np.inf
+        for share in _TOLERANCES:
+            tree = trial.tree(base._replace(tolerance=share * scale), 0)
+            found = find(tree, queries)
+            residuals = (vote(tree, found.nodes, found.distances, 0) - labels) / scale
+            penalty = 0.02 * tree.size / len(trial.rows) + 0.04 * share
+            cost = np.sqrt(np.square(residuals).mean()) * (1 + penalty)
+            if cost <= least:
+                best, least = share, cost
+        return best * scale
+
+
+def _each_tree(
+    make: Callable[[int], BoundaryTrees], count: int, description: str, progress: Progress
+) -> list[BoundaryTrees]:
+    """Trees by number, on all threads."""
+    pool = ThreadPoolExecutor(available_threads())
+    try:
+        jobs = [pool.submit(make, number) for number in range(count)]
+        return [job.result() for job in progress.track(jobs, description)]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def joined_trees(trees: list[BoundaryTrees]) -> BoundaryTrees:
+    return join(trees[0], [breadth_first(tree) for tree in trees])
+
+
+def _fit_temperature(found: Found, chosen: Ints, labels: Ints, weights: Floats | None) -> float:
+    """The temperature with the least log loss on validation rows."""
+    gaps = found.gaps
+    known = np.flatnonzero(labels < gaps.shape[1])
+    scale = float(np.median(np.abs(gaps).max(axis=1))) or 1.0
+    if not len(known):
+        return scale
+    # As in Platt scaling: a few rows that were all right do not prove that the model always is.
+    smoothing = 1 / (len(known) + 2)
+
+    def loss(temperature: float) -> float:
+        logs = np.log(probabilities(gaps, chosen, temperature))[known]
+        each = (1 - smoothing) * logs[np.arange(len(known)), labels[known]] + smoothing * logs.mean(
+            axis=1
+        )
+        return -float(np.average(each, weights=None if weights is None else weights[known]))
+
+    coarse = min(scale * np.geomspace(1e-3, 1e2, 21), key=loss)
+    return float(min(coarse * np.geomspace(0.55, 1.8, 21), key=loss))

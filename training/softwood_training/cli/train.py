@@ -124,7 +124,7 @@ def train(**flags: Any) -> None:
         if ranks.number == 0:
             _lead(ranks, **flags)
         else:
-            ranks.work()
+            ranks.serve_tasks()
 
 
 def _lead(

@@ -137,7 +137,7 @@ def read_together(
         files.survey.merge(survey)
     plan = files.plan(encoders)
     for number, own in enumerate(shares[1:], 1):
-        ranks.hand(partial(_help, plan, own, exposure), number)
+        ranks.send_task(partial(_help, plan, own, exposure), number)
     parts, ranks = _parsed(plan, shares[0], exposure, ranks)
     return plan.training(parts, note), ranks
 
@@ -150,13 +150,13 @@ def _listed(paths: Sequence[Path]) -> Listing:
 def _asked(ranks: Ranks, questions: Sequence[Callable[[], Any]]) -> list[Any]:
     """Each rank's answer to its own question."""
     for number, question in enumerate(questions[1:], 1):
-        ranks.hand(partial(_answer, question), number)
-    return ranks.collected(questions[0])
+        ranks.send_task(partial(_answer, question), number)
+    return ranks.collect(questions[0])
 
 
 def _answer(question: Callable[[], object], ranks: Ranks) -> None:
     with suppress(SoftwoodError):  # rank 0 tells the user
-        ranks.collected(question)
+        ranks.collect(question)
 
 
 def _help(plan: Plan, paths: Sequence[Source], exposure: str | None, ranks: Ranks) -> Ranks:
@@ -185,12 +185,12 @@ def _parsed(
                 shards.add(each)
             return next(hands, [None] * ranks.count)
 
-        while dealt_in := [each for each in ranks.exchanged(deal) if each is not None]:
+        while dealt_in := [each for each in ranks.all_to_all(deal) if each is not None]:
             pass
-        totals = ranks.shared(lambda: (sum(shards.sizes), shards.checksum))
+        totals = ranks.all_gather(lambda: (sum(shards.sizes), shards.checksum))
         sizes, checksums = zip(*totals, strict=True)
         ranks = replace(ranks, shards=shards, rows_on_disk=sum(sizes), checksums=checksums)
-    samples = ranks.collected(lambda: [*sample, *blocks])
+    samples = ranks.collect(lambda: [*sample, *blocks])
     return [part for each in samples for part in each], ranks
 
 

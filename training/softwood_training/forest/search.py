@@ -33,7 +33,7 @@ from softwood_training.forest.objective import (
 )
 from softwood_training.forest.optim.descent import Predictor, TrainingRows, plan_members
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.running.devices import Track, results
+from softwood_training.running.devices import Track, call_all
 from softwood_training.running.jobs import Job
 from softwood_training.running.runner import Runner
 
@@ -222,7 +222,7 @@ class Validator:
             chosen = folds(data, _FOLDS, settings.seed)[:wanted]
             self.held = data.take(np.concatenate([everyone[:0], *(held for _, held in chosen)]))
             calls = [partial(fold, rows, data.values[held]) for rows, held in chosen]
-            self._folds = results(calls, runner.threads)
+            self._folds = call_all(calls, runner.threads)
         else:
             self.held, self._folds = validation, [fold(everyone, validation.values)]
         self.objective = objective.on(self.held) if self._folds else objective
@@ -244,7 +244,7 @@ class Validator:
         plans = [(*self._plan(each, fold), fold.held) for each in candidates for fold in some]
         self._runner.run_trials([job for _, job, _ in plans], self._settings, track)
         calls = [partial(predictor, held) for predictor, _, held in plans]
-        found = iter(results(calls, self._runner.threads))
+        found = iter(call_all(calls, self._runner.threads))
         return {each: torch.cat([next(found) for _ in some]) for each in candidates}
 
     def _plan(self, candidate: Hyperparameters, fold: _Fold) -> tuple[Predictor, Job[TrainingRows]]:

@@ -1,9 +1,4 @@
-"""A boundary tree with each node's image or row, and one query's path down it.
-
-One example as it appears in a picture: its image in a frame, or its row in a box.
-
-Where rows and a tree's examples lie: in the embedding, and in the plane of two columns.
-"""
+"""Pictures of a boundary model: a tree, a row's path down it, and the embedding."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -40,86 +35,46 @@ from softwood_training.plots.style import (
     short,
 )
 
-
-def boundary(model: Model) -> BoundaryModel:
-    if not isinstance(model, BoundaryModel):
-        raise UnsupportedError("this plot is for a boundary model, and that is a forest")
-    if not model.nodes:
-        raise UnsupportedError("this model has no examples to draw")
-    return model
-
-
-def colour_of(model: Model, label: Any) -> Any:
-    if label not in model.classes:  # a number, or a retired class
-        return MUTED
-    return class_colours(len(model.classes))[model.classes.index(label)]
-
-
-def caption(label: Any, most: int = 24) -> str:
-    return short(label_text(label), most)
-
-
-def cells(example: Any, count: int) -> list[str]:
-    """A table row's first cells, or the example's id where the bundle holds no rows."""
-    row = example.get("row")
-    if not isinstance(row, dict):
-        return [f"example {short(example['id'], 24)}"]
-    shown = [f"{short(name, 20)} {short(cell, 14)}" for name, cell in list(row.items())[:count]]
-    return shown + [f"and {len(row) - count} more"] * (len(row) > count)
-
-
-def draw_image(
-    axes: Axes, shape: ImageShape, row: Any, x: float, y: float, colour: Any, line: float = 1.5
-) -> None:
-    """A framed picture, 1 wide and 1 high, around (x, y). Without a row the frame stays empty."""
-    frame = Rectangle((x - 0.5, y - 0.5), 1, 1, fc="white", ec=colour, lw=line, zorder=4)
-    axes.add_patch(frame)
-    if row is None:
-        return
-    frame.set_fill(False)
-    pixels = ((np.array(row) - shape.low) / (shape.high - shape.low)).clip(0, 1)
-    extent = (x - 0.5, x + 0.5, y - 0.5, y + 0.5)
-    axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, extent=extent, zorder=3)
-
-
 _MOST_IMAGES, _MOST_ROWS, _MOST_STEPS = 150, 60, 10
+_MOST_POINTS = 2000
+_MOST_NODES = 300
 
 Places = dict[int, tuple[float, float]]
 
 
 def tree(model: Model, values: Floats | None = None, index: int = 0) -> Figure:
-    """Tree `index`, or the top of it if it is large. The path of `values`, (width,), is lit up."""
-    model = boundary(model)
+    """Tree `index`, or the top of it if it is large. It highlights the path of `values`."""
+    model = _checked(model)
     trees = model.examples.trees
     if not 0 <= index < len(trees.roots) or trees.roots[index] == NONE:
         raise SettingError(f"there is no tree {index}: they count from 0 to {len(trees.roots) - 1}")
     own = model.tree_nodes(index)
-    lit: list[int] = []
+    route: list[int] = []
     if values is not None:
         paths = model.explain_values(values[None], None, len(trees.roots))[0]["paths"]
-        lit = [step["node"] for each in paths if each["tree"] == index for step in each["steps"]]
+        route = [step["node"] for each in paths if each["tree"] == index for step in each["steps"]]
     most = _MOST_IMAGES if model.schema.image else _MOST_ROWS
-    shown = sorted({*own[:most].tolist(), *lit[:most]})
+    shown = sorted({*own[:most].tolist(), *route[:most]})
     nodes = {node["node"]: node for node in model.describe_nodes(shown)}
     # A lesson that ends the path may hang from a node that is off it.
     while missing := {node["parent"] for node in nodes.values()} - {None, *nodes}:
         shown = sorted({*shown, *filter(None, missing)})
         nodes = {node["node"]: node for node in model.describe_nodes(shown)}
     title = f"{len(own):,} examples" if len(shown) == len(own) else f"{len(shown)} of {len(own):,}"
-    draw = _around if model.schema.image else _across
-    return draw(model, nodes, lit, f"Tree {index}: {title}")
+    draw = _radial_tree if model.schema.image else _horizontal_tree
+    return draw(model, nodes, route, f"Tree {index}: {title}")
 
 
 def path(model: Model, values: Floats) -> Figure:
     """The row `values`, (width,), and the examples by which it came to its answer."""
-    model = boundary(model)
+    model = _checked(model)
     explanation = model.explain_values(values[None], None, 1)[0]
     steps = explanation["paths"][0]["steps"][-_MOST_STEPS:]
     hidden = len(explanation["paths"][0]["steps"]) - len(steps)
     image = model.schema.image
-    chance = explanation["probability"]
-    title = f"Predicted {caption(explanation['prediction'])}"
-    title += "" if chance is None else f" ({percent(chance)})"
+    probability = explanation["probability"]
+    title = f"Predicted {_caption(explanation['prediction'])}"
+    title += "" if probability is None else f" ({percent(probability)})"
     title += f", after {hidden:,} earlier steps" if hidden else ""
     width = (1.6 if image else 2.5) * (len(steps) + 1)
     figure, axes = canvas(width, 2.2 if image else 2.8, title)
@@ -127,8 +82,8 @@ def path(model: Model, values: Floats) -> Figure:
     cards = [(query, INK, "the query", "")] + [
         (
             dict(step["example"]),
-            colour_of(model, step["label"]),
-            caption(step["label"]),
+            _colour_of(model, step["label"]),
+            _caption(step["label"]),
             f"distance {number(step['distance'])}\nstep {percent(step['probability'])}",
         )
         for step in steps
@@ -136,10 +91,10 @@ def path(model: Model, values: Floats) -> Figure:
     for at, (example, colour, name, note) in enumerate(cards):
         x = 1.6 * at
         if image:
-            draw_image(axes, image, example.get("row"), x, 0, colour, line=2.5)
+            _draw_image(axes, image, example.get("row"), x, 0, colour, line=2.5)
         else:
             box = {"boxstyle": "round,pad=0.5", "fc": "white", "ec": colour, "lw": 2}
-            text = "\n".join(cells(example, 8))
+            text = "\n".join(_cells(example, 8))
             axes.text(x, 0, text, ha="center", va="center", ma="left", size=8, bbox=box)
         axes.text(x, 0.58, name, ha="center", va="bottom", weight="bold")
         axes.text(x, -0.58, note, ha="center", va="top", size=8, color=MUTED)
@@ -151,8 +106,8 @@ def path(model: Model, values: Floats) -> Figure:
     return figure
 
 
-def _around(
-    model: BoundaryModel, nodes: Mapping[int, ListedNode], lit: list[int], title: str
+def _radial_tree(
+    model: BoundaryModel, nodes: Mapping[int, ListedNode], route: list[int], title: str
 ) -> Figure:
     """Images in rings around the root."""
     depths = _depths(nodes)
@@ -166,20 +121,20 @@ def _around(
     xs, ys = np.array(list(places.values())).T
     inches = np.clip(0.5 * (max(np.ptp(xs), np.ptp(ys)) + 2), 4.5, 16)
     figure, axes = canvas(inches, inches + 0.3, title)
-    _edges(axes, nodes, places, lit)
+    _edges(axes, nodes, places, route)
     for at, node in nodes.items():
-        (x, y), colour = places[at], colour_of(model, node["label"])
+        (x, y), colour = places[at], _colour_of(model, node["label"])
         assert model.schema.image
-        draw_image(axes, model.schema.image, node["example"].get("row"), x, y, colour, line=2)
+        _draw_image(axes, model.schema.image, node["example"].get("row"), x, y, colour, line=2)
         tag = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": colour}
-        axes.text(x + 0.4, y - 0.62, caption(node["label"], 12), size=7, bbox=tag, zorder=5)
+        axes.text(x + 0.4, y - 0.62, _caption(node["label"], 12), size=7, bbox=tag, zorder=5)
     axes.set(xlim=(xs.min() - 1, xs.max() + 1), ylim=(ys.min() - 1, ys.max() + 1), aspect="equal")
     axes.set_axis_off()
     return figure
 
 
-def _across(
-    model: BoundaryModel, nodes: Mapping[int, ListedNode], lit: list[int], title: str
+def _horizontal_tree(
+    model: BoundaryModel, nodes: Mapping[int, ListedNode], route: list[int], title: str
 ) -> Figure:
     """Rows in boxes, from the root on the left."""
     depths = _depths(nodes)
@@ -187,11 +142,11 @@ def _across(
     places: Places = {node: (depth, -middles[node]) for node, depth in depths.items()}
     levels, lines = max(depths.values()) + 1, 4 if total <= 16 else 2
     figure, axes = canvas(min(2.3 * levels + 0.6, 60), (0.14 * lines + 0.45) * total + 0.6, title)
-    _edges(axes, nodes, places, lit)
+    _edges(axes, nodes, places, route)
     for at, node in nodes.items():
-        colour = colour_of(model, node["label"])
+        colour = _colour_of(model, node["label"])
         box = {"boxstyle": "round,pad=0.4", "fc": "white", "ec": colour, "lw": 1.5}
-        text = "\n".join([caption(node["label"]), *cells(node["example"], lines)])
+        text = "\n".join([_caption(node["label"]), *_cells(node["example"], lines)])
         axes.text(*places[at], text, ha="center", va="center", ma="left", size=7.5, bbox=box)
     axes.set(xlim=(-0.5, levels - 0.5), ylim=(-total, 0))
     axes.set_axis_off()
@@ -226,24 +181,20 @@ def _spans(
     return middles, max(widths.values())
 
 
-def _edges(axes: Axes, nodes: Mapping[int, ListedNode], places: Places, lit: list[int]) -> None:
-    walked = set(pairwise(lit))
+def _edges(axes: Axes, nodes: Mapping[int, ListedNode], places: Places, route: list[int]) -> None:
+    walked = set(pairwise(route))
     for at, node in nodes.items():
         if (parent := node["parent"]) is not None:
             style, colour = ("-", FAINT) if node["radius"] is None else (":", MUTED)
             colour, width = (DOWN, 3.0) if (parent, at) in walked else (colour, 1.2)
             axes.plot(*np.transpose([places[parent], places[at]]), style, c=colour, lw=width)
-    if lit and lit[-1] in places:
-        axes.scatter(*places[lit[-1]], s=3000, color=DOWN, alpha=0.18, lw=0, zorder=1)
-
-
-_MOST_POINTS = 2000
-_MOST_NODES = 300
+    if route and route[-1] in places:
+        axes.scatter(*places[route[-1]], s=3000, color=DOWN, alpha=0.18, lw=0, zorder=1)
 
 
 def embedding(model: Model, data: Dataset | None = None) -> Figure:
     """t-SNE of the embedded rows with the nodes, or else of the rows that the bundle remembers."""
-    model = boundary(model)
+    model = _checked(model)
     if data is None:
         (both, labels, rows), space = _remembered(model), "lesson space"
     else:
@@ -266,12 +217,12 @@ def embedding(model: Model, data: Dataset | None = None) -> Figure:
 
 def learning(model: Model, data: Dataset) -> Figure:
     """For two columns: a tree grown on `data` as it is, the model's tree, and its embedding."""
-    model = boundary(model)
+    model = _checked(model)
     figure = Figure((12, 3.7), layout="constrained")
     left, middle, right = figure.subplots(1, 3)
     draw_surface(middle, model, data)
     _draw_nodes(middle, model, "After learning")
-    raw = boundary(open_bundle(train_boundary(data, None, BoundarySettings(embedding="none"))))
+    raw = _checked(open_bundle(train_boundary(data, None, BoundarySettings(embedding="none"))))
     draw_surface(left, raw, data)
     _draw_nodes(left, raw, "Before learning")
     vectors, labels, rows = _embedded(model, data)
@@ -331,3 +282,44 @@ def _draw_nodes(axes: Axes, model: BoundaryModel, title: str) -> None:
     axes.scatter(
         places[:, 0], places[:, 1], s=45, c="white", edgecolors=INK, linewidths=1.5, zorder=3
     )
+
+
+def _checked(model: Model) -> BoundaryModel:
+    if not isinstance(model, BoundaryModel):
+        raise UnsupportedError("this plot is for a boundary model, and that is a forest")
+    if not model.nodes:
+        raise UnsupportedError("this model has no examples to draw")
+    return model
+
+
+def _colour_of(model: Model, label: Any) -> Any:
+    if label not in model.classes:  # a number, or a retired class
+        return MUTED
+    return class_colours(len(model.classes))[model.classes.index(label)]
+
+
+def _caption(label: Any, most: int = 24) -> str:
+    return short(label_text(label), most)
+
+
+def _cells(example: Any, count: int) -> list[str]:
+    """A table row's first cells, or the example's id where the bundle holds no rows."""
+    row = example.get("row")
+    if not isinstance(row, dict):
+        return [f"example {short(example['id'], 24)}"]
+    shown = [f"{short(name, 20)} {short(cell, 14)}" for name, cell in list(row.items())[:count]]
+    return shown + [f"and {len(row) - count} more"] * (len(row) > count)
+
+
+def _draw_image(
+    axes: Axes, shape: ImageShape, row: Any, x: float, y: float, colour: Any, line: float = 1.5
+) -> None:
+    """A framed picture, 1 wide and 1 high, around (x, y). Without a row the frame stays empty."""
+    frame = Rectangle((x - 0.5, y - 0.5), 1, 1, fc="white", ec=colour, lw=line, zorder=4)
+    axes.add_patch(frame)
+    if row is None:
+        return
+    frame.set_fill(False)
+    pixels = ((np.array(row) - shape.low) / (shape.high - shape.low)).clip(0, 1)
+    extent = (x - 0.5, x + 0.5, y - 0.5, y + 0.5)
+    axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, extent=extent, zorder=3)

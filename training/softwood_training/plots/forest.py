@@ -1,11 +1,4 @@
-"""One tree of a forest, with a row's way through it.
-
-A forest's summary tree, and one row's path through it.
-
-What the columns or pixels contribute: to one row's answer, and to the whole forest.
-
-How fast a forest's error falls with the number of wavelets kept.
-"""
+"""Pictures of a forest: its trees, its summary tree, its attributions and its wavelets."""
 
 import textwrap
 from typing import Any
@@ -30,6 +23,8 @@ from softwood_training.forest.pruning import Size
 from softwood_training.plots.style import DOWN, FAINT, INK, MUTED, SIGNED, UP, canvas, short
 
 _LABELLED_LEAVES = 16
+_MOST_BARS = 25
+_INDENT = 0.02
 
 
 def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int | None) -> Figure:
@@ -41,8 +36,10 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
     path = next(each for each in explanation["paths"] if tree in (None, each["tree"]))
     routing, share = model.graphs.route(row[None]), model.bundle.arrays["share"][None]
     parts = decompose(trees, routing.gates, model.graphs.leaves(routing), share)
-    says = contrast(target_schema, parts.values[0])[:, target_schema.index(explanation["target"])]
-    says -= says[trees.roots[path["tree"]]]
+    effects = contrast(target_schema, parts.values[0])[
+        :, target_schema.index(explanation["target"])
+    ]
+    effects -= effects[trees.roots[path["tree"]]]
 
     nodes = np.flatnonzero(trees.tree == path["tree"])
     across, down = _across(trees, nodes), -trees.depth
@@ -57,12 +54,12 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
         axes.plot(across[ends], down[ends], zorder=1 + reach, **line)
 
     leaves = nodes[nodes >= trees.gates]
-    spread = np.abs(says[leaves]).max() or 1.0
+    spread = np.abs(effects[leaves]).max() or 1.0
     shown = axes.scatter(
         across[leaves],
         down[leaves],
         s=np.clip(4000 / len(leaves), 6, 170),
-        c=says[leaves],
+        c=effects[leaves],
         cmap=SIGNED,
         clim=(-spread, spread),
         marker="s",
@@ -74,7 +71,7 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
         weight = "bold" if leaf == end else "normal"
         place = across[leaf], down[leaf] - 0.22
         axes.text(
-            *place, number(says[leaf], sign=True), ha="center", va="top", size=8, weight=weight
+            *place, number(effects[leaf], sign=True), ha="center", va="top", size=8, weight=weight
         )
     figure.colorbar(shown, location="left", shrink=0.7, aspect=30, pad=0.01)
     _label_steps(axes, path, across[taken[:-1]], model.schema)
@@ -106,15 +103,12 @@ def _label_steps(axes: Axes, path: Path, across: Floats, schema: Schema) -> None
         axes.text(1.23, -depth, "\n".join(reasons[:2]), va="center", size=9, color=INK)
 
 
-_MOST_BARS = 25
-
-
 def waterfall(model: ForestModel, explanation: ForestExplanation, row: Floats) -> Figure:
     """From the baseline to this row's output, one column at a time."""
     names, listed = zip(*contributions(explanation, model.schema, row, 10), strict=True)
     amounts, baseline = np.array(listed), explanation["baseline"]
     ends = baseline + np.cumsum(amounts)
-    figure, axes = canvas(8, 1.6 + 0.36 * len(names), title_of(explanation))
+    figure, axes = canvas(8, 1.6 + 0.36 * len(names), _title(explanation))
     places = np.arange(len(names))
     axes.use_sticky_edges = False
     bars = axes.barh(places, amounts, 0.62, ends - amounts, color=np.where(amounts < 0, DOWN, UP))
@@ -138,14 +132,14 @@ def pixel_map(model: ForestModel, explanation: ForestExplanation, row: Floats) -
     image = model.schema.image
     if image is None:
         raise UnsupportedError("a pixel map needs an image model; try the waterfall")
-    figure, axes = canvas(7.4, 3.8, title_of(explanation))
+    figure, axes = canvas(7.4, 3.8, _title(explanation))
     axes.remove()
     picture, heat = figure.subplots(1, 2)
     shades = np.clip((row.reshape(image.shape) - image.low) / (image.high - image.low), 0, 1)
     picture.imshow(shades, cmap="gray", vmin=0, vmax=1)
     amounts = np.array(explanation["attributions"])
-    reach = np.abs(amounts).max() or 1.0
-    shown = heat.imshow(amounts, cmap=SIGNED, vmin=-reach, vmax=reach)
+    largest = np.abs(amounts).max() or 1.0
+    shown = heat.imshow(amounts, cmap=SIGNED, vmin=-largest, vmax=largest)
     figure.colorbar(shown, label=f"against or for {short(explanation['target'])}", shrink=0.85)
     for each in (picture, heat):
         each.set(xticks=[], yticks=[])
@@ -172,7 +166,7 @@ def importance(model: ForestModel) -> Figure:
     return figure
 
 
-def title_of(explanation: ForestExplanation) -> str:
+def _title(explanation: ForestExplanation) -> str:
     target, probability = short(explanation["target"]), explanation["probability"]
     if probability is None:
         return f"Why {target} is {number(value_of(explanation))}"
@@ -205,18 +199,15 @@ def approximation(model: ForestModel, sizes: list[Size] | None) -> Figure:
     return figure
 
 
-_INDENT = 0.02
-
-
 def path(model: ForestModel, explanation: ForestExplanation) -> Figure:
     """The mean answer of the training rows that meet each further condition."""
-    Rules(model)  # which says why, if there is no summary tree
+    Rules(model)  # which effects why, if there is no summary tree
     if (summary := explanation["summary"]) is None:
         raise UnsupportedError("the summary tree knows nothing of a class that was only taught")
     conditions, shares, answers = zip(*summary_steps(explanation), strict=True)
-    chance = explanation["probability"]
-    own, shown = (value_of(explanation), number) if chance is None else (chance, percent)
-    figure, axes = canvas(9.5, 2.1 + 0.6 * len(conditions), title_of(explanation))
+    probability = explanation["probability"]
+    own, shown = (value_of(explanation), number) if probability is None else (probability, percent)
+    figure, axes = canvas(9.5, 2.1 + 0.6 * len(conditions), _title(explanation))
     places = np.arange(len(conditions))
     for at in places[1:]:
         colour = UP if answers[at] >= answers[at - 1] else DOWN
@@ -234,17 +225,17 @@ def path(model: ForestModel, explanation: ForestExplanation) -> Figure:
         each.tick_params(axis="y", length=0)
     axes.grid(axis="y", color=FAINT, linewidth=0.5)
     axes.margins(x=0.08)
-    if chance is not None:
+    if probability is not None:
         axes.set_xlim(-0.04, 1.04)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.locator_params(axis="x", nbins=5)
-    axes.set_xlabel("chance of " * (chance is not None) + short(explanation["target"]))
+    axes.set_xlabel("probability of " * (probability is not None) + short(explanation["target"]))
     figure.supxlabel(textwrap.fill(summary["note"], 125), x=0.01, ha="left", size=9, color=MUTED)
     return figure
 
 
 def tree(model: ForestModel, row: Floats | None) -> Figure:
-    """Every rule, indented by its depth, with a row's path lit up."""
+    """Every rule, indented by its depth, with a row's path highlighted."""
     rules = Rules(model)
     listed = list(rules)
     route = [] if row is None else next(rules.tree.root.routes(row[None]))[0]

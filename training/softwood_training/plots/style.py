@@ -1,7 +1,4 @@
-"""The colours and the canvas that every plot shares.
-
-What a model of two numeric columns predicts everywhere in their plane.
-"""
+"""What the pictures of both kinds of model share: colours, canvas and decision surface."""
 
 from typing import Any
 
@@ -21,6 +18,8 @@ from softwood.model import Model
 
 UP, DOWN, INK, MUTED, FAINT = "#1f7a5c", "#c2571a", "#1f2933", "#6b7580", "#d5d9de"
 SIGNED = LinearSegmentedColormap.from_list("signed", [DOWN, "white", UP])
+_STEPS = 300
+_MOST_POINTS = 2000
 
 
 def styled() -> Any:
@@ -57,10 +56,6 @@ def short(text: object, most: int = 44) -> str:
     return shown if len(shown) <= most else f"{shown[: most - 3]}..."
 
 
-_STEPS = 300
-_MOST_POINTS = 2000
-
-
 def surface(model: Model, data: Dataset | None, target: Label | None = None) -> Figure:
     figure, axes = canvas(6.8, 4.8, f"Predicted {short(target or model.target_schema.targets[0])}")
     draw_surface(axes, model, data, target)
@@ -95,8 +90,8 @@ def draw_surface(
             axes.scatter(data.values[:, 0], data.values[:, 1], **dots)
     else:
         colours = class_colours(max(len(model.classes), data.target_schema.width if data else 0))
-        sureness = answers.outputs.max(axis=1, keepdims=True) ** 2
-        pixels = 1 - 0.42 * sureness * (1 - colours[answers.chosen])
+        confidence = answers.outputs.max(axis=1, keepdims=True) ** 2
+        pixels = 1 - 0.42 * confidence * (1 - colours[answers.chosen])
         axes.imshow(pixels.reshape(_STEPS, _STEPS, 3), **place)
         if data:
             axes.scatter(data.values[:, 0], data.values[:, 1], c=colours[data.labels], **dots)

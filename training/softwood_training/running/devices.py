@@ -78,7 +78,7 @@ def one_thread_each() -> Iterator[int]:
         torch.set_num_threads(before)
 
 
-def results(calls: Iterable[Callable[[], Result]], threads: int) -> list[Result]:
+def call_all(calls: Iterable[Callable[[], Result]], threads: int) -> list[Result]:
     """The results of these calls, which are made on up to this many threads."""
     if threads <= 1:
         return [call() for call in calls]

@@ -76,7 +76,7 @@ class Ranks:
             distributed.gather_object(value, None if self.number else values, dst=0)
         return values
 
-    def exchanged(self, make: Callable[[], Sequence[Value]]) -> list[Value]:
+    def all_to_all(self, make: Callable[[], Sequence[Value]]) -> list[Value]:
         """Each rank makes a value for each rank, and gets those that were made for it.
 
         A user's mistake that one rank meets is raised on them all.
@@ -100,21 +100,21 @@ class Ranks:
                 raise each
         return [each for (each,) in boxes]
 
-    def shared(self, make: Callable[[], Value]) -> list[Value]:
-        """As `exchanged`, of one value from each rank to all."""
-        return self.exchanged(lambda: [make()] * self.count)
+    def all_gather(self, make: Callable[[], Value]) -> list[Value]:
+        """As `all_to_all`, of one value from each rank to all."""
+        return self.all_to_all(lambda: [make()] * self.count)
 
-    def collected(self, make: Callable[[], Value]) -> list[Value]:
-        """As `exchanged`, of one value from each rank to rank 0. The others get none."""
-        made: list[Any] = self.exchanged(lambda: [make(), *[None] * (self.count - 1)])
+    def collect(self, make: Callable[[], Value]) -> list[Value]:
+        """As `all_to_all`, of one value from each rank to rank 0. The others get none."""
+        made: list[Any] = self.all_to_all(lambda: [make(), *[None] * (self.count - 1)])
         return [] if self.number else made
 
-    def hand(self, task: Task | None, number: int) -> None:
+    def send_task(self, task: Task | None, number: int) -> None:
         """Give a waiting rank its next task, or None to let it go."""
         distributed.send_object_list([task], dst=number, group=self.patient_group)
 
-    def work(self) -> None:
-        """Do the tasks that rank 0 hands over, until it has no more."""
+    def serve_tasks(self) -> None:
+        """Do the tasks that rank 0 sends, until it has no more."""
         ranks = self
         while True:
             box: list[Any] = [None]
@@ -191,5 +191,5 @@ def _counted_by() -> str | None:
 def _leave(ranks: Ranks) -> None:
     if ranks.number == 0:
         for number in range(1, ranks.count):
-            ranks.hand(None, number)
+            ranks.send_task(None, number)
     distributed.destroy_process_group()

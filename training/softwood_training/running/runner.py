@@ -56,9 +56,9 @@ class Runner:
             return
         own, *others = _balanced(unfinished, ranks.count)
         for number, share in enumerate(others, 1):
-            ranks.hand(partial(_run_trials, [job for _, job in share], settings), number)
+            ranks.send_task(partial(_run_trials, [job for _, job in share], settings), number)
         self._run_here(own, settings, ALONE, track)
-        trained: list[list[State]] = ranks.collected(list)
+        trained: list[list[State]] = ranks.collect(list)
         for share, states in zip(others, trained[1:], strict=True):
             for (key, job), state in zip(share, states, strict=True):
                 job.module.load_state_dict(state)
@@ -93,7 +93,7 @@ class Runner:
         order = np.random.default_rng(settings.seed).permutation(len(rows))
         for number in range(1, ranks.count):
             share = replace(job, rows=rows.take(order[number :: ranks.count]))
-            ranks.hand(partial(_run_share, share, settings, self._saved(key, number)), number)
+            ranks.send_task(partial(_run_share, share, settings, self._saved(key, number)), number)
         job = replace(job, rows=rows.take(order[:: ranks.count]))
         yield from _rounds(key, job, settings, self._saved(key), ranks, self.checkpoints)
 
@@ -109,7 +109,7 @@ def _balanced(jobs: Keyed[Rows], count: int) -> Sequence[Keyed[Rows]]:
 def _run_trials(jobs: Sequence[Job[Rows]], settings: Settings, ranks: Ranks) -> None:
     with one_thread_each() as threads:
         Runner(threads=threads).run_trials(jobs, settings, iter)
-    ranks.collected(lambda: [job.module.state_dict() for job in jobs])
+    ranks.collect(lambda: [job.module.state_dict() for job in jobs])
 
 
 def _run_share(job: Job[Rows], settings: Settings, saved: State | None, ranks: Ranks) -> None:

@@ -1,7 +1,4 @@
-"""A tree of one column a gate, grown best first as CART is: where the descent starts.
-
-What a summary tree may ask about a row: its printable columns, and parts of its dates.
-"""
+"""A tree of one column a gate, grown best first as CART is: where the descent starts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
