@@ -5,7 +5,6 @@ from pathlib import Path
 
 import softwood
 from softwood.boundary.model import BoundaryModel
-from softwood.boundary.walk import find, vote
 from softwood.lessons.events import Delete
 from softwood.loading import open_bundle, warm_up
 from softwood_service.repository import list_models
@@ -19,9 +18,6 @@ def exercise(model: softwood.Model) -> None:
     model.explain(rows)
     if isinstance(model, BoundaryModel):
         model.neighbours(rows)
-        # Only several trees have to weigh their answers.
-        twice = model.examples.trees._replace(roots=model.examples.trees.roots.repeat(2))
-        vote(twice, *find(twice, model.transform(rows))[:2], 0)
         model.apply(Delete([min(model.example_ids)])).predict(rows)
     model.learn(rows, predictions[::-1])
     model.explain(rows)

@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote, urlencode
 
 import numpy as np
 import orjson
-import urllib3
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
@@ -28,10 +27,12 @@ from softwood.errors import DataError, SettingError, SoftwoodError, UnsupportedE
 from softwood.labels import Label
 from softwood.model import TOP, Explanation
 
+if TYPE_CHECKING:  # imported on use, since every server imports this module too
+    from urllib3 import BaseHTTPResponse, HTTPConnectionPool
+
 __all__ = ["Client", "ServerError"]
 
 Json = dict[str, Any]
-_Reply = urllib3.BaseHTTPResponse
 
 _PREDICTED_ROWS, _EXPLAINED_ROWS, _BATCH_BYTES, _PAGE = 5000, 500, 8 << 20, 1000
 _FOR_EACH_ROW = ("predictions", "probabilities", "unusual", "intervals", "ids", "explanations")
@@ -346,6 +347,8 @@ class _Transport:
     """HTTP requests to one server, on kept connections, tried again where that is safe."""
 
     def __init__(self, url: str, key: str | None, timeout: float, retries: int) -> None:
+        import urllib3
+
         try:
             parts = urllib3.util.parse_url(url)
         except ValueError:  # whose message would repeat a password
@@ -363,7 +366,7 @@ class _Transport:
         options = {"headers": headers, "timeout": timeout, "maxsize": _KEPT_CONNECTIONS}
         self._new_pool = partial(urllib3.connection_from_url, url, retries=False, **options)
         # By process, since a forked one must not talk on its parent's connections.
-        self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
+        self._pools: dict[int, HTTPConnectionPool] = {}
 
     def request(
         self,
@@ -371,13 +374,15 @@ class _Transport:
         path: str,
         query: Json,
         body: bytes | None = None,
-        read: Callable[[_Reply], Any] | None = None,
+        read: Callable[["BaseHTTPResponse"], Any] | None = None,
         repeatable: bool = True,
     ) -> Any:
         """The reply's JSON, or what `read` makes of the reply.
 
         A request that is not `repeatable` is sent again only if it cannot have been carried out.
         """
+        from urllib3.exceptions import ConnectTimeoutError, HTTPError
+
         given = {name: _as_text(value) for name, value in query.items() if value is not None}
         target = self._prefix + path + (f"?{urlencode(given)}" if given else "")
         attempt = 0
@@ -391,9 +396,9 @@ class _Transport:
                         return (read or self._json)(reply)
                     failure = ServerError(self._message(reply), reply.status)
                 again = repeatable and reply.status in (502, 503, 504)
-            except urllib3.exceptions.HTTPError as error:
+            except HTTPError as error:
                 failure = ServerError(f"no answer from {self._url}: {error.__cause__ or error}")
-                again = repeatable or isinstance(error, urllib3.exceptions.ConnectTimeoutError)
+                again = repeatable or isinstance(error, ConnectTimeoutError)
             if not again or attempt >= self._retries or _store_is_behind(failure):
                 raise failure
             time.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * random.uniform(0.5, 1))
@@ -402,18 +407,18 @@ class _Transport:
     def close(self) -> None:
         self._pools = {}  # urllib3 closes a pool's connections once no request is using it
 
-    def _pool(self) -> urllib3.HTTPConnectionPool:
+    def _pool(self) -> "HTTPConnectionPool":
         process = os.getpid()
         return self._pools.get(process) or self._pools.setdefault(process, self._new_pool())
 
-    def _json(self, reply: _Reply) -> Any:
+    def _json(self, reply: "BaseHTTPResponse") -> Any:
         try:
             return orjson.loads(reply.read())
         except orjson.JSONDecodeError:
             message = f"{self._url} answered with no JSON; is it a softwood server?"
             raise ServerError(message, reply.status) from None
 
-    def _message(self, reply: _Reply) -> str:
+    def _message(self, reply: "BaseHTTPResponse") -> str:
         try:
             return str(orjson.loads(reply.read())["error"])
         except (ValueError, TypeError, KeyError):  # a proxy's page
@@ -424,12 +429,12 @@ def _store_is_behind(error: ServerError) -> bool:
     return error.status == 503 and _STORE_IS_BEHIND in str(error)
 
 
-def _file_name(reply: _Reply) -> str:
+def _file_name(reply: "BaseHTTPResponse") -> str:
     suffix = Path(reply.headers.get("Content-Disposition", "").rstrip('"')).suffix
     return f"examples{suffix or '.csv'}"
 
 
-def _save(path: str | os.PathLike[str], reply: _Reply) -> Path:
+def _save(path: str | os.PathLike[str], reply: "BaseHTTPResponse") -> Path:
     """Write the reply whole or not at all: half of a CSV file would look like a whole one."""
     file = Path(path, _file_name(reply)) if Path(path).is_dir() else Path(path)
     draft = file.with_name(f".{file.name}.{secrets.token_hex(4)}")

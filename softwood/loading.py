@@ -1,5 +1,6 @@
 """Loading a bundle as the model of its kind."""
 
+import copy
 import os
 from pathlib import Path
 
@@ -61,6 +62,9 @@ def warm_up(model: Model) -> None:
         numbers = [0.0] * len(model.target_schema.targets)
         label = (*model.classes, "any")[0] if model.task == "classification" else numbers
         lesson = Teach([""], np.zeros(1, np.int64), model.records(values), [label])
+        # Without the remembered rows, whose index would take time and leave the process larger.
+        model = copy.copy(model)
+        model.state = model.state.without(model.state.memory.ids)
         model = model.apply(lesson)
         model.predicted(lesson.records)
         model.lesson_warnings(lesson, values)

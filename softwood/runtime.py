@@ -1,9 +1,12 @@
-"""Running an ONNX graph, and choosing how many threads to run it on."""
+"""Running an ONNX graph, and sharing rows among threads."""
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import numpy as np
 
 from softwood.arrays import Array, Floats
 
@@ -38,6 +41,15 @@ class Graph:
 def chunks(rows: int, size: int) -> Iterator[slice]:
     """Slices that cover `rows`, so that a graph's working memory does not grow with a batch."""
     return (slice(start, start + size) for start in range(0, rows, size))
+
+
+def in_parallel(job: Callable[..., None], arrays: Sequence[Array], threads: int) -> None:
+    """Call `job(*arrays)`, with the arrays' rows shared among up to `threads` threads."""
+    if threads <= 1:
+        job(*arrays)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(job, *(np.array_split(array, threads) for array in arrays)))
 
 
 def available_threads(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

@@ -1,8 +1,6 @@
 """Querying boundary trees: the walk from a root, the trees' vote, and the nearest examples."""
 
 import heapq
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +8,7 @@ import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.boundary.trees import NONE, BoundaryTrees, differ, squared_distance
+from softwood.runtime import in_parallel
 
 COMPARED = np.dtype([("node", np.int32), ("squared", np.float32)])
 """A trail lists the candidates of one walk. It needs room for as many as the tree has nodes."""
@@ -19,7 +18,7 @@ _FAR = 1e30
 # Below this much work (rows x trees x dimensions) a thread costs more to start than it saves.
 _WORK_PER_THREAD = 32_768
 # Bounds on the log odds against the predicted class: it ranks first, and no class is impossible.
-_LEAST, _MOST = 1e-4, 30.0
+_LEAST_MARGIN, _MOST_MARGIN = 1e-4, 30.0
 
 
 class Found(NamedTuple):
@@ -81,7 +80,7 @@ def find(trees: BoundaryTrees, queries: Floats, classes: int = 0, threads: int =
         np.empty((rows, count), np.int64), np.empty((rows, count)), np.zeros((rows, classes))
     )
     queries = np.ascontiguousarray(queries, np.float32)
-    _in_parallel(partial(_find, trees), [queries, *found], count, threads)
+    in_parallel(partial(_find, trees), [queries, *found], _useful_threads(queries, count, threads))
     return found
 
 
@@ -119,18 +118,12 @@ def _find(
                 gaps[row, code] += gap / voting_trees
 
 
+@kernel()
 def vote(trees: BoundaryTrees, found: Ints, distances: Floats, classes: int) -> Floats:
     """Each row's label, (rows, targets): the trees' answers weighted by 1 / distance.
 
     With `classes` that is the heaviest class's code, and with none the mean. NaN without any tree.
     """
-    if len(trees.roots) == 1 and trees.size:
-        return trees.labels.take(trees.nodes["example"][found[:, 0]], axis=0)
-    return _weighted_vote(trees, found, distances, classes)
-
-
-@kernel()
-def _weighted_vote(trees: BoundaryTrees, found: Ints, distances: Floats, classes: int) -> Floats:
     nodes, labels = trees.nodes, trees.labels
     answers = np.full((len(found), labels.shape[1]), np.nan)
     tally = np.zeros(classes)
@@ -174,7 +167,7 @@ def probabilities(gaps: Floats, chosen: Ints, temperature: float) -> Floats:
     """(rows, classes) float32: a softmax of how much further than the chosen class each is."""
     winners = np.arange(len(gaps)), chosen
     odds = (gaps[winners][:, None] - gaps) / temperature
-    np.maximum(np.minimum(odds, -_LEAST, out=odds), -_MOST, out=odds)
+    np.maximum(np.minimum(odds, -_LEAST_MARGIN, out=odds), -_MOST_MARGIN, out=odds)
     odds[winners] = 0
     np.exp(odds, out=odds)
     return np.asarray(odds / odds.sum(axis=1, keepdims=True), np.float32)
@@ -254,17 +247,10 @@ def nearest_nodes(
     """
     k, breadth = min(int(k), trees.examples), min(int(max(breadth, k)), trees.size)
     found, distances = np.full((len(queries), k), NONE, np.int64), np.zeros((len(queries), k))
-    job = partial(_search, trees, breadth)
-    _in_parallel(job, [queries, found, distances], len(trees.roots) * breadth, threads)
+    threads = _useful_threads(queries, len(trees.roots) * breadth, threads)
+    in_parallel(partial(_search, trees, breadth), [queries, found, distances], threads)
     return found, distances
 
 
-def _in_parallel(job: Callable[..., None], arrays: list[Array], effort: int, threads: int) -> None:
-    """Share the rows of `arrays`, the queries first, among threads. `effort` is walks per row."""
-    queries = arrays[0]
-    threads = min(threads, len(queries), queries.size * effort // _WORK_PER_THREAD)
-    if threads <= 1:
-        job(*arrays)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(job, *(np.array_split(array, threads) for array in arrays)))
+def _useful_threads(queries: Floats, walks_per_row: int, threads: int) -> int:
+    return min(threads, len(queries), queries.size * walks_per_row // _WORK_PER_THREAD)

@@ -9,7 +9,7 @@ The gates lie side by side in vectors. A few rows go together, to share what is 
 but each has the same arithmetic as it would alone, so a row's answer is the same in any batch.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from softwood.columns import Column
 from softwood.data.encoding import Encoder
 from softwood.forest.links import Scale
 from softwood.forest.wavelets import Trees
-from softwood.runtime import chunks
+from softwood.runtime import in_parallel
 from softwood.simd import (
     LANES,
     Vector,
@@ -70,9 +70,9 @@ class Kernel:
     """It may be called from several threads at once."""
 
     def __init__(self, lookups: Lookups, scale: Scale, threads: int) -> None:
-        self._lookups, self._threads = lookups, threads
-        self._link = scale != "value", scale == "log-odds"
+        self._predict = partial(_predict, lookups, scale != "value", scale == "log-odds")
         self._columns, self._outputs = len(lookups.first_lines) - 1, len(lookups.base)
+        self._threads = threads
 
     def __call__(self, values: Floats) -> Floats:
         """(rows, outputs) float32, as the graph's first output."""
@@ -82,12 +82,12 @@ class Kernel:
         rows, columns = values.shape
         if columns != self._columns:
             raise ValueError(f"a row has {self._columns} values, not {columns}")
-        if self._threads > 1 and rows >= 2 * _ROWS_PER_THREAD:
-            with ThreadPoolExecutor(self._threads) as pool:
-                parts = (values[some] for some in chunks(rows, _ROWS_PER_THREAD))
-                return np.concatenate(list(pool.map(self, parts)))
         answers = np.empty((rows, self._outputs), dtype=np.float32)
-        _predict(self._lookups, *self._link, values, answers)
+        if rows < 2 * _ROWS_PER_THREAD:
+            self._predict(values, answers)
+        else:
+            threads = min(self._threads, rows // _ROWS_PER_THREAD)
+            in_parallel(self._predict, (values, answers), threads)
         return answers
 
 
