@@ -18,7 +18,7 @@ from click.testing import CliRunner
 import softwood_training
 from benchmarks import datasets, report
 from softwood import SoftwoodError, versions
-from softwood_service.cli import promote
+from softwood_service.promote import promote
 
 RECIPES = {
     "SoftForest": {"trees": 16, "depth": 4, "epochs": 20, "sparsity": 0.5, "bins": False},

@@ -10,7 +10,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Container, Mapping
+from collections.abc import AsyncIterator, Container, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -267,7 +267,7 @@ class Repository:
         if failure is None:
             logs.log("info", "loading", model=name, version=version)
         try:
-            served = self._load(name, path)
+            served = self._load(name, path, model.paths.values())
         except Exception as error:  # Whatever is wrong with one model, the others must go on.
             known = isinstance(error, SoftwoodError | ServiceError)
             reason = str(error) if known else f"{type(error).__name__}: {error}"
@@ -285,9 +285,10 @@ class Repository:
             failures=others,
         )
 
-    def _load(self, name: str, path: Path) -> Served:
+    def _load(self, name: str, path: Path, siblings: Iterable[Path]) -> Served:
         started, bundled = time.perf_counter(), softwood.load(path, threads=1)
-        served = Served(name, bundled, self._store, self._settings, self._work, self._pipeline)
+        shared = self._store, self._settings, self._work, self._pipeline
+        served = Served(name, bundled, *shared, siblings=set(map(checksum, siblings)))
         logs.log(
             "info",
             "caught up",

@@ -4,11 +4,10 @@ One lock is held by whoever builds the next `Taught`: a writer, the poller, or a
 a later revision. Requests otherwise take no lock, and a change is published only after its commit.
 """
 
-import asyncio
 import math
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,13 +72,18 @@ class Served:
         settings: Settings,
         work: Work,
         pipeline: Pipeline,
+        siblings: Container[str | None] = (),
     ) -> None:
-        """Catches up with the store, or raises StoreUnavailable."""
+        """Catches up with the store, or raises StoreUnavailable.
+
+        `siblings` are the checksums of the versions in the model's folder.
+        """
         self.name = bundled.name = name
         self.version = bundled.version or 0
         self.bundled = bundled
         self.store = store
-        self.typical = _warm_up(bundled)
+        warm_up(bundled)  # No request should have to wait for compiled code.
+        self.typical = _typical_answer(bundled)
         """The answer for one row, which shows what kinds of output the model has."""
         self.latest = Taught.untaught(bundled)
         """What this process knows already, without asking the store."""
@@ -97,22 +101,12 @@ class Served:
         self._subject = Subject(name, bundled.task, bundled.target_schema.targets)
         self._lock = threading.Lock()
         self._unanswered: int | None = None  # The revision that this process is committing.
-        self._turn: object = None
-        self._checked = False  # Whether the store was checked in this turn of the event loop.
         self._label_sizes: tuple[object, list[int]] = None, []
-        self._adopt_examples()
+        self._adopt_examples(siblings)
         self.catch_up()
 
     async def current(self, min_revision: int = 0) -> Taught:
-        """With every write of this process or SQLite file that was answered before the request.
-
-        That takes a check of the store. Requests that run in the same turn of the event loop had
-        all arrived before the first of them checked, so one check serves them all.
-        """
-        if self._checked and not min_revision:
-            return self.latest
-        self._turn = turn = object()
-        asyncio.get_running_loop().call_soon(self._end_turn)
+        """With every write of this process or SQLite file that has been answered."""
         stored = 0 if self.trouble else self.store.known_revision(self.name)
         wanted = max(min_revision, stored - (stored == self._unanswered))
         reason = "the store has no later one"
@@ -126,7 +120,6 @@ class Served:
                 f"{self.name!r} is at revision {taught.revision}, below min_revision"
                 f" {min_revision}: {reason}"
             )
-        self._checked = self._turn is turn  # Not if it had to wait.
         return taught
 
     def catch_up(self) -> Taught:
@@ -195,20 +188,18 @@ class Served:
             self._label_sizes = classes, sorted(map(len, map(to_json, classes)), reverse=True)
         return self._label_sizes[1]
 
-    def _adopt_examples(self) -> None:
+    def _adopt_examples(self, siblings: Container[str | None]) -> None:
         """Let this bundle take over its name's examples, unless they are another model's.
 
-        A version with a higher number than any before continues the same model. Any other new
-        bundle may be in a folder that was removed and made again, so it must show a likeness.
+        A version beside one that has served with them continues the same model. Any other may be
+        in a folder that was removed and made again, so it must resemble one that has.
         """
         with self.read() as reader:
-            if not reader.head.revision:
-                return
             known, own = reader.bundles(), self._as_known()
-            if any(each.checksum == own.checksum for each in known):
+            if not reader.head.revision or any(each.checksum == own.checksum for each in known):
                 return
             renamed_to = {new for _, new in reader.renames()}
-        if any(each.version >= own.version for each in known):
+        if known and not any(each.checksum in siblings for each in known):
             if not any(_alike(each, own, renamed_to) for each in known):
                 raise WrongModel(self.name, "a model with other columns or classes")
             message = (
@@ -222,7 +213,7 @@ class Served:
     def _as_known(self) -> KnownBundle:
         model = self.bundled
         classes = list(map(text_of, model.classes))
-        return KnownBundle(model.bundle.checksum, self.version, model.columns, classes)
+        return KnownBundle(model.bundle.checksum, model.columns, classes)
 
     def _fill_rows(self, taught: Taught, examples: Sequence[Any]) -> None:
         """Rows are as they were sent, but long text is cut and a photo becomes a thumbnail."""
@@ -234,9 +225,6 @@ class Served:
         for example in examples:
             if example["id"] in shown:
                 example["row"] = shown[example["id"]]
-
-    def _end_turn(self) -> None:
-        self._turn, self._checked = None, False
 
     def _write(self) -> AbstractContextManager[Writer]:
         return self.store.write(self._subject)
@@ -288,13 +276,10 @@ def _alike(earlier: KnownBundle, new: KnownBundle, renamed_to: set[str]) -> bool
     return all(ours & theirs or not (ours and theirs) for ours, theirs in pairs)
 
 
-def _warm_up(model: Model) -> Answers:
-    """The first calls load compiled code, which no request should have to wait for."""
-    warm_up(model)
+def _typical_answer(model: Model) -> Answers:
     typical = model.schema.typical()[None]
     try:
-        answers = model.answer(typical)
+        return model.answer(typical)
     except UnsupportedError:  # It has yet to be taught anything.
         chosen = np.zeros(1, np.int64) if model.task == "classification" else None
         return Answers(np.zeros((1, 0), np.float32), chosen=chosen)
-    return answers

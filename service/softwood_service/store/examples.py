@@ -192,7 +192,6 @@ class KnownBundle(NamedTuple):
     """A bundle that has served with a name's examples."""
 
     checksum: str
-    version: int
     columns: list[str]
     classes: list[str]
 

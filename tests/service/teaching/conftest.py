@@ -10,19 +10,20 @@ import pytest
 def replicate(bundles, tmp_path):
     """Start a replica in this process, with a connection of its own. Nothing polls for it."""
     import softwood
+    from softwood.versions import checksum
     from softwood_service.batching import Pipeline
     from softwood_service.executors import Work
     from softwood_service.served import Served
     from softwood_service.settings import Settings
     from softwood_service.store.store import Store
 
-    def start(where, kind="sides", name="model", version=None):
+    def start(where, kind="sides", name="model", beside=()):
         if not (folder := tmp_path / "bundles" / kind).exists():
             bundles[kind].save(folder)
         store = stores.enter_context(closing(Store(str(where))))
         model = softwood.load(folder, threads=1)
-        model.version = version or model.version
-        return Served(name, model, store, Settings(folder), Work(1, 10), Pipeline())
+        siblings = [checksum(tmp_path / "bundles" / each / "1") for each in beside]
+        return Served(name, model, store, Settings(folder), Work(1, 10), Pipeline(), siblings)
 
     with ExitStack() as stores:
         yield start

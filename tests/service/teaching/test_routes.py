@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -290,9 +291,23 @@ def test_pictures_are_taught_as_arrays_or_files_and_exported_as_npz(serve, train
 
 def test_an_array_keeps_its_meaning_when_the_columns_move(sides, server, bundles):
     sides.teach({"row": [0.1, 0.8, "red"], "label": "corner"})
-    deploy(bundles["swapped"], server.models / sides.name)
+    # Saved elsewhere, since saving beside version 1 would keep its order.
+    bundles["swapped"].save(server.models / f".{sides.name}").rename(
+        server.models / sides.name / "2"
+    )
     assert sides.wait_for(2).predict([0.8, 0.1, "red"], [0.1, 0.8, "red"]) == ["corner", "right"]
     assert sides.examples()[0]["row"] == {"x": 0.1, "y": 0.8, "colour": "red"}
+
+
+def test_a_removed_models_lessons_do_not_come_back_under_an_unrelated_one(sides, server, bundles):
+    sides.teach({"row": LEFT, "label": "up"})
+    sides.remove()
+    other = replace(bundles["wider"].target_schema, classes=("spam", "ham"))
+    unrelated = replace(bundles["wider"], target_schema=other)
+    for _ in range(2):
+        unrelated.save(server.models / sides.name)
+    server.client.post(f"/v2/repository/models/{sides.name}/load")
+    assert f"softwood forget {sides.name}" in sides.send("GET", status=503).text
 
 
 def test_a_new_column_is_missing_in_older_lessons_and_an_unreadable_one_is_reported(

@@ -29,7 +29,7 @@ def variant(bundles, train, files, tmp_path):
 def test_a_lesson_in_the_old_coding_of_the_classes_makes_no_class(replicate, variant, tmp_path):
     words = replicate(tmp_path / "db")
     teach(words, {"id": "word", "row": LEFT, "label": "right"})
-    numbers = replicate(tmp_path / "db", variant("recoded", left="0", right="1"), version=2)
+    numbers = replicate(tmp_path / "db", variant("recoded", left="0", right="1"), beside=["sides"])
     assert (numbers.latest.model.classes, numbers.latest.unfit) == ((0, 1), 1)
     [listed] = page(numbers, Filters(unfit=True), Paging(10))["examples"]
     assert "'right' is from a version whose classes were of another type" in listed["unfit"]
@@ -58,7 +58,7 @@ def test_an_unrelated_model_under_an_old_name_is_refused_until_that_is_forgotten
     teach(other := replicate(state, name="other"), {"row": LEFT, "label": "up"})
     with pytest.raises(WrongModel, match=r"other columns or classes.*softwood forget tickets"):
         replicate(state, variant("unrelated", **words), "tickets")
-    # The same model, trained again into a new folder, has the number 1 too.
+    # The same model, trained again into a new folder, keeps its lessons.
     assert replicate(state, "wider", "tickets").latest.examples == 1
 
     assert "still holds 'other', 'tickets'" in cli("forget", "ticket", "--state", state).out
@@ -79,7 +79,7 @@ def test_a_row_that_has_none_of_a_versions_columns_is_not_learned_as_a_blank(
 ):
     teach(replicate(tmp_path / "db"), {"row": LEFT, "label": "up"})
     taught = replicate(
-        tmp_path / "db", variant("other", **{"x,y,colour": "a,b,c"}), version=2
+        tmp_path / "db", variant("other", **{"x,y,colour": "a,b,c"}), beside=["sides"]
     ).latest
     assert (taught.unfit, taught.model.classes) == (1, ("left", "right"))
 
