@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,8 @@ def embedded(folder: Path, name: str, keep: Path, bits: int = 8) -> tuple[Datase
 
     if not kept.exists():
         started = time.process_time()
-        rows = read_training([folder / name / train], FileOptions(), roles, print, encoder).data
+        with patch("softwood_training.encoders.prepare_encoder", encoder):
+            rows = read_training([folder / name / train], FileOptions(), roles, print).data
         held = read_known(
             folder / name / test, rows.schema, rows.target_schema, FileOptions(), print
         )

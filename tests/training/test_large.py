@@ -37,7 +37,7 @@ def in_parts(rows, folder, suffix=".parquet"):
 
 def read(path, **roles):
     roles = Roles(target=("label",), **roles)
-    return read_together([path], FileOptions(), roles, None, ALONE, whole=False, exposure=None)
+    return read_together([path], FileOptions(), roles, ALONE, whole=False, exposure=None)
 
 
 def test_every_row_is_kept_once_and_each_shard_is_a_fair_sample(tmp_path):
@@ -84,24 +84,10 @@ def test_the_rows_on_disk_are_learned_from(cli, tmp_path):
     rows = pd.DataFrame(random.integers(6, size=(12_000, 3)), columns=["a", "b", "c"])
     rows["label"] = random.normal(size=(6, 6, 6))[rows.a, rows.b, rows.c]
     rows[["a", "b", "c"]] = "k" + rows[["a", "b", "c"]].astype(str)
-    errors = []
+    errors, flags = [], ["--no-bins", "--epochs", 20, "--depth", 4, "--sparsity", 0]
     for name, some in {"few": rows[:300], "all": rows[:11_000]}.items():
         folder = in_parts(some, tmp_path / name)
-        cli(
-            "train",
-            folder,
-            "--target",
-            "label",
-            "--out",
-            tmp_path / "m",
-            "--no-bins",
-            "--epochs",
-            20,
-            "--depth",
-            4,
-            "--sparsity",
-            0,
-        )
+        cli("train", folder, "--target", "label", "--out", tmp_path / "m", *flags)
         errors.append(
             np.std(softwood.load(tmp_path / "m").predict(rows[-1000:]) - rows.label[-1000:])
         )

@@ -17,6 +17,7 @@ from softwood.errors import DataError, quoted
 
 HEAD = 100
 """The header is looked for among this many rows."""
+_HEAD_CELLS = 200_000  # so among fewer in a very wide table
 _TOTALS_LABEL = re.compile(
     r"(grand |sub ?)?(totals?|totale|totaal|sums?|summe|summa|suma|somme|gesamt\w*|ergebnis"
     r"|average|mean|合計|合计|总计|итого)( général| general| \(.*\))?\s*:?",
@@ -35,7 +36,8 @@ def tables_from(
     filled = _without_totals(_without_empty_rows(blocks, note, first_row), options.totals, note)
     if (first := next((each for each in filled if len(each)), None)) is None:
         raise DataError("it is empty")
-    top = zip(*(each[:HEAD] for each in first.columns), strict=True)
+    rows = min(HEAD, _HEAD_CELLS // len(first.columns))
+    top = zip(*(each[:rows] for each in first.columns), strict=True)
     head = [list(map(text_of, row)) for row in top]
     at = None if options.header is False else header_row(head, expected)
     if at is None and options.header is not False:

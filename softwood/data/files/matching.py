@@ -189,7 +189,9 @@ class Matcher:
         self._read_numbers(cells, table)
         repeated = set(map(name_key, table.repeated))
         for column in self.schema.columns:
-            if repeated and not column.repeated and name_key(column.name) in repeated:
+            # A model that was trained on a data frame knows the repeats by pandas' names.
+            known = column.repeated or f"{column.name}.1" in cells
+            if repeated and not known and name_key(column.name) in repeated:
                 raise named_twice(column.name)
             if column.type == "date":
                 cells[column.name] = self._dates(column, cells[column.name], table)

@@ -149,19 +149,13 @@ def _tables(
     numeric: Mapping[str, str],
 ) -> Iterator[Table]:
     suffix = suffix_of(source)
-    if isinstance(source, MemoryFile):
-        file, size = io.BufferedReader(io.BytesIO(source.content)), len(source.content)
-    elif not source.exists():
-        raise DataError("there is no such file")
-    elif source.is_dir():
-        yield from _picture_folder(source, note)
-        return
-    elif suffix not in _PARTS and source.is_file() and is_picture(source):
-        yield from picture_tables(source.parent, [source])
-        return
-    else:
-        file, size = source.open("rb"), source.stat().st_size  # type: ignore[assignment]
-    with file:
+    if isinstance(source, Path):
+        if not source.exists():
+            raise DataError("there is no such file")
+        if source.is_dir() or (suffix not in _PARTS and source.is_file() and is_picture(source)):
+            yield from _pictures(source, note)
+            return
+    with _opened(source) as file:
         if not file.peek(1):
             raise DataError("it is empty")
         if suffix == ".npz":
@@ -172,11 +166,17 @@ def _tables(
             grid, first_row = _workbook(file, options.sheet, expected, note)
             yield from tables_from([grid] if grid else [], expected, options, note, first_row)
         else:
-            yield from _text_tables(source, file, size, options, expected, note, numeric)
+            yield from _text_tables(source, file, options, expected, note, numeric)
 
 
-def _picture_folder(folder: Path, note: Note) -> Iterator[Table]:
-    files = _walk(folder)
+def _opened(source: Source) -> Any:
+    if isinstance(source, Path):
+        return source.open("rb")
+    return io.BufferedReader(io.BytesIO(source.content))
+
+
+def _pictures(path: Path, note: Note) -> Iterator[Table]:
+    folder, files = (path, _walk(path)) if path.is_dir() else (path.parent, [path])
     pictures = list(filter(is_picture, files))
     _note_skipped(sorted(set(files) - set(pictures)), "in no known picture format", note)
     if not pictures:
@@ -187,12 +187,13 @@ def _picture_folder(folder: Path, note: Note) -> Iterator[Table]:
 def _text_tables(
     source: Source,
     file: Any,
-    size: int,
     options: FileOptions,
     expected: Sequence[str],
     note: Note,
     numeric: Mapping[str, str],
 ) -> Iterator[Table]:
+    size = source.stat().st_size if isinstance(source, Path) else 0
+
     def position() -> float:
         return float(file.tell() / size) if size else 0.0  # a pipe has no size
 

@@ -1,8 +1,8 @@
 """The flags that say how to read a data file, and what training does with each column."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -132,15 +132,3 @@ class Roles:
         int | None,
         Field(description="A folder of pictures: resize them to this many pixels a side."),
     ] = None
-
-
-def recorded(options: FileOptions | Roles) -> dict[str, Any]:
-    """The fields that differ from the defaults, fit for JSON."""
-    defaults = asdict(type(options)())
-    given = {name: value for name, value in asdict(options).items() if value != defaults[name]}
-    return {name: list(each) if isinstance(each, tuple) else each for name, each in given.items()}
-
-
-def restored(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """What was `recorded`, as arguments for its class."""
-    return {name: tuple(each) if isinstance(each, list) else each for name, each in fields.items()}

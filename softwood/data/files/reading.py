@@ -134,9 +134,11 @@ class LabelledReader:
         self._options, self._side = options, side or SideColumns()
         self._kept, self._weighed = 0, False
         self._dropped: Counter[str] = Counter()
-        weight = Column(name=self._side.weight or "", type="number")
-        self._weights = Matcher(Schema((weight,)), options)
-        self._times = self._side.time and Matcher(Schema((self._side.time,)), options)
+        weight = Column(name=self._side.weight, type="number") if self._side.weight else None
+        self._weights, self._times = (
+            Matcher(Schema((each,)), options) if each else None
+            for each in (weight, self._side.time)
+        )
 
     def parts(self, tables: Iterable[Table], note: Note) -> Iterator[tuple[Table, Dataset]]:
         """The rows of each table that have a target, as cells and as a dataset."""
@@ -189,33 +191,28 @@ class LabelledReader:
         return labels
 
     def _dataset(self, table: Table, values: Floats, labels: Floats) -> Dataset:
+        weights = self._side_values(self._weights, table)
+        if weights is not None and len(wrong := np.flatnonzero(~(weights >= 0))):
+            raise table.error(wrong[0], self._side.weight, "a weight must be a number, 0 or more")
         classified = self.target_schema.task == "classification"
         return Dataset(
             self.schema,
             self.target_schema,
             values,
             labels[:, 0].astype(np.int64) if classified else labels,
-            weights=self._read_weights(table),
+            weights=weights,
             ids=verbatim(table, ID_COLUMN),
             groups=self._side.groups(table),
-            times=self._read_times(table),
+            times=self._side_values(self._times, table),
             cells=self._encoded_cells(table),
         )
 
-    def _read_weights(self, table: Table) -> Floats | None:
-        name = self._side.weight
-        if not name or _lacks(table, name):
-            return None  # taught examples have no weight, so each counts once
-        self._weights.mark = self._weights.mark or self.inputs.mark
-        weights = self._weights.values(table)[:, 0]
-        for row in np.flatnonzero(~(weights >= 0))[:1].tolist():
-            raise table.error(row, name, "a weight must be a number, 0 or more")
-        return weights
-
-    def _read_times(self, table: Table) -> Floats | None:
-        if not self._times or _lacks(table, self._times.names[0]):
+    def _side_values(self, matcher: Matcher | None, table: Table) -> Floats | None:
+        """None for an export, whose examples have no weight or time."""
+        if matcher is None or _lacks(table, matcher.names[0]):
             return None
-        return self._times.values(table)[:, 0]
+        matcher.mark = matcher.mark or self.inputs.mark
+        return matcher.values(table)[:, 0]
 
     def _encoded_cells(self, table: Table) -> dict[str, Array]:
         names = [codec.column.name for codec in self.schema.codecs if codec.encoded]
@@ -237,29 +234,21 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
     if len(parts) == 1:
         return parts[0]
 
-    def optional(name: str, default: object, kind: type) -> Any:
-        arrays = [getattr(part, name) for part in parts]
-        if all(array is None for array in arrays):
-            return None
-        return np.concatenate(
-            [
-                np.full(len(part), default, kind) if array is None else array
-                for part, array in zip(parts, arrays, strict=True)
-            ]
-        )
-
+    extras: dict[str, Any] = {}
+    for name, default in {"weights": 1.0, "ids": "", "groups": 0, "times": np.nan}.items():
+        arrays = [(getattr(part, name), len(part)) for part in parts]
+        if any(array is not None for array, _ in arrays):
+            filled = [np.full(rows, default) if array is None else array for array, rows in arrays]
+            extras[name] = np.concatenate(filled)
     return replace(
         parts[-1],
         values=np.concatenate([part.values for part in parts]),
         labels=np.concatenate([part.labels for part in parts]),
-        weights=optional("weights", 1.0, float),
-        ids=optional("ids", "", object),
-        groups=optional("groups", 0, int),
-        times=optional("times", np.nan, float),
         cells={
             name: np.concatenate([part.cells[name].astype(object) for part in parts])
             for name in parts[-1].cells
         },
+        **extras,
     )
 
 

@@ -70,7 +70,6 @@ WAYS = {
     "padded title": as_text(lambda text: f"Penguins,,,,,,,\nSource:,LTER,,,,,,\n,,,,,,,\n{text}"),
     "empty rows": as_text(lambda text: text.replace("\n", "\n,,,,,,,\n  \n", 3) + ",,,,,,,\n\n"),
     "empty columns": as_text(lambda text: text.replace("\n", ",,\n")),
-    "thousands of empty columns": as_text(lambda text: text.replace("\n", "," * 2100 + "\n")),
     "thousands": as_text(
         lambda text: re.sub(r";(\d)(\d{3}),0;", r";\1.\2;", text), sep=";", decimal=","
     ),
@@ -108,6 +107,12 @@ def test_a_file_as_people_save_it(
         clean.labels.tolist(),
     )
     assert_array_equal(later(file, clean.schema), clean.values)
+
+
+def test_a_sheet_with_thousands_of_empty_columns(penguins_csv, saved, clean):
+    lines = penguins_csv.read_text().splitlines()[:4]
+    file = saved("".join(f"{line}{',' * 16_000}\n" for line in lines))
+    assert_array_equal(later(file, clean.schema), clean.values[:3])
 
 
 def test_a_later_file_may_differ_in_order_case_and_spacing(penguins_csv, saved, clean):
@@ -246,7 +251,7 @@ def test_requests_that_would_swell_are_refused(clean, penguins_csv):
     with pytest.raises(DataError, match="most have far fewer"):
         read_rows(b"," * 19_000 + b"\n" * 19_000, clean.schema)
     with pytest.raises(DataError, match="too many rows have another number of fields"):
-        read_rows(b"a,b\n" * 70_000 + b"1\n" * 200_000, clean.schema)
+        read_rows(b"a,b\n" * 70_000 + b"1\n" * 101_000, clean.schema)
     with pytest.raises(LimitError, match="more than 10 rows"):
         read_rows(penguins_csv.read_bytes(), clean.schema, max_rows=10)
 

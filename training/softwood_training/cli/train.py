@@ -33,66 +33,6 @@ if TYPE_CHECKING:
 _LISTED = 60  # columns; past this many, those with nothing to remark on are only counted
 
 
-def account(training: Training, rows_on_disk: int = 0) -> str:
-    data = training.data
-    task = _task(data, inferred="task" not in training.reading["roles"])
-    if data.schema.pictures:
-        shape = " x ".join(map(str, data.schema.codecs[0].shape))
-        read = f"images of {shape} pixels" if shape else "photos"
-        return f"Read {len(data):,} {read}.\n{task}"
-    leaks = [f"\nWarning: {each} with --ignore." for each in leak_warnings(data)]
-    columns = _columns(training) + _doubts(data)
-    read = f"Read {len(data) + rows_on_disk:,} rows."
-    if rows_on_disk:
-        read += f" Memory holds a sample of {len(data):,}, which the counts below are of."
-    return f"{read}\n\n{columns}\n\n{task}{''.join(leaks)}"
-
-
-def _task(data: Dataset, inferred: bool) -> str:
-    target_schema = data.target_schema
-    task = f"Task: {target_schema.task} of {plain(', '.join(target_schema.targets))}"
-    task += f", {len(target_schema.classes)} classes" if target_schema.classes else ""
-    task += " (inferred; --task overrules it)." if inferred else "."
-    if target_schema.classes and len(lone := np.flatnonzero(np.bincount(data.labels) == 1)):
-        names = ", ".join(quoted(target_schema.classes[each]) for each in lone[:5])  # often typos
-        task += f"\nClasses with only one row: {names}{', ...' if len(lone) > 5 else ''}."
-    return task
-
-
-def _doubts(data: Dataset) -> str:
-    """In a CSV file, NA may be a gap or North America."""
-    columns: dict[str, list[str]] = {}
-    for column in data.schema.columns:
-        for word in column.missing if column.categories else ():
-            if word.casefold() in MISSING_WORDS:
-                columns.setdefault(word, []).append(column.name)
-    return "".join(
-        f"\n\n{quoted(word)} was read as missing in {', '.join(map(quoted, names[:5]))}"
-        f"{', ...' if len(names) > 5 else ''}. "
-        f"If it is a category, give --not-missing {quoted(word)}."
-        for word, names in columns.items()
-    )
-
-
-def _columns(training: Training) -> str:
-    schema, values = training.data.schema, training.data.values
-    used = zip(schema.codecs, schema.slots, strict=True)
-    listed = []
-    for each in training.guesses:
-        if each.ignored:
-            listed.append((each.column.name, "ignored", "", each.reason))
-            continue
-        codec, slot = next(used)
-        gaps = np.count_nonzero(np.isnan(values[:, slot.start]))
-        remarks = "; ".join(filter(None, [codec.remark(), each.remark]))
-        listed.append((each.column.name, each.column.type, f"{gaps:,}", remarks))
-    plain_numbers = [row for row in listed if row[1:] == ("number", "0", "")]
-    if len(listed) > _LISTED and plain_numbers:
-        listed = [row for row in listed if row[1:] != ("number", "0", "")]
-        listed.append((f"({len(plain_numbers):,} columns)", "number", "0", ""))
-    return aligned([("column", "read as", "missing", ""), *listed])
-
-
 @click.command()
 @click.argument("data", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, help="The model's folder; it gains a version.")
@@ -150,13 +90,12 @@ def _lead(
         data,
         options,
         _implied(roles, settings),
-        _encoder,
         ranks,
         whole=isinstance(settings, BoundarySettings) and keeps_any_row(settings),
         exposure=flags["exposure"],
     )
     rows = training.data
-    click.echo(account(training, ranks.rows_on_disk), err=True)
+    click.echo(_account(training, ranks.rows_on_disk), err=True)
     held = None
     if validation is not None:
         held = read_known(
@@ -209,7 +148,62 @@ def _check_out(out: Path) -> None:
         )
 
 
-def _encoder(name: str | None, kind: Any) -> Any:
-    from softwood_training.encoders import prepare_encoder
+def _account(training: Training, rows_on_disk: int = 0) -> str:
+    """How the files were read, for the user to check before training goes on."""
+    data = training.data
+    task = _task(data, inferred="task" not in training.reading["roles"])
+    if data.schema.pictures:
+        shape = " x ".join(map(str, data.schema.codecs[0].shape))
+        read = f"images of {shape} pixels" if shape else "photos"
+        return f"Read {len(data):,} {read}.\n{task}"
+    leaks = [f"\nWarning: {each} with --ignore." for each in leak_warnings(data)]
+    columns = _columns(training) + _markers_in_doubt(data)
+    read = f"Read {len(data) + rows_on_disk:,} rows."
+    if rows_on_disk:
+        read += f" Memory holds a sample of {len(data):,}, which the counts below are of."
+    return f"{read}\n\n{columns}\n\n{task}{''.join(leaks)}"
 
-    return prepare_encoder(name, kind, note)
+
+def _task(data: Dataset, inferred: bool) -> str:
+    target_schema = data.target_schema
+    task = f"Task: {target_schema.task} of {plain(', '.join(target_schema.targets))}"
+    task += f", {len(target_schema.classes)} classes" if target_schema.classes else ""
+    task += " (inferred; --task overrules it)." if inferred else "."
+    if target_schema.classes and len(lone := np.flatnonzero(np.bincount(data.labels) == 1)):
+        names = ", ".join(quoted(target_schema.classes[each]) for each in lone[:5])  # often typos
+        task += f"\nClasses with only one row: {names}{', ...' if len(lone) > 5 else ''}."
+    return task
+
+
+def _markers_in_doubt(data: Dataset) -> str:
+    """In a CSV file, NA may be a gap or North America."""
+    columns: dict[str, list[str]] = {}
+    for column in data.schema.columns:
+        for word in column.missing if column.categories else ():
+            if word.casefold() in MISSING_WORDS:
+                columns.setdefault(word, []).append(column.name)
+    return "".join(
+        f"\n\n{quoted(word)} was read as missing in {', '.join(map(quoted, names[:5]))}"
+        f"{', ...' if len(names) > 5 else ''}. "
+        f"If it is a category, give --not-missing {quoted(word)}."
+        for word, names in columns.items()
+    )
+
+
+def _columns(training: Training) -> str:
+    schema, values = training.data.schema, training.data.values
+    used = zip(schema.codecs, schema.slots, strict=True)
+    listed = []
+    for each in training.guesses:
+        if each.ignored:
+            listed.append((each.column.name, "ignored", "", each.reason))
+            continue
+        codec, slot = next(used)
+        gaps = np.count_nonzero(np.isnan(values[:, slot.start]))
+        remarks = "; ".join(filter(None, [codec.remark(), each.remark]))
+        listed.append((each.column.name, each.column.type, f"{gaps:,}", remarks))
+    plain_numbers = [row for row in listed if row[1:] == ("number", "0", "")]
+    if len(listed) > _LISTED and plain_numbers:
+        listed = [row for row in listed if row[1:] != ("number", "0", "")]
+        listed.append((f"({len(plain_numbers):,} columns)", "number", "0", ""))
+    return aligned([("column", "read as", "missing", ""), *listed])

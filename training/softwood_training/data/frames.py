@@ -29,7 +29,7 @@ def schema_of(
     if name is not None and text is None:
         if is_frame(X):
             raise SettingError("encoder needs text, to say which columns it is to read")
-        return with_encoder([Column(name=PHOTO, type="photo")], name, _encoder)
+        return with_encoder([Column(name=PHOTO, type="photo")], name)
     if not is_frame(X) and X.ndim > 2:
         return Schema(image=shape_of(X))
     names = [f"x{at}" for at in range(X.shape[1])]
@@ -44,7 +44,7 @@ def schema_of(
         Column(name=name, type="text") if at in texts else _column(name, cells, options)
         for at, (name, cells) in enumerate(zip(names, _columns(X), strict=True))
     ]
-    return with_encoder(columns, name, _encoder)
+    return with_encoder(columns, name)
 
 
 def by_position(X: Any, schema: Schema) -> Any:
@@ -131,9 +131,3 @@ def _column(name: str, column: Any, options: FileOptions) -> Column:
 def _extremes(cells: Array) -> list[Any]:
     present = cells[np.not_equal(cells, np.array(None))] if cells.dtype == object else cells
     return [present.min(), present.max()] if len(present) else []
-
-
-def _encoder(name: str | None, kind: Any) -> Any:
-    from softwood_training.encoders import prepare_encoder
-
-    return prepare_encoder(name, kind)

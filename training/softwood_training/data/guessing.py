@@ -29,10 +29,12 @@ from softwood.data.times import aware_moments, read_duration, zone_of
 from softwood.errors import DataError, LimitError, quoted
 
 MAX_CATEGORIES = 100_000
-PADDED = re.compile(r"0\d+")
+_PADDED = re.compile(r"0\d+")
 """A code such as 007, which is text."""
 
 _SAMPLE = 2500  # distinct cells; more than the most classes that a target may have
+_WITH_UNIT = re.compile(r"\W{0,2}[\d.,]+ ?[^\d]{1,8}|[^\d\s]{1,3} [\d.,]+")  # 12 kg, 4.5M, USD 30
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row|rowid|unnamed: \d+))$|[a-z]I[dD]$")
 
 
 @dataclass
@@ -133,16 +135,14 @@ class Profile:
 
 def _is_quantity(cell: object) -> bool:
     if isinstance(cell, str):
-        return is_float(cell) and not PADDED.fullmatch(cell)
+        return is_float(cell) and not _PADDED.fullmatch(cell)
     return isinstance(cell, int | float)
-
-
-_WITH_UNIT = re.compile(r"\W{0,2}[\d.,]+ ?[^\d]{1,8}|[^\d\s]{1,3} [\d.,]+")
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row|rowid|unnamed: \d+))$|[a-z]I[dD]$")
 
 
 @dataclass(frozen=True)
 class Guess:
+    """How training reads a column, and what the user is told of that."""
+
     column: Column
     ignored: str | None = None
     """Why the column is best left out, if it is."""
@@ -169,25 +169,27 @@ def guess(
     `wanted` is "number" or "category", if the user asked. `mark` is the file's decimal mark.
     """
     texts = profile.texts()
-    solid = {
+    present = {
         text: count
         for text, count in texts.items()
-        if not _is_marked(text, options) and text.casefold() not in NO_NUMBER_WORDS
+        if not _is_missing(text, options) and text.casefold() not in NO_NUMBER_WORDS
     }
-    markers = (*options.missing, *sorted(set(texts) - set(solid) - set(options.missing) - {""}))
+    markers = (*options.missing, *sorted(set(texts) - set(present) - set(options.missing) - {""}))
     remark = ""
-    if wanted != "category" and (solid or wanted):
-        words = {text: n for text, n in solid.items() if not (is_float(text) or is_number(text))}
+    if wanted != "category" and (present or wanted):
+        words = {text: n for text, n in present.items() if not (is_float(text) or is_number(text))}
         column = Column(name=name, type="number", missing=markers)
         if wanted and all(text.casefold() in TRUTHS for text in words):
             words = {}
-        if wanted or _are_numbers(solid, words, profile.uncounted):
-            return _as_numbers(column, profile, solid, words, options.decimal, mark, bool(wanted))
-        if len(words) == len(solid) and (found := _as_others(column, profile, solid, options)):
+        if wanted or _are_numbers(present, words, profile.uncounted):
+            return _as_numbers(column, profile, present, words, options.decimal, mark, bool(wanted))
+        if len(words) == len(present) and (
+            found := _as_flags_or_times(column, profile, present, options)
+        ):
             return found
-        if 0 < 2 * sum(words.values()) < sum(solid.values()):
+        if 0 < 2 * sum(words.values()) < sum(present.values()):
             remark = f"mixes numbers with words such as {quoted(next(iter(words)))}"
-        elif len(words) > 20 and 2 * len(measures := _with_units(words)) > len(words):
+        elif len(measures := list(filter(_WITH_UNIT.fullmatch, words))) > max(20, len(words) / 2):
             remark = f"numbers with units, such as {quoted(measures[0])}, are not read as numbers"
     if profile.overflowed and wanted:
         raise LimitError(f"the column {quoted(name)} has more than {MAX_CATEGORIES:,} categories")
@@ -222,7 +224,7 @@ def with_categories(column: Column, more: Collection[str]) -> Column:
     return column.model_copy(update={"categories": categories, "missing": missing})
 
 
-def uselessness(column: Column, profile: Profile, leads: bool) -> str | None:
+def why_useless(column: Column, profile: Profile, leads: bool) -> str | None:
     """Why a column has nothing to teach, if so. Row numbers tend to be the one that `leads`."""
     texts = profile.texts()
     present = [text for text in texts if text and text not in column.missing]
@@ -238,78 +240,76 @@ def uselessness(column: Column, profile: Profile, leads: bool) -> str | None:
     return "ids" if distinct and (_ID_NAME.search(column.name) or (leads and counting)) else None
 
 
-def _with_units(texts: Collection[str]) -> list[str]:
-    """Those such as 12 kg, 4.5M or USD 30."""
-    return list(filter(_WITH_UNIT.fullmatch, texts))
-
-
-def _is_marked(text: str, options: FileOptions) -> bool:
+def _is_missing(text: str, options: FileOptions) -> bool:
     if text.casefold() in MISSING_WORDS or text in options.missing:
         return True
     numbers = [spelled(marker, ".") for marker in options.missing]
     return any(n is not None and n in (spelled(text, m) for m in ".,") for n in numbers)
 
 
-def _are_numbers(solid: dict[str, int], words: dict[str, int], uncounted: int) -> bool:
+def _are_numbers(present: dict[str, int], words: dict[str, int], uncounted: int) -> bool:
     if (
         not uncounted
-        and any(map(PADDED.fullmatch, solid))
-        and all(text.isdecimal() for text in solid)
+        and any(map(_PADDED.fullmatch, present))
+        and all(text.isdecimal() for text in present)
     ):
         return False  # codes such as 007
-    long = {text for text in solid if len(text) > 15 and text.isdecimal()}
+    long = {text for text in present if len(text) > 15 and text.isdecimal()}
     if not uncounted and len(set(map(float, long))) < 0.99 * len(long):
         return False  # codes that differ only in digits that a float lacks
-    numbers, strays = len(solid) - len(words), sum(words.values())
+    numbers, strays = len(present) - len(words), sum(words.values())
     if words and numbers <= 10 and min(words.values()) >= 5:
         return False  # levels such as 1, 2 and "3+"
     return numbers > 0 and (
-        strays <= FEW * (sum(solid.values()) + uncounted) or strays <= 2 < numbers
+        strays <= FEW * (sum(present.values()) + uncounted) or strays <= 2 < numbers
     )
 
 
 def _as_numbers(
     column: Column,
     profile: Profile,
-    solid: dict[str, int],
+    present: dict[str, int],
     words: dict[str, int],
     asked: str | None,
     of_file: str | None,
     allow_strays: bool,
 ) -> Guess:
-    marked = any("," in text or "." in text for text in solid)
-    shown = decimal_mark(solid, profile.rows, profile.separator)
-    typed = not any(isinstance(cell, str) and cell.strip() in solid for cell in profile.counts)
+    marked = any("," in text or "." in text for text in present)
+    shown = decimal_mark(present, profile.rows, profile.separator)
+    typed = not any(isinstance(cell, str) and cell.strip() in present for cell in profile.counts)
     mark = asked or (None if typed else shown or (of_file if marked else None)) or "."
-    strays = words if mark == "," else words | stray_commas(solid, profile.rows)
+    strays = words if mark == "," else words | stray_commas(present, profile.rows)
     # Until the real range is known, that of the plain numbers tells what a text of 4,400 means.
-    plain = [float(text) for text in solid if is_float(text) and mark == "."]
+    plain = [float(text) for text in present if is_float(text) and mark == "."]
     plain = list(filter(math.isfinite, plain))
     found = {"decimal": mark, "low": min(plain, default=None), "high": max(plain, default=None)}
-    found["thousands"] = mark == "." and any("," in text for text in solid if text not in strays)
+    found["thousands"] = mark == "." and any("," in text for text in present if text not in strays)
     return _without_strays(column.model_copy(update=found), profile, strays, allow_strays)
 
 
-def _as_others(
-    column: Column, profile: Profile, solid: dict[str, int], options: FileOptions
+def _as_flags_or_times(
+    column: Column, profile: Profile, present: dict[str, int], options: FileOptions
 ) -> Guess | None:
     """The column as flags, durations or dates, if nearly all of its cells are those."""
-    if all(text.casefold() in TRUTHS for text in solid):
+    if all(text.casefold() in TRUTHS for text in present):
         return Guess(column.model_copy(update={"type": "flag"}))
-    if sum(any(map(str.isdigit, text)) * n for text, n in solid.items()) < sum(solid.values()) / 2:
+    if (
+        sum(any(map(str.isdigit, text)) * n for text, n in present.items())
+        < sum(present.values()) / 2
+    ):
         return None
     try:
-        form = date_format(solid, options.dates, None)
+        form = date_format(present, options.dates, None)
     except DataError as error:
         raise DataError(f"column {quoted(column.name)}: {error}") from None
-    strays = {text: n for text, n in solid.items() if math.isnan(date_in(text, form))}
+    strays = {text: n for text, n in present.items() if math.isnan(date_in(text, form))}
     # 09:30 is a time of day, unless the column also has the likes of 36:00.
-    if strays and all(map(_is_duration, solid)):
+    if strays and all(map(_is_duration, present)):
         return Guess(column.model_copy(update={"type": "duration"}))
-    if sum(strays.values()) > FEW * sum(solid.values()):
+    if sum(strays.values()) > FEW * sum(present.values()):
         return None
     # The sample may have missed a few offsets, which are then among the distinct cells.
-    zone = options.time_zone or zone_of(profile.moments or aware_moments(solid))
+    zone = options.time_zone or zone_of(profile.moments or aware_moments(present))
     found = {"type": "date", "date_format": form, "zone": zone}
     return _without_strays(column.model_copy(update=found), profile, strays, allowed=False)
 
@@ -327,7 +327,7 @@ def _as_categories(
 ) -> Guess:
     texts = profile.texts()
     kept = (profile.literal | set(options.not_missing) | codes_among(texts)) - set(options.missing)
-    marked = {text for text in texts if _is_marked(text, options) and text not in kept} | {""}
+    marked = {text for text in texts if _is_missing(text, options) and text not in kept} | {""}
     present = Counter({text: count for text, count in texts.items() if text not in marked})
     categories = tuple(sorted(present, key=lambda text: (-present[text], text)))
     words = sorted(marked - set(options.missing) - {""})

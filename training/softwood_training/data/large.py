@@ -23,7 +23,7 @@ from softwood.data.files.pictures import holds_pictures
 from softwood.errors import DataError, SettingError, SoftwoodError, quoted
 from softwood_training.data.reading import Plan, Training, TrainingFiles
 from softwood_training.data.shards import Shards, dealt, records_of
-from softwood_training.data.survey import Encoders, Survey
+from softwood_training.data.survey import Survey
 from softwood_training.running.ranks import Ranks
 
 SAMPLE_CELLS, LEAST_SAMPLE = 1 << 23, 50_000
@@ -46,7 +46,7 @@ class _Sampler:
         self._share, self._random = _sampled_share(plan), random
         self._exposure = exposure
         self._seen: dict[int, int] = {}
-        self._records: Array | float = -np.inf
+        self._extremes: Array | float = -np.inf
 
     def __call__(self, block: Dataset) -> Array:
         """(rows,) bool."""
@@ -64,9 +64,9 @@ class _Sampler:
                 taken[rows], self._seen[label] = True, seen + len(rows)
         cells = records_of(block)
         extremes = np.stack([np.fmax.reduce(cells), -np.fmin.reduce(cells)])
-        for side, column in np.argwhere(extremes > self._records):
+        for side, column in np.argwhere(extremes > self._extremes):
             taken[np.argmax(cells[:, column] == extremes[side, column] * (1 - 2 * side))] = True
-        self._records = np.fmax(self._records, extremes)
+        self._extremes = np.fmax(self._extremes, extremes)
         return taken
 
 
@@ -82,7 +82,7 @@ def listing(paths: Sequence[Path]) -> Listing:
     for path in paths:
         under = files_under(path, lambda _: None)
         for file in under or [path] * path.is_file():
-            with file.open("rb") as stream:
+            with naming(file), file.open("rb") as stream:
                 start, size = stream.read(_ENDS), file.stat().st_size
                 stream.seek(max(0, size - _ENDS))
                 found[file, size, zlib.crc32(start + stream.read())] = bool(under)
@@ -112,7 +112,6 @@ def read_together(
     paths: Sequence[Path],
     options: FileOptions,
     roles: Roles,
-    encoders: Encoders,
     ranks: Ranks,
     *,
     whole: bool,
@@ -122,32 +121,26 @@ def read_together(
     files = TrainingFiles(paths, options, roles, note)
     shares = [files.paths]
     if ranks.count > 1:
-        shares = shared_out(_asked(ranks, [partial(_listed, paths)] * ranks.count), files.paths)
+        shares = shared_out(_ask_each(ranks, [partial(listing, paths)] * ranks.count), files.paths)
     # Rows that must stay with their group, or be ordered by time, cannot be dealt out by chance.
     tied = roles.group or roles.time
     if whole or tied or roles.text or files.is_array or holds_pictures(files.survey.first):
         if sum(map(len, shares)) > len(files.paths):
             raise SettingError("with these flags rank 0 reads every row, so it needs all the files")
-        files.look_at(files.paths[1:])
-        return files.plan(encoders).read(files.paths, note), ranks
+        return files.read(), ranks
 
     surveys: list[Callable[[], Survey | None]] = [partial(files.look_at, shares[0][1:])]
     surveys += [partial(files.surveyor(), own) for own in shares[1:]]
-    for survey in filter(None, _asked(ranks, surveys)):
+    for survey in filter(None, _ask_each(ranks, surveys)):
         files.survey.merge(survey)
-    plan = files.plan(encoders)
+    plan = files.plan()
     for number, own in enumerate(shares[1:], 1):
-        ranks.send_task(partial(_help, plan, own, exposure), number)
+        ranks.send_task(partial(_parse_share, plan, own, exposure), number)
     parts, ranks = _parsed(plan, shares[0], exposure, ranks)
     return plan.training(parts, note), ranks
 
 
-def _listed(paths: Sequence[Path]) -> Listing:
-    with naming(paths[0]):
-        return listing(paths)
-
-
-def _asked(ranks: Ranks, questions: Sequence[Callable[[], Any]]) -> list[Any]:
+def _ask_each(ranks: Ranks, questions: Sequence[Callable[[], Any]]) -> list[Any]:
     """Each rank's answer to its own question."""
     for number, question in enumerate(questions[1:], 1):
         ranks.send_task(partial(_answer, question), number)
@@ -159,7 +152,7 @@ def _answer(question: Callable[[], object], ranks: Ranks) -> None:
         ranks.collect(question)
 
 
-def _help(plan: Plan, paths: Sequence[Source], exposure: str | None, ranks: Ranks) -> Ranks:
+def _parse_share(plan: Plan, paths: Sequence[Source], exposure: str | None, ranks: Ranks) -> Ranks:
     with suppress(SoftwoodError):
         return _parsed(plan, paths, exposure, ranks)[1]
     return ranks
@@ -175,7 +168,7 @@ def _parsed(
         blocks = _of_known_classes(blocks, plan)
     if (share := _sampled_share(plan)) < 1:
         random = np.random.default_rng(ranks.number)
-        hands = _hands(blocks, _Sampler(plan, exposure, random), random, sample, ranks.count)
+        hands = _dealt_blocks(blocks, _Sampler(plan, exposure, random), random, sample, ranks.count)
         rows = plan.rows // ranks.count + ranks.count
         shards = Shards(plan, int(rows * (1 - share)), rows)
         dealt_in: list[Floats] = []
@@ -194,7 +187,7 @@ def _parsed(
     return [part for each in samples for part in each], ranks
 
 
-def _hands(
+def _dealt_blocks(
     blocks: Iterator[Dataset],
     sampler: _Sampler,
     random: np.random.Generator,

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from softwood.bundle import Bundle
 from softwood.columns import Column, Encoding
 from softwood.data.codecs import codec_for
 from softwood.data.dataset import ID_COLUMN, Dataset
 from softwood.data.files.opening import Source, files_under, naming, read_tables, suffix_of
-from softwood.data.files.options import FileOptions, Note, Roles, recorded, restored
+from softwood.data.files.options import FileOptions, Note, Roles
 from softwood.data.files.pictures import holds_pictures
 from softwood.data.files.reading import LabelledReader, SideColumns, joined
 from softwood.data.files.table import Table
@@ -24,7 +25,7 @@ from softwood.errors import DataError, quoted
 from softwood.labels import TargetSchema
 from softwood.schema import Schema
 from softwood_training.data.guessing import Guess, guess, with_categories
-from softwood_training.data.survey import Encoders, Survey, check_target, decide_schema
+from softwood_training.data.survey import Survey, check_target, decide_schema
 
 _NOTE_EVERY = 5.0  # seconds of embedding
 _NAMED = 3  # files, in a message
@@ -62,25 +63,6 @@ class Plan:
 
     def parts(self, paths: Sequence[Source], note: Note) -> Iterator[Dataset]:
         """The labelled rows of some of the files, block by block."""
-        parts = self._parts(paths, note)
-        return self._noted(parts, note) if self.schema.encoded else parts
-
-    def read(self, paths: Sequence[Source], note: Note) -> Training:
-        """With every row in memory."""
-        return self.training(list(self.parts(paths, note)), note)
-
-    def training(self, parts: Sequence[Dataset], note: Note) -> Training:
-        with naming(self.name):
-            data = _once_each(joined(parts), note)
-            if not len(data):
-                raise DataError("it has no row with a target")
-            if data.weights is not None and not data.weights.any():
-                raise DataError("every row's weight is 0")
-            check_target(data)
-            data = with_ranges(data, self.from_files)
-        return Training(data, self.guesses, self.side.weight, self.reading)
-
-    def _parts(self, paths: Sequence[Source], note: Note) -> Iterator[Dataset]:
         target_schema = self.target_schema
         for path in paths:
             with naming(path):
@@ -92,7 +74,25 @@ class Plan:
                     reader.require_rows()
                 target_schema = reader.target_schema
 
-    def _noted(self, parts: Iterator[Dataset], note: Note) -> Iterator[Dataset]:
+    def read(self, paths: Sequence[Source], note: Note) -> Training:
+        """With every row in memory."""
+        parts = self.parts(paths, note)
+        return self.training(
+            list(self._with_progress(parts, note) if self.schema.encoded else parts), note
+        )
+
+    def training(self, parts: Sequence[Dataset], note: Note) -> Training:
+        with naming(self.name):
+            data = _without_repeated_ids(joined(parts), note)
+            if not len(data):
+                raise DataError("it has no row with a target")
+            if data.weights is not None and not data.weights.any():
+                raise DataError("every row's weight is 0")
+            check_target(data)
+            data = with_ranges(data, self.from_files)
+        return Training(data, self.guesses, self.side.weight, self.reading)
+
+    def _with_progress(self, parts: Iterator[Dataset], note: Note) -> Iterator[Dataset]:
         note(f"Embedding {self.rows:,} rows.")
         done, noted = 0, time.monotonic()
         for part in parts:
@@ -119,7 +119,7 @@ def with_ranges(data: Dataset, from_files: bool = False) -> Dataset:
     return replace(data, schema=Schema(image=found))
 
 
-def _once_each(data: Dataset, note: Note) -> Dataset:
+def _without_repeated_ids(data: Dataset, note: Note) -> Dataset:
     """Two exports overlap, and an example that is in both must not count twice."""
     if data.ids is None:
         return data
@@ -131,19 +131,13 @@ def _once_each(data: Dataset, note: Note) -> Dataset:
 
 
 def read_training(
-    paths: Sequence[Source],
-    options: FileOptions,
-    roles: Roles,
-    note: Note,
-    encoders: Encoders | None = None,
+    paths: Sequence[Source], options: FileOptions, roles: Roles, note: Note
 ) -> Training:
     """The first file names the columns, and the others must hold those that are used.
 
     Files are read twice, to decide the columns and then to parse them, so only values are kept.
     """
-    files = TrainingFiles(paths, options, roles, note)
-    files.look_at(files.paths[1:])
-    return files.plan(encoders).read(files.paths, note)
+    return TrainingFiles(paths, options, roles, note).read()
 
 
 def read_like(
@@ -154,10 +148,9 @@ def read_like(
     `options` overrule those of that training.
     """
     reading, schema, classes = bundle.reading or {}, bundle.schema, bundle.target_schema.classes
-    options = FileOptions(**restored(reading.get("options", {}) | recorded(options)))
-    roles = replace(
-        Roles(**restored(reading.get("roles", {}))), target=bundle.target_schema.targets
-    )
+    options = TypeAdapter(FileOptions).validate_python(reading.get("options", {}) | _given(options))
+    roles = TypeAdapter(Roles).validate_python(reading.get("roles", {}))
+    roles = replace(roles, target=bundle.target_schema.targets)
     schema = schema.in_time_zone(options.time_zone) if options.time_zone else schema
     files = TrainingFiles(paths, options, roles, note, like=schema)
     files.look_at(files.paths[1:])
@@ -215,6 +208,11 @@ class TrainingFiles:
             self._opened = read_tables(first, options, self._expected, note)
             self.survey = self._blank_survey(next(self._opened))
 
+    def read(self) -> Training:
+        """Both passes in this process, with every row in memory."""
+        self.look_at(self.paths[1:])
+        return self.plan().read(self.paths, self._note)
+
     def look_at(self, others: Sequence[Source]) -> None:
         """Survey the first file, and these."""
         with naming(self.paths[0]):
@@ -226,13 +224,18 @@ class TrainingFiles:
         """Surveys further files. Another process may be sent it, and its result be merged."""
         return partial(_survey_files, self.survey, self._options, self._expected, self._note)
 
-    def plan(self, encoders: Encoders | None) -> Plan:
+    def plan(self) -> Plan:
         survey = self.require_rows()
         with naming(self.name):
             found = survey.guesses(self._options, keep_all=self.is_array)
             target_schema = survey.target_schema(self._roles.task, self._options)
-            guesses = self._account(found)
-            schema = decide_schema(survey.first, self._roles, guesses, encoders)
+            guesses = [
+                Guess.left_out(name, survey.left_out[name])
+                if name in survey.left_out
+                else found.get(name) or Guess(Column(name=name, type="text"))
+                for name in survey.wanted
+            ]
+            schema = decide_schema(survey.first, self._roles, guesses, self._note)
         return self.planned(schema, target_schema, guesses, found)
 
     def require_rows(self) -> Survey:
@@ -258,16 +261,6 @@ class TrainingFiles:
         }
         return replace(survey, wanted=wanted, left_out={}, targets=list(roles.target))
 
-    def _account(self, found: Mapping[str, Guess]) -> list[Guess]:
-        """A guess for each of the first file's columns that could be a feature."""
-        survey = self.survey
-        return [
-            Guess.left_out(name, survey.left_out[name])
-            if name in survey.left_out
-            else found.get(name) or Guess(Column(name=name, type="text"))
-            for name in survey.wanted
-        ]
-
     def planned(
         self,
         schema: Schema,
@@ -288,7 +281,7 @@ class TrainingFiles:
         if side.time and not codec_for(side.time).ordered:
             raise DataError(f"--time needs dates or numbers, which {quoted(survey.time)} lacks")
         named = {"weight": survey.weight, "group": survey.group, "time": survey.time}
-        roles = recorded(self._roles) | {role: name for role, name in named.items() if name}
+        roles = _given(self._roles) | {role: name for role, name in named.items() if name}
         return Plan(
             name=self.name,
             rows=survey.rows,
@@ -298,7 +291,7 @@ class TrainingFiles:
             options=options,
             expected=self._expected,
             guesses=guesses,
-            reading={"options": recorded(options), "roles": roles},
+            reading={"options": _given(options), "roles": roles},
             from_files=self._is_folder or bool(self._like),
             required=None if self._like else self._named,
         )
@@ -312,3 +305,9 @@ def _survey_files(
             for table in read_tables(path, options, expected, note):
                 survey.add(table, str(path))
     return survey
+
+
+def _given(options: FileOptions | Roles) -> dict[str, Any]:
+    """The fields that differ from the defaults, fit for JSON."""
+    adapter: TypeAdapter[Any] = TypeAdapter(type(options))
+    return dict(adapter.dump_python(options, mode="json", exclude_defaults=True))

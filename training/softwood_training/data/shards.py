@@ -23,9 +23,9 @@ def records_of(data: Dataset) -> Floats:
     return np.column_stack([data.values, data.labels, weights])
 
 
-def dealt(records: Floats, hands: int, before: int) -> list[Floats]:
-    """As cards are, going on from where the `before` rows so far ended."""
-    return [records[(hand - before) % hands :: hands] for hand in range(hands)]
+def dealt(records: Floats, parts: int, before: int) -> list[Floats]:
+    """The records split round-robin, going on from where the `before` rows so far ended."""
+    return [records[(part - before) % parts :: parts] for part in range(parts)]
 
 
 class Shards:

@@ -26,12 +26,12 @@ def hold_out(data: Dataset, share: float, seed: int) -> tuple[Ints, Ints]:
         held[_first_of_each_class(data, np.argsort(held, kind="stable"))] = False
         return order[~held[order]], order[held[order]]
     unit = units(data)
-    leaders = _leaders(data, unit, order)
-    picked = np.diff(np.floor(np.arange(len(leaders) + 1) * share)) > 0
-    free = ~np.isin(unit[leaders], unit[_first_of_each_class(data, order)])
-    chosen = leaders[picked & free]
+    firsts = _representatives(data, unit, order)
+    picked = np.diff(np.floor(np.arange(len(firsts) + 1) * share)) > 0
+    free = ~np.isin(unit[firsts], unit[_first_of_each_class(data, order)])
+    chosen = firsts[picked & free]
     if data.groups is not None and not len(chosen):  # a few groups may still be many rows
-        chosen = leaders[free][-1:]
+        chosen = firsts[free][-1:]
     held = np.isin(unit[order], unit[chosen])
     return order[~held], order[held]
 
@@ -49,14 +49,14 @@ def folds(data: Dataset, count: int, seed: int) -> list[tuple[Ints, Ints]]:
         # With few distinct times, an early fold may have next to nothing before it.
         return made[:1] + [each for each in made[1:] if len(each[0]) >= len(data) / 3]
     unit = units(data)
-    leaders = _leaders(data, unit, np.random.default_rng(seed).permutation(len(data)))
+    firsts = _representatives(data, unit, np.random.default_rng(seed).permutation(len(data)))
     if classes := data.target_schema.width * bool(data.target_schema.classes):
         pairs = np.unique(unit * classes + data.labels)
         lone = np.bincount(pairs % classes)[pairs % classes] == 1
-        leaders = leaders[~np.isin(unit[leaders], pairs[lone] // classes)]
+        firsts = firsts[~np.isin(unit[firsts], pairs[lone] // classes)]
     made = []
-    for at in range(min(count, len(leaders)) if len(leaders) > 1 else 0):
-        some = leaders[at::count]
+    for at in range(min(count, len(firsts)) if len(firsts) > 1 else 0):
+        some = firsts[at::count]
         held = np.isin(unit, unit[some])
         made.append((everyone[~held], np.append(some, np.setdiff1d(everyone[held], some))))
     return made
@@ -105,12 +105,12 @@ def _hashes(values: Floats, slots: Ints) -> Array:
     return hashes
 
 
-def _leaders(data: Dataset, unit: Ints, order: Ints) -> Ints:
+def _representatives(data: Dataset, unit: Ints, order: Ints) -> Ints:
     """One row of each unit, in this order, but class by class."""
     if data.groups is not None and len(data) > 1 and not unit.any():
         raise DataError("all rows are in one group, so no group can be held out for validation")
-    leaders = order[np.sort(np.unique(unit[order], return_index=True)[1])]
-    return leaders[np.argsort(_strata(data)[leaders], kind="stable")]
+    firsts = order[np.sort(np.unique(unit[order], return_index=True)[1])]
+    return firsts[np.argsort(_strata(data)[firsts], kind="stable")]
 
 
 def _first_of_each_class(data: Dataset, order: Ints) -> Ints:

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from softwood.columns import Column
 from softwood.data.cells import MISSING_WORDS, TRUTHS
 from softwood.data.dataset import ID_COLUMN, Dataset
 from softwood.data.files.matching import common_mark
-from softwood.data.files.options import FileOptions, Roles
+from softwood.data.files.options import FileOptions, Note, Roles
 from softwood.data.files.pictures import LABELS, common_shape, holds_pictures
 from softwood.data.files.table import Table
 from softwood.data.images import shape_of
@@ -20,150 +20,23 @@ from softwood.data.numbers import spelled
 from softwood.errors import DataError, LimitError, SettingError, quoted
 from softwood.labels import Label, TargetSchema, Task, typed
 from softwood.schema import Schema
+from softwood_training import encoders
 from softwood_training.data.guessing import (
     Guess,
     Profile,
     guess,
     refuse_ambiguous_numbers,
     shown_mark,
-    uselessness,
+    why_useless,
     with_categories,
 )
 
 MAX_CLASSES = 2000
 FEW_CLASSES = 20
 """Whole numbers are taken for classes if they have at most this many distinct values."""
-
-
-def _decide_target_schema(
-    profiles: dict[str, Profile],
-    task: Task | None,
-    options: FileOptions,
-    as_text: bool,
-    taught: Collection[str],
-) -> TargetSchema:
-    """`taught` labels have no say in the task, and are classes whatever they look like.
-
-    `as_text` keeps labels such as "7" from becoming numbers.
-    """
-    names = tuple(profiles)
-    profile = profiles[names[0]]
-    if len(names) > 1:
-        if task == "classification":
-            raise DataError("classification takes one target; only regression takes several")
-        task = "regression"
-    if task == "regression":
-        for column in (guess(name, profiles[name], options).column for name in names):
-            if column.type != "number":
-                raise DataError(f"regression needs numbers, which {quoted(column.name)} lacks")
-        return TargetSchema("regression", names)
-    if task is None:
-        try:
-            column = guess(names[0], profile, options).column
-        except DataError as error:
-            found = str(error).partition(". Correct")[0]
-            raise DataError(
-                f"{found}. Give --missing for these, or --task classification"
-            ) from None
-        if column.type == "number" and not _like_classes(profile, column):
-            return TargetSchema("regression", names)
-
-    texts = {*guess(names[0], profile, options, "category").column.categories, *taught} - {""}
-    if len(texts) > MAX_CLASSES:
-        raise LimitError(
-            f"the target {quoted(names[0])} has {len(texts):,} classes, over the limit of "
-            f"{MAX_CLASSES:,}; is it the right column?"
-        )
-    return TargetSchema("classification", names, _classes(texts, as_text))
-
-
-def _holds_only_text(profile: Profile) -> bool:
-    """JSON's true and false are read as words, and do not count."""
-    return all(
-        cell is None or (isinstance(cell, str) and cell not in TRUTHS) for cell in profile.counts
-    )
-
-
-def check_target(data: Dataset) -> None:
-    """Refuse a target from which nothing can be learned."""
-    target_schema = data.target_schema
-    if target_schema.classes and len(np.unique(data.labels)) < 2:
-        only = quoted(target_schema.classes[data.labels[0]])
-        raise DataError(f"the target {quoted(target_schema.targets[0])} has only one class, {only}")
-    if not target_schema.classes and not np.ptp(data.labels, axis=0).any():
-        raise DataError(f"the target {quoted(target_schema.targets[0])} has only one value")
-
-
-def _classes(texts: Collection[str], as_text: bool) -> tuple[Label, ...]:
-    """In order: numbers if all are numbers, truth values if all are, and otherwise text."""
-    kinds = {type(typed(text)) for text in texts}
-    if as_text or not (kinds <= {int, float} or kinds == {bool}):
-        return tuple(sorted(texts))
-    return tuple(sorted(set(map(typed, texts)), key=float))
-
-
-def _like_classes(profile: Profile, column: Column) -> bool:
-    counts: Counter[float | None] = Counter()
-    for text, count in profile.texts().items():
-        if text and text not in column.missing:
-            counts[spelled(text, column.decimal)] += count
-    rows, kinds = counts.total(), len(counts)
-    if profile.overflowed or not all(each is not None and each.is_integer() for each in counts):
-        return False
-    if kinds <= 2 or (kinds <= FEW_CLASSES and rows >= 3 * kinds):
-        return True
-    # More are classes only if they are numbered through and about equally common.
-    numbered = set(counts) in (set(range(kinds)), set(range(1, kinds + 1)))
-    return numbered and min(counts.values()) >= max(5, rows / kinds / 2)
-
-
-Encoders = Callable[[str | None, Literal["text", "photo"]], tuple[Mapping[str, bytes], str, int]]
-"""From a name, or None for the default: its files, the one that describes it, and its width."""
-
+_INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")
 PHOTO = "image"
 """The one column of a model that reads photos with an encoder."""
-
-
-def decide_schema(
-    first: Table, roles: Roles, guesses: list[Guess], encoders: Encoders | None
-) -> Schema:
-    columns = [each.column for each in guesses if not each.ignored]
-    if holds_pictures(first) or roles.photos:
-        if roles.text:
-            raise SettingError("--text names columns of a table, and these are pictures")
-        if not (holds_pictures(first) or PHOTO in first.names):
-            raise SettingError("--photos needs a folder of pictures, one subfolder a class")
-        if not (roles.photos or roles.encoder):
-            pictures = first.columns[0]
-            if pictures.ndim > 1:
-                return Schema(image=shape_of(pictures))
-            return Schema(image=common_shape(pictures.tolist(), roles.image_size))
-        if roles.image_size:
-            raise SettingError("--image-size does not apply: an encoder has its own size")
-        columns = [Column(name=PHOTO, type="photo")]
-    elif roles.encoder and not roles.text:
-        raise SettingError("--encoder needs --text COL, to say which columns it is to read")
-    if not columns:
-        reasons = [f"{quoted(e.column.name)} is ignored ({e.reason})" for e in guesses[:5]]
-        raise DataError(
-            f"no column is left to learn from: {', '.join(reasons) or 'it has only the target'}"
-        )
-    return with_encoder(columns, roles.encoder, encoders)
-
-
-def with_encoder(columns: Sequence[Column], name: str | None, encoders: Encoders | None) -> Schema:
-    """The schema of these columns, in which any text or photo has the encoder of that name."""
-    kinds: list[Any] = [column.type for column in columns if column.type in ("text", "photo")]
-    if not kinds:
-        return Schema(tuple(columns))
-    assert encoders is not None
-    files, description, dimensions = encoders(name, kinds[0])
-    encoder = {"encoder": description, "dimensions": dimensions}
-    changed = (each.model_copy(update=encoder) if each.type in kinds else each for each in columns)
-    return Schema(tuple(changed), files=files)
-
-
-_INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")
 
 
 @dataclass
@@ -221,7 +94,11 @@ class Survey:
         left_out = {
             name: reason
             for name in wanted
-            if (reason := reasons.get(flags[name]) if name in flags else _bookkeeping(name, table))
+            if (
+                reason := reasons.get(flags[name])
+                if name in flags
+                else _why_no_feature(name, table)
+            )
         }
         return cls(table, targets, wanted, left_out, weight, group, time)
 
@@ -252,11 +129,33 @@ class Survey:
     def target_schema(
         self, task: Task | None, options: FileOptions, as_text: bool = False
     ) -> TargetSchema:
-        profiles = {name: self.profiles[name] for name in self.targets}
-        as_text = as_text or (self.first.typed and _holds_only_text(profiles[self.targets[0]]))
-        return _decide_target_schema(
-            profiles, task, options, as_text, self.taught_texts(self.targets[0])
+        """Taught labels have no say in the task, and are classes whatever they look like.
+
+        `as_text` keeps labels such as "7" from becoming numbers.
+        """
+        names = tuple(self.targets)
+        first, profile = names[0], self.profiles[names[0]]
+        if len(names) > 1 and task == "classification":
+            raise DataError("classification takes one target; only regression takes several")
+        if len(names) > 1 or (task or _task(first, profile, options)) == "regression":
+            for name in names:
+                if guess(name, self.profiles[name], options).column.type != "number":
+                    raise DataError(f"regression needs numbers, which {quoted(name)} lacks")
+            return TargetSchema("regression", names)
+
+        categories = guess(first, profile, options, "category").column.categories
+        texts = {*categories, *self.taught_texts(first)} - {""}
+        if len(texts) > MAX_CLASSES:
+            raise LimitError(
+                f"the target {quoted(first)} has {len(texts):,} classes, over the limit of "
+                f"{MAX_CLASSES:,}; is it the right column?"
+            )
+        # JSON's true and false are read as words, and are no text.
+        typed_text = self.first.typed and all(
+            cell is None or (isinstance(cell, str) and cell not in TRUTHS)
+            for cell in profile.counts
         )
+        return TargetSchema("classification", names, _classes(texts, as_text or typed_text))
 
     def taught_texts(self, name: str) -> list[str]:
         counts = self.taught[name].texts() if name in self.taught else {}
@@ -277,7 +176,7 @@ class Survey:
             # Only a column among others can be there just to number the rows.
             leads = name == self.first.names[0] and len(self.wanted) > 1
             if not (wanted or found.ignored):
-                found = replace(found, ignored=uselessness(found.column, profile, leads))
+                found = replace(found, ignored=why_useless(found.column, profile, leads))
             if found.column.type == "number" and unsettled and not found.ignored:
                 refuse_ambiguous_numbers(name, profile)
             if found.column.type == "category":
@@ -299,6 +198,87 @@ class Survey:
             profile.literal -= markers
 
 
+def check_target(data: Dataset) -> None:
+    """Refuse a target from which nothing can be learned."""
+    target_schema = data.target_schema
+    if target_schema.classes and len(np.unique(data.labels)) < 2:
+        only = quoted(target_schema.classes[data.labels[0]])
+        raise DataError(f"the target {quoted(target_schema.targets[0])} has only one class, {only}")
+    if not target_schema.classes and not np.ptp(data.labels, axis=0).any():
+        raise DataError(f"the target {quoted(target_schema.targets[0])} has only one value")
+
+
+def decide_schema(first: Table, roles: Roles, guesses: list[Guess], note: Note) -> Schema:
+    columns = [each.column for each in guesses if not each.ignored]
+    if holds_pictures(first) or roles.photos:
+        if roles.text:
+            raise SettingError("--text names columns of a table, and these are pictures")
+        if not (holds_pictures(first) or PHOTO in first.names):
+            raise SettingError("--photos needs a folder of pictures, one subfolder a class")
+        if not (roles.photos or roles.encoder):
+            pictures = first.columns[0]
+            if pictures.ndim > 1:
+                return Schema(image=shape_of(pictures))
+            return Schema(image=common_shape(pictures.tolist(), roles.image_size))
+        if roles.image_size:
+            raise SettingError("--image-size does not apply: an encoder has its own size")
+        columns = [Column(name=PHOTO, type="photo")]
+    elif roles.encoder and not roles.text:
+        raise SettingError("--encoder needs --text COL, to say which columns it is to read")
+    if not columns:
+        reasons = [f"{quoted(e.column.name)} is ignored ({e.reason})" for e in guesses[:5]]
+        raise DataError(
+            f"no column is left to learn from: {', '.join(reasons) or 'it has only the target'}"
+        )
+    return with_encoder(columns, roles.encoder, note)
+
+
+def with_encoder(
+    columns: Sequence[Column], name: str | None, note: Note = lambda _: None
+) -> Schema:
+    """The schema of these columns, in which any text or photo has the encoder of that name."""
+    kinds: list[Any] = [column.type for column in columns if column.type in ("text", "photo")]
+    if not kinds:
+        return Schema(tuple(columns))
+    files, description, dimensions = encoders.prepare_encoder(name, kinds[0], note)
+    encoder = {"encoder": description, "dimensions": dimensions}
+    changed = (each.model_copy(update=encoder) if each.type in kinds else each for each in columns)
+    return Schema(tuple(changed), files=files)
+
+
+def _task(name: str, profile: Profile, options: FileOptions) -> Task:
+    try:
+        column = guess(name, profile, options).column
+    except DataError as error:
+        found = str(error).partition(". Correct")[0]
+        raise DataError(f"{found}. Give --missing for these, or --task classification") from None
+    numbers = column.type == "number" and not _like_classes(profile, column)
+    return "regression" if numbers else "classification"
+
+
+def _classes(texts: Collection[str], as_text: bool) -> tuple[Label, ...]:
+    """In order: numbers if all are numbers, truth values if all are, and otherwise text."""
+    kinds = {type(typed(text)) for text in texts}
+    if as_text or not (kinds <= {int, float} or kinds == {bool}):
+        return tuple(sorted(texts))
+    return tuple(sorted(set(map(typed, texts)), key=float))
+
+
+def _like_classes(profile: Profile, column: Column) -> bool:
+    counts: Counter[float | None] = Counter()
+    for text, count in profile.texts().items():
+        if text and text not in column.missing:
+            counts[spelled(text, column.decimal)] += count
+    rows, kinds = counts.total(), len(counts)
+    if profile.overflowed or not all(each is not None and each.is_integer() for each in counts):
+        return False
+    if kinds <= 2 or (kinds <= FEW_CLASSES and rows >= 3 * kinds):
+        return True
+    # More are classes only if they are numbered through and about equally common.
+    numbered = set(counts) in (set(range(kinds)), set(range(1, kinds + 1)))
+    return numbered and min(counts.values()) >= max(5, rows / kinds / 2)
+
+
 def _flags(**listed: list[str]) -> dict[str, str]:
     """The flag that names each column."""
     flags: dict[str, str] = {}
@@ -309,7 +289,7 @@ def _flags(**listed: list[str]) -> dict[str, str]:
     return flags
 
 
-def _bookkeeping(name: str, table: Table) -> str | None:
+def _why_no_feature(name: str, table: Table) -> str | None:
     if name in table.index or _INDEX_NAME.fullmatch(name):
         return "a data frame's index"
     return "the export's own" if table.exported and name in table.export_columns() else None
