@@ -42,16 +42,16 @@ def fit(name, X, y):
 
 
 def exactness(model, X):
-    """The largest miss over all rows: of the wavelets' sum, and of the attributions'."""
+    """The largest error over all rows: of the wavelets' sum, and of the attributions'."""
     raw = model.graphs.run(model.schema.parse(X), "raw")
     unit = 1.0 if model.classes else np.abs(raw)
     sums = [model.wavelets(X[at : at + 100]).wavelets.sum(axis=1) for at in range(0, len(X), 100)]
-    misses = [
+    errors = [
         (each["baseline"] + sum(each["attributions"].values()) - each["output"])
         / (1.0 if model.classes else each["output"])
         for each in model.explain(X, top=0)
     ]
-    return np.abs((np.concatenate(sums) - raw) / unit).max(), np.abs(misses).max()
+    return np.abs((np.concatenate(sums) - raw) / unit).max(), np.abs(errors).max()
 
 
 def integrated_gradients(model, values, classes, start, steps=32):
@@ -154,7 +154,7 @@ def main():
                 fit(name, train, labels).save(folder)
             model = softwood.load(folder, threads=1)
             rank = noise_rank(name, train, labels) if name in options.noise else ""
-            exact.append([name, *(f"{miss:.0e}" for miss in exactness(model, X)), rank])
+            exact.append([name, *(f"{error:.0e}" for error in exactness(model, X)), rank])
             if name in COMPARED:
                 for way, drops in faithfulness(model, train, X[:1000]).items():
                     shares = f"{drops[0] / drops[1]:.0%}, {drops[0] / drops[2]:.0%}"
@@ -164,7 +164,7 @@ def main():
                 timed.append([name, *shown, f"{times[1] / times[0]:,.0f}x"])
             if name in datasets.TABLES:
                 pruned.append([name, *pruning(model, options.data, name, X)])
-    report.table(["table", "wavelets' miss", "attributions' miss", "rank of noise"], exact)
+    report.table(["table", "wavelets' error", "attributions' error", "rank of noise"], exact)
     drops = ["ours", "IG from the mean", "IG from the typical row", "chance", "ours / each IG"]
     report.table(["table", "typical cells", *drops], faithful)
     report.table(["table", "our ms", "`pred_contrib` ms", "faster"], timed)

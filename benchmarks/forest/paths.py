@@ -44,8 +44,8 @@ def outputs_of(model, X):
 
 
 def explained(outputs, imitation):
-    misses = outputs - imitation.reshape(outputs.shape)
-    return 1 - (misses**2).sum() / ((outputs - outputs.mean(axis=0)) ** 2).sum()
+    residuals = outputs - imitation.reshape(outputs.shape)
+    return 1 - (residuals**2).sum() / ((outputs - outputs.mean(axis=0)) ** 2).sum()
 
 
 def summarised(model, X):

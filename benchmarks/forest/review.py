@@ -153,8 +153,8 @@ def conformalised(rows, labels, test, seed, stopped):
         for settings in [{"objective": "quantile", "alpha": level}]
     )
     some, truth = rows.iloc[held], labels.iloc[held]
-    misses = np.sort(np.maximum(low(some) - truth, truth - high(some)))
-    margin = misses[math.ceil(COVERAGE * (len(held) + 1)) - 1]
+    residuals = np.sort(np.maximum(low(some) - truth, truth - high(some)))
+    margin = residuals[math.ceil(COVERAGE * (len(held) + 1)) - 1]
     return np.c_[low(test) - margin, high(test) + margin]
 
 

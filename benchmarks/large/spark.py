@@ -1,4 +1,4 @@
-"""Run the Spark recipe on a local cluster of two executors, and check it against one process.
+"""Run the Spark example on a local cluster of two executors, and check it against one process.
 
 python -m benchmarks.large.spark [--rows 200000]     # needs pyspark and Java
 """

@@ -5,15 +5,12 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from numpy.testing import assert_allclose
 
 from softwood.errors import SettingError
 from softwood.loading import open_bundle
 from softwood_training import SoftForestClassifier, SoftForestRegressor
-from softwood_training.forest.module import SoftForest
 from softwood_training.forest.pruning import _kept, prune
-from softwood_training.forest.surgery import folded
 
 QUICK = {"trees": 6, "depth": 3, "epochs": 15, "sparsity": 0.5, "bins": False}
 RANDOM = np.random.default_rng(0)
@@ -180,22 +177,3 @@ def test_pruning_without_rows_gives_the_m_term_approximation(variant):
     assert_allclose(kept.wavelets.sum(axis=1), expected, rtol=1e-4, atol=1e-4)
     (each,) = small.explain(rows[:1])
     assert each["remainder"] == pytest.approx(0, abs=1e-3 * max(1, abs(each["output"])))
-
-
-@pytest.mark.parametrize("seed", range(8))
-@torch.no_grad()
-def test_folding_constant_gates_keeps_the_function(seed):
-    torch.manual_seed(seed)
-    kinds = {"gates": ["linear", "mlp"][seed % 2], "leaves": ["constant", "linear"][seed // 4]}
-    forest, rows = SoftForest(5, 2, trees=6, depth=3, **kinds), torch.randn(50, 5)
-    for parameter in forest.leaves.parameters():
-        parameter.normal_()
-    constant = (torch.rand(42) < 0.5).numpy() | (forest.trees.tree[:42] == 0)
-    forest.gates.weight[constant] = 0
-    small, old = folded(forest)
-    assert_allclose(small(rows), forest(rows), atol=1e-4)
-    assert set(np.flatnonzero(~constant)) <= set(old)
-    assert (small.trees.roots < small.trees.gates).all()
-    for gate in np.flatnonzero(constant[old]):
-        assert small.trees.depth[gate] > 0
-        assert max(small.trees.left[gate], small.trees.right[gate]) < small.trees.gates

@@ -1,7 +1,4 @@
 import json
-import signal
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -79,16 +76,3 @@ def test_a_mistake_gets_one_message_and_no_bundle(cli, penguins_csv, tmp_path, f
     assert (ran.code, ran.out) == (1, "")
     assert message in ran.err.splitlines()[-1]
     assert not (tmp_path / "m").exists()
-
-
-def test_ctrl_c_leaves_no_bundle(penguins_csv, tmp_path):
-    command = [sys.executable, "-m", "softwood", "train", penguins_csv, "--target", "species"]
-    command += ["--epochs", "100000", "--out", tmp_path / "m"]
-    # A test runner in the background ignores SIGINT, and its children would inherit that.
-    restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **restore) as process:
-        assert any(line.startswith("Task:") for line in process.stderr)
-        process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.stderr.read()
-    assert process.returncode != 0
-    assert not list(tmp_path.glob("m/[0-9]*"))

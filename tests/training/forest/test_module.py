@@ -126,3 +126,22 @@ def test_a_pruned_gate_acts_as_one_fixed_at_its_share(leaves):
     forest.gates.bias[~keep] = torch.tensor(share[~keep]).logit().float()
     assert 0 < small.trees.gates == keep.sum() < len(keep)
     close(small(rows), forest(rows))
+
+
+@pytest.mark.parametrize("seed", range(8))
+@torch.no_grad()
+def test_folding_constant_gates_keeps_the_function(seed):
+    torch.manual_seed(seed)
+    kinds = {"gates": ["linear", "mlp"][seed % 2], "leaves": ["constant", "linear"][seed // 4]}
+    forest, rows = SoftForest(5, 2, trees=6, depth=3, **kinds), torch.randn(50, 5)
+    for parameter in forest.leaves.parameters():
+        parameter.normal_()
+    constant = (torch.rand(42) < 0.5).numpy() | (forest.trees.tree[:42] == 0)
+    forest.gates.weight[constant] = 0
+    small, old = surgery.folded(forest)
+    np.testing.assert_allclose(small(rows), forest(rows), atol=1e-4)
+    assert set(np.flatnonzero(~constant)) <= set(old)
+    assert (small.trees.roots < small.trees.gates).all()
+    for gate in np.flatnonzero(constant[old]):
+        assert small.trees.depth[gate] > 0
+        assert max(small.trees.left[gate], small.trees.right[gate]) < small.trees.gates

@@ -2,9 +2,7 @@ import pytest
 import torch
 
 import softwood
-from interruptions import trained, wait_for_checkpoint
-from processes import forked, run_command
-from softwood.bundle import Bundle
+from interruptions import trained
 
 FOREST = ["--target", "species", "--trees", 2, "--depth", 2, "--sparsity", 0.5, "--no-bins"]
 
@@ -26,20 +24,6 @@ def test_a_run_that_is_cut_again_and_again_ends_in_the_same_model(name, task, tm
         rounds, attempts = rounds + len(kept), attempts + 1
     assert resumed.checksum == whole.checksum
     assert (attempts, rounds) == (3, len(all_kept))
-
-
-def test_resume_goes_on_after_a_kill(cli, penguins_csv, tmp_path):
-    def arguments(out):
-        return ["train", penguins_csv, *FOREST, "--epochs", 100, "--out", tmp_path / out]
-
-    command = [*arguments("m"), "--checkpoint-every=0"]
-    with forked(run_command, *command, log=tmp_path / "log") as process:
-        wait_for_checkpoint(tmp_path / "m", process)
-    assert not list(tmp_path.glob("m/[0-9]*"))
-    assert "Resuming from" in cli(*arguments("m"), "--resume").err
-    assert "There is no checkpoint" in cli(*arguments("whole"), "--resume").err
-    assert [each.name for each in (tmp_path / "m").iterdir()] == ["1"]
-    assert Bundle.read(tmp_path / "m").checksum == Bundle.read(tmp_path / "whole").checksum
 
 
 @pytest.fixture

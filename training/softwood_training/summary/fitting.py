@@ -142,13 +142,13 @@ def described(
 
 def fidelity(root: Node, data: Dataset, outputs: Floats, units: Floats) -> float:
     """The share of the outputs' variance that the leaves explain, from 0 to 1."""
-    misses = np.empty_like(outputs)
+    residuals = np.empty_like(outputs)
     for route, rows in root.routes(data.values):
-        misses[rows] = outputs[rows] - route[-1].output
+        residuals[rows] = outputs[rows] - route[-1].output
     centred = outputs - np.average(outputs, axis=0, weights=data.weights)
     left, whole = (
         np.average(((each / units) ** 2).sum(axis=1), weights=data.weights)
-        for each in (misses, centred)
+        for each in (residuals, centred)
     )
     return max(0.0, float(1 - left / whole)) if whole > 1e-20 else float(left <= 1e-20)
 

@@ -1,7 +1,10 @@
-"""Real processes, over gloo on the loopback interface."""
+"""Training in real processes: interrupted, killed, and as ranks over gloo on loopback."""
 
 import json
+import os
+import signal
 import socket
+import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -11,9 +14,11 @@ import torch.distributed.run
 import small_memory
 import two_ranks
 from interruptions import wait_for_checkpoint
-from processes import exit_code, forked, kill, run_script
+from processes import exit_code, forked, kill, run_command, run_script
+from softwood.bundle import Bundle
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+FOREST = ["--target=species", "--trees=2", "--depth=2", "--sparsity=0.5", "--no-bins"]
 TRAIN = [small_memory.__file__, "train", "parts", "--out=m", "--target=label", "--effort=quick"]
 TRAIN += ["--trees=4", "--depth=2", "--epochs=6", "--no-bins"]
 
@@ -59,6 +64,32 @@ def script_in_pods(folder, *command):
 
 def logs(folder):
     return "".join((folder / rank / "log").read_text() for rank in "01")
+
+
+def test_resume_goes_on_after_a_kill(cli, penguins_csv, tmp_path):
+    def arguments(out):
+        return ["train", penguins_csv, *FOREST, "--epochs=100", "--out", tmp_path / out]
+
+    command = [*arguments("m"), "--checkpoint-every=0"]
+    with forked(run_command, *command, log=tmp_path / "log") as process:
+        wait_for_checkpoint(tmp_path / "m", process)
+    assert not list(tmp_path.glob("m/[0-9]*"))
+    assert "Resuming from" in cli(*arguments("m"), "--resume").err
+    assert "There is no checkpoint" in cli(*arguments("whole"), "--resume").err
+    assert [each.name for each in (tmp_path / "m").iterdir()] == ["1"]
+    assert Bundle.read(tmp_path / "m").checksum == Bundle.read(tmp_path / "whole").checksum
+
+
+def test_ctrl_c_leaves_no_bundle(penguins_csv, tmp_path):
+    command = ["train", penguins_csv, "--target=species", "--epochs=100000", "--out=m"]
+    with forked(run_command, *command, log=(log := tmp_path / "log")) as process:
+        while not (log.exists() and "Task:" in log.read_text()):
+            assert process.is_alive()
+            time.sleep(0.01)
+        os.kill(process.pid, signal.SIGINT)
+        assert exit_code(process) == 1
+    assert "Traceback" not in log.read_text()
+    assert not list(tmp_path.glob("m/[0-9]*"))
 
 
 @pytest.mark.parametrize("started", [nodes, script_in_pods])
