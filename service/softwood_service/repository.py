@@ -17,6 +17,7 @@ from pathlib import Path
 
 import softwood
 from softwood.errors import SoftwoodError, choices, quoted
+from softwood.loading import warm_up
 from softwood.versions import MANIFEST, STAGED, checksum, staged_versions, versions
 from softwood_service.batching import Pipeline
 from softwood_service.errors import NotFound, ServiceError, Unavailable
@@ -287,6 +288,7 @@ class Repository:
 
     def _load(self, name: str, path: Path, siblings: Iterable[Path]) -> Served:
         started, bundled = time.perf_counter(), softwood.load(path, threads=1)
+        warm_up(bundled)  # No request should have to wait for compiled code.
         shared = self._store, self._settings, self._work, self._pipeline
         served = Served(name, bundled, *shared, siblings=set(map(checksum, siblings)))
         logs.log(

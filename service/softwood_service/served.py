@@ -19,7 +19,6 @@ from prometheus_client import Counter
 from softwood.answers import Answers
 from softwood.data.cells import text_of
 from softwood.errors import UnsupportedError
-from softwood.loading import warm_up
 from softwood.model import Model
 from softwood_service.batching import Batcher, Pipeline
 from softwood_service.errors import Unavailable
@@ -82,7 +81,6 @@ class Served:
         self.version = bundled.version or 0
         self.bundled = bundled
         self.store = store
-        warm_up(bundled)  # No request should have to wait for compiled code.
         self.typical = _typical_answer(bundled)
         """The answer for one row, which shows what kinds of output the model has."""
         self.latest = Taught.untaught(bundled)

@@ -94,14 +94,12 @@ def check_outage(pupil, begin, end):
     eventually(lambda: pupil.server.client.get(f"{pupil.path}/examples").status_code == 200)
     assert pupil.ids() == ["before"]
     assert pupil.teach(*batch)["revision"] == 2
-    standing = pupil.standing()
-    pupil.server.kill()
-    pupil.server.start()
-    assert pupil.wait_for(1).standing() == standing
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
-def test_a_full_disk_or_a_removed_or_damaged_file_stops_teaching_and_says_why(models, tmp_path):
+def test_a_full_disk_or_a_removed_or_damaged_file_stops_teaching_and_says_why(
+    models, tmp_path, replicate
+):
     with Server(models, state=tmp_path / "db", ready=False) as server:
         usual = resource.prlimit(server.pid, resource.RLIMIT_FSIZE)
 
@@ -122,7 +120,11 @@ def test_a_full_disk_or_a_removed_or_damaged_file_stops_teaching_and_says_why(mo
         assert pupil.predict(LEFT) == ["upward"]
         away.rename(file)
         pupil.teach(lesson("b"))
-        server.stop()
+        standing = pupil.standing()
+        server.kill()
+        restarted = replicate(file, name="sides")
+        assert (restarted.latest.revision, restarted.latest.model.digest) == standing
+        restarted.store.close()
 
         file.write_bytes(file.read_bytes().replace(b"upward", b"upwarx"))
         server.start()
@@ -130,25 +132,25 @@ def test_a_full_disk_or_a_removed_or_damaged_file_stops_teaching_and_says_why(mo
 
 
 def test_postgresql_stopped_stops_teaching_and_nothing_else(models, cluster):
-    with Server(models, state=cluster.new_store()) as server:
+    with Server(models, state=cluster.new_store(), ready=False) as server:
 
         def stop():
             cluster.stop()
             down = 'softwood_store_up{model="sides"} 0'
             eventually(lambda: down in server.client.get("/metrics").text)
 
-        check_outage(Pupil(server, "sides"), stop, cluster.start)
+        check_outage(pupil := Pupil(server, "sides").wait_for(1), stop, cluster.start)
 
         # Started without its store, a model must not answer from the untaught bundle.
+        standing = pupil.standing()
         server.kill()
         cluster.stop()
         try:
-            with Server(models, state=server.flags["state"], ready=False) as blind:
-                pupil = Pupil(blind, "sides")
-                assert "example store is unavailable" in refused(pupil)
-                assert blind.client.get("/readyz").status_code == 503
-                cluster.start()
-                assert pupil.wait_for(1).describe()["revision"] == 2
+            server.start()
+            assert "example store is unavailable" in refused(pupil)
+            assert server.client.get("/readyz").status_code == 503
+            cluster.start()
+            assert pupil.wait_for(1).standing() == standing
         finally:
             cluster.start()
 

@@ -46,6 +46,7 @@ def test_deleting_gives_exactly_the_model_that_never_saw_the_example(
         generator = random.Random(seed)
         replicas = [replicate(state, kind, f"model{seed}") for _ in range(2)]
         bundled = sorted(replicas[0].latest.model.example_ids)
+        untaught = softwood.load(tmp_path / "bundles" / kind, threads=1)
         batches, deleted, digests = [], set(), set()
         for step in range(20):
             replica, choice = generator.choice(replicas), generator.random()
@@ -68,7 +69,7 @@ def test_deleting_gives_exactly_the_model_that_never_saw_the_example(
                 deleted.add(id)
 
             # The library's own `learn` knows nothing of stores, blocks or replays.
-            innocent = softwood.load(tmp_path / "bundles" / kind, threads=1).apply(Delete(deleted))
+            innocent = untaught.apply(Delete(deleted))
             for batch in batches:
                 if live := [each for each in batch if each["id"] not in deleted]:
                     innocent.learn([each["row"] for each in live], [e["label"] for e in live])
