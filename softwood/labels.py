@@ -39,11 +39,16 @@ def known_label(label: object, classes: Sequence[Label]) -> Label:
     if not text:
         raise ValueError("the label is missing")
     if classes and isinstance(classes[0], str):
-        if is_real(label) and text not in classes:  # pandas reads the class 01 as 1
-            same = [each for each in classes if meaning(str(each)) == meaning(text)]
-            return same[0] if len(same) == 1 else text
-        return text
+        for exact in (label, text):
+            if isinstance(exact, str) and exact in classes:
+                return str(exact)
+        # An estimator keeps the spaces around a class, and pandas reads the class 01 as 1.
+        key = meaning if is_real(label) else str
+        same = [each for each in classes if key(text_of(each)) == key(text)]
+        return same[0] if len(same) == 1 else text
     value = typed(text)
+    if isinstance(value, str):  # an estimator's class may have more digits than `typed` reads
+        return next((each for each in classes if text_of(each) == text), text)
     # Python holds True equal to 1, so a mix of the two would make distinct labels collide.
     if classes and isinstance(classes[0], bool):
         return bool(value) if value in (0, 1) else value

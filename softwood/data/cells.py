@@ -60,6 +60,8 @@ def json_cell(cell: object) -> Cell:
         cell = cell.item()
     if isinstance(cell, float):
         return cell if math.isfinite(cell) else text_of(cell) or None
+    if isinstance(cell, int) and not -(2**63) <= cell < 2**64:
+        return str(cell)  # JSON libraries refuse such a number, or round it
     return cell if isinstance(cell, str | int) else text_of(cell) or None
 
 

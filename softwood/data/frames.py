@@ -28,7 +28,7 @@ def labels_of(frame: Any) -> list[Any]:
 
 def name_of(label: object) -> str:
     """What a model calls the column that has this label."""
-    return text_of(str(label))
+    return text_of(str(label)) or "unnamed"
 
 
 def is_categorical(column: Any) -> bool:

@@ -45,7 +45,7 @@ class ForestGraphs:
         arrays = bundle.arrays
         self.trees = trees_of(bundle)
         self.link = Link.of(bundle)
-        self._encoder = encoder
+        self._encoder, self._stand_ins = encoder, bundle.schema.stand_ins
         self._width = bundle.target_schema.width
         self._graph = Graph(bundle.graphs[GRAPH], threads)
         self.constant_leaves = "leaves" in arrays
@@ -86,14 +86,36 @@ class ForestGraphs:
         """(rows, 2) bounds around these rows' answers, or (rows, targets, 2), or None."""
         if self._bounds is None:
             return None
-        both = np.empty((len(values), 2 * self._width), dtype=np.float32)
-        for rows in self.chunks(len(values)):
-            both[rows] = self._bounds(self._encoder(values[rows]))[0]
+        both = self._widened_bounds(self._bounds, values)
         if self.link.scale == "log":
             both = both.clip(min=0)
         low, high = (self.link.answers(both[:, side::2], values) for side in (0, 1))
         bounds = np.stack([np.minimum(low, answers), np.maximum(high, answers)], axis=2)
         return bounds[:, 0] if self._width == 1 else bounds
+
+    def _widened_bounds(self, graph: Graph, values: Floats) -> Floats:
+        """(rows, 2 * outputs): the graph's lower and upper bounds in turn, widened for gaps.
+
+        The graph was not calibrated on a gap in a column that was never missing. So each such gap
+        moves the bounds as far out as any of the values that it may hide would.
+        """
+
+        def run(some: Floats) -> Floats:
+            both = np.empty((len(some), 2 * self._width), dtype=np.float32)
+            for rows in self.chunks(len(some)):
+                both[rows] = graph(self._encoder(some[rows]))[0]
+            return both
+
+        both, gaps = run(values), np.isnan(values)
+        widened, outwards = both.copy(), np.tile([-1, 1], self._width)
+        for slot in self._stand_ins.keys() & np.flatnonzero(gaps.any(axis=0)).tolist():
+            rows = np.flatnonzero(gaps[:, slot])
+            filled, furthest = values[rows], np.zeros((len(rows), len(outwards)))
+            for value in self._stand_ins[slot]:
+                filled[:, slot] = value
+                furthest = np.maximum(furthest, (run(filled) - both[rows]) * outwards)
+            widened[rows] += furthest * outwards
+        return widened
 
     def route(self, values: Floats) -> Routing:
         features = self._encoder(values)

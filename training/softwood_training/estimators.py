@@ -43,6 +43,7 @@ from softwood.schema import Schema
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
 from softwood_training.data.frames import (
+    apart_from_columns,
     by_position,
     encoded_cells,
     plain_labels,
@@ -141,6 +142,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(X, labels, groups, times)
         weights = None if sample_weight is None else _row_weights(sample_weight, len(labels))
         schema = schema_of(X, self.text, self.encoder, self.time_zone)
+        target_schema = apart_from_columns(target_schema, schema)
         X = X if hasattr(self, "feature_names_in_") else by_position(X, schema)
         data = Dataset(schema, target_schema, schema.parse(X), labels, weights)
         data = replace(data, cells=encoded_cells(X, schema))

@@ -71,6 +71,9 @@ def test_exposure_and_intervals_are_in_the_file():
     rows = strange_rows().assign(years=[0, 0.5, 3, np.nan] * 30)
     given = assert_same(model, rows)
     assert_allclose(given["interval"][:, 0], model.predict_interval(rows), atol=1e-4)
+    whole = ROWS[:5].assign(years=1)
+    given = assert_same(model, whole)
+    assert_allclose(given["interval"][:, 0], model.predict_interval(whole), atol=1e-4)
 
 
 def test_so_do_distilled_rules():

@@ -36,6 +36,16 @@ def test_intervals_cover_their_share_and_follow_the_noise(share, origin, given):
     assert bounds(prune(bundle, 0.2), test)[2] >= covered - 0.03
 
 
+def test_a_gap_that_training_never_had_widens_them_and_is_a_reason():
+    data, test = fanned(1200, 0), fanned(1000, 1)
+    bundle = train_forest(data, None, quick(interval=0.9))
+    largest = test.take(np.argsort(test.labels[:, 0])[-100:])
+    largest.values[:, 0] = np.nan
+    assert bounds(bundle, largest)[2] >= 0.9
+    [explained] = ForestModel(bundle, 1).explain(largest.values[:1])
+    assert explained["reasons"][-1].startswith("x0 is missing, as it never was in training")
+
+
 def test_asking_for_intervals_changes_no_prediction_and_each_target_has_its_own():
     data, test = curved("values", rows=1200), curved("values", rows=3000, seed=1)
     plain, bounded = (train_forest(data, None, quick(interval=each)) for each in (None, 0.8))

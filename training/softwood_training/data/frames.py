@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ import numpy as np
 from softwood.arrays import Array, Floats
 from softwood.columns import Column
 from softwood.data.cells import text_of
+from softwood.data.dataset import ID_COLUMN
 from softwood.data.files.options import FileOptions
 from softwood.data.frames import cells_of, is_categorical, is_frame, labels_of, name_of
 from softwood.data.images import shape_of
 from softwood.errors import DataError, SettingError, choices, quoted
+from softwood.labels import TargetSchema
 from softwood.schema import Schema
 from softwood_training.data.guessing import Profile, guess
 from softwood_training.data.survey import PHOTO, with_encoder
@@ -37,6 +40,10 @@ def schema_of(
         names = list(map(name_of, labels_of(X)))
         if len(set(names)) < len(names):
             raise DataError("X has two columns of the same name")
+        if ID_COLUMN in names:
+            raise DataError(
+                f"exports keep lessons' ids in {ID_COLUMN!r}; drop or rename that column"
+            )
     elif isinstance(text, str) and len(names) == 1:
         names = [text]
     texts, options = _positions(text, names), FileOptions(time_zone=time_zone)
@@ -55,6 +62,17 @@ def by_position(X: Any, schema: Schema) -> Any:
     if is_frame(X) and not schema.pictures and set(map(name_of, labels_of(X))) != set(names):
         return dict(zip(names, _columns(X), strict=True))
     return X
+
+
+def apart_from_columns(target_schema: TargetSchema, schema: Schema) -> TargetSchema:
+    """With no target named as a column is, since a file of labelled rows must hold both."""
+    taken, targets = {column.name for column in schema.columns}, []
+    for name in target_schema.targets:
+        while name in taken:
+            name += "_target"
+        taken.add(name)
+        targets.append(name)
+    return replace(target_schema, targets=tuple(targets))
 
 
 def encoded_cells(X: Any, schema: Schema) -> dict[str, Array]:

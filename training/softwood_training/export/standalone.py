@@ -237,13 +237,39 @@ def _forest(
     answers = linked(answers)
     if INTERVAL_GRAPH not in graphs:
         return answers, None, None
-    both = g.call(graphs[INTERVAL_GRAPH], features)
+    both = _widened_bounds(g, model, inputs, features)
     both = g.Relu(both) if link.scale == "log" else both
     low, high = (
         linked(g.Slice(both, [side], [2 * target_schema.width], [1], [2])) for side in (0, 1)
     )
     sides = g.Min(low, answers), g.Max(high, answers)
     return answers, None, g.Concat(*(g.Unsqueeze(each, [2]) for each in sides), axis=2)
+
+
+def _widened_bounds(g: Builder, model: ForestModel, inputs: Inputs, features: Tensor) -> Tensor:
+    """The intervals' graph, with its bounds widened for gaps as `ForestGraphs` widens them."""
+    graph, stand_ins = model.bundle.graphs[INTERVAL_GRAPH], model.schema.stand_ins
+    if not stand_ins:
+        return g.call(graph, features)
+    slots, count = list(stand_ins), max(map(len, stand_ins.values()))
+    filled = np.tile(model.schema.typical(), (count, 1))
+    filled[:, slots] = np.transpose([np.resize(each, count) for each in stand_ins.values()])
+    outwards = np.tile(np.array([-1, 1], np.float32), model.target_schema.width)
+
+    missing = g.IsNaN(g.Concat(*map(inputs.value, slots), axis=1))
+    gaps = g.Transpose(g.NonZero(missing))  # (gaps, 2): a row, and a position among the slots
+    rows, columns = g.cut(gaps, 0, 1, 1), g.Gather(slots, g.cut(gaps, 1, 2, 1))
+    replaced = g.Equal(g.Unsqueeze(columns, [2]), model.encoder.sources.astype(np.int64))
+    trials = g.Where(replaced, model.encoder(filled), g.Gather(features, rows))
+    # One call for the rows and their trials, since there are often no trials.
+    found = g.call(graph, g.Concat(features, g.Reshape(trials, [-1, model.encoder.width]), axis=0))
+    length = g.Shape(features, end=1)
+    both, tried = g.Slice(found, [0], length), g.Slice(found, length, g.Shape(found, end=1))
+    moves = g.Sub(g.Reshape(tried, [-1, count, len(outwards)]), g.Gather(both, rows))
+    furthest = g.Relu(g.ReduceMax(g.Mul(moves, outwards), axes=[1], keepdims=0))
+    zeros = g.ConstantOfShape(g.Concat(g.Shape(missing), [len(outwards)], axis=0))
+    total = g.ReduceSum(g.ScatterND(zeros, gaps, furthest), [1], keepdims=0)
+    return g.Add(both, g.Mul(total, outwards))
 
 
 def _labels(classes: tuple[Label, ...]) -> np.typing.NDArray[Any]:
