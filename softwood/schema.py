@@ -14,11 +14,10 @@ from softwood.columns import SEVERAL_ZONES, UNSEEN, Column, ImageShape
 from softwood.data.cells import Cell
 from softwood.data.codecs import codec_for
 from softwood.data.codecs.base import UNREADABLE, Codec
-from softwood.data.codecs.picture import Picture
 from softwood.data.frames import is_frame
-from softwood.data.images import MAX_PIXELS
-from softwood.data.rows import RowParser
-from softwood.data.strange import Bounds, RowWarning, warn
+from softwood.data.images import MAX_PIXELS, Picture
+from softwood.data.rows import Bounds, RowParser
+from softwood.data.strange import RowWarning, warn
 from softwood.errors import SettingError, quoted
 
 Row = dict[str, Cell] | list[Any]

@@ -1,4 +1,4 @@
-"""A cell's text, which is the same whichever program wrote the cell."""
+"""A cell's text, which is the same whichever program wrote the cell, and which texts are gaps."""
 
 import math
 import re

@@ -1,16 +1,10 @@
-"""An encoder's files in a bundle, and `encoder.json`, which says how to feed it.
+"""The pretrained encoders of text and photos, as a bundle's files hold them.
 
 `encoder.onnx` has one input, (rows, tokens) int64 with no padding or (rows, 3, H, W) float32, and
 one output, (rows, dimensions). Pooling is inside it. `encoder-tokenizer.json` is a file of the
-`tokenizers` library that neither pads nor truncates.
+`tokenizers` library that neither pads nor truncates. `encoder.json` says how to prepare the input.
 
-One copy of each encoder in a process, however many models and versions carry it.
-
-Photos to vectors.
-
-Texts to vectors.
-
-The two things that stand for an embedded cell: a vector, and a hash of its content.
+A process loads each encoder once, however many models and versions carry it.
 """
 
 import hashlib

@@ -6,7 +6,6 @@ for a gap. Integers that a float would round and times that have a zone are obje
 narwhals and Arrow are imported when a frame first needs them, since a server may never see one.
 """
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -66,17 +65,23 @@ def coded_cells(column: Any) -> tuple[Array, Array] | None:
 
     A Python object for each cell would take longer than all the rest of a prediction.
     """
-    if len(column) <= _LONG or _has_numpy_type(column) or (series := _series(column)) is None:
+    if len(column) <= _LONG or _has_numpy_type(column):
+        return None
+    if hasattr(column, "array") and hasattr(held := column.array, "codes"):  # a pandas category
+        return np.append(cells_of(held.categories).astype(object), [None]), held.codes
+    if (series := _series(column)) is None:
         return None
     import narwhals as nw
     import pyarrow as pa
 
-    if series.dtype in (nw.String, nw.Categorical, nw.Enum):
-        with suppress(pa.ArrowException):  # pandas allows categories of mixed types
-            coded = pa.chunked_array(series.to_arrow()).dictionary_encode().combine_chunks()
-            distinct = np.append(cells_of(coded.dictionary).astype(object), [None])
-            return distinct, coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-    return None
+    if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return None
+    try:
+        coded = pa.chunked_array(series.to_arrow()).dictionary_encode().combine_chunks()
+    except (pa.ArrowException, UnicodeError):  # pandas can hold text that is not Unicode
+        return None
+    distinct = np.append(cells_of(coded.dictionary).astype(object), [None])
+    return distinct, coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
 
 
 def records(frame: Any) -> list[dict[str, Cell]]:

@@ -8,14 +8,15 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image, ImageOps
 
 from softwood.arrays import Array, Floats
-from softwood.columns import ImageShape
+from softwood.columns import Column, Encoding, ImageShape
+from softwood.data.codecs.base import Codec
 from softwood.errors import CellError, DataError, LimitError
 
 MAX_PIXELS = 50_000_000
@@ -28,16 +29,50 @@ FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000
 """Pillow's names for the picture files that are read. Some of its others run outside programs."""
 
 _UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, struct.error)
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _filtering = threading.Lock()  # The filters of warnings belong to the whole process.
+
+
+class Picture(Codec):
+    """The codec of small pictures, which are stored as their pixels.
+
+    The manifest records such a model's `image` in place of columns.
+    """
+
+    bare = True
+    datatype = "FP32"
+
+    def __init__(self, image: ImageShape) -> None:
+        super().__init__(Column(name="image", type="picture"), {})
+        self.image, self.slots, self.shape = image, image.size, image.shape
+
+    def read_column(self, cells: Any, max_pixels: int) -> Floats:
+        return parse_images(cells, self.image, max_pixels)
+
+    def write_column(self, values: Floats) -> list[Any]:
+        whole = np.array_equal(values, np.rint(values)) and np.abs(values).max(initial=0) < 1e9
+        pixels = values.astype(np.int64) if whole else values
+        return list(pixels.reshape(len(values), *self.shape).tolist())
+
+    def shown(self, cell: Any) -> Any:
+        return self.write_column(parse_images([cell], self.image))[0]
+
+    def typical(self) -> Floats:
+        return np.full(self.slots, self.image.background, dtype=np.float32)
+
+    def describe(self) -> dict[str, Any]:
+        return self.image.model_dump(exclude={"centre", "scale"})
+
+    def encoding(self, values: Floats) -> Encoding:
+        return Encoding(vector=self.slots)
+
+    def usual(self) -> tuple[float, float]:
+        """Of every pixel."""
+        margin = (self.image.high - self.image.low) / 2
+        return self.image.low - margin, self.image.high + margin
+
+    def warning(self, value: float, cell: Any) -> str:
+        low, high = self.image.low, self.image.high
+        return f"a pixel of {value:g} is far outside the training range, {low:g} to {high:g}"
 
 
 def shape_of(pictures: Array) -> ImageShape:
@@ -126,13 +161,11 @@ def open_picture(file: bytes, max_pixels: int = MAX_PIXELS, side: int = 0) -> Im
 
 
 def upright(picture: Image.Image) -> Image.Image:
-    """The picture as its EXIF orientation says to show it, or as it is if that is damaged."""
-    try:
-        with _quiet():
-            turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Pillow's reader of EXIF lets through whatever goes wrong inside it
-        return picture
-    return picture if turn is None else picture.transpose(turn)
+    """The picture, turned in place as its EXIF orientation says, unless that is damaged."""
+    # Pillow's reader of EXIF lets through whatever goes wrong inside it.
+    with suppress(Exception), _quiet():
+        ImageOps.exif_transpose(picture, in_place=True)
+    return picture
 
 
 def flattened(picture: Image.Image, background: int) -> Image.Image:

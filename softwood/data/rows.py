@@ -1,10 +1,10 @@
-"""A table model's rows, in any of the forms that callers hold them, as values."""
+"""Parsing a table's rows, in any form that callers hold them, and finding their strange values."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from operator import itemgetter
+from operator import gt, itemgetter, lt
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,11 @@ from softwood.arrays import Array, Floats
 from softwood.data.codecs.base import UNREADABLE, Codec, Scalar
 from softwood.data.codecs.number import Number
 from softwood.data.frames import cells_of, coded_cells, is_frame, labels_of, name_of
+from softwood.data.strange import RowWarning
 from softwood.errors import CellError, DataError, listed, nearest, quoted
 
+MAX_WARNINGS = 100
+"""For one call. The last of them counts those that were left out."""
 _LISTED = 20  # names, in a message
 
 
@@ -187,6 +190,64 @@ def _read(codec: Codec, column: Any, max_pixels: int) -> Floats:
         with suppress(CellError):  # which would name the wrong row
             return codec.read_column(coded[0], max_pixels)[coded[1]]
     return codec.read_column(cells_of(column), max_pixels)
+
+
+class Bounds:
+    """The usual values of each slot, checked cheaply enough for every prediction."""
+
+    def __init__(self, codecs: Sequence[Codec], slots: Sequence[slice]) -> None:
+        self._codecs = codecs
+        self._starts = np.array([each.start for each in slots], dtype=np.intp)
+        width = slots[-1].stop if slots else 0
+        self._low, self._high = np.full(width, -math.inf), np.full(width, math.inf)
+        self._no_gaps = np.zeros(width, dtype=bool)
+        for codec, slot in zip(codecs, slots, strict=True):
+            self._no_gaps[slot] = codec.suspects_gaps()
+            checked = slot.start if codec.encoded else slot
+            self._low[checked], self._high[checked] = codec.usual()
+        self._checks_gaps = bool(self._no_gaps.any())
+        self._lows, self._highs = self._low.tolist(), self._high.tolist()
+
+    def hold(self, values: Floats) -> bool:
+        """Whether every value is usual."""
+        if len(values) == 1 and len(self._lows) <= 32:  # faster than NumPy's calls
+            row = values[0].tolist()
+            if not math.isnan(sum(row)):
+                return not (any(map(lt, row, self._lows)) or any(map(gt, row, self._highs)))
+        return not np.count_nonzero(self._outside(values))
+
+    def strange(self, values: Floats) -> Array:
+        """(rows, columns) bool."""
+        return np.logical_or.reduceat(self._outside(values), self._starts, axis=1)
+
+    def warnings(self, values: Floats, cell: Callable[[int, int], Any]) -> list[RowWarning]:
+        """`cell` gives what the user wrote in a row and column, or None."""
+        found = np.argwhere(self.strange(values))
+        # Each column's first is kept, so that one column's many cannot hide another's.
+        firsts = np.unique(found[:, 1], return_index=True)[1].tolist()
+        kept = list(dict.fromkeys([*firsts, *range(min(len(found), MAX_WARNINGS))]))
+        shown: list[RowWarning] = []
+        for row, at in found[sorted(kept[:MAX_WARNINGS])].tolist():
+            codec = self._codecs[at]
+            message = self.message(values[row], at, None if codec.ordered else cell(row, at))
+            name = None if codec.bare else codec.column.name
+            shown.append({"row": row, "column": name, "message": message})
+        if len(found) > MAX_WARNINGS:
+            shown[-1]["message"] += f" ({len(found) - MAX_WARNINGS:,} more values are strange)"
+        return shown
+
+    def message(self, row: Floats, at: int, cell: Any) -> str:
+        """What is strange in one column of a (width,) row."""
+        codec = self._codecs[at]
+        slot = (
+            self._starts[at] if codec.encoded or codec.slots == 1 else self._outside(row).argmax()
+        )
+        return codec.warning(float(row[slot]), cell)
+
+    def _outside(self, values: Floats) -> Array:
+        outside: Array = values < self._low
+        outside |= values > self._high
+        return outside | (np.isnan(values) & self._no_gaps) if self._checks_gaps else outside
 
 
 def absence(names: Sequence[str], others: Iterable[object]) -> str:

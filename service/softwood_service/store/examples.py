@@ -15,7 +15,7 @@ import numpy as np
 import orjson
 
 from softwood.arrays import Array
-from softwood.data.cells import text_of
+from softwood.data.frames import name_of
 from softwood.schema import Schema
 from softwood_service.store.database import (
     Execute,
@@ -173,7 +173,7 @@ def row_for(schema: Schema, row: Any, columns: list[str]) -> Any:
         row = dict(zip(columns, row, strict=True))
     if not isinstance(row, dict) or row.keys() >= set(wanted):
         return row
-    present = set(map(text_of, row))
+    present = set(map(name_of, row))
     new = [name for name in wanted if name not in present]
     return row | dict.fromkeys(new) if len(new) < len(wanted) else row
 

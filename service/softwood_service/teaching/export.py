@@ -16,6 +16,7 @@ import orjson
 
 from softwood.data.cells import text_of
 from softwood.data.dataset import ID_COLUMN
+from softwood.data.frames import name_of
 from softwood.model import Model
 from softwood.schema import Schema
 from softwood_service.served import Served
@@ -105,7 +106,7 @@ def _extra_keys(blocks: Iterator[Block], own: list[str], schema: Schema) -> list
         for row in block.rows(schema) if len(keys) < len(own) + _MOST_EXTRA_KEYS else ():
             if isinstance(row, dict) and not row.keys() <= keys.keys():
                 # Training strips names, so it would read " x" as a second column "x".
-                keys |= {key: None for key in row if text_of(key) not in own}
+                keys |= {key: None for key in row if name_of(key) not in own}
     return list(islice(keys, len(own), len(own) + _MOST_EXTRA_KEYS))
 
 

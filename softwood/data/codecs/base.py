@@ -1,4 +1,4 @@
-"""What every codec does, and the share of it that codecs of one slot have in common."""
+"""The interface of a codec, and the base classes for cells that are one value."""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ from softwood.errors import CellError, DataError, quoted
 UNREADABLE = (ValueError, TypeError, OverflowError)
 LARGEST = 1e100
 """Of a quantity in training, whose sums of squares must not overflow."""
-CLIP = 6.0
+_CLIP = 6.0
 """Quantities are clipped this many standard deviations from their mean."""
 NEVER_MISSING = "the value is missing, which it never was in training, so the answer is less sure"
 _LONGEST_TAIL = 30.0
@@ -221,10 +221,10 @@ class Quantity(Scalar):
 def _bounds(numbers: Floats) -> tuple[float, float]:
     """Where to clip. A few wild values are tamed first, or they would flatten all the others."""
     if not len(numbers):
-        return -CLIP, CLIP
+        return -_CLIP, _CLIP
     low, high = np.quantile(numbers, [0.01, 0.99], method="nearest")
     if low < high:
         numbers = np.clip(numbers, low - 3 * (high - low), high + 3 * (high - low))
     mean, deviation = numbers.mean(), numbers.std()
-    reach = CLIP * (deviation or max(1.0, abs(mean)))
+    reach = _CLIP * (deviation or max(1.0, abs(mean)))
     return mean - reach, mean + reach

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
+from datetime import UTC
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from softwood.arrays import Array, Floats
 from softwood.columns import UNSEEN, Column, Encoding
 from softwood.data.cells import MISSING_WORDS, TRUTHS, Cell, codes_among, folded, text_of
 from softwood.data.codecs.base import NEVER_MISSING, Scalar
-from softwood.data.times import read_date, read_duration
+from softwood.data.times import in_zone, read_duration, read_moment, seconds_of
 from softwood.errors import CellError, quoted
 
 MAX_LEVELS = 100
@@ -27,7 +28,8 @@ _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d:")
 def meaning(text: str) -> Hashable:
     """What is left of a category once another program has read it and saved it again.
 
-    `01` becomes 1, true becomes `TRUE` or 1, and a date gains a time of midnight.
+    `01` becomes 1, true becomes `TRUE` or 1, a date gains a time of midnight, and a time
+    with an offset moves to UTC.
     """
     key = folded(text).lstrip("'")  # spreadsheets mark text with an apostrophe
     if key in TRUTHS:
@@ -36,7 +38,9 @@ def meaning(text: str) -> Hashable:
         return Decimal(key)
     with suppress(ValueError, OverflowError):
         if _ISO_TIME.match(text):
-            return "date", read_date(text, None)
+            if (moment := read_moment(text, None)).tzinfo:
+                return "instant", seconds_of(in_zone(moment, UTC))
+            return "date", seconds_of(moment)
         if "day" in key or text.startswith(("P", "-P")):
             return "duration", read_duration(text)
     return key
@@ -111,8 +115,8 @@ class Category(Scalar):
         if cell is None:
             return "an unseen category, one that training never saw"
         text = text_of(cell)
-        start = text.casefold()
-        begun = [each for key, each in self._commonest if key.startswith(start)]
+        start, commonest = text.casefold(), self.column.categories[:20]
+        begun = [each for each in commonest if each.casefold().startswith(start)]
         hint = f"; did you mean {quoted(begun[0])}?" if len(begun) == 1 else ""
         return f"{quoted(text)} is an unseen category, one that training never saw{hint}"
 
@@ -148,10 +152,6 @@ class Category(Scalar):
     def _ambiguity(number: object, found: list[str]) -> str:
         either = " or ".join(map(quoted, found[:2]))
         return f"the number {text_of(number)} may be {either}; give this column as text"
-
-    @cached_property
-    def _commonest(self) -> list[tuple[str, str]]:
-        return [(text.casefold(), text) for text in self.column.categories[:20]]
 
     @cached_property
     def _codes(self) -> set[str]:

@@ -28,7 +28,7 @@ from softwood.data.times import (
 )
 from softwood.errors import quoted
 
-PERIODS = (DAY, 7 * DAY, YEAR)
+_PERIODS = (DAY, 7 * DAY, YEAR)
 
 
 class Date(Quantity):
@@ -81,7 +81,7 @@ class Date(Quantity):
         # A cycle tells something only if the dates go most of the way round it, and vary in it.
         periods = [
             period
-            for period in PERIODS
+            for period in _PERIODS
             if len(present) and np.ptp(present) > period / 2 and np.ptp(present % period) > 0
         ]
         return super().encoding(values).model_copy(update={"periods": tuple(periods)})

@@ -1,9 +1,4 @@
-"""What text and photos share: a cell is stored as a hash of it and an encoder's vector.
-
-Free text, read by a pretrained encoder.
-
-Photos of any size, read by a pretrained encoder.
-"""
+"""Text and photos, each stored as a hash of the cell and a pretrained encoder's vector."""
 
 import base64
 import io
@@ -24,8 +19,13 @@ from softwood.data.frames import cells_of, is_frame, labels_of
 from softwood.data.images import MAX_PIXELS, blaming_row, file_of, flattened, open_picture, upright
 from softwood.errors import CellError, DataError, LimitError
 
+_SHOWN_BYTES = 400  # of a text in an explanation, which may hold some twenty of them
+_THUMBNAIL_SIDE = 96
+_WHITE = 255  # what shows through transparency, as it does on a page
+_FORMS = "a photo is a PNG or JPEG file in base64, or rows of pixels from 0 to 255"
 
-class Vector(Codec):
+
+class _Embedded(Codec):
     """The first slot is the hash, made negative if the encoder saw only part of the cell."""
 
     encoded = True
@@ -34,6 +34,7 @@ class Vector(Codec):
     def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
         super().__init__(column, files)
         self.slots = 1 + column.dimensions
+        self._files = shared(files)
 
     def typical(self) -> Floats:
         """The mean vector, which no cell has."""
@@ -54,16 +55,8 @@ class Vector(Codec):
         return 0.0, math.inf
 
 
-SHOWN_BYTES = 400
-"""Of a text in an explanation, which may hold some twenty of them."""
-
-
-class Text(Vector):
+class Text(_Embedded):
     """There are no gaps: an absent cell is the empty text, which has a vector like any other."""
-
-    def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
-        super().__init__(column, files)
-        self._files = shared(files)
 
     @property
     def encoder(self) -> TextEncoder:
@@ -96,7 +89,7 @@ class Text(Vector):
 
     def shown(self, cell: Any) -> str:
         text = self.rewrite(cell)
-        start = text[:SHOWN_BYTES].encode()[:SHOWN_BYTES].decode(errors="ignore")
+        start = text[:_SHOWN_BYTES].encode()[:_SHOWN_BYTES].decode(errors="ignore")
         return text if start == text else f"{start}…"
 
     def describe(self) -> dict[str, Any]:
@@ -111,22 +104,13 @@ class Text(Vector):
         return cast("TextConfig", self._files.config).max_tokens
 
 
-THUMBNAIL_SIDE = 96
-_WHITE = 255  # what shows through transparency, as it does on a page
-_FORMS = "a photo is a PNG or JPEG file in base64, or rows of pixels from 0 to 255"
-
-
-class Photo(Vector):
+class Photo(_Embedded):
     """A cell is a file's bytes, their base64 text, a `Path`, a Pillow image or an array of pixels.
 
     A string is never a path, so no request can name a file on the server.
     """
 
     bare = True
-
-    def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
-        super().__init__(column, files)
-        self._files = shared(files)
 
     def read_column(self, cells: Any, max_pixels: int) -> Floats:
         encoder = cast("PhotoEncoder", self._files.load())
@@ -144,8 +128,8 @@ class Photo(Vector):
         return base64.b64encode(self._file(cell)).decode()
 
     def shown(self, cell: Any) -> str:
-        photo = flattened(open_picture(self._file(cell), side=2 * THUMBNAIL_SIDE), _WHITE)
-        photo.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+        photo = flattened(open_picture(self._file(cell), side=2 * _THUMBNAIL_SIDE), _WHITE)
+        photo.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
         file = io.BytesIO()
         # A new picture leaves the metadata behind, such as a comment or where it was taken.
         Image.fromarray(np.asarray(photo)).save(file, "JPEG", optimize=True)
@@ -177,7 +161,7 @@ class Photo(Vector):
                 return cell.read_bytes()
             except OSError as error:
                 raise ValueError(error.strerror) from None
-        photo = upright(cell) if isinstance(cell, Image.Image) else _from_pixels(cell)
+        photo = upright(cell.copy()) if isinstance(cell, Image.Image) else _from_pixels(cell)
         if photo.width * photo.height > max_pixels:
             raise LimitError(f"the picture has more than {max_pixels:,} pixels")
         file = io.BytesIO()

@@ -79,3 +79,9 @@ def test_a_time_of_day_needs_a_fixed_offset():
     assert schema("+01:00").parse([["00:30+02:00"]]) == np.array([[23.5 * 3600]])
     with pytest.raises(DataError, match="a time without a date"):
         schema("Europe/Berlin").parse([["00:30+02:00"]])
+
+
+def test_a_time_that_is_a_category_is_matched_by_its_instant():
+    shifts = Schema((Column(name="at", type="category", categories=("2024-01-01 09:00+01:00",)),))
+    same, other = shifts.parse([["2024-01-01T08:00Z"], ["2024-01-01T09:00Z"]])[:, 0]
+    assert other < same == 0

@@ -1,6 +1,6 @@
-"""The whole file: what can be exported, its outputs, and a forest's part in between.
+"""A model as one ONNX graph, from its columns to its answers.
 
-From the file's inputs to features: `Encoder`, with the same roundings, as operators.
+The features are those of `Encoder`, with the same roundings.
 """
 
 import json
@@ -28,18 +28,22 @@ from softwood_training.export import boundary
 from softwood_training.export.builder import Builder, Tensor, typed
 from softwood_training.networks import OPSET
 
-IMAGE = "image"
-ROWS = "rows"
+_IMAGE = "image"
+_ROWS = "rows"
+_IR_VERSION = 8  # the oldest that has this opset, so that older runtimes open the file
+_MOST_BYTES = 2**31 - 2**24
 _LARGEST = 1e15
 
 
-class Inputs:
+class _Inputs:
+    """The file's inputs, and the operators that make values and features of them."""
+
     def __init__(self, graph: Builder, schema: Schema) -> None:
         self._graph, self._schema = graph, schema
         self.declared: list[onnx.ValueInfoProto] = []
         if image := schema.image:
-            self.declared.append(typed(IMAGE, np.float32, [ROWS, *image.shape]))
-            pixels = graph.Flatten(IMAGE)
+            self.declared.append(typed(_IMAGE, np.float32, [_ROWS, *image.shape]))
+            pixels = graph.Flatten(_IMAGE)
             self._pixels = graph.Where(graph.IsNaN(pixels), np.float32(image.background), pixels)
         else:
             self._values = [self._read(codec) for codec in schema.codecs]
@@ -70,7 +74,9 @@ class Inputs:
 
     def _read(self, codec: Codec) -> Tensor:
         g, column = self._graph, codec.column
-        self.declared.append(typed(column.name, np.float64 if codec.ordered else object, [ROWS, 1]))
+        self.declared.append(
+            typed(column.name, np.float64 if codec.ordered else object, [_ROWS, 1])
+        )
         if codec.ordered:
             value = column.name
             for marker in getattr(codec, "markers", ()):
@@ -137,10 +143,6 @@ class Inputs:
         return cells if term.above is None else g.cast(g.Greater(cells, term.above), np.float64)
 
 
-_IR_VERSION = 8  # the oldest that has this opset, so that older runtimes open the file
-_MOST_BYTES = 2**31 - 2**24
-
-
 def standalone(model: Model) -> onnx.ModelProto:
     """Raises UnsupportedError, with the reason, for a model that one graph cannot stand for."""
     _check(model)
@@ -148,7 +150,7 @@ def standalone(model: Model) -> onnx.ModelProto:
     while any(name.startswith(prefix) for name in model.columns):
         prefix = f"_{prefix}"
     g = Builder(prefix)
-    inputs, width = Inputs(g, model.schema), model.target_schema.width
+    inputs, width = _Inputs(g, model.schema), model.target_schema.width
     features, bounds = inputs.features(), None
     if isinstance(model, ForestModel):
         answers, chosen, bounds = _forest(g, model, inputs, features)
@@ -171,7 +173,7 @@ def standalone(model: Model) -> onnx.ModelProto:
             "rename the column and train again"
         )
     declared = [
-        typed(g.Identity(tensor, output=name), dtype, [ROWS, *shape])
+        typed(g.Identity(tensor, output=name), dtype, [_ROWS, *shape])
         for name, (tensor, dtype, shape) in outputs.items()
     ]
     opsets = [helper.make_opsetid("", OPSET)]
@@ -211,7 +213,7 @@ def _check(model: Model) -> None:
 
 
 def _forest(
-    g: Builder, model: ForestModel, inputs: Inputs, features: Tensor
+    g: Builder, model: ForestModel, inputs: _Inputs, features: Tensor
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """The answers; the chosen classes, if there are classes; and any intervals."""
     graphs, target_schema, link = model.bundle.graphs, model.target_schema, model.graphs.link
@@ -246,7 +248,7 @@ def _forest(
     return answers, None, g.Concat(*(g.Unsqueeze(each, [2]) for each in sides), axis=2)
 
 
-def _widened_bounds(g: Builder, model: ForestModel, inputs: Inputs, features: Tensor) -> Tensor:
+def _widened_bounds(g: Builder, model: ForestModel, inputs: _Inputs, features: Tensor) -> Tensor:
     """The intervals' graph, with its bounds widened for gaps as `ForestGraphs` widens them."""
     graph, stand_ins = model.bundle.graphs[INTERVAL_GRAPH], model.schema.stand_ins
     if not stand_ins:

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from softwood import DataWarning
 from softwood.columns import Column, ImageShape
-from softwood.data.strange import MAX_WARNINGS, DataWarning
+from softwood.data.rows import MAX_WARNINGS
 from softwood.errors import DataError
 from softwood.schema import Schema
 
