@@ -6,26 +6,40 @@ import os
 import signal
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import cached_property
 from types import FrameType
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from softwood.errors import SoftwoodError
 from softwood_service.api import examples, health, monitoring, routing, v1
-from softwood_service.api.http import CALLER, EXPECTED, SERVICE, HttpCaller, error_reply
+from softwood_service.api.http import REQUEST, HttpRequest, error_reply
+from softwood_service.api.page import inspection
 from softwood_service.api.page import routes as page
 from softwood_service.api.v2 import routes as v2
+from softwood_service.errors import ServiceError
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 from softwood_service.telemetry import logs
 from softwood_service.telemetry.logs import CALLER_LEFT, PROBES
 from softwood_service.worker_sync import SharedFile
 
-ROUTERS = [each.router for each in (health, v1, examples, monitoring, page, v2)]
+_ROUTES = [
+    health.routes,
+    v1.routes,
+    examples.routes,
+    monitoring.routes,
+    inspection.routes,
+    v2.routes,
+    v2.admin_routes,
+]
+_EXPECTED = ServiceError, SoftwoodError, ValidationError, HTTPException
 FAST_PATHS = ("/infer", "/predict", "/examples")
 """POST routes with these endings skip FastAPI's layers, which cost more than a prediction does.
 
@@ -42,33 +56,32 @@ class App(FastAPI):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await super().__call__(scope, receive, send)
-        started, path = time.perf_counter(), scope["path"]
-        scope[SERVICE] = service = self.service
-        scope[CALLER] = caller = HttpCaller(scope, send, service.budget)
+        started, path, service = time.perf_counter(), scope["path"], self.service
+        scope[REQUEST] = request = HttpRequest(scope, receive, send, service)
         try:
             if path not in PROBES:
                 # All else needs a key unless listed here, so no route is left open by mistake.
                 if not (path in _PUBLIC or path.startswith("/static/")):
-                    caller.grant = service.access.grant(caller.headers)
-                caller.admit()
+                    request.grant = service.access.grant(request.headers)
+                request.admit()
             app = self._post_router if scope["method"] == "POST" else super().__call__
-            await app(scope, receive, caller.send)
+            await app(scope, receive, request.send)
         except asyncio.CancelledError:
-            if not caller.hung_up:
+            if not request.hung_up:
                 raise
         except Exception as error:
             reply = error_reply(error)
             if reply.status_code == 500:
-                logs.log("error", "request failed", id=caller.id.decode(), **logs.trace(error))
-            if not caller.status:
-                caller.stop_watching()
-                await reply(scope, receive, caller.send)
+                logs.log("error", "request failed", id=request.id.decode(), **logs.trace(error))
+            if not request.status:
+                with suppress(asyncio.CancelledError):  # The caller may hang up even now.
+                    await reply(scope, receive, request.send)
         finally:
-            caller.release()
+            request.release()
             route = getattr(scope.get("route"), "path", "other")
-            kind = scope["method"], route, caller.model, caller.status or CALLER_LEFT
-            service.access_log.note(kind, started, caller.id, scope["client"])
-            del scope[CALLER]  # A cycle would leave the request to the garbage collector.
+            kind = scope["method"], route, request.model, request.status or CALLER_LEFT
+            service.access_log.note(kind, started, request.id, scope["client"])
+            del scope[REQUEST]  # A cycle would leave the request to the garbage collector.
 
     @cached_property
     def _post_router(self) -> ASGIApp:
@@ -76,23 +89,12 @@ class App(FastAPI):
         if self.user_middleware or any(name.startswith("OTEL_") for name in os.environ):
             return super().__call__
         routes = [
-            Route(path, _AsgiEndpoint(handler))
-            for path, handler in routing.POST_HANDLERS.items()
+            Route(path, endpoint)
+            for path, endpoint in routing.POST_ENDPOINTS.items()
             if path.endswith(FAST_PATHS)
         ]
         routes.sort(key=lambda route: len(route.path))  # Those without a version are busier.
         return Router(routes, redirect_slashes=False, default=super().__call__)
-
-
-class _AsgiEndpoint:
-    """Leaves a handler's errors to `App`. Starlette would wrap a plain function in more layers."""
-
-    def __init__(self, handler: routing.Handler) -> None:
-        self._handler = handler
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        response = await self._handler(Request(scope, receive))
-        await response(scope, receive, send)
 
 
 def create_app(
@@ -114,11 +116,12 @@ def _routed_app() -> App:
         lifespan=_lifespan,
         openapi_url=None,
         redirect_slashes=False,
-        exception_handlers=dict.fromkeys([*EXPECTED, Exception], _on_error),
+        exception_handlers=dict.fromkeys([*_EXPECTED, Exception], _on_error),
         **routing.ABOUT,
     )
-    for router in ROUTERS:
-        app.include_router(router)
+    for routes in _ROUTES:
+        app.include_router(routes.router)
+    app.include_router(page.router)
     app.mount("/static/docs", page.swagger_files)
     return app
 

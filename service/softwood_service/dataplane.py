@@ -18,7 +18,7 @@ from softwood.boundary.model import BoundaryModel
 from softwood.labels import Label
 from softwood.model import TOP, Model
 from softwood_service.auth import Caller, Level
-from softwood_service.errors import BadRequest, Conflict, Unavailable
+from softwood_service.errors import BadRequest, Conflict, TooLarge, Unavailable
 from softwood_service.executors import Work, in_steps
 from softwood_service.repository import Repository
 from softwood_service.rows import NUMBER_BYTES, SMALL, Rows, to_json
@@ -160,11 +160,19 @@ class DataPlane:
         longest_label = sum(served.label_sizes(model)[:1])
         numbers = model.target_schema.width * (1 if served.typical.intervals is None else 3)
         extra += longest_label + (_ID_BYTES if observer else 0)
-        self.settings.check_reply(size := len(rows.values) * ((numbers + 1) * NUMBER_BYTES + extra))
+        self.check_reply(size := len(rows.values) * ((numbers + 1) * NUMBER_BYTES + extra))
         caller.hold(size)
         answers, revision = await served.batcher.answer(served.latest, rows.values)
         ids = observer(served, rows, answers, revision) if observer else None
         return Predicted(answers, revision, ids)
+
+    def check_reply(self, size: int) -> None:
+        """Refuse a request whose reply would take about `size` bytes, if that is too many."""
+        if size > self.settings.max_reply_bytes:
+            raise TooLarge(
+                f"the reply would take about {size:,} bytes and the limit is "
+                f"{self.settings.max_reply_bytes:,} (--max-reply-bytes); ask for fewer rows"
+            )
 
     async def attribute(self, served: Served, rows: Rows) -> Floats:
         """A forest's attributions, (rows, parts)."""
@@ -240,7 +248,7 @@ class DataPlane:
             items += map(Fragment, texts)
             size += (added := sum(map(len, texts)))
             # Judged by the rows so far, so that a hopeless request is refused at its start.
-            self.settings.check_reply(size * count // len(items))
+            self.check_reply(size * count // len(items))
             caller.hold(added)
         return Reported(items, size, visible.taught.revision)
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, TypeVarTuple
 
-from softwood_service.errors import Unavailable
+from softwood_service.errors import TooLarge, Unavailable
 from softwood_service.settings import Settings
 from softwood_service.telemetry import metrics
 
@@ -114,8 +114,12 @@ async def in_steps(
         # The first step may have had to compile or load something.
         spent += seconds if done else 0.0
         done = part.stop
-        if done < rows and spent > min(_SAMPLE_SECONDS, settings.max_work_seconds):
-            settings.check_work(spent * rows / done)
+        estimate, limit = spent * rows / done, settings.max_work_seconds
+        if done < rows and spent > min(_SAMPLE_SECONDS, limit) and estimate > limit:
+            raise TooLarge(
+                f"the request would take about {estimate:,.0f} s of work and the limit is "
+                f"{limit:g} (--max-work-seconds); send fewer rows at a time"
+            )
         size = max(least, min(most, _GROWTH * size, int(size * _STEP_SECONDS / max(seconds, 1e-6))))
 
 

@@ -21,6 +21,7 @@ from softwood.data.strange import RowWarning
 from softwood.errors import CellError, DataError
 from softwood.schema import Schema
 from softwood_service.auth import Caller
+from softwood_service.errors import TooLarge
 from softwood_service.executors import Work, in_steps
 from softwood_service.settings import Settings
 
@@ -37,6 +38,36 @@ def to_json(content: Any) -> bytes:
     """NumPy arrays are written as lists, and NaN as null."""
     # orjson hands an array that is not contiguous to `default`.
     return orjson.dumps(content, np.ndarray.tolist, orjson.OPT_SERIALIZE_NUMPY)
+
+
+def check_rows(settings: Settings, rows: int, width: int = 1) -> None:
+    """Refuse too many rows, of `width` values each, before memory is spent on them."""
+    if rows > settings.max_rows:
+        raise TooLarge(
+            f"the request has {rows:,} rows and the limit is {settings.max_rows:,} (--max-rows); "
+            "send them in several requests"
+        )
+    # Small image files can decode to far more values than any body could spell out.
+    if rows * width > settings.max_body_bytes:
+        raise TooLarge(
+            f"{rows:,} rows of {width:,} values are more than the limit of "
+            f"{settings.max_body_bytes:,} (--max-body-bytes); send them in several requests"
+        )
+
+
+def _check_pixels(settings: Settings, row: int, pixels: int, total: int) -> None:
+    """Refuse the file in `row`, or the `total` of all the files up to it."""
+    if pixels > settings.max_image_pixels:
+        raise TooLarge(
+            f"row {row + 1}: the picture has more than {settings.max_image_pixels:,} pixels "
+            "(--max-image-pixels)"
+        )
+    # A single picture that is allowed always fits.
+    if total > max(settings.max_request_pixels, settings.max_image_pixels):
+        raise TooLarge(
+            f"the pictures have more than {settings.max_request_pixels:,} pixels in all "
+            "(--max-request-pixels); send them in several requests, or make them smaller"
+        )
 
 
 @dataclass(slots=True)
@@ -101,7 +132,7 @@ class Parser:
         if isinstance(sent, Rows):
             return sent if keep else replace(sent, sent=None)
         count = len(next(iter(sent.values())) if isinstance(sent, Mapping) else sent)
-        self._settings.check_rows(count, schema.width)
+        check_rows(self._settings, count, schema.width)
         if count and (schema.encoded or (schema.pictures and _has_files(sent))):
             return Unparsed(as_list(sent), sent, size)
         return self._rows(schema.parse(sent), sent, size, keep)
@@ -136,7 +167,7 @@ class Parser:
             cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
             if isinstance(cell, str | bytes):
                 total += (pixels := declared_pixels(cell))
-                self._settings.check_pixels(at, pixels, total)
+                _check_pixels(self._settings, at, pixels, total)
                 if not pixels:
                     self._parse([row], at)  # Says what is wrong with it.
 

@@ -1,7 +1,4 @@
-"""The server's settings, each declared once: its flag and its variable come from here.
-
-The settings of the prediction log.
-"""
+"""The server's settings, each declared once: its flag and its variable come from here."""
 
 from functools import cached_property
 from pathlib import Path
@@ -11,39 +8,19 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from softwood.runtime import available_threads
-from softwood_service.errors import TooLarge
-
-
-@dataclass(frozen=True, kw_only=True)
-class MonitoringSettings:
-    log_predictions: Annotated[
-        float | None,
-        Field(
-            gt=0,
-            allow_inf_nan=False,
-            description="Keep predictions for this many days, for feedback, review and drift.",
-        ),
-    ] = None
-    max_log_bytes: Annotated[
-        int,
-        Field(
-            ge=1, lt=1 << 62, description="Most bytes of logged predictions; the oldest go first."
-        ),
-    ] = 1 << 30
-
 
 MIB = 1 << 20
 
 
 @dataclass(frozen=True)
-class Settings(MonitoringSettings):
+class Settings:
     models: Path
     host: Annotated[str, Field(description="Address to listen on.")] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535, description="Port; 0 takes a free one.")] = 8000
     grpc_port: Annotated[
         int | None, Field(ge=0, le=65535, description="Also serve gRPC, on this port.")
     ] = None
-    workers: Annotated[int, Field(ge=1, description="Server processes.")] = 1
+    workers: Annotated[int, Field(ge=1, description="Processes. One that dies is replaced.")] = 1
     threads: Annotated[
         int | None,
         Field(ge=1, description="Threads for each worker. [default: CPU quota / workers]"),
@@ -62,10 +39,23 @@ class Settings(MonitoringSettings):
         int, Field(ge=0, description="After SIGTERM, go on serving this long while not ready.")
     ] = 0
     access_log: Annotated[bool, Field(description="Log a line for each request.")] = True
+    log_predictions: Annotated[
+        float | None,
+        Field(
+            gt=0,
+            allow_inf_nan=False,
+            description="Keep every predicted row this many days, for feedback, review and drift.",
+        ),
+    ] = None
+    max_log_bytes: Annotated[
+        int, Field(ge=1, lt=1 << 62, description="Most bytes in that log; the oldest go first.")
+    ] = 1024 * MIB
     max_body_bytes: Annotated[
-        int, Field(ge=1, description="Largest request body, compressed or inflated.")
+        int, Field(ge=1, description="Largest body, sent or inflated, and most values in its rows.")
     ] = 64 * MIB
-    max_rows: Annotated[int, Field(ge=1, description="Most rows in one request.")] = 100_000
+    max_rows: Annotated[int, Field(ge=1, description="Most rows or examples in a request.")] = (
+        100_000
+    )
     max_nesting: Annotated[
         int, Field(ge=1, le=200, description="Deepest nesting of JSON arrays and objects.")
     ] = 32
@@ -94,52 +84,10 @@ class Settings(MonitoringSettings):
         float, Field(gt=0, description="Longest wait for a free thread or a model that is loading.")
     ] = 10.0
     max_transfer_seconds: Annotated[
-        float, Field(gt=0, description="Longest time to send a body, or to read a reply.")
+        float,
+        Field(gt=0, description="Longest time to send headers or a body, or to read a reply."),
     ] = 120.0
 
     @cached_property
     def threads_per_worker(self) -> int:
         return self.threads or max(1, available_threads() // self.workers)
-
-    def check_rows(self, rows: int, width: int = 1) -> None:
-        """Refuse too many rows, of `width` values each, before memory is spent on them."""
-        if rows > self.max_rows:
-            raise TooLarge(
-                f"the request has {rows:,} rows and the limit is {self.max_rows:,} (--max-rows); "
-                "send them in several requests"
-            )
-        # Small image files can decode to far more values than any body could spell out.
-        if rows * width > self.max_body_bytes:
-            raise TooLarge(
-                f"{rows:,} rows of {width:,} values are more than the limit of "
-                f"{self.max_body_bytes:,} (--max-body-bytes); send them in several requests"
-            )
-
-    def check_pixels(self, row: int, pixels: int, total: int) -> None:
-        """Refuse the file in `row`, or the `total` of all the files up to it."""
-        if pixels > self.max_image_pixels:
-            raise TooLarge(
-                f"row {row + 1}: the picture has more than {self.max_image_pixels:,} pixels "
-                "(--max-image-pixels)"
-            )
-        # A single picture that is allowed always fits.
-        if total > max(self.max_request_pixels, self.max_image_pixels):
-            raise TooLarge(
-                f"the pictures have more than {self.max_request_pixels:,} pixels in all "
-                "(--max-request-pixels); send them in several requests, or make them smaller"
-            )
-
-    def check_work(self, seconds: float) -> None:
-        if seconds > self.max_work_seconds:
-            raise TooLarge(
-                f"the request would take about {seconds:,.0f} s of work and the limit is "
-                f"{self.max_work_seconds:g} (--max-work-seconds); send fewer rows at a time"
-            )
-
-    def check_reply(self, size: int) -> None:
-        """Refuse a request whose reply would take about `size` bytes, if that is too many."""
-        if size > self.max_reply_bytes:
-            raise TooLarge(
-                f"the reply would take about {size:,} bytes and the limit is "
-                f"{self.max_reply_bytes:,} (--max-reply-bytes); ask for fewer rows at a time"
-            )

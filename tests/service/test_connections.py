@@ -15,10 +15,8 @@ from starlette.responses import JSONResponse
 
 import examples
 from server import Server, eventually
-from softwood_service.api.guard import Guard
-from softwood_service.api.http import HttpCaller
+from softwood_service.api.guard import GUARD, Guard
 from softwood_service.app import create_app
-from softwood_service.auth import Budget
 from softwood_service.settings import Settings
 from softwood_service.worker_sync import SharedFile
 
@@ -146,10 +144,11 @@ def test_head_works_on_every_health_route(server, ending):
 
 
 async def slow_to_answer(scope, receive, send):
-    caller = HttpCaller(scope, send, Budget(Settings(examples.FOLDER)))
+    guard = scope["state"][GUARD]
+    guard.request_started()
     await asyncio.sleep(0.8 * (scope["path"] == "/slow"))
-    await JSONResponse({})(scope, receive, caller.send)
-    caller.release()
+    await JSONResponse({})(scope, receive, send)
+    guard.request_ended()
 
 
 @pytest.mark.parametrize(

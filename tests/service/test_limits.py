@@ -6,6 +6,7 @@ import socket
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -15,7 +16,7 @@ from starlette.responses import Response
 import examples
 from examples import refusal, tensor
 from server import Server, eventually
-from softwood_service.api.http import HttpCaller, parse_json
+from softwood_service.api.http import HttpRequest, parse_json
 from softwood_service.auth import Budget
 from softwood_service.errors import BadRequest, TooSlow
 from softwood_service.settings import Settings
@@ -143,7 +144,9 @@ def test_a_reply_that_nobody_reads_is_counted_and_then_given_up():
         await asyncio.sleep(30 if len(sent) > 2 else 0)
 
     async def reply():
-        caller = HttpCaller({"headers": []}, stalled, budget)
+        caller = HttpRequest(
+            {"headers": []}, None, stalled, SimpleNamespace(budget=budget, plane=None)
+        )
         with pytest.raises(TooSlow):
             await Response(bytes(5 * MOST))({"type": "http"}, None, caller.send)
         caller.release()

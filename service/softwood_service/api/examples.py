@@ -4,10 +4,9 @@ import secrets
 from collections.abc import AsyncIterator
 from dataclasses import fields
 from datetime import UTC, datetime
-from functools import partial
 from typing import Annotated, Any, Literal, NotRequired
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Response
 from fastapi.responses import StreamingResponse
 from pydantic import (
     AfterValidator,
@@ -23,33 +22,23 @@ from typing_extensions import TypedDict
 from softwood.data.cells import text_of
 from softwood.lessons.events import Rename, Restore, Retire
 from softwood_service.api.http import (
-    caller_of,
-    find_model,
-    is_csv,
-    json_reply,
-    parse_json,
-    plane_of,
-    read_body,
-    read_json,
-    service_of,
-)
-from softwood_service.api.routing import (
+    HttpRequest,
     Options,
     Positive,
-    Reply,
     Whole,
-    model_route,
+    json_reply,
+    parse_json,
     refuse_unknown,
 )
+from softwood_service.api.routing import BINARY, Reply, Routes
+from softwood_service.api.v1 import RowWarning
 from softwood_service.auth import Level
 from softwood_service.errors import BadRequest
 from softwood_service.monitoring.monitor import Monitor
+from softwood_service.rows import check_rows
 from softwood_service.served import Served
-from softwood_service.settings import Settings
 from softwood_service.store.predictions import Logged
-from softwood_service.teaching import examples as delete
-from softwood_service.teaching import examples as listing
-from softwood_service.teaching.examples import Filters
+from softwood_service.teaching import examples as stored
 from softwood_service.teaching.export import export
 from softwood_service.teaching.teach import LONGEST_CLASS, Batch, describe_classes, edit_classes
 
@@ -102,7 +91,10 @@ Source = Annotated[str, Field(max_length=LONGEST_TEXT)]
 Row = Annotated[
     Any,
     WithJsonSchema(
-        {"type": ["object", "array", "string"], "description": "A row, as `predict` takes it."}
+        {
+            "type": ["object", "array", "string"],
+            "description": "As for `predict`. It is stored as sent.",
+        }
     ),
 ]
 Label = Annotated[
@@ -117,8 +109,10 @@ Label = Annotated[
 
 
 class Example(TypedDict):
-    """A `row`, or the id of a logged `prediction`, with its right answer. An `id` makes retries
-    safe."""
+    """A `row`, or the id of a logged `prediction`, with its right answer.
+
+    An `id` makes retries safe, and is made up if absent. `source` says who or what taught it.
+    """
 
     id: NotRequired[Id | None]
     row: NotRequired[Row]
@@ -134,7 +128,7 @@ class TeachOptions(Options):
 
 class TeachRequest(TeachOptions):
     model_config = ConfigDict(
-        extra="ignore",  # `read_batch` has refused what is unknown, with one error and not many.
+        extra="ignore",  # `_read_batch` has refused what is unknown, with one error and not many.
         coerce_numbers_to_str=True,
         json_schema_extra={
             "examples": [{"examples": [{"id": "ticket-17", "row": [0.5, 0.25], "label": 1}]}]
@@ -153,7 +147,7 @@ class ClassesRequest(BaseModel):
         None, description="Old names to new ones. A new name that is a class merges the two."
     )
     retire: Annotated[list[ClassName] | None, BeforeValidator(_class_names)] = Field(
-        None, description="Classes that are no longer to be answered."
+        None, description="Classes to stop answering. Their examples stay, but do not vote."
     )
     restore: Annotated[list[ClassName] | None, BeforeValidator(_class_names)] = Field(
         None, description="Retired classes, or the old names of renamed ones."
@@ -165,12 +159,16 @@ class DeleteOptions(Options):
 
 
 class FilterOptions(Options):
-    label: str | None = Field(None, description="Only those with this label.")
+    label: str | None = Field(
+        None, description="Only this class. A former name keeps what was taught by that name."
+    )
     source: str | None = Field(None, description="Only those from this source.")
     since: Moment | None = Field(
-        None, description="Only those taught from then on; UTC by default."
+        None, description="Only those taught from then on: 2026-01-31 or 2026-01-31T09:30:00Z."
     )
-    until: Moment | None = Field(None, description="Only those taught before then.")
+    until: Moment | None = Field(
+        None, description="Only those taught before then. With no offset, a time is in UTC."
+    )
     search: str | None = Field(
         None,
         min_length=1,
@@ -183,7 +181,9 @@ class FilterOptions(Options):
 
 class ListOptions(FilterOptions):
     after: str | None = Field(None, description="The previous page's `next`.")
-    limit: Positive = Field(100, description="The most examples on a page.")
+    limit: Positive = Field(
+        100, description="The most on a page. A page also ends past 32 MB of rows."
+    )
     start: Whole | None = Field(None, description="Skip this many, and give the `total`.")
     order: Literal["oldest", "newest"] = Field("oldest", description="Suspects come worst first.")
     shown: bool = Field(False, description="Key rows by column, cut long text, shrink photos.")
@@ -197,13 +197,7 @@ class BulkDeleteOptions(FilterOptions, DeleteOptions):
 class Result(Reply):
     id: str
     predicted: Any = Field(description="The model's answer before it learned this batch.")
-    inserted: bool = Field(description="Whether it became a node.")
-
-
-class LessonWarning(Reply):
-    row: int = Field(description="The example's place in the batch.")
-    column: str | None
-    message: str
+    inserted: bool = Field(description="Whether it became a node. Only --no-guard leaves any out.")
 
 
 class Revision(Reply):
@@ -212,11 +206,15 @@ class Revision(Reply):
 
 class TeachReply(Revision):
     results: list[Result]
-    warnings: list[LessonWarning] = Field([], description="Absent when there are none.")
+    warnings: list[RowWarning] = Field(
+        [],
+        description="For a lesson that contradicts another on the same row, has no values, is of a "
+        "retired class, or whose label differs from a class only by case or spaces.",
+    )
 
 
 class Deleted(Revision):
-    deleted: int
+    deleted: int = Field(description="How many were deleted, or would be in a dry run.")
 
 
 class Classes(Revision):
@@ -263,11 +261,13 @@ class ExampleSummary(Reply):
 _EXAMPLE_KEYS = frozenset({*Example.__annotations__, *StoredExample.model_fields})
 
 
-def filters_of(options: FilterOptions) -> Filters:
-    return Filters(**{each.name: getattr(options, each.name) for each in fields(Filters)})
+def _filters(options: FilterOptions) -> stored.Filters:
+    return stored.Filters(
+        **{each.name: getattr(options, each.name) for each in fields(stored.Filters)}
+    )
 
 
-def class_event(message: Any, options: Options) -> Rename | Retire | Restore:
+def _class_event(message: Any, options: Options) -> Rename | Retire | Restore:
     verbs = ClassesRequest.model_fields.keys()
     if isinstance(message, dict):
         options.with_body(message, *verbs)
@@ -285,11 +285,9 @@ def class_event(message: Any, options: Options) -> Rename | Retire | Restore:
     )
 
 
-def read_batch(
-    request: Request, body: bytes, options: TeachOptions, served: Served, settings: Settings
-) -> Batch:
-    model = served.latest.model
-    if is_csv(request):
+def _read_batch(request: HttpRequest, served: Served, options: TeachOptions, body: bytes) -> Batch:
+    model, settings = served.latest.model, request.settings
+    if request.is_csv:
         # Arrow is large, and often never needed.
         from softwood.data.files.requests import read_examples
 
@@ -300,7 +298,7 @@ def read_batch(
     else:
         content = parse_json(body, settings)
     if isinstance(content, dict) and isinstance(content.get("examples"), list):
-        settings.check_rows(len(content["examples"]), model.schema.width)
+        check_rows(settings, len(content["examples"]), model.schema.width)
     if isinstance(content, dict):
         options = options.with_body(content, "examples")
     examples = TeachRequest.model_validate(content).examples
@@ -308,7 +306,7 @@ def read_batch(
         if not _EXAMPLE_KEYS.issuperset(each):
             unknown = [key for key in each if key not in _EXAMPLE_KEYS]
             refuse_unknown(unknown, Example.__annotations__, f"examples.{at} cannot have the key")
-    logged = _logged(examples, served, service_of(request).monitor)
+    logged = _logged(examples, served, request.service.monitor)
     # Ids made up here share a prefix, because random bytes for each would cost more.
     prefix = f"t{secrets.token_hex(8)}"
     return Batch(
@@ -334,53 +332,40 @@ def _logged(examples: list[Example], served: Served, monitor: Monitor) -> list[L
     return [None if each is None else next(found) for each in predictions]
 
 
-router = APIRouter(tags=["examples"])
-route = partial(model_route, router, level=Level.TEACH)
-
-_BINARY = {"schema": {"type": "string", "format": "binary"}}
+routes = Routes("examples", Level.TEACH)
 
 
-@route("POST", "/examples", body=TeachRequest, reply=TeachReply, csv=True)
-async def teach(request: Request, options: TeachOptions) -> Response:
+@routes.model("POST", "/examples", body=TeachRequest, reply=TeachReply, csv=True)
+async def teach(request: HttpRequest, served: Served, options: TeachOptions) -> Any:
     """Teach a batch, whole or not at all. The reply comes once it is on the disk.
 
     A CSV body has the model's columns and its target, and may have `example_id` and `source`.
     """
-    served, plane = await _served(request, options), plane_of(request)
-    settings, body = plane.settings, await read_body(request)
-    batch = await served.writing.run(read_batch, request, body, options, served, settings)
-    return json_reply(await plane.teach(caller_of(request), served, batch))
+    batch = await served.writing.run(_read_batch, request, served, options, await request.body())
+    return await request.plane.teach(request, served, batch)
 
 
-@route("GET", "/examples", reply=ExamplePage)
-async def list_examples(request: Request, options: ListOptions) -> Response:
+@routes.model("GET", "/examples", reply=ExamplePage)
+async def list_examples(request: HttpRequest, served: Served, options: ListOptions) -> Response:
     """The taught examples that have not been deleted, each with its support."""
-    served = await _served(request, options)
-    limit = min(options.limit, plane_of(request).settings.max_rows)
+    limit = min(options.limit, request.settings.max_rows)
     newest = options.order == "newest"
-    paging = listing.Paging(limit, options.after or None, options.start, newest, options.shown)
+    paging = stored.Paging(limit, options.after or None, options.start, newest, options.shown)
     return await served.reading.run(
-        lambda: json_reply(listing.page(served, filters_of(options), paging))
+        lambda: json_reply(stored.page(served, _filters(options), paging))
     )
 
 
-@route("GET", "/examples/summary", reply=ExampleSummary)
-async def summarise_examples(request: Request, options: Options) -> Response:
+@routes.model("GET", "/examples/summary", reply=ExampleSummary)
+async def summarise_examples(request: HttpRequest, served: Served, options: Options) -> Any:
     """The commonest sources and labels, each with its number of examples."""
-    served = await _served(request, options)
-    return json_reply(await served.reading.run(listing.summary, served))
+    return await served.reading.run(stored.summary, served)
 
 
-@route(
-    "GET",
-    "/examples/export",
-    response_class=Response,
-    responses={200: {"content": {"text/csv": _BINARY, "application/octet-stream": _BINARY}}},
-)
-async def export_examples(request: Request, options: FilterOptions) -> Response:
+@routes.model("GET", "/examples/export", also_gives=("text/csv", BINARY))
+async def export_examples(request: HttpRequest, served: Served, options: FilterOptions) -> Response:
     """The taught examples with their ids, for `softwood train`: CSV, or `.npz` for pixels."""
-    served = await _served(request, options)
-    file = await served.reading.run(export, served, filters_of(options))
+    file = await served.reading.run(export, served, _filters(options))
 
     async def parts() -> AsyncIterator[bytes]:
         while (part := await served.reading.finish(lambda: next(file.parts, None))) is not None:
@@ -390,41 +375,30 @@ async def export_examples(request: Request, options: FilterOptions) -> Response:
     return StreamingResponse(parts(), 200, headers, file.media_type)
 
 
-@route("DELETE", "/examples", reply=Deleted)
-async def delete_examples(request: Request, options: BulkDeleteOptions) -> Response:
+@routes.model("DELETE", "/examples", reply=Deleted)
+async def delete_examples(request: HttpRequest, served: Served, options: BulkDeleteOptions) -> Any:
     """Erase all the taught examples that match, as one revision. It needs at least one filter."""
-    served = await _served(request, options)
-    arguments = filters_of(options), options.dry_run, options.expect, options.requeue
+    arguments = _filters(options), options.dry_run, options.expect, options.requeue
     threads = served.reading if options.dry_run else served.writing
-    return json_reply(await threads.run(delete.delete_matching, served, *arguments))
+    return await threads.run(stored.delete_matching, served, *arguments)
 
 
-@route("DELETE", "/examples/{id:path}", reply=Revision)
-async def delete_example(request: Request, options: DeleteOptions) -> Response:
+@routes.model("DELETE", "/examples/{id:path}", reply=Revision)
+async def delete_example(request: HttpRequest, served: Served, options: DeleteOptions) -> Any:
     """Erase an example, so that the model is as if it had never been taught it."""
-    served = await _served(request, options)
-    id = request.path_params["id"]
-    revision = await served.writing.run(delete.delete_one, served, id, options.requeue)
-    return json_reply({"revision": revision})
+    id = request.path["id"]
+    revision = await served.writing.run(stored.delete_one, served, id, options.requeue)
+    return {"revision": revision}
 
 
-@route("GET", "/classes", reply=Classes)
-async def list_classes(request: Request, options: Options) -> Response:
+@routes.model("GET", "/classes", reply=Classes)
+async def list_classes(request: HttpRequest, served: Served, options: Options) -> Any:
     """The classes as they are called now, and those that were renamed or retired."""
-    return json_reply(describe_classes(await (await _served(request, options)).current()))
+    return describe_classes(await served.current())
 
 
-@route("POST", "/classes", body=ClassesRequest, reply=Classes)
-async def change_classes(request: Request, options: Options) -> Response:
+@routes.model("POST", "/classes", body=ClassesRequest, reply=Classes)
+async def change_classes(request: HttpRequest, served: Served, options: Options) -> Any:
     """Rename, merge, retire or restore classes, for every version of the model."""
-    served = await _served(request, options)
-    event = class_event(await read_json(request), options)
-    return json_reply(await served.writing.run(edit_classes, served, event))
-
-
-async def _served(request: Request, options: Options) -> Served:
-    """The model, once it has reached the revision that was asked for."""
-    served = await find_model(request)
-    if options.min_revision:
-        await served.current(options.min_revision)
-    return served
+    event = _class_event(await request.json(), options)
+    return await served.writing.run(edit_classes, served, event)

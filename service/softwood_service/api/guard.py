@@ -7,7 +7,6 @@ protocol, like a small proxy: it parses each request, and passes on only complet
 """
 
 import asyncio
-from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any, cast
 
@@ -20,6 +19,26 @@ MAX_HEADER_BYTES = 1 << 16
 _TOO_LONG = f"the address and headers take more than {MAX_HEADER_BYTES:,} bytes"
 
 
+class _Output:
+    """The socket's transport, which can send a reply's headers and body in one system call."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.join_next_two = False
+        self._transport = transport
+        self._held = b""
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self.join_next_two:
+            self._held, self.join_next_two = data, False
+        else:
+            self._transport.write(self._held + data)
+            self._held = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class Guard(asyncio.Protocol):
     """Give uvicorn `partial(Guard, header_seconds, idle_seconds)` as its `http` setting."""
 
@@ -27,12 +46,13 @@ class Guard(asyncio.Protocol):
         self, header_seconds: float, idle_seconds: float, app_state: dict[str, Any], **others: Any
     ) -> None:
         self.receiving_body = False
+        self.lost = False
         self._header_seconds = header_seconds
         self._idle_seconds = idle_seconds
         self._loop = asyncio.get_running_loop()
         self._uvicorn = HttpToolsProtocol(app_state=app_state | {GUARD: self}, **others)
         self._parser = httptools.HttpRequestParser(self)
-        self._on_hang_up: Callable[[], None] | None = None  # Set while a request is being served.
+        self._serving: asyncio.Task[Any] | None = None
         self._idle_since = self._loop.time()
         self._header_timer: asyncio.TimerHandle | None = None
         self._url = b""  # Empty except while a request's headers are arriving.
@@ -41,26 +61,29 @@ class Guard(asyncio.Protocol):
         self._pending_bytes = 0  # Received since anything was last passed on.
         self._accepted: list[bytes] = []
 
-    def request_started(self, on_hang_up: Callable[[], None]) -> None:
-        self._on_hang_up = on_hang_up
+    def request_started(self) -> None:
+        """Until `request_ended`, the connection is not idle, and losing it cancels this task."""
+        self._serving = asyncio.current_task(self._loop)
 
-    def request_ended(self, on_hang_up: Callable[[], None]) -> None:
-        if self._on_hang_up == on_hang_up:  # Otherwise the next request has started already.
-            self._on_hang_up, self._idle_since = None, self._loop.time()
+    def request_ended(self) -> None:
+        if self._serving is asyncio.current_task(self._loop):  # Or the next has started already.
+            self._serving, self._idle_since = None, self._loop.time()
 
     # Called by the event loop.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._uvicorn.connection_made(self._transport)
+        self.output = _Output(self._transport)
+        self._uvicorn.connection_made(cast(asyncio.Transport, self.output))
         self._close_if_idle()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._uvicorn.connection_lost(error)
         self._idle_timer.cancel()
         self._stop_header_timer()
-        if self._on_hang_up:
-            self._on_hang_up()
+        self.lost = True
+        if self._serving:
+            self._serving.cancel()
 
     def pause_writing(self) -> None:
         self._uvicorn.pause_writing()
@@ -140,7 +163,7 @@ class Guard(asyncio.Protocol):
     def _close_if_idle(self) -> None:
         """uvicorn's own timer starts only after a reply, and stops for good at the next byte."""
         left = self._idle_seconds
-        if not (self._url or self._on_hang_up):
+        if not (self._url or self._serving):
             left -= self._loop.time() - self._idle_since
         if left > 0:
             self._idle_timer = self._loop.call_later(left, self._close_if_idle)

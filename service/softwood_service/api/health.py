@@ -1,38 +1,35 @@
 """The routes for orchestrators and monitors: health, readiness and metrics."""
 
-from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel
+from fastapi import Response
 
-from softwood_service.api.http import json_reply, service_of
-from softwood_service.api.routing import ERRORS, PUBLIC
+from softwood_service.api.http import HttpRequest, Json
+from softwood_service.api.routing import Reply, Routes
 from softwood_service.errors import Unavailable
 
-router = APIRouter(tags=["operations"], responses=ERRORS)
+routes = Routes("operations")
 
 
-class Status(BaseModel):
+class Status(Reply):
     status: str
 
 
-@router.head("/healthz", include_in_schema=False)
-@router.get("/healthz", response_model=Status, openapi_extra=PUBLIC)
-async def alive() -> Response:
+@routes.plain("GET HEAD", "/healthz", reply=Status)
+async def alive(request: HttpRequest) -> Json:
     """Answers whenever the process is running."""
-    return json_reply({"status": "alive"})
+    return {"status": "alive"}
 
 
-@router.head("/readyz", include_in_schema=False)
-@router.get("/readyz", response_model=Status, openapi_extra=PUBLIC)
-async def ready(request: Request) -> Response:
+@routes.plain("GET HEAD", "/readyz", reply=Status)
+async def ready(request: HttpRequest) -> Json:
     """Ready once loading has ended with a usable model, and until draining starts."""
-    if reason := service_of(request).why_not_ready():
+    if reason := request.service.why_not_ready():
         raise Unavailable(reason)
-    return json_reply({"status": "ready"})
+    return {"status": "ready"}
 
 
-@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def read_metrics(request: Request) -> Response:
+@routes.plain("GET", "/metrics", also_gives=("text/plain",))
+async def read_metrics(request: HttpRequest) -> Response:
     """Prometheus metrics, added up over all workers."""
-    service = service_of(request)
-    service.access_log.flush()
-    return Response(await service.exporter.exposition(), media_type="text/plain; version=0.0.4")
+    request.service.access_log.flush()
+    text = await request.service.exporter.exposition()
+    return Response(text, media_type="text/plain; version=0.0.4")

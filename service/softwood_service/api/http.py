@@ -1,72 +1,161 @@
-"""One HTTP request: its caller, reading its body within the limits, and its reply or error."""
+"""One HTTP request: reading its body and options within the limits, and sending its reply."""
 
 import asyncio
 import zlib
-from collections.abc import Awaitable, Mapping
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
+from typing import Annotated, Any, Self, get_origin
 
 import orjson
 import pydantic_core
-from pydantic import ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from softwood.errors import SoftwoodError
-from softwood_service import errors
+from softwood.errors import choices, quoted
 from softwood_service.api.guard import GUARD, Guard
-from softwood_service.auth import Budget, Caller
-from softwood_service.dataplane import DataPlane
-from softwood_service.errors import BadRequest, TooLarge, TooSlow, UnsupportedEncoding
+from softwood_service.auth import Caller, Level
+from softwood_service.errors import (
+    BadRequest,
+    NotFound,
+    TooLarge,
+    TooSlow,
+    UnsupportedEncoding,
+    status_and_message,
+)
 from softwood_service.rows import SMALL, to_json
-from softwood_service.served import Served
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 
-SERVICE, CALLER = "softwood.service", "softwood.caller"  # Keys of a request's ASGI scope.
+Json = dict[str, Any]
+
+REQUEST = "softwood.request"  # Where an ASGI scope keeps its HttpRequest.
+RETRY = {"Retry-After": "1"}
+_ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: RETRY}
+_JSON_TYPE = (b"content-type", b"application/json")
 _SLICE = 1 << 18
+_WINDOWS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-class HttpCaller(Caller):
-    """Sends the reply, and cancels the request's task if the caller hangs up before that."""
+class HttpRequest(Caller):
+    """A request in flight. Its task is cancelled if the caller hangs up before the reply."""
 
-    def __init__(self, scope: Scope, send: Send, budget: Budget) -> None:
-        super().__init__(budget, dict(scope["headers"]))
+    def __init__(self, scope: Scope, receive: Receive, send: Send, service: Service) -> None:
+        super().__init__(service.budget, dict(scope["headers"]))
+        self.service = service
+        self.plane = service.plane
+        self.path: Mapping[str, str] = {}
+        self.receive = receive
         self.status = 0
-        self.hung_up = False
-        self.guard: Guard | None = scope.get("state", {}).get(GUARD)
-        self._task = asyncio.current_task()
-        self._reader: asyncio.Future[Message] | None = None
+        self._scope = scope
         self._send = send
-        if self.guard:
-            self.guard.request_started(self._hang_up)
-
-    def _hang_up(self) -> None:
-        if self._task:
-            self.hung_up = True
-            self._task.cancel()
-
-    def keep_reading(self, receive: Receive) -> None:
-        """uvicorn stops reading after a large body, and only a socket that is read shows EOF."""
-        self._reader = asyncio.ensure_future(receive())
-
-    def stop_watching(self) -> None:
-        """Only an error is left to send, so there is no work to cancel."""
-        self._task = None
+        self._reader: asyncio.Future[Message] | None = None
+        self._guard: Guard | None = scope.get("state", {}).get(GUARD)
+        if self._guard:
+            self._guard.request_started()
 
     def release(self) -> None:
         super().release()
-        if self.guard:
-            self.guard.request_ended(self._hang_up)
+        if self._guard:
+            self._guard.request_ended()
         if self._reader:
             self._reader.cancel()
+
+    @property
+    def hung_up(self) -> bool:
+        return self._guard is not None and self._guard.lost
+
+    @property
+    def is_csv(self) -> bool:
+        kind = self.headers.get(b"content-type", b"").lower()
+        return kind.startswith((b"text/csv", b"text/tab-separated-values"))
+
+    async def json(self, empty: bytes = b"") -> Any:
+        """The body, parsed. `empty` stands in for a body that is absent."""
+        if len(body := await self.body() or empty) > SMALL:
+            return await self.plane.work.run(parse_json, body, self.settings)
+        return parse_json(body, self.settings)
+
+    async def body(self) -> bytes:
+        """The whole body, inflated if it came compressed."""
+        # The parser lets any number of leading zeros through, and `int` does not.
+        if (declared := int(self.headers.get(b"content-length", b"").lstrip(b"0") or 0)) > SMALL:
+            self._check_size(declared)
+            self.check_room(declared)
+        if self._guard and not self._guard.receiving_body:
+            body = await self._receive()  # Most bodies come with their headers, and need no timer.
+        else:
+            try:
+                async with asyncio.timeout(seconds := self.settings.max_transfer_seconds):
+                    body = await self._receive()
+            except TimeoutError:
+                message = f"the body did not arrive within {seconds:g} s (--max-transfer-seconds)"
+                raise TooSlow(message) from None
+        if len(body) > SMALL:
+            # uvicorn stops reading after a large body, and so would not see the caller hang up.
+            self._reader = asyncio.ensure_future(self.receive())
+        encoding = self.headers.get(b"content-encoding")
+        if encoding is None or encoding.lower() == b"identity":
+            return body
+        return await self._inflate(body, encoding.lower())
+
+    async def _receive(self) -> bytes:
+        body, more = bytearray(), True
+        while more:
+            if (message := await self.receive())["type"] == "http.disconnect":
+                raise BadRequest("the caller closed the connection")
+            part, more = message.get("body", b""), message.get("more_body", False)
+            self._admit_part(part, so_far=len(body))
+            body += part
+        return bytes(body)
+
+    async def _inflate(self, packed: bytes, encoding: bytes) -> bytes:
+        name = encoding.decode("latin-1")
+        if encoding not in _WINDOWS:
+            raise UnsupportedEncoding(f"Content-Encoding {name!r} is unknown; use gzip or deflate")
+        body, stream, taken, pending = bytearray(), zlib.decompressobj(_WINDOWS[encoding]), 0, b""
+        while True:
+            # In steps, so that the size is checked as it grows and other requests get turns.
+            if not pending:
+                pending = packed[taken : taken + SMALL]
+                taken += len(pending)
+            try:
+                part = stream.decompress(pending, _SLICE)
+            except zlib.error as error:
+                raise BadRequest(f"the body is not valid {name} data: {error}") from None
+            self._admit_part(part, so_far=len(body))
+            body += part
+            pending = stream.unconsumed_tail
+            if stream.eof:
+                pending = stream.unused_data
+                if not pending and taken == len(packed):
+                    return bytes(body)
+                stream = zlib.decompressobj(_WINDOWS[encoding])  # gzip may have several members.
+            elif not part and not pending and taken == len(packed):
+                raise BadRequest(f"the body's {name} data ends too early")
+            await asyncio.sleep(0)
+
+    def _admit_part(self, part: bytes, so_far: int) -> None:
+        self._check_size(so_far + len(part))
+        self.admit(len(part))
+
+    def _check_size(self, size: int) -> None:
+        if size > self.settings.max_body_bytes:
+            raise TooLarge(
+                f"the body is larger than the limit of {self.settings.max_body_bytes:,} bytes "
+                "(--max-body-bytes); send the rows in several requests"
+            )
 
     def send(self, message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":
             self.status = message["status"]
             message["headers"] = [*message.get("headers", ()), (b"x-request-id", self.id)]
+            if self._guard and self._scope["method"] == "POST":  # Such a reply's body is at hand.
+                self._guard.output.join_next_two = True
         elif len(message.get("body", b"")) > _SLICE:
             return self._send_in_slices(message["body"], message.get("more_body", False))
         return self._send(message)
@@ -84,159 +173,6 @@ class HttpCaller(Caller):
             self.status = 408  # For the log: the caller already has the real one.
             raise TooSlow("the reply was not read in time") from None
         self.count(-len(body))
-
-
-def caller_of(request: Request) -> HttpCaller:
-    caller: HttpCaller = request.scope[CALLER]
-    return caller
-
-
-def service_of(request: Request) -> Service:
-    service: Service = request.scope[SERVICE]
-    return service
-
-
-def plane_of(request: Request) -> DataPlane:
-    plane: DataPlane = request.scope[SERVICE].plane
-    return plane
-
-
-def find_model(request: Request) -> Awaitable[Served]:
-    """The version that the request's path names, or else the model's current one."""
-    path = request.scope["path_params"]
-    return plane_of(request).find(request.scope[CALLER], path["name"], path.get("version"))
-
-
-EXPECTED = errors.ServiceError, SoftwoodError, ValidationError, HTTPException, ClientDisconnect
-RETRY = {"Retry-After": "1"}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: RETRY}
-_JSON_TYPE = (b"content-type", b"application/json")
-
-
-class _Json(Response):
-    """A 200 reply, without the cost of Starlette's general way of making headers."""
-
-    background = None
-    status_code = 200
-
-    def __init__(self, body: bytes) -> None:
-        self.body = body
-        self.raw_headers = [_JSON_TYPE, (b"content-length", b"%d" % len(body))]
-
-
-def json_reply(
-    content: Any, status: int = 200, headers: Mapping[str, str] | None = None
-) -> Response:
-    if status == 200 and headers is None:
-        return _Json(to_json(content))
-    return Response(to_json(content), status, headers, "application/json")
-
-
-def error_reply(error: Exception) -> Response:
-    match error:
-        case HTTPException(status_code=404):
-            error = errors.NotFound("there is no such route; /docs lists them")
-        case HTTPException():
-            return json_reply({"error": error.detail}, error.status_code, error.headers)
-        case ClientDisconnect():
-            error = errors.BadRequest("the caller closed the connection")
-    status, message = errors.status_and_message(error)
-    return json_reply({"error": message}, status, _HEADERS.get(status))
-
-
-_STEP = 1 << 18
-_WINDOWS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
-_SQUARE = bytes.maketrans(b"{}", b"[]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-
-
-async def read_body(request: Request) -> bytes:
-    """The whole body, inflated if it came compressed."""
-    caller = caller_of(request)
-    # The parser lets any number of leading zeros through, and `int` does not.
-    if (declared := int(caller.headers.get(b"content-length", b"").lstrip(b"0") or 0)) > SMALL:
-        _check_size(declared, caller.settings)
-        caller.check_room(declared)
-    body = await _receive(request.receive, caller)
-    encoding = caller.headers.get(b"content-encoding")
-    if encoding is None or encoding.lower() == b"identity":
-        return body
-    return await _inflate(body, encoding.lower(), caller)
-
-
-async def _receive(receive: Receive, caller: HttpCaller) -> bytes:
-    body, more, seconds = bytearray(), True, caller.settings.max_transfer_seconds
-    # Most bodies come with their headers, and need no timer.
-    arrived = caller.guard is not None and not caller.guard.receiving_body
-    try:
-        async with nullcontext() if arrived else asyncio.timeout(seconds):
-            while more:
-                if (message := await receive())["type"] == "http.disconnect":
-                    raise ClientDisconnect
-                part, more = message.get("body", b""), message.get("more_body", False)
-                _admit(part, caller, so_far=len(body))
-                body += part
-    except TimeoutError:
-        raise TooSlow(
-            f"the body did not arrive within {seconds:g} s (--max-transfer-seconds)"
-        ) from None
-    if len(body) > SMALL:
-        caller.keep_reading(receive)
-    return bytes(body)
-
-
-async def _inflate(packed: bytes, encoding: bytes, caller: Caller) -> bytes:
-    name = encoding.decode("latin-1")
-    if encoding not in _WINDOWS:
-        raise UnsupportedEncoding(f"Content-Encoding {name!r} is unknown; use gzip or deflate")
-    body, stream, taken, pending = bytearray(), zlib.decompressobj(_WINDOWS[encoding]), 0, b""
-    while True:
-        # Input and output both go in steps: the size is checked as it grows, and others get turns.
-        if not pending:
-            pending = packed[taken : taken + SMALL]
-            taken += len(pending)
-        try:
-            part = stream.decompress(pending, _STEP)
-        except zlib.error as error:
-            raise BadRequest(f"the body is not valid {name} data: {error}") from None
-        _admit(part, caller, so_far=len(body))
-        body += part
-        pending = stream.unconsumed_tail
-        if stream.eof:
-            pending = stream.unused_data
-            if not pending and taken == len(packed):
-                return bytes(body)
-            stream = zlib.decompressobj(_WINDOWS[encoding])  # A gzip file may have several members.
-        elif not part and not pending and taken == len(packed):
-            raise BadRequest(f"the body's {name} data ends too early")
-        await asyncio.sleep(0)
-
-
-def _admit(part: bytes, caller: Caller, so_far: int = 0) -> None:
-    _check_size(so_far + len(part), caller.settings)
-    caller.admit(len(part))
-
-
-def _check_size(size: int, settings: Settings) -> None:
-    if size > settings.max_body_bytes:
-        raise TooLarge(
-            f"the body is larger than the limit of {settings.max_body_bytes:,} bytes "
-            "(--max-body-bytes); send the rows in several requests"
-        )
-
-
-def is_csv(request: Request) -> bool:
-    caller = caller_of(request)
-    kind = caller.headers.get(b"content-type", b"").lower()
-    return kind.startswith((b"text/csv", b"text/tab-separated-values"))
-
-
-async def read_json(request: Request, empty: bytes = b"") -> Any:
-    """The body, parsed. `empty` stands in for a body that is absent."""
-    body, plane = await read_body(request) or empty, plane_of(request)
-    if len(body) > SMALL:
-        return await plane.work.run(parse_json, body, plane.settings)
-    return parse_json(body, plane.settings)
 
 
 def parse_json(body: bytes, settings: Settings) -> Any:
@@ -275,3 +211,139 @@ def _too_deep(body: bytes, limit: int) -> bool:
             return False
         brackets = brackets.replace(b"[]", b"")
     return b"[]" in brackets
+
+
+def _whole_number(least: int, given: object, info: ValidationInfo) -> int:
+    if isinstance(given, str) and given.isdecimal() and len(given) < 100:
+        given = int(given)
+    if isinstance(given, float) and given.is_integer():
+        given = int(given)
+    if type(given) is not int or given < least:
+        raise BadRequest(f"{info.field_name} must be a whole number, {least} or more")
+    return given
+
+
+Whole = Annotated[int, Field(ge=0), BeforeValidator(partial(_whole_number, 0))]
+Positive = Annotated[int, Field(ge=1), BeforeValidator(partial(_whole_number, 1))]
+
+
+class Options(BaseModel):
+    """The options of a route. Each may be given in the query, or beside the data in a JSON body."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    min_revision: Whole = Field(
+        0,
+        description="Answer from this revision or a later one, or else with a 503. Use it to read "
+        "your own teaching from another replica.",
+    )
+
+    @classmethod
+    def from_query(cls, query: QueryParams, strict: bool) -> Self:
+        fields = cls.model_fields
+        if strict:
+            refuse_unknown(query.keys(), fields, "this route has no query parameter")
+        given: Json = {}
+        for name in fields.keys() & query.keys():
+            values = query.getlist(name)
+            is_list = get_origin(fields[name].annotation) is list
+            if len(values) > 1 and not is_list:
+                raise BadRequest(f"the query parameter {quoted(name)} is given more than once")
+            given[name] = values if is_list else values[0]
+        return cls.model_validate(given)
+
+    def with_body(self, body: Mapping[str, Any], *data_keys: str) -> Self:
+        """These options, and those that a JSON body has beside its `data_keys`."""
+        if len(body) == 1 and data_keys[0] in body:  # As in nearly every request.
+            return self
+        fields = type(self).model_fields
+        refuse_unknown(body, [*data_keys, *fields], "this route has no option")
+        added = self.model_validate({k: body[k] for k in fields if body.get(k) is not None})
+        given = {name: getattr(added, name) for name in added.model_fields_set}
+        for name in self.model_fields_set & given.keys():
+            if given[name] != getattr(self, name):
+                raise BadRequest(f"{name} has one value in the query and another in the body")
+        return self.model_copy(update=given)
+
+
+def refuse_unknown(given: Collection[str], known: Collection[str], problem: str) -> None:
+    """An option that was passed over could teach, list or delete more than the caller meant."""
+    for name in given:
+        if name not in known:
+            raise BadRequest(f"{problem} {quoted(name)}; {choices(name, list(known))}")
+
+
+class Endpoint:
+    """A route's function, with the checks that come before it. It is an ASGI application too.
+
+    A function with `options` is of a model. `strict` refuses every option that is not declared.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Awaitable[Any]],
+        level: Level,
+        options: type[Options] | None,
+        strict: bool,
+    ) -> None:
+        self._function = function
+        self._level = level
+        self._of_model = options is not None
+        self._defaults = (options or Options).model_validate({})
+        self._strict = strict
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self.respond(scope, receive)
+        await response(scope, receive, send)
+
+    async def respond(self, scope: Scope, receive: Receive) -> Response:
+        request: HttpRequest = scope[REQUEST]
+        request.receive = receive  # Middleware may have replaced it.
+        request.path = path = scope["path_params"]
+        request.grant.require(self._level)
+        options = self._defaults
+        if query := scope["query_string"]:
+            options = options.from_query(QueryParams(query), self._strict)
+        # Ignoring a body could carry out a delete that was meant as a dry run.
+        if self._strict and scope["method"] != "POST" and (body := await request.json(b"{}")):
+            named = quoted(next(iter(body))) if isinstance(body, dict) else "it"
+            raise BadRequest(
+                f"this route takes no body, so {named} would be ignored; use the query"
+            )
+        if self._of_model:
+            served = await request.plane.find(request, path["name"], path.get("version"))
+            if options.min_revision:
+                await served.current(options.min_revision)
+            content = await self._function(request, served, options)
+        else:
+            content = await self._function(request)
+        return content if isinstance(content, Response) else json_reply(content)
+
+
+class _Json(Response):
+    """A 200 reply, without the cost of Starlette's general way of making headers."""
+
+    background = None
+    status_code = 200
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.raw_headers = [_JSON_TYPE, (b"content-length", b"%d" % len(body))]
+
+
+def json_reply(
+    content: Any, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    if status == 200 and headers is None:
+        return _Json(to_json(content))
+    return Response(to_json(content), status, headers, "application/json")
+
+
+def error_reply(error: Exception) -> Response:
+    match error:
+        case HTTPException(status_code=404):
+            error = NotFound("there is no such route; /docs lists them")
+        case HTTPException():
+            return json_reply({"error": error.detail}, error.status_code, error.headers)
+    status, message = status_and_message(error)
+    return json_reply({"error": message}, status, _ERROR_HEADERS.get(status))

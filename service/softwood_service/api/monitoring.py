@@ -1,18 +1,16 @@
 """The /v1 routes of the prediction log: the review queue, drift and live accuracy."""
 
-from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Response
 from pydantic import Field
 
 from softwood.labels import Label
-from softwood_service.api.http import find_model, json_reply, service_of
-from softwood_service.api.routing import Options, Positive, Reply, model_route
+from softwood_service.api.http import HttpRequest, Json, Options, Positive, json_reply
+from softwood_service.api.routing import Reply, Routes
 from softwood_service.api.v1 import Prediction
 from softwood_service.auth import Level
-from softwood_service.monitoring.monitor import DRIFT_ROWS, MOST_ROWS, Monitor
-from softwood_service.rows import to_json
+from softwood_service.monitoring.monitor import DRIFT_ROWS, MOST_ROWS
 from softwood_service.served import Served
 
 _MOST_REVIEWED = 1000
@@ -52,8 +50,8 @@ class ReviewItem(_Row):
     """`prediction` and `probability` are the model's now, with all that it has been taught."""
 
     logged: Prediction = Field(description="What was answered at the time.")
-    reason: str
-    alternatives: list[Alternative] = Field(description="The likeliest classes, best first.")
+    reason: str = Field(description="Why it is in the queue.")
+    alternatives: list[Alternative] = Field(description="Up to nine likeliest classes, best first.")
     copies: int = Field(description="How many logged rows are this very row.")
 
 
@@ -80,7 +78,7 @@ class Moved(Reply):
 
 
 class DriftReport(Reply):
-    rows: int
+    rows: int = Field(description="How many logged rows were measured.")
     columns: dict[str, Moved]
     predictions: Moved
     version: int
@@ -93,76 +91,65 @@ class LiveScore(Reply):
     version: int
 
 
-router = APIRouter(tags=["prediction log"])
-route = partial(model_route, router, level=Level.TEACH)
+routes = Routes("prediction log", Level.TEACH)
 
 
-@route("GET", "/review", reply=Review)
-async def review(request: Request, options: ReviewOptions) -> Response:
+@routes.model("GET", "/review", reply=Review)
+async def review(request: HttpRequest, served: Served, options: ReviewOptions) -> Response:
     """Logged predictions that have no label yet, those most worth labelling first."""
-    monitor, served = await _find(request)
-    state = await served.current(options.min_revision)
+    monitor, taught = request.service.monitor, await served.current()
 
-    def listed() -> bytes:
-        queue = monitor.review(served, state.model, min(options.limit, _MOST_REVIEWED))
-        return to_json({**queue, "version": served.version, "revision": state.revision})
+    def listed() -> Response:
+        queue = monitor.review(served, taught.model, min(options.limit, _MOST_REVIEWED))
+        return json_reply({**queue, "version": served.version, "revision": taught.revision})
 
-    body = await monitor.work.run(listed)
-    service_of(request).settings.check_reply(len(body))
-    return Response(body, media_type="application/json")
+    reply = await monitor.work.run(listed)
+    request.plane.check_reply(len(reply.body))
+    return reply
 
 
-@route("DELETE", "/review/{id}", reply=Dismissal)
-async def dismiss(request: Request) -> Response:
+@routes.model("DELETE", "/review/{id}", reply=Dismissal)
+async def dismiss(request: HttpRequest, served: Served, options: Options) -> Json:
     """Take a prediction, and every copy of its row, out of the queue without labelling it."""
-    return await _set_dismissed(request, True)
+    monitor, id = request.service.monitor, request.path["id"]
+    await monitor.work.run(monitor.dismiss, served.name, id, True)
+    return {"id": id, "dismissed": True}
 
 
-@route("PUT", "/review/{id}", reply=Dismissal)
-async def undo_dismissal(request: Request) -> Response:
+@routes.model("PUT", "/review/{id}", reply=Dismissal)
+async def undo_dismissal(request: HttpRequest, served: Served, options: Options) -> Json:
     """Put a dismissed prediction back into the queue."""
-    return await _set_dismissed(request, False)
+    monitor, id = request.service.monitor, request.path["id"]
+    await monitor.work.run(monitor.dismiss, served.name, id, False)
+    return {"id": id, "dismissed": False}
 
 
-@route("GET", "/predictions/{id}", reply=LoggedPrediction)
-async def logged_prediction(request: Request) -> Response:
+@routes.model("GET", "/predictions/{id}", reply=LoggedPrediction)
+async def logged_prediction(request: HttpRequest, served: Served, options: Options) -> Json:
     """A logged row, with what was answered at the time."""
-    monitor, served = await _find(request)
-    return json_reply(await monitor.work.run(monitor.prediction, served, request.path_params["id"]))
+    monitor = request.service.monitor
+    return await monitor.work.run(monitor.prediction, served, request.path["id"])
 
 
-@route("DELETE", "/predictions/{id}", reply=Erasure)
-async def erase_prediction(request: Request) -> Response:
+@routes.model("DELETE", "/predictions/{id}", reply=Erasure)
+async def erase_prediction(request: HttpRequest, served: Served, options: Options) -> Json:
     """Erase a prediction from the log. An example that was taught from it stays."""
-    monitor, served = await _find(request)
-    id = request.path_params["id"]
+    monitor, id = request.service.monitor, request.path["id"]
     await monitor.work.run(monitor.erase, served.name, id)
-    return json_reply({"id": id, "erased": True})
+    return {"id": id, "erased": True}
 
 
-@route("GET", "/drift", reply=DriftReport)
-async def drift(request: Request, options: DriftOptions) -> Response:
+@routes.model("GET", "/drift", reply=DriftReport)
+async def drift(request: HttpRequest, served: Served, options: DriftOptions) -> Json:
     """How far the latest logged rows, and their answers, are from those of training."""
-    monitor, served = await _find(request)
-    await served.current(options.min_revision)
+    monitor = request.service.monitor
+    await served.current()
     found = await monitor.work.run(monitor.drift, served, options.limit)
-    return json_reply({**found, "version": served.version})
+    return {**found, "version": served.version}
 
 
-@route("GET", "/accuracy", reply=LiveScore)
-async def accuracy(request: Request) -> Response:
-    """The accuracy or RMSE of this version's latest predictions that got feedback."""
-    monitor, served = await _find(request)
-    found = await monitor.work.run(monitor.accuracy, served)
-    return json_reply({**found, "version": served.version})
-
-
-async def _set_dismissed(request: Request, dismissed: bool) -> Response:
-    monitor, served = await _find(request)
-    id = request.path_params["id"]
-    await monitor.work.run(monitor.dismiss, served.name, id, dismissed)
-    return json_reply({"id": id, "dismissed": dismissed})
-
-
-async def _find(request: Request) -> tuple[Monitor, Served]:
-    return service_of(request).monitor, await find_model(request)
+@routes.model("GET", "/accuracy", reply=LiveScore)
+async def accuracy(request: HttpRequest, served: Served, options: Options) -> Json:
+    """The accuracy or RMSE, as answered at the time, over this version's latest 1,000 labels."""
+    monitor = request.service.monitor
+    return {**await monitor.work.run(monitor.accuracy, served), "version": served.version}

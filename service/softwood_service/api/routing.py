@@ -5,184 +5,125 @@ more than a prediction. The classes given as `body` and `reply` describe the mes
 """
 
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache
 from importlib.metadata import version
-from typing import Annotated, Any, Self, TypeVar, get_origin
+from typing import Any, TypeVar
 
 from fastapi import APIRouter, FastAPI, Request, Response
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationInfo
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from softwood.errors import choices, quoted
-from softwood_service.api.http import caller_of, read_json
+from softwood_service.api.http import Endpoint, Json, Options
 from softwood_service.auth import VARIABLES, Level
-from softwood_service.errors import BadRequest
+from softwood_service.telemetry.logs import PROBES
 
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Response]])
-Handler = Callable[[Request], Awaitable[Response]]
-Json = dict[str, Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-POST_HANDLERS: dict[str, Handler] = {}  # Those of the model routes, by path.
+BINARY = "application/octet-stream"
+POST_ENDPOINTS: dict[str, Endpoint] = {}  # By path.
 _BODIES: dict[str, type] = {}  # The request bodies that routes refer to, by name.
 _REFERENCE = "#/components/schemas/{model}"
-
-
-def _whole_number(least: int, given: object, info: ValidationInfo) -> int:
-    if isinstance(given, str) and given.isdecimal() and len(given) < 100:
-        given = int(given)
-    if isinstance(given, float) and given.is_integer():
-        given = int(given)
-    if type(given) is not int or given < least:
-        raise BadRequest(f"{info.field_name} must be a whole number, {least} or more")
-    return given
-
-
-Whole = Annotated[int, Field(ge=0), BeforeValidator(partial(_whole_number, 0))]
-Positive = Annotated[int, Field(ge=1), BeforeValidator(partial(_whole_number, 1))]
-
-
-class Options(BaseModel):
-    """The options of a route. Each may be given in the query, or beside the data in a JSON body."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    min_revision: Whole = Field(
-        0,
-        description="Answer from this revision or a later one, or else with a 503. Use it to read "
-        "your own teaching from another replica.",
-    )
-
-    @classmethod
-    def from_query(cls, request: Request) -> Self:
-        if not request.scope["query_string"]:
-            return _defaults(cls)  # type: ignore[no-any-return]
-        query, fields = request.query_params, cls.model_fields
-        if cls.model_config["extra"] == "forbid":
-            refuse_unknown(query.keys(), fields, "this route has no query parameter")
-        given: Json = {}
-        for name in fields.keys() & query.keys():
-            values = query.getlist(name)
-            is_list = get_origin(fields[name].annotation) is list
-            if len(values) > 1 and not is_list:
-                raise BadRequest(f"the query parameter {quoted(name)} is given more than once")
-            given[name] = values if is_list else values[0]
-        return cls.model_validate(given)
-
-    def with_body(self, body: Mapping[str, Any], *data_keys: str) -> Self:
-        """These options, and those that a JSON body has beside its `data_keys`."""
-        if len(body) == 1 and data_keys[0] in body:
-            return self
-        fields = type(self).model_fields
-        refuse_unknown(body, [*data_keys, *fields], "this route has no option")
-        added = self.model_validate({k: body[k] for k in fields if body.get(k) is not None})
-        given = {name: getattr(added, name) for name in added.model_fields_set}
-        for name in self.model_fields_set & given.keys():
-            if given[name] != getattr(self, name):
-                raise BadRequest(f"{name} has one value in the query and another in the body")
-        return self.model_copy(update=given)
-
-
-@cache
-def _defaults(options: type[Options]) -> Any:
-    return options.model_validate({})
-
-
-def refuse_unknown(given: Collection[str], known: Collection[str], problem: str) -> None:
-    """An option that was passed over could teach, list or delete more than the caller meant."""
-    for name in given:
-        if name not in known:
-            raise BadRequest(f"{problem} {quoted(name)}; {choices(name, list(known))}")
+_IN_PATH: dict[str, Json] = {
+    "name": {"description": "The model's folder.", "example": "penguins"},
+    "version": {"description": "A version of it.", "schema": {"type": "integer", "minimum": 1}},
+    "id": {"description": "The example's or the prediction's id."},
+}
 
 
 class Reply(BaseModel):
     """A reply, to which later releases may add keys."""
 
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
 
 
 class Error(BaseModel):
     error: str = Field(description="What is wrong, and where.")
 
 
-ERRORS: dict[int | str, Json] = {
-    "4XX": {"model": Error, "description": "The request is at fault."},
-    503: {"model": Error, "description": "Overloaded or not ready; see `Retry-After`."},
-}
-PUBLIC: Json = {"security": [{}]}  # For `openapi_extra`: the route needs no key.
+class Routes:
+    """A group of routes under one heading, which all need at least `level`."""
+
+    def __init__(self, heading: str, level: Level = Level.READ, api: str = "v1") -> None:
+        errors: dict[int | str, Json] = {
+            "4XX": {"model": Error, "description": "The request is at fault."},
+            503: {"model": Error, "description": "Overloaded or not ready; see `Retry-After`."},
+        }
+        self.router = APIRouter(tags=[heading], responses=errors)
+        self._level = level
+        self._api = api
+
+    def model(self, methods: str, suffix: str, **facts: Any) -> Callable[[Function], Function]:
+        """Like `plain`, at `/v1/models/{name}SUFFIX`, with and without a version.
+
+        The function takes the request, the served version, and the route's options. The class
+        that `options` is annotated with declares them.
+        """
+        model = f"/{self._api}/models/{{name}}"
+        current = self.plain(methods, model + suffix, **facts)
+        pinned = self.plain(methods, model + "/versions/{version}" + suffix, **facts)
+        return lambda function: pinned(current(function))
+
+    def plain(
+        self,
+        methods: str,
+        path: str,
+        *,
+        body: type | None = None,
+        reply: Any = None,
+        csv: bool = False,
+        also_gives: tuple[str, ...] = (),
+    ) -> Callable[[Function], Function]:
+        """Serve a function of the request at `path`. It returns a response, or content for JSON.
+
+        Of several `methods`, such as "GET HEAD", OpenAPI lists the first. `csv` says that the body
+        may be CSV, and `also_gives` names the reply's media types other than JSON.
+        """
+
+        def register(function: Function) -> Function:
+            options = inspect.get_annotations(function).get("options")
+            endpoint = Endpoint(function, self._level, options, strict=path.startswith("/v1/"))
+
+            async def handler(request: Request) -> Response:
+                return await endpoint.respond(request.scope, request.receive)
+
+            extra: Json = {"parameters": _parameters(path, options)}
+            if body:
+                extra["requestBody"] = _request_body(body, csv)
+            if path in PROBES:
+                extra["security"] = [{}]
+            description = inspect.getdoc(function) or ""
+            if self._level > Level.READ:
+                description += (
+                    f"\n\nNeeds a key from `{VARIABLES[self._level]}`, or a stronger one."
+                )
+            name = function.__name__
+            for at, method in enumerate(methods.split()):
+                self.router.add_api_route(
+                    path,
+                    handler,
+                    methods=[method],
+                    name=name,
+                    description=description,
+                    operation_id=f"{self._api}_{name}{'_version' if '{version}' in path else ''}",
+                    include_in_schema=at == 0,
+                    response_model=reply,
+                    responses={200: {"content": {kind: {} for kind in also_gives}}},
+                    openapi_extra=extra,
+                )
+            if methods == "POST":
+                POST_ENDPOINTS[path] = endpoint
+            return function
+
+        return register
 
 
-def _in_path(name: str, description: str, example: object, **schema: Any) -> Json:
-    facts = {"name": name, "in": "path", "required": True, "description": description}
-    return facts | {"example": example, "schema": schema}
-
-
-PATH_PARAMETERS = {
-    "name": _in_path("name", "The model's folder.", "penguins", type="string"),
-    "version": _in_path("version", "A version of it.", 1, type="integer", minimum=1),
-    "id": _in_path("id", "The example's or the prediction's id.", "ticket-17", type="string"),
-}
-
-
-def model_route(
-    router: APIRouter,
-    method: str,
-    suffix: str,
-    *,
-    level: Level = Level.READ,
-    body: type | None = None,
-    reply: type[BaseModel] | None = None,
-    csv: bool = False,
-    api: str = "v1",
-    **settings: Any,
-) -> Callable[[Endpoint], Endpoint]:
-    """Register an endpoint at `/v1/models/{name}SUFFIX`, with and without a version.
-
-    The endpoint takes the request, and also `options` if it has any. The class that `options` is
-    annotated with declares them. `settings` go to FastAPI's `add_api_route`.
-    """
-    responses = ERRORS | ({200: {"model": reply}} if reply else {}) | settings.pop("responses", {})
-
-    def register(endpoint: Endpoint) -> Endpoint:
-        declared = inspect.get_annotations(endpoint).get("options")
-        options: type[Options] = declared or Options
-
-        async def handler(request: Request) -> Response:
-            if level > Level.READ:
-                caller_of(request).require(level)
-            if method != "POST" and api == "v1":
-                await refuse_body(request)
-            given = options.from_query(request) if declared or api == "v1" else None
-            return await (endpoint(request, given) if declared else endpoint(request))
-
-        needs = f"\n\nNeeds a key from `{VARIABLES[level]}`, or a stronger one."
-        for infix in ("", "/versions/{version}"):
-            path = f"/{api}/models/{{name}}{infix}{suffix}"
-            in_path = [each for name, each in PATH_PARAMETERS.items() if "{" + name in path]
-            router.add_api_route(
-                path,
-                handler,
-                methods=[method],
-                name=endpoint.__name__,
-                description=(inspect.getdoc(endpoint) or "") + needs * (level > Level.READ),
-                response_model=None,
-                responses=responses,
-                operation_id=f"{api}_{endpoint.__name__}{'_version' if infix else ''}",
-                openapi_extra={"parameters": in_path + (_in_query(options) if declared else [])}
-                | (request_body(body, csv=csv) if body else {}),
-                **settings,
-            )
-            if method == "POST":
-                POST_HANDLERS[path] = handler
-        return endpoint
-
-    return register
-
-
-async def refuse_body(request: Request) -> None:
-    """Ignoring a body would, for one, carry out a delete that was meant as a dry run."""
-    if body := await read_json(request, empty=b"{}"):
-        named = quoted(next(iter(body))) if isinstance(body, dict) else "its options"
-        raise BadRequest(f"this route takes no body, so {named} would be ignored; use the query")
+def _parameters(path: str, options: type[Options] | None) -> list[Json]:
+    in_path = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}, **facts}
+        for name, facts in _IN_PATH.items()
+        if "{" + name in path
+    ]
+    return in_path + _in_query(options) if options else in_path
 
 
 @cache
@@ -193,14 +134,10 @@ def _in_query(options: type[Options]) -> list[Json]:
     ]
 
 
-def request_body(body: type, *, csv: bool = False, required: bool = True) -> Json:
+def _request_body(body: type, csv: bool) -> Json:
     _BODIES[body.__name__] = body
-    content: Json = {
-        "application/json": {"schema": {"$ref": _REFERENCE.format(model=body.__name__)}}
-    }
-    if csv:
-        content["text/csv"] = {"schema": {"type": "string"}}
-    return {"requestBody": {"required": required, "content": content}}
+    content = {"application/json": {"schema": {"$ref": _REFERENCE.format(model=body.__name__)}}}
+    return {"content": content | ({"text/csv": {"schema": {"type": "string"}}} if csv else {})}
 
 
 ABOUT: Json = {

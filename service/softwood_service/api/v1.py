@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Response
 from pydantic import BaseModel, ConfigDict, FailFast, Field
 
 from softwood.bundle import Kind
@@ -13,23 +13,15 @@ from softwood.labels import Label, Task
 from softwood.model import TOP
 from softwood.schema import Schema
 from softwood_service.api.http import (
-    caller_of,
-    find_model,
-    is_csv,
-    json_reply,
-    parse_json,
-    plane_of,
-    read_body,
-)
-from softwood_service.api.routing import (
-    ERRORS,
+    HttpRequest,
+    Json,
     Options,
     Positive,
-    Reply,
     Whole,
-    model_route,
-    refuse_body,
+    json_reply,
+    parse_json,
 )
+from softwood_service.api.routing import Reply, Routes
 from softwood_service.dataplane import DataPlane, Predicted, Reported
 from softwood_service.errors import BadRequest
 from softwood_service.rows import FEW_NUMBERS, SMALL, Rows
@@ -61,9 +53,9 @@ class Column(Reply):
     name: str
     type: str = Field(description="number, flag, category, date, duration, text or photo.")
     typical: Label | None = Field(description="The median, or the commonest category.")
-    categories: list[str | bool] | None = None
-    low: Label | None = None
-    high: Label | None = None
+    categories: list[str | bool] | None = Field(None, description="Those seen in training.")
+    low: Label | None = Field(None, description="The low end of the training range.")
+    high: Label | None = Field(None, description="The high end of the training range.")
 
 
 class Description(Reply):
@@ -74,7 +66,11 @@ class Description(Reply):
     columns: list[Column] = Field(description="In the order of an array row; none for images.")
     image: dict[str, Any] | None = Field(description="An image model's size and pixel range.")
     targets: list[str]
-    classes: list[Label] | None
+    classes: list[Label] | None = Field(description="Null for regression.")
+    positive: Label | None = Field(description="Of two classes, the one that `threshold` is for.")
+    threshold: float | None = Field(description="The probability from which it is the answer.")
+    public_examples: bool = Field(description="Whether a read key may see its training rows.")
+    settings: dict[str, Any] = Field(description="Those that it was trained with.")
     nodes: int = Field(description="All nodes of all trees.")
     revision: int = Field(description="The number of batches taught and of deletes.")
     digest: str = Field(
@@ -82,12 +78,14 @@ class Description(Reply):
         "who may not list examples, it covers the lessons' ids in place of their rows."
     )
     scores: dict[str, float | None] = Field(description="Measured on validation rows.")
-    examples: int | None = Field(None, description="Boundary models: taught and not deleted.")
+    examples: int | None = Field(None, description="How many are taught and not deleted.")
     unfit: int | None = Field(None, description="Of those, how many this version cannot read.")
-    running_accuracy: float | None = Field(None, description="On examples, before learning them.")
-    recent_accuracy: float | None = None
-    running_rmse: float | list[float] | None = None
-    recent_rmse: float | list[float] | None = None
+    running_accuracy: float | None = Field(
+        None, description="On all examples, before each was learned."
+    )
+    recent_accuracy: float | None = Field(None, description="The same, on the latest 1,000.")
+    running_rmse: float | list[float] | None = Field(None, description="For regression.")
+    recent_rmse: float | list[float] | None = Field(None, description="On the latest 1,000.")
     versions: list[int] = Field(description="The versions in the models folder.")
     staged: list[int] = Field(description="Those that answer only when named, until promoted.")
     serving: int | None = Field(description="The version that answers when none is named.")
@@ -116,8 +114,8 @@ class PredictRequest(PredictOptions, RowsBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [PENGUIN]}]})
 
 
-class Strange(Reply):
-    row: int = Field(description="Counted from 0.")
+class RowWarning(Reply):
+    row: int = Field(description="Its place in the request's list, from 0.")
     column: str | None
     message: str
 
@@ -125,8 +123,9 @@ class Strange(Reply):
 class Answered(Reply):
     version: int
     revision: int
-    warnings: list[Strange] | None = Field(
-        None, description="Unseen categories, and values far outside the training range."
+    warnings: list[RowWarning] | None = Field(
+        None,
+        description="Up to 100, of unseen categories, unusual gaps and values far out of range.",
     )
 
 
@@ -134,7 +133,7 @@ class Predictions(Answered):
     model_config = ConfigDict(json_schema_extra={"examples": [_PREDICTED]})
 
     predictions: list[Prediction]
-    classes: list[Label] | None = None
+    classes: list[Label] | None = Field(None, description="The columns of `probabilities`.")
     probabilities: list[list[float]] | None = Field(None, description="Rows by classes.")
     unusual: list[float] | None = Field(
         None, description="Boundary models: nearest distance, as a percentile of validation's."
@@ -158,8 +157,6 @@ class ExplainRequest(ExplainOptions, RowsBody):
 
 
 class Explanations(Answered):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
     explanations: list[ForestExplanation | BoundaryExplanation]
 
 
@@ -173,75 +170,69 @@ class NeighboursRequest(NeighboursOptions, RowsBody):
 
 
 class Neighbours(Answered):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
     neighbours: list[list[Neighbour]]
 
 
-router = APIRouter(tags=["models"], responses=ERRORS)
+routes = Routes("models")
 
 
-@router.get("/v1/models", response_model=Models)
-async def list_models(request: Request) -> Response:
+@routes.plain("GET", "/v1/models", reply=Models)
+async def list_models(request: HttpRequest) -> Json:
     """Describe the current version of every model."""
-    await refuse_body(request)
-    Options.from_query(request)
-    models, unavailable = await plane_of(request).describe_all(caller_of(request))
-    return json_reply({"models": models, "unavailable": unavailable})
+    models, unavailable = await request.plane.describe_all(request)
+    return {"models": models, "unavailable": unavailable}
 
 
-@model_route(router, "GET", "", reply=Description)
-async def describe(request: Request, options: Options) -> Response:
+@routes.model("GET", "", reply=Description)
+async def describe(request: HttpRequest, served: Served, options: Options) -> Json:
     """A model's columns, classes, scores and state."""
-    served = await find_model(request)
-    described = await plane_of(request).describe(caller_of(request), served, options.min_revision)
-    return json_reply(described)
+    return await request.plane.describe(request, served, options.min_revision)
 
 
-@model_route(router, "POST", "/predict", body=PredictRequest, reply=Predictions, csv=True)
-async def predict(request: Request, options: PredictOptions) -> Response:
+@routes.model("POST", "/predict", body=PredictRequest, reply=Predictions, csv=True)
+async def predict(request: HttpRequest, served: Served, options: PredictOptions) -> Response:
     """One prediction for each row, with probabilities where there are classes."""
-    plane, caller, served = plane_of(request), caller_of(request), await find_model(request)
+    plane = request.plane
     rows, options = await read_rows(request, served, options)
     predicted = await plane.predict(
-        caller, served, rows, options.min_revision, observed=options.log
+        request, served, rows, options.min_revision, observed=options.log
     )
     if predicted.answers.outputs.size > FEW_NUMBERS:
         return await plane.work.finish(_predictions, predicted, rows, served.version)
     return _predictions(predicted, rows, served.version)
 
 
-@model_route(router, "POST", "/explain", body=ExplainRequest, reply=Explanations, csv=True)
-async def explain(request: Request, options: ExplainOptions) -> Response:
+@routes.model("POST", "/explain", body=ExplainRequest, reply=Explanations, csv=True)
+async def explain(request: HttpRequest, served: Served, options: ExplainOptions) -> Response:
     """For each row: a forest's attributions, paths and wavelets, or a boundary tree's walk."""
-    plane, caller, served = plane_of(request), caller_of(request), await find_model(request)
+    plane = request.plane
     rows, options = await read_rows(request, served, options)
     change = list(dict.fromkeys(options.change))
     reported = await plane.explain(
-        caller, served, rows, options.target, options.top, change, options.min_revision
+        request, served, rows, options.target, options.top, change, options.min_revision
     )
     return await _reply(plane, "explanations", reported, rows, served.version)
 
 
-@model_route(router, "POST", "/neighbours", body=NeighboursRequest, reply=Neighbours, csv=True)
-async def neighbours(request: Request, options: NeighboursOptions) -> Response:
+@routes.model("POST", "/neighbours", body=NeighboursRequest, reply=Neighbours, csv=True)
+async def neighbours(request: HttpRequest, served: Served, options: NeighboursOptions) -> Response:
     """For each row, the nearest examples that a boundary model stores, nearest first."""
-    plane, caller, served = plane_of(request), caller_of(request), await find_model(request)
+    plane = request.plane
     rows, options = await read_rows(request, served, options)
     reported = await plane.neighbours(
-        caller, served, rows, options.k, options.breadth, options.min_revision
+        request, served, rows, options.k, options.breadth, options.min_revision
     )
     return await _reply(plane, "neighbours", reported, rows, served.version)
 
 
-async def read_rows(request: Request, served: Served, options: Given) -> tuple[Rows, Given]:
+async def read_rows(request: HttpRequest, served: Served, options: Given) -> tuple[Rows, Given]:
     """The rows of a JSON or CSV body, and the query's `options` joined with those of the body."""
-    plane, body = plane_of(request), await read_body(request)
-    if csv := is_csv(request):
+    plane, body = request.plane, await request.body()
+    if csv := request.is_csv:
         decode = partial(_from_csv, body, options, served.bundled.schema, plane.settings)
     else:
         decode = partial(_from_json, body, options, plane.settings)
-    return await plane.read(caller_of(request), served, decode, len(body), slow=csv)
+    return await plane.read(request, served, decode, len(body), slow=csv)
 
 
 def _from_json(body: bytes, options: Given, settings: Settings) -> tuple[Any, Given]:
@@ -269,9 +260,9 @@ async def _reply(
     reply = {key: reported.items, "version": version, "revision": reported.revision}
     if rows.warnings:
         reply["warnings"] = rows.warnings
-    return (
-        await plane.work.finish(json_reply, reply) if reported.size > SMALL else json_reply(reply)
-    )
+    if reported.size > SMALL:
+        return await plane.work.finish(json_reply, reply)
+    return json_reply(reply)
 
 
 def _predictions(predicted: Predicted, rows: Rows, version: int) -> Response:

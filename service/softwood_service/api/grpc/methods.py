@@ -1,8 +1,6 @@
 """The methods of inference.GRPCInferenceService. Each takes a message's bytes and gives a reply.
 
-Inference messages over gRPC. Inputs are raw or typed, and outputs are always raw.
-
-The gRPC messages: the protocol's own, and those of Triton's repository extension.
+Inputs may be raw or typed, and outputs are always raw.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -21,7 +19,7 @@ from softwood_service.api.v2.protocol import MOST_OUTPUTS, Asked, Inferred
 from softwood_service.api.v2.tensors import DATATYPES, Tensor, Wanted, add_input, from_raw
 from softwood_service.auth import Caller, Level
 from softwood_service.errors import BadRequest, NotFound, TooLarge, Unavailable
-from softwood_service.rows import SMALL
+from softwood_service.rows import SMALL, check_rows
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 
@@ -48,7 +46,7 @@ def decode(request: ModelInferRequest, settings: Settings) -> tuple[dict[str, Te
             raise BadRequest(f"input {quoted(name)}: no datatype is {quoted(datatype)}; {hint}")
         if not (1 <= len(shape) <= 4 and min(shape) >= 0 and max(shape) < 1 << 31):
             raise BadRequest(f"input {quoted(name)}: a shape has 1 to 4 sizes, each 0 or more")
-        settings.check_rows(shape[0])
+        check_rows(settings, shape[0])
         content_type = _parameter(given.parameters, "content_type", str)
         # kserve mixes the two kinds, and then only the inputs without contents have raw ones.
         if given.HasField("contents") and given.contents.ListFields():

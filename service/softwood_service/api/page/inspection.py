@@ -3,25 +3,19 @@
 from typing import Annotated, Any
 
 import numpy as np
-from fastapi import APIRouter, Request, Response
-from pydantic import ConfigDict, Field
+from fastapi import Response
+from pydantic import Field
 
 from softwood.arrays import Floats, Ints
 from softwood.boundary.model import BoundaryModel
 from softwood.explain.boundary import ListedNode
 from softwood.explain.schemas import UNSEEN_TEXT
 from softwood.schema import Schema
-from softwood_service.api.http import (
-    caller_of,
-    find_model,
-    is_csv,
-    json_reply,
-    plane_of,
-    read_body,
-)
-from softwood_service.api.routing import Options, Positive, Reply, Whole, model_route
+from softwood_service.api.http import HttpRequest, Options, Positive, Whole, json_reply
+from softwood_service.api.routing import Reply, Routes
 from softwood_service.api.v1 import Row, RowsBody, read_rows
 from softwood_service.errors import BadRequest, Conflict
+from softwood_service.served import Served
 
 MOST_ITEMS = 10_000
 MOST_VALUES = 250_000
@@ -51,10 +45,10 @@ def _bounded(limit: int, width: int) -> int:
     return min(limit, MOST_ITEMS, max(1, MOST_VALUES // width))
 
 
-async def _reply(request: Request, content: dict[str, Any]) -> Response:
-    plane = plane_of(request)
+async def _reply(request: HttpRequest, content: dict[str, Any]) -> Response:
+    plane = request.plane
     response = await plane.work.run(json_reply, content)
-    plane.settings.check_reply(len(response.body))
+    plane.check_reply(len(response.body))
     return response
 
 
@@ -83,39 +77,37 @@ class Node(ListedNode):
 
 
 class NodePage(Reply):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
     nodes: list[Node] = Field(description="By number, so each comes after its parent.")
     next: int | None = Field(description="The next page's `after`; null on the last page.")
     version: int
     revision: int = Field(description="A delete renumbers the nodes: start again if this changes.")
 
 
-router = APIRouter(tags=["models"])
+routes = Routes("models")
 
 
-@model_route(router, "GET", "/importance", reply=Importance)
-async def importance(request: Request) -> Response:
+@routes.model("GET", "/importance", reply=Importance)
+async def importance(request: HttpRequest, served: Served, options: Options) -> Response:
     """How much each column or pixel matters to a forest."""
-    plane, served = plane_of(request), await find_model(request)
+    plane = request.plane
     facts = await plane.work.run(served.bundled.importance)
     return await _reply(request, {**facts, "version": served.version})
 
 
-@model_route(router, "GET", "/samples", reply=Rows)
-async def samples(request: Request, options: SamplesOptions) -> Response:
+@routes.model("GET", "/samples", reply=Rows)
+async def samples(request: HttpRequest, served: Served, options: SamplesOptions) -> Response:
     """Rows to try: the stored training rows that the caller may see, or else one typical row."""
-    plane, served = plane_of(request), await find_model(request)
-    model = (await plane.visible(caller_of(request), served, options.min_revision)).model
+    plane = request.plane
+    model = (await plane.visible(request, served, options.min_revision)).model
     rows = await plane.work.run(model.sample_rows, _bounded(options.limit, model.schema.width))
     return await _reply(request, {"rows": rows, "version": served.version})
 
 
-@model_route(router, "GET", "/nodes", reply=NodePage)
-async def list_nodes(request: Request, options: NodesOptions) -> Response:
+@routes.model("GET", "/nodes", reply=NodePage)
+async def list_nodes(request: HttpRequest, served: Served, options: NodesOptions) -> Response:
     """One boundary tree's nodes. A row that is not public needs a key that may list examples."""
-    plane, served = plane_of(request), await find_model(request)
-    taught, model, fill_rows = await plane.visible(caller_of(request), served, options.min_revision)
+    plane = request.plane
+    taught, model, fill_rows = await plane.visible(request, served, options.min_revision)
     if not isinstance(model, BoundaryModel):
         raise Conflict(f"{served.name!r} is a forest, whose nodes hold no examples; use explain")
     rows = options.rows
@@ -140,15 +132,15 @@ def _chosen(model: BoundaryModel, options: NodesOptions) -> Ints:
     return numbers if options.after is None else numbers[numbers > min(options.after, model.nodes)]
 
 
-@model_route(router, "POST", "/rows", body=RowsBody, reply=Rows, csv=True)
-async def rows_as_read(request: Request, options: RowsOptions) -> Response:
+@routes.model("POST", "/rows", body=RowsBody, reply=Rows, csv=True)
+async def rows_as_read(request: HttpRequest, served: Served, options: RowsOptions) -> Response:
     """The rows that were sent, as the model reads them, without any text or photo."""
-    plane, served = plane_of(request), await find_model(request)
+    plane = request.plane
     schema = served.bundled.schema
     plain = [codec.column for codec in schema.codecs if not codec.encoded] if schema.encoded else []
-    if plain and is_csv(request):
+    if plain and request.is_csv:
         # Embedding the text would be most of the work, and could not be given back.
-        schema, body = schema.with_columns(plain), await read_body(request)
+        schema, body = schema.with_columns(plain), await request.body()
         values = await plane.work.run(_values, body, schema, plane.settings.max_rows)
     else:
         read, options = await read_rows(request, served, options)
@@ -158,14 +150,14 @@ async def rows_as_read(request: Request, options: RowsOptions) -> Response:
     return await _reply(request, {"rows": rows, "version": served.version})
 
 
-@model_route(router, "POST", "/cells", reply=Cells)
-async def cells_as_written(request: Request) -> Response:
+@routes.model("POST", "/cells", reply=Cells)
+async def cells_as_written(request: HttpRequest, served: Served, options: Options) -> Response:
     """All columns of a `text/csv` body as text, with one row for each of its predictions."""
-    plane, served = plane_of(request), await find_model(request)
+    plane = request.plane
     schema = served.bundled.schema
-    if not is_csv(request) or schema.pictures:
+    if not request.is_csv or schema.pictures:
         raise BadRequest("send a table model a CSV file, with Content-Type: text/csv")
-    body = await read_body(request)
+    body = await request.body()
     content = await plane.work.run(_cells, body, schema, plane.settings.max_rows)
     return await _reply(request, {**content, "version": served.version})
 

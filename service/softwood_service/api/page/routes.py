@@ -8,7 +8,6 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.staticfiles import StaticFiles
 
 from softwood_service.api.http import json_reply
-from softwood_service.api.page import inspection
 from softwood_service.api.routing import document
 
 # Trusted Types make the browser refuse any text that a script tries to use as markup.
@@ -29,23 +28,22 @@ mimetypes.add_type("text/javascript", ".js")
 _files = StaticFiles(directory=Path(__file__).with_name("static"))
 swagger_files = StaticFiles(packages=[("fastapi_offline", "static")])
 
-router = APIRouter()
-router.include_router(inspection.router)
+router = APIRouter(include_in_schema=False)
 
 
-@router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+@router.api_route("/", methods=["GET", "HEAD"])
 async def page(request: Request) -> Response:
     return await page_file(request, "index.html")
 
 
-@router.get("/static/page/{path:path}", include_in_schema=False)
+@router.get("/static/page/{path:path}")
 async def page_file(request: Request, path: str) -> Response:
     reply = await _files.get_response(path, request.scope)
     reply.headers.update(_HEADERS)
     return reply
 
 
-@router.get("/docs", include_in_schema=False)
+@router.get("/docs")
 async def docs() -> Response:
     # Relative addresses, so that the page also works under a proxy's prefix.
     return get_swagger_ui_html(
@@ -58,6 +56,6 @@ async def docs() -> Response:
     )
 
 
-@router.get("/openapi.json", include_in_schema=False)
+@router.get("/openapi.json")
 def openapi(request: Request) -> Response:
     return json_reply(document(request.app))

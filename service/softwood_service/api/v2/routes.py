@@ -3,45 +3,24 @@
 from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
-from pydantic import ConfigDict, TypeAdapter
+from fastapi import Response
+from pydantic import TypeAdapter
 
 from softwood.errors import quoted
-from softwood_service.api.http import (
-    RETRY,
-    caller_of,
-    find_model,
-    json_reply,
-    parse_json,
-    plane_of,
-    read_body,
-    read_json,
-    service_of,
-)
-from softwood_service.api.routing import (
-    ERRORS,
-    PATH_PARAMETERS,
-    PUBLIC,
-    Options,
-    model_route,
-    request_body,
-)
+from softwood_service.api.http import RETRY, HttpRequest, Json, Options, json_reply, parse_json
+from softwood_service.api.routing import BINARY, Routes
 from softwood_service.api.v2 import protocol, schemas
 from softwood_service.api.v2.protocol import Asked, Inferred
 from softwood_service.api.v2.schemas import InferRequest, Input, RequestedOutput
 from softwood_service.api.v2.tensors import Reader, Tensor, Wanted, add_input, from_json, from_raw
 from softwood_service.auth import Caller, Level
 from softwood_service.errors import BadRequest
-from softwood_service.rows import to_json
+from softwood_service.rows import check_rows, to_json
+from softwood_service.served import Served
 from softwood_service.settings import Settings
 
-BINARY = "application/octet-stream"
 _JSON_LENGTH = "Inference-Header-Content-Length"
 _validated = TypeAdapter(InferRequest).validator.validate_python
-
-
-class InferOptions(Options):
-    model_config = ConfigDict(extra="ignore")  # The protocol's clients may add their own.
 
 
 def decode(body: bytes, caller: Caller, min_revision: int) -> tuple[dict[str, Tensor], Asked]:
@@ -58,7 +37,7 @@ def decode(body: bytes, caller: Caller, min_revision: int) -> tuple[dict[str, Te
         [_wanted(each) for each in message.get("outputs") or ()],
         parameters.get("content_type"),
         parameters.get("binary_data_output", False),
-        min_revision,
+        max(min_revision, parameters.get("min_revision", 0)),
     )
 
 
@@ -67,7 +46,7 @@ def _tensors(inputs: list[Input], binary: memoryview, settings: Settings) -> dic
     tensors: dict[str, Tensor] = {}
     for given in inputs:
         name, shape, parameters = given["name"], given["shape"], given.get("parameters") or {}
-        settings.check_rows(shape[0])
+        check_rows(settings, shape[0])
         read: Reader = from_json
         data = given.get("data")
         if (size := parameters.get("binary_data_size")) is not None:
@@ -121,87 +100,76 @@ def encode(inferred: Inferred) -> Response:
     return Response(b"".join([text, *binary]), 200, {_JSON_LENGTH: str(len(text))}, BINARY)
 
 
-router = APIRouter(tags=["Open Inference Protocol"], responses=ERRORS)
+routes = Routes("Open Inference Protocol", api="v2")
+admin_routes = Routes("Open Inference Protocol", Level.ADMIN, api="v2")
 
-_ORDER = {"parameters": [PATH_PARAMETERS["name"]], **request_body(schemas.Order, required=False)}
+
+@routes.plain("GET", "/v2", reply=schemas.ServerMetadata)
+async def server_metadata(request: HttpRequest) -> Json:
+    """The server's name, its version and the protocol's extensions that it has."""
+    return protocol.SERVER
 
 
-@router.get("/v2", response_model=schemas.ServerMetadata)
-@router.get("/v2/", include_in_schema=False)
-async def server_metadata() -> Response:
+@routes.router.get("/v2/", include_in_schema=False)  # As the protocol's OpenAPI file has it.
+async def server_metadata_with_slash() -> Response:
     return json_reply(protocol.SERVER)
 
 
-@router.head("/v2/health/live", include_in_schema=False)
-@router.get("/v2/health/live", response_model=schemas.Live, openapi_extra=PUBLIC)
-async def server_live() -> Response:
-    return json_reply({"live": True})
+@routes.plain("GET HEAD", "/v2/health/live", reply=schemas.Live)
+async def server_live(request: HttpRequest) -> Json:
+    """Answers whenever the process is running."""
+    return {"live": True}
 
 
-@router.head("/v2/health/ready", include_in_schema=False)
-@router.get("/v2/health/ready", response_model=schemas.Ready, openapi_extra=PUBLIC)
-async def server_ready(request: Request) -> Response:
+@routes.plain("GET HEAD", "/v2/health/ready", reply=schemas.Ready)
+async def server_ready(request: HttpRequest) -> Response:
     """Ready when every model that has not been unloaded can answer."""
-    if reason := service_of(request).why_not_all_ready():
+    if reason := request.service.why_not_all_ready():
         return json_reply({"error": reason, "live": True, "ready": False}, 503, RETRY)
     return json_reply({"live": True, "ready": True})
 
 
-@model_route(router, "GET", "", api="v2", reply=schemas.ModelMetadata)
-async def model_metadata(request: Request) -> Response:
-    served = await find_model(request)
-    return json_reply(await protocol.model_metadata(plane_of(request), served))
+@routes.model("GET", "", reply=schemas.ModelMetadata)
+async def model_metadata(request: HttpRequest, served: Served, options: Options) -> Json:
+    """The model's input and output tensors, and its versions."""
+    return await protocol.model_metadata(request.plane, served)
 
 
-@model_route(router, "HEAD", "/ready", api="v2", include_in_schema=False)
-@model_route(router, "GET", "/ready", api="v2", reply=schemas.ModelReady)
-async def model_ready(request: Request) -> Response:
-    served = await find_model(request)
-    return json_reply({"name": served.name, "ready": True})
+@routes.model("GET HEAD", "/ready", reply=schemas.ModelReady)
+async def model_ready(request: HttpRequest, served: Served, options: Options) -> Json:
+    """A 200 only if the model can answer."""
+    return {"name": served.name, "ready": True}
 
 
-@model_route(
-    router,
-    "POST",
-    "/infer",
-    api="v2",
-    body=schemas.InferRequest,
-    reply=schemas.InferReply,
-    responses={200: {"model": schemas.InferReply, "content": {BINARY: {}}}},
-)
-async def infer(request: Request, options: InferOptions) -> Response:
+@routes.model("POST", "/infer", body=InferRequest, reply=schemas.InferReply, also_gives=(BINARY,))
+async def infer(request: HttpRequest, served: Served, options: Options) -> Response:
     """Tensors are JSON, or binary data after `Inference-Header-Content-Length` bytes of JSON."""
-    plane, caller, served = plane_of(request), caller_of(request), await find_model(request)
-    body = await read_body(request)
-    decoded = partial(decode, body, caller, options.min_revision)
-    return await protocol.infer(plane, caller, served, len(body), decoded, encode)
+    body = await request.body()
+    decoded = partial(decode, body, request, options.min_revision)
+    return await protocol.infer(request.plane, request, served, len(body), decoded, encode)
 
 
-@router.post(
-    "/v2/repository/index",
-    response_model=list[schemas.IndexEntry],
-    openapi_extra=request_body(schemas.IndexRequest, required=False),
+@routes.plain(
+    "POST", "/v2/repository/index", body=schemas.IndexRequest, reply=list[schemas.IndexEntry]
 )
-async def index(request: Request) -> Response:
+async def index(request: HttpRequest) -> list[dict[str, str]]:
     """Every version in the models folder, with the reason for each that cannot answer."""
-    asked = schemas.IndexRequest.model_validate(await read_json(request, b"{}"))
-    return json_reply(await protocol.repository_index(plane_of(request), asked.ready))
+    asked = schemas.IndexRequest.model_validate(await request.json(b"{}"))
+    return await protocol.repository_index(request.plane, asked.ready)
 
 
-@router.post("/v2/repository/models/{name}/load", response_model=dict, openapi_extra=_ORDER)
-async def load(request: Request) -> Response:
-    """Load the model's newest version from the models folder, in every worker."""
-    caller_of(request).require(Level.ADMIN)
-    order = schemas.Order.model_validate(await read_json(request, b"{}"))
+@admin_routes.plain("POST", "/v2/repository/models/{name}/load", body=schemas.Order, reply=dict)
+async def load(request: HttpRequest) -> Json:
+    """Load the model's newest version from the models folder, in every worker of this server."""
+    order = schemas.Order.model_validate(await request.json(b"{}"))
     protocol.refuse_uploads(order.parameters or {})
-    await plane_of(request).load(caller_of(request), request.path_params["name"])
-    return json_reply({})
+    await request.plane.load(request, request.path["name"])
+    return {}
 
 
-@router.post("/v2/repository/models/{name}/unload", response_model=dict, openapi_extra=_ORDER)
-async def unload(request: Request) -> Response:
+@admin_routes.plain("POST", "/v2/repository/models/{name}/unload", body=schemas.Order, reply=dict)
+async def unload(request: HttpRequest) -> Json:
     """Stop serving the model, in every worker, until it is loaded or the server restarts."""
-    caller_of(request).require(Level.ADMIN)
-    schemas.Order.model_validate(await read_json(request, b"{}"))
-    await plane_of(request).unload(caller_of(request), request.path_params["name"])
-    return json_reply({})
+    schemas.Order.model_validate(await request.json(b"{}"))
+    await request.plane.unload(request, request.path["name"])
+    return {}

@@ -97,6 +97,7 @@ class RequestedOutput(TypedDict):
 
 class RequestParameters(TypedDict, total=False):
     binary_data_output: bool
+    min_revision: Annotated[int, Field(ge=0)]
     content_type: Annotated[Any, Field(description="`pd` asks for one cell a row in each output.")]
 
 

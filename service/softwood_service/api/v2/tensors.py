@@ -1,9 +1,4 @@
-"""The protocol's tensors, as lists and as raw bytes, to and from NumPy arrays.
-
-How the protocol's input tensors become a model's rows.
-
-How a model's answers become the protocol's output tensors.
-"""
+"""The protocol's tensors: how inputs become a model's rows, and its answers become outputs."""
 
 import math
 import struct
