@@ -98,7 +98,7 @@ def forget(name: str, state: str) -> None:
     with _existing_store(state) as store:
         examples, predictions = store.forget(name)
         others = ", ".join(map(quoted, sorted(store.heads())))
-    click.echo(f"Erased {quoted(name)}: {examples:,} examples, {predictions:,} logged predictions.")
+    click.echo(f"Erased {quoted(name)} (examples: {examples:,}, predictions: {predictions:,}).")
     if others and not (examples or predictions):
         click.echo(f"The store still holds {others}.")
 

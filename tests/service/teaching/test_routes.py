@@ -355,7 +355,7 @@ def test_a_version_for_another_purpose_is_refused_until_the_name_is_forgotten(
         server.client.post(f"/v2/repository/models/{sides.name}/{order}")
     assert "4" in sides.wait_for(1).describe()["errors"] and sides.predict(LEFT) == ["up"]
 
-    assert "1 examples" in cli("forget", sides.name, "--state", state).out
+    assert "examples: 1," in cli("forget", sides.name, "--state", state).out
     assert sides.wait_for(4).describe()["revision"] == 0
     eventually(lambda: Pupil(server, sides.name, 1).predict(LEFT) == ["left"])
     assert metric(server, "store_went_back_timestamp_seconds") == 0
