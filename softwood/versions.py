@@ -15,6 +15,7 @@ None of this is part of the bundle's checksum.
 import json
 import logging
 import os
+import shutil
 import uuid
 from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
@@ -123,6 +124,18 @@ def write_file(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
+def replace_file(path: Path, content: bytes) -> None:
+    """Write a file whole or not at all. It keeps the permissions of any that it replaces."""
+    draft = path.with_name(f".draft-{uuid.uuid4().hex}")
+    try:
+        write_file(draft, content)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def sync_folder(folder: Path) -> None:
     """Put a folder's list of files on the disk."""
     if os.name == "posix":  # Windows cannot open a folder
@@ -194,13 +207,7 @@ def _set_staging(version: Path, staging: Mapping[str, Any]) -> None:
     old = _read_manifest(version)
     new = {**staging, **{key: value for key, value in old.items() if key not in STAGING_KEYS}}
     if new != old:
-        draft = version / f".draft-{uuid.uuid4().hex}"
-        try:
-            write_file(draft, manifest_bytes(new))
-            draft.chmod((version / MANIFEST).stat().st_mode)  # The server may be another user.
-            draft.replace(version / MANIFEST)
-        finally:
-            draft.unlink(missing_ok=True)
+        replace_file(version / MANIFEST, manifest_bytes(new))
 
 
 def _candidates(path: Path) -> list[Path]:

@@ -1,7 +1,4 @@
-"""The `softwood` command.
-
-A command's standard output, which either takes all that is written or raises.
-"""
+"""The `softwood` command, which finds its subcommands and turns their errors into messages."""
 
 import errno
 import gc
@@ -19,7 +16,7 @@ from softwood.errors import SoftwoodError, quoted
 
 
 @contextmanager
-def checked_output() -> Iterator[None]:
+def _checked_output() -> Iterator[None]:
     """Turn what the system refuses, such as a full disk or too long a path, into a message."""
     with ExitStack() as stack:
         if sys.stdout is None:  # closed from the start, and click would silently write nothing
@@ -59,7 +56,7 @@ def _message(error: OSError) -> str:
     return str(error.strerror or error)
 
 
-class Commands(click.Group):
+class _Commands(click.Group):
     """Finds commands by entry point, so that the core imports neither training nor the service."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -72,11 +69,11 @@ class Commands(click.Group):
         return None
 
     def invoke(self, ctx: click.Context) -> Any:
-        with checked_output():
+        with _checked_output():
             return super().invoke(ctx)
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="softwood")
 def softwood() -> None:
     """Train, serve, explain and teach soft decision forests and boundary trees."""

@@ -6,13 +6,18 @@ from typing import Any
 import click
 
 from softwood import load
-from softwood.cli.layout import SCORE_NAMES, aligned, score_text, share_text, streamed
+from softwood.cli.layout import (
+    SCORE_NAMES,
+    WIDEST_MATRIX,
+    aligned,
+    score_text,
+    share_text,
+    streamed,
+)
 from softwood.cli.options import echo_json, model_and_data, note, taken
 from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import labelled_parts
 from softwood.monitoring.scores import Scorer
-
-_WIDEST_MATRIX = 12
 
 
 @click.command()
@@ -20,7 +25,13 @@ _WIDEST_MATRIX = 12
 @click.option("--weight", help="A column of row weights.")
 @model_and_data
 def evaluate(path: Path, data: Path, as_json: bool, weight: str | None, **flags: Any) -> None:
-    """Score MODEL on the labelled rows of DATA."""
+    """Score MODEL on the labelled rows of DATA.
+
+    A classifier gets `error`, `log_loss`, `roc_auc`, `average_precision`, `per_class` precision and
+    recall, and a `confusion_matrix` (actual by predicted). With more than two classes, AUC and
+    average precision are means over each class against the rest. A regression gets `rmse`, `mae`
+    and `r2`, and a model of counts or amounts its `deviance`.
+    """
     model = load(path)
     options = taken(FileOptions, flags)
     scorer = Scorer(model.target_schema, model.bundle.details.get("deviance_power"))
@@ -52,7 +63,7 @@ def _tables(scores: dict[str, Any]) -> list[str]:
             for each in scores["per_class"]
         ]
         tables.append(aligned([("class", "precision", "recall", "rows"), *listed]))
-        if len(classes) <= _WIDEST_MATRIX:
+        if len(classes) <= WIDEST_MATRIX:
             matrix = zip(classes, scores["confusion_matrix"], strict=True)
             body = [(label, *counts) for label, counts in matrix]
             tables.append(aligned([("actual \\ predicted", *classes), *body]))

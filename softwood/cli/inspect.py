@@ -49,7 +49,7 @@ def _facts(described: dict[str, Any]) -> list[tuple[str, object]]:
     facts = {
         **{key: described[key] for key in ("name", "version", "kind", "task")},
         "target": ", ".join(described["targets"]),
-        "classes": _some(described["classes"] or []) or None,
+        "classes": _abridged(described["classes"] or []) or None,
         **{key: described.get(key) for key in ("positive", "threshold", "trees", "nodes")},
         "image": image
         and "{height} x {width} x {channels}, from {low:g} to {high:g}".format(**image),
@@ -65,13 +65,15 @@ def _columns(described: dict[str, Any]) -> list[list[str]]:
     largest = max(importance.values(), default=0) or 1
     for column in sorted(described["columns"], key=lambda each: -importance.get(each["name"], 0)):
         span = f"{plain(column['low'])} to {plain(column['high'])}" if "low" in column else ""
-        rows.append([column["name"], column["type"], _some(column.get("categories", [span]), 3)])
+        rows.append(
+            [column["name"], column["type"], _abridged(column.get("categories", [span]), 3)]
+        )
         if importance:
             amount = importance[column["name"]]
             rows[-1] += [number(amount), "#" * round(20 * amount / largest)]
     return rows
 
 
-def _some(items: list[Any], most: int = 30) -> str:
+def _abridged(items: list[Any], most: int = 30) -> str:
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(plain, items[:most])) + more

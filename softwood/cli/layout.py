@@ -1,7 +1,4 @@
-"""Tables and scores for a terminal.
-
-Going through a long file: reading ahead of the work, under a progress bar.
-"""
+"""What commands show on a terminal: tables, scores and a progress bar."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,6 +11,10 @@ from rich.progress import Progress
 from softwood.data.files.table import Table
 from softwood.display import number, percent, plain
 
+Part = TypeVar("Part")
+
+WIDEST_MATRIX = 12
+"""A confusion matrix of more classes is not shown."""
 SCORE_NAMES = {
     "error": "error",
     "log_loss": "log loss",
@@ -33,7 +34,9 @@ def aligned(rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def score_text(name: str, value: float) -> str:
+def score_text(name: str, value: float | None) -> str:
+    if value is None:
+        return "-"
     if name == "error":
         return f"{value:.2%}"
     return f"{value:.4g}" if value < 1000 else number(value)
@@ -44,7 +47,7 @@ def share_text(share: float | None) -> str:
 
 
 def validation_line(scores: Mapping[str, float]) -> str:
-    """A bundle's validation score beside that of guessing."""
+    """A bundle's validation score beside that of a constant answer."""
     name = next(
         (each for each in ("error", "deviance", "rmse", "log_loss") if each in scores), None
     )
@@ -54,11 +57,10 @@ def validation_line(scores: Mapping[str, float]) -> str:
     line = f"Validation {SCORE_NAMES[name]}: {score} on {scores['rows']:,.0f} rows."
     if (baseline := scores.get(f"baseline_{name}")) is None:
         return line
-    guess = "commonest class" if name == "error" else "mean"
-    return f"{line} Always guessing the {guess}: {score_text(name, baseline)}."
-
-
-Part = TypeVar("Part")
+    guess = "most common class" if name == "error" else "mean"
+    return (
+        f"{line} Baseline {SCORE_NAMES[name]} (always the {guess}): {score_text(name, baseline)}."
+    )
 
 
 def streamed(parts: Iterator[tuple[Table, Part]]) -> Iterator[tuple[Table, Part]]:

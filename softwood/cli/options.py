@@ -1,7 +1,4 @@
-"""Flags made from a settings class, so that a setting is declared once.
-
-What the commands that take a model and a data file share.
-"""
+"""The flags, arguments and output that commands share."""
 
 import types
 from collections.abc import Callable
@@ -18,6 +15,9 @@ from softwood.data.files.options import FileOptions
 from softwood.display import plain
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+Options = TypeVar("Options", bound=Any)
+
+PATH = click.Path(path_type=Path)
 
 
 def flag(name: str) -> str:
@@ -82,21 +82,10 @@ def _click_type(kinds: list[Any]) -> Any:
     return kinds[0] if set(kinds) in ({int}, {float}) else str
 
 
-Options = TypeVar("Options", bound=Any)
-
-PATH = click.Path(path_type=Path)
-
-
 def model_and_data(command: Command) -> Command:
     """The arguments MODEL and DATA, and the flags that say how DATA is written."""
-    decorators: list[Callable[[Command], Command]] = [
-        options_from(FileOptions),
-        click.argument("data", type=PATH),
-        click.argument("path", metavar="MODEL", type=PATH),
-    ]
-    for decorate in decorators:
-        command = decorate(command)
-    return command
+    command = click.argument("data", type=PATH)(options_from(FileOptions)(command))
+    return click.argument("path", metavar="MODEL", type=PATH)(command)
 
 
 def taken(kind: type[Options], flags: dict[str, Any]) -> Options:

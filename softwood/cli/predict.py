@@ -25,13 +25,13 @@ from softwood.model import Model
 
 
 @click.command()
-@click.option("--probabilities", is_flag=True, help="Add a column for each class.")
-@click.option("--unusual", is_flag=True, help="Boundary models: add how unusual each row is.")
+@click.option("--probabilities", is_flag=True, help="Add `probability_CLASS` for each class.")
+@click.option("--unusual", is_flag=True, help="Boundary models: add a percentile of unusualness.")
 @click.option("--id", "ids", multiple=True, help="Columns to carry through: COL[,COL].")
 @click.option(
     "--keep-empty",
     is_flag=True,
-    help="Write an empty row for each of DATA's, so that the output lines up with it.",
+    help="Write an empty row for each empty row of DATA, so that the two line up.",
 )
 @click.option("--row-numbers", is_flag=True, help="Add each row's number in the sheet or file.")
 @model_and_data
@@ -45,7 +45,11 @@ def predict(
     row_numbers: bool,
     **flags: Any,
 ) -> None:
-    """Write a prediction for each row of DATA, as CSV."""
+    """Write a prediction for each row of DATA, as CSV.
+
+    The column is `prediction`, or `prediction_TARGET` for each of several targets. A model with
+    intervals adds `low` and `high`. For an image model, DATA may be a picture or a folder of them.
+    """
     model = load(path)
     if probabilities and not model.classes:
         raise SettingError("--probabilities needs a classifier, and this is a regression model")
@@ -79,7 +83,7 @@ def _columns(
         columns = {"prediction": predictions}
     else:
         columns = {f"prediction_{name}": predictions[:, at] for at, name in enumerate(targets)}
-    if (intervals := getattr(answers, "intervals", None)) is not None:
+    if (intervals := answers.intervals) is not None:
         bounds = intervals.reshape(len(intervals), len(targets), 2)
         for at, name in enumerate(targets):
             suffix = f"_{name}" if len(targets) > 1 else ""

@@ -1,4 +1,4 @@
-"""`softwood threshold`."""
+"""`softwood threshold`: a forest with another threshold, given or chosen by cost."""
 
 import math
 from dataclasses import replace
@@ -10,7 +10,7 @@ import numpy as np
 
 from softwood.bundle import Bundle, check_destination
 from softwood.cli.layout import aligned, share_text
-from softwood.cli.options import PATH, note, options_from, save_version, taken
+from softwood.cli.options import PATH, flag, given, note, options_from, save_version, taken
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import read_known
@@ -19,7 +19,7 @@ from softwood.errors import DataError, SettingError, quoted
 from softwood.forest.thresholds import cheapest, cost_curve, with_threshold
 from softwood.loading import open_bundle
 from softwood.monitoring.drift import trained_on
-from softwood.monitoring.scores import validation_scores
+from softwood.monitoring.scores import decision_scores, validation_scores
 
 
 @click.command()
@@ -45,9 +45,15 @@ def threshold(
     weight: str | None,
     **flags: Any,
 ) -> None:
-    """Write MODEL, a forest of two classes, with another threshold. Nothing is trained."""
+    """Write MODEL, a forest of two classes, with another threshold. Nothing is trained.
+
+    With --costs, it picks the threshold of least mean cost on --data, and the new version's scores
+    are on those rows. With --at, the old validation error is dropped.
+    """
     if (at is None) == (costs is None) or (costs is None) != (data is None):
         raise SettingError("give either --at P, or --data FILE with --costs FP,FN")
+    if data is None and (unused := given({"weight": weight, **flags})):
+        raise SettingError(f"{flag(next(iter(unused)))} is for reading --data, which is not given")
     old = Bundle.read(path)
     bundle = with_threshold(old, 0.5 if at is None else at, positive)
     check_destination(out)
@@ -85,13 +91,10 @@ def _by_cost(old: Bundle, bundle: Bundle, rows: Dataset, fp: float, fn: float) -
     bundle = with_threshold(bundle, float(curve[0][cheapest(*curve, fp, fn)]))
     chosen = bundle.target_schema.choose(before.outputs)
 
-    table = [("", "cost a row", "precision", "recall", "predicted positive")]
-    for name, said in [("before", before.chosen == index), ("now", chosen == index)]:
-        cost = np.average(fp * (said & ~truth) + fn * (truth & ~said), weights=weights)
-        right, raised = weights @ (said & truth), weights @ said
-        shares = right / raised if raised else None, right / (weights @ truth)
-        precision, recall, flagged = map(share_text, (*shares, raised / weights.sum()))
-        table.append((name, f"{cost:.4g}", precision, recall, flagged))
+    table: list[tuple[str, ...]] = [("", "cost a row", "precision", "recall", "predicted positive")]
+    for name, classes in [("before", before.chosen), ("now", chosen)]:
+        cost, *shares = decision_scores(np.asarray(classes) == index, truth, weights, fp, fn)
+        table.append((name, f"{cost:.4g}", *map(share_text, shares)))
     click.echo(aligned(table))
     rows = replace(rows, target_schema=bundle.target_schema)
     return replace(bundle, scores=validation_scores(rows, rows, before.outputs))

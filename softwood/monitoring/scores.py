@@ -1,7 +1,7 @@
 """Scoring a model's answers. Every command's scores come from `row_losses` and `Scorer`."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -169,6 +169,27 @@ def validation_scores(
     baseline = headline_scores(held, guesses, np.full(len(held), guess.argmax()))
     scores = headline_scores(held, outputs, chosen)
     return {"rows": len(held), **scores, f"baseline_{name}": baseline[name]}
+
+
+class DecisionScores(NamedTuple):
+    cost: float
+    precision: float | None
+    recall: float | None
+    predicted_positive: float
+
+
+def decision_scores(
+    predicted: Array, actual: Array, weights: Floats, fp: float, fn: float
+) -> DecisionScores:
+    """Of rows `predicted` to be positive, given the costs of a false positive and negative."""
+    right = float(weights @ (predicted & actual))
+    flagged, positive = float(weights @ predicted), float(weights @ actual)
+    return DecisionScores(
+        cost=(fp * (flagged - right) + fn * (positive - right)) / weights.sum(),
+        precision=right / flagged if flagged else None,
+        recall=right / positive if positive else None,
+        predicted_positive=flagged / weights.sum(),
+    )
 
 
 def _deviances(labels: Floats, means: Floats, power: float) -> Floats:

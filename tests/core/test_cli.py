@@ -98,3 +98,8 @@ def test_without_torch_help_and_predict_work_and_train_names_the_extra(penguins,
     assert "train" in run("--help").stdout
     assert run("predict", penguins, penguins_csv).stdout.count("\n") == 345
     assert "needs softwood[train]" in run("train", penguins_csv, "--out", "m").stderr
+
+
+def test_threshold_refuses_flags_for_a_file_that_it_is_not_given(cli, penguins, tmp_path):
+    ran = cli("threshold", penguins, "--at", 0.2, "--weight", "w", "--out", tmp_path)
+    assert ran.code == 1 and "--weight is for reading --data" in ran.err

@@ -23,18 +23,23 @@ def recorded(release):
     return json.loads((release / "recorded.json").read_text())
 
 
-def test_flags_and_signatures_stay(recorded):
-    assert set(recorded["flags"]) - set(surface.flags()) == set()
-    lost = set(recorded["signatures"]) - set(surface.signatures())
+@pytest.fixture(scope="module")
+def offered():
+    with Server(examples.FOLDER) as server:
+        return {
+            "flags": surface.flags(),
+            "signatures": surface.signatures(),
+            "routes": surface.routes(server.client),
+            "keys": surface.reply_keys(server.client),
+        }
+
+
+@pytest.mark.parametrize("part", ["flags", "signatures", "routes", "keys"])
+def test_what_a_release_offered_stays(part, recorded, offered):
+    lost = set(recorded[part]) - set(offered[part])
     assert {
         line for line in lost if "(" not in line or line.split("(")[0] not in surface.REFUSED
     } == set()
-
-
-def test_routes_and_reply_keys_stay(recorded):
-    with Server(examples.FOLDER) as server:
-        assert set(recorded["routes"]) - set(surface.routes(server.client)) == set()
-        assert set(recorded["keys"]) - set(surface.reply_keys(server.client)) == set()
 
 
 def test_a_store_is_listed_obeyed_and_taught(release, recorded, tmp_path):

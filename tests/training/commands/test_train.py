@@ -16,7 +16,7 @@ def test_training_says_how_it_read_the_file_and_how_it_did(cli, penguins_csv, tm
         line.split() for line in ran.err.splitlines()
     ]
     assert "Task: classification of species, 3 classes" in ran.err
-    assert "Always guessing the commonest class: 5" in ran.out
+    assert "Baseline error (always the most common class): 5" in ran.out
     scores = json.loads(cli("evaluate", tmp_path / "m", penguins_csv, "--json").out)
     assert scores["rows"] == 344
     assert scores["error"] < 0.05

@@ -1,14 +1,5 @@
-"""`softwood export`.
+"""The commands that write one file from a model: `plot`, `export` and `report`."""
 
-`softwood report`.
-
-`softwood plot`.
-
-Writing one output file, whole or not at all.
-"""
-
-import contextlib
-import uuid
 from pathlib import Path
 from typing import Any, get_args
 
@@ -23,19 +14,22 @@ from softwood.data.files.options import FileOptions
 from softwood.errors import SettingError
 from softwood.model import Model
 from softwood.monitoring.comparison import SLACK, compare_on_file, title
+from softwood.versions import replace_file
 from softwood_training import require_extra
 from softwood_training.plots import Picture
 
+_MEANINGS = {
+    "category": 'the category; "" for a gap',
+    "flag": "1 or 0; NaN for a gap",
+    "date": "seconds since 1970 on training's clock; NaN for a gap",
+    "duration": "seconds; NaN for a gap",
+}
 
-def write_whole(path: Path, content: bytes) -> None:
-    """A full disk leaves any earlier file of that name as it was."""
-    draft = path.with_name(f".draft-{uuid.uuid4().hex}")
+
+def _write(path: Path, content: bytes) -> None:
     try:
-        draft.write_bytes(content)
-        draft.replace(path)
+        replace_file(path, content)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
         raise SettingError(f"cannot write {path}: {error.strerror}") from None
 
 
@@ -77,14 +71,6 @@ def plot(path: Path, picture: Picture, data: Path | None, out: Path, **flags: An
     click.echo(f"Saved {out}")
 
 
-_MEANINGS = {
-    "category": 'the category; "" for a gap',
-    "flag": "1 or 0; NaN for a gap",
-    "date": "seconds since 1970 on training's clock; NaN for a gap",
-    "duration": "seconds; NaN for a gap",
-}
-
-
 @click.command()
 @click.argument("path", metavar="MODEL", type=PATH)
 @click.option("--out", required=True, type=PATH, help="The .onnx file to write.")
@@ -99,7 +85,7 @@ def export(path: Path, out: Path) -> None:
     from softwood_training.export.standalone import standalone
 
     exported = standalone(model)
-    write_whole(out, exported.SerializeToString())
+    _write(out, exported.SerializeToString())
     meanings = {
         column.name: _MEANINGS.get(column.type, "NaN for a gap") for column in model.schema.columns
     }
@@ -119,10 +105,15 @@ def export(path: Path, out: Path) -> None:
     "--by",
     metavar="COL",
     multiple=True,
-    help="Score each segment of this column, which the model need not use. May be repeated.",
+    help="Score each segment of this column, which the model need not use. May be repeated. "
+    "[default: the two most important columns]",
 )
 @click.option("--against", metavar="MODEL", type=PATH, help="Another version to compare it with.")
-@click.option("--costs", metavar="FP,FN", help="The costs of a false positive and negative.")
+@click.option(
+    "--costs",
+    metavar="FP,FN",
+    help="The costs of a false positive and negative. [default: 1,1 and 1,5 and 5,1]",
+)
 @click.option("--weight", help="A column of row weights.")
 @model_and_data
 def report(
@@ -135,7 +126,11 @@ def report(
     weight: str | None,
     **flags: Any,
 ) -> None:
-    """Write one HTML file for a review of MODEL, scored on the labelled rows of DATA."""
+    """Write one HTML file for a review of MODEL, scored on the labelled rows of DATA.
+
+    The file has no script and links to nothing outside it. Give rows that the model was not
+    trained on: the report says so at the top if more than 5% were. They are held in memory.
+    """
     require_extra("softwood report")
     if out.suffix.lower() not in (".html", ".htm"):
         raise SettingError(f"--out must end in .html, which {out} does not")
@@ -149,7 +144,7 @@ def report(
 
     evidence = Evidence.read(model, data, options, note, weight, by)
     comparison = None if other is None else _comparison(other, model, data, options, weight)
-    write_whole(out, page(evidence, given, comparison).encode())
+    _write(out, page(evidence, given, comparison).encode())
     click.echo(f"Saved {out}")
 
 

@@ -1,7 +1,4 @@
-"""`softwood new`.
-
-A classifier with no training rows, which knows only what it is taught. It needs no torch.
-"""
+"""`softwood new`: a classifier that knows only what it is taught. It needs no torch."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The report's sections on what the model does: importance, dependence, rules and constraints."""
+"""The report's figures on what the model does: importance, dependence and monotone columns."""
 
 from dataclasses import replace
 
@@ -8,18 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from softwood.arrays import Floats
-from softwood.display import number, percent, plain
-from softwood.errors import UnsupportedError
-from softwood.explain.summary import Rules
-from softwood.forest.model import ForestModel
+from softwood.display import plain
 from softwood.monitoring.scores import headline_scores
-from softwood_training.plots import forest
 from softwood_training.plots.style import DOWN, UP, class_colours, short
-from softwood_training.report.evidence import Evidence
-from softwood_training.report.markup import Markup, bar, paragraph, picture, table, tag
+from softwood_training.report.evidence import Evidence, Row
 
-DEPENDENCE_COLUMNS = 9
-_MOST_BARS = 40
+_DEPENDENCE_COLUMNS = 9
 _POINTS, _CATEGORIES, _CURVES = 24, 10, 8
 
 
@@ -47,32 +41,9 @@ def importances(evidence: Evidence) -> dict[str, float]:
     return dict(sorted(found, key=lambda each: -each[1]))
 
 
-def importance(evidence: Evidence, ranked: dict[str, float]) -> list[Markup]:
-    model = evidence.model
-    if isinstance(model, ForestModel):
-        if model.schema.image:
-            return [picture(forest.importance(model), "The importance of each pixel")]
-        scale = {"value": "the target's units", "log": "logarithms"}.get(
-            model.graphs.link.scale, "log-odds"
-        )
-        meaning = f"The mean size of each column's attribution on training rows, in {scale}."
-    elif not ranked:
-        return [paragraph("A boundary model of pictures is explained by its examples.")]
-    else:
-        loss = "log loss" if model.classes else "RMSE"
-        meaning = (
-            f"What shuffling a column adds to the {loss} of {len(evidence.sample)} of these rows."
-        )
-    largest = max(ranked.values()) or 1.0
-    rows = [(name, number(each), bar(each / abs(largest))) for name, each in ranked.items()]
-    more = f" These are the first {_MOST_BARS} of {len(rows):,}." * (len(rows) > _MOST_BARS)
-    return [paragraph(meaning + more), table(["column", "importance", ""], rows[:_MOST_BARS])]
-
-
-def dependence(evidence: Evidence, ranked: dict[str, float]) -> list[Markup]:
-    names = [name for name in ranked if name in evidence.plain_columns][:DEPENDENCE_COLUMNS]
-    if not names:
-        return [paragraph("Partial dependence needs a column that is neither text nor a picture.")]
+def dependence(evidence: Evidence, columns: list[str]) -> tuple[Figure, str]:
+    """The partial dependence on the first few columns, and the words for what it shows."""
+    names = columns[:_DEPENDENCE_COLUMNS]
     target_schema, across = evidence.model.target_schema, min(3, len(names))
     labels = target_schema.classes or target_schema.targets
     shown = [target_schema.positive_index] if len(target_schema.classes) == 2 else [0]
@@ -87,70 +58,25 @@ def dependence(evidence: Evidence, ranked: dict[str, float]) -> list[Markup]:
         keys = [short(labels[at], 24) for at in shown]
         figure.legend(figure.axes[0].lines, keys, loc="outside upper center", ncols=across + 1)
     subject = "each class" if len(shown) > 1 else plain(labels[shown[0]])
-    subject = f"chance of {subject}" if target_schema.classes else subject
-    return [
-        paragraph(
-            f"The mean {subject} over {len(evidence.sample)} of these rows, when one column is set "
-            "to each value and the others are left alone. Where columns go together, that makes "
-            "rows which never occur. It describes the model, and not a cause in the world."
-        ),
-        picture(figure, f"Partial dependence on {', '.join(map(plain, names))}"),
-    ]
+    return figure, f"chance of {subject}" if target_schema.classes else subject
 
 
-def summary_tree(evidence: Evidence) -> list[Markup]:
-    try:
-        rules = Rules(evidence.model)
-    except UnsupportedError as error:
-        return [paragraph(f"There is none: {error}.")]
-    rows = [
-        (
-            tag("div", condition, style=f"margin-left:{1.3 * depth:.1f}em"),
-            answer if node.gate else tag("b", answer),
-            percent(node.share),
-        )
-        for depth, condition, node, answer in rules
-    ]
-    guide = " Follow the conditions that are true of a row, inwards, to an answer in bold."
-    header = ["condition", "mean answer", "training rows"]
-    if not rows:
-        return [paragraph(rules.note)]
-    return [paragraph(rules.note + guide), table(header, rows), paragraph(rules.gaps)]
-
-
-def constraints(evidence: Evidence) -> list[Markup]:
-    model, parts = evidence.model, []
-    if monotone := model.bundle.settings.get("monotone"):
+def monotone_checks(evidence: Evidence) -> list[Row]:
+    """For each monotone column, how often the answer moves the wrong way as it rises."""
+    model, rows = evidence.model, []
+    for name, sign in (model.bundle.settings.get("monotone") or {}).items():
         at = model.target_schema.positive_index if model.classes else 0
-        subject = f"chance of {plain(model.classes[at])}" if model.classes else "answer"
-        rows = []
-        for name, sign in monotone.items():
-            steps = np.diff(_swept(evidence, name)[1][:, :, at], axis=0) * sign
-            way = "never falls" if sign > 0 else "never rises"
-            rows.append((name, way, f"{steps.size:,}", f"{int((steps < 0).sum()):,}"))
-        parts += [
-            paragraph(
-                "These hold for every input, by the way the model is built. As a check, each "
-                "column was also stepped through its range on some of these rows."
-            ),
-            table(["as this column rises", f"the {subject}", "steps tried", "violations"], rows, 2),
-        ]
-    else:
-        parts.append(
-            paragraph(
-                "No monotone constraint was set: an answer may rise and fall with any column."
-            )
+        subject = f"the chance of {plain(model.classes[at])}" if model.classes else "the answer"
+        steps = np.diff(_swept(evidence, name)[1][:, :, at], axis=0) * sign
+        rows.append(
+            {
+                "as this column rises": name,
+                subject: "never falls" if sign > 0 else "never rises",
+                "steps tried": f"{steps.size:,}",
+                "violations": f"{int((steps < 0).sum()):,}",
+            }
         )
-    details = model.bundle.details
-    if details.get("link") == "log":
-        parts.append(paragraph("The answer is an exponential, so it is never negative."))
-    if exposure := details.get("exposure"):
-        parts.append(paragraph(f"The answer is proportional to {exposure}."))
-    teaching = "can be taught, and lessons then change its answers" if model.teachable else None
-    return [
-        *parts,
-        paragraph(f"The model {teaching or 'refuses lessons, which could break them'}."),
-    ]
+    return rows
 
 
 def _swept(evidence: Evidence, name: str) -> tuple[Floats, Floats]:

@@ -25,6 +25,8 @@ _FEW_NUMBERS = 12  # a column with more is cut into ranges
 _RANGES = 5
 _SAMPLE = 300
 
+Row = dict[str, str]
+"""A row of one of the report's tables, by heading."""
 Segments = dict[str, Ints]
 """Row numbers, by the segment's name."""
 

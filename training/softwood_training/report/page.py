@@ -1,6 +1,8 @@
-"""The report as a whole, and its sections on the data and the settings."""
+"""The report as one HTML file: `page.html`, filled with the figures of every section."""
 
+import base64
 import hashlib
+import io
 import json
 import warnings
 from collections.abc import Iterator
@@ -8,116 +10,135 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
+from matplotlib.figure import Figure
 
-from softwood.display import percent, plain
+from softwood.cli.layout import validation_line
+from softwood.display import number, percent, plain
+from softwood.errors import UnsupportedError
+from softwood.explain.summary import Rules
+from softwood.forest.model import ForestModel
+from softwood.model import Model
 from softwood.monitoring.comparison import title
+from softwood_training.plots import forest
 from softwood_training.plots.style import styled
 from softwood_training.report import behaviour, scores
-from softwood_training.report import scores as probabilities
-from softwood_training.report.evidence import Evidence, column_segments
-from softwood_training.report.markup import Markup, document, paragraph, table, tag
+from softwood_training.report.evidence import Evidence, Row, column_segments
 
 _DEFAULT_SEGMENTS = 2
-_MOST_COLUMNS = 200
 
 
 def page(evidence: Evidence, costs: tuple[float, float] | None, comparison: str | None) -> str:
     """`comparison` is with another version, as `softwood compare` prints it."""
-    ranked = behaviour.importances(evidence)
-    leading = [name for name in ranked if name in evidence.plain_columns][:_DEFAULT_SEGMENTS]
-    segments = evidence.segments or {name: column_segments(evidence.data, name) for name in leading}
-    hint = "These are by the most important columns. " * bool(leading) + "--by COL picks any."
+    model, importance = evidence.model, behaviour.importances(evidence)
+    leading = [name for name in importance if name in evidence.plain_columns]
+    segments = evidence.segments or {
+        name: column_segments(evidence.data, name) for name in leading[:_DEFAULT_SEGMENTS]
+    }
+    described, overall = model.describe(), evidence.scores()
+    about = {name: described.get(name) for name in ("kind", "trees", "nodes", "digest")}
     with styled(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # it shows as a box, plainly enough
-        sections = {
-            "Data": _data(evidence),
-            "Scores": scores.overall(evidence),
-            "Calibration": probabilities.calibration(evidence),
-            "Cost by threshold": probabilities.costs(evidence, costs),
-            "Scores by segment": ([] if evidence.segments else [paragraph(hint)])
-            + (scores.by_segment(evidence, segments) if segments else []),
-            "Importance": behaviour.importance(evidence, ranked),
-            "Partial dependence": behaviour.dependence(evidence, ranked),
-            "Summary tree": behaviour.summary_tree(evidence),
-            "Constraints": behaviour.constraints(evidence),
-            "Comparison": [
-                tag("pre", comparison)
-                if comparison
-                else paragraph("No other version was given; --against MODEL adds one.")
-            ],
-            "Settings": _settings(evidence),
-        }
-    return document(f"Model report: {title(evidence.model)}", _lead(evidence), sections)
-
-
-def _lead(evidence: Evidence) -> list[Markup]:
-    model, seen, rows = evidence.model, evidence.seen, len(evidence.data)
-    kind = "soft forest" if model.kind == "forest" else "boundary model"
-    lead = [
-        paragraph(
-            f"A {kind} for the {model.task} of {', '.join(model.target_schema.targets)}, "
-            "scored on the "
-            f"{rows:,} labelled rows of {evidence.path.name}."
+        return _template().render(
+            title=title(model),
+            model=model,
+            evidence=evidence,
+            positive=described["positive"],
+            data=_data(evidence),
+            columns=list(_columns(evidence)),
+            scores=scores.overall(evidence, overall),
+            resamples=scores.RESAMPLES,
+            validation=validation_line(model.bundle.scores),
+            by_class_or_target=scores.by_class_or_target(overall),
+            calibration=scores.calibration(evidence),
+            coverage=scores.coverage(evidence),
+            costs=scores.costs(evidence, costs) if len(model.classes) == 2 else None,
+            segments={name: scores.by_segment(evidence, each) for name, each in segments.items()},
+            few_rows=scores.FEW_ROWS,
+            importance=importance,
+            pixel_importance=_pixel_importance(model),
+            dependence=behaviour.dependence(evidence, leading) if leading else None,
+            rules=_rules(model),
+            monotone=behaviour.monotone_checks(evidence),
+            comparison=comparison,
+            about=about | {"report written by": f"softwood {version('softwood')}"},
+            settings=_settings(model),
         )
-    ]
-    if seen is None:
-        text = "This model keeps no hashes of its training rows. If any are here, they flatter it."
-        lead.append(paragraph(text))
-    elif seen.mean() > 0.05:
-        text = f"The model was trained on or taught {seen.sum():,} of these {rows:,} rows"
-        lead.append(paragraph(f"{text}, so it will do worse on new ones than shown.", True))
-    return lead
 
 
-def _data(evidence: Evidence) -> list[Markup]:
-    model, path, seen = evidence.model, evidence.path, evidence.seen
-    facts: list[tuple[str, object]] = [("file", path.name), ("rows", f"{len(evidence.data):,}")]
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        # Escaping leaves alone the control characters in users' text.
+        finalize=lambda value: value if isinstance(value, Markup) else plain(value),
+    )
+    environment.filters.update(number=number, percent=percent, svg=_svg, thousands="{:,}".format)
+    return environment.get_template("page.html")
+
+
+def _svg(figure: Figure) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _data(evidence: Evidence) -> dict[str, object]:
+    path, seen, image = evidence.path, evidence.seen, evidence.model.schema.image
+    facts: dict[str, object] = {"file": path.name, "rows": f"{len(evidence.data):,}"}
     if path.is_file():
         with path.open("rb") as file:
-            facts.append(("SHA-256", hashlib.file_digest(file, "sha256").hexdigest()))
-    if seen is not None:
-        facts.append(("also in training", f"{seen.sum():,} rows"))
-    if evidence.data.weights is not None:
-        facts.append(("weighted", "yes"))
-    if image := model.schema.image:
-        facts.append(("pictures", f"{image.height} x {image.width} x {image.channels}"))
-    parts = [table(["the data", ""], facts, 2)]
-    if columns := list(_columns(evidence)):
-        header = ["column", "type", "in training", "missing here", "unlike training"]
-        parts.append(table(header, columns[:_MOST_COLUMNS], 3))
-    if len(columns) > _MOST_COLUMNS:
-        parts.append(paragraph(f"These are the first {_MOST_COLUMNS} of {len(columns):,} columns."))
-    return parts
+            facts["SHA-256"] = hashlib.file_digest(file, "sha256").hexdigest()
+    return facts | {
+        "also in training": None if seen is None else f"{seen.sum():,} rows",
+        "weighted": None if evidence.data.weights is None else "yes",
+        "pictures": image and f"{image.height} x {image.width} x {image.channels}",
+    }
 
 
-def _columns(evidence: Evidence) -> Iterator[tuple[str, ...]]:
+def _columns(evidence: Evidence) -> Iterator[Row]:
     schema = evidence.model.schema
-    for at, described in zip(schema.positions, schema.describe()["columns"], strict=True):
+    for at in schema.positions:
         codec, values = schema.codecs[at], evidence.data.values[:, schema.slots[at].start]
-        known = codec.remark()
+        described, known = codec.describe(), codec.remark()
         if "low" in described:
             known = f"{plain(described['low'])} to {plain(described['high'])}"
         low, high = codec.usual()
-        shares = np.isnan(values).mean(), ((values < low) | (values > high)).mean()
-        yield (
-            described["name"],
-            described["type"],
-            known,
-            *(percent(s) if s else "-" for s in shares),
-        )
+        missing, unusual = np.isnan(values).mean(), ((values < low) | (values > high)).mean()
+        yield {
+            "column": described["name"],
+            "type": described["type"],
+            "in training": known,
+            "missing here": percent(missing) if missing else "-",
+            "unlike training": percent(unusual) if unusual else "-",
+        }
 
 
-def _settings(evidence: Evidence) -> list[Markup]:
-    model = evidence.model
-    described, chosen = model.describe(), model.bundle.details.get("chosen", ())
-    facts = {name: described.get(name) for name in ("kind", "trees", "nodes", "digest")}
-    facts["report written by"] = f"softwood {version('softwood')}"
-    settings = [
-        (name, _shown(value) + " (chosen on validation rows)" * (name in chosen))
-        for name, value in described["settings"].items()
+def _pixel_importance(model: Model) -> Figure | None:
+    if isinstance(model, ForestModel) and model.schema.image:
+        return forest.importance(model)
+    return None
+
+
+def _rules(model: Model) -> Rules | str:
+    """The summary tree, or why there is none."""
+    try:
+        return Rules(model)
+    except UnsupportedError as error:
+        return str(error)
+
+
+def _settings(model: Model) -> dict[str, str]:
+    chosen = model.bundle.details.get("chosen", ())
+    return {
+        name: _shown(value) + (" (chosen on validation rows)" if name in chosen else "")
+        for name, value in model.bundle.settings.items()
         if value is not None
-    ]
-    return [table(["the model", ""], facts.items(), 2), table(["setting", "value"], settings, 2)]
+    }
 
 
 def _shown(value: Any) -> str:
