@@ -25,6 +25,7 @@ _PAGE = 16  # a cell's vectors lie together in pages of this many, for the proce
 _EXACT_BELOW = 2048
 _COMPARED = 1024
 _MOST_COUNTED = _COMPARED // 4  # of one cell, so that a crowded cell never ends a search by itself
+_CROWD = 2 * _EXACT_BELOW
 _DUPLICATES = 1024  # how many times nearer than the centroid, squared, a near-duplicate is
 _FAR = np.iinfo(np.int64).max
 
@@ -152,7 +153,7 @@ def search(index: Index, queries: Ints, row: int, skipped: int, found: Ints, cel
         read = 0
         # A cell is read to its end, where its oldest examples are, however many came later. Only a
         # row that is itself among a crowd of near-duplicates has nothing to gain from the rest.
-        while page >= 0 and (read < _COMPARED or worst >> 32 > (nearest >> 32) // _DUPLICATES):
+        while page >= 0 and (read < _CROWD or worst >> 32 > (nearest >> 32) // _DUPLICATES):
             for slot in range(page * _PAGE, page * _PAGE + used):
                 example = examples[slot]
                 entry = squared_distance(vectors, slot, queries, row) << 32 | example

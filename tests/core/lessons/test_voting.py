@@ -19,9 +19,13 @@ def units(rows, width, seed, rank=None):
     return np.rint(UNIT * vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.int16)
 
 
-@pytest.mark.parametrize(("examples", "least_found"), [(20, 1), (2000, 1), (20_000, 0.9)])
-def test_the_search_is_exact_among_few_voters_and_nearly_so_among_many(examples, least_found):
-    vectors, queries = units(examples, 64, 1, rank=8), units(30, 64, 2, rank=8)
+@pytest.mark.parametrize(
+    ("examples", "rank", "least_found"), [(20, 8, 1), (2000, 8, 1), (2000, 2, 1), (20_000, 8, 0.9)]
+)
+def test_the_search_is_exact_among_few_examples_and_nearly_so_among_many(
+    examples, rank, least_found
+):
+    vectors, queries = units(examples, 64, 1, rank), units(30, 64, 2, rank)
     queries[0] = -vectors[0]  # as far apart as two can be
     built = index.build(vectors, np.zeros(examples, np.uint64), np.ones(examples, bool))
     found, cells, hits = (
@@ -34,7 +38,7 @@ def test_the_search_is_exact_among_few_voters_and_nearly_so_among_many(examples,
         squared = np.square(vectors.astype(np.int64) - query).sum(axis=1)
         members = found[:count] & index.NEVER
         assert_array_equal(found[:count] >> 32, squared[members])
-        hits.append(np.isin(squared.argsort()[:NEIGHBOURS], members).mean())
+        hits.append(np.isin(squared.argsort(kind="stable")[:NEIGHBOURS], members).mean())
     assert np.mean(hits) >= least_found
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -103,6 +104,8 @@ def locked_server(tmp_path_factory):
     """Its keys are "reader" and "teächer"."""
     folder = tmp_path_factory.mktemp("locked")
     examples.publish(folder, "moons")
+    for name in ("boundary", "forest-text"):  # of an earlier format, so their rows are private
+        shutil.copytree(Path(__file__).parents[2] / "core/format2" / name, folder / name / "1")
     keys = {"SOFTWOOD_READ_KEY": "reader", "SOFTWOOD_TEACH_KEY": "teächer"}
     with Server(folder, env=keys) as server:
         yield server

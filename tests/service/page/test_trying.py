@@ -216,3 +216,15 @@ def test_a_tree_of_ten_thousand_nodes_can_be_explored(visit, pupil):
             visitor.button("Zoom in").click()
     visitor.correct("ninth", new=True)
     expect(visitor.tree).to_have_accessible_name(f"Tree of {nodes + 1:,} nodes")
+
+
+@pytest.mark.parametrize("name", ["boundary", "forest-text"])
+def test_a_reader_is_answered_without_the_private_rows(visit, locked_server, name):
+    visitor = visit(locked_server)
+    visitor.page.goto(locked_server.url)
+    visitor.give_key("reader")
+    visitor.switch(name)
+    if name == "forest-text":
+        visitor.enter({"body": "late courier"})
+    expect(visitor.settle().prediction).not_to_be_empty()
+    expect(visitor.page.get_by_text("shown only to someone who may teach").first).to_be_visible()
