@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softwood.arrays import Array, Ints, intrinsic, kernel, release_fence
+from softwood.arrays import Array, Ints, kernel, release_fence
 
 UNIT = 16_000
 """The length of a vector of int16 that stands for one of length 1."""
@@ -45,44 +45,14 @@ class Index(NamedTuple):
     older: Ints  # (capacity,): the next in the same bucket
 
 
-@intrinsic
-def squared_distance(typing_context: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
-    """Sum (a[i] - b[j])² in int32. numba would widen to int64, at a quarter of the speed."""
-    from llvmlite import ir
-    from numba import types
-    from numba.core import cgutils
-
-    vectors = types.Array(types.int16, 2, "C", readonly=True)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        narrow, wide = (ir.VectorType(ir.IntType(bits), LANES) for bits in (16, 32))
-
-        def folded(block: Any, first: range, second: range) -> Any:
-            picks = ir.VectorType(ir.IntType(32), len(first))
-            halves = (builder.shuffle_vector(block, block, picks(list(r))) for r in (first, second))
-            return builder.add(*halves)
-
-        starts = []
-        for array, row in (arguments[:2], arguments[2:]):
-            matrix = context.make_array(vectors)(context, builder, array)
-            width = builder.extract_value(matrix.shape, 1)
-            starts.append(builder.gep(matrix.data, [builder.mul(row, width)]))
-        sums = cgutils.alloca_once_value(builder, ir.VectorType(wide.element, LANES // 2)(None))
-        with cgutils.for_range(builder, builder.udiv(width, width.type(LANES))) as loop:
-            column = builder.mul(loop.index, width.type(LANES))
-            places = [
-                builder.bitcast(builder.gep(s, [column]), narrow.as_pointer()) for s in starts
-            ]
-            apart = builder.sext(builder.sub(*(builder.load(at, align=2) for at in places)), wide)
-            # Squares added in neighbouring pairs are one instruction on x86 and on Arm.
-            pairs = folded(builder.mul(apart, apart), range(0, LANES, 2), range(1, LANES, 2))
-            builder.store(builder.add(builder.load(sums), pairs), sums)
-        total = builder.load(sums)
-        while (half := total.type.count // 2) > 0:
-            total = folded(total, range(half), range(half, 2 * half))
-        return builder.zext(builder.extract_element(total, wide.element(0)), ir.IntType(64))
-
-    return types.int64(vectors, types.intp, vectors, types.intp), generate
+@kernel(inline=True)
+def squared_distance(a: Ints, i: int, b: Ints, j: int) -> int:
+    """Between a[i] and b[j]. Without the casts numba would sum in int64, several times slower."""
+    first, second, total = a[i], b[j], np.int32(0)
+    for column in range(len(first)):
+        difference = np.int32(np.int16(first[column] - second[column]))
+        total = np.int32(total + np.int32(difference * difference))
+    return int(np.int64(total))
 
 
 @kernel(inline=True)

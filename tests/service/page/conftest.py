@@ -105,7 +105,7 @@ def locked_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("locked")
     examples.publish(folder, "moons")
     for name in ("boundary", "forest-text"):  # of an earlier format, so their rows are private
-        shutil.copytree(Path(__file__).parents[2] / "core/format2" / name, folder / name / "1")
+        shutil.copytree(Path(__file__).parents[2] / "core/format2" / name, folder / f"old-{name}/1")
     keys = {"SOFTWOOD_READ_KEY": "reader", "SOFTWOOD_TEACH_KEY": "teächer"}
     with Server(folder, env=keys) as server:
         yield server

@@ -221,9 +221,8 @@ def test_a_tree_of_ten_thousand_nodes_can_be_explored(visit, pupil):
 @pytest.mark.parametrize("name", ["boundary", "forest-text"])
 def test_a_reader_is_answered_without_the_private_rows(visit, locked_server, name):
     visitor = visit(locked_server)
-    visitor.page.goto(locked_server.url)
+    visitor.page.goto(f"{locked_server.url}/#model=old-{name}")
     visitor.give_key("reader")
-    visitor.switch(name)
     if name == "forest-text":
         visitor.enter({"body": "late courier"})
     expect(visitor.settle().prediction).not_to_be_empty()
