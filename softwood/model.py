@@ -28,7 +28,6 @@ from softwood.lessons import review
 from softwood.lessons.answering import Corrected, renamed, taught
 from softwood.lessons.events import Event, Teach
 from softwood.lessons.index import UNIT
-from softwood.lessons.labels import ClassNames
 from softwood.lessons.memory import Memory, public_ids
 from softwood.lessons.records import (
     RECORD_FORMAT,
@@ -38,7 +37,7 @@ from softwood.lessons.records import (
     row_keys,
     trained_outputs,
 )
-from softwood.lessons.state import State
+from softwood.lessons.state import ClassNames, State
 from softwood.runtime import chunks
 from softwood.schema import Row
 

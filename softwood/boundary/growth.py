@@ -25,8 +25,7 @@ from softwood.boundary.trees import (
 )
 from softwood.boundary.walk import COMPARED, answering_node, walk
 from softwood.labels import TargetSchema
-from softwood.lessons.labels import ClassNames, coded
-from softwood.lessons.state import Lessons
+from softwood.lessons.state import ClassNames, Lessons, coded
 
 
 def empty_tree(

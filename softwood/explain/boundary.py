@@ -21,8 +21,7 @@ from softwood.explain.examples import Example, Lesson, Privacy, Similar, label_o
 from softwood.explain.words import Words
 from softwood.labels import Label
 from softwood.lessons.answering import Corrected
-from softwood.lessons.labels import RETIRED, decoded
-from softwood.lessons.state import State
+from softwood.lessons.state import RETIRED, State, decoded
 from softwood.schema import Row, Schema
 
 Answer = Label | list[float]

@@ -11,8 +11,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from softwood.arrays import Floats
 from softwood.labels import Label
 from softwood.lessons.index import UNIT
-from softwood.lessons.labels import decoded
-from softwood.lessons.state import State
+from softwood.lessons.state import State, decoded
 from softwood.lessons.voting import Votes
 
 MOST_LESSONS = 8

@@ -12,8 +12,7 @@ from softwood.data.strange import RowWarning
 from softwood.errors import CellError, choices, quoted
 from softwood.labels import TargetSchema
 from softwood.lessons.index import NEVER, same_rows
-from softwood.lessons.labels import RETIRED, decoded
-from softwood.lessons.state import State
+from softwood.lessons.state import RETIRED, State, decoded
 from softwood.lessons.voting import ENOUGH_SUPPORT, Votes, among_others
 
 _SAMPLE = 128  # examples whose distances to their nearest neighbours set the scale of `unusual`
