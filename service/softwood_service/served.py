@@ -79,7 +79,7 @@ class Served:
         """
         self.name = bundled.name = name
         self.version = bundled.version or 0
-        self.bundled = bundled
+        self.bundled = bundled = bundled.view(public=True)  # see `DataPlane.visible`
         self.store = store
         self.typical = _typical_answer(bundled)
         """The answer for one row, which shows what kinds of output the model has."""
