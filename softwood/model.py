@@ -460,7 +460,7 @@ class Model(ABC):
 
     @property
     def _public_digest(self) -> str:
-        if self.state.as_trained and not self.state.gone:
+        if self.state.as_trained and not self.state.deleted:
             return self.digest
         trained = self.bundle.details.get("trained_digest") or self.bundle.checksum
         return self.state.digest(trained, public=True)

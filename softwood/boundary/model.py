@@ -114,13 +114,13 @@ class BoundaryModel(Model):
 
     def apply(self, event: Event) -> Self:
         other = super().apply(event)
-        if other.state.gone != self.state.gone:
-            other._kept = self._bundled.without(other.state.gone)
+        if other.state.deleted != self.state.deleted:
+            other._kept = self._bundled.without(other.state.deleted)
         other.examples = other._kept
         return other
 
     def snapshot(self) -> Bundle:
-        if self.state.as_trained and not self.state.gone:
+        if self.state.as_trained and not self.state.deleted:
             return self.bundle
         details = {**self.bundle.details, "teaching": self.details.teaching}
         return self._with_state(with_examples(replace(self.bundle, details=details), self.examples))
@@ -154,7 +154,7 @@ class BoundaryModel(Model):
     def _tree_answers(self, queries: Floats) -> Answers:
         """The answers of the trees as they now stand."""
         if len(queries) and self._is_empty():
-            if self.state.gone:
+            if self.state.deleted:
                 raise UnsupportedError("all of this model's examples were deleted; teach it some")
             raise UnsupportedError("this model has not been taught anything yet; teach it examples")
         return self._walk(self.examples, queries)

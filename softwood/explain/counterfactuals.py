@@ -56,12 +56,12 @@ def counterfactuals(
     names = [change] if isinstance(change, str) else dict.fromkeys(change)
     if len(names) > MAX_COLUMNS:
         raise LimitError(f"`change` names {len(names):,} columns, and the limit is {MAX_COLUMNS}")
-    levers = [_Lever.named(schema, name) for name in names]
+    variables = [_Variable.named(schema, name) for name in names]
     goal = None if target is None else target_schema.index(target)
-    return [_Search(answer, target_schema, levers, row, goal).run() for row in values]
+    return [_Search(answer, target_schema, variables, row, goal).run() for row in values]
 
 
-class _Lever:
+class _Variable:
     """A column that may change, and the values within training's that it may take."""
 
     def __init__(self, codec: Codec, slot: int) -> None:
@@ -78,7 +78,7 @@ class _Lever:
         self.grid = np.unique(self.rounded(np.concatenate([even, bends, [column.typical]])))
 
     @classmethod
-    def named(cls, schema: Schema, name: str) -> "_Lever":
+    def named(cls, schema: Schema, name: str) -> "_Variable":
         if schema.pictures:
             raise SettingError("`change` names columns, and this model takes pictures")
         names = [column.name for column in schema.columns]
@@ -126,18 +126,19 @@ class _Lever:
 
 
 class _Search:
-    """A *state* is the values of the levers: (levers,), or (states, levers)."""
+    """A *state* is the values of the variables: (variables,), or (states, variables)."""
 
     def __init__(
         self,
         answer: Callable[[Floats], Answers],
         target_schema: TargetSchema,
-        levers: list[_Lever],
+        variables: list[_Variable],
         row: Floats,
         goal: int | None,
     ) -> None:
-        self.answer, self.target_schema, self.levers, self.row = answer, target_schema, levers, row
-        self.slots = [lever.slot for lever in levers]
+        self.answer, self.target_schema = answer, target_schema
+        self.variables, self.row = variables, row
+        self.slots = [variable.slot for variable in variables]
         self.own = row[self.slots]
         self.now = int(np.asarray(answer(row[None]).chosen)[0])
         self.goal = None if goal == self.now else goal
@@ -145,14 +146,14 @@ class _Search:
     def run(self) -> Counterfactual | None:
         if not len(valid := self._reached()):
             return None
-        best = self._shortened(self._traded(valid))
+        best = self._shortened(self._rebalanced(valid))
         answers = self._answers(best[None])
         chosen = int(np.asarray(answers.chosen)[0])
-        changed = zip(self.levers, best.tolist(), self._changed(best[None])[0], strict=True)
+        changed = zip(self.variables, best.tolist(), self._changed(best[None])[0], strict=True)
         return Counterfactual(
             changes={
-                lever.codec.column.name: lever.codec.write(value)
-                for lever, value, moved in changed
+                variable.codec.column.name: variable.codec.write(value)
+                for variable, value, moved in changed
                 if moved
             },
             prediction=answers.classes[chosen],
@@ -162,29 +163,29 @@ class _Search:
     def _reached(self) -> Floats:
         """States of another class with as few changes as a beam search finds; there may be none."""
         grids = [
-            each.grid[each.grid != own] for each, own in zip(self.levers, self.own, strict=True)
+            each.grid[each.grid != own] for each, own in zip(self.variables, self.own, strict=True)
         ]
-        lever = np.repeat(np.arange(len(grids)), [len(grid) for grid in grids])
+        variable = np.repeat(np.arange(len(grids)), [len(grid) for grid in grids])
         value, beam = np.concatenate(grids), self.own[None]
         for depth in range(MAX_CHANGES):
-            state, move = np.nonzero(~self._changed(beam)[:, lever])
+            state, move = np.nonzero(~self._changed(beam)[:, variable])
             if not len(state):
                 break
             tried = beam[state]
-            tried[np.arange(len(tried)), lever[move]] = value[move]
-            leads, valid = self._judged(tried)
+            tried[np.arange(len(tried)), variable[move]] = value[move]
+            margins, valid = self._margins(tried)
             if valid.any():
                 return np.asarray(tried[valid])
-            order = np.argsort(-leads, kind="stable")
+            order = np.argsort(-margins, kind="stable")
             if depth == 0:
-                lever, value = lever[order[: _ROWS // 2]], value[order[: _ROWS // 2]]
+                variable, value = variable[order[: _ROWS // 2]], value[order[: _ROWS // 2]]
             # The best state for each set of columns comes before the second best for any.
             firsts = np.unique(self._changed(tried[order]), axis=0, return_index=True)[1]
             order = np.concatenate([order[np.sort(firsts)], np.delete(order, firsts)])
-            beam = tried[order[: _ROWS // len(lever)]]
+            beam = tried[order[: _ROWS // len(variable)]]
         return beam[:0]
 
-    def _traded(self, valid: Floats) -> Floats:
+    def _rebalanced(self, valid: Floats) -> Floats:
         """The cheapest state found by taking less from some columns and more from others."""
         random = np.random.default_rng(0)
         for _ in range(2 if self._changed(valid[:1]).sum() > 1 else 0):
@@ -193,24 +194,25 @@ class _Search:
             tried = valid[random.integers(len(valid), size=2 * _ROWS)]
             for at in np.flatnonzero(self._changed(valid).any(axis=0)).tolist():
                 rows = self._changed(tried[:, at], at) & (random.random(len(tried)) < 0.7)
-                tried[rows, at] = random.choice([*self.levers[at].grid, self.own[at]], rows.sum())
+                options = [*self.variables[at].grid, self.own[at]]
+                tried[rows, at] = random.choice(options, rows.sum())
             tried = tried[self._costs(tried) < costs.min()][: _ROWS // 2]
-            valid = np.concatenate([valid, tried[self._judged(tried)[1]]])
+            valid = np.concatenate([valid, tried[self._margins(tried)[1]]])
         return np.asarray(valid[self._costs(valid).argmin()])
 
     def _shortened(self, best: Floats) -> Floats:
         """Move each changed column as far back as it can go, first coarsely and then finely."""
         for at in np.flatnonzero(self._changed(best[None])[0]):
-            lever, value, start, stop = self.levers[at], best[at], 0.0, 1.0
-            for _ in range(2 if lever.codec.ordered else 1):
-                shares = np.linspace(start, stop, _GRID + 1 if lever.codec.ordered else 2)
+            variable, value, start, stop = self.variables[at], best[at], 0.0, 1.0
+            for _ in range(2 if variable.codec.ordered else 1):
+                shares = np.linspace(start, stop, _GRID + 1 if variable.codec.ordered else 2)
                 tried = np.repeat(best[None], len(shares), axis=0)
-                tried[:-1, at] = lever.towards(self.own[at], value, shares[:-1])
-                first = int(np.append(self._judged(tried[:-1])[1], True).argmax())
+                tried[:-1, at] = variable.towards(self.own[at], value, shares[:-1])
+                first = int(np.append(self._margins(tried[:-1])[1], True).argmax())
                 best, start, stop = tried[first], shares[max(first - 1, 0)], shares[first]
         return best
 
-    def _judged(self, states: Floats) -> tuple[Floats, Array]:
+    def _margins(self, states: Floats) -> tuple[Floats, Array]:
         """How far the wanted class leads, in log-odds, and whether it is safely the answer."""
         answers = self._answers(states)
         logs = np.log(answers.outputs.astype(np.float64) + 1e-40)
@@ -218,11 +220,11 @@ class _Search:
             odds = (threshold + 1e-40) / (1 - threshold + 1e-40)
             logs[:, self.target_schema.positive_index] -= math.log(odds)
         at = self.now if self.goal is None else self.goal
-        leads = logs[:, at] - np.delete(logs, at, axis=1).max(axis=1, initial=-1e3)
+        margins = logs[:, at] - np.delete(logs, at, axis=1).max(axis=1, initial=-1e3)
         chosen = np.asarray(answers.chosen) == at
         if self.goal is None:
-            leads, chosen = -leads, ~chosen
-        return leads, chosen & (np.abs(leads) > _SLACK)
+            margins, chosen = -margins, ~chosen
+        return margins, chosen & (np.abs(margins) > _SLACK)
 
     def _answers(self, states: Floats) -> Answers:
         parts = []
@@ -240,5 +242,5 @@ class _Search:
         changed = self._changed(states)
         costs = changed.sum(axis=1) * float(MAX_CHANGES)
         for at in np.flatnonzero(changed.any(axis=0)):
-            costs += self.levers[at].distance(states[:, at], self.own[at])
+            costs += self.variables[at].distance(states[:, at], self.own[at])
         return np.asarray(costs)

@@ -210,6 +210,11 @@ class UnseenCategories:
         return share, min(offset, 1.0)
 
 
+def has_own_place(vectors: Ints) -> Array:
+    """(rows,): whether each holds an unseen category that explains most of the answers."""
+    return np.asarray(np.linalg.norm(vectors / UNIT, axis=1) > (1 + _FURTHEST) / 2)
+
+
 def _made_up_rows(schema: Schema) -> Floats:
     """(2, _PROBES, width) values: common categories, and numbers that are mostly near typical."""
     random = np.random.RandomState(0)

@@ -12,6 +12,7 @@ from softwood.data.strange import RowWarning
 from softwood.errors import CellError, choices, quoted
 from softwood.labels import TargetSchema
 from softwood.lessons.index import NEVER, same_rows
+from softwood.lessons.records import has_own_place
 from softwood.lessons.state import RETIRED, State, decoded
 from softwood.lessons.voting import ENOUGH_SUPPORT, Votes, among_others
 
@@ -29,15 +30,18 @@ def supports(state: State, ids: Sequence[str]) -> Floats:
 def _supports(state: State, lessons: Array) -> Floats:
     if state.examples is None:
         return np.empty(0)
-    return among_others(state.examples, state.memory.rule, lessons + state.examples.remembered)[0]
+    asked = lessons + state.examples.remembered
+    support, nearest = among_others(state.examples, state.memory.rule, asked)
+    # The model knows nothing of a new category, so it cannot contradict the first lesson on one.
+    first = nearest > 1
+    first[first] = has_own_place(state.lessons.records.array["vector"][lessons[first]])
+    return np.where(first, support.clip(ENOUGH_SUPPORT), support)
 
 
 def were_taught(state: State, keys: Array) -> Array:
-    return (
-        same_rows(state.examples.search_index, keys) >= 0
-        if state.examples
-        else np.zeros(len(keys), bool)
-    )
+    if state.examples is None:
+        return np.zeros(len(keys), bool)
+    return same_rows(state.examples.search_index, keys) >= 0
 
 
 def suspects(state: State) -> list[str]:

@@ -162,7 +162,7 @@ class State:
     """The ids of all that the bundle holds of its examples."""
     memory: Memory
     names: ClassNames
-    gone: frozenset[str]
+    deleted: frozenset[str]
     """The bundle's own examples that were deleted."""
     lessons: Lessons
     target_schema: TargetSchema
@@ -192,7 +192,7 @@ class State:
 
     def recorded_in(self, bundle: Bundle, trained_digest: str) -> Bundle:
         """The bundle, holding these lessons and class names. `memory.py` lists the arrays."""
-        if self.as_trained and not self.gone:
+        if self.as_trained and not self.deleted:
             return bundle
         ids, _, records, labels, rows = (each.array for each in self.lessons)
         keeps_rows = bundle.settings.get("examples", True)
@@ -227,14 +227,14 @@ class State:
 
         That would confirm a guess at a row, so a `public` one is of the lessons' ids instead.
         """
-        if self.as_trained and not self.gone:
+        if self.as_trained and not self.deleted:
             return trained
         running = self._ids_hash if public else self._rows_hash
         facts = [
             trained,
             self.target_schema.classes,
             self.target_schema.threshold,
-            len(self.gone) if public else sorted(self.gone),
+            len(self.deleted) if public else sorted(self.deleted),
             running and running.hexdigest(),
             sorted(self.names.renamed.items()),
             sorted(self.names.retired),
@@ -299,9 +299,9 @@ class State:
     def without(self, ids: Collection[str]) -> "State":
         ids = frozenset(ids)
         kept = np.fromiter((each not in ids for each in self.lessons.ids.array), bool, len(self))
-        gone = self.gone | (ids & self.bundled)
-        memory = self.memory if gone == self.gone else self.memory.without(gone)
-        return replace(self, memory=memory, gone=gone)._rebuilt(kept)
+        deleted = self.deleted | (ids & self.bundled)
+        memory = self.memory if deleted == self.deleted else self.memory.without(deleted)
+        return replace(self, memory=memory, deleted=deleted)._rebuilt(kept)
 
     def with_names(self, names: ClassNames) -> "State":
         return replace(self, names=names)._rebuilt(slice(None))
@@ -320,7 +320,7 @@ class State:
                 )
         none = Lessons.none(self.lessons.records.array.dtype)
         start = State(
-            self.trained, self.bundled, self.memory, names, self.gone, none, target_schema
+            self.trained, self.bundled, self.memory, names, self.deleted, none, target_schema
         )
         return start._adding([each.array[kept] for each in self.lessons])
 

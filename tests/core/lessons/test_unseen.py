@@ -50,6 +50,7 @@ def test_a_lesson_reaches_the_rows_of_its_new_merchant_and_of_no_other(model, la
     model.learn([["Pizza Hut", "visa", 20.0]], [label])
     assert set(model.predict(purchases("Pizza Hut") + purchases(" PIZZA  hut"))) == {label}
     assert_allclose(model.predict_proba(others)[:, :3], before, atol=0.01)
+    assert not model.suspects()
 
 
 def test_lessons_on_two_new_merchants_both_hold_when_saved_and_are_deleted_apart(model, tmp_path):
@@ -65,6 +66,15 @@ def test_lessons_on_two_new_merchants_both_hold_when_saved_and_are_deleted_apart
     undone = model.apply(Delete([esso["id"]]))
     assert_allclose(undone.predict_proba(purchases("Esso")), before, atol=0.01)
     assert set(undone.predict(purchases("Pizza Hut"))) == {"restaurant"}
+
+
+def test_a_lesson_that_the_others_on_its_new_merchant_contradict_has_little_support(model):
+    unlikely = model.classes[model.predict_proba(purchases("Esso")).sum(axis=0).argmin()]
+    right = model.learn(purchases("Esso"), ["travel"] * 6)
+    (wrong,) = model.learn([["Esso", "visa", 20.0]], [unlikely])
+    assert (
+        model.support([wrong["id"]])[0] < 0.4 < model.support([each["id"] for each in right]).min()
+    )
 
 
 def test_one_label_on_two_new_merchants_makes_two_lessons(model):
