@@ -68,6 +68,7 @@ def _only_for(kind: Kind) -> Callable[..., Any]:
     def refuse(model: "Model", *arguments: Any, **named: Any) -> NoReturn:
         raise UnsupportedError(f"a {model.kind} model cannot do that; train with --model {kind}")
 
+    refuse.__doc__ = f"Only a {kind} model has this."
     return refuse
 
 
@@ -106,6 +107,7 @@ class Model(ABC):
 
     @property
     def kind(self) -> Kind:
+        """Either "forest" or "boundary"."""
         return self.bundle.kind
 
     @property
@@ -114,6 +116,7 @@ class Model(ABC):
 
     @property
     def task(self) -> Task:
+        """Either "classification" or "regression"."""
         return self.target_schema.task
 
     @property
@@ -474,11 +477,8 @@ class Model(ABC):
         """The trained answers that these records hold."""
         target_schema = self.bundle.target_schema
         outputs = trained_outputs(records, target_schema.width)
-        return Answers(
-            outputs,
-            target_schema.classes,
-            target_schema.choose(outputs) if target_schema.classes else None,
-        )
+        chosen = target_schema.choose(outputs) if target_schema.classes else None
+        return Answers(outputs, target_schema.classes, chosen)
 
     def _keys(self, values: Floats) -> Array:
         return row_keys(values[:, self.schema.identity] if self.schema.encoded else values)

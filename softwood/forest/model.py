@@ -87,6 +87,12 @@ class ForestModel(Model):
         return forest_in_words(explanation, self.schema, values, self.summary)
 
     def wavelets(self, rows: Any, kind: Literal["averaged", "pointwise"] = "averaged") -> Wavelets:
+        """The forest's output for these rows, split into one stochastic wavelet for each node.
+
+        The result's `values` and `wavelets` are (rows, nodes, outputs), and the wavelets sum to the
+        logits or the regression values. `partial_sums()` gives the sum down to each depth, and
+        `reach`, `tree`, `node` and `depth` describe each node.
+        """
         if kind not in ("averaged", "pointwise"):
             raise SettingError(f"kind must be 'averaged' or 'pointwise', not {quoted(kind)}")
         routing = self.graphs.route(self.schema.parse(rows))
@@ -95,6 +101,7 @@ class ForestModel(Model):
         return decompose(self.trees, routing.gates, leaves, share)
 
     def to_shap(self, rows: Any, target: Label | None = None) -> Any:
+        """`attributions` as a `shap.Explanation`, for shap's plots. It needs the shap package."""
         try:
             import shap
         except ImportError:
