@@ -35,6 +35,8 @@ def known_label(label: object, classes: Sequence[Label]) -> Label:
 
     It need not be among them. Raises ValueError for a label that is missing or no scalar.
     """
+    if isinstance(label, list | tuple | dict | set):
+        raise ValueError(f"a row has one label, not {quoted(label)}")
     text = "" if isinstance(label, float) and not math.isfinite(label) else text_of(label)
     if not text:
         raise ValueError("the label is missing")

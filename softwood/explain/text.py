@@ -11,7 +11,7 @@ from softwood.arrays import Floats
 from softwood.columns import Column, ImageShape
 from softwood.display import number, percent, plain
 from softwood.explain.boundary import BoundaryExplanation, Neighbour
-from softwood.explain.schemas import UNSEEN_TEXT, ForestExplanation, Path, Step
+from softwood.explain.forest import UNSEEN_TEXT, ForestExplanation, Path, Step
 from softwood.forest.summary import SummaryTree
 from softwood.labels import TargetSchema
 from softwood.schema import Schema

@@ -11,8 +11,7 @@ from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.data.encoding import Encoder
 from softwood.errors import SettingError, SoftwoodError, quoted
-from softwood.explain.forest import Explainer, explain_taught
-from softwood.explain.schemas import UNSEEN_TEXT, ForestExplanation
+from softwood.explain.forest import UNSEEN_TEXT, Explainer, ForestExplanation, explain_taught
 from softwood.explain.text import Reasons, forest_in_words
 from softwood.forest.graphs import ForestGraphs
 from softwood.forest.summary import Gate, SummaryTree, is_distilled

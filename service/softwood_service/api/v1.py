@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, FailFast, Field
 
 from softwood.bundle import Kind
 from softwood.explain.boundary import BoundaryExplanation, Neighbour
-from softwood.explain.schemas import ForestExplanation
+from softwood.explain.forest import ForestExplanation
 from softwood.labels import Label, Task
 from softwood.model import TOP
 from softwood.schema import Schema

@@ -52,7 +52,7 @@ def test_lessons_on_new_categories_hold_through_a_restart_an_export_and_a_delete
 
 @pytest.mark.parametrize(
     ("label", "message"),
-    [(1, "1 is a number"), (False, "true or false"), (["a", "b"], "one value")],
+    [(1, "1 is a number"), (False, "true or false"), (["a", "b"], "a row has one label")],
 )
 def test_a_label_of_another_type_is_refused(penguins, label, message):
     before = penguins.standing()

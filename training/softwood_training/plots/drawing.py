@@ -12,7 +12,7 @@ from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.reading import read_known, read_values
 from softwood.errors import SettingError, UnsupportedError
-from softwood.explain.schemas import ForestExplanation
+from softwood.explain.forest import ForestExplanation
 from softwood.forest.model import ForestModel
 from softwood.model import Model
 from softwood_training.forest import pruning

@@ -12,7 +12,7 @@ from softwood.arrays import Floats, Ints
 from softwood.cli.layout import SCORE_NAMES
 from softwood.display import number, percent
 from softwood.errors import SettingError, UnsupportedError
-from softwood.explain.schemas import ForestExplanation, Path
+from softwood.explain.forest import ForestExplanation, Path
 from softwood.explain.summary import Rules
 from softwood.explain.text import contributions, pushing, scale_text, summary_steps, value_of
 from softwood.forest.model import ForestModel

@@ -9,7 +9,7 @@ from pydantic import Field
 from softwood.arrays import Floats, Ints
 from softwood.boundary.model import BoundaryModel
 from softwood.explain.boundary import ListedNode
-from softwood.explain.schemas import UNSEEN_TEXT
+from softwood.explain.forest import UNSEEN_TEXT
 from softwood.schema import Schema
 from softwood_service.api.http import HttpRequest, Options, Positive, Whole, json_reply
 from softwood_service.api.routing import Reply, Routes
