@@ -21,7 +21,10 @@ from softwood.errors import DataError, LimitError
 from softwood_training import BoundaryTreeClassifier, SoftForestClassifier, SoftForestRegressor
 
 QUICK = {"trees": 8, "depth": 3, "epochs": 40, "sparsity": 0}
-KINDS = {"forest": (SoftForestClassifier, QUICK), "boundary": (BoundaryTreeClassifier, {})}
+KINDS = {
+    "forest": (SoftForestClassifier, QUICK),
+    "boundary": (BoundaryTreeClassifier, {"epochs": 5}),
+}
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -146,9 +149,9 @@ def test_the_commands_read_text(text_folder, tmp_path, cli):
     pd.DataFrame({"body": texts, "age": np.arange(90) % 7, "queue": labels}).to_csv(
         data, index=False
     )
-    train = ["train", data, "--target", "queue", "--model", "boundary", "--out", out]
-    assert "--text" in cli(*train).err
-    assert "tiny-text" in cli(*train, "--text", "body", "--encoder", text_folder).err
+    train = ["train", data, "--target", "queue", "--model", "boundary", "--epochs", 5]
+    assert "--text" in cli(*train, "--out", tmp_path / "without").err
+    assert "tiny-text" in cli(*train, "--text", "body", "--encoder", text_folder, "--out", out).err
     predicted = pd.read_csv(io.StringIO(cli("predict", out, data).out))
     assert np.mean(predicted.prediction == labels) > 0.9
     data.write_text("body,age\nplease refund,3\n")
@@ -158,7 +161,7 @@ def test_the_commands_read_text(text_folder, tmp_path, cli):
 
 @pytest.fixture(scope="module")
 def sorter(photo_folder):
-    return BoundaryTreeClassifier(encoder=photo_folder).fit(*photos(30)).model_
+    return BoundaryTreeClassifier(encoder=photo_folder, epochs=5).fit(*photos(30)).model_
 
 
 def test_every_form_of_a_photo_gives_one_vector(sorter, tmp_path):

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
@@ -30,10 +31,15 @@ TEXTS = [
 ]
 
 
-def reference(name, texts):
+@cache
+def sentence_transformer(name):
     from sentence_transformers import SentenceTransformer  # which every worker need not import
 
-    return SentenceTransformer(str(name), device="cpu").encode(texts, normalize_embeddings=True)
+    return SentenceTransformer(str(name), device="cpu")
+
+
+def reference(name, texts):
+    return sentence_transformer(name).encode(texts, normalize_embeddings=True)
 
 
 def cosines(ours, theirs):

@@ -73,7 +73,8 @@ def test_lessons_keep_their_content_for_another_encoder(server, kind, tmp_path, 
             flags = ["--text", "body", "--encoder", tiny_text_encoder(tmp_path / "next", 1, 32)]
         else:
             flags = ["--photos", "--encoder", tiny_photo_encoder(tmp_path / "next", 1)]
-        flags += ["--target", "label", "--model", "boundary", "--out", server.models / kind]
+        flags += ["--target", "label", "--model", "boundary", "--epochs", 5]
+        flags += ["--out", server.models / kind]
         ran = cli("train", export, *flags)
         assert not ran.code, ran.err
 
