@@ -67,21 +67,22 @@ def coded_cells(column: Any) -> tuple[Array, Array] | None:
     """
     if len(column) <= _LONG or _has_numpy_type(column):
         return None
-    if hasattr(column, "array") and hasattr(held := column.array, "codes"):  # a pandas category
-        return np.append(cells_of(held.categories).astype(object), [None]), held.codes
-    if (series := _series(column)) is None:
-        return None
     import narwhals as nw
     import pyarrow as pa
 
-    if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
-        return None
+    coded_types = nw.String, nw.Categorical, nw.Enum
     try:
-        coded = pa.chunked_array(series.to_arrow()).dictionary_encode().combine_chunks()
-    except (pa.ArrowException, UnicodeError):  # pandas can hold text that is not Unicode
+        if hasattr(column, "factorize") and column.dtype.kind == "O":  # pandas is faster by itself
+            codes, distinct = column.factorize()
+        elif (series := _series(column)) is not None and series.dtype in coded_types:
+            coded = pa.chunked_array(series.to_arrow()).dictionary_encode().combine_chunks()
+            codes = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+            distinct = coded.dictionary
+        else:
+            return None
+    except pa.ArrowException:  # such as a column of lists
         return None
-    distinct = np.append(cells_of(coded.dictionary).astype(object), [None])
-    return distinct, coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+    return np.append(cells_of(distinct).astype(object), [None]), codes
 
 
 def records(frame: Any) -> list[dict[str, Cell]]:
