@@ -2,8 +2,7 @@
 
 from softwood import pickles
 from softwood.client import Client
-from softwood.data.strange import DataWarning
-from softwood.errors import SoftwoodError, StagedWarning
+from softwood.errors import DataWarning, SoftwoodError, StagedWarning
 from softwood.loading import load, loads
 from softwood.model import Model
 

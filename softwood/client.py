@@ -22,8 +22,7 @@ from softwood.answers import Answers
 from softwood.arrays import Array, Floats
 from softwood.data import frames
 from softwood.data.cells import json_cell
-from softwood.data.strange import warn
-from softwood.errors import DataError, SettingError, SoftwoodError, UnsupportedError, quoted
+from softwood.errors import DataError, SettingError, SoftwoodError, UnsupportedError, quoted, warn
 from softwood.labels import Label
 from softwood.model import TOP, Explanation
 

@@ -18,8 +18,7 @@ from softwood.bundle import Bundle, Kind
 from softwood.data.dataset import Dataset
 from softwood.data.encoders import shared
 from softwood.data.encoding import Encoder
-from softwood.data.strange import RowWarning
-from softwood.errors import DataError, SettingError, UnsupportedError, quoted
+from softwood.errors import DataError, RowWarning, SettingError, UnsupportedError, quoted
 from softwood.explain.counterfactuals import counterfactuals
 from softwood.explain.examples import Privacy, lessons_of, similar_rows
 from softwood.explain.words import words_that_mattered

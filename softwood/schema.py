@@ -17,8 +17,7 @@ from softwood.data.codecs.base import UNREADABLE, Codec
 from softwood.data.frames import is_frame
 from softwood.data.images import MAX_PIXELS, Picture
 from softwood.data.rows import Bounds, RowParser
-from softwood.data.strange import RowWarning, warn
-from softwood.errors import SettingError, quoted
+from softwood.errors import RowWarning, SettingError, quoted, warn
 
 Row = dict[str, Cell] | list[Any]
 

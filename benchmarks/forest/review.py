@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets, report
 from benchmarks.forest.peers import categories_of, coded
-from softwood.data.strange import DataWarning
+from softwood.errors import DataWarning
 from softwood_training import SoftForestClassifier, SoftForestRegressor
 
 MONOTONE = {

@@ -17,8 +17,7 @@ import orjson
 
 from softwood.arrays import Floats
 from softwood.data.images import declared_pixels
-from softwood.data.strange import RowWarning
-from softwood.errors import CellError, DataError
+from softwood.errors import CellError, DataError, RowWarning
 from softwood.schema import Schema
 from softwood_service.auth import Caller
 from softwood_service.errors import TooLarge

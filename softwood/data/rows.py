@@ -13,8 +13,7 @@ from softwood.arrays import Array, Floats
 from softwood.data.codecs.base import UNREADABLE, Codec, Scalar
 from softwood.data.codecs.number import Number
 from softwood.data.frames import cells_of, coded_cells, is_frame, labels_of, name_of
-from softwood.data.strange import RowWarning
-from softwood.errors import CellError, DataError, listed, nearest, quoted
+from softwood.errors import CellError, DataError, RowWarning, listed, nearest, quoted
 
 MAX_WARNINGS = 100
 """For one call. The last of them counts those that were left out."""

@@ -8,8 +8,7 @@ import numpy as np
 
 from softwood.arrays import Array, Floats
 from softwood.data.cells import folded, is_real
-from softwood.data.strange import RowWarning
-from softwood.errors import CellError, choices, quoted
+from softwood.errors import CellError, RowWarning, choices, quoted
 from softwood.labels import TargetSchema
 from softwood.lessons.index import NEVER, same_rows
 from softwood.lessons.records import has_own_place

@@ -18,8 +18,7 @@ import examples
 from server import Server, eventually
 from softwood import Client
 from softwood.client import ServerError
-from softwood.data.strange import DataWarning
-from softwood.errors import DataError, SettingError, UnsupportedError
+from softwood.errors import DataError, DataWarning, SettingError, UnsupportedError
 
 only_once = pytest.mark.parametrize("logging_server", ["sqlite"], indirect=True)
 
