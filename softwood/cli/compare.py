@@ -1,7 +1,6 @@
 """`softwood compare`, and the flags and text that `promote` and `retrain` share with it."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import click
 
 from softwood import load
 from softwood.cli.layout import aligned, score_text
-from softwood.cli.options import PATH, Command, echo_json, note, options_from, taken
+from softwood.cli.options import PATH, echo_json, note, options_from, stacked, taken
 from softwood.client import Client
 from softwood.data.files.options import FileOptions
 from softwood.display import number
@@ -28,44 +27,32 @@ _LISTED = 10
 _MEASURES = {"error": "error", "brier": "Brier score", "rmse": "RMSE", "deviance": "deviance"}
 
 
-def comparing_options(command: Command) -> Command:
-    """How the rows are read, and what counts as worse."""
-    decorators: list[Callable[[Command], Command]] = [
-        options_from(FileOptions),
-        click.option(
-            "--slack",
-            type=click.FloatRange(min=0),
-            default=SLACK,
-            show_default=True,
-            help="A score that is worse by less than this share of itself counts as level.",
-        ),
-        click.option(
-            "--key",
-            envvar=["SOFTWOOD_TEACH_KEY", "SOFTWOOD_API_KEY"],
-            show_envvar=True,
-            # As for the server, the variables may list several keys.
-            callback=lambda _, __, keys: keys and re.split("[,\n]", keys.strip())[0],
-            help="The server's teach key.",
-        ),
-    ]
-    for decorate in decorators:
-        command = decorate(command)
-    return command
-
-
-def file_comparing_options(command: Command) -> Command:
-    """The flags that `compared` takes."""
-    decorators: list[Callable[[Command], Command]] = [
-        comparing_options,
-        click.option(
-            "--from", "url", metavar="URL", help="First teach both this server's lessons."
-        ),
-        click.option("--weight", help="A column of row weights."),
-        click.option("--all-rows", is_flag=True, help="Also score rows that a version has seen."),
-    ]
-    for decorate in decorators:
-        command = decorate(command)
-    return command
+comparing_options = stacked(
+    click.option(
+        "--key",
+        envvar=["SOFTWOOD_TEACH_KEY", "SOFTWOOD_API_KEY"],
+        show_envvar=True,
+        # As for the server, the variables may list several keys.
+        callback=lambda _, __, keys: keys and re.split("[,\n]", keys.strip())[0],
+        help="The server's teach key.",
+    ),
+    click.option(
+        "--slack",
+        type=click.FloatRange(min=0),
+        default=SLACK,
+        show_default=True,
+        help="A version is clearly worse if the whole 95% interval of the difference is worse "
+        "than this share of the other's score.",
+    ),
+    options_from(FileOptions),
+)
+# The flags that `compared` takes.
+file_comparing_options = stacked(
+    click.option("--all-rows", is_flag=True, help="Also score rows that a version has seen."),
+    click.option("--weight", help="A column of row weights."),
+    click.option("--from", "url", metavar="URL", help="First teach both this server's lessons."),
+    comparing_options,
+)
 
 
 @click.command()
@@ -77,11 +64,15 @@ def file_comparing_options(command: Command) -> Command:
 def compare(
     first: Path, second: Path, data: Path, as_json: bool, slack: float, **flags: Any
 ) -> None:
-    """Score models A and B on the labelled rows of DATA that neither has seen."""
+    """Score models A and B on the labelled rows of DATA that neither has seen.
+
+    A row is left out if either was trained on it or taught it. Classifiers are judged by error rate
+    and Brier score, regressions by RMSE, and models of counts or amounts also by deviance.
+    """
     a, b = load(first), load(second)
     comparison = compared(a, b, data, **flags)
     if as_json:
-        echo_json(comparison_json(comparison, title(a), title(b), slack))
+        echo_json(_comparison_json(comparison, title(a), title(b), slack))
     else:
         click.echo(comparison_text(comparison, title(a), title(b), slack))
 
@@ -96,6 +87,7 @@ def compared(
     all_rows: bool,
     **flags: Any,
 ) -> Comparison:
+    """Compare two models as the flags say. Raises DataError if no row is left to score."""
     options = taken(FileOptions, flags)
     if url is not None:
         with Client(url, key) as client:
@@ -110,7 +102,7 @@ def compared(
     return comparison
 
 
-def comparison_json(comparison: Comparison, a: str, b: str, slack: float) -> dict[str, Any]:
+def _comparison_json(comparison: Comparison, a: str, b: str, slack: float) -> dict[str, Any]:
     measures = comparison.differences
     headline = measures[0]
     return {

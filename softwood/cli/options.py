@@ -3,6 +3,7 @@
 import types
 from collections.abc import Callable
 from dataclasses import fields
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -82,14 +83,20 @@ def _click_type(kinds: list[Any]) -> Any:
     return kinds[0] if set(kinds) in ({int}, {float}) else str
 
 
-def model_and_data(command: Command) -> Command:
-    """The arguments MODEL and DATA, and the flags that say how DATA is written."""
-    command = click.argument("data", type=PATH)(options_from(FileOptions)(command))
-    return click.argument("path", metavar="MODEL", type=PATH)(command)
+def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """One decorator that applies these as if they were written one above another."""
+    return lambda command: reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
+
+
+model_and_data = stacked(
+    click.argument("path", metavar="MODEL", type=PATH),
+    click.argument("data", type=PATH),
+    options_from(FileOptions),
+)
 
 
 def taken(kind: type[Options], flags: dict[str, Any]) -> Options:
-    """An options class, from those of the flags that are its fields. They leave `flags`."""
+    """Remove the fields of the options class `kind` from `flags`, and build it from them."""
     options: Options = kind(**given({each.name: flags.pop(each.name) for each in fields(kind)}))
     return options
 

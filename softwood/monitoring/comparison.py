@@ -22,7 +22,9 @@ from softwood.monitoring.drift import has_row_hashes, trained_on
 from softwood.monitoring.scores import row_losses
 
 SLACK = 0.05
-"""A score that is worse by less than this share is level. Another seed moves it about as much."""
+"""A score that is worse by less than this share is a tie. Another seed moves it about as much."""
+FEWEST_ROWS = 20
+"""On fewer rows even a useless version may not be clearly worse, so they decide nothing."""
 _Z = 1.96  # for 95% intervals
 _LEAST_CHANGE = 0.1  # A number has changed if it has moved by this share of the first's RMSE.
 _ARRAYS = ("rows", "labels", "predictions", "weights", "seen")
@@ -95,7 +97,7 @@ def _difference(measure: str, a: Floats, b: Floats, weights: Floats) -> Differen
     return Difference(measure, first, second, second - first - margin, second - first + margin)
 
 
-def changes(a: Scored, b: Scored) -> list[dict[str, Any]]:
+def _changed_rows(a: Scored, b: Scored) -> list[dict[str, Any]]:
     """The rows whose answers differ, those where the second model lost most first."""
     if a.predictions.ndim == 1:
         changed = a.predictions.astype(str) != b.predictions.astype(str)
@@ -157,10 +159,6 @@ class ServedLessons:
         return model.apply(Retire(self.retired)) if self.retired else model
 
 
-FEWEST_ROWS = 20
-"""On fewer rows even a useless version may not be clearly worse, so they decide nothing."""
-
-
 @dataclass(frozen=True)
 class Comparison:
     rows: int
@@ -177,7 +175,7 @@ class Comparison:
         if not fair.any():
             return cls(0, int(seen.sum()), [], [])
         a, b = a.take(fair), b.take(fair)
-        return cls(int(fair.sum()), int(seen.sum()), differences(a, b), changes(a, b))
+        return cls(int(fair.sum()), int(seen.sum()), differences(a, b), _changed_rows(a, b))
 
     def clearly_worse(self, slack: float) -> Difference | None:
         """A measure by which the second version is clearly worse than the first."""
@@ -234,12 +232,15 @@ def score(model: Model, data: Dataset, rows: Ints, first: Model) -> Scored:
         # Where one class is rare, a model that has learned nothing has a good error rate too.
         # Only its probabilities give it away.
         losses = {"error": found["error"], "brier": found["squared_error"]}
-    seen = model.was_taught(data.values)
-    if (trained := trained_on(model.bundle, data.values)) is not None:
-        seen = seen | trained
     weights = np.ones(len(data)) if data.weights is None else data.weights
     classes = frozenset([*shown, *answers.classes])
-    return Scored(rows, labels, predictions, losses, weights, seen, classes)
+    return Scored(rows, labels, predictions, losses, weights, seen_by(model, data.values), classes)
+
+
+def seen_by(model: Model, values: Floats) -> Array:
+    """(rows,): whether the model was taught each row or, as far as it can tell, trained on it."""
+    taught, trained = model.was_taught(values), trained_on(model.bundle, values)
+    return taught if trained is None else taught | trained
 
 
 def title(model: Model) -> str:

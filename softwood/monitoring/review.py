@@ -10,10 +10,10 @@ from softwood.display import number, percent, plain
 from softwood.model import Model
 from softwood.monitoring.drift import row_hashes
 
-_UNUSUAL = 99
-_LEAST_DOUBT = 0.01
+_UNUSUAL = 99  # a percentile
+_LEAST_UNCERTAINTY = 0.01
 # Rows are alike within about this share of the mean squared distance between any two.
-_ALIKE = 0.1
+_SIMILAR = 0.1
 
 
 class Pick(NamedTuple):
@@ -37,27 +37,28 @@ def review_queue(model: Model, values: Floats, waiting: Array, limit: int) -> Qu
     distinct, copies = _distinct(row_hashes(model.schema, values), waiting)
     if not len(distinct):
         return Queue([], answers, 0)
-    odd = _oddities(model, values, answers)
-    # One row that is odd in some way is news. Each further one, picked or labelled, is less so.
-    news = 0.5 ** odd[~waiting].sum(axis=0)
-    kinds = np.flatnonzero(odd[distinct].any(axis=0))
-    odd, news = odd[distinct][:, kinds], news[kinds]
-    doubt, places = _doubt(answers)[distinct] + _LEAST_DOUBT, model.place(values[distinct])
-    scale = _ALIKE * 2 * float(places.var(axis=0).sum()) or 1.0
-    unlike, picked = np.ones(len(distinct)), np.zeros(len(distinct), bool)
+    unusual = _unusual_ways(model, values, answers)
+    # Each row that is unusual in one way, once picked or labelled, halves that way's novelty.
+    novelty = 0.5 ** unusual[~waiting].sum(axis=0)
+    kinds = np.flatnonzero(unusual[distinct].any(axis=0))
+    unusual, novelty = unusual[distinct][:, kinds], novelty[kinds]
+    uncertainty = _uncertainty(answers)[distinct] + _LEAST_UNCERTAINTY
+    vectors = model.place(values[distinct])
+    scale = _SIMILAR * 2 * float(vectors.var(axis=0).sum()) or 1.0
+    diversity, picked = np.ones(len(distinct)), np.zeros(len(distinct), bool)
     picks = []
     for _ in range(min(limit, len(distinct))):
-        oddness = (odd * news).max(axis=1, initial=0)
-        best = int(np.where(picked, -1, (doubt + oddness) * unlike).argmax())
+        unusualness = (unusual * novelty).max(axis=1, initial=0)
+        best = int(np.where(picked, -1, (uncertainty + unusualness) * diversity).argmax())
         row = int(distinct[best])
-        if oddness[best] > doubt[best] / 2:
-            reason = _why_odd(model, values[row : row + 1])
+        if unusualness[best] > uncertainty[best] / 2:
+            reason = _why_unusual(model, values[row : row + 1])
         else:
-            reason = _why_in_doubt(answers[row : row + 1])
+            reason = _why_uncertain(answers[row : row + 1])
         picks.append(Pick(row, reason, int(copies[best])))
-        squares = np.maximum(2 - 2 * places @ places[best], 0)
-        unlike = np.minimum(unlike, 1 - np.exp(-squares / scale))
-        picked[best], news = True, np.where(odd[best], news / 2, news)
+        squares = np.maximum(2 - 2 * vectors @ vectors[best], 0)
+        diversity = np.minimum(diversity, 1 - np.exp(-squares / scale))
+        picked[best], novelty = True, np.where(unusual[best], novelty / 2, novelty)
     return Queue(picks, answers, len(distinct))
 
 
@@ -69,13 +70,13 @@ def _distinct(hashes: Array, waiting: Array) -> tuple[Ints, Ints]:
     return first[kept], copies[kept]
 
 
-def _oddities(model: Model, values: Floats, answers: Answers) -> Array:
+def _unusual_ways(model: Model, values: Floats, answers: Answers) -> Array:
     """(rows, columns + 1): a strange value in each column, and being far from all examples."""
     far = np.zeros(len(values), bool) if answers.unusual is None else answers.unusual >= _UNUSUAL
     return np.column_stack([model.schema.bounds.strange(values), far])
 
 
-def _doubt(answers: Answers) -> Floats:
+def _uncertainty(answers: Answers) -> Floats:
     """(rows,) from 0 to 1."""
     outputs = answers.outputs
     if answers.chosen is not None:
@@ -89,13 +90,13 @@ def _doubt(answers: Answers) -> Floats:
     return np.full(len(outputs), 0.5) if answers.unusual is None else answers.unusual / 100
 
 
-def _why_odd(model: Model, values: Floats) -> str:
+def _why_unusual(model: Model, values: Floats) -> str:
     for each in model.schema.warnings(values):
         return f"Unusual {plain(each['column'] or 'picture')}: {each['message']}"
     return "Unusual: far from every example that the model knows."
 
 
-def _why_in_doubt(answers: Answers) -> str:
+def _why_uncertain(answers: Answers) -> str:
     if answers.chosen is not None and len(answers.classes) > 1:
         first, second = likeliest = np.argsort(-answers.outputs[0])[:2]
         if answers.outputs[0, first] - answers.outputs[0, second] < 0.8:

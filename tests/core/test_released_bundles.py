@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -31,7 +32,12 @@ def test_a_released_bundle_answers_as_it_did(path):
     if model.classes:
         assert model.predict(rows).tolist() == expected["predictions"]
     if "intervals" in expected:
-        assert_allclose(model.predict_interval(rows), expected["intervals"], rtol=1e-4, atol=slack)
+        now, then = model.predict_interval(rows), np.array(expected["intervals"])
+        # A gap in a column that training never saw missing now widens the interval.
+        whole = np.array([None not in row for row in rows])
+        assert_allclose(now[whole], then[whole], rtol=1e-4, atol=slack)
+        assert (now[~whole, 0] <= then[~whole, 0] + slack).all()
+        assert (now[~whole, 1] >= then[~whole, 1] - slack).all()
     assert all(each["paths"] or each["lessons"] for each in model.explain(rows))
     if model.kind == "forest":
         assert_allclose(model.attributions(rows), expected["attributions"], atol=10 * slack)

@@ -189,11 +189,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return schema.parse_and_warn(self._rows(X, schema))
 
     def _rows(self, X: Any, schema: Schema) -> Any:
+        """New rows, by name if they and training's had names, or else by position."""
         if is_frame(X) and hasattr(self, "feature_names_in_"):
             return X
         return by_position(self._checked(X, reset=False), schema)
 
     def _checked(self, X: Any, reset: bool) -> Any:
+        """`X` as a frame or an array, after scikit-learn's checks of its width and names."""
         if (self.text is not None or self.encoder is not None) and not is_frame(X):
             X = cells_of(X)
             if self.text is None or all(
@@ -290,13 +292,13 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """(rows,) labels: the likeliest, unless a threshold says otherwise."""
         chosen = self._answer(X).chosen
-        return np.asarray(self.classes_[self._sorting().argsort()[chosen]])
+        return np.asarray(self.classes_[self._class_order().argsort()[chosen]])
 
     def predict_proba(self, X: Any) -> Floats:
         """(rows, classes), in the order of `classes_`."""
-        return self._answer(X).outputs[:, self._sorting()]
+        return self._answer(X).outputs[:, self._class_order()]
 
-    def _sorting(self) -> Array:
+    def _class_order(self) -> Array:
         # The model appends a new class, where scikit-learn keeps them sorted.
         return np.array(self.model_.classes).argsort()
 
@@ -306,8 +308,10 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             return super()._target_schema(y)
         target_schema, _ = super()._target_schema(declared)
         y = column_or_1d(y)
-        if len(strays := np.setdiff1d(y, self.classes_)):
-            raise DataError(f"y holds {quoted(strays.tolist()[0])}, which is not among `classes`")
+        if len(undeclared := np.setdiff1d(y, self.classes_)):
+            raise DataError(
+                f"y holds {quoted(undeclared.tolist()[0])}, which is not among `classes`"
+            )
         return target_schema, self.classes_.searchsorted(y)
 
 
@@ -361,12 +365,10 @@ class _ForestEstimator(ForestSettings, _Estimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SoftForestClassifier(_Classifier, _ForestEstimator):
-    """A soft decision forest for classes. Its parameters are those of `softwood train`.
-
-    `class_weight` is "balanced", or a weight for each class; it multiplies `sample_weight`.
-    """
+    """A soft decision forest for classes. Its parameters are those of `softwood train`."""
 
     class_weight: Literal["balanced"] | dict[Any, float] | None = None
+    """A weight for each class, or "balanced" for equal totals. It multiplies `sample_weight`."""
 
     @property
     def model_(self) -> Model:
@@ -415,6 +417,7 @@ class _BoundaryEstimator(TransformerMixin, BoundarySettings, _Estimator):  # typ
         return cast(BoundaryModel, self.model_).embed(values)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of `transform`'s columns."""
         check_is_fitted(self)
         count = cast(BoundaryModel, self.model_).embed.dimensions
         return np.array([f"embedding{at}" for at in range(count)], dtype=object)

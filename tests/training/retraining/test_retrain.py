@@ -89,6 +89,12 @@ def test_lessons_are_trained_on_but_for_suspects_and_those_held_out(
     assert "Nothing to do" in retrain(folder) and versions(folder) == [1, 2]
 
 
+def test_a_version_that_lost_a_class_stays_staged(served, retrain, points, tmp_path):
+    folder = served("side")
+    points(0, 200).query("side != 'middle'").to_csv(tmp_path / "train.csv", index=False)
+    assert "lacks the class 'middle'" in retrain(folder) and softwood.load(folder).version == 1
+
+
 def test_a_version_from_spoilt_data_stays_staged(served, client, retrain, points, tmp_path):
     folder, lessons = served("sum"), points(1, 60)
     points(0, 600, shuffled=True).to_csv(tmp_path / "train.csv", index=False)

@@ -16,10 +16,11 @@ from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.reading import joined, labelled_parts
 from softwood.display import plain
 from softwood.model import Model
-from softwood.monitoring.drift import trained_on
+from softwood.monitoring.comparison import seen_by
+from softwood.monitoring.drift import has_row_hashes
 from softwood.monitoring.scores import Scorer
 
-MAX_SEGMENTS = 30
+_MAX_SEGMENTS = 30
 """Of more values, the rarest share a segment."""
 _FEW_NUMBERS = 12  # a column with more is cut into ranges
 _RANGES = 5
@@ -73,8 +74,7 @@ class Evidence:
     @cached_property
     def seen(self) -> Array | None:
         """(rows,): whether the model was trained on or taught the row, if its bundle can tell."""
-        trained = trained_on(self.model.bundle, self.data.values)
-        return None if trained is None else trained | self.model.was_taught(self.data.values)
+        return seen_by(self.model, self.data.values) if has_row_hashes(self.model.bundle) else None
 
     @cached_property
     def sample(self) -> Ints:
@@ -128,9 +128,9 @@ def _of_categories(texts: Array) -> Segments:
     names, codes, counts = np.unique(texts, return_inverse=True, return_counts=True)
     order = np.argsort(-counts, kind="stable")
     found: Segments = {
-        names[at] or "(missing)": np.flatnonzero(codes == at) for at in order[:MAX_SEGMENTS]
+        names[at] or "(missing)": np.flatnonzero(codes == at) for at in order[:_MAX_SEGMENTS]
     }
-    if len(rest := order[MAX_SEGMENTS:]):
+    if len(rest := order[_MAX_SEGMENTS:]):
         found[f"({len(rest):,} other values)"] = np.flatnonzero(np.isin(codes, rest))
     return found
 
