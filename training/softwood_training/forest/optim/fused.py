@@ -187,15 +187,29 @@ def _update(
     shrink: float,
 ) -> None:
     """An Adam step on each parameter. `rate` includes the bias correction of the first moment."""
-    single = np.float32
     for values, gradients, means, squares in states:
-        for at in range(len(values)):
-            gradient = gradients[at]
-            mean = means[at] + single(1 - BETAS[0]) * (gradient - means[at])
-            square = squares[at] + single(1 - BETAS[1]) * (gradient * gradient - squares[at])
-            means[at], squares[at] = mean, square
-            spread = np.sqrt(square * single(square_correction)) + single(EPSILON)
-            value = values[at] - single(rate) * mean / spread
-            most = single(shrink) / (single(1) + single(SHRINK_FALLOFF) * abs(value))
-            values[at] = value - min(max(value, -most), most)
+        # Written out here, the loop of `_adam` is not vectorised, and takes ten times as long.
+        _adam(values, gradients, means, squares, rate, square_correction, shrink)
         shrink = 0.0  # only the first parameter, the gates' weights, is shrunk
+
+
+@kernel(reorder=True)
+def _adam(
+    values: Floats,
+    gradients: Floats,
+    means: Floats,
+    squares: Floats,
+    rate: float,
+    square_correction: float,
+    shrink: float,
+) -> None:
+    single = np.float32
+    for at in range(len(values)):
+        gradient = gradients[at]
+        mean = means[at] + single(1 - BETAS[0]) * (gradient - means[at])
+        square = squares[at] + single(1 - BETAS[1]) * (gradient * gradient - squares[at])
+        means[at], squares[at] = mean, square
+        spread = np.sqrt(square * single(square_correction)) + single(EPSILON)
+        value = values[at] - single(rate) * mean / spread
+        most = single(shrink) / (single(1) + single(SHRINK_FALLOFF) * abs(value))
+        values[at] = value - min(max(value, -most), most)
