@@ -17,10 +17,16 @@ from softwood.explain.counterfactuals import Counterfactual
 from softwood.explain.examples import Lesson, Similar
 from softwood.explain.summary import SummaryPath, SummaryPaths, answer_of
 from softwood.explain.words import Words
-from softwood.forest.graphs import ForestGraphs, Routing
-from softwood.forest.links import Scale
+from softwood.forest.graphs import ForestGraphs, Routing, Scale
 from softwood.forest.summary import SummaryTree
-from softwood.forest.wavelets import Trees, contrast, gaps, node_values, reach_of, swings
+from softwood.forest.wavelets import (
+    Trees,
+    child_differences,
+    contrast,
+    flow_deviations,
+    node_values,
+    reach_of,
+)
 from softwood.labels import Label
 from softwood.lessons.answering import Corrected
 from softwood.lessons.state import State
@@ -327,7 +333,7 @@ class Explainer:
             leaves = contrast(self._target_schema, self._graphs.leaves(routing))
             leaves = leaves[np.arange(len(values)), :, targets, None]
             nodes = node_values(trees, leaves, self._share[None])[:, :, 0]
-        terms = swings(reach, routing.gates, self._share) * gaps(trees, nodes)
+        terms = flow_deviations(reach, routing.gates, self._share) * child_differences(trees, nodes)
         for row, own in enumerate(values):
             if self._linear:
                 pushes = partial(self._linear.pushes, routing.features[row])
@@ -357,7 +363,9 @@ class Explainer:
 
     @cached_property
     def _fixed_gaps(self) -> Floats:
-        return np.ascontiguousarray(gaps(self._trees, self._fixed_values), dtype=np.float32)
+        return np.ascontiguousarray(
+            child_differences(self._trees, self._fixed_values), dtype=np.float32
+        )
 
     @cached_property
     def _permutations(self) -> Permutations:

@@ -11,7 +11,7 @@ from softwood.arrays import Floats, Ints
 from softwood.bundle import Bundle
 from softwood.display import number, percent, plain
 from softwood.errors import UnsupportedError
-from softwood.forest.links import Link
+from softwood.forest.graphs import Link
 from softwood.forest.summary import Gate, Node, SummaryTree, Term
 from softwood.labels import Label
 from softwood.model import Model

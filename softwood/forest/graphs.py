@@ -1,8 +1,9 @@
-"""A forest's ONNX graphs, run on values, with the fused kernel in their place where it can be."""
+"""From values to a forest's answers: its ONNX graphs or the fused kernel, and then its link."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 
@@ -10,15 +11,77 @@ from softwood.arrays import Floats
 from softwood.bundle import GRAPH, Bundle
 from softwood.data.encoding import Encoder
 from softwood.forest.kernel import Kernel, lookups_of
-from softwood.forest.links import Link
 from softwood.forest.wavelets import Trees
 from softwood.runtime import Graph, chunks
+from softwood.schema import Schema
+
+Scale = Literal["log-odds", "log", "value"]
 
 LEAF_GRAPH = "leaves.onnx"
 INTERVAL_GRAPH = "intervals.onnx"
 
 # A chunk of about this many (row, gate) pairs keeps the graph's tensors in a core's cache.
 _PAIRS = 100_000
+# An answer must stay finite, and so must the logarithm of an exposure of 0.
+_LEAST_EXPOSURE, _MOST_EXPOSURE = 1e-30, 1e30
+
+
+@dataclass(frozen=True)
+class Link:
+    """How the sum of a forest's trees becomes its answer.
+
+    The graph applies a softmax, an exponential or nothing, in float32. The offset and the exposure,
+    which float32 would spoil, are applied here.
+    """
+
+    scale: Scale
+    """What the trees, and so the explanations, add up on."""
+    offset: Floats
+    """(outputs,) float64, added to the graph's answer. Zero unless a target is far from zero."""
+    exposure: str | None = None
+    """The column that multiplies the graph's answer, which is then a rate."""
+    slot: int = 0
+    """Where that column is in a row's values."""
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> "Link":
+        scale = bundle.details.get("link", "log-odds" if bundle.target_schema.classes else "value")
+        offset = bundle.arrays.get("offset", np.zeros(bundle.target_schema.width))
+        return cls(scale, offset).exposed(bundle.schema, bundle.details.get("exposure"))
+
+    def exposed(self, schema: Schema, column: str | None) -> "Link":
+        """The link with this column, if any, as its exposure."""
+        if column is None:
+            return self
+        at = [each.name for each in schema.columns].index(column)
+        return replace(self, exposure=column, slot=schema.slots[at].start)
+
+    def recorded_in(self, bundle: Bundle) -> Bundle:
+        """The bundle, with what `of` reads."""
+        details = {**bundle.details, "link": self.scale}
+        details |= {"exposure": self.exposure} if self.exposure else {}
+        arrays = {**bundle.arrays, "offset": self.offset} if self._shifted else bundle.arrays
+        return replace(bundle, details=details, arrays=arrays)
+
+    def answers(self, outputs: Floats, values: Floats) -> Floats:
+        """From the graph's (rows, outputs) for these rows. float64, if there is anything to do."""
+        if self._shifted:
+            outputs = outputs + self.offset
+        return outputs * self.exposures(values)[:, None] if self.exposure else outputs
+
+    def exposures(self, values: Floats) -> Floats:
+        """(rows,). A gap counts as 1, and so asks for the rate."""
+        if not self.exposure:
+            return np.ones(len(values))
+        return np.nan_to_num(values[:, self.slot], nan=1.0).clip(0, _MOST_EXPOSURE)
+
+    def log_exposure(self, values: Floats) -> Floats:
+        """(rows,): what exposure adds to the sum of the trees."""
+        return np.log(np.maximum(self.exposures(values), _LEAST_EXPOSURE))
+
+    @cached_property
+    def _shifted(self) -> bool:
+        return bool(self.offset.any())
 
 
 @dataclass(frozen=True)
@@ -58,7 +121,8 @@ class ForestGraphs:
         self._chunk = threads * max(32, _PAIRS // max(self.trees.gates, encoder.width))
         self.kernel = None
         if fused and (lookups := lookups_of(bundle, encoder, self.trees)) is not None:
-            self.kernel = Kernel(lookups, self.link.scale, threads)
+            scale = self.link.scale
+            self.kernel = Kernel(lookups, scale != "value", scale == "log-odds", threads)
 
     def chunks(self, rows: int) -> Iterator[slice]:
         return chunks(rows, self._chunk)

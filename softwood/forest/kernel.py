@@ -18,7 +18,6 @@ from softwood.arrays import Floats, Ints, kernel
 from softwood.bundle import Bundle
 from softwood.columns import Column
 from softwood.data.encoding import Encoder
-from softwood.forest.links import Scale
 from softwood.forest.wavelets import Trees
 from softwood.runtime import in_parallel
 from softwood.simd import (
@@ -67,10 +66,11 @@ class Lookups(NamedTuple):
 
 
 class Kernel:
-    """It may be called from several threads at once."""
+    """Answers rows from a forest's tables. It may be called from several threads at once."""
 
-    def __init__(self, lookups: Lookups, scale: Scale, threads: int) -> None:
-        self._predict = partial(_predict, lookups, scale != "value", scale == "log-odds")
+    def __init__(self, lookups: Lookups, exponentiate: bool, normalise: bool, threads: int) -> None:
+        """The sum of the trees is exponentiated for a count, and also normalised for classes."""
+        self._predict = partial(_predict, lookups, exponentiate, normalise)
         self._columns, self._outputs = len(lookups.first_lines) - 1, len(lookups.base)
         self._threads = threads
 
@@ -201,9 +201,11 @@ def _predict(
         _flow(lookups.sources, lookups.contiguous, flows, rows)
         _sum_leaves(lookups.gains, lookups.base, flows, rows, sums)
         for row in range(rows):
-            scale = _exponentiate(sums, row, outputs, normalise) if exponentiate else np.float32(1)
+            divisor = np.float32(1)
+            if exponentiate:
+                divisor = _exponentiate(sums, row, outputs, normalise)
             for output in range(outputs):
-                answers[first + row, output] = sums[row, output] / scale
+                answers[first + row, output] = sums[row, output] / divisor
 
 
 @kernel(inline=True)

@@ -1,4 +1,4 @@
-"""What a forest's wavelets need to know of the training rows, gathered once for the bundle."""
+"""Statistics of the training rows that a forest's explanations need, stored in its bundle."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +14,14 @@ from softwood.explain.attribution import gate_offsets
 from softwood.explain.forest import Explainer
 from softwood.forest.graphs import ForestGraphs
 from softwood.forest.model import with_decisions
-from softwood.forest.wavelets import contrast, gaps, node_values, ranking, reach_of, swings
+from softwood.forest.wavelets import (
+    child_differences,
+    contrast,
+    flow_deviations,
+    node_values,
+    ranking,
+    reach_of,
+)
 from softwood.runtime import available_threads, chunks
 
 IMPORTANCE_ROWS, MASS_ROWS = 4000, 100_000
@@ -86,28 +93,30 @@ def _gate_importance(
     trees, weights = graphs.trees, sample.weights / sample.weights.sum()
     # Targets in different units count alike.
     units = 1.0 if sample.target_schema.classes else np.std(sample.labels, axis=0) + 1e-30
-    fixed_gap: list[Floats] = []
+    cached_differences: list[Floats] = []
 
     def terms(rows: slice) -> tuple[Floats, Floats]:
         """The two factors of each term: (rows, gates), and (rows or 1, gates, outputs)."""
         routing = graphs.route(sample.values[rows])
-        swing = swings(reach_of(trees, routing.gates), routing.gates, share)
-        if not (fixed_gap and graphs.constant_leaves):
+        deviations = flow_deviations(reach_of(trees, routing.gates), routing.gates, share)
+        if not (cached_differences and graphs.constant_leaves):
             leaves = contrast(sample.target_schema, graphs.leaves(routing)) / units
-            fixed_gap[:] = [gaps(trees, node_values(trees, leaves, share[None]))]
-        return swing, fixed_gap[0]
+            cached_differences[:] = [
+                child_differences(trees, node_values(trees, leaves, share[None]))
+            ]
+        return deviations, cached_differences[0]
 
     importance = np.zeros(trees.gates)
     for rows in graphs.chunks(len(sample)):
-        swing, gap = terms(rows)
-        importance += weights[rows] @ (swing**2 * (gap**2).sum(axis=2))
+        deviations, differences = terms(rows)
+        importance += weights[rows] @ (deviations**2 * (differences**2).sum(axis=2))
 
     kept = np.unique(np.rint(trees.gates * np.append(0, 0.5 ** np.arange(7, 0, -1))).astype(int))
     groups = np.split(ranking(trees, importance), kept)[1:]
     errors = np.zeros(len(kept))
     for rows in graphs.chunks(min(len(sample), IMPORTANCE_ROWS // 8)):
-        swing, gap = terms(rows)
-        parts = np.stack([swing[:, None, group] @ gap[:, group] for group in groups])
+        deviations, differences = terms(rows)
+        parts = np.stack([deviations[:, None, group] @ differences[:, group] for group in groups])
         dropped = np.cumsum(parts[::-1], axis=0)[::-1]
         errors += (dropped**2).sum(axis=(2, 3)) @ weights[rows]
     relative = np.sqrt(errors / (errors[0] or 1.0))

@@ -1,4 +1,4 @@
-"""A summary tree as the manifest keeps it, under `details.summary`, and rows' ways through it."""
+"""A summary tree as the manifest keeps it, under `details.summary`, and rows' paths through it."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -98,7 +98,7 @@ class Node(ManifestPart):
             yield from child.nodes()
 
     def routes(self, values: Floats) -> Iterator[tuple[list["Node"], Ints]]:
-        """Each way from here to a leaf that some rows take, with those rows' numbers."""
+        """Each path from here to a leaf that some rows take, with those rows' numbers."""
         waiting = [([self], np.arange(len(values)))]
         while waiting:
             route, rows = waiting.pop()

@@ -47,7 +47,7 @@ def cost_curve(
     middles = (below + above) / 2
     thresholds = np.where(middles > below, middles, above).astype(np.float64)
     thresholds[0] = 0
-    possible = len(costs) - int(levels[-1] >= 1)  # no threshold turns away a probability of 1
+    possible = len(costs) - int(levels[-1] >= 1)  # no threshold rejects a probability of 1
     return thresholds[:possible], costs[:possible]
 
 

@@ -161,13 +161,16 @@ def node_values(trees: Trees, leaves: Floats, share: Floats) -> Floats:
     return values
 
 
-def gaps(trees: Trees, values: Floats) -> Floats:
-    """(rows, gates, outputs): how much more each gate's right child says than its left."""
+def child_differences(trees: Trees, values: Floats) -> Floats:
+    """(rows, gates, outputs): the value of each gate's right child, less that of its left."""
     return np.asarray(values[:, trees.right] - values[:, trees.left])
 
 
-def swings(reach: Floats, gates: Floats, share: Floats) -> Floats:
-    """(rows, gates): times its gap, a gate's averaged term, the sum of its children's wavelets."""
+def flow_deviations(reach: Floats, gates: Floats, share: Floats) -> Floats:
+    """(rows, gates): how much more of a row goes right at each gate than the average share would.
+
+    Times the children's difference, that is the sum of their averaged wavelets.
+    """
     return np.asarray(reach[:, : len(share)] * (gates - share))
 
 

@@ -13,8 +13,7 @@ from softwood.arrays import Array, Floats
 from softwood.bundle import GRAPH, Bundle
 from softwood.data.encoding import Encoder
 from softwood.errors import UnsupportedError
-from softwood.forest.graphs import LEAF_GRAPH
-from softwood.forest.links import Link, Scale
+from softwood.forest.graphs import LEAF_GRAPH, Link, Scale
 from softwood.forest.wavelets import Trees
 from softwood.runtime import Graph, available_threads, chunks
 from softwood_training.forest.losses import inverse_link, raw_outputs

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from softwood.arrays import Floats, Ints
 from softwood.data.dataset import Dataset
 from softwood.errors import DataError
-from softwood.forest.links import Link
+from softwood.forest.graphs import Link
 from softwood_training.data.splitting import hold_out
 from softwood_training.forest.features import Features
 from softwood_training.forest.losses import Pinball

@@ -16,7 +16,7 @@ from torch.nn import functional
 from softwood.arrays import Array, Floats
 from softwood.data.dataset import Dataset
 from softwood.errors import DataError, SettingError, quoted
-from softwood.forest.links import Link, Scale
+from softwood.forest.graphs import Link, Scale
 from softwood.labels import TargetSchema
 from softwood.monitoring.scores import headline_scores, validation_scores
 from softwood_training.forest.module import GAIN

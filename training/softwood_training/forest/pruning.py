@@ -14,8 +14,7 @@ from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
 from softwood.data.encoding import Encoder
 from softwood.errors import UnsupportedError
-from softwood.forest.graphs import ForestGraphs, trees_of
-from softwood.forest.links import Link
+from softwood.forest.graphs import ForestGraphs, Link, trees_of
 from softwood.forest.statistics import with_statistics
 from softwood.forest.summary import is_distilled
 from softwood.forest.wavelets import ranking

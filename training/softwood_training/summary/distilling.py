@@ -9,7 +9,7 @@ from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
 from softwood.data.encoding import Encoder
 from softwood.errors import DataError
-from softwood.forest.links import Link
+from softwood.forest.graphs import Link
 from softwood.forest.statistics import with_statistics
 from softwood.forest.summary import SummaryTree
 from softwood.forest.wavelets import Trees, contrast
