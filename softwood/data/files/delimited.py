@@ -1,10 +1,12 @@
 """Delimited text: read as a stream by Arrow, and written so that no spreadsheet runs it."""
 
+import atexit
 import csv
 import re
+import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from typing import Any, TextIO
 
@@ -94,7 +96,7 @@ class DelimitedText:
     def __iter__(self) -> Iterator[list[Array]]:
         row, block = 1, None
         try:
-            with self._open() as batches:
+            with self._reader() as batches:
                 for batch in batches:
                     if block is not None:
                         self.progress = self._positions.popleft()
@@ -110,16 +112,49 @@ class DelimitedText:
             block, row = None, row + 1
         # The empty line that `_chunks` adds is the last row, unless an open quote took it in.
         if block is None or any(cells[-1] for cells in block):
-            raise DataError(f"row {row - 1:,}: a quote is not closed. {_QUOTE_ADVICE}")
+            raise DataError(f"row {row - 1}: a quote is not closed. {_QUOTE_ADVICE}")
         if len(block[0]) > 1:
             yield [cells[:-1] for cells in block]
 
-    def _open(self) -> Any:
+    @contextmanager
+    def _reader(self) -> Iterator[Any]:
+        """Arrow's reader, which reads ahead on a thread of its own and has no way to cancel that.
+
+        If that thread calls Python while the interpreter shuts down, the process aborts or hangs.
+        So however reading ends, the thread is given the end of the file, and is waited for.
+        """
+        chunks, stopping, ended = self._chunks(), threading.Event(), threading.Event()
+
+        def read(size: int) -> bytes:
+            chunk = b""
+            try:
+                return (chunk := b"" if stopping.is_set() else next(chunks, b""))
+            finally:
+                if not chunk:
+                    ended.set()
+
+        def stop() -> None:
+            if stopping.is_set():
+                return
+            stopping.set()
+            with suppress(Exception):  # what is wrong with the rest no longer matters
+                deque(reader, maxlen=0)
+            ended.wait(1)  # after an error the thread may be idle, with its queue full
+
+        reader: Any = ()
+        atexit.register(stop)
+        try:
+            yield (reader := self._open(read))
+        finally:
+            atexit.unregister(stop)
+            stop()
+
+    def _open(self, read: Callable[[int], bytes]) -> Any:
         # Told of one column, Arrow only finds the rows of a very wide table, and sets them aside.
         width = self._usual_width if self._usual_width <= _WIDE else 1
-        names, chunks = list(map(str, range(width))), self._chunks()
+        names = list(map(str, range(width)))
         return pyarrow.csv.open_csv(
-            pa.PythonFile(SimpleNamespace(read=lambda _: next(chunks, b""), closed=False), "r"),
+            pa.PythonFile(SimpleNamespace(read=read, closed=False), "r"),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=1 << 30, column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=self.separator,
@@ -190,7 +225,7 @@ class DelimitedText:
         if self._options.quotes is None:
             if self._quoted and ("\n" in cell or "\r" in cell) and self._holds_rows(cell):
                 raise DataError(
-                    f"row {row:,}: a quoted cell runs over lines that look like rows. "
+                    f"row {row}: a quoted cell runs over lines that look like rows. "
                     f"{_QUOTE_ADVICE}, or else --quotes"
                 )
             if cell[0] == " " or (cell[0] == '"' and not self._quoted):

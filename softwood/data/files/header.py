@@ -153,7 +153,7 @@ def _without_totals(tables: Iterator[Table], totals: bool | None, note: Note) ->
             yield table
     if held:
         row = held[0].numbers[-1]
-        note(f"Skipped row {row:,} of the sheet, which holds totals; --no-totals reads it as data.")
+        note(f"Skipped row {row} of the sheet, which holds totals; --no-totals reads it as data.")
         yield from [held[0].take(slice(-1)), *held[1:]]
 
 

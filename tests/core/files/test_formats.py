@@ -4,6 +4,8 @@ import csv
 import gzip
 import os
 import re
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -211,6 +213,24 @@ def test_a_pipe_is_read_without_a_temporary_file(penguins_csv, tmp_path, clean, 
     writer.start()
     assert_array_equal(later(pipe, clean.schema), clean.values)
     writer.join()
+
+
+def test_a_program_may_exit_while_a_file_is_being_read_ahead():
+    program = """
+import io, time
+from softwood.data.files import delimited, options
+
+class Slow(io.StringIO):
+    def read(self, size):
+        time.sleep(0.01)
+        return super().read(size)
+
+delimited.CHUNK = 100
+blocks = iter(delimited.DelimitedText(Slow("a,b\\n" * 9999), options.FileOptions(), [], float))
+for _ in range(40):  # more than Arrow reads ahead, so that it is still at it
+    next(blocks)
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=30).returncode == 0
 
 
 def test_a_row_that_starts_like_a_comment_is_kept(saved, trained_on):
