@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NotRequired
@@ -20,6 +21,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from softwood.data.cells import text_of
+from softwood.data.files.table import numbering
 from softwood.lessons.events import Rename, Restore, Retire
 from softwood_service.api.http import (
     HttpRequest,
@@ -285,15 +287,19 @@ def _class_event(message: Any, options: Options) -> Rename | Retire | Restore:
     )
 
 
-def _read_batch(request: HttpRequest, served: Served, options: TeachOptions, body: bytes) -> Batch:
+def _read_batch(
+    request: HttpRequest, served: Served, options: TeachOptions, body: bytes
+) -> tuple[Batch, list[int]]:
+    """The batch, and for a CSV body each example's row number."""
     model, settings = served.latest.model, request.settings
+    numbers: list[int] = []
     if request.is_csv:
         # Arrow is large, and often never needed.
         from softwood.data.files.requests import read_examples
 
         read = read_examples(body, model.schema, model.target_schema, settings.max_rows)
         keys = ("row", "label", "id", "source")
-        lines = zip(*read, strict=True)
+        lines, numbers = zip(*read[: len(keys)], strict=True), read.numbers
         content = {"examples": [dict(zip(keys, line, strict=True)) for line in lines]}
     else:
         content = parse_json(body, settings)
@@ -309,7 +315,7 @@ def _read_batch(request: HttpRequest, served: Served, options: TeachOptions, bod
     logged = _logged(examples, served, request.service.monitor)
     # Ids made up here share a prefix, because random bytes for each would cost more.
     prefix = f"t{secrets.token_hex(8)}"
-    return Batch(
+    batch = Batch(
         ids=[each.get("id") or f"{prefix}-{at}" for at, each in enumerate(examples)],
         rows=[
             each["row"] if found is None else found.row_for(model.schema)
@@ -320,6 +326,7 @@ def _read_batch(request: HttpRequest, served: Served, options: TeachOptions, bod
         logged=logged,
         new_classes=options.new_classes,
     )
+    return batch, numbers
 
 
 def _logged(examples: list[Example], served: Served, monitor: Monitor) -> list[Logged | None]:
@@ -341,8 +348,10 @@ async def teach(request: HttpRequest, served: Served, options: TeachOptions) -> 
 
     A CSV body has the model's columns and its target, and may have `example_id` and `source`.
     """
-    batch = await served.writing.run(_read_batch, request, served, options, await request.body())
-    return await request.plane.teach(request, served, batch)
+    body = await request.body()
+    batch, numbers = await served.writing.run(_read_batch, request, served, options, body)
+    with numbering(numbers) if numbers else nullcontext():
+        return await request.plane.teach(request, served, batch)
 
 
 @routes.model("GET", "/examples", reply=ExamplePage)

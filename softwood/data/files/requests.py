@@ -28,6 +28,8 @@ class Examples(NamedTuple):
     labels: list[Any]
     ids: list[str | None]
     sources: list[str | None]
+    numbers: list[int]
+    """Each example's row in the file, for messages."""
 
 
 def read_rows(content: bytes, schema: Schema, max_rows: int | None = None) -> Floats:
@@ -68,7 +70,7 @@ def read_examples(
     reader = LabelledReader(_unencoded(schema), target_schema, _OPTIONS)
     names = schema.names
     used = set(map(name_key, [*names, *target_schema.targets]))
-    examples = Examples([], [], [], [])
+    examples = Examples([], [], [], [], [])
     with naming(_NAME):
         for table in _tables(content, [*names, *target_schema.targets, "label"], max_rows):
             if table.find(target_schema.targets[0]) is None and "label" not in names:
@@ -85,6 +87,7 @@ def read_examples(
             if not schema.pictures:
                 _add_others(rows, table, used | set(map(name_key, [ID_COLUMN, source, taught_at])))
             examples.rows.extend(rows)
+            examples.numbers.extend(table.numbers.tolist())
     return examples
 
 

@@ -88,7 +88,7 @@ def test_a_request_keeps_unseen_categories_and_other_columns(table, trained_on):
     body = b"x,c,note,label,source\n1.5,z,hello,1,me\n"
     assert read_cells(body, data.schema) == [{"x": 1.5, "c": "z"}]
     examples = read_examples(body, data.schema, data.target_schema)
-    assert examples == ([{"x": 1.5, "c": "z", "note": "hello"}], ["1"], [None], ["me"])
+    assert examples == ([{"x": 1.5, "c": "z", "note": "hello"}], ["1"], [None], ["me"], [2])
 
 
 def test_files_are_read_again_as_a_models_were(table, saved, trained_on):
