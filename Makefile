@@ -6,7 +6,7 @@ PIP = $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo tickets environment test lint models
+.PHONY: demo tickets environment test lint docs models
 
 demo: $(VENV)/train.done
 	rm -rf .demo && mkdir .demo
@@ -29,6 +29,12 @@ lint: $(VENV)/dev.done
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python docs/build_reference.py --check
+	$(BIN)/mkdocs build
+
+docs: $(VENV)/dev.done
+	$(BIN)/python docs/build_reference.py
+	$(BIN)/mkdocs build
 
 models: $(VENV)/dev.done
 	$(BIN)/python models/build.py

@@ -1,79 +1,109 @@
-"""The README's commands and code run as written, and the manual's links lead somewhere."""
+"""The manual's `sh` and `python` blocks run as written, and its links lead somewhere."""
 
 import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import softwood
+
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "models/README.md"]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "models/README.md"]
+BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.S | re.M)
 
 
 @pytest.fixture
-def clone(tmp_path, example_models):
-    shutil.copytree(example_models, tmp_path / "models")
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    return tmp_path
-
-
-def run_commands(page, folder):
-    """The JSON replies that the page's shell commands print."""
+def follow(tmp_path, monkeypatch):
+    """Run a page's blocks in order. Gives what the shell printed, and Python's variables."""
     if not shutil.which("curl"):
         pytest.skip("needs curl")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    for folder in ("models", "examples"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
     # Only the port is changed, so as not to talk to a server that a developer has running.
-    script = "".join(blocks(page, "sh")).replace(":8000", f":{port}")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    ran = subprocess.run(
-        ["bash", "-ec", f"trap 'kill $(jobs -p); wait' EXIT\n{script}"],
-        cwd=folder,
-        env={**os.environ, "PATH": path, "SOFTWOOD_PORT": str(port)},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert ran.returncode == 0, ran.stderr
-    replies = "".join(re.findall(r'{".*}', ran.stdout)).replace("}{", "},{")
-    return json.loads(f"[{replies}]")
+    environment = os.environ | {"PATH": path, "SOFTWOOD_PORT": port}
+    shells, printed = [], tmp_path / "printed"
+
+    def run(page):
+        names = {}
+        for language, block in BLOCK.findall((ROOT / page).read_text()):
+            block = re.sub(r"(?<=127\.0\.0\.1:)8000|(?<=--port )8000", port, block)
+            if language == "python":
+                exec(block, names)
+                continue
+            # Each block has a shell of its own, so the variables go from one to the next in a file.
+            script = f"set -a; [ ! -e vars ] || . ./vars\n{block}export -p > vars"
+            with printed.open("a") as out:
+                options = {"stdout": out, "stderr": out, "env": environment, "process_group": 0}
+                shells.append(subprocess.Popen(["bash", "-ec", script], **options))
+            assert shells[-1].wait(600) == 0, printed.read_text()
+        return printed.read_text() if shells else "", names
+
+    yield run
+    for shell in shells:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+        shell.wait()
 
 
-def test_the_readmes_commands_train_serve_explain_and_teach(clone):
-    predicted, explained, taught, corrected, ticket, _, routed = run_commands("README.md", clone)
-    assert predicted["predictions"] == [explained["explanations"][0]["prediction"]] == ["Gentoo"]
-    assert (taught["results"][0]["predicted"], corrected["predictions"]) == ("Gentoo", ["Emperor"])
-    assert ticket["explanations"][0]["words"] and ticket["explanations"][0]["similar"]
-    assert routed["predictions"] == ["damage"]
+def test_the_readme_trains_serves_explains_and_teaches(follow, capsys):
+    follow("README.md")
+    before, reasons, after = capsys.readouterr().out.splitlines()
+    assert (before, after) == ("['Gentoo']", "['Emperor']")
+    assert "Gentoo" in reasons
 
 
-def test_the_first_page_goes_from_a_file_to_a_corrected_model(clone):
-    replies = run_commands("docs/getting-started.md", clone)
-    said = [each["predictions"] for each in replies if "predictions" in each]
+def test_the_tutorial_goes_from_a_file_to_a_corrected_model(follow):
+    printed, _ = follow("docs/tutorial.md")
+    said = [json.loads(each) for each in re.findall(r'"predictions":(\[.*?\])', printed)]
     assert said == [["Gentoo"], ["Emperor"], ["Gentoo"]]
-    assert len((clone / "predictions.csv").read_text().splitlines()) == 345
-    assert "Row 344. Prediction: " in (clone / "explanations.txt").read_text()
+    assert len(Path("predictions.csv").read_text().splitlines()) == 345
+    assert "Row 344. Prediction: " in Path("explanations.txt").read_text()
 
 
 @pytest.mark.filterwarnings("ignore:::shap")
-@pytest.mark.parametrize("page", ["README.md", "docs/explanations.md", "docs/lessons.md"])
-def test_the_python_examples_run(page, clone, monkeypatch):
-    monkeypatch.chdir(clone)
-    names = {}
-    exec("".join(blocks(page, "python")), names)
+@pytest.mark.parametrize("guide", ["training", "explanations", "lessons"])
+def test_a_guide_on_the_penguins_runs(follow, guide):
+    _, names = follow(f"docs/guides/{guide}.md")
     assert names["model"].classes == ("Adelie", "Chinstrap", "Gentoo")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_tickets_are_explained_and_taught_a_new_queue(follow, capsys):
+    _, names = follow("docs/guides/text-and-photos.md")
+    assert names["why"]["words"] and names["why"]["similar"]
+    assert capsys.readouterr().out.splitlines()[-1] == "['damage']"
+
+
+def test_the_loop_is_gone_round(follow):
+    printed, names = follow("docs/guides/operating.md")
+    assert "Staged served/digits/2" in printed and "Promoted digits/2" in printed
+    assert softwood.load("served/digits").version == 1 and names["accuracy"]() > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:::mlflow")
+def test_intervals_inspection_and_mlflow(follow, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    _, names = follow("docs/guides/model-review.md")
+    forest, X, y = names["forest"], names["X"], names["y"]
+    assert np.array_equal(names["predictions"], forest.predict(X))
+    assert np.mean((names["low"] <= y) & (y <= names["high"])) > 0.85
+    assert forest.feature_importances_.sum() == pytest.approx(1)
+    assert np.corrcoef(forest.feature_importances_, names["importance"])[0, 1] > 0.7
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
     for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):

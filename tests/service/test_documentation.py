@@ -4,18 +4,14 @@ import json
 import re
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import examples
 from server import Server
-from softwood.cli.options import flag
-from softwood_service.settings import Settings
 
 ROOT = Path(__file__).parents[2]
-PAGES = ("http.md", "deployment.md", "operating-reference.md", "online-learning.md")
 CHECKS = "status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
@@ -61,12 +57,6 @@ def test_schemathesis_finds_no_failure_and_no_reply_outside_the_schema(example_m
 
         assert result.returncode == 0, result.stdout
         assert sum(line.get("status") == 200 for line in server.logs()) > 20
-
-
-def test_the_manual_names_every_flag():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in PAGES)
-    flags = [flag(each.name) for each in fields(Settings) if each.name != "models"]
-    assert not [each for each in flags if f"`{each}" not in manual]
 
 
 def test_the_kubernetes_manifest_is_valid():

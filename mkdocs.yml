@@ -1,0 +1,53 @@
+site_name: softwood
+site_dir: build/site
+strict: true
+use_directory_urls: false
+exclude_docs: "*.py"
+theme:
+  name: readthedocs
+  highlightjs: false # it would come from another host
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - README.md
+  - tutorial.md
+  - Guides:
+      - guides/training.md
+      - guides/text-and-photos.md
+      - guides/explanations.md
+      - guides/model-review.md
+      - guides/lessons.md
+      - guides/operating.md
+      - guides/web-page.md
+      - guides/deployment.md
+      - guides/large-data.md
+      - guides/export.md
+  - Reference:
+      - reference/commands.md
+      - reference/python.md
+      - reference/routes.md
+      - reference/data.md
+      - reference/forests.md
+      - reference/boundary-trees.md
+      - reference/http.md
+      - reference/teaching.md
+      - reference/monitoring.md
+      - reference/formats.md
+      - reference/methods.md
+  - Benchmarks:
+      - benchmarks/README.md
+      - benchmarks/forests.md
+      - benchmarks/boundary-trees.md
+      - benchmarks/lessons.md
+      - benchmarks/explanations.md
+      - benchmarks/model-review.md
+      - benchmarks/text-and-photos.md
+      - benchmarks/serving.md
+      - benchmarks/online-learning.md
+      - benchmarks/operating.md
+      - benchmarks/scale.md
+      - benchmarks/long-files.md
+  - architecture.md
