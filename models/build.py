@@ -1,4 +1,4 @@
-"""Rebuild the example bundles: `python models/build.py`."""
+"""Rebuild the example bundles: `python models/build.py`. Their rows are open data, and public."""
 
 import shutil
 from pathlib import Path
@@ -13,9 +13,8 @@ HERE = Path(__file__).parent
 
 def penguins() -> SoftForestClassifier:
     table = pd.read_csv(HERE / "penguins.csv")
-    return SoftForestClassifier(public_examples=True).fit(
-        table.drop(columns="species"), table["species"]
-    )
+    species = table.pop("species")
+    return SoftForestClassifier(public_examples=True).fit(table, species)
 
 
 def diabetes() -> SoftForestRegressor:

@@ -180,3 +180,10 @@ def test_training_again_publishes_no_lesson_and_no_other_file(server, command, c
     assert TRAINED in shown
     for secret in [TAUGHT, "7654321"] if command == "retrain" else [TAUGHT]:
         assert secret in everything and secret not in shown
+
+
+@pytest.mark.parametrize("name", ["diabetes", "digits", "moons", "penguins"])
+def test_the_example_models_are_public(example_models, name):
+    model = softwood.load(example_models / name)
+    assert model.describe()["public_examples"]
+    assert model.view(public=True).sample_rows(1000) == model.sample_rows(1000)
