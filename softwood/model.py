@@ -418,7 +418,7 @@ class Model(ABC):
 
     def was_taught(self, values: Floats) -> Array:
         """(rows,): whether a live lesson is on that very row."""
-        return review.were_taught(self.state, self._keys(values))
+        return review.were_taught(self.state, self._lookup_keys(self.state, values))
 
     def place(self, values: Floats) -> Floats:
         """(rows, dimensions) float32 of length 1: where the rows lie in the lesson space."""
@@ -470,7 +470,7 @@ class Model(ABC):
     def _corrected(self, state: State, values: Floats) -> Corrected:
         answers, layers, _ = self.observe(values)
         vectors = self._positions(values, layers)
-        return taught(state, answers, vectors, self._keys(values), self._lowest)
+        return taught(state, answers, vectors, self._lookup_keys(state, values), self._lowest)
 
     def _recalled(self, records: Array) -> Answers:
         """The trained answers that these records hold."""
@@ -481,6 +481,16 @@ class Model(ABC):
 
     def _keys(self, values: Floats) -> Array:
         return row_keys(values[:, self.schema.identity] if self.schema.encoded else values)
+
+    def _lookup_keys(self, state: State, values: Floats) -> Array:
+        """The keys under which to look for a lesson on each of these very rows."""
+        keys, slots = self._keys(values), self.schema.category_slots
+        if "lessons" not in self.bundle.arrays or not (values[:, slots] < 0).any():
+            return keys
+        # Format 2 saved a lesson without the text of its unseen categories, and keyed them as -1.
+        values = values.copy()
+        values[:, slots] = np.trunc(values[:, slots])
+        return np.where(review.were_taught(state, keys), keys, self._keys(values))
 
     def _positions(self, values: Floats, layers: Sequence[Floats]) -> Ints:
         """(rows, dimensions) int16: where these rows' neighbours are looked for."""

@@ -181,7 +181,7 @@ class BoundaryModel(Model):
     def _corrected(self, state: State, values: Floats) -> Corrected:
         queries, layers = self.embed.with_layers(values)
         trained, vectors = self._tree_answers(queries), self._positions(values, layers)
-        corrected = taught(state, trained, vectors, self._keys(values), self._lowest)
+        corrected = taught(state, trained, vectors, self._lookup_keys(state, values), self._lowest)
         if corrected.votes is None:
             return corrected
         unusual = review.unusualness(state, corrected.votes, np.asarray(trained.unusual))

@@ -99,3 +99,13 @@ def test_a_released_bundle_tells_new_values_apart(name):
     model.learn(rows[1:2], ["second"])
     assert model.predict(rows[:2]).tolist() == ["first", "second"]
     assert model.predict_proba(rows[2:])[0, -2:].max() < 0.6
+
+
+@pytest.mark.parametrize("kind", ["forest", "boundary"])
+def test_a_lesson_that_format_2_saved_without_its_category_still_holds(kind, tmp_path):
+    model = softwood.load(Path(__file__).parents[1] / f"format2/{kind}-unseen-lesson")
+    rows = [[12.5, shop, True, "2020-06-01T10:00:00", "PT1H"] for shop in ("Pizza Hut", "Esso")]
+    assert model.predict_proba(rows)[0, model.classes.index("restaurant")] >= 0.99
+    model.learn(rows[1:], ["fuel"])
+    for again in (model, softwood.load(model.save(tmp_path))):
+        assert again.predict(rows).tolist() == ["restaurant", "fuel"]
