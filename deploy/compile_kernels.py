@@ -5,7 +5,7 @@ from pathlib import Path
 
 import softwood
 from softwood.boundary.model import BoundaryModel
-from softwood.lessons.events import Delete
+from softwood.lessons.state import Delete
 from softwood.loading import open_bundle, warm_up
 from softwood_service.repository import list_models
 from softwood_training.cli.new import blank_bundle, vector_schema

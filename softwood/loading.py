@@ -8,7 +8,7 @@ import numpy as np
 
 from softwood.bundle import Bundle
 from softwood.errors import SettingError
-from softwood.lessons.events import Teach
+from softwood.lessons.state import Teach
 from softwood.model import Model
 from softwood.runtime import available_threads
 from softwood.versions import open_version

@@ -25,7 +25,6 @@ from softwood.explain.words import words_that_mattered
 from softwood.labels import Label, TargetSchema, Task
 from softwood.lessons import review
 from softwood.lessons.answering import Corrected, renamed, taught
-from softwood.lessons.events import Event, Teach
 from softwood.lessons.index import UNIT
 from softwood.lessons.memory import Memory, public_ids
 from softwood.lessons.records import (
@@ -36,7 +35,7 @@ from softwood.lessons.records import (
     row_keys,
     trained_outputs,
 )
-from softwood.lessons.state import ClassNames, State
+from softwood.lessons.state import ClassNames, Event, State, Teach
 from softwood.runtime import chunks
 from softwood.schema import Row
 

@@ -10,7 +10,7 @@ from benchmarks import report
 from benchmarks.boundary.cache import Cache, parser
 from softwood.boundary.model import BoundaryModel
 from softwood.data.dataset import Dataset
-from softwood.lessons.events import Teach
+from softwood.lessons.state import Teach
 
 CNN = {"embedding": "cnn", "shift": 2}
 DRAWS = range(5)

@@ -14,7 +14,7 @@ from benchmarks import report
 from benchmarks.lessons import cases
 from benchmarks.lessons.cases import Rows, mislabelled
 from benchmarks.lessons.streams import BATCH
-from softwood.lessons.events import Delete, Teach
+from softwood.lessons.state import Delete, Teach
 
 
 def timed(job: Callable[[], object], times: int = 3) -> float:

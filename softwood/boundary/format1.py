@@ -9,10 +9,9 @@ import numpy as np
 
 from softwood.boundary.growth import Examples
 from softwood.bundle import Bundle
-from softwood.lessons.events import Teach
 from softwood.lessons.memory import Memory, cautious_rule, unpacked
 from softwood.lessons.records import Space
-from softwood.lessons.state import decoded
+from softwood.lessons.state import Teach, decoded
 from softwood.model import Model
 
 # A saved lesson whose guard covers this many training rows of other labels answers for them all.

@@ -21,9 +21,8 @@ from softwood.explain.text import boundary_in_words
 from softwood.labels import Label
 from softwood.lessons import review
 from softwood.lessons.answering import Corrected, renamed, taught
-from softwood.lessons.events import Event, Teach
 from softwood.lessons.memory import Memory
-from softwood.lessons.state import State
+from softwood.lessons.state import Event, State, Teach
 from softwood.model import Model, Observed
 from softwood.runtime import Graph
 from softwood.schema import Row

@@ -16,7 +16,7 @@ from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.reading import labelled_parts, read_labelled
 from softwood.errors import DataError
 from softwood.labels import Label
-from softwood.lessons.events import Rename, Retire, Teach
+from softwood.lessons.state import Rename, Retire, Teach
 from softwood.model import Model
 from softwood.monitoring.drift import has_row_hashes, trained_on
 from softwood.monitoring.scores import row_losses

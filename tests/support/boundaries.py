@@ -6,7 +6,7 @@ from softwood.columns import Column
 from softwood.data.dataset import Dataset
 from softwood.data.images import shape_of
 from softwood.labels import TargetSchema
-from softwood.lessons.events import Teach
+from softwood.lessons.state import Teach
 from softwood.loading import open_bundle
 from softwood.schema import Schema
 from softwood_training.boundary.settings import BoundarySettings

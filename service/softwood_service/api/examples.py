@@ -22,7 +22,7 @@ from typing_extensions import TypedDict
 
 from softwood.data.cells import text_of
 from softwood.data.files.table import numbering
-from softwood.lessons.events import Rename, Restore, Retire
+from softwood.lessons.state import Rename, Restore, Retire
 from softwood_service.api.http import (
     HttpRequest,
     Options,

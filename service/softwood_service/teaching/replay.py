@@ -23,7 +23,7 @@ import numpy as np
 from softwood.arrays import Array, Floats
 from softwood.data.cells import text_of
 from softwood.errors import DataError, quoted
-from softwood.lessons.events import Delete, Rename, Restore, Retire, Teach
+from softwood.lessons.state import Delete, Rename, Restore, Retire, Teach
 from softwood.model import Model
 from softwood_service.store.database import StoreDamaged, StoreRefused, StoreUnavailable
 from softwood_service.store.examples import (

@@ -13,7 +13,7 @@ from softwood.arrays import Array, Floats
 from softwood.data.cells import text_of
 from softwood.errors import CellError, DataError, choices, quoted
 from softwood.labels import known_label
-from softwood.lessons.events import Rename, Restore, Retire, Teach
+from softwood.lessons.state import Rename, Restore, Retire, Teach
 from softwood.model import Model
 from softwood_service.errors import BadRequest, Conflict
 from softwood_service.served import Change, Served

@@ -8,7 +8,7 @@ import softwood
 from boundaries import blobs, lessons
 from learners import forest, learner
 from softwood.errors import SettingError, UnsupportedError
-from softwood.lessons.events import Rename, Restore, Retire
+from softwood.lessons.state import Rename, Restore, Retire
 
 ROWS = blobs(60, seed=1)[0]
 

@@ -14,7 +14,7 @@ import softwood
 from boundaries import blobs, lessons, trained
 from learners import BOUNDARY, CLASSIFIERS, KINDS, VOTING, learner
 from softwood.errors import CellError, DataError, UnsupportedError
-from softwood.lessons.events import Delete, Teach
+from softwood.lessons.state import Delete, Teach
 
 
 @st.composite

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import softwood
-from softwood.lessons.events import Delete
+from softwood.lessons.state import Delete
 from softwood.loading import open_bundle
 from softwood_training import BoundaryTreeClassifier, SoftForestClassifier
 

@@ -10,7 +10,7 @@ import examples
 from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
 from softwood.errors import UnsupportedError
-from softwood.lessons.events import Rename
+from softwood.lessons.state import Rename
 from softwood.loading import load, open_bundle
 from softwood.monitoring.drift import difference, drift, row_hashes, trained_on, with_drift_baseline
 

@@ -13,7 +13,7 @@ import pytest
 import softwood
 from pupils import teach
 from softwood.errors import DataError
-from softwood.lessons.events import Delete, Rename, Restore, Retire
+from softwood.lessons.state import Delete, Rename, Restore, Retire
 from softwood_service.errors import BadRequest, NotFound
 from softwood_service.store.database import StoreRefused, seal
 from softwood_service.store.examples import Writer

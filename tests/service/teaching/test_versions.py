@@ -3,7 +3,7 @@
 import pytest
 
 from pupils import teach
-from softwood.lessons.events import Rename
+from softwood.lessons.state import Rename
 from softwood_service.store.examples import WrongModel, row_for
 from softwood_service.teaching.examples import Filters, Paging, page
 from softwood_service.teaching.teach import edit_classes
