@@ -25,6 +25,13 @@ WITHOUT = {
         "import uvicorn; C = uvicorn.Config\n"
         "uvicorn.Config = lambda *app, **settings: C(*app, **settings | {'http': 'h11'})"
     ),
+    "the guard passing a whole POST on unparsed": (
+        "import softwood_service.api.guard as m; m._is_plain_post = lambda _: False"
+    ),
+    "headers and body in one write": (
+        "import softwood_service.api.guard as m\n"
+        "m._Output.write = lambda self, data: self._transport.write(data)"
+    ),
     "metrics and log lines in bulk": (
         "from softwood_service.telemetry.logs import AccessLog as A; note = A.note\n"
         "A.note = lambda self, *facts: (note(self, *facts), self.flush())"

@@ -7,6 +7,7 @@ protocol, like a small proxy: it parses each request, and passes on only complet
 """
 
 import asyncio
+import re
 from http import HTTPStatus
 from typing import Any, cast
 
@@ -17,6 +18,18 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 GUARD = "softwood.guard"  # Its key in the `state` of each request's ASGI scope.
 MAX_HEADER_BYTES = 1 << 16
 _TOO_LONG = f"the address and headers take more than {MAX_HEADER_BYTES:,} bytes"
+_PLAIN_POST = re.compile(rb"post /[!-~]*+ http/1\.1\r\n(?:(?!upgrade)[\w-]++:[ -~]*+\r\n)++")
+
+
+def _is_plain_post(data: bytes) -> bool:
+    """Whether this is exactly one whole, ordinary request, which then needs no second parsing.
+
+    benchmarks/service/tricks.py measures what that saves.
+    """
+    if (end := data.find(b"\r\n\r\n", 0, MAX_HEADER_BYTES)) < 0:
+        return False
+    head, length = data[: end + 2].lower(), b"\ncontent-length: %d\r" % (len(data) - end - 4)
+    return length in head and _PLAIN_POST.fullmatch(head) is not None
 
 
 class _Output:
@@ -92,6 +105,10 @@ class Guard(asyncio.Protocol):
         self._uvicorn.resume_writing()
 
     def data_received(self, data: bytes) -> None:
+        if not (self.receiving_body or self._url or self._pending_bytes) and _is_plain_post(data):
+            self._idle_since = self._loop.time()
+            self._uvicorn.data_received(data)
+            return
         self._pending_bytes += len(data)
         try:
             self._parse(data)

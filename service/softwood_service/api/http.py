@@ -44,11 +44,13 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 class HttpRequest(Caller):
     """A request in flight. Its task is cancelled if the caller hangs up before the reply."""
 
+    path: Mapping[str, str]
+    """The route's parameters."""
+
     def __init__(self, scope: Scope, receive: Receive, send: Send, service: Service) -> None:
         super().__init__(service.budget, dict(scope["headers"]))
         self.service = service
         self.plane = service.plane
-        self.path: Mapping[str, str] = {}
         self.receive = receive
         self.status = 0
         self._scope = scope
