@@ -18,6 +18,7 @@ PROXY_HEADERS = (
     *("X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "Forwarded", "Via"),
     *("X-Real-IP", "True-Client-IP", "CF-Connecting-IP", "X-Envoy-External-Address"),
 )
+MOONS = "/v1/models/moons"
 LOAD = "/v2/repository/models/moons/load"
 
 
@@ -96,6 +97,28 @@ def test_without_a_key_a_foreign_caller_changes_nothing(http, headers, words):
     for path in (LOAD, "/v1/models/moons/examples"):
         assert words in refusal(http.post(path, headers=headers), 403)
     assert http.post("/v1/models/moons/predict", json={"rows": []}, headers=headers).is_success
+
+
+def test_without_a_key_another_site_adds_nothing_to_the_review_queue(tmp_path):
+    examples.publish(tmp_path, "moons")
+    logged = [{}, {"Sec-Fetch-Site": "same-origin"}, {"Host": "models.example", "Via": "1.1 a"}]
+    foreign = [
+        {"Origin": "https://elsewhere.example"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Host": "rebound.example", "Origin": "http://rebound.example"},
+    ]
+    with Server(tmp_path, log_predictions=1) as server:
+        for x, headers in enumerate(foreign + logged):
+            rows, inputs = [[x, 0]], [examples.tensor("in", [[x, 1]])]
+            reply = server.client.post(f"{MOONS}/predict", json={"rows": rows}, headers=headers)
+            assert ("ids" in reply.raise_for_status().json()) == (headers in logged)
+            for outputs in ([], [{"name": "ids"}]):
+                body = {"inputs": inputs, "outputs": outputs}
+                reply = server.client.post("/v2/models/moons/infer", json=body, headers=headers)
+                assert reply.is_success == (headers in logged or not outputs)
+
+        queue = server.client.get(f"{MOONS}/review").json()["predictions"]
+        assert len(queue) == 2 * len(logged)
 
 
 def test_our_own_page_may(http, example_server, locked):

@@ -35,7 +35,7 @@ def server(tmp_path_factory):
     models = examples.publish(tmp_path_factory.mktemp("grpc"), "diabetes").parents[1]
     flags = {"max_rows": 100, "max_body_bytes": 100_000, "max_inflight_bytes": 250_000}
     keys = {"SOFTWOOD_READ_KEY": "reader"}
-    with Server(models, env=keys, grpc_port=0, max_transfer_seconds=3, **flags) as running:
+    with Server(models, env=keys, grpc_port=0, max_transfer_seconds=2, **flags) as running:
         yield running
 
 
@@ -81,6 +81,16 @@ def test_keys(channel):
         assert refused(stub.ModelReady, pb.ModelReadyRequest(), metadata)[0] == Code.UNAUTHENTICATED
     unload = channel.unary_unary("/inference.GRPCInferenceService/RepositoryModelUnload")
     assert refused(unload, b"\x12\x08diabetes")[0] == Code.PERMISSION_DENIED
+
+
+def test_without_a_key_a_call_through_a_proxy_only_reads(example_server):
+    with grpc.insecure_channel(f"127.0.0.1:{example_server.grpc_port}") as channel:
+        load = channel.unary_unary("/inference.GRPCInferenceService/RepositoryModelLoad")
+        proxied = [("x-forwarded-for", "203.0.113.9")]
+        code, details = refused(load, b"\x12\x08diabetes", proxied)
+        assert code == Code.PERMISSION_DENIED and "through a proxy" in details
+        assert load(b"\x12\x08diabetes")
+        assert GRPCInferenceServiceStub(channel).ModelInfer(request(), metadata=proxied).outputs
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def forest(tmp_path):
 
 def test_a_request_in_flight_finishes_after_sigterm(forest):
     with (
-        Server(forest, drain_seconds=1) as server,
+        Server(forest, forked=False, drain_seconds=1) as server,
         socket.create_connection(("127.0.0.1", server.port), timeout=30) as slow,
     ):
         head = f"POST {PREDICT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(BODY)}\r\n\r\n"

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import httpx
 
+from fork_server import Forked
+
 
 def eventually(check, seconds=30.0):
     """Poll until `check()` is true, and return what it gave."""
@@ -27,14 +29,19 @@ class Server:
 
     Keywords are flags of `serve`. `state` defaults to a new SQLite file, which lasts through `kill`
     or `stop` and `start`. With `ready=False`, starting waits only until the server is alive.
+
+    It is forked from a process that has done the imports, unless it needs a new interpreter: for
+    several workers, `preexec_fn` or a variable that is not softwood's, or with `forked=False`.
     """
 
-    def __init__(self, models, *, env=None, ready=True, preexec_fn=None, **flags):
+    def __init__(self, models, *, env=None, ready=True, preexec_fn=None, forked=True, **flags):
         self._scratch = tempfile.TemporaryDirectory(prefix="softwood-test-")
         self._log = Path(self._scratch.name, "log")
         self._log.touch()
         self._ready = ready
         self._preexec_fn = preexec_fn
+        plain = all(name.startswith("SOFTWOOD_") for name in env or ()) and not preexec_fn
+        self._forked = forked and plain and flags.get("workers", 1) == 1
         self.models = Path(models)
         self.flags = {"state": Path(self._scratch.name, "state.db"), "poll_seconds": 0.1, **flags}
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SOFTWOOD_")}
@@ -50,20 +57,11 @@ class Server:
         return [line["grpc_port"] for line in self.logs() if "grpc_port" in line][-1]
 
     def start(self):
-        command = [sys.executable, "-m", "softwood", "serve", str(self.models)]
+        command = ["serve", str(self.models)]
         for name, value in {"port": 0, **self.flags}.items():
             command += [f"--{name.replace('_', '-')}", str(value)]
         seen = len(self.logs())
-        with self._log.open("ab") as log:
-            self.process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=self.env,
-                start_new_session=True,
-                preexec_fn=self._preexec_fn,
-            )
+        self.process = self._launch(command)
         try:
             self.port = eventually(lambda: self._port_after(seen), 120)
             self.url = f"http://127.0.0.1:{self.port}"
@@ -73,6 +71,20 @@ class Server:
             self.kill()
             raise
         return self
+
+    def _launch(self, command):
+        if self._forked:
+            return Forked(command, self.env, self._log)
+        with self._log.open("ab") as log:
+            return subprocess.Popen(
+                [sys.executable, "-m", "softwood", *command],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self.env,
+                start_new_session=True,
+                preexec_fn=self._preexec_fn,
+            )
 
     def _check_running(self):
         assert self.process.poll() is None, f"the server ended:\n{self.log_text()}"

@@ -62,7 +62,7 @@ async def infer(
     encode: Callable[[Inferred], T],
 ) -> T:
     """Answer a message of `size` bytes. `decode` and `encode` may be called in a work thread."""
-    logged = plane.observer is not None
+    logged = plane.observer is not None and caller.grant.logged
     rows, asked = await plane.read(caller, served, partial(_read, decode, served, logged), size)
     extra = outputs.extra_bytes(asked.outputs, served) if asked.outputs else 0
     predicted = await plane.predict(caller, served, rows, asked.min_revision, extra)
