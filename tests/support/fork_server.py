@@ -24,7 +24,7 @@ class Forked:
 
     def __init__(self, arguments, env, log):
         self._exit_file = Path(tempfile.mkdtemp(dir=log.parent), "exit")
-        order = [arguments, env, os.getcwd(), str(log), str(self._exit_file)]
+        order = [arguments, env, str(Path.cwd()), str(log), str(self._exit_file)]
         with _lock:
             print(json.dumps(order), file=_parent().stdin, flush=True)
             self.pid = int(_parent().stdout.readline())
@@ -32,7 +32,7 @@ class Forked:
 
     def poll(self):
         if self.returncode is None and self._exit_file.is_symlink():
-            self.returncode = int(os.readlink(self._exit_file))
+            self.returncode = int(self._exit_file.readlink().name)
         return self.returncode
 
     def wait(self, timeout=60):
@@ -74,7 +74,7 @@ def _fork_on_request():
             os.close(1)
             code = os.waitstatus_to_exitcode(os.wait()[1])
             try:
-                os.symlink(str(code), exit_file)  # It appears whole, even on a full disk.
+                Path(exit_file).symlink_to(str(code))  # It appears whole, even on a full disk.
             finally:
                 os._exit(0)
         os.setsid()

@@ -91,11 +91,6 @@ def page_models(tmp_path_factory):
 @pytest.fixture(scope="session")
 def open_server(page_models):
     with Server(page_models, log_predictions=1) as server:
-        # The first lessons may compile code, for longer than the page would wait.
-        moons = Pupil(server, "moons")
-        moons.teach({"id": "first", "row": [0, 0], "label": "upper"})
-        moons.explain([0, 0.1])
-        moons.delete(*moons.ids())
         yield server
 
 

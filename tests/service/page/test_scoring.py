@@ -58,7 +58,7 @@ def test_a_bad_file_is_told_how_to_be_saved_and_of_no_flag(visit):
         ("old.csv", f"{COLUMNS}\nRêve,1,1,1,1,male,1\n".encode("cp1252"), "CSV UTF-8"),
         ("wide.txt", f"{COLUMNS}\n".encode("utf-16-le"), "CSV UTF-8"),
         ("bare.csv", b"Dream,38,18,185,3600,male,2008\n" * 2, "first line must name"),
-        ("mass.csv", f'{COLUMNS}\nDream,38,18,185,"3,600",male,2008\n'.encode(), "thousands"),
+        ("mass.csv", f'{COLUMNS}\nDream,38,18,185,"90,500",male,2008\n'.encode(), "thousands"),
     ]:
         visitor.drop_file(name, content)
         expect(visitor.problem).to_contain_text(re.compile(f"Cannot score {name}.*{said}"))

@@ -98,10 +98,13 @@ def test_a_poll_that_ends_as_the_user_moves_on_leaves_the_address_alone(visit):
     visitor = visit().open("penguins")
 
     # pushState sends no hashchange, which holds open the moment before that event arrives.
-    visitor.page.evaluate("""() => {
-        document.dispatchEvent(new Event("visibilitychange"));
-        history.pushState(null, "", "#model=moons");
-    }""")
+    with visitor.page.expect_request_finished(lambda request: "/penguins/" in request.url):
+        visitor.page.evaluate("""() => {
+            document.dispatchEvent(new Event("visibilitychange"));
+            history.pushState(null, "", "#model=moons");
+        }""")
+    visitor.page.wait_for_timeout(200)  # For that poll to end.
+    visitor.poll()
 
     expect(visitor.page.get_by_role("heading", level=1)).to_have_text("moons")
 
