@@ -27,7 +27,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import safetensors.numpy
-from pydantic import JsonValue, ValidationError
+from pydantic import Field, JsonValue, ValidationError
 
 from softwood import versions
 from softwood.arrays import Array
@@ -36,6 +36,7 @@ from softwood.compatibility import changes, kept_order
 from softwood.data.encoders import shared
 from softwood.errors import BundleError, StagedWarning, quoted
 from softwood.labels import Label, TargetSchema, Task
+from softwood.recipe import Recipe
 from softwood.schema import ENCODER_FILES, Schema
 from softwood.versions import MANIFEST, STAGED, STAGED_NOTE, STAGING_KEYS, manifest_bytes
 
@@ -68,8 +69,10 @@ class Manifest(ManifestPart):
     """Scores on validation rows."""
     details: dict[str, JsonValue]
     """What only this kind of model needs."""
-    reading: dict[str, JsonValue] | None = None
-    """How the training files were read: the file options, and the columns' roles."""
+    recipe: Recipe | None = None
+    """All that training was given. Formats 1 and 2 have none."""
+    reading: dict[str, JsonValue] | None = Field(default=None, exclude=True)
+    """Format 2 only: the recipe's `options` and `roles`."""
     files: dict[str, str]
     """The SHA-256 of each of the bundle's other files."""
 
@@ -93,8 +96,7 @@ class Bundle:
     settings: Mapping[str, Any] = field(default_factory=dict)
     scores: Mapping[str, float] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
-    reading: Mapping[str, Any] | None = None
-    """How the training files were read, so that training can be repeated."""
+    recipe: Recipe = field(default_factory=Recipe)
 
     @cached_property
     def checksum(self) -> str:
@@ -179,7 +181,8 @@ class Bundle:
             settings=manifest.settings,
             scores=manifest.scores,
             details=manifest.details,
-            reading=manifest.reading,
+            recipe=manifest.recipe
+            or Recipe.recovered(manifest.settings, manifest.details, manifest.reading or {}),
         )
         # A later release may write the same content differently, and stores key on this name.
         vars(bundle).update(checksum=stored["checksum"], _stored_manifest=stored)
@@ -223,7 +226,7 @@ class Bundle:
             settings=dict(self.settings),
             scores=dict(self.scores),
             details=dict(self.details),
-            reading=None if self.reading is None else dict(self.reading),
+            recipe=self.recipe,
             files=hashes,
         )
         return with_checksum(manifest.model_dump(mode="json"))

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from softwood.arrays import Array, Floats, Ints
+from softwood.errors import SettingError
 from softwood.labels import TargetSchema
 from softwood.schema import Schema
 
@@ -56,6 +59,23 @@ class Dataset:
             cells={name: cells[rows] for name, cells in self.cells.items()},
             **extras,
         )
+
+    def with_class_weights(self, class_weight: Any, like: "Dataset") -> "Dataset":
+        """`class_weight` is None, a weight by class, or "balanced" for equal totals in `like`."""
+        if class_weight is None:
+            return self
+        if not (classes := self.target_schema.classes):
+            raise SettingError("class_weight is for classes, not for a regression")
+        if class_weight == "balanced":
+            totals = np.bincount(like.labels, like.weights, len(classes))
+            factors = totals.mean() / np.where(totals > 0, totals, np.inf)
+        else:
+            factors = np.ones(len(classes))
+            factors[list(map(self.target_schema.index, class_weight))] = [*class_weight.values()]
+        if not np.all(factors >= 0):
+            raise SettingError("class_weight must give each class a weight of 0 or more")
+        weights = 1.0 if self.weights is None else self.weights
+        return replace(self, weights=weights * factors[self.labels])
 
     def shown(self, rows: Ints) -> list[Any]:
         """These rows as JSON, with their text and thumbnails, for a bundle to store."""

@@ -27,7 +27,11 @@ def with_threshold(bundle: Bundle, threshold: float | None, positive: object = N
     if target_schema.positive_index != old.positive_index and settings.get("monotone"):
         settings["monotone"] = {name: -sign for name, sign in settings["monotone"].items()}
     scores = {name: score for name, score in bundle.scores.items() if "error" not in name}
-    return replace(bundle, target_schema=target_schema, settings=settings, scores=scores)
+    decided = {name: settings.get(name) for name in ("threshold", "positive", "monotone")}
+    recipe = bundle.recipe.with_settings(**decided)
+    return replace(
+        bundle, target_schema=target_schema, settings=settings, scores=scores, recipe=recipe
+    )
 
 
 def cost_curve(

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from sklearn.base import (
@@ -16,7 +16,6 @@ from sklearn.base import (
     is_classifier,
 )
 from sklearn.utils import check_random_state
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import (
     check_array,
@@ -39,9 +38,9 @@ from softwood.labels import TargetSchema
 from softwood.loading import loads, open_bundle
 from softwood.model import Model
 from softwood.pickles import upgraded_estimator
+from softwood.recipe import Recipe
 from softwood.schema import Schema
 from softwood_training.boundary.settings import BoundarySettings
-from softwood_training.boundary.training import train_boundary
 from softwood_training.data.frames import (
     apart_from_columns,
     by_position,
@@ -53,7 +52,7 @@ from softwood_training.data.frames import (
 from softwood_training.data.leaks import leak_warnings
 from softwood_training.data.reading import with_ranges
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.training import train_forest
+from softwood_training.recipes import trained
 from softwood_training.settings import Settings
 
 SettingsType = TypeVar("SettingsType", bound=Settings)
@@ -95,7 +94,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if groups is not None and times is not None:
             raise SettingError("give groups or times, not both: rows are held out by one of them")
         data = self._dataset(X, y, sample_weight, groups, times)
-        self._model = open_bundle(self._train(data, self._validation_rows(validation, data)))
+        held = self._validation_rows(validation, data)
+        given = {"X": X, "sample_weight": sample_weight, "groups": groups, "times": times}
+        given["validation"] = validation
+        recipe = Recipe(unrecorded=tuple(name for name in given if given[name] is not None))
+        self._model = open_bundle(trained(data, held, self._settings_for(data), recipe))
         return self
 
     def save(self, folder: str | os.PathLike[str], *, staged: bool = False) -> Path:
@@ -118,7 +121,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """The fitted model's contents, such as its `settings` and validation `scores`."""
         return self.model_.snapshot()
 
-    def _train(self, data: Dataset, validation: Dataset | None) -> Bundle:
+    def _settings_for(self, data: Dataset) -> Settings:
         raise NotImplementedError
 
     def _settings(self, kind: type[SettingsType]) -> SettingsType:
@@ -341,12 +344,8 @@ class _ForestEstimator(ForestSettings, _Estimator):
         sizes = self.bundle_.arrays["column_importance"].astype(np.float64).ravel()
         return np.asarray(sizes / (sizes.sum() or 1))
 
-    def _train(self, data: Dataset, validation: Dataset | None) -> Bundle:
-        settings = self._constrained(self._settings(ForestSettings), data)
-        validation = validation and self._weighted(validation, data)
-        return train_forest(self._weighted(data, data), validation, settings)
-
-    def _constrained(self, settings: ForestSettings, data: Dataset) -> ForestSettings:
+    def _settings_for(self, data: Dataset) -> Settings:
+        settings = self._settings(ForestSettings)
         if (given := self.monotonic_cst) is None:
             return settings
         if settings.monotone is not None:
@@ -359,16 +358,10 @@ class _ForestEstimator(ForestSettings, _Estimator):
             given = dict(zip(names, np.asarray(given).tolist(), strict=True))
         return replace(settings, monotone=ForestSettings.checked(monotone=given).monotone)
 
-    def _weighted(self, data: Dataset, trained: Dataset) -> Dataset:
-        return data
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SoftForestClassifier(_Classifier, _ForestEstimator):
     """A soft decision forest for classes. Its parameters are those of `softwood train`."""
-
-    class_weight: Literal["balanced"] | dict[Any, float] | None = None
-    """A weight for each class, or "balanced" for equal totals. It multiplies `sample_weight`."""
 
     @property
     def model_(self) -> Model:
@@ -380,22 +373,6 @@ class SoftForestClassifier(_Classifier, _ForestEstimator):
             if with_threshold(model.bundle, *decision) is not model.bundle:
                 self._model = open_bundle(with_threshold(model.snapshot(), *decision))
         return self._model
-
-    def _weighted(self, data: Dataset, trained: Dataset) -> Dataset:
-        if self.class_weight is None:
-            return data
-        weights = np.ones(len(data)) if data.weights is None else data.weights
-        if self.class_weight == "balanced":
-            # scikit-learn 1.6.0 cannot weigh the rows here.
-            totals = np.bincount(trained.labels, trained.weights, len(self.classes_))
-            factors = totals.mean() / np.where(totals > 0, totals, np.inf)
-        else:
-            factors = compute_class_weight(
-                self.class_weight, classes=self.classes_, y=self.classes_[trained.labels]
-            )
-        if not np.all(factors >= 0):
-            raise SettingError("class_weight must give each class a weight of 0 or more")
-        return replace(data, weights=weights * factors[data.labels])
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -422,8 +399,8 @@ class _BoundaryEstimator(TransformerMixin, BoundarySettings, _Estimator):  # typ
         count = cast(BoundaryModel, self.model_).embed.dimensions
         return np.array([f"embedding{at}" for at in range(count)], dtype=object)
 
-    def _train(self, data: Dataset, validation: Dataset | None) -> Bundle:
-        return train_boundary(data, validation, self._settings(BoundarySettings))
+    def _settings_for(self, data: Dataset) -> Settings:
+        return self._settings(BoundarySettings)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -34,9 +34,9 @@ from softwood.monitoring.comparison import (
 )
 from softwood.monitoring.drift import trained_on
 from softwood_training.boundary.settings import BoundarySettings
-from softwood_training.cli.train import trained
 from softwood_training.data.reading import read_like
 from softwood_training.forest.settings import ForestSettings
+from softwood_training.recipes import trained
 
 Scores = Mapping[str, float]
 _LEAST_SKILL = 0.5
@@ -176,7 +176,7 @@ class Retraining:
         data = _as_now_named(data, named, lessons) if data.target_schema.classes else data
         self.report(f"Training on {len(data):,} rows, with the settings of {title(serving)}.")
         settings = _settings(named, len(data.target_schema.classes), self.changed)
-        bundle = trained(replace(training, data=data), None, settings)
+        bundle = trained(data, None, settings, training.recipe)
         # Rows that were public stay so, unless a lesson has taken one's id.
         public = public_ids(bundle) | public_ids(serving.bundle)
         return with_public_ids(bundle, public.difference(() if data.ids is None else data.ids))

@@ -96,7 +96,7 @@ def test_files_are_read_again_as_a_models_were(table, saved, trained_on):
     text = "code;x;who;w;y\n" + "".join(f"{r % 3};{r},5;{r % 9};2;{r % 2}\n" for r in ROWS)
     roles = {"categorical": ("1",), "group": "3", "weight": "w", "task": "regression"}
     first = trained_on(saved(text), options=options, **roles)
-    bundle = SimpleNamespace(**vars(first.data), reading=first.reading)
+    bundle = SimpleNamespace(**vars(first.data), recipe=first.recipe)
     again = read_like(bundle, [saved(text + "7;-200;1;3;1\n")], FileOptions(), print).data
     assert again.schema.columns[0].categories == ("0", "1", "2", "7")
     assert_array_equal(again.values, [*first.data.values, [3, np.nan]])
@@ -106,7 +106,7 @@ def test_files_are_read_again_as_a_models_were(table, saved, trained_on):
         3,
     )
 
-    bundle.reading = {**first.reading, "options": {}}
+    bundle.recipe = first.recipe.changed(options={})
     export = table("export.csv", example_id=ROWS, code=[1] * 60, x=[3.125] * 60)
     alone = read_like(bundle, [export], FileOptions(), print).data
     assert (alone.values[0].tolist(), alone.groups, alone.weights) == ([0, 3.125], None, None)

@@ -19,6 +19,7 @@ from softwood.labels import TargetSchema
 from softwood.lessons.memory import Memory
 from softwood.lessons.records import Space
 from softwood.lessons.voting import Rule
+from softwood.recipe import Recipe
 from softwood.schema import Schema
 from softwood_training import require_extra
 from softwood_training.boundary.settings import BoundarySettings
@@ -64,9 +65,8 @@ def blank_bundle(schema: Schema, target: str) -> Bundle:
         keep_all=False,
     )
     settings, facts = BoundarySettings().recorded(), details.model_dump(mode="json")
-    bundle = Bundle(
-        "boundary", schema, target_schema, {}, {"usual": np.zeros(1)}, settings, {}, facts
-    )
+    arrays, recipe = {"usual": np.zeros(1)}, Recipe(settings=settings)
+    bundle = Bundle("boundary", schema, target_schema, {}, arrays, settings, {}, facts, recipe)
     trees = empty_tree(np.empty((0, width)), np.empty(0), details.max_children, np.zeros(1))
     space = Space.unfitted(np.zeros(width), np.ones(width), _ANCHOR)
     memory = replace(Memory.blank(space, _RULE), rule=_RULE)  # there are no unseen rows either

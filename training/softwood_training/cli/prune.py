@@ -1,5 +1,6 @@
 """`softwood prune` and `softwood distil`, which make a model smaller."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ def prune(
     check_destination(out)
     options = taken(FileOptions, flags)
     # Fitting the leaves without the weights that they were trained with would shift every answer.
-    weight = (bundle.reading or {}).get("roles", {}).get("weight")
+    weight = bundle.recipe.role("weight")
     rows, held = (
         read_known(file, bundle.schema, bundle.target_schema, options, note, weight)
         if file
@@ -76,7 +77,8 @@ def prune(
         small = _size_chosen(bundle, keep, max_loss or 0.0, rows, held)
     gates = [len(each.arrays["left"]) for each in (small, bundle)]
     click.echo(f"Kept {gates[0]:,} of {gates[1]:,} gates.")
-    save_version(small, out)
+    recipe = bundle.recipe.changed(unrecorded=(*bundle.recipe.unrecorded, "prune"))
+    save_version(replace(small, recipe=recipe), out)
 
 
 def _check(keep: float | None, max_loss: float | None, scored: bool) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
-from softwood.bundle import Bundle, check_destination
+from softwood.bundle import check_destination
 from softwood.cli.layout import aligned, validation_line
 from softwood.cli.options import PATH, given, note, options_from, save_version, taken
 from softwood.data.cells import MISSING_WORDS
@@ -16,19 +16,20 @@ from softwood.data.files.options import FileOptions, Roles
 from softwood.data.files.reading import read_known
 from softwood.display import plain
 from softwood.errors import SettingError, quoted
+from softwood.recipe import RecordedFile
 from softwood.versions import MANIFEST
 from softwood_training import require_extra
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.data.leaks import leak_warnings
 from softwood_training.data.reading import Training
 from softwood_training.forest.settings import ForestSettings
+from softwood_training.recipes import trained
 from softwood_training.running.progress import TerminalProgress
 from softwood_training.settings import Settings
 
 # Whatever loads torch is imported on use, so that `softwood --help` works without it.
 if TYPE_CHECKING:
     from softwood_training.running.ranks import Ranks
-    from softwood_training.running.runner import Runner
 
 _LISTED = 60  # columns; past this many, those with nothing to remark on are only counted
 
@@ -91,41 +92,28 @@ def _lead(
         options,
         _implied(roles, settings),
         ranks,
-        whole=isinstance(settings, BoundarySettings) and keeps_any_row(settings),
+        whole=keeps_any_row(settings)
+        if isinstance(settings, BoundarySettings)
+        else bool(settings.class_weight),
         exposure=flags["exposure"],
     )
     rows = training.data
     click.echo(_account(training, ranks.rows_on_disk), err=True)
-    held = None
+    held, recipe = None, training.recipe
     if validation is not None:
         held = read_known(
-            validation, rows.schema, rows.target_schema, options, note, training.weight
+            validation, rows.schema, rows.target_schema, options, note, recipe.role("weight")
         )
+        recipe = recipe.changed(validation=RecordedFile.of(validation, len(held)))
 
     checkpoints = SavedCheckpoints(out, checkpoint_every, [rows, held], settings, ranks, note)
     checkpoints.open(resume)
     if ranks.count > 1:
         note(f"Training on {ranks.count} ranks.")
-    bundle = trained(training, held, settings, Runner(ranks, checkpoints))
+    bundle = trained(rows, held, settings, recipe, TerminalProgress(), Runner(ranks, checkpoints))
     click.echo(validation_line(bundle.scores))
     save_version(bundle, out, stage)
     checkpoints.remove()
-
-
-def trained(
-    training: Training, held: Dataset | None, settings: Settings, runner: "Runner | None" = None
-) -> Bundle:
-    """A model of the kind that `settings` are for, which records how its files were read."""
-    if isinstance(settings, ForestSettings):
-        from softwood_training.forest.training import train_forest
-
-        bundle = train_forest(training.data, held, settings, TerminalProgress(), runner)
-    else:
-        from softwood_training.boundary.training import train_boundary
-
-        assert isinstance(settings, BoundarySettings)
-        bundle = train_boundary(training.data, held, settings, TerminalProgress(), runner)
-    return replace(bundle, reading=training.reading)
 
 
 def _implied(roles: Roles, settings: Settings) -> Roles:
@@ -151,7 +139,7 @@ def _check_out(out: Path) -> None:
 def _account(training: Training, rows_on_disk: int = 0) -> str:
     """How the files were read, for the user to check before training goes on."""
     data = training.data
-    task = _task(data, inferred="task" not in training.reading["roles"])
+    task = _task(data, inferred="task" not in training.recipe.roles)
     if data.schema.pictures:
         shape = " x ".join(map(str, data.schema.codecs[0].shape))
         read = f"images of {shape} pixels" if shape else "photos"

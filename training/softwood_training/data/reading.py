@@ -23,6 +23,7 @@ from softwood.data.files.table import Table
 from softwood.data.images import shape_of
 from softwood.errors import DataError, quoted
 from softwood.labels import TargetSchema
+from softwood.recipe import Recipe
 from softwood.schema import Schema
 from softwood_training.data.guessing import Guess, guess, with_categories
 from softwood_training.data.survey import Survey, check_target, decide_schema
@@ -36,9 +37,8 @@ class Training:
     data: Dataset
     guesses: list[Guess]
     """How each column but the targets and the weight was read, in the file's order."""
-    weight: str | None
-    reading: dict[str, Any]
-    """For `Bundle.reading`: the file options and the roles that were given."""
+    recipe: Recipe
+    """Which files were read, and how. Training adds its settings."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Plan:
     options: FileOptions
     expected: list[str]
     guesses: list[Guess]
-    reading: dict[str, Any]
+    recipe: Recipe
     from_files: bool
     """Whether pictures came as files, whose pixels go from 0 to 255."""
     required: Source | None
@@ -90,7 +90,7 @@ class Plan:
                 raise DataError("every row's weight is 0")
             check_target(data)
             data = with_ranges(data, self.from_files)
-        return Training(data, self.guesses, self.side.weight, self.reading)
+        return Training(data, self.guesses, self.recipe)
 
     def _with_progress(self, parts: Iterator[Dataset], note: Note) -> Iterator[Dataset]:
         note(f"Embedding {self.rows:,} rows.")
@@ -147,9 +147,9 @@ def read_like(
 
     `options` overrule those of that training.
     """
-    reading, schema, classes = bundle.reading or {}, bundle.schema, bundle.target_schema.classes
-    options = TypeAdapter(FileOptions).validate_python(reading.get("options", {}) | _given(options))
-    roles = TypeAdapter(Roles).validate_python(reading.get("roles", {}))
+    recipe, schema, classes = bundle.recipe, bundle.schema, bundle.target_schema.classes
+    options = TypeAdapter(FileOptions).validate_python(recipe.options | _given(options))
+    roles = TypeAdapter(Roles).validate_python(recipe.roles)
     roles = replace(roles, target=bundle.target_schema.targets)
     schema = schema.in_time_zone(options.time_zone) if options.time_zone else schema
     files = TrainingFiles(paths, options, roles, note, like=schema)
@@ -216,8 +216,7 @@ class TrainingFiles:
     def look_at(self, others: Sequence[Source]) -> None:
         """Survey the first file, and these."""
         with naming(self.paths[0]):
-            for table in chain([self.survey.first], self._opened):
-                self.survey.add(table)
+            self.survey.add_file(self.paths[0], chain([self.survey.first], self._opened))
         self.surveyor()(others)
 
     def surveyor(self) -> Callable[[Sequence[Source]], Survey]:
@@ -280,6 +279,8 @@ class TrainingFiles:
         side = SideColumns(survey.weight, survey.group, timed)
         if side.time and not codec_for(side.time).ordered:
             raise DataError(f"--time needs dates or numbers, which {quoted(survey.time)} lacks")
+        # Files that only another rank sees come last.
+        listed = dict.fromkeys([*self.paths, *survey.files])
         named = {"weight": survey.weight, "group": survey.group, "time": survey.time}
         roles = _given(self._roles) | {role: name for role, name in named.items() if name}
         return Plan(
@@ -291,7 +292,14 @@ class TrainingFiles:
             options=options,
             expected=self._expected,
             guesses=guesses,
-            reading={"options": _given(options), "roles": roles},
+            recipe=Recipe(
+                options=_given(options),
+                roles=roles,
+                constant=tuple(
+                    e.column.name for e in guesses if e.ignored in ("constant", "empty")
+                ),
+                files=tuple(survey.files[path] for path in listed if path in survey.files),
+            ),
             from_files=self._is_folder or bool(self._like),
             required=None if self._like else self._named,
         )
@@ -302,8 +310,7 @@ def _survey_files(
 ) -> Survey:
     for path in paths:
         with naming(path):
-            for table in read_tables(path, options, expected, note):
-                survey.add(table, str(path))
+            survey.add_file(path, read_tables(path, options, expected, note), str(path))
     return survey
 
 

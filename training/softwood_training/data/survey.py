@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from softwood.columns import Column
 from softwood.data.cells import MISSING_WORDS, TRUTHS
 from softwood.data.dataset import ID_COLUMN, Dataset
 from softwood.data.files.matching import common_mark
+from softwood.data.files.opening import Source
 from softwood.data.files.options import FileOptions, Note, Roles
 from softwood.data.files.pictures import LABELS, common_shape, holds_pictures
 from softwood.data.files.table import Table
@@ -19,6 +21,7 @@ from softwood.data.images import shape_of
 from softwood.data.numbers import spelled
 from softwood.errors import DataError, LimitError, SettingError, quoted
 from softwood.labels import Label, TargetSchema, Task, typed
+from softwood.recipe import RecordedFile
 from softwood.schema import Schema
 from softwood_training import encoders
 from softwood_training.data.guessing import (
@@ -55,6 +58,7 @@ class Survey:
     profiles: dict[str, Profile] = field(default_factory=dict)
     taught: dict[str, Profile] = field(default_factory=dict)
     """What exports add. It has no say in a column's type, so that a lesson cannot change one."""
+    files: dict[Source, RecordedFile] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: Table, roles: Roles, needs_target: bool) -> "Survey":
@@ -107,8 +111,15 @@ class Survey:
         name = self.targets[0]
         return sum(each[name].rows for each in (self.profiles, self.taught) if name in each)
 
-    def add(self, table: Table, file: str = "") -> None:
-        """`file` names any file but the first, for messages."""
+    def add_file(self, path: Source, tables: Iterable[Table], name: str = "") -> None:
+        """`name` names any file but the first, for messages."""
+        before = self.rows
+        for table in tables:
+            self._add(table, name)
+        if isinstance(path, Path):
+            self.files[path] = RecordedFile.of(path, self.rows - before)
+
+    def _add(self, table: Table, file: str) -> None:
         used = (n for n, kind in self.wanted.items() if kind != "text" and n not in self.left_out)
         names = list(dict.fromkeys([*self.targets, *used, *filter(None, [self.time])]))
         taught = table.exported and not self.first.exported
@@ -122,6 +133,7 @@ class Survey:
 
     def merge(self, other: "Survey") -> None:
         """Take in what a copy of this survey found in other files."""
+        self.files |= other.files
         for own, theirs in [(self.profiles, other.profiles), (self.taught, other.taught)]:
             for name, profile in theirs.items():
                 own.setdefault(name, Profile(profile.categorical)).merge(profile)

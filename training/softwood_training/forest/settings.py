@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from softwood.data.cells import text_of
 from softwood.errors import SettingError, quoted
 from softwood_training.settings import Settings
 
@@ -106,6 +107,13 @@ class ForestSettings(Settings):
             description="Forests: predict the --positive class from this probability up.",
         ),
     ] = None
+    class_weight: Annotated[
+        Literal["balanced"] | dict[Any, float] | None,
+        Field(
+            description="Forests: balanced gives each class the same total weight. Python also "
+            "takes a weight for each class. It multiplies the rows' own weights."
+        ),
+    ] = None
 
     @property
     def directions(self) -> dict[str, int]:
@@ -123,4 +131,7 @@ class ForestSettings(Settings):
         return directions
 
     def recorded(self) -> dict[str, Any]:
-        return super().recorded() | {"monotone": self.directions or None}
+        recorded = super().recorded() | {"monotone": self.directions or None}
+        if isinstance(weights := self.class_weight, dict):
+            recorded["class_weight"] = {text_of(label): weights[label] for label in weights}
+        return recorded

@@ -54,13 +54,15 @@ def train_forest(
     check_settings(data, settings)
     progress, runner = progress or Progress(), runner or Runner()
     target_schema = data.target_schema.deciding(settings.positive, settings.threshold)
-    data = usable(replace(data, target_schema=target_schema), settings)
+    given = replace(data, target_schema=target_schema)
+    data = usable(given.with_class_weights(settings.class_weight, given), settings)
     check_positive_class(data, settings, progress)
     recorded = settings.recorded()
     # From here on, directions are those of the outputs, and not of the positive class.
     settings = replace(settings, monotone=oriented(settings.directions, target_schema))
     if validation is not None:
         validation = usable(replace(validation, target_schema=target_schema), settings)
+        validation = usable(validation.with_class_weights(settings.class_weight, given), settings)
     elif len(data) > 2 * TRIAL_ROWS or runner.ranks.rows_on_disk:
         # Trials on a sample say little of how to calibrate a forest of all the rows.
         kept, held = hold_out(data, min(0.2, VALIDATION_ROWS / len(data)), settings.seed)
