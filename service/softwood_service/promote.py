@@ -8,12 +8,13 @@ import click
 from click.core import ParameterSource
 
 from softwood import load, versions
-from softwood.cli.compare import compared, comparison_text, file_comparing_options, worse_text
+from softwood.cli.compare import compared, comparison_text, file_comparing_options
 from softwood.cli.options import PATH, note
 from softwood.compatibility import changes, task_change
 from softwood.errors import BundleError, DataError, SettingError
 from softwood.model import Model
-from softwood.monitoring.comparison import FEWEST_ROWS, title
+from softwood.monitoring.comparison import title
+from softwood.monitoring.judgement import judge
 from softwood_service.cli import STATE
 from softwood_service.errors import Unavailable
 
@@ -41,10 +42,8 @@ def promote(path: Path, state: str | None, data: Path | None, slack: float, **fl
         comparison = compared(serving, candidate, data, **flags)
         click.echo(comparison_text(comparison, title(serving), name, slack) + "\n")
         stays = f"{name} was not promoted, and {title(serving)} still serves"
-        if worse := comparison.clearly_worse(slack):
-            raise DataError(f"{stays}: {worse_text(worse)}, which is clearly worse")
-        if comparison.rows < FEWEST_ROWS:
-            raise DataError(f"{stays}: it takes {FEWEST_ROWS} unseen rows to tell them apart")
+        if (judgement := judge(comparison, slack)).refuses:
+            raise DataError(f"{stays}: {judgement.reason}")
     elif data:
         click.echo("No other version serves, so there is nothing to compare with.")
     newer = versions.promote(folder)

@@ -7,24 +7,23 @@ from typing import Any
 import click
 
 from softwood import load
-from softwood.cli.layout import aligned, score_text
+from softwood.cli.layout import aligned
 from softwood.cli.options import PATH, echo_json, note, options_from, stacked, taken
 from softwood.client import Client
 from softwood.data.files.options import FileOptions
-from softwood.display import number
+from softwood.display import plain
 from softwood.errors import DataError
 from softwood.model import Model
 from softwood.monitoring.comparison import (
-    SLACK,
     Comparison,
     Difference,
     ServedLessons,
     compare_on_file,
     title,
 )
+from softwood.monitoring.judgement import SLACK, judge
 
 _LISTED = 10
-_MEASURES = {"error": "error", "brier": "Brier score", "rmse": "RMSE", "deviance": "deviance"}
 
 
 comparing_options = stacked(
@@ -49,7 +48,7 @@ comparing_options = stacked(
 # The flags that `compared` takes.
 file_comparing_options = stacked(
     click.option("--all-rows", is_flag=True, help="Also score rows that a version has seen."),
-    click.option("--weight", help="A column of row weights."),
+    click.option("--weight", help="A column of row weights; by default, that of training."),
     click.option("--from", "url", metavar="URL", help="First teach both this server's lessons."),
     comparing_options,
 )
@@ -66,8 +65,9 @@ def compare(
 ) -> None:
     """Score models A and B on the labelled rows of DATA that neither has seen.
 
-    A row is left out if either was trained on it or taught it. Classifiers are judged by error rate
-    and Brier score, regressions by RMSE, and models of counts or amounts also by deviance.
+    A row is left out if either was trained on it or taught it. Classifiers are judged by error
+    rate, Brier score and each class's recall, with their weights and at their threshold.
+    Regressions are judged by RMSE, and models of counts or amounts also by deviance.
     """
     a, b = load(first), load(second)
     comparison = compared(a, b, data, **flags)
@@ -103,7 +103,7 @@ def compared(
 
 
 def _comparison_json(comparison: Comparison, a: str, b: str, slack: float) -> dict[str, Any]:
-    measures = comparison.differences
+    measures, judgement = comparison.differences, judge(comparison, slack)
     headline = measures[0]
     return {
         "rows": comparison.rows,
@@ -114,7 +114,9 @@ def _comparison_json(comparison: Comparison, a: str, b: str, slack: float) -> di
         "difference": headline.b - headline.a,
         "interval": [headline.low, headline.high],
         "intervals": {each.measure: [each.low, each.high] for each in measures},
-        "clearly_worse": comparison.clearly_worse(slack) is not None,
+        "recalls": [{"class": e.label, "a": e.a, "b": e.b} for e in comparison.recalls],
+        "clearly_worse": judgement.standing == "worse",
+        **judgement._asdict(),
         "changed": len(comparison.changes),
         "changes": comparison.changes,
     }
@@ -125,27 +127,13 @@ def comparison_text(comparison: Comparison, a: str, b: str, slack: float) -> str
     if comparison.left_out:
         rows += f" Left out {comparison.left_out:,} that one of the two was trained on or taught."
     table = [("", a, b, "difference", "95% interval"), *map(_cells, comparison.differences)]
-    if worse := comparison.clearly_worse(slack):
-        verdict = f"{b} is clearly worse: {worse_text(worse)}."
-    elif comparison.differences[0].high < 0:
-        verdict = f"{b} is better."
-    else:
-        verdict = f"{b} is not clearly better, and not clearly worse."
+    verdict = plain(f"Verdict on {b}: {judge(comparison, slack).reason}.")
     return "\n\n".join([rows, aligned(table), verdict, _changes_text(comparison, a, b)])
 
 
-def worse_text(worse: Difference) -> str:
-    name, a, b, *_ = _cells(worse)
-    return f"its {name} is {b} against {a}"
-
-
 def _cells(each: Difference) -> tuple[str, ...]:
-    def signed(value: float) -> str:
-        return f"{value:+.2%}" if each.measure == "error" else number(value, sign=True)
-
-    scores = (score_text(each.measure, value) for value in (each.a, each.b))
-    interval = f"{signed(each.low)} to {signed(each.high)}"
-    return _MEASURES[each.measure], *scores, signed(each.b - each.a), interval
+    gap, low, high = (each.shown(v, sign=True) for v in (each.b - each.a, each.low, each.high))
+    return each.name, each.shown(each.a), each.shown(each.b), gap, f"{low} to {high}"
 
 
 def _changes_text(comparison: Comparison, a: str, b: str) -> str:

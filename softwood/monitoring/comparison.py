@@ -2,31 +2,31 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.client import Client
+from softwood.data.cells import text_of
 from softwood.data.dataset import Dataset
-from softwood.data.files.opening import MemoryFile, read_tables
+from softwood.data.files.opening import MemoryFile, naming, read_tables
 from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.reading import labelled_parts, read_labelled
-from softwood.errors import DataError
+from softwood.display import number
+from softwood.errors import DataError, quoted
 from softwood.labels import Label
 from softwood.lessons.state import Rename, Retire, Teach
 from softwood.model import Model
 from softwood.monitoring.drift import has_row_hashes, trained_on
 from softwood.monitoring.scores import row_losses
 
-SLACK = 0.05
-"""A score that is worse by less than this share is a tie. Another seed moves it about as much."""
-FEWEST_ROWS = 20
-"""On fewer rows even a useless version may not be clearly worse, so they decide nothing."""
 _Z = 1.96  # for 95% intervals
 _LEAST_CHANGE = 0.1  # A number has changed if it has moved by this share of the first's RMSE.
+_NAMES = {"brier": "Brier score", "rmse": "RMSE"}
 _ARRAYS = ("rows", "labels", "predictions", "weights", "seen")
 
 
@@ -67,34 +67,98 @@ class Difference(NamedTuple):
     b: float
     low: float
     high: float
+    standard_error: float
 
-    def clearly_worse(self, slack: float) -> bool:
-        return self.low > slack * self.a
+    @property
+    def name(self) -> str:
+        return _NAMES.get(self.measure, self.measure)
+
+    def shown(self, value: float, sign: bool = False) -> str:
+        if self.measure == "error":
+            return f"{value:+.2%}" if sign else f"{value:.2%}"
+        return number(value, sign=sign)
+
+
+class Recall(NamedTuple):
+    """The share of one class's rows that each version finds."""
+
+    label: Label
+    a: float
+    b: float
+    least_loss: float
+    """The lower bound of `a - b`. The bounds of all classes hold together at 95%."""
+    alarms_saved: float
+    """How much smaller a share of the other rows the second version takes for this class."""
+
+
+@dataclass(frozen=True)
+class Priorities:
+    """What a model's recipe asks of it beyond few mistakes."""
+
+    class_weight: Any = None
+    positive: Label | None = None
+    threshold: float | None = None
+
+    @classmethod
+    def of(cls, a: Model, b: Model) -> "Priorities":
+        """Those of the second version. Where it has none, it is held to those of the first."""
+        weights = [each.bundle.recipe.settings.get("class_weight") for each in (b, a)]
+        deciding = b if b.target_schema.threshold is not None else a
+        decision = deciding.target_schema
+        return cls(weights[0] or weights[1], decision.positive, decision.threshold)
+
+    def applied(self, scored: Scored) -> Scored:
+        """With the classes' weights and, first among the losses, the cost at any threshold."""
+        if self.class_weight is not None:
+            names, codes = np.unique(list(map(text_of, scored.labels)), return_inverse=True)
+            if self.class_weight == "balanced":
+                factors = 1 / np.bincount(codes, scored.weights)
+            else:
+                factors = np.array([self.class_weight.get(name, 1.0) for name in names])
+            scored = replace(scored, weights=scored.weights * factors[codes])
+        if self.threshold is None:
+            return scored
+        # The costs for which this threshold is the best one. At 0.5, each mistake costs 1.
+        costs = 2 * np.where(scored.labels == self.positive, 1 - self.threshold, self.threshold)
+        return replace(scored, losses={"cost": costs * scored.losses["error"], **scored.losses})
 
 
 def differences(a: Scored, b: Scored) -> list[Difference]:
-    weights = a.weights / a.weights.sum()
     # As in scikit-learn, the Brier score of two classes is half of the sum over both.
     halved = "brier" if len(a.classes | b.classes) == 2 else None
     scales = {name: 0.5 if name == halved else 1.0 for name in a.losses if name in b.losses}
     return [
-        _difference(name, a.losses[name] * scale, b.losses[name] * scale, weights)
+        _difference(name, a.losses[name] * scale, b.losses[name] * scale, a.weights)
         for name, scale in scales.items()
     ]
 
 
-def _difference(measure: str, a: Floats, b: Floats, weights: Floats) -> Difference:
+def _difference(measure: str, a: Floats, b: Floats, weights: Floats, z: float = _Z) -> Difference:
     """The interval is the normal one for a mean of paired differences."""
+    weights = weights / weights.sum()
     first, second, rows = float(weights @ a), float(weights @ b), 1 / float(weights @ weights)
     variance = float(weights**2 @ (b - a - second + first) ** 2) * rows / max(rows - 1, 1)
-    if measure == "error":
-        variance += 1 / (rows + 2) ** 2  # as if one more row differed: none may have, by luck
     if measure == "rmse":
         # A difference of roots is the difference of the squares over the sum of the roots.
         first, second = math.sqrt(first), math.sqrt(second)
         variance /= (first + second or 1) ** 2
-    margin = _Z * math.sqrt(variance)
-    return Difference(measure, first, second, second - first - margin, second - first + margin)
+    # As if one more answer differed: none may have, by luck.
+    luck = 1 / (rows + 2) ** 2 if measure in ("error", "cost") else 0
+    gap, margin = second - first, z * math.sqrt(variance + luck)
+    return Difference(measure, first, second, gap - margin, gap + margin, math.sqrt(variance))
+
+
+def _recalls(a: Scored, b: Scored) -> list[Recall]:
+    labels = dict.fromkeys(a.labels.tolist()) if "error" in a.losses else {}
+    z, recalls = NormalDist().inv_cdf(1 - 0.025 / max(len(labels), 1)), []
+    for label in labels:
+        own = a.labels == label
+        before, after = (each.losses["error"][own] for each in (a, b))
+        missed = _difference("error", before, after, a.weights[own], z)
+        saved = (a.predictions[~own] == label) * 1.0 - (b.predictions[~own] == label)
+        share = float(np.average(saved, weights=a.weights[~own])) if len(saved) else 0.0
+        recalls.append(Recall(label, 1 - missed.a, 1 - missed.b, missed.low, share))
+    return recalls
 
 
 def _changed_rows(a: Scored, b: Scored) -> list[dict[str, Any]]:
@@ -165,21 +229,38 @@ class Comparison:
     left_out: int
     """Rows that either version had seen."""
     differences: list[Difference]
-    """The first is the headline: error rate or RMSE. There are none without rows."""
+    """The first is the headline: error rate, cost or RMSE. There are none without rows."""
     changes: list[dict[str, Any]]
+    recalls: list[Recall] = field(default_factory=list)
+    lost: list[Label] = field(default_factory=list)
+    """The first version's classes that the second cannot answer with."""
 
     @classmethod
-    def of(cls, a: Scored, b: Scored, all_rows: bool = False) -> "Comparison":
+    def of(
+        cls, a: Scored, b: Scored, priorities: Priorities, all_rows: bool = False
+    ) -> "Comparison":
         seen = (a.seen | b.seen) & (not all_rows)
         fair = ~seen & (a.weights > 0)
-        if not fair.any():
+        a, b = (priorities.applied(each.take(fair)) for each in (a, b))
+        a, b = a.take(a.weights > 0), b.take(a.weights > 0)
+        if not len(a.rows):
             return cls(0, int(seen.sum()), [], [])
-        a, b = a.take(fair), b.take(fair)
-        return cls(int(fair.sum()), int(seen.sum()), differences(a, b), _changed_rows(a, b))
+        found = differences(a, b), _changed_rows(a, b), _recalls(a, b)
+        return cls(len(a.rows), int(seen.sum()), *found)
 
-    def clearly_worse(self, slack: float) -> Difference | None:
-        """A measure by which the second version is clearly worse than the first."""
-        return next((each for each in self.differences if each.clearly_worse(slack)), None)
+    @classmethod
+    def between(
+        cls, first: Model, second: Model, a: Scored, b: Scored, all_rows: bool = False
+    ) -> "Comparison":
+        """Of two versions of a model, from their results."""
+        lost = [label for label in first.classes if label not in second.classes]
+        return replace(cls.of(a, b, Priorities.of(first, second), all_rows), lost=lost)
+
+    @property
+    def judged(self) -> list[Difference]:
+        """A threshold accepts some mistakes to avoid others, so its cost stands for the error."""
+        costed = any(each.measure == "cost" for each in self.differences)
+        return [each for each in self.differences if not (costed and each.measure == "error")]
 
 
 def compare_on_file(
@@ -203,13 +284,14 @@ def compare_on_file(
                 f"{title(model)} keeps no hashes of its training rows, so they cannot be left out. "
                 f"If {path} holds any, it scores better than it should."
             )
+    weight = weight or _recipes_weight(a, b, path, options, note)
     scores = [
         _score_file(model, a, path, options, tell, weight)
         for model, tell in ((a, lambda _: None), (b, note))
     ]
     if not np.array_equal(scores[0].rows, scores[1].rows):
         raise DataError(f"{path}: the models do not agree on which rows have a label")
-    return Comparison.of(scores[0], scores[1], all_rows)
+    return Comparison.between(a, b, scores[0], scores[1], all_rows)
 
 
 def score(model: Model, data: Dataset, rows: Ints, first: Model) -> Scored:
@@ -245,6 +327,18 @@ def seen_by(model: Model, values: Floats) -> Array:
 
 def title(model: Model) -> str:
     return f"{model.name}/{model.version}" if model.version else str(model.name)
+
+
+def _recipes_weight(a: Model, b: Model, path: Path, options: FileOptions, note: Note) -> str | None:
+    """The column that either model's rows were weighted by, if this file has it."""
+    if (weight := b.bundle.recipe.role("weight") or a.bundle.recipe.role("weight")) is None:
+        return None
+    with naming(path):
+        first = next(read_tables(path, options, b.columns, lambda _: None))
+    if first.find(weight) is not None:
+        return weight
+    note(f"{path} lacks the weights in {quoted(weight)}, so all its rows count alike.")
+    return None
 
 
 def _score_file(

@@ -12,7 +12,7 @@ import numpy as np
 
 from softwood import load, versions
 from softwood.bundle import Bundle, check_destination
-from softwood.cli.compare import comparison_text, worse_text
+from softwood.cli.compare import comparison_text
 from softwood.cli.layout import SCORE_NAMES, score_text
 from softwood.client import Client
 from softwood.compatibility import changes
@@ -24,8 +24,6 @@ from softwood.forest.summary import is_distilled
 from softwood.lessons.memory import public_ids, with_public_ids
 from softwood.model import Model
 from softwood.monitoring.comparison import (
-    FEWEST_ROWS,
-    SLACK,
     Comparison,
     ServedLessons,
     compare_on_file,
@@ -33,6 +31,8 @@ from softwood.monitoring.comparison import (
     title,
 )
 from softwood.monitoring.drift import trained_on
+from softwood.monitoring.judgement import FEWEST_ROWS, SLACK
+from softwood.monitoring.judgement import judge as judge_rows
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.data.reading import read_like
 from softwood_training.forest.settings import ForestSettings
@@ -61,10 +61,8 @@ def judge(comparison: Comparison | None, old: Scores, new: Scores, slack: float)
             return Verdict(False, f"{scores}, so it has lost over half of the lead over guessing")
     if comparison is not None and comparison.rows >= FEWEST_ROWS:
         rows = f"on {comparison.rows:,} rows that neither version has seen"
-        if worse := comparison.clearly_worse(slack):
-            return Verdict(False, f"{rows}, {worse_text(worse)}, which is clearly worse")
-        standing = "better" if comparison.differences[0].high < 0 else "not clearly worse"
-        return Verdict(True, f"it is {standing} {rows}")
+        found = judge_rows(comparison, slack)
+        return Verdict(not found.refuses, f"{rows}, {found.reason}")
     few = f"there are under {FEWEST_ROWS} rows that neither version has seen"
     if not validated:
         return Verdict(False, f"{few}; teach more, or give --holdout")
@@ -192,8 +190,11 @@ class Retraining:
         if not held or read[0] is None or read[1] is None:
             return None
         rows = np.flatnonzero([id in held for id in _ids(read[0])])
-        return Comparison.of(
-            score(a, read[0].take(rows), rows + 1, a), score(b, read[1].take(rows), rows + 1, a)
+        return Comparison.between(
+            a,
+            b,
+            score(a, read[0].take(rows), rows + 1, a),
+            score(b, read[1].take(rows), rows + 1, a),
         )
 
     def _inputs(self, lessons: ServedLessons, taught: Dataset | None) -> str:

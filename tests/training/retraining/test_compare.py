@@ -8,7 +8,8 @@ import pytest
 from sklearn.metrics import brier_score_loss
 
 import softwood
-from softwood.monitoring.comparison import Scored, differences
+from softwood.monitoring.comparison import Comparison, Priorities, Scored, differences
+from softwood.monitoring.judgement import judge
 
 
 def saved(frame, path):
@@ -83,6 +84,44 @@ def test_the_brier_score_of_two_classes_is_scikit_learns(cli, example_models, tm
     ran = cli("compare", moons, moons, saved(rows, tmp_path / "rows.csv"), "--json")
     brier = brier_score_loss(rows.moon == model.classes[1], model.predict_proba(rows)[:, 1])
     assert json.loads(ran.out)["b"]["brier"] == pytest.approx(brier, abs=1e-6)
+
+
+def answered(labels, predictions):
+    labels, predictions = np.array(list(labels), object), np.array(list(predictions), object)
+    ones, wrong = np.ones(len(labels)), 1.0 * (labels != predictions)
+    return Scored(ones, labels, predictions, {"error": wrong}, ones, ones == 0)
+
+
+def finding(frauds, alarms):
+    """The answers of a version that finds this many of 100 frauds, among 1,900 other rows."""
+    said = "f" * frauds + "o" * (100 - frauds) + "f" * alarms + "o" * (1900 - alarms)
+    return answered("f" * 100 + "o" * 1900, said)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "priorities", "standing", "reason"),
+    [
+        ((87, 150), (40, 10), Priorities(), "worse", "its recall of 'f' is 40.0% against 87.0%"),
+        ((100, 1500), (85, 100), Priorities(), "better", "its error"),
+        ((40, 10), (87, 80), Priorities(), "uncertain", "its error"),
+        ((40, 10), (87, 80), Priorities(None, "f", 0.1), "better", "its cost"),
+        ((40, 10), (87, 80), Priorities("balanced"), "better", "its error is 8.61%"),
+        ((40, 10), (87, 80), Priorities({"f": 10}), "better", "its error"),
+        ((87, 150), (87, 150), Priorities(None, "f", 0.05), "no worse", "its cost"),
+    ],
+)
+def test_versions_are_judged_by_what_was_asked_of_them(old, new, priorities, standing, reason):
+    found = judge(Comparison.of(finding(*old), finding(*new), priorities), 0.05)
+    assert found.standing == standing and reason in found.reason
+
+
+def test_a_file_is_weighted_as_training_was(cli, trained, points, tmp_path):
+    model = trained(points(0, 200).assign(w=1.0), "side", "--weight=w")
+    held = points(1, 100).assign(w=np.arange(100) < 30).astype({"w": float})
+    ran = cli("compare", model, model, saved(held, tmp_path / "held.csv"), "--json")
+    assert json.loads(ran.out)["rows"] == 30
+    ran = cli("compare", model, model, saved(held.drop(columns="w"), tmp_path / "held.csv"))
+    assert "on 100 rows" in ran.out and "lacks the weights in 'w'" in ran.err
 
 
 def scored(measure, losses):

@@ -1,0 +1,57 @@
+"""The one judgement of a new version, which `compare`, `promote --data` and `retrain` share."""
+
+from typing import Literal, NamedTuple
+
+from softwood.display import percent
+from softwood.errors import listed, quoted
+from softwood.monitoring.comparison import Comparison, Difference
+
+SLACK = 0.05
+"""A score that is worse by less than this share is a tie. Another seed moves it about as much."""
+FEWEST_ROWS = 20
+"""On fewer rows even a useless version may not be clearly worse, so they decide nothing."""
+_EVIDENCE = 0.84  # standard errors: odds of four to one, by each measure
+
+
+class Judgement(NamedTuple):
+    standing: Literal["worse", "untested", "uncertain", "no worse", "better"]
+    reason: str
+    """A clause about the second version."""
+
+    @property
+    def refuses(self) -> bool:
+        """Whether even a person who asks for the version should be stopped."""
+        return self.standing in ("worse", "untested")
+
+    @property
+    def convinces(self) -> bool:
+        """Whether the version may be promoted with nobody watching."""
+        return self.standing in ("no worse", "better")
+
+
+def judge(comparison: Comparison, slack: float) -> Judgement:
+    """How the second version stands against the first."""
+    if comparison.lost:
+        return Judgement("worse", f"it lacks the class {listed(comparison.lost, 5)}")
+    judged = comparison.judged
+    for each in judged:
+        if each.low > slack * each.a:
+            return Judgement("worse", f"{_scores(each)}, which is clearly worse")
+    for recall in comparison.recalls:
+        # Any move of a cut-off costs some class recall. It is a loss if it buys less than it costs.
+        if recall.least_loss > slack * recall.a and recall.a - recall.b > recall.alarms_saved:
+            scores = f"{percent(recall.b)} against {percent(recall.a)}"
+            reason = f"its recall of {quoted(recall.label)} is {scores}, which is clearly worse"
+            return Judgement("worse", reason)
+    if comparison.rows < FEWEST_ROWS:
+        return Judgement("untested", f"it takes {FEWEST_ROWS} unseen rows to tell them apart")
+    for each in judged:
+        if each.b - each.a + _EVIDENCE * each.standard_error > slack * each.a:
+            return Judgement("uncertain", f"{_scores(each)}, and it may be worse")
+    if judged[0].high < 0:
+        return Judgement("better", f"{_scores(judged[0])}, which is clearly better")
+    return Judgement("no worse", f"{_scores(judged[0])}, which is no worse")
+
+
+def _scores(each: Difference) -> str:
+    return f"its {each.name} is {each.shown(each.b)} against {each.shown(each.a)}"
