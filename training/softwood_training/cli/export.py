@@ -13,7 +13,8 @@ from softwood.cli.threshold import read_costs
 from softwood.data.files.options import FileOptions
 from softwood.errors import SettingError
 from softwood.model import Model
-from softwood.monitoring.comparison import SLACK, compare_on_file, title
+from softwood.monitoring.comparison import compare_on_file, title
+from softwood.monitoring.judgement import SLACK
 from softwood.versions import replace_file
 from softwood_training import require_extra
 from softwood_training.plots import Picture

@@ -39,6 +39,7 @@ _MAX_RULE_GATES = 255
 )
 @click.option("--data", type=PATH, help="Fit what is kept again on these rows: the training file.")
 @click.option("--validation", type=PATH, help="Score sizes on these rows, not on part of --data.")
+@click.option("--weight", help="A column of row weights; by default, that of training.")
 @options_from(FileOptions)
 def prune(
     path: Path,
@@ -47,6 +48,7 @@ def prune(
     max_loss: float | None,
     data: Path | None,
     validation: Path | None,
+    weight: str | None,
     **flags: Any,
 ) -> None:
     """Write a smaller, faster forest that keeps the most important gates of MODEL."""
@@ -62,13 +64,8 @@ def prune(
     pruning.check_prunable(bundle)
     check_destination(out)
     options = taken(FileOptions, flags)
-    # Fitting the leaves without the weights that they were trained with would shift every answer.
-    weight = bundle.recipe.role("weight")
     rows, held = (
-        read_known(file, bundle.schema, bundle.target_schema, options, note, weight)
-        if file
-        else None
-        for file in (data, validation)
+        _as_weighted(file, bundle, weight, options) if file else None for file in (data, validation)
     )
     if rows is None and held is None:
         note("The leaves were not fitted again; --data usually wins back much of the accuracy.")
@@ -79,6 +76,15 @@ def prune(
     click.echo(f"Kept {gates[0]:,} of {gates[1]:,} gates.")
     recipe = bundle.recipe.changed(unrecorded=(*bundle.recipe.unrecorded, "prune"))
     save_version(replace(small, recipe=recipe), out)
+
+
+def _as_weighted(path: Path, bundle: Bundle, weight: str | None, options: FileOptions) -> Dataset:
+    """Fitting the leaves again without the weights of training would shift every answer."""
+    recipe = bundle.recipe
+    if (weight := weight or recipe.role("weight")) is None and "sample_weight" in recipe.unrecorded:
+        raise SettingError("the model was fitted with sample_weight: name their column, --weight")
+    rows = read_known(path, bundle.schema, bundle.target_schema, options, note, weight)
+    return rows.with_class_weights(recipe.settings.get("class_weight"), rows)
 
 
 def _check(keep: float | None, max_loss: float | None, scored: bool) -> None:
