@@ -19,7 +19,7 @@ from softwood.data.dataset import Dataset
 from softwood.forest.wavelets import contrast
 from softwood.loading import open_bundle
 from softwood_training import SoftForestClassifier, SoftForestRegressor
-from softwood_training.summary.fitting import GATES, with_summary
+from softwood_training.summary.fitting import summary_tree
 
 TABLES = ["adult", "california_housing", "satimage"]
 CHANGE = ["hours_per_week", "education", "capital_gain"]
@@ -33,7 +33,7 @@ def trained(name, X, y):
     bundle = kind().fit(X, y).model_.bundle
     whole = time.process_time() - start
     data = Dataset(bundle.schema, bundle.target_schema, bundle.schema.parse(X), np.zeros(len(X)))
-    (summary,) = least_seconds([lambda: with_summary(bundle, data)], 1)
+    (summary,) = least_seconds([lambda: summary_tree(bundle, data)], 1)
     return open_bundle(
         bundle, threads=1
     ), f"{summary:.1f} of {whole:.1f} s, {summary / (whole - summary):+.0%}"
@@ -64,7 +64,7 @@ def cart(model, train, X):
     means = {name: both[name].map(first.groupby(both[name]).mean()) for name in names}
     fits = []
     for rows in (pd.get_dummies(both), both.assign(**means)):
-        tree = DecisionTreeRegressor(max_leaf_nodes=GATES + 1, random_state=0)
+        tree = DecisionTreeRegressor(max_leaf_nodes=16, random_state=0)
         fits.append(tree.fit(rows[: len(train)], outputs).predict(rows[len(train) :]))
     return [explained(outputs_of(model, X), each) for each in fits]
 

@@ -15,7 +15,7 @@ from softwood.explain.summary import Rules
 @click.command()
 @click.argument("path", metavar="MODEL", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Write the description as JSON.")
-@click.option("--rules", is_flag=True, help="Print a forest's summary tree instead.")
+@click.option("--rules", is_flag=True, help="Print the top of a forest's summary tree instead.")
 def inspect(path: Path, as_json: bool, rules: bool) -> None:
     """Describe MODEL: its columns, scores and importance."""
     model = load(path)
@@ -37,10 +37,10 @@ def _echo_rules(rules: Rules, as_json: bool) -> None:
         click.echo(rules.text())
         return
     listed = [
-        {"depth": depth, "condition": condition, "share": node.share, "answer": answer}
-        for depth, condition, node, answer in rules
+        {"depth": at.depth, "condition": at.condition, "share": at.share, "answer": at.answer}
+        for at in rules
     ]
-    echo_json({"fidelity": rules.tree.fidelity, "rules": listed, "gaps": rules.gaps})
+    echo_json({"fidelity": rules.fidelity, "rules": listed, "gaps": rules.gaps})
 
 
 def _facts(described: dict[str, Any]) -> list[tuple[str, object]]:

@@ -15,7 +15,7 @@ from softwood.data.cells import Cell
 from softwood.explain.attribution import LinearGates, Permutations
 from softwood.explain.counterfactuals import Counterfactual
 from softwood.explain.examples import Lesson, Similar
-from softwood.explain.summary import SummaryPath, SummaryPaths, answer_of
+from softwood.explain.summary import Explained, SummaryPath, SummaryPaths
 from softwood.explain.words import Words
 from softwood.forest.graphs import ForestGraphs, Routing, Scale
 from softwood.forest.summary import SummaryTree
@@ -280,7 +280,12 @@ class Explainer:
         outputs = own + link.offset[targets] + link.log_exposure(values)
         chosen = self._target_schema.choose(routing.outputs) if classes else None
         predictions = Answers(routing.outputs, classes, chosen).listed()
-        summaries = self._summary and self._summary(values, targets, own, chosen)
+        picked = np.arange(len(values)), targets
+        if (intervals := self._graphs.intervals(values, routing.outputs)) is not None:
+            intervals = intervals.reshape(len(values), -1, 2)[picked]
+        shifts, answers = np.zeros(len(values)), routing.outputs[picked]
+        explained = Explained(targets, outputs, shifts, answers, predictions, intervals)
+        summaries = self._summary and self._summary(values, explained, classes)
         for row, routed in enumerate(self._rows(values, routing, reach, targets)):
             at = int(targets[row])
             output, baseline = float(outputs[row]), float(self.baseline[at])
@@ -349,7 +354,7 @@ class Explainer:
         if count := len(self._target_schema.classes):
             logits = self.baseline * (count - 1) / count  # which undoes the contrast
             return list(np.exp(logits - np.logaddexp.reduce(logits)).tolist())
-        return [answer_of(each, self._link) for each in self.baseline.tolist()]
+        return list(self._link.values_of(self.baseline).tolist())
 
     @cached_property
     def _typical_exposure(self) -> float:
@@ -421,6 +426,7 @@ def explain_taught(
                 said = state.called(summary["prediction"]) if trained else summary["prediction"]
                 moved = abs(shift) > _SLIGHT * abs(each["output"] - each["baseline"])
                 summary["prediction"] = said
+                summary["remainder"] += shift
                 summary["agrees"] &= not trained or said == predictions[row]
                 summary["note"] += _TAUGHT * bool(moved and votes)
             explained[int(row)] = each

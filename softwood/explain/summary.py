@@ -1,7 +1,7 @@
-"""The summary tree in words: its conditions, one row's path, and the whole tree as rules."""
+"""The summary tree as an explanation shows it: one row's path, and its first gates as rules."""
 
-from collections.abc import Iterator
-from itertools import combinations, pairwise
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,136 +11,29 @@ from softwood.arrays import Floats, Ints
 from softwood.bundle import Bundle
 from softwood.display import number, percent, plain
 from softwood.errors import UnsupportedError
+from softwood.explain.conditions import Conditions
 from softwood.forest.graphs import Link
-from softwood.forest.summary import Gate, Node, SummaryTree, Term
+from softwood.forest.summary import RULE_GATES, SummaryTree, Turn
 from softwood.labels import Label
 from softwood.model import Model
-from softwood.schema import Schema
-
-# Not the `calendar` module's, which follow the machine's language.
-_NAMES = {
-    "weekday": "Monday Tuesday Wednesday Thursday Friday Saturday Sunday",
-    "month": "January February March April May June July August September October November "
-    "December",
-}
-
-
-class Conditions:
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
-
-    def text(self, gate: Gate, right: bool, row: Floats | None = None) -> str:
-        """What holds on one side of a gate. For a row, it says what that row's gaps count as."""
-        if all(term.is_test for term in gate.terms):
-            text = self._logic(gate, right, row)
-        else:
-            text = f"{self._sum(gate)} {'>' if right else '<='} {_exact(gate.threshold)}"
-        gaps = [] if row is None else [term for term in gate.terms if np.isnan(row[term.slot])]
-        for name, cell in self.fills(gaps).items():
-            text += f" ({name} is missing, and counts as {cell})"
-        return text
-
-    def columns(self, gate: Gate) -> list[str]:
-        return list(dict.fromkeys(self._column(term) for term in gate.terms))
-
-    def fills(self, terms: list[Term]) -> dict[str, str]:
-        """By column, what a gap counts as in these terms."""
-        return {
-            plain(self._column(term)): self._cell(term, term.fill)
-            for term in terms
-            if term.fill is not None
-        }
-
-    def _sum(self, gate: Gate) -> str:
-        text = ""
-        for term in gate.terms:
-            size = _exact(abs(term.weight))
-            if term.is_test:
-                amount = f"({size} if {self._test(term, True)})"
-            else:
-                amount = self._name(term) if size == "1" else f"{size} * {self._name(term)}"
-            text += f" {'-' if term.weight < 0 else '+'} {amount}"
-        return text.removeprefix(" + ").strip()
-
-    def _logic(self, gate: Gate, right: bool, row: Floats | None) -> str:
-        """Tests alone read better as the least sets of them that are enough for this side."""
-        terms = gate.terms
-        wanted = [(term.weight > 0) == right for term in terms]
-        enough: list[set[int]] = []
-        for size in range(1, len(terms) + 1):
-            for some in map(set, combinations(range(len(terms)), size)):
-                total = sum(t.weight for at, t in enumerate(terms) if wanted[at] == (at in some))
-                if (total > gate.threshold) == right and not any(s < some for s in enough):
-                    enough.append(some)
-        tests = [self._test(term, holds, row) for term, holds in zip(terms, wanted, strict=True)]
-        if len(terms) > 1:
-            tests = [f"({test})" if " or " in test or " nor " in test else test for test in tests]
-        shared = set.intersection(*enough)
-        ways = [[tests[at] for at in sorted(some - shared)] for some in enough]
-        either = " or ".join(f"({' and '.join(way)})" if way[1:] else "".join(way) for way in ways)
-        if not shared:
-            return either
-        return " and ".join([tests[at] for at in sorted(shared)] + [f"({either})"] * bool(either))
-
-    def _test(self, term: Term, holds: bool, row: Floats | None = None) -> str:
-        name = self._name(term)
-        if term.above is not None:
-            if term.cycle:
-                return f"{name} {'>' if holds else '<='} {_exact(term.above)}"
-            if (cell := self._cell(term, term.above)) in ("true", "false"):
-                return f"{name} is {'true' if holds else 'false'}"
-            return f"{name} {'>' if holds else '<='} {cell}"
-        among, names = term.among or (), self._levels(term)
-        if not holds and row is not None and not term.cycle and len(names) <= 2 * len(among):
-            # The shorter list, unless the row is on neither: a gap, or an unseen category.
-            column = self._schema.columns[int(self._schema.parts[term.slot])]
-            codes = [*range(len(names)), *[None] * column.encoding.flag_missing]
-            others = tuple(code for code in codes if code not in among)
-            if row[term.slot] in others and len(others) <= len(among):
-                among, holds = others, True
-        *some, last = ("missing" if code is None else plain(names[code]) for code in among)
-        if not some:
-            return f"{name} is {last}" if holds else f"{name} is not {last}"
-        listed = ", ".join(some)
-        return (
-            f"{name} is {listed} or {last}" if holds else f"{name} is neither {listed} nor {last}"
-        )
-
-    def _column(self, term: Term) -> str:
-        if image := self._schema.image:
-            return f"pixel{[int(at) for at in np.unravel_index(term.slot, image.shape)]}"
-        return self._schema.columns[int(self._schema.parts[term.slot])].name
-
-    def _name(self, term: Term) -> str:
-        name = plain(self._column(term))
-        return f"the {term.cycle} of {name}" if term.cycle else name
-
-    def _levels(self, term: Term) -> tuple[str, ...]:
-        if term.cycle:
-            return tuple(_NAMES[term.cycle].split())
-        return self._schema.columns[int(self._schema.parts[term.slot])].categories
-
-    def _cell(self, term: Term, value: float) -> str:
-        if self._schema.image:
-            return _exact(value)
-        cell = self._schema.codecs[self._schema.parts[term.slot]].write(value)
-        return str(cell).lower() if isinstance(cell, bool) else str(cell)
-
-
-def _exact(number: float) -> str:
-    """All the digits that there are, since what is printed must be what is computed."""
-    return repr(number + 0.0).removesuffix(".0")
-
 
 POOR = 0.6
 """Below this fidelity, a summary is called poor."""
+_FAR_PROBABILITY = 0.25
+_FAR_VALUE = 0.5  # standard deviations of the forest's output
+_SLIGHT = 0.05  # of how far the output is from its mean
+_TAUGHT = " Lessons have moved this answer since training, and the tree does not show them."
 
 
 class SummaryStep(TypedDict):
-    """`share` of the training rows get this far. `output` and `probability` are their means."""
+    """`share` of the training rows meet this condition and all before it.
+
+    `output` and `probability` are those rows' means.
+    """
 
     condition: str
     columns: list[str]
+    """The condition's one column. A bundle of format 2 may have up to three."""
     share: float
     output: float
     probability: float | None
@@ -150,89 +43,153 @@ class SummaryPath(TypedDict):
     """From `start`, the mean output of all training rows, to `output`, that of the row's leaf."""
 
     fidelity: float
-    """From 0 to 1: the share of the variance of the forest's output that this tree explains."""
+    """From 0 to 1: the share of the variance of the forest's answers that this tree explains."""
     start: float
     start_probability: float | None
     output: float
+    remainder: float
+    """The last step: what all else about the row adds to `output`, to give the model's own."""
     prediction: Label
     agrees: bool
-    """False if the leaf has another class than the forest, moves the other way, or ends far off."""
+    """False if the leaf has another class than the model, moves the other way, or ends far off."""
     note: str
     """`fidelity` and `agrees` in plain words."""
     steps: list[SummaryStep]
 
 
+class Explained(NamedTuple):
+    """What is explained about some rows. Each array is (rows,)."""
+
+    targets: Ints
+    """Positions among the classes or targets that the forest was trained on."""
+    outputs: Floats
+    """With the link's offset and exposure, and with `shifts`."""
+    shifts: Floats
+    """What lessons add."""
+    answers: Floats
+    """The targets' probabilities or values."""
+    predictions: list[Label | list[float]]
+    intervals: Floats | None
+    """(rows, 2)."""
+
+
+class _Step(NamedTuple):
+    turns: list[Turn]
+    text: str
+    """For a row that has no gap or unseen category in `slots`."""
+    slots: frozenset[int]
+    columns: list[str]
+    share: float
+    outputs: list[float]
+    probabilities: Sequence[float | None]
+
+
 class SummaryPaths:
     def __init__(self, tree: SummaryTree, bundle: Bundle) -> None:
-        self._tree, self._target_schema, self._link = tree, bundle.target_schema, Link.of(bundle)
-        self._conditions = Conditions(bundle.schema)
-        self._note = fidelity_note(tree, self._link)
+        self._tree, self._schema, self._link = tree, bundle.schema, Link.of(bundle)
+        self._target_schema = bundle.target_schema
+        self._conditions = Conditions(bundle.schema, tree.gates)
+        self._note = fidelity_note(tree, tree.fidelity, self._link)
+        self._outputs = tree.outputs.astype(np.float64) + self._link.offset
+        self._steps = cache(self._steps_to)
 
     def __call__(
-        self, values: Floats, targets: Ints, outputs: Floats, chosen: Ints | None
+        self, values: Floats, explained: Explained, classes: Sequence[Label]
     ) -> list[SummaryPath]:
-        """`outputs`, (rows,), are the forest's for these targets, without offset and exposure."""
-        paths = {}
-        for route, rows in self._tree.root.routes(values):
-            for row in rows.tolist():
-                answer = None if chosen is None else int(chosen[row])
-                paths[row] = self._path(route, values[row], targets[row], outputs[row], answer)
-        return [paths[row] for row in range(len(values))]
+        """`classes` are the present names of those that the forest was trained on."""
+        tree, targets, leaves = self._tree, explained.targets, self._tree.ends(values)
+        starts, ends = self._outputs[0, targets], self._outputs[leaves, targets]
+        own = explained.outputs - self._link.log_exposure(values)
+        if classes:
+            chosen = self._target_schema.choose(tree.probabilities[leaves])
+            said = [classes[each] for each in chosen.tolist()]
+            far = np.abs(tree.probabilities[leaves, targets] - explained.answers) > _FAR_PROBABILITY
+        else:
+            said = self._link.values_of(ends).tolist()
+            far = np.abs(ends - own) > _FAR_VALUE * np.take(tree.spread, targets)
+        doubts = np.where(far, "it ends far from the model's answer", "").astype(object)
+        doubts[(ends - starts) * (own - starts) < 0] = "it moves the answer the other way"
+        if explained.intervals is not None:
+            low, high = explained.intervals.T
+            answers = self._link.values_of(ends) * self._link.exposures(values)
+            doubts[(answers < low) | (answers > high)] = "it ends outside the model's interval"
+        taught = np.abs(explained.shifts) > _SLIGHT * np.abs(own - starts)
+        if tree.whole:
+            doubts[~taught] = ""
 
-    def _path(
-        self, route: list[Node], row: Floats, at: int, output: float, chosen: int | None
-    ) -> SummaryPath:
-        offset, leaf = float(self._link.offset[at]), route[-1]
-        start, end = route[0].output[at], leaf.output[at]
-        doubt = None
-        if (end - start) * (output - start) < 0:
-            doubt = "it moves the answer the other way"
-        elif abs(end - output) > self._tree.spread[at]:
-            doubt = "it ends far from the forest's answer"
-        prediction: Label = float(answer_of(end + offset, self._link))
-        if chosen is not None:
-            own = int(self._target_schema.choose(np.array([leaf.probabilities]))[0])
-            prediction = self._target_schema.classes[own]
-            doubt = f"it would say {plain(prediction)}" if own != chosen else doubt
-        note, agrees = self._note, doubt is None or self._tree.whole
-        if not agrees and len(route) > 1:
-            note += f" On this row it disagrees with the forest: {doubt}. Go by the reasons."
-        return SummaryPath(
-            fidelity=self._tree.fidelity,
-            start=start + offset,
-            start_probability=None if chosen is None else route[0].probabilities[at],
-            output=end + offset,
-            prediction=prediction,
-            agrees=agrees,
-            note=note,
-            steps=[self._step(*pair, row, at) for pair in pairwise(route)],
-        )
+        chances = tree.probabilities[0].tolist() or [None] * len(tree.spread)
+        odd, paths = self._odd_slots(values), []
+        columns = (each.tolist() for each in (targets, leaves, starts, ends, doubts, taught))
+        remainders = (explained.outputs - ends).tolist()
+        for row, (at, leaf, start, end, doubt, moved) in enumerate(zip(*columns, strict=True)):
+            if classes and said[row] != explained.predictions[row]:
+                doubt = f"it would say {plain(said[row])}"
+            note = self._note
+            if doubt and tree.gates:
+                note += f" On this row it disagrees with the model: {doubt}. Go by the reasons."
+            paths.append(
+                SummaryPath(
+                    fidelity=tree.fidelity,
+                    start=start,
+                    start_probability=chances[at],
+                    output=end,
+                    remainder=remainders[row],
+                    prediction=said[row],
+                    agrees=not doubt,
+                    note=note + _TAUGHT if moved else note,
+                    steps=self._row_steps(leaf, at, values[row], odd.get(row)),
+                )
+            )
+        return paths
 
-    def _step(self, node: Node, child: Node, row: Floats, at: int) -> SummaryStep:
-        assert node.gate
-        return SummaryStep(
-            condition=self._conditions.text(node.gate, child is node.children[1], row),
-            columns=self._conditions.columns(node.gate),
-            share=child.share,
-            output=child.output[at] + float(self._link.offset[at]),
-            probability=child.probabilities[at] if child.probabilities else None,
-        )
+    def _odd_slots(self, values: Floats) -> dict[int, set[int]]:
+        """For each row that has some, the slots of its gaps and unseen categories."""
+        odd, categories = np.isnan(values), self._schema.category_slots
+        odd[:, categories] |= values[:, categories] < 0
+        found: dict[int, set[int]] = {}
+        for row, slot in np.argwhere(odd).tolist():
+            found.setdefault(row, set()).add(slot)
+        return found
+
+    def _row_steps(
+        self, leaf: int, at: int, row: Floats, odd: set[int] | None
+    ) -> list[SummaryStep]:
+        return [
+            {
+                "condition": self._conditions.text(turns, row) if odd and odd & slots else text,
+                "columns": columns.copy(),
+                "share": share,
+                "output": outputs[at],
+                "probability": chances[at],
+            }
+            for turns, text, slots, columns, share, outputs, chances in self._steps(leaf)
+        ]
+
+    def _steps_to(self, leaf: int) -> list[_Step]:
+        tree, conditions = self._tree, self._conditions
+        return [
+            _Step(
+                turns,
+                conditions.text(turns, known=True),
+                frozenset(term.slot for term in conditions.terms(turns)),
+                conditions.columns(turns),
+                float(tree.shares[group]),
+                self._outputs[group].tolist(),
+                tree.probabilities[group].tolist() or [None] * len(tree.spread),
+            )
+            for turns, group in zip(tree.conditions(leaf), tree.groups(leaf), strict=True)
+        ]
 
 
-def answer_of(output: float, link: Link) -> float:
-    """A regression output in the target's own units."""
-    return float(np.exp(min(output, 700.0))) if link.scale == "log" else output
-
-
-def fidelity_note(tree: SummaryTree, link: Link) -> str:
+def fidelity_note(tree: SummaryTree, fidelity: float, link: Link) -> str:
     if tree.whole:
         note = "These rules are the whole model."
-    elif not tree.root.gate:
+    elif not tree.gates:
         note = "No short condition on the columns follows this forest's answers."
     else:
-        share = f"{min(tree.fidelity, 0.99):.0%}"
+        share = f"{min(fidelity, 0.99):.0%}"
         note = f"This summary tree accounts for {share} of the variation in the forest's answers."
-        note += " That is a poor imitation: take it as a rough guide." * (tree.fidelity < POOR)
+        note += " That is a poor imitation: take it as a rough guide." * (fidelity < POOR)
     return note + (f" It gives rates for one unit of {plain(link.exposure)}." * bool(link.exposure))
 
 
@@ -241,11 +198,16 @@ class Rule(NamedTuple):
 
     depth: int
     condition: str
-    node: Node
+    node: int
+    share: float
     answer: str
+    last: bool
+    """Whether no rule is below it."""
 
 
 class Rules:
+    """A distilled model's whole tree, or the first `RULE_GATES` gates of a summary tree."""
+
     def __init__(self, model: Model) -> None:
         bundle, self._model = model.bundle, model
         if bundle.kind != "forest":
@@ -258,51 +220,59 @@ class Rules:
                 "softwood prune MODEL --keep 1 --data FILE --out DIR"
             )
         self.tree, self._target_schema, self._link = tree, bundle.target_schema, Link.of(bundle)
-        self._conditions = Conditions(bundle.schema)
-        self.note = fidelity_note(tree, self._link)
+        self.gates = tree.gates if tree.whole else tree.gates[:RULE_GATES]
+        self.fidelity = tree.rules_fidelity
+        self._conditions = Conditions(bundle.schema, tree.gates)
+        self.note = fidelity_note(tree, self.fidelity, self._link)
+        if len(self.gates) < len(tree.gates):
+            self.note += " A row's own path goes further down."
         if not model.state.as_trained:
             self.note += " The rules leave out what the model was taught after training."
 
     def __iter__(self) -> Iterator[Rule]:
-        return self._below(self.tree.root, 0)
+        return self._below(0, 0)
 
     @property
     def gaps(self) -> str:
         """What the rules make of gaps and unseen categories."""
-        terms = [term for gate in self.tree.gates for term in gate.terms]
+        terms = [term for gate in self.gates for term in gate.terms]
         fills = ", ".join(f"{name} {cell}" for name, cell in self._conditions.fills(terms).items())
         notes = [f"A missing cell counts as: {fills}."] * bool(fills)
         if any(term.among and not term.cycle for term in terms):
             notes.append("A category that training never saw is none of those named.")
         return " ".join(notes)
 
+    def taken(self, row: Floats) -> list[int]:
+        """The nodes that a row's (width,) values pass."""
+        return self.tree.trees.path(int(self.tree.ends(row[None])[0]))
+
     def text(self) -> str:
         lines = [self.note, ""]
-        for depth, condition, node, answer in self:
-            lines.append(f"{'    ' * depth}if {condition}:")
-            if not node.gate:
-                lines.append(f"{'    ' * (depth + 1)}{answer}; {percent(node.share)} of rows")
-        if not self.tree.root.gate:
-            lines.append(f"always {self.answer(self.tree.root)}")
+        for rule in self:
+            indent = "    " * rule.depth
+            lines.append(f"{indent}if {rule.condition}:")
+            if rule.last:
+                lines.append(f"{indent}    {rule.answer}; {percent(rule.share)} of rows")
+        if not self.gates:
+            lines.append(f"always {self._answer(0)}")
         return "\n".join([*lines, "", self.gaps]).rstrip()
 
-    def answer(self, node: Node) -> str:
+    def _answer(self, node: int) -> str:
         if classes := self._target_schema.classes:
-            at = int(self._target_schema.choose(np.array([node.probabilities]))[0])
-            return (
-                f"{plain(self._model.shown_label(classes[at]))} ({percent(node.probabilities[at])})"
-            )
-        outputs = (self._link.offset + node.output).tolist()
+            chances = self.tree.probabilities[node]
+            at = int(self._target_schema.choose(chances[None])[0])
+            return f"{plain(self._model.shown_label(classes[at]))} ({percent(chances[at])})"
+        values = self._link.values_of(self._link.offset + self.tree.outputs[node]).tolist()
         digits = 12 if self._link.offset.any() else 7
         shown = f"{{:.{digits}g}}".format if self.tree.whole else number
-        named = zip(self._target_schema.targets, outputs, strict=True)
-        return ", ".join(
-            f"{plain(name)} = {shown(answer_of(at, self._link))}" for name, at in named
-        )
+        named = zip(self._target_schema.targets, values, strict=True)
+        return ", ".join(f"{plain(name)} = {shown(value)}" for name, value in named)
 
-    def _below(self, node: Node, depth: int) -> Iterator[Rule]:
-        for right in (True, False) if node.gate else ():
-            assert node.gate
-            child = node.children[right]
-            yield Rule(depth, self._conditions.text(node.gate, right), child, self.answer(child))
+    def _below(self, node: int, depth: int) -> Iterator[Rule]:
+        if node >= len(self.gates):
+            return
+        for right, child in ((True, self.tree.right[node]), (False, self.tree.left[node])):
+            condition, share = self._conditions.text([Turn(node, right)]), self.tree.shares[child]
+            last = child >= len(self.gates)
+            yield Rule(depth, condition, child, float(share), self._answer(child), last)
             yield from self._below(child, depth + 1)

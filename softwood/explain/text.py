@@ -225,7 +225,7 @@ def _summary_lines(explanation: ForestExplanation, tree: SummaryTree) -> list[st
     width = max(len(answer) for _, answer, _ in table)
     lines = [f"  {share:>6}  {answer:>{width}}  {text}".rstrip() for share, answer, text in table]
     note = textwrap.wrap(explanation["summary"]["note"], _WIDTH)
-    return ["Its path:", *(lines if tree.root.gate else []), *(f"  {line}" for line in note)]
+    return ["Its path:", *(lines if tree.gates else []), *(f"  {line}" for line in note)]
 
 
 def _attribution_lines(explanation: ForestExplanation, schema: Schema, values: Floats) -> list[str]:

@@ -69,6 +69,10 @@ class Link:
             outputs = outputs + self.offset
         return outputs * self.exposures(values)[:, None] if self.exposure else outputs
 
+    def values_of(self, outputs: Floats) -> Floats:
+        """Regression outputs on the explanations' scale, in the targets' own units."""
+        return np.exp(outputs.clip(max=700.0)) if self.scale == "log" else outputs
+
     def exposures(self, values: Floats) -> Floats:
         """(rows,). A gap counts as 1, and so asks for the rate."""
         if not self.exposure:

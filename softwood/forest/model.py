@@ -1,6 +1,6 @@
 """A trained soft forest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -31,7 +31,7 @@ class DecisionEncoder(Encoder):
     hold exactly. The graph's own arithmetic, in float32 on clipped features, would blur them.
     """
 
-    def __init__(self, schema: Schema, gates: list[Gate]) -> None:
+    def __init__(self, schema: Schema, gates: Sequence[Gate]) -> None:
         self._usual, self._gates = Encoder(schema), gates
         self.sources, self.width = self._usual.sources, self._usual.width + len(gates)
 

@@ -75,9 +75,6 @@ def holds(condition, row, fills=()):
     word = r"\w+\b(?! is| [<>])"
     text = re.sub(rf"(\w+) is (not |neither )?(\w+(?:, \w+)*(?: n?or {word})?)", listed, text)
     text = re.sub(r"\d{4}-\d\d-\d\d(T[\d:]+)?", r"when('\g<0>')", text)
-    text = re.sub(r"\(([\d.e+-]+) if ", r"\1 * (", text)
-    if sum_ := re.fullmatch(r"(.* [-+] .*) (>|<=) (\S+)", text):
-        text = f"round({sum_[1]}, 9) {sum_[2]} {sum_[3]}"
     return bool(eval(text, {"when": pd.Timestamp}, cells))
 
 

@@ -1,8 +1,9 @@
 """The last step of training for either kind: the lesson space, the voting rule and remembered rows,
 which rows are public, the drift baseline, and a forest's summary tree."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
@@ -10,7 +11,7 @@ from sklearn.utils.extmath import randomized_svd
 from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
-from softwood.forest.summary import is_distilled
+from softwood.forest.summary import SummaryTree, is_distilled
 from softwood.lessons.index import UNIT
 from softwood.lessons.memory import Memory, cautious_rule, unpacked, with_public_ids
 from softwood.lessons.records import Space
@@ -21,7 +22,7 @@ from softwood.monitoring.drift import with_drift_baseline
 from softwood.runtime import chunks
 from softwood_training.boundary.selection import sample
 from softwood_training.running.devices import call_all
-from softwood_training.summary.fitting import with_summary
+from softwood_training.summary.fitting import summary_tree
 
 _NOISES = (0.03, 0.1, 0.3, 1.0, 3.0, 6.0, 12.0, 24.0)
 
@@ -224,6 +225,6 @@ def finished(
     if bundle.kind != "forest" or is_distilled(bundle):
         return prepared()
     # `held` may be among `data`, so the summary holds out rows of its own.
-    summarised, ready = call_all([lambda: with_summary(bundle, data), prepared], threads)
-    others = {name: each for name, each in ready.details.items() if name != "summary"}
-    return replace(ready, details={**summarised.details, **others})
+    jobs: list[Callable[[], Any]] = [lambda: summary_tree(bundle, data), prepared]
+    tree, ready = call_all(jobs, threads)
+    return SummaryTree.recorded_in(tree, ready)

@@ -5,15 +5,17 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import r2_score
 from sklearn.tree import DecisionTreeRegressor
 
 import softwood
 from encoders import tickets, tiny_text_encoder
 from forest_tables import labelled
-from mixed_tables import QUICK, forest, holds, strange_rows, table
+from mixed_tables import QUICK, follow, forest, holds, strange_rows, table
 from softwood.display import percent
-from softwood.explain.summary import Conditions
-from softwood.forest.summary import Gate, Term
+from softwood.explain.conditions import Conditions
+from softwood.explain.summary import Rules
+from softwood.forest.summary import Gate, Term, Turn
 from softwood_training import SoftForestClassifier, SoftForestRegressor
 from softwood_training.export.standalone import standalone
 from softwood_training.summary.fitting import fit_tree
@@ -34,13 +36,15 @@ def test_every_condition_is_true_of_its_row(task):
         assert each["summary"]["steps"]
         for step in each["summary"]["steps"]:
             assert holds(step["condition"], row), (step["condition"], row)
-            assert 1 <= len(step["columns"]) <= 3
-            assert all(name in step["condition"] for name in step["columns"])
+            (column,) = step["columns"]
+            assert [name for name in rows if name in step["condition"]] == [column]
+        columns = [step["columns"][0] for step in each["summary"]["steps"]]
+        assert len(set(columns)) == len(columns)
 
 
-def test_any_gate_of_tests_is_printed_as_it_is_computed():
+def test_a_format_2_gate_of_tests_is_printed_as_it_is_computed():
     schema, rows = forest().schema, strange_rows()
-    values, conditions = schema.parse(rows), Conditions(schema)
+    values = schema.parse(rows)
     terms = [
         Term(slot=0, fill=50, above=52.5),
         Term(slot=2, among=(0, 2, None)),
@@ -55,10 +59,11 @@ def test_any_gate_of_tests_is_printed_as_it_is_computed():
         weighted = [t.model_copy(update={"weight": w}) for t, w in zip(some, weights, strict=True)]
         cut = random.integers(weights.clip(max=0).sum(), weights.clip(min=0).sum()) + 0.5
         gate = Gate(terms=weighted, threshold=cut)
+        conditions = Conditions(schema, [gate])
         for at, right in enumerate(gate.opens(values[:22])):
             row = rows.iloc[at].to_dict()
-            assert holds(conditions.text(gate, right, values[at]), row)
-            assert not holds(conditions.text(gate, not right, values[at]), row)
+            assert holds(conditions.text([Turn(0, right)], values[at]), row)
+            assert not holds(conditions.text([Turn(0, not right)], values[at]), row)
 
 
 def test_a_sum_that_ties_on_paper_is_not_above():
@@ -69,15 +74,22 @@ def test_a_sum_that_ties_on_paper_is_not_above():
 def test_shares_and_outputs_are_those_of_the_training_rows():
     explanations = forest().explain(ROWS)
     own, summarised = outputs(explanations)
-    first = explanations[0]["summary"]
-    assert first["start"] == pytest.approx(own.mean(), abs=1e-4)
-    reached = np.ones(len(ROWS), dtype=bool)
-    for step in first["steps"]:
-        fills = [("debt", str(ROWS.debt.quantile(0.5, interpolation="lower")))]
-        reached &= [holds(step["condition"], row, fills) for row in ROWS.to_dict("records")]
-        assert step["share"] == pytest.approx(reached.mean())
-        assert step["output"] == pytest.approx(own[reached].mean(), abs=1e-4)
-    assert summarised[0] == first["steps"][-1]["output"]
+    assert explanations[0]["summary"]["start"] == pytest.approx(own.mean(), abs=1e-4)
+    fills = [("debt", str(ROWS.debt.quantile(0.5, interpolation="lower")))]
+    paths = [each["summary"]["steps"] for each in explanations]
+    ranges = [steps for steps in paths if any(" < " in step["condition"] for step in steps[:-1])]
+    for steps in (paths[0], *ranges[:2]):
+        reached = np.arange(len(ROWS))
+        for step in steps:
+            rows = ROWS.iloc[reached].to_dict("records")
+            reached = reached[[holds(step["condition"], row, fills) for row in rows]]
+            assert step["share"] == pytest.approx(len(reached) / len(ROWS))
+            assert step["output"] == pytest.approx(own[reached].mean(), abs=1e-4)
+    assert ranges
+    assert summarised.tolist() == [steps[-1]["output"] for steps in paths]
+    assert summarised + [each["summary"]["remainder"] for each in explanations] == pytest.approx(
+        own
+    )
 
 
 def test_fidelity_holds_on_new_rows_and_beats_cart():
@@ -91,7 +103,23 @@ def test_fidelity_holds_on_new_rows_and_beats_cart():
 
     cart = DecisionTreeRegressor(max_leaf_nodes=16).fit(numeric(ROWS), model.predict(ROWS))
     assert explained > cart.score(numeric(new), own)
-    assert len(model.summary.gates) <= 15
+    assert len(model.summary.gates) > 15
+
+
+def test_the_rules_are_the_top_of_the_tree_with_their_own_fidelity():
+    model, new = forest("value"), table(600, seed=1)[0]
+    rules = Rules(model)
+    assert sum(rule.last for rule in rules) == 16
+    by_hand = [float(follow(rules.text(), row)[4:]) for row in new.to_dict("records")]
+    assert rules.fidelity == pytest.approx(r2_score(model.predict(new), by_hand), abs=0.07)
+    assert rules.fidelity < model.describe()["fidelity"]
+
+
+def test_most_paths_are_short_however_many_columns_matter():
+    values = np.random.default_rng(0).normal(size=(6000, 12))
+    tree = fit_tree(labelled(values, values[:, 0]), values.sum(1)[:, None], np.ones(12), 255, True)
+    lengths = [len(tree.conditions(leaf)) for leaf in tree.ends(values).tolist()]
+    assert np.median(lengths) <= 6 < max(lengths)
 
 
 def test_a_disagreement_is_told():
@@ -117,9 +145,9 @@ def test_a_poor_imitation_is_told():
 def test_one_column_is_kept_where_one_will_do():
     values = np.random.default_rng(0).normal(size=(800, 5)).round(1)
     data = labelled(values, values[:, 0])
-    root = fit_tree(data.schema, data, (values[:, [2]] > 0.5) * 1.0, np.ones(5))
-    assert Conditions(data.schema).text(root.gate, True) == "x2 > 0.5"
-    assert len(list(root.nodes())) == 3
+    tree = fit_tree(data, (values[:, [2]] > 0.5) * 1.0, np.ones(5), 255, short=True)
+    assert len(tree.gates) == 1
+    assert Conditions(data.schema, tree.gates).text([Turn(0, True)]) == "x2 > 0.5"
 
 
 @pytest.mark.parametrize(
@@ -133,7 +161,7 @@ def test_one_column_is_kept_where_one_will_do():
     ],
 )
 def test_thresholds_are_round(low, high, expected):
-    assert roundest(low, high) == expected
+    assert roundest(np.array([low]), np.array([high]))[0] == expected
 
 
 def test_reasons_are_the_largest_attributions_with_the_answer():

@@ -201,7 +201,7 @@ def approximation(model: ForestModel, sizes: list[Size] | None) -> Figure:
 
 def path(model: ForestModel, explanation: ForestExplanation) -> Figure:
     """The mean answer of the training rows that meet each further condition."""
-    Rules(model)  # which effects why, if there is no summary tree
+    Rules(model)  # which says why, if there is no summary tree
     if (summary := explanation["summary"]) is None:
         raise UnsupportedError("the summary tree knows nothing of a class that was only taught")
     conditions, shares, answers = zip(*summary_steps(explanation), strict=True)
@@ -238,20 +238,20 @@ def tree(model: ForestModel, row: Floats | None) -> Figure:
     """Every rule, indented by its depth, with a row's path highlighted."""
     rules = Rules(model)
     listed = list(rules)
-    route = [] if row is None else next(rules.tree.root.routes(row[None]))[0]
+    route = [] if row is None else rules.taken(row)
     figure, axes = canvas(12, 1.1 + 0.25 * len(listed), f"Summary tree. {rules.note}")
     parents = [-1.0]
-    for at, (depth, condition, node, answer) in enumerate(listed):
-        taken = any(node is each for each in route)
+    for at, (depth, condition, node, share, answer, last) in enumerate(listed):
+        taken = node in route
         left = _INDENT * depth
         parents[depth + 1 :] = [at + 0.35]
         line = {"color": UP, "linewidth": 2, "zorder": 3} if taken else {"color": FAINT}
         axes.plot([left, left, left + 0.008], [parents[depth], at, at], **line)
         style: dict[str, Any] = {"va": "center", "size": 8.5, "color": UP if taken else INK}
         axes.text(left + 0.012, at, short(condition, 138 - 4 * depth), **style)
-        if not node.gate:
+        if last:
             axes.text(0.935, at, short(answer, 36), ha="right", weight="bold", **style)
-        axes.text(1, at, percent(node.share), ha="right", va="center", size=8.5, color=MUTED)
+        axes.text(1, at, percent(share), ha="right", va="center", size=8.5, color=MUTED)
     axes.text(1, -1, "of rows", ha="right", va="center", size=8.5, color=MUTED)
     axes.set(xlim=(-0.005, 1), ylim=(len(listed), -1.5))
     axes.set_axis_off()

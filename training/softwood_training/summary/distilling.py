@@ -12,7 +12,7 @@ from softwood.errors import DataError
 from softwood.forest.graphs import Link
 from softwood.forest.statistics import with_statistics
 from softwood.forest.summary import SummaryTree
-from softwood.forest.wavelets import Trees, contrast
+from softwood.forest.wavelets import contrast
 from softwood.loading import open_bundle
 from softwood.model import Model
 from softwood.monitoring.scores import validation_scores
@@ -22,9 +22,7 @@ from softwood_training.forest.module import SoftForest
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import assembled
 from softwood_training.summary.fitting import described, fit_tree, sampled
-from softwood_training.summary.growing import Draft
 
-_STARTS = 4
 _HARD = 200.0  # a gate's weight on its decision, which makes its probability 0 or 1 in float32
 _LEAST = 1e-12
 _KEPT_DETAILS = ("link", "exposure", "deviance_power")
@@ -41,26 +39,18 @@ def distilled(model: Model, data: Dataset, held: Dataset, gates: int) -> Bundle:
     # Probabilities are imitated, and not logits, so that gates go where the answer is in doubt.
     answers = model.answer(asked).outputs.astype(np.float64) - link.offset
     units = 1.0 if target_schema.classes else answers.std(axis=0) + _LEAST
-    draft = fit_tree(bundle.schema, rows, answers / units, _importance(model, rows), gates, _STARTS)
-    if not draft.gate:
+    tree = fit_tree(rows, answers / units, _importance(model, rows), gates, short=False)
+    if not tree.gates:
         raise DataError("no condition on the columns follows this model's answers on these rows")
 
-    draft.send(np.arange(len(rows)), rows.values)
-    leaves = [node for node in draft.nodes() if not node.gate]
-    says = np.array([np.average(answers[at.rows], 0, weights[at.rows]) for at in leaves])
+    ends = tree.ends(rows.values) - len(tree.gates)
+    leaves = [ends == at for at in range(tree.trees.leaves)]
+    says = np.array([np.average(answers[each], 0, weights[each]) for each in leaves])
     raw = says if link.scale == "value" else np.log(says.clip(_LEAST))
-    ends = np.empty(len(rows), dtype=np.intp)
-    for at, leaf in enumerate(leaves):
-        ends[leaf.rows] = at
-    outputs = contrast(target_schema, raw)[ends]
-    tree = SummaryTree(
-        root=described(draft, rows, outputs, says[ends] if target_schema.classes else None),
-        fidelity=1.0,
-        spread=tuple(outputs.std(axis=0).tolist()),
-        whole=True,
-    )
+    chances = says[ends, : len(target_schema.classes)]
+    tree = replace(described(tree, rows, contrast(target_schema, raw)[ends], chances), whole=True)
     leaf_values = raw[:, 1:] - raw[:, :1] if len(target_schema.classes) == 2 else raw
-    small = _bundled(bundle, tree, _hard_forest(draft, leaf_values, Encoder(bundle.schema).width))
+    small = _bundled(bundle, tree, _hard_forest(tree, leaf_values, Encoder(bundle.schema).width))
     small = with_statistics(small, rows)
     given = open_bundle(small).answer(held.values).outputs
     scores = validation_scores(data, held, given) if len(held) else {}
@@ -75,18 +65,15 @@ def _importance(model: Model, rows: Dataset) -> Floats:
     return spread.astype(np.float64)
 
 
-def _hard_forest(root: Draft, leaves: Floats, features: int) -> SoftForest:
+def _hard_forest(tree: SummaryTree, leaves: Floats, features: int) -> SoftForest:
     """It reads each gate's decision after the usual `features`, as `DecisionEncoder` gives them."""
-    gates = [node for node in root.nodes() if node.gate]
-    ends = [node for node in root.nodes() if not node.gate]
-    number = {node: at for at, node in enumerate(gates + ends)}
-    left, right = np.array([[number[child] for child in node.children] for node in gates]).T
-    trees, old = Trees(np.array([0]), left, right).pruned(np.ones(len(gates), dtype=bool))
-    weights = _HARD * np.eye(len(gates), features + len(gates), features)
+    gates = len(tree.gates)
+    trees, old = tree.trees.pruned(np.ones(gates, dtype=bool))
+    weights = _HARD * np.eye(gates, features + gates, features)
     parts = {
-        "gates.weight": weights[old[: len(gates)]],
-        "gates.bias": np.full(len(gates), -_HARD / 2),
-        "leaves.value": leaves[old[len(gates) :] - len(gates)],
+        "gates.weight": weights[old[:gates]],
+        "gates.bias": np.full(gates, -_HARD / 2),
+        "leaves.value": leaves[old[gates:] - gates],
     }
     return assembled(trees, parts)
 
@@ -97,9 +84,8 @@ def _bundled(source: Bundle, tree: SummaryTree, forest: SoftForest) -> Bundle:
     settings |= {name: source.settings[name] for name in shared if name in source.settings}
     settings |= {"monotone": None, "interval": None, "distilled": len(tree.gates)}
     details = {name: source.details[name] for name in _KEPT_DETAILS if name in source.details}
-    details["summary"] = tree.model_dump(mode="json", exclude_defaults=True)
     bare = replace(source, kind="forest", graphs={}, settings=settings, scores={}, details=details)
-    bundle = with_forest(bare, forest)
+    bundle = tree.recorded_in(with_forest(bare, forest))
     # Under their public names, the weights would promise gates that are linear in the columns.
     names = {"gate_weights": "forest.gates.weight", "gate_bias": "forest.gates.bias"}
     return replace(

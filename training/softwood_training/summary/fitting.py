@@ -1,79 +1,59 @@
 """A summary tree for a trained forest."""
 
-import math
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from softwood.arrays import Floats, Ints
+from softwood.arrays import Array, Floats
 from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
 from softwood.data.encoding import Encoder
 from softwood.forest.graphs import ForestGraphs
-from softwood.forest.summary import Node, SummaryTree
+from softwood.forest.summary import RULE_GATES, SummaryTree, Turn
 from softwood.forest.wavelets import contrast
 from softwood.runtime import available_threads
-from softwood.schema import Schema
-from softwood_training.summary.descent import descend
-from softwood_training.summary.growing import Draft, grow, variables_of
-from softwood_training.summary.polishing import Polisher
+from softwood_training.summary.growing import grow
 
-GATES = 15
-FITTED_ROWS = 12_000
+GATES = 255
+FITTED_ROWS = 20_000
 """The gates are fitted on a sample of this many rows."""
 MEASURED_ROWS = 50_000
-"""The nodes' shares and means are those of a sample of this many rows."""
+"""The groups' shares and means are those of a sample of this many rows."""
 
 _VALUES = 1 << 22  # wide rows, such as pictures, make the samples smaller
+_LEAF_OUTPUTS = 8192  # very many classes make the tree smaller, and so the bundle
 _HELD = 0.15
 _COMPONENTS = 12
-STARTS = 2
-_LEAST_STEPS, _STEPS = 40, 900
-_CHARGE = 2e-4  # of the variance, for a gate or a further term in one
+_LEAST_ROWS = 10
+_LEAST_GAIN = 1e-4  # of the variance, for a gate
 
 
-def with_summary(bundle: Bundle, data: Dataset | None, validation: Dataset | None = None) -> Bundle:
-    """The forest's bundle with a summary tree fitted on `data`, or with none if there is no data.
-
-    Fidelity is measured on `validation`, or else on rows of `data` that the tree is not fitted on.
-    """
-    details = {key: each for key, each in bundle.details.items() if key != "summary"}
-    if data is None:
-        return replace(bundle, details=details)
+def summary_tree(bundle: Bundle, data: Dataset) -> SummaryTree:
+    """A tree that imitates the forest on most of `data`. Its fidelity is measured on the rest."""
     graphs = ForestGraphs(bundle, Encoder(bundle.schema), available_threads(), fused=False)
-    classes = bundle.target_schema.classes
-
-    def measured(rows: Dataset) -> tuple[Dataset, Floats]:
-        rows = sampled(rows)
-        return rows, graphs.run(rows.values, "raw").astype(np.float64)
-
-    data, raw = measured(data)
-    outputs, count = contrast(bundle.target_schema, raw), len(data)
-    if validation is not None and len(validation) > 1:
-        held, raw_held = measured(validation)
-        wanted = contrast(bundle.target_schema, raw_held)
+    data = sampled(data)
+    raw = graphs.run(data.values, "raw").astype(np.float64)
+    outputs = contrast(bundle.target_schema, raw)
+    if bundle.target_schema.classes:
+        answers = chances = np.exp(raw - np.logaddexp.reduce(raw, axis=1, keepdims=True))
+        # A path shows both. Probabilities alone would leave all the sure rows in one leaf.
+        imitated = np.hstack([_standardised(chances), _standardised(outputs)])
     else:
-        count -= int(_HELD * count) if _HELD * count >= 2 else 0
-        count = min(count, FITTED_ROWS)
-        rest = slice(count if count < len(data) else 0, None)
-        held, wanted = data.take(rest), outputs[rest]
+        answers = imitated = np.hstack([_standardised(each[:, None]) for each in outputs.T])
+        chances = raw[:, :0]
 
-    spread = outputs.std(axis=0)
-    units = np.ones(len(spread)) if classes else np.where(spread > 0, spread, 1.0)
+    held = int(_HELD * len(data)) if _HELD * len(data) >= 2 else 0
+    count = min(len(data) - held, FITTED_ROWS)
+    gates = min(GATES, max(RULE_GATES, _LEAF_OUTPUTS // outputs.shape[1]))
     importance = bundle.arrays["column_importance"].ravel()
-    starts = 0 if bundle.settings.get("effort") == "quick" else STARTS
-    fitted = data.take(slice(count)), outputs[:count] / units
-    draft = fit_tree(bundle.schema, *fitted, importance, starts=starts)
-    # The means that are scored must not have seen the rows that score them.
-    scored = described(draft, data.take(slice(count)), outputs[:count])
-    chances = np.exp(raw - np.logaddexp.reduce(raw, axis=1, keepdims=True)) if classes else None
-    tree = SummaryTree(
-        root=described(draft, data, outputs, chances),
-        fidelity=fidelity(scored, held, wanted, units),
-        spread=tuple(spread.tolist()),
-    )
+    tree = fit_tree(data.take(slice(count)), imitated[:count], importance, gates, short=True)
+    tree = described(tree, data, outputs, chances)
     return replace(
-        bundle, details=details | {"summary": tree.model_dump(mode="json", exclude_defaults=True)}
+        tree,
+        means=tree.means.astype(np.float32),
+        fidelity=_fidelity(tree, None, data, answers, count),
+        rules_fidelity=_fidelity(tree, RULE_GATES, data, answers, count),
     )
 
 
@@ -85,79 +65,97 @@ def sampled(data: Dataset, most: int = MEASURED_ROWS) -> Dataset:
 
 
 def fit_tree(
-    schema: Schema,
-    data: Dataset,
-    outputs: Floats,
-    importance: Floats,
-    gates: int = GATES,
-    starts: int = STARTS,
-) -> Draft:
-    """A tree for the (rows, outputs) of shuffled rows. `importance` is (parts,)."""
-    rows: Ints = np.arange(min(len(data), FITTED_ROWS))
+    data: Dataset, outputs: Floats, importance: Floats, gates: int, short: bool
+) -> SummaryTree:
+    """A tree, not yet `described`, for the (rows, outputs) of shuffled rows."""
+    rows = np.arange(min(len(data), FITTED_ROWS))
     if data.weights is not None and np.ptp(data.weights):
         chances = data.weights / data.weights.sum()
         rows = np.random.default_rng(0).choice(len(data), len(rows), p=chances)
-    values, outputs = data.values[rows], _principal(outputs[rows])
-    root, variables = Draft(np.arange(len(rows))), variables_of(schema, values, importance)
-    if not variables or not outputs.any():
-        return root
-    grow(root, variables, values, outputs, gates, least=0.0)
-    # Chance alone lets a term take away a few rows' worth of the error that is left.
-    charge = _CHARGE * len(rows) * min(1, GATES / gates) + 4 * root.error(outputs) / len(rows)
-    polisher, tried = Polisher(values, outputs, charge), [root]
-    steps = min(len(rows) // 4, _STEPS)
-    # A small table trains quickly, so it gets fewer steps and fewer starts.
-    starts = math.ceil(starts * steps / _STEPS) if root.gate and steps >= _LEAST_STEPS else 0
-    for start in range(starts):
-        tried.append(root.copy())
-        descend(tried[-1], variables, values, outputs, steps, start)
-        polisher.polish(tried[-1])
-    best = min(tried, key=polisher.cost)
-    grow(best, variables, values, outputs, gates, charge)  # in place of any that were trimmed
-    polisher.polish(best)
-    return best
+    grown = grow(
+        data.schema,
+        data.values[rows],
+        _principal(outputs[rows]),
+        importance,
+        gates=gates,
+        least_rows=int(np.clip(len(rows) // 40, 3, _LEAST_ROWS)),
+        least_gain=_LEAST_GAIN,
+        short=short,
+    )
+    return SummaryTree(*grown, means=np.empty((0, 0)), steps=np.empty((0, 0), np.int32), spread=())
 
 
-def described(
-    draft: Draft, data: Dataset, outputs: Floats, probabilities: Floats | None = None
-) -> Node:
-    """The tree, with the shares and means of these rows, of which some reach every node."""
+def described(tree: SummaryTree, data: Dataset, outputs: Floats, chances: Floats) -> SummaryTree:
+    """The tree with the shares and means of these rows, of which some reach every node.
+
+    A merged condition is narrower than the first gate on its column, so the rows that meet a path's
+    first few conditions are often no node's. Each such group is measured too.
+    """
+    conditions = [tree.conditions(node) for node in range(tree.trees.nodes)]
+    groups = {frozenset(chain(*each)): node for node, each in enumerate(conditions)}
+    paths = conditions[len(tree.gates) :]
+    steps = np.full((len(paths), max(map(len, paths))), -1, np.int32)
+    for leaf, path in enumerate(paths):
+        turns: frozenset[Turn] = frozenset()
+        for at, condition in enumerate(path):
+            turns = turns.union(condition)
+            steps[leaf, at] = groups.setdefault(turns, len(groups))
+
     weights = np.ones(len(data)) if data.weights is None else data.weights
-    draft.send(np.arange(len(data)), data.values)
-
-    def mean(of: Floats | None, rows: Ints) -> tuple[float, ...]:
-        return () if of is None else tuple(np.average(of[rows], 0, weights[rows]).tolist())
-
-    def node(at: Draft) -> Node:
-        return Node(
-            share=weights[at.rows].sum() / weights.sum(),
-            output=mean(outputs, at.rows),
-            probabilities=mean(probabilities, at.rows),
-            gate=at.gate,
-            children=tuple(map(node, at.children)),
-        )
-
-    return node(draft)
+    amounts = np.column_stack([np.ones(len(data)), outputs, chances]) * weights[:, None]
+    sums = _group_sums(tree, list(groups), data.values, amounts)
+    means = np.column_stack([sums[:, 0] / sums[0, 0], sums[:, 1:] / sums[:, :1]])
+    return replace(tree, means=means, steps=steps, spread=tuple(outputs.std(axis=0).tolist()))
 
 
-def fidelity(root: Node, data: Dataset, outputs: Floats, units: Floats) -> float:
-    """The share of the outputs' variance that the leaves explain, from 0 to 1."""
-    residuals = np.empty_like(outputs)
-    for route, rows in root.routes(data.values):
-        residuals[rows] = outputs[rows] - route[-1].output
-    centred = outputs - np.average(outputs, axis=0, weights=data.weights)
+def _group_sums(
+    tree: SummaryTree, groups: list[frozenset[Turn]], values: Floats, amounts: Floats
+) -> Floats:
+    """(groups, amounts): the sums of the (rows, amounts) of the rows that take all of the turns."""
+    values = np.asfortranarray(values)
+    opens = [gate.opens(values) for gate in tree.gates]
+    sides = [(np.packbits(~each), np.packbits(each)) for each in opens]
+    members: Array = np.full((len(groups), (len(values) + 7) // 8), 255, np.uint8)
+    for bits, turns in zip(members, groups, strict=True):
+        for gate, right in turns:
+            bits &= sides[gate][right]
+    sums = np.empty((len(groups), amounts.shape[1]))
+    for at, bits in enumerate(members):
+        rows = np.flatnonzero(np.unpackbits(bits, count=len(values)).view(bool))
+        sums[at] = np.ones(len(rows)) @ amounts.take(rows, axis=0)
+    return sums
+
+
+def _fidelity(
+    tree: SummaryTree, gates: int | None, data: Dataset, answers: Floats, fitted: int
+) -> float:
+    """The share of the answers' variance that the first `gates` explain, from 0 to 1.
+
+    The means are those of the first `fitted` rows. The others are scored, if there are any.
+    """
+    ends = tree.ends(data.values, gates)
+    weights = np.ones(len(data)) if data.weights is None else data.weights
+    sums = np.zeros((tree.trees.nodes, 1 + answers.shape[1]))
+    amounts = np.column_stack([weights, answers * weights[:, None]])
+    np.add.at(sums, ends[:fitted], amounts[:fitted])
+    rest = slice(fitted if fitted < len(data) else 0, None)
+    answers, weights, sums = answers[rest], weights[rest], sums[ends[rest]]
     left, whole = (
-        np.average(((each / units) ** 2).sum(axis=1), weights=data.weights)
-        for each in (residuals, centred)
+        np.average(np.square(answers - means).sum(axis=1), weights=weights)
+        for means in (sums[:, 1:] / sums[:, :1], np.average(answers, 0, weights))
     )
     return max(0.0, float(1 - left / whole)) if whole > 1e-20 else float(left <= 1e-20)
 
 
+def _standardised(outputs: Floats) -> Floats:
+    """Centred, and of total variance 1, unless they are constant."""
+    centred, variance = outputs - outputs.mean(axis=0), outputs.var(axis=0).sum()
+    return np.asarray(centred / np.sqrt(variance) if variance > 1e-20 else 0 * centred)
+
+
 def _principal(outputs: Floats) -> Floats:
-    """The outputs' main components, of total variance 1, since the work grows with their number."""
-    centred = outputs - outputs.mean(axis=0)
-    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
-    if variances[-1] < 1e-20:
-        return np.zeros((len(outputs), 1))
-    kept = np.flatnonzero(variances > 1e-4 * variances[-1])[-_COMPONENTS:]
-    return np.asarray(centred @ axes[:, kept] / np.sqrt(variances.sum()))
+    """The outputs' main components, the largest first, since the work grows with their number."""
+    outputs = _standardised(outputs)
+    variances, axes = np.linalg.eigh(outputs.T @ outputs)
+    kept = max(1, np.sum(variances > 1e-3 * variances[-1]))
+    return np.asarray(outputs @ axes[:, ::-1][:, : min(kept, _COMPONENTS)])

@@ -1,11 +1,13 @@
-"""A tree of one column a gate, grown best first as CART is: where the descent starts."""
+"""The summary tree's gates: scikit-learn's CART, on columns that are cut at round numbers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from sklearn.tree import DecisionTreeRegressor
 
-from softwood.arrays import Floats, Ints
+from softwood.arrays import Array, Floats, Ints
 from softwood.data.codecs.base import Codec
 from softwood.data.times import DAY, YEAR
 from softwood.forest.summary import Cycle, Gate, Term
@@ -16,188 +18,170 @@ MAX_VARIABLES = 64
 """Of more columns or pixels, only the most important are looked at."""
 MAX_LEVELS = 32
 """A condition names only a column's commonest categories."""
+SHORT_PATH = 6
+"""Most rows' paths have at most this many columns."""
 
+_LONG_PATHS = 0.42  # the share of rows that may have more: under half, with room for chance
+_MAX_DEPTH = 12
+_RARE = 0.004  # of the rows: a rarer category is not named
+_ORDERS = 3  # in how many ways categories are sorted, where there are several outputs
 _CYCLES: dict[float, Cycle] = {DAY: "hour", 7 * DAY: "weekday", YEAR: "month"}
 
 
 @dataclass(frozen=True)
-class Variable:
-    """One reading of the training rows, cut into at most `BINS` bins."""
+class _Variable:
+    """One reading of a column, as ranks that CART can split."""
 
     term: Term
-    bins: Ints
+    ranks: Ints
     """(rows,)."""
     cuts: Floats | None = None
-    """If it has an order: the largest value of each bin but the last, and the next value."""
+    """If it is a number: the bound above each rank but the last."""
     levels: tuple[int | None, ...] = ()
-    """If not: each bin's category. One more bin holds the rest, which cannot be named."""
-    linear: bool = False
-    """Whether it may be added to other numbers, as a date may not."""
+    """If not: each rank's category. -1 stands for all those that cannot be named."""
 
-    def step(self, cut: int) -> Term:
-        assert self.cuts is not None
-        low, high = self.cuts[cut]
-        return self.term.model_copy(update={"above": roundest(low, high, self.linear)})
-
-    def subset(self, chosen: Ints) -> tuple[Term, bool]:
-        """The test for these bins, or, if that is shorter to say, for the others (then False)."""
-        inside = np.isin(np.arange(len(self.levels) + 1), chosen)
-        rest = (self.bins == len(self.levels)).any()
-        same = not inside[-1] if rest else 2 * inside[:-1].sum() <= len(self.levels)
-        among = tuple(self.levels[at] for at in np.flatnonzero(inside[:-1] == same))
-        return self.term.model_copy(update={"among": among}), bool(same)
-
-
-def variables_of(schema: Schema, values: Floats, importance: Floats) -> list[Variable]:
-    """`importance` is (parts,). A text or photo column has no variable."""
-    if schema.image:
-        slots = np.argsort(-importance[schema.parts], kind="stable")[:MAX_VARIABLES].tolist()
-        found = [_ordered(Term(slot=slot), values, True) for slot in slots]
-    else:
-        found = []
-        for at in np.argsort(-importance, kind="stable"):
-            if len(found) < MAX_VARIABLES:
-                found += _of_column(schema.codecs[at], schema.slots[at].start, values)
-    return [each for each in found if np.ptp(each.bins)]
-
-
-def roundest(low: float, high: float, decimal: bool = True) -> float:
-    """The number with the fewest digits from `low` up to, but not including, `high`."""
-    if not decimal or not low < high:
-        return float(low)
-    if low <= 0 < high:
-        return 0.0
-    digits = -int(np.log10(max(abs(low), abs(high)))) - 1
-    for places in range(digits, digits + 18):
-        for each in (round(float(low + high) / 2, places), round(float(low), places)):
-            if low <= each < high:
-                return each
-    return float(low)
-
-
-def _of_column(codec: Codec, slot: int, values: Floats) -> Iterator[Variable]:
-    column = codec.column
-    if codec.encoded:
-        return
-    if not codec.ordered:
-        yield _unordered(Term(slot=slot), values)
-        return
-    term = Term(slot=slot, fill=column.typical)
-    yield _ordered(term, values, linear=codec.datatype == "FP64")
-    for period in column.encoding.periods:
-        part = term.model_copy(update={"cycle": _CYCLES[period]})
-        yield _ordered(part, values, False) if part.cycle == "hour" else _unordered(part, values)
-    gaps = np.isnan(values[:, slot])
-    yield Variable(Term(slot=slot), np.where(gaps, 0, 1), levels=(None,))
-
-
-def _ordered(term: Term, values: Floats, linear: bool) -> Variable:
-    numbers = term.read(values)
-    distinct = np.unique(numbers)
-    # Half of the cuts follow the rows and half the distinct values, which reaches into long tails.
-    shares = np.linspace(0, 1, BINS // 2, endpoint=False)
-    tops = np.concatenate([np.quantile(of, shares, method="lower") for of in (numbers, distinct)])
-    tops = np.unique(tops[tops < distinct[-1]])
-    cuts = np.stack([tops, distinct[np.searchsorted(distinct, tops) + 1]], axis=1)
-    return Variable(term, np.searchsorted(tops, numbers), cuts, (), linear and len(distinct) > 2)
-
-
-def _unordered(term: Term, values: Floats) -> Variable:
-    codes = np.nan_to_num(term.read(values), nan=-2).astype(np.int64)
-    seen, counts = np.unique(codes[codes != -1], return_counts=True)
-    seen = seen[np.argsort(-counts, kind="stable")[:MAX_LEVELS]].tolist()
-    levels = sorted(seen, key=lambda code: (code < 0, code))
-    bins = np.full(len(codes), len(levels))
-    for at, code in enumerate(levels):
-        bins[codes == code] = at
-    return Variable(term, bins, levels=tuple(None if code < 0 else code for code in levels))
-
-
-MAX_DEPTH = 12
-LEAST_ROWS = 3
-
-
-@dataclass(eq=False)
-class Draft:
-    """A node of a tree that is being fitted."""
-
-    rows: Ints
-    gate: Gate | None = None
-    children: list["Draft"] = field(default_factory=list)
-
-    def nodes(self) -> Iterator["Draft"]:
-        yield self
-        for child in self.children:
-            yield from child.nodes()
-
-    def send(self, rows: Ints, values: Floats) -> None:
-        """Give every node from here down those of these rows that reach it."""
-        self.rows = rows
-        if self.gate:
-            right = self.gate.opens(values[rows])
-            self.children[0].send(rows[~right], values)
-            self.children[1].send(rows[right], values)
-
-    def error(self, outputs: Floats) -> float:
-        """The squared error that is left by the leaves' means."""
-        leaves = [outputs[each.rows] for each in self.nodes() if not each.gate and len(each.rows)]
-        return float(sum(len(some) * some.var(axis=0).sum() for some in leaves))
-
-    def copy(self) -> "Draft":
-        return Draft(self.rows, self.gate, [child.copy() for child in self.children])
+    def test(self, rank: int) -> tuple[Term, bool]:
+        """A test that tells the ranks above this one from the rest, and whether they pass it."""
+        if self.cuts is not None:
+            return self.term.model_copy(update={"above": float(self.cuts[rank])}), True
+        low, high = self.levels[: rank + 1], self.levels[rank + 1 :]
+        upper = -1 in low if -1 in self.levels else len(high) <= len(low)
+        among = sorted(high if upper else low, key=lambda code: (code is None, code))
+        return self.term.model_copy(update={"among": tuple(among)}), upper
 
 
 def grow(
-    root: Draft,
-    variables: list[Variable],
+    schema: Schema,
     values: Floats,
     outputs: Floats,
+    importance: Floats,
+    *,
     gates: int,
-    least: float,
-) -> None:
-    """Split leaves until the tree has this many gates, or no split lowers the error by `least`."""
-    bins = np.stack([each.bins + at * BINS for at, each in enumerate(variables)], axis=1)
-    depths = {root: 0}
-    for node in root.nodes():
-        depths |= dict.fromkeys(node.children, depths[node] + 1)
-    splits: dict[Draft, tuple[float, Term | None]] = {}
-    for _ in range(gates - len(depths) // 2):
-        for node, depth in depths.items():
-            if not node.gate and node not in splits and depth < MAX_DEPTH:
-                splits[node] = _best_split(variables, bins[node.rows], outputs[node.rows])
-        node = max(splits, key=lambda each: splits[each][0], default=root)
-        gain, term = splits.pop(node, (0.0, None))
-        if term is None or gain <= least:
-            return
-        node.gate = Gate(terms=(term,), threshold=0.5)
-        node.children = [Draft(node.rows), Draft(node.rows)]
-        node.send(node.rows, values)
-        depths |= dict.fromkeys(node.children, depths[node] + 1)
+    least_rows: int,
+    least_gain: float,
+    short: bool,
+) -> tuple[tuple[Gate, ...], tuple[int, ...], tuple[int, ...]]:
+    """The gates, best first, and their left and right children.
+
+    `outputs`, (rows, components), are centred and of total variance 1, the largest first.
+    `importance` is (parts,). With `short`, most paths are kept to `SHORT_PATH` columns.
+    """
+    variables = _variables(schema, values, outputs, importance)
+    if not variables:
+        return (), (), ()
+    cart = DecisionTreeRegressor(
+        max_depth=_MAX_DEPTH,
+        max_leaf_nodes=gates + 1,
+        min_samples_leaf=least_rows,
+        min_impurity_decrease=least_gain / outputs.shape[1],  # its impurity is a mean of outputs'
+        random_state=0,
+    )
+    tree = cart.fit(np.array([each.ranks for each in variables], np.float32).T, outputs).tree_
+    children = np.stack([tree.children_left, tree.children_right], axis=1)
+    splits = children[:, 0] >= 0
+    if short:
+        splits = _shortened(tree, [each.term.slot for each in variables])
+    # Children are numbered when their parent is split, so this is the order of the splits.
+    kept = sorted(np.flatnonzero(splits).tolist(), key=lambda node: children[node, 0])
+    leaves = [node for node in children[kept].ravel().tolist() if not splits[node]]
+    number = {node: at for at, node in enumerate(kept + leaves)}
+    found, left, right = [], [], []
+    for node in kept:
+        term, upper = variables[tree.feature[node]].test(int(tree.threshold[node]))
+        found.append(Gate(terms=(term,)))
+        left.append(number[children[node, int(not upper)]])
+        right.append(number[children[node, int(upper)]])
+    return tuple(found), tuple(left), tuple(right)
 
 
-def _best_split(
-    variables: list[Variable], bins: Ints, outputs: Floats
-) -> tuple[float, Term | None]:
-    rows, count = bins.shape
-    if rows < 2 * LEAST_ROWS:
-        return 0.0, None
-    outputs, flat = outputs - outputs.mean(axis=0), bins.ravel()
-    mass = np.bincount(flat, minlength=count * BINS).reshape(count, BINS)
-    sums = np.stack([np.bincount(flat, each.repeat(count), count * BINS) for each in outputs.T], 1)
-    sums = sums.reshape(count, BINS, -1)
-    # Categories are put in the order of their means along the outputs' main direction.
-    means = sums @ np.linalg.eigh(outputs.T @ outputs)[1][:, -1] / np.maximum(mass, 1)
-    ordered = np.array([each.cuts is not None for each in variables])
-    order = np.where(ordered[:, None], np.arange(BINS), np.argsort(means, axis=1, kind="stable"))
-    below = np.take_along_axis(mass, order, 1).cumsum(axis=1)
-    squares = (np.take_along_axis(sums, order[:, :, None], 1).cumsum(axis=1) ** 2).sum(axis=2)
-    allowed = np.minimum(below, rows - below) >= LEAST_ROWS
-    gains = allowed * squares * rows / np.maximum(below * (rows - below), 1)
-    at, cut = divmod(int(gains.argmax()), BINS)
-    if not gains[at, cut]:
-        return 0.0, None
-    if ordered[at]:
-        return float(gains[at, cut]), variables[at].step(cut)
-    # A category that no row here has goes with the larger side.
-    few = order[at, : cut + 1] if 2 * below[at, cut] < rows else order[at, cut + 1 :]
-    return float(gains[at, cut]), variables[at].subset(few[mass[at, few] > 0])[0]
+def _shortened(tree: Any, slots: list[int]) -> Array:
+    """(nodes,): which still split, once the long branches that help least for each row are cut."""
+    left, right, splits = tree.children_left, tree.children_right, tree.children_left >= 0
+    parents = np.flatnonzero(splits).tolist()  # each comes before its children
+    rows = tree.n_node_samples
+    errors = tree.impurity * rows
+    columns: dict[int, set[int]] = {0: set()}
+    for node in parents:
+        columns[left[node]] = columns[right[node]] = columns[node] | {slots[tree.feature[node]]}
+    for node in reversed(parents):
+        errors[node] = errors[left[node]] + errors[right[node]]
+    gains = tree.impurity - errors / rows
+    long = [at for at in parents if len(columns[at]) == SHORT_PATH < len(columns[left[at]])]
+    allowed = _LONG_PATHS * rows[0]
+    for node in sorted(long, key=lambda at: -gains[at]):
+        splits[node] = rows[node] <= allowed
+        allowed -= rows[node] * splits[node]
+    for node in parents:
+        splits[[left[node], right[node]]] &= splits[node]
+    return np.asarray(splits)
+
+
+def _variables(
+    schema: Schema, values: Floats, outputs: Floats, importance: Floats
+) -> list[_Variable]:
+    """A text or photo column has none."""
+    if schema.image:
+        slots = np.argsort(-importance[schema.parts], kind="stable")[:MAX_VARIABLES].tolist()
+        found = [_of_numbers(Term(slot=slot), values, decimal=True) for slot in slots]
+    else:
+        found = []
+        for at in np.argsort(-importance, kind="stable")[:MAX_VARIABLES]:
+            found += _of_column(schema.codecs[at], schema.slots[at].start, values, outputs)
+    return [each for each in found if np.ptp(each.ranks)]
+
+
+def _of_column(codec: Codec, slot: int, values: Floats, outputs: Floats) -> Iterator[_Variable]:
+    if codec.encoded:
+        return
+    if not codec.ordered:
+        yield from _of_categories(Term(slot=slot), values, outputs)
+        return
+    term = Term(slot=slot, fill=codec.column.typical)
+    yield _of_numbers(term, values, decimal=codec.datatype == "FP64")
+    for period in codec.column.encoding.periods:
+        part = term.model_copy(update={"cycle": _CYCLES[period]})
+        if part.cycle == "hour":
+            yield _of_numbers(part, values, decimal=False)
+        else:
+            yield from _of_categories(part, values, outputs)
+    yield _Variable(Term(slot=slot), np.isnan(values[:, slot]).astype(np.intp), levels=(-1, None))
+
+
+def _of_numbers(term: Term, values: Floats, decimal: bool) -> _Variable:
+    numbers = term.read(values[:, term.slot])
+    distinct, positions, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    # Half of the bins follow the rows and half the distinct values, which reaches into long tails.
+    shares = np.linspace(0, 1, BINS // 2)
+    by_rows = np.searchsorted(counts.cumsum(), shares * len(numbers))
+    edges = distinct[np.union1d(by_rows, (shares * (len(distinct) - 1)).astype(np.intp))]
+    cuts = roundest(edges[:-1], edges[1:]) if decimal else edges[:-1]
+    return _Variable(term, np.searchsorted(cuts, distinct)[positions], cuts)
+
+
+def _of_categories(term: Term, values: Floats, outputs: Floats) -> Iterator[_Variable]:
+    """The categories in the order of their mean output, once for each main component."""
+    codes = np.nan_to_num(term.read(values[:, term.slot]), nan=-2).astype(np.intp) + 2
+    counts = np.bincount(codes)
+    commonest = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
+    named = np.isin(np.arange(len(counts)), commonest) & (counts >= _RARE * len(codes))
+    codes = np.where(named[codes], codes, 1)
+    counts = np.bincount(codes)
+    seen = np.flatnonzero(counts)
+    for output in outputs.T[: min(_ORDERS, len(seen) - 1)]:
+        order = seen[np.argsort(np.bincount(codes, output)[seen] / counts[seen], kind="stable")]
+        ranks = np.zeros(len(counts), np.intp)
+        ranks[order] = np.arange(len(order))
+        levels = tuple(code - 2 if code else None for code in order.tolist())
+        yield _Variable(term, ranks[codes], levels=levels)
+
+
+def roundest(low: Floats, high: Floats) -> Floats:
+    """The numbers with the fewest digits from each `low` up to, but not including, its `high`."""
+    found = np.where((low <= 0) & (high > 0), 0.0, np.nan)
+    digits = -int(np.log10(np.abs([low, high]).max(initial=1e-200))) - 1
+    for places in range(digits, digits + 18):
+        if not np.isnan(found).any():
+            break
+        for each in (np.round((low + high) / 2, places), np.round(low, places)):
+            found = np.where(np.isnan(found) & (low <= each) & (each < high), each, found)
+    return np.where(np.isnan(found), low, found)
