@@ -174,7 +174,7 @@ class BoundaryModel(Model):
         if not classes:
             return Answers(labels, unusual=unusual)
         chosen = labels[:, 0].astype(np.int64)
-        outputs = probabilities(found.gaps, chosen, self.details.temperature)
+        outputs = probabilities(found.to_classes, chosen, self.details.temperature)
         return Answers(outputs, classes, chosen, unusual)
 
     def _corrected(self, state: State, values: Floats) -> Corrected:

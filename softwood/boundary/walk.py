@@ -26,7 +26,7 @@ class Found(NamedTuple):
 
     nodes: Ints  # (rows, trees): the node that answers; NONE in an empty tree
     distances: Floats  # (rows, trees)
-    gaps: Floats  # (rows, classes): how much further each class's nearest compared node is
+    to_classes: Floats  # (rows, classes): how far the nearest node is that any walk compared
 
 
 @kernel(inline=True)
@@ -77,7 +77,7 @@ def find(trees: BoundaryTrees, queries: Floats, classes: int = 0, threads: int =
     if width != trees.vectors.shape[1]:
         raise ValueError(f"a query has {trees.vectors.shape[1]} numbers, not {width}")
     found = Found(
-        np.empty((rows, count), np.int64), np.empty((rows, count)), np.zeros((rows, classes))
+        np.empty((rows, count), np.int64), np.empty((rows, count)), np.full((rows, classes), _FAR)
     )
     queries = np.ascontiguousarray(queries, np.float32)
     in_parallel(partial(_find, trees), [queries, *found], _useful_threads(queries, count, threads))
@@ -86,13 +86,10 @@ def find(trees: BoundaryTrees, queries: Floats, classes: int = 0, threads: int =
 
 @kernel()
 def _find(
-    trees: BoundaryTrees, queries: Floats, found: Ints, distances: Floats, gaps: Floats
+    trees: BoundaryTrees, queries: Floats, found: Ints, distances: Floats, to_classes: Floats
 ) -> None:
-    nodes, size, classes = trees.nodes, trees.size, gaps.shape[1]
+    nodes, size, classes = trees.nodes, trees.size, to_classes.shape[1]
     trail, nearest = np.empty(size, COMPARED), np.empty(classes)
-    voting_trees = 0
-    for root in trees.roots:
-        voting_trees += root != NONE
     # One tree at a time, so that its upper levels stay in the processor's cache.
     for tree, root in enumerate(trees.roots):
         for row in range(len(queries)):
@@ -112,10 +109,9 @@ def _find(
                 nearest[code], furthest = min(nearest[code], squared), max(furthest, squared)
             for code in range(classes):
                 # A class that the walk never met counts as twice as far as all that it did meet.
-                gap = np.sqrt(min(nearest[code], 4 * furthest)) - distances[row, tree]
-                if furthest == 0 and nearest[code] > 0:
-                    gap = _FAR
-                gaps[row, code] += gap / voting_trees
+                if furthest > 0 or nearest[code] == 0:
+                    distance = np.sqrt(min(nearest[code], 4 * furthest))
+                    to_classes[row, code] = min(to_classes[row, code], distance)
 
 
 @kernel()
@@ -163,10 +159,13 @@ def trails(trees: BoundaryTrees, root: int, queries: Floats) -> tuple[Ints, Arra
     return places, compared
 
 
-def probabilities(gaps: Floats, chosen: Ints, temperature: float) -> Floats:
-    """(rows, classes) float32: a softmax of how much further than the chosen class each is."""
-    winners = np.arange(len(gaps)), chosen
-    odds = (gaps[winners][:, None] - gaps) / temperature
+def probabilities(to_classes: Floats, chosen: Ints, temperature: float) -> Floats:
+    """(rows, classes) float32: a softmax of how much further than the nearest class each is.
+
+    The chosen class counts as the nearest, also where the trees outvote a nearer one.
+    """
+    winners = np.arange(len(to_classes)), chosen
+    odds = (to_classes.min(axis=1, keepdims=True) - to_classes) / temperature
     np.maximum(np.minimum(odds, -_LEAST_MARGIN, out=odds), -_MOST_MARGIN, out=odds)
     odds[winners] = 0
     np.exp(odds, out=odds)

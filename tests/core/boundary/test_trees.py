@@ -51,9 +51,9 @@ def test_finding_takes_the_steps_of_the_walk_that_grows_trees(seed):
         codes = tree.labels[tree.nodes["example"][said], 0].astype(int)
         np.minimum.at(nearest, codes, met["squared"])
         if nearest.max():
-            np.testing.assert_allclose(found.gaps[row], nearest**0.5 - squared**0.5, atol=1e-5)
+            np.testing.assert_allclose(found.to_classes[row], nearest**0.5, atol=1e-5)
         else:
-            assert (found.gaps[row] > 1e29).tolist() == [at not in codes for at in range(5)]
+            assert (found.to_classes[row] > 1e29).tolist() == [at not in codes for at in range(5)]
 
 
 def test_regression_keeps_only_misses_beyond_the_tolerance():

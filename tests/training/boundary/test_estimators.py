@@ -26,6 +26,21 @@ def test_scikit_learns_own_checks(kind):
     assert sum(each["status"] == "passed" for each in results) > 50
 
 
+def test_a_forest_of_many_classes_ties_at_most_two():
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 25, 2500)
+    rows = 2 * random.normal(size=(25, 6))[labels] + random.normal(size=(2500, 6))
+    forest = BoundaryTreeClassifier(embedding="none", trees=10).fit(rows[500:], labels[500:])
+
+    shares = forest.predict_proba(rows[:500])
+
+    best = shares.max(axis=1)
+    assert ((shares > 0.999 * best[:, None]).sum(axis=1) > 2).sum() == 0
+    assert best.mean() == pytest.approx(
+        (forest.predict(rows[:500]) == labels[:500]).mean(), abs=0.05
+    )
+
+
 def test_a_frame_with_categories_and_gaps_trains_transforms_and_saves(tmp_path):
     frame = pd.DataFrame({"size": X[:, 0], "colour": np.array(["red", "red", "blue"])[Y]})
     frame.loc[::30, "colour"] = frame.loc[::45, "size"] = None

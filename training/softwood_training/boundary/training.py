@@ -141,7 +141,7 @@ def _train(
     if classes:
         chosen = outputs[:, 0].astype(np.int64)
         temperature = _fit_temperature(found, chosen, calibration.labels, calibration.weights)
-        outputs = probabilities(found.gaps, chosen, temperature)
+        outputs = probabilities(found.to_classes, chosen, temperature)
 
     if settings.growth == "plain" and len(held_rows):
         # Calibration is done with the held-out rows, and a plain tree gains from every row.
@@ -238,16 +238,16 @@ def joined_trees(trees: list[BoundaryTrees]) -> BoundaryTrees:
 
 def _fit_temperature(found: Found, chosen: Ints, labels: Ints, weights: Floats | None) -> float:
     """The temperature with the least log loss on validation rows."""
-    gaps = found.gaps
-    known = np.flatnonzero(labels < gaps.shape[1])
-    scale = float(np.median(np.abs(gaps).max(axis=1))) or 1.0
+    distances = found.to_classes
+    known = np.flatnonzero(labels < distances.shape[1])
+    scale = float(np.median(np.ptp(distances, axis=1))) or 1.0
     if not len(known):
         return scale
     # As in Platt scaling: a few rows that were all right do not prove that the model always is.
     smoothing = 1 / (len(known) + 2)
 
     def loss(temperature: float) -> float:
-        logs = np.log(probabilities(gaps, chosen, temperature))[known]
+        logs = np.log(probabilities(distances, chosen, temperature))[known]
         each = (1 - smoothing) * logs[np.arange(len(known)), labels[known]] + smoothing * logs.mean(
             axis=1
         )

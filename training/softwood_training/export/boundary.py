@@ -37,16 +37,15 @@ def answers(g: Builder, model: BoundaryModel, features: Tensor) -> tuple[Tensor,
         return None, walker.answers(body, body.Unsqueeze(some, [1]))
 
     blocks = g.Div(g.Add(rows, block - 1), block)
-    votes, *gaps = (
+    votes, *to_classes = (
         g.Slice(g.Reshape(each, [-1, width]), [0], g.Unsqueeze(rows, [0]))
         for each in g.loop(of_block, blocks, stacked=[np.float64] * (2 if model.classes else 1))
     )
     if not model.classes:
         return votes, None
     chosen = g.ArgMax(votes, axis=1)
-    odds = g.Div(
-        g.Sub(gaps[0], g.GatherElements(gaps[0], chosen, axis=1)), model.details.temperature
-    )
+    gaps = g.Sub(to_classes[0], g.ReduceMin(to_classes[0], axes=[1]))
+    odds = g.Div(gaps, model.details.temperature)
     odds = g.Min(g.Max(odds, _LEAST_ODDS), _MOST_ODDS)
     logits = g.Where(g.Equal(chosen, np.arange(width)), 0.0, g.Neg(odds))
     return g.Softmax(g.cast(logits, np.float32), axis=1), g.Reshape(chosen, [-1])
@@ -78,7 +77,7 @@ class _Walker:
         )
 
     def answers(self, g: Builder, queries: Tensor) -> list[Tensor]:
-        """From (walkers, 1, dimensions): each row's class, one-hot, and its gaps, or its values."""
+        """From (walkers, 1, dimensions): each row's one-hot class and `to_classes`, or values."""
         place = g.constant(np.tile(self.roots, self.block)[:, None])
         here = self._distances(g, queries, place)
         going = g.constant(np.ones((self.block * len(self.roots), 1), bool))
@@ -96,13 +95,13 @@ class _Walker:
         said = g.cast(g.Equal(g.cast(labels, np.int64), np.arange(self._classes)), np.float64)
         nearest, furthest = (g.cast(each, np.float64) for each in met)
         # A class that the walk never met counts as twice as far as all that it did meet.
-        gaps = g.Sub(g.Sqrt(g.Min(nearest, g.Mul(furthest, 4.0))), distance)
-        gaps = g.Where(g.And(g.LessOrEqual(furthest, 0.0), g.Greater(nearest, 0.0)), _FAR, gaps)
-        mean = g.Div(self._summed(g, gaps), float(len(self.roots)))
+        apart = g.Sqrt(g.Min(nearest, g.Mul(furthest, 4.0)))
+        apart = g.Where(g.And(g.LessOrEqual(furthest, 0.0), g.Greater(nearest, 0.0)), _FAR, apart)
+        to_classes = g.ReduceMin(self._by_row(g, apart), axes=[1], keepdims=0)
         # Of classes that tie, the one whose tally got there first wins.
         said, votes = (self._by_row(g, each) for each in (said, g.Mul(weights, said)))
         tallies = g.ReduceSum(g.Mul(g.CumSum(votes, 1), said), [2], keepdims=0)
-        return [g.GatherND(said, g.ArgMax(tallies, axis=1), batch_dims=1), mean]
+        return [g.GatherND(said, g.ArgMax(tallies, axis=1), batch_dims=1), to_classes]
 
     def squared(self, g: Builder, vectors: Tensor) -> Tensor:
         """(a, b, dimensions) to (a, b), summed in the order of `squared_distance`.
