@@ -1,6 +1,5 @@
 """`softwood predict`."""
 
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,19 +8,16 @@ from typing import Any
 import click
 
 from softwood import load
-from softwood.answers import Answers
-from softwood.arrays import Array
 from softwood.cli.layout import streamed
 from softwood.cli.options import model_and_data, note, taken
-from softwood.data.cells import text_of
 from softwood.data.files.delimited import write_csv
 from softwood.data.files.opening import naming
 from softwood.data.files.options import FileOptions
 from softwood.data.files.pictures import FILES, holds_pictures
 from softwood.data.files.reading import read_values
 from softwood.data.files.table import name_key
+from softwood.data.files.writing import answer_columns, cells_of
 from softwood.errors import SettingError
-from softwood.model import Model
 
 
 @click.command()
@@ -57,14 +53,15 @@ def predict(
     named = {name_key(name) for listed in ids for name in [listed, *listed.split(",")]}
     as_text = any(name.isdecimal() or name in map(name_key, model.columns) for name in named)
     tables = read_values(data, model.schema, taken(FileOptions, flags), note, as_text)
+    targets = model.target_schema.targets
     for at, (table, values) in enumerate(streamed(tables)):
         with naming(data):
             files = [FILES] if holds_pictures(table) and FILES in table.names else []
             carried = table.positions(ids or files)
-        answered = _columns(model, model.answer(values), probabilities, unusual)
+        answered = answer_columns(targets, model.answer(values), probabilities, unusual)
         header = [*(table.names[each] for each in carried), *answered]
         columns = [*(table.columns[each] for each in carried), *answered.values()]
-        rows: Iterable[Sequence[object]] = zip(*map(_cells, columns), strict=True)
+        rows: Iterable[Sequence[object]] = zip(*map(cells_of, columns), strict=True)
         numbers = table.numbers.tolist()
         if keep_empty:
             filled, numbers = dict(zip(numbers, rows, strict=True)), list(table.span)
@@ -73,43 +70,3 @@ def predict(
             header = ["row", *header]
             rows = ((number, *row) for number, row in zip(numbers, rows, strict=True))
         sys.stdout.buffer.write(write_csv(None if at else header, rows))
-
-
-def _columns(
-    model: Model, answers: Answers, probabilities: bool, unusual: bool
-) -> dict[str, Array]:
-    targets, predictions = model.target_schema.targets, answers.predictions()
-    if len(targets) == 1:
-        columns = {"prediction": predictions}
-    else:
-        columns = {f"prediction_{name}": predictions[:, at] for at, name in enumerate(targets)}
-    if (intervals := answers.intervals) is not None:
-        bounds = intervals.reshape(len(intervals), len(targets), 2)
-        for at, name in enumerate(targets):
-            suffix = f"_{name}" if len(targets) > 1 else ""
-            columns[f"low{suffix}"], columns[f"high{suffix}"] = bounds[:, at].T
-    if probabilities:
-        for at, label in enumerate(answers.classes):
-            columns[f"probability_{label}"] = answers.outputs[:, at]
-    if unusual:
-        if answers.unusual is None:
-            raise SettingError("--unusual needs a boundary model, and this is a forest")
-        columns["unusual"] = answers.unusual
-    return columns
-
-
-def _cells(column: Array) -> list[Any]:
-    # As a Python float, a float32 would be written with nine digits that mean nothing.
-    if column.dtype == "float32":
-        return [None if math.isnan(each) else each for each in column]
-    if column.dtype.kind in "mM":
-        return list(map(text_of, column.astype(f"{column.dtype.kind}8[us]").tolist()))
-    listed: list[Any] = column.tolist()
-    return list(map(_cell, listed)) if float in map(type, listed) else listed
-
-
-def _cell(cell: object) -> object:
-    """A workbook holds the id 7 as 7.0, and Parquet holds a gap as NaN."""
-    if isinstance(cell, float):
-        return None if math.isnan(cell) else int(cell) if cell.is_integer() else cell
-    return cell

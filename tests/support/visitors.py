@@ -107,16 +107,17 @@ class Visitor:
         file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
         self.page.locator("input[type=file]").set_input_files(file)
 
-    def drop_file(self, name, content):
-        transfer = self.page.evaluate_handle(
-            """([name, bytes]) => {
-                const transfer = new DataTransfer();
-                transfer.items.add(new File([new Uint8Array(bytes)], name));
-                return transfer;
-            }""",
-            [name, list(content)],
+    def drop_file(self, *names_and_contents):
+        """Several are dropped one after another, with no moment between them."""
+        names, contents = names_and_contents[::2], map(list, names_and_contents[1::2])
+        self.page.evaluate(
+            """(files) => files.forEach(([name, bytes]) => {
+                const dataTransfer = new DataTransfer();
+                dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+                dispatchEvent(new DragEvent("drop", { dataTransfer }));
+            })""",
+            [list(each) for each in zip(names, contents, strict=True)],
         )
-        self.page.dispatch_event("main", "drop", {"dataTransfer": transfer})
 
     def download(self, button):
         with self.page.expect_download() as started:

@@ -191,6 +191,10 @@ class ListOptions(FilterOptions):
     shown: bool = Field(False, description="Key rows by column, cut long text, shrink photos.")
 
 
+class ExportOptions(FilterOptions):
+    keep_retired: bool = Field(False, description="Give the examples of retired classes too.")
+
+
 class BulkDeleteOptions(FilterOptions, DeleteOptions):
     dry_run: bool = Field(False, description="Only count.")
     expect: Whole | None = Field(None, description="Refuse unless exactly this many match.")
@@ -372,9 +376,9 @@ async def summarise_examples(request: HttpRequest, served: Served, options: Opti
 
 
 @routes.model("GET", "/examples/export", also_gives=("text/csv", BINARY))
-async def export_examples(request: HttpRequest, served: Served, options: FilterOptions) -> Response:
+async def export_examples(request: HttpRequest, served: Served, options: ExportOptions) -> Response:
     """The taught examples with their ids, for `softwood train`: CSV, or `.npz` for pixels."""
-    file = await served.reading.run(export, served, _filters(options))
+    file = await served.reading.run(export, served, _filters(options), options.keep_retired)
 
     async def parts() -> AsyncIterator[bytes]:
         while (part := await served.reading.finish(lambda: next(file.parts, None))) is not None:

@@ -197,9 +197,13 @@ async def predict(request: HttpRequest, served: Served, options: PredictOptions)
     predicted = await plane.predict(
         request, served, rows, options.min_revision, observed=options.log
     )
-    if predicted.answers.outputs.size > FEW_NUMBERS:
-        return await plane.work.finish(_predictions, predicted, rows, served.version)
-    return _predictions(predicted, rows, served.version)
+
+    def reply() -> Response:
+        return json_reply(predictions_content(predicted, rows, served.version))
+
+    return (
+        await plane.work.finish(reply) if predicted.answers.outputs.size > FEW_NUMBERS else reply()
+    )
 
 
 @routes.model("POST", "/explain", body=ExplainRequest, reply=Explanations, csv=True)
@@ -227,7 +231,13 @@ async def neighbours(request: HttpRequest, served: Served, options: NeighboursOp
 
 async def read_rows(request: HttpRequest, served: Served, options: Given) -> tuple[Rows, Given]:
     """The rows of a JSON or CSV body, and the query's `options` joined with those of the body."""
-    plane, body = request.plane, await request.body()
+    return await rows_in(await request.body(), request, served, options)
+
+
+async def rows_in(
+    body: bytes, request: HttpRequest, served: Served, options: Given
+) -> tuple[Rows, Given]:
+    plane = request.plane
     if csv := request.is_csv:
         decode = partial(_from_csv, body, options, served.bundled.schema, plane.settings)
     else:
@@ -265,7 +275,7 @@ async def _reply(
     return json_reply(reply)
 
 
-def _predictions(predicted: Predicted, rows: Rows, version: int) -> Response:
+def predictions_content(predicted: Predicted, rows: Rows, version: int) -> Json:
     answers, ids = predicted.answers, predicted.ids
     reply: dict[str, Any] = {"predictions": answers.listed()}
     if answers.classes:
@@ -279,4 +289,4 @@ def _predictions(predicted: Predicted, rows: Rows, version: int) -> Response:
     if rows.warnings:
         reply["warnings"] = rows.warnings
     reply["version"], reply["revision"] = version, predicted.revision
-    return json_reply(reply)
+    return reply

@@ -39,8 +39,8 @@ class Export(NamedTuple):
     """Taking each one blocks."""
 
 
-def export(served: Served, filters: Filters) -> Export:
-    """Labels are as renamed, and the examples of retired classes are left out."""
+def export(served: Served, filters: Filters, keep_retired: bool = False) -> Export:
+    """Labels are as renamed, and by default the examples of retired classes are left out."""
     selection = Selection(served.read, served.catch_up(), filters)
     model, ledger = selection.taught.model, selection.taught.ledger
     retired, pixels = retired_labels(model), model.schema.image is not None
@@ -48,7 +48,9 @@ def export(served: Served, filters: Filters) -> Export:
     def blocks() -> Iterator[Block]:
         for block in selection.blocks(rows=True):
             block = block._replace(labels=list(map(selection.shown, block.labels)))
-            kept = [at for at, label in enumerate(block.labels) if not retired(label)]
+            kept = [
+                at for at, label in enumerate(block.labels) if keep_retired or not retired(label)
+            ]
             if pixels:  # Images of another size have no place in an array.
                 kept = [at for at in kept if ledger.status_of(block.ids[at]) != UNFIT]
             yield block if len(kept) == len(block.ids) else block.take(kept)

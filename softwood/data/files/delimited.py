@@ -19,6 +19,7 @@ from softwood.arrays import Array
 from softwood.data.files.header import HEAD, header_scores, too_many_fields
 from softwood.data.files.options import FileOptions
 from softwood.data.files.table import MAX_COLUMNS, check_width
+from softwood.data.numbers import is_number
 from softwood.errors import DataError, SettingError
 
 CHUNK = 4_000_000
@@ -32,16 +33,19 @@ _ALIGNMENT = re.compile(r'("[^"\r\n]*")|(?<![^\r\n])[ \t]+|[ \t]++(?![^\r\n])|([
 # Spreadsheets take a leading apostrophe to mean text. Text that already begins like an escaped
 # formula gets one too, so that reading can always take exactly one off.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-+=@])")
-_NUMBER = re.compile(r"[-+]\d+(\.\d+)?([eE][-+]?\d+)?")
 
 csv.field_size_limit(2**31 - 1)  # by default it refuses a long text, or a picture in base64
 
 
-def write_csv(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> bytes:
+def write_csv(
+    header: Sequence[str] | None, rows: Iterable[Sequence[object]], separator: str = ","
+) -> bytes:
     """UTF-8 CSV that reads back unchanged. None is an empty field."""
     lines: list[str] = []
     # The writer quotes the characters of its line ending, and a bare \r would start a new row.
-    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
+    writer = csv.writer(
+        SimpleNamespace(write=lines.append), delimiter=separator, lineterminator="\r\n"
+    )
     if header is not None:
         writer.writerow(map(_escaped, header))
     writer.writerows(map(_escaped, row) for row in rows)
@@ -49,7 +53,7 @@ def write_csv(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) ->
 
 
 def _escaped(cell: object) -> object:
-    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+    if isinstance(cell, str) and _FORMULA.match(cell) and not is_number(cell):
         return f"'{cell}"
     return cell
 

@@ -1,6 +1,7 @@
 """CSV that comes in a request, as values or as the rows that JSON would give."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from softwood.data.files.opening import MemoryFile, naming, read_tables
 from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import LabelledReader, verbatim
 from softwood.data.files.table import Table, name_key
+from softwood.errors import DataError
 from softwood.labels import TargetSchema
 from softwood.schema import Schema
 
@@ -30,6 +32,19 @@ class Examples(NamedTuple):
     sources: list[str | None]
     numbers: list[int]
     """Each example's row in the file, for messages."""
+
+
+class Sheet(NamedTuple):
+    """All the columns of the rows that are predicted, as they were written."""
+
+    names: list[str]
+    cells: list[tuple[str | None, ...]]
+    numbers: list[int]
+    """Each row's number in a spreadsheet."""
+    positions: list[int | None]
+    """Where each of the model's columns is."""
+    separator: str
+    decimal: str
 
 
 def read_rows(content: bytes, schema: Schema, max_rows: int | None = None) -> Floats:
@@ -48,15 +63,21 @@ def read_cells(content: bytes, schema: Schema, max_rows: int | None = None) -> l
         return [row for table in tables for row in _as_written(table, schema, matcher)]
 
 
-def read_sheet(content: bytes, schema: Schema, max_rows: int | None = None) -> dict[str, Any]:
-    """The header, the text of each row that is predicted, and where the model's columns are."""
-    names = schema.names
+def read_sheet(content: bytes, schema: Schema, max_rows: int | None = None) -> Sheet:
+    names, matcher = schema.names, Matcher(_unencoded(schema), _OPTIONS)
     cells: list[tuple[str | None, ...]] = []
+    numbers: list[int] = []
     with naming(_NAME):
         for table in _tables(content, names, max_rows):
             cells += zip(*(column.tolist() for column in table.columns), strict=True)
+            numbers += table.numbers.tolist()
+            if matcher.names:
+                with suppress(DataError):  # Only the decimal mark is wanted here.
+                    matcher.values(table)
         positions = [table.find(name, names) for name in names]
-    return {"names": list(table.names), "cells": cells, "positions": positions}
+    separator = table.separator or ","
+    decimal = matcher.mark or ("," if separator == ";" else ".")
+    return Sheet(list(table.names), cells, numbers, positions, separator, decimal)
 
 
 def read_examples(

@@ -5,13 +5,11 @@ from axe_playwright_python.sync_playwright import Axe
 from visitors import Visitor
 
 # The wait lets the closed view's last edit be stored, before it is thrown away.
-_START_AGAIN = """async (models) => {
+_START_AGAIN = """async () => {
     for (const dialog of document.querySelectorAll("dialog[open]")) dialog.close();
     location.hash = "#model=nothing";
     await new Promise((resolve) => setTimeout(resolve, 150));
-    const { workOn } = await import("./static/page/state/work.js");
-    for (const work of models.map(workOn))
-        Object.assign(work, new work.constructor("unused"), { row: null });
+    (await import("./static/page/state/work.js")).forgetWork();
     scrollTo(0, 0);
 }"""
 _VIOLATIONS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
@@ -23,7 +21,7 @@ class Tab(Visitor):
         """Close the model, and forget all that was typed, dropped or chosen."""
         self.page.unroute_all(behavior="ignoreErrors")
         if self.page.url.startswith(self.server.url):
-            self.page.evaluate(_START_AGAIN, [each.name for each in self.server.models.iterdir()])
+            self.page.evaluate(_START_AGAIN)
 
     def violations(self):
         """axe-core is loaded once, and its long report stays in the browser."""

@@ -17,6 +17,23 @@ def test_small_digits_in_a_corner_are_read(visit):
     assert read == ["0", "1", "4", "7", "9"]
 
 
+def test_the_pad_holds_still_on_a_phone_while_answers_come_and_go(visit):
+    visitor = visit(phone=True).open("digits")
+    pad, mouse = visitor.page.get_by_role("img", name="Drawing pad"), visitor.page.mouse
+    pad.evaluate("pad => pad.scrollIntoView({block: 'center'})")
+    box = pad.bounding_box()
+    visitor.button("Clear").click()
+    expect(visitor.answer).to_contain_text("No answer yet")
+
+    mouse.move(box["x"] + 130, box["y"] + 40)
+    mouse.down()
+    mouse.move(box["x"] + 130, box["y"] + 120)
+    expect(visitor.page.locator(".brief b")).to_be_in_viewport()
+    mouse.up()
+
+    assert pad.bounding_box() == box
+
+
 @pytest.mark.parametrize(
     ("paper", "ink"), [("white", "navy"), ((0, 0, 0, 0), "black"), ((0, 0, 0, 0), "white")]
 )

@@ -31,7 +31,8 @@ def test_nothing_else_is_served_as_a_file(open_server, path):
 
 
 @pytest.mark.parametrize(
-    "route", ["GET importance", "GET samples", "GET nodes", "POST rows", "POST cells"]
+    "route",
+    ["GET importance", "GET samples", "GET nodes", "POST rows", "POST cells", "POST scored"],
 )
 def test_the_routes_need_a_key(locked_server, route):
     method, name = route.split()
@@ -128,6 +129,7 @@ def test_cells_come_as_written_and_in_step_with_the_predictions(open_server):
     reply = moons.send("POST", "/cells", content=text, headers=csv).json()
 
     assert reply["names"] == ["id", "Y", "x"] and reply["positions"] == [2, 1]
+    assert reply["numbers"] == [3, 6]
     assert reply["cells"] == [["007", "0,50", "1"], ["a;b", "", "2"]]
     assert len(moons.send("POST", "/predict", content=text, headers=csv).json()["predictions"]) == 2
     assert "text/csv" in refusal(open_server.client.post(f"{moons.path}/cells", json={}), 400)

@@ -149,7 +149,7 @@ def test_a_key_is_asked_for_and_a_stronger_one_to_teach(visit, locked_server):
     visitor.go("Try it")
 
     visitor.settle().correct("third", new=True)
-    expect(visitor.problem).to_contain_text("SOFTWOOD_TEACH_KEY")
+    expect(visitor.problem).to_contain_text("This key may not do that")
     visitor.button("Enter a key").click()
     visitor.give_key("teächer")
     expect(visitor.node).to_contain_text(re.compile("thirdtaught.*YoursExample"))

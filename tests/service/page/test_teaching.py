@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+import examples
 from server import eventually
 from visitors import pixels_of, png_of
 
@@ -24,9 +25,10 @@ def test_a_forest_is_taught_once_however_often_teach_is_clicked(visit, pupil):
     expect(visitor.prediction).to_have_text("Emperor")
     visitor.button("Teach").click()
 
-    expect(visitor.field("Lessons that moved this answer")).to_contain_text("Emperor")
+    expect(visitor.field("Lessons that voted")).to_contain_text("Emperor")
     expect(visitor.field("Attributions")).to_contain_text("Lessons")
     assert len(penguins.ids()) == 1
+    visitor.page.reload()
     visitor.button("Undo").click()
     expect(visitor.prediction).to_have_text(said)
     assert penguins.ids() == []
@@ -81,8 +83,8 @@ def test_a_near_lesson_is_named_and_the_walk_is_not_said_to_answer(visit, pupil)
     visitor.enter(row)
 
     assert moons.explain(row)["lessons"]
-    expect(visitor.field("Lessons that moved this answer")).to_contain_text("star")
-    expect(walk).not_to_contain_text(re.compile("last node answers|other class"))
+    expect(visitor.field("Lessons that voted")).to_contain_text("star")
+    expect(walk).not_to_contain_text(re.compile("last node answers|other class|moved"))
 
 
 def test_a_new_label_that_is_close_to_a_class_asks_first(visit, pupil):
@@ -241,14 +243,60 @@ def test_classes_are_renamed_merged_retired_and_restored(visit, pupil):
     visitor.button("Merge").click()
     classes_become("Adelie", "Papua")
     visitor.button("Restore Chinstrap").click()
+    visitor.button("Keep two classes").click()
     classes_become("Adelie", "Chinstrap", "Papua")
+    rename("Chinstrap", "Gentoo")
+    expect(visitor.dialog).to_contain_text("“Gentoo” is a former name")
+    visitor.button("Cancel").click()
+    model.teach({"row": examples.rows("penguins", 1)[0], "label": "Papua"})
+    visitor.button("Restore Gentoo").click()
+    visitor.button("Call them all “Gentoo”").click()
+    classes_become("Adelie", "Chinstrap", "Gentoo")
     visitor.button("Retire Adelie").click()
     visitor.button("Retire").click()
-    classes_become("Chinstrap", "Papua")
+    classes_become("Chinstrap", "Gentoo")
 
     expect(visitor.button("Restore Adelie")).to_be_visible()
+    expect(visitor.page.locator("main :focus")).to_have_count(1)
     visitor.go("Try it")
     expect(visitor.field("Probabilities").locator("li")).to_have_count(2)
+
+
+def test_a_long_list_of_long_names_is_managed_on_a_phone(visit, pupil):
+    moons, names = pupil("moons"), [f"balance_not_updated_after_a_transfer_{n}" for n in range(20)]
+    moons.teach(*({"row": [n, 9], "label": name} for n, name in enumerate(names)))
+    moons.change_classes(retire=names[:4])
+    visitor = visit(phone=True).open("moons")
+    visitor.go("Taught examples")
+    expect(listed(visitor)).to_have_count(20)
+    cut = "(all) => all.filter((each) => each.scrollWidth > each.clientWidth).length"
+
+    assert visitor.page.locator("html, .scroll:visible, .clip:visible, td").evaluate_all(cut) == 0
+    assert visitor.download("Export").count("balance_not") == 20
+    visitor.button("Rename upper").click()
+    visitor.field("Name").fill(names[0])
+    visitor.field("Name").press("Enter")
+    expect(visitor.problem.filter(has_text="is retired")).to_be_in_viewport()
+    moons.change_classes(restore=names[:4])
+
+
+def test_a_deleted_examples_prediction_is_erased_or_goes_back_to_the_queue(visit, pupil):
+    moons = pupil("moons")
+    ids = moons.send("POST", "/predict", json={"rows": [[7, 7], [8, 8]]}).json()["ids"]
+    moons.teach(*({"prediction": id, "label": "upper"} for id in ids))
+    visitor = visit().open("moons")
+    visitor.go("Taught examples")
+
+    for left, requeues in [(1, False), (0, True)]:
+        visitor.button("Delete").first.click()
+        expect(visitor.dialog).to_contain_text("logged prediction that an example came from is")
+        visitor.dialog.get_by_role("checkbox").set_checked(requeues)
+        visitor.button("Erase for good").click()
+        expect(listed(visitor)).to_have_count(left)
+        expect(visitor.page.locator("main :focus")).to_have_count(1)
+
+    assert not moons.send("GET", f"/predictions/{ids[0]}").json()["labelled"]
+    moons.send("GET", f"/predictions/{ids[1]}", 404)
 
 
 def test_a_picture_that_someone_else_taught_as_a_file_is_shown(visit, pupil):

@@ -123,11 +123,11 @@ def test_numbers_are_read_as_people_type_them(visit):
     columns = ["age", "bmi", "bp", "s1", "s2"]
 
     visitor.enter(dict(zip(columns, meant, strict=True)))
-    with visitor.page.expect_request("**/explain") as sent:
-        visitor.enter({"s3": 50})
 
-    (row,) = sent.value.post_data_json["rows"]
-    assert [row[each] for each in columns] == list(meant.values())
+    typed = figures(visitor.field("Attributions"))
+    visitor.enter(dict(zip(columns, meant.values(), strict=True)))
+    assert figures(visitor.field("Attributions")) == typed
+    expect(visitor.page.get_by_text("add up exactly")).to_have_count(0)
 
 
 def test_errors_and_warnings_are_told_in_words_and_pass(visit):
@@ -135,7 +135,10 @@ def test_errors_and_warnings_are_told_in_words_and_pass(visit):
     page = visitor.enter({"body_mass_g": "heavy"}).page
     expect(visitor.problem).to_have_text("Column 'body_mass_g': 'heavy' is not a number.")
     expect(visitor.answer).to_have_attribute("data-state", "failed")
-    expect(visitor.enter({"body_mass_g": "3,750"}).problem).to_contain_text("may be 3750 or 3.75")
+    ambiguous = "may be 90500 or 90.5; type one of those"
+    expect(visitor.enter({"body_mass_g": "90,500"}).problem).to_contain_text(ambiguous)
+    page.reload()
+    expect(visitor.problem).to_contain_text(ambiguous)
 
     expect(visitor.enter({"body_mass_g": 4_000_000}).problem).to_have_count(0)
     expect(visitor.answer.locator(".caution")).to_contain_text(["body_mass_g"])
@@ -163,11 +166,18 @@ def test_a_model_of_photos_starts_from_its_first_lesson(visit, pupil):
     photos, visitor = pupil("photos"), visit().open("photos")
     expect(visitor.answer).to_contain_text("Teach it its first lesson")
 
-    visitor.choose_file("red.png", png_of(Image.new("RGB", (3000, 2000), "red")))
+    # The second is chosen while the first is still being opened.
+    large, small = (png_of(Image.new("RGB", size, "red")) for size in [(900, 600), (30, 20)])
+    visitor.drop_file("first.png", large, "second.png", small)
+    expect(visitor.page.locator(".frame canvas")).to_have_attribute("width", "30")
     visitor.settle().correct("red", new=True)
 
     expect(visitor.prediction).to_have_text("red")
-    expect(visitor.field("Lessons that moved this answer").get_by_role("img")).to_be_visible()
+    expect(visitor.field("Lessons that voted").get_by_role("img")).to_be_visible()
+    visitor.choose_file("blue.png", png_of(Image.new("RGB", (3000, 2000), "blue")))
+    expect(visitor.button("Undo")).to_be_hidden()
+    expect(visitor.settle().answer).not_to_contain_text("validation")  # this model had none
+    visitor.drop_file("second.png", small)
     visitor.button("Undo").click()
     expect(visitor.answer).to_contain_text("Teach it its first lesson")
     assert photos.ids() == []

@@ -1,6 +1,6 @@
-"""The /v1 routes that the web page needs: what is inside a model, and how it reads a file."""
+"""The /v1 routes that the web page needs: what is inside a model, and reading what users give."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from fastapi import Response
@@ -8,18 +8,31 @@ from pydantic import Field
 
 from softwood.arrays import Floats, Ints
 from softwood.boundary.model import BoundaryModel
+from softwood.data.numbers import spelled
+from softwood.errors import quoted
 from softwood.explain.boundary import ListedNode
 from softwood.explain.forest import UNSEEN_TEXT
 from softwood.schema import Schema
 from softwood_service.api.http import HttpRequest, Options, Positive, Whole, json_reply
 from softwood_service.api.routing import Reply, Routes
-from softwood_service.api.v1 import Row, RowsBody, read_rows
+from softwood_service.api.v1 import (
+    Predictions,
+    Row,
+    RowsBody,
+    predictions_content,
+    read_rows,
+    rows_in,
+)
 from softwood_service.errors import BadRequest, Conflict
 from softwood_service.served import Served
+
+if TYPE_CHECKING:
+    from softwood.data.files.requests import Sheet
 
 MOST_ITEMS = 10_000
 MOST_VALUES = 250_000
 """A reply ends before its rows hold more cells or pixels than this, but never before the first."""
+_WARNINGS_FOR_A_ROW = 3
 
 Limit = Annotated[Positive, Field(description="The most to give; a reply may end sooner.")]
 
@@ -39,6 +52,10 @@ class NodesOptions(Options):
 class RowsOptions(Options):
     start: Whole = Field(0, description="How many rows to skip.")
     limit: Limit = 100
+
+
+class NumberOptions(Options):
+    text: str = Field("", description="A number as someone typed it.")
 
 
 def _bounded(limit: int, width: int) -> int:
@@ -67,8 +84,17 @@ class Rows(Reply):
 class Cells(Reply):
     names: list[str] = Field(description="The file's header.")
     cells: list[list[str | None]] = Field(description="Its rows, without the empty ones.")
+    numbers: list[int] = Field(description="Each of those rows' number in a spreadsheet.")
     positions: list[int | None] = Field(description="Where each of the model's columns is.")
     version: int
+
+
+class Scored(Predictions):
+    file: str = Field(description="The CSV again, as it was written, with answers and warnings.")
+
+
+class Readings(Reply):
+    readings: list[float] = Field(description="The number, or two if the text may mean either.")
 
 
 class Node(ListedNode):
@@ -153,13 +179,55 @@ async def rows_as_read(request: HttpRequest, served: Served, options: RowsOption
 @routes.model("POST", "/cells", reply=Cells)
 async def cells_as_written(request: HttpRequest, served: Served, options: Options) -> Response:
     """All columns of a `text/csv` body as text, with one row for each of its predictions."""
-    plane = request.plane
-    schema = served.bundled.schema
-    if not request.is_csv or schema.pictures:
-        raise BadRequest("send a table model a CSV file, with Content-Type: text/csv")
-    body = await request.body()
-    content = await plane.work.run(_cells, body, schema, plane.settings.max_rows)
+    body = await _table_body(request, served)
+    sheet = await request.plane.work.run(_sheet, body, served, request.settings.max_rows)
+    content = {key: getattr(sheet, key) for key in ("names", "cells", "numbers", "positions")}
     return await _reply(request, {**content, "version": served.version})
+
+
+@routes.model("POST", "/scored", reply=Scored)
+async def score_file(request: HttpRequest, served: Served, options: Options) -> Response:
+    """As `predict` for a `text/csv` body, with warnings for every row, and the scored file.
+
+    Nothing is logged.
+    """
+    plane, schema = request.plane, served.bundled.schema
+    body = await _table_body(request, served)
+    rows, _ = await rows_in(body, request, served, options)
+    predicted = await plane.predict(request, served, rows, options.min_revision, observed=False)
+
+    def scored() -> dict[str, Any]:
+        from softwood.data.files.writing import scored_csv
+
+        sheet = _sheet(body, served, request.settings.max_rows)
+        warnings, notes = [], [""] * len(sheet.cells)
+        for at in np.flatnonzero(schema.bounds.strange(rows.values).any(axis=1)).tolist():
+            written = [None if each is None else sheet.cells[at][each] for each in sheet.positions]
+            own = schema.warnings(rows.values[at : at + 1], [written])[:_WARNINGS_FOR_A_ROW]
+            warnings += [{**each, "row": at} for each in own]
+            notes[at] = "; ".join(f"{each['column']}: {each['message']}" for each in own)
+        file = scored_csv(sheet, served.bundled.target_schema.targets, predicted.answers, notes)
+        content = predictions_content(predicted, rows, served.version)
+        return {**content, "warnings": warnings, "file": file.decode()}
+
+    return await _reply(request, await plane.work.run(scored))
+
+
+@routes.model("GET", "/number", reply=Readings)
+async def typed_number(request: HttpRequest, served: Served, options: NumberOptions) -> Any:
+    """What a typed number means. 187,500 is as the page prints it, and 187.500 has two readings."""
+    text = options.text.strip()
+    found = (spelled(text, mark) for mark in ".,")
+    readings = list(dict.fromkeys(each for each in found if each is not None and np.isfinite(each)))
+    if not readings:
+        raise BadRequest(f"{quoted(text)} is not a number")
+    return {"readings": readings[:1] if "," in text else readings}
+
+
+async def _table_body(request: HttpRequest, served: Served) -> bytes:
+    if not request.is_csv or served.bundled.schema.pictures:
+        raise BadRequest("send a table model a CSV file, with Content-Type: text/csv")
+    return await request.body()
 
 
 def _values(body: bytes, schema: Schema, max_rows: int) -> Floats:
@@ -169,7 +237,7 @@ def _values(body: bytes, schema: Schema, max_rows: int) -> Floats:
     return requests.read_rows(body, schema, max_rows)
 
 
-def _cells(body: bytes, schema: Schema, max_rows: int) -> dict[str, Any]:
+def _sheet(body: bytes, served: Served, max_rows: int) -> "Sheet":
     from softwood.data.files import requests
 
-    return requests.read_sheet(body, schema, max_rows)
+    return requests.read_sheet(body, served.bundled.schema, max_rows)

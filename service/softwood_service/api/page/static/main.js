@@ -1,11 +1,12 @@
 // The page's start. One function, `sync`, brings it into line with the address and the server.
 
-import { choice, empty, fill, h, refill } from "./parts/dom.js";
+import { choice, empty, fill, h, keepFocus, refill } from "./parts/dom.js";
 import { problemBox } from "./parts/problems.js";
 import { addressOf, amendPlace, currentPlace } from "./state/address.js";
 import { request } from "./state/api.js";
 import { currentKey } from "./state/key.js";
 import { Served } from "./state/served.js";
+import { forgetWork } from "./state/work.js";
 import { modelView } from "./views/model.js";
 
 const POLL_SECONDS = 3;
@@ -115,10 +116,11 @@ function noModels() {
 }
 
 fill(main, problem.element, content);
+keepFocus(main);
 window.addEventListener("hashchange", () => sync(false));
 window.addEventListener("keychange", () => {
   if (currentKey()) open?.model.doubt();
-  else close();
+  else (close(), forgetWork());
   sync(true);
 });
 document.addEventListener("visibilitychange", () => document.hidden || sync(true));

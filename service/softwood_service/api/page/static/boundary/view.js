@@ -122,7 +122,8 @@ function rule(about, explanation, steps) {
   const { nearest, prediction, lessons } = explanation;
   if (endsAtLesson(explanation, steps) && steps.length > 1)
     return `The walk ended at ${label(about, steps.at(-2).label)}, and then the lessons’ vote decided. The one that counted most ends the path.`;
-  if (lessons.length) return "The lessons above then moved the answer that the walks gave.";
+  if (lessons.length)
+    return "The answer takes in both the walks and the vote of the lessons above.";
   if (nearest.length === 1)
     return "The walk moves on while a child is nearer, and the last node answers.";
   if (!about.classes) return `The answer is a weighted mean over ${count(nearest.length, "tree")}.`;

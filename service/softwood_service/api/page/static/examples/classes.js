@@ -39,7 +39,9 @@ export function classesCard(model) {
       ),
     ];
     if (!(await ask(`Rename or merge “${old}”`, body, [[true, "Continue", ".primary"]]))) return;
-    const given = await settleLabel(others, name.value);
+    const typed = name.value.trim();
+    if (model.about.renamed[typed] === old) return renameBack(typed, old);
+    const given = await settleLabel(model.about, typed, others);
     if (!given || given.label === String(old)) return;
     const merging = h(
       "p.muted",
@@ -63,11 +65,27 @@ export function classesCard(model) {
 
   const restore = (name) => change({ restore: [name] });
 
+  /** What was taught as `now` stays a class when the former name comes back, unless `joins`. */
+  async function renameBack(former, now, joins = async () => true) {
+    const { classes } = await restore(former);
+    if (classes.includes(now) && (await joins())) await change({ rename: { [now]: former } });
+  }
+
+  function unrename(former) {
+    const now = model.about.renamed[former];
+    const words = `“${former}” is back. But “${now}” has examples of its own, and so is still a class.`;
+    const answers = [
+      [false, "Keep two classes"],
+      [true, `Call them all “${former}”`],
+    ];
+    return renameBack(former, now, () => ask("One class or two?", h("p.muted", words), answers));
+  }
+
   function show(labels) {
     const { about } = model;
     const counts = new Map(labels.map(({ label, examples }) => [label, examples]));
     const line = (name, note, ...verbs) =>
-      h("li", tag(about, name), h("span.note.clip", note), h("span", verbs));
+      h("li", tag(about, name), h("span.note", note), h("span", verbs));
     refill(
       list,
       liveClasses(about)
@@ -82,7 +100,7 @@ export function classesCard(model) {
         ),
       about.retired.map((name) => line(name, "retired", verb("Restore", name, restore))),
       Object.entries(about.renamed).map(([old, now]) =>
-        line(old, `now ${now}`, verb("Restore", old, restore)),
+        line(old, `now ${now}`, verb("Restore", old, unrename)),
       ),
     );
     element.hidden = !list.hasChildNodes();

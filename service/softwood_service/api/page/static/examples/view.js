@@ -20,11 +20,7 @@ const DOUBTFUL = 0.1;
 export function examplesView(model, tryRow) {
   const hasClasses = model.about.task === "classification";
   const shown = model.about.columns.some(isPhoto);
-  const [body, hint, done] = [
-    h("div", { tabindex: -1 }),
-    h("span"),
-    h("p.done", { role: "status" }),
-  ];
+  const [body, hint, done] = [h("div"), h("span"), h("p.done", { role: "status" })];
   const filters = filterFields(
     model.work.filters,
     hasClasses,
@@ -58,14 +54,12 @@ export function examplesView(model, tryRow) {
   }
 
   function show({ examples, total }) {
-    const focused = body.contains(document.activeElement);
     const order = filters.query().suspect ? "most doubtful first" : "newest first";
     fill(
       hint,
       `${count(total, "example")}${filters.isFiltered() ? ` of ${model.about.examples.toLocaleString("en")}` : ""}, ${order}`,
     );
     fill(body, examples.length ? lines(examples) : nothing(filters.isFiltered()));
-    if (focused) body.focus();
     eraseAll.hidden = !total || !filters.isFiltered();
     pages.show(page, total);
     filters.offer(summary);
@@ -122,53 +116,51 @@ export function examplesView(model, tryRow) {
     tryRow(whole ? whole.row : row);
   }
 
+  /** Resolves to the delete's options, or to null if the user cancels. */
+  async function confirm(examples, total) {
+    const [amount, them] = [count(total, "example"), total > 1 ? "them" : "it"];
+    const requeue = h("input", { type: "checkbox" });
+    const body = [
+      h(
+        "p.muted",
+        `The model will be as if it had never been taught ${them}. This cannot be undone.`,
+      ),
+      preview(model.about, examples),
+      total > examples.length &&
+        h("p.note", `and ${(total - examples.length).toLocaleString("en")} more`),
+      model.about.log_days && [
+        h("p.muted", "The logged prediction that an example came from is erased with it."),
+        h("label.check", requeue, "Keep the prediction, and put it back in the review queue"),
+      ],
+    ];
+    const answers = [[true, total > 1 ? `Erase ${amount}` : "Erase for good", ".primary.danger"]];
+    return (await ask(`Delete ${amount}?`, body, answers)) && { requeue: requeue.checked };
+  }
+
   async function erase(example) {
-    const words = h(
-      "p.muted",
-      "The model will be as if it had never been taught this. It cannot be undone.",
-    );
-    if (
-      !(await ask(
-        "Delete this example?",
-        [words, preview(model.about, [example])],
-        [[true, "Erase for good", ".primary.danger"]],
-      ))
-    )
-      return;
-    await model.forget(example.id);
+    const options = await confirm([example], 1);
+    if (!options) return;
+    await model.forget(example.id, options);
     fill(done, "Deleted 1 example.");
   }
 
   /** The server refuses if the filters then match another number than was shown here. */
   async function eraseMatching() {
     const query = filters.query();
-    const { deleted } = await model.call("DELETE", "/examples", {
-      query: { ...query, dry_run: true },
-      seconds: PATIENT,
-    });
-    const { examples } = await list({ ...query, limit: PREVIEWED });
-    const amount = count(deleted, "example");
-    const body = [
-      h(
-        "p.muted",
-        "These match the filters. The model will be as if it had never been taught them. It cannot be undone.",
-      ),
-      preview(model.about, examples),
-      deleted > examples.length &&
-        h("p.note", `and ${(deleted - examples.length).toLocaleString("en")} more`),
-    ];
-    if (!(await ask(`Delete ${amount}?`, body, [[true, `Erase ${amount}`, ".primary.danger"]])))
-      return;
+    const { examples, total } = await list({ ...query, start: 0, limit: PREVIEWED });
+    const options = await confirm(examples, total);
+    if (!options) return;
     await model.write("DELETE", "/examples", {
-      query: { ...query, expect: deleted },
+      query: { ...query, ...options, expect: total },
       seconds: PATIENT,
     });
-    fill(done, `Deleted ${amount}.`);
+    fill(done, `Deleted ${count(total, "example")}.`);
   }
 
+  /** All that the list shows, so that an export is a copy of what Delete would erase. */
   async function save() {
     const file = await model.call("GET", "/examples/export", {
-      query: filters.query(),
+      query: { ...filters.query(), keep_retired: true },
       asFile: true,
       seconds: PATIENT,
     });

@@ -131,7 +131,7 @@ function chartCard(about, explanation, row, predicted) {
   const hint = [
     unit,
     h("b", String(target)),
-    exact ? ". The parts add up exactly." : ". The parts are estimated by permutation.",
+    exact ? ". The parts add up, but for rounding." : ". The parts are estimated by permutation.",
   ];
   return card(
     `What each ${about.image ? "pixel" : "column"} adds`,

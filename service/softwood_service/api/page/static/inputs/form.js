@@ -3,7 +3,7 @@
 import { h } from "../parts/dom.js";
 import { cellsOf, isText } from "../parts/rows.js";
 import { byName } from "./labels.js";
-import { numberField, readNumber, requireClear } from "./numbers.js";
+import { numberField, ownNumber } from "./numbers.js";
 import { rounded, stepOf } from "./samples.js";
 
 const MOST_IN_A_LIST = 50;
@@ -11,7 +11,7 @@ const MOST_SUGGESTED = 2000;
 const SEARCH_FROM = 15;
 
 /**
- * Gives {element, row(), load(row), check(), flag(warnings)}, and calls `onchange` after each edit.
+ * Gives {element, row(), load(row), flag(warnings)}, and calls `onchange` after each edit.
  * The row is null while a model of text alone has been given none.
  */
 export function rowForm(about, onchange) {
@@ -43,11 +43,6 @@ export function rowForm(about, onchange) {
     return Object.fromEntries(columns.map(({ name }, at) => [name, cells[at]]));
   }
 
-  function check() {
-    for (const [at, { name, type }] of columns.entries())
-      if (type === "number") requireClear(name, fields[at].control.value);
-  }
-
   function flag(warnings) {
     for (const [at, { element }] of fields.entries())
       element.classList.toggle(
@@ -62,7 +57,7 @@ export function rowForm(about, onchange) {
     { oninput: onchange },
     fields.map(({ element }) => element),
   );
-  return { element: [search, all], row, load, check, flag };
+  return { element: [search, all], row, load, flag };
 }
 
 function fieldOf(column, id) {
@@ -71,10 +66,10 @@ function fieldOf(column, id) {
   const { control, extra, set = (value) => (control.value = value) } = make(column, id);
   const label = h("label.clip", { for: id, title: column.name }, column.name);
 
-  // What is no number goes as text, and the server says what is wrong with it.
+  // A number that is written in any other way than the page's own goes as text, for the server to read.
   function get() {
     const written = control.value.trim();
-    return (column.type === "number" ? readNumber(written) : null) ?? (written || null);
+    return (column.type === "number" ? ownNumber(written) : null) ?? (written || null);
   }
 
   return { element: h("div.field", label, control, extra), control, get, set };
@@ -122,7 +117,7 @@ function amount(column, id) {
   });
   const step = stepOf(column);
   const follow = () => {
-    slider.value = readNumber(control.value) ?? low;
+    slider.value = ownNumber(control.value) ?? slider.value;
     slider.style.setProperty("--share", (slider.value - low) / (high - low));
   };
   const put = (value) => ((control.value = value), follow());
@@ -130,7 +125,7 @@ function amount(column, id) {
   control.addEventListener("input", follow);
   control.addEventListener("keydown", (event) => {
     const steps = { ArrowUp: 1, ArrowDown: -1 }[event.key] * (event.shiftKey ? 10 : 1);
-    const value = (readNumber(control.value) ?? column.typical) + steps * step;
+    const value = Number(control.value || column.typical) + steps * step;
     if (Number.isNaN(value)) return;
     event.preventDefault();
     put(rounded(value, step));

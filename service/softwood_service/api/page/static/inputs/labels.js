@@ -2,7 +2,7 @@
 
 import { ask } from "../parts/dialog.js";
 import { fill, h } from "../parts/dom.js";
-import { numberField, readNumber, requireClear } from "./numbers.js";
+import { numberField, typedNumber } from "./numbers.js";
 
 const MOST_OFFERED = 3;
 
@@ -11,39 +11,62 @@ export function liveClasses({ classes, retired = [] }) {
   return (classes ?? []).filter((each) => !retired.includes(each));
 }
 
-/** A name without its case, accents, spaces and punctuation. */
-export const folded = (name) =>
+/** A name's words, without their case, accents and punctuation. */
+export const wordsOf = (name) =>
   String(name)
     .normalize("NFKD")
     .toLowerCase()
-    .replace(/[\p{M}\p{P}\s]/gu, "");
+    .replace(/\p{M}/gu, "")
+    .match(/[^\p{P}\s]+/gu) ?? [];
+
+const folded = (name) => wordsOf(name).join("");
+
+/** The classes that hold every typed word, shortest first, and then those that nearly do. */
+export function matching(classes, typed) {
+  const words = wordsOf(typed);
+  const rank = (label) => (String(label) === typed ? 0 : String(label).length);
+  const holds = (label, word) => folded(label).includes(word);
+  const nearly = (label, word) =>
+    holds(label, word) || [folded(label), ...wordsOf(label)].some((own) => areClose(own, word));
+  const sorted = classes.toSorted((one, other) => rank(one) - rank(other));
+  const passing = (test) => sorted.filter((label) => words.every((word) => test(label, word)));
+  return [...new Set([...passing(holds), ...passing(nearly)])];
+}
 
 /**
- * The label that a typed name stands for, as {label, isNew}. A new name that is close to a class is
- * put to the user, and then the result may be null.
+ * The label that a name stands for, as {label, isNew}, where the user means to give a new one. If it
+ * is close to one of `classes`, this is as `confirmLabel`.
  */
-export async function settleLabel(classes, typed) {
+export async function settleLabel(about, typed, classes = liveClasses(about)) {
   const name = typed.trim();
   const same = classes.find((each) => String(each) === name);
   if (same !== undefined) return { label: same, isNew: false };
-  const close = classes
-    .filter((each) => areClose(folded(each), folded(name)))
-    .slice(0, MOST_OFFERED);
-  const fresh = { label: name, isNew: true };
-  if (!close.length) return fresh;
+  const close = classes.filter((each) => areClose(folded(each), folded(name)));
+  const isTaken = Object.hasOwn(about.renamed, name) || isRetired(about, name);
+  return close.length || isTaken ? confirmLabel(about, name, close) : { label: name, isNew: true };
+}
+
+/** Ask whether to make a class, or use one of the `close` ones. Null if the user cancels. */
+export async function confirmLabel(about, name, close) {
+  const now = Object.hasOwn(about.renamed, name) ? about.renamed[name] : name;
+  if (isRetired(about, now))
+    throw new Error(`the class “${now}” is retired; restore it under “Taught examples” first`);
+  const use = (label, at) => [{ label, isNew: false }, `Use “${label}”`, at ? "" : ".primary"];
+  if (now !== name)
+    return ask(`Did you mean “${now}”?`, h("p.muted", `“${name}” is a former name of it.`), [
+      use(now, 0),
+    ]);
   return ask(
-    `Did you mean “${close[0]}”?`,
+    close.length ? `Did you mean “${close[0]}”?` : `Make the class “${name}”?`,
     h("p.muted", `“${name}” is not a class yet. Two names for one thing split its examples.`),
     [
-      ...close.map((label, at) => [
-        { label, isNew: false },
-        `Use “${label}”`,
-        at ? "" : ".primary",
-      ]),
-      [fresh, `Make the class “${name}”`],
+      ...close.slice(0, MOST_OFFERED).map(use),
+      [{ label: name, isNew: true }, `Make the class “${name}”`],
     ],
   );
 }
+
+const isRetired = ({ retired }, name) => retired.map(String).includes(String(name));
 
 /** Within one slip of the fingers, or two in a long name. Short names differ on purpose. */
 function areClose(one, other) {
@@ -100,12 +123,14 @@ export function classField(model, id) {
 
   const read = async () =>
     name.required
-      ? settleLabel(classes, name.value)
+      ? settleLabel(model.about, name.value)
       : { label: classes[select.value], isNew: false };
   return { element: [select, name], read };
 }
 
-export function targetFields(targets, id) {
+/** A field for each target of a regression. `read` is as `settleLabel`. */
+export function targetFields(model, id) {
+  const { targets } = model.about;
   const fields = targets.map((target, at) =>
     numberField(
       { id: at === 0 && id, "aria-label": at > 0 && target, required: true, placeholder: target },
@@ -113,17 +138,18 @@ export function targetFields(targets, id) {
       true,
     ),
   );
+  const controls = fields.map(({ control }) => control);
 
   async function read() {
-    const numbers = fields.map(({ control: { value } }, at) => {
-      requireClear(targets[at], value);
-      if (readNumber(value) === null) throw new Error(`“${value}” is not a number`);
-      return readNumber(value);
-    });
+    const numbers = [];
+    for (const text of controls.map(({ value }) => value.trim())) {
+      numbers.push(await typedNumber(model, text));
+      if (numbers.includes(null)) return null;
+    }
     return { label: numbers.length > 1 ? numbers : numbers[0], isNew: false };
   }
 
-  return { element: fields.map(({ control, sign }) => [control, sign]), read };
+  return { element: fields.map(({ control, sign }) => [control, sign]), controls, read };
 }
 
 export const byName = (one, other) =>

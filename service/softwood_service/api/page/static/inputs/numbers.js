@@ -1,28 +1,21 @@
-// Numbers as people type them: 44.5, 44,5, 1 234,5 and 1,234.5.
+// Fields for numbers. What is typed into them is read by the server, as it reads a file.
 
+import { ask } from "../parts/dialog.js";
 import { button, h } from "../parts/dom.js";
 
-const SPACES = /[\s'’]/g;
-const WITH_POINT = /^[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i;
-const WITH_COMMA = /^[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)$/;
+/** The number that the page itself writes as this text, or null. */
+export const ownNumber = (text) =>
+  Number.isFinite(Number(text)) && String(Number(text)) === text ? Number(text) : null;
 
-/** What the text means if its decimal mark is a point, and if it is a comma; NaN for nothing. */
-function readings(text) {
-  const bare = text.replace(SPACES, "").replace("−", "-");
-  return [
-    WITH_POINT.test(bare) ? Number(bare.replaceAll(",", "")) : NaN,
-    WITH_COMMA.test(bare) ? Number(bare.replaceAll(".", "").replace(",", ".")) : NaN,
-  ];
-}
-
-/** The number, or null. The page writes a point, so 3.750 is below four. */
-export const readNumber = (text) => readings(text).find(Number.isFinite) ?? null;
-
-/** Refuses 3,750, which half the world means as a thousand times what the other half does. */
-export function requireClear(name, text) {
-  const [point, comma] = readings(text);
-  if (text.includes(",") && Number.isFinite(point + comma) && point !== comma)
-    throw new Error(`in ${name}, ${text.trim()} may be ${point} or ${comma}; type one of those`);
+/** The number that was typed. Where it has two readings the user chooses, and may cancel: null. */
+export async function typedNumber(model, text) {
+  const { readings } = await model.call("GET", "/number", { query: { text } });
+  if (readings.length === 1) return readings[0];
+  return ask(
+    `Which number is “${text}”?`,
+    h("p.muted", "A point may be a decimal point, or separate thousands."),
+    readings.map((each) => [each, String(each)]),
+  );
 }
 
 /** A field that brings up digits on a phone. Some of those keypads have no minus, hence `sign`. */

@@ -34,7 +34,7 @@ export function drawingPad({ image }, onchange) {
   });
   const fitting = h("label.check", { hidden: true }, fit, "Centre and scale it like the examples");
   const seen = h("div.seen");
-  const opening = action();
+  const opening = action({ inTurn: true });
   // `content` is "blank", "strokes", "file", or "given": a row that is sent exactly as it came.
   let [content, sent, style, last] = ["blank", null, null, null];
   const fits = () => style && fit.checked;

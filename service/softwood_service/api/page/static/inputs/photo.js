@@ -11,7 +11,7 @@ const SHRUNK_SIDE = 1024;
 /** Gives {element, row(), load(row), open(file)}. The row is null until there is a photo. */
 export function photoChooser(about, onchange) {
   const frame = h("div.frame", h("p.muted", "No photo yet"));
-  const opening = action();
+  const opening = action({ inTurn: true });
   let photo = null;
 
   function load(row) {

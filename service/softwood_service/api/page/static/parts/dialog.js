@@ -29,6 +29,9 @@ export function ask(title, body, answers) {
     const dialog = h("dialog", { "aria-label": title, onclose }, form);
     document.body.append(dialog);
     dialog.showModal();
-    (form.querySelector("input") ?? (buttons[0].matches(".danger") ? cancel : buttons[0])).focus();
+    (
+      form.querySelector("input:not([type=checkbox])") ??
+      (buttons[0].matches(".danger") ? cancel : buttons[0])
+    ).focus();
   });
 }

@@ -31,6 +31,24 @@ export function refill(element, ...children) {
   return element;
 }
 
+/** When the focused element is removed or hidden, give the focus to what was around it. */
+export function keepFocus(main) {
+  let path = [];
+  document.addEventListener("focusin", (event) => {
+    if (!event.target.closest("dialog")) path = [...event.composedPath().slice(0, -4), main];
+  });
+  const isUsable = (element) => element.checkVisibility() && !element.closest("[inert]");
+  const rescue = () => {
+    const active = document.activeElement;
+    if (!path.length || isUsable(path[0]) || (active !== document.body && isUsable(active))) return;
+    const around = path.find((each) => each.matches("main, main *") && isUsable(each));
+    if (around.tabIndex < 0) around.tabIndex = -1;
+    around.focus({ preventScroll: true });
+  };
+  const changes = { subtree: true, childList: true, attributeFilter: ["hidden", "inert", "open"] };
+  new MutationObserver(rescue).observe(document.body, changes);
+}
+
 /** A titled panel, with `tools` at the end of the title's line. */
 export function card(title, { hint, tools, kind } = {}, ...children) {
   const head = h("header", h("div", h("h2", title), hint ? h("p.muted", hint) : null), tools);

@@ -41,17 +41,3 @@ export function download(name, blob) {
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
-
-/** CSV whose text no spreadsheet runs as a formula, guarded as `softwood predict` guards it. */
-export function csvOf(lines) {
-  const field = (value) => {
-    if (typeof value !== "string") return String(value ?? "");
-    const risky =
-      /^'*([\t\r]|\s*[-+=@])/.test(value) && !/^[-+]\d+(\.\d+)?([eE][-+]?\d+)?$/.test(value);
-    const text = risky ? `'${value}` : value;
-    return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
-  };
-  // Without the byte order mark, Excel misreads accents.
-  const text = lines.map((line) => `${line.map(field).join(",")}\n`);
-  return new Blob(["\ufeff", ...text], { type: "text/csv" });
-}

@@ -37,6 +37,10 @@ export function label(about, value) {
   return [value].flat().map(number).join(", ");
 }
 
+/** [low, high], or one of those for each target. */
+export const range = (bounds) =>
+  Array.isArray(bounds[0]) ? bounds.map(range).join(", ") : bounds.map(number).join(" to ");
+
 const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 export const when = (moment) => WHEN.format(new Date(moment));
 
@@ -44,4 +48,8 @@ export const when = (moment) => WHEN.format(new Date(moment));
 export function sentence(message) {
   const text = message.replace(/^(row|example) 1[,:] /, "");
   return text.charAt(0).toUpperCase() + text.slice(1) + (/[.?!]$/.test(text) ? "" : ".");
+}
+
+export function warningText({ column, message }) {
+  return column && !message.includes(column) ? `column '${column}': ${message}` : message;
 }

@@ -1,124 +1,157 @@
-// The labels offered for one item: the suggestion, the runners-up, and a search of all classes.
+// The labels offered for the item on show: its likeliest classes and a search, or a number.
 
-import { folded, liveClasses, settleLabel, targetFields } from "../inputs/labels.js";
+import { confirmLabel, liveClasses, matching, targetFields, wordsOf } from "../inputs/labels.js";
 import { tag } from "../parts/colours.js";
-import { button, deliberate, fill, h } from "../parts/dom.js";
+import { button, deliberate, fill, h, refill } from "../parts/dom.js";
 import { chance, label as labelText } from "../parts/format.js";
 
 const OFFERED = 5;
 const isDigit = (label) => /^\d$/.test(label);
 const key = (text) => h("kbd", { "aria-hidden": "true" }, text);
+const known = (label) => async () => ({ label, isNew: false });
 
 /**
- * Gives {element, onkey(event)}. `give(read)` is called with a function that resolves to
- * {label, isNew}, or to null if the user thinks better of it.
+ * Gives {element, fields, show(item), enter(), onkey(event)}, where `onkey` says whether it took
+ * the key. `give(read)` is called with a function that resolves to {label, isNew}, or to null if the
+ * user thinks better of it.
  */
-export function choices(model, item, give) {
-  return (model.about.task === "classification" ? classChoices : numberChoices)(model, item, give);
+export function choices(model, give) {
+  return (model.about.task === "classification" ? classChoices : numberChoices)(model, give);
 }
 
-function classChoices(model, { prediction, probability, alternatives }, give) {
+function classChoices(model, give) {
   const list = h("div.choices");
   const search = h("input", {
+    id: "review-label",
     "aria-label": "Another label",
-    placeholder: "Another label: press / and type",
+    placeholder: "Another label: type its name",
     autocomplete: "off",
     autocapitalize: "none",
-    oninput: offer,
-    onkeydown(event) {
-      if (event.key === "Escape") ((search.value = ""), offer(), search.blur());
-      if (event.key === "Enter" && !event.repeat && !event.isComposing)
-        (event.preventDefault(), list.firstChild?.click());
-    },
   });
-  const suggested = prediction === null ? [] : [{ label: prediction, probability }];
-  const likely = [...suggested, ...alternatives.filter(({ label }) => label !== prediction)];
+  const spoken = h("span.unseen", { role: "status" });
+  // Each option is {words, note, shortcut, read}. `moved` is the one that the arrow keys chose.
+  let [options, moved, offeredFor] = [[], null, null];
+  const digits = () => liveClasses(model.about).filter(isDigit);
 
-  // Where classes are digits, 4 must teach the class 4, and not the fourth in the list.
-  const digits = liveClasses(model.about).filter(isDigit);
-  const keyOf = (label, at) => (digits.length ? isDigit(label) && String(label) : at + 1);
-  const known = (label) => async () => ({ label, isNew: false });
-
-  function offer() {
-    const classes = liveClasses(model.about);
+  function show(item) {
     const typed = search.value.trim();
-    const option = (words, note, read, at, shortcut) =>
+    const subject = JSON.stringify([item.id, item.basis, typed, model.about.classes]);
+    if (subject === offeredFor) return;
+    [options, moved, offeredFor] = [typed ? found(typed) : likely(item), null, subject];
+    draw();
+  }
+
+  function likely({ prediction, probability, alternatives }) {
+    const classes = liveClasses(model.about);
+    return [
+      { label: prediction, probability },
+      ...alternatives.filter((each) => each.label !== prediction),
+    ]
+      .filter(({ label }) => classes.includes(label))
+      .slice(0, OFFERED)
+      .map(({ label, probability: share }, at) => ({
+        words: tag(model.about, label),
+        note: chance(share),
+        // Where classes are digits, 4 must teach the class 4, and not the fourth in the list.
+        shortcut: digits().length ? isDigit(label) && String(label) : String(at + 1),
+        read: known(label),
+      }));
+  }
+
+  function found(typed) {
+    const labels = matching(liveClasses(model.about), typed).slice(0, OFFERED);
+    const listed = labels.map((label) => ({
+      label,
+      words: tag(model.about, label),
+      read: known(label),
+    }));
+    const read = () => confirmLabel(model.about, typed, labels);
+    const fresh = { words: h("span.clip", typed), note: "new class", read };
+    return String(labels[0]) === typed ? listed : [...listed, fresh];
+  }
+
+  function draw() {
+    const buttons = options.map(({ words, note, shortcut, read }, at) =>
       button(
-        at ? "" : ".first",
-        [key(at ? shortcut : "Enter"), words, h("span.muted", note)],
+        at === (moved ?? 0) ? ".first" : "",
+        [key(at === (moved ?? 0) ? "Enter" : shortcut), words, h("span.muted", note)],
         deliberate(() => give(read)),
-      );
-    const listed = (
-      typed ? matching(classes, typed) : likely.filter(({ label }) => classes.includes(label))
-    ).slice(0, OFFERED);
-    const isNew = typed && !classes.some((each) => String(each) === typed);
-    fill(
-      list,
-      listed.map(({ label, probability: share }, at) =>
-        option(
-          tag(model.about, label),
-          share !== undefined && chance(share),
-          known(label),
-          at,
-          !typed && keyOf(label, at),
-        ),
       ),
-      isNew &&
-        option(
-          h("span.clip", typed),
-          "new class",
-          () => settleLabel(classes, typed),
-          listed.length,
-        ),
     );
+    refill(list, buttons);
+    fill(spoken, moved !== null && options[moved].words.textContent);
   }
 
-  function onkey(event) {
-    const named = digits.find((each) => String(each) === event.key);
-    if (event.key === "/") search.focus();
-    else if (named !== undefined) give(known(named));
-    else if (event.key === "Enter" || (!digits.length && /^[1-9]$/.test(event.key)))
-      list.children[(Number(event.key) || 1) - 1]?.click();
-    else return;
-    event.preventDefault();
+  /** Part of a word is a search. Whole words, such as "refund", may be meant as a new class. */
+  function enter() {
+    const typed = search.value.trim();
+    const words = wordsOf(options[0]?.label ?? "");
+    const isPart = (word) => !words.includes(word) && words.join("").includes(word);
+    const isClear = !typed || String(options[0].label) === typed || wordsOf(typed).some(isPart);
+    const chosen = options.at(moved ?? (isClear ? 0 : -1));
+    if (chosen) give(chosen.read);
   }
 
-  offer();
-  return { element: h("div.stack.answers", list, search), onkey };
+  function onkey({ key, target }) {
+    const step = { ArrowDown: 1, ArrowUp: -1 }[key];
+    if (step && options.length) {
+      moved = Math.min(Math.max((moved ?? 0) + step, 0), options.length - 1);
+      draw();
+    } else if (target === search || search.value || !isDigit(key)) return false;
+    else {
+      const named = digits().find((each) => String(each) === key);
+      const read =
+        named === undefined ? options.find((each) => each.shortcut === key)?.read : known(named);
+      if (!read) return false;
+      give(read);
+    }
+    return true;
+  }
+
+  return {
+    element: h("div.stack.answers", list, search, spoken),
+    fields: [search],
+    show,
+    enter,
+    onkey,
+  };
 }
 
-/** The classes that hold every typed word, shortest first. */
-function matching(classes, typed) {
-  const words = typed.split(/\s+/).map(folded);
-  const rank = (label) => (String(label) === typed ? 0 : String(label).length);
-  return classes
-    .filter((label) => words.every((word) => folded(label).includes(word)))
-    .sort((one, other) => rank(one) - rank(other))
-    .map((label) => ({ label }));
-}
-
-function numberChoices({ about }, { prediction }, give) {
-  const fields = targetFields(about.targets, "review-value");
-  const accepted = async () => ({ label: prediction, isNew: false });
+function numberChoices(model, give) {
+  const { element, controls, read } = targetFields(model, "review-value");
+  const words = h("span");
+  let suggested = null;
   const accept = button(
-    ".first",
-    [key("Enter"), h("span", `It is ${labelText(about, prediction)}`)],
-    deliberate(() => give(accepted)),
-    { hidden: prediction === null },
+    "",
+    [key("Enter"), words],
+    deliberate(() => give(known(suggested))),
   );
-  const onsubmit = (event) => (event.preventDefault(), give(fields.read));
+  const onsubmit = (event) => (event.preventDefault(), give(read));
   const form = h(
     "form.buttons",
     { onsubmit },
     h("label", { for: "review-value" }, "No, it is"),
-    fields.element,
+    element,
     h("button", "Teach"),
   );
+  const isTyped = () => controls.some(({ value }) => value.trim());
 
-  function onkey(event) {
-    if (/^[-\d.,]$/.test(event.key)) form.querySelector("input").focus();
-    if (event.key === "Enter" && !accept.hidden) (event.preventDefault(), accept.click());
+  function show({ prediction }) {
+    suggested = prediction;
+    words.textContent = `It is ${labelText(model.about, prediction)}`;
+    accept.hidden = prediction === null;
+    accept.classList.toggle("first", !isTyped());
+    fill(accept.firstChild, !isTyped() && "Enter");
   }
 
-  return { element: h("div.stack.answers", h("div.choices", accept), form), onkey };
+  /** A typed number is what Enter means, wherever the focus has gone since. */
+  const enter = () => (isTyped() || accept.hidden ? form.requestSubmit() : give(known(suggested)));
+
+  return {
+    element: h("div.stack.answers", h("div.choices", accept), form),
+    fields: controls,
+    show,
+    enter,
+    onkey: () => false,
+  };
 }

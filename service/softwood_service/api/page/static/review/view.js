@@ -1,186 +1,236 @@
 // The review queue: one logged prediction at a time, labelled with one key.
 
 import { button, card, deliberate, empty, fill, h } from "../parts/dom.js";
-import { count, label as labelText, sentence, when } from "../parts/format.js";
-import { cautions } from "../parts/problems.js";
+import { count, label as labelText, sentence, warningText, when } from "../parts/format.js";
+import { cautions, logIsOff, problemBox } from "../parts/problems.js";
 import { previewOf } from "../parts/rows.js";
 import { action, live } from "../state/live.js";
 import { newId } from "../state/served.js";
-import { warningText } from "../trial/answer.js";
 import { choices } from "./choices.js";
 import { progressOf } from "./progress.js";
+import { ReviewQueue } from "./queue.js";
 
-const FETCHED = 8;
-const SOURCE = "web page review";
+/** Few, since the server keeps them from other reviewers, and each lesson changes the ranking. */
+const FETCHED = 4;
+const RENEW_MILLISECONDS = 60_000;
+/** How long D and U wait, to see whether they begin a word. */
+const WORD_MILLISECONDS = 450;
 
 export function reviewView(model) {
   if (!model.about.log_days) return { element: logIsOff("The review queue") };
-  const { reviewed } = model.work;
-  const [stage, latest, progress, hint] = [
-    h("div.stage", { tabindex: -1 }),
+  const queue = (model.work.review ??= new ReviewQueue(model.work));
+  const [hint, latest, progress] = [
+    h("span"),
     h("div.outcome", { role: "status" }),
     h("div.cards"),
-    h("span"),
   ];
-  const writing = action();
-  // The queue is ranked again after each lesson, while the user reads the next item.
-  const stamp = () => (item ? model.stamp : model.checks);
-  const fetching = live(model, [], fetchQueue, arrived, { stamp });
-  let [item, upcoming, waiting, keys] = [null, [], null, () => {}];
+  const [deciding, trouble] = [action({ inTurn: true }), problemBox()];
+  const offered = choices(model, answer);
+  const { fields } = offered;
+  const subject = h("div", { "aria-live": "polite" });
+  const stage = h("div.stage", { id: "review-stage", tabindex: -1 }, subject, offered.element);
+  let [drawn, letters, timer] = [{}, "", null];
 
-  async function fetchQueue(signal) {
-    const since = reviewed.length;
+  // Asking again also renews this reviewer's hold on the items.
+  const tick = () =>
+    queue.state.items.length ? Math.floor(Date.now() / RENEW_MILLISECONDS) : model.checks;
+  const fetching = live(model, [], fetchItems, (event) => queue.dispatch(event), {
+    stamp: () => `${model.stamp} ${queue.state.sent} ${tick()}`,
+    onfail: (error) => error.needsKey && queue.dispatch({ type: "locked" }),
+  });
+
+  async function fetchItems(signal) {
+    const [since, basis] = [queue.state.sent, `${model.version} ${model.about.classes}`];
+    const query = { limit: FETCHED };
+    const { predictions, waiting } = await model.call("GET", "/review", {
+      query,
+      signal,
+      seconds: 30,
+    });
     return {
+      type: "fetched",
+      items: predictions.map((each) => ({ ...each, basis })),
+      waiting,
       since,
-      ...(await model.call("GET", "/review", { query: { limit: FETCHED }, signal, seconds: 30 })),
     };
   }
 
-  /** What is on show stays, so that a key never lands on an item that the user has not read. */
-  function arrived({ predictions, since, revision, ...reply }) {
-    // Those that were dealt with while the server was ranking.
-    const late = reviewed.slice(since).filter((each) => !(each.revision <= revision));
-    const passed = new Set([item, ...late.map((each) => each.item)].map((each) => each?.id));
-    upcoming = predictions.filter(({ id }) => !passed.has(id));
-    waiting = Math.max(0, reply.waiting - late.length);
-    if (item) showCounts();
-    else show(upcoming.shift());
+  /** `read` is as for `choices`. An answer with no label is a dismissal. */
+  function answer(read) {
+    const [item] = queue.state.items;
+    if (!item) return;
+    deciding.run(async () => {
+      const given = queue.state.items[0]?.id === item.id && (await read());
+      if (given) queue.dispatch({ type: "answered", step: { id: newId(), item, ...given } });
+    });
   }
 
-  function show(next) {
-    const focused = element.contains(document.activeElement);
-    // The id is fixed here, so that trying again after a lost reply cannot teach it twice.
-    item = next ? { ...next, lesson: newId() } : null;
-    writing.clear();
-    const offered = item && choices(model, item, (read) => writing.run(() => teach(read)));
-    keys = offered?.onkey ?? (() => {});
-    fill(
-      stage,
-      item
-        ? [described(model.about, item), offered.element]
-        : waiting
-          ? h("p.empty.muted", "Loading…")
-          : finished(),
-    );
-    if (focused) stage.focus({ preventScroll: true });
-    skip.hidden = !item;
-    showCounts();
+  const dismiss = () => answer(async () => ({}));
+
+  function undo() {
+    deciding.run(async () => {
+      const step = queue.state.steps.at(-1);
+      if (!step) return;
+      // After a reload the page no longer has the row, and the log may not either.
+      const path = `/predictions/${encodeURIComponent(step.item.id)}`;
+      const ifGone = (error) => (error.status === 404 ? {} : Promise.reject(error));
+      const { row } = step.item.row ? step.item : await model.call("GET", path).catch(ifGone);
+      if (step.id === queue.state.steps.at(-1)?.id) queue.dispatch({ type: "undone", row });
+    });
   }
 
-  function showCounts() {
-    const last = reviewed.at(-1);
-    fill(
-      hint,
-      waiting ? `${count(waiting, "prediction")} waiting, most worth your time first` : null,
-    );
-    fill(
-      progress,
-      progressOf(
-        model.about,
-        reviewed.filter((each) => "label" in each),
-      ),
-    );
-    undo.hidden = !last;
+  function type(text) {
+    queue.dispatch({
+      type: "typed",
+      typed: fields.map(({ value }, at) => (at ? value : value + text)),
+    });
+    fields[0].focus();
   }
 
-  function record(entry, news) {
-    reviewed.push(entry);
-    waiting--;
-    upcoming = upcoming.filter(({ id }) => id !== entry.item.id);
-    fill(latest, news);
-    show(upcoming.shift());
+  function render() {
+    const { about } = model;
+    const {
+      items: [item],
+      typed,
+      steps,
+      commands,
+      waiting,
+      error,
+    } = queue.state;
+    if (item?.id !== drawn.item?.id && stage.contains(document.activeElement))
+      stage.focus({ preventScroll: true });
+    if (!item) fill(subject, nothing(queue.state));
+    else if (item !== drawn.item) fill(subject, described(about, item));
+    for (const [at, field] of fields.entries())
+      if (field.value !== (typed[at] ?? "")) field.value = typed[at] ?? "";
+    offered.element.hidden = !item;
+    if (item) offered.show(item);
+    fill(hint, waiting > 0 && `${count(waiting, "prediction")} waiting`);
+    if (steps !== drawn.steps || commands !== drawn.commands) {
+      fill(latest, news(about, steps.at(-1), commands.length));
+      fill(
+        progress,
+        progressOf(
+          about,
+          steps.filter((each) => "predicted" in each),
+        ),
+      );
+    }
+    [skip.ariaDisabled, back.ariaDisabled] = [String(!item), String(!steps.length)];
+    if (!error) trouble.clear();
+    else trouble.show(unsaved(error), () => queue.send());
+    drawn = { item, steps, commands };
   }
 
-  async function teach(read) {
-    const [own, given] = [item, await read()];
-    if (!given) return;
-    const example = { id: own.lesson, prediction: own.id, label: given.label, source: SOURCE };
-    const { predicted, revision, warnings } = await model
-      .teach(example, given.isNew)
-      .catch(passOverIfGone);
-    const news = [
-      h("span", `Last: ${labelText(model.about, given.label)}`),
-      cautions(warnings.map(warningText)),
-    ];
-    record({ item: own, label: given.label, predicted, revision }, news);
+  function runLetters() {
+    clearTimeout(timer);
+    for (const letter of letters.toLowerCase()) (letter === "d" ? dismiss : undo)();
+    letters = "";
   }
 
-  async function dismiss() {
-    const own = item;
-    await model.call("DELETE", `/review/${encodeURIComponent(own.id)}`).catch(passOverIfGone);
-    record({ item: own }, h("span", "Last: dismissed"));
-    fetching.update();
+  /** Says whether it took the key. Any text goes to the field, with or without the slash. */
+  function onkey(event) {
+    const { key, target } = event;
+    const [inField, hasItem] = [fields.includes(target), queue.state.items.length > 0];
+    if (key === "Escape" && hasItem) {
+      queue.dispatch({ type: "typed", typed: [] });
+      stage.focus();
+    } else if (letters && !/^[\p{L} ]$|^Shift$/u.test(key)) runLetters();
+    else if (key === "Enter") event.repeat || (hasItem && offered.enter());
+    else if (hasItem && offered.onkey(event)) return true;
+    else if (inField || key.length > 1 || (key === " " && !letters)) return false;
+    else if (/^[du]$/i.test(key) && !fields[0].value) {
+      letters += key;
+      clearTimeout(timer);
+      timer = setTimeout(runLetters, WORD_MILLISECONDS);
+    } else {
+      if (hasItem) type(key === "/" ? "" : letters + key);
+      letters = "";
+    }
+    return true;
   }
-
-  /** It may have expired, or been erased, since the queue was fetched. */
-  function passOverIfGone(error) {
-    if (error.status === 404) show(upcoming.shift());
-    throw error;
-  }
-
-  async function takeBack() {
-    const last = reviewed.at(-1);
-    if ("label" in last) await model.forget(last.item.lesson, { requeue: true });
-    else await model.call("PUT", `/review/${encodeURIComponent(last.item.id)}`);
-    reviewed.pop();
-    waiting++;
-    if (item) upcoming.unshift(item);
-    fill(latest, h("span", "Undone"));
-    show(last.item);
-    fetching.update();
-  }
-
-  const shortcut = (text, key, job) =>
-    button(
-      "",
-      [text, h("kbd", { "aria-hidden": "true" }, key)],
-      deliberate(() => writing.run(job)),
-      { hidden: true, "aria-keyshortcuts": key },
-    );
-  const [skip, undo] = [shortcut("Dismiss", "D", dismiss), shortcut("Undo", "U", takeBack)];
 
   function onkeydown(event) {
     const { key, target } = event;
-    if (element.hidden || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (target.closest("input, select, dialog")) return;
+    if (element.hidden || event.ctrlKey || event.metaKey || event.altKey || event.isComposing)
+      return;
+    if (
+      target.closest("select, dialog") ||
+      (event.repeat && key.length === 1 && !fields.includes(target))
+    )
+      return;
     // Enter on a button means that button. On this view's own tab it has nothing else to do.
     if (key === "Enter" && target.closest("button, a:not(.tabs [aria-current])")) return;
-    const own = { d: skip, u: undo }[key.toLowerCase()];
-    if (own && !own.hidden) own.click();
-    else keys(event);
+    if (onkey(event)) event.preventDefault();
   }
 
-  document.addEventListener("keydown", onkeydown, { signal: model.signal });
-  const tools = h("div.buttons", latest, undo, skip);
+  // They never move or vanish, so a second tap lands on the same button. The focus goes back to the
+  // item, or the next Enter would press the button again.
+  const shortcut = (text, key, onclick) =>
+    button(
+      "",
+      [text, h("kbd", { "aria-hidden": "true" }, key)],
+      (event) => (onclick(event), event.detail && stage.focus({ preventScroll: true })),
+      { "aria-keyshortcuts": key },
+    );
+  const [back, skip] = [shortcut("Undo", "U", undo), shortcut("Dismiss", "D", deliberate(dismiss))];
+  const tools = h("div.buttons", back, skip);
+  const notices = [fetching.notice, deciding.notice, trouble.element];
   const element = h(
     "div.two",
-    card("Review", { hint, tools, kind: "queue" }, fetching.notice, writing.notice, stage),
+    card("Review", { hint, tools, kind: "queue" }, notices, stage, latest),
     h("div.stack", progress),
   );
+
+  document.addEventListener("keydown", onkeydown, { signal: model.signal });
+  stage.addEventListener(
+    "input",
+    () => (
+      deciding.clear(),
+      queue.dispatch({ type: "typed", typed: fields.map(({ value }) => value) })
+    ),
+  );
+  queue.attach(model, render);
+  model.watch(render);
+  model.onCheck(() => queue.state.error?.needsKey || queue.send());
   return { element };
+}
+
+/** The name under which the server holds this tab's items. */
+function reviewer() {
+  const key = "softwood.reviewer";
+  if (!sessionStorage.getItem(key)) sessionStorage.setItem(key, newId());
+  return sessionStorage.getItem(key);
 }
 
 function described(about, { id, row, reason, copies, logged_at: at }) {
   const notes = [
-    sentence(reason),
+    reason === "audit" ? "A random check, which measures the model." : sentence(reason),
     ` Asked ${when(at)}`,
     copies > 1 ? `, and ${count(copies - 1, "more time")}.` : ".",
   ];
-  return h(
-    "div.item",
-    { "aria-live": "polite", "data-id": id },
-    previewOf(about, row),
-    h("p.note", notes),
-  );
+  return h("div.item", { "data-id": id }, previewOf(about, row), h("p.note", notes));
 }
 
-const finished = () =>
-  empty("Nothing to review", "Predictions that others ask for will appear here.");
+function nothing({ waiting, commands }) {
+  if (waiting === null) return null;
+  if (commands.length) return h("p.empty.muted", "Saving…");
+  return waiting
+    ? empty("Nothing for you just now", "Those that are not with other reviewers will appear here.")
+    : empty("Nothing to review", "Predictions that others ask for will appear here.");
+}
 
-export function logIsOff(what) {
-  const advice = `${what} would come from logged predictions. Whoever runs the server can have it keep them, here for 30 days:`;
-  return h(
-    "div.card",
-    empty("The prediction log is off", advice, "softwood serve models --log-predictions 30"),
-  );
+function news(about, last, pending) {
+  if (pending) return h("p.muted", `Saving ${count(pending, "step")}…`);
+  if (!last) return null;
+  const what = last.label === undefined ? "dismissed" : labelText(about, last.label);
+  return [h("span", `Last: ${what}`), cautions((last.warnings ?? []).map(warningText))];
+}
+
+function unsaved(error) {
+  error.advice =
+    error.passing || error.needsKey
+      ? "Your steps are kept, and will be sent again."
+      : "That step was not saved.";
+  return error;
 }

@@ -2,14 +2,12 @@
 
 import { tag } from "../parts/colours.js";
 import { button, card, fill, h } from "../parts/dom.js";
-import { csvOf, download, fileButton } from "../parts/files.js";
-import { chance, count, number } from "../parts/format.js";
+import { download, fileButton } from "../parts/files.js";
+import { chance, count, range, warningText } from "../parts/format.js";
 import { cautions } from "../parts/problems.js";
 import { COLUMNS_SHOWN, lastPage, pager, table } from "../parts/table.js";
 import { PATIENT } from "../state/api.js";
 import { action, live } from "../state/live.js";
-import { warningText } from "../trial/answer.js";
-import { rowNumbers, scoredLines } from "./lines.js";
 import { spreadOf } from "./summary.js";
 
 const PAGE = 25;
@@ -54,23 +52,12 @@ export function scoringView(model, tryRow) {
     try {
       if (NOT_CSV.test(file.name))
         throw Object.assign(new Error("it is not a CSV file"), { status: 400 });
-      const csv = new Blob([await file.bytes]);
-      const reply = await model.predict({ csv, signal, seconds: PATIENT });
-      const written = await model.call("POST", "/cells", { csv, signal, seconds: PATIENT });
-      return {
-        file,
-        csv,
-        reply,
-        ...written,
-        numbers: rowNumbers(await csv.text(), written.cells.length),
-      };
+      const csv = new Blob([await file.bytes.catch(unreadable)]);
+      const send = (route) => model.call("POST", route, { csv, signal, seconds: PATIENT });
+      return { file, csv, reply: await send("/scored"), ...(await send("/cells")) };
     } catch (error) {
-      const advice = error.status === 400 && !/column|row \d/.test(error.message) ? SAVING : null;
-      throw Object.assign(new Error(`cannot score ${file.name}: ${error.message}`), {
-        status: error.status,
-        passing: error.passing,
-        advice,
-      });
+      if (error.status === 400 && !/column|row \d/.test(error.message)) error.advice = SAVING;
+      throw Object.assign(error, { message: `cannot score ${file.name}: ${error.message}` });
     }
   }
 
@@ -90,13 +77,17 @@ export function scoringView(model, tryRow) {
   return { element: h("div.stack", zone, scoring.notice, outdated, results), open };
 }
 
-function summary(about, scored) {
-  const { file, reply, numbers } = scored;
-  const { warnings = [] } = reply;
+function unreadable() {
+  throw new Error("it cannot be read");
+}
+
+function summary(about, { file, reply, numbers }) {
+  const { warnings } = reply;
   const save = () =>
     download(
       `${file.name.replace(/\.\w+$/, "")}-predictions.csv`,
-      csvOf(scoredLines(about, scored)),
+      // Without the byte order mark, Excel misreads accents.
+      new Blob(["\ufeff", reply.file], { type: "text/csv" }),
     );
   const told = warnings
     .slice(0, WARNINGS_SHOWN)
@@ -109,14 +100,17 @@ function summary(about, scored) {
       "div.cautions",
       cautions(told),
       warnings.length > told.length &&
-        h("p.note", `and ${count(warnings.length - told.length, "more warning")}`),
+        h(
+          "p.note",
+          `and ${count(warnings.length - told.length, "more warning")}, marked in the rows and in the download`,
+        ),
     ),
     button(".wide", "Download predictions", save),
   );
 }
 
 function listing(model, { file, csv, reply, names, cells, positions, numbers }, tryRow) {
-  const { predictions, classes, probabilities, intervals, warnings = [] } = reply;
+  const { predictions, classes, probabilities, intervals, warnings } = reply;
   const about = { ...model.about, classes };
   const doubts = Map.groupBy(warnings, ({ row }) => row);
   const [body, explaining, pages] = [h("div"), action(), pager(PAGE, turn)];
@@ -146,7 +140,7 @@ function listing(model, { file, csv, reply, names, cells, positions, numbers }, 
         doubt && h("span.badge.doubt", { title: doubt }, "warning"),
       ),
       classes && h("td.figure", chance(probabilities[at][classes.indexOf(predictions[at])])),
-      intervals && h("td.figure", intervals[at].map(number).join(" to ")),
+      intervals && h("td.figure", range(intervals[at])),
       cells[at].slice(0, COLUMNS_SHOWN).map((text) => h("td", text)),
       h(
         "td.actions",

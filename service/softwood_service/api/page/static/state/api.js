@@ -13,6 +13,7 @@ export class Refusal extends Error {
     this.status = status;
     /** Whether the same request may succeed later. */
     this.passing = status === 0 || status >= 500;
+    this.needsKey = status === 401 || status === 403;
   }
 }
 

@@ -44,7 +44,7 @@ export function live(model, parts, load, draw, { stamp = () => model.stamp, onfa
       if (signal.aborted) return;
       if (error.passing) loadedAt = null;
       problem.show(error, update);
-      mark(error.status === 401 || error.status === 403 ? "refused" : "failed");
+      mark(error.needsKey ? "refused" : "failed");
       onfail?.(error);
     }
     running = null;
@@ -69,26 +69,32 @@ export function live(model, parts, load, draw, { stamp = () => model.stamp, onfa
   return { notice, update, soon };
 }
 
-/** `run(job)` does one job at a time, and shows what it throws until `clear` or the next job. */
-export function action() {
+/**
+ * `run(job)` does one job at a time, and shows what it throws until `clear` or the next job. A job
+ * that comes meanwhile is dropped, as a second click should be, or with `inTurn` waits its turn.
+ */
+export function action({ inTurn } = {}) {
   const { notice, problem, waiting } = notices();
-  let busy = false;
+  const jobs = [];
 
   // Disabling the buttons instead would take the keyboard's focus away.
   async function run(job) {
-    if (busy) return;
-    busy = true;
-    problem.clear();
+    if (jobs.length) return void (inTurn && jobs.push(job));
     waiting.start();
+    for (jobs.push(job); jobs.length; jobs.shift()) await attempt(jobs[0]);
+    waiting.stop();
+  }
+
+  async function attempt(job) {
+    problem.clear();
     try {
       await job();
     } catch (error) {
       // This stays true when the server is back.
       if (error.status === 0) error.message = "no reply came, so this may not have been done";
       problem.show(error, () => run(job));
+      problem.element.scrollIntoView({ block: "nearest" });
     }
-    waiting.stop();
-    busy = false;
   }
 
   return { notice, run, clear: problem.clear };

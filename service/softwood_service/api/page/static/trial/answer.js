@@ -3,7 +3,7 @@
 import { bars } from "../parts/bars.js";
 import { classColour } from "../parts/colours.js";
 import { h } from "../parts/dom.js";
-import { chance, label, number, percent, sentence } from "../parts/format.js";
+import { chance, label, number, percent, range, sentence, warningText } from "../parts/format.js";
 import { cautions } from "../parts/problems.js";
 import { takesPictures } from "../parts/rows.js";
 
@@ -11,14 +11,14 @@ const CLASSES_SHOWN = 4;
 const UNUSUAL = 99;
 
 export function answerOf(about, reply) {
-  const warned = h("div.cautions", cautions(warningsOf(reply)));
+  const warned = h("div.cautions", cautions(warningsOf(about, reply)));
   return [reply.classes ? classAnswer(about, reply) : valueAnswer(about, reply), warned];
 }
 
 /** The same in one line. */
 export function briefly(about, reply) {
   const { predictions, classes, probabilities } = reply;
-  const [warning] = warningsOf(reply);
+  const [warning] = warningsOf(about, reply);
   return [
     h("b.clip", label(about, predictions[0])),
     classes && h("span.muted", chance(probabilities[0][classes.indexOf(predictions[0])])),
@@ -26,13 +26,9 @@ export function briefly(about, reply) {
   ];
 }
 
-export function warningText({ column, message }) {
-  return column && !message.includes(column) ? `column '${column}': ${message}` : message;
-}
-
-function warningsOf({ warnings = [], unusual }) {
-  const far = `this is unusual: ${UNUSUAL}% of validation rows were nearer to a stored example`;
-  return [...warnings.map(warningText), ...(unusual?.[0] >= UNUSUAL ? [far] : [])];
+function warningsOf({ scores }, { warnings = [], unusual }) {
+  const far = `this is unusual: ${UNUSUAL}% of validation rows were more like what the model knows`;
+  return [...warnings.map(warningText), ...(scores.rows && unusual?.[0] >= UNUSUAL ? [far] : [])];
 }
 
 function valueAnswer(about, { predictions, intervals }) {
@@ -46,9 +42,9 @@ function valueAnswer(about, { predictions, intervals }) {
   ];
 }
 
-function interval({ settings }, [low, high]) {
+function interval({ settings }, bounds) {
   const name = settings.interval ? `${percent(settings.interval)} interval` : "Interval";
-  return [`${name}: `, h("b", `${number(low)} to ${number(high)}`)];
+  return [`${name}: `, h("b", range(bounds))];
 }
 
 function classAnswer(about, { predictions: [prediction], classes, probabilities }) {

@@ -2,23 +2,18 @@
 
 import { classField, targetFields } from "../inputs/labels.js";
 import { button, deliberate, fill, h } from "../parts/dom.js";
-import { label as labelText } from "../parts/format.js";
+import { label as labelText, warningText } from "../parts/format.js";
 import { cautions } from "../parts/problems.js";
 import { action } from "../state/live.js";
 import { newId } from "../state/served.js";
-import { warningText } from "./answer.js";
 
 const SOURCE = "web page";
 const MOST_KEPT = 20;
 
 /** Teaches `input.row()`. Call `edited` when that changes, and `answered` with each explanation. */
 export function correction(model, input) {
-  const { task, targets } = model.about;
   const { corrections } = model.work;
-  const field =
-    task === "classification"
-      ? classField(model, "correction")
-      : targetFields(targets, "correction");
+  const field = (model.about.classes ? classField : targetFields)(model, "correction");
   const writing = action();
   const outcome = h("div.outcome", { role: "status" });
   const submit = h("button.primary", "Teach");
@@ -30,7 +25,6 @@ export function correction(model, input) {
   let [standing, unsure, undone, edits] = [null, null, false, 0];
 
   async function teach() {
-    input.check?.();
     const [row, given, editsBefore] = [input.row(), await field.read(), edits];
     if (!row || !given) return;
     const lesson = { id: newId(), row, label: given.label, source: SOURCE };
@@ -46,6 +40,7 @@ export function correction(model, input) {
     unsure = null;
     corrections.push(taught);
     corrections.splice(0, corrections.length - MOST_KEPT);
+    model.work.store("corrections", corrections);
     if (edits === editsBefore) show(taught);
   }
 
@@ -53,6 +48,7 @@ export function correction(model, input) {
     const editsBefore = edits;
     await model.forget(lesson.id);
     corrections.splice(corrections.indexOf(lesson), 1);
+    model.work.store("corrections", corrections);
     undone = edits === editsBefore;
     show(null);
     submit.focus();

@@ -36,7 +36,6 @@ export function counterfactual(model, input, tryRow) {
   async function search(signal) {
     const [row, change] = [input.row(), names.filter((name) => allowed.has(name))];
     if (!row || !change.length) return {};
-    input.check();
     const { explanations } = await model.call("POST", "/explain", {
       json: { rows: [row], change, top: 0 },
       signal,

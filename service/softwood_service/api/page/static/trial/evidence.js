@@ -48,7 +48,7 @@ export function lessonsCard(about, { lessons }) {
     .slice(0, SHOWN)
     .map((each) => line(about, each, `${percent(each.share)} of the vote`));
   return card(
-    "Lessons that moved this answer",
+    "Lessons that voted",
     { hint: "Nearby lessons vote, and correct what the model would have said as it was trained." },
     h("ul.cases", lines),
     lessons.length > SHOWN && h("p.note", "Others have smaller shares."),

@@ -40,8 +40,7 @@ export function trialView(model) {
 
   async function ask(signal) {
     const row = input.row();
-    if (touched) model.work.row = row;
-    input.check?.();
+    if (touched) model.work.store("row", (model.work.row = row));
     if (!row || !model.about.nodes) return { row };
     const [predicted, explained] = await Promise.all([
       model.predict({ json: { rows: [row] }, signal }),

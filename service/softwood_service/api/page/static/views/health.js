@@ -3,8 +3,7 @@
 import { bars } from "../parts/bars.js";
 import { button, card, facts, fill, h, refill } from "../parts/dom.js";
 import { count, number, percent } from "../parts/format.js";
-import { inWords } from "../parts/problems.js";
-import { logIsOff } from "../review/view.js";
+import { inWords, logIsOff } from "../parts/problems.js";
 import { live } from "../state/live.js";
 import { openVersion, roleOf } from "./heading.js";
 
