@@ -4,6 +4,7 @@ import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from itertools import islice
@@ -20,7 +21,7 @@ from softwood.data.encoders import shared
 from softwood.data.encoding import Encoder
 from softwood.errors import DataError, RowWarning, SettingError, UnsupportedError, quoted
 from softwood.explain.counterfactuals import counterfactuals
-from softwood.explain.examples import Privacy, lessons_of, similar_rows
+from softwood.explain.examples import Privacy, lessons_of, pinned_lesson, similar_rows
 from softwood.explain.words import words_that_mattered
 from softwood.labels import Label, TargetSchema, Task
 from softwood.lessons import review
@@ -36,6 +37,7 @@ from softwood.lessons.records import (
     trained_outputs,
 )
 from softwood.lessons.state import ClassNames, Event, State, Teach
+from softwood.recipe import round_of
 from softwood.runtime import chunks
 from softwood.schema import Row
 
@@ -99,7 +101,7 @@ class Model(ABC):
         self._record = record_type(self.bundle.target_schema, memory.space.dimensions, embedded)
         self._unseen = UnseenCategories(self.bundle)
         self.state = State.read(self.bundle, memory, ids, self._record)
-        saved = self.state.lessons.ids.array
+        saved = [*self.state.lessons.ids.array, *(self.state.pins.ids if self.state.pins else ())]
         self._privacy = Privacy()
         self._public_privacy = Privacy(public_ids(self.bundle), [*ids, *memory.ids, *saved])
 
@@ -240,6 +242,8 @@ class Model(ABC):
             "public_examples": bool(self._public_privacy.public),
             "renamed": {old: self.shown_label(old) for old in self.names.renamed},
             "retired": [self.shown_label(each) for each in sorted(self.names.retired)],
+            "absorbed": len(self.state.pins or ()),
+            "retraining": round_of(self.bundle.details, self.version),
             "scores": dict(self.bundle.scores),
             "settings": dict(self.bundle.settings),
         }
@@ -306,9 +310,11 @@ class Model(ABC):
         if state.as_trained:
             return self._trained_answers(values)
         if state.examples is None:
-            return renamed(state, self._trained_answers(values)).answers
-        parts = [self._corrected(state, values[rows]).answers for rows in _row_chunks(values)]
-        return Answers.joined(parts)
+            answers = renamed(state, self._trained_answers(values)).answers
+        else:
+            parts = [self._corrected(state, values[rows]).answers for rows in _row_chunks(values)]
+            answers = Answers.joined(parts)
+        return state.pins.obeyed(answers, self._pinned(state, values)) if state.pins else answers
 
     def staged(self, values: Floats) -> Callable[[], Answers]:
         """`answer` in two steps, the second of which needs the GIL as little as the kind allows."""
@@ -330,8 +336,14 @@ class Model(ABC):
         state, privacy, explanations = model.state, model._privacy, []
         for some in (values[chunk] for chunk in _row_chunks(values)):
             corrected = None if state.as_trained else model._corrected(state, some)
+            pinned = np.full(len(some), -1)
+            if corrected and state.pins:
+                pinned = model._pinned(state, some)
+                corrected = replace(corrected, answers=state.pins.obeyed(corrected.answers, pinned))
             for row, each in enumerate(model._explain(some, target, top, corrected)):
                 lessons = lessons_of(state, corrected.votes if corrected else None, row, privacy)
+                if pinned[row] >= 0:
+                    lessons = [pinned_lesson(state, pinned[row], privacy)]
                 explanations.append({**each, "lessons": lessons})
         more: dict[str, Sequence[Any]] = {}
         if state.memory.rows is not None:
@@ -401,7 +413,9 @@ class Model(ABC):
         """`answer` from records, which runs no graph."""
         fields = np.ascontiguousarray(records).view(self._record)[:, 0]
         trained = self._recalled(fields)
-        return taught(self.state, trained, fields["vector"], fields["key"], self._lowest).answers
+        state, keys = self.state, fields["key"]
+        answers = taught(state, trained, fields["vector"], keys, self._lowest).answers
+        return state.pins.obeyed(answers, review.pinned_by(state, keys)) if state.pins else answers
 
     def inserted(self, ids: Sequence[str]) -> list[bool]:
         """Whether each lesson of the latest batch became a node. Lessons that vote always do."""
@@ -470,6 +484,9 @@ class Model(ABC):
         answers, layers, _ = self.observe(values)
         vectors = self._positions(values, layers)
         return taught(state, answers, vectors, self._lookup_keys(state, values), self._lowest)
+
+    def _pinned(self, state: State, values: Floats) -> Ints:
+        return review.pinned_by(state, self._keys(values))
 
     def _recalled(self, records: Array) -> Answers:
         """The trained answers that these records hold."""

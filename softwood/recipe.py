@@ -81,3 +81,13 @@ class Recipe(ManifestPart):
 
     def with_settings(self, **settings: Any) -> Self:
         return self.changed(settings={**self.settings, **settings})
+
+
+ROUND = "round"
+"""The key in a bundle's details for the round of retraining that wrote it."""
+
+
+def round_of(details: Mapping[str, Any], version: int | None) -> dict[str, Any] | None:
+    """That round's decision and figures. A version that was derived from its version has none."""
+    record = details.get(ROUND)
+    return dict(record["decision"]) if record and record["version"] == version else None

@@ -90,6 +90,14 @@ def lessons_of(state: State, votes: Votes | None, row: int, privacy: Privacy) ->
     ]
 
 
+def pinned_lesson(state: State, at: int, privacy: Privacy) -> Lesson:
+    """An absorbed lesson, as the explanation of its own row cites it."""
+    assert state.pins is not None
+    [label] = decoded(state.pins.codes[at : at + 1], state.target_schema)
+    example = privacy.example(state.pins.ids[at], state.pins.rows[at])
+    return {**example, "label": label, "share": 1.0, "distance": 0.0}
+
+
 def label_of(state: State, lesson: int) -> Any:
     """Under its class's present name."""
     given = state.lessons.labels.array[lesson]

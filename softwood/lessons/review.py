@@ -6,10 +6,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from softwood.arrays import Array, Floats
+from softwood.arrays import Array, Floats, Ints
 from softwood.data.cells import folded, is_real
 from softwood.errors import CellError, RowWarning, choices, quoted
 from softwood.labels import TargetSchema
+from softwood.lessons.absorbed import among, id_hashes
 from softwood.lessons.index import NEVER, same_rows
 from softwood.lessons.records import has_own_place
 from softwood.lessons.state import RETIRED, State, decoded
@@ -23,6 +24,8 @@ def supports(state: State, ids: Sequence[str]) -> Floats:
     at = np.array([state.positions.get(each, -1) for each in ids], np.int64)
     support = np.full(len(at), np.nan)
     support[at >= 0] = _supports(state, at[at >= 0])
+    if state.pins:
+        support[among(state.absorbed.suspect, id_hashes(ids))] = 0
     return support
 
 
@@ -38,17 +41,29 @@ def _supports(state: State, lessons: Array) -> Floats:
 
 
 def were_taught(state: State, keys: Array) -> Array:
-    if state.examples is None:
-        return np.zeros(len(keys), bool)
-    return same_rows(state.examples.search_index, keys) >= 0
+    taught = state.pins.on(keys) >= 0 if state.pins else np.zeros(len(keys), bool)
+    return (
+        taught | (same_rows(state.examples.search_index, keys) >= 0) if state.examples else taught
+    )
+
+
+def pinned_by(state: State, keys: Array) -> Ints:
+    """(rows,): the absorbed lesson that decides each row, or -1. One that votes is newer."""
+    assert state.pins is not None
+    pinned = state.pins.on(keys)
+    if state.examples:
+        pinned[same_rows(state.examples.search_index, keys) >= 0] = -1
+    return pinned
 
 
 def suspects(state: State) -> list[str]:
-    """The ids of the doubtful lessons that vote, worst first."""
+    """The ids of the doubtful lessons, worst first. Retraining has left out the very first."""
     voting = state.voting()
     support = _supports(state, voting)
     order = np.argsort(support, kind="stable")[: np.count_nonzero(support < ENOUGH_SUPPORT)]
-    return list(state.lessons.ids.array[voting[order]])
+    pinned = state.pins.ids if state.pins else np.empty(0, object)
+    left_out = pinned[among(state.absorbed.suspect, id_hashes(pinned))]
+    return [*left_out, *state.lessons.ids.array[voting[order]]]
 
 
 def unusualness(state: State, votes: Votes, trained: Floats) -> Floats:

@@ -16,6 +16,7 @@ from softwood.data.cells import text_of
 from softwood.errors import CellError, DataError, SettingError, UnsupportedError, quoted
 from softwood.labels import Label, TargetSchema, known_label
 from softwood.lessons import index
+from softwood.lessons.absorbed import Absorbed, Pins
 from softwood.lessons.memory import Memory, packed, unpacked
 from softwood.lessons.voting import ExampleTable
 
@@ -167,6 +168,9 @@ class State:
     lessons: Lessons
     target_schema: TargetSchema
     """With the classes as they are called now, and those that lessons brought."""
+    absorbed: Absorbed
+    pins: Pins | None = None
+    """The absorbed lessons, which are not among `lessons`. None if there are none."""
     examples: ExampleTable | None = None
     """None without lessons."""
     _growing: _Growing | None = None
@@ -183,7 +187,8 @@ class State:
         saved = unpacked(bundle.arrays["lessons"]) if "lessons" in bundle.arrays else None
         bundled = frozenset([*ids, *memory.ids, *(saved["ids"] if saved else ())])
         trained, none = bundle.target_schema, Lessons.none(record)
-        state = cls(trained, bundled, memory, ClassNames(), frozenset(), none, trained)
+        absorbed = Absorbed.read(bundle)
+        state = cls(trained, bundled, memory, ClassNames(), frozenset(), none, trained, absorbed)
         if not saved:
             return state
         state = state.with_names(ClassNames(saved["renamed"], frozenset(saved["retired"])))
@@ -195,6 +200,11 @@ class State:
         if self.as_trained and not self.deleted:
             return bundle
         ids, _, records, labels, rows = (each.array for each in self.lessons)
+        if pins := self.pins:
+            keyed = np.zeros(len(pins), records.dtype)
+            keyed["key"] = pins.keys
+            pairs = (pins.ids, ids), (keyed, records), (pins.labels, labels), (pins.rows, rows)
+            ids, records, labels, rows = map(np.concatenate, pairs)
         keeps_rows = bundle.settings.get("examples", True)
         if keeps_rows and any(row is None for row in rows):
             raise UnsupportedError("the rows taught to a served model are in its store")
@@ -220,7 +230,7 @@ class State:
 
     @cached_property
     def as_trained(self) -> bool:
-        return self.examples is None and not self.names
+        return self.examples is None and self.pins is None and not self.names
 
     def digest(self, trained: str, public: bool = False) -> str:
         """Of the lessons' rows and labels, which no processor rounds, on top of `trained`.
@@ -239,6 +249,8 @@ class State:
             sorted(self.names.renamed.items()),
             sorted(self.names.retired),
         ]
+        if self.pins:
+            facts.append(len(self.pins) if public else self.pins.digest)
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
     @cached_property
@@ -294,14 +306,23 @@ class State:
         fields = [ids, labels, [None] * count if rows is None else rows]
         ids_, labels_, rows_ = (np.fromiter(each, object, count) for each in fields)
         records = np.ascontiguousarray(records).view(record)[:, 0]
-        return self._adding([ids_, batches, records, labels_, rows_])
+        new = [ids_, batches, records, labels_, rows_]
+        if not (absorbed := self.absorbed.holds(ids_)).any():
+            return self._adding(new)
+        state = self._pinning(*(each[absorbed] for each in (ids_, records["key"], labels_, rows_)))
+        if state.examples and state.target_schema != self.target_schema:
+            state = state._rebuilt(slice(None))
+        return state._adding([each[~absorbed] for each in new])
 
     def without(self, ids: Collection[str]) -> "State":
         ids = frozenset(ids)
         kept = np.fromiter((each not in ids for each in self.lessons.ids.array), bool, len(self))
         deleted = self.deleted | (ids & self.bundled)
         memory = self.memory if deleted == self.deleted else self.memory.without(deleted)
-        return replace(self, memory=memory, deleted=deleted)._rebuilt(kept)
+        if pins := self.pins:
+            stays = np.fromiter((each not in ids for each in pins.ids), bool, len(pins))
+            pins = Pins(*(each[stays] for each in pins.fields))
+        return replace(self, memory=memory, deleted=deleted, pins=pins)._rebuilt(kept)
 
     def with_names(self, names: ClassNames) -> "State":
         return replace(self, names=names)._rebuilt(slice(None))
@@ -319,10 +340,19 @@ class State:
                     target_schema, positive=positive, threshold=self.trained.threshold
                 )
         none = Lessons.none(self.lessons.records.array.dtype)
-        start = State(
-            self.trained, self.bundled, self.memory, names, self.deleted, none, target_schema
-        )
+        kept_as_is = self.trained, self.bundled, self.memory, names, self.deleted
+        start = State(*kept_as_is, none, target_schema, self.absorbed)
+        if self.pins:
+            start = start._pinning(*self.pins.fields[:-1])
         return start._adding([each.array[kept] for each in self.lessons])
+
+    def _pinning(self, ids: Array, keys: Array, labels: Array, rows: Array) -> "State":
+        codes, target_schema = self.coded(labels.tolist())
+        if target_schema.task == "classification":
+            codes[codes == RETIRED] = np.nan
+        pins = Pins(ids, keys, labels, rows, codes)
+        pins = self.pins.followed_by(pins) if self.pins else pins
+        return replace(self, pins=pins, target_schema=target_schema)
 
     def _adding(self, new: Sequence[Array]) -> "State":
         ids, _, records, given, _ = new

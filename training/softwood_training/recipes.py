@@ -7,7 +7,7 @@ from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
 from softwood.recipe import Recipe
 from softwood_training.boundary.settings import BoundarySettings
-from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.settings import NO_SHORTCUTS, ForestSettings, Shortcuts
 from softwood_training.running.progress import Progress
 from softwood_training.settings import Settings
 
@@ -23,12 +23,13 @@ def trained(
     recipe: Recipe,
     progress: Progress | None = None,
     runner: "Runner | None" = None,
+    shortcuts: Shortcuts = NO_SHORTCUTS,
 ) -> Bundle:
     """A model of the kind that `settings` are for. `recipe` says where its rows came from."""
     if isinstance(settings, ForestSettings):
         from softwood_training.forest.training import train_forest
 
-        bundle = train_forest(data, validation, settings, progress, runner)
+        bundle = train_forest(data, validation, settings, progress, runner, shortcuts)
     else:
         from softwood_training.boundary.training import train_boundary
 

@@ -80,6 +80,13 @@ class Description(Reply):
     scores: dict[str, float | None] = Field(description="Measured on validation rows.")
     examples: int | None = Field(None, description="How many are taught and not deleted.")
     unfit: int | None = Field(None, description="Of those, how many this version cannot read.")
+    absorbed: int = Field(description="Of those, how many retraining has taken in: none votes.")
+    retraining: dict[str, Any] | None = Field(
+        description="The round that wrote this version: `at`, the version it was judged `against`, "
+        "whether it was `promoted`, and the `reason`; its `rows`, `outcomes`, `lessons` and "
+        "`half_life`; and on the `held_out` rows, the `measure` `before` and `after`, with the "
+        "95% `interval` of the change."
+    )
     running_accuracy: float | None = Field(
         None, description="On all examples, before each was learned."
     )

@@ -1,12 +1,15 @@
 """The settings of a soft forest. Those left at None are chosen on validation rows."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from softwood.arrays import Floats
 from softwood.data.cells import text_of
+from softwood.data.dataset import Dataset
 from softwood.errors import SettingError, quoted
 from softwood_training.settings import Settings
 
@@ -135,3 +138,17 @@ class ForestSettings(Settings):
         if isinstance(weights := self.class_weight, dict):
             recorded["class_weight"] = {text_of(label): weights[label] for label in weights}
         return recorded
+
+
+class Shortcuts(NamedTuple):
+    """The work that a round of retraining spares a forest's training."""
+
+    members: Sequence[Mapping[str, Any]] = ()
+    """An earlier forest's `details.members`, which take the place of the search and its folds."""
+    held: tuple[Dataset, Floats] | None = None
+    """Rows, and the answers of a like forest that had not seen them, to stand in for the folds."""
+    finish: bool = True
+    """Without it the bundle can predict, but is not fit to explain, teach or save."""
+
+
+NO_SHORTCUTS = Shortcuts()

@@ -1,7 +1,8 @@
 """From labelled rows to a forest's bundle: search, train the members, calibrate and export."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from functools import partial
 from itertools import count, repeat
 from typing import Any
@@ -20,7 +21,12 @@ from softwood_training.finishing import finished
 from softwood_training.forest.bundling import with_forest
 from softwood_training.forest.checks import check_positive_class, check_settings, usable
 from softwood_training.forest.features import features_for
-from softwood_training.forest.hyperparameters import EFFORTS, epochs_of, member_count
+from softwood_training.forest.hyperparameters import (
+    EFFORTS,
+    Hyperparameters,
+    epochs_of,
+    member_count,
+)
 from softwood_training.forest.intervals import calibration_split, interval_graph
 from softwood_training.forest.objective import Objective, calibration_factor
 from softwood_training.forest.optim.descent import Member, Predictor, train_members
@@ -32,7 +38,7 @@ from softwood_training.forest.search import (
     mean_outputs,
     pick_members,
 )
-from softwood_training.forest.settings import ForestSettings
+from softwood_training.forest.settings import NO_SHORTCUTS, ForestSettings, Shortcuts
 from softwood_training.forest.surgery import folded, rescale
 from softwood_training.running.devices import one_thread_each, seeded
 from softwood_training.running.progress import Progress
@@ -49,6 +55,7 @@ def train_forest(
     settings: ForestSettings,
     progress: Progress | None = None,
     runner: Runner | None = None,
+    shortcuts: Shortcuts = NO_SHORTCUTS,
 ) -> Bundle:
     """Train on all of `data`. Choices are made on `validation`, or else on folds of `data`."""
     check_settings(data, settings)
@@ -63,7 +70,7 @@ def train_forest(
     if validation is not None:
         validation = usable(replace(validation, target_schema=target_schema), settings)
         validation = usable(validation.with_class_weights(settings.class_weight, given), settings)
-    elif len(data) > 2 * TRIAL_ROWS or runner.ranks.rows_on_disk:
+    elif not shortcuts.members and (len(data) > 2 * TRIAL_ROWS or runner.ranks.rows_on_disk):
         # Trials on a sample say little of how to calibrate a forest of all the rows.
         kept, held = hold_out(data, min(0.2, VALIDATION_ROWS / len(data)), settings.seed)
         if 0 < len(held) <= 2 * VALIDATION_ROWS:  # a whole year or large group is too much to lose
@@ -76,7 +83,7 @@ def train_forest(
     concurrent = settings.embedding == "none" and settings.device == "cpu"
     with one_thread_each() if concurrent else nullcontext(0) as threads:
         runner = replace(runner, threads=threads)
-        return _train(data, validation, settings, recorded, progress, runner)
+        return _train(data, validation, settings, recorded, progress, runner, shortcuts)
 
 
 def _train(
@@ -86,6 +93,7 @@ def _train(
     recorded: dict[str, Any],
     progress: Progress,
     runner: Runner,
+    shortcuts: Shortcuts,
 ) -> Bundle:
     with seeded(settings):
         objective = Objective.of(data, settings)
@@ -99,9 +107,12 @@ def _train(
             encoded=[codec.encoded for codec in data.schema.codecs],
         )
         max_folds = 1 if search.settled else EFFORTS[settings.effort].folds
+        max_folds = 0 if shortcuts.members else max_folds
         validator = Validator(data, validation, features, objective, settings, max_folds, runner)
         members, outputs = [Member(search.start)] * member_count(settings), None
-        if len(validator.held) and not (search.settled and validation is not None):
+        if shortcuts.members:
+            members = [_member(each) for each in shortcuts.members]
+        elif len(validator.held) and not (search.settled and validation is not None):
             members, outputs = _choose_members(search, validator, settings, progress)
         predictor = train_members(members, features, objective, settings, progress, runner)
         predictor = predictor.without_unused_bins()
@@ -111,7 +122,7 @@ def _train(
             outputs = predictor(validation.values)
         factor = 1.0 if outputs is None else calibration_factor(outputs, validator.objective)
         correction = _intercept_correction(predictor, factor, objective, data)
-        scores = {}
+        scores, held = {}, validator.held
         answers: Floats = np.empty((0, data.target_schema.width))
         if outputs is not None:
             outputs = outputs * factor
@@ -121,16 +132,22 @@ def _train(
                 outputs += correction
             answers = loss.answers(outputs, validator.held.values)
             scores = loss.scores(data, validator.held, answers)
+        elif shortcuts.held:
+            held, answers = shortcuts.held
+            scores = loss.scores(data, held, answers)
         rescale(predictor.forest, loss.scale * factor, loss.shift + loss.scale * correction.numpy())
 
         graphs = {}
-        if settings.interval:
+        if settings.interval and shortcuts.finish:
             graphs[INTERVAL_GRAPH] = interval_graph(
                 data, validation, predictor.features, members, loss.link, settings, progress, runner
             )
 
     rows = len(data) + runner.ranks.rows_on_disk
-    described = [asdict(each) | {"epochs": epochs_of(each, rows, settings)} for each, _ in members]
+    described = [
+        asdict(each) | {"epochs": epochs_of(each, rows, settings), "factor": own * factor}
+        for each, own in members
+    ]
     found = described[0] | {"trees": len(predictor.forest.trees.roots)}
     chosen = [name for name, given in recorded.items() if name in found and given is None]
     recorded |= {name: value for name, value in found.items() if name in recorded}
@@ -139,7 +156,14 @@ def _train(
     draft = Bundle("forest", data.schema, data.target_schema, graphs, {}, recorded, scores, details)
     forest, _ = folded(predictor.forest)
     bundle = with_forest(loss.link.recorded_in(draft), forest, predictor.backbone)
-    return finished(with_statistics(bundle, data), data, validator.held, answers, runner.threads)
+    if not shortcuts.finish:  # it cannot be opened without some statistics
+        return with_statistics(bundle, data.take(slice(16)))
+    return finished(with_statistics(bundle, data), data, held, answers, runner.threads)
+
+
+def _member(described: Mapping[str, Any]) -> Member:
+    chosen = {each.name: described[each.name] for each in fields(Hyperparameters)}
+    return Member(Hyperparameters(**chosen), described["factor"])
 
 
 def _choose_members(
