@@ -3,6 +3,8 @@
 It takes the same step as `steps.AutogradStep`. A small forest's arithmetic costs less than
 autograd's bookkeeping, so the hyperparameter search is several times faster this way. The kernels
 release the GIL, so that members can train on several threads.
+
+Rows are on the last axis of every matrix here, padded to whole vectors.
 """
 
 from functools import partial
@@ -11,8 +13,10 @@ import numpy as np
 import torch
 
 from softwood.arrays import Floats, Ints, kernel
+from softwood.simd import LANES, Vector, filled, load, multiply_add, store, total, where_greater
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
+from softwood_training.forest.optim.products import combine_rows, dot_rows, transpose
 from softwood_training.forest.optim.steps import BETAS, EPSILON, SHRINK_FALLOFF, StepSettings
 from softwood_training.running.checkpoints import State
 from softwood_training.running.jobs import learning_rate_factor
@@ -33,38 +37,49 @@ class FusedStep:
         self._gradient = torch.zeros(sum(each.size for each in parameters), dtype=torch.float32)
         flat = np.split(self._gradient.numpy(), [weight.size, weight.size + bias.size])
         gradients = flat[0].reshape(weight.shape), flat[1], flat[2].reshape(leaves.shape)
-        self._adam_states = tuple(
+        self._adam_states = [
             (each.reshape(-1), gradient, *np.zeros((2, each.size), dtype=np.float32))
             for each, gradient in zip(parameters, flat, strict=True)
-        )[: 3 if settings.train_leaves else 2]
+        ][: 3 if settings.train_leaves else 2]
 
-        # Members' leaves alternate. Renumbered, each member's are one block of `reach`.
-        nodes = np.arange(trees.nodes)
-        nodes[trees.gates :] = nodes[trees.gates :].reshape(members, -1).T.ravel()
+        # Members' leaves alternate. Renumbered, each member's are one block of lines in `reach`.
+        # A gate borrows the line of its leftmost leaf, which halves the memory that a step visits.
+        lines = np.empty(trees.nodes, dtype=np.int64)
+        lines[trees.gates :] = np.arange(trees.leaves).reshape(members, -1).T.ravel()
+        for level in reversed(trees.levels[:-1]):
+            lines[level] = lines[trees.left[level]]
         # Tree by tree, so that a child finds its parent's reach still in the cache.
-        order = np.argsort(np.arange(trees.gates) % len(trees.roots), kind="stable")
-        links = np.column_stack([order, nodes[trees.left[order]], nodes[trees.right[order]]])
-        # torch starts an array on a cache line, which NumPy does not.
-        gates = torch.empty(trees.gates, settings.batch, dtype=torch.float32).numpy()
-        reach, reach_gradient = torch.ones(2, trees.nodes, settings.batch).float().numpy()
-        self._outputs = np.empty((members, leaves.shape[1], settings.batch), dtype=np.float32)
-        shared = links, leaves, gain, gates, reach, self._outputs
-        self._forward = partial(_forward, *shared, weight, bias)
-        self._backward = partial(_backward, *shared, reach_gradient, *gradients)
+        order = np.argsort(trees.tree[: trees.gates], kind="stable")
+        links = np.column_stack([order, lines[order], lines[trees.right[order]]])
+
+        def matrix(*shape: int) -> Floats:
+            # torch starts an array on a cache line, which NumPy does not.
+            padded = -(-settings.batch // LANES) * LANES
+            return torch.zeros(*shape, padded, dtype=torch.float32).numpy()
+
+        outputs = matrix(members, forest.out_features)
+        self._outputs = list(outputs[:, :, : settings.batch])
+        inputs, gates, reach = map(matrix, (forest.in_features, trees.gates, trees.leaves))
+        shared = links, leaves, inputs, gates, reach, outputs
+        self._forward = partial(_forward, *shared, lines[trees.roots], gain, weight, bias)
+        self._backward = partial(_backward, *shared, matrix(trees.leaves), *gradients)
 
     def __call__(self, features: Floats, objective: Objective, rows: Ints) -> None:
         labels, weights, prior = objective.arrays
         self._forward(prior, features)
         for outputs in self._outputs:
-            outputs[:] = objective.loss.gradient(outputs, labels[rows])
-        self._backward(weights[rows], features)
+            outputs[:] = objective.loss.gradient(outputs, labels.take(rows, axis=0))
+        self._backward(weights[rows])
         self._ranks.all_reduce(self._gradient)
 
         self._taken += 1
         settings = self._settings
         rate = settings.learning_rate * learning_rate_factor(self._taken, settings.steps)
         first, second = 1 / (1 - BETAS[0] ** self._taken), 1 / (1 - BETAS[1] ** self._taken)
-        _update(self._adam_states, rate * first, second, rate * settings.shrink)
+        shrink = rate * settings.shrink
+        for state in self._adam_states:
+            _adam(*state, rate * first, second, shrink)
+            shrink = 0.0  # only the first parameter, the gates' weights, is shrunk
 
     def state(self) -> State:
         moments = [torch.from_numpy(np.stack(each[2:])) for each in self._adam_states]
@@ -80,25 +95,36 @@ class FusedStep:
 def _forward(
     links: Ints,
     leaves: Floats,
-    gain: np.float32,
+    inputs: Floats,
     gates: Floats,
     reach: Floats,
     outputs: Floats,
+    roots: Ints,
+    gain: np.float32,
     weight: Floats,
     bias: Floats,
     prior: Floats,
     features: Floats,
 ) -> None:
-    """Fill in `gates`, `reach` and `outputs`, which is (members, outputs, rows).
+    """Fill in `inputs`, `gates`, the leaves' `reach`, and `outputs`: (members, outputs, rows).
 
-    `links` is (gates, 3): each gate with its children, parents first. Rows are on the last axis.
+    `links` is (gates, 3): each gate with its children's lines in `reach`, parents first.
     """
-    np.dot(weight, features.T, gates)
-    _route(links, bias, gates, reach)
+    transpose(features, inputs)
+    combine_rows(weight, inputs, gates)
+    for root in roots:
+        reach[root] = gain  # so that the leaves need not be scaled
+    for at in range(len(links)):
+        gate, left, right = links[at, 0], links[at, 1], links[at, 2]
+        for row in range(0, gates.shape[1], LANES):
+            probability = _sigmoid(load(gates, gate, row) + bias[gate])
+            here = load(reach, left, row)
+            store(gates, gate, row, probability)
+            store(reach, left, row, here - here * probability)
+            store(reach, right, row, here * probability)
     members = len(outputs)
-    leaf_reach = reach[len(gates) :].reshape(members, -1, len(features))
-    for member in range(members):
-        np.dot((leaves[member::members] * gain).T, leaf_reach[member], outputs[member])
+    for member, own_reach in enumerate(reach.reshape(members, -1, reach.shape[1])):
+        combine_rows(leaves[member::members].T, own_reach, outputs[member])
         for output, sums in enumerate(outputs[member]):
             sums += prior[output, 0]
 
@@ -107,7 +133,7 @@ def _forward(
 def _backward(
     links: Ints,
     leaves: Floats,
-    gain: np.float32,
+    inputs: Floats,
     gates: Floats,
     reach: Floats,
     output_gradient: Floats,
@@ -116,81 +142,45 @@ def _backward(
     bias_gradient: Floats,
     leaf_gradient: Floats,
     row_weights: Floats,
-    features: Floats,
 ) -> None:
     """Backpropagate the gradient of the outputs to the weights, biases and leaves."""
-    members = len(output_gradient)
-    leaf_reach = reach[len(gates) :].reshape(members, -1, len(features))
-    leaf_reach_gradient = reach_gradient[len(gates) :].reshape(leaf_reach.shape)
-    for member in range(members):
-        gradient = output_gradient[member]
+    members, size = len(output_gradient), len(leaves) // len(output_gradient)
+    for member, gradient in enumerate(output_gradient):
         for each in gradient:
-            for row in range(len(each)):
-                each[row] *= row_weights[row] * gain
-        own = np.dot(leaf_reach[member], gradient.T)
-        for leaf, output in np.ndindex(own.shape):
-            leaf_gradient[member + leaf * members, output] = own[leaf, output]
-        np.dot(leaves[member::members].copy(), gradient, leaf_reach_gradient[member])
-    _route_backward(links, gates, reach, reach_gradient, bias_gradient)
-    np.dot(gates, features, weight_gradient)
-
-
-@kernel(reorder=True)
-def _route(links: Ints, bias: Floats, gates: Floats, reach: Floats) -> None:
-    """Turn `gates` from weighted sums into probabilities, and fill in `reach` below the roots."""
-    for at in range(len(links)):
-        gate, left, right = links[at, 0], links[at, 1], links[at, 2]
-        probability, offset = gates[gate], bias[gate]
-        for row in range(len(probability)):
-            probability[row] = _sigmoid(probability[row] + offset)
-        here, low, high = reach[gate], reach[left], reach[right]
-        for row in range(len(probability)):
-            share = here[row] * probability[row]
-            low[row], high[row] = here[row] - share, share
-
-
-@kernel(reorder=True)
-def _route_backward(
-    links: Ints, gates: Floats, reach: Floats, reach_gradient: Floats, bias_gradient: Floats
-) -> None:
-    """Carry `reach_gradient` up from the leaves, and leave the logits' gradient in `gates`."""
+            each[: len(row_weights)] *= row_weights
+            each[len(row_weights) :] = 0
+        own = slice(member * size, (member + 1) * size)
+        dot_rows(reach[own], gradient, leaf_gradient[member::members])
+        combine_rows(leaves[member::members], gradient, reach_gradient[own])
+    # From the leaves up, each line gets back its gate's reach, and the gradient of that.
     for at in range(len(links) - 1, -1, -1):
         gate, left, right = links[at, 0], links[at, 1], links[at, 2]
-        probability, right_reach = gates[gate], reach[right]
-        here, low, high = reach_gradient[gate], reach_gradient[left], reach_gradient[right]
-        total = np.float32(0)
-        for row in range(len(probability)):
-            mean = low[row] + probability[row] * (high[row] - low[row])
-            gradient = right_reach[row] * (high[row] - mean)
-            here[row], probability[row] = mean, gradient
-            total += gradient
-        bias_gradient[gate] = total
+        sums = filled(0)
+        for row in range(0, gates.shape[1], LANES):
+            low, high = load(reach_gradient, left, row), load(reach_gradient, right, row)
+            mean = multiply_add(load(gates, gate, row), high - low, low)
+            right_reach = load(reach, right, row)
+            logit_gradient = right_reach * (high - mean)
+            store(reach, left, row, load(reach, left, row) + right_reach)
+            store(reach_gradient, left, row, mean)
+            store(gates, gate, row, logit_gradient)
+            sums = sums + logit_gradient
+        bias_gradient[gate] = total(sums)
+    dot_rows(gates, inputs, weight_gradient)
 
 
-@kernel(reorder=True, inline=True)
-def _sigmoid(logit: np.float32) -> np.float32:
-    """It takes exp(-x) as exp(-x / 32) ** 32, by a series that vectorises, for |x| up to 16."""
-    one, limit = np.float32(1), np.float32(16)
-    x = min(max(logit, -limit), limit) * np.float32(-1 / 32)
-    tail = np.float32(1 / 6) + x * (np.float32(1 / 24) + x * np.float32(1 / 120))
-    power = one + x * (one + x * (np.float32(1 / 2) + x * tail))
+@kernel(inline=True)
+def _sigmoid(logits: Vector) -> Vector:
+    """It takes exp(-x) as exp(-x / 32) ** 32, by a short series, for |x| up to 16."""
+    x = logits * (-1 / 32)
+    x = where_greater(x, -0.5, x, -0.5)
+    x = where_greater(0.5, x, x, 0.5)
+    power = filled(1 / 120)
+    for term in (1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+        power = multiply_add(power, x, term)
     for _ in range(5):
-        power *= power
-    return one / (one + power)
-
-
-@kernel(reorder=True)
-def _update(
-    states: tuple[tuple[Floats, ...], ...],
-    rate: float,
-    square_correction: float,
-    shrink: float,
-) -> None:
-    """An Adam step on each parameter. `rate` includes the bias correction of the first moment."""
-    for values, gradients, means, squares in states:
-        # Written out here, the loop of `_adam` is not vectorised, and takes ten times as long.
-        _adam(values, gradients, means, squares, rate, square_correction, shrink)
-        shrink = 0.0  # only the first parameter, the gates' weights, is shrunk
+        power = power * power
+    return 1 / (power + 1)
 
 
 @kernel(reorder=True)
@@ -203,6 +193,7 @@ def _adam(
     square_correction: float,
     shrink: float,
 ) -> None:
+    """`rate` includes the bias correction of the first moment."""
     single = np.float32
     for at in range(len(values)):
         gradient = gradients[at]
