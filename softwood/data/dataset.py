@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,8 +18,6 @@ ID_COLUMN = "example_id"
 
 EXTRAS = ("weights", "ids", "groups", "times", "exposure")
 """The fields of `Dataset` that have an item for each row, or are None."""
-
-_JSON = json.JSONEncoder(sort_keys=True)
 
 
 @dataclass(frozen=True)
@@ -93,15 +91,34 @@ class Dataset:
         """These rows' ids: the ones they came with, or else hashes that survive retraining."""
         some = self.take(rows)
         given = [""] * len(some) if some.ids is None else some.ids.tolist()
-        classes = self.target_schema.classes
-        labels = [str(classes[each]) if classes else each for each in some.labels.tolist()]
-        schema, values = self.schema, some.values
-        contents = values[:, schema.identity].tolist() if schema.encoded else schema.rows(values)
-        hashed = [list(each) for each in zip(contents, labels, strict=True)]
-        for slot in schema.category_slots:
-            for row in (values[:, slot] < 0).nonzero()[0]:  # `rows` cannot write an unseen category
-                hashed[row].append(values[row, slot])
+        if classes := self.target_schema.classes:
+            labels = np.array([json.dumps(str(each)) for each in classes], object)[some.labels]
+        else:
+            labels = np.array(list(map(repr, some.labels.tolist())), object)
+        # Bundles store these hashes, of `json.dumps([row, label, *unseen], sort_keys=True)`.
+        rows_json = _rows_json(self.schema, some.values)
+        texts = [f"{row}, {label}" for row, label in zip(rows_json, labels, strict=True)]
+        for slot in self.schema.category_slots:
+            codes = some.values[:, slot]
+            for row in np.flatnonzero(codes < 0):  # `Schema.rows` cannot write an unseen category
+                texts[row] += f", {json.dumps(codes[row])}"
         return [
-            known or hashlib.sha256(_JSON.encode(content).encode()).hexdigest()[:24]
-            for known, content in zip(given, hashed, strict=True)
+            known or hashlib.sha256(f"[{text}]".encode()).hexdigest()[:24]
+            for known, text in zip(given, texts, strict=True)
         ]
+
+
+def _rows_json(schema: Schema, values: Floats) -> Iterable[str]:
+    """Each row as JSON. A table's is put together from its columns' distinct cells, for speed."""
+    if schema.encoded or schema.pictures:
+        rows = values[:, schema.identity].tolist() if schema.encoded else schema.rows(values)
+        return map(json.dumps, rows)
+    columns = {}
+    for codec, some in schema.by_column(values):
+        distinct, positions = np.unique(some, return_inverse=True)
+        key = json.dumps(codec.column.name)
+        lines = json.dumps(codec.write_column(distinct), separators=("\n", ": "))[1:-1]
+        cells = [f"{key}: {line}" for line in lines.split("\n")]
+        columns[codec.column.name] = np.array(cells, object)[positions].tolist()
+    in_order = zip(*(columns[name] for name in sorted(columns)), strict=True)
+    return ("{" + ", ".join(row) + "}" for row in in_order)

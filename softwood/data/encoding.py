@@ -5,18 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softwood.arrays import Floats, Ints
+from softwood.arrays import Floats, Ints, kernel
 from softwood.columns import Encoding
 from softwood.schema import Schema
 
-_CELLS = 1 << 14  # A chunk with this many features stays in a core's cache.
 _LARGEST = 1e15  # Its square is still a float32.
 
 
 class _Line(NamedTuple):
     """A raw feature, `base + gain * |clip(value, low, high) - origin| * slope`, or `gap`.
 
-    That one form is a ramp, a category's indicator or a flag, so that a few calls make them all.
+    That one form is a ramp, a category's indicator or a flag, so that one loop makes them all.
     """
 
     low: float = 0.0
@@ -53,8 +52,7 @@ class Encoder:
         widths = np.array([encoding.width for encoding in encodings], dtype=np.intp)
         self.sources = np.repeat(np.arange(len(encodings)), widths)
         firsts = np.array([slot.start for slot in schema.slots], dtype=np.intp)
-        self._copies = np.zeros(schema.width, dtype=np.intp)
-        self._copies[firsts] = widths
+        self._slots = np.repeat(firsts, widths).astype(np.uintp)
         self.width = len(self.sources)
         centre = np.array([each for encoding in encodings for each in encoding.centre])
         scale = np.array([each for encoding in encodings for each in encoding.scale])
@@ -62,7 +60,7 @@ class Encoder:
             raise ValueError("each feature needs one centre and one scale")
 
         lines = [line for encoding in encodings for line in _lines(encoding)]
-        *ramps, gain, base, gap = np.reshape(lines, (-1, len(_Line._fields))).T[:, None]
+        *ramps, gain, base, gap = np.reshape(lines, (-1, len(_Line._fields))).T
         self._gap = np.nan_to_num((gap - centre) * scale).astype(np.float32)
         scaled = [gain * scale, (base - centre) * scale, self._gap]
         self._table = np.array(ramps, order="C"), np.array(scaled, np.float32, order="C")
@@ -99,9 +97,10 @@ class Encoder:
             pixels -= np.float32(image.centre)
             pixels *= np.float32(image.scale)
             return pixels
-        values = np.asarray(values, dtype=np.float64)
+        # numba would compile the kernel again for an array that is strided or read-only.
+        values = np.require(values, np.float64, ["C", "W"])
         features = np.empty((len(values), self.width), dtype=np.float32)
-        self._fill_lines(values, features)
+        _fill_lines(values, self._slots, *self._table, features)
         for column, at, speed, phase, centre, scale in self._waves:
             features[:, at] = (np.sin(values[:, column, None] * speed + phase) - centre) * scale
         for slots, at, centre, scale in self._vectors:
@@ -115,19 +114,21 @@ class Encoder:
             features[:, at] = table[np.fmax(values[:, column], -1).astype(np.intp)]
         return features
 
-    def _fill_lines(self, values: Floats, features: Floats) -> None:
-        """Write every feature as its `_Line` has it."""
-        (low, high, origin, slope), (gain, base, gap) = self._table
-        chunk = max(1, _CELLS // max(1, self.width))
-        for start in range(0, len(values), chunk):
-            spread = values[start : start + chunk].repeat(self._copies, axis=1)
-            np.maximum(spread, low, out=spread)
-            np.minimum(spread, high, out=spread)
-            spread -= origin
-            spread *= slope
-            some = features[start : start + chunk]
-            some[:] = spread
-            np.abs(some, out=some)
-            some *= gain
-            some += base
-            np.copyto(some, gap, where=np.isnan(some))
+
+@kernel()
+def _fill_lines(
+    values: Floats, slots: Ints, ramps: Floats, lines: Floats, features: Floats
+) -> None:
+    """Write every feature as its `_Line` has it. `slots`, (features,), are those that they read."""
+    low, high, origin, slope = ramps[0], ramps[1], ramps[2], ramps[3]
+    gain, base, gap = lines[0], lines[1], lines[2]
+    spread = np.empty(len(slots))
+    for row in range(len(values)):
+        given, made = values[row], features[row]
+        for at in range(len(slots)):
+            spread[at] = given[slots[at]]
+        for at in range(len(slots)):
+            value = spread[at]
+            height = np.float32((min(max(value, low[at]), high[at]) - origin[at]) * slope[at])
+            feature, otherwise = abs(height) * gain[at] + base[at], gap[at]
+            made[at] = otherwise if np.isnan(value) else feature

@@ -20,7 +20,7 @@ from softwood.loading import open_bundle
 from softwood.model import Model
 from softwood.monitoring.drift import with_drift_baseline
 from softwood.runtime import chunks
-from softwood_training.boundary.selection import sample
+from softwood_training.data.splitting import sample
 from softwood_training.running.devices import call_all
 from softwood_training.summary.fitting import summary_tree
 

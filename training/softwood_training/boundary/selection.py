@@ -76,16 +76,6 @@ def weighted_shuffle(rows: Ints, weights: Floats | None, rng: np.random.Generato
     return rng.choice(rows, len(rows), p=weights[rows] / weights[rows].sum())
 
 
-def sample(shuffled: Ints, classes: Array | None, count: int) -> Ints:
-    """The first `count` of some rows, and a few more of each class that is rare among them."""
-    if classes is None:
-        return shuffled[:count]
-    by_class = classes[shuffled].argsort(kind="stable")
-    ordered = classes[shuffled[by_class]]
-    rank = np.arange(len(shuffled)) - ordered.searchsorted(ordered)
-    return shuffled[np.union1d(np.arange(min(count, len(shuffled))), by_class[rank < 5])]
-
-
 @kernel()
 def _loss(labels: Floats, predicted: int, row: int, scales: Floats) -> float:
     if not len(scales):

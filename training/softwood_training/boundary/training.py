@@ -17,9 +17,9 @@ from softwood.errors import DataError, SettingError, quoted
 from softwood.monitoring.scores import validation_scores
 from softwood.runtime import available_threads
 from softwood_training.boundary.embeddings import is_frozen, is_trained, make_embedding
-from softwood_training.boundary.selection import deviations, sample, select, weighted_shuffle
+from softwood_training.boundary.selection import deviations, select, weighted_shuffle
 from softwood_training.boundary.settings import BoundarySettings
-from softwood_training.data.splitting import hold_out
+from softwood_training.data.splitting import hold_out, sample
 from softwood_training.finishing import finished
 from softwood_training.running.progress import Progress
 from softwood_training.running.runner import Runner

@@ -79,7 +79,6 @@ def _lead(
     checkpoint_every: float,
     **flags: Any,
 ) -> None:
-    from softwood_training.boundary.training import keeps_any_row
     from softwood_training.data.large import read_together
     from softwood_training.running.checkpoints import SavedCheckpoints
     from softwood_training.running.runner import Runner
@@ -92,9 +91,7 @@ def _lead(
         options,
         _implied(roles, settings),
         ranks,
-        whole=keeps_any_row(settings)
-        if isinstance(settings, BoundarySettings)
-        else bool(settings.class_weight),
+        whole=_needs_all_rows(settings),
         exposure=flags["exposure"],
     )
     rows = training.data
@@ -114,6 +111,15 @@ def _lead(
     click.echo(validation_line(bundle.scores))
     save_version(bundle, out, stage)
     checkpoints.remove()
+
+
+def _needs_all_rows(settings: Settings) -> bool:
+    """Whether memory must hold the rows, so that none can stay on disk."""
+    if isinstance(settings, BoundarySettings):
+        from softwood_training.boundary.training import keeps_any_row
+
+        return keeps_any_row(settings)
+    return isinstance(settings, ForestSettings) and bool(settings.class_weight)
 
 
 def _implied(roles: Roles, settings: Settings) -> Roles:

@@ -62,6 +62,16 @@ def folds(data: Dataset, count: int, seed: int) -> list[tuple[Ints, Ints]]:
     return made
 
 
+def sample(shuffled: Ints, classes: Array | None, count: int) -> Ints:
+    """The first `count` of some rows, and a few more of each class that is rare among them."""
+    if classes is None:
+        return shuffled[:count]
+    by_class = classes[shuffled].argsort(kind="stable")
+    ordered = classes[shuffled[by_class]]
+    rank = np.arange(len(shuffled)) - ordered.searchsorted(ordered)
+    return shuffled[np.union1d(np.arange(min(count, len(shuffled))), by_class[rank < 5])]
+
+
 def units(data: Dataset) -> Ints:
     """(rows,): the first of the rows that must stay with each, as its group or as its copies."""
     if data.groups is None:

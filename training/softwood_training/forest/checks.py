@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from scipy.stats import spearmanr
 
 from softwood.arrays import Array
 from softwood.data.codecs.base import Codec
@@ -87,7 +86,9 @@ def _agreement(data: Dataset, directions: Mapping[str, int], is_positive: Array)
         if sign := directions.get(codec.column.name):
             known = ~np.isnan(values)
             if len(np.unique(values[known])) > 1 and len(np.unique(is_positive[known])) > 1:
-                total += sign * spearmanr(values[known], is_positive[known])[0] * known.sum() ** 0.5
+                _, groups, counts = np.unique(values[known], False, True, True)
+                ranks = (counts.cumsum() - counts / 2)[groups]
+                total += sign * np.corrcoef(ranks, is_positive[known])[0, 1] * known.sum() ** 0.5
     return float(total / len(directions) ** 0.5)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, compress, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from softwood.columns import Column, Encoding
 from softwood.data.dataset import Dataset
 from softwood.data.encoding import Encoder
 from softwood.schema import Schema
-from softwood_training.data.features import centred, standard_encoding, standard_features
+from softwood_training.data.features import centred, standard_features
 from softwood_training.data.splitting import units
 from softwood_training.forest.losses import Loss, relative_weights
 from softwood_training.forest.settings import ForestSettings
@@ -79,7 +79,7 @@ class Features:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return _CompiledEncoder(self.schema)
+        return Encoder(self.schema)
 
     @cached_property
     def binned(self) -> Array:
@@ -154,26 +154,33 @@ def fitted_features(data: Dataset, bins: bool, exposure: str | None = None) -> F
     labels = _standard_labels(data, weights)
     order = np.random.default_rng(0).permutation(len(data))
     sample, by_column = order[:_BIN_ROWS], list(data.schema.by_column(data.values))
+    ordered = {at: values for at, (codec, values) in enumerate(by_column) if codec.ordered}
+    distinct = {at: np.unique(values[~np.isnan(values)]) for at, values in ordered.items()}
     numbers = {
         at: values[sample]
-        for at, (codec, values) in enumerate(by_column)
-        if bins and codec.ordered and codec.column.name != exposure
-        if len(_distinct(values[sample])) > 2
+        for at, values in ordered.items()
+        if bins and len(distinct[at]) > 2 and data.schema.columns[at].name != exposure
     }
     ramps = ramps_of(numbers, labels[sample], weights[sample])
-    columns, scores, folds = [], {}, None
+    encodings, flags, scores, folds = [], set(), {}, None
     for at, (codec, values) in enumerate(by_column):
-        column = codec.column
-        if codec.ordered:
-            columns.append(_with_ramps(column, values, ramps.get(at, [])))
-        elif len(column.categories) <= _MANY_CATEGORIES:
-            columns.append(centred(column, codec.encoding(values), values))
+        gaps = bool(np.isnan(values).any())
+        if codec.ordered and len(distinct[at]) == 2 and np.ptp(distinct[at]) > _NARROWEST:
+            # Standardising would let a flag that is seldom set outweigh the other columns.
+            encodings.append(Encoding(ramps=(distinct[at].tolist(),), flag_missing=gaps))
+            flags.add(at)
+        elif codec.ordered:
+            plain = codec.encoding(values)
+            more = (each for each in ramps.get(at, []) if each[1] - each[0] > _NARROWEST)
+            encodings.append(plain.model_copy(update={"ramps": (*plain.ramps, *more)}))
+        elif len(codec.column.categories) <= _MANY_CATEGORIES:
+            encodings.append(codec.encoding(values))
         else:
             folds = _folds(data, order) if folds is None else folds
-            found = _scores_of(values, len(column.categories), labels, weights, folds)
+            found = _scores_of(values, len(codec.column.categories), labels, weights, folds)
             scores[at] = found[:-1].astype(np.float32)
-            columns.append(_with_scores(column, values, found[-1]))
-    schema = _without_features(data.schema.with_columns(columns), exposure)
+            encodings.append(_with_scores(values, found[-1], gaps))
+    schema = _without_features(centred(data, encodings, unscaled=flags), exposure)
     return Features(schema, data.values, folds, scores)
 
 
@@ -191,10 +198,6 @@ def _folds(data: Dataset, order: Ints) -> Ints:
     return folds if np.ptp(folds) else order % _FOLDS
 
 
-def _distinct(values: Floats) -> Floats:
-    return np.unique(values[~np.isnan(values)])
-
-
 def _standard_labels(data: Dataset, weights: Floats) -> Floats:
     """(rows, outputs): targets, or indicators of the commonest classes; centred, of variance 1."""
     if classes := len(data.target_schema.classes):
@@ -207,24 +210,10 @@ def _standard_labels(data: Dataset, weights: Floats) -> Floats:
     return np.asarray(labels / (np.average((labels**2).sum(axis=1), weights=weights) ** 0.5 or 1))
 
 
-def _with_ramps(column: Column, values: Floats, ramps: list[Ramp]) -> Column:
-    encoding, distinct = standard_encoding(column, values), _distinct(values)
-    if len(distinct) != 2 or np.ptp(distinct) < _NARROWEST:
-        ramps = [*encoding.ramps, *(each for each in ramps if np.ptp(each) > _NARROWEST)]
-        return centred(column, encoding.model_copy(update={"ramps": tuple(ramps)}), values)
-    # Standardising would let a flag that is seldom set outweigh the other columns.
-    flag = Encoding(ramps=((distinct[0], distinct[1]),), flag_missing=encoding.flag_missing)
-    return _changed(centred(column, flag, values), scale=(1.0,) * flag.width)
-
-
-def _with_scores(column: Column, values: Floats, scores: Floats) -> Column:
+def _with_scores(values: Floats, scores: Floats, gaps: bool) -> Encoding:
     counts = np.bincount(values[values >= 0].astype(np.int64))
-    encoding = Encoding(
-        levels=int(np.sum(counts[:_MANY_CATEGORIES] >= _LEAST_ROWS)),
-        scores=scores.round(5).tolist(),
-        flag_missing=bool(np.isnan(values).any()),
-    )
-    return centred(column, encoding, values)
+    levels = int(np.sum(counts[:_MANY_CATEGORIES] >= _LEAST_ROWS))
+    return Encoding(levels=levels, scores=scores.round(5).tolist(), flag_missing=gaps)
 
 
 def _changed(column: Column, **encoding: object) -> Column:
@@ -235,70 +224,100 @@ def ramps_of(
     columns: Mapping[int, Floats], labels: Floats, weights: Floats
 ) -> dict[int, list[Ramp]]:
     """Ramps for each of these (rows,) columns. `labels` is (rows, outputs), of total variance 1."""
-    profiles = {at: _Profile(values, labels, weights) for at, values in columns.items()}
+    weighted = labels * weights[:, None]
+    profiles = {at: _profile(values, weighted, weights) for at, values in columns.items()}
     ramps: dict[int, list[Ramp]] = {at: [] for at in columns}
-    waiting = [(*each.best_cut(0, len(each.low)), at) for at, each in profiles.items()]
+    waiting = [(*_best_cut(each, 0, len(each.low)), at) for at, each in profiles.items()]
     heapq.heapify(waiting)
     made = 0
     while waiting and made < _MAX_CUTS and -waiting[0][0] >= _LEAST_GAIN:
         _, start, cut, stop, at = heapq.heappop(waiting)
         if len(ramps[at]) < _MAX_COLUMN_CUTS:
             made += 1
-            ramps[at].append(profiles[at].ramp(start, cut, stop))
-            heapq.heappush(waiting, (*profiles[at].best_cut(start, cut), at))
-            heapq.heappush(waiting, (*profiles[at].best_cut(cut, stop), at))
+            ramps[at].append(_best_ramp(profiles[at], start, cut, stop))
+            heapq.heappush(waiting, (*_best_cut(profiles[at], start, cut), at))
+            heapq.heappush(waiting, (*_best_cut(profiles[at], cut, stop), at))
     pieces = min(8, QUANTILE_RAMPS // max(1, len(columns)))
-    for at, values in columns.items():
-        if pieces > 1:
-            edges = np.unique(np.nanquantile(values, np.linspace(0, 1, pieces + 1))).tolist()
-            ramps[at] += pairwise(edges)
+    for at, each in profiles.items():
+        if pieces > 1 and (count := len(each.values)):
+            edges = np.interp(np.linspace(0, count - 1, pieces + 1), np.arange(count), each.values)
+            ramps[at] += pairwise(np.unique(edges).tolist())
     return {at: sorted(set(found)) for at, found in ramps.items()}
 
 
-class _Profile:
-    """A column's rows in sorted groups, each with its bounds, its mass and its sum of labels."""
+class _Profile(NamedTuple):
+    """A column's sorted values in groups, each with its bounds, its mass and its sum of labels."""
 
-    def __init__(self, values: Floats, labels: Floats, weights: Floats) -> None:
-        order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-        values = values[order]
-        starts = np.flatnonzero(np.diff(values, prepend=-np.inf))
-        if len(starts) > _GROUPS:
-            starts = starts[np.diff(starts * _GROUPS // len(values), prepend=-1) > 0]
-        self.low, self.high = values[starts], values[np.append(starts[1:], len(values)) - 1]
-        self.mass = np.add.reduceat(weights[order], starts)
-        self.sums = np.add.reduceat(labels[order] * weights[order, None], starts)
+    values: Floats
+    low: Floats
+    high: Floats
+    mass: Floats
+    sums: Floats
+    """(groups, outputs)."""
 
-    def best_cut(self, start: int, stop: int) -> tuple[float, int, int, int]:
-        """Minus the gain, so that a heap gives the best first; then `start`, the cut and `stop`."""
-        mass, sums = self.mass[start:stop].cumsum(), self._centred(start, stop).cumsum(axis=0)
-        cuts = np.flatnonzero(
-            (mass >= _LEAST_ROWS_IN_A_BIN) & (mass[-1] - mass >= _LEAST_ROWS_IN_A_BIN)
-        )
-        if not len(cuts):
-            return 0.0, start, start, stop
-        gains = (sums[cuts] ** 2).sum(axis=1) / (mass[cuts] * (1 - mass[cuts] / mass[-1]))
-        return -float(gains.max()), start, start + 1 + int(cuts[gains.argmax()]), stop
 
-    def ramp(self, start: int, cut: int, stop: int) -> Ramp:
-        """The ramp across `cut` that best explains the labels of the groups on either side."""
-        mass, sums = self.mass[start:stop], self._centred(start, stop)
-        middles = (self.low[start:stop] + self.high[start:stop]) / 2
-        ranks = np.append(0, mass.cumsum())
-        below, above = ranks[cut - start], ranks[-1] - ranks[cut - start]
-        options = []
-        for width in (0, 0.25, 0.5, 1):
-            first = start + np.searchsorted(ranks, below * (1 - width), side="right") - 1
-            last = start + np.searchsorted(ranks, below + above * width) - 1
-            low, high = self.high[min(first, cut - 1)], self.low[np.clip(last, cut, stop - 1)]
-            heights = np.clip((middles - low) / (high - low), 0, 1)
-            heights -= np.average(heights, weights=mass)
-            gain = ((heights @ sums) ** 2).sum() / (mass @ heights**2)
-            options.append((gain + _WIDTH_BONUS * width, float(low), float(high)))
-        return max(options)[1:]
+def _profile(values: Floats, weighted_labels: Floats, weights: Floats) -> _Profile:
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    values = values[order]
+    starts = np.flatnonzero(np.diff(values, prepend=-np.inf))
+    if len(starts) > _GROUPS:
+        starts = starts[np.diff(starts * _GROUPS // len(values), prepend=-1) > 0]
+    low, high = values[starts], values[np.append(starts[1:], len(values)) - 1]
+    sums = np.add.reduceat(weighted_labels.take(order, axis=0), starts)
+    return _Profile(values, low, high, np.add.reduceat(weights[order], starts), sums)
 
-    def _centred(self, start: int, stop: int) -> Floats:
-        mass, sums = self.mass[start:stop], self.sums[start:stop]
-        return np.asarray(sums - mass[:, None] * sums.sum(axis=0) / mass.sum())
+
+@kernel()
+def _best_cut(profile: _Profile, start: int, stop: int) -> tuple[float, int, int, int]:
+    """Minus the gain, so that a heap gives the best first; then `start`, the cut and `stop`."""
+    whole, mean = _mass_and_mean(profile, start, stop)
+    best, best_cut, below, sums = 0.0, start, 0.0, np.zeros(len(mean))
+    for group in range(start, stop - 1):
+        below += profile.mass[group]
+        squares = 0.0
+        for output in range(len(mean)):
+            sums[output] += profile.sums[group, output] - profile.mass[group] * mean[output]
+            squares += sums[output] ** 2
+        gain = squares / (below * (1 - below / whole))
+        if gain > best and min(below, whole - below) >= _LEAST_ROWS_IN_A_BIN:
+            best, best_cut = gain, group + 1
+    return -best, start, best_cut, stop
+
+
+@kernel()
+def _best_ramp(profile: _Profile, start: int, cut: int, stop: int) -> Ramp:
+    """The ramp across `cut` that best explains the labels of the groups on either side."""
+    whole, mean = _mass_and_mean(profile, start, stop)
+    below = profile.mass[start:cut].sum()
+    best, first, last = (-np.inf, 0.0, 0.0), cut - 1, cut
+    left, right = profile.mass[first], profile.mass[last]  # the mass that the ramp spans
+    for width in (0.0, 0.25, 0.5, 1.0):
+        while first > start and left < width * below:
+            first -= 1
+            left += profile.mass[first]
+        while last < stop - 1 and right < width * (whole - below):
+            last += 1
+            right += profile.mass[last]
+        low, high = profile.high[first], profile.low[last]
+        total, squares, sums = 0.0, 0.0, np.zeros(len(mean))
+        for group in range(first + 1, stop):
+            middle, mass = (profile.low[group] + profile.high[group]) / 2, profile.mass[group]
+            height = min((middle - low) / (high - low), 1.0)
+            total, squares = total + mass * height, squares + mass * height**2
+            for output in range(len(mean)):
+                sums[output] += height * (profile.sums[group, output] - mass * mean[output])
+        gain = (sums**2).sum() / (squares - total**2 / whole)
+        if gain + _WIDTH_BONUS * width > best[0]:
+            best = gain + _WIDTH_BONUS * width, low, high
+    return best[1], best[2]
+
+
+@kernel()
+def _mass_and_mean(profile: _Profile, start: int, stop: int) -> tuple[float, Floats]:
+    mass, mean = profile.mass[start:stop].sum(), np.zeros(profile.sums.shape[1])
+    for output in range(len(mean)):
+        mean[output] = profile.sums[start:stop, output].sum() / mass
+    return mass, mean
 
 
 def _scores_of(values: Floats, count: int, labels: Floats, weights: Floats, folds: Ints) -> Floats:
@@ -321,31 +340,3 @@ def _scores_of(values: Floats, count: int, labels: Floats, weights: Floats, fold
     explained = ((sums[-1, seen] ** 2).sum(axis=1) / mass[-1, seen]).sum()
     between = np.clip((explained - seen.sum()) / max(mass[-1].sum() - seen.sum(), 1), 0.01, 0.9)
     return np.asarray(2 * sums / (mass[:, :, None] + (1 - between) / between))
-
-
-class _CompiledEncoder(Encoder):
-    """The same features several times faster and without the GIL, for encoding batch by batch."""
-
-    @cached_property
-    def _slots(self) -> Ints:
-        """(features,): the slot that each reads."""
-        return np.arange(len(self._copies), dtype=np.uintp).repeat(self._copies)
-
-    def _fill_lines(self, values: Floats, features: Floats) -> None:
-        _lines(np.ascontiguousarray(values), self._slots, *self._table, features)
-
-
-@kernel()
-def _lines(values: Floats, slots: Ints, ramps: Floats, lines: Floats, features: Floats) -> None:
-    low, high, origin, slope = ramps[0, 0], ramps[1, 0], ramps[2, 0], ramps[3, 0]
-    gain, base, gap = lines[0, 0], lines[1, 0], lines[2, 0]
-    spread = np.empty(len(slots))
-    for row in range(len(values)):
-        given, made = values[row], features[row]
-        for at in range(len(slots)):
-            spread[at] = given[slots[at]]
-        for at in range(len(slots)):
-            value = spread[at]
-            height = np.float32((min(max(value, low[at]), high[at]) - origin[at]) * slope[at])
-            feature, otherwise = abs(height) * gain[at] + base[at], gap[at]
-            made[at] = otherwise if np.isnan(value) else feature

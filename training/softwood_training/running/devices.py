@@ -123,6 +123,6 @@ def run_concurrently(works: Sequence[Work], threads: int, track: Track) -> None:
 
 @cache
 def _pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  # loads the BLAS that the kernels call, to limit it too
+    import scipy.linalg  # noqa: F401  # loads the BLAS of the leaf solver, to limit it too
 
     return ThreadpoolController()

@@ -65,7 +65,9 @@ class Batches:
         """The part, and the rows in it."""
         if step not in self._steps:
             epoch, into = divmod(step, int(self._lengths.sum()))
-            order = np.random.default_rng([self._seed, epoch]).permutation(len(self._sizes))
+            order = np.arange(len(self._sizes))
+            if len(order) > 1:  # making a generator takes as long as a small table's step
+                np.random.default_rng([self._seed, epoch]).shuffle(order)
             ends = self._lengths[order].cumsum()
             at = int(ends.searchsorted(into, side="right"))
             self._part = part = int(order[at])
