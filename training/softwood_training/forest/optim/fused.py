@@ -77,8 +77,8 @@ class FusedStep:
         rate = settings.learning_rate * learning_rate_factor(self._taken, settings.steps)
         first, second = 1 / (1 - BETAS[0] ** self._taken), 1 / (1 - BETAS[1] ** self._taken)
         shrink = rate * settings.shrink
-        for state in self._adam_states:
-            _adam(*state, rate * first, second, shrink)
+        for values, gradients, means, squares in self._adam_states:
+            _adam(values, gradients, means, squares, rate * first, second, shrink)
             shrink = 0.0  # only the first parameter, the gates' weights, is shrunk
 
     def state(self) -> State:
