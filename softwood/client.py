@@ -1,6 +1,5 @@
 """`Client`: a server's `/v1` routes, as methods that take and give what a loaded model does."""
 
-import base64
 import os
 import random
 import secrets
@@ -18,13 +17,13 @@ from urllib.parse import quote, urlencode
 import numpy as np
 import orjson
 
+from softwood import sending
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
-from softwood.data import frames
-from softwood.data.cells import json_cell
 from softwood.errors import DataError, SettingError, SoftwoodError, UnsupportedError, quoted, warn
 from softwood.labels import Label
 from softwood.model import TOP, Explanation
+from softwood.sending import ARROW, JSON, Body, listed, rows_of
 
 if TYPE_CHECKING:  # imported on use, since every server imports this module too
     from urllib3 import BaseHTTPResponse, HTTPConnectionPool
@@ -33,7 +32,7 @@ __all__ = ["Client", "ServerError"]
 
 Json = dict[str, Any]
 
-_PREDICTED_ROWS, _EXPLAINED_ROWS, _BATCH_BYTES, _PAGE = 5000, 500, 8 << 20, 1000
+_ARROW_ROWS, _JSON_ROWS, _EXPLAINED_ROWS, _PAGE = 25_000, 5000, 500, 1000
 _FOR_EACH_ROW = ("predictions", "probabilities", "unusual", "intervals", "ids", "explanations")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
 _KEPT_CONNECTIONS = 64
@@ -80,19 +79,13 @@ class Client:
 
     def predict(self, name: str, rows: Any) -> Array:
         """(rows,) labels or numbers, or (rows, targets) where there are several targets."""
-        reply = self.answer(name, rows)
-        if classes := tuple(reply.get("classes") or ()):
-            places = {label: at for at, label in enumerate(classes)}
-            chosen = np.array([places[label] for label in reply["predictions"]], np.int64)
-            return Answers(np.empty(0), classes, chosen).predictions()
-        return np.array(reply["predictions"])
+        return self._answers(name, rows, probabilities=False).predictions()
 
     def predict_proba(self, name: str, rows: Any) -> Floats:
         """(rows, classes) probabilities, in the order of `describe(name)["classes"]`."""
-        reply = self.answer(name, rows)
-        if "probabilities" not in reply:
+        if not (answers := self._answers(name, rows, probabilities=True)).classes:
             raise UnsupportedError("a regression model has no probabilities")
-        return np.array(reply["probabilities"], np.float32).reshape(-1, len(reply["classes"]))
+        return answers.outputs
 
     def predict_interval(self, name: str, rows: Any) -> Floats:
         """Each row's low and high bound, from a model trained with `--interval`."""
@@ -104,16 +97,18 @@ class Client:
     def answer(self, name: str, rows: Any, *, log: bool = True) -> Json:
         """The whole reply of `predict`, with `ids` if the server logs predictions and `log` is on.
 
-        Many rows go in several requests, whose replies are joined.
+        A data frame or an array of numbers goes as Arrow. Many rows go in several requests, whose
+        replies are joined.
         """
-        return self._ask(name, "/predict", rows, _PREDICTED_ROWS, {}, log=None if log else False)
+        return self._predict(name, rows, {"log": None if log else False})
 
     def explain(
         self, name: str, rows: Any, target: Label | None = None, top: int = TOP, **options: Any
     ) -> list[Explanation]:
         """One explanation for each row. `options` are the route's others, such as `change=`."""
         options = {"target": target, "top": top, **options}
-        return list(self._ask(name, "/explain", rows, _EXPLAINED_ROWS, options)["explanations"])
+        batches = sending.json_batches(rows, _EXPLAINED_ROWS, options)
+        return list(self._ask(name, "/explain", batches, {})["explanations"])
 
     def teach(
         self,
@@ -130,7 +125,7 @@ class Client:
         `ids` name the examples, and `source` says who gave them. With `new_classes=False`, a label
         that the model does not know refuses the batch.
         """
-        return self._teach(name, "row", _rows_of(rows), labels, ids, source, new_classes)
+        return self._teach(name, "row", rows_of(rows), labels, ids, source, new_classes)
 
     def feedback(
         self,
@@ -143,7 +138,7 @@ class Client:
         new_classes: bool = True,
     ) -> list[Json]:
         """Like `teach`, for the rows of logged predictions, given those predictions' ids."""
-        logged = _listed(predictions, "predictions")
+        logged = listed(predictions, "predictions")
         return self._teach(name, "prediction", logged, labels, ids, source, new_classes)
 
     def examples(self, name: str, **filters: Any) -> Iterator[Json]:
@@ -196,11 +191,11 @@ class Client:
 
     def retire(self, name: str, labels: Iterable[Label]) -> Json:
         """Stop predicting these classes. Gives the classes as they now stand."""
-        return self._change_classes(name, {"retire": _listed(labels, "labels")})
+        return self._change_classes(name, {"retire": listed(labels, "labels")})
 
     def restore(self, name: str, labels: Iterable[Label]) -> Json:
         """Undo the renaming or retiring of these classes."""
-        return self._change_classes(name, {"restore": _listed(labels, "labels")})
+        return self._change_classes(name, {"restore": listed(labels, "labels")})
 
     def review(self, name: str, limit: int = 20) -> list[Json]:
         """The logged predictions that are most worth labelling."""
@@ -240,14 +235,39 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _ask(
-        self, name: str, route: str, rows: Any, most: int, options: Json, **query: Any
-    ) -> Json:
-        """One reply for any number of rows, which go in as many requests as they need."""
-        whole: Json = {}
-        for start, batch in _batches(_rows_of(rows), most):
+    def _answers(self, name: str, rows: Any, probabilities: bool) -> Answers:
+        reply = self._predict(name, rows, {"probabilities": probabilities}, accept=ARROW)
+        classes = tuple(reply.get("classes") or ())
+        if "tables" in reply:
+            from softwood.data.arrow import answers_in
+
+            return answers_in(reply["tables"], classes)
+        if not classes:
+            return Answers(np.column_stack([np.array(reply["predictions"])]))
+        places = {label: at for at, label in enumerate(classes)}
+        chosen = np.array([places[label] for label in reply["predictions"]], np.int64)
+        outputs = np.array(reply.get("probabilities", ()), np.float32).reshape(-1, len(classes))
+        return Answers(outputs, classes, chosen)
+
+    def _predict(self, name: str, rows: Any, query: Json, accept: str = JSON) -> Json:
+        """Rows that go as Arrow are answered in the format that is accepted, and others in JSON."""
+        if (table := sending.arrow_table(rows)) is not None:
             try:
-                part = self._call("POST", name, route, query, {"rows": batch, **options})
+                batches = sending.arrow_batches(table, _ARROW_ROWS)
+                return self._ask(name, "/predict", batches, query, accept)
+            except ServerError as error:
+                if error.status != 413:  # The server's limits may allow JSON's smaller batches.
+                    raise
+        return self._ask(name, "/predict", sending.json_batches(rows, _JSON_ROWS, {}), query)
+
+    def _ask(
+        self, name: str, route: str, batches: sending.Batches, query: Json, accept: str = JSON
+    ) -> Json:
+        """One reply for all the batches."""
+        whole: Json = {}
+        for start, batch in batches:
+            try:
+                part = self._call("POST", name, route, query, batch, accept=accept)
             except ServerError as error:
                 if start and error.status == 400:
                     raise ServerError(f"{error} (after the first {start:,} rows)", 400) from None
@@ -259,7 +279,7 @@ class Client:
             elif part.get("classes") != whole.get("classes"):
                 raise ServerError("the model's classes changed between two batches; ask again")
             else:
-                for key in part.keys() & {*_FOR_EACH_ROW, "warnings"}:
+                for key in part.keys() & {*_FOR_EACH_ROW, "tables", "warnings"}:
                     whole.setdefault(key, []).extend(part[key])
         warn(whole.get("warnings", ()))
         return whole
@@ -276,10 +296,8 @@ class Client:
     ) -> list[Json]:
         # With ids, a batch whose reply was lost can be sent again and is still taught once.
         prefix = f"c{secrets.token_hex(8)}"
-        names = (
-            [f"{prefix}-{at}" for at in range(len(rows))] if ids is None else _listed(ids, "ids")
-        )
-        labels = _listed(labels, "labels")
+        names = [f"{prefix}-{at}" for at in range(len(rows))] if ids is None else listed(ids, "ids")
+        labels = listed(labels, "labels")
         if not len(rows) == len(labels) == len(names):
             raise DataError(f"labels and ids must have one for each of the {len(rows)} rows")
         examples = [
@@ -316,7 +334,8 @@ class Client:
         self, method: str, name: str, route: str, query: Json, body: Any = None, **options: Any
     ) -> Any:
         """A request that asks for at least the revision of this client's last change."""
-        model, content = name.partition("/")[0], None if body is None else _to_json(body)
+        model = name.partition("/")[0]
+        content = body if body is None or isinstance(body, Body) else Body(sending.to_json(body))
 
         def send(query: Json) -> Any:
             return self._transport.request(method, _path(name, route), query, content, **options)
@@ -357,12 +376,12 @@ class _Transport:
         if parts.scheme not in ("http", "https") or not parts.host:
             raise SettingError(f"the server's URL must be like http://host:8000, not {quoted(url)}")
         self._url, self._prefix, self._retries = url, (parts.path or "").rstrip("/"), retries
-        headers = {"Content-Type": "application/json"}
+        self._headers: dict[str, str] = {}
         if key := (key or "").strip():
             if not (key.isascii() and key.isprintable()):
                 raise SettingError("the key may hold only printable ASCII characters")
-            headers["Authorization"] = f"Bearer {key}"
-        options = {"headers": headers, "timeout": timeout, "maxsize": _KEPT_CONNECTIONS}
+            self._headers["Authorization"] = f"Bearer {key}"
+        options = {"timeout": timeout, "maxsize": _KEPT_CONNECTIONS}
         self._new_pool = partial(urllib3.connection_from_url, url, retries=False, **options)
         # By process, since a forked one must not talk on its parent's connections.
         self._pools: dict[int, HTTPConnectionPool] = {}
@@ -372,11 +391,12 @@ class _Transport:
         method: str,
         path: str,
         query: Json,
-        body: bytes | None = None,
+        body: Body | None = None,
         read: Callable[["BaseHTTPResponse"], Any] | None = None,
         repeatable: bool = True,
+        accept: str = JSON,
     ) -> Any:
-        """The reply's JSON, or what `read` makes of the reply.
+        """The reply's content, or what `read` makes of the reply.
 
         A request that is not `repeatable` is sent again only if it cannot have been carried out.
         """
@@ -384,15 +404,19 @@ class _Transport:
 
         given = {name: _as_text(value) for name, value in query.items() if value is not None}
         target = self._prefix + path + (f"?{urlencode(given)}" if given else "")
+        content, kind = body or (None, JSON)
+        headers = {**self._headers, "Content-Type": kind, "Accept": accept}
         attempt = 0
         while True:
             # The server may be closing a kept connection, which looks just like a lost reply.
             pool = self._pool() if repeatable else self._new_pool()
             try:
-                reply = pool.urlopen(method, target, body, redirect=False, preload_content=False)
+                reply = pool.urlopen(
+                    method, target, content, headers, redirect=False, preload_content=False
+                )
                 with closing(reply):
                     if reply.status == 200:
-                        return (read or self._json)(reply)
+                        return (read or self._content)(reply)
                     failure = ServerError(self._message(reply), reply.status)
                 again = repeatable and reply.status in (502, 503, 504)
             except HTTPError as error:
@@ -410,7 +434,11 @@ class _Transport:
         process = os.getpid()
         return self._pools.get(process) or self._pools.setdefault(process, self._new_pool())
 
-    def _json(self, reply: "BaseHTTPResponse") -> Any:
+    def _content(self, reply: "BaseHTTPResponse") -> Any:
+        if reply.headers.get("Content-Type") == ARROW:
+            from softwood.data.arrow import read_reply
+
+            return read_reply(reply.read())
         try:
             return orjson.loads(reply.read())
         except orjson.JSONDecodeError:
@@ -467,64 +495,3 @@ def _escaped(part: object) -> str:
     if not str(part):
         raise SettingError("a name or an id cannot be empty")
     return quote(str(part), safe="")
-
-
-def _rows_of(rows: Any) -> list[Any]:
-    """From a list of rows, an array, a data frame, or a mapping of names to columns."""
-    if frames.is_frame(rows):
-        found = frames.records(rows)
-        labels = frames.labels_of(rows)
-        unnamed = labels == list(range(len(labels)))  # made from an array
-        return [list(row.values()) for row in found] if unnamed else found
-    if isinstance(rows, Mapping):
-        if any(isinstance(each, str) or not hasattr(each, "__len__") for each in rows.values()):
-            raise DataError("expected a list of rows; put a single row in a list: [row]")
-        if len({len(each) for each in rows.values()}) > 1:
-            raise DataError("the columns have different numbers of rows")
-        columns = [_listed(each, "columns") for each in rows.values()]
-        return [dict(zip(rows, cells, strict=True)) for cells in zip(*columns, strict=True)]
-    return _listed(rows, "rows")
-
-
-def _listed(items: Any, noun: str) -> list[Any]:
-    """A list, an array or a column as a list. A frame, of several targets, gives one of objects."""
-    if frames.is_frame(items):
-        found = frames.records(items)
-        return [next(iter(row.values())) if len(row) == 1 else row for row in found]
-    if isinstance(items, str | bytes | Mapping) or not hasattr(items, "__iter__"):
-        raise DataError(f"{noun} must be a list or an array, not {type(items).__name__}")
-    if hasattr(items, "__array__"):
-        items = frames.cells_of(items)
-        # As a float32, JSON would have fewer digits than the model reads from the array.
-        return list(items.tolist() if items.dtype.kind in "fiub" else items)
-    return list(items)
-
-
-def _batches(rows: list[Any], most: int) -> Iterator[tuple[int, list[orjson.Fragment]]]:
-    """Parts that are well within a server's limits, each with the number of rows before it."""
-    start = size = 0
-    batch: list[orjson.Fragment] = []
-    for at, row in enumerate(rows):
-        text = _to_json(row)
-        if batch and (len(batch) == most or size + len(text) > _BATCH_BYTES):
-            yield start, batch
-            start, size, batch = at, 0, []
-        batch.append(orjson.Fragment(text))
-        size += len(text)
-    yield start, batch
-
-
-def _to_json(content: Any) -> bytes:
-    options = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATETIME
-    try:
-        return orjson.dumps(content, _plain, options)
-    except orjson.JSONEncodeError as error:
-        raise DataError(f"a row or label cannot be sent: {error.__cause__ or error}") from None
-
-
-def _plain(cell: Any) -> Any:
-    if isinstance(cell, bytes):
-        return base64.b64encode(cell).decode()
-    if isinstance(cell, np.ndarray):
-        return _listed(cell, "a row")
-    return dict(cell) if hasattr(cell, "keys") else json_cell(cell)

@@ -141,7 +141,7 @@ class DataPlane:
 
         begun, options = await self.work.run(first_step) if slow or size > SMALL else first_step()
         rows = begun if isinstance(begun, Rows) else await parser.finish(caller, begun)
-        caller.hold(rows.values.nbytes + (0 if rows.sent is None else _DECODED * size))
+        caller.hold(rows.values.nbytes + (0 if rows.sent is None else _DECODED * rows.size))
         return rows, options
 
     async def predict(

@@ -16,6 +16,7 @@ import numpy as np
 import orjson
 
 from softwood.arrays import Floats
+from softwood.data.frames import is_frame, records
 from softwood.data.images import declared_pixels
 from softwood.errors import CellError, DataError, RowWarning
 from softwood.schema import Schema
@@ -81,15 +82,17 @@ class Rows:
     def listed(self) -> list[Any]:
         """The rows that were sent, as JSON has them. Many take a while, so call it in a thread."""
         sent = self.sent() if callable(self.sent) else self.sent
-        if isinstance(sent, list):
-            return sent
+        if isinstance(sent, list) or is_frame(sent):
+            return as_list(sent)
         if isinstance(sent, np.ndarray) and sent.ndim == 1:  # Picture files.
             return [base64.b64encode(row).decode() if type(row) is bytes else row for row in sent]
         return [_decoded(row) for row in as_list(sent)]
 
 
 def as_list(sent: Any) -> list[Any]:
-    """A list of rows, from that, from an array, or from a mapping of names to arrays."""
+    """A list of rows, from that, an array, an Arrow table, or a mapping of names to arrays."""
+    if is_frame(sent):
+        return records(sent)
     if not isinstance(sent, Mapping):
         return sent if isinstance(sent, list) else list(sent.tolist())
     if len({len(column) for column in sent.values()}) > 1:
@@ -130,6 +133,8 @@ class Parser:
         schema = self._schema
         if isinstance(sent, Rows):
             return sent if keep else replace(sent, sent=None)
+        if is_frame(sent):
+            size = sent.nbytes  # It may have come compressed.
         count = len(next(iter(sent.values())) if isinstance(sent, Mapping) else sent)
         check_rows(self._settings, count, schema.width)
         if count and (schema.encoded or (schema.pictures and _has_files(sent))):

@@ -58,6 +58,8 @@ def json_cell(cell: object) -> Cell:
         cell = float(str(cell))  # as a wider float, it would gain digits that mean nothing
     elif isinstance(cell, np.generic) and cell.dtype.kind in "fiub":
         cell = cell.item()
+    elif isinstance(cell, bytes):
+        cell = cell.decode(errors="backslashreplace")
     if isinstance(cell, float):
         return cell if math.isfinite(cell) else text_of(cell) or None
     if isinstance(cell, int) and not -(2**63) <= cell < 2**64:

@@ -6,6 +6,7 @@ for a gap. Integers that a float would round and times that have a zone are obje
 narwhals and Arrow are imported when a frame first needs them, since a server may never see one.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,12 @@ def is_frame(rows: Any) -> bool:
 def labels_of(frame: Any) -> list[Any]:
     """The labels that select a frame's columns. In pandas they may repeat, and need not be text."""
     return list(frame.column_names if hasattr(frame, "column_names") else frame.columns)
+
+
+def is_positional(labels: Sequence[Any], names: Sequence[str]) -> bool:
+    """Whether a frame was made from an array, and so has a model's columns by their places."""
+    texts = list(map(str, labels))  # Arrow has the labels 0, 1, 2... as text
+    return texts == list(map(str, range(len(labels)))) and not set(names) <= set(texts)
 
 
 def name_of(label: object) -> str:

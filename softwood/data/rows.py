@@ -12,7 +12,7 @@ import numpy as np
 from softwood.arrays import Array, Floats
 from softwood.data.codecs.base import UNREADABLE, Codec, Scalar
 from softwood.data.codecs.number import Number
-from softwood.data.frames import cells_of, coded_cells, is_frame, labels_of, name_of
+from softwood.data.frames import cells_of, coded_cells, is_frame, is_positional, labels_of, name_of
 from softwood.errors import CellError, DataError, RowWarning, listed, nearest, quoted
 
 MAX_WARNINGS = 100
@@ -144,8 +144,8 @@ class RowParser:
 
     def _of_frame(self, frame: Any) -> Sequence[Any]:
         labels = labels_of(frame)
-        if labels == list(range(len(labels))) and not set(self.names) <= set(map(str, labels)):
-            if len(labels) != len(self.names):  # made from an array, so it has no names
+        if is_positional(labels, self.names):
+            if len(labels) != len(self.names):
                 raise DataError(f"each row {self._wrong_width(len(labels))}")
             keys = self._reordered(labels)
         else:

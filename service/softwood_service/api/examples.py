@@ -24,6 +24,7 @@ from softwood.data.cells import text_of
 from softwood.data.files.table import numbering
 from softwood.lessons.state import Rename, Restore, Retire
 from softwood_service.api.http import (
+    CSV,
     HttpRequest,
     Options,
     Positive,
@@ -346,7 +347,7 @@ def _logged(examples: list[Example], served: Served, monitor: Monitor) -> list[L
 routes = Routes("examples", Level.TEACH)
 
 
-@routes.model("POST", "/examples", body=TeachRequest, reply=TeachReply, csv=True)
+@routes.model("POST", "/examples", body=TeachRequest, reply=TeachReply, also_takes=(CSV,))
 async def teach(request: HttpRequest, served: Served, options: TeachOptions) -> Any:
     """Teach a batch, whole or not at all. The reply comes once it is on the disk.
 

@@ -1,9 +1,10 @@
 """One HTTP request: reading its body and options within the limits, and sending its reply."""
 
 import asyncio
+import re
 import zlib
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Any, Self, get_origin
 
 import orjson
@@ -15,6 +16,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from softwood.errors import choices, quoted
+from softwood.sending import ARROW, JSON
 from softwood_service.api.guard import GUARD, Guard
 from softwood_service.auth import Caller, Level
 from softwood_service.errors import (
@@ -32,9 +34,13 @@ from softwood_service.settings import Settings
 Json = dict[str, Any]
 
 REQUEST = "softwood.request"  # Where an ASGI scope keeps its HttpRequest.
+CSV, PARQUET = "text/csv", "application/vnd.apache.parquet"
+TABLES = CSV, ARROW, PARQUET
+"""The media types, other than JSON, that rows and answers can have."""
 RETRY = {"Retry-After": "1"}
 _ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: RETRY}
 _JSON_TYPE = (b"content-type", b"application/json")
+_QUALITY = re.compile(r";\s*q=([01](\.\d*)?)")
 _SLICE = 1 << 18
 _WINDOWS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 _SQUARE = bytes.maketrans(b"{}", b"[]")
@@ -72,9 +78,18 @@ class HttpRequest(Caller):
         return self._guard is not None and self._guard.lost
 
     @property
+    def body_type(self) -> str:
+        """One of `TABLES`, or else JSON: many clients call that something else, or nothing."""
+        return _preferred(self.headers.get(b"content-type", b""))
+
+    @property
+    def reply_type(self) -> str:
+        """The one of `TABLES` and JSON that the caller would like most."""
+        return _preferred(self.headers.get(b"accept", b""))
+
+    @property
     def is_csv(self) -> bool:
-        kind = self.headers.get(b"content-type", b"").lower()
-        return kind.startswith((b"text/csv", b"text/tab-separated-values"))
+        return self.body_type == CSV
 
     async def json(self, empty: bytes = b"") -> Any:
         """The body, parsed. `empty` stands in for a body that is absent."""
@@ -175,6 +190,19 @@ class HttpRequest(Caller):
             self.status = 408  # For the log: the caller already has the real one.
             raise TooSlow("the reply was not read in time") from None
         self.count(-len(body))
+
+
+@lru_cache(16)
+def _preferred(header: bytes) -> str:
+    listed = header.decode("latin-1").lower().replace("tab-separated-values", "csv")
+    qualities = {}
+    for each in listed.split(",")[:32]:
+        kind, quality = each.partition(";")[0].strip(), _QUALITY.search(each)
+        if kind in (JSON, *TABLES):
+            qualities[kind] = float(quality[1]) if quality else 1.0
+    return max(
+        (kind for kind in qualities if qualities[kind]), key=qualities.__getitem__, default=JSON
+    )
 
 
 def parse_json(body: bytes, settings: Settings) -> Any:

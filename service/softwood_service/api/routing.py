@@ -70,13 +70,13 @@ class Routes:
         *,
         body: type | None = None,
         reply: Any = None,
-        csv: bool = False,
+        also_takes: tuple[str, ...] = (),
         also_gives: tuple[str, ...] = (),
     ) -> Callable[[Function], Function]:
         """Serve a function of the request at `path`. It returns a response, or content for JSON.
 
-        Of several `methods`, such as "GET HEAD", OpenAPI lists the first. `csv` says that the body
-        may be CSV, and `also_gives` names the reply's media types other than JSON.
+        Of several `methods`, such as "GET HEAD", OpenAPI lists the first. `also_takes` and
+        `also_gives` name the media types, other than JSON, of the body and of the reply.
         """
 
         def register(function: Function) -> Function:
@@ -88,7 +88,7 @@ class Routes:
 
             extra: Json = {"parameters": _parameters(path, options)}
             if body:
-                extra["requestBody"] = _request_body(body, csv)
+                extra["requestBody"] = _request_body(body, also_takes)
             if path in PROBES:
                 extra["security"] = [{}]
             description = inspect.getdoc(function) or ""
@@ -134,10 +134,10 @@ def _in_query(options: type[Options]) -> list[Json]:
     ]
 
 
-def _request_body(body: type, csv: bool) -> Json:
+def _request_body(body: type, others: tuple[str, ...]) -> Json:
     _BODIES[body.__name__] = body
     content = {"application/json": {"schema": {"$ref": _REFERENCE.format(model=body.__name__)}}}
-    return {"content": content | ({"text/csv": {"schema": {"type": "string"}}} if csv else {})}
+    return {"content": content | {kind: {"schema": {"type": "string"}} for kind in others}}
 
 
 ABOUT: Json = {

@@ -12,7 +12,10 @@ from softwood.explain.forest import ForestExplanation
 from softwood.labels import Label, Task
 from softwood.model import TOP
 from softwood.schema import Schema
+from softwood.sending import JSON
 from softwood_service.api.http import (
+    CSV,
+    TABLES,
     HttpRequest,
     Json,
     Options,
@@ -115,6 +118,7 @@ class RowsBody(BaseModel):
 
 class PredictOptions(Options):
     log: bool = Field(True, description="False keeps these rows out of the prediction log.")
+    probabilities: bool = Field(True, description="False leaves them out of the reply.")
 
 
 class PredictRequest(PredictOptions, RowsBody):
@@ -196,24 +200,29 @@ async def describe(request: HttpRequest, served: Served, options: Options) -> Js
     return await request.plane.describe(request, served, options.min_revision)
 
 
-@routes.model("POST", "/predict", body=PredictRequest, reply=Predictions, csv=True)
+@routes.model(
+    "POST", "/predict", body=PredictRequest, reply=Predictions, also_takes=TABLES, also_gives=TABLES
+)
 async def predict(request: HttpRequest, served: Served, options: PredictOptions) -> Response:
-    """One prediction for each row, with probabilities where there are classes."""
+    """One prediction for each row, with probabilities where there are classes.
+
+    By `Accept`, the reply is CSV, an Arrow stream or Parquet, with the columns that `softwood
+    predict` writes, and `id` for logged rows.
+    """
     plane = request.plane
     rows, options = await read_rows(request, served, options)
     predicted = await plane.predict(
         request, served, rows, options.min_revision, observed=options.log
     )
 
-    def reply() -> Response:
-        return json_reply(predictions_content(predicted, rows, served.version))
+    kind = request.reply_type
+    reply = partial(_predictions, kind, predicted, rows, served, options.probabilities)
+    if kind != JSON or predicted.answers.outputs.size > FEW_NUMBERS:
+        return await plane.work.finish(reply)
+    return reply()
 
-    return (
-        await plane.work.finish(reply) if predicted.answers.outputs.size > FEW_NUMBERS else reply()
-    )
 
-
-@routes.model("POST", "/explain", body=ExplainRequest, reply=Explanations, csv=True)
+@routes.model("POST", "/explain", body=ExplainRequest, reply=Explanations, also_takes=TABLES)
 async def explain(request: HttpRequest, served: Served, options: ExplainOptions) -> Response:
     """For each row: a forest's attributions, paths and wavelets, or a boundary tree's walk."""
     plane = request.plane
@@ -225,7 +234,7 @@ async def explain(request: HttpRequest, served: Served, options: ExplainOptions)
     return await _reply(plane, "explanations", reported, rows, served.version)
 
 
-@routes.model("POST", "/neighbours", body=NeighboursRequest, reply=Neighbours, csv=True)
+@routes.model("POST", "/neighbours", body=NeighboursRequest, reply=Neighbours, also_takes=TABLES)
 async def neighbours(request: HttpRequest, served: Served, options: NeighboursOptions) -> Response:
     """For each row, the nearest examples that a boundary model stores, nearest first."""
     plane = request.plane
@@ -237,19 +246,21 @@ async def neighbours(request: HttpRequest, served: Served, options: NeighboursOp
 
 
 async def read_rows(request: HttpRequest, served: Served, options: Given) -> tuple[Rows, Given]:
-    """The rows of a JSON or CSV body, and the query's `options` joined with those of the body."""
+    """The rows of a body, and the query's `options` joined with those of the body."""
     return await rows_in(await request.body(), request, served, options)
 
 
 async def rows_in(
     body: bytes, request: HttpRequest, served: Served, options: Given
 ) -> tuple[Rows, Given]:
-    plane = request.plane
-    if csv := request.is_csv:
+    plane, kind = request.plane, request.body_type
+    if kind == JSON:
+        decode = partial(_from_json, body, options, plane.settings)
+    elif kind == CSV:
         decode = partial(_from_csv, body, options, served.bundled.schema, plane.settings)
     else:
-        decode = partial(_from_json, body, options, plane.settings)
-    return await plane.read(request, served, decode, len(body), slow=csv)
+        decode = partial(_from_arrow, body, kind, options, served.bundled.schema, plane.settings)
+    return await plane.read(request, served, decode, len(body), slow=kind != JSON)
 
 
 def _from_json(body: bytes, options: Given, settings: Settings) -> tuple[Any, Given]:
@@ -271,6 +282,14 @@ def _from_csv(body: bytes, options: Given, schema: Schema, settings: Settings) -
     return Rows(values, cells, len(body), schema.warnings(values)), options
 
 
+def _from_arrow(
+    body: bytes, kind: str, options: Given, schema: Schema, settings: Settings
+) -> tuple[Any, Given]:
+    from softwood_service.api import tables
+
+    return tables.read_rows(body, kind, schema, settings), options
+
+
 async def _reply(
     plane: DataPlane, key: str, reported: Reported, rows: Rows, version: int
 ) -> Response:
@@ -280,6 +299,19 @@ async def _reply(
     if reported.size > SMALL:
         return await plane.work.finish(json_reply, reply)
     return json_reply(reply)
+
+
+def _predictions(
+    kind: str, predicted: Predicted, rows: Rows, served: Served, probabilities: bool
+) -> Response:
+    if kind == JSON:
+        content = predictions_content(predicted, rows, served.version)
+        if not probabilities:
+            content.pop("probabilities", None)
+        return json_reply(content)
+    from softwood_service.api import tables
+
+    return tables.reply(kind, predicted, rows, served, probabilities)
 
 
 def predictions_content(predicted: Predicted, rows: Rows, version: int) -> Json:

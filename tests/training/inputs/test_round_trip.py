@@ -10,8 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import softwood
 from server import Server
+from softwood.data.arrow import to_stream
 from softwood.data.cells import text_of
 from softwood.data.files.options import FileOptions
+from softwood.sending import arrow_table
+from softwood_service.unpacker import Limits, unpack
 from softwood_training import BoundaryTreeClassifier
 from softwood_training.data.reading import read_like
 from ways_in import KINDS
@@ -85,6 +88,24 @@ def test_the_saved_and_the_served_model_answer_the_frame(served, name):
     assert_allclose(client.predict_proba(name, X), expected, atol=1e-4)
     assert_array_equal(client.predict(name, X), estimator.predict(X))
     assert "warnings" not in client.answer(name, X)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_column_means_the_same_as_arrow(served, name):
+    """One column of mixed objects sends a whole frame as JSON, so each is tried by itself."""
+    _, _, fitted = served
+    estimator, X, _ = fitted[name]
+    schema, as_json = estimator.model_.schema, 0
+    for at, codec in enumerate(schema.codecs):
+        if (table := arrow_table(X.iloc[:, [at]])) is None:
+            as_json += 1
+            continue
+        table, _ = unpack(to_stream(table), False, Limits(ROWS, 10**6))
+        alone = schema.with_columns([codec.column])
+        assert_array_equal(
+            alone.parse(table.rename_columns(alone.names))[:, 0], schema.parse(X)[:, at]
+        )
+    assert as_json <= 2
 
 
 @pytest.mark.parametrize("name", NAMES)

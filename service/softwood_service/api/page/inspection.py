@@ -13,7 +13,7 @@ from softwood.errors import quoted
 from softwood.explain.boundary import ListedNode
 from softwood.explain.forest import UNSEEN_TEXT
 from softwood.schema import Schema
-from softwood_service.api.http import HttpRequest, Options, Positive, Whole, json_reply
+from softwood_service.api.http import CSV, HttpRequest, Options, Positive, Whole, json_reply
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.api.v1 import (
     Predictions,
@@ -158,7 +158,7 @@ def _chosen(model: BoundaryModel, options: NodesOptions) -> Ints:
     return numbers if options.after is None else numbers[numbers > min(options.after, model.nodes)]
 
 
-@routes.model("POST", "/rows", body=RowsBody, reply=Rows, csv=True)
+@routes.model("POST", "/rows", body=RowsBody, reply=Rows, also_takes=(CSV,))
 async def rows_as_read(request: HttpRequest, served: Served, options: RowsOptions) -> Response:
     """The rows that were sent, as the model reads them, without any text or photo."""
     plane = request.plane
