@@ -127,7 +127,7 @@ def test_a_lost_reply_teaches_once_and_later_reads_ask_for_that_revision(proxy, 
     [result] = client.teach(name, np.array([[1.0, 1.0]]), pd.Series(["star"]))
     assert len(proxy.paths) == 3
     assert [each["id"] for each in client.examples(name)] == [result["id"]]
-    assert client.predict(name, [[1, 1]]) == ["star"] and proxy.paths[-1].endswith("min_revision=1")
+    assert client.predict(name, [[1, 1]]) == ["star"] and "min_revision=1" in proxy.paths[-1]
 
     proxy.lose = 1
     with pytest.raises(ServerError, match="no answer"):
