@@ -56,7 +56,7 @@ $(VENV)/train.done: pyproject.toml $(VENV)/torch.done
 	touch $@
 
 $(VENV)/dev.done: pyproject.toml $(VENV)/torch.done
-	$(PIP) --editable '.[train,grpc,postgres,dev]'
+	$(PIP) --editable '.[train,grpc,postgres,tracing,dev]'
 	touch $@ $(VENV)/train.done
 
 # The protocol's real clients pin older libraries, so they get an environment of their own.

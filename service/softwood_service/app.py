@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import signal
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -18,7 +17,7 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from softwood.errors import SoftwoodError
-from softwood_service.api import examples, health, monitoring, routing, v1
+from softwood_service.api import examples, health, history, monitoring, routing, v1
 from softwood_service.api.http import REQUEST, HttpRequest, error_reply
 from softwood_service.api.page import inspection
 from softwood_service.api.page import routes as page
@@ -32,6 +31,7 @@ from softwood_service.worker_sync import SharedFile
 
 _ROUTES = [
     health.routes,
+    history.routes,
     v1.routes,
     examples.routes,
     monitoring.routes,
@@ -80,13 +80,13 @@ class App(FastAPI):
             request.release()
             route = getattr(scope.get("route"), "path", "other")
             kind = scope["method"], route, request.model, request.status or CALLER_LEFT
-            service.access_log.note(kind, started, request.id, scope["client"])
+            service.access_log.note(kind, started, request, scope["client"])
             del scope[REQUEST]  # A cycle would leave the request to the garbage collector.
 
     @cached_property
     def _post_router(self) -> ASGIApp:
-        # Middleware that somebody has added must see every request, as must OpenTelemetry.
-        if self.user_middleware or any(name.startswith("OTEL_") for name in os.environ):
+        # Middleware that somebody has added must see every request.
+        if self.user_middleware:
             return super().__call__
         routes = [
             Route(path, endpoint)
@@ -115,6 +115,8 @@ def _routed_app() -> App:
     app = App(
         lifespan=_lifespan,
         openapi_url=None,
+        # FastAPI's own spans hold the path and query, and so ids and references. See tracing.py.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redirect_slashes=False,
         exception_handlers=dict.fromkeys([*_EXPECTED, Exception], _on_error),
         **routing.ABOUT,

@@ -1,53 +1,45 @@
 """The caller of a request, on any transport: its rights, its id and its share of memory."""
 
-import hashlib
-import hmac
 import ipaddress
 import itertools
-import os
 import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from functools import lru_cache
+from pathlib import Path
 from urllib.parse import urlsplit
 
+from softwood_service import keys
 from softwood_service.errors import Forbidden, Unauthorized, Unavailable
+from softwood_service.keys import VARIABLES
+from softwood_service.keys import Level as Level
 from softwood_service.settings import Settings
 
 Headers = Mapping[bytes, bytes]
 """By their names in lower case: those of HTTP, or a gRPC call's metadata."""
 
 
-class Level(IntEnum):
-    """Each level includes those below it."""
-
-    READ = 1
-    TEACH = 2
-    ADMIN = 3
-
-
-VARIABLES = {
-    Level.READ: "SOFTWOOD_READ_KEY",
-    Level.TEACH: "SOFTWOOD_TEACH_KEY",
-    Level.ADMIN: "SOFTWOOD_API_KEY",
-}
-
-
 @dataclass(frozen=True)
 class Grant:
-    """What one caller may do, and why no more. `{keys}` stands for the variables that would do."""
+    """What one caller may do, and why no more. `{keys}` and `{role}` stand for what would do."""
 
     level: Level
-    refusal: str = "this key is too weak for this route; use one from {keys}"
+    refusal: str = "this key is too weak; this route needs the role {role}, or a key from {keys}"
     logged: bool = True
     """Whether its predictions may enter the prediction log, and so the review queue."""
+    name: str | None = None
+    """Of its key."""
+    models: frozenset[str] | None = None
+    """The only models that exist, as far as this caller can tell. None allows all."""
 
     def require(self, level: Level) -> None:
         if self.level < level:
-            keys = " or ".join(name for needed, name in VARIABLES.items() if needed >= level)
-            raise Forbidden(self.refusal.format(keys=keys))
+            variables = " or ".join(name for needed, name in VARIABLES.items() if needed >= level)
+            raise Forbidden(self.refusal.format(keys=variables, role=level.name.lower()))
+
+    def allows(self, model: str) -> bool:
+        return self.models is None or model in self.models
 
 
 _EVERYTHING = Grant(Level.ADMIN)
@@ -78,21 +70,34 @@ _PROXY_HEADER = re.compile(
 
 
 class Access:
-    def __init__(self, host: str, environment: Mapping[str, str]) -> None:
-        # Weakest first, so that a key listed twice gets its stronger level.
-        self._keys = [
-            (_digest(os.fsencode(key)), Grant(level))
-            for level, variable in VARIABLES.items()
-            for key in map(str.strip, re.split("[,\n]", environment.get(variable, "")))
-            if key
-        ]
-        self.read_only = not self._keys and not _is_loopback(host)
+    """Raises SettingError if the `file` of named keys cannot be read."""
+
+    def __init__(self, host: str, environment: Mapping[str, str], file: Path | None = None) -> None:
+        self._environment, self._file = environment, file
+        self._grants: dict[bytes, Grant] = {}
+        self.read_keys()
+        # Taking the last key out of the file must not open the server.
+        self._locked = bool(file or self._grants)
+        self.read_only = not self._locked and not _is_loopback(host)
+
+    def read_keys(self) -> bool:
+        """Whether they have changed. On a SettingError, they stay as they were."""
+        found = keys.in_variables(self._environment)
+        found |= keys.in_file(self._file) if self._file else {}
+        before = self._grants
+        self._grants = {
+            digest: Grant(key.level, name=key.name, models=key.models)
+            for digest, key in found.items()
+        }
+        return self._grants != before
 
     def grant(self, headers: Headers) -> Grant:
         """What the sender of these headers may do. Raises Unauthorized if not even reading."""
-        if self._keys:
+        if self._locked:
             grant = self._by_key(headers)
-            return _OTHER_ORIGIN if _is_cross_origin(headers) else grant
+            if _is_cross_origin(headers):
+                return replace(_OTHER_ORIGIN, name=grant.name, models=grant.models)
+            return grant
         if _is_cross_origin(headers):
             return _OTHER_SITE
         if self.read_only:
@@ -109,18 +114,9 @@ class Access:
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
             raise Unauthorized("this server needs a key: send 'Authorization: Bearer KEY'")
-        sent, granted = _digest(key.strip()), None
-        for digest, grant in self._keys:
-            if hmac.compare_digest(sent, digest):
-                granted = grant
-        if granted is None:
+        if (grant := self._grants.get(keys.digest(key.strip()))) is None:
             raise Unauthorized("the key is not one of this server's")
-        return granted
-
-
-def _digest(key: bytes) -> bytes:
-    # Digests have one length, so the comparison does not reveal a key's.
-    return hashlib.sha256(key).digest()
+        return grant
 
 
 def _is_cross_origin(headers: Headers) -> bool:

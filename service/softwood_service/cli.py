@@ -1,8 +1,10 @@
-"""The commands `serve`, `compact` and `forget`.
+"""The commands `serve`, `key`, `compact` and `forget`.
 
 They import the service only when they run, because `softwood --help` loads every command.
 """
 
+import json
+import secrets
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -16,6 +18,7 @@ from softwood import load
 from softwood.cli.options import flag, given, options_from
 from softwood.errors import SettingError, quoted
 from softwood.versions import MANIFEST
+from softwood_service import keys
 from softwood_service.errors import Unavailable
 from softwood_service.settings import Settings
 
@@ -37,8 +40,9 @@ STATE = click.option("--state", envvar="SOFTWOOD_STATE", help="The example store
 def serve(models: Path, **options: Any) -> None:
     """Serve every model in DIR/NAME/VERSION/ over HTTP.
 
-    Keys come from the variables SOFTWOOD_READ_KEY (predict and explain), SOFTWOOD_TEACH_KEY (also
-    examples) and SOFTWOOD_API_KEY (everything). Each takes a list, separated by commas.
+    Keys come from --keys, and from the variables SOFTWOOD_READ_KEY (predict and explain),
+    SOFTWOOD_TEACH_KEY (also examples) and SOFTWOOD_API_KEY (everything). A variable takes a list,
+    separated by commas.
     """
     if (models / MANIFEST).exists():
         raise SettingError(f"{models} is one version of a model; serve the folder that holds it")
@@ -52,6 +56,33 @@ def serve(models: Path, **options: Any) -> None:
     from softwood_service.store.store import find_state
 
     run(replace(settings, state=find_state(settings.state, settings.models)))
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--role",
+    required=True,
+    type=click.Choice([level.name.lower() for level in keys.Level]),
+    help="read predicts and explains, teach also sees and changes examples, admin does everything.",
+)
+@click.option("--models", help="The only models that it sees, separated by commas.")
+def key(name: str, role: Any, models: str | None) -> None:
+    """Print a new key on the first line, and after it the entry for the file of `serve --keys`.
+
+    The entry holds only a hash, so the key cannot be shown again.
+    """
+    secret = f"softwood_{secrets.token_hex(24)}"
+    names = None if models is None else list(filter(None, map(str.strip, models.split(","))))
+    try:
+        hashed = keys.digest(secret.encode()).hex()
+        entry = keys.Entry(name=name, role=role, models=names, sha256=hashed)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise SettingError(f"{first['loc'][0]}: {first['msg']}") from None
+    click.echo(f"{secret}\n\n[[keys]]")
+    for field, value in entry.model_dump(exclude_none=True).items():
+        click.echo(f"{field} = {json.dumps(value, ensure_ascii=False)}")
 
 
 @click.command()
@@ -92,8 +123,8 @@ def compact(models: Path, state: str | None) -> None:
 def forget(name: str, state: str) -> None:
     """Erase all that the example store holds for the model NAME, even if the model is gone.
 
-    That is its examples, deletes, class renames and logged predictions. Running servers follow, and
-    the name starts again from revision 0. Bundles that were trained on its examples keep them.
+    That is its examples, deletes, renames, history and logged predictions. Running servers follow,
+    and the name starts again from revision 0. Bundles that were trained on its examples keep them.
     """
     with _existing_store(state) as store:
         examples, predictions = store.forget(name)

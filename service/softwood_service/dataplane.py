@@ -15,12 +15,21 @@ from orjson import Fragment
 from softwood.answers import Answers
 from softwood.arrays import Floats
 from softwood.boundary.model import BoundaryModel
+from softwood.errors import choices, quoted
 from softwood.labels import Label
 from softwood.model import TOP, Model
 from softwood_service.auth import Caller, Level
-from softwood_service.errors import BadRequest, Conflict, TooLarge, Unavailable
+from softwood_service.errors import (
+    BadRequest,
+    Conflict,
+    NotFound,
+    TooLarge,
+    Unavailable,
+    UnknownModel,
+)
 from softwood_service.executors import Work, in_steps
-from softwood_service.repository import Repository
+from softwood_service.history import History
+from softwood_service.repository import Repository, Versions
 from softwood_service.rows import NUMBER_BYTES, SMALL, Rows, to_json
 from softwood_service.served import Served
 from softwood_service.settings import Settings
@@ -62,18 +71,42 @@ class Visible(NamedTuple):
 
 class DataPlane:
     def __init__(
-        self, settings: Settings, repository: Repository, work: Work, observer: Observer | None
+        self,
+        settings: Settings,
+        repository: Repository,
+        work: Work,
+        history: History,
+        observer: Observer | None,
     ) -> None:
         self.settings = settings
         self.repository = repository
         self.work = work
+        self.history = history
         self.observer = observer
 
     async def find(self, caller: Caller, name: str, version: str | None = None) -> Served:
         """That version, or else the model's current one."""
-        served = await self.repository.find(name, version)
-        caller.model = served.name
-        return served
+        if caller.grant.allows(name):
+            try:
+                served = await self.repository.find(name, version)
+            except UnknownModel:
+                pass
+            else:
+                caller.model = served.name
+                return served
+        raise await self._unknown(caller, name)
+
+    async def models(self, caller: Caller) -> dict[str, Versions]:
+        """Those that the caller's key allows. With `find`, this is the only way to a model."""
+        await self.repository.wait_for_start()
+        found = sorted(self.repository.models.items())
+        return {name: versions for name, versions in found if caller.grant.allows(name)}
+
+    async def _unknown(self, caller: Caller, name: str) -> NotFound:
+        """The same for a model that is not there and for one that the key does not allow."""
+        models = await self.models(caller)
+        hint = choices(name, models) if models else "there is none that you may use"
+        return NotFound(f"there is no model {quoted(name)}; {hint}")
 
     async def visible(self, caller: Caller, served: Served, min_revision: int = 0) -> Visible:
         """The one place that opens training rows and lessons to a caller who may see them.
@@ -106,9 +139,8 @@ class DataPlane:
         self, caller: Caller
     ) -> tuple[list[dict[str, Any]], dict[str, str | None]]:
         """The current version of every model that can answer, and why each other one cannot."""
-        await self.repository.wait_for_start()
         models, unavailable = [], {}
-        for name, versions in sorted(self.repository.models.items()):
+        for name, versions in (await self.models(caller)).items():
             if versions.current:
                 models.append(await self.describe(caller, versions.current))
             else:
@@ -256,31 +288,42 @@ class DataPlane:
         """Learn a batch, whole or not at all. Gives the revision and each result, as JSON."""
         caller.require(Level.TEACH)
         values = (await self.parse(caller, served, batch.rows)).values
+        batch = batch._replace(taught_by=caller.grant.name)
         return await served.writing.finish(
             lambda: Fragment(to_json(teach(served, batch, values, self.settings.max_classes)))
         )
 
-    async def index(self, only_ready: bool = False) -> list[tuple[str, int, str | None]]:
+    async def index(
+        self, caller: Caller, only_ready: bool = False
+    ) -> list[tuple[str, int, str | None]]:
         """Every model's versions, with the reason for each that cannot answer."""
-        await self.repository.wait_for_start()
         listed = [
             (name, number, versions.problem(number))
-            for name, versions in sorted(self.repository.models.items())
+            for name, versions in (await self.models(caller)).items()
             for number in sorted({*versions.paths, *versions.loaded})
         ]
         return [each for each in listed if not (only_ready and each[2])]
 
     async def load(self, caller: Caller, name: str) -> None:
         """Load the model's newest version from the models folder, in every worker."""
-        caller.require(Level.ADMIN)
-        versions = await self.repository.order(name, wanted=True)
+        versions = await self._order(caller, name, wanted=True)
         if failure := versions.failures.get(newest := max(versions.paths)):
             refusal = Unavailable if failure.of_store else BadRequest
             raise refusal(f"version {newest} cannot be loaded: {failure.reason}")
 
     async def unload(self, caller: Caller, name: str) -> None:
+        await self._order(caller, name, wanted=False)
+
+    async def _order(self, caller: Caller, name: str, wanted: bool) -> Versions:
         caller.require(Level.ADMIN)
-        await self.repository.order(name, wanted=False)
+        if caller.grant.allows(name) and name not in self.repository.models:
+            await self.repository.refresh()
+        if name not in await self.models(caller):
+            raise await self._unknown(caller, name)
+        caller.model = name
+        # First, since the order stands even if the caller hangs up.
+        await self.history.record(caller, "load" if wanted else "unload")
+        return await self.repository.order(name, wanted)
 
 
 def _named_examples(explanations: Iterable[Any]) -> Iterator[Any]:

@@ -36,6 +36,10 @@ class NotFound(ServiceError):
     status = 404
 
 
+class UnknownModel(NotFound):
+    """`DataPlane` adds the hint, since it depends on which models the caller may know of."""
+
+
 class TooSlow(ServiceError):
     """The caller took too long to send the request or to read the reply."""
 

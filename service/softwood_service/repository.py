@@ -16,11 +16,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import softwood
-from softwood.errors import SoftwoodError, choices, quoted
+from softwood.errors import SoftwoodError, quoted
 from softwood.loading import warm_up
 from softwood.versions import MANIFEST, STAGED, checksum, staged_versions, versions
 from softwood_service.batching import Pipeline
-from softwood_service.errors import NotFound, ServiceError, Unavailable
+from softwood_service.errors import NotFound, ServiceError, Unavailable, UnknownModel
 from softwood_service.executors import Work
 from softwood_service.served import Served
 from softwood_service.settings import Settings
@@ -139,8 +139,7 @@ class Repository:
         if name not in self.models:
             await self.wait_for_start()
         if name not in self.models:
-            hint = choices(name, self.models) if self.models else "the models folder has none"
-            raise NotFound(f"there is no model {quoted(name)}; {hint}")
+            raise UnknownModel(f"there is no model {quoted(name)}")
         return self.models[name]
 
     async def wait_for_start(self) -> None:
@@ -157,9 +156,6 @@ class Repository:
 
     async def order(self, name: str, wanted: bool) -> Versions:
         """Load or unload a model, and return when every worker has done so."""
-        if name not in self.models:
-            await self.refresh()
-        await self.versions(name)
         mark = self._workers.order(name, wanted)
         await self.refresh()
         deadline = time.monotonic() + _ORDER_SECONDS

@@ -30,11 +30,14 @@ _FAILED_TO_START = 3  # uvicorn's exit code.
 
 
 def run(settings: Settings) -> None:
+    access = Access(settings.host, os.environ, settings.keys)
     with _listen(settings.host, settings.port, "--port") as listener:
         if settings.grpc_port is not None:
             settings = replace(settings, grpc_port=_free_grpc_port(settings))
         logs.start(alone=settings.workers == 1)
         _announce(settings, listener)
+        if access.read_only:
+            logs.log("warning", "open to the network with no key, so only reading is allowed")
         if settings.workers > 1:
             _supervise(settings, listener)
         else:
@@ -165,7 +168,7 @@ def _listen(host: str, port: int, flag: str) -> socket.socket:
 
 def _free_grpc_port(settings: Settings) -> int:
     """Workers share the port by SO_REUSEPORT, which would not notice another server on it."""
-    if not all(map(find_spec, ("grpc", "open_inference"))):
+    if not all(map(find_spec, ("grpc", "grpc_health", "open_inference"))):
         raise MissingExtraError("--grpc-port", "grpc")
     with _listen(settings.host, settings.grpc_port or 0, "--grpc-port") as trial:
         port: int = trial.getsockname()[1]
@@ -177,5 +180,3 @@ def _announce(settings: Settings, listener: socket.socket) -> None:
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     ports = {"port": port} | ({"grpc_port": settings.grpc_port} if settings.grpc_port else {})
     logs.log("info", f"listening on {url}", **ports, models=str(settings.models))
-    if Access(settings.host, os.environ).read_only:
-        logs.log("warning", "open to the network with no key, so only reading is allowed")

@@ -8,16 +8,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 
+from softwood.errors import SettingError
 from softwood_service.auth import Access, Budget
 from softwood_service.dataplane import DataPlane
 from softwood_service.executors import Work
+from softwood_service.history import History
 from softwood_service.monitoring.monitor import Monitor
 from softwood_service.repository import Repository
 from softwood_service.served import RELOADS, Served
 from softwood_service.settings import Settings
 from softwood_service.store.database import StoreUnavailable
 from softwood_service.store.store import Store, find_state
-from softwood_service.telemetry import logs, metrics
+from softwood_service.telemetry import logs, metrics, tracing
 from softwood_service.telemetry.metrics import gauge
 from softwood_service.worker_sync import SharedFile, WorkerSync
 
@@ -34,8 +36,15 @@ _SCORES = {
     ]
 }
 _STORE_UP = gauge(
-    "store_up", "1 while every worker can follow the example store.", "model", combine="min"
+    "store_up", "1 while every worker can read and write the example store.", "model", combine="min"
 )
+_NOT_LOADED = gauge(
+    "version_not_loaded",
+    "1 while the newest promoted version fails to load.",
+    "model",
+    combine="max",
+)
+_KEYS_STALE = gauge("keys_stale", "1 while the file of --keys cannot be read.", combine="max")
 _WENT_BACK = gauge(
     "store_went_back_timestamp_seconds",
     "When the example store was last found to have lost commits, or 0.",
@@ -48,21 +57,24 @@ class Service:
         self, settings: Settings, orders: SharedFile, metric_files: Sequence[SharedFile] = ()
     ) -> None:
         self.settings = settings
-        self.access = Access(settings.host, os.environ)
+        self.access = Access(settings.host, os.environ, settings.keys)
         self.budget = Budget(settings)
-        self.access_log = logs.AccessLog(settings.access_log)
+        self._tracing = tracing.from_environment()
+        self.access_log = logs.AccessLog(settings.access_log, self._tracing)
         self.exporter = metrics.Exporter(self.set_gauges, metric_files)
         self.draining = False
         # One to spare, so that a single long job cannot hold up all the others.
         self.work = Work(settings.threads_per_worker + 1, settings.max_queue_seconds)
         self._workers = WorkerSync(orders, settings.workers)
         self._was_ready = False
+        self._keys_problem: str | None = None
         self._counted: set[str] = set()
         self._store = Store(find_state(settings.state, settings.models))
         self.repository = Repository(settings, self._store, self.work, self._workers)
         self.monitor = Monitor(settings, self._store, self.repository)
         observer = self.monitor.writer.observe if self.monitor.writer else None
-        self.plane = DataPlane(settings, self.repository, self.work, observer)
+        self.history = History(self._store)
+        self.plane = DataPlane(settings, self.repository, self.work, self.history, observer)
 
     def why_not_ready(self) -> str | None:
         if self.draining:
@@ -89,7 +101,25 @@ class Service:
 
     async def run(self) -> None:
         """The work that goes on between requests, until cancelled."""
-        await asyncio.gather(self.repository.watch(), self._keep_publishing(), self.monitor.run())
+        await asyncio.gather(
+            self.repository.watch(),
+            self._watch_keys(),
+            self._keep_publishing(),
+            self.monitor.run(),
+            self.history.run(),
+        )
+
+    async def _watch_keys(self) -> None:
+        while self.settings.keys:
+            await asyncio.sleep(self.settings.poll_seconds)
+            try:
+                if await asyncio.to_thread(self.access.read_keys) or self._keys_problem:
+                    logs.log("info", "the keys were read again")
+                self._keys_problem = None
+            except SettingError as error:
+                if self._keys_problem != str(error):
+                    logs.log("error", "the keys stay as they were", reason=str(error))
+                self._keys_problem = str(error)
 
     async def _keep_publishing(self) -> None:
         while True:
@@ -105,6 +135,7 @@ class Service:
 
     def set_gauges(self) -> None:
         metrics.INFLIGHT.set(self.budget.held)
+        _KEYS_STALE.set(self._keys_problem is not None)
         with suppress(StoreUnavailable):
             _WENT_BACK.set(self._store.database.went_back_at)
         for name, model in self.repository.models.items():
@@ -114,6 +145,11 @@ class Service:
                 RELOADS.labels(name)
             if model.wanted:
                 metrics.VERSION.labels(name).set(model.current.version if model.current else 0)
+            _NOT_LOADED.labels(name).set(model.expected and model.promoted[0] in model.failures)
+            if model.current:
+                _STORE_UP.labels(name).set(not model.current.trouble and self._store.takes_writes())
+            elif any(each.of_store for each in model.failures.values()):
+                _STORE_UP.labels(name).set(0)
             for served in model.loaded.values():
                 _UNFIT.labels(name, served.version).set(served.latest.unfit)
             if model.current:
@@ -124,7 +160,10 @@ class Service:
         self.repository.close()
         self.work.close()
         self.monitor.close()
+        self.history.close()
         self._store.close()
+        if self._tracing:
+            self._tracing.close()
 
 
 def _set_gauges(served: Served) -> None:
@@ -132,7 +171,6 @@ def _set_gauges(served: Served) -> None:
     name, taught = served.name, served.latest
     metrics.NODES.labels(name).set(taught.model.nodes)
     metrics.REVISION.labels(name).set(taught.revision)
-    _STORE_UP.labels(name).set(served.trouble is None)
     _EXAMPLES.labels(name).set(taught.examples)
     for span, scores in taught.scores.items():
         for at, target in enumerate(taught.model.target_schema.targets):

@@ -20,6 +20,10 @@ class Settings:
     grpc_port: Annotated[
         int | None, Field(ge=0, le=65535, description="Also serve gRPC, on this port.")
     ] = None
+    grpc_connection_seconds: Annotated[
+        float,
+        Field(ge=0.1, le=2e6, description="Ask a gRPC client to connect again after this long."),
+    ] = 300.0
     workers: Annotated[int, Field(ge=1, description="Processes. One that dies is replaced.")] = 1
     threads: Annotated[
         int | None,
@@ -32,8 +36,12 @@ class Settings:
             " URL. [default: softwood.db beside DIR, or one that is in the working directory]"
         ),
     ] = None
+    keys: Annotated[
+        Path | None,
+        Field(description="A TOML file of named keys, read again when it changes; see `key`."),
+    ] = None
     poll_seconds: Annotated[
-        float, Field(ge=0.01, description="How often to look for new versions.")
+        float, Field(ge=0.01, description="How often to look for new versions and keys.")
     ] = 1.0
     drain_seconds: Annotated[
         int, Field(ge=0, description="After SIGTERM, go on serving this long while not ready.")

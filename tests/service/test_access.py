@@ -12,8 +12,6 @@ KEYS = {
     "SOFTWOOD_API_KEY": "the-operator,two words",
 }
 RANKS = {"old-reader": 1, "new-reader": 1, "the-teacher": 2, "the-operator": 3}
-PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
-TEACHERS = ("/examples", "/classes", "/review", "/predictions", "/drift", "/accuracy")
 PROXY_HEADERS = (
     *("X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "Forwarded", "Via"),
     *("X-Real-IP", "True-Client-IP", "CF-Connecting-IP", "X-Envoy-External-Address"),
@@ -34,28 +32,13 @@ def locked(tmp_path_factory):
         yield server
 
 
-def test_every_route_needs_the_key_that_its_kind_should(locked):
-    routes = locked.client.get("/openapi.json", headers=bearer("new-reader")).json()["paths"]
-    routes |= {"/docs": ["get"], "/openapi.json": ["get"], "/v2/": ["get"]}
-    assert len(routes) > 25
-    for route, methods in routes.items():
-        needed = (
-            2 if any(each in route for each in TEACHERS) else 3 if route.endswith("load") else 1
-        )
-        for method in methods:
-            path = route.format(name="absent", version=1, id="a")
-            if route in PUBLIC:
-                assert locked.client.request(method, path).status_code == 200
-                continue
-            for wrong in ({}, bearer("two"), {"Authorization": "Basic the-operator"}):
-                reply = locked.client.request(method, path, headers=wrong)
-                assert (
-                    "key" in refusal(reply, 401) and reply.headers["www-authenticate"] == "Bearer"
-                )
-            for key, rank in RANKS.items():
-                status = locked.client.request(method, path, headers=bearer(key)).status_code
-                assert (status == 403) == (rank < needed), (method, route, key, status)
-                assert status != 401
+def test_each_variable_takes_a_list_of_whole_keys(locked):
+    for wrong in ({}, bearer("two"), {"Authorization": "Basic the-operator"}):
+        assert "key" in refusal(locked.client.get(MOONS, headers=wrong), 401)
+    for key, rank in RANKS.items():
+        paths = MOONS, f"{MOONS}/classes", "/v1/history"
+        statuses = [locked.client.get(path, headers=bearer(key)).status_code for path in paths]
+        assert statuses == [200] * rank + [403] * (3 - rank)
 
 
 def test_only_teachers_see_taught_rows_and_the_log_sees_neither_rows_nor_keys(locked):

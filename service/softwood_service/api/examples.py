@@ -114,7 +114,7 @@ Label = Annotated[
 class Example(TypedDict):
     """A `row`, or the id of a logged `prediction`, with its right answer.
 
-    An `id` makes retries safe, and is made up if absent. `source` says who or what taught it.
+    An `id` makes retries safe, and is made up if absent. `source` says where it came from.
     """
 
     id: NotRequired[Id | None]
@@ -166,6 +166,7 @@ class FilterOptions(Options):
         None, description="Only this class. A former name keeps what was taught by that name."
     )
     source: str | None = Field(None, description="Only those from this source.")
+    taught_by: str | None = Field(None, description="Only those taught with this key, by name.")
     since: Moment | None = Field(
         None, description="Only those taught from then on: 2026-01-31 or 2026-01-31T09:30:00Z."
     )
@@ -235,6 +236,7 @@ class StoredExample(Reply):
     row: Row
     label: Label
     source: str | None
+    taught_by: str | None = Field(description="The name of its key. A caller cannot set it.")
     taught_at: str = Field(json_schema_extra={"format": "date-time"})
     predicted: Any = Field(description="The answer that it got when it was taught.")
     inserted: bool = Field(description="Whether it became a node when it was taught.")
@@ -359,15 +361,15 @@ async def teach(request: HttpRequest, served: Served, options: TeachOptions) -> 
         return await request.plane.teach(request, served, batch)
 
 
-@routes.model("GET", "/examples", reply=ExamplePage)
+@routes.model("GET", "/examples", reply=ExamplePage, action="list")
 async def list_examples(request: HttpRequest, served: Served, options: ListOptions) -> Response:
     """The taught examples that have not been deleted, each with its support."""
     limit = min(options.limit, request.settings.max_rows)
     newest = options.order == "newest"
     paging = stored.Paging(limit, options.after or None, options.start, newest, options.shown)
-    return await served.reading.run(
-        lambda: json_reply(stored.page(served, _filters(options), paging))
-    )
+    page = await served.reading.run(stored.page, served, _filters(options), paging)
+    request.affected = len(page["examples"])
+    return await served.reading.finish(json_reply, page)
 
 
 @routes.model("GET", "/examples/summary", reply=ExampleSummary)
@@ -376,10 +378,11 @@ async def summarise_examples(request: HttpRequest, served: Served, options: Opti
     return await served.reading.run(stored.summary, served)
 
 
-@routes.model("GET", "/examples/export", also_gives=("text/csv", BINARY))
+@routes.model("GET", "/examples/export", action="export", also_gives=("text/csv", BINARY))
 async def export_examples(request: HttpRequest, served: Served, options: ExportOptions) -> Response:
     """The taught examples with their ids, for `softwood train`: CSV, or `.npz` for pixels."""
     file = await served.reading.run(export, served, _filters(options), options.keep_retired)
+    request.affected = file.examples
 
     async def parts() -> AsyncIterator[bytes]:
         while (part := await served.reading.finish(lambda: next(file.parts, None))) is not None:
@@ -389,18 +392,21 @@ async def export_examples(request: HttpRequest, served: Served, options: ExportO
     return StreamingResponse(parts(), 200, headers, file.media_type)
 
 
-@routes.model("DELETE", "/examples", reply=Deleted)
+@routes.model("DELETE", "/examples", reply=Deleted, action="delete")
 async def delete_examples(request: HttpRequest, served: Served, options: BulkDeleteOptions) -> Any:
     """Erase all the taught examples that match, as one revision. It needs at least one filter."""
     arguments = _filters(options), options.dry_run, options.expect, options.requeue
     threads = served.reading if options.dry_run else served.writing
-    return await threads.run(stored.delete_matching, served, *arguments)
+    reply = await threads.run(stored.delete_matching, served, *arguments)
+    request.affected = 0 if options.dry_run else reply["deleted"]
+    return reply
 
 
-@routes.model("DELETE", "/examples/{id:path}", reply=Revision)
+@routes.model("DELETE", "/examples/{id:path}", reply=Revision, action="delete")
 async def delete_example(request: HttpRequest, served: Served, options: DeleteOptions) -> Any:
     """Erase an example, so that the model is as if it had never been taught it."""
     id = request.path["id"]
+    request.details = {"id": id}
     revision = await served.writing.run(stored.delete_one, served, id, options.requeue)
     return {"revision": revision}
 
@@ -411,8 +417,11 @@ async def list_classes(request: HttpRequest, served: Served, options: Options) -
     return describe_classes(await served.current())
 
 
-@routes.model("POST", "/classes", body=ClassesRequest, reply=Classes)
+@routes.model("POST", "/classes", body=ClassesRequest, reply=Classes, action="classes")
 async def change_classes(request: HttpRequest, served: Served, options: Options) -> Any:
     """Rename, merge, retire or restore classes, for every version of the model."""
     event = _class_event(await request.json(), options)
+    named = event.names if isinstance(event, Rename) else event.labels
+    request.affected = len(named)
+    request.details = {"action": type(event).__name__.lower()}
     return await served.writing.run(edit_classes, served, event)

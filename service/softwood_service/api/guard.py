@@ -60,6 +60,8 @@ class Guard(asyncio.Protocol):
     ) -> None:
         self.receiving_body = False
         self.lost = False
+        self.cancels = True
+        """Whether losing the connection cancels the request that is being served."""
         self._header_seconds = header_seconds
         self._idle_seconds = idle_seconds
         self._loop = asyncio.get_running_loop()
@@ -76,7 +78,7 @@ class Guard(asyncio.Protocol):
 
     def request_started(self) -> None:
         """Until `request_ended`, the connection is not idle, and losing it cancels this task."""
-        self._serving = asyncio.current_task(self._loop)
+        self._serving, self.cancels = asyncio.current_task(self._loop), True
 
     def request_ended(self) -> None:
         if self._serving is asyncio.current_task(self._loop):  # Or the next has started already.
@@ -95,7 +97,7 @@ class Guard(asyncio.Protocol):
         self._idle_timer.cancel()
         self._stop_header_timer()
         self.lost = True
-        if self._serving:
+        if self._serving and self.cancels:
             self._serving.cancel()
 
     def pause_writing(self) -> None:

@@ -29,7 +29,7 @@ async def ready(request: HttpRequest) -> Json:
 
 @routes.plain("GET", "/metrics", also_gives=("text/plain",))
 async def read_metrics(request: HttpRequest) -> Response:
-    """Prometheus metrics, added up over all workers."""
+    """Prometheus metrics, added up over all workers, of the models that the key allows."""
     request.service.access_log.flush()
-    text = await request.service.exporter.exposition()
+    text = await request.service.exporter.exposition(request.grant.allows)
     return Response(text, media_type="text/plain; version=0.0.4")

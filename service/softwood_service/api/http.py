@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import lru_cache, partial
+from types import MappingProxyType
 from typing import Annotated, Any, Self, get_origin
 
 import orjson
@@ -45,6 +46,19 @@ _SLICE = 1 << 18
 _WINDOWS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_PLAIN_FILTERS = {
+    "source",
+    "taught_by",
+    "label",
+    "since",
+    "until",
+    "suspect",
+    "unfit",
+    "labelled",
+    "requeue",
+    "reviewer",
+}
+_NOT_FILTERS = {"min_revision", "after", "start", "limit", "order", "shown", "dry_run", "expect"}
 
 
 class HttpRequest(Caller):
@@ -52,6 +66,10 @@ class HttpRequest(Caller):
 
     path: Mapping[str, str]
     """The route's parameters."""
+    affected = 1
+    """For the history: how many rows the route changed or gave out. With 0, it is not recorded."""
+    details: Mapping[str, Any] = MappingProxyType({})
+    """More for the history, such as an `action` that is more exact. Never a cell or a reference."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, service: Service) -> None:
         super().__init__(service.budget, dict(scope["headers"]))
@@ -72,6 +90,11 @@ class HttpRequest(Caller):
             self._guard.request_ended()
         if self._reader:
             self._reader.cancel()
+
+    def outlive_caller(self) -> None:
+        """Go on to the end even if the caller hangs up."""
+        if self._guard:
+            self._guard.cancels = False
 
     @property
     def hung_up(self) -> bool:
@@ -306,7 +329,8 @@ def refuse_unknown(given: Collection[str], known: Collection[str], problem: str)
 class Endpoint:
     """A route's function, with the checks that come before it. It is an ASGI application too.
 
-    A function with `options` is of a model. `strict` refuses every option that is not declared.
+    `of_model` gives the function the served version. `strict` refuses every option that is not
+    declared. `action` is what the history calls a request that succeeds.
     """
 
     def __init__(
@@ -314,11 +338,15 @@ class Endpoint:
         function: Callable[..., Awaitable[Any]],
         level: Level,
         options: type[Options] | None,
+        of_model: bool,
         strict: bool,
+        action: str | None,
     ) -> None:
         self._function = function
         self._level = level
-        self._of_model = options is not None
+        self._of_model = of_model
+        self._takes_options = options is not None
+        self._action = action
         self._defaults = (options or Options).model_validate({})
         self._strict = strict
 
@@ -340,14 +368,29 @@ class Endpoint:
             raise BadRequest(
                 f"this route takes no body, so {named} would be ignored; use the query"
             )
+        # A thread that has begun a change finishes it, so hanging up must not skip the history.
+        if self._action and scope["method"] != "GET":
+            request.outlive_caller()
         if self._of_model:
             served = await request.plane.find(request, path["name"], path.get("version"))
             if options.min_revision:
                 await served.current(options.min_revision)
             content = await self._function(request, served, options)
+        elif self._takes_options:
+            content = await self._function(request, options)
         else:
             content = await self._function(request)
+        if self._action and request.affected and request.may_see_rows():
+            details = {"action": self._action, **_filters(options), **request.details}
+            await request.service.history.record(request, count=request.affected, **details)
         return content if isinstance(content, Response) else json_reply(content)
+
+
+def _filters(options: Options) -> Json:
+    """For the history. Only options that are known not to quote a row keep their values."""
+    given = sorted(options.model_fields_set - _NOT_FILTERS)
+    filters = {name: getattr(options, name) if name in _PLAIN_FILTERS else None for name in given}
+    return {"filters": filters} if filters else {}
 
 
 class _Json(Response):

@@ -94,13 +94,14 @@ class LiveScore(Reply):
 routes = Routes("prediction log", Level.TEACH)
 
 
-@routes.model("GET", "/review", reply=Review)
+@routes.model("GET", "/review", reply=Review, action="review")
 async def review(request: HttpRequest, served: Served, options: ReviewOptions) -> Response:
     """Logged predictions that have no label yet, those most worth labelling first."""
     monitor, taught = request.service.monitor, await served.current()
 
     def listed() -> Response:
         queue = monitor.review(served, taught.model, min(options.limit, _MOST_REVIEWED))
+        request.affected = len(queue["predictions"])
         return json_reply({**queue, "version": served.version, "revision": taught.revision})
 
     reply = await monitor.work.run(listed)
@@ -108,7 +109,7 @@ async def review(request: HttpRequest, served: Served, options: ReviewOptions) -
     return reply
 
 
-@routes.model("DELETE", "/review/{id}", reply=Dismissal)
+@routes.model("DELETE", "/review/{id}", reply=Dismissal, action="dismiss")
 async def dismiss(request: HttpRequest, served: Served, options: Options) -> Json:
     """Take a prediction, and every copy of its row, out of the queue without labelling it."""
     monitor, id = request.service.monitor, request.path["id"]
@@ -116,7 +117,7 @@ async def dismiss(request: HttpRequest, served: Served, options: Options) -> Jso
     return {"id": id, "dismissed": True}
 
 
-@routes.model("PUT", "/review/{id}", reply=Dismissal)
+@routes.model("PUT", "/review/{id}", reply=Dismissal, action="requeue")
 async def undo_dismissal(request: HttpRequest, served: Served, options: Options) -> Json:
     """Put a dismissed prediction back into the queue."""
     monitor, id = request.service.monitor, request.path["id"]
@@ -124,14 +125,14 @@ async def undo_dismissal(request: HttpRequest, served: Served, options: Options)
     return {"id": id, "dismissed": False}
 
 
-@routes.model("GET", "/predictions/{id}", reply=LoggedPrediction)
+@routes.model("GET", "/predictions/{id}", reply=LoggedPrediction, action="read_prediction")
 async def logged_prediction(request: HttpRequest, served: Served, options: Options) -> Json:
     """A logged row, with what was answered at the time."""
     monitor = request.service.monitor
     return await monitor.work.run(monitor.prediction, served, request.path["id"])
 
 
-@routes.model("DELETE", "/predictions/{id}", reply=Erasure)
+@routes.model("DELETE", "/predictions/{id}", reply=Erasure, action="erase_prediction")
 async def erase_prediction(request: HttpRequest, served: Served, options: Options) -> Json:
     """Erase a prediction from the log. An example that was taught from it stays."""
     monitor, id = request.service.monitor, request.path["id"]

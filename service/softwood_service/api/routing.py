@@ -14,7 +14,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from softwood_service.api.http import Endpoint, Json, Options
-from softwood_service.auth import VARIABLES, Level
+from softwood_service.keys import Level
 from softwood_service.telemetry.logs import PROBES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -71,17 +71,22 @@ class Routes:
         body: type | None = None,
         reply: Any = None,
         also_takes: tuple[str, ...] = (),
+        action: str | None = None,
         also_gives: tuple[str, ...] = (),
     ) -> Callable[[Function], Function]:
         """Serve a function of the request at `path`. It returns a response, or content for JSON.
 
         Of several `methods`, such as "GET HEAD", OpenAPI lists the first. `also_takes` and
         `also_gives` name the media types, other than JSON, of the body and of the reply.
+
+        A route that changes anything, or gives out stored rows, names its `action` for the history,
+        and sets `request.affected`.
         """
 
         def register(function: Function) -> Function:
-            options = inspect.get_annotations(function).get("options")
-            endpoint = Endpoint(function, self._level, options, strict=path.startswith("/v1/"))
+            takes = inspect.get_annotations(function)
+            options, strict = takes.get("options"), path.startswith("/v1/")
+            endpoint = Endpoint(function, self._level, options, "served" in takes, strict, action)
 
             async def handler(request: Request) -> Response:
                 return await endpoint.respond(request.scope, request.receive)
@@ -93,9 +98,9 @@ class Routes:
                 extra["security"] = [{}]
             description = inspect.getdoc(function) or ""
             if self._level > Level.READ:
-                description += (
-                    f"\n\nNeeds a key from `{VARIABLES[self._level]}`, or a stronger one."
-                )
+                description += f"\n\nNeeds a key with the role `{self._level.name.lower()}`."
+            if action:
+                description += f"\n\nIf it succeeds, the history calls it `{action}`."
             name = function.__name__
             for at, method in enumerate(methods.split()):
                 self.router.add_api_route(

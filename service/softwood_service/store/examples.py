@@ -84,7 +84,7 @@ def _chained(before: Head, taught: int, kind: str, at: str, packed: bytes) -> He
 
 # Showing or erasing one example reads its whole block, so a block ends at either of these.
 BLOCK_EXAMPLES, _BLOCK_BYTES = 128, 1 << 18
-_SHARED: Final = 4  # The fields before this one hold for the whole block.
+_SHARED: Final = 5  # The fields before this one hold for the whole block.
 
 
 class Block(NamedTuple):
@@ -99,6 +99,8 @@ class Block(NamedTuple):
     taught_at: str
     columns: list[str]
     """The names of the cells, for rows that were sent without them."""
+    taught_by: str | None
+    """The name of the key that they came with."""
     offsets: list[int]
     """Each example's position, less `start`."""
     ids: list[str]
@@ -113,7 +115,10 @@ class Block(NamedTuple):
     def decoded(cls, name: str, start: int, tags: object, inputs: object = b"") -> "Block":
         what = f"the examples of {name!r} from position {start}"
         lines = [] if inputs == b"" else unseal(inputs, what).splitlines()
-        block = cls._make([*orjson.loads(unseal(tags, what)), lines])
+        fields = orjson.loads(unseal(tags, what))
+        if isinstance(fields[_SHARED - 1], list):  # Before schema 3, a block had no `taught_by`.
+            fields.insert(_SHARED - 1, None)
+        block = cls._make([*fields, lines])
         if block.start != start:
             raise StoreDamaged(f"{what} belong elsewhere")
         return block

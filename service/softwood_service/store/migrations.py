@@ -22,7 +22,7 @@ softwood_tombstones  when something was erased, by a `hash` of what it was, so t
 out of the first three, and pads each to its old length. SQLite then overwrites the bytes where they
 lie, and does not rebalance its pages, which could leave a stray copy. Compaction shortens them.
 
-predictions.py describes the prediction log's tables.
+predictions.py describes the prediction log's tables, and history.py the history's.
 """
 
 from collections.abc import Callable, Iterator
@@ -93,6 +93,9 @@ _THIRD = [
         SET bundle = (SELECT p.bundle FROM softwood_predictions p WHERE p.id = prediction)""",
     "DROP INDEX softwood_feedback_by_time",
     "CREATE INDEX softwood_feedback_by_bundle ON softwood_feedback (name, bundle, given_at)",
+    """CREATE TABLE softwood_history (
+        at TEXT NOT NULL, key TEXT NOT NULL, name TEXT, action TEXT NOT NULL,
+        count BIGINT NOT NULL, details TEXT NOT NULL, PRIMARY KEY (at, key, action))""",
 ]
 _THIRD_PRIVATE = [("bundles", "content")]
 _SECOND_PRIVATE = [
@@ -220,7 +223,7 @@ def _copy_block(
     columns, ids, *tags, rows = map(orjson.loads, stored[2:])
     offsets = list(range(len(ids)))
     lines = list(map(orjson.dumps, rows))
-    block = Block._make([start, *stored[:2], columns, offsets, ids, *tags, lines])
+    block = Block._make([start, *stored[:2], columns, None, offsets, ids, *tags, lines])
     deleted.update({id: start + at for at, id in enumerate(ids) if id in deleted})
     if (live := block.take([at for at in offsets if ids[at] not in deleted])).ids:
         run(

@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Any
 
 from softwood.errors import SettingError
 from softwood.versions import versions
-from softwood_service.store import examples, predictions
+from softwood_service.store import examples, history, predictions
 from softwood_service.store.database import (
     Database,
     Execute,
@@ -31,6 +32,7 @@ _NOT_A_PATH = re.compile(
     re.IGNORECASE,
 )
 _COMPACTED_AT_A_TIME = 8192  # Positions in one transaction, so that teaching goes on between them.
+_FAILED_WRITE_SECONDS = 300.0
 
 
 def find_state(given: str | None, models: Path) -> str:
@@ -76,6 +78,7 @@ class Store:
         self._migrated = False
         self._stamp = b""
         self._revisions: dict[str, int] = {}
+        self._failed_at: dict[str, float] = {}  # By lock, if the last write under it failed.
 
     @cached_property
     def database(self) -> Database[Any]:
@@ -100,6 +103,26 @@ class Store:
     @contextmanager
     def transaction(self, lock: str | None = None) -> Iterator[Execute]:
         """On tables of the present schema. It may write if it has a `lock`."""
+        try:
+            with self._transaction(lock) as run:
+                yield run
+        except StoreUnavailable as error:
+            if lock is not None and not isinstance(error, StoreRefused):
+                self._failed_at[lock] = time.monotonic()
+            raise
+        if lock is not None:
+            self._failed_at.pop(lock, None)
+
+    def takes_writes(self) -> bool:
+        """False after a write has failed, until one of its kind succeeds or five minutes pass.
+
+        A trial write would not tell: on a full disk, a small one may fit where lessons do not.
+        """
+        recent = time.monotonic() - _FAILED_WRITE_SECONDS
+        return all(at < recent for at in list(self._failed_at.values()))
+
+    @contextmanager
+    def _transaction(self, lock: str | None) -> Iterator[Execute]:
         if not self._migrated:
             self._migrate()
         with self.database.read() if lock is None else self.database.write(lock) as run:
@@ -170,6 +193,8 @@ class Store:
             taught = examples.forget(run, name)
         with self.transaction(predictions.LOCK) as run:
             logged = predictions.forget(run, name)
+        with self.transaction(history.LOCK) as run:
+            history.forget(run, name, taught)
         if isinstance(self.database, SQLite):
             self.database.vacuum()  # Deleting moves rows between pages, which can leave copies.
         return taught, logged

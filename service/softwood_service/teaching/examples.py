@@ -34,6 +34,7 @@ class Filters:
 
     label: str | None = None
     source: str | None = None
+    taught_by: str | None = None
     since: datetime | None = None
     until: datetime | None = None
     search: str | None = None
@@ -85,9 +86,11 @@ class Selection:
         for first in range(start - BLOCK_EXAMPLES, stop, _SCANNED_EXAMPLES)[::order]:
             with self.read() as reader:
                 blocks = reader.blocks(first, min(first + _SCANNED_EXAMPLES, stop))
-            yield from filter(self._in_time, blocks[::order])
+            yield from filter(self._may_match, blocks[::order])
 
-    def _in_time(self, block: Block) -> bool:
+    def _may_match(self, block: Block) -> bool:
+        if self.filters.taught_by not in (None, block.taught_by):
+            return False
         since, until = self.filters.since, self.filters.until
         at = datetime.fromisoformat(block.taught_at)
         return (since is None or at >= since) and (until is None or at < until)
@@ -251,6 +254,7 @@ def _described(
                 "row": orjson.Fragment(packed),
                 "label": label,
                 "source": block.sources[at],
+                "taught_by": block.taught_by,
                 "taught_at": block.taught_at,
                 "predicted": block.predicted[at],
                 "inserted": block.inserted[at],

@@ -37,6 +37,7 @@ class Export(NamedTuple):
     media_type: str
     parts: Iterator[bytes]
     """Taking each one blocks."""
+    examples: int
 
 
 def export(served: Served, filters: Filters, keep_retired: bool = False) -> Export:
@@ -44,6 +45,7 @@ def export(served: Served, filters: Filters, keep_retired: bool = False) -> Expo
     selection = Selection(served.read, served.catch_up(), filters)
     model, ledger = selection.taught.model, selection.taught.ledger
     retired, pixels = retired_labels(model), model.schema.image is not None
+    counts: dict[int, int] = {}  # By block, since they are read more than once.
 
     def blocks() -> Iterator[Block]:
         for block in selection.blocks(rows=True):
@@ -53,11 +55,12 @@ def export(served: Served, filters: Filters, keep_retired: bool = False) -> Expo
             ]
             if pixels:  # Images of another size have no place in an array.
                 kept = [at for at in kept if ledger.status_of(block.ids[at]) != UNFIT]
+            counts[block.start] = len(kept)
             yield block if len(kept) == len(block.ids) else block.take(kept)
 
-    if pixels:
-        return Export("npz", "application/octet-stream", _begun(_arrays(model, blocks)))
-    return Export("csv", "text/csv", _begun(_table(model, blocks)))
+    parts = _begun(_arrays(model, blocks) if pixels else _table(model, blocks))
+    suffix, media_type = ("npz", "application/octet-stream") if pixels else ("csv", "text/csv")
+    return Export(suffix, media_type, parts, sum(counts.values()))
 
 
 def _begun(parts: Iterator[bytes]) -> Iterator[bytes]:

@@ -17,6 +17,7 @@ from softwood.lessons.state import Rename, Restore, Retire, Teach
 from softwood.model import Model
 from softwood_service.errors import BadRequest, Conflict
 from softwood_service.served import Change, Served
+from softwood_service.store import history
 from softwood_service.store.examples import TEACH, Block, packed
 from softwood_service.store.predictions import Logged, add_feedback
 from softwood_service.teaching.replay import Taught, encoded, scored
@@ -38,11 +39,14 @@ class Batch(NamedTuple):
     """For an example that was given by a prediction's id."""
     new_classes: bool = True
     """Whether a label may be one that is not yet a class."""
+    taught_by: str | None = None
 
     def take(self, places: Sequence[int]) -> "Batch":
         if len(places) == len(self.ids):
             return self
-        return Batch._make([*([each[at] for at in places] for each in self[:-1]), self.new_classes])
+        return Batch._make(
+            [each[at] for at in places] if isinstance(each, list) else each for each in self
+        )
 
 
 def teach(served: Served, batch: Batch, values: Floats, max_classes: int) -> dict[str, Any]:
@@ -99,6 +103,7 @@ def _append(change: Change, new: Batch, lessons: Array, lines: list[bytes]) -> R
         revision=writer.head.revision + 1,
         taught_at=datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
         columns=model.columns if unnamed else [],
+        taught_by=new.taught_by,
         offsets=list(range(len(new.ids))),
         ids=new.ids,
         labels=new.labels,
@@ -112,6 +117,10 @@ def _append(change: Change, new: Batch, lessons: Array, lines: list[bytes]) -> R
     whole = whole._replace(inserted=change.model.inserted(new.ids))
     for block in packed(whole):
         writer.add(block, model.record_key, records[block.start - whole.start :][: len(block.ids)])
+    event = history.Event.now(
+        new.taught_by, writer.subject.name, "teach", len(new.ids), revision=whole.revision
+    )
+    history.add(writer.run, [event])
     feedback = zip(new.ids, new.logged, new.labels, strict=True)
     if labelled := [(id, logged, label) for id, logged, label in feedback if logged]:
         add_feedback(writer.run, writer.subject.name, model, labelled)

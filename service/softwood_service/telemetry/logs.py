@@ -13,11 +13,15 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from softwood_service.telemetry.metrics import LATENCY, REQUESTS
+
+if TYPE_CHECKING:
+    from softwood_service.auth import Caller
+    from softwood_service.telemetry.tracing import Tracing
 
 _BACKLOG = 4096  # Writes kept while stderr is blocked, 16 MiB at most; later ones are dropped.
 
@@ -98,7 +102,7 @@ _DELAY_SECONDS = 0.02
 
 _Kind = tuple[str, str, str, int]  # Method, route, model and status.
 _Client = tuple[str, int] | None
-_Note = tuple[float, float, bytes, _Client]  # Seconds taken, end, id and client.
+_Note = tuple[float, float, bytes, str | None, _Client]  # Seconds taken, end, id, key, client.
 
 
 class AccessLog:
@@ -107,15 +111,19 @@ class AccessLog:
     Only the event loop touches it.
     """
 
-    def __init__(self, lines: bool) -> None:
+    def __init__(self, lines: bool, tracing: "Tracing | None") -> None:
+        self._tracing = tracing
         self._lines = lines
         self._notes: defaultdict[_Kind, list[_Note]] = defaultdict(list)
 
-    def note(self, kind: _Kind, started: float, id: bytes, client: _Client) -> None:
+    def note(self, kind: _Kind, started: float, caller: "Caller", client: _Client) -> None:
         """A request has ended. It `started` at that reading of `time.perf_counter`."""
         if not self._notes:
             asyncio.get_running_loop().call_later(_DELAY_SECONDS, self.flush)
-        self._notes[kind].append((time.perf_counter() - started, time.time(), id, client))
+        seconds = time.perf_counter() - started
+        self._notes[kind].append((seconds, time.time(), caller.id, caller.grant.name, client))
+        if self._tracing and kind[1] not in _QUIET:
+            self._tracing.add_span(*kind, seconds, caller)
 
     def flush(self) -> None:
         while self._notes:
@@ -135,9 +143,10 @@ class AccessLog:
                         "method": method,
                         "route": route,
                         "model": model,
+                        "key": key,
                         "status": status,
                         "ms": int(seconds * 1e5) / 100,
                         "client": client and client[0],
                     }
-                    for seconds, end, id, client in notes
+                    for seconds, end, id, key, client in notes
                 )

@@ -107,14 +107,20 @@ class Exporter:
         counts = {each.name for each in REGISTRY.collect() if each.type != "gauge"}
         self._inherited = [sample for sample in left if sample.family in counts]
 
-    async def exposition(self) -> bytes:
-        """The metrics of all workers, in Prometheus's text format."""
+    async def exposition(self, allows: Callable[[str], bool]) -> bytes:
+        """All workers' metrics, in Prometheus's text format, for the models that it `allows`."""
         # Publishing first means that no other worker can later report less for this one.
         families = self.publish() if self._files else self._collect()
 
         def render() -> bytes:
             others = (sample for file in self._files[1:] for sample in _read(file))
-            return generate_latest(_Collected(_add(families, others)))
+            for family in _add(families, others):
+                family.samples = [
+                    each
+                    for each in family.samples
+                    if not (model := each.labels.get("model")) or allows(model)
+                ]
+            return generate_latest(_Collected(families))
 
         # Not in the queue for model work: an overloaded server is the one that must be watched.
         return await asyncio.to_thread(render)

@@ -39,6 +39,7 @@ def append(store, ids, subject=BIRDS, padding=0):
             revision=writer.head.revision + 1,
             taught_at="2026-01-02T03:04:05.678Z",
             columns=["note", "padding"],
+            taught_by=None,
             offsets=list(range(len(ids))),
             ids=ids,
             labels=[f"label of {id}." for id in ids],
@@ -83,7 +84,7 @@ def test_blocks_come_back_as_written_after_reopening(store, state):
 
 def test_a_block_ends_at_a_number_of_examples_or_of_bytes():
     def sizes(lines):
-        batch = Block(7, 1, "", [], [], *[list(range(len(lines)))] * 5, lines)
+        batch = Block(7, 1, "", [], None, [], *[list(range(len(lines)))] * 5, lines)
         return [(block.start, len(block.ids)) for block in packed(batch)]
 
     assert sizes([b"1"] * 300) == [(7, 128), (135, 128), (263, 44)]

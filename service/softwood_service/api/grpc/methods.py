@@ -237,7 +237,7 @@ async def model_infer(service: Service, caller: Caller, data: bytes) -> Any:
 
 async def repository_index(service: Service, caller: Caller, data: bytes) -> Any:
     request = await _parse(service, IndexRequest, data)
-    listed = await protocol.repository_index(service.plane, request.ready)
+    listed = await protocol.repository_index(service.plane, caller, request.ready)
     return IndexResponse(models=listed)
 
 

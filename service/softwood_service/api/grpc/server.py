@@ -13,6 +13,7 @@ import grpc
 from grpc import StatusCode
 
 from softwood_service import errors
+from softwood_service.api.grpc.health import Health
 from softwood_service.api.grpc.methods import METHODS, Method
 from softwood_service.auth import Caller, Headers
 from softwood_service.service import Service
@@ -70,7 +71,7 @@ class Calls:
         finally:
             caller.release()
             kind = "GRPC", route, caller.model, status
-            service.access_log.note(kind, started, caller.id, (peer, 0))
+            service.access_log.note(kind, started, caller, (peer, 0))
 
     async def _read(self, context: Any) -> bytes:
         task = asyncio.current_task(self._loop)
@@ -148,6 +149,7 @@ async def serving(service: Service) -> AsyncIterator[None]:
         for name, each in METHODS.items()
     }
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_NAME, handlers)])
+    server.add_generic_rpc_handlers([Health(service, _NAME).handler()])
     server.add_insecure_port(_address(settings))
     await server.start()
 
@@ -171,6 +173,8 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         # This also holds for a message as it is inflated.
         ("grpc.max_receive_message_length", min(settings.max_body_bytes, (1 << 31) - 1)),
         ("grpc.so_reuseport", settings.workers > 1),
+        # Calls in flight finish. The client connects again, and so may reach a new replica.
+        ("grpc.max_connection_age_ms", round(settings.grpc_connection_seconds * 1000)),
         ("grpc.enable_channelz", False),
     ]
 

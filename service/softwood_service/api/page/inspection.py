@@ -120,16 +120,17 @@ async def importance(request: HttpRequest, served: Served, options: Options) -> 
     return await _reply(request, {**facts, "version": served.version})
 
 
-@routes.model("GET", "/samples", reply=Rows)
+@routes.model("GET", "/samples", reply=Rows, action="samples")
 async def samples(request: HttpRequest, served: Served, options: SamplesOptions) -> Response:
     """Rows to try: the stored training rows that the caller may see, or else one typical row."""
     plane = request.plane
     model = (await plane.visible(request, served, options.min_revision)).model
     rows = await plane.work.run(model.sample_rows, _bounded(options.limit, model.schema.width))
+    request.affected = len(rows)
     return await _reply(request, {"rows": rows, "version": served.version})
 
 
-@routes.model("GET", "/nodes", reply=NodePage)
+@routes.model("GET", "/nodes", reply=NodePage, action="nodes")
 async def list_nodes(request: HttpRequest, served: Served, options: NodesOptions) -> Response:
     """One boundary tree's nodes. A row that is not public needs a key that may list examples."""
     plane = request.plane
@@ -143,6 +144,7 @@ async def list_nodes(request: HttpRequest, served: Served, options: NodesOptions
     nodes = [{**each, "taught": taught.has(each["example"]["id"])} for each in listed]
     if rows and fill_rows:
         await fill_rows(each["example"] for each in nodes)
+    request.affected = len(nodes) if rows else 0
     following = nodes[-1]["node"] if len(numbers) > limit else None
     return await _reply(
         request,

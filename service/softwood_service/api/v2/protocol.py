@@ -118,7 +118,9 @@ async def model_metadata(plane: DataPlane, served: Served) -> dict[str, Any]:
     }
 
 
-async def repository_index(plane: DataPlane, only_ready: bool) -> list[dict[str, str]]:
+async def repository_index(
+    plane: DataPlane, caller: Caller, only_ready: bool
+) -> list[dict[str, str]]:
     return [
         {
             "name": name,
@@ -126,7 +128,7 @@ async def repository_index(plane: DataPlane, only_ready: bool) -> list[dict[str,
             "state": "UNAVAILABLE" if reason else "READY",
             "reason": reason or "",
         }
-        for name, number, reason in await plane.index(only_ready)
+        for name, number, reason in await plane.index(caller, only_ready)
     ]
 
 

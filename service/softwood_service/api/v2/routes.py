@@ -155,7 +155,7 @@ async def infer(request: HttpRequest, served: Served, options: Options) -> Respo
 async def index(request: HttpRequest) -> list[dict[str, str]]:
     """Every version in the models folder, with the reason for each that cannot answer."""
     asked = schemas.IndexRequest.model_validate(await request.json(b"{}"))
-    return await protocol.repository_index(request.plane, asked.ready)
+    return await protocol.repository_index(request.plane, request, asked.ready)
 
 
 @admin_routes.plain("POST", "/v2/repository/models/{name}/load", body=schemas.Order, reply=dict)
