@@ -100,6 +100,38 @@ def total(typing_context: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def squared_distances(typing_context: Any, pages: Any, page: Any, vectors: Any, row: Any) -> Any:
+    """From vectors[row] to each of the LANES vectors in pages[page], summed exactly.
+
+    Both arrays are C-contiguous int32, and each item holds two int16 coordinates. `vectors` is
+    (rows, pairs), and `pages` is (pages, pairs, LANES). A plain loop is four times as slow.
+    """
+    kinds = [types.Array(types.int32, rank, "C", readonly=True) for rank in (3, 2)]
+    narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pages = cgutils.create_struct_proxy(kinds[0])(context, builder, arguments[0])
+        vectors = cgutils.create_struct_proxy(kinds[1])(context, builder, arguments[2])
+        pairs = builder.extract_value(vectors.shape, 1)
+        lines = builder.bitcast(pages.data, _INTS.as_pointer())
+        sums = cgutils.alloca_once_value(builder, _INTS(None))
+        with cgutils.for_range(builder, pairs) as loop:
+            line, pair = (builder.add(builder.mul(at, pairs), loop.index) for at in arguments[1::2])
+            many = builder.load(builder.gep(lines, [line], source_etype=_INTS), align=4)
+            one = _broadcast(builder, builder.load(builder.gep(vectors.data, [pair])))
+            difference = builder.sub(builder.bitcast(many, narrow), builder.bitcast(one, narrow))
+            squares = builder.mul(*[builder.sext(difference, wide)] * 2)
+            even, odd = (
+                builder.shuffle_vector(squares, squares, _INTS(list(range(at, 2 * LANES, 2))))
+                for at in (0, 1)
+            )
+            builder.store(builder.add(builder.load(sums), builder.add(even, odd)), sums)
+        return builder.sitofp(builder.load(sums), _FLOATS)
+
+    return _VECTOR(kinds[0], types.intp, kinds[1], types.intp), generate
+
+
+@intrinsic
 def filled(typing_context: Any, value: Any) -> Any:
     """A vector with this number in every lane."""
     return _lanewise(lambda builder, vector: vector, value)
@@ -125,6 +157,19 @@ def where_greater(typing_context: Any, a: Any, b: Any, yes: Any, no: Any) -> Any
         return builder.select(builder.fcmp_ordered(">", a, b), yes, no)
 
     return _lanewise(instructions, a, b, yes, no)
+
+
+@intrinsic
+def first_below(typing_context: Any, vector: Any, bound: Any, start: Any) -> Any:
+    """The first lane from `start` on that is below `bound`. It is LANES or more if none is."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, bound, start = arguments
+        below = builder.fcmp_ordered("<", vector, _broadcast(builder, bound))
+        bits = builder.zext(builder.bitcast(below, ir.IntType(LANES)), start.type)
+        return builder.add(start, builder.cttz(builder.lshr(bits, start), cgutils.false_bit))
+
+    return types.intp(_VECTOR, types.float32, types.intp), generate
 
 
 @intrinsic
@@ -176,7 +221,9 @@ def _lanewise(instructions: Callable[..., Any], *kinds: Any) -> Any:
 def _broadcast(builder: Any, value: Any) -> Any:
     if value.type == _FLOATS:
         return value
-    first_lane = builder.insert_element(_FLOATS(None), value, _INTS.element(0))
+    first_lane = builder.insert_element(
+        ir.VectorType(value.type, LANES)(None), value, _INTS.element(0)
+    )
     return builder.shuffle_vector(first_lane, first_lane, _INTS(None))
 
 

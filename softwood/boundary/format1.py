@@ -9,7 +9,7 @@ import numpy as np
 
 from softwood.boundary.growth import Examples
 from softwood.bundle import Bundle
-from softwood.lessons.memory import Memory, cautious_rule, unpacked
+from softwood.lessons.memory import Memory, unpacked, untuned_rule
 from softwood.lessons.records import Space
 from softwood.lessons.state import Teach, decoded
 from softwood.model import Model
@@ -36,7 +36,7 @@ def memory(bundle: Bundle, examples: Examples) -> Memory:
     length = float(np.sqrt(np.square(vectors - centre).sum(axis=1).mean())) or 1.0
     space = Space.unfitted(centre, np.full(len(centre), 1 / length), anchor=0.5)
     spread = labels.std(axis=0) / 2
-    rule = cautious_rule(bundle.schema.width, spread.tolist())._replace(reach=2.0)
+    rule = untuned_rule(spread.tolist())
     return Memory(space, rule, list(ids), space([vectors]), labels)
 
 

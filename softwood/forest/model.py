@@ -18,8 +18,9 @@ from softwood.forest.summary import Gate, SummaryTree, is_distilled
 from softwood.forest.wavelets import Wavelets, decompose
 from softwood.labels import Label
 from softwood.lessons.answering import Corrected
-from softwood.lessons.memory import Memory, cautious_rule
+from softwood.lessons.memory import Memory, untuned_rule
 from softwood.lessons.records import Space
+from softwood.lessons.voting import NEARLY_SAME
 from softwood.model import Model, Observed
 from softwood.schema import Schema
 
@@ -172,4 +173,5 @@ def _unprepared_memory(bundle: Bundle, features: int) -> Memory:
         np.r_[np.zeros(features), share], np.concatenate(scale), anchor=1.0, widest=127
     )
     spread = [1.0] if bundle.target_schema.classes else [bundle.scores.get("rmse", np.inf)] * width
-    return Memory.blank(space, cautious_rule(bundle.schema.width, spread))
+    # With no training row to contradict a lesson, it should reach little more than near copies.
+    return Memory.blank(space, untuned_rule(spread)._replace(reach=NEARLY_SAME))

@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from softwood.answers import Answers
-from softwood.arrays import Array, Floats, Ints, kernel
+from softwood.arrays import Array, Floats, Ints
 from softwood.errors import UnsupportedError
 from softwood.labels import TargetSchema
+from softwood.lessons.absorbed import OBEYED
+from softwood.lessons.index import nearest, same_rows
 from softwood.lessons.state import State
-from softwood.lessons.voting import ExampleTable, Rule, Votes, selection, vote
+from softwood.lessons.voting import ExampleTable, Rule, Votes, moved, selection, weigh
 
-_OBEYED = 0.99  # the probability of a row's own newest label
+USUAL_SHARPNESS = 3.0
+"""For a model of many classes that had no rows to fit it on. Two classes need none."""
 _LEAST = 1e-9
-_KEPT = 0.01  # of a class's trained probability, however it is voted down
 
 
 @dataclass(frozen=True)
@@ -54,14 +56,16 @@ def taught(state: State, trained: Answers, vectors: Ints, keys: Array, least: fl
     corrected, examples = renamed(state, trained), state.examples
     if examples is None:
         return corrected
-    answers, before = corrected.answers, np.array(corrected.trained, np.float64, order="C")
-    outputs = before.copy()
-    votes = vote(examples, state.memory.rule, vectors, keys, outputs)
+    answers, rule, index = corrected.answers, state.memory.rule, examples.search_index
+    votes = weigh(examples, rule, nearest(index, vectors), same_rows(index, np.array(keys)))
+    outputs = voted(examples, rule, votes, corrected.trained)
     if answers.classes:
-        shares, chosen = _probabilities(examples, state.memory.rule, votes, outputs, before)
-        if state.target_schema.threshold is not None:
-            chosen = np.where(votes.obeyed >= 0, chosen, _choose(state, shares))
-        answers = Answers(shares, answers.classes, chosen, answers.unusual)
+        chosen, rows = _choose(state, outputs), np.flatnonzero(votes.obeyed >= 0)
+        if len(rows):
+            chosen[rows] = examples.labels[votes.obeyed[rows], 0]
+            outputs[rows] *= 1 - OBEYED
+            outputs[rows, chosen[rows]] += OBEYED
+        answers = Answers(outputs, answers.classes, chosen, answers.unusual)
         return Corrected(answers, corrected.trained, votes)
     outputs = np.where(
         votes.obeyed[:, None] >= 0, examples.labels[votes.obeyed], outputs.clip(least)
@@ -74,32 +78,20 @@ def taught(state: State, trained: Answers, vectors: Ints, keys: Array, least: fl
     )
 
 
-@kernel()
-def _probabilities(
-    examples: ExampleTable, rule: Rule, votes: Votes, voted: Floats, trained: Floats
-) -> tuple[Floats, Ints]:
-    """From the votes, which may be negative and need not add up; and the likeliest classes."""
-    classes = voted.shape[1]
-    # The vote is too unsure where ridge weights spread over many classes, where no trained answer
-    # stands behind a class, and where the easy rows were left untaught.
-    power = 1.4 * (1 - 2 / max(2, classes)) + 0.8 * (1 - examples.trained_classes / classes)
-    power += 3 * (1 - 1 / selection(examples, rule))
-    shares, chosen = np.empty(voted.shape, np.float32), np.zeros(len(voted), np.int64)
-    for row in range(len(voted)):
-        say = 0.0
-        for at in range(votes.members.shape[1]):
-            say += votes.weights[row, at] * (votes.members[row, at] >= examples.remembered)
-        exponent, total = 1 + power * min(max(say, 0.0), 1.0), 0.0
-        for code in range(classes):
-            voted[row, code] = max(voted[row, code], _KEPT * trained[row, code], _LEAST) ** exponent
-            total += voted[row, code]
-        own = int(examples.labels[votes.obeyed[row], 0]) if votes.obeyed[row] >= 0 else -1
-        for code in range(classes):
-            share = max(voted[row, code] / total, _LEAST)
-            shares[row, code] = share if own < 0 else share + _OBEYED * ((code == own) - share)
-            if shares[row, code] > shares[row, chosen[row]]:
-                chosen[row] = code
-    return shares, chosen
+def voted(examples: ExampleTable, rule: Rule, votes: Votes, trained: Floats) -> Floats:
+    """(rows, classes) float32 probabilities, or (rows, targets) values."""
+    outputs = moved(examples, rule.mixing, votes, np.array(trained, np.float64, order="C"))
+    if not (classes := len(examples.class_sizes)):
+        return outputs
+    # Ridge weights shrink the vote, the more so the noisier lessons are taken to be, and spread it
+    # over many classes. So the probabilities are raised to a power, as far as lessons have a say.
+    sharpness = rule.sharpness or 1 + (USUAL_SHARPNESS - 1) * (1 - 2 / classes)
+    power = 1 + (sharpness * selection(examples, rule) - 1) * votes.taught[:, None]
+    # As on a row that was taught, a class that is voted down keeps a little of its probability.
+    logs = np.log(np.maximum(outputs, (1 - OBEYED) * trained + _LEAST, dtype=np.float32))
+    logs -= logs.max(axis=1, keepdims=True)
+    shares = np.exp(np.maximum(logs * power, np.log(_LEAST), dtype=np.float32))
+    return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
 
 def _choose(state: State, shares: Floats) -> Ints:

@@ -5,6 +5,9 @@ the nearest cells until it has compared enough examples. The centroids are the e
 positions, and all distances are whole numbers, so the index depends only on the examples and their
 order, on any processor. To delete an example, the index is built again.
 
+A *page* holds `LANES` vectors side by side, so that one pass gives the distances to them all. Pages
+and vectors are int32, each item of which is two coordinates.
+
 Successive revisions share the arrays, which are only appended to. Each has its own `size`,
 `last_page` and `sizes`, and so reads nothing that a later revision wrote.
 """
@@ -13,18 +16,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softwood.arrays import Array, Ints, kernel, release_fence
+from softwood.arrays import Array, Floats, Ints, kernel, release_fence
+from softwood.simd import (
+    LANES,
+    aligned_matrix,
+    first_below,
+    load,
+    squared_distances,
+    store,
+    where_greater,
+)
 
 UNIT = 16_000
 """The length of a vector of int16 that stands for one of length 1."""
-LANES = 32
-"""Vectors are padded to a multiple of this many int16."""
+NEIGHBOURS = 2 * LANES
+"""How many examples vote on a row. With half as many, a stream of lessons teaches less."""
 NEVER = np.iinfo(np.int32).max
 
-_PAGE = 16  # a cell's vectors lie together in pages of this many, for the processor to read ahead
 _EXACT_BELOW = 2048
 _COMPARED = 1024
 _MOST_COUNTED = _COMPARED // 4  # of one cell, so that a crowded cell never ends a search by itself
+_AT_ONCE = 16  # pages whose distances are found together, so that the processor overlaps them
 _CROWD = 2 * _EXACT_BELOW
 _DUPLICATES = 1024  # how many times nearer than the centroid, squared, a near-duplicate is
 _FAR = np.iinfo(np.int64).max
@@ -32,27 +44,33 @@ _FAR = np.iinfo(np.int64).max
 
 class Index(NamedTuple):
     size: int
-    centroids: Ints  # (cells, dimensions) int16
+    centroids: Ints  # as pages
     last_page: Ints  # (cells,)
     sizes: Ints  # (cells,)
     previous_page: Ints  # (pages,)
-    vectors: Ints  # (pages * _PAGE, dimensions) int16
-    examples: Ints  # (pages * _PAGE,): the example in each slot
-    slots: Ints  # (capacity,): the reverse
+    pages: Ints  # (pages, dimensions / 2, LANES)
+    examples: Ints  # (pages, LANES): the example in each lane
+    vectors: Ints  # (capacity, dimensions / 2)
+    cells: Ints  # (capacity,)
     keys: Array  # (capacity,) uint64: a hash of the row; 0 for one that need not be obeyed
     superseded: Ints  # (capacity,): the example that replaces this one, or NEVER
     newest: Ints  # (capacity,): a hash table of the examples by key; -1 for none
     older: Ints  # (capacity,): the next in the same bucket
 
 
+class Neighbours(NamedTuple):
+    """Each row's nearest examples, nearest first."""
+
+    members: Ints  # (rows, NEIGHBOURS); -1 past the last
+    squared: Floats  # (rows, NEIGHBOURS) distances, between vectors of length 1; inf past the last
+
+
 @kernel(inline=True)
-def squared_distance(a: Ints, i: int, b: Ints, j: int) -> int:
-    """Between a[i] and b[j]. Without the casts numba would sum in int64, several times slower."""
-    first, second, total = a[i], b[j], np.int32(0)
-    for column in range(len(first)):
-        difference = np.int32(np.int16(first[column] - second[column]))
-        total = np.int32(total + np.int32(difference * difference))
-    return int(np.int64(total))
+def write_lane(pages: Ints, lane: int, vectors: Ints, row: int) -> None:
+    """Put vectors[row] in a lane, counted over all the pages."""
+    page, at = np.uint64(lane // LANES), np.uint64(lane % LANES)  # spares checks for negative ones
+    for pair in range(vectors.shape[1]):
+        pages[page, pair, at] = vectors[np.uint64(row), pair]
 
 
 @kernel(inline=True)
@@ -72,23 +90,40 @@ def same_rows(index: Index, keys: Array) -> Ints:
     return found
 
 
+@kernel(inline=True)
+def _rank_cells(index: Index, vectors: Ints, row: int, squared: Floats, cells: Ints) -> None:
+    """Fill `cells` with `squared distance << 32 | cell`. `squared` is scratch space."""
+    for page in range(len(index.centroids)):
+        store(squared, 0, page * LANES, squared_distances(index.centroids, page, vectors, row))
+    for cell in range(len(cells)):
+        cells[cell] = np.int64(squared[0, cell]) << 32 | cell
+
+
+@kernel(inline=True)
+def _least(entries: Ints) -> int:
+    least = _FAR
+    for at in range(len(entries)):
+        least = min(least, entries[at])
+    return least
+
+
 @kernel()
 def _add(index: Index, vectors: Ints, keys: Array, voting: Array) -> None:
-    pages = index.last_page.max() + 1
+    pages, cells = index.last_page.max() + 1, np.empty(len(index.sizes), np.int64)
+    squared = aligned_matrix(1, len(index.centroids) * LANES)
     for row in range(len(vectors)):
-        least = _FAR
-        for centroid in range(len(index.centroids)):
-            squared = squared_distance(index.centroids, centroid, vectors, row)
-            least = min(least, squared << 32 | centroid)
-        cell, example = least & NEVER, index.size + row
-        if index.sizes[cell] % _PAGE == 0:
+        _rank_cells(index, vectors, row, squared, cells)
+        cell, example = _least(cells) & NEVER, index.size + row
+        lane = index.sizes[cell] % LANES
+        if lane == 0:
             index.previous_page[pages], index.last_page[cell] = index.last_page[cell], pages
             pages += 1
-        slot = index.last_page[cell] * _PAGE + index.sizes[cell] % _PAGE
         index.sizes[cell] += 1
-        for column in range(vectors.shape[1]):
-            index.vectors[slot, column] = vectors[row, column]
-        index.examples[slot], index.slots[example], index.keys[example] = example, slot, keys[row]
+        write_lane(index.pages, index.last_page[cell] * LANES + lane, vectors, row)
+        for pair in range(vectors.shape[1]):
+            index.vectors[example, pair] = vectors[row, pair]
+        index.examples[index.last_page[cell], lane] = example
+        index.cells[example], index.keys[example] = cell, keys[row]
         index.superseded[example] = NEVER if voting[row] else 0
         if keys[row] and voting[row]:
             earlier = same_row(index, example, keys[row])
@@ -101,71 +136,92 @@ def _add(index: Index, vectors: Ints, keys: Array, voting: Array) -> None:
             index.newest[bucket] = example
 
 
-@kernel()
-def search(index: Index, queries: Ints, row: int, skipped: int, found: Ints, cells: Ints) -> int:
-    """Fill `found` with the examples nearest to queries[row], but `skipped`. Returns how many.
+def nearest(index: Index, queries: Ints, skipped: Ints | None = None) -> Neighbours:
+    """For (rows, dimensions) int16 queries. `skipped` has an example to pass over for each."""
+    shape = len(queries), NEIGHBOURS
+    near = Neighbours(np.full(shape, -1), np.full(shape, np.inf))
+    _nearest(index, _paired(queries), np.full(shape[0], -1) if skipped is None else skipped, near)
+    return near
 
-    Each is `squared distance << 32 | example`, in rising order, so that ties go to the older.
-    `cells` is scratch space, with an item for each centroid.
-    """
-    vectors, examples, superseded = index.vectors, index.examples, index.superseded
-    for cell in range(len(cells)):
-        cells[cell] = squared_distance(index.centroids, cell, queries, row) << 32 | cell
-    found[:] = _FAR
-    compared, worst = 0, _FAR
-    for _ in range(len(cells)):
-        nearest = _FAR
-        for cell in range(len(cells)):
-            nearest = min(nearest, cells[cell])
-        cell = nearest & NEVER
-        cells[cell] = _FAR
-        page, used = index.last_page[cell], (index.sizes[cell] - 1) % _PAGE + 1
-        read = 0
-        # A cell is read to its end, where its oldest examples are, however many came later. Only a
-        # row that is itself among a crowd of near-duplicates has nothing to gain from the rest.
-        while page >= 0 and (read < _CROWD or worst >> 32 > (nearest >> 32) // _DUPLICATES):
-            for slot in range(page * _PAGE, page * _PAGE + used):
-                example = examples[slot]
-                entry = squared_distance(vectors, slot, queries, row) << 32 | example
-                if entry < worst:
-                    if superseded[example] < index.size or example == skipped:
-                        read -= 1
-                        continue
-                    at = len(found) - 1
-                    while at and found[at - 1] > entry:
-                        found[at] = found[at - 1]
-                        at -= 1
-                    found[at] = entry
-                    worst = found[-1]
-            read += used
-            page, used = index.previous_page[page], _PAGE
-        compared += min(read, _MOST_COUNTED)
-        if compared >= _COMPARED:
-            break
-    return int(np.sum(found < _FAR))
+
+def nearest_others(index: Index, examples: Ints) -> Neighbours:
+    return nearest(index, index.vectors[examples].view(np.int16), examples)
+
+
+@kernel()
+def _nearest(index: Index, queries: Ints, skipped: Ints, near: Neighbours) -> None:
+    cells, pages = np.empty(len(index.sizes), np.int64), np.empty(_AT_ONCE, np.int64)
+    to_cells, squared = (
+        aligned_matrix(1, len(index.centroids) * LANES),
+        aligned_matrix(_AT_ONCE, LANES),
+    )
+    found = aligned_matrix(2, LANES + NEIGHBOURS)
+    for row in range(len(queries)):
+        _rank_cells(index, queries, row, to_cells, cells)
+        found[0, :LANES], found[0, LANES:], found[1], compared = -1, np.inf, -1, 0
+        for _ in range(len(cells)):
+            cell = _least(cells) & NEVER
+            cells[cell], read = _FAR, 0
+            page, used = index.last_page[cell], (index.sizes[cell] - 1) % LANES + 1
+            # A cell is read to its end, where its oldest examples are, however many came later.
+            # Only a row that is among a crowd of near-duplicates has nothing to gain from the rest.
+            while page >= 0 and (read < _CROWD or found[0, -1] * _DUPLICATES > to_cells[0, cell]):
+                count = 0
+                while page >= 0 and count < _AT_ONCE:
+                    store(squared, count, 0, squared_distances(index.pages, page, queries, row))
+                    pages[count], page, count = page, index.previous_page[page], count + 1
+                for at in range(count):
+                    distances = load(squared, at, 0)
+                    lane = first_below(distances, found[0, -1], 0)
+                    while lane < used:
+                        example = index.examples[pages[at], lane]
+                        if index.superseded[example] < index.size or example == skipped[row]:
+                            read -= 1
+                        else:
+                            _insert(found, squared[at, lane], example)
+                        lane = first_below(distances, found[0, -1], lane + 1)
+                    read, used = read + used, LANES
+            compared += min(read, _MOST_COUNTED)
+            if compared >= _COMPARED:
+                break
+        for at in range(NEIGHBOURS):
+            near.squared[row, at] = found[0, LANES + at] / UNIT**2
+            near.members[row, at] = found[1, LANES + at]
+
+
+@kernel(inline=True)
+def _insert(found: Floats, squared: float, example: int) -> None:
+    """Without branches. After a vector of padding, `found` has rising distances, and examples."""
+    for first in (2 * LANES, LANES):
+        before, here = load(found, 0, first - 1), load(found, 0, first)
+        for row, new in enumerate((np.float32(squared), np.float32(example))):
+            kept = where_greater(here, squared, new, load(found, row, first))
+            moved = where_greater(before, squared, load(found, row, first - 1), kept)
+            store(found, row, first, moved)
 
 
 def has_room(index: Index, more: int) -> bool:
-    return index.size + more < len(index.slots)
+    return index.size + more < len(index.keys)
 
 
 def build(vectors: Ints, keys: Array, voting: Array) -> Index:
     """An index with room for up to twice as many, at which point it is built again."""
-    capacity, width = max(_EXACT_BELOW, 1 << len(vectors).bit_length()), vectors.shape[1]
-    centroids: Ints = np.zeros((1, width), np.int16)
+    capacity, pairs = max(_EXACT_BELOW, 1 << len(vectors).bit_length()), vectors.shape[1] // 2
+    cells, centroids = 1, np.zeros((LANES, pairs), np.int32)
     if capacity > _EXACT_BELOW:
-        cells = int((2 * capacity) ** 0.5)
-        centroids = vectors[np.arange(cells) * (capacity // 2) // cells]
-    pages = capacity // _PAGE + len(centroids)
+        cells = int((2 * capacity) ** 0.5) // LANES * LANES
+        centroids = _paired(vectors[np.arange(cells) * (capacity // 2) // cells])
+    pages = capacity // LANES + cells
     empty = Index(
         size=0,
-        centroids=centroids,
-        last_page=np.full(len(centroids), -1, np.int32),
-        sizes=np.zeros(len(centroids), np.int32),
+        centroids=centroids.reshape(-1, LANES, pairs).transpose(0, 2, 1).copy(),
+        last_page=np.full(cells, -1, np.int32),
+        sizes=np.zeros(cells, np.int32),
         previous_page=np.empty(pages, np.int32),
-        vectors=np.empty((pages * _PAGE, width), np.int16),
-        examples=np.empty(pages * _PAGE, np.int32),
-        slots=np.empty(capacity, np.int32),
+        pages=aligned_matrix(pages * pairs, LANES).view(np.int32).reshape(pages, pairs, LANES),
+        examples=np.empty((pages, LANES), np.int32),
+        vectors=np.empty((capacity, pairs), np.int32),
+        cells=np.empty(capacity, np.int32),
         keys=np.empty(capacity, np.uint64),
         superseded=np.empty(capacity, np.int32),
         newest=np.full(capacity, -1, np.int32),
@@ -177,6 +233,10 @@ def build(vectors: Ints, keys: Array, voting: Array) -> Index:
 def extended(index: Index, vectors: Ints, keys: Array, voting: Array) -> Index:
     """The index with more examples. It must have room, and nothing else may have extended it."""
     index = index._replace(last_page=index.last_page.copy(), sizes=index.sizes.copy())
-    # Copies, because an array that is read-only or strided would be compiled for anew.
-    _add(index, *(np.array(each, order="C") for each in (vectors, keys, voting)))
+    _add(index, _paired(vectors), np.array(keys), np.array(voting))
     return index._replace(size=index.size + len(vectors))
+
+
+def _paired(vectors: Ints) -> Ints:
+    """A copy, because numba would compile anew for an array that is read-only or strided."""
+    return np.array(vectors, np.int16, order="C").view(np.int32)

@@ -8,8 +8,8 @@ Arrays:
     remembered                       JSON, as bytes: their `ids` and, for text and photos, `rows`
     public_examples                  JSON, as bytes: the ids of the rows that any caller may see
     lesson_records                   (lessons, record size) uint8: what `learn` taught before `save`
-    lessons                          JSON, as bytes: their `ids`, `labels` and `rows`; the classes
-                                     that were `renamed` and `retired`
+    lessons                          JSON, as bytes: their `ids`, `labels`, `rows` and `batches`;
+                                     the classes that were `renamed` and `retired`
 
 The manifest's `details.lessons` has the fields of `Rule`, and the space's `anchor`. With saved
 lessons, `details.trained_digest` is the digest from before them.
@@ -27,8 +27,6 @@ from softwood.bundle import Bundle
 from softwood.lessons.records import Space
 from softwood.lessons.voting import Rule
 
-_UNSEEN = 2.0  # see `Rule.unseen`
-
 
 @dataclass(frozen=True)
 class Memory:
@@ -43,8 +41,8 @@ class Memory:
 
     @classmethod
     def blank(cls, space: Space, rule: Rule) -> "Memory":
-        """For a trained model that remembers no rows."""
-        vectors, rule = np.empty((0, space.dimensions), np.int16), rule._replace(unseen=_UNSEEN)
+        """For a model that remembers no rows."""
+        vectors = np.empty((0, space.dimensions), np.int16)
         return cls(space, rule, [], vectors, np.empty((0, len(rule.spread))))
 
     @classmethod
@@ -55,10 +53,13 @@ class Memory:
             return None
         facts, remembered = bundle.details["lessons"], unpacked(arrays["remembered"])
         projection = arrays["space_projection"].astype(np.float32)
-        *scalars, spread = (facts[name] for name in Rule._fields)
+        numbers = (float(facts.get(*each)) for each in Rule._field_defaults.items())
+        rule = Rule(np.array(facts["spread"], np.float64), *numbers)
+        if facts.get("unseen"):  # Format 2 held back lessons in another way if it kept no rows.
+            rule = rule._replace(reach=rule.reach / 2)
         return cls(
             Space(arrays["space_centre"], projection, facts["anchor"]),
-            Rule._make([*map(float, scalars), np.array(spread, np.float64)]),
+            rule,
             remembered["ids"],
             arrays["remembered_vectors"],
             arrays["remembered_labels"],
@@ -90,10 +91,9 @@ class Memory:
         )
 
 
-def cautious_rule(columns: int, spread: Sequence[float]) -> Rule:
-    """Where training chose none. The reach is about what 32 of some thousand rows would span."""
-    reach = 0.016 ** (2 / min(columns, 8))
-    return Rule(0.3, 1.0, reach, 1.0, 1.0, 0.0, np.array(spread, np.float64).clip(1e-30, 1e30))
+def untuned_rule(spread: Sequence[float]) -> Rule:
+    """For a model that had no validation rows."""
+    return Rule(np.array(spread, np.float64).clip(1e-30, 1e30))
 
 
 def public_ids(bundle: Bundle) -> frozenset[str]:

@@ -24,8 +24,9 @@ import numpy as np
 from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.bundle import Bundle
 from softwood.labels import TargetSchema
-from softwood.lessons.index import LANES, UNIT
+from softwood.lessons.index import UNIT
 from softwood.schema import Schema
+from softwood.simd import LANES, Vector, aligned_matrix, filled, load, multiply_add, store
 
 RECORD_FORMAT = 3
 """Raise this whenever parsing, hashing or the lesson space changes what a record holds."""
@@ -84,6 +85,7 @@ def _hashed(bits: Array) -> Array:
 
 
 _PROJECTED = 128
+_PADDING = 32  # the number of dimensions is a multiple of this
 
 
 @dataclass(frozen=True)
@@ -109,42 +111,64 @@ class Space:
 
     @property
     def dimensions(self) -> int:
-        return -(-(int(self.projection.shape[-1]) + 1) // LANES) * LANES
+        return -(-(int(self.projection.shape[-1]) + 1) // _PADDING) * _PADDING
 
     @cached_property
     def _matrix(self) -> Floats:
-        return np.array(self.projection, np.float32, order="C")
+        """The projection, after a column for the anchor, and padded for `_project`."""
+        rows, columns = self.projection.shape
+        matrix = aligned_matrix(rows, -(-self.dimensions // _BLOCK) * _BLOCK)
+        matrix[:], matrix[:, 1 : 1 + columns] = 0, self.projection
+        return matrix
 
     def __call__(self, layers: Sequence[Floats]) -> Ints:
         """(rows, dimensions) int16."""
-        centred, projection = np.concatenate(layers, axis=1) - self.centre, self.projection
+        centred = np.concatenate(layers, axis=1, dtype=np.float32)
+        centred -= self.centre
         placed = np.zeros((len(centred), self.dimensions))
-        if projection.ndim == 2:
-            projected = _projected(np.ascontiguousarray(centred, np.float32), self._matrix)
+        if self.projection.ndim == 2:
+            placed[:] = _projected(centred, self._matrix)[:, : self.dimensions]
         else:
-            projected = centred * projection
-        placed[:, 0], placed[:, 1 : 1 + projected.shape[1]] = self.anchor, projected
+            placed[:, 1 : 1 + len(self.centre)] = centred * self.projection
+        placed[:, 0] = self.anchor
         placed *= UNIT / np.sqrt(np.einsum("rd,rd->r", placed, placed))[:, None]
         return np.rint(placed).astype(np.int16)
 
 
+_BLOCK = 4 * LANES
+_Block = tuple[Vector, Vector, Vector, Vector]
+
+
 @kernel()
 def _projected(rows: Floats, matrix: Floats) -> Floats:
-    """`rows @ matrix`. BLAS would wake threads, which then spin on a server's other cores."""
-    projected = np.zeros((len(rows), matrix.shape[1]), np.float32)
-    whole = len(matrix) // 4 * 4
-    for row in range(len(rows)):
-        given, sums = rows[row], projected[row]
-        for at in range(0, whole, 4):
-            a, b, c, d = given[at], given[at + 1], given[at + 2], given[at + 3]
-            for to in range(len(sums)):
-                sums[to] += (a * matrix[at, to] + b * matrix[at + 1, to]) + (
-                    c * matrix[at + 2, to] + d * matrix[at + 3, to]
-                )
-        for at in range(whole, len(matrix)):
-            for to in range(len(sums)):
-                sums[to] += given[at] * matrix[at, to]
+    """`rows @ matrix`. BLAS would wake threads, which then spin on a server's other cores.
+
+    Four rows go together, to share what is read of the matrix. The last may stand in for several.
+    """
+    projected, last = np.empty((len(rows), matrix.shape[1]), np.float32), len(rows) - 1
+    for row in range(0, len(rows), 4):
+        four = row, min(row + 1, last), min(row + 2, last), min(row + 3, last)
+        for first in range(0, matrix.shape[1], _BLOCK):
+            a = b = c = d = filled(0), filled(0), filled(0), filled(0)
+            for at in range(len(matrix)):
+                a = _accumulated(a, rows[four[0], at], matrix, at, first)
+                b = _accumulated(b, rows[four[1], at], matrix, at, first)
+                c = _accumulated(c, rows[four[2], at], matrix, at, first)
+                d = _accumulated(d, rows[four[3], at], matrix, at, first)
+            for each, sums in enumerate((a, b, c, d)):
+                for part, vector in enumerate(sums):
+                    store(projected, four[each], first + part * LANES, vector)
     return projected
+
+
+@kernel(inline=True)
+def _accumulated(sums: _Block, factor: float, matrix: Floats, row: int, first: int) -> _Block:
+    return (
+        multiply_add(factor, load(matrix, row, first), sums[0]),
+        multiply_add(factor, load(matrix, row, first + LANES), sums[1]),
+        multiply_add(factor, load(matrix, row, first + 2 * LANES), sums[2]),
+        multiply_add(factor, load(matrix, row, first + 3 * LANES), sums[3]),
+    )
 
 
 _PROBES = 128  # made-up rows on which a column's influence is measured

@@ -11,10 +11,11 @@ from softwood.data.cells import folded, is_real
 from softwood.errors import CellError, RowWarning, choices, quoted
 from softwood.labels import TargetSchema
 from softwood.lessons.absorbed import among, id_hashes
-from softwood.lessons.index import NEVER, same_rows
+from softwood.lessons.index import NEVER, nearest_others, same_rows
 from softwood.lessons.records import has_own_place
 from softwood.lessons.state import RETIRED, State, decoded
-from softwood.lessons.voting import ENOUGH_SUPPORT, Votes, among_others
+from softwood.lessons.voting import ENOUGH_SUPPORT, Votes, support_of
+from softwood.runtime import chunks
 
 _SAMPLE = 128  # examples whose distances to their nearest neighbours set the scale of `unusual`
 _usual: "WeakKeyDictionary[State, Floats]" = WeakKeyDictionary()
@@ -30,10 +31,16 @@ def supports(state: State, ids: Sequence[str]) -> Floats:
 
 
 def _supports(state: State, lessons: Array) -> Floats:
-    if state.examples is None:
+    if (examples := state.examples) is None:
         return np.empty(0)
-    asked = lessons + state.examples.remembered
-    support, nearest = among_others(state.examples, state.memory.rule, asked)
+    index, asked = examples.search_index, lessons + examples.remembered
+    support, nearest = np.empty(len(asked)), np.empty(len(asked))
+    # Lessons of one cell read the same pages, which then stay in the processor's cache.
+    by_cell = np.argsort(index.cells[asked], kind="stable")
+    for some in (by_cell[rows] for rows in chunks(len(asked), 1024)):
+        near = nearest_others(index, asked[some])
+        support[some] = support_of(examples, state.memory.rule, asked[some], near)
+        nearest[some] = near.squared[:, 0]
     # The model knows nothing of a new category, so it cannot contradict the first lesson on one.
     first = nearest > 1
     first[first] = has_own_place(state.lessons.records.array["vector"][lessons[first]])
@@ -73,7 +80,7 @@ def unusualness(state: State, votes: Votes, trained: Floats) -> Floats:
     if state not in _usual:
         count = examples.search_index.size
         asked = np.arange(0, count, -(-count // _SAMPLE))
-        nearest = among_others(examples, state.memory.rule, asked)[1]
+        nearest = nearest_others(examples.search_index, asked).squared[:, 0]
         _usual[state] = np.sort(np.nan_to_num(nearest, posinf=0))
     taught = _usual[state].searchsorted(votes.squared[:, 0]) * 100 / len(_usual[state])
     if not examples.remembered:

@@ -150,8 +150,8 @@ class _Growing(NamedTuple):
     """The arrays of `ExampleTable` that grow with each lesson."""
 
     labels: _Appendable
-    outputs: _Appendable
-    codes: _Appendable
+    residuals: _Appendable
+    times: _Appendable
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,7 +192,8 @@ class State:
         if not saved:
             return state
         state = state.with_names(ClassNames(saved["renamed"], frozenset(saved["retired"])))
-        batches, records = np.zeros(len(saved["ids"]), np.int64), bundle.arrays["lesson_records"]
+        records = bundle.arrays["lesson_records"]
+        batches = np.array(saved.get("batches", [-1] * len(records)), np.int64)
         return state.adding(saved["ids"], batches, records, saved["labels"], saved["rows"])
 
     def recorded_in(self, bundle: Bundle, trained_digest: str) -> Bundle:
@@ -205,6 +206,7 @@ class State:
             keyed["key"] = pins.keys
             pairs = (pins.ids, ids), (keyed, records), (pins.labels, labels), (pins.rows, rows)
             ids, records, labels, rows = map(np.concatenate, pairs)
+        times = self.examples.times[self.examples.remembered :] if self.examples else np.empty(0)
         keeps_rows = bundle.settings.get("examples", True)
         if keeps_rows and any(row is None for row in rows):
             raise UnsupportedError("the rows taught to a served model are in its store")
@@ -213,6 +215,8 @@ class State:
             # Under the names that they were taught by, so that a renaming can still be undone.
             "labels": decoded(*coded(labels.tolist(), self.trained, ClassNames(), self._like)),
             "rows": rows.tolist() if keeps_rows else None,
+            # Below 0, so that no later batch has the same number.
+            "batches": [-1] * len(self.pins or ()) + (-1 - times).tolist(),
             "renamed": dict(self.names.renamed),
             "retired": sorted(self.names.retired),
         }
@@ -355,7 +359,7 @@ class State:
         return replace(self, pins=pins, target_schema=target_schema)
 
     def _adding(self, new: Sequence[Array]) -> "State":
-        ids, _, records, given, _ = new
+        ids, batches, records, given, _ = new
         if not len(records):
             return self
         labels, target_schema = self.coded(given.tolist())
@@ -363,10 +367,14 @@ class State:
             old.appended(more) for old, more in zip(self.lessons, new, strict=True)
         )
         before = self._growing or self._remembered()
+        last_batch, last_time = None, 0
+        if self.examples:
+            last_batch, last_time = self.lessons.batches.array[-1], self.examples.times[-1]
+        begins = np.append(batches[0] != last_batch, batches[1:] != batches[:-1])
         growing = _Growing(
             before.labels.appended(labels),
-            before.outputs.appended(records["outputs"]),
-            before.codes.appended(records["codes"]),
+            before.residuals.appended(self._residuals(records, labels)),
+            before.times.appended(last_time + begins.cumsum()),
         )
         rows = np.column_stack([records["key"], labels.view(np.uint64)]).tobytes()
         # The id of a lesson that was saved in the bundle is a hash of its row.
@@ -384,7 +392,7 @@ class State:
     def _table(self, records: Array, growing: _Growing, classes: int) -> ExampleTable:
         """For all these lessons, of which this state has the first. Only the rest are read."""
         earlier, new, labels = self.examples, records[len(self) :], growing.labels.array
-        fold = earlier.fold if earlier else self._first_fold()
+        fold = self._trained_fold
         trained_classes = int(fold.max(initial=-1)) + 1
         sizes, mistakes = np.zeros(classes, np.int64), earlier.mistakes if earlier else 0
         if classes:
@@ -400,25 +408,29 @@ class State:
             search_index=self._indexed(records, labels),
             remembered=len(self.memory.ids),
             labels=labels,
-            outputs=growing.outputs.array,
-            codes=growing.codes.array,
-            fold=fold,
+            residuals=growing.residuals.array,
+            times=growing.times.array,
             class_sizes=sizes,
             trained_classes=trained_classes,
             mistakes=mistakes,
         )
 
-    def _first_fold(self) -> Ints:
+    @cached_property
+    def _trained_fold(self) -> Ints:
+        return self.fold(self.trained.classes) if self.trained.classes else np.empty(0, np.int64)
+
+    def _residuals(self, records: Array, labels: Floats) -> Floats:
         if self.trained.task == "regression":
-            return np.arange(len(self.trained.targets))
-        return self.fold(self.trained.classes)
+            return np.asarray(labels - records["outputs"])
+        own = self._trained_fold[records["codes"]] == labels
+        return np.asarray(1 - np.sum(records["outputs"] * own, axis=1, keepdims=True))
 
     def _remembered(self) -> _Growing:
         labels: Floats = self.memory.labels.astype(np.float64)
         if self.trained.classes:
-            labels[:] = self._first_fold()[labels.astype(np.int64)]
-        shape = len(labels), *self.lessons.records.array["outputs"].shape[1:]
-        return _Growing(*map(_Appendable, (labels, np.zeros(shape), np.zeros(shape, np.int32))))
+            labels[:] = self._trained_fold[labels.astype(np.int64)]
+        times = np.zeros(len(labels), np.int64)
+        return _Growing(*map(_Appendable, (labels, np.zeros_like(labels), times)))
 
     def _indexed(self, records: Array, labels: Floats) -> index.Index:
         def voting(some: Floats) -> Array:

@@ -1,37 +1,54 @@
 """How a row's nearest examples move its answer.
 
-    p(x) = p_model(x) + Σ w_i (y_i - m p_model(x) - (1 - m) p_model(x_i))
+The true answer near a row is taken for a Gaussian process whose mean is the trained answer p, and
+the row's nearest examples for noisy observations of it. The estimate is
 
-With `m` at 1 a lesson pulls the answer toward its label, and at 0 it passes on the model's mistake
-on it. The weights are those of kernel ridge regression among the row's nearest examples alone.
+    p + Σ w_i (y_i - p),    w = (K + noise)⁻¹ k
 
-The examples are the lessons and the remembered training rows. The latter take weight from a lesson
-that lies where training knew better, and pull toward their own labels only as far as lessons have
-weight, so with no lesson near, the answer is the trained one. A lesson that neither the model nor
-its neighbours support counts as very noisy. None of this is stored, so undoing a lesson is exact.
+where K holds the examples' closeness to each other and k their closeness to the row. The examples
+are the lessons and the remembered training rows. The model has learned the latter already, so they
+count only as far as lessons have weight, and with no lesson near, the answer is the trained one.
+
+A lesson is noisier the less *support* it has from the model and from its neighbours, and it has
+none once newer lessons have replaced its label. None of this is stored, so undoing one is exact.
+
+docs/benchmarks/lessons.md shows what each constant here earns.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.lessons.index import NEVER, UNIT, Index, same_row, search, squared_distance
+from softwood.arrays import Floats, Ints, kernel
+from softwood.lessons.index import NEIGHBOURS, UNIT, Index, Neighbours, write_lane
+from softwood.simd import (
+    LANES,
+    aligned_matrix,
+    exp,
+    filled,
+    load,
+    multiply_add,
+    squared_distances,
+    store,
+    where_greater,
+)
 
-NEIGHBOURS = 32
 ENOUGH_SUPPORT = 0.1
-"""A lesson with less support than this is doubtful, and counts for less."""
+"""A lesson with less is suspect, and its noise grows. People give about one wrong label in ten."""
+CONFLICTS = 5
+"""A label is outdated once this many pairs of nearest neighbours set it against newer lessons.
+Fewer come about by chance, and along the border of two classes that were taught in turn."""
+NEARLY_SAME = 0.1
+"""A row is a near copy of a lesson within this share of its squared distance to anything else."""
+MOST_SELECTION = 10.0
+"""See `selection`. Without a limit, an accurate model could never be taught a new policy."""
+USUAL_NOISE = 0.2
+"""For a class that training never saw, and a model that had no rows to choose the noise on."""
+REMEMBERED_GAIN = 2.0
+"""Remembered rows count in full once lessons have half the weight, and so can outvote them."""
 
-_SQUARED_UNIT = float(UNIT * UNIT)
-_LEAST_SCALE = 1e-6
-_SUPPORT_WIDTH = 0.25
-_LEAST_TRUST = 0.01
-_NEW_CLASS_NOISE = 0.2
-_MOSTLY = 0.6  # the share of mistakes among lessons from which they count in full as selected
-_MOST_SELECTION = 10.0
-_SMALL_CLASS = 10  # with fewer examples than this, a class cannot be expected to support its own
-_UNSEEN_NEAREST = 0.15  # of the reach
-_NEARLY_SAME = 0.15  # of the squared distance to the second nearest example
+_TINY, _LEAST_LOG = 1e-6, -20.0  # keep the arithmetic finite, and clear of slow denormal numbers
+_PLACE, _TIME, _NEAREST, _NEWEST, _SUPPORT, _OUTDATED = range(6)  # the rows of `_Scratch.found`
 
 
 class ExampleTable(NamedTuple):
@@ -40,250 +57,241 @@ class ExampleTable(NamedTuple):
     search_index: Index
     remembered: int
     labels: Floats  # (examples, targets); a class is its code
-    outputs: Floats  # (examples, few): the trained model's answer, as in a record
-    codes: Ints  # (examples, few)
-    fold: Ints  # (trained classes or targets,): where each is now; -1 if retired
+    # The label less the trained answer, or 1 less its trained probability. 0 for a remembered row.
+    residuals: Floats
+    times: Ints  # (examples,): 0 for a remembered row, and then one more for each batch of lessons
     class_sizes: Ints  # (classes,) in examples; empty for regression
     trained_classes: int  # how many of those, the first ones, training knew
     mistakes: int  # the lessons of those classes that the trained model got wrong
 
 
 class Rule(NamedTuple):
-    """The hyperparameters of the vote, which training chooses."""
+    """The hyperparameters of the vote, which training chooses or measures on validation rows."""
 
-    noise: float  # the ridge: the larger, the more lessons it takes to move an answer
-    mixing: float  # m
-    reach: float  # the kernel's width is the squared distance to the furthest neighbour, up to this
-    error: float  # the share of validation rows that the model got wrong; 1 if that is not known
-    rows: float  # how many training rows the remembered ones are, or would be
-    unseen: float  # if none is remembered: the weight that they would have had near any row
     spread: Floats  # (targets,): the size of an ordinary residual in regression
+    noise: float = USUAL_NOISE  # the larger, the more lessons it takes to move an answer
+    reach: float = 2.0  # limits the kernel's width; 2 is the squared distance of unrelated rows
+    sharpness: float = 0.0  # the inverse temperature of voted probabilities; 0 if none was fitted
+    mixing: float = 1.0  # in regression, at 0 a lesson passes on its residual and not its label
+    error: float = 1.0  # the share of rows that the model gets wrong; 1 if that is not known
+    rows: float = 1.0  # how many training rows are remembered, or would be
 
 
 class Votes(NamedTuple):
     """Each row's nearest examples, and their weights in its answer."""
 
     members: Ints  # (rows, NEIGHBOURS), nearest first; -1 past the last
-    weights: Floats  # (rows, NEIGHBOURS)
     squared: Floats  # (rows, NEIGHBOURS) distances, between vectors of length 1
+    weights: Floats  # (rows, NEIGHBOURS)
+    taught: Floats  # (rows,) from 0 to 1: the weight of the lessons together
     obeyed: Ints  # (rows,): the newest lesson on that very row, or -1
 
 
-@kernel(inline=True)
-def _unpack(found: Ints, members: Ints, squared: Floats) -> int:
-    """What a search found, as examples and squared distances. Returns the newest of them."""
-    newest = -1
-    for at in range(len(members)):
-        members[at], squared[at] = found[at] & NEVER, (found[at] >> 32) / _SQUARED_UNIT
-        newest = max(newest, members[at])
-    return newest
+class _Scratch(NamedTuple):
+    """What is worked out for one row's neighbours. Each last axis runs over them."""
+
+    pages: Ints  # their vectors, as the index holds them
+    labels: Floats  # (targets, neighbours), scaled so that closeness measures agreement
+    closeness: Floats  # (neighbours, neighbours), from 0 to 1
+    agreement: Floats  # the same
+    found: Floats  # (6, neighbours)
 
 
-@kernel(inline=True)
-def _measure(index: Index, members: Ints, apart: Floats) -> None:
-    vectors, slots = index.vectors, index.slots
-    for at, member in enumerate(members):
-        for other in range(at):
-            between = squared_distance(vectors, slots[member], vectors, slots[members[other]])
-            apart[at, other] = apart[other, at] = between / _SQUARED_UNIT
-
-
-@kernel(inline=True)
-def _scale(rule: Rule, squared: Floats) -> float:
-    furthest = squared[-1] if len(squared) == NEIGHBOURS else rule.reach
-    return max(min(furthest, rule.reach), _LEAST_SCALE)
-
-
-@kernel(inline=True)
-def _closeness(squared: float) -> float:
-    """A rational quadratic kernel: near enough to exp(-squared), and many times as fast."""
-    closeness = 1 / (1 + squared / 64)
-    for _ in range(6):
-        closeness *= closeness
-    return closeness
-
-
-@kernel(inline=True)
-def _own_chance(outputs: Floats, codes: Ints, fold: Ints, lesson: int, code: float) -> float:
-    """The trained model's probability for a lesson's class."""
-    chance = 0.0
-    for at in range(outputs.shape[1]):
-        chance += outputs[lesson, at] * (fold[codes[lesson, at]] == code)
-    return chance
-
-
-@kernel(reorder=True)
-def _support(
-    examples: ExampleTable, rule: Rule, lesson: int, members: Ints, squared: Floats, scale: float
-) -> float:
-    """From 0 to 1: how far the model, and the `members` at these distances, agree with a lesson."""
-    labels, outputs = examples.labels, examples.outputs
-    nearest = scale
-    for at, member in enumerate(members):
-        if member != lesson:
-            nearest = min(nearest, squared[at])
-    classified, support = len(examples.class_sizes) > 0, 1.0
-    for target in range(labels.shape[1]):
-        total, agreed = 1e-9, 0.0
-        for at, member in enumerate(members):
-            if member == lesson:
-                continue
-            weight = _closeness((squared[at] - nearest) / (_SUPPORT_WIDTH * scale))
-            total += weight
-            if classified:
-                agreed += weight * (labels[member, 0] == labels[lesson, 0])
-            elif member >= examples.remembered:
-                agreed += weight * (labels[member, target] - outputs[member, target])
-        if classified:
-            own = _own_chance(outputs, examples.codes, examples.fold, lesson, labels[lesson, 0])
-            return min(agreed / total + own, 1.0)
-        residual = labels[lesson, target] - outputs[lesson, target]
-        miss = min(abs(residual), abs(residual - agreed / total)) / rule.spread[target]
-        support = min(support, 1 / (1 + (miss / 2) ** 4))
-    return support
-
-
-@kernel(reorder=True)
-def _solve(matrix: Floats, vector: Floats, size: int) -> None:
-    """In place, by Cholesky's method, from the lower triangle. LAPACK would need SciPy."""
-    for row in range(size):
-        for column in range(row + 1):
-            rest = matrix[row, column]
-            for at in range(column):
-                rest -= matrix[row, at] * matrix[column, at]
-            matrix[row, column] = rest / matrix[column, column] if column < row else np.sqrt(rest)
-        for at in range(row):
-            vector[row] -= matrix[row, at] * vector[at]
-        vector[row] /= matrix[row, row]
-    for row in range(size - 1, -1, -1):
-        vector[row] /= matrix[row, row]
-        for at in range(row):
-            vector[at] -= matrix[row, at] * vector[row]
-
-
-@kernel(inline=True)
 def selection(examples: ExampleTable, rule: Rule) -> float:
-    """From 1 up: how many rows each remembered one stands for, if people teach only mistakes.
+    """From 1 up: how many times noisier lessons are, for being chosen among the mistakes.
 
     More mistakes than the model's error would give imply right answers that nobody taught. Where
     labels are noisy, the mistakes would otherwise outvote them.
     """
     lessons = examples.search_index.size - examples.remembered
     surplus = max(examples.mistakes - rule.error * lessons, 0.0)
-    # A few more among many right answers are wrong labels, and no selection.
-    surplus *= min(examples.mistakes / (_MOSTLY * lessons), 1.0) ** 2
-    return min(1 + surplus / (rule.error * rule.rows + 1), _MOST_SELECTION)
+    # A surplus among many right answers is more likely wrong labels than selection.
+    surplus *= (examples.mistakes / lessons) ** 2
+    return min(1 + surplus / (rule.error * rule.rows + 1), MOST_SELECTION)
 
 
-@kernel(reorder=True)
-def _weigh(
-    examples: ExampleTable,
-    rule: Rule,
-    members: Ints,
-    squared: Floats,
-    apart: Floats,
-    matrix: Floats,
-    weights: Floats,
-) -> None:
-    scale, sizes = _scale(rule, squared), examples.class_sizes
-    outputs, codes, fold = examples.outputs, examples.codes, examples.fold
-    rate, taught_noise = 1 / scale, rule.noise * selection(examples, rule)
-    for at, member in enumerate(members):
-        trust, noise = 1.0, rule.noise
-        if member >= examples.remembered:
-            code = int(examples.labels[member, 0]) if len(sizes) else -1
-            # Noise between the trained classes says nothing of a class that a person adds.
-            noise = _NEW_CLASS_NOISE if code >= examples.trained_classes else taught_noise
-            if code < 0 or (
-                sizes[code] >= _SMALL_CLASS
-                and _own_chance(outputs, codes, fold, member, code) < ENOUGH_SUPPORT
-            ):
-                support = _support(examples, rule, member, members, apart[at], scale)
-                trust = min(max(support / ENOUGH_SUPPORT, _LEAST_TRUST), 1.0)
-        for other in range(at):
-            matrix[at, other] = _closeness(rate * apart[at, other])
-        matrix[at, at], weights[at] = noise + 1 / trust, _closeness(rate * squared[at])
-    _solve(matrix, weights, len(members))
-
-    second = min(squared[1], scale) if len(members) > 1 else scale
-    if rule.unseen:
-        # Training rows that the bundle does not hold lie near all the same, and take their share.
-        second, present = min(second, _UNSEEN_NEAREST * rule.reach), 0.0
-        for distance in squared:
-            present += np.exp((_UNSEEN_NEAREST - distance / rule.reach) / _SUPPORT_WIDTH)
-        for at in range(len(members)):
-            weights[at] *= present / (present + rule.unseen)
-
-    # However doubtful a lesson is, it holds for rows that are all but its own.
-    if members[0] >= examples.remembered and squared[0] < _NEARLY_SAME * second:
-        sameness = 1 - squared[0] / (_NEARLY_SAME * second)
-        for at in range(len(members)):
-            weights[at] *= 1 - sameness
-        weights[0] += sameness
-
-
-@kernel()
-def _move(
-    examples: ExampleTable, mixing: float, members: Ints, weights: Floats, answer: Floats
-) -> None:
-    """Change one trained answer in place, and remembered rows' weights to what they came to."""
-    labels, taught, total = examples.labels, 0.0, 0.0
-    for at, member in enumerate(members):
-        taught += weights[at] * (member >= examples.remembered)
-    for at, member in enumerate(members):
-        if member < examples.remembered:
-            weights[at] *= mixing * min(max(2 * taught, 0.0), 1.0)
-        total += weights[at] * (1.0 if member < examples.remembered else mixing)
-    for column in range(len(answer)):
-        answer[column] *= 1 - total
-    for at, member in enumerate(members):
-        if len(examples.class_sizes):
-            answer[int(labels[member, 0])] += weights[at]
-        else:
-            for target in range(labels.shape[1]):
-                answer[target] += weights[at] * labels[member, target]
-        if member >= examples.remembered:
-            for few in range(examples.codes.shape[1]):
-                column = examples.fold[examples.codes[member, few]]
-                if column >= 0:
-                    answer[column] -= (1 - mixing) * weights[at] * examples.outputs[member, few]
-
-
-@kernel()
-def _vote(
-    examples: ExampleTable, rule: Rule, queries: Ints, keys: Array, votes: Votes, outputs: Floats
-) -> None:
-    index = examples.search_index
-    found, cells = np.empty(NEIGHBOURS, np.int64), np.empty(len(index.centroids), np.int64)
-    apart, matrix = np.zeros((NEIGHBOURS, NEIGHBOURS)), np.empty((NEIGHBOURS, NEIGHBOURS))
-    for row in range(len(queries)):
-        votes.obeyed[row] = same_row(index, index.size, keys[row])
-        count = search(index, queries, row, -1, found, cells)
-        members, squared = votes.members[row, :count], votes.squared[row, :count]
-        if _unpack(found, members, squared) >= examples.remembered:
-            _measure(index, members, apart)
-            _weigh(examples, rule, members, squared, apart, matrix, votes.weights[row])
-            _move(examples, rule.mixing, members, votes.weights[row], outputs[row])
-
-
-def vote(examples: ExampleTable, rule: Rule, queries: Ints, keys: Array, outputs: Floats) -> Votes:
-    """Move the trained model's `outputs`, (rows, classes or targets) float64, in place."""
-    shape, obeyed = (len(queries), NEIGHBOURS), np.empty(len(queries), np.int64)
-    votes = Votes(np.full(shape, -1), np.zeros(shape), np.full(shape, np.inf), obeyed)
-    _vote(examples, rule, np.array(queries, order="C"), np.array(keys), votes, outputs)
+def weigh(examples: ExampleTable, rule: Rule, near: Neighbours, obeyed: Ints) -> Votes:
+    weights, taught = np.zeros(near.members.shape), np.zeros(len(near.members))
+    votes = Votes(near.members, near.squared, weights, taught, obeyed)
+    _weigh(examples, rule, rule.noise * selection(examples, rule), votes)
     return votes
 
 
 @kernel()
-def among_others(examples: ExampleTable, rule: Rule, asked: Ints) -> tuple[Floats, Floats]:
-    """These examples' support, and their squared distances to the nearest other."""
-    index = examples.search_index
-    found, cells = np.empty(NEIGHBOURS, np.int64), np.empty(len(index.centroids), np.int64)
-    supports, nearest = np.empty(len(asked)), np.empty(len(asked))
-    for at in range(len(asked)):
-        count = search(index, index.vectors, int(index.slots[asked[at]]), asked[at], found, cells)
-        members, squared = np.empty(count, np.int64), np.empty(count)
-        _unpack(found, members, squared)
-        supports[at] = _support(examples, rule, asked[at], members, squared, _scale(rule, squared))
-        nearest[at] = squared[0] if count else np.inf
-    return supports, nearest
+def _weigh(examples: ExampleTable, rule: Rule, taught_noise: float, votes: Votes) -> None:
+    scratch, remembered, sizes = _scratch(examples), examples.remembered, examples.class_sizes
+    matrix, found = scratch.closeness, scratch.found
+    for row in range(len(votes.members)):
+        members, squared, weights = votes.members[row], votes.squared[row], votes.weights[row]
+        if members.max() < remembered:
+            continue
+        count = int(np.sum(members >= 0))
+        width = max(min(squared[-1], rule.reach), _TINY)
+        _judge(examples, rule, members[:count], width, scratch)
+        # Outdated lessons take the places of examples further off, so the rest stand in for them.
+        current = 1 - found[_OUTDATED, :count].sum() / count
+        for at in range(count):
+            noise, trust = rule.noise, 1.0
+            if members[at] >= remembered:
+                noise, trust = taught_noise, min(found[_SUPPORT, at] / ENOUGH_SUPPORT, 1.0)
+                if len(sizes):
+                    code = int(examples.labels[members[at], 0])
+                    noise = noise if code < examples.trained_classes else USUAL_NOISE
+                    # So small a class cannot be expected to support its own.
+                    if sizes[code] * ENOUGH_SUPPORT <= 1 and not found[_OUTDATED, at]:
+                        trust = 1.0
+            matrix[at, at] = (1 + noise * current) / max(trust, _TINY)
+            weights[at] = np.exp(-np.float32(squared[at] / width))
+        _solve(matrix, weights[:count])
+
+        # However doubtful a lesson is, it holds for near copies of its row.
+        radius = NEARLY_SAME * min(squared[1], width)
+        if squared[0] < radius and members[0] >= remembered and not found[_OUTDATED, 0]:
+            weights *= squared[0] / radius
+            weights[0] += 1 - squared[0] / radius
+        taught = 0.0
+        for at in range(count):
+            taught += weights[at] * (members[at] >= remembered)
+        votes.taught[row] = taught = min(max(taught, 0.0), 1.0)
+        for at in range(count):
+            weights[at] *= 1.0 if members[at] >= remembered else min(REMEMBERED_GAIN * taught, 1.0)
+
+
+@kernel()
+def moved(examples: ExampleTable, mixing: float, votes: Votes, trained: Floats) -> Floats:
+    """The trained answers, (rows, classes or targets), after the vote."""
+    labels, residuals, answers = examples.labels, examples.residuals, trained.copy()
+    for row in range(len(trained)):
+        members, weights = votes.members[row], votes.weights[row]
+        if len(examples.class_sizes):
+            answers[row] *= 1 - weights.sum()
+            for at in range(np.sum(members >= 0)):
+                answers[row, int(labels[members[at], 0])] += weights[at]
+            continue
+        for at in range(np.sum(members >= 0)):
+            for target in range(labels.shape[1]):
+                pull = mixing * (labels[members[at], target] - trained[row, target])
+                pull += (1 - mixing) * residuals[members[at], target]
+                answers[row, target] += weights[at] * pull
+    return answers
+
+
+@kernel()
+def support_of(examples: ExampleTable, rule: Rule, lessons: Ints, near: Neighbours) -> Floats:
+    """From 0 to 1: how far the model, and the examples `near` each lesson, agree with it."""
+    scratch, found = _scratch(examples), np.empty(len(lessons))
+    members = np.empty(NEIGHBOURS, np.int64)
+    for row, lesson in enumerate(lessons):
+        members[0] = lesson
+        for at in range(1, NEIGHBOURS):
+            members[at] = near.members[row, at - 1]
+        width = max(min(near.squared[row, -1], rule.reach), _TINY)
+        _judge(examples, rule, members[: np.sum(members >= 0)], width, scratch)
+        found[row] = scratch.found[_SUPPORT, 0]
+    return found
+
+
+@kernel()
+def _scratch(examples: ExampleTable) -> _Scratch:
+    pairs, targets = examples.search_index.vectors.shape[1], examples.labels.shape[1]
+    return _Scratch(
+        aligned_matrix(NEIGHBOURS, pairs).view(np.int32).reshape(-1, pairs, LANES),
+        aligned_matrix(targets, NEIGHBOURS),
+        aligned_matrix(NEIGHBOURS, NEIGHBOURS),
+        aligned_matrix(NEIGHBOURS, NEIGHBOURS),
+        aligned_matrix(6, NEIGHBOURS),
+    )
+
+
+@kernel(inline=True)
+def _judge(
+    examples: ExampleTable, rule: Rule, members: Ints, width: float, scratch: _Scratch
+) -> None:
+    """Find these neighbours' closeness, their support, and which of them are outdated."""
+    vectors, found, labels = examples.search_index.vectors, scratch.found, scratch.labels
+    classified, targets = len(examples.class_sizes) > 0, len(labels)
+    for at, member in enumerate(members):
+        write_lane(scratch.pages, at, vectors, member)
+        found[_PLACE, at], found[_TIME, at] = at, examples.times[member]
+        for target in range(targets):
+            # Two residuals half agree at twice the spread, and two classes never do.
+            scaled = examples.residuals[member, target] / (2 * rule.spread[target] * targets**0.5)
+            labels[target, at] = examples.labels[member, 0] * 100 if classified else scaled
+    for first in range(0, len(members), LANES):
+        _compare(vectors, members, width, scratch, first)
+    for first in range(0, len(members), LANES):
+        _count_conflicts(len(members), scratch, first)
+    for at, member in enumerate(members):
+        by_model = 1 - examples.residuals[member, 0]
+        if not classified:
+            by_model = 1 / (1 + np.square(labels[:, at]).sum() ** 2)
+        outdated = member >= examples.remembered and found[_OUTDATED, at] >= CONFLICTS
+        found[_SUPPORT, at] = 0.0 if outdated else min(found[_SUPPORT, at] + by_model, 1.0)
+        found[_OUTDATED, at] = outdated
+
+
+@kernel(inline=True)
+def _compare(vectors: Ints, members: Ints, width: float, scratch: _Scratch, first: int) -> None:
+    """Compare a vector of neighbours, from the `first` on, with each neighbour in turn.
+
+    For each, this finds its nearest other, the newest that agrees with it, and the share of the
+    others' closeness that agrees. That share counts the model as one more, so that examples which
+    lie far apart cannot vouch for each other.
+    """
+    found, labels, own = scratch.found, scratch.labels, load(scratch.found, _PLACE, first)
+    least, nearest, newest, agreed, total = (
+        filled(np.inf),
+        filled(0),
+        filled(0),
+        filled(0),
+        filled(1),
+    )
+    for at, member in enumerate(members):
+        squared = squared_distances(scratch.pages, first // LANES, vectors, member)
+        # A neighbour is no witness for itself. Its own closeness is set with its noise.
+        squared = where_greater((own - at) * (own - at), 0, squared, np.inf)
+        nearest = where_greater(least, squared, at, nearest)
+        least = where_greater(least, squared, squared, least)
+        unlike = filled(0)
+        for target in range(len(labels)):
+            difference = load(labels, target, first) - labels[target, at]
+            unlike = multiply_add(difference, difference, unlike)
+        closeness = exp(squared * (-1 / (width * UNIT**2)), _LEAST_LOG, 0.0)
+        agreement = 1 / multiply_add(unlike, unlike, 1)
+        store(scratch.closeness, at, first, closeness)
+        store(scratch.agreement, at, first, agreement)
+        agreed, total = multiply_add(closeness, agreement, agreed), total + closeness
+        agreeing = where_greater(agreement, 0.5, found[_TIME, at], 0)
+        newest = where_greater(agreeing, newest, agreeing, newest)
+    store(found, _NEAREST, first, nearest)
+    store(found, _NEWEST, first, newest)
+    store(found, _SUPPORT, first, agreed / total)
+
+
+@kernel(inline=True)
+def _count_conflicts(count: int, scratch: _Scratch, first: int) -> None:
+    """For a vector of neighbours, count the pairs of nearest neighbours in which one has its label
+    and the other is a lesson that came after all those that have it."""
+    found, conflicts = scratch.found, filled(0)
+    newest = load(found, _NEWEST, first)
+    for at in range(count):
+        other = int(found[_NEAREST, at])
+        for newer, older in ((at, other), (other, at)):
+            agreement = load(scratch.agreement, older, first)
+            conflicts = conflicts + where_greater(found[_TIME, newer], newest, agreement, 0)
+    store(found, _OUTDATED, first, conflicts)
+
+
+@kernel(inline=True)
+def _solve(matrix: Floats, vector: Floats) -> None:
+    """In place, by Gauss-Jordan elimination. A positive definite matrix needs no pivoting."""
+    for pivot in range(len(vector)):
+        inverse, solved = np.float32(-1) / matrix[pivot, pivot], vector[pivot]
+        low, high = load(matrix, pivot, 0), load(matrix, pivot, LANES)
+        for row in range(len(vector)):
+            factor = matrix[row, pivot] * inverse * np.float32(row != pivot)
+            store(matrix, row, 0, multiply_add(factor, low, load(matrix, row, 0)))
+            store(matrix, row, LANES, multiply_add(factor, high, load(matrix, row, LANES)))
+            vector[row] += factor * solved
+    for row in range(len(vector)):
+        vector[row] /= matrix[row, row]

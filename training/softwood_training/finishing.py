@@ -1,8 +1,10 @@
 """The last step of training for either kind: the lesson space, the voting rule and remembered rows,
 which rows are public, the drift baseline, and a forest's summary tree."""
 
+from bisect import bisect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,11 @@ from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
 from softwood.forest.summary import SummaryTree, is_distilled
-from softwood.lessons.index import UNIT
-from softwood.lessons.memory import Memory, cautious_rule, unpacked, with_public_ids
-from softwood.lessons.records import Space
-from softwood.lessons.voting import NEIGHBOURS, Rule
+from softwood.lessons import index
+from softwood.lessons.answering import voted
+from softwood.lessons.memory import Memory, unpacked, untuned_rule, with_public_ids
+from softwood.lessons.records import Space, row_keys
+from softwood.lessons.voting import NEARLY_SAME, ExampleTable, Rule, weigh
 from softwood.loading import open_bundle
 from softwood.model import Model
 from softwood.monitoring.drift import with_drift_baseline
@@ -24,71 +27,51 @@ from softwood_training.data.splitting import sample
 from softwood_training.running.devices import call_all
 from softwood_training.summary.fitting import summary_tree
 
-_NOISES = (0.03, 0.1, 0.3, 1.0, 3.0, 6.0, 12.0, 24.0)
+_NOISES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_SHARPNESSES = (1.0, 1.4, 2.0, 2.8, 4.0)
+_MIXINGS = (0.0, 0.5, 1.0)
+_NOISE_LIMIT = 7.0
+"""The noise is at most this times the squared ratio of unexplained to explained variance. Otherwise
+a model that no vote can improve on would be given so much noise that it learns no lesson."""
 
 
-@dataclass(frozen=True)
-class _Validation:
-    """Validation rows, each with its nearest training rows."""
+def _tuned_rule(
+    space: Space, model: Model, kept: Dataset, vectors: Ints, held: Dataset, answers: Floats
+) -> tuple[Rule, float]:
+    """The rule by which the `kept` rows, were they lessons, best correct the `held` rows' answers.
 
-    residuals: Floats
-    """(rows, outputs): the labels less the model's answers, which were made without them."""
-    pulls: Floats
-    """(rows, neighbours, outputs): the neighbours' labels less those answers."""
-    squared: Floats
-    """(rows, neighbours)."""
-    apart: Floats
-    """(rows, neighbours, neighbours), squared."""
+    Also the usual squared distance to the nearest of them.
+    """
+    classes, count = len(kept.target_schema.classes), len(kept)
+    labels = kept.labels.reshape(count, -1).astype(np.float64)
+    search_index = index.build(vectors, row_keys(kept.values), np.ones(count, bool))
+    sizes = np.bincount(kept.labels, minlength=classes) if classes else np.empty(0, np.int64)
+    residuals, times = np.zeros_like(labels), np.zeros(count, np.int64)
+    examples = ExampleTable(search_index, 0, labels, residuals, times, sizes, classes, 0)
+    own = index.same_rows(search_index, row_keys(held.values))
+    near = index.nearest(search_index, _placed(model, space, held.values), skipped=own)
 
-    @classmethod
-    def of(
-        cls, remembered: Ints, labels: Floats, queries: Ints, truth: Floats, answers: Floats
-    ) -> "_Validation":
-        """Labels and truth are one-hot for classes. A row's own copies do not vote on it."""
-        units, asked = remembered.astype(np.float32) / UNIT, queries.astype(np.float32) / UNIT
-        squared = 2 - 2 * asked @ units.T
-        squared[squared < 1e-4] = 4
-        count = min(NEIGHBOURS, len(remembered))
-        nearest = np.argpartition(squared, count - 1, axis=1)[:, :count]
-        near = units[nearest]
-        apart = (2 - 2 * near @ near.transpose(0, 2, 1)).clip(0)
-        pulls = labels[nearest] - answers[:, None]
-        return cls(truth - answers, pulls, np.take_along_axis(squared, nearest, axis=1), apart)
+    truth = _outputs(held, classes)
+    spread = np.ones(1) if classes else np.sqrt(np.square(truth - answers).mean(axis=0))
+    error = float(np.mean(answers.argmax(axis=1) != held.labels)) if classes else 1.0
+    nearest, reach = (
+        np.median(near.squared[:, [0, -1]], axis=0).clip(max=Rule(spread).reach).tolist()
+    )
+    start = untuned_rule(spread.tolist())._replace(reach=reach, error=error, rows=float(count))
 
-    def shifts(self, noise: float) -> Floats:
-        scale = self.squared.max(axis=1, keepdims=True)
-        matrix = np.exp(-self.apart / scale[:, :, None]) + noise * np.eye(self.apart.shape[1])
-        weights = np.linalg.solve(matrix, np.exp(-self.squared / scale)[:, :, None])
-        return np.asarray((weights * self.pulls).sum(axis=1))
+    def loss(outputs: Floats) -> float:
+        return float(np.square((truth - outputs) / start.spread).sum())
 
-
-def _choose_rule(validation: _Validation, labels: Floats, classified: bool) -> Rule:
-    """`labels` are the remembered rows', one-hot for classes."""
-    residuals, error, spread = validation.residuals, 1.0, np.ones(1)
-    if classified:
-        # The label's probability is 1 less its residual, and any other class's is minus its own.
-        error = float(np.mean(1 - residuals.max(axis=1) < -residuals.min(axis=1)))
-    else:
-        spread = np.sqrt(np.square(residuals).mean(axis=0)).clip(1e-30)
-    residuals = residuals / spread
-    untaught = np.square(residuals).mean() + 1e-12
-
-    # Labels are no noisier than the model's residuals, however poorly neighbours predict them.
-    unexplained = untaught / ((labels / spread).var(axis=0).mean() + 1e-12)
-    noises = [each for each in _NOISES if each <= max(50 * unexplained**2, _NOISES[0])]
-    shifts = {noise: validation.shifts(noise) / spread for noise in noises}
-    errors = {noise: np.square(residuals - shifts[noise]).mean() / untaught for noise in noises}
-    # Of those that do nearly as well, the safest. A forest's space has seen these rows' labels, so
-    # the noisier they are, the more validation favours too small a ridge penalty.
-    good_enough = min(errors.values()) + 0.012 + 0.1 * unexplained**2
-    noise = max(each for each in noises if errors[each] <= good_enough)
-
-    # Where neighbours' labels are a worse guide than the model, lessons pass on its mistakes
-    # instead. A stream soon outnumbers the training rows, so classes get twice the best share.
-    best = np.sum(shifts[noise] * residuals) / (np.square(shifts[noise]).sum() + 1e-12)
-    mixing = float(np.clip(best * (2 if classified else 0.7), 0, 1))
-    reach = float(np.quantile(validation.squared.max(axis=1), 0.9))
-    return Rule(noise, mixing, reach, error, float(len(labels)), 0.0, spread.astype(np.float64))
+    explained, losses = max(loss(truth.mean(axis=0)) - loss(answers), 1e-9), []
+    for noise in _NOISES[
+        : max(1, bisect(_NOISES, _NOISE_LIMIT * (loss(answers) / explained) ** 2))
+    ]:
+        rule = start._replace(noise=noise)
+        votes = weigh(examples, rule, near, own)
+        rules = [rule._replace(sharpness=each) for each in _SHARPNESSES]
+        for each in rules if classes else [rule._replace(mixing=each) for each in _MIXINGS]:
+            losses.append((loss(voted(examples, each, votes, answers)), each))
+    return min(losses, key=itemgetter(0))[1], nearest
 
 
 _FEWEST_ROWS = 200  # fewer would span too little of what later rows do
@@ -132,9 +115,8 @@ def _length(centred: Floats) -> float:
 
 REMEMBERED_ROWS = 10_000
 _FITTED_CELLS = 8_000_000  # rows times the layers' width, for fitting the space
-_MOST_VALIDATED, _FEWEST_VALIDATED = 1500, 20
+_MOST_VALIDATED, _FEWEST_VALIDATED = 1000, 20
 _REGRESSION_GROUPS = 16
-_MOST_THINNING = 4.0
 
 
 def _prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers: Floats) -> Bundle:
@@ -151,28 +133,27 @@ def _prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers:
 
     known = np.flatnonzero(held.labels < classes) if classes else np.arange(len(held))
     known = known[:: 1 + len(known) // _MOST_VALIDATED]
-    truth = _outputs(held.take(known), classes)
-    spread = np.ones(1) if classes else data.labels.std(axis=0) / 2
-    rule = cautious_rule(data.schema.width, spread.tolist())._replace(reach=2.0)
+    rule = untuned_rule([1.0] if classes else (data.labels.std(axis=0) / 2).tolist())
+    nearest = NEARLY_SAME
     if len(known) >= _FEWEST_VALIDATED:
-        labels = _outputs(data.take(kept), classes)
-        queries = _placed(model, space, held.values[known])
-        validation = _Validation.of(vectors, labels, queries, truth, answers[known])
-        rule = _choose_rule(validation, labels, classified=bool(classes))
-        # Among a sample of the training rows, a lesson would count for more than it is.
-        rule = rule._replace(noise=rule.noise * min(len(data) / len(kept), _MOST_THINNING))
+        asked = held.take(known), answers[known]
+        rule, nearest = _tuned_rule(space, model, data.take(kept), vectors, *asked)
 
     if not (bundle.settings["examples"] and model.teachable):
+        # A lesson reaches only as far as a training row would have been, to contradict it.
+        rule = rule._replace(reach=nearest)
         return Memory.blank(space, rule).recorded_in(bundle)
     rows = data.shown(kept) if data.schema.encoded else None
-    labels = data.labels[kept].reshape(len(kept), -1).astype(np.int32 if classes else np.float64)
+    labels: Array = (
+        data.labels[kept].reshape(len(kept), -1).astype(np.int32 if classes else np.float64)
+    )
     return Memory(space, rule, data.example_ids(kept), vectors, labels, rows).recorded_in(bundle)
 
 
 def _blank(bundle: Bundle) -> Bundle:
     """Enough to open the bundle by, and observe rows."""
     space = Space.unfitted(np.zeros(1), np.ones(1), 1.0)
-    return Memory.blank(space, cautious_rule(1, [1.0])).recorded_in(bundle)
+    return Memory.blank(space, untuned_rule([1.0])).recorded_in(bundle)
 
 
 def _layers(model: Model, values: Floats) -> list[Floats]:

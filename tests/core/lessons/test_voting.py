@@ -1,15 +1,19 @@
 """The vote against plain NumPy, and what it is for: lessons help, and wrong ones do not hurt."""
 
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import softwood
 from boundaries import blobs, lessons, trained
 from learners import forest, learner
 from softwood.lessons import index
-from softwood.lessons.index import UNIT
+from softwood.lessons.index import NEIGHBOURS, UNIT
 from softwood.lessons.records import row_keys
-from softwood.lessons.voting import NEIGHBOURS, vote
+from softwood.lessons.state import Delete
+from softwood.lessons.voting import moved, weigh
 
 
 def units(rows, width, seed, rank=None):
@@ -28,16 +32,14 @@ def test_the_search_is_exact_among_few_examples_and_nearly_so_among_many(
     vectors, queries = units(examples, 64, 1, rank), units(30, 64, 2, rank)
     queries[0] = -vectors[0]  # as far apart as two can be
     built = index.build(vectors, np.zeros(examples, np.uint64), np.ones(examples, bool))
-    found, cells, hits = (
-        np.empty(NEIGHBOURS, np.int64),
-        np.empty(len(built.centroids), np.int64),
-        [],
-    )
-    for row, query in enumerate(queries):
-        count = index.search(built, queries, row, -1, found, cells)
-        squared = np.square(vectors.astype(np.int64) - query).sum(axis=1)
-        members = found[:count] & index.NEVER
-        assert_array_equal(found[:count] >> 32, squared[members])
+    hits = []
+    for query, members, found in zip(queries, *index.nearest(built, queries), strict=True):
+        squared, members = (
+            np.square(vectors.astype(np.int64) - query).sum(axis=1),
+            members[:examples],
+        )
+        assert_allclose(found[:examples] * UNIT**2, squared[members], rtol=1e-6)
+        assert (np.diff(found[:examples]) >= 0).all() and np.isinf(found[examples:]).all()
         hits.append(np.isin(squared.argsort(kind="stable")[:NEIGHBOURS], members).mean())
     assert np.mean(hits) >= least_found
 
@@ -52,11 +54,8 @@ def test_no_crowd_of_near_duplicates_hides_the_older_examples_beside_it(crowd, s
     rare = near(others[0], 0.1, 1)
     vectors = np.concatenate([others, near(rare, 0.01, 3), near(others[0], spread, crowd)])
     built = index.build(vectors, np.zeros(len(vectors), np.uint64), np.ones(len(vectors), bool))
-    found, cells = np.empty(NEIGHBOURS, np.int64), np.empty(len(built.centroids), np.int64)
-    queries = near(rare, 0.01, 20)
-    for row in range(len(queries)):
-        index.search(built, queries, row, -1, found, cells)
-        assert set(found[:3] & index.NEVER) == {10_000, 10_001, 10_002}
+    for members in index.nearest(built, near(rare, 0.01, 20)).members:
+        assert set(members[:3]) == {10_000, 10_001, 10_002}
 
 
 def test_keys_are_equal_just_for_equal_values():
@@ -67,10 +66,6 @@ def test_keys_are_equal_just_for_equal_values():
     assert row_keys(values[3:4].astype(np.float32)) == keys[3]
 
 
-def closeness(squared):
-    return (1 + squared / 64) ** -64
-
-
 def test_the_vote_is_ridge_regression_among_the_nearest():
     model, (rows, labels) = learner("forest regression"), blobs(200, seed=1)
     before = model.predict(rows)
@@ -78,8 +73,9 @@ def test_the_vote_is_ridge_regression_among_the_nearest():
     examples, rule = state.examples, state.memory.rule._replace(mixing=0.4, noise=0.2)
     probes = model.schema.parse(blobs(20, seed=2)[0])
     queries = state.memory.space(model.observe(probes).layers)
-    outputs = (start := model.answer(probes).outputs).astype(np.float64)
-    vote(examples, rule, queries, row_keys(probes), outputs)
+    start = model.answer(probes).outputs.astype(np.float64)
+    votes = weigh(examples, rule, index.nearest(examples.search_index, queries), np.full(20, -1))
+    outputs = moved(examples, rule.mixing, votes, start)
 
     places = np.concatenate([state.memory.vectors, state.lessons.records.array["vector"]]) / UNIT
     checked = 0
@@ -88,17 +84,14 @@ def test_the_vote_is_ridge_regression_among_the_nearest():
     ):
         squared = np.square(places - query).sum(axis=1)
         near = squared.argsort()[:NEIGHBOURS]
-        if squared[near[0]] < 0.15 * squared[near[1]]:
+        if squared[near[0]] < 0.1 * squared[near[1]]:
             continue
         width = min(squared[near[-1]], rule.reach)
-        kernel = closeness(np.square(places[near, None] - places[near]).sum(axis=2) / width)
-        weights = np.linalg.solve(
-            kernel + 0.2 * np.eye(NEIGHBOURS), closeness(squared[near] / width)
-        )
+        kernel = np.exp(-np.square(places[near, None] - places[near]).sum(axis=2) / width)
+        weights = np.linalg.solve(kernel + 0.2 * np.eye(NEIGHBOURS), np.exp(-squared[near] / width))
         taught, y = near >= examples.remembered, examples.labels[near, 0]
-        lessons_say = weights @ (
-            taught * (y - 0.4 * trained_answer - 0.6 * examples.outputs[near, 0])
-        )
+        own = np.r_[np.zeros(examples.remembered), before][near]
+        lessons_say = weights @ (taught * (y - 0.4 * trained_answer - 0.6 * own))
         memory_says = 0.4 * weights @ (~taught * (y - trained_answer))
         expected = trained_answer + lessons_say + np.clip(2 * weights @ taught, 0, 1) * memory_says
         assert answer == pytest.approx(expected, abs=1e-5)
@@ -134,6 +127,34 @@ def test_lessons_teach_even_when_a_tenth_are_wrong_and_those_are_suspected(begin
     assert len(suspects) > 50 and wrong[suspects].mean() > 0.85
     support = spoiled.support([*spoiled.suspects(), "nobody"])
     assert (np.diff(support[:-1]) >= 0).all() and np.isnan(support[-1])
+
+
+def test_newer_lessons_replace_an_old_policy_until_they_are_deleted(beginner, tmp_path):
+    old, new, probes = np.random.default_rng(0).uniform(0.1, 0.9, (3, 300, 2))
+    model = copy.copy(beginner)
+    older = [each["id"] for each in model.learn(old, [1] * 300)]
+    before = model.predict_proba(probes)
+    newer = [each["id"] for each in model.learn(new, [2] * 300)]
+    for changed in (model, softwood.load(model.save(tmp_path))):
+        assert np.mean(changed.predict(probes) == 2) > 0.95
+        assert set(changed.predict(old)) == {1}
+        assert len(changed.suspects()) > 270 and set(changed.suspects()) <= set(older)
+    assert_array_equal(model.apply(Delete(newer)).predict_proba(probes), before)
+
+
+def test_lessons_of_one_batch_are_equally_new(beginner):
+    rows = np.random.default_rng(0).uniform(0.1, 0.9, (600, 2))
+    model = copy.copy(beginner)
+    model.learn(rows, [1] * 300 + [2] * 300)
+    assert len(model.suspects()) < 30
+
+
+def test_classes_that_are_taught_in_turn_do_not_outdate_each_other(beginner):
+    (rows, labels), (probes, truth) = checkerboard(3000, 1), checkerboard(1000, 2)
+    model = copy.copy(beginner)
+    for label in range(3):
+        model.learn(rows[labels == label], labels[labels == label])
+    assert np.mean(model.predict(probes) != truth) < 0.06 and len(model.suspects()) < 90
 
 
 @pytest.mark.parametrize("examples", [True, False])

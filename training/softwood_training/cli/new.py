@@ -1,7 +1,6 @@
 """`softwood new`: a classifier that knows only what it is taught. It needs no torch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,17 +15,13 @@ from softwood.columns import Column, Encoding
 from softwood.data.encoding import Encoder
 from softwood.errors import SettingError, quoted
 from softwood.labels import TargetSchema
-from softwood.lessons.memory import Memory
+from softwood.lessons.memory import Memory, untuned_rule
 from softwood.lessons.records import Space
-from softwood.lessons.voting import Rule
 from softwood.recipe import Recipe
 from softwood.schema import Schema
 from softwood_training import require_extra
 from softwood_training.boundary.settings import BoundarySettings
 
-# What validation rows choose for sentence vectors. There is no trained answer to fall back on,
-# so lessons reach any distance.
-_RULE = Rule(noise=0.2, mixing=1.0, reach=2.0, error=1.0, rows=1.0, unseen=0.0, spread=np.ones(1))
 _ANCHOR = 0.01
 
 
@@ -69,7 +64,7 @@ def blank_bundle(schema: Schema, target: str) -> Bundle:
     bundle = Bundle("boundary", schema, target_schema, {}, arrays, settings, {}, facts, recipe)
     trees = empty_tree(np.empty((0, width)), np.empty(0), details.max_children, np.zeros(1))
     space = Space.unfitted(np.zeros(width), np.ones(width), _ANCHOR)
-    memory = replace(Memory.blank(space, _RULE), rule=_RULE)  # there are no unseen rows either
+    memory = Memory.blank(space, untuned_rule([1.0]))
     return memory.recorded_in(with_examples(bundle, Examples(trees, target_schema, [], [])))
 
 
