@@ -22,7 +22,7 @@ from softwood.answers import Answers
 from softwood.arrays import Array, Floats
 from softwood.errors import DataError, SettingError, SoftwoodError, UnsupportedError, quoted, warn
 from softwood.labels import Label
-from softwood.model import TOP, Explanation
+from softwood.model import TOP
 from softwood.sending import ARROW, JSON, Body, listed, rows_of
 
 if TYPE_CHECKING:  # imported on use, since every server imports this module too
@@ -104,7 +104,7 @@ class Client:
 
     def explain(
         self, name: str, rows: Any, target: Label | None = None, top: int = TOP, **options: Any
-    ) -> list[Explanation]:
+    ) -> list[Json]:
         """One explanation for each row. `options` are the route's others, such as `change=`."""
         options = {"target": target, "top": top, **options}
         batches = sending.json_batches(rows, _EXPLAINED_ROWS, options)

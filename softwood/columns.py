@@ -60,6 +60,8 @@ class Column(ManifestPart):
     """A key of `softwood.data.codecs.CODECS`."""
     categories: tuple[str, ...] = ()
     """Commonest first. A category's value is its position here."""
+    in_order: bool = False
+    """Whether the categories go from lowest to highest instead, as the user ordered them."""
     missing: tuple[str, ...] = ()
     """The markers that meant "missing" in training."""
     decimal: Literal[".", ","] = "."

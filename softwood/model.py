@@ -19,9 +19,11 @@ from softwood.bundle import Bundle, Kind
 from softwood.data.dataset import Dataset
 from softwood.data.encoders import shared
 from softwood.data.encoding import Encoder
+from softwood.display import Section, as_html
 from softwood.errors import DataError, RowWarning, SettingError, UnsupportedError, quoted
 from softwood.explain.counterfactuals import counterfactuals
 from softwood.explain.examples import Privacy, lessons_of, pinned_lesson, similar_rows
+from softwood.explain.explanation import Explanation, model_sections
 from softwood.explain.words import words_that_mattered
 from softwood.labels import Label, TargetSchema, Task
 from softwood.lessons import review
@@ -41,7 +43,6 @@ from softwood.recipe import round_of
 from softwood.runtime import chunks
 from softwood.schema import Row
 
-Explanation = dict[str, Any]
 TOP = 3
 """How many paths, wavelets or nearest nodes an explanation gives unless asked otherwise."""
 _CHUNK = 256  # rows whose layers are held at once
@@ -164,16 +165,26 @@ class Model(ABC):
         return intervals
 
     def explain(
-        self, rows: Any, target: Label | None = None, top: int = TOP, change: Sequence[str] = ()
+        self,
+        rows: Any,
+        target: Label | None = None,
+        top: int = TOP,
+        change: Sequence[str] = (),
+        goal: float | None = None,
     ) -> list[Explanation]:
         """One explanation for each row, with the keys that the `explain` route gives.
 
         `target` is the class or regression target to explain. `top` is how many paths, wavelets or
-        similar rows to give. `change` names the columns that a counterfactual may change.
+        similar rows to give. `change` names the columns that a counterfactual may change, each as
+        "COL", "COL:+", "COL:-" or "COL:LOW..HIGH". For regression, `goal` is the value to reach.
         """
         if top < 0:
             raise SettingError(f"top must be 0 or more, not {quoted(top)}")
-        return self.explain_values(self.schema.parse_and_warn(rows), target, top, change, rows)
+        values = self.schema.parse_and_warn(rows)
+        found = zip(
+            self.explain_values(values, target, top, change, goal, rows), values, strict=True
+        )
+        return [Explanation(keys, self.in_words, row) for keys, row in found]
 
     def learn(self, rows: Any, labels: Any) -> list[Learned]:
         """Teach these rows as one batch. Each then predicts its label, and moves the rows near it.
@@ -326,14 +337,17 @@ class Model(ABC):
         target: Label | None,
         top: int,
         change: Sequence[str] = (),
+        goal: float | None = None,
         rows: Any = None,
-    ) -> list[Explanation]:
+    ) -> list[dict[str, Any]]:
         """Explanations for parsed rows: dictionaries of plain Python values, fit for JSON.
 
         With the `rows` as they were sent, those of text also give the words that mattered.
         """
         model = copy.copy(self)  # which stays at one revision
         state, privacy, explanations = model.state, model._privacy, []
+        if target is not None and not len(values):
+            state.target_schema.index(target)  # an unknown one is refused even with no rows
         for some in (values[chunk] for chunk in _row_chunks(values)):
             corrected = None if state.as_trained else model._corrected(state, some)
             pinned = np.full(len(some), -1)
@@ -351,15 +365,15 @@ class Model(ABC):
         asked = model.answer, self.schema, state.target_schema
         if rows is not None and (words := words_that_mattered(*asked, rows, values, target)):
             more["words"] = words
-        if change:
-            more["counterfactual"] = counterfactuals(*asked, values, change, target)
+        if change or goal is not None:
+            more["counterfactual"] = counterfactuals(*asked, values, change, target, goal)
         for key, found in more.items():
             for each, value in zip(explanations, found, strict=True):
                 each[key] = value
         return explanations
 
     @abstractmethod
-    def explanation_text(self, explanation: Any, values: Floats) -> str:
+    def in_words(self, values: Floats, explanation: Any) -> list[Section]:
         """One of this model's explanations in words, given its row's (width,) values."""
 
     @property
@@ -442,6 +456,12 @@ class Model(ABC):
     def snapshot(self) -> Bundle:
         """A bundle of the model as it now stands."""
         return self.state.recorded_in(self.bundle, self._trained_digest)
+
+    def __repr__(self) -> str:
+        return f"<{model_sections(self.describe(), None)[0].title}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(model_sections(self.describe(), self.importance()["importance"]))
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))

@@ -21,6 +21,7 @@ from softwood.errors import RowWarning, SettingError, quoted, warn
 
 Row = dict[str, Cell] | list[Any]
 
+UNSEEN_TEXT = "(unseen category)"
 ENCODER_FILES = "encoder"
 """A bundle's files whose names begin with this belong to its schema."""
 
@@ -160,13 +161,7 @@ class Schema:
 
         `unseen` is written for a category that training never saw.
         """
-        columns = []
-        for codec, some in self.by_column(values):
-            columns.append(cells := codec.write_column(some))
-            if unseen is not None and codec.column.categories:
-                for row in np.flatnonzero(some <= UNSEEN):
-                    cells[row] = unseen
-        return self._keyed(columns)
+        return self._keyed(self._written(values, unseen))
 
     def rewritten(self, rows: Sequence[Any]) -> list[Any]:
         """Users' rows, keyed by column and in the form that trains with the same meaning.
@@ -182,14 +177,21 @@ class Schema:
             rows = columns[0] if self.pictures else list(zip(*columns, strict=True))
         return self._each_cell(rows, [codec.shown for codec in self.codecs])
 
-    def named_part(self, row: Floats, part: int, unseen: str | None = None) -> tuple[str, Cell]:
-        """The name of a column or pixel, and what one row of values holds there."""
-        if image := self.image:
-            down, across = divmod(int(part), image.width)
-            return f"pixel[{down}, {across}]", float(row.reshape(-1, image.channels)[part].mean())
-        codec, value = self.codecs[part], float(row[self.slots[part].start])
-        is_unseen = codec.column.categories and value <= UNSEEN
-        return codec.column.name, unseen if is_unseen else codec.write(value)
+    @cached_property
+    def part_names(self) -> list[str]:
+        if self.image:
+            return [f"pixel{list(at)}" for at in np.ndindex(self.part_shape)]
+        return [column.name for column in self.columns]
+
+    def part_cells(self, values: Floats) -> list[list[Cell]]:
+        """(rows, parts): what an explanation says is there. Text and photos are "", or None."""
+        if self.image:
+            return list(values.reshape(len(values), -1, self.image.channels).mean(axis=2).tolist())
+        columns = self._written(values, UNSEEN_TEXT)
+        for at, (codec, some) in enumerate(self.by_column(values)):
+            if codec.encoded:
+                columns[at] = [None if gap else "" for gap in np.isnan(some[:, 0])]
+        return list(map(list, zip(*columns, strict=True)))
 
     def typical(self) -> Floats:
         """The values of an unremarkable row, (width,): medians and modes, or a blank picture."""
@@ -215,6 +217,15 @@ class Schema:
     @cached_property
     def _parser(self) -> RowParser:
         return RowParser(self.codecs, self.slots, self.positions)
+
+    def _written(self, values: Floats, unseen: str | None) -> list[list[Any]]:
+        columns = []
+        for codec, some in self.by_column(values):
+            columns.append(cells := codec.write_column(some))
+            if unseen is not None and codec.column.categories:
+                for row in np.flatnonzero(some <= UNSEEN):
+                    cells[row] = unseen
+        return columns
 
     def _keyed(self, columns: Sequence[list[Any]]) -> list[Any]:
         if self.pictures:

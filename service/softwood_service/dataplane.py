@@ -227,6 +227,7 @@ class DataPlane:
         target: Label | None = None,
         top: int = TOP,
         change: Sequence[str] = (),
+        goal: float | None = None,
         min_revision: int = 0,
     ) -> Reported:
         """`change` names the columns that a counterfactual may change."""
@@ -238,7 +239,7 @@ class DataPlane:
 
         def explain(some: slice) -> Sequence[Any]:
             texts = None if sent is None else sent[some]
-            return model.explain_values(rows.values[some], target, top, change, rows=texts)
+            return model.explain_values(rows.values[some], target, top, change, goal, texts)
 
         # The last digits depend on a step's size, which for a few cheap rows must not vary.
         cheap = not (change or model.schema.encoded or model.schema.pictures) and top <= TOP

@@ -15,6 +15,7 @@ from softwood.boundary.growth import Examples
 from softwood.boundary.storage import Details, Embedder, read_examples, with_examples
 from softwood.boundary.walk import find, probabilities, unusualness, vote
 from softwood.bundle import GRAPH, Bundle
+from softwood.display import Section
 from softwood.errors import SettingError, UnsupportedError, quoted
 from softwood.explain.boundary import BoundaryExplanation, ListedNode, Neighbour, Nodes, explain
 from softwood.explain.text import boundary_in_words
@@ -105,7 +106,7 @@ class BoundaryModel(Model):
             "tolerance": list(self.details.tolerance) if self.task == "regression" else None,
         }
 
-    def explanation_text(self, explanation: Any, values: Floats) -> str:
+    def in_words(self, values: Floats, explanation: Any) -> list[Section]:
         return boundary_in_words(explanation, self.schema, values)
 
     def answer(self, values: Floats) -> Answers:

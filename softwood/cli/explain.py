@@ -11,9 +11,7 @@ from softwood.cli.layout import streamed
 from softwood.cli.options import model_and_data, note, taken
 from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import read_values
-from softwood.display import percent, plain
-from softwood.explain.counterfactuals import Counterfactual
-from softwood.explain.words import words_text
+from softwood.display import as_text
 from softwood.model import TOP
 from softwood.runtime import chunks
 
@@ -26,8 +24,10 @@ from softwood.runtime import chunks
     "--change",
     metavar="COL,COL",
     multiple=True,
-    help="Look for the least change to these columns that gives another class, or --target.",
+    help="Look for the least change to these columns that gives another class, or --target. "
+    "COL:+ may only rise, COL:- may only fall, and COL:LOW..HIGH stays within bounds.",
 )
+@click.option("--goal", type=float, help="Regression: the value that --change is to reach.")
 @model_and_data
 def explain(
     path: Path,
@@ -36,6 +36,7 @@ def explain(
     target: str | None,
     top: int,
     change: tuple[str, ...],
+    goal: float | None,
     **flags: Any,
 ) -> None:
     """Explain the prediction for each row of DATA."""
@@ -54,27 +55,13 @@ def explain(
         )
         for rows in chunks(len(values), 256):
             cells = {name: column[rows] for name, column in columns.items()} or None
-            explanations = model.explain_values(values[rows], target, top, names, cells)
+            explanations = model.explain_values(values[rows], target, top, names, goal, cells)
             for explanation, row in zip(explanations, values[rows], strict=True):
                 if as_json:
                     click.echo((b"," if done else opening) + orjson.dumps(explanation), nl=False)
                 else:
-                    click.echo(f"Row {done + 1}. {model.explanation_text(explanation, row)}\n")
-                    if "words" in explanation:
-                        click.echo(f"{words_text(explanation['words'])}\n")
-                    if names:
-                        click.echo(f"{_counterfactual_text(explanation['counterfactual'])}\n")
+                    click.echo(f"Row {done + 1}. {as_text(model.in_words(row, explanation))}\n")
                 done += 1
     if as_json:
         rest = orjson.dumps({"version": model.version, "revision": 0})
         click.echo((b"" if done else opening) + b"]," + rest[1:])
-
-
-def _counterfactual_text(found: Counterfactual | None) -> str:
-    if found is None:
-        return "No change to those columns was found that gives another answer."
-    changes = " and ".join(
-        f"{plain(name)} = {plain(str(cell))}" for name, cell in found["changes"].items()
-    )
-    answer = f"{plain(found['prediction'])} ({percent(found['probability'])})"
-    return f"With {changes}, the answer would be {answer}."

@@ -11,6 +11,7 @@ from softwood.schema import Schema
 
 # Closer than this to `logit(share)`, the ratio below is rounding noise, and its limit is used.
 _NEAR = 3e-3
+_FEW = 8  # to find more of the largest, sorting is quicker
 
 
 class LinearGates:
@@ -29,9 +30,11 @@ class LinearGates:
         self._level = self._offsets.sum(axis=1, dtype=np.float64).astype(np.float32)
 
     def pushes(self, features: Floats, gates: Ints) -> Floats:
-        """(gates, columns): how far each column of one row moves these gates to the right."""
-        moved = by_column(self._weights[gates] * features, self._sources, self._offsets.shape[1])
-        return np.asarray(moved - self._offsets[gates])
+        """(rows, steps, columns): how far each column moves (rows, steps) gates to the right."""
+        amounts = self._weights[gates]
+        amounts *= features[:, None]
+        moved = by_column(amounts.reshape(gates.size, -1), self._sources, self._offsets.shape[1])
+        return np.asarray(moved.reshape(*gates.shape, -1) - self._offsets[gates])
 
     def attribute(self, routing: Routing, reach: Floats, gaps: Floats, targets: Ints) -> Floats:
         """(rows, columns), where `gaps` is (outputs, gates) and `targets` picks each row's."""
@@ -61,6 +64,18 @@ def gate_offsets(bundle: Bundle, share: Floats, means: Floats, sources: Ints) ->
     reference = start + along[:, None] * line
     parts = math.prod(bundle.schema.part_shape)
     return by_column(weights * reference, sources, parts).astype(np.float32)
+
+
+def largest(amounts: Floats, top: int) -> Ints:
+    """(rows, top or fewer): where the largest of each row's amounts are, the largest first."""
+    if top > _FEW:
+        return np.argsort(-amounts, axis=1, kind="stable")[:, :top]
+    found = np.empty((len(amounts), min(top, amounts.shape[1])), np.intp)
+    rows, left = np.arange(len(amounts)), amounts.copy()
+    for at in range(found.shape[1]):
+        found[:, at] = left.argmax(axis=1)
+        left[rows, found[:, at]] = -np.inf
+    return found
 
 
 def by_column(amounts: Floats, sources: Ints, columns: int) -> Floats:
@@ -139,8 +154,11 @@ class Permutations:
                 credit[walk] += np.diff(self._walk(row, walk), axis=0) / (2 * orders)
         return np.asarray(credit[self._tiles] / self._sizes[:, None])
 
-    def pushes(self, row: Floats, gates: Ints) -> Floats:
-        """(gates, parts): how much further right each gate leans than with that part typical."""
+    def pushes(self, values: Floats, gates: Ints) -> Floats:
+        """(rows, steps, parts): how much further right a gate leans than with that part typical."""
+        return np.array([self._pushes(*each) for each in zip(values, gates, strict=True)])
+
+    def _pushes(self, row: Floats, gates: Ints) -> Floats:
         changed = self._changed(row)
         removed = np.concatenate([[-1], changed])
         lean = np.empty((len(removed), len(gates)))

@@ -1,11 +1,11 @@
-"""Counterfactuals: the fewest and smallest changes to a row that give it another class.
+"""Counterfactuals: the fewest and smallest changes to a row that give it another answer.
 
 The search only asks for answers, so it holds for any model, lessons and threshold included.
-It adds one changed column at a time until the class changes, and then takes back what it can.
+It adds one changed column at a time until the goal is met, and then takes back what it can.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -13,8 +13,8 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
 from softwood.data.cells import Cell
-from softwood.data.codecs.base import Codec
-from softwood.errors import LimitError, SettingError, choices, quoted
+from softwood.data.codecs.base import UNREADABLE, Codec
+from softwood.errors import DataError, LimitError, SettingError, choices, quoted
 from softwood.labels import Label, TargetSchema
 from softwood.runtime import chunks
 from softwood.schema import Schema
@@ -35,11 +35,12 @@ _TIME_UNITS = (86_400, 3600, 60, 1)
 
 
 class Counterfactual(TypedDict):
-    """With `changes` made to the row, the model gives `prediction` this `probability`."""
+    """With `changes` made to the row, the model gives `prediction`."""
 
     changes: dict[str, Cell]
     prediction: Label
-    probability: float
+    probability: float | None
+    """Of `prediction`; null for regression."""
 
 
 def counterfactuals(
@@ -49,46 +50,138 @@ def counterfactuals(
     values: Floats,
     change: Sequence[str],
     target: Label | None = None,
+    goal: float | None = None,
 ) -> list[Counterfactual | None]:
-    """One for each row. It reaches `target`, or any other class if there is none or that is its."""
-    if not target_schema.classes:
-        raise SettingError("`change` looks for another class, and a regression model has none")
-    names = [change] if isinstance(change, str) else dict.fromkeys(change)
-    if len(names) > MAX_COLUMNS:
-        raise LimitError(f"`change` names {len(names):,} columns, and the limit is {MAX_COLUMNS}")
-    variables = [_Variable.named(schema, name) for name in names]
-    goal = None if target is None else target_schema.index(target)
-    return [_Search(answer, target_schema, variables, row, goal).run() for row in values]
+    """One for each row. It reaches `target`, or any other class if there is none or that is its.
+
+    For regression it takes `target`, or the first one, to `goal` or just past it.
+    """
+    if target_schema.classes and goal is not None:
+        raise SettingError("`goal` is a value for regression; give the wanted class as `target`")
+    if not target_schema.classes and (goal is None or not math.isfinite(goal)):
+        raise SettingError("for regression, `change` needs a `goal`: the value to reach")
+    variables = _variables(schema, change)
+    at = None if target is None else target_schema.index(target)
+    found = []
+    for row in values:
+        now = answer(row[None])
+        if goal is None:
+            aim: _Aim = _OtherClass(target_schema, int(np.asarray(now.chosen)[0]), at)
+        else:
+            aim = _Value(at or 0, goal, float(now.outputs[0, at or 0]))
+        found.append(_Search(answer, aim, variables, row).run())
+    return found
+
+
+class _OtherClass:
+    def __init__(self, target_schema: TargetSchema, now: int, wanted: int | None) -> None:
+        self.target_schema, self.now = target_schema, now
+        self.wanted = None if wanted == now else wanted
+
+    def margins(self, answers: Answers) -> tuple[Floats, Array]:
+        """How far the wanted class leads, in log-odds, and whether it is safely the answer."""
+        logs = np.log(answers.outputs.astype(np.float64) + 1e-40)
+        if (threshold := self.target_schema.threshold) is not None and logs.shape[1] == 2:
+            odds = (threshold + 1e-40) / (1 - threshold + 1e-40)
+            logs[:, self.target_schema.positive_index] -= math.log(odds)
+        at = self.now if self.wanted is None else self.wanted
+        margins = logs[:, at] - np.delete(logs, at, axis=1).max(axis=1, initial=-1e3)
+        chosen = np.asarray(answers.chosen) == at
+        if self.wanted is None:
+            margins, chosen = -margins, ~chosen
+        return margins, chosen & (np.abs(margins) > _SLACK)
+
+    def said(self, answers: Answers) -> tuple[Label, float | None]:
+        chosen = int(np.asarray(answers.chosen)[0])
+        return answers.classes[chosen], float(answers.outputs[0, chosen])
+
+
+class _Value:
+    def __init__(self, target: int, goal: float, now: float) -> None:
+        self.target, self.goal, self.distance = target, goal, goal - now
+
+    def margins(self, answers: Answers) -> tuple[Floats, Array]:
+        """How far each answer is past the goal, and whether it is safely there."""
+        values = answers.outputs[:, self.target].astype(np.float64)
+        margins = (values - self.goal) * np.sign(self.distance)
+        return margins, margins >= _SLACK * abs(self.distance)
+
+    def said(self, answers: Answers) -> tuple[Label, float | None]:
+        return float(answers.outputs[0, self.target]), None
+
+
+_Aim = _OtherClass | _Value
+
+
+def _variables(schema: Schema, change: Sequence[str]) -> list["_Variable"]:
+    """A column may be named twice, to give it both a direction and bounds."""
+    if isinstance(change, Mapping) or not change:
+        raise SettingError('`change` must list the columns that may change, as in ["a", "b:+"]')
+    entries = [change] if isinstance(change, str) else dict.fromkeys(map(str, change))
+    if len(entries) > MAX_COLUMNS:
+        raise LimitError(f"`change` names {len(entries):,} columns, and the limit is {MAX_COLUMNS}")
+    if schema.pictures:
+        raise SettingError("`change` names columns, and this model takes pictures")
+    names, variables = schema.part_names, {}
+    for entry in entries:
+        # Both a name and a time of day may hold a colon.
+        fitting = [name for name in names if f"{entry}:".startswith(f"{name}:")]
+        if not fitting:
+            known = choices(entry, names)
+            raise SettingError(f"`change` names {quoted(entry)}, which is no column; {known}")
+        at = names.index(name := max(fitting, key=len))
+        if schema.codecs[at].encoded:
+            raise SettingError(f"`change` cannot take {quoted(name)}: it holds text or photos")
+        if at not in variables:
+            variables[at] = _Variable(schema.codecs[at], schema.slots[at].start)
+        if entry != name:
+            variables[at].limit(entry[len(name) + 1 :])
+    return list(variables.values())
 
 
 class _Variable:
     """A column that may change, and the values within training's that it may take."""
 
     def __init__(self, codec: Codec, slot: int) -> None:
-        self.codec, self.slot = codec, slot
+        self.codec, self.slot, self.direction = codec, slot, 0
         column = codec.column
-        self.low, self.high = column.low or 0.0, column.high or 0.0
-        if not codec.ordered:
-            self.grid = np.arange(min(len(column.categories), MAX_CATEGORIES), dtype=float)
-            return
-        self.unit = self._unit()
-        # The model can turn sharply only at the ends of its ramps.
-        bends = np.ravel(column.encoding.ramps)
-        even = np.linspace(self.low, self.high, _GRID)
-        self.grid = np.unique(self.rounded(np.concatenate([even, bends, [column.typical]])))
+        if codec.ordered:
+            self.low, self.high = column.low or 0.0, column.high or 0.0
+            self.unit = self._unit()
+        else:
+            self.low, self.high, self.unit = 0, len(column.categories) - 1, 1
+        self.span = self.high - self.low or 1.0
 
-    @classmethod
-    def named(cls, schema: Schema, name: str) -> "_Variable":
-        if schema.pictures:
-            raise SettingError("`change` names columns, and this model takes pictures")
-        names = [column.name for column in schema.columns]
-        if name not in names:
-            known = choices(str(name), names)
-            raise SettingError(f"`change` names {quoted(name)}, which is no column; {known}")
-        at = names.index(name)
-        if schema.codecs[at].encoded:
-            raise SettingError(f"`change` cannot take {quoted(name)}: it holds text or photos")
-        return cls(schema.codecs[at], schema.slots[at].start)
+    def limit(self, text: str) -> None:
+        """To a direction, + or -, or to LOW..HIGH, of which either may be left out."""
+        name = quoted(self.codec.column.name)
+        if not self.codec.has_order:
+            raise SettingError(f"`change` cannot limit {name}, as its categories have no order")
+        if text in ("+", "-"):
+            self.direction = 1 if text == "+" else -1
+            return
+        if text.count("..") != 1:
+            raise SettingError(f"`change` takes +, - or LOW..HIGH for {name}, not {quoted(text)}")
+        low, high = map(self._bound, text.split(".."), (self.low, self.high))
+        steps = self.rounded(np.array([low, low + self.unit, high - self.unit, high]))
+        if not len(within := steps[(steps >= low) & (steps <= high)]):
+            raise SettingError(
+                f"`change` limits {name} to {quoted(text)}, where training has nothing"
+            )
+        self.low, self.high = float(within.min()), float(within.max())
+
+    def grid(self, own: float) -> Floats:
+        """The values to try in place of `own`."""
+        column = self.codec.column
+        if self.codec.ordered:
+            # The model can turn sharply only at the ends of its ramps.
+            bends = np.ravel(column.encoding.ramps)
+            even = np.linspace(self.low, self.high, _GRID)
+            grid = np.unique(self.rounded(np.concatenate([even, bends, [column.typical]])))
+        else:
+            grid = np.arange(self.low, self.high + 1, dtype=float)[:MAX_CATEGORIES]
+        allowed = (grid != own) & ((grid - self._start(own)) * self.direction >= 0)
+        return np.extract(allowed, grid)
 
     def rounded(self, values: Floats) -> Floats:
         """The nearest values that a person would write."""
@@ -102,17 +195,32 @@ class _Variable:
     def distance(self, values: Floats, own: float) -> Floats:
         """From 0 to 1, and never 0 for another value than `own`."""
         changed = ~((values == own) | np.isnan(values))
-        if not self.codec.ordered:
+        if not self.codec.has_order:
             return np.where(changed, _OTHER_CATEGORY, 0.0)
-        start = self.codec.column.typical if math.isnan(own) else own
-        far = np.abs(values - start) / (self.high - self.low or 1.0)
+        far = np.abs(values - self._start(own)) / self.span
         return np.where(changed, np.clip(far, 1e-9, 1), 0.0)
 
     def towards(self, own: float, value: float, shares: Floats) -> Floats:
         """The values at these shares of the way from `own` to `value`."""
-        if not self.codec.ordered or math.isnan(own):
+        if not self.codec.has_order or own != self._start(own):
             return np.where(shares > 0, value, own)
-        return np.where(shares > 0, self.rounded(own + shares * (value - own)), own)
+        between = self.rounded(own + shares * (value - own))
+        return np.where((shares > 0) & ((between - own) * (value - own) > 0), between, own)
+
+    def _start(self, own: float) -> float:
+        """A gap or an unseen category starts from the typical value."""
+        unknown = math.isnan(own) or (own < 0 and not self.codec.ordered)
+        return self.codec.column.typical if unknown else own
+
+    def _bound(self, text: str, default: float) -> float:
+        try:
+            value = float(self.codec.read_column([text], 0)[0]) if text else default
+        except (DataError, *UNREADABLE):
+            value = math.nan
+        if value != self._start(value):
+            name = quoted(self.codec.column.name)
+            raise SettingError(f"`change` has the bound {quoted(text)}, which {name} cannot hold")
+        return value
 
     def _unit(self) -> float:
         column, span = self.codec.column, self.high - self.low
@@ -131,24 +239,20 @@ class _Search:
     def __init__(
         self,
         answer: Callable[[Floats], Answers],
-        target_schema: TargetSchema,
+        aim: _Aim,
         variables: list[_Variable],
         row: Floats,
-        goal: int | None,
     ) -> None:
-        self.answer, self.target_schema = answer, target_schema
-        self.variables, self.row = variables, row
+        self.answer, self.aim, self.variables, self.row = answer, aim, variables, row
         self.slots = [variable.slot for variable in variables]
         self.own = row[self.slots]
-        self.now = int(np.asarray(answer(row[None]).chosen)[0])
-        self.goal = None if goal == self.now else goal
+        self.grids = [each.grid(own) for each, own in zip(variables, self.own, strict=True)]
 
     def run(self) -> Counterfactual | None:
         if not len(valid := self._reached()):
             return None
         best = self._shortened(self._rebalanced(valid))
-        answers = self._answers(best[None])
-        chosen = int(np.asarray(answers.chosen)[0])
+        prediction, probability = self.aim.said(self._answers(best[None]))
         changed = zip(self.variables, best.tolist(), self._changed(best[None])[0], strict=True)
         return Counterfactual(
             changes={
@@ -156,15 +260,13 @@ class _Search:
                 for variable, value, moved in changed
                 if moved
             },
-            prediction=answers.classes[chosen],
-            probability=float(answers.outputs[0, chosen]),
+            prediction=prediction,
+            probability=probability,
         )
 
     def _reached(self) -> Floats:
-        """States of another class with as few changes as a beam search finds; there may be none."""
-        grids = [
-            each.grid[each.grid != own] for each, own in zip(self.variables, self.own, strict=True)
-        ]
+        """States that meet the aim with as few changes as a beam search finds, if any."""
+        grids = self.grids
         variable = np.repeat(np.arange(len(grids)), [len(grid) for grid in grids])
         value, beam = np.concatenate(grids), self.own[None]
         for depth in range(MAX_CHANGES):
@@ -194,7 +296,7 @@ class _Search:
             tried = valid[random.integers(len(valid), size=2 * _ROWS)]
             for at in np.flatnonzero(self._changed(valid).any(axis=0)).tolist():
                 rows = self._changed(tried[:, at], at) & (random.random(len(tried)) < 0.7)
-                options = [*self.variables[at].grid, self.own[at]]
+                options = [*self.grids[at], self.own[at]]
                 tried[rows, at] = random.choice(options, rows.sum())
             tried = tried[self._costs(tried) < costs.min()][: _ROWS // 2]
             valid = np.concatenate([valid, tried[self._margins(tried)[1]]])
@@ -205,7 +307,7 @@ class _Search:
         for at in np.flatnonzero(self._changed(best[None])[0]):
             variable, value, start, stop = self.variables[at], best[at], 0.0, 1.0
             for _ in range(2 if variable.codec.ordered else 1):
-                shares = np.linspace(start, stop, _GRID + 1 if variable.codec.ordered else 2)
+                shares = np.linspace(start, stop, _GRID + 1 if variable.codec.has_order else 2)
                 tried = np.repeat(best[None], len(shares), axis=0)
                 tried[:-1, at] = variable.towards(self.own[at], value, shares[:-1])
                 first = int(np.append(self._margins(tried[:-1])[1], True).argmax())
@@ -213,18 +315,7 @@ class _Search:
         return best
 
     def _margins(self, states: Floats) -> tuple[Floats, Array]:
-        """How far the wanted class leads, in log-odds, and whether it is safely the answer."""
-        answers = self._answers(states)
-        logs = np.log(answers.outputs.astype(np.float64) + 1e-40)
-        if (threshold := self.target_schema.threshold) is not None and logs.shape[1] == 2:
-            odds = (threshold + 1e-40) / (1 - threshold + 1e-40)
-            logs[:, self.target_schema.positive_index] -= math.log(odds)
-        at = self.now if self.goal is None else self.goal
-        margins = logs[:, at] - np.delete(logs, at, axis=1).max(axis=1, initial=-1e3)
-        chosen = np.asarray(answers.chosen) == at
-        if self.goal is None:
-            margins, chosen = -margins, ~chosen
-        return margins, chosen & (np.abs(margins) > _SLACK)
+        return self.aim.margins(self._answers(states))
 
     def _answers(self, states: Floats) -> Answers:
         parts = []

@@ -61,7 +61,7 @@ class Explained(NamedTuple):
     """What is explained about some rows. Each array is (rows,)."""
 
     targets: Ints
-    """Positions among the classes or targets that the forest was trained on."""
+    """Positions among the classes or targets that the forest was trained on; -1 for a new class."""
     outputs: Floats
     """With the link's offset and exposure, and with `shifts`."""
     shifts: Floats

@@ -1,129 +1,27 @@
-"""Explanations in words: a forest's `reasons`, and what `softwood explain` prints."""
+"""Explanations in words: what `softwood explain` prints, and a notebook shows."""
 
 import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from softwood.arrays import Floats
-from softwood.columns import Column, ImageShape
-from softwood.display import number, percent, plain
+from softwood.columns import ImageShape
+from softwood.display import Section, cell_text, number, percent, plain
 from softwood.explain.boundary import BoundaryExplanation, Neighbour
-from softwood.explain.forest import UNSEEN_TEXT, ForestExplanation, Path, Step
-from softwood.forest.summary import SummaryTree
-from softwood.labels import TargetSchema
+from softwood.explain.counterfactuals import Counterfactual
+from softwood.explain.forest import ForestExplanation
+from softwood.explain.routes import Path, Step
 from softwood.schema import Schema
 
-MOST_REASONS = 4
-_LEAST_SHARE = 0.1  # of the largest amount
-_UNUSUAL = 0.4  # standard deviations from the median, for a number to be called low or high
-
-
-def _amounts_of(explanation: ForestExplanation) -> Floats:
-    """(parts,): the attributions."""
-    given = explanation["attributions"]
-    return np.ravel(list(given.values()) if isinstance(given, dict) else given)
-
-
-class Reasons:
-    """The largest attributions as sentences, each tied to the answer that was given."""
-
-    def __init__(self, schema: Schema, target_schema: TargetSchema) -> None:
-        self._schema, self._target_schema = schema, target_schema
-
-    def __call__(self, explanation: ForestExplanation, row: Floats) -> list[str]:
-        amounts = np.append(_amounts_of(explanation), explanation["lesson_shift"])
-        order = np.argsort(-np.abs(amounts), kind="stable")[:MOST_REASONS].tolist()
-        reasons: list[str] = []
-        for part, amount in zip(order, amounts[order].tolist(), strict=True):
-            if abs(amount) > _LEAST_SHARE * abs(amounts[order[0]]):
-                taught = part == len(amounts) - 1
-                cause = "What was taught since training" if taught else self._cause(row, part)
-                effect = f"{'raises' if amount > 0 else 'lowers'} {self._subject(explanation)}"
-                most = "" if reasons else " most"
-                reasons.append(f"{cause} {effect}{most}{_size(explanation, amount)}.")
-        gaps = self._unexpected_gaps(row)
-        return reasons[: MOST_REASONS - len(gaps)] + gaps
-
-    def _unexpected_gaps(self, row: Floats) -> list[str]:
-        """Such a gap counts as an average value, so its attribution hides how much it matters."""
-        schema = self._schema
-        slots = [slot for slot in schema.stand_ins if math.isnan(row[slot])]
-        if not slots:
-            return []
-        names = ", ".join(plain(schema.columns[schema.parts[slot]].name) for slot in slots[:5])
-        names += f" and {len(slots) - 5:,} more" if len(slots) > 5 else ""
-        said = (
-            "is missing, as it never was" if len(slots) == 1 else "are missing, as they never were"
-        )
-        return [f"{names} {said} in training: the answer may be far off."]
-
-    def _cause(self, row: Floats, part: int) -> str:
-        schema = self._schema
-        name, cell = schema.named_part(row, part, UNSEEN_TEXT)
-        name, value = plain(name), float(row[0 if schema.image else schema.slots[part].start])
-        codec = schema.codecs[0 if schema.image else part]
-        if math.isnan(value):
-            return f"{name} is missing: this"
-        if codec.encoded:
-            said = "The text" if name.casefold() == "text" else f"What {name} says"
-            return "The photo" if codec.bare else said
-        if cell is UNSEEN_TEXT:
-            return f"{name} is a category that training never saw: this"
-        shown = str(cell).lower() if isinstance(cell, bool) else plain(cell)
-        if codec.ordered and codec.datatype == "FP64" and _is_unusual(value, codec.column):
-            shown = f"{'high' if value > codec.column.typical else 'low'} ({shown})"
-        return f"{name} is {shown}: this"
-
-    def _subject(self, explanation: ForestExplanation) -> str:
-        target = explanation["target"]
-        if explanation["probability"] is None:
-            return plain(target)
-        if isinstance(target, str):
-            return f"the chance of {plain(target)}"
-        return f"the chance that {plain(self._target_schema.targets[0])} is {plain(target).lower()}"
-
-
-def _is_unusual(value: float, column: Column) -> bool:
-    encoding = column.encoding
-    if not encoding.ramps or encoding.scale[0] == 1:  # it is not standardised: a flag, say
-        return False
-    low, high = encoding.ramps[0]
-    return abs(value - column.typical) > _UNUSUAL * (high - low) / encoding.scale[0]
-
-
-def _size(explanation: ForestExplanation, amount: float) -> str:
-    """The answer, beside this amount or what is left of the answer without it."""
-    output, chance = explanation["output"], explanation["probability"]
-    if chance is not None:
-        sure = min(max(chance, 1e-12), 1 - 1e-7)
-        odds = math.log(sure / (1 - sure)) - amount
-        given, other = percent(sure), percent(1 / (1 + math.exp(-min(max(odds, -30), 30))))
-    elif explanation["scale"] == "log":
-        given, other = (number(math.exp(min(each, 700))) for each in (output, output - amount))
-    else:
-        return f" (by {number(abs(amount))}; the answer is {number(output)})"
-    return "" if given == other else f" ({given}, against {other} without it)"
-
-
-_TITLES = {"lessons": "Lessons that moved it", "similar": "Similar training rows"}
-
-
-def _example_lines(explanation: Mapping[str, Any], schema: Schema) -> list[str]:
-    texts = [] if schema.pictures else [each.column.name for each in schema.codecs if each.encoded]
-    lines = []
-    for key, title in _TITLES.items():
-        lines += ["", f"{title}:"] if explanation.get(key) else []
-        for example in explanation.get(key, ()):
-            share = f", {percent(example['share'])} of the vote" if "share" in example else ""
-            lines.append(
-                f"  {label_text(example['label'])} (example {plain(example['id'])}{share})"
-            )
-            row = example.get("row", {})
-            lines += [f"    {plain(row[name])}" for name in texts if row.get(name)]
-    return lines
+STARTS = {"wavelet": "an average row", "permutation": "a typical row"}
+LAST_STEP = "everything else about this row"
+_TITLES = {"lessons": "Lessons that moved it:", "similar": "Similar training rows:"}
+_BAR = 20
+_WIDTH = 96
+_COMPARED_COLUMNS = 7
 
 
 def label_text(label: Any) -> str:
@@ -132,25 +30,59 @@ def label_text(label: Any) -> str:
     return number(label) if isinstance(label, float) else plain(label)
 
 
-_BAR = 20
-_WIDTH = 98
-_STARTS = {"wavelet": "an average row", "permutation": "a typical row"}
-
-
 def contributions(
     explanation: ForestExplanation, schema: Schema, values: Floats, most: int
 ) -> list[tuple[str, float]]:
     """The largest attributions as ("column = value", amount), the others as one, and lessons."""
-    amounts = _amounts_of(explanation)
+    given, (cells,) = explanation["attributions"], schema.part_cells(values[None])
+    amounts = np.ravel(list(given.values()) if isinstance(given, dict) else given)
     order = np.argsort(-np.abs(amounts), kind="stable")
     shown, others = np.split(order, [most if len(order) > most + 1 else len(order)])
-    listed = [(_part_text(schema, values, part), float(amounts[part])) for part in shown]
+    listed = [(_named(schema.part_names[at], cells[at]), float(amounts[at])) for at in shown]
     if len(others):
         noun = "pixels" if schema.image else "columns"
         listed.append((f"{len(others)} other {noun}", float(amounts[others].sum())))
     if shift := explanation["lesson_shift"]:
         listed.append(("lessons", shift))
     return listed
+
+
+def amount_text(explanation: ForestExplanation, amount: float) -> str:
+    """A part of the output. A logarithm's is given as the factor that it stands for."""
+    if explanation["scale"] == "log":
+        return f"{number(100 * math.expm1(min(amount, 700)), sign=True)}%"
+    return number(amount, sign=True)
+
+
+def output_text(explanation: ForestExplanation, output: float) -> str:
+    """A sum of such parts. A logarithm is given in the target's units."""
+    return number(math.exp(min(output, 700)) if explanation["scale"] == "log" else output)
+
+
+def answer_of(explanation: ForestExplanation) -> float:
+    """The probability or the value that is explained."""
+    output, probability = explanation["output"], explanation["probability"]
+    if probability is not None:
+        return probability
+    return math.exp(min(output, 700)) if explanation["scale"] == "log" else output
+
+
+def interval_text(explanation: ForestExplanation, settings: Mapping[str, Any]) -> str:
+    """It begins with a comma, if there is an interval."""
+    if "interval" not in explanation:
+        return ""
+    low, high = map(number, explanation["interval"])
+    return f", with a {100 * settings['interval']:g}% interval from {low} to {high}"
+
+
+def scale_text(explanation: ForestExplanation) -> str:
+    """What the attributions make up."""
+    target = plain(explanation["target"])
+    return {
+        "log-odds": f"the score for {target}, in log-odds",
+        "log": f"{target}, as factors that multiply",
+        "value": target,
+    }[explanation["scale"]]
 
 
 def summary_steps(explanation: ForestExplanation) -> list[tuple[str, float, float]]:
@@ -166,97 +98,129 @@ def summary_steps(explanation: ForestExplanation) -> list[tuple[str, float, floa
     ]
 
 
-def value_of(explanation: ForestExplanation) -> float:
-    """The answer for a regression target."""
-    output = explanation["output"]
-    return math.exp(output) if explanation["scale"] == "log" else output
-
-
-def scale_text(explanation: ForestExplanation) -> str:
-    """What the attributions add up to."""
-    target = plain(explanation["target"])
-    return {
-        "log-odds": f"the score for {target}, in log-odds",
-        "log": f"the logarithm of {target}",
-        "value": target,
-    }[explanation["scale"]]
+def step_answer(step: Step) -> str:
+    """How a row answers a gate. Right is yes."""
+    taken, other = ("yes", "no") if step["direction"] == "right" else ("no", "yes")
+    if (chance := step["probability"]) >= 0.5:
+        return f"{taken} ({percent(chance)})"
+    return f"{other} ({percent(1 - chance)}), but the likeliest leaf is under {taken}"
 
 
 def forest_in_words(
-    explanation: Any, schema: Schema, values: Floats, tree: SummaryTree | None
-) -> str:
-    target, probability = plain(explanation["target"]), explanation["probability"]
-    if probability is None:
-        lines = [f"Prediction: {target} = {number(value_of(explanation))}"]
+    explanation: ForestExplanation, schema: Schema, values: Floats, settings: Mapping[str, Any]
+) -> list[Section]:
+    """`values`, (width,), are those of the row that is explained, and `settings` the model's."""
+    target, answer = plain(explanation["target"]), answer_of(explanation)
+    if explanation["probability"] is None:
+        title = f"{target} = {number(answer)}{interval_text(explanation, settings)}"
     else:
-        chance = f"{target} has a probability of {percent(probability)}"
-        lines = [f"Prediction: {plain(explanation['prediction'])}. {chance}."]
-    if tree and explanation["summary"]:
-        lines += ["", *_summary_lines(explanation, tree)]
+        chance = f"{target} has a probability of {percent(answer)}"
+        title = f"{plain(explanation['prediction'])}. {chance}"
+    sections, whole = [Section(f"Prediction: {title}.")], "distilled" in settings
+    if explanation["summary"]:
+        sections.append(_summary_section(explanation))
     if explanation["reasons"]:
-        lines += ["", "Reasons:", *(f"  {reason}" for reason in explanation["reasons"])]
-    lines += _example_lines(explanation, schema)
-    lines += ["", *_attribution_lines(explanation, schema, values)]
-    if explanation["paths"] and not (tree and tree.whole):
-        lines += ["", "The forest is the sum of its trees. Those that do most for this answer:"]
-        lines += [line for path in explanation["paths"] for line in _path_lines(path, schema)]
-    return "\n".join(lines)
+        sections.append(Section("Reasons:", [[each] for each in explanation["reasons"]]))
+    sections += _example_sections(explanation, schema)
+    if explanation["probability"] is None or explanation["baseline_answer"]:  # a trained class
+        sections.append(_attribution_section(explanation, schema, values))
+    if explanation["paths"] and not whole:
+        lines = [[line] for path in explanation["paths"] for line in _path_lines(explanation, path)]
+        title = "The forest is the sum of its trees. Those that do most for this answer:"
+        sections.append(Section(title, lines))
+    return [*sections, *_asked_sections(explanation)]
 
 
-def pushing(step: Step, schema: Schema, way: int = 1) -> list[str]:
-    """The columns that push the way the step goes, or with -1 against it, as "column = value"."""
-    sign = way if step["direction"] == "right" else -way
-    encoded = {codec.column.name for codec in schema.codecs if codec.encoded}
-    return [
-        plain(each["column"]) + f" = {plain(each['value'])}" * (each["column"] not in encoded)
-        for each in step["because"]
-        if each["push"] * sign > 0
-    ]
+def comparables(own: Mapping[str, Any], target: str, found: Sequence[Any]) -> Section:
+    """A row beside its `neighbours`, by the first of their columns."""
+    names = list(found[0]["example"].get("row", ()) if found else ())[:_COMPARED_COLUMNS]
+    table = [[target, *map(plain, names)], ["this row", *(cell_text(own[each]) for each in names)]]
+    for each in found:
+        row = each["example"].get("row", {})
+        table.append([label_text(each["label"]), *(cell_text(row[name]) for name in names)])
+    return Section("Comparable training rows, the nearest first:", table)
 
 
-def _summary_lines(explanation: ForestExplanation, tree: SummaryTree) -> list[str]:
-    assert explanation["summary"]
-    target, classes = plain(explanation["target"]), explanation["probability"] is not None
-    table = [("rows", target, "")]
-    table += [
-        (percent(share), percent(answer) if classes else number(answer), condition)
-        for condition, share, answer in summary_steps(explanation)
-    ]
-    width = max(len(answer) for _, answer, _ in table)
-    lines = [f"  {share:>6}  {answer:>{width}}  {text}".rstrip() for share, answer, text in table]
-    note = textwrap.wrap(explanation["summary"]["note"], _WIDTH)
-    return ["Its path:", *(lines if tree.gates else []), *(f"  {line}" for line in note)]
+def _summary_section(explanation: ForestExplanation) -> Section:
+    summary, shown = (
+        explanation["summary"],
+        number if explanation["probability"] is None else percent,
+    )
+    assert summary
+    table = [["rows", plain(explanation["target"]), ""]]
+    table += [[percent(share), shown(at), text] for text, share, at in summary_steps(explanation)]
+    if (own := shown(answer_of(explanation))) != table[-1][1]:
+        table.append(["", own, LAST_STEP])
+    note = [[line] for line in textwrap.wrap(summary["note"], _WIDTH)]
+    return Section("Its path:", [*(table if summary["steps"] else []), *note], (0, 1))
 
 
-def _attribution_lines(explanation: ForestExplanation, schema: Schema, values: Floats) -> list[str]:
+def _attribution_section(explanation: ForestExplanation, schema: Schema, values: Floats) -> Section:
     listed = contributions(explanation, schema, values, 8)
     largest = max(abs(amount) for _, amount in listed) or 1.0
-    table = [(_STARTS[explanation["method"]], number(explanation["baseline"]), "")]
+    table = [[STARTS[explanation["method"]], output_text(explanation, explanation["baseline"]), ""]]
     for name, amount in listed:
         bar = "+-"[amount < 0] * round(abs(amount) / largest * _BAR)
-        table.append((name, number(amount, sign=True), bar))
-    table.append(("this row", number(explanation["output"]), ""))
-    width = max(len(name) for name, _, _ in table)
-    lines = [f"What makes up {scale_text(explanation)}:"]
-    lines += [f"  {name:<{width}}  {amount:>9}  {bar}".rstrip() for name, amount, bar in table]
-    return lines + ["  Estimated by permuting the columns."] * (explanation["method"] != "wavelet")
+        table.append([name, amount_text(explanation, amount), bar])
+    table.append(["this row", output_text(explanation, explanation["output"]), ""])
+    if explanation["method"] != "wavelet":
+        table.append(["Estimated by permuting the columns."])
+    return Section(f"What makes up {scale_text(explanation)}:", table, (1,))
 
 
-def _path_lines(path: Path, schema: Schema) -> list[str]:
-    lines = [f"  Tree {path['tree']} adds {number(path['adds'], sign=True)}. Its likeliest route:"]
+def _path_lines(explanation: ForestExplanation, path: Path) -> Iterator[str]:
+    yield f"Tree {path['tree']} adds {amount_text(explanation, path['adds'])}. Its likeliest route:"
     for at, step in enumerate(path["steps"], 1):
-        line = f"    {at}. goes {step['direction']} ({percent(step['probability'])})"
-        because, despite = pushing(step, schema), pushing(step, schema, -1)
-        line += f", because {' and '.join(because)}" if because else ", as is usual here"
-        lines.append(line + f", despite {' and '.join(despite)}" * bool(despite))
-    return lines
+        question = step["asks"] or "Go right?"
+        yield f"  {at}. {question} This row: {step_answer(step)}."
+        sides = [
+            (
+                word,
+                [_named(e["column"], e["value"]) for e in step["because"] if e["push"] * way > 0],
+            )
+            for word, way in (("yes", 1), ("no", -1))
+        ]
+        if said := [f"For {word}: {', '.join(cells)}." for word, cells in sides if cells]:
+            yield f"     {' '.join(said)}"
 
 
-def _part_text(schema: Schema, values: Floats, part: int) -> str:
-    name, cell = schema.named_part(values, part, UNSEEN_TEXT)
-    if not schema.image and schema.codecs[part].encoded:
-        return plain(name)
-    return f"{plain(name)} = {plain(cell)}"
+def _example_sections(explanation: Mapping[str, Any], schema: Schema) -> Iterator[Section]:
+    texts = [] if schema.pictures else [each.column.name for each in schema.codecs if each.encoded]
+    for key, title in _TITLES.items():
+        lines = []
+        for example in explanation.get(key, ()):
+            share = f", {percent(example['share'])} of the vote" if "share" in example else ""
+            lines.append(
+                [f"{label_text(example['label'])} (example {plain(example['id'])}{share})"]
+            )
+            row = example.get("row", {})
+            lines += [[f"  {plain(row[name])}"] for name in texts if row.get(name)]
+        if lines:
+            yield Section(title, lines)
+
+
+def _asked_sections(explanation: Mapping[str, Any]) -> Iterator[Section]:
+    if "words" in explanation:
+        words = [f'"{plain(each["text"])}" {each["weight"]:+.2f}' for each in explanation["words"]]
+        yield Section(f"Words that mattered: {', '.join(words[:6]) or 'none'}")
+    if "counterfactual" in explanation:
+        yield Section(_counterfactual_text(explanation["counterfactual"]))
+
+
+def _counterfactual_text(found: Counterfactual | None) -> str:
+    if found is None:
+        return "No change to those columns was found that gives another answer."
+    changes = " and ".join(
+        f"{plain(name)} = {plain(str(cell))}" for name, cell in found["changes"].items()
+    )
+    chance = "" if found["probability"] is None else f" ({percent(found['probability'])})"
+    answer = f"{label_text(found['prediction'])}{chance}"
+    return f"With {changes or 'no change'}, the answer would be {answer}."
+
+
+def _named(name: str, cell: object) -> str:
+    """Text and photos have no cell to show."""
+    return plain(name) if cell == "" else f"{plain(name)} = {cell_text(cell)}"
 
 
 _CELLS = 8
@@ -265,15 +229,16 @@ _SHADES = np.array(list(" .:*#"))
 _SKETCH_WIDTH = 16
 
 
-def boundary_in_words(explanation: BoundaryExplanation, schema: Schema, values: Floats) -> str:
+def boundary_in_words(
+    explanation: BoundaryExplanation, schema: Schema, values: Floats
+) -> list[Section]:
     """`values`, (width,), are those of the row that is explained."""
     chance = explanation["probability"]
     certainty = "" if chance is None else f" ({percent(chance)})"
     deciding = explanation["nearest"][0]
     lines = [
-        f"prediction: {label_text(explanation['prediction'])}{certainty}",
-        f"  further from its nearest example than {explanation['unusual']:.0f}% of ordinary rows",
-        f"  decided by {_node(deciding)}",
+        f"further from its nearest example than {explanation['unusual']:.0f}% of ordinary rows",
+        f"decided by {_node(deciding)}",
     ]
     if len(ends := explanation["nearest"]) > 1:
         agreeing = sum(step["label"] == explanation["prediction"] for step in ends)
@@ -284,13 +249,15 @@ def boundary_in_words(explanation: BoundaryExplanation, schema: Schema, values: 
             lines += _sketches(schema.image, values, np.array(row))
         elif not schema.pictures:
             lines += _cells(schema.rows(values[None])[0], row)
-    lines += [f"  rather than {_node(rival)}" for rival in explanation["rivals"]]
+    lines += [f"rather than {_node(rival)}" for rival in explanation["rivals"]]
     for path in explanation["paths"]:
-        steps = [f"    {_node(step)}, {percent(step['probability'])}" for step in path["steps"]]
+        steps = [f"  {_node(step)}, {percent(step['probability'])}" for step in path["steps"]]
         if (hidden := len(steps) - _STEPS) > 1:
-            steps[_STEPS // 2 : -_STEPS // 2] = [f"    ... {hidden:,} more steps"]
-        lines += [f"  path through tree {path['tree']}:", *steps]
-    return "\n".join([*lines, *_example_lines(explanation, schema)])
+            steps[_STEPS // 2 : -_STEPS // 2] = [f"  ... {hidden:,} more steps"]
+        lines += [f"path through tree {path['tree']}:", *steps]
+    title = f"prediction: {label_text(explanation['prediction'])}{certainty}"
+    first = Section(title, [[line] for line in lines])
+    return [first, *_example_sections(explanation, schema), *_asked_sections(explanation)]
 
 
 def _node(step: Neighbour) -> str:
@@ -302,9 +269,9 @@ def _cells(own: Any, other: dict[str, Any]) -> list[str]:
     table = [("", "this row", "the example")]
     table += [(plain(name), plain(own[name]), plain(other[name])) for name in list(own)[:_CELLS]]
     first, second = (max(len(line[at]) for line in table) for at in (0, 1))
-    lines = [f"    {name:{first}}  {mine:{second}}  {theirs}" for name, mine, theirs in table]
+    lines = [f"  {name:{first}}  {mine:{second}}  {theirs}" for name, mine, theirs in table]
     more = len(own) - _CELLS
-    return lines + [f"    ... {more:,} more columns"] * (more > 0)
+    return lines + [f"  ... {more:,} more columns"] * (more > 0)
 
 
 def _sketches(image: ImageShape, *pictures: Floats) -> list[str]:
@@ -318,4 +285,4 @@ def _sketches(image: ImageShape, *pictures: Floats) -> list[str]:
         shades = _SHADES[(ink.clip(0, 1) * (len(_SHADES) - 1)).round().astype(int)]
         sketches.append(["".join(line) for line in shades])
     pairs = [("this row", "the example"), *zip(*sketches, strict=True)]
-    return [f"    {mine:{len(columns)}}  {theirs}".rstrip() for mine, theirs in pairs]
+    return [f"  {mine:{len(columns)}}  {theirs}".rstrip() for mine, theirs in pairs]

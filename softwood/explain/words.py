@@ -5,7 +5,7 @@ This only asks for answers, so it holds for either kind of model, lessons includ
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -15,7 +15,6 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from softwood.answers import Answers
 from softwood.arrays import Floats
 from softwood.data.codecs.embedded import Text
-from softwood.display import plain
 from softwood.labels import Label, TargetSchema
 from softwood.schema import Schema
 
@@ -65,12 +64,6 @@ def words_that_mattered(
             found += _weighed(answer, codec, schema.slots[at], text, values[row], output)
         listed.append(sorted(found, key=lambda each: -abs(each["weight"]))[:MAX_WORDS])
     return listed
-
-
-def words_text(words: Sequence[Words]) -> str:
-    """The weightiest few, for a terminal."""
-    listed = ", ".join(f'"{plain(each["text"])}" {each["weight"]:+.2f}' for each in words[:6])
-    return f"Words that mattered: {listed or 'none'}"
 
 
 def _weighed(

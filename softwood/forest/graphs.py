@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from softwood.answers import Answers
 from softwood.arrays import Floats
 from softwood.bundle import GRAPH, Bundle
 from softwood.data.encoding import Encoder
@@ -113,7 +114,7 @@ class ForestGraphs:
         self.trees = trees_of(bundle)
         self.link = Link.of(bundle)
         self._encoder, self._stand_ins = encoder, bundle.schema.stand_ins
-        self._width = bundle.target_schema.width
+        self._target_schema, self._width = bundle.target_schema, bundle.target_schema.width
         self._graph = Graph(bundle.graphs[GRAPH], threads)
         self.constant_leaves = "leaves" in arrays
         if self.constant_leaves:
@@ -149,6 +150,12 @@ class ForestGraphs:
             return partial(self.run, values)
         features = self._encoder(values)
         return lambda: self.link.answers(self._graph(features)[0], values)
+
+    def answers(self, outputs: Floats, values: Floats) -> Answers:
+        """From what `run` gives for these rows."""
+        classes = self._target_schema.classes
+        chosen = self._target_schema.choose(outputs) if classes else None
+        return Answers(outputs, classes, chosen, None, self.intervals(values, outputs))
 
     def intervals(self, values: Floats, answers: Floats) -> Floats | None:
         """(rows, 2) bounds around these rows' answers, or (rows, targets, 2), or None."""

@@ -1,7 +1,6 @@
 """A trained soft forest."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,9 +9,10 @@ from softwood.answers import Answers
 from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.data.encoding import Encoder
+from softwood.display import Section
 from softwood.errors import SettingError, SoftwoodError, quoted
-from softwood.explain.forest import UNSEEN_TEXT, Explainer, ForestExplanation, explain_taught
-from softwood.explain.text import Reasons, forest_in_words
+from softwood.explain.forest import Explainer, ForestExplanation, targets_of
+from softwood.explain.text import forest_in_words
 from softwood.forest.graphs import ForestGraphs
 from softwood.forest.summary import Gate, SummaryTree, is_distilled
 from softwood.forest.wavelets import Wavelets, decompose
@@ -21,7 +21,7 @@ from softwood.lessons.answering import Corrected
 from softwood.lessons.memory import Memory, untuned_rule
 from softwood.lessons.records import Space
 from softwood.lessons.voting import NEARLY_SAME
-from softwood.model import Model, Observed
+from softwood.model import TOP, Model, Observed
 from softwood.schema import Schema
 
 
@@ -56,7 +56,6 @@ class ForestModel(Model):
         self.trees = self.graphs.trees
         self.explainer = Explainer(bundle, self.graphs, self.encoder.sources, self.summary)
         self.method = self.explainer.method
-        self._reasons = Reasons(bundle.schema, bundle.target_schema)
         self._lowest = 0.0 if self.graphs.link.scale == "log" else -np.inf
         self._open_lessons(Memory.read(bundle) or _unprepared_memory(bundle, self.encoder.width))
 
@@ -67,13 +66,15 @@ class ForestModel(Model):
     def observe(self, values: Floats) -> Observed:
         routing = self.graphs.route(values)
         layers = [routing.features, routing.gates]
-        return Observed(self._answers(routing.outputs, values), layers, np.empty((len(values), 0)))
+        return Observed(
+            self.graphs.answers(routing.outputs, values), layers, np.empty((len(values), 0))
+        )
 
     def staged(self, values: Floats) -> Callable[[], Answers]:
         if not self.state.as_trained:
             return super().staged(values)
         run = self.graphs.staged(values)
-        return lambda: self._answers(run(), values)
+        return lambda: self.graphs.answers(run(), values)
 
     def attributions(self, rows: Any, target: Label | None = None) -> Floats:
         """Each column's share of the trained output, (rows, columns) or (rows, H, W)."""
@@ -83,8 +84,20 @@ class ForestModel(Model):
         attributions = self.explainer.attribute(values, target)
         return attributions[:, self.schema.positions] if self.schema.order else attributions
 
-    def explanation_text(self, explanation: Any, values: Floats) -> str:
-        return forest_in_words(explanation, self.schema, values, self.summary)
+    def explain_answers(
+        self, values: Floats, answers: Answers, target: Label | None = None, top: int = TOP
+    ) -> list[ForestExplanation]:
+        """Why parsed rows got these answers, now or in the past. No lesson is consulted.
+
+        Whatever the trained forest does not account for is the `lesson_shift`.
+        """
+        trained = self.bundle.target_schema.classes
+        pairs = zip(trained, map(self.state.called, trained), strict=True)
+        names = [now if now in answers.classes else then for then, now in pairs]
+        return self.explainer.explain(values, target, top, answers, names)
+
+    def in_words(self, values: Floats, explanation: Any) -> list[Section]:
+        return forest_in_words(explanation, self.schema, values, self.bundle.settings)
 
     def wavelets(self, rows: Any, kind: Literal["averaged", "pointwise"] = "averaged") -> Wavelets:
         """The forest's output for these rows, split into one stochastic wavelet for each node.
@@ -109,7 +122,8 @@ class ForestModel(Model):
         schema, explainer = self.schema, self.explainer
         values = schema.parse(rows)
         attributions = self.attribute_values(values, target).astype(np.float64)
-        baselines = explainer.baseline[explainer.targets(self.graphs.run(values), target)]
+        targets = targets_of(self.bundle.target_schema, self.graphs.run(values), target)
+        baselines = explainer.baseline[targets]
         if image := schema.image:
             pictures = values.reshape(-1, *image.shape)
             if image.channels > 1:
@@ -118,7 +132,7 @@ class ForestModel(Model):
                 pictures = (pictures - image.low) / (image.high - image.low)
             return shap.Explanation(attributions, baselines, pictures)
         parts = schema.positions
-        shown = [[schema.named_part(row, at, UNSEEN_TEXT)[1] for at in parts] for row in values]
+        shown = [[cells[at] for at in parts] for cells in schema.part_cells(values)]
         return shap.Explanation(
             attributions,
             baselines,
@@ -142,27 +156,14 @@ class ForestModel(Model):
         }
 
     def _trained_answers(self, values: Floats) -> Answers:
-        return self._answers(self.graphs.run(values), values)
+        return self.graphs.answers(self.graphs.run(values), values)
 
     def _explain(
         self, values: Floats, target: Label | None, top: int, corrected: Corrected | None
     ) -> list[ForestExplanation]:
-        explain = partial(self.explainer.explain, top=top)
         if corrected is None:
-            explanations = explain(values, target)
-        else:
-            scale = self.graphs.link.scale
-            explanations = explain_taught(explain, self.state, scale, values, target, corrected)
-        for each, row in zip(explanations, values, strict=True):
-            each["reasons"] = self._reasons(each, row)
-        return explanations
-
-    def _answers(self, outputs: Floats, values: Floats) -> Answers:
-        target_schema = self.bundle.target_schema
-        chosen = target_schema.choose(outputs) if target_schema.classes else None
-        return Answers(
-            outputs, target_schema.classes, chosen, None, self.graphs.intervals(values, outputs)
-        )
+            return self.explainer.explain(values, target, top)
+        return self.explain_answers(values, corrected.answers, target, top)
 
 
 def _unprepared_memory(bundle: Bundle, features: int) -> Memory:

@@ -61,6 +61,32 @@ def test_values_stay_within_training_and_gaps_can_be_filled():
     assert search(lambda h, r, j, s: h - 20, ["hours"], ROW | {"hours": None}) == {"hours": 40}
 
 
+def test_a_direction_and_bounds_are_kept():
+    def score(hours, rate, job, start):
+        return np.abs(hours - 42) - 10.5
+
+    assert search(score, ["hours"]) == {"hours": 31}
+    assert search(score, ["hours:+"]) == {"hours": 53}
+    assert search(score, ["hours:35.5.."]) == {"hours": 53}
+    assert search(score, ["hours:..20.5"]) == {"hours": 20}
+    assert search(score, ["hours:+", "hours:..52"]) is None
+    later = ["start:1970-03-01T12:00:00..1970-06-01"]
+    assert search(lambda h, r, j, s: s / DAY - 31.5, later) == {"start": "1970-03-02"}
+
+
+@pytest.mark.parametrize("step", [20, -20])
+def test_regression_goes_just_past_its_goal(example_models, step):
+    model = softwood.load(example_models / "diabetes")
+    (row,) = model.schema.rows(model.schema.typical()[None])
+    goal = float(model.predict([row])[0]) + step
+    (each,) = model.explain([row], change=["bmi", "bp"], goal=goal)
+    found = each["counterfactual"]
+    assert model.predict([row | found["changes"]])[0] == pytest.approx(found["prediction"])
+    assert 0 <= (found["prediction"] - goal) / step < 0.2
+    assert "the answer would be" in str(each)
+    assert model.explain([row], change=["bmi"], goal=1e4)[0]["counterfactual"] is None
+
+
 def test_the_threshold_decides():
     assert search(lambda h, r, j, s: (h - 50) / 10, ["hours"], threshold=0.9) == {"hours": 72}
 
@@ -89,7 +115,12 @@ def test_a_real_model_gives_what_is_promised_lessons_included(example_models):
     [
         ("penguins", ["islnd"], "did you mean 'island'"),
         ("penguins", list(map(str, range(999))), "the limit is 200"),
-        ("diabetes", ["age"], "regression"),
+        ("diabetes", ["age"], "needs a `goal`"),
+        ("penguins", ["island:+"], "no order"),
+        ("penguins", ["year:soon"], "takes ., - or LOW..HIGH"),
+        ("penguins", ["year:a..b"], "the bound 'a'"),
+        ("penguins", ["year:1900..1950"], "where training has nothing"),
+        ("penguins", {"year": "+"}, "must list the columns"),
         ("digits", ["x"], "takes pictures"),
     ],
 )

@@ -98,7 +98,7 @@ def test_a_path_is_a_walk_down_its_tree(variant):
         assert node == path["leaf"]
         chances = [step["probability"] for step in path["steps"]]
         assert path["probability"] == pytest.approx(np.prod(chances), rel=1e-3)
-    assert "Tree " in model.explanation_text(explanation, model.schema.parse(rows[:1])[0])
+    assert "Tree " in str(explanation)
 
 
 @pytest.mark.parametrize("variant", EXACT)

@@ -159,8 +159,11 @@ class ExplainOptions(Options):
     target: Label | None = Field(None, description="The class or regression target to explain.")
     top: Whole = Field(TOP, description="How many paths, wavelets or nearest nodes to give.")
     change: Annotated[list[str], FailFast()] = Field(
-        [], description="Columns that a counterfactual may change. In a query, repeat it for each."
+        [],
+        description="Columns that a counterfactual may change: COL, COL:+, COL:- or COL:LOW..HIGH. "
+        "In a query, repeat it for each.",
     )
+    goal: float | None = Field(None, description="Regression: the value that `change` is to reach.")
 
 
 class ExplainRequest(ExplainOptions, RowsBody):
@@ -229,7 +232,14 @@ async def explain(request: HttpRequest, served: Served, options: ExplainOptions)
     rows, options = await read_rows(request, served, options)
     change = list(dict.fromkeys(options.change))
     reported = await plane.explain(
-        request, served, rows, options.target, options.top, change, options.min_revision
+        request,
+        served,
+        rows,
+        options.target,
+        options.top,
+        change,
+        options.goal,
+        options.min_revision,
     )
     return await _reply(plane, "explanations", reported, rows, served.version)
 

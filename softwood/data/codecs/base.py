@@ -45,6 +45,11 @@ class Codec(ABC):
     def __init__(self, column: Column, files: Mapping[str, bytes]) -> None:
         self.column, self.files = column, files
 
+    @property
+    def has_order(self) -> bool:
+        """Whether it is `ordered`, or holds categories that were given an order."""
+        return self.ordered or self.column.in_order
+
     @abstractmethod
     def read_column(self, cells: Any, max_pixels: int) -> Floats:
         """The values of a list or an array of cells; NaN for a gap. Raises CellError."""

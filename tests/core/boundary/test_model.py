@@ -78,7 +78,7 @@ def test_a_target_is_the_first_rival():
 @pytest.mark.parametrize(("x", "y", "shown"), [(X, Y, "x3"), (*bars(40), "####")])
 def test_the_words_show_the_row_beside_its_example(x, y, shown):
     model = trained(x, np.array(["tab\there", "b", "c"])[y], trees=3)
-    text = model.explanation_text(model.explain(x[:1])[0], model.schema.parse(x[:1])[0])
+    text = str(model.explain(x[:1])[0])
     assert all(each in text for each in ["prediction: ", "the example", "out of 3 trees", shown])
     assert "\t" not in text
 

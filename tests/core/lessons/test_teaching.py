@@ -133,7 +133,7 @@ def test_an_explanation_names_the_lessons_that_moved_it(kind):
     assert explained[-1]["lessons"][0]["share"] > 0.9
     assert result["inserted"]
     for each in explained:
-        assert model.explanation_text(each, rows[0])
+        assert model.in_words(rows[0], each)
         if model.kind == "forest":
             total = each["baseline"] + sum(each["attributions"].values()) + each["remainder"]
             assert total == pytest.approx(each["output"], abs=1e-4)

@@ -1,6 +1,8 @@
 """The summary tree and the reasons, checked from their printed words."""
 
 import itertools
+import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -213,9 +215,68 @@ def test_a_lesson_is_a_reason_and_the_summary_owns_up(tmp_path):
     assert each["output"] < 0
     assert not each["summary"]["agrees"]
     assert "Lessons have moved" in each["summary"]["note"]
-    assert "Lessons that moved it" in model.explanation_text(each, model.schema.parse(row)[0])
+    assert "Lessons that moved it" in str(each)
     model.learn(row, ["new"])
-    assert model.explain(row)[0]["summary"] is None
+    (each,) = model.explain(row)
+    assert (each["summary"], each["paths"], each["lesson_shift"]) == (None, [], each["output"])
+    assert "training never saw this class" in each["reasons"][0]
+    assert "without it" not in str(each)
+
+
+def test_past_answers_are_explained_without_their_lessons(tmp_path):
+    taught, values = softwood.load(forest().save(tmp_path)), forest().schema.parse(ROWS[:20])
+    taught.learn(ROWS[:5], ["bad", "good", "bad", "good", "new"])
+    again = forest().explain_answers(values, taught.answer(values))
+    assert [each | {"lessons": 0} for each in again] == [
+        each | {"lessons": 0} for each in taught.explain(ROWS[:20])
+    ]
+
+
+def test_a_leaf_outside_the_interval_never_agrees():
+    model = forest("count", loss="poisson", interval=0.6)
+    explanations, bounds = model.explain(ROWS), model.predict_interval(ROWS)
+    assert np.array([each["interval"] for each in explanations]) == pytest.approx(bounds)
+    said = np.array([each["summary"]["prediction"] for each in explanations])
+    outside = np.flatnonzero((said < bounds[:, 0]) | (said > bounds[:, 1]))
+    assert len(outside)
+    for each in (explanations[at] for at in outside):
+        assert not each["summary"]["agrees"]
+        assert "outside the model's interval" in " ".join(str(each).split())
+        assert "with a 60% interval from" in str(each)
+
+
+def test_a_logarithm_is_printed_as_factors_in_the_targets_units():
+    model = forest("count", loss="poisson", interval=0.6)
+    (each,) = model.explain(ROWS[:1])
+    lines = str(each).split("factors that multiply:\n")[1].split("\n\n")[0].splitlines()
+    first, *factors, last = (line.rstrip(" +-").split()[-1] for line in lines)
+    product = float(first) * np.prod([1 + float(factor[:-1]) / 100 for factor in factors])
+    assert [product, float(last)] == pytest.approx([model.predict(ROWS[:1])[0]] * 2, rel=0.02)
+
+
+def test_a_gates_question_says_what_moves_it():
+    model, checked = forest(), 0
+    poor, rich = (model.explain(ROWS[:1].assign(income=x), top=8)[0]["paths"] for x in (35, 65))
+    roots = ({path["tree"]: path["steps"][0] for path in paths} for paths in (poor, rich))
+    for low, high in zip(*(map(each.get, range(8)) for each in roots), strict=True):
+        yes = [abs((s["direction"] == "left") - s["probability"]) for s in (low, high)]
+        for word, sign in (("income high", 1), ("income low", -1)):
+            if word in low["asks"]:
+                assert (yes[1] - yes[0]) * sign > 0
+                checked += 1
+    assert checked
+
+
+def test_a_notebook_shows_users_text_as_text():
+    rows = ROWS.rename(columns={"income": "<b>$income$"}).assign(job="<script>")
+    model = SoftForestRegressor(**QUICK | {"epochs": 3}).fit(rows, table()[1]).model_
+    (each,) = model.explain(rows[:1])
+    for html in (model._repr_html_(), each._repr_html_()):
+        assert "&lt;b&gt;$income$" in html
+        assert "<script" not in html
+    assert repr(model).startswith("<Soft forest for y: regression, 6 columns")
+    assert repr(each).startswith("<Explanation. Prediction: y = ")
+    assert json.loads(json.dumps(each)) == pickle.loads(pickle.dumps(each)) == each
 
 
 def test_the_terminal_leads_with_the_path(cli, tmp_path):
@@ -246,7 +307,7 @@ def test_text_has_one_attribution_and_is_never_a_condition(tmp_path, columns):
     assert list(each["attributions"]) == columns
     assert each["reasons"][0].startswith("What note says raises the chance of billing most")
     assert all(step["columns"] == ["income"] for step in each["summary"]["steps"])
-    assert "(missing)" not in model.explanation_text(each, model.schema.parse(rows[:1])[0])
+    assert "(missing)" not in str(each)
     with pytest.raises(softwood.SoftwoodError, match="holds text"):
         model.explain(rows[:1], change=["note"])
     with pytest.raises(softwood.SoftwoodError, match="text in 'note' cannot be exported"):

@@ -6,19 +6,30 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, PercentFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
 from softwood.arrays import Floats, Ints
 from softwood.cli.layout import SCORE_NAMES
 from softwood.display import number, percent
 from softwood.errors import SettingError, UnsupportedError
-from softwood.explain.forest import ForestExplanation, Path
+from softwood.explain.forest import ForestExplanation
+from softwood.explain.routes import Path
 from softwood.explain.summary import Rules
-from softwood.explain.text import contributions, pushing, scale_text, summary_steps, value_of
+from softwood.explain.text import (
+    LAST_STEP,
+    STARTS,
+    amount_text,
+    answer_of,
+    contributions,
+    interval_text,
+    output_text,
+    scale_text,
+    step_answer,
+    summary_steps,
+)
 from softwood.forest.model import ForestModel
 from softwood.forest.wavelets import Trees, contrast, decompose
 from softwood.labels import Label
-from softwood.schema import Schema
 from softwood_training.forest.pruning import Size
 from softwood_training.plots.style import DOWN, FAINT, INK, MUTED, SIGNED, UP, canvas, short
 
@@ -43,7 +54,7 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
 
     nodes = np.flatnonzero(trees.tree == path["tree"])
     across, down = _across(trees, nodes), -trees.depth
-    title = f"Tree {path['tree']}, and what its leaves add to {short(scale_text(explanation), 70)}"
+    title = f"Tree {path['tree']}, and what its leaves add to {short(scale_text(explanation), 60)}"
     figure, axes = canvas(10.5, 1.9 + 0.72 * -down[nodes].min(), title)
     end = int(nodes[trees.number[nodes] == path["leaf"]][0])
     taken = trees.path(end)
@@ -71,11 +82,16 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
         weight = "bold" if leaf == end else "normal"
         place = across[leaf], down[leaf] - 0.22
         axes.text(
-            *place, number(effects[leaf], sign=True), ha="center", va="top", size=8, weight=weight
+            *place,
+            amount_text(explanation, effects[leaf]),
+            ha="center",
+            va="top",
+            size=8,
+            weight=weight,
         )
     figure.colorbar(shown, location="left", shrink=0.7, aspect=30, pad=0.01)
-    _label_steps(axes, path, across[taken[:-1]], model.schema)
-    axes.set(xlim=(-0.04, 1.62), ylim=(down[nodes].min() - 0.55, 0.4))
+    _label_steps(axes, path, across[taken[:-1]])
+    axes.set(xlim=(-0.04, 1.75), ylim=(down[nodes].min() - 0.55, 0.55))
     axes.set_axis_off()
     return figure
 
@@ -93,14 +109,13 @@ def _across(trees: Trees, nodes: Ints) -> Floats:
     return across
 
 
-def _label_steps(axes: Axes, path: Path, across: Floats, schema: Schema) -> None:
+def _label_steps(axes: Axes, path: Path, across: Floats) -> None:
     for depth, (step, place) in enumerate(zip(path["steps"], across, strict=True)):
-        reasons = list(map(short, pushing(step, schema))) or ["as is usual here"]
         axes.scatter(place, -depth, s=130, color="white", edgecolors=UP, linewidths=2, zorder=4)
         axes.plot([place, 1.04], [-depth, -depth], ":", color=FAINT, zorder=0)
-        heading = f"{step['direction']}, {percent(step['probability'])}"
-        axes.text(1.05, -depth, heading, va="center", weight="bold", size=9, color=UP)
-        axes.text(1.23, -depth, "\n".join(reasons[:2]), va="center", size=9, color=INK)
+        question = textwrap.fill(step["asks"] or "Go right?", 66, max_lines=2)
+        axes.text(1.05, 0.04 - depth, question, va="bottom", size=8.5, color=INK)
+        axes.text(1.05, -0.04 - depth, step_answer(step), va="top", size=8.5, color=UP)
 
 
 def waterfall(model: ForestModel, explanation: ForestExplanation, row: Floats) -> Figure:
@@ -108,23 +123,35 @@ def waterfall(model: ForestModel, explanation: ForestExplanation, row: Floats) -
     names, listed = zip(*contributions(explanation, model.schema, row, 10), strict=True)
     amounts, baseline = np.array(listed), explanation["baseline"]
     ends = baseline + np.cumsum(amounts)
-    figure, axes = canvas(8, 1.6 + 0.36 * len(names), _title(explanation))
+    figure, axes = canvas(8, 1.6 + 0.36 * len(names), _title(model, explanation))
     places = np.arange(len(names))
     axes.use_sticky_edges = False
     bars = axes.barh(places, amounts, 0.62, ends - amounts, color=np.where(amounts < 0, DOWN, UP))
-    axes.bar_label(bars, [number(amount, sign=True) for amount in amounts], padding=4, fontsize=9)
+    axes.bar_label(bars, [amount_text(explanation, at) for at in amounts], padding=4, fontsize=9)
     axes.vlines(ends[:-1], places[:-1], places[1:], color=MUTED, linewidth=0.7)
-    start = "average row" if explanation["method"] == "wavelet" else "typical row"
+    start = STARTS[explanation["method"]]
     for text, value, place in [(start, baseline, -1), ("this row", ends[-1], len(names))]:
         axes.plot([value, value], [place, np.clip(place, 0, len(names) - 1)], color=INK, lw=0.9)
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
-        axes.text(value, place, f"{text}: {number(value)}", ha="center", va="center", bbox=backing)
+        label = f"{text}: {output_text(explanation, value)}"
+        axes.text(value, place, label, ha="center", va="center", bbox=backing)
+    if (bounds := np.array(explanation.get("interval", []))).any():
+        logged = explanation["scale"] == "log"
+        _shade_interval(axes, np.log(bounds.clip(bounds[1] / 100)) if logged else bounds)
     axes.set_yticks(places, map(short, names))
     axes.tick_params(axis="y", length=0)
     axes.set_ylim(len(names) + 0.7, -1.6)
     axes.margins(x=0.17)
     axes.set_xlabel(short(scale_text(explanation), 80))
+    if explanation["scale"] == "log":
+        low, high = np.exp(axes.get_xlim())
+        ticks = [each for each in MaxNLocator(5).tick_values(low, high) if low <= each <= high]
+        axes.set_xticks(np.log(ticks), list(map(number, ticks)))
     return figure
+
+
+def _shade_interval(axes: Axes, bounds: Floats) -> None:
+    axes.axvspan(*bounds, color=FAINT, alpha=0.4, linewidth=0, zorder=0)
 
 
 def pixel_map(model: ForestModel, explanation: ForestExplanation, row: Floats) -> Figure:
@@ -132,7 +159,7 @@ def pixel_map(model: ForestModel, explanation: ForestExplanation, row: Floats) -
     image = model.schema.image
     if image is None:
         raise UnsupportedError("a pixel map needs an image model; try the waterfall")
-    figure, axes = canvas(7.4, 3.8, _title(explanation))
+    figure, axes = canvas(7.4, 3.8, _title(model, explanation))
     axes.remove()
     picture, heat = figure.subplots(1, 2)
     shades = np.clip((row.reshape(image.shape) - image.low) / (image.high - image.low), 0, 1)
@@ -166,10 +193,11 @@ def importance(model: ForestModel) -> Figure:
     return figure
 
 
-def _title(explanation: ForestExplanation) -> str:
+def _title(model: ForestModel, explanation: ForestExplanation) -> str:
     target, probability = short(explanation["target"]), explanation["probability"]
     if probability is None:
-        return f"Why {target} is {number(value_of(explanation))}"
+        interval = interval_text(explanation, model.bundle.settings)
+        return f"Why {target} is {number(answer_of(explanation))}{interval}"
     return f"Why {target} has a probability of {percent(probability)}"
 
 
@@ -206,8 +234,8 @@ def path(model: ForestModel, explanation: ForestExplanation) -> Figure:
         raise UnsupportedError("the summary tree knows nothing of a class that was only taught")
     conditions, shares, answers = zip(*summary_steps(explanation), strict=True)
     probability = explanation["probability"]
-    own, shown = (value_of(explanation), number) if probability is None else (probability, percent)
-    figure, axes = canvas(9.5, 2.1 + 0.6 * len(conditions), _title(explanation))
+    own, shown = answer_of(explanation), number if probability is None else percent
+    figure, axes = canvas(9.5, 2.1 + 0.6 * len(conditions), _title(model, explanation))
     places = np.arange(len(conditions))
     for at in places[1:]:
         colour = UP if answers[at] >= answers[at - 1] else DOWN
@@ -215,7 +243,9 @@ def path(model: ForestModel, explanation: ForestExplanation) -> Figure:
     axes.scatter(answers, places, s=30 + 260 * np.array(shares), c="white", ec=INK, zorder=3)
     axes.scatter(own, len(places), s=60, c=INK, marker="D", zorder=3)
     axes.plot([answers[-1], own], [places[-1], len(places)], ":", color=MUTED)
-    labels = [*(textwrap.fill(each, 58) for each in conditions), "the model's own answer"]
+    if "interval" in explanation:
+        _shade_interval(axes, np.array(explanation["interval"]))
+    labels = [*(textwrap.fill(each, 58) for each in conditions), LAST_STEP]
     axes.set_yticks(range(len(labels)), labels, size=9)
     axes.set_ylim(len(places) + 0.5, -0.5)
     figures = axes.secondary_yaxis("right")
@@ -239,20 +269,23 @@ def tree(model: ForestModel, row: Floats | None) -> Figure:
     rules = Rules(model)
     listed = list(rules)
     route = [] if row is None else rules.taken(row)
-    figure, axes = canvas(12, 1.1 + 0.25 * len(listed), f"Summary tree. {rules.note}")
+    # A long condition takes several lines, since its end may be all that tells it from another.
+    texts = [textwrap.wrap(rule.condition, 96 - 3 * rule.depth) for rule in listed]
+    places = np.cumsum([0, *map(len, texts)])
+    figure, axes = canvas(10, 1.3 + 0.24 * places[-1], textwrap.fill(rules.note, 110))
     parents = [-1.0]
-    for at, (depth, condition, node, share, answer, last) in enumerate(listed):
-        taken = node in route
-        left = _INDENT * depth
-        parents[depth + 1 :] = [at + 0.35]
+    for rule, lines, at in zip(listed, texts, places, strict=False):
+        taken, left = rule.node in route, _INDENT * rule.depth
+        parents[rule.depth + 1 :] = [at + len(lines) - 0.65]
         line = {"color": UP, "linewidth": 2, "zorder": 3} if taken else {"color": FAINT}
-        axes.plot([left, left, left + 0.008], [parents[depth], at, at], **line)
+        axes.plot([left, left, left + 0.008], [parents[rule.depth], at, at], **line)
         style: dict[str, Any] = {"va": "center", "size": 8.5, "color": UP if taken else INK}
-        axes.text(left + 0.012, at, short(condition, 138 - 4 * depth), **style)
-        if last:
-            axes.text(0.935, at, short(answer, 36), ha="right", weight="bold", **style)
-        axes.text(1, at, percent(share), ha="right", va="center", size=8.5, color=MUTED)
+        for below, text in enumerate(lines):
+            axes.text(left + 0.012, at + below, text, **style)
+        if rule.last:
+            axes.text(0.925, at, short(rule.answer, 36), ha="right", weight="bold", **style)
+        axes.text(1, at, percent(rule.share), ha="right", va="center", size=8.5, color=MUTED)
     axes.text(1, -1, "of rows", ha="right", va="center", size=8.5, color=MUTED)
-    axes.set(xlim=(-0.005, 1), ylim=(len(listed), -1.5))
+    axes.set(xlim=(-0.005, 1), ylim=(places[-1], -1.5))
     axes.set_axis_off()
     return figure

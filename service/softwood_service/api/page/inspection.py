@@ -11,8 +11,7 @@ from softwood.boundary.model import BoundaryModel
 from softwood.data.numbers import spelled
 from softwood.errors import quoted
 from softwood.explain.boundary import ListedNode
-from softwood.explain.forest import UNSEEN_TEXT
-from softwood.schema import Schema
+from softwood.schema import UNSEEN_TEXT, Schema
 from softwood_service.api.http import CSV, HttpRequest, Options, Positive, Whole, json_reply
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.api.v1 import (
