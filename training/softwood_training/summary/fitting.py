@@ -25,8 +25,6 @@ _VALUES = 1 << 22  # wide rows, such as pictures, make the samples smaller
 _LEAF_OUTPUTS = 8192  # very many classes make the tree smaller, and so the bundle
 _HELD = 0.15
 _COMPONENTS = 12
-_LEAST_ROWS = 10
-_LEAST_GAIN = 1e-4  # of the variance, for a gate
 
 
 def summary_tree(bundle: Bundle, data: Dataset) -> SummaryTree:
@@ -73,14 +71,7 @@ def fit_tree(
         chances = data.weights / data.weights.sum()
         rows = np.random.default_rng(0).choice(len(data), len(rows), p=chances)
     grown = grow(
-        data.schema,
-        data.values[rows],
-        _principal(outputs[rows]),
-        importance,
-        gates=gates,
-        least_rows=int(np.clip(len(rows) // 40, 3, _LEAST_ROWS)),
-        least_gain=_LEAST_GAIN,
-        short=short,
+        data.schema, data.values[rows], _principal(outputs[rows]), importance, gates, short
     )
     return SummaryTree(*grown, means=np.empty((0, 0)), steps=np.empty((0, 0), np.int32), spread=())
 

@@ -1,13 +1,16 @@
-"""The summary tree's gates: scikit-learn's CART, on columns that are cut at round numbers."""
+"""The summary tree's gates: CART, grown best first on columns that are cut at round numbers.
 
+scikit-learn's could not keep paths short, and takes longer to import than this takes to run.
+"""
+
+import heapq
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
-from sklearn.tree import DecisionTreeRegressor
 
-from softwood.arrays import Array, Floats, Ints
+from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.data.codecs.base import Codec
 from softwood.data.times import DAY, YEAR
 from softwood.forest.summary import Cycle, Gate, Term
@@ -21,8 +24,9 @@ MAX_LEVELS = 32
 SHORT_PATH = 6
 """Most rows' paths have at most this many columns."""
 
+_LEAST_GAIN = 1e-4  # of the variance, for a gate
 _LONG_PATHS = 0.42  # the share of rows that may have more: under half, with room for chance
-_MAX_DEPTH = 12
+_MAX_DEPTH = 14
 _RARE = 0.004  # of the rows: a rarer category is not named
 _ORDERS = 3  # in how many ways categories are sorted, where there are several outputs
 _CYCLES: dict[float, Cycle] = {DAY: "hour", 7 * DAY: "weekday", YEAR: "month"}
@@ -30,95 +34,124 @@ _CYCLES: dict[float, Cycle] = {DAY: "hour", 7 * DAY: "weekday", YEAR: "month"}
 
 @dataclass(frozen=True)
 class _Variable:
-    """One reading of a column, as ranks that CART can split."""
+    """One reading of a column, cut into at most `BINS` bins."""
 
     term: Term
-    ranks: Ints
+    bins: Ints
     """(rows,)."""
     cuts: Floats | None = None
-    """If it is a number: the bound above each rank but the last."""
+    """If it is a number: the bound above each bin but the last."""
     levels: tuple[int | None, ...] = ()
-    """If not: each rank's category. -1 stands for all those that cannot be named."""
+    """If not: each bin's category. -1 stands for all those that cannot be named."""
+    in_order: bool = True
 
-    def test(self, rank: int) -> tuple[Term, bool]:
-        """A test that tells the ranks above this one from the rest, and whether they pass it."""
+    def test(self, low: list[int], high: list[int]) -> Term:
+        """A test that tells these two sets of bins apart."""
         if self.cuts is not None:
-            return self.term.model_copy(update={"above": float(self.cuts[rank])}), True
-        low, high = self.levels[: rank + 1], self.levels[rank + 1 :]
-        upper = -1 in low if -1 in self.levels else len(high) <= len(low)
-        among = sorted(high if upper else low, key=lambda code: (code is None, code))
-        return self.term.model_copy(update={"among": tuple(among)}), upper
+            above = float(self.cuts[(low[-1] + high[0] - 1) // 2])
+            return self.term.model_copy(update={"above": above})
+        if self.in_order:  # a category that no row here has still lies on one side
+            low, high = list(range(high[0])), list(range(high[0], len(self.levels)))
+        sides = ([self.levels[at] for at in side] for side in (high, low))
+        among = min((side for side in sides if -1 not in side), key=len)
+        among.sort(key=lambda code: (code is None, code))
+        return self.term.model_copy(update={"among": tuple(among)})
+
+
+@dataclass(eq=False)
+class _Node:
+    rows: Ints
+    depth: int = 0
+    slots: frozenset[int] = frozenset()
+    """Of the columns on the way here."""
+    children: list["_Node"] = field(default_factory=list)
 
 
 def grow(
-    schema: Schema,
-    values: Floats,
-    outputs: Floats,
-    importance: Floats,
-    *,
-    gates: int,
-    least_rows: int,
-    least_gain: float,
-    short: bool,
+    schema: Schema, values: Floats, outputs: Floats, importance: Floats, gates: int, short: bool
 ) -> tuple[tuple[Gate, ...], tuple[int, ...], tuple[int, ...]]:
-    """The gates, best first, and their left and right children.
+    """At most this many gates, the best first, and their left and right children.
 
-    `outputs`, (rows, components), are centred and of total variance 1, the largest first.
-    `importance` is (parts,). With `short`, most paths are kept to `SHORT_PATH` columns.
+    `outputs`, (rows, components), are of total variance 1, the largest first. `importance` is
+    (parts,). With `short`, most paths are kept to `SHORT_PATH` columns.
     """
-    variables = _variables(schema, values, outputs, importance)
-    if not variables:
+    if not (variables := _variables(schema, values, importance)):
         return (), (), ()
-    cart = DecisionTreeRegressor(
-        max_depth=_MAX_DEPTH,
-        max_leaf_nodes=gates + 1,
-        min_samples_leaf=least_rows,
-        min_impurity_decrease=least_gain / outputs.shape[1],  # its impurity is a mean of outputs'
-        random_state=0,
-    )
-    tree = cart.fit(np.array([each.ranks for each in variables], np.float32).T, outputs).tree_
-    children = np.stack([tree.children_left, tree.children_right], axis=1)
-    splits = children[:, 0] >= 0
-    if short:
-        splits = _shortened(tree, [each.term.slot for each in variables])
-    # Children are numbered when their parent is split, so this is the order of the splits.
-    kept = sorted(np.flatnonzero(splits).tolist(), key=lambda node: children[node, 0])
-    leaves = [node for node in children[kept].ravel().tolist() if not splits[node]]
-    number = {node: at for at, node in enumerate(kept + leaves)}
-    found, left, right = [], [], []
-    for node in kept:
-        term, upper = variables[tree.feature[node]].test(int(tree.threshold[node]))
-        found.append(Gate(terms=(term,)))
-        left.append(number[children[node, int(not upper)]])
-        right.append(number[children[node, int(upper)]])
-    return tuple(found), tuple(left), tuple(right)
+    bins = np.array([each.bins for each in variables], np.uint8)
+    in_order = np.array([each.in_order for each in variables])
+    slots = np.array([each.term.slot for each in variables])
+    least_rows, serial = int(np.clip(len(values) // 40, 3, 10)), count()
+    waiting: list[tuple[float, int, _Node, Term]] = []
+
+    def offer(node: _Node, allowed: Ints) -> None:
+        gain, at, order, cut = _best_split(bins, in_order, allowed, outputs, node.rows, least_rows)
+        if gain > _LEAST_GAIN * len(values) and node.depth < _MAX_DEPTH:
+            term = variables[at].test(order[:cut].tolist(), order[cut:].tolist())
+            heapq.heappush(waiting, (-gain, next(serial), node, term))
+
+    offer(_Node(np.arange(len(values))), np.arange(len(variables)))
+    grown: dict[_Node, Gate] = {}
+    long_rows = _LONG_PATHS * len(values) if short else np.inf
+    while waiting and len(grown) < gates:
+        _, _, node, term = heapq.heappop(waiting)
+        if len(node.slots) == SHORT_PATH and term.slot not in node.slots:
+            if len(node.rows) > long_rows:
+                offer(node, np.flatnonzero(np.isin(slots, list(node.slots))))
+                continue
+            long_rows -= len(node.rows)
+        grown[node] = gate = Gate(terms=(term,))
+        right = gate.opens(values, node.rows)
+        for rows in (node.rows[~right], node.rows[right]):
+            node.children.append(_Node(rows, node.depth + 1, node.slots | {term.slot}))
+            offer(node.children[-1], np.arange(len(variables)))
+    leaves = [child for node in grown for child in node.children if not child.children]
+    number = {node: at for at, node in enumerate([*grown, *leaves])}
+    lefts, rights = (tuple(number[node.children[side]] for node in grown) for side in (0, 1))
+    return tuple(grown.values()), lefts, rights
 
 
-def _shortened(tree: Any, slots: list[int]) -> Array:
-    """(nodes,): which still split, once the long branches that help least for each row are cut."""
-    left, right, splits = tree.children_left, tree.children_right, tree.children_left >= 0
-    parents = np.flatnonzero(splits).tolist()  # each comes before its children
-    rows = tree.n_node_samples
-    errors = tree.impurity * rows
-    columns: dict[int, set[int]] = {0: set()}
-    for node in parents:
-        columns[left[node]] = columns[right[node]] = columns[node] | {slots[tree.feature[node]]}
-    for node in reversed(parents):
-        errors[node] = errors[left[node]] + errors[right[node]]
-    gains = tree.impurity - errors / rows
-    long = [at for at in parents if len(columns[at]) == SHORT_PATH < len(columns[left[at]])]
-    allowed = _LONG_PATHS * rows[0]
-    for node in sorted(long, key=lambda at: -gains[at]):
-        splits[node] = rows[node] <= allowed
-        allowed -= rows[node] * splits[node]
-    for node in parents:
-        splits[[left[node], right[node]]] &= splits[node]
-    return np.asarray(splits)
+@kernel()
+def _best_split(
+    bins: Array, in_order: Array, allowed: Ints, outputs: Floats, rows: Ints, least_rows: int
+) -> tuple[float, int, Ints, int]:
+    """The fall in squared error; the variable; its bins in order; and how many go to one side.
+
+    Categories are tried in the order of their means, for each of the first components.
+    """
+    width = outputs.shape[1]
+    centred, sums = np.empty((len(rows), width)), np.empty((BINS, width))
+    for output in range(width):
+        mean = 0.0
+        for row in rows:
+            mean += outputs[row, output] / len(rows)
+        for at, row in enumerate(rows):
+            centred[at, output] = outputs[row, output] - mean
+    best = 0.0, 0, np.zeros(0, np.int64), 0
+    for variable in allowed:
+        counts, sums[:] = np.zeros(BINS, np.int64), 0.0
+        for at, row in enumerate(rows):
+            own = bins[variable, row]
+            counts[own] += 1
+            for output in range(width):
+                sums[own, output] += centred[at, output]
+        order = np.flatnonzero(counts)
+        for component in range(1 if in_order[variable] else min(width, _ORDERS)):
+            if not in_order[variable]:
+                order = order[np.argsort(sums[:, component][order] / counts[order])]
+            below, running = 0, np.zeros(width)
+            for at, own in enumerate(order):
+                below, gain = below + counts[own], 0.0
+                for output in range(width):
+                    running[output] += sums[own, output]
+                    gain += running[output] ** 2
+                if least_rows <= below <= len(rows) - least_rows:
+                    gain *= len(rows) / (below * (len(rows) - below))
+                    if gain > best[0]:
+                        best = gain, variable, order, at + 1
+    return best
 
 
-def _variables(
-    schema: Schema, values: Floats, outputs: Floats, importance: Floats
-) -> list[_Variable]:
+def _variables(schema: Schema, values: Floats, importance: Floats) -> list[_Variable]:
     """A text or photo column has none."""
     if schema.image:
         slots = np.argsort(-importance[schema.parts], kind="stable")[:MAX_VARIABLES].tolist()
@@ -126,25 +159,25 @@ def _variables(
     else:
         found = []
         for at in np.argsort(-importance, kind="stable")[:MAX_VARIABLES]:
-            found += _of_column(schema.codecs[at], schema.slots[at].start, values, outputs)
-    return [each for each in found if np.ptp(each.ranks)]
+            found += _of_column(schema.codecs[at], schema.slots[at].start, values)
+    return [each for each in found if np.ptp(each.bins)]
 
 
-def _of_column(codec: Codec, slot: int, values: Floats, outputs: Floats) -> Iterator[_Variable]:
+def _of_column(codec: Codec, slot: int, values: Floats) -> Iterator[_Variable]:
     if codec.encoded:
         return
     if not codec.ordered:
-        yield from _of_categories(Term(slot=slot), values, outputs)
+        in_order = codec.has_order and len(codec.column.categories) <= MAX_LEVELS
+        yield _of_categories(Term(slot=slot), values, len(codec.column.categories) * in_order)
         return
     term = Term(slot=slot, fill=codec.column.typical)
     yield _of_numbers(term, values, decimal=codec.datatype == "FP64")
     for period in codec.column.encoding.periods:
         part = term.model_copy(update={"cycle": _CYCLES[period]})
-        if part.cycle == "hour":
-            yield _of_numbers(part, values, decimal=False)
-        else:
-            yield from _of_categories(part, values, outputs)
-    yield _Variable(Term(slot=slot), np.isnan(values[:, slot]).astype(np.intp), levels=(-1, None))
+        hours = part.cycle == "hour"
+        yield _of_numbers(part, values, decimal=False) if hours else _of_categories(part, values)
+    gaps = np.isnan(values[:, slot]).astype(np.intp)
+    yield _Variable(Term(slot=slot), gaps, levels=(-1, None))
 
 
 def _of_numbers(term: Term, values: Floats, decimal: bool) -> _Variable:
@@ -158,21 +191,17 @@ def _of_numbers(term: Term, values: Floats, decimal: bool) -> _Variable:
     return _Variable(term, np.searchsorted(cuts, distinct)[positions], cuts)
 
 
-def _of_categories(term: Term, values: Floats, outputs: Floats) -> Iterator[_Variable]:
-    """The categories in the order of their mean output, once for each main component."""
+def _of_categories(term: Term, values: Floats, in_order: int = 0) -> _Variable:
+    """`in_order` is the number of categories, if they have an order. A gap then comes first."""
     codes = np.nan_to_num(term.read(values[:, term.slot]), nan=-2).astype(np.intp) + 2
-    counts = np.bincount(codes)
-    commonest = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
-    named = np.isin(np.arange(len(counts)), commonest) & (counts >= _RARE * len(codes))
-    codes = np.where(named[codes], codes, 1)
-    counts = np.bincount(codes)
-    seen = np.flatnonzero(counts)
-    for output in outputs.T[: min(_ORDERS, len(seen) - 1)]:
-        order = seen[np.argsort(np.bincount(codes, output)[seen] / counts[seen], kind="stable")]
-        ranks = np.zeros(len(counts), np.intp)
-        ranks[order] = np.arange(len(order))
-        levels = tuple(code - 2 if code else None for code in order.tolist())
-        yield _Variable(term, ranks[codes], levels=levels)
+    counts = np.bincount(codes, minlength=in_order + 2)
+    named = np.isin(np.arange(len(counts)), np.argsort(-counts, kind="stable")[:MAX_LEVELS])
+    named &= counts >= _RARE * len(codes)
+    named[2 : 2 + in_order] = True
+    named[1] = counts[1] or counts[~named].any()  # the bin of all the others
+    bins = np.where(named, named.cumsum() - 1, named[0])[codes]
+    levels = tuple(code - 2 if code else None for code in np.flatnonzero(named).tolist())
+    return _Variable(term, bins, levels=levels, in_order=bool(in_order))
 
 
 def roundest(low: Floats, high: Floats) -> Floats:
