@@ -47,6 +47,12 @@ groups:
         annotations:
           summary: "Predictions of {{ $labels.model }} are answered but not logged."
           description: The store is down or too slow. Feedback on these predictions will get a 404.
+      - alert: SoftwoodPredictionsEvicted
+        expr: sum by (model) (increase(softwood_evicted_predictions_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The log of {{ $labels.model }} is full, and drops predictions before they expire."
+          description: Their outcomes will find no match. Raise --max-log-bytes.
       - alert: SoftwoodStoreDown
         expr: min by (model) (softwood_store_up) == 0
         for: 2m

@@ -34,7 +34,7 @@ class Answers:
         }
         return cls(classes=parts[0].classes, **arrays)
 
-    def __getitem__(self, rows: slice) -> "Answers":
+    def __getitem__(self, rows: slice | Array) -> "Answers":
         return Answers(
             self.outputs[rows],
             self.classes,

@@ -63,6 +63,8 @@ class Manifest(ManifestPart):
     column_order: tuple[str, ...] = ()
     """The order of an array row's cells, if that is an earlier version's and not `columns`."""
     image: ImageShape | None = None
+    reference: str | None = None
+    """The column that names the rows, and is no feature."""
     settings: dict[str, JsonValue]
     """The training settings, with the choices that training made."""
     scores: dict[str, float]
@@ -172,6 +174,7 @@ class Bundle:
                 manifest.image,
                 shared(encoders) if encoders else {},
                 manifest.column_order,
+                manifest.reference,
             ),
             target_schema=TargetSchema(
                 **{name: getattr(manifest, name) for name in TargetSchema.__match_args__}
@@ -223,6 +226,7 @@ class Bundle:
             columns=self.schema.columns,
             column_order=self.schema.order,
             image=self.schema.image,
+            reference=self.schema.reference,
             settings=dict(self.settings),
             scores=dict(self.scores),
             details=dict(self.details),

@@ -2,13 +2,14 @@
 
 import os
 import random
+import re
 import secrets
 import shutil
 import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -20,6 +21,7 @@ import orjson
 from softwood import sending
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
+from softwood.data.cells import text_of
 from softwood.errors import DataError, SettingError, SoftwoodError, UnsupportedError, quoted, warn
 from softwood.labels import Label
 from softwood.model import TOP
@@ -36,6 +38,7 @@ _ARROW_ROWS, _JSON_ROWS, _EXPLAINED_ROWS, _PAGE = 25_000, 5000, 500, 1000
 _FOR_EACH_ROW = ("predictions", "probabilities", "unusual", "intervals", "ids", "explanations")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
 _KEPT_CONNECTIONS = 64
+_OUTCOMES = 50_000
 # How a server says that the store itself, and not just one replica, is below `min_revision`.
 _STORE_IS_BEHIND = "the store has no later one"
 
@@ -94,13 +97,18 @@ class Client:
             raise UnsupportedError("this model gives no intervals; train it with --interval")
         return np.array(reply["intervals"])
 
-    def answer(self, name: str, rows: Any, *, log: bool = True) -> Json:
+    def answer(self, name: str, rows: Any, *, log: bool = True, references: Any = None) -> Json:
         """The whole reply of `predict`, with `ids` if the server logs predictions and `log` is on.
 
-        A data frame or an array of numbers goes as Arrow. Many rows go in several requests, whose
-        replies are joined.
+        `references` has your own id for each row. The reply's `logged` then says whether all are on
+        the disk, and there is a `RuntimeWarning` if not. Without them, a data frame or an array of
+        numbers goes as Arrow. Many rows go in several requests, whose replies are joined.
         """
-        return self._predict(name, rows, {"log": None if log else False})
+        query = {"log": None if log else False}
+        if references is None:
+            return self._predict(name, rows, query)
+        batches = sending.json_batches(rows, _JSON_ROWS, {}, listed(references, "references"))
+        return self._ask(name, "/predict", batches, query)
 
     def explain(
         self, name: str, rows: Any, target: Label | None = None, top: int = TOP, **options: Any
@@ -119,13 +127,17 @@ class Client:
         ids: Iterable[str] | None = None,
         source: str | None = None,
         new_classes: bool = True,
+        references: Any = None,
     ) -> list[Json]:
         """Teach one batch, whole or not at all. Gives each row's `id`, `predicted` and `inserted`.
 
         `ids` name the examples, and `source` says who gave them. With `new_classes=False`, a label
-        that the model does not know refuses the batch.
+        that the model does not know refuses the batch. `references` say whom the rows are about.
         """
-        return self._teach(name, "row", rows_of(rows), labels, ids, source, new_classes)
+        columns = {"row": rows_of(rows)}
+        if references is not None:
+            columns["reference"] = listed(references, "references")
+        return self._teach(name, columns, labels, ids, source, new_classes)
 
     def feedback(
         self,
@@ -138,18 +150,12 @@ class Client:
         new_classes: bool = True,
     ) -> list[Json]:
         """Like `teach`, for the rows of logged predictions, given those predictions' ids."""
-        logged = listed(predictions, "predictions")
-        return self._teach(name, "prediction", logged, labels, ids, source, new_classes)
+        columns = {"prediction": listed(predictions, "predictions")}
+        return self._teach(name, columns, labels, ids, source, new_classes)
 
     def examples(self, name: str, **filters: Any) -> Iterator[Json]:
         """All taught examples that pass the filters, such as `source=` or `suspect=True`."""
-        query = {"limit": _PAGE, **filters}
-        while True:
-            page = self.get(name, "/examples", **query)
-            yield from page["examples"]
-            if page["next"] is None:
-                return
-            query["after"] = page["next"]
+        return self._pages(name, "examples", filters)
 
     def export(self, name: str, path: str | os.PathLike[str], **filters: Any) -> Path:
         """Write the examples for `softwood train`, whole or not at all, and give the file's path.
@@ -205,6 +211,79 @@ class Client:
         """Take a prediction out of the review queue without labelling it."""
         self._change("PUT" if undo else "DELETE", name, f"/review/{_escaped(prediction)}")
 
+    def outcomes(
+        self,
+        name: str,
+        labels: Any,
+        *,
+        references: Any = None,
+        ids: Any = None,
+        predicted_before: Any = None,
+        otherwise: Any = None,
+    ) -> Json:
+        """Record what later happened, by `references` or by the predictions' `ids`.
+
+        A reference with several predictions means its latest before the time `predicted_before`.
+        With the label `otherwise`, every prediction before that time that is left gets it. Gives
+        the number `recorded`, and the list of `unmatched` rows.
+        """
+        if (references is None) == (ids is None):
+            raise SettingError("give either references or ids")
+        if otherwise is not None and predicted_before is None:
+            raise SettingError("otherwise needs predicted_before")
+        key, noun = ("reference", "references") if ids is None else ("prediction", "ids")
+        named, labels = listed(references if ids is None else ids, noun), listed(labels, "labels")
+        if len(named) != len(labels):
+            raise DataError(f"{noun} must have one for each of the {len(labels)} labels")
+        whole: Json = {"recorded": 0, "unmatched": []}
+        for start in range(0, max(len(labels), 1), _OUTCOMES):
+            stop = start + _OUTCOMES
+            pairs = zip(named[start:stop], labels[start:stop], strict=True)
+            body: Json = {"outcomes": [{key: each, "label": label} for each, label in pairs]}
+            if otherwise is not None and stop >= len(labels):
+                time = _as_text(predicted_before)
+                body["otherwise"] = {"label": otherwise, "predicted_before": time}
+            with _counting_from(start):
+                part = self._change(
+                    "POST", name, "/outcomes", body, predicted_before=predicted_before
+                )
+            whole["recorded"] += part.pop("recorded")
+            whole["unmatched"] += [{**e, "row": e["row"] + start} for e in part.pop("unmatched")]
+            whole |= part
+        return whole
+
+    def quality(self, name: str, **options: Any) -> Json:
+        """How good the answers were: `overall`, and `periods` with `by="month"` and the like.
+
+        `since=` and `until=` choose the predictions. With `replay=True`, `NAME/VERSION` is scored
+        on what it would have answered.
+        """
+        return self.get(name, "/quality", **options)
+
+    def predictions(self, name: str, **filters: Any) -> list[Json]:
+        """Logged predictions, oldest first: by `reference=`, `since=`, `until=` or `labelled=`."""
+        return list(self._pages(name, "predictions", filters))
+
+    def export_predictions(self, name: str, path: str | os.PathLike[str], **filters: Any) -> Path:
+        """Write those predictions, with their outcomes, as a CSV file, and give its path."""
+        save = partial(_save, path)
+        return Path(self._call("GET", name, "/predictions/export", filters, read=save))
+
+    def recorded_outcomes(self, name: str, after: int = 0) -> Iterator[Json]:
+        """The outcomes whose `number` is above `after`, with their rows, in that order."""
+        return self._pages(name, "outcomes", {"after": after, "limit": _JSON_ROWS})
+
+    def erase_reference(self, name: str, reference: Any) -> Json:
+        """Erase a reference's `predictions`, `outcomes` and `examples`, and count each.
+
+        The reply's `versions` are those that were trained on it.
+        """
+        return self._change("DELETE", name, f"/references/{_escaped(text_of(reference))}")
+
+    def erased(self, name: str) -> Json:
+        """The fingerprints of erased `references`, and the ids of deleted `examples`."""
+        return self.get(name, "/erased")
+
     def logged(self, name: str, prediction: str) -> Json:
         """A logged prediction, by its id: its row, answer, version and time."""
         return self.get(name, f"/predictions/{_escaped(prediction)}")
@@ -218,7 +297,7 @@ class Client:
         return self.get(name, "/drift", limit=limit)
 
     def accuracy(self, name: str) -> Json:
-        """The accuracy or RMSE of the latest logged predictions that were given a label."""
+        """The accuracy or RMSE of the latest logged predictions that have an outcome."""
         return self.get(name, "/accuracy")
 
     def get(self, name: str, route: str, **query: Any) -> Json:
@@ -266,12 +345,8 @@ class Client:
         """One reply for all the batches."""
         whole: Json = {}
         for start, batch in batches:
-            try:
+            with _counting_from(start):
                 part = self._call("POST", name, route, query, batch, accept=accept)
-            except ServerError as error:
-                if start and error.status == 400:
-                    raise ServerError(f"{error} (after the first {start:,} rows)", 400) from None
-                raise
             for each in part.get("warnings", ()):
                 each["row"] += start
             if not whole:
@@ -281,28 +356,41 @@ class Client:
             else:
                 for key in part.keys() & {*_FOR_EACH_ROW, "tables", "warnings"}:
                     whole.setdefault(key, []).extend(part[key])
+                if "logged" in part:
+                    whole["logged"] = part["logged"] and whole.get("logged", True)
         warn(whole.get("warnings", ()))
+        if whole.get("logged") is False:
+            message = "some predictions were not logged, so their outcomes will find no match"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
         return whole
+
+    def _pages(self, name: str, noun: str, filters: Json) -> Iterator[Json]:
+        query = {"limit": _PAGE, **filters}
+        while True:
+            page = self.get(name, f"/{noun}", **query)
+            yield from page[noun]
+            if page["next"] is None:
+                return
+            query["after"] = page["next"]
 
     def _teach(
         self,
         name: str,
-        key: str,
-        rows: list[Any],
+        columns: dict[str, list[Any]],
         labels: Any,
         ids: Iterable[str] | None,
         source: str | None,
         new_classes: bool,
     ) -> list[Json]:
         # With ids, a batch whose reply was lost can be sent again and is still taught once.
-        prefix = f"c{secrets.token_hex(8)}"
+        prefix, rows = f"c{secrets.token_hex(8)}", next(iter(columns.values()))
         names = [f"{prefix}-{at}" for at in range(len(rows))] if ids is None else listed(ids, "ids")
-        labels = listed(labels, "labels")
-        if not len(rows) == len(labels) == len(names):
-            raise DataError(f"labels and ids must have one for each of the {len(rows)} rows")
+        columns = {**columns, "id": names, "label": listed(labels, "labels")}
+        for key in (key for key, cells in columns.items() if len(cells) != len(rows)):
+            raise DataError(f"{key}s must have one for each of the {len(rows)} rows")
         examples = [
-            {"id": id, key: row, "label": label, "source": source}
-            for id, row, label in zip(names, rows, labels, strict=True)
+            dict(zip(columns, cells, strict=True), source=source)
+            for cells in zip(*columns.values(), strict=True)
         ]
         body = {"examples": examples, "new_classes": new_classes}
         reply = self._change("POST", name, "/examples", body)
@@ -452,13 +540,24 @@ class _Transport:
             return f"{self._url} answered {reply.status} {reply.reason}"
 
 
+@contextmanager
+def _counting_from(start: int) -> Iterator[None]:
+    """The server numbers the rows of each request from 1."""
+    try:
+        yield
+    except ServerError as error:
+        if start and error.status == 400:
+            raise ServerError(f"{error} (after the first {start:,} rows)", 400) from None
+        raise
+
+
 def _store_is_behind(error: ServerError) -> bool:
     return error.status == 503 and _STORE_IS_BEHIND in str(error)
 
 
 def _file_name(reply: "BaseHTTPResponse") -> str:
-    suffix = Path(reply.headers.get("Content-Disposition", "").rstrip('"')).suffix
-    return f"examples{suffix or '.csv'}"
+    named = re.search(r'filename="(\w+\.\w+)"', reply.headers.get("Content-Disposition", ""))
+    return named[1] if named else "examples.csv"
 
 
 def _save(path: str | os.PathLike[str], reply: "BaseHTTPResponse") -> Path:

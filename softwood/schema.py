@@ -41,6 +41,8 @@ class Schema:
     """The encoders of text and photos, by file name."""
     order: tuple[str, ...] = ()
     """The order of `names`, where an earlier version of the model has set it."""
+    reference: str | None = None
+    """A further column that rows may have, which says whom or what each is about."""
 
     @cached_property
     def positions(self) -> list[int]:
@@ -204,11 +206,12 @@ class Schema:
         return {slot.start: codec.stand_ins() for codec, slot in pairs if codec.suspects_gaps()}
 
     def describe(self) -> dict[str, Any]:
-        """The keys `columns` and `image` of a model's description."""
+        """The keys `columns`, `image` and `reference` of a model's description."""
         described = [codec.describe() for codec in self.codecs]
         if self.image:
-            return {"columns": [], "image": described[0]}
-        return {"columns": [described[at] for at in self.positions], "image": None}
+            return {"columns": [], "image": described[0], "reference": None}
+        columns = [described[at] for at in self.positions]
+        return {"columns": columns, "image": None, "reference": self.reference}
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -244,4 +247,4 @@ class Schema:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Codecs may hold an encoder's session, and scikit-learn pickles fitted estimators.
-        return Schema, (self.columns, self.image, self.files, self.order)
+        return Schema, (self.columns, self.image, self.files, self.order, self.reference)

@@ -47,17 +47,26 @@ def arrow_batches(table: Any, most: int) -> Batches:
             return
 
 
-def json_batches(rows: Any, most: int, options: Mapping[str, Any]) -> Batches:
+def json_batches(
+    rows: Any, most: int, options: Mapping[str, Any], references: list[Any] | None = None
+) -> Batches:
+    def body() -> Body:
+        named = {} if references is None else {"references": references[start : start + len(batch)]}
+        return Body(to_json({"rows": batch, **named, **options}))
+
+    rows = rows_of(rows)
+    if references is not None and len(references) != len(rows):
+        raise DataError(f"references must have one for each of the {len(rows)} rows")
     start = size = 0
     batch: list[orjson.Fragment] = []
-    for at, row in enumerate(rows_of(rows)):
+    for at, row in enumerate(rows):
         text = to_json(row)
         if batch and (len(batch) == most or size + len(text) > _BATCH_BYTES):
-            yield start, Body(to_json({"rows": batch, **options}))
+            yield start, body()
             start, size, batch = at, 0, []
         batch.append(orjson.Fragment(text))
         size += len(text)
-    yield start, Body(to_json({"rows": batch, **options}))
+    yield start, body()
 
 
 def rows_of(rows: Any) -> list[Any]:

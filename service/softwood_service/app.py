@@ -17,7 +17,7 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from softwood.errors import SoftwoodError
-from softwood_service.api import examples, health, history, monitoring, routing, v1
+from softwood_service.api import examples, health, history, monitoring, outcomes, routing, v1
 from softwood_service.api.http import REQUEST, HttpRequest, error_reply
 from softwood_service.api.page import inspection
 from softwood_service.api.page import routes as page
@@ -35,6 +35,7 @@ _ROUTES = [
     v1.routes,
     examples.routes,
     monitoring.routes,
+    outcomes.routes,
     inspection.routes,
     v2.routes,
     v2.admin_routes,

@@ -18,10 +18,12 @@ from softwood.boundary.model import BoundaryModel
 from softwood.errors import choices, quoted
 from softwood.labels import Label
 from softwood.model import TOP, Model
+from softwood.references import read_references
 from softwood_service.auth import Caller, Level
 from softwood_service.errors import (
     BadRequest,
     Conflict,
+    LogIsOff,
     NotFound,
     TooLarge,
     Unavailable,
@@ -37,8 +39,8 @@ from softwood_service.teaching.replay import Taught
 from softwood_service.teaching.teach import Batch, teach
 
 T = TypeVar("T")
-Observer = Callable[[Served, Rows, Answers, int], list[str] | None]
-"""Sees every prediction with its revision, on the event loop, and may give each row an id."""
+Observer = Callable[[Served, Rows, Answers, int], tuple[list[str], Awaitable[bool] | None]]
+"""Sees every prediction with its revision, on the event loop, as `Writer.observe` does."""
 
 _ID_BYTES = 40
 _DECODED = 4  # Rows that are kept as Python objects take about this many times their JSON.
@@ -50,7 +52,9 @@ _STEADY_ROWS = 16
 class Predicted:
     answers: Answers
     revision: int
-    ids: list[str] | None
+    ids: list[str] | None = None
+    logged: bool | None = None
+    """For rows with references: whether they are on the disk."""
 
 
 class Reported(NamedTuple):
@@ -195,8 +199,22 @@ class DataPlane:
         self.check_reply(size := len(rows.values) * ((numbers + 1) * NUMBER_BYTES + extra))
         caller.hold(size)
         answers, revision = await served.batcher.answer(served.latest, rows.values)
-        ids = observer(served, rows, answers, revision) if observer else None
-        return Predicted(answers, revision, ids)
+        if observer is None:
+            return Predicted(
+                answers, revision, None, False if observed and rows.references else None
+            )
+        ids, logged = observer(served, rows, answers, revision)
+        return Predicted(answers, revision, ids, await logged if logged else None)
+
+    def name_rows(self, rows: Rows, references: list[Any]) -> None:
+        """Give the rows these references. Where one is null, a row keeps that of its column."""
+        if self.observer is None:
+            raise LogIsOff
+        if len(references) != (count := len(rows.values)):
+            raise BadRequest(f"references must have one for each of the {count:,} rows")
+        pairs = zip(read_references(references), rows.references or [None] * count, strict=True)
+        given = [reference or own for reference, own in pairs]
+        rows.references = given if any(given) else None
 
     def check_reply(self, size: int) -> None:
         """Refuse a request whose reply would take about `size` bytes, if that is too many."""

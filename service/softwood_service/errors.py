@@ -52,6 +52,11 @@ class Conflict(ServiceError):
     status = 409
 
 
+class LogIsOff(Conflict):
+    def __init__(self) -> None:
+        super().__init__("the prediction log is off; start the server with --log-predictions DAYS")
+
+
 class TooLarge(ServiceError):
     status = 413
 

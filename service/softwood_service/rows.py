@@ -19,6 +19,7 @@ from softwood.arrays import Floats
 from softwood.data.frames import is_frame, records
 from softwood.data.images import declared_pixels
 from softwood.errors import CellError, DataError, RowWarning
+from softwood.references import references_in
 from softwood.schema import Schema
 from softwood_service.auth import Caller
 from softwood_service.errors import TooLarge
@@ -78,6 +79,8 @@ class Rows:
     size: int = 0
     """The bytes of the message that they came in."""
     warnings: Sequence[RowWarning] = ()
+    references: list[str | None] | None = None
+    """None unless a row has one. Like `sent`, they are kept only where they are needed."""
 
     def listed(self) -> list[Any]:
         """The rows that were sent, as JSON has them. Many take a while, so call it in a thread."""
@@ -160,7 +163,10 @@ class Parser:
         return await work.finish(lambda: self._rows(np.concatenate(parts), sent, size, True))
 
     def _rows(self, values: Floats, sent: Any, size: int, keep: bool) -> Rows:
-        return Rows(values, sent if keep else None, size, self._schema.warnings(values, sent))
+        rows = Rows(values, sent if keep else None, size, self._schema.warnings(values, sent))
+        if keep and self._schema.reference and self._settings.log_predictions:
+            rows.references = references_in(sent, self._schema.reference)
+        return rows
 
     def _check_pixels(self, rows: list[Any]) -> None:
         """Read only the files' headers, and refuse before any is decoded."""

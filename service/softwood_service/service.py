@@ -14,6 +14,7 @@ from softwood_service.dataplane import DataPlane
 from softwood_service.executors import Work
 from softwood_service.history import History
 from softwood_service.monitoring.monitor import Monitor
+from softwood_service.monitoring.writer import EVICTED
 from softwood_service.repository import Repository
 from softwood_service.served import RELOADS, Served
 from softwood_service.settings import Settings
@@ -143,6 +144,7 @@ class Service:
                 self._counted.add(name)
                 metrics.start_counting(name)
                 RELOADS.labels(name)
+                EVICTED.labels(name)
             if model.wanted:
                 metrics.VERSION.labels(name).set(model.current.version if model.current else 0)
             _NOT_LOADED.labels(name).set(model.expected and model.promoted[0] in model.failures)

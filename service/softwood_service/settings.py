@@ -1,5 +1,7 @@
 """The server's settings, each declared once: its flag and its variable come from here."""
 
+import math
+import time
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -52,11 +54,12 @@ class Settings:
         Field(
             gt=0,
             allow_inf_nan=False,
-            description="Keep every predicted row this many days, for feedback, review and drift.",
+            description="Keep every predicted row this many days, for outcomes, review and drift.",
         ),
     ] = None
     max_log_bytes: Annotated[
-        int, Field(ge=1, lt=1 << 62, description="Most bytes in that log; the oldest go first.")
+        int,
+        Field(ge=1, lt=1 << 62, description="Most bytes in each model's log; the oldest go first."),
     ] = 1024 * MIB
     max_body_bytes: Annotated[
         int, Field(ge=1, description="Largest body, sent or inflated, and most values in its rows.")
@@ -99,3 +102,7 @@ class Settings:
     @cached_property
     def threads_per_worker(self) -> int:
         return self.threads or max(1, available_threads() // self.workers)
+
+    def log_start(self) -> float:
+        """The time before which logged predictions have expired."""
+        return time.time() - (self.log_predictions or math.inf) * 86_400

@@ -11,12 +11,13 @@ import numpy as np
 from softwood.arrays import Array, Floats, Ints
 from softwood.errors import SettingError
 from softwood.labels import TargetSchema
+from softwood.references import id_about
 from softwood.schema import Schema
 
 ID_COLUMN = "example_id"
 """The column, or `.npz` key, in which an export keeps its examples' ids."""
 
-EXTRAS = ("weights", "ids", "groups", "times", "exposure")
+EXTRAS = ("weights", "ids", "groups", "times", "exposure", "references")
 """The fields of `Dataset` that have an item for each row, or are None."""
 
 
@@ -42,6 +43,8 @@ class Dataset:
     """(rows,), each above 0: how long or how much the target was counted over."""
     cells: Mapping[str, Array] = field(default_factory=dict)
     """By column, (rows,): the text or photos that values cannot give back."""
+    references: Ints | None = None
+    """(rows,): the fingerprint of each row's reference, or 0."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -102,10 +105,10 @@ class Dataset:
             codes = some.values[:, slot]
             for row in np.flatnonzero(codes < 0):  # `Schema.rows` cannot write an unseen category
                 texts[row] += f", {json.dumps(codes[row])}"
-        return [
-            known or hashlib.sha256(f"[{text}]".encode()).hexdigest()[:24]
-            for known, text in zip(given, texts, strict=True)
-        ]
+        ids = [hashlib.sha256(f"[{text}]".encode()).hexdigest()[:24] for text in texts]
+        if some.references is not None:
+            ids = list(map(id_about, some.references.tolist(), ids))
+        return [known or made for known, made in zip(given, ids, strict=True)]
 
 
 def _rows_json(schema: Schema, values: Floats) -> Iterable[str]:

@@ -59,7 +59,7 @@ class Scorer:
         self._confusion: Counter[tuple[int, int]] = Counter()
         classes = len(target_schema.classes)
         ranked = [target_schema.positive_index] if classes == 2 else range(classes)
-        self._rankings = {at: _Ranking(exact_scores // len(ranked)) for at in ranked}
+        self._rankings = {at: Ranking(exact_scores // len(ranked)) for at in ranked}
 
     def add(self, data: Dataset, outputs: Floats, chosen: Ints | None) -> None:
         weights = self.add_losses(data, outputs, chosen)
@@ -206,7 +206,7 @@ def _deviances(labels: Floats, means: Floats, power: float) -> Floats:
     return np.asarray(2 * half)
 
 
-class _Ranking:
+class Ranking:
     """One class against the rest: the weight of its rows, and of the others, at each score."""
 
     def __init__(self, most: int) -> None:
@@ -226,6 +226,17 @@ class _Ranking:
         self._scores, group = np.unique(scores, return_inverse=True)
         self._positives = np.bincount(group, np.append(self._positives, weights * truth))
         self._negatives = np.bincount(group, np.append(self._negatives, weights * ~truth))
+
+    def auc_variance(self) -> tuple[float, float] | None:
+        """ROC AUC, and the square of its standard error, after Hanley and McNeil."""
+        if (areas := self.areas()) is None:
+            return None
+        positives, negatives = self._positives.sum(), self._negatives.sum()
+        # Pulled in a little, so that a few rows in perfect order do not make it certain.
+        fewest = min(positives, negatives)
+        auc = (areas[0] * fewest + 0.5) / (fewest + 1)
+        shared = (positives - 1) * (1 - auc) / (2 - auc) + (negatives - 1) * auc / (1 + auc)
+        return areas[0], float(auc * (1 - auc) * (1 + shared) / (positives * negatives))
 
     def areas(self) -> tuple[float, float] | None:
         """ROC AUC and average precision. The likeliest come first, and ties share a threshold."""

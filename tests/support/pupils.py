@@ -16,6 +16,8 @@ def teach(replica, *examples):
         rows=[each["row"] for each in examples],
         labels=[each["label"] for each in examples],
         sources=[each.get("source") for each in examples],
+        references=[None] * len(examples),
+        known_at=[0] * len(examples),
         logged=[None] * len(examples),
     )
     return teaching.teach(replica, batch, replica.latest.model.schema.parse(batch.rows), 1000)

@@ -22,6 +22,7 @@ from softwood.lessons.voting import NEARLY_SAME, ExampleTable, Rule, weigh
 from softwood.loading import open_bundle
 from softwood.model import Model
 from softwood.monitoring.drift import with_drift_baseline
+from softwood.references import with_references
 from softwood.runtime import chunks
 from softwood_training.data.splitting import sample
 from softwood_training.running.devices import call_all
@@ -197,7 +198,7 @@ def finished(
     # and must not publish the rows of another command.
     settings = dict(bundle.settings)
     public = settings.pop("public_examples", False)
-    bundle = replace(bundle, settings=settings)
+    bundle = with_references(replace(bundle, settings=settings), data.references)
 
     def prepared() -> Bundle:
         ready = with_drift_baseline(_prepared_for_lessons(bundle, data, held, answers), data)

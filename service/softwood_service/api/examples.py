@@ -1,6 +1,7 @@
 """The /v1 routes that teach, list, export and delete examples, and change classes."""
 
 import secrets
+import time
 from collections.abc import AsyncIterator
 from contextlib import nullcontext
 from dataclasses import fields
@@ -22,7 +23,9 @@ from typing_extensions import TypedDict
 
 from softwood.data.cells import text_of
 from softwood.data.files.table import numbering
+from softwood.errors import CellError
 from softwood.lessons.state import Rename, Restore, Retire
+from softwood.references import read_references, references_in
 from softwood_service.api.http import (
     CSV,
     HttpRequest,
@@ -41,8 +44,9 @@ from softwood_service.monitoring.monitor import Monitor
 from softwood_service.rows import check_rows
 from softwood_service.served import Served
 from softwood_service.store.predictions import Logged
+from softwood_service.teaching import erasing
 from softwood_service.teaching import examples as stored
-from softwood_service.teaching.export import export
+from softwood_service.teaching.export import Export, export
 from softwood_service.teaching.teach import LONGEST_CLASS, Batch, describe_classes, edit_classes
 
 LONGEST_ID = 256
@@ -61,7 +65,7 @@ def _addressable(id: str) -> str:
     return id
 
 
-def _moment(text: Any) -> datetime:
+def moment_of(text: Any) -> datetime:
     # pydantic would take "2026" for a number of seconds, and a delete would then match everything.
     try:
         moment = datetime.fromisoformat(text)
@@ -86,10 +90,11 @@ def _class_names(labels: Any) -> Any:
     return names
 
 
-Moment = Annotated[datetime, BeforeValidator(_moment)]
+Moment = Annotated[datetime, BeforeValidator(moment_of)]
 ClassName = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 Id = Annotated[str, Field(min_length=1, max_length=LONGEST_ID), AfterValidator(_addressable)]
 Source = Annotated[str, Field(max_length=LONGEST_TEXT)]
+Reference = Annotated[Any, WithJsonSchema({"type": ["string", "integer", "null"]})]
 # The model reads rows and labels, and says more clearly than a schema could what is wrong.
 Row = Annotated[
     Any,
@@ -115,6 +120,7 @@ class Example(TypedDict):
     """A `row`, or the id of a logged `prediction`, with its right answer.
 
     An `id` makes retries safe, and is made up if absent. `source` says where it came from.
+    `reference` says whom it is about, by default as its prediction or its row does.
     """
 
     id: NotRequired[Id | None]
@@ -122,6 +128,7 @@ class Example(TypedDict):
     prediction: NotRequired[Id | None]
     label: Label
     source: NotRequired[Source | None]
+    reference: NotRequired[Reference]
 
 
 class TeachOptions(Options):
@@ -237,6 +244,7 @@ class StoredExample(Reply):
     label: Label
     source: str | None
     taught_by: str | None = Field(description="The name of its key. A caller cannot set it.")
+    reference: str | None
     taught_at: str = Field(json_schema_extra={"format": "date-time"})
     predicted: Any = Field(description="The answer that it got when it was taught.")
     inserted: bool = Field(description="Whether it became a node when it was taught.")
@@ -300,6 +308,7 @@ def _read_batch(
     """The batch, and for a CSV body each example's row number."""
     model, settings = served.latest.model, request.settings
     numbers: list[int] = []
+    now = time.time()
     if request.is_csv:
         # Arrow is large, and often never needed.
         from softwood.data.files.requests import read_examples
@@ -322,18 +331,40 @@ def _read_batch(
     logged = _logged(examples, served, request.service.monitor)
     # Ids made up here share a prefix, because random bytes for each would cost more.
     prefix = f"t{secrets.token_hex(8)}"
+    rows = [
+        each["row"] if found is None else found.row_for(model.schema)
+        for each, found in zip(examples, logged, strict=True)
+    ]
+    with numbering(numbers) if numbers else nullcontext():
+        references = _references(examples, logged, references_in(rows, model.schema.reference))
     batch = Batch(
         ids=[each.get("id") or f"{prefix}-{at}" for at, each in enumerate(examples)],
-        rows=[
-            each["row"] if found is None else found.row_for(model.schema)
-            for each, found in zip(examples, logged, strict=True)
-        ],
+        rows=rows,
         labels=[each["label"] for each in examples],
         sources=[each.get("source") or options.source for each in examples],
+        references=references,
+        known_at=[now if each is None else each.answer.logged_at for each in logged],
         logged=logged,
         new_classes=options.new_classes,
     )
     return batch, numbers
+
+
+def _references(
+    examples: list[Example], logged: list[Logged | None], in_rows: list[str | None] | None
+) -> list[str | None]:
+    given = [
+        found.reference if found and each.get("reference") is None else each.get("reference")
+        for each, found in zip(examples, logged, strict=True)
+    ]
+    if in_rows is None and given.count(None) == len(given):
+        return given
+    references = read_references(given)
+    for at, each in enumerate(examples):
+        references[at] = references[at] or (in_rows[at] if in_rows else None)
+        if references[at] and references[at] == each.get("id"):
+            raise CellError(at, None, "an id is never erased, so it must not be the reference")
+    return references
 
 
 def _logged(examples: list[Example], served: Served, monitor: Monitor) -> list[Logged | None]:
@@ -344,6 +375,17 @@ def _logged(examples: list[Example], served: Served, monitor: Monitor) -> list[L
     wanted = [each for each in predictions if each is not None]
     found = iter(monitor.find(served.name, wanted) if wanted else ())
     return [None if each is None else next(found) for each in predictions]
+
+
+def download(request: HttpRequest, served: Served, name: str, file: Export) -> Response:
+    request.affected = file.rows
+
+    async def parts() -> AsyncIterator[bytes]:
+        while (part := await served.reading.finish(lambda: next(file.parts, None))) is not None:
+            yield part
+
+    headers = {"Content-Disposition": f'attachment; filename="{name}.{file.suffix}"'}
+    return StreamingResponse(parts(), 200, headers, file.media_type)
 
 
 routes = Routes("examples", Level.TEACH)
@@ -382,14 +424,7 @@ async def summarise_examples(request: HttpRequest, served: Served, options: Opti
 async def export_examples(request: HttpRequest, served: Served, options: ExportOptions) -> Response:
     """The taught examples with their ids, for `softwood train`: CSV, or `.npz` for pixels."""
     file = await served.reading.run(export, served, _filters(options), options.keep_retired)
-    request.affected = file.examples
-
-    async def parts() -> AsyncIterator[bytes]:
-        while (part := await served.reading.finish(lambda: next(file.parts, None))) is not None:
-            yield part
-
-    headers = {"Content-Disposition": f'attachment; filename="examples.{file.suffix}"'}
-    return StreamingResponse(parts(), 200, headers, file.media_type)
+    return download(request, served, "examples", file)
 
 
 @routes.model("DELETE", "/examples", reply=Deleted, action="delete")
@@ -397,7 +432,7 @@ async def delete_examples(request: HttpRequest, served: Served, options: BulkDel
     """Erase all the taught examples that match, as one revision. It needs at least one filter."""
     arguments = _filters(options), options.dry_run, options.expect, options.requeue
     threads = served.reading if options.dry_run else served.writing
-    reply = await threads.run(stored.delete_matching, served, *arguments)
+    reply = await threads.run(erasing.delete_matching, served, *arguments)
     request.affected = 0 if options.dry_run else reply["deleted"]
     return reply
 
@@ -407,7 +442,7 @@ async def delete_example(request: HttpRequest, served: Served, options: DeleteOp
     """Erase an example, so that the model is as if it had never been taught it."""
     id = request.path["id"]
     request.details = {"id": id}
-    revision = await served.writing.run(stored.delete_one, served, id, options.requeue)
+    revision = await served.writing.run(erasing.delete_one, served, id, options.requeue)
     return {"revision": revision}
 
 

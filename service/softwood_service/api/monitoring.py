@@ -1,17 +1,22 @@
-"""The /v1 routes of the prediction log: the review queue, drift and live accuracy."""
+"""The /v1 routes of the prediction log: its rows, the review queue, drift and live accuracy."""
 
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import Response
 from pydantic import Field
 
 from softwood.labels import Label
-from softwood_service.api.http import HttpRequest, Json, Options, Positive, json_reply
+from softwood.references import read_references
+from softwood_service.api.examples import Moment, download
+from softwood_service.api.http import HttpRequest, Json, Options, Positive, Whole, json_reply
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.api.v1 import Prediction
 from softwood_service.auth import Level
-from softwood_service.monitoring.monitor import DRIFT_ROWS, MOST_ROWS
+from softwood_service.monitoring import listing
+from softwood_service.monitoring.monitor import DRIFT_ROWS, MOST_ROWS, unknown_prediction
 from softwood_service.served import Served
+from softwood_service.store.predictions import Filters, bundle_of
+from softwood_service.teaching import erasing
 
 _MOST_REVIEWED = 1000
 
@@ -26,8 +31,31 @@ class DriftOptions(Options):
     )
 
 
+class TimeOptions(Options):
+    since: Moment | None = Field(
+        None, description="Only predictions made from then on: 2026-01-31 or 2026-01-31T09:30:00Z."
+    )
+    until: Moment | None = Field(
+        None, description="Only those made before then. With no offset, a time is in UTC."
+    )
+
+
+class FilterOptions(TimeOptions):
+    reference: str | None = Field(None, min_length=1, description="Only those of this reference.")
+    labelled: bool | None = Field(
+        None, description="Only those with an outcome or a lesson, or only the others."
+    )
+
+
+class ListOptions(FilterOptions):
+    after: Whole | None = Field(None, lt=1 << 63, description="The previous page's `next`.")
+    limit: Positive = Field(100, description="The most on a page, which also ends past 32 MB.")
+    order: Literal["oldest", "newest"] = Field("oldest", description="Which come first.")
+
+
 class _Row(Reply):
     id: str
+    reference: str | None
     row: Any = Field(description="As it was sent.")
     logged_at: str = Field(json_schema_extra={"format": "date-time"})
     prediction: Prediction
@@ -37,8 +65,16 @@ class _Row(Reply):
 class LoggedPrediction(_Row):
     version: int = Field(description="Its number at the time, which may have been used again.")
     bundle: str = Field(description="The start of the checksum of the bundle that answered.")
+    revision: int | None = Field(description="The model's at the time; null if 0.1.0 logged it.")
+    outcome: Prediction | None
+    audit: bool = Field(description="Whether it is in the random sample, of one row in twenty.")
     dismissed: bool
-    labelled: bool
+    labelled: bool = Field(description="Whether it has an outcome, or gave a lesson.")
+
+
+class PredictionPage(Reply):
+    predictions: list[LoggedPrediction]
+    next: int | None = Field(description="The next page's `after`; null on the last page.")
 
 
 class Alternative(Reply):
@@ -85,10 +121,23 @@ class DriftReport(Reply):
 
 
 class LiveScore(Reply):
-    labelled: int = Field(description="The predictions with feedback that the score is over.")
+    labelled: int = Field(description="The number of outcomes that the score is over.")
     accuracy: float | None = None
     rmse: float | list[float] | None = None
     version: int
+
+
+def log_filters(
+    request: HttpRequest, served: Served, options: TimeOptions, of_all_versions: bool = False
+) -> Filters:
+    """An address with a version means the predictions of that version's bundle."""
+    given = options.model_dump(include={"reference", "labelled", "audit"})
+    if "reference" in given and given["reference"] is not None:
+        given["reference"] = read_references([given["reference"]])[0] or ""
+    since, until = (each.timestamp() if each else None for each in (options.since, options.until))
+    pinned = "version" in request.path and not of_all_versions
+    bundle = bundle_of(served.bundled) if pinned else None
+    return Filters(since=since, until=until, bundle=bundle, **given)
 
 
 routes = Routes("prediction log", Level.TEACH)
@@ -125,18 +174,42 @@ async def undo_dismissal(request: HttpRequest, served: Served, options: Options)
     return {"id": id, "dismissed": False}
 
 
+@routes.model("GET", "/predictions", reply=PredictionPage, action="list_predictions")
+async def list_predictions(request: HttpRequest, served: Served, options: ListOptions) -> Json:
+    """Logged predictions with their outcomes: those of all versions, or of the one named."""
+    monitor, limit = request.service.monitor, min(options.limit, request.settings.max_rows)
+    paging = options.after, limit, options.order == "newest"
+    filters = log_filters(request, served, options)
+    await served.current()
+    page = await monitor.work.run(listing.predictions, monitor, served, filters, *paging)
+    request.affected = len(page["predictions"])
+    return page
+
+
+@routes.model("GET", "/predictions/export", also_gives=("text/csv",), action="export_predictions")
+async def export_predictions(request: HttpRequest, served: Served, options: FilterOptions) -> Any:
+    """The same as one CSV file, with the model's columns, and each outcome under the target."""
+    monitor, filters = request.service.monitor, log_filters(request, served, options)
+    await served.current()
+    file = await monitor.work.run(listing.export, monitor, served, filters)
+    return download(request, served, "predictions", file)
+
+
 @routes.model("GET", "/predictions/{id}", reply=LoggedPrediction, action="read_prediction")
 async def logged_prediction(request: HttpRequest, served: Served, options: Options) -> Json:
     """A logged row, with what was answered at the time."""
     monitor = request.service.monitor
-    return await monitor.work.run(monitor.prediction, served, request.path["id"])
+    [found] = await monitor.work.run(monitor.find, served.name, [request.path["id"]])
+    return listing.describer((await served.current()).model)(found)
 
 
 @routes.model("DELETE", "/predictions/{id}", reply=Erasure, action="erase_prediction")
 async def erase_prediction(request: HttpRequest, served: Served, options: Options) -> Json:
-    """Erase a prediction from the log. An example that was taught from it stays."""
+    """Erase a prediction and its outcome from the log. An example that was taught from it stays."""
     monitor, id = request.service.monitor, request.path["id"]
-    await monitor.work.run(monitor.erase, served.name, id)
+    await monitor.work.run(monitor.wait_for, served.name, [id])
+    if not (id.isprintable() and await served.writing.run(erasing.erase_prediction, served, id)):
+        raise unknown_prediction(served.name, id)
     return {"id": id, "erased": True}
 
 
@@ -151,6 +224,6 @@ async def drift(request: HttpRequest, served: Served, options: DriftOptions) -> 
 
 @routes.model("GET", "/accuracy", reply=LiveScore)
 async def accuracy(request: HttpRequest, served: Served, options: Options) -> Json:
-    """The accuracy or RMSE, as answered at the time, over this version's latest 1,000 labels."""
+    """The accuracy or RMSE, as answered at the time, over this version's latest 1,000 outcomes."""
     monitor = request.service.monitor
     return {**await monitor.work.run(monitor.accuracy, served), "version": served.version}

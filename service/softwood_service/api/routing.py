@@ -27,6 +27,7 @@ _IN_PATH: dict[str, Json] = {
     "name": {"description": "The model's folder.", "example": "penguins"},
     "version": {"description": "A version of it.", "schema": {"type": "integer", "minimum": 1}},
     "id": {"description": "The example's or the prediction's id."},
+    "reference": {"description": "Your own id for what rows are about."},
 }
 
 

@@ -121,7 +121,9 @@ def reply(
     if predicted.ids is not None:
         columns["id"] = np.array(predicted.ids, object)
     facts: Json = {"version": served.version, "revision": predicted.revision}
-    headers = {f"Softwood-{key.title()}": str(number) for key, number in facts.items()}
+    if predicted.logged is not None:
+        facts["logged"] = predicted.logged
+    headers = {f"Softwood-{key.title()}": str(fact).lower() for key, fact in facts.items()}
     if kind == CSV:
         cells = {name: cells_of(column) for name, column in columns.items()}
         if rows.warnings:

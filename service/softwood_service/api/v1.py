@@ -68,6 +68,7 @@ class Description(Reply):
     task: Task
     columns: list[Column] = Field(description="In the order of an array row; none for images.")
     image: dict[str, Any] | None = Field(description="An image model's size and pixel range.")
+    reference: str | None = Field(description="The column that names the rows, if it has one.")
     targets: list[str]
     classes: list[Label] | None = Field(description="Null for regression.")
     positive: Label | None = Field(description="Of two classes, the one that `threshold` is for.")
@@ -119,6 +120,11 @@ class RowsBody(BaseModel):
 class PredictOptions(Options):
     log: bool = Field(True, description="False keeps these rows out of the prediction log.")
     probabilities: bool = Field(True, description="False leaves them out of the reply.")
+    references: list[Any] = Field(
+        [],
+        description="Your own id for what each row is about, such as a customer number. The rows "
+        "are then logged before they are answered.",
+    )
 
 
 class PredictRequest(PredictOptions, RowsBody):
@@ -153,6 +159,9 @@ class Predictions(Answered):
         None, description="Forests trained with --interval: [low, high] for each row and target."
     )
     ids: list[str] | None = Field(None, description="With --log-predictions: one for each row.")
+    logged: bool | None = Field(
+        None, description="For rows with references: whether they are on the disk."
+    )
 
 
 class ExplainOptions(Options):
@@ -214,6 +223,10 @@ async def predict(request: HttpRequest, served: Served, options: PredictOptions)
     """
     plane = request.plane
     rows, options = await read_rows(request, served, options)
+    if "references" in options.model_fields_set:
+        if not options.log:
+            raise BadRequest("references are kept in the log, so log cannot be false")
+        plane.name_rows(rows, options.references)
     predicted = await plane.predict(
         request, served, rows, options.min_revision, observed=options.log
     )
@@ -286,7 +299,7 @@ def _from_csv(body: bytes, options: Given, schema: Schema, settings: Settings) -
     from softwood.data.files import requests
 
     cells = partial(requests.read_cells, body, schema, settings.max_rows)
-    if schema.encoded:
+    if schema.encoded or (schema.reference and settings.log_predictions):
         return cells(), options
     values = requests.read_rows(body, schema, settings.max_rows)
     return Rows(values, cells, len(body), schema.warnings(values)), options
@@ -335,6 +348,8 @@ def predictions_content(predicted: Predicted, rows: Rows, version: int) -> Json:
         reply["intervals"] = answers.intervals
     if ids is not None:
         reply["ids"] = ids
+    if predicted.logged is not None:
+        reply["logged"] = predicted.logged
     if rows.warnings:
         reply["warnings"] = rows.warnings
     reply["version"], reply["revision"] = version, predicted.revision

@@ -1,21 +1,30 @@
-"""Putting predictions into the log. A request only queues them, and a thread writes them."""
+"""Putting predictions into the log. A request queues them, and a thread writes them.
 
+A request with references waits for that thread, so requests that come together share a commit.
+"""
+
+import asyncio
 import itertools
 import re
 import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Awaitable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 import orjson
 from prometheus_client import Counter
 
 from softwood.answers import Answers
+from softwood.arrays import Array
 from softwood_service.rows import Rows, to_json
 from softwood_service.served import Served
+from softwood_service.settings import Settings
 from softwood_service.store import predictions as log
 from softwood_service.store.database import StoreUnavailable
 from softwood_service.store.store import Store
@@ -24,6 +33,9 @@ from softwood_service.telemetry import logs
 _LOGGED = Counter("softwood_logged_predictions", "Rows written to the prediction log.", ["model"])
 _DROPPED = Counter(
     "softwood_dropped_predictions", "Rows that were answered but could not be logged.", ["model"]
+)
+EVICTED = Counter(
+    "softwood_evicted_predictions", "Rows that left a full log before they expired.", ["model"]
 )
 
 _WRITE_SECONDS = 0.1
@@ -34,13 +46,24 @@ _TRANSACTION_ROWS, _TRANSACTION_BYTES = 2000, 4 << 20
 _ID = re.compile(r"p([0-9a-f]{11})[0-9a-f]{9,24}-\d{1,10}")
 
 
-class _Request(NamedTuple):
+@dataclass(slots=True, eq=False)
+class _Request:
     prefix: str
     at: float
     served: Served
     rows: Rows
     answers: Answers
+    revision: int
     size: int
+    logged: Future[bool] | None
+    """Whether all its rows were logged, for a caller that waits to hear it."""
+    written: int = 0
+    """How many of its rows have been dealt with."""
+    unfit: int = 0
+
+
+Part = tuple[_Request, list[log.Entry | None]]
+"""A request's next rows. One that JSON cannot hold is None."""
 
 
 def given_at(id: str) -> float | None:
@@ -49,57 +72,96 @@ def given_at(id: str) -> float | None:
 
 
 class Writer:
-    def __init__(self, store: Store, seconds: float, most_bytes: int) -> None:
-        self._store, self._seconds, self._most_bytes = store, seconds, most_bytes
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._settings = store, settings
         self._worker, self._requests = secrets.token_hex(4), itertools.count()
         self._queue: deque[_Request] = deque()
         # Each count has one thread that raises it, so the event loop takes no lock.
         self._bytes_in = self._bytes_out = 0
         self._writing = threading.Lock()
         self._trimmed_at, self._trouble = 0.0, ""
-        self._closing = threading.Event()
+        self._closing, self._wake = False, threading.Event()
         self._thread = threading.Thread(target=self._work, name="prediction-log", daemon=True)
         self._thread.start()
 
-    def observe(self, served: Served, rows: Rows, answers: Answers, _revision: int) -> list[str]:
-        """On the event loop: an id for each row. When the queue is full, the rows are dropped."""
+    def observe(
+        self, served: Served, rows: Rows, answers: Answers, revision: int
+    ) -> tuple[list[str], Awaitable[bool] | None]:
+        """On the event loop: an id for each row and, with references, whether they were logged.
+
+        Rows without references are dropped when the queue is full.
+        """
         now, count = time.time(), len(rows.values)
         prefix = f"p{int(now * 1000):011x}{self._worker}{next(self._requests):x}-"
         size = _REQUEST_BYTES + rows.size + rows.values.nbytes + answers.outputs.nbytes
+        logged: Future[bool] | None = Future() if rows.references else None
         # A request that is alone always fits.
-        if self._queue and self._bytes_in - self._bytes_out + size > _QUEUED_BYTES:
-            _DROPPED.labels(served.name).inc(count)
+        full = self._queue and self._bytes_in - self._bytes_out + size > _QUEUED_BYTES
+        request = _Request(prefix, now, served, rows, answers, revision, size, logged)
+        if self._trouble if logged else full:
+            _finish(request)
         elif count:
             self._bytes_in += size
-            self._queue.append(_Request(prefix, now, served, rows, answers, size))
-        return [f"{prefix}{at}" for at in range(count)]
+            self._queue.append(request)
+        ids = [f"{prefix}{at}" for at in range(count)]
+        return ids, self._wait_for(logged) if logged else None
 
     def flush(self) -> None:
-        """Write what has been queued so far. Raises StoreUnavailable, and then keeps it queued."""
+        """Write what has been queued so far. Raises StoreUnavailable.
+
+        Rows then stay queued, except those with references: their callers are told instead.
+        """
         with self._writing:
             requests = list(self._queue)  # one step for the interpreter, so none is added meanwhile
-            if not requests:
-                return
-            models = [served.bundled for served in {request.served for request in requests}]
-            columns = {log.bundle_of(model): model.columns for model in models}
-            unfit: list[str] = []
-            for entries in _transactions(_entries(requests, unfit)):
-                with self._store.transaction(log.LOCK) as run:
-                    log.append(run, entries, columns)
-                    log.trim(run, self._seconds, self._most_bytes)
-            _count(requests, unfit)
-            for _ in requests:
-                self._bytes_out += self._queue.popleft().size
+            wanted = [each for each in requests if _is_wanted(each)]
+            try:
+                sizes = {
+                    name: self._write(name, parts)
+                    for name in {each.served.name for each in wanted}
+                    for parts in _transactions([r for r in wanted if r.served.name == name])
+                }
+            except StoreUnavailable:
+                self._remove([each for each in requests if each.logged])
+                raise
+            self._remove(requests)
+        if any(size > self._settings.max_log_bytes for size in sizes.values()):
+            self._trimmed_at = 0.0
+            self._wake.set()
 
     def close(self) -> None:
-        self._closing.set()
+        self._closing = True
+        self._wake.set()
         self._thread.join()
+
+    async def _wait_for(self, logged: Future[bool]) -> bool:
+        self._wake.set()
+        try:
+            async with asyncio.timeout(self._settings.max_queue_seconds):
+                return await asyncio.wrap_future(logged)
+        except TimeoutError:
+            return False
+
+    def _write(self, name: str, parts: list[Part]) -> int:
+        entries = [(_origin(request), list(filter(None, some))) for request, some in parts]
+        with self._store.transaction(log.log_lock(name), shared=True) as run:
+            size = log.append(run, name, entries)
+        for request, some in parts:
+            request.written += len(some)
+            request.unfit += some.count(None)
+        return size
+
+    def _remove(self, requests: list[_Request]) -> None:
+        for request in requests:
+            self._queue.remove(request)
+            self._bytes_out += request.size
+            _finish(request)
 
     def _work(self) -> None:
         closing = False
         while not closing:
-            closing = self._closing.wait(1.0 if self._trouble else _WRITE_SECONDS)
-            trouble, cause = "", {}
+            self._wake.wait(1.0 if self._trouble else _WRITE_SECONDS)
+            self._wake.clear()
+            closing, trouble, cause = self._closing, "", {}
             try:
                 self.flush()
                 self._expire()
@@ -107,7 +169,8 @@ class Writer:
                 trouble = f"predictions are not being logged: {error}"
             except Exception as error:  # Nothing may end this thread, or stay to fail again.
                 trouble, cause = "predictions could not be logged", logs.trace(error)
-                self._drop_queue()
+                with self._writing:
+                    self._remove(list(self._queue))
             if trouble != self._trouble:
                 self._trouble, level = trouble, "error" if trouble else "info"
                 logs.log(level, trouble or "predictions are being logged again", **cause)
@@ -116,60 +179,87 @@ class Writer:
         """Predictions expire on a server that nobody asks, too."""
         if not self._trouble and time.monotonic() - self._trimmed_at < _TRIM_SECONDS:
             return
-        with self._store.transaction() as run:
-            due = log.outdated(run, self._seconds, self._most_bytes) is not None
-        if due:
-            with self._store.transaction(log.LOCK) as run:
-                log.trim(run, self._seconds, self._most_bytes)
-            # Under traffic SQLite's write-ahead log is soon overwritten, and cutting it would wait.
-            if not self._queue:
-                self._store.database.purge()
+        store, trimmed = self._store, False
+        limits = self._settings.log_start(), self._settings.max_log_bytes
+        while not self._closing:
+            with store.transaction() as run:
+                if not (names := log.outdated(run, *limits)):
+                    break
+            for name in names:
+                with store.transaction(name) as run:
+                    store.database.lock(run, log.log_lock(name))
+                    evicted, trimmed = log.trim(run, name, *limits), True
+                EVICTED.labels(name).inc(evicted)
+            if self._wake.is_set():  # A request is waiting, and must not wait for all of this.
+                self._wake.clear()
+                self.flush()
+        # Under traffic SQLite's write-ahead log is soon overwritten, and cutting it would wait.
+        if trimmed and not self._queue:
+            store.database.purge()
         self._trimmed_at = time.monotonic()
 
-    def _drop_queue(self) -> None:
-        with self._writing:
-            while self._queue:
-                request = self._queue.popleft()
-                self._bytes_out += request.size
-                _DROPPED.labels(request.served.name).inc(len(request.rows.values))
+
+def _is_wanted(request: _Request) -> bool:
+    """A caller that has stopped waiting may send its rows again, so they are not logged."""
+    return request.logged is None or request.logged.set_running_or_notify_cancel()
 
 
-def _count(requests: list[_Request], unfit: list[str]) -> None:
-    for name in {request.served.name for request in requests}:
-        rows = sum(len(each.rows.values) for each in requests if each.served.name == name)
-        _LOGGED.labels(name).inc(rows - unfit.count(name))
-        _DROPPED.labels(name).inc(unfit.count(name))
+def _finish(request: _Request) -> None:
+    logged, count = request.written - request.unfit, len(request.rows.values)
+    _LOGGED.labels(request.served.name).inc(logged)
+    _DROPPED.labels(request.served.name).inc(count - logged)
+    if request.logged and not request.logged.done():
+        request.logged.set_result(logged == count)
 
 
-def _entries(requests: list[_Request], unfit: list[str]) -> Iterator[log.Entry]:
-    """A row that JSON cannot hold is left out, and its model's name is added to `unfit`."""
-    for prefix, at, served, rows, answers, _ in requests:
-        name, bundle = served.name, log.bundle_of(served.bundled)
-        encoded = served.bundled.schema.encoded
-        for place, (row, prediction) in enumerate(
-            zip(rows.listed(), answers.listed(), strict=True)
-        ):
-            chance = (
-                None if answers.chosen is None else answers.outputs[place, answers.chosen[place]]
-            )
-            try:
-                content = to_json([row, prediction, chance])
-            except orjson.JSONEncodeError:
-                unfit.append(name)
-                continue
-            parsed = rows.values[place].astype(np.dtype("<f8")).tobytes() if encoded else b""
-            yield log.Entry(f"{prefix}{place}", name, served.version, bundle, at, content, parsed)
+def _origin(request: _Request) -> log.Origin:
+    model = request.served.bundled
+    about = request.served.version, log.bundle_of(model), request.revision, request.at
+    return log.Origin(*about, model.columns, request.answers.classes)
 
 
-def _transactions(entries: Iterator[log.Entry]) -> Iterator[list[log.Entry]]:
+def _transactions(requests: list[_Request]) -> Iterator[list[Part]]:
     """Short ones, because in SQLite a lesson waits for whichever is being written."""
-    some: list[log.Entry] = []
-    size = 0
-    for entry in entries:
-        some.append(entry)
-        size += len(entry.content) + len(entry.parsed)
-        if len(some) == _TRANSACTION_ROWS or size > _TRANSACTION_BYTES:
-            yield some
-            some, size = [], 0
-    if some:
-        yield some
+    parts: list[Part] = []
+    rows = size = 0
+    for request in requests:
+        some: list[log.Entry | None] = []
+        parts.append((request, some))
+        for entry in itertools.islice(_entries(request), request.written, None):
+            if rows >= _TRANSACTION_ROWS or size > _TRANSACTION_BYTES:
+                yield parts
+                parts, rows, size = [(request, some := [])], 0, 0
+            some.append(entry)
+            rows += 1
+            size += len(entry.content) + len(entry.parsed) + len(entry.outputs) if entry else 0
+    yield parts
+
+
+def _entries(request: _Request) -> Iterator[log.Entry | None]:
+    rows, answers = request.rows, request.answers
+    nothing: Any = repeat(None)
+    chosen = chances = nothing
+    if answers.chosen is not None:
+        chosen = answers.chosen.tolist()
+        chances = answers.outputs[np.arange(len(chosen)), answers.chosen]
+    encoded = request.served.bundled.schema.encoded
+    columns = zip(
+        _each_as_bytes(rows.values, "<f8") if encoded else repeat(b""),
+        _each_as_bytes(answers.outputs, "<f4" if answers.classes else "<f8"),
+        chosen,
+        nothing,
+        strict=False,
+    )
+    contents = zip(
+        rows.listed(), answers.listed(), chances, rows.references or nothing, strict=False
+    )
+    for at, (content, others) in enumerate(zip(contents, columns, strict=True)):
+        try:
+            yield log.Entry(content[3], f"{request.prefix}{at}", to_json(content), *others)
+        except orjson.JSONEncodeError:
+            yield None
+
+
+def _each_as_bytes(rows: Array, kind: str) -> Sequence[bytes]:
+    rows = np.ascontiguousarray(rows, kind)
+    return list(rows.view(f"V{rows.shape[1] * rows.itemsize}")[:, 0].tolist())

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Generic, Protocol, TypeVar
 
+from softwood.references import keyed_hashes
 from softwood_service.errors import Unavailable
 
 T = TypeVar("T")
@@ -73,8 +74,15 @@ class Database(ABC, Generic[C]):
         """A transaction that sees one moment of the database and waits for no writer."""
 
     @abstractmethod
-    def write(self, lock: str) -> AbstractContextManager[Execute]:
-        """A transaction that excludes all others with the same `lock`, and ends on the disk."""
+    def write(self, lock: str, shared: bool = False) -> AbstractContextManager[Execute]:
+        """A transaction that excludes all others with the same `lock`, and ends on the disk.
+
+        Those that ask for it `shared` need not exclude each other.
+        """
+
+    @abstractmethod
+    def lock(self, run: Execute, lock: str) -> None:
+        """Give a transaction that writes a further lock, all to itself."""
 
     @abstractmethod
     def has_table(self, run: Execute, table: str) -> bool: ...
@@ -85,7 +93,7 @@ class Database(ABC, Generic[C]):
 
     @abstractmethod
     def vacuum(self) -> None:
-        """Give the space of removed rows back to the file system."""
+        """Free the space of removed rows. Readers go on meanwhile."""
 
     @abstractmethod
     def size(self) -> int:
@@ -155,18 +163,33 @@ def marks(items: Sequence[object]) -> str:
     return ", ".join("?" * len(items))
 
 
-def add_tombstone(run: Execute, name: str) -> None:
-    """Note that all of a name was erased just now."""
-    row = hashlib.sha256(name.encode()).hexdigest(), time.time()
+def reference_hashes(run: Execute, name: str, references: Sequence[str | None]) -> list[int | None]:
+    """What indexes and tombstones hold in place of a model's references."""
+    [(secret,)] = run("SELECT secret FROM softwood_schema")
+    return keyed_hashes(f"{secret} {name}", references)
+
+
+def add_tombstone(run: Execute, hashed: int) -> None:
+    """Note that a reference, or all of a name, was erased just now."""
     ending = "ON CONFLICT (hash) DO UPDATE SET erased_at = excluded.erased_at"
-    insert(run, "softwood_tombstones (hash, erased_at)", [row], ending)
+    insert(run, "softwood_tombstones (hash, erased_at)", [(hashed, time.time())], ending)
+
+
+def erased_times(run: Execute, hashes: Sequence[int | None]) -> dict[int | None, float]:
+    """When each of these was last erased, if it ever was."""
+    query = "SELECT hash, erased_at FROM softwood_tombstones WHERE hash IN ({})"
+    parts = in_parts(list(filter(None, hashes)))
+    return dict(each for some in parts for each in run(query.format(marks(some)), *some))
+
+
+def name_hash(name: str) -> int:
+    """For the tombstone of all that a name had."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
 
 
 def erased_at(run: Execute, name: str) -> float:
     """When all of a name was last erased, or 0."""
-    hashed = hashlib.sha256(name.encode()).hexdigest()
-    found = run("SELECT erased_at FROM softwood_tombstones WHERE hash = ?", hashed)
-    return float(found[0][0]) if found else 0.0
+    return max(erased_times(run, [name_hash(name)]).values(), default=0.0)
 
 
 def seal(content: bytes, size: int = 0) -> bytes:

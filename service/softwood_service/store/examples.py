@@ -108,6 +108,8 @@ class Block(NamedTuple):
     predicted: list[Any]
     inserted: list[bool]
     sources: list[str | None]
+    references: list[str | None]
+    """Empty if none has one."""
     lines: list[bytes]
     """Each row as it was sent, in JSON. Empty if the block was read without its rows."""
 
@@ -116,8 +118,8 @@ class Block(NamedTuple):
         what = f"the examples of {name!r} from position {start}"
         lines = [] if inputs == b"" else unseal(inputs, what).splitlines()
         fields = orjson.loads(unseal(tags, what))
-        if isinstance(fields[_SHARED - 1], list):  # Before schema 3, a block had no `taught_by`.
-            fields.insert(_SHARED - 1, None)
+        if isinstance(fields[_SHARED - 1], list):  # Schema 2 had no `taught_by` or `references`.
+            fields = [*fields[: _SHARED - 1], None, *fields[_SHARED - 1 :], []]
         block = cls._make([*fields, lines])
         if block.start != start:
             raise StoreDamaged(f"{what} belong elsewhere")
@@ -140,6 +142,9 @@ class Block(NamedTuple):
     def take(self, places: Sequence[int]) -> "Block":
         taken = ([each[at] for at in places] if each else [] for each in self.lists)
         return Block._make([*self[:_SHARED], *taken])
+
+    def reference(self, place: int) -> str | None:
+        return self.references[place] if self.references else None
 
     def row(self, place: int, schema: Schema) -> Any:
         return row_for(schema, orjson.loads(self.lines[place]), self.columns)
@@ -303,15 +308,19 @@ class Reader:
         )
         return {start: self._unsealed(start, records) for start, records in found}
 
-    def renames(self) -> list[tuple[str, str]]:
-        """Each old and new name that a class was ever given."""
+    def bodies(self, kind: str) -> list[dict[str, Any]]:
+        """Of all events of one kind."""
         found = self.run(
-            "SELECT body FROM softwood_events WHERE name = ? AND kind = ?", self._name, RENAME
+            "SELECT body FROM softwood_events WHERE name = ? AND kind = ?", self._name, kind
         )
         try:
-            return [pair for (body,) in found for pair in _unpacked(body)["names"].items()]
-        except (zlib.error, TypeError, KeyError) as error:
+            return [_unpacked(body) for (body,) in found]
+        except (zlib.error, TypeError) as error:
             raise StoreDamaged(f"the events of {self._name!r} cannot be read") from error
+
+    def renames(self) -> list[tuple[str, str]]:
+        """Each old and new name that a class was ever given."""
+        return [pair for body in self.bodies(RENAME) for pair in body["names"].items()]
 
     def bundles(self) -> list[KnownBundle]:
         found = self.run("SELECT content FROM softwood_bundles WHERE name = ?", self._name)
@@ -433,6 +442,6 @@ def compact(run: Execute, name: str, start: int, stop: int, keys: Collection[str
 def forget(run: Execute, name: str) -> int:
     """Delete every row that is written under a name's lock. Gives the number of examples."""
     live = run("SELECT taught - deletions FROM softwood_models WHERE name = ?", name)
-    for table in ("models", "events", "examples", "records", "bundles", "feedback"):
+    for table in ("models", "events", "examples", "records", "bundles", "links"):
         run(f"DELETE FROM softwood_{table} WHERE name = ?", name)
     return int(live[0][0]) if live else 0

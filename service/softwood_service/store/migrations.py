@@ -1,13 +1,15 @@
 """The example store's tables, and the steps that bring an older store up to them.
 
 softwood_schema      one row: the schema's `version`, and how many versions before it may still use
-                     the store (`older_allowed`), so that servers can be upgraded one at a time.
+                     the store (`older_allowed`), so that servers can be upgraded one at a time. The
+                     `secret` is the key of the references' hashes.
 softwood_models      one row for each model name: the `task` and `targets` that it was taught for,
                      the head of its log (`revision`, `taught`, `chain`), and how many of its
                      examples were deleted (`deletions`).
 softwood_events      the log. `body` is JSON, compressed with zlib. A teach's is empty: it taught
                      the positions from the last event's `taught` up to its own. A delete's has the
-                     `ids`, and their `positions` (-1 for a bundle's example).
+                     `ids`, and their `positions` (-1 for a bundle's example), and the
+                     fingerprints of any `references` that it erased.
 softwood_examples    the live examples, in blocks, so that a batch writes few rows and a restart
                      reads few. `inputs` has the rows as they were sent, a line of JSON each, and
                      `tags` is a JSON array of the other fields of a `Block`.
@@ -15,16 +17,17 @@ softwood_records     a cache of each block as one bundle sees it: a record of eq
                      example, laid out in teaching/replay.py. `bundle` is its `record_key`.
 softwood_bundles     the bundles that have served with a name's examples, by checksum. `content` is
                      a `KnownBundle` as a JSON array.
-softwood_tombstones  when something was erased, by a `hash` of what it was, so that nothing older
-                     is written back.
+softwood_tombstones  when a reference or a whole name was erased, by its `hash`, so that nothing
+                     older is written back.
 
 `tags`, `inputs`, `records` and `content` are sealed with a checksum. Deleting an example takes it
 out of the first three, and pads each to its old length. SQLite then overwrites the bytes where they
 lie, and does not rebalance its pages, which could leave a stray copy. Compaction shortens them.
 
-predictions.py describes the prediction log's tables, and history.py the history's.
+predictions.py, outcomes.py and history.py describe the other tables.
 """
 
+import secrets
 from collections.abc import Callable, Iterator
 from itertools import count, groupby
 from typing import Any
@@ -86,18 +89,54 @@ _THIRD = [
     """CREATE TABLE softwood_bundles (
         name TEXT NOT NULL, bundle TEXT NOT NULL, content TEXT NOT NULL,
         PRIMARY KEY (name, bundle))""",
-    "CREATE TABLE softwood_tombstones (hash TEXT PRIMARY KEY, erased_at DOUBLE PRECISION NOT NULL)",
+    "ALTER TABLE softwood_schema ADD secret TEXT",
+    """CREATE TABLE softwood_tombstones (
+        hash BIGINT PRIMARY KEY, erased_at DOUBLE PRECISION NOT NULL)""",
     "ALTER TABLE softwood_predictions ADD parsed_format INTEGER",
-    "ALTER TABLE softwood_feedback ADD bundle TEXT",
-    """UPDATE softwood_feedback
-        SET bundle = (SELECT p.bundle FROM softwood_predictions p WHERE p.id = prediction)""",
-    "DROP INDEX softwood_feedback_by_time",
-    "CREATE INDEX softwood_feedback_by_bundle ON softwood_feedback (name, bundle, given_at)",
+    "ALTER TABLE softwood_predictions ADD reference BIGINT",
+    "ALTER TABLE softwood_predictions ADD revision BIGINT",
+    "ALTER TABLE softwood_predictions ADD classes BIGINT",
+    "ALTER TABLE softwood_predictions ADD chosen INTEGER",
+    "ALTER TABLE softwood_predictions ADD confident INTEGER",
+    "ALTER TABLE softwood_predictions ADD outputs BYTEA",
+    """CREATE INDEX softwood_predictions_by_reference ON softwood_predictions (reference)
+        WHERE reference IS NOT NULL""",
+    """CREATE TABLE softwood_class_lists (
+        name TEXT NOT NULL, hash BIGINT NOT NULL, classes TEXT NOT NULL,
+        PRIMARY KEY (name, hash))""",
+    """CREATE TABLE softwood_logs (
+        name TEXT PRIMARY KEY, bytes BIGINT NOT NULL, trimmed BIGINT NOT NULL DEFAULT 0,
+        outcomes BIGINT NOT NULL DEFAULT 0)""",
+    """INSERT INTO softwood_logs (name, bytes) SELECT name,
+        SUM(200 + length(content) + length(parsed)) FROM softwood_predictions GROUP BY name""",
+    """CREATE TABLE softwood_outcomes (
+        position {key} PRIMARY KEY, name TEXT NOT NULL, number BIGINT NOT NULL,
+        audit INTEGER NOT NULL, label TEXT NOT NULL, example TEXT)""",
+    "CREATE INDEX softwood_outcomes_by_name ON softwood_outcomes (name, position)",
+    "CREATE INDEX softwood_outcomes_by_number ON softwood_outcomes (name, number)",
+    """CREATE TABLE softwood_links (
+        name TEXT NOT NULL, example TEXT NOT NULL, prediction TEXT, reference BIGINT,
+        PRIMARY KEY (name, example))""",
+    "CREATE INDEX softwood_links_by_prediction ON softwood_links (prediction)",
+    "CREATE INDEX softwood_links_by_reference ON softwood_links (reference)",
+    """INSERT INTO softwood_links (name, example, prediction)
+        SELECT name, example, prediction FROM softwood_feedback""",
+    "DROP TABLE softwood_feedback",
     """CREATE TABLE softwood_history (
         at TEXT NOT NULL, key TEXT NOT NULL, name TEXT, action TEXT NOT NULL,
         count BIGINT NOT NULL, details TEXT NOT NULL, PRIMARY KEY (at, key, action))""",
 ]
-_THIRD_PRIVATE = [("bundles", "content")]
+# Replicas append side by side, so the server gives out the positions, as SQLite does unasked.
+_THIRD_POSTGRESQL = [
+    "ALTER TABLE softwood_predictions ALTER position ADD GENERATED BY DEFAULT AS IDENTITY",
+    """SELECT setval(pg_get_serial_sequence('softwood_predictions', 'position'), MAX(position))
+        FROM softwood_predictions""",
+]
+_THIRD_PRIVATE = [
+    ("bundles", "content"),
+    ("predictions", "outputs"),
+    ("outcomes", "label"),
+]
 _SECOND_PRIVATE = [
     ("examples", "tags"),
     ("examples", "inputs"),
@@ -124,7 +163,9 @@ def _second(run: Execute, dialect: str) -> None:
 
 
 def _third(run: Execute, dialect: str) -> None:
-    _define(run, dialect, _THIRD, _THIRD_PRIVATE)
+    statements = [*_THIRD, *(_THIRD_POSTGRESQL if dialect == "postgresql" else ())]
+    _define(run, dialect, statements, _THIRD_PRIVATE)
+    run("UPDATE softwood_schema SET secret = ?", secrets.token_hex(32))
 
 
 # Step n takes a store from schema version n to n + 1. Append steps; never change what a released
@@ -223,7 +264,7 @@ def _copy_block(
     columns, ids, *tags, rows = map(orjson.loads, stored[2:])
     offsets = list(range(len(ids)))
     lines = list(map(orjson.dumps, rows))
-    block = Block._make([start, *stored[:2], columns, None, offsets, ids, *tags, lines])
+    block = Block._make([start, *stored[:2], columns, None, offsets, ids, *tags, [], lines])
     deleted.update({id: start + at for at, id in enumerate(ids) if id in deleted})
     if (live := block.take([at for at in offsets if ids[at] not in deleted])).ids:
         run(

@@ -27,16 +27,19 @@ _CONNECTION = {
 }
 # The first half of every advisory lock's key, which keeps ours apart from other programs'.
 _LOCKS = int.from_bytes(b"soft")
-_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-# Settings are local to the transaction, so that they hold behind a connection pooler. The idle
-# timeout frees the lock of a replica that froze while holding it.
-_WRITE = f"""
-    BEGIN ISOLATION LEVEL READ COMMITTED;
+# Settings are local to the transaction, so that they hold behind a connection pooler. The server
+# does not notice that a client has given up until it next writes to it, so it needs limits of its
+# own. The idle timeout frees the locks and the snapshot of a replica that froze.
+_LIMITS = f"""
+    SET LOCAL statement_timeout = '{_STATEMENT_SECONDS}s';
     SET LOCAL lock_timeout = '{LOCK_SECONDS}s';
-    SET LOCAL idle_in_transaction_session_timeout = '{_STATEMENT_SECONDS}s';
+    SET LOCAL idle_in_transaction_session_timeout = '{_STATEMENT_SECONDS}s'
+"""
+_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_LIMITS}"
+_WRITE = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED; {_LIMITS};
     SELECT set_config('synchronous_commit', 'on', true)
         WHERE current_setting('synchronous_commit') = 'off';
-    SELECT pg_advisory_xact_lock({_LOCKS}, {{lock}})
 """
 _TABLES = """
     SELECT oid::regclass::text FROM pg_class
@@ -85,6 +88,11 @@ class _Watchdog:
 _WATCHDOG = _Watchdog()
 
 
+def _locking(lock: str, shared: bool) -> str:
+    function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+    return f"SELECT {function}({_LOCKS}, {zlib.crc32(lock.encode()) >> 1})"
+
+
 class PostgreSQL(Database[Connection]):
     dialect = "postgresql"
     failures = (psycopg.Error, OSError)
@@ -115,9 +123,11 @@ class PostgreSQL(Database[Connection]):
     def read(self) -> AbstractContextManager[Execute]:
         return self._transaction(_READ, CONNECT_SECONDS)
 
-    def write(self, lock: str) -> AbstractContextManager[Execute]:
-        key = zlib.crc32(lock.encode()) >> 1
-        return self._transaction(_WRITE.format(lock=key), LOCK_SECONDS + CONNECT_SECONDS)
+    def write(self, lock: str, shared: bool = False) -> AbstractContextManager[Execute]:
+        return self._transaction(_WRITE + _locking(lock, shared), LOCK_SECONDS + CONNECT_SECONDS)
+
+    def lock(self, run: Execute, lock: str) -> None:
+        run(_locking(lock, shared=False))
 
     def has_table(self, run: Execute, table: str) -> bool:
         return bool(
@@ -131,10 +141,20 @@ class PostgreSQL(Database[Connection]):
         """Dead row versions are in no table, and belong to the server's vacuum."""
 
     def vacuum(self) -> None:
+        """The space stays with the tables, for new rows. VACUUM FULL would lock out readers."""
+        skipped: list[str] = []
+
+        def note(notice: psycopg.errors.Diagnostic) -> None:
+            if notice.severity_nonlocalized == "WARNING":
+                skipped.append(str(notice.message_primary))
+
         with self.connection() as connection, _WATCHDOG.limit(connection, _VACUUM_SECONDS):
-            tables = connection.execute(_TABLES).fetchall()
-            for (table,) in tables:
-                connection.execute(f"VACUUM FULL {table}")
+            tables = ", ".join(table for (table,) in connection.execute(_TABLES))
+            connection.add_notice_handler(note)
+            connection.execute(f"VACUUM (TRUNCATE false) {tables}")
+            connection.remove_notice_handler(note)
+        if skipped:  # A role that does not own a table only gets a warning.
+            raise StoreRefused(f"PostgreSQL did not vacuum every table: {skipped[0]}")
 
     def size(self) -> int:
         with self.read() as run:

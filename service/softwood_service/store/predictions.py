@@ -1,41 +1,59 @@
-"""The prediction log's tables, which lie in the example store's database.
+"""The prediction log's tables: appending to them, reading them, and expiry.
 
-softwood_predictions         one row for each prediction. `position` counts the bytes logged up to
-                             it, by all models, so the log's size is a difference of positions.
-                             `bundle` is the start of the checksum of the bundle that answered, and
-                             `version` its number at the time, which may since have been used again.
-                             `content` is the JSON array [row as sent, prediction, probability].
-                             `parsed` is the row's float64 values where an encoder made them, which
-                             would be slow to do again, in the record format `parsed_format`.
-                             `state` is one letter; see `State`.
+softwood_predictions         one row for each prediction, in the order of `position`.
+    bundle, version          the start of the checksum of the bundle that answered, and its number
+                             at the time, which may since have been used again
+    content                  the JSON array [row as sent, prediction, probability, reference, ids of
+                             the lessons that voted]. Schema 2 wrote only the first three
+    parsed                   the row's float64 values where an encoder made them, which would be
+                             slow to do again, in the record format `parsed_format`
+    outputs, chosen          float32 probabilities and the predicted one's place, or float64 values
+    classes                  the `hash` of the class list that those probabilities are for
+    reference                its hash under the store's secret; see `reference_hashes`
+    state                    one letter; see `State`
 softwood_prediction_columns  for each bundle, the names of the places in an array row.
-softwood_feedback            a row for each example that was taught by a `prediction`'s id, with
-                             that prediction's `version`, `bundle` and `losses`. These are a JSON
-                             array: 1 for a wrong class and 0 for the right one, or each target's
-                             squared error. The label itself is only in the example.
+softwood_class_lists         each list of classes that a model has answered with, as JSON.
+softwood_logs                one row for each name. Up to the position `trimmed`, only its
+                             predictions that have an outcome are left. The later ones take
+                             `bytes`. `outcomes` is the last number that an outcome was given.
 
-Erasing overwrites `content` and `parsed` with as many zeros, and leaves the row to expire. SQLite
-then overwrites the bytes where they lie, and moves no other row.
+Appending shares the lock `log_lock(name)`, so replicas do not wait for each other. Whatever changes
+or deletes a row holds the name's own lock, as lessons do. outcomes.py has the rest.
 """
 
-import time
+import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
+from itertools import repeat
 from typing import Any, NamedTuple
 
-import numpy as np
 import orjson
 
+from softwood.labels import Label
 from softwood.lessons.records import RECORD_FORMAT
 from softwood.model import Model
+from softwood.references import keyed_hashes
 from softwood.schema import Schema
-from softwood_service.store.database import Execute, erased_at, in_parts, insert, marks
+from softwood_service.store.database import (
+    Execute,
+    erased_at,
+    erased_times,
+    in_parts,
+    insert,
+    marks,
+    reference_hashes,
+)
 from softwood_service.store.examples import row_for
 
-LOCK = "/predictions"  # No model has a slash in its name.
-_ROW_BYTES = 200  # What a row takes beside its content: the other columns, and two indexes.
-_TRIMMED_BYTES = 32 << 20  # At a time, since lessons wait for SQLite's one lock meanwhile.
-_LABELLED = "EXISTS (SELECT 1 FROM softwood_feedback WHERE prediction = p.id)"
+AUDIT_ONE_IN = 20
+_ROW_BYTES = 200  # What a row takes beside its blobs: the other columns, and the indexes.
+_SIZE = f"{_ROW_BYTES} + length(content) + length(parsed) + COALESCE(length(outputs), 0)"
+_TRIMMED_ROWS = 2000  # At a time, since lessons wait for the lock meanwhile.
+_JOINED = "softwood_predictions p LEFT JOIN softwood_outcomes o ON o.position = p.position"
+_LABELLED = (
+    "(o.position IS NOT NULL OR EXISTS (SELECT 1 FROM softwood_links WHERE prediction = p.id))"
+)
 
 
 class State(StrEnum):
@@ -44,35 +62,8 @@ class State(StrEnum):
     ERASED = "e"
 
 
-class Entry(NamedTuple):
-    """A prediction on its way into the log."""
-
-    id: str
-    name: str
-    version: int
-    bundle: str
-    logged_at: float
-    content: bytes
-    parsed: bytes
-
-
-class Logged(NamedTuple):
-    """A prediction that was read from the log."""
-
-    id: str
-    version: int
-    bundle: str
-    logged_at: float
-    dismissed: bool
-    labelled: bool
-    columns: list[str]
-    parsed: bytes | None
-    row: Any
-    prediction: Any
-    probability: float | None
-
-    def row_for(self, schema: Schema) -> Any:
-        return row_for(schema, self.row, self.columns)
+def log_lock(name: str) -> str:
+    return f"{name}/log"  # No model has a slash in its name.
 
 
 def bundle_of(model: Model) -> str:
@@ -80,84 +71,120 @@ def bundle_of(model: Model) -> str:
     return model.bundle.checksum[:16]
 
 
-def append(run: Execute, entries: Sequence[Entry], columns: dict[str, list[str]]) -> None:
-    """Under `LOCK`. An entry that is there already, from a commit that seemed to fail, stays."""
-    named = [(bundle, orjson.dumps(names).decode()) for bundle, names in columns.items()]
-    insert(run, "softwood_prediction_columns (bundle, columns)", named, "ON CONFLICT DO NOTHING")
-    forgotten = {name: erased_at(run, name) for name in {each.name for each in entries}}
-    position, rows, state = _end(run), [], State.OPEN.value
-    for each in entries:
-        if each.logged_at >= forgotten[each.name]:
-            position += _ROW_BYTES + len(each.content) + len(each.parsed)
-            rows.append((position, state, RECORD_FORMAT, *each))
-    into = f"softwood_predictions (position, state, parsed_format, {', '.join(Entry._fields)})"
-    insert(run, into, rows, "ON CONFLICT DO NOTHING")
+def audit_hash(id: str) -> int:
+    return zlib.crc32(id.encode())
 
 
-def outdated(run: Execute, seconds: float, most_bytes: int) -> int | None:
-    """A position up to which the log is too old or too large, if any of it is."""
-    first = run("SELECT position, logged_at FROM softwood_predictions ORDER BY position LIMIT 1")
-    if not first:
-        return None
-    [(start, logged_at)] = first
-    end, since = _end(run), time.time() - seconds
-    edge, furthest = end - most_bytes, min(start + _TRIMMED_BYTES, end)
-    if logged_at < since:
-        [(expired,)] = run(
-            "SELECT COALESCE((SELECT position - 1 FROM softwood_predictions"
-            " WHERE position <= ? AND logged_at >= ? ORDER BY position LIMIT 1), ?)",
-            *(furthest, since, furthest),
-        )
-        edge = max(edge, expired)
-    return min(edge, furthest) if edge >= start else None
+def is_audit(id: str) -> bool:
+    """Whether a prediction is in the random sample whose labels measure the model."""
+    return audit_hash(id) % AUDIT_ONE_IN == 0
 
 
-def trim(run: Execute, seconds: float, most_bytes: int) -> bool:
-    """Under `LOCK`: drop some of what is outdated, and say whether anything was."""
-    if (edge := outdated(run, seconds, most_bytes)) is None:
-        return False
-    run(
-        "DELETE FROM softwood_feedback WHERE prediction IN"
-        " (SELECT id FROM softwood_predictions WHERE position <= ?)",
-        edge,
+class Origin(NamedTuple):
+    """What the predictions of one request have in common."""
+
+    version: int
+    bundle: str
+    revision: int
+    logged_at: float
+    columns: Sequence[str]
+    classes: Sequence[Label]
+
+
+class Entry(NamedTuple):
+    """A prediction on its way into the log."""
+
+    reference: str | None
+    id: str
+    content: bytes
+    parsed: bytes = b""
+    outputs: bytes = b""
+    chosen: int | None = None
+    confident: int | None = None
+
+
+def append(run: Execute, name: str, requests: Sequence[tuple[Origin, Sequence[Entry]]]) -> int:
+    """Under a share of `log_lock`. Gives the bytes that the model's log now takes.
+
+    What was answered before its reference or its model's name was erased is dropped. An entry that
+    is there already, from a commit that seemed to fail, stays.
+    """
+    references = [each.reference for _, entries in requests for each in entries]
+    found = reference_hashes(run, name, references) if any(references) else []
+    erased, hashes = erased_times(run, found), iter(found) if found else repeat(None)
+    forgotten, rows, size = erased_at(run, name), [], 0
+    lists = _add_layouts(run, name, [origin for origin, _ in requests])
+    for (origin, entries), classes in zip(requests, lists, strict=True):
+        shared = name, State.OPEN.value, RECORD_FORMAT, classes, *origin[:4]
+        for each, hashed in zip(entries, hashes, strict=False):
+            if forgotten <= origin.logged_at >= erased.get(hashed, 0):
+                size += _ROW_BYTES + len(each.content) + len(each.parsed) + len(each.outputs)
+                rows.append((*shared, hashed, *each[1:]))
+    columns = ", ".join(
+        ["name, state, parsed_format, classes", *Origin._fields[:4], *Entry._fields]
     )
-    run("DELETE FROM softwood_predictions WHERE position <= ?", edge)
-    return True
+    insert(run, f"softwood_predictions ({columns})", rows, "ON CONFLICT DO NOTHING")
+    # Last, because from here on other replicas wait for this one's commit.
+    adding = "ON CONFLICT (name) DO UPDATE SET bytes = softwood_logs.bytes + excluded.bytes"
+    insert(run, "softwood_logs (name, bytes)", [(name, size)], adding)
+    return int(run("SELECT bytes FROM softwood_logs WHERE name = ?", name)[0][0])
 
 
-def latest(run: Execute, name: str, since: float, count: int) -> list[tuple[str, bool]]:
-    """Ids, newest first, each with whether it is neither labelled nor dismissed."""
+def _add_layouts(run: Execute, name: str, origins: list[Origin]) -> list[int | None]:
+    """Store their columns and classes, and give the hash of each one's classes."""
+    lists = [orjson.dumps(each.classes).decode() if each.classes else None for each in origins]
+    hashes = keyed_hashes(name, lists)
+    # Sorted, so that two replicas cannot each wait for a row of the other's.
+    classes = sorted({(name, *each) for each in zip(hashes, lists, strict=True) if each[1]})
+    columns = sorted({(each.bundle, orjson.dumps(each.columns).decode()) for each in origins})
+    insert(run, "softwood_prediction_columns (bundle, columns)", columns, "ON CONFLICT DO NOTHING")
+    insert(run, "softwood_class_lists (name, hash, classes)", classes, "ON CONFLICT DO NOTHING")
+    return hashes
+
+
+def outdated(run: Execute, since: float, most_bytes: int) -> list[str]:
+    """The names whose logs are too old or too large."""
     found = run(
-        f"SELECT id, state = '{State.OPEN}' AND NOT {_LABELLED} FROM softwood_predictions p"
-        f" WHERE name = ? AND logged_at >= ? AND state <> '{State.ERASED}'"
-        " ORDER BY position DESC LIMIT ?",
-        *(name, since, count),
+        "SELECT name, bytes, (SELECT logged_at FROM softwood_predictions p"
+        " WHERE p.name = l.name AND position > trimmed ORDER BY position LIMIT 1)"
+        " FROM softwood_logs l"
     )
-    return [(id, bool(waiting)) for id, waiting in found]
+    return [
+        name for name, size, at in found if at is not None and (at < since or size > most_bytes)
+    ]
 
 
-def fetch(run: Execute, name: str, since: float, ids: Sequence[str]) -> dict[str, Logged | None]:
-    """Those of these predictions that are in the log. One that has expired or is erased is None."""
-    found: dict[str, Logged | None] = {}
-    columns: dict[str, list[str]] = {}
-    for some in in_parts(ids):
-        # The name is checked here, so that no planner prefers its index to that of the ids.
-        for owner, id, version, bundle, logged_at, state, labelled, parsed, content in run(
-            f"SELECT name, id, version, bundle, logged_at, state, {_LABELLED},"
-            f" CASE WHEN parsed_format = {RECORD_FORMAT} THEN parsed END, content"
-            f" FROM softwood_predictions p WHERE id IN ({marks(some)})",
-            *some,
-        ):
-            if owner != name or logged_at < since or state == State.ERASED:
-                found[id] = None
-                continue
-            if bundle not in columns:
-                query = "SELECT columns FROM softwood_prediction_columns WHERE bundle = ?"
-                columns[bundle] = orjson.loads(run(query, bundle)[0][0])
-            about = id, version, bundle, logged_at, state == State.DISMISSED, bool(labelled)
-            row, prediction, probability = orjson.loads(content)
-            found[id] = Logged(*about, columns[bundle], parsed, row, prediction, probability)
-    return found
+def trim(run: Execute, name: str, since: float, most_bytes: int) -> int:
+    """Under the name's lock and all of `log_lock`: drop some of the outdated predictions.
+
+    Gives the number of those that had not yet expired.
+    """
+    [(edge, size)] = run("SELECT trimmed, bytes FROM softwood_logs WHERE name = ?", name) or [
+        (0, 0)
+    ]
+    start, evicted = edge, 0
+    oldest = run(
+        f"SELECT p.position, logged_at, o.position IS NULL, {_SIZE} FROM {_JOINED}"
+        " WHERE p.name = ? AND p.position > ? ORDER BY p.position LIMIT ?",
+        *(name, start, _TRIMMED_ROWS),
+    )
+    for position, logged_at, lost, length in oldest:
+        if logged_at >= since and size <= most_bytes:
+            break
+        edge, size, evicted = position, size - length, evicted + (lost and logged_at >= since)
+    run(
+        "DELETE FROM softwood_predictions WHERE name = ? AND position > ? AND position <= ? AND NOT"
+        " EXISTS (SELECT 1 FROM softwood_outcomes WHERE position = softwood_predictions.position)",
+        *(name, start, edge),
+    )
+    # `trimmed` must be a row that stays, because SQLite uses the highest positions again.
+    run(
+        "UPDATE softwood_logs SET bytes = ?, trimmed = COALESCE((SELECT position FROM"
+        " softwood_predictions WHERE name = ? AND position <= ? ORDER BY position DESC LIMIT 1), 0)"
+        " WHERE name = ?",
+        *(size, name, edge, name),
+    )
+    return int(evicted)
 
 
 def dismiss(run: Execute, id: str, dismissed: bool) -> None:
@@ -167,31 +194,14 @@ def dismiss(run: Execute, id: str, dismissed: bool) -> None:
     )
 
 
-def erase(run: Execute, name: str, ids: Sequence[str]) -> int:
-    """Returns how many of them are in the log, erased before or not."""
-    count = 0
-    for some in in_parts(ids):
-        for id, owner, content, parsed in run(
-            "SELECT id, name, length(content), length(parsed) FROM softwood_predictions"
-            f" WHERE id IN ({marks(some)})",
-            *some,
-        ):
-            if owner == name:
-                count += 1
-                run("DELETE FROM softwood_feedback WHERE prediction = ?", id)
-                run(
-                    "UPDATE softwood_predictions SET state = ?, content = ?, parsed = ?"
-                    " WHERE id = ?",
-                    *(State.ERASED.value, bytes(content), bytes(parsed), id),
-                )
-    return count
-
-
 def forget(run: Execute, name: str) -> int:
-    """Under `LOCK`: delete all of a name's predictions. Gives their number, less the erased."""
-    own = "FROM softwood_predictions WHERE name = ?"
-    [(count,)] = run(f"SELECT count(*) {own} AND state <> '{State.ERASED}'", name)
-    run(f"DELETE {own}", name)
+    """Under both locks: delete all of a name's predictions. Gives their number, less the erased."""
+    [(count,)] = run(
+        f"SELECT count(*) FROM softwood_predictions WHERE name = ? AND state <> '{State.ERASED}'",
+        name,
+    )
+    for table in ("predictions", "outcomes", "class_lists", "logs"):
+        run(f"DELETE FROM softwood_{table} WHERE name = ?", name)
     run(
         "DELETE FROM softwood_prediction_columns"
         " WHERE bundle NOT IN (SELECT DISTINCT bundle FROM softwood_predictions)"
@@ -199,59 +209,197 @@ def forget(run: Execute, name: str) -> int:
     return int(count)
 
 
-def add_feedback(
-    run: Execute, name: str, model: Model, labelled: Sequence[tuple[str, Logged, Any]]
-) -> None:
-    """In the transaction that teaches these examples, each an id, a prediction and a label."""
-    now = time.time()
-    # Each is a little later than the one before, so that the last label of a batch is the newest.
-    rows = [
-        (name, id, each.id, each.version, each.bundle, now + at * 1e-6, _losses(model, each, label))
-        for at, (id, each, label) in enumerate(labelled)
-    ]
-    into = "softwood_feedback (name, example, prediction, version, bundle, given_at, losses)"
-    insert(run, into, rows)
+class Answer(NamedTuple):
+    """All of a logged prediction that scoring needs."""
+
+    position: int
+    logged_at: float
+    classes: int | None
+    """A key of `Log.class_lists`."""
+    outputs: bytes | None
+    """None for a prediction that schema 2 logged."""
+    chosen: int | None
+    confident: int | None
+    outcome: str | None
+    """Its label, as JSON."""
 
 
-def remove_feedback(run: Execute, name: str, examples: Sequence[str], requeue: bool) -> None:
-    """In the transaction that deletes these examples: erase their rows from the log as well.
+class Logged(NamedTuple):
+    """A prediction that was read from the log, with its row."""
 
-    With `requeue` the rows stay there, and wait for another label.
-    """
-    if not run("SELECT 1 FROM softwood_feedback WHERE name = ? LIMIT 1", name):
-        return
-    for some in in_parts(examples):
-        where = f"FROM softwood_feedback WHERE name = ? AND example IN ({marks(some)})"
-        if predictions := [id for (id,) in run(f"SELECT prediction {where}", name, *some)]:
-            run(f"DELETE {where}", name, *some)
-            if not requeue:
-                erase(run, name, predictions)
+    answer: Answer
+    columns: list[str]
+    id: str
+    version: int
+    bundle: str
+    revision: int | None
+    dismissed: bool
+    labelled: bool
+    """Whether it has an outcome, or a lesson was taught from it."""
+    outcome_number: int | None
+    outcome_example: str | None
+    """The lesson that gave this audit row its outcome."""
+    parsed: bytes | None
+    row: Any
+    prediction: Any
+    probability: float | None
+    reference: str | None = None
+    voters: Sequence[str] = ()
 
-
-def latest_losses(run: Execute, name: str, bundle: str, count: int) -> list[list[float]]:
-    """Of a bundle's predictions that were labelled last. A prediction's newest label counts."""
-    found = run(
-        "SELECT prediction, losses FROM softwood_feedback WHERE name = ? AND bundle = ?"
-        " AND losses <> '[]' ORDER BY given_at DESC LIMIT ?",
-        *(name, bundle, count),
-    )
-    return list(map(orjson.loads, dict(reversed(found)).values()))
-
-
-def _losses(model: Model, logged: Logged, label: Any) -> str:
-    # The prediction may be from a version with another task.
-    classified = model.task == "classification"
-    if classified != (logged.probability is not None):
-        return "[]"
-    if classified:
-        # The class may have been renamed since the prediction.
-        said, truth = map(model.shown_label, (logged.prediction, label))
-        return f"[{int(said != truth)}]"
-    if np.size(logged.prediction) != np.size(label):
-        return "[]"
-    errors = np.ravel(label) - np.ravel(logged.prediction)
-    return orjson.dumps((errors**2.0).tolist()).decode()
+    def row_for(self, schema: Schema) -> Any:
+        return row_for(schema, self.row, self.columns)
 
 
-def _end(run: Execute) -> int:
-    return int(run("SELECT MAX(position) FROM softwood_predictions")[0][0] or 0)
+_ANSWER = "p.position, logged_at, classes, outputs, chosen, confident, o.label"
+_LOGGED = (
+    f"{_ANSWER}, id, version, bundle, revision, state = '{State.DISMISSED}', {_LABELLED}, o.number,"
+    f" o.example, CASE WHEN parsed_format = {RECORD_FORMAT} THEN parsed END, content"
+)
+
+
+@dataclass(frozen=True)
+class Filters:
+    """A prediction must meet all that are given."""
+
+    reference: str | None = None
+    since: float | None = None
+    until: float | None = None
+    labelled: bool | None = None
+    bundle: str | None = None
+    audit: bool | None = None
+    """True keeps only the audit rows that have an outcome."""
+
+
+class Log:
+    """One model's predictions in a transaction: those from `since` on, and all with outcomes."""
+
+    def __init__(self, run: Execute, name: str, since: float) -> None:
+        self.run, self.name, self.since = run, name, since
+        self.kept = f"state <> '{State.ERASED}' AND (logged_at >= ? OR o.position IS NOT NULL)"
+        self._columns: dict[str, list[str]] = {}
+
+    def latest(self, count: int) -> list[tuple[str, bool]]:
+        """Ids, newest first, each with whether it is neither labelled nor dismissed."""
+        found = self.run(
+            f"SELECT id, state = '{State.OPEN}' AND NOT {_LABELLED} FROM {_JOINED}"
+            f" WHERE p.name = ? AND logged_at >= ? AND state <> '{State.ERASED}'"
+            " AND p.position > (SELECT trimmed FROM softwood_logs WHERE name = ?)"
+            " ORDER BY p.position DESC LIMIT ?",
+            *(self.name, self.since, self.name, count),
+        )
+        return [(id, bool(waiting)) for id, waiting in found]
+
+    def fetch(self, ids: Sequence[str]) -> dict[str, Logged]:
+        found = (self._logged(each) for each in self._among(_LOGGED, "id", ids))
+        return {each.id: each for each in found}
+
+    def positions(self, ids: Sequence[str]) -> dict[str, int]:
+        return dict(self._among("id, p.position", "id", ids))
+
+    def about(self, hashes: Sequence[int]) -> list[tuple[int, float, int, str]]:
+        """The predictions with these hashed references: each one's hash, time, position and id."""
+        return self._among("reference, logged_at, p.position, id", "reference", hashes)
+
+    def arrived(self, ids: Sequence[str]) -> set[str]:
+        """Those of the ids that have been written, even if by another model, or erased since."""
+        query = "SELECT id FROM softwood_predictions WHERE id IN ({})"
+        return {
+            id for some in in_parts(ids) for (id,) in self.run(query.format(marks(some)), *some)
+        }
+
+    def page(self, filters: Filters, after: int | None, limit: int, newest: bool) -> list[Logged]:
+        """`after` is the position of the last one on the page before."""
+        return list(map(self._logged, self._page(_LOGGED, filters, after, limit, newest)))
+
+    def count(self, filters: Filters) -> int:
+        matching, given = self._matching(filters)
+        return int(self.run(f"SELECT count(*) {matching}", *given)[0][0])
+
+    def answers(self, filters: Filters, after: int | None, limit: int) -> list[Answer]:
+        """`page` without the rows, oldest first, and several times faster."""
+        return list(map(Answer._make, self._page(_ANSWER, filters, after, limit, False)))
+
+    def latest_outcomes(self, filters: Filters, limit: int) -> list[Answer]:
+        """Of the newest predictions that have one. It reads no prediction that has none."""
+        conditions, given = self._conditions(filters)
+        found = self.run(
+            f"SELECT {_ANSWER} FROM softwood_outcomes o CROSS JOIN softwood_predictions p"
+            f" WHERE p.position = o.position AND o.name = ? AND {conditions}"
+            " ORDER BY o.position DESC LIMIT ?",
+            *(self.name, *given, limit),
+        )
+        return list(map(Answer._make, found))
+
+    def outcomes(self, after: int, limit: int) -> list[Logged]:
+        """The predictions whose outcomes have a number above `after`, in that order."""
+        found = self.run(
+            f"SELECT {_LOGGED} FROM softwood_outcomes o CROSS JOIN softwood_predictions p"
+            " WHERE p.position = o.position AND o.name = ? AND number > ? ORDER BY number LIMIT ?",
+            *(self.name, after, limit),
+        )
+        return list(map(self._logged, found))
+
+    def without_outcome(self, before: float, after: int, limit: int) -> list[tuple[int, str, int]]:
+        """The position, id and hashed reference of the next predictions that have none."""
+        return self.run(
+            f"SELECT p.position, id, reference FROM {_JOINED} WHERE p.name = ? AND {self.kept}"
+            " AND logged_at < ? AND o.position IS NULL AND p.position > ?"
+            " ORDER BY p.position LIMIT ?",
+            *(self.name, self.since, before, after, limit),
+        )
+
+    def class_lists(self) -> dict[int, list[Label]]:
+        found = self.run("SELECT hash, classes FROM softwood_class_lists WHERE name = ?", self.name)
+        return {key: orjson.loads(classes) for key, classes in found}
+
+    def at(self, positions: Sequence[int]) -> list[Logged]:
+        return list(map(self._logged, self._among(_LOGGED, "p.position", positions)))
+
+    def _among(self, columns: str, key: str, wanted: Sequence[object]) -> list[Any]:
+        # The name is checked here, so that no planner prefers its index to that of the key.
+        query = f"SELECT p.name, {columns} FROM {_JOINED} WHERE {self.kept} AND {key} IN"
+        return [
+            found[1:]
+            for some in in_parts(wanted)
+            for found in self.run(f"{query} ({marks(some)})", self.since, *some)
+            if found[0] == self.name
+        ]
+
+    def _page(
+        self, columns: str, filters: Filters, after: int | None, limit: int, newest: bool
+    ) -> list[Any]:
+        matching, given = self._matching(filters)
+        if after is not None:
+            matching += f" AND p.position {'<' if newest else '>'} ?"
+            given.append(after)
+        order = "DESC" if newest else "ASC"
+        query = f"SELECT {columns} {matching} ORDER BY p.position {order} LIMIT ?"
+        return self.run(query, *given, limit)
+
+    def _matching(self, filters: Filters) -> tuple[str, list[object]]:
+        conditions, given = self._conditions(filters)
+        if filters.reference is None:
+            return f"FROM {_JOINED} WHERE p.name = ? AND {conditions}", [self.name, *given]
+        # Its hash covers the name, whose index a planner must not prefer.
+        hashes = reference_hashes(self.run, self.name, [filters.reference])
+        return f"FROM {_JOINED} WHERE reference = ? AND {conditions}", [*hashes, *given]
+
+    def _conditions(self, filters: Filters) -> tuple[str, list[object]]:
+        possible = {
+            self.kept: self.since,
+            "logged_at >= ?": filters.since,
+            "logged_at < ?": filters.until,
+            f"{_LABELLED} = ?": filters.labelled,
+            "bundle = ?": filters.bundle,
+            "o.audit = ?": 1 if filters.audit else None,
+        }
+        given = {condition: value for condition, value in possible.items() if value is not None}
+        return " AND ".join(given), list(given.values())
+
+    def _logged(self, found: Sequence[Any]) -> Logged:
+        answer, (id, version, bundle, *rest, content) = found[:7], found[7:]
+        if bundle not in self._columns:
+            query = "SELECT columns FROM softwood_prediction_columns WHERE bundle = ?"
+            self._columns[bundle] = orjson.loads(self.run(query, bundle)[0][0])
+        facts = id, version, bundle, *rest, *orjson.loads(content)
+        return Logged(Answer._make(answer), self._columns[bundle], *facts)

@@ -72,7 +72,7 @@ class SQLite(Database[sqlite3.Connection]):
             connection.execute("COMMIT")
 
     @contextmanager
-    def write(self, lock: str) -> Iterator[Execute]:
+    def write(self, lock: str, shared: bool = False) -> Iterator[Execute]:
         with self._sole_writer() as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield lambda sql, *parameters: connection.execute(sql, parameters).fetchall()
@@ -81,6 +81,9 @@ class SQLite(Database[sqlite3.Connection]):
             connection.execute("COMMIT")
             self._check_files()
             os.pwrite(self._lock_file, _STAMP.pack(os.urandom(8), commits), 0)
+
+    def lock(self, run: Execute, lock: str) -> None:
+        """A writer has the whole file to itself already."""
 
     def has_table(self, run: Execute, table: str) -> bool:
         return bool(run("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", table))

@@ -19,6 +19,7 @@ from softwood_service.store.database import (
     StoreRefused,
     StoreUnavailable,
     add_tombstone,
+    name_hash,
 )
 from softwood_service.store.examples import Head, Reader, Subject, Writer
 from softwood_service.store.migrations import is_migrated, migrate
@@ -101,10 +102,10 @@ class Store:
         return self._migrated or self.database.exists()
 
     @contextmanager
-    def transaction(self, lock: str | None = None) -> Iterator[Execute]:
+    def transaction(self, lock: str | None = None, shared: bool = False) -> Iterator[Execute]:
         """On tables of the present schema. It may write if it has a `lock`."""
         try:
-            with self._transaction(lock) as run:
+            with self._transaction(lock, shared) as run:
                 yield run
         except StoreUnavailable as error:
             if lock is not None and not isinstance(error, StoreRefused):
@@ -122,10 +123,10 @@ class Store:
         return all(at < recent for at in list(self._failed_at.values()))
 
     @contextmanager
-    def _transaction(self, lock: str | None) -> Iterator[Execute]:
+    def _transaction(self, lock: str | None, shared: bool) -> Iterator[Execute]:
         if not self._migrated:
             self._migrate()
-        with self.database.read() if lock is None else self.database.write(lock) as run:
+        with self.database.read() if lock is None else self.database.write(lock, shared) as run:
             # Asked every time: another server may have migrated it, or a backup may be back.
             if not is_migrated(run):
                 self._migrated = False
@@ -189,10 +190,9 @@ class Store:
     def forget(self, name: str) -> tuple[int, int]:
         """Erase all that is held for a name. Gives the numbers of examples and of predictions."""
         with self.transaction(name) as run:
-            add_tombstone(run, name)
-            taught = examples.forget(run, name)
-        with self.transaction(predictions.LOCK) as run:
-            logged = predictions.forget(run, name)
+            self.database.lock(run, predictions.log_lock(name))
+            add_tombstone(run, name_hash(name))
+            taught, logged = examples.forget(run, name), predictions.forget(run, name)
         with self.transaction(history.LOCK) as run:
             history.forget(run, name, taught)
         if isinstance(self.database, SQLite):

@@ -1,10 +1,9 @@
-"""Listing and deleting the taught examples that match some filters."""
+"""Finding and listing the taught examples that match some filters."""
 
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -14,11 +13,9 @@ import orjson
 
 from softwood.errors import DataError, quoted
 from softwood.schema import Schema
-from softwood_service.errors import BadRequest, Conflict, NotFound
-from softwood_service.served import Change, Served
-from softwood_service.store.database import StoreUnavailable
-from softwood_service.store.examples import BLOCK_EXAMPLES, DELETE, Block
-from softwood_service.store.predictions import remove_feedback
+from softwood_service.errors import BadRequest
+from softwood_service.served import Served
+from softwood_service.store.examples import BLOCK_EXAMPLES, Block
 from softwood_service.teaching.replay import UNFIT, Reading, Taught, why_unfit
 from softwood_service.teaching.teach import read_labels, retired_labels, shown_labels
 
@@ -123,7 +120,13 @@ class Selection:
 
         def found(at: int) -> bool:
             label = block.labels[at]
-            cells = [block.ids[at], block.sources[at], label, self.shown(label)]
+            cells = [
+                block.ids[at],
+                block.sources[at],
+                block.reference(at),
+                label,
+                self.shown(label),
+            ]
             if in_json in _folded(block.lines[at].decode()):  # Most rows need no parsing.
                 cells.append(_searched_cells(self.taught.model.schema, block.lines[at]))
             return any(wanted in _folded(text) for text in _texts(cells))
@@ -255,6 +258,7 @@ def _described(
                 "label": label,
                 "source": block.sources[at],
                 "taught_by": block.taught_by,
+                "reference": block.reference(at),
                 "taught_at": block.taught_at,
                 "predicted": block.predicted[at],
                 "inserted": block.inserted[at],
@@ -262,73 +266,3 @@ def _described(
                 "retired": retired(label),
             }
             yield example, len(packed)
-
-
-def delete_one(served: Served, id: str, requeue: bool = False) -> int:
-    """A taught example, or one of the bundle's. Safe to repeat. Gives the revision."""
-
-    def check(taught: Taught) -> None:
-        if id not in taught.ledger.positions and id not in taught.model.example_ids:
-            raise NotFound(f"{served.name!r} has no example {quoted(id)}")
-
-    check(served.catch_up())  # A request that is refused must not create the store.
-    with served.changing() as change:
-        taught, writer = change.before, change.writer
-        check(taught)
-        position = taught.ledger.positions.get(id, -1)
-        if taught.has(id):
-            for block, _ in writer.holding([position]).values():
-                writer.erase(block.start, {id})
-        if taught.has(id) or id not in taught.ledger.positions:
-            _append(change, [id], [position], requeue)
-    _purge(served)
-    return writer.head.revision
-
-
-def delete_matching(
-    served: Served,
-    filters: Filters,
-    dry_run: bool = False,
-    expect: int | None = None,
-    requeue: bool = False,
-) -> dict[str, Any]:
-    """With `expect`, nothing is deleted unless exactly that many examples match."""
-    if filters == Filters():
-        raise BadRequest("give at least one filter, such as source, label, since or until")
-    taught = served.catch_up()
-    if dry_run or not taught.revision:
-        count = sum(len(block.ids) for block in Selection(served.read, taught, filters).blocks())
-        _check_count(count, expect)
-        return {"deleted": count, "revision": taught.revision}
-    with served.changing() as change:
-        ids: list[str] = []
-        positions: list[int] = []
-        writer = change.writer
-        for block in Selection(lambda: nullcontext(writer), change.before, filters).blocks():
-            writer.erase(block.start, set(block.ids))
-            ids += block.ids
-            positions += [block.start + offset for offset in block.offsets]
-        _check_count(len(ids), expect)
-        if ids:
-            _append(change, ids, positions, requeue)
-    _purge(served)
-    return {"deleted": len(ids), "revision": writer.head.revision}
-
-
-def _check_count(count: int, expected: int | None) -> None:
-    if expected not in (None, count):
-        raise Conflict(f"{count:,} examples match, and not {expected:,}; nothing was deleted")
-
-
-def _append(change: Change, ids: list[str], positions: Sequence[int], requeue: bool) -> None:
-    remove_feedback(change.writer.run, change.writer.subject.name, ids, requeue)
-    change.append(DELETE, {"ids": ids, "positions": positions})
-
-
-def _purge(served: Served) -> None:
-    try:
-        served.store.database.purge()
-    except StoreUnavailable as error:
-        raise StoreUnavailable(
-            f"deleted, but not yet erased from the disk: send this again ({error})"
-        ) from error

@@ -37,7 +37,7 @@ class Export(NamedTuple):
     media_type: str
     parts: Iterator[bytes]
     """Taking each one blocks."""
-    examples: int
+    rows: int
 
 
 def export(served: Served, filters: Filters, keep_retired: bool = False) -> Export:
@@ -58,12 +58,12 @@ def export(served: Served, filters: Filters, keep_retired: bool = False) -> Expo
             counts[block.start] = len(kept)
             yield block if len(kept) == len(block.ids) else block.take(kept)
 
-    parts = _begun(_arrays(model, blocks) if pixels else _table(model, blocks))
+    parts = begun(_arrays(model, blocks) if pixels else _table(model, blocks))
     suffix, media_type = ("npz", "application/octet-stream") if pixels else ("csv", "text/csv")
     return Export(suffix, media_type, parts, sum(counts.values()))
 
 
-def _begun(parts: Iterator[bytes]) -> Iterator[bytes]:
+def begun(parts: Iterator[bytes]) -> Iterator[bytes]:
     """Take the first part now, so that an error comes before the reply's status."""
     return chain([next(parts)], parts)
 
@@ -80,7 +80,7 @@ def _table(model: Model, blocks: Blocks) -> Iterator[bytes]:
     taken = {*_NOTES, *(f"example_{name}" for name in _NOTES)}
     part = write_csv([*own, *notes, *(f"row.{key}" if key in taken else key for key in extra)], [])
     for block in blocks():
-        rows = block.rows(schema)
+        rows = _with_references(block, schema)
         lines = zip(
             block.ids, rows, schema.rewritten(rows), block.labels, block.sources, strict=True
         )
@@ -104,11 +104,23 @@ def _table(model: Model, blocks: Blocks) -> Iterator[bytes]:
     yield part
 
 
+def _with_references(block: Block, schema: Schema) -> list[Any]:
+    """The rows, each with any reference as a further key, so that training knows whose it is."""
+    rows, column = block.rows(schema), schema.reference or "reference"
+    for at, reference in enumerate(block.references):
+        if reference and not schema.pictures:
+            cells = rows[at] if isinstance(rows[at], dict) else schema.rewritten([rows[at]])[0]
+            rows[at] = {**cells, column: reference} if column not in schema.names else cells
+    return rows
+
+
 def _extra_keys(blocks: Iterator[Block], own: list[str], schema: Schema) -> list[str]:
     """The first of the rows' keys that the model does not read."""
     keys = dict.fromkeys(own)
     for block in blocks:
-        for row in block.rows(schema) if len(keys) < len(own) + _MOST_EXTRA_KEYS else ():
+        for row in (
+            _with_references(block, schema) if len(keys) < len(own) + _MOST_EXTRA_KEYS else ()
+        ):
             if isinstance(row, dict) and not row.keys() <= keys.keys():
                 # Training strips names, so it would read " x" as a second column "x".
                 keys |= {key: None for key in row if name_of(key) not in own}

@@ -25,6 +25,7 @@ from softwood.data.cells import text_of
 from softwood.errors import DataError, quoted
 from softwood.lessons.state import Delete, Rename, Restore, Retire, Teach
 from softwood.model import Model
+from softwood.references import ids_about
 from softwood_service.store.database import StoreDamaged, StoreRefused, StoreUnavailable
 from softwood_service.store.examples import (
     DELETE,
@@ -164,13 +165,16 @@ class Draft:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._deleted: set[str] = set()
+        self._erased: set[int] = set()  # The fingerprints of references.
         self._lessons: list[tuple[Block, Array]] = []
 
     def add(self, entry: Entry, lessons: Lessons) -> None:
         if entry.kind == TEACH:
             self._lessons += lessons
         elif entry.kind == DELETE:
-            self._deleted.update(entry.body["ids"])
+            body = entry.body
+            self._deleted.update(body["ids"])
+            self._erased.update(body.get("references", ()))
         elif entry.kind in KINDS:
             self._model = self._model.apply(KINDS[entry.kind](**entry.body))
         else:
@@ -179,11 +183,13 @@ class Draft:
             )
 
     def model(self) -> Model:
+        if self._erased:
+            self._deleted |= ids_about(self._erased, self._model.example_ids)
         if self._deleted:
             self._model = self._model.apply(Delete(self._deleted))
         if self._lessons and (teach := self._teach()).ids:
             self._model = self._model.apply(teach)
-        self._deleted, self._lessons = set(), []
+        self._deleted, self._erased, self._lessons = set(), set(), []
         return self._model
 
     def _teach(self) -> Teach:

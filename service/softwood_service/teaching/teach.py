@@ -17,9 +17,10 @@ from softwood.lessons.state import Rename, Restore, Retire, Teach
 from softwood.model import Model
 from softwood_service.errors import BadRequest, Conflict
 from softwood_service.served import Change, Served
-from softwood_service.store import history
+from softwood_service.store import history, outcomes
+from softwood_service.store.database import Execute, erased_times, reference_hashes
 from softwood_service.store.examples import TEACH, Block, packed
-from softwood_service.store.predictions import Logged, add_feedback
+from softwood_service.store.predictions import Log, Logged, is_audit
 from softwood_service.teaching.replay import Taught, encoded, scored
 
 LONGEST_CLASS = 1000
@@ -35,6 +36,9 @@ class Batch(NamedTuple):
     rows: list[Any]
     labels: list[Any]
     sources: list[str | None]
+    references: list[str | None]
+    known_at: list[float]
+    """When each row reached the server, which erasing its reference later makes void."""
     logged: list[Logged | None]
     """For an example that was given by a prediction's id."""
     new_classes: bool = True
@@ -110,6 +114,7 @@ def _append(change: Change, new: Batch, lessons: Array, lines: list[bytes]) -> R
         predicted=model.predicted(lessons),
         inserted=[],
         sources=new.sources,
+        references=new.references if any(new.references) else [],
         lines=lines,
     )
     records = scored(model, lessons, new.labels, whole.predicted)
@@ -121,10 +126,27 @@ def _append(change: Change, new: Batch, lessons: Array, lines: list[bytes]) -> R
         new.taught_by, writer.subject.name, "teach", len(new.ids), revision=whole.revision
     )
     history.add(writer.run, [event])
-    feedback = zip(new.ids, new.logged, new.labels, strict=True)
-    if labelled := [(id, logged, label) for id, logged, label in feedback if logged]:
-        add_feedback(writer.run, writer.subject.name, model, labelled)
+    if any(new.references) or any(new.logged):
+        _link(writer.run, writer.subject.name, new)
     return dict(zip(new.ids, zip(whole.predicted, whole.inserted, strict=True), strict=True))
+
+
+def _link(run: Execute, name: str, new: Batch) -> None:
+    """Note where the examples came from. A label on an audit row is also its outcome."""
+    hashes = reference_hashes(run, name, new.references)
+    erased = erased_times(run, hashes)
+    ids = [each.id if each else None for each in new.logged]
+    positions = Log(run, name, 0).positions(list(filter(None, ids)))
+    audited = {}
+    for at, id in enumerate(ids):
+        if erased.get(hashes[at], 0) > new.known_at[at] or (id and id not in positions):
+            raise Conflict(f"examples.{at}: its reference or prediction was erased meanwhile")
+        if id and is_audit(id):
+            label = orjson.dumps(new.labels[at]).decode()
+            audited[positions[id]] = outcomes.Outcome(id, label, new.ids[at])
+    links = zip(new.ids, ids, hashes, strict=True)
+    outcomes.link(run, name, [each for each in links if any(each[1:])])
+    outcomes.record(run, name, audited)
 
 
 def _new_and_repeated(batch: Batch, change: Change) -> tuple[list[int], Results]:

@@ -112,6 +112,13 @@ class Roles:
     time: Annotated[
         str | None, Field(description="Validate on the latest rows by this column.")
     ] = None
+    reference: Annotated[
+        str | None,
+        Field(
+            description="The column that names the rows, such as a customer number. It is no "
+            "feature. A served row that has it is logged under it."
+        ),
+    ] = None
     ignore: Annotated[tuple[str, ...], Field(description="Columns to leave out: COL[,COL].")] = ()
     categorical: Annotated[
         tuple[str, ...], Field(description="Columns to read as categories.")

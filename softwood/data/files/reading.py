@@ -15,9 +15,10 @@ from softwood.data.dataset import ID_COLUMN, Dataset
 from softwood.data.files.matching import Matcher
 from softwood.data.files.opening import Source, naming, read_tables
 from softwood.data.files.options import FileOptions, Note
-from softwood.data.files.table import Table
+from softwood.data.files.table import Table, numbering
 from softwood.errors import DataError, quoted
 from softwood.labels import MAX_TARGET, TargetSchema, known_label
+from softwood.references import fingerprints, read_references
 from softwood.schema import Schema
 
 
@@ -205,7 +206,14 @@ class LabelledReader:
             groups=self._side.groups(table),
             times=self._side_values(self._times, table),
             cells=self._encoded_cells(table),
+            references=self._references(table),
         )
+
+    def _references(self, table: Table) -> Ints | None:
+        if not (column := self.schema.reference) or (at := table.find(column)) is None:
+            return None
+        with numbering(table.numbers):
+            return fingerprints(read_references(table.columns[at]), self.target_schema)
 
     def _side_values(self, matcher: Matcher | None, table: Table) -> Floats | None:
         """None for an export, whose examples have no weight or time."""
@@ -235,7 +243,8 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
         return parts[0]
 
     extras: dict[str, Any] = {}
-    for name, default in {"weights": 1.0, "ids": "", "groups": 0, "times": np.nan}.items():
+    defaults = {"weights": 1.0, "ids": "", "groups": 0, "times": np.nan, "references": 0}
+    for name, default in defaults.items():
         arrays = [(getattr(part, name), len(part)) for part in parts]
         if any(array is not None for array, _ in arrays):
             filled = [np.full(rows, default) if array is None else array for array, rows in arrays]

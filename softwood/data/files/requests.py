@@ -16,7 +16,7 @@ from softwood.data.files.opening import MemoryFile, naming, read_tables
 from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import LabelledReader, verbatim
 from softwood.data.files.table import Table, name_key
-from softwood.errors import DataError
+from softwood.errors import DataError, quoted
 from softwood.labels import TargetSchema
 from softwood.schema import Schema
 
@@ -58,9 +58,13 @@ def read_rows(content: bytes, schema: Schema, max_rows: int | None = None) -> Fl
 def read_cells(content: bytes, schema: Schema, max_rows: int | None = None) -> list[Any]:
     """The rows of CSV text as JSON would give them: checked, but with nothing embedded."""
     matcher = Matcher(_unencoded(schema), _OPTIONS)
+    rows: list[Any] = []
     with naming(_NAME):
-        tables = _tables(content, schema.names, max_rows)
-        return [row for table in tables for row in _as_written(table, schema, matcher)]
+        for table in _tables(content, schema.names, max_rows):
+            rows += (some := _as_written(table, schema, matcher))
+            if not schema.pictures:
+                _add_others(some, table, set(map(name_key, schema.names)), schema.reference)
+    return rows
 
 
 def read_sheet(content: bytes, schema: Schema, max_rows: int | None = None) -> Sheet:
@@ -94,11 +98,7 @@ def read_examples(
     examples = Examples([], [], [], [], [])
     with naming(_NAME):
         for table in _tables(content, [*names, *target_schema.targets, "label"], max_rows):
-            if table.find(target_schema.targets[0]) is None and "label" not in names:
-                renamed = [
-                    target_schema.targets[0] if each == "label" else each for each in table.names
-                ]
-                table = replace(table, names=renamed)
+            table = table if "label" in names else _with_target(table, target_schema)
             rows = _as_written(table, schema, reader.inputs)
             examples.labels.extend(_labels(table, reader))
             source, taught_at = table.export_columns()
@@ -106,10 +106,52 @@ def read_examples(
                 texts = None if name_key(name) in used else verbatim(table, name)
                 listed.extend([None] * len(table) if texts is None else (t or None for t in texts))
             if not schema.pictures:
-                _add_others(rows, table, used | set(map(name_key, [ID_COLUMN, source, taught_at])))
+                own = used | set(map(name_key, [ID_COLUMN, source, taught_at]))
+                _add_others(rows, table, own, schema.reference)
             examples.rows.extend(rows)
             examples.numbers.extend(table.numbers.tolist())
     return examples
+
+
+def read_outcomes(
+    content: bytes, schema: Schema, target_schema: TargetSchema, max_rows: int | None = None
+) -> tuple[dict[str, list[Any]], list[int]]:
+    """Columns under the keys that outcomes have in JSON, and each row's number in the file.
+
+    The label and the reference may also be in the model's own columns for them.
+    """
+    reader = LabelledReader(Schema(), target_schema, _OPTIONS)
+    sources = {
+        "prediction": ["prediction"],
+        "reference": ["reference", *filter(None, [schema.reference])],
+        "predicted_before": ["predicted_before"],
+    }
+    expected = [*sources, *sources["reference"], *target_schema.targets, "label"]
+    columns: dict[str, list[Any]] = {key: [] for key in [*sources, "label"]}
+    numbers: list[int] = []
+    with naming(_NAME):
+        for table in _tables(content, expected, max_rows):
+            table = _with_target(table, target_schema)
+            found = {
+                key: next((cells for n in names if (cells := verbatim(table, n)) is not None), None)
+                for key, names in sources.items()
+            }
+            if found["prediction"] is None and found["reference"] is None:
+                wanted = " or ".join(map(quoted, [*sources["reference"], "prediction"]))
+                raise DataError(f"it needs a column {wanted}, to say whose outcomes these are")
+            for key, cells in found.items():
+                columns[key] += [None] * len(table) if cells is None else cells.tolist()
+            columns["label"] += _labels(table, reader)
+            numbers += table.numbers.tolist()
+    return columns, numbers
+
+
+def _with_target(table: Table, target_schema: TargetSchema) -> Table:
+    """A column `label` stands for the target's, if that is absent."""
+    target = target_schema.targets[0]
+    if table.find(target) is not None or (at := table.find("label")) is None:
+        return table
+    return replace(table, names=[*table.names[:at], target, *table.names[at + 1 :]])
 
 
 def _tables(content: bytes, names: list[str], max_rows: int | None) -> Iterator[Table]:
@@ -137,9 +179,12 @@ def _as_written(table: Table, schema: Schema, matcher: Matcher) -> list[Any]:
     return [dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _add_others(rows: list[Any], table: Table, used: set[str]) -> None:
+def _add_others(rows: list[Any], table: Table, used: set[str], reference: str | None) -> None:
+    """The column of references gets its trained name, however the file spells it."""
     for name, cells in zip(table.names, table.columns, strict=True):
-        if name_key(name) not in used and name not in table.index:
+        if reference and name_key(name) == name_key(reference):
+            name = reference
+        if name_key(name) not in used and (name == reference or name not in table.index):
             for row, cell in zip(rows, cells.tolist(), strict=True):
                 if cell:
                     row[name] = cell

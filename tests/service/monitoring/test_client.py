@@ -107,7 +107,7 @@ def test_mistakes_are_told_in_words(client):
         client.predict("moons", [[0, 0], [0, "far"]])
     with pytest.raises(DataError, match="single row in a list"):
         client.predict("moons", {"x": 0, "y": 0})
-    with pytest.raises(DataError, match="one for each of the 1 rows"):
+    with pytest.raises(DataError, match="labels must have one for each of the 1 rows"):
         client.teach("moons", [[0, 0]], ["a", "b"])
     with pytest.raises(UnsupportedError):
         client.predict_proba("diabetes", [])
@@ -150,7 +150,8 @@ def test_it_pages_exports_and_repairs(logging_server, fresh, tmp_path):
         client.erase(name, ids[21])
         assert {each["id"] for each in client.review(name)} == set(ids[22:])
         assert client.logged(name, ids[20])["dismissed"] and client.drift(name)["rows"] == 24
-        assert client.accuracy(name)["labelled"] == 20
+        audited = sum(client.logged(name, id)["audit"] for id in ids[:20])
+        assert client.accuracy(name)["labelled"] == audited
 
         assert "sun" in client.rename(name, {"star": "sun"})["classes"]
         assert client.retire(name, ["sun"])["retired"] == ["sun"]

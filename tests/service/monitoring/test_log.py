@@ -17,7 +17,10 @@ import examples
 from examples import publish, refusal
 from server import Server, eventually
 from softwood_service.monitoring.writer import Writer
+from softwood_service.settings import Settings
+from softwood_service.store import outcomes
 from softwood_service.store import predictions as log
+from softwood_service.store.database import add_tombstone, reference_hashes
 from softwood_service.store.store import Store
 
 ROOT = Path(__file__).parents[3]
@@ -48,46 +51,58 @@ def teach(server, prediction, **options):
     return server.client.post(f"{MODEL}/examples", json={"examples": examples}, **options)
 
 
-def append(database, ids, at, size=100, seconds=1e9, most_bytes=1 << 40):
-    contents = (orjson.dumps([[f"<{id}>", "x" * size], 0, None]) for id in ids)
+def append(database, ids, at, size=100, seconds=1e9, most_bytes=1 << 40, name="m", reference=None):
     entries = [
-        log.Entry(id, "m", 1, "b", at, each, b"") for id, each in zip(ids, contents, strict=True)
+        log.Entry(reference, id, orjson.dumps([[f"<{id}>", "x" * size], 0, None])) for id in ids
     ]
-    with database.write(log.LOCK) as run:
-        log.append(run, entries, {"b": []})
-        log.trim(run, seconds, most_bytes)
+    with database.write(name) as run:
+        log.append(run, name, [(log.Origin(1, "b", 0, at, [], []), entries)])
+        return log.trim(run, name, time.time() - seconds, most_bytes)
 
 
-def kept(database):
+def kept(database, name="m"):
     with database.read() as run:
-        return [id for id, _ in log.latest(run, "m", 0, 10_000)]
+        return [id for id, _ in log.Log(run, name, 0).latest(10_000)]
 
 
-def test_the_oldest_go_first_when_the_log_is_full_or_old(database):
+def test_the_oldest_go_first_when_a_models_own_log_is_full_or_old(database):
+    evicted, before = 0, time.time() - 100
+    append(database, ["quiet"], before, name="other")
     for batch in range(20):
-        append(
-            database,
-            [f"{batch}-{at}" for at in range(50)],
-            time.time() - 100,
-            800,
-            most_bytes=100_000,
-        )
-    assert 90 <= len(ids := kept(database)) <= 101 and ids[0] == "19-49"
-    append(database, ["new", "new"], time.time(), seconds=50)
+        ids = [f"{batch}-{at}" for at in range(50)]
+        evicted += append(database, ids, before, 800, most_bytes=100_000)
+    ids = kept(database)
+    assert 90 <= len(ids) <= 101 and ids[0] == "19-49"
+    assert evicted == 1000 - len(ids) and kept(database, "other") == ["quiet"]
+    assert append(database, ["new", "new"], time.time(), seconds=50) == 0
     assert kept(database) == ["new"]
 
 
-def test_erasing_leaves_no_copy_in_a_log_that_turns_over(database, holds):
+def test_an_outcome_keeps_its_row_when_the_log_expires(database):
+    append(database, ["kept", "lost"], time.time() - 100)
+    with database.write("m") as run:
+        [position] = log.Log(run, "m", 0).positions(["kept"]).values()
+        outcomes.record(run, "m", {position: outcomes.Outcome("kept", "1")})
+    append(database, [], 0, seconds=50)
+    append(database, ["new"], time.time())
+    with database.read() as run:
+        found = log.Log(run, "m", time.time() - 50).page(log.Filters(), None, 10, False)
+    assert [(each.id, each.answer.outcome) for each in found] == [("kept", "1"), ("new", None)]
+    assert kept(database) == ["new"]
+
+
+def test_erasing_leaves_no_copy_in_logs_that_turn_over(database, holds):
     random, erased = np.random.default_rng(0), []
-    for batch in range(30):
-        ids = [f"{batch}-{at}" for at in range(40)]
-        append(database, ids, time.time(), int(random.integers(10, 6000)), most_bytes=1_000_000)
-        with database.write(log.LOCK) as run:
+    for batch in range(60):
+        ids, name = [f"{batch}-{at}" for at in range(20)], "mn"[batch % 3 == 0]
+        size = int(random.integers(10, 6000))
+        append(database, ids, time.time(), size, most_bytes=400_000, name=name)
+        with database.write(name) as run:
             log.dismiss(run, ids[3], True)
-            assert log.erase(run, "m", ids[2:5]) == 3
+            assert outcomes.erase(run, name, ids[2:5]).predictions == 3
         erased += ids[2:5]
     database.purge()
-    assert holds(b"<29-5>") and not holds(*(f"<{id}>".encode() for id in erased))
+    assert holds(b"<59-5>") and not holds(*(f"<{id}>".encode() for id in erased))
 
 
 def test_forgetting_a_name_erases_its_log_and_what_was_still_queued(state, database, holds):
@@ -101,13 +116,24 @@ def test_forgetting_a_name_erases_its_log_and_what_was_still_queued(state, datab
     assert kept(database) == ["new"] and not holds(b"<old>", b"<queued>")
 
 
-def test_predictions_expire_from_the_disk_unasked(state, database, holds):
-    append(database, ["old"], time.time() - 2000)
+def test_what_was_answered_before_its_reference_was_erased_is_not_written(database):
+    queued_at = time.time()
+    with database.write("m") as run:
+        add_tombstone(run, *reference_hashes(run, "m", ["ann"]))
+    append(database, ["queued"], queued_at, reference="ann")
+    append(database, ["bob's"], queued_at, reference="bob")
+    append(database, ["back again"], time.time(), reference="ann")
+    assert kept(database) == ["back again", "bob's"]
+
+
+def test_predictions_expire_from_the_disk_unasked(state, database, holds, tmp_path):
+    append(database, ["old"], time.time() - 100_000)
     append(database, ["new"], time.time())
     assert holds(b"<old>")
+    settings = Settings(tmp_path, log_predictions=1)
     with database.read() as run:
-        assert log.fetch(run, "m", time.time() - 1000, ["old"]) == {"old": None}
-    with closing(Store(state)) as store, closing(Writer(store, 1000, 1 << 30)):
+        assert log.Log(run, "m", settings.log_start()).fetch(["old"]) == {}
+    with closing(Store(state)) as store, closing(Writer(store, settings)):
         eventually(lambda: not holds(b"<old>"))
     assert kept(database) == ["new"]
 
@@ -132,7 +158,7 @@ def test_a_stuck_store_drops_and_counts_but_fails_no_prediction(models, tmp_path
         counts = dict(
             re.findall(r"softwood_(\w+)_predictions_total\S+ (\d+)", http.get("/metrics").text)
         )
-        assert counts == {"logged": "7", "dropped": "4"}
+        assert counts == {"logged": "7", "dropped": "4", "evicted": "0"}
 
 
 def test_the_alert_rules_name_metrics_that_exist(example_server):

@@ -27,6 +27,11 @@ def label(http, model, *pairs, **more):
     return http.post(f"{model}/examples", json={"examples": sent})
 
 
+def record(http, model, *pairs):
+    sent = [{"prediction": id, "label": label} for id, label in pairs]
+    return http.post(f"{model}/outcomes", json={"outcomes": sent}).raise_for_status()
+
+
 def queue(http, model):
     return [each["id"] for each in http.get(f"{model}/review?limit=1000").json()["predictions"]]
 
@@ -114,15 +119,16 @@ def test_live_accuracy_judges_what_was_answered_at_the_time(http, fresh):
     assert http.get(f"{model}/accuracy").json() == {"labelled": 0, "accuracy": None, "version": 1}
     reply = predict(http, model, examples.rows("penguins", 4))
     ids, said = reply["ids"], reply["predictions"]
-    label(http, model, *((id, "Emperor") for id in ids))
+    wrong = {"Adelie": "Gentoo", "Gentoo": "Chinstrap", "Chinstrap": "Adelie"}
+    record(http, model, *zip(ids, map(wrong.get, said), strict=True))
     http.post(f"{model}/classes", json={"rename": {said[0]: "renamed"}})
-    label(http, model, (ids[0], "renamed"))
+    record(http, model, (ids[0], "renamed"))
     assert http.get(f"{model}/accuracy").json() == {"labelled": 4, "accuracy": 0.25, "version": 1}
     assert metric(http, model, "live_accuracy") == [0.25]
 
     model = fresh("diabetes")
     reply = predict(http, model, examples.rows("diabetes", 2))
-    label(http, model, *zip(reply["ids"], np.add(reply["predictions"], [1, 7]), strict=True))
+    record(http, model, *zip(reply["ids"], np.add(reply["predictions"], [1, 7]), strict=True))
     assert http.get(f"{model}/accuracy").json()["rmse"] == pytest.approx(5, abs=1e-3)
 
 
@@ -131,7 +137,7 @@ def test_figures_belong_to_a_bundle_and_not_to_its_number(logging_server, http, 
     pupil = Pupil(logging_server, model.rpartition("/")[2])
     folder, bundle = logging_server.models / pupil.name, Bundle.read(referenced / "moons")
     [id] = predict(http, model, [[0, 1]])["ids"]
-    label(http, model, (id, "lower"))
+    record(http, model, (id, "lower"))
     assert bundle.checksum.startswith(http.get(f"{model}/predictions/{id}").json()["bundle"])
 
     pupil.remove()
@@ -139,6 +145,7 @@ def test_figures_belong_to_a_bundle_and_not_to_its_number(logging_server, http, 
     http.post(f"/v2/repository/models/{pupil.name}/load")
     assert http.get(f"{model}/accuracy").json() == {"labelled": 0, "accuracy": None, "version": 1}
     assert http.get(f"{model}/drift").json()["predictions"]["distance"] is None
+    assert metric(http, model, "live_labelled") == [1]  # The gauges are of the model.
     bundle.save(folder)
     assert pupil.wait_for(2).send("GET", "/accuracy").json()["labelled"] == 1
 

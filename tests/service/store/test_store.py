@@ -46,6 +46,7 @@ def append(store, ids, subject=BIRDS, padding=0):
             predicted=[f"guess of {id}." for id in ids],
             inserted=[True] * len(ids),
             sources=[f"source of {id}." for id in ids],
+            references=[],
             lines=[orjson.dumps([f"row of {id}.", "é\0\n\r?%s" + "x" * padding]) for id in ids],
         )
         writer.add(block, "A", records_of("A", ids))
@@ -84,7 +85,7 @@ def test_blocks_come_back_as_written_after_reopening(store, state):
 
 def test_a_block_ends_at_a_number_of_examples_or_of_bytes():
     def sizes(lines):
-        batch = Block(7, 1, "", [], None, [], *[list(range(len(lines)))] * 5, lines)
+        batch = Block(7, 1, "", [], None, [], *[list(range(len(lines)))] * 6, lines)
         return [(block.start, len(block.ids)) for block in packed(batch)]
 
     assert sizes([b"1"] * 300) == [(7, 128), (135, 128), (263, 44)]

@@ -11,7 +11,8 @@ from pupils import teach
 from softwood.data.files.options import FileOptions, Roles
 from softwood.errors import DataError
 from softwood_service.teaching import export as exporting
-from softwood_service.teaching.examples import Filters, delete_one
+from softwood_service.teaching.erasing import delete_one
+from softwood_service.teaching.examples import Filters
 from softwood_training.data.reading import read_training
 
 ROW = {"x": 0.1, "y": 0.4, "colour": "red"}

@@ -9,7 +9,8 @@ import pytest
 from pupils import Pupil, teach
 from server import Server
 from softwood_service.teaching import examples as listing
-from softwood_service.teaching.examples import Filters, delete_one
+from softwood_service.teaching.erasing import delete_one
+from softwood_service.teaching.examples import Filters
 
 
 def restore(state, script):
@@ -53,11 +54,7 @@ def test_a_store_of_schema_2_keeps_its_lessons_and_its_prediction_log(state, hol
     with Server(models, state=state, log_predictions=100_000) as server:
         moons = Pupil(server, "moons")
         assert (moons.describe()["revision"], moons.ids()) == (4, ["star", "wrong", "right"])
-        assert moons.send("GET", "/accuracy").json() == {
-            "labelled": 2,
-            "accuracy": 0.5,
-            "version": 1,
-        }
+        assert moons.send("GET", "/accuracy").json()["labelled"] == 0  # Lessons measure nothing.
         assert [each["id"] for each in moons.send("GET", "/review").json()["predictions"]] == [
             waiting
         ]
@@ -65,6 +62,10 @@ def test_a_store_of_schema_2_keeps_its_lessons_and_its_prediction_log(state, hol
         assert moons.send("GET", f"/predictions/{dismissed}").json()["dismissed"]
         moons.send("GET", f"/predictions/{erased}", 404)
         assert moons.predict([2.5, 1.5], [0, 1], [1, -0.5]) == ["sun", "lower", "lower"]
+
+        outcomes = [{"prediction": id, "label": "lower"} for id in (wrong, right)]
+        moons.send("POST", "/outcomes", json={"outcomes": outcomes})
+        assert moons.send("GET", "/quality").json()["overall"]["accuracy"] == 0.5
 
         moons.teach({"prediction": waiting, "label": "upper"})
         assert holds("grün".encode())

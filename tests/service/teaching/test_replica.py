@@ -20,7 +20,8 @@ from softwood_service.store.examples import Writer
 from softwood_service.store.store import Store
 from softwood_service.teaching import examples as listing
 from softwood_service.teaching import replay
-from softwood_service.teaching.examples import Filters, delete_matching, delete_one
+from softwood_service.teaching.erasing import delete_matching, delete_one
+from softwood_service.teaching.examples import Filters
 from softwood_service.teaching.teach import edit_classes
 
 ROW = {"x": 0.1, "y": 0.4, "colour": "red"}

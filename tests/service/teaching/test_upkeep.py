@@ -9,7 +9,8 @@ from pupils import teach
 from softwood_service.cli import compact
 from softwood_service.store.database import StoreUnavailable
 from softwood_service.teaching import examples as listing
-from softwood_service.teaching.examples import Filters, delete_matching, delete_one
+from softwood_service.teaching.erasing import delete_matching, delete_one
+from softwood_service.teaching.examples import Filters
 from softwood_service.teaching.export import export
 
 
@@ -46,7 +47,8 @@ def test_compacting_shrinks_the_store_and_changes_nothing(replicate, state, bund
     bundles["sides"].save(tmp_path / "models" / "model")
     result = CliRunner().invoke(compact, [str(tmp_path / "models"), "--state", state])
     assert (result.exit_code, "and now takes" in result.output) == (0, True), result.output
-    assert replica.store.database.size() < size / 4
+    # PostgreSQL keeps the space for new rows, since giving it back would lock out readers.
+    assert state.startswith("postgresql") or replica.store.database.size() < size / 4
     assert contents(replica) == contents(replicate(state)) == before
     with replica.read() as reader:
         assert reader.records(retired.record_key, 0, 5000) == {}

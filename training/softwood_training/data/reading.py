@@ -235,6 +235,7 @@ class TrainingFiles:
                 for name in survey.wanted
             ]
             schema = decide_schema(survey.first, self._roles, guesses, self._note)
+            schema = replace(schema, reference=survey.reference)
         return self.planned(schema, target_schema, guesses, found)
 
     def require_rows(self) -> Survey:

@@ -55,6 +55,7 @@ class Survey:
     weight: str | None = None
     group: str | None = None
     time: str | None = None
+    reference: str | None = None
     profiles: dict[str, Profile] = field(default_factory=dict)
     taught: dict[str, Profile] = field(default_factory=dict)
     """What exports add. It has no say in a column's type, so that a lesson cannot change one."""
@@ -74,9 +75,9 @@ class Survey:
             targets = [name for name in table.names if name.rstrip("0123456789") == LABELS]
             if not targets:
                 raise DataError("it needs an array y of labels")
-        weight, group, time = (
+        weight, group, time, reference = (
             name and table.names[table.position(name)]
-            for name in (roles.weight, roles.group, roles.time)
+            for name in (roles.weight, roles.group, roles.time, roles.reference)
         )
         if group and time:
             raise SettingError("--group and --time cannot both choose the validation rows")
@@ -85,8 +86,9 @@ class Survey:
         flags = _flags(
             target=targets,
             weight=[weight] if weight else [],
-            group=[group] if group else [],
-            ignore=[name for name in named(roles.ignore) if name != group],
+            group=[group] if group and group != reference else [],
+            reference=[reference] if reference else [],
+            ignore=[name for name in named(roles.ignore) if name not in (group, reference)],
             categorical=[name for name in named(roles.categorical) if name not in targets],
             numeric=[name for name in named(roles.numeric) if name not in targets],
             text=named(roles.text),
@@ -94,7 +96,7 @@ class Survey:
         types = {"categorical": "category", "numeric": "number", "text": "text"}
         others = [name for name in table.names if name not in (*targets, weight, ID_COLUMN)]
         wanted = {} if holds_pictures(table) else {n: types.get(flags.get(n, "")) for n in others}
-        reasons = {"ignore": "as asked", "group": "the groups"}
+        reasons = {"ignore": "as asked", "group": "the groups", "reference": "the references"}
         left_out = {
             name: reason
             for name in wanted
@@ -104,7 +106,7 @@ class Survey:
                 else _why_no_feature(name, table)
             )
         }
-        return cls(table, targets, wanted, left_out, weight, group, time)
+        return cls(table, targets, wanted, left_out, weight, group, time, reference)
 
     @property
     def rows(self) -> int:

@@ -93,6 +93,8 @@ def _inferred(
     parameters: dict[str, int | str] = {"revision": predicted.revision}
     if labels:
         parameters["classes"] = classes
+    if predicted.logged is not None:
+        parameters["logged"] = predicted.logged
     if rows.warnings:
         parameters["warnings"] = to_json(rows.warnings).decode()
     wanted = asked.outputs or outputs.usual_outputs(

@@ -1,0 +1,127 @@
+"""What is later learned of a logged prediction, and erasing it. All is written under a name's lock.
+
+softwood_outcomes  at most one row for each prediction, by its `position`. `label` is JSON, and
+                   `number` rises with each outcome that is recorded or changed. `audit` is 1 for an
+                   audit row, and `example` names the lesson that gave it its label, if one did.
+softwood_links     a row for each lesson that has a `reference`, as a hash, or that was taught by a
+                   `prediction`'s id.
+
+Erasing a prediction overwrites its blobs with as many zeros, and leaves its row to expire. SQLite
+then overwrites the bytes where they lie, and moves no other row.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from softwood_service.store.database import Execute, in_parts, insert, marks
+from softwood_service.store.predictions import State, is_audit
+
+
+class Outcome(NamedTuple):
+    prediction: str
+    label: str
+    """As JSON."""
+    example: str | None = None
+
+
+def outcome_id(prediction: str) -> str:
+    """The id that an outcome has as an example, in a bundle that was trained on it."""
+    return f"outcome-{prediction}"
+
+
+def record(run: Execute, name: str, outcomes: Mapping[int, Outcome]) -> None:
+    """By their predictions' positions. A lesson's label does not replace a true outcome."""
+    if not outcomes:
+        return
+    first = last_number(run, name) + 1
+    rows = [
+        (position, name, number, int(is_audit(id)), label, example)
+        for number, (position, (id, label, example)) in enumerate(outcomes.items(), first)
+    ]
+    insert(
+        run,
+        "softwood_outcomes (position, name, number, audit, label, example)",
+        rows,
+        "ON CONFLICT (position) DO UPDATE SET number = excluded.number, label = excluded.label,"
+        " example = excluded.example WHERE softwood_outcomes.example IS NOT NULL"
+        " OR (excluded.example IS NULL AND softwood_outcomes.label <> excluded.label)",
+    )
+    # If the same outcomes were sent again, nothing is new to whoever follows the numbers.
+    run(
+        "UPDATE softwood_logs SET outcomes = COALESCE((SELECT MAX(number) FROM softwood_outcomes"
+        " WHERE name = ? AND number >= ?), outcomes) WHERE name = ?",
+        *(name, first, name),
+    )
+
+
+def last_number(run: Execute, name: str) -> int:
+    found = run("SELECT outcomes FROM softwood_logs WHERE name = ?", name)
+    return int(found[0][0]) if found else 0
+
+
+def count(run: Execute, name: str, after: int) -> int:
+    query = "SELECT count(*) FROM softwood_outcomes WHERE name = ? AND number > ?"
+    return int(run(query, name, after)[0][0])
+
+
+class Erased(NamedTuple):
+    predictions: int
+    outcomes: list[str]
+    """The ids that they have as examples."""
+
+
+def erase(run: Execute, name: str, ids: Sequence[str]) -> Erased:
+    """Erase predictions with their outcomes. One that was erased before is counted again."""
+    found = [
+        each[1:]
+        for some in in_parts(ids)
+        for each in run(
+            "SELECT p.name, id, p.position, o.position, length(content), length(parsed),"
+            " length(outputs) FROM softwood_predictions p LEFT JOIN softwood_outcomes o"
+            f" ON o.position = p.position WHERE id IN ({marks(some)})",
+            *some,
+        )
+        if each[0] == name
+    ]
+    for _, position, _, *lengths in found:
+        run("DELETE FROM softwood_outcomes WHERE position = ?", position)
+        run(
+            "UPDATE softwood_predictions SET state = ?, content = ?, parsed = ?, outputs = ?,"
+            " reference = NULL, chosen = NULL WHERE position = ?",
+            *(State.ERASED.value, *(bytes(length or 0) for length in lengths), position),
+        )
+    return Erased(len(found), [outcome_id(id) for id, _, outcome, *_ in found if outcome])
+
+
+def link(run: Execute, name: str, links: Sequence[tuple[str, str | None, int | None]]) -> None:
+    """Each is a lesson's id, its prediction's id, and its hashed reference."""
+    rows = [(name, *each) for each in links]
+    insert(run, "softwood_links (name, example, prediction, reference)", rows)
+
+
+def unlink(run: Execute, name: str, examples: Sequence[str]) -> list[str]:
+    """For lessons that are being deleted. Gives the ids of the predictions that they came from."""
+    predictions = []
+    for some in in_parts(examples):
+        links = f"FROM softwood_links WHERE name = ? AND example IN ({marks(some)})"
+        predictions += [id for (id,) in run(f"SELECT prediction {links}", name, *some) if id]
+        run(f"DELETE {links}", name, *some)
+    return predictions
+
+
+def withdraw(run: Execute, positions: Sequence[int]) -> None:
+    """Remove the outcomes of the predictions at these positions, and keep the predictions."""
+    for some in in_parts(positions):
+        run(f"DELETE FROM softwood_outcomes WHERE position IN ({marks(some)})", *some)
+
+
+def linked_to(run: Execute, hashed: int) -> tuple[list[str], set[str]]:
+    """The ids of a hashed reference's predictions, expired or not, and of its or their lessons."""
+    predictions = run("SELECT id FROM softwood_predictions WHERE reference = ?", hashed)
+    lessons = run(
+        "SELECT example FROM softwood_links WHERE reference = ? UNION SELECT example FROM"
+        " softwood_links WHERE prediction IN"
+        " (SELECT id FROM softwood_predictions WHERE reference = ?)",
+        *(hashed, hashed),
+    )
+    return [id for (id,) in predictions], {id for (id,) in lessons}

@@ -1,0 +1,156 @@
+"""Deleting lessons, predictions and references, so that none of their rows is left or comes back.
+
+Each deletion is an event. It names the lessons and outcomes that went, and the fingerprint of any
+reference. So every version hides what its bundle holds of them, and retraining leaves them out.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from softwood.bundle import ARRAYS
+from softwood.errors import quoted
+from softwood.references import fingerprints, was_trained_on
+from softwood_service.errors import BadRequest, Conflict, NotFound
+from softwood_service.served import Change, Served
+from softwood_service.store import outcomes
+from softwood_service.store.database import StoreUnavailable, add_tombstone, reference_hashes
+from softwood_service.store.examples import BLOCK_EXAMPLES, DELETE
+from softwood_service.store.outcomes import Erased
+from softwood_service.store.predictions import Log, log_lock
+from softwood_service.teaching.examples import Filters, Selection
+from softwood_service.teaching.replay import Taught
+
+
+def delete_one(served: Served, id: str, requeue: bool = False) -> int:
+    """A taught example, or one of the bundle's. Safe to repeat. Gives the revision."""
+
+    def check(taught: Taught) -> None:
+        if id not in taught.ledger.positions and id not in taught.model.example_ids:
+            raise NotFound(f"{served.name!r} has no example {quoted(id)}")
+
+    check(served.catch_up())  # A request that is refused must not create the store.
+    with served.changing() as change:
+        check(taught := change.before)
+        if taught.has(id) or id not in taught.ledger.positions:
+            _delete(change, [id], requeue=requeue)
+    _purge(served)
+    return change.writer.head.revision
+
+
+def delete_matching(
+    served: Served,
+    filters: Filters,
+    dry_run: bool = False,
+    expect: int | None = None,
+    requeue: bool = False,
+) -> dict[str, Any]:
+    """With `expect`, nothing is deleted unless exactly that many examples match."""
+
+    def matching(selection: Selection) -> list[str]:
+        ids = [id for block in selection.blocks() for id in block.ids]
+        if expect not in (None, len(ids)):
+            raise Conflict(f"{len(ids):,} examples match, and not {expect:,}; nothing was deleted")
+        return ids
+
+    if filters == Filters():
+        raise BadRequest("give at least one filter, such as source, label, since or until")
+    taught = served.catch_up()
+    if dry_run or not taught.revision:
+        count = len(matching(Selection(served.read, taught, filters)))
+        return {"deleted": count, "revision": taught.revision}
+    with served.changing() as change:
+        ids = matching(Selection(lambda: nullcontext(change.writer), change.before, filters))
+        _delete(change, ids, requeue=requeue)
+    _purge(served)
+    return {"deleted": len(ids), "revision": change.writer.head.revision}
+
+
+def erase_prediction(served: Served, id: str) -> bool:
+    """Gives whether the log has it, erased before or not. A lesson that it gave stays."""
+    with served.changing() as change:
+        erased = _delete(change, [], [id])
+    _purge(served)
+    return bool(erased.predictions)
+
+
+def erase_reference(served: Served, reference: str, paths: Mapping[int, Path]) -> dict[str, Any]:
+    """`paths` are the model's versions. Safe to repeat."""
+    [fingerprint] = fingerprints([reference], served.bundled.target_schema).tolist()
+    with served.changing() as change:
+        run = change.writer.run
+        # A worker that is appending has not seen the tombstone, so its rows must land first.
+        served.store.database.lock(run, log_lock(served.name))
+        [hashed] = reference_hashes(run, served.name, [reference])
+        assert hashed is not None
+        add_tombstone(run, hashed)
+        predictions, lessons = outcomes.linked_to(run, hashed)
+        erased = _delete(change, sorted(lessons), predictions, [fingerprint])
+    _purge(served)
+    versions = []
+    for version, path in sorted(paths.items()):
+        with suppress(OSError, SafetensorError):  # It is being removed, or copied into place.
+            versions += [version] * was_trained_on(path / ARRAYS, fingerprint)
+    return {
+        "predictions": erased.predictions,
+        "outcomes": len(erased.outcomes),
+        "examples": len(lessons),
+        "versions": versions,
+        "revision": change.writer.head.revision,
+    }
+
+
+def erased_so_far(served: Served) -> dict[str, list[Any]]:
+    """The fingerprints of all erased references, and the ids of all deleted examples."""
+    with served.read() as reader:
+        bodies = reader.bodies(DELETE)
+    return {
+        "references": sorted({each for body in bodies for each in body.get("references", ())}),
+        "examples": sorted({id for body in bodies for id in body["ids"]}),
+    }
+
+
+def _delete(
+    change: Change,
+    examples: Sequence[str],
+    predictions: Collection[str] = (),
+    references: Sequence[int] = (),
+    requeue: bool = False,
+) -> Erased:
+    """Erase examples and predictions, and the predictions that those examples were taught from.
+
+    With `requeue` the latter stay, and wait for another label.
+    """
+    writer, name = change.writer, change.writer.subject.name
+    positions = [change.before.ledger.positions.get(id, -1) for id in examples]
+    deleted, done = set(examples), -1
+    for position in sorted(positions):
+        if position > done:
+            block = writer.blocks(position + 1 - BLOCK_EXAMPLES, position + 1)[-1]
+            writer.erase(block.start, deleted)
+            done = block.start + block.offsets[-1]
+    linked = outcomes.unlink(writer.run, name, examples)
+    if requeue:
+        found = Log(writer.run, name, 0).fetch(linked).values()
+        given = [each for each in found if each.outcome_example in deleted]
+        outcomes.withdraw(writer.run, [each.answer.position for each in given])
+        erased = Erased(0, [outcomes.outcome_id(each.id) for each in given])
+    else:
+        erased = outcomes.erase(writer.run, name, list({*linked, *predictions}))
+    if examples or erased.outcomes or references:
+        positions += [-1] * len(erased.outcomes)
+        body = {"ids": [*examples, *erased.outcomes], "positions": positions}
+        change.append(DELETE, body | ({"references": references} if references else {}))
+    return erased
+
+
+def _purge(served: Served) -> None:
+    try:
+        served.store.database.purge()
+    except StoreUnavailable as error:
+        raise StoreUnavailable(
+            f"deleted, but not yet erased from the disk: send this again ({error})"
+        ) from error

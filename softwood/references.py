@@ -1,0 +1,105 @@
+"""References: the user's own ids for what rows are about, such as customer numbers.
+
+A bundle holds only their *fingerprints*. Its array `references` has those of all its training rows,
+sorted, and the id of a training row that it stores begins with that row's.
+"""
+
+import hashlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from safetensors import safe_open
+
+from softwood.arrays import Ints
+from softwood.data.cells import text_of
+from softwood.data.frames import cells_of, is_frame, labels_of
+from softwood.errors import CellError
+from softwood.labels import TargetSchema
+
+if TYPE_CHECKING:
+    from softwood.bundle import Bundle
+
+LONGEST_REFERENCE = 256
+_ARRAY = "references"
+_PREFIX_LENGTH = 16
+
+
+def read_references(cells: Iterable[Any]) -> list[str | None]:
+    """As text, so that 7 and "7" are one reference, and None for a gap. Raises CellError."""
+    texts: list[str | None] = []
+    for cell in cells:
+        try:
+            text = text_of(cell)
+        except ValueError as error:
+            raise CellError(len(texts), None, f"reference: {error}") from None
+        if len(text) > LONGEST_REFERENCE:
+            problem = f"a reference can have at most {LONGEST_REFERENCE} characters"
+            raise CellError(len(texts), None, problem)
+        texts.append(text or None)
+    return texts
+
+
+def references_in(rows: Any, column: str | None) -> list[str | None] | None:
+    """Those in this column of a list of rows, a table or a mapping of arrays, if it has any."""
+    if column is None or isinstance(rows, np.ndarray):
+        return None
+    if is_frame(rows) or isinstance(rows, Mapping):
+        names = labels_of(rows) if is_frame(rows) else rows
+        cells = cells_of(rows[column]).tolist() if column in names else []
+    else:
+        cells = [row.get(column) if isinstance(row, dict) else None for row in rows]
+    return texts if any(texts := read_references(cells)) else None
+
+
+def keyed_hashes(key: str, texts: Iterable[str | None]) -> list[int | None]:
+    """A signed 64-bit BLAKE2 hash of each text."""
+    keyed = hashlib.blake2b(key=hashlib.sha256(key.encode()).digest(), digest_size=8)
+
+    def hashed(text: str) -> int:
+        (state := keyed.copy()).update(text.encode())
+        return int.from_bytes(state.digest(), signed=True)
+
+    return [None if text is None else hashed(text) for text in texts]
+
+
+def fingerprints(references: Sequence[str | None], target_schema: TargetSchema) -> Ints:
+    """(rows,) int64, and 0 for a row without a reference.
+
+    The key is the targets' names, which all versions of a model share. So erasing a reference also
+    reaches a version that is trained later, and far from the store.
+    """
+    hashes = keyed_hashes("\n".join(target_schema.targets), references)
+    return np.array([each or 0 for each in hashes], np.int64)
+
+
+def id_about(fingerprint: int, id: str) -> str:
+    """A training row's id, made to begin with its fingerprint if it has one."""
+    return _prefix(fingerprint) + id[_PREFIX_LENGTH:] if fingerprint else id
+
+
+def ids_about(erased: Collection[int], ids: Iterable[str]) -> set[str]:
+    """Those of a bundle's example ids that belong to these fingerprints."""
+    prefixes = set(map(_prefix, erased))
+    return {id for id in ids if id[:_PREFIX_LENGTH] in prefixes}
+
+
+def _prefix(fingerprint: int) -> str:
+    return fingerprint.to_bytes(_PREFIX_LENGTH // 2, signed=True).hex()
+
+
+def with_references(bundle: "Bundle", trained_on: Ints | None) -> "Bundle":
+    """A bundle that was derived from another also keeps that one's fingerprints."""
+    if trained_on is None:
+        return bundle
+    known = np.union1d(bundle.arrays.get(_ARRAY, trained_on), trained_on)
+    return replace(bundle, arrays={**bundle.arrays, _ARRAY: known[known != 0]})
+
+
+def was_trained_on(arrays: Path, fingerprint: int) -> bool:
+    """`arrays` is a bundle's file of them. Nothing else of the bundle is read."""
+    with safe_open(arrays, "numpy") as stored:
+        names = stored.keys()
+        return _ARRAY in names and fingerprint in stored.get_tensor(_ARRAY)

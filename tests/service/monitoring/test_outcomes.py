@@ -1,0 +1,221 @@
+"""References, outcomes, quality and erasing, through the client and on both stores."""
+
+import io
+import sqlite3
+import zlib
+from contextlib import closing, suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+import examples
+from examples import refusal
+from server import eventually
+from softwood import Client
+from softwood.client import ServerError
+
+CSV = {"Content-Type": "text/csv"}
+only_once = pytest.mark.parametrize("logging_server", ["sqlite"], indirect=True)
+
+
+@pytest.fixture
+def client(logging_server):
+    with Client(logging_server.url) as client:
+        yield client
+
+
+@pytest.fixture
+def http(logging_server):
+    return logging_server.client
+
+
+@pytest.fixture
+def named(fresh):
+    return lambda like: fresh(like).rpartition("/")[2]
+
+
+def now():
+    return datetime.now(UTC)
+
+
+def outcomes_of(client, name, **filters):
+    return [(each["reference"], each["outcome"]) for each in client.predictions(name, **filters)]
+
+
+@pytest.mark.parametrize("like", examples.NAMES)
+def test_outcomes_change_no_answer_and_are_scored_as_scikit_learn_does(client, named, like):
+    name, rows, random = named(like), examples.rows(like, 120), np.random.default_rng(0)
+    before = client.answer(name, rows, references=range(120))
+    assert before["logged"] is True
+    said = np.array(before["predictions"])[:100]
+    if classes := before.get("classes"):
+        truth = np.where(random.random(100) < 0.5, said, random.choice(classes, 100))
+    else:
+        truth = said + random.normal(size=100)
+    assert client.outcomes(name, truth, references=map(str, range(100)))["recorded"] == 100
+    after = client.answer(name, rows, log=False)
+    assert all(after[key] == before[key] for key in after)
+
+    if classes:
+        chances = np.array(before["probabilities"], np.float32)[:100].astype(float)
+        hits = truth[:, None] == np.array(classes)
+        ranked = 1 if len(classes) == 2 else slice(None)
+        expected = {
+            "accuracy": metrics.accuracy_score(truth, said),
+            "auc": metrics.roc_auc_score(hits[:, ranked], chances[:, ranked]),
+            "log_loss": -np.log(chances[hits].clip(1e-15)).mean(),
+        }
+    else:
+        expected = {"rmse": metrics.root_mean_squared_error(truth, said)}
+    report = client.quality(name, by="month")
+    overall = report["overall"]
+    assert (overall["predictions"], overall["labelled"]) == (120, 100)
+    assert report["periods"] == [{"start": f"{now():%Y-%m}-01T00:00:00Z", **overall}]
+    for figure, value in expected.items():
+        low, high = overall["intervals"][figure]
+        assert low < overall[figure] == pytest.approx(value, rel=1e-5) and value < high
+    assert client.quality(name, until=now() - timedelta(hours=1))["periods"] == []
+
+
+def test_an_outcome_lands_on_one_prediction_or_is_listed(client, named):
+    name, rows = named("moons"), examples.rows("moons", 3)
+    start = now()
+    january = client.answer(name, rows, references=["ann", "bob", "cy"])["ids"]
+    cut = now()
+    client.answer(name, rows[:2], references=["ann", "bob"])
+
+    reply = client.outcomes(name, ["upper"] * 3, references=["ann", "an", "cy"])
+    reasons = [(e["row"], e["reference"], e["reason"].split(":")[0]) for e in reply["unmatched"]]
+    assert reply["recorded"] == 1 and reasons == [(0, "ann", "ambiguous"), (1, "an", "unknown")]
+    assert client.outcomes(name, ["upper"], references=["ann"], predicted_before=start)["unmatched"]
+    reply = client.outcomes(
+        name, ["upper"], references=["ann"], predicted_before=cut, otherwise="lower"
+    )
+    assert (reply["recorded"], reply["otherwise"]) == (2, 1)
+    labelled = [("ann", "upper"), ("bob", "lower"), ("cy", "upper")]
+    assert outcomes_of(client, name, labelled=True, limit=2) == labelled
+    assert outcomes_of(client, name, since=cut) == [("ann", None), ("bob", None)]
+    assert outcomes_of(client, name, reference="ann") == [("ann", "upper"), ("ann", None)]
+
+    last = client.get(name, "/outcomes/count")["last"]
+    client.outcomes(name, ["upper"], ids=january[:1])
+    assert client.get(name, "/outcomes/count", after=last)["outcomes"] == 0
+    assert client.outcomes(name, ["lower", "lower"], ids=[january[0], "p\0"])["recorded"] == 1
+    [changed] = client.recorded_outcomes(name, last)
+    assert (changed["prediction"], changed["row"], changed["label"]) == (
+        january[0],
+        rows[0],
+        "lower",
+    )
+    assert client.quality(name)["overall"]["labelled"] == 3
+
+
+@only_once
+def test_bad_outcomes_are_named_with_their_row_and_none_is_recorded(client, http, named):
+    moons, diabetes = named("moons"), named("diabetes")
+    for name, like in (moons, "moons"), (diabetes, "diabetes"):
+        client.answer(name, examples.rows(like, 2), references=["a", "b"])
+
+    def sent(name, text, query=""):
+        return http.post(f"/v1/models/{name}/outcomes{query}", content=text, headers=CSV)
+
+    assert "row 3: the label 'uper'" in refusal(
+        sent(moons, "reference,label\na,upper\nb,uper"), 400
+    )
+    assert "row 3" in refusal(sent(diabetes, "reference,label\na,1\nb,many"), 400)
+    assert "needs a column" in refusal(sent(moons, "customer,label\na,upper"), 400)
+    late = "reference,label,predicted_before\na,upper,soon"
+    assert "row 2: predicted_before" in refusal(sent(moons, late), 400)
+    with pytest.raises(ServerError, match=r"row 2.*finite number"):
+        client.outcomes(diabetes, [1, "many"], references=["a", "b"])
+    with pytest.raises(ServerError, match="row 1: give a reference"):
+        client.outcomes(moons, ["upper"], references=[None])
+    for body in ({}, [], {"outcomes": [{"reference": "a", "label": "upper", "lable": 1}]}):
+        refusal(http.post(f"/v1/models/{moons}/outcomes", json=body), 400)
+    assert not client.predictions(moons, labelled=True) + client.predictions(
+        diabetes, labelled=True
+    )
+
+    rest = "?otherwise=lower&predicted_before=2999-01-01"
+    assert sent(moons, "\ufeffReference;Label\r\nb;upper\r\n", rest).json()["recorded"] == 2
+    file = pd.read_csv(io.BytesIO(http.get(f"/v1/models/{moons}/predictions/export").content))
+    [target] = client.describe(moons)["targets"]
+    assert file[["reference", target]].values.tolist() == [["a", "lower"], ["b", "upper"]]
+
+
+def test_references_with_the_log_off_are_refused(example_server):
+    body = {"rows": [[0, 0]], "references": ["ann"]}
+    reply = example_server.client.post("/v1/models/moons/predict", json=body)
+    assert "--log-predictions" in refusal(reply, 409)
+
+
+@only_once
+def test_a_row_with_the_trained_column_is_logged_under_it_by_any_transport(
+    logging_server, client, http
+):
+    bundle = examples.load("moons").bundle
+    bundle = replace(bundle, schema=replace(bundle.schema, reference="customer"))
+    bundle.save(logging_server.models / "keyed")
+    eventually(lambda: http.get("/v1/models/keyed").is_success)
+    assert client.answer("keyed", [{"x": 0, "y": 1, "customer": 7.0}, [1, 1]])["logged"]
+    assert http.post("/v1/models/keyed/predict", content="Customer,x,y\n007,0,1", headers=CSV)
+    cells = {"x": [0.5], "y": [0.5], "customer": ["v2"]}
+    inputs = [
+        {
+            "name": key,
+            "shape": [1],
+            "datatype": "BYTES" if key == "customer" else "FP64",
+            "data": data,
+        }
+        for key, data in cells.items()
+    ]
+    assert http.post("/v2/models/keyed/infer", json={"inputs": inputs}).json()["parameters"][
+        "logged"
+    ]
+    assert [each["reference"] for each in client.predictions("keyed")] == ["7", None, "007", "v2"]
+    client.teach("keyed", [{"x": 0, "y": 1, "customer": "ann"}], ["upper"])
+    assert [each["reference"] for each in client.examples("keyed")] == ["ann"]
+    with pytest.raises(ServerError, match="must not be the reference"):
+        client.teach("keyed", [[0, 0]], ["upper"], ids=["bob"], references=["bob"])
+    body = {"rows": [[0, 0]], "references": []}
+    assert "one for each" in refusal(http.post("/v1/models/keyed/predict", json=body), 400)
+
+
+def stored_bytes(request, state):
+    """All of a store, and in SQLite every compressed value once more, inflated."""
+    if str(state).startswith("postgresql"):
+        return request.getfixturevalue("cluster").dump(state)
+    content = b"".join(path.read_bytes() for path in state.parent.glob(f"{state.name}*"))
+    with closing(sqlite3.connect(state)) as connection, suppress(zlib.error):
+        for (body,) in connection.execute("SELECT body FROM softwood_events"):
+            content += zlib.decompress(body)
+    return content
+
+
+def test_erasing_a_reference_leaves_nothing_of_it(request, logging_server, client, named):
+    name, row = named("penguins"), examples.rows("penguins", 1)[0]
+    gone, stays = f"{name}/CUST0212", f"{name}/CUST02120"
+    rows = [row | {"note": f"secret of {each}!"} for each in (gone, stays, gone)]
+    ids = client.answer(name, rows, references=[gone, stays, gone])["ids"]
+    client.outcomes(name, ["Gentoo"] * 2, ids=ids[:2])
+    client.feedback(name, ids[:2], ["Adelie"] * 2)
+    client.teach(name, rows[:1], ["Adelie"], references=[gone])
+
+    counts = {"predictions": 2, "outcomes": 1, "examples": 2, "versions": []}
+    assert counts.items() <= client.erase_reference(name, gone).items()
+    assert outcomes_of(client, name) == [(stays, "Gentoo")]
+    assert [each["reference"] for each in client.examples(name)] == [stays]
+    assert client.outcomes(name, ["Gentoo"], references=[gone])["unmatched"]
+    assert len(client.erased(name)["references"]) == 1
+    stored = stored_bytes(request, logging_server.flags["state"])
+    for text, held in (f"{gone}!", False), (f'{gone}"', False), (f"{stays}!", True):
+        assert (text.encode() in stored or text.encode().hex().encode() in stored) is held
+    assert client.erase_reference(name, gone)["predictions"] == 0
+
+    client.delete(name, next(client.examples(name))["id"])
+    assert not client.predictions(name) and not list(client.recorded_outcomes(name))
+    assert f"outcome-{ids[1]}" in client.erased(name)["examples"]
