@@ -18,7 +18,7 @@ demo: $(VENV)/train.done
 tickets: $(VENV)/train.done
 	PATH="$(abspath $(BIN)):$$PATH" PORT=$(PORT) examples/tickets.sh
 
-environment: $(VENV)/dev.done $(VENV)/clients.done
+environment: $(VENV)/dev.done $(VENV)/clients.done $(VENV)/mlserver.done
 
 # One thread each, because the test processes already take every core. They often wait for a server.
 test: environment
@@ -63,4 +63,12 @@ $(VENV)/dev.done: pyproject.toml $(VENV)/torch.done
 $(VENV)/clients.done: tests/service/clients/requirements.txt | $(VENV)/pyvenv.cfg
 	$(PYTHON) -m venv $(VENV)/clients
 	$(VENV)/clients/bin/pip install --quiet --no-compile --requirement $<
+	touch $@
+
+# MLServer borrows scikit-learn, pandas and the like from VENV, and installs only what it must.
+$(VENV)/mlserver.done: tests/service/clients/mlserver.txt | $(VENV)/dev.done
+	$(PYTHON) -m venv --without-pip $(VENV)/mlserver
+	$(BIN)/python -c 'import numpy, os; print(os.path.dirname(numpy.__path__[0]))' \
+	  > "$$(echo $(VENV)/mlserver/lib/*/site-packages)/softwood.pth"
+	$(VENV)/mlserver/bin/python -m pip install --quiet --no-compile --no-warn-conflicts --requirement $<
 	touch $@

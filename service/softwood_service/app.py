@@ -17,7 +17,16 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from softwood.errors import SoftwoodError
-from softwood_service.api import examples, health, history, monitoring, outcomes, routing, v1
+from softwood_service.api import (
+    examples,
+    health,
+    history,
+    kserve,
+    monitoring,
+    outcomes,
+    routing,
+    v1,
+)
 from softwood_service.api.http import REQUEST, HttpRequest, error_reply
 from softwood_service.api.page import inspection
 from softwood_service.api.page import routes as page
@@ -37,11 +46,12 @@ _ROUTES = [
     monitoring.routes,
     outcomes.routes,
     inspection.routes,
+    kserve.routes,
     v2.routes,
     v2.admin_routes,
 ]
 _EXPECTED = ServiceError, SoftwoodError, ValidationError, HTTPException
-FAST_PATHS = ("/infer", "/predict", "/examples")
+FAST_PATHS = ("/infer", "/predict", ":predict", "/examples")
 """POST routes with these endings skip FastAPI's layers, which cost more than a prediction does.
 
 benchmarks/service/tricks.py measures that.

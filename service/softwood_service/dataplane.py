@@ -131,6 +131,7 @@ class DataPlane:
             **state.report(),
             "name": served.name,
             "version": served.version,
+            "ready": True,
             "revision": state.revision,
             "versions": sorted(versions.paths),
             "staged": sorted(versions.staged),

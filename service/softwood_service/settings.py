@@ -4,7 +4,7 @@ import math
 import time
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 from pydantic.dataclasses import dataclass
@@ -48,6 +48,10 @@ class Settings:
     drain_seconds: Annotated[
         int, Field(ge=0, description="After SIGTERM, go on serving this long while not ready.")
     ] = 0
+    default_output: Annotated[
+        Literal["predict", "predict_proba", "label", "probabilities", "value"] | None,
+        Field(description="The only output of a /v2 or gRPC request that names none."),
+    ] = None
     access_log: Annotated[bool, Field(description="Log a line for each request.")] = True
     log_predictions: Annotated[
         float | None,

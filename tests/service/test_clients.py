@@ -1,31 +1,75 @@
-"""Runs clients/, in the environment that has the real clients, against a real server."""
+"""Runs clients/, in the environments that have the real clients, against a real server."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import examples
+from examples import refusal
+from server import Server
+from softwood_training import SoftForestClassifier, SoftForestRegressor
 
 CLIENTS = Path(__file__).parent / "clients"
-PYTHON = Path(sys.prefix, "clients/bin/python")
 
 
-@pytest.mark.skipif(
-    not PYTHON.exists(), reason=f"needs clients/requirements.txt in {PYTHON.parents[1]}"
-)
-@pytest.mark.parametrize("checks", ["with_triton.py", "with_triton_grpc.py", "with_kserve.py"])
-def test_a_standard_client_works_unchanged(example_server, checks):
+def run_checks(environment, checks, server, **variables):
+    if not (python := Path(sys.prefix, environment, "bin/python")).exists():
+        pytest.skip(f"needs {python}, which `make environment` installs")
     # The project's settings would make the clients' own warnings errors.
     options = ["-q", "-c", os.devnull, "--noconftest", "-p", "no:cacheprovider"]
-    given = {"SERVER": example_server.url, "PICTURE": examples.png(30), "PYTEST_ADDOPTS": ""}
-    given["GRPC"] = f"127.0.0.1:{example_server.grpc_port}"
+    given = {"SERVER": server.url, "GRPC": f"127.0.0.1:{server.grpc_port}", **variables}
+    given |= {"PYTEST_ADDOPTS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     result = subprocess.run(
-        [PYTHON, "-m", "pytest", *options, CLIENTS / checks],
+        [python, "-m", "pytest", *options, CLIENTS / checks],
         env=os.environ | given,
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("checks", ["with_triton.py", "with_triton_grpc.py", "with_kserve.py"])
+def test_a_standard_client_works_unchanged(example_server, checks):
+    run_checks("clients", checks, example_server, PICTURE=examples.png(30))
+
+
+def test_mlservers_clients_get_what_mlserver_gives_them(tmp_path):
+    group = np.arange(200)[::-1] % 2
+    X = pd.DataFrame({"a": group * 4.0, "b": np.random.default_rng(0).normal(size=200)})
+    targets = {"whole": group, "truth": group > 0, "text": np.array(["no", "yes"])[group]}
+    targets["amount"] = group + 0.5
+    for name, y in targets.items():
+        estimator = SoftForestRegressor if name == "amount" else SoftForestClassifier
+        estimator(effort="quick", random_state=0).fit(X, y).save(tmp_path / "models" / name)
+    X.assign(**targets).to_json(table := tmp_path / "table.json")
+    with Server(tmp_path / "models", grpc_port=0, default_output="predict") as server:
+        run_checks("mlserver", "with_mlserver.py", server, TABLE=str(table))
+
+
+def test_the_default_output_holds_for_kserves_first_protocol_too(example_models):
+    rows = examples.rows("moons", 3)
+    with Server(example_models, default_output="predict_proba") as server:
+        reply = server.client.post("/v1/models/moons/versions/1:predict", json={"instances": rows})
+        body = {"inputs": [examples.tensor("x", rows)]}
+        [output] = server.client.post("/v2/models/moons/infer", json=body).json()["outputs"]
+    expected = examples.load("moons").predict_proba(rows)
+    np.testing.assert_allclose(reply.json()["predictions"], expected, atol=1e-6)
+    np.testing.assert_allclose(np.reshape(output["data"], output["shape"]), expected, atol=1e-6)
+
+
+def test_instances_that_are_pictures_or_are_at_fault(http):
+    reply = http.post("/v1/models/digits:predict", json={"inputs": [{"b64": examples.png(9)}]})
+    assert reply.json() == {
+        "predictions": examples.load("digits").predict([examples.png(9)]).tolist()
+    }
+    for body, problem in [
+        ({"rows": []}, "instances"),
+        ({"instances": [{"x": [1], "y": []}]}, "different rows"),
+        ({"instances": [[1]]}, "the model takes 2"),
+    ]:
+        assert problem in refusal(http.post("/v1/models/moons:predict", json=body), 400)

@@ -43,6 +43,7 @@ CLASSES = {
     "POST M/predict": ("read", None),
     "POST M/explain": ("read", None),
     "POST M/neighbours": ("read", None),
+    "POST M:predict": ("read", None),
     "GET M/importance": ("read", None),
     "GET M/samples": ("read", "samples"),
     "GET M/nodes": ("read", "nodes"),

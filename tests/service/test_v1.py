@@ -215,7 +215,8 @@ def test_every_route_refuses_an_unknown_option_by_name(http):
             body = data.get(route.rpartition("/")[2], {"rows": []}) if method == "post" else {}
             in_query = http.request(method, path, params={"learn": "false"}, json=body)
             assert "'learn'" in refusal(in_query, 400), (method, route)
-            if not route.endswith(("/cells", "/scored")):  # They take only CSV.
+            # Two take only CSV, and KServe's clients may send keys of their own.
+            if not route.endswith(("/cells", "/scored", ":predict")):
                 in_body = http.request(method, path, json=body | {"learn": False})
                 assert "'learn'" in refusal(in_body, 400), (method, route)
             assert "min_revision" not in http.request(method, f"{path}?min_revision=0").text

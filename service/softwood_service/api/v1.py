@@ -64,6 +64,7 @@ class Column(Reply):
 class Description(Reply):
     name: str
     version: int
+    ready: bool = Field(description="Always true, for clients of KServe's first protocol.")
     kind: Kind
     task: Task
     columns: list[Column] = Field(description="In the order of an array row; none for images.")

@@ -69,6 +69,24 @@ def test_an_error_carries_its_message():
         infer("moons", [given(np.ones((1, 3)))])
 
 
+@pytest.mark.parametrize(
+    "instances",
+    [
+        [[0.0, 1.0], [1.0, -0.5]],
+        [{"y": 1.0, "x": 0.0}, {"x": 1.0, "y": -0.5}],
+        [{"x": [0.0, 1.0], "y": [1.0, -0.5]}],
+        [{"x": {"7": 0.0}, "y": {"7": 1.0}}, {"x": {"3": 1.0}, "y": {"3": -0.5}}],
+    ],
+)
+def test_the_first_protocol_which_is_the_default(instances):
+    async def run():
+        async with InferenceRESTClient() as client:
+            assert await client.is_model_ready(URL, "moons")
+            return await client.infer(URL, {"instances": instances}, model_name="moons")
+
+    assert asyncio.run(run()) == {"predictions": v1("moons", POINTS[:2])["predictions"]}
+
+
 def over_grpc(method, *args):
     async def run():
         async with InferenceGRPCClient(GRPC) as client:

@@ -1,6 +1,6 @@
 """The methods of inference.GRPCInferenceService. Each takes a message's bytes and gives a reply.
 
-Inputs may be raw or typed, and outputs are always raw.
+Inputs may be raw or typed. Outputs are raw, except where MLServer's clients expect otherwise.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -16,7 +16,14 @@ from open_inference.grpc.protocol import InferParameter, ModelInferRequest, Mode
 from softwood.errors import choices, quoted
 from softwood_service.api.v2 import protocol
 from softwood_service.api.v2.protocol import MOST_OUTPUTS, Asked, Inferred
-from softwood_service.api.v2.tensors import DATATYPES, Tensor, Wanted, add_input, from_raw
+from softwood_service.api.v2.tensors import (
+    DATATYPES,
+    SCIKIT_LEARN,
+    Tensor,
+    Wanted,
+    add_input,
+    from_raw,
+)
 from softwood_service.auth import Caller, Level
 from softwood_service.errors import BadRequest, NotFound, TooLarge, Unavailable
 from softwood_service.rows import SMALL, check_rows
@@ -62,6 +69,7 @@ def decode(request: ModelInferRequest, settings: Settings) -> tuple[dict[str, Te
         request.id,
         [_wanted(each.name, each.parameters) for each in request.outputs],
         _parameter(parameters, "content_type", str),
+        binary=bool(request.raw_input_contents),
         min_revision=_parameter(parameters, "min_revision", int) or 0,
     )
 
@@ -95,8 +103,9 @@ def encode(inferred: Inferred) -> bytes:
         model_name=served.name,
         model_version=str(served.version),
         id=inferred.asked.id,
-        raw_output_contents=[tensor.raw() for tensor in tensors],
     )
+    # MLServer answers typed contents in kind.
+    typed = not inferred.asked.binary and all(each.name in SCIKIT_LEARN for each in tensors)
     for name, value in inferred.parameters.items():
         if isinstance(value, str):
             reply.parameters[name].string_param = value
@@ -104,6 +113,12 @@ def encode(inferred: Inferred) -> bytes:
             reply.parameters[name].int64_param = value
     for tensor in tensors:
         output = reply.outputs.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
+        if typed:
+            data = tensor.flat()
+            cells = map(str.encode, data) if isinstance(data, list) else data.tolist()
+            getattr(output.contents, _FIELDS[tensor.datatype][0]).extend(cells)
+        else:
+            reply.raw_output_contents.append(tensor.raw())
         if tensor.content_type:
             output.parameters["content_type"].string_param = tensor.content_type
     encoded: bytes = reply.SerializeToString()

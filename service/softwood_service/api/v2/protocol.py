@@ -10,6 +10,7 @@ from softwood.arrays import Floats
 from softwood_service.api.v2 import tensors as outputs
 from softwood_service.api.v2.tensors import (
     ATTRIBUTIONS,
+    SCIKIT_LEARN,
     Output,
     Tensor,
     Wanted,
@@ -63,7 +64,8 @@ async def infer(
 ) -> T:
     """Answer a message of `size` bytes. `decode` and `encode` may be called in a work thread."""
     logged = plane.observer is not None and caller.grant.logged
-    rows, asked = await plane.read(caller, served, partial(_read, decode, served, logged), size)
+    read = partial(_read, decode, served, logged, plane.settings.default_output)
+    rows, asked = await plane.read(caller, served, read, size)
     extra = outputs.extra_bytes(asked.outputs, served) if asked.outputs else 0
     predicted = await plane.predict(caller, served, rows, asked.min_revision, extra)
     attributions = None
@@ -77,9 +79,14 @@ async def infer(
 
 
 def _read(
-    decode: Callable[[], tuple[dict[str, Tensor], Asked]], served: Served, logged: bool
+    decode: Callable[[], tuple[dict[str, Tensor], Asked]],
+    served: Served,
+    logged: bool,
+    default_output: str | None,
 ) -> tuple[Any, Asked]:
     inputs, asked = decode()
+    if default_output and not asked.outputs:
+        asked.outputs = [Wanted(default_output)]
     if asked.outputs:
         outputs.check_outputs(asked.outputs, served, logged)
     return rows_of(inputs, served.bundled.schema), asked
@@ -103,7 +110,8 @@ def _inferred(
     tensors = []
     for each in wanted:
         tensor = outputs.output(each, predicted, labels, attributions)
-        in_frame = (each.content_type or asked.content_type) == _FRAME
+        inherited = None if each.name in SCIKIT_LEARN else asked.content_type
+        in_frame = (each.content_type or inherited) == _FRAME
         tensors.append(outputs.one_cell_a_row(tensor) if in_frame else tensor)
     return Inferred(asked, served, parameters, wanted, tensors)
 

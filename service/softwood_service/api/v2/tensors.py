@@ -12,9 +12,11 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from softwood.answers import Answers
 from softwood.arrays import Floats
 from softwood.data.cells import text_of
 from softwood.errors import choices, quoted
+from softwood.labels import Label
 from softwood.schema import Schema
 from softwood_service.dataplane import Predicted
 from softwood_service.errors import BadRequest
@@ -164,6 +166,8 @@ def _cells(name: str, tensor: Tensor) -> Tensor:
 
 
 ATTRIBUTIONS = "attributions"
+SCIKIT_LEARN = ("predict", "predict_proba")
+"""Outputs in the form that MLServer's scikit-learn runtime gives them, for its clients."""
 _RANKED = ("probabilities", "value", ATTRIBUTIONS)
 _RANK_BYTES = 24  # Of `value:index:`, with what frames it.
 
@@ -194,7 +198,12 @@ def output_metadata(served: Served, ids: bool) -> list[dict[str, Any]]:
         outputs.append(_metadata(ATTRIBUTIONS, "FP32", math.prod(model.schema.part_shape)))
     else:
         outputs.append(_metadata("unusual", "FP32"))
-    return [*outputs, _metadata("ids", "BYTES")] if ids else outputs
+    if ids:
+        outputs.append(_metadata("ids", "BYTES"))
+    if model.task == "regression":
+        return [*outputs, _metadata("predict", "FP64", len(model.target_schema.targets))]
+    labels = _metadata("predict", _label_type(*model.classes), 1)
+    return [*outputs, labels, _metadata("predict_proba", "FP64", width)]
 
 
 def _metadata(name: str, datatype: str, *shape: int) -> dict[str, Any]:
@@ -203,6 +212,12 @@ def _metadata(name: str, datatype: str, *shape: int) -> dict[str, Any]:
 
 def _datatype(numbers: Floats) -> str:
     return "FP64" if numbers.itemsize == 8 else "FP32"
+
+
+@lru_cache(64, typed=True)
+def _label_type(*classes: Label) -> str:
+    kind = np.array(classes).dtype.kind if classes else "U"
+    return {"b": "BOOL", "i": "INT64", "f": "FP64"}.get(kind, "BYTES")
 
 
 @lru_cache
@@ -250,6 +265,8 @@ def output(
 ) -> Output:
     name, answers = wanted.name, predicted.answers
     numbers: Floats | None = answers.outputs
+    if name in SCIKIT_LEARN:
+        return _as_scikit_learn(wanted, answers, labels)
     if name == "label":
         assert answers.chosen is not None
         texts = list(map(labels.__getitem__, answers.chosen.tolist()))
@@ -266,6 +283,17 @@ def output(
     if wanted.top:
         return Output(name, "BYTES", *_ranked(numbers, wanted.top, labels))
     return Output(name, _datatype(numbers), numbers.shape, numbers)
+
+
+def _as_scikit_learn(wanted: Wanted, answers: Answers, labels: Sequence[str]) -> Output:
+    name, chosen = wanted.name, answers.chosen
+    if name == "predict_proba" or chosen is None:
+        return Output(name, "FP64", answers.outputs.shape, answers.outputs.astype(float), "np")
+    if (datatype := _label_type(*answers.classes)) != "BYTES":
+        return Output(name, datatype, (len(chosen), 1), np.array(answers.classes)[chosen], "np")
+    texts = list(map(labels.__getitem__, chosen.tolist()))
+    content_type = "str" if wanted.content_type == "str" else "np"
+    return Output(name, datatype, (len(chosen), 1), texts, content_type)
 
 
 def one_cell_a_row(tensor: Output) -> Output:
