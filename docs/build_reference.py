@@ -105,20 +105,12 @@ def members(kind, names=None):
     return table(["member", "meaning"], rows)
 
 
-def parameters(estimator):
-    """An estimator's parameters. Most are flags of `softwood train`, and share their help."""
-    helps = {each.name: getattr(each, "help", None) for each in all_commands()["train"].params}
-    source = Path(inspect.getsourcefile(estimator.fit)).read_text()
-    own = dict(re.findall(r'^    (\w+): [^\n]*\n    """(.*?)"""', source, re.M | re.S))
-    rows = [
-        [
-            f"`{name}`",
-            f"`{default!r}`",
-            prose(own.get(name) or re.sub(r" ?\[default: .*?]", "", helps.get(name, ""))),
-        ]
-        for name, default in estimator().get_params().items()
-    ]
-    return table(["parameter", "default", "meaning"], rows)
+def description(exported):
+    """A docstring's paragraphs, and the table of any parameters that it documents."""
+    text, _, section = exported.__doc__.partition("Parameters\n----------\n")
+    found = re.findall(r"^(\w+) : default=(.*)\n((?: {4}.*\n?)+)", section, re.M)
+    rows = [[f"`{name}`", f"`{default}`", prose(meaning)] for name, default, meaning in found]
+    return [*paragraphs(text), *table(["parameter", "default", "meaning"], rows)]
 
 
 def python_page():
@@ -139,8 +131,8 @@ def python_page():
         exported = getattr(softwood_training, name)
         is_estimator = hasattr(exported, "get_params")
         yield f"## {name}"
-        yield from parameters(exported) if is_estimator else [call(name, exported)]
-        yield from paragraphs(exported.__doc__)
+        yield "" if is_estimator else call(name, exported)
+        yield from description(exported)
         if inspect.isclass(exported):
             yield from members(exported)
 

@@ -10,6 +10,8 @@ to `_MOVED` if they move:
     softwood.columns.Column, Encoding and ImageShape
     softwood.forest.model.ForestModel(bundle, threads)
     softwood.boundary.model.BoundaryModel(bundle, threads)
+
+So must `softwood_training.networks.Planes`, which is in an estimator's pickled backbone.
 """
 
 import json

@@ -9,9 +9,13 @@ from typing import NamedTuple
 import pytest
 
 from softwood.cli import main
+from softwood_training import settings
 
 ROOT = Path(__file__).parent.parent
 gc.set_threshold(50_000)  # torch and its kin make a full collection slow
+
+# An estimator with no seed would differ in each run. The `unseeded` fixture lets it.
+_RANDOM_SEED, settings.random_seed = settings.random_seed, lambda: 0
 
 
 def pytest_addoption(parser):
@@ -62,6 +66,11 @@ def cli(capfd, monkeypatch):
         return Ran(stopped.value.code, *capfd.readouterr())
 
     return run
+
+
+@pytest.fixture
+def unseeded(monkeypatch):
+    monkeypatch.setattr("softwood_training.estimators.random_seed", _RANDOM_SEED)
 
 
 @pytest.fixture(scope="session")

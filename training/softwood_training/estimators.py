@@ -5,9 +5,11 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Annotated, Any, Self, TypeVar, cast
 
 import numpy as np
+import torch
+from pydantic import Field
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -42,6 +44,7 @@ from softwood.recipe import Recipe
 from softwood.schema import Schema
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.data.frames import (
+    Columns,
     apart_from_columns,
     by_position,
     encoded_cells,
@@ -52,8 +55,11 @@ from softwood_training.data.frames import (
 from softwood_training.data.leaks import leak_warnings
 from softwood_training.data.reading import with_ranges
 from softwood_training.forest.settings import ForestSettings
+from softwood_training.networks import Planes
+from softwood_training.parameters import errors_with_parameters, parameters_section
 from softwood_training.recipes import trained
-from softwood_training.settings import Settings
+from softwood_training.running.progress import python_progress
+from softwood_training.settings import Settings, random_seed
 
 SettingsType = TypeVar("SettingsType", bound=Settings)
 
@@ -66,16 +72,35 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     model, `model_`, that the service would load.
     """
 
-    random_state: int | np.random.RandomState | None = None
-    """scikit-learn's name for `seed`. Give one or the other."""
-    text: str | Sequence[str | int] | None = None
-    """The columns of free text, by name or position. If `X` is a list of texts, a name for it."""
-    encoder: str | os.PathLike[str] | None = None
-    """A Hugging Face model or a folder. Without `text`, it takes `X` to be photos."""
-    time_zone: str | None = None
-    """The clock of the date columns, such as Europe/Berlin. Times with an offset are converted to
-    it, and times without one are taken to be on it. By default it is that of `X`, if it has one."""
+    seed: Annotated[int | None, Field(description="Another name for `random_state`.")] = None
+    random_state: Annotated[
+        int | np.random.RandomState | None,
+        Field(description="The same number gives the same model. With None, each fit differs."),
+    ] = None
+    categorical: Annotated[
+        Columns, Field(description="Columns to read as categories, by name or position.")
+    ] = None
+    text: Annotated[
+        Columns,
+        Field(description="Columns of free text. If `X` is a list of texts, a name for it."),
+    ] = None
+    encoder: Annotated[
+        str | os.PathLike[str] | None,
+        Field(description="A Hugging Face model or a folder. Without `text`, `X` is photos."),
+    ] = None
+    time_zone: Annotated[
+        str | None,
+        Field(
+            description="The clock of the date columns, such as Europe/Berlin. Times with an "
+            "offset are converted to it, and others are taken to be on it. By default that of `X`."
+        ),
+    ] = None
+    verbose: Annotated[
+        bool | None,
+        Field(description="Show progress. By default, for long fits in a notebook or a terminal."),
+    ] = None
 
+    @errors_with_parameters()
     def fit(
         self,
         X: Any,
@@ -98,7 +123,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         given = {"X": X, "sample_weight": sample_weight, "groups": groups, "times": times}
         given["validation"] = validation
         recipe = Recipe(unrecorded=tuple(name for name in given if given[name] is not None))
-        self._model = open_bundle(trained(data, held, self._settings_for(data), recipe))
+        progress = python_progress(self.verbose)
+        self._model = open_bundle(trained(data, held, self._settings_for(data), recipe, progress))
+        self._backbone = progress.backbone
         return self
 
     def save(self, folder: str | os.PathLike[str], *, staged: bool = False) -> Path:
@@ -121,18 +148,31 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """The fitted model's contents, such as its `settings` and validation `scores`."""
         return self.model_.snapshot()
 
+    @property
+    def backbone_(self) -> torch.nn.Module | None:
+        """The trained `embedding`, in evaluation mode. None if no network was trained."""
+        check_is_fitted(self)
+        return getattr(self, "_backbone", None)  # earlier releases did not pickle it
+
+    def backbone_inputs(self, X: Any) -> torch.Tensor:
+        """The rows as `backbone_` takes them: standardised, with categories one-hot."""
+        values = self._values(X)
+        return torch.from_numpy(self.model_.encoder(values))
+
     def _settings_for(self, data: Dataset) -> Settings:
         raise NotImplementedError
 
     def _settings(self, kind: type[SettingsType]) -> SettingsType:
         values = {each.name: getattr(self, each.name) for each in fields(kind)}
         if self.random_state is not None:
-            if values["seed"] not in (Settings.seed, self.random_state):
+            if self.seed not in (None, Settings.seed, self.random_state):
                 raise SettingError("give seed or random_state, not both: they are one setting")
             if isinstance(self.random_state, int | np.integer):
                 values["seed"] = int(self.random_state)
             else:
                 values["seed"] = int(check_random_state(self.random_state).randint(2**31))
+        elif self.seed is None:
+            values["seed"] = random_seed()
         return kind.checked(**values)
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any, groups: Any, times: Any) -> Dataset:
@@ -144,7 +184,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         target_schema, labels = self._target_schema(y)
         check_consistent_length(X, labels, groups, times)
         weights = None if sample_weight is None else _row_weights(sample_weight, len(labels))
-        schema = schema_of(X, self.text, self.encoder, self.time_zone)
+        schema = schema_of(X, self.text, self.encoder, self.time_zone, self.categorical)
         target_schema = apart_from_columns(target_schema, schema)
         X = X if hasattr(self, "feature_names_in_") else by_position(X, schema)
         data = Dataset(schema, target_schema, schema.parse(X), labels, weights)
@@ -333,9 +373,11 @@ class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _ForestEstimator(ForestSettings, _Estimator):
-    monotonic_cst: Mapping[str, int] | Sequence[int] | None = None
-    """scikit-learn's form of `monotone`: 1, -1 or 0, by the columns' names or in their order."""
+class _ForestEstimator(_Estimator, ForestSettings):  # type: ignore[misc]
+    monotonic_cst: Annotated[
+        Mapping[str, int] | Sequence[int] | None,
+        Field(description="scikit-learn's form of `monotone`: 1, -1 or 0, by name or in order."),
+    ] = None
 
     @property
     def feature_importances_(self) -> Floats:
@@ -361,23 +403,25 @@ class _ForestEstimator(ForestSettings, _Estimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SoftForestClassifier(_Classifier, _ForestEstimator):
-    """A soft decision forest for classes. Its parameters are those of `softwood train`."""
+    """A soft decision forest for classes."""
 
     @property
     def model_(self) -> Model:
         """The fitted model. It follows `threshold` and `positive`, even if set after `fit`."""
         model, asked = self._model, {"threshold": self.threshold, "positive": self.positive}
         if any(model.bundle.settings.get(name) != value for name, value in asked.items()):
-            checked = ForestSettings.checked(**asked)
-            decision = checked.threshold, checked.positive
-            if with_threshold(model.bundle, *decision) is not model.bundle:
+            with errors_with_parameters():
+                checked = ForestSettings.checked(**asked)
+                decision = checked.threshold, checked.positive
+                changed = with_threshold(model.bundle, *decision) is not model.bundle
+            if changed:
                 self._model = open_bundle(with_threshold(model.snapshot(), *decision))
         return self._model
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SoftForestRegressor(_Regressor, _ForestEstimator):
-    """A soft decision forest for one or several numbers, with `softwood train`'s parameters."""
+    """A soft decision forest for one or several numbers."""
 
     def predict_interval(self, X: Any) -> Floats:
         """(rows, 2) lower and upper bounds, or (rows, targets, 2). It needs `interval`."""
@@ -387,11 +431,18 @@ class SoftForestRegressor(_Regressor, _ForestEstimator):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _BoundaryEstimator(TransformerMixin, BoundarySettings, _Estimator):  # type: ignore[misc]
+class _BoundaryEstimator(TransformerMixin, _Estimator, BoundarySettings):  # type: ignore[misc]
     def transform(self, X: Any) -> Floats:
         """The rows' embeddings, (rows, dimensions)."""
         values = self._values(X)
         return cast(BoundaryModel, self.model_).embed(values)
+
+    def backbone_inputs(self, X: Any) -> torch.Tensor:
+        """The rows as `backbone_` takes them. A user's module gets images as (rows, C, H, W)."""
+        inputs, image = super().backbone_inputs(X), self.model_.schema.image
+        if image is None or isinstance(self.embedding, str | os.PathLike):
+            return inputs
+        return Planes((image.height, image.width, image.channels)).forward(inputs)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of `transform`'s columns."""
@@ -410,19 +461,20 @@ class _BoundaryEstimator(TransformerMixin, BoundarySettings, _Estimator):  # typ
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BoundaryTreeClassifier(_Classifier, _BoundaryEstimator):
-    """A boundary tree for classes. Its parameters are those of `softwood train`."""
+    """A boundary tree for classes."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BoundaryTreeRegressor(_Regressor, _BoundaryEstimator):
-    """A boundary tree for one or several numbers, with `softwood train`'s parameters."""
+    """A boundary tree for one or several numbers."""
 
 
-# Pickles hold these public names, and so outlive any move of this module.
 for _public in (
     SoftForestClassifier,
     SoftForestRegressor,
     BoundaryTreeClassifier,
     BoundaryTreeRegressor,
 ):
+    _public.__doc__ = f"{_public.__doc__}\n\n{parameters_section(_public)}"
+    # Pickles hold these public names, and so outlive any move of this module.
     _public.__module__ = "softwood_training"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from functools import cache
 from typing import Annotated, Any, Literal, Self, get_type_hints
 
+import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
 from softwood.cli.options import flag
@@ -70,6 +71,11 @@ class Settings:
             name: value if value is None or isinstance(value, Label) else type(value).__name__
             for name, value in values.items()
         }
+
+
+def random_seed() -> int:
+    """From NumPy's global generator, which is what scikit-learn does without a `random_state`."""
+    return int(np.random.randint(2**31))
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from softwood.errors import DataError
-from softwood_training import BoundaryTreeClassifier
+from softwood_training import BoundaryTreeClassifier, SoftForestClassifier
 
 
 @pytest.fixture
@@ -73,3 +74,59 @@ def test_classes_cannot_be_declared_after_fitting(frame):
     assert fitted.partial_fit(X[:1], y[:1], classes=["no", "yes"]).bundle_.settings["seed"] == 5
     with pytest.raises(ValueError, match="`classes` holds 'maybe'"):
         fitted.partial_fit(X[:1], y[:1], classes=["maybe", "no", "yes"])
+
+
+def test_without_a_seed_each_fit_draws_one_from_numpy(frame, unseeded):
+    def seed(**given):
+        tree = BoundaryTreeClassifier(embedding="none", **given)
+        return tree.fit(frame[["paid", "late"]], frame["y"]).bundle_.settings["seed"]
+
+    np.random.seed(0)
+    first, second = seed(), seed()
+    np.random.seed(0)
+    assert (seed(seed=0), seed(random_state=7), seed()) == (0, 7, first) and first != second
+
+
+@pytest.mark.parametrize("columns", ["n", ["n"], [1], np.array([1])])
+def test_numbers_can_be_read_as_categories(columns, frame):
+    X = frame[["paid", "n"]].astype({"n": float})
+    fitted = BoundaryTreeClassifier(embedding="none", categorical=columns).fit(X, frame["y"])
+    assert sorted(fitted.model_.schema.columns[1].categories) == ["0", "1", "2"]
+    assert np.array_equal(fitted.predict(X), fitted.predict(frame[["paid", "n"]]))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (SoftForestClassifier(depth=0), "^`depth` cannot be 0"),
+        (SoftForestClassifier(effort="--fast"), "^`effort` cannot be '--fast'"),
+        (SoftForestClassifier(interval=0.9), "^`interval` is for .*: use a regressor"),
+        (SoftForestClassifier(tweedie_power=1.2), "^`tweedie_power` needs loss='tweedie'$"),
+        (BoundaryTreeClassifier(embedding="none", examples=False), "^examples=False .*='none',"),
+        (BoundaryTreeClassifier(categorical=[True, False]), "not as a mask"),
+        (BoundaryTreeClassifier(categorical="paiid"), "did you mean 'paid'"),
+    ],
+)
+def test_errors_name_parameters(estimator, message, frame):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(frame[["paid", "late"]], frame["y"])
+
+
+def test_a_stray_cell_is_told_of_no_flag():
+    X = pd.DataFrame({"size": [*map(str, range(199)), "big"]})
+    with pytest.raises(DataError, match=r"row 200\. Correct .* categorical=\['size'\]$"):
+        BoundaryTreeClassifier().fit(X, np.arange(200) % 2)
+
+
+@pytest.mark.parametrize("kind", [BoundaryTreeClassifier, SoftForestClassifier])
+def test_the_docstring_has_every_parameter_and_no_flag(kind):
+    assert re.findall(r"^(\w+) : default=.*\n    \S", kind.__doc__, re.M) == [*kind().get_params()]
+    assert not re.search("--[a-z]", kind.__doc__)
+
+
+def test_progress_is_shown_on_request_and_then_wiped(frame, capsys):
+    for verbose in (None, True):
+        SoftForestClassifier(effort="quick", verbose=verbose).fit(frame[["paid"]], frame["y"])
+        lines = capsys.readouterr().err.split("\r")
+        assert any("%" in line for line in lines) == bool(verbose)
+        assert not "".join(lines[-2:]).strip()

@@ -65,12 +65,15 @@ def make_embedding(
             job = Job("embedding", network, start, replace(data, schema=schema))
             track = partial(progress.track, description="Training the embedding")
             runner.train([job], settings, track)
+        network.eval()
+        # A user's module is the last but one in its network.
+        progress.backbone = network if isinstance(settings.embedding, str) else network[-2]
         graph = _with_hidden_layers(export(network, encoder.width, ["embedding"]))
     session = Graph(graph, available_threads())
     return Embedding(schema, graph, Embedder(encoder, session, settings.metric))
 
 
-def _build_network(schema: Schema, settings: BoundarySettings) -> nn.Module:
+def _build_network(schema: Schema, settings: BoundarySettings) -> nn.Sequential:
     """A fresh network from flat features to (rows, dimensions)."""
     features, image = Encoder(schema).width, schema.image
     shape = (image.height, image.width, image.channels) if image else None

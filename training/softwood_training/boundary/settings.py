@@ -12,9 +12,11 @@ from softwood_training.settings import Settings
 class BoundarySettings(Settings):
     embedding: Annotated[
         str | Any,
-        Field(description="Boundary: mlp, cnn, none (the raw input) or a frozen encoder.onnx."),
+        Field(
+            description="Boundary: one of mlp, cnn, none (the raw input) or a frozen encoder.onnx."
+            " Python also takes a torch module, of which a copy is trained."
+        ),
     ] = "mlp"
-    """From Python also a `torch.nn.Module`, of which a copy is trained."""
     trees: Annotated[
         int, Field(ge=1, le=1000, description="Boundary: more than one makes a boundary forest.")
     ] = 1
@@ -45,8 +47,8 @@ class BoundarySettings(Settings):
     growth: Annotated[
         Literal["selective", "plain"] | None,
         Field(
-            description="Boundary: plain keeps every row that is answered wrongly; selective, the "
-            "default for an embedding trained here, keeps those that lower the error."
+            description="Boundary: if plain, keep every row that is answered wrongly. Selective, "
+            "the default for an embedding trained here, keeps those that lower the error."
         ),
     ] = None
     keep_all: Annotated[

@@ -17,17 +17,23 @@ from softwood.data.images import shape_of
 from softwood.errors import DataError, SettingError, choices, quoted
 from softwood.labels import TargetSchema
 from softwood.schema import Schema
-from softwood_training.data.guessing import Profile, guess
+from softwood_training.data.guessing import Profile, StrayCellsError, guess
 from softwood_training.data.survey import PHOTO, with_encoder
+
+Columns = str | int | Sequence[str | int] | None
+"""By name or position."""
 
 
 def schema_of(
     X: Any,
-    text: str | Sequence[str | int] | None,
+    text: Columns,
     encoder: str | os.PathLike[str] | None,
     time_zone: str | None = None,
+    categorical: Columns = None,
 ) -> Schema:
     """`X` is a data frame or an array. The others are the estimator's parameters."""
+    if categorical is not None and not is_frame(X) and (X.ndim > 2 or (encoder and not text)):
+        raise SettingError("categorical needs a table, not pictures")
     name = None if encoder is None else os.fspath(encoder)
     if name is not None and text is None:
         if is_frame(X):
@@ -47,8 +53,13 @@ def schema_of(
     elif isinstance(text, str) and len(names) == 1:
         names = [text]
     texts, options = _positions(text, names), FileOptions(time_zone=time_zone)
+    coded = _positions(categorical, names)
+    if both := texts & coded:
+        raise SettingError(f"{quoted(names[min(both)])} cannot be both text and categorical")
     columns = [
-        Column(name=name, type="text") if at in texts else _column(name, cells, options)
+        Column(name=name, type="text")
+        if at in texts
+        else _column(name, cells, options, at in coded)
         for at, (name, cells) in enumerate(zip(names, _columns(X), strict=True))
     ]
     return with_encoder(columns, name)
@@ -117,9 +128,11 @@ def _columns(X: Any) -> list[Any]:
     return [X[label] for label in labels_of(X)] if is_frame(X) else list(X.T)
 
 
-def _positions(text: str | Sequence[str | int] | None, names: list[str]) -> set[int]:
+def _positions(given: Columns, names: list[str]) -> set[int]:
     positions = set()
-    for each in [text] if isinstance(text, str | int) else [] if text is None else text:
+    for each in [given] if isinstance(given, str | int) else [] if given is None else given:
+        if isinstance(each, bool | np.bool_):
+            raise SettingError("give columns by name or position, not as a mask")
         if isinstance(each, str) and text_of(each) in names:
             positions.add(names.index(text_of(each)))
         elif not isinstance(each, str) and each in range(len(names)):
@@ -129,9 +142,9 @@ def _positions(text: str | Sequence[str | int] | None, names: list[str]) -> set[
     return positions
 
 
-def _column(name: str, column: Any, options: FileOptions) -> Column:
+def _column(name: str, column: Any, options: FileOptions, categorical: bool = False) -> Column:
     listed = isinstance(column, list | tuple)
-    categorical = not listed and is_categorical(column)
+    categorical = categorical or (not listed and is_categorical(column))
     cells = np.array(column, dtype=object) if listed else cells_of(column)
     kind = getattr(getattr(column, "dtype", None), "kind", cells.dtype.kind)
     # Whole numbers that a float would round may be codes.
@@ -143,7 +156,11 @@ def _column(name: str, column: Any, options: FileOptions) -> Column:
         profile.add(cells, literal=True)
     except TypeError:
         raise DataError(f"the column {name!r} holds a cell that is no number or text") from None
-    return guess(name, profile, options, "category" if categorical else None).column
+    try:
+        return guess(name, profile, options, "category" if categorical else None).column
+    except StrayCellsError as error:
+        advice = f"Correct them, make them missing, or give categorical=[{quoted(name)}]"
+        raise DataError(f"{error.args[0]}. {advice}") from None
 
 
 def _extremes(cells: Array) -> list[Any]:

@@ -157,6 +157,13 @@ class Guess:
         return cls(Column(name=name, type="category"), reason)
 
 
+class StrayCellsError(DataError):
+    """A few cells do not fit their column. Its arguments are the problem and the advice."""
+
+    def __str__(self) -> str:
+        return ". ".join(self.args)
+
+
 def guess(
     name: str,
     profile: Profile,
@@ -356,7 +363,8 @@ def _without_strays(
         return Guess(column, remark=f"read as missing: {where}")
     name, word = quoted(column.name), quoted(next(iter(strays)))
     commas = ", or --decimal , for decimal commas" if any(map(is_number, strays)) else ""
-    raise DataError(
-        f"the column {name} holds {column.type}s, except for {where}. Correct them, read them as "
-        f"missing with --missing {word}, or give --categorical {name} or --ignore {name}{commas}"
+    raise StrayCellsError(
+        f"the column {name} holds {column.type}s, except for {where}",
+        f"Correct them, read them as missing with --missing {word}, or give --categorical {name} "
+        f"or --ignore {name}{commas}",
     )

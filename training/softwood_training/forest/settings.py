@@ -49,9 +49,11 @@ class ForestSettings(Settings):
     ] = "constant"
     embedding: Annotated[
         Literal["none", "mlp", "cnn"] | Any,
-        Field(description="Forests: a backbone (none, mlp or cnn) to train in front of the trees."),
+        Field(
+            description="Forests: a backbone (none, mlp or cnn) to train in front of the trees. "
+            "Python also takes a torch module, of which a copy is trained."
+        ),
     ] = "none"
-    """Or a `torch.nn.Module` from (rows, features) to (rows, width). A copy of it is trained."""
     schedule: Annotated[
         Schedule,
         Field(description="Forests: train leaves with the gates, or solve for them each epoch."),
@@ -113,7 +115,7 @@ class ForestSettings(Settings):
     class_weight: Annotated[
         Literal["balanced"] | dict[Any, float] | None,
         Field(
-            description="Forests: balanced gives each class the same total weight. Python also "
+            description="Forests: if balanced, each class has the same total weight. Python also "
             "takes a weight for each class. It multiplies the rows' own weights."
         ),
     ] = None

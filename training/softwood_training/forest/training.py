@@ -115,7 +115,7 @@ def _train(
         elif len(validator.held) and not (search.settled and validation is not None):
             members, outputs = _choose_members(search, validator, settings, progress)
         predictor = train_members(members, features, objective, settings, progress, runner)
-        predictor = predictor.without_unused_bins()
+        predictor, progress.backbone = predictor.without_unused_bins(), predictor.backbone
 
         # Calibrate on the forest's own outputs if rows were kept from it, or else on its trials'.
         if validation is not None:

@@ -1,16 +1,23 @@
 """Reporting the progress of a training run."""
 
+import sys
+import time
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import track
 
 Item = TypeVar("Item")
 
+_REFRESH = 0.1  # seconds
+
 
 class Progress:
-    """Reports nothing. The estimators use this."""
+    """What a caller learns of a run. This one prints nothing."""
+
+    backbone: Any = None
+    """The torch module that was trained in front of the trees, which a bundle holds as a graph."""
 
     def track(self, items: Sequence[Item], description: str) -> Iterator[Item]:
         """Go through the steps of one stage. Stages do not nest."""
@@ -31,3 +38,30 @@ class TerminalProgress(Progress):
 
     def note(self, text: str) -> None:
         self._console.print(text)
+
+
+class LineProgress(Progress):
+    """One line on standard error that is written over, as both terminals and notebooks allow."""
+
+    def __init__(self, delay: float) -> None:
+        """Nothing is shown for this many seconds, so that short runs stay silent."""
+        self._due = time.monotonic() + delay
+
+    def track(self, items: Sequence[Item], description: str) -> Iterator[Item]:
+        line = ""
+        try:
+            for done, item in enumerate(items):
+                if (now := time.monotonic()) >= self._due:
+                    line, self._due = f"{description}: {done / len(items):.0%}", now + _REFRESH
+                    print(line, end="\r", file=sys.stderr, flush=True)
+                yield item
+        finally:
+            if line:
+                print(" " * len(line), end="\r", file=sys.stderr, flush=True)
+
+
+def python_progress(verbose: bool | None) -> Progress:
+    """None shows the progress of a long run, if a person is likely to be watching."""
+    if verbose is None and ("ipykernel" in sys.modules or Console(stderr=True).is_terminal):
+        return LineProgress(delay=1.0)
+    return LineProgress(delay=0.0) if verbose else Progress()
