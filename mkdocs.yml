@@ -16,6 +16,7 @@ nav:
   - tutorial.md
   - Guides:
       - guides/training.md
+      - guides/pytorch.md
       - guides/text-and-photos.md
       - guides/explanations.md
       - guides/model-review.md

@@ -86,6 +86,15 @@ def test_tickets_are_explained_and_taught_a_new_queue(follow, capsys):
     assert capsys.readouterr().out.splitlines()[-1] == "['damage']"
 
 
+def test_each_method_works_on_a_convolutional_network(follow):
+    _, names = follow("docs/guides/pytorch.md")
+    truth = names["labels"][names["test"]].numpy()
+    assert names["accuracy"] > 0.9 and np.mean(names["by_depth"][:, -1].argmax(1) == truth) > 0.9
+    nearest = names["torch"].cdist(names["points"], names["points"]).argsort(dim=1)[:, 1]
+    assert np.mean(truth[nearest] == truth) > 0.8 and Path("space.png").exists()
+    assert names["vectors"].shape == (len(truth), 8)
+
+
 def test_the_loop_is_gone_round(follow):
     printed, names = follow("docs/guides/operating.md")
     assert "Staged served/digits/2" in printed and "Promoted digits/2" in printed

@@ -10,7 +10,7 @@ from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.data.encoding import Encoder
 from softwood.display import Section
-from softwood.errors import SettingError, SoftwoodError, quoted
+from softwood.errors import SoftwoodError
 from softwood.explain.forest import Explainer, ForestExplanation, targets_of
 from softwood.explain.text import forest_in_words
 from softwood.forest.graphs import ForestGraphs
@@ -106,12 +106,9 @@ class ForestModel(Model):
         logits or the regression values. `partial_sums()` gives the sum down to each depth, and
         `reach`, `tree`, `node` and `depth` describe each node.
         """
-        if kind not in ("averaged", "pointwise"):
-            raise SettingError(f"kind must be 'averaged' or 'pointwise', not {quoted(kind)}")
         routing = self.graphs.route(self.schema.parse(rows))
-        share = self.bundle.arrays["share"][None] if kind == "averaged" else routing.gates
         leaves = self.graphs.leaves(routing) + self.graphs.link.offset / len(self.trees.roots)
-        return decompose(self.trees, routing.gates, leaves, share)
+        return decompose(self.trees, routing.gates, leaves, self.bundle.arrays["share"], kind)
 
     def to_shap(self, rows: Any, target: Label | None = None) -> Any:
         """`attributions` as a `shap.Explanation`, for shap's plots. It needs the shap package."""

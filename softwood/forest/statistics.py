@@ -21,13 +21,14 @@ from softwood.forest.wavelets import (
     node_values,
     ranking,
     reach_of,
+    right_shares,
+    squared_terms,
 )
 from softwood.runtime import available_threads, chunks
 
 IMPORTANCE_ROWS, MASS_ROWS = 4000, 100_000
 """Importance and the nodes' masses are means over samples of at most this many rows."""
 _SLOW_PARTS = 5000  # rows times columns, where each costs runs of the graph
-_LEAST_SHARE = 1e-6  # keeps logit(share) finite at a gate that always goes one way
 
 
 def with_statistics(bundle: Bundle, data: Dataset) -> Bundle:
@@ -76,12 +77,10 @@ def _masses(
             for more_mass, more_sums in pool.map(of_chunk, parts[some]):
                 mass += more_mass
                 sums += more_sums
-    tiny = 1e-30
-    share = (mass[trees.right] + tiny) / (mass[trees.left] + mass[trees.right] + 2 * tiny)
-    share = np.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE)
+    share = right_shares(trees, mass)
     if not linear:
         return {"share": share}
-    means = sums / (mass[:, None] + tiny)
+    means = sums / (mass[:, None] + 1e-30)
     return {"share": share, "gate_offsets": gate_offsets(bundle, share, means, encoder.sources)}
 
 
@@ -108,8 +107,7 @@ def _gate_importance(
 
     importance = np.zeros(trees.gates)
     for rows in graphs.chunks(len(sample)):
-        deviations, differences = terms(rows)
-        importance += weights[rows] @ (deviations**2 * (differences**2).sum(axis=2))
+        importance += weights[rows] @ squared_terms(*terms(rows))
 
     kept = np.unique(np.rint(trees.gates * np.append(0, 0.5 ** np.arange(7, 0, -1))).astype(int))
     groups = np.split(ranking(trees, importance), kept)[1:]

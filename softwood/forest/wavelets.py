@@ -6,7 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
+from softwood.errors import SettingError, quoted
 from softwood.labels import TargetSchema
+
+_LEAST_SHARE = 1e-6  # keeps logit(share) finite at a gate that always goes one way
 
 
 @dataclass(frozen=True)
@@ -132,10 +135,14 @@ class Wavelets:
         return np.asarray(within @ self.wavelets)
 
 
-def decompose(trees: Trees, gates: Floats, leaves: Floats, share: Floats) -> Wavelets:
-    """`share` weighs each gate's right child: the gates themselves give pointwise wavelets."""
+def decompose(
+    trees: Trees, gates: Floats, leaves: Floats, share: Floats, kind: str = "averaged"
+) -> Wavelets:
+    """A gate's right child is weighed by `share`, (gates,), or pointwise by the gate itself."""
+    if kind not in ("averaged", "pointwise"):
+        raise SettingError(f"kind must be 'averaged' or 'pointwise', not {quoted(kind)}")
     reach = reach_of(trees, gates)
-    values = node_values(trees, leaves, share)
+    values = node_values(trees, leaves, np.atleast_2d(share) if kind == "averaged" else gates)
     steps = values - np.where(trees.parent[:, None] < 0, 0.0, values[:, trees.parent])
     wavelets = reach[:, :, None] * steps
     values = np.broadcast_to(values, wavelets.shape)
@@ -147,6 +154,12 @@ def reach_of(trees: Trees, gates: Floats) -> Floats:
     reach = np.empty((len(gates), trees.nodes), dtype=gates.dtype)
     _fill_reach(gates, trees.roots, trees.left, trees.right, reach)
     return reach
+
+
+def right_shares(trees: Trees, mass: Floats) -> Floats:
+    """(gates,): each right child's share of its parent's mass, from (nodes,) sums of reach."""
+    left, right = mass[trees.left] + 1e-30, mass[trees.right] + 1e-30
+    return np.asarray(np.clip(right / (left + right), _LEAST_SHARE, 1 - _LEAST_SHARE))
 
 
 def node_values(trees: Trees, leaves: Floats, share: Floats) -> Floats:
@@ -174,6 +187,11 @@ def flow_deviations(reach: Floats, gates: Floats, share: Floats) -> Floats:
     return np.asarray(reach[:, : len(share)] * (gates - share))
 
 
+def squared_terms(deviations: Floats, differences: Floats) -> Floats:
+    """(rows, gates): the square of each gate's term. Its mean is the gate's importance."""
+    return np.asarray(deviations**2 * (differences**2).sum(axis=2))
+
+
 def contrast(target_schema: TargetSchema, raw: Floats) -> Floats:
     """The outputs that explanations are about, from (..., outputs) raw ones; linear in `raw`.
 
@@ -191,6 +209,13 @@ def ranking(trees: Trees, importance: Floats) -> Ints:
     for level in reversed(trees.levels[1:]):
         np.maximum.at(lifted, trees.parent[level], lifted[level])
     return np.argsort(-lifted[: trees.gates], kind="stable")
+
+
+def most_important(trees: Trees, importance: Floats, fraction: float) -> Array:
+    """(gates,) bool: this share of the gates, and at least one, with all their ancestors."""
+    keep = np.zeros(trees.gates, dtype=bool)
+    keep[ranking(trees, importance)[: max(1, round(fraction * trees.gates))]] = True
+    return keep
 
 
 @kernel()

@@ -13,15 +13,19 @@ if TYPE_CHECKING:
         SoftForestClassifier,
         SoftForestRegressor,
     )
-    from softwood_training.forest.module import SoftForest
+    from softwood_training.layers import BoundaryTreeLoss, SoftForest
+    from softwood_training.shrinking import prune
 
 __all__ = [
     "BoundaryTreeClassifier",
+    "BoundaryTreeLoss",
     "BoundaryTreeRegressor",
     "SoftForest",
     "SoftForestClassifier",
     "SoftForestRegressor",
+    "prune",
 ]
+_MODULES = {"SoftForest": "layers", "BoundaryTreeLoss": "layers", "prune": "shrinking"}
 
 
 def require_extra(purpose: str) -> None:
@@ -34,5 +38,5 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     require_extra(name)
-    module = "forest.module" if name == "SoftForest" else "estimators"
+    module = _MODULES.get(name, "estimators")
     return getattr(import_module(f"{__name__}.{module}"), name)

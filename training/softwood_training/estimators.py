@@ -49,6 +49,7 @@ from softwood_training.data.frames import (
     by_position,
     encoded_cells,
     plain_labels,
+    row_weights,
     schema_of,
     times_of,
 )
@@ -72,7 +73,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     model, `model_`, that the service would load.
     """
 
-    seed: Annotated[int | None, Field(description="Another name for `random_state`.")] = None
+    seed: Annotated[Any, Field(description="Another name for `random_state`.")] = None
     random_state: Annotated[
         int | np.random.RandomState | None,
         Field(description="The same number gives the same model. With None, each fit differs."),
@@ -183,7 +184,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         X = self._checked(X, reset=True)
         target_schema, labels = self._target_schema(y)
         check_consistent_length(X, labels, groups, times)
-        weights = None if sample_weight is None else _row_weights(sample_weight, len(labels))
+        weights = None if sample_weight is None else row_weights(sample_weight, len(labels))
         schema = schema_of(X, self.text, self.encoder, self.time_zone, self.categorical)
         target_schema = apart_from_columns(target_schema, schema)
         X = X if hasattr(self, "feature_names_in_") else by_position(X, schema)
@@ -296,16 +297,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
 
-def _row_weights(sample_weight: Any, rows: int) -> Floats:
-    given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
-    weights: Floats = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
-    if weights.shape != (rows,):
-        raise DataError(f"sample_weight must have the shape {(rows,)}, not {weights.shape}")
-    if weights.min() < 0 or not weights.any():
-        raise DataError("sample_weight must have no negative weight, and one that is above zero")
-    return weights
-
-
 def _label(label: Any) -> Any:
     return int(label) if isinstance(label, float) else label  # scikit-learn allows only whole ones
 
@@ -373,7 +364,7 @@ class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _ForestEstimator(_Estimator, ForestSettings):  # type: ignore[misc]
+class _ForestEstimator(_Estimator, ForestSettings):
     monotonic_cst: Annotated[
         Mapping[str, int] | Sequence[int] | None,
         Field(description="scikit-learn's form of `monotone`: 1, -1 or 0, by name or in order."),

@@ -8,7 +8,6 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
@@ -76,46 +75,60 @@ def _tuned_rule(
 
 
 _FEWEST_ROWS = 200  # fewer would span too little of what later rows do
+_SPARE_AXES = 10
 _SHRINKAGE = 0.5
 _ANCHOR = 0.5
 
 
 def _fit_space(layers: Sequence[Floats], groups: Ints, dimensions: int) -> Space:
     """`groups` are the rows' classes. The first layer counts as much as all the rest."""
-    centre = np.concatenate([layer.mean(axis=0) for layer in layers])
-    sizes = list(map(_spread, layers))
-    shares = [1.0, *[1 / max(1, len(layers) - 1) ** 0.5] * (len(layers) - 1)]
     widths = [layer.shape[1] for layer in layers]
+    scaled = np.concatenate(layers, axis=1)
+    centre = scaled.mean(axis=0, dtype=np.float64).astype(np.float32)
+    scaled -= centre
+    centred = np.split(scaled, np.cumsum(widths[:-1], dtype=int), axis=1)
+    sizes = list(map(_spread, layers, centred))
+    shares = [1.0, *[1 / max(1, len(layers) - 1) ** 0.5] * (len(layers) - 1)]
     scale = np.repeat(np.divide(shares, sizes), widths).astype(np.float32)
     if len(groups) < _FEWEST_ROWS:
         return Space.unfitted(centre, scale, _ANCHOR)
 
-    scaled = (np.concatenate(layers, axis=1) - centre) * scale
-    axes = randomized_svd(scaled, min(dimensions - 1, *scaled.shape), n_iter=2, random_state=0)[2].T
+    scaled *= scale
+    axes = _main_axes(scaled, dimensions - 1)
     placed = (scaled @ axes).astype(np.float64)
     members = groups[:, None] == np.unique(groups)
     within = placed - members @ (members.T @ placed / members.sum(axis=0)[:, None])
     variances, turn = np.linalg.eigh(within.T @ within / len(within))
     whitening = turn / np.sqrt(variances + _SHRINKAGE * variances.mean() + 1e-6)
     projection = scale[:, None] * (axes @ whitening)
+    largest = np.abs(projection).max()
     # float16 halves what the bundle holds, and is at its most exact near 1.
-    projection = (projection / np.abs(projection).max()).astype(np.float16).astype(np.float32)
-    length = _length((scaled / scale) @ projection)
-    return Space(centre.astype(np.float32), projection, _ANCHOR * length)
+    projection = (projection / largest).astype(np.float16).astype(np.float32)
+    return Space(centre, projection, _ANCHOR * _length(placed @ whitening / largest))
 
 
-def _spread(layer: Floats) -> float:
+def _main_axes(centred: Floats, count: int) -> Floats:
+    """(width, at most `count`): the principal axes of shuffled rows, by subspace iteration."""
+    axes = centred[: count + _SPARE_AXES].T
+    for _ in range(2):
+        axes = np.linalg.qr(centred.T @ (centred @ axes)).Q
+    placed = centred @ axes
+    return np.asarray(axes @ np.linalg.eigh(placed.T @ placed).eigenvectors[:, -count:])
+
+
+def _spread(layer: Floats, centred: Floats) -> float:
     """1 where rows differ only by rounding, which must not be blown up."""
-    spread = _length(layer - layer.mean(axis=0))
+    spread = _length(centred)
     return spread if spread > 1e-5 * _length(layer) else 1.0
 
 
-def _length(centred: Floats) -> float:
-    return float(np.sqrt(np.square(centred, dtype=np.float64).sum() / len(centred))) or 1.0
+def _length(rows: Floats) -> float:
+    return float(np.sqrt(np.einsum("rd,rd->", rows, rows, dtype=np.float64) / len(rows))) or 1.0
 
 
 REMEMBERED_ROWS = 10_000
-_FITTED_CELLS = 8_000_000  # rows times the layers' width, for fitting the space
+_FITTED_CELLS = 2_000_000  # rows times the layers' width, for fitting the space
+_ROWS_PER_CLASS = 100  # but at least this many, for the spread within classes
 _MOST_VALIDATED, _FEWEST_VALIDATED = 1000, 20
 _REGRESSION_GROUPS = 16
 
@@ -126,7 +139,7 @@ def _prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers:
     order = np.random.default_rng(bundle.settings["seed"]).permutation(len(data))
     kept = sample(order, data.labels if classes else None, REMEMBERED_ROWS)
     width = sum(layer.shape[1] for layer in model.observe(data.values[:1]).layers)
-    fitted = data.take(kept[: max(500, _FITTED_CELLS // width)])
+    fitted = data.take(kept[: max(500, _ROWS_PER_CLASS * classes, _FITTED_CELLS // width)])
     # A narrow table gains nothing from more dimensions, and each costs every taught answer time.
     dimensions = 64 if data.schema.width <= 64 else 128
     space = _fit_space(_layers(model, fitted.values), _groups(fitted), dimensions)

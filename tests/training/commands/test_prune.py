@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import softwood
+from softwood_training import prune
 
 
 def size(folder):
@@ -25,6 +26,19 @@ def test_a_pruned_bundle_is_smaller_and_data_makes_it_better(
     assert 0.03 < softwood.load(fitted).trees.gates / softwood.load(whole).trees.gates < 0.052
     assert size(fitted) < size(whole) / 3
     assert error(cli, fitted, penguins_csv) < error(cli, bare, penguins_csv)
+
+
+def test_python_prunes_as_the_command_does(cli, example_models, penguins_csv, tmp_path):
+    whole, table = softwood.load(example_models / "penguins"), pd.read_csv(penguins_csv)
+    rows = table, table["species"]
+    flags = "--max-loss", 0.02, "--validation", penguins_csv, "--out", tmp_path
+    cli("prune", example_models / "penguins", *flags)
+    small = prune(whole, max_loss=0.02, validation=rows)
+    assert np.array_equal(small.predict_proba(table), softwood.load(tmp_path).predict_proba(table))
+    fitted = prune(whole, 0.05, data=rows)
+    assert fitted.nodes < whole.nodes / 4 and np.mean(fitted.predict(table) == rows[1]) > 0.95
+    with pytest.raises(softwood.SoftwoodError, match=r"^`max_loss` needs rows .* give `data`"):
+        prune(whole, max_loss=0.1)
 
 
 def test_the_smallest_forest_within_a_loss_is_picked(cli, example_models, penguins_csv, tmp_path):

@@ -7,7 +7,7 @@ import torch
 
 from softwood.errors import SettingError
 from softwood.forest.wavelets import Trees
-from softwood_training import SoftForest
+from softwood_training import SoftForest, layers
 from softwood_training.forest import module, surgery
 
 VARIANTS = list(itertools.product(["linear", "mlp"], ["constant", "linear", "quadratic"]))
@@ -90,7 +90,7 @@ def test_as_a_layer_it_passes_gradients_and_keeps_leading_axes():
     rows = torch.randn(2, 3, 5, dtype=torch.float64, requires_grad=True)
     assert forest(rows).shape == (2, 3, 2)
     assert torch.autograd.gradcheck(forest, rows)
-    assert doctest.testmod(module) == (0, 2)
+    assert doctest.testmod(layers) == (0, 2)
 
 
 @pytest.mark.parametrize("wrong", [{"gates": "relu"}, {"leaves": 2}, {"trees": 0}, {"depth": 40}])

@@ -36,7 +36,7 @@ _REBUILD_EVERY = 4  # steps
 _CHECKS = 40  # on validation rows, in a run
 _CHECKED_ROWS = 1000
 _REGRESSION_GROUPS = 16
-_PULL, _REGRESSION_PULL = 0.05, 0.005  # the weights of the distance to the prototype
+_REGRESSION_PULL = 0.005  # the weight of the distance to the prototype
 _NOISE_BOUNDS = (0.01, 1.2)  # times the standard deviation of the features
 # Unit vectors are at most 2 apart, which is too little for a softmax to be sure of anything.
 _COSINE_GAIN = 8.0
@@ -45,7 +45,7 @@ _FEW_PASSES = 4  # a run of no more epochs than this does not overfit
 _DRAWN_BATCHES = 1 << 16  # after which they repeat
 
 
-class _TrainingTree:
+class TrainingTree:
     """The tree that training walks down, grown from the embeddings that recent steps gave anyway.
 
     It starts from a prototype of each group, which is a class or a range of the target. So
@@ -137,7 +137,7 @@ class Trainer:
             self._cluster = clustering(self._targets(data.labels), _REGRESSION_GROUPS, self._rng)
         self._groups = groups = self._group_of(data.labels)
         from_prototypes = settings.loss != "published"
-        self._tree = _TrainingTree(groups, settings.max_children or 50, from_prototypes)
+        self._tree = TrainingTree(groups, settings.max_children or 50, from_prototypes)
         self._noise = 0.1
         sample = self._encode(data.values[:: max(1, len(data) // 1000)])
         self._feature_scale = float(np.sqrt(sample.var(axis=0).mean()))
@@ -235,18 +235,13 @@ class Trainer:
         walks = losses.walk_batch(tree, vectors[: tree.size], vectors[tree.size :])
         known = np.concatenate([node_rows, batch])
         self._tree.add(known, walks.vectors[: len(known)])
-        same = self._tensor(groups[:, None] == self._groups[node_rows])
-        if not data.target_schema.classes:
+        if data.target_schema.classes:
+            classes = self._tensor(np.concatenate([data.labels[node_rows], labels]))
+            loss = losses.classification_loss(walks, vectors, classes, settings.loss == "published")
+        else:
+            same = self._tensor(groups[:, None] == self._groups[node_rows])
             loss = self._squared_error(walks, node_rows, labels)
             loss = loss + _REGRESSION_PULL * losses.prototype_distance(walks, same)
-        elif settings.loss == "published":
-            loss = losses.published_loss(walks, same)
-        else:
-            loss = losses.compared_loss(walks, same)
-            loss = loss + _PULL * losses.prototype_distance(walks, same)
-            classes = self._tensor(np.concatenate([data.labels[node_rows], labels]))
-            centre_loss = losses.centre_loss(vectors, classes, len(data.target_schema.classes))
-            loss = loss + centre_loss[tree.size :]
         return loss.mean(), self._errors(walks, node_rows, labels).mean()
 
     def _errors(self, walks: losses.Walks, node_rows: Ints, labels: Floats) -> Tensor:

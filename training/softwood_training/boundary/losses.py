@@ -16,6 +16,7 @@ from softwood.boundary.walk import trails
 
 # Stands in for minus infinity, whose gradient through a softmax is NaN.
 _EXCLUDED = -1e9
+_PULL = 0.05  # the weight of the distance to the prototype
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,16 @@ def walk_batch(tree: BoundaryTrees, nodes: Tensor, queries: Tensor) -> Walks:
 
 def _log_mass(scores: Tensor, among: Tensor) -> Tensor:
     return scores.masked_fill(~among, _EXCLUDED).logsumexp(dim=1)
+
+
+def classification_loss(walks: Walks, vectors: Tensor, labels: Tensor, published: bool) -> Tensor:
+    """(rows,) losses. `vectors` and `labels` are those of the nodes, and then of the rows."""
+    nodes = len(walks.parents)
+    same = labels[nodes:, None] == labels[:nodes]
+    if published:
+        return published_loss(walks, same)
+    loss = compared_loss(walks, same) + _PULL * prototype_distance(walks, same)
+    return loss + centre_loss(vectors, labels)[nodes:]
 
 
 def compared_loss(walks: Walks, same: Tensor) -> Tensor:
@@ -110,13 +121,13 @@ def published_loss(walks: Walks, same: Tensor) -> Tensor:
     return -total
 
 
-def centre_loss(vectors: Tensor, labels: Tensor, classes: int) -> Tensor:
+def centre_loss(vectors: Tensor, labels: Tensor) -> Tensor:
     """(rows,) the cross-entropy of a softmax over the distances to each class's mean vector.
 
     Where classes overlap, the typical rows of two of them can be alike, and a loss against those
     rows then has no direction to learn in. The classes' means always differ.
     """
-    members = torch.nn.functional.one_hot(labels, classes).to(vectors.dtype)
+    members = torch.nn.functional.one_hot(labels).to(vectors.dtype)
     centres = members.T @ vectors / members.sum(dim=0)[:, None].clamp(min=1)
     distances = ((vectors[:, None] - centres).square().sum(dim=2) + 1e-6).sqrt()
     return torch.nn.functional.cross_entropy(-distances, labels, reduction="none")

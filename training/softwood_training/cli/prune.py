@@ -1,8 +1,7 @@
 """`softwood prune` and `softwood distil`, which make a model smaller."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
@@ -15,7 +14,7 @@ from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import read_known
 from softwood.display import percent
-from softwood.errors import DataError, SettingError, UnsupportedError
+from softwood.errors import SettingError, UnsupportedError
 from softwood.explain.summary import Rules
 from softwood.loading import open_bundle
 from softwood.model import Model
@@ -23,6 +22,9 @@ from softwood.monitoring.scores import headline_scores
 from softwood_training import require_extra
 from softwood_training.data.splitting import hold_out
 from softwood_training.running.progress import TerminalProgress
+
+if TYPE_CHECKING:
+    from softwood_training.forest.pruning import Size
 
 _MAX_RULE_GATES = 255
 
@@ -53,15 +55,12 @@ def prune(
 ) -> None:
     """Write a smaller, faster forest that keeps the most important gates of MODEL."""
     require_extra("softwood prune")
-    from softwood_training.forest import pruning
     from softwood_training.running.ranks import require_one_process
+    from softwood_training.shrinking import check_request, shrunk
 
     require_one_process("softwood prune")
-    _check(keep, max_loss, scored=bool(data or validation))
     bundle = Bundle.read(path)
-    if bundle.kind != "forest":
-        raise UnsupportedError(f"only a forest can be pruned, and {path} is a boundary model")
-    pruning.check_prunable(bundle)
+    check_request(bundle, keep, max_loss, scored=bool(data or validation))
     check_destination(out)
     options = taken(FileOptions, flags)
     rows, held = (
@@ -69,13 +68,10 @@ def prune(
     )
     if rows is None and held is None:
         note("The leaves were not fitted again; --data usually wins back much of the accuracy.")
-        small = pruning.prune(bundle, keep or 1.0)
-    else:
-        small = _size_chosen(bundle, keep, max_loss or 0.0, rows, held)
+    small = shrunk(bundle, keep, max_loss, rows, held, TerminalProgress(), _show_sizes)
     gates = [len(each.arrays["left"]) for each in (small, bundle)]
     click.echo(f"Kept {gates[0]:,} of {gates[1]:,} gates.")
-    recipe = bundle.recipe.changed(unrecorded=(*bundle.recipe.unrecorded, "prune"))
-    save_version(replace(small, recipe=recipe), out)
+    save_version(small, out)
 
 
 def _as_weighted(path: Path, bundle: Bundle, weight: str | None, options: FileOptions) -> Dataset:
@@ -87,39 +83,7 @@ def _as_weighted(path: Path, bundle: Bundle, weight: str | None, options: FileOp
     return rows.with_class_weights(recipe.settings.get("class_weight"), rows)
 
 
-def _check(keep: float | None, max_loss: float | None, scored: bool) -> None:
-    if (keep is None) == (max_loss is None):
-        raise SettingError("give either --keep FRACTION or --max-loss LOSS")
-    if keep is not None and not 0 < keep <= 1:
-        raise SettingError(f"--keep must be above 0 and at most 1, not {keep:g}")
-    if max_loss is not None and not max_loss >= 0:
-        raise SettingError(f"--max-loss must be 0 or more, not {max_loss:g}")
-    if max_loss is not None and not scored:
-        raise SettingError("--max-loss needs rows to measure the loss on: give --data")
-
-
-def _size_chosen(
-    bundle: Bundle, keep: float | None, max_loss: float, rows: Dataset | None, held: Dataset | None
-) -> Bundle:
-    """Print error against size, and return the forest of the size that was asked for."""
-    from softwood_training.forest import pruning
-
-    fitted = rows
-    if held is None:
-        assert rows is not None
-        fitted, held = map(rows.take, hold_out(rows, 0.2, seed=0))
-        if not len(held):
-            raise DataError("--data has too few rows to hold any out; give --validation too")
-        note(
-            "Scoring on a fifth of --data. If the model was trained on those rows, large sizes "
-            "look better than they are; --validation gives a fair comparison."
-        )
-    fractions = list(pruning.FRACTIONS) if keep is None else [1.0, 0.5, 0.25, 0.1, keep]
-    tried = pruning.sizes(bundle, fractions, fitted, held, TerminalProgress())
-    if keep is None:
-        chosen = pruning.smallest_within(tried, max_loss)
-    else:
-        chosen = next(size for size in tried if size.fraction == keep)
+def _show_sizes(tried: list["Size"], chosen: "Size") -> None:
     name = chosen.measure
     table = [
         (
@@ -131,10 +95,6 @@ def _size_chosen(
         for each in tried
     ]
     click.echo(aligned([("kept", "gates", SCORE_NAMES[name], ""), *table]))
-    if fitted is rows:
-        return pruning.completed(chosen.bundle, rows, held)
-    # Fitted on all the rows, and without scores: those rows may have trained the gates.
-    return pruning.prune(bundle, chosen.fraction, rows)
 
 
 @click.command()

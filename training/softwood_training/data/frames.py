@@ -6,16 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_array, check_consistent_length
 
 from softwood.arrays import Array, Floats
 from softwood.columns import Column
 from softwood.data.cells import text_of
-from softwood.data.dataset import ID_COLUMN
+from softwood.data.dataset import ID_COLUMN, Dataset
 from softwood.data.files.options import FileOptions
 from softwood.data.frames import cells_of, is_categorical, is_frame, labels_of, name_of
 from softwood.data.images import shape_of
 from softwood.errors import DataError, SettingError, choices, quoted
 from softwood.labels import TargetSchema
+from softwood.model import Model
 from softwood.schema import Schema
 from softwood_training.data.guessing import Profile, StrayCellsError, guess
 from softwood_training.data.survey import PHOTO, with_encoder
@@ -114,6 +116,34 @@ def plain_labels(y: Any) -> Any:
         return cells
     numbers = np.array(cells.tolist())
     return numbers if numbers.dtype.kind in "fiub" and cells.dtype == object else np.array(texts)
+
+
+def row_weights(sample_weight: Any, rows: int) -> Floats:
+    given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights: Floats = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise DataError(f"sample_weight must have the shape {(rows,)}, not {weights.shape}")
+    if weights.min() < 0 or not weights.any():
+        raise DataError("sample_weight must have no negative weight, and one that is above zero")
+    return weights
+
+
+def labelled_rows(model: Model, given: Sequence[Any]) -> Dataset:
+    """`(X, y)` or `(X, y, sample_weight)`, read by a trained model's columns and classes."""
+    if not isinstance(given, list | tuple) or len(given) not in (2, 3):
+        raise DataError("give labelled rows as (X, y) or (X, y, sample_weight)")
+    X, y, *weights = given
+    values, labels = model.schema.parse(X), np.asarray(plain_labels(y)).tolist()
+    check_consistent_length(values, labels)
+    codes, target_schema = model.state.coded(labels)
+    return Dataset(
+        model.schema,
+        target_schema,
+        values,
+        codes[:, 0].astype(np.int64) if target_schema.classes else codes,
+        row_weights(weights[0], len(values)) if weights else None,
+        cells=encoded_cells(X, model.schema),
+    )
 
 
 def times_of(times: Any) -> Floats:

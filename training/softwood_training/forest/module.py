@@ -94,14 +94,9 @@ class Leaves(nn.Module):
 
 
 class SoftForest(nn.Module):
-    """A layer from (..., in_features) to (..., out_features): `gain` times the mean of its trees.
+    """From (..., in_features) to (..., out_features): `gain` times the mean of the trees.
 
-    The outputs are logits or values; add your own softmax or loss. Without a gain, a mean of
-    leaves would be slow to reach the size of a confident logit.
-
-    >>> network = nn.Sequential(nn.Linear(20, 8), nn.ReLU(), SoftForest(8, 3, trees=4, depth=2))
-    >>> network(torch.zeros(5, 20)).shape
-    torch.Size([5, 3])
+    Users get it as `layers.SoftForest`, which adds the methods that need the rest of training.
     """
 
     def __init__(

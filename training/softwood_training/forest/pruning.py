@@ -17,7 +17,7 @@ from softwood.errors import UnsupportedError
 from softwood.forest.graphs import ForestGraphs, Link, trees_of
 from softwood.forest.statistics import with_statistics
 from softwood.forest.summary import is_distilled
-from softwood.forest.wavelets import ranking
+from softwood.forest.wavelets import most_important
 from softwood.monitoring.drift import PREFIX
 from softwood.runtime import available_threads
 from softwood_training.finishing import finished
@@ -180,6 +180,8 @@ def _answers(bundle: Bundle, data: Dataset) -> Floats:
 
 
 def check_prunable(bundle: Bundle) -> None:
+    if bundle.kind != "forest":
+        raise UnsupportedError("only a forest can be pruned, and this is a boundary model")
     if is_distilled(bundle):
         raise UnsupportedError("a distilled model is made smaller by softwood distil --gates N")
     if "lessons" in bundle.arrays:
@@ -205,7 +207,4 @@ def _loss_of(bundle: Bundle, data: Dataset) -> Loss:
 
 def _kept(bundle: Bundle, fraction: float) -> Array:
     """(gates,) bool; at least one is kept."""
-    order = ranking(trees_of(bundle), bundle.arrays["gate_importance"])
-    keep = np.zeros(len(order), dtype=bool)
-    keep[order[: max(1, round(fraction * len(order)))]] = True
-    return keep
+    return most_important(trees_of(bundle), bundle.arrays["gate_importance"], fraction)

@@ -24,13 +24,13 @@ def parts_of(forest: SoftForest) -> dict[str, Array]:
     }
 
 
-def assembled(trees: Trees, parts: Parts) -> SoftForest:
+def assembled(trees: Trees, parts: Parts, kind: type[SoftForest] = SoftForest) -> SoftForest:
     gates: GateKind = "mlp" if "gates.output_bias" in parts else "linear"
     kinds: list[LeafKind] = ["constant", "linear", "quadratic"]
     leaves = kinds[parts["leaves.weight"].shape[2] if "leaves.weight" in parts else 0]
     sizes = parts["gates.weight"].shape[-1], parts["leaves.value"].shape[1]
     with torch.random.fork_rng(devices=[]):  # the first values are drawn only to be replaced
-        forest = SoftForest(*sizes, trees, gates=gates, leaves=leaves, gain=len(trees.roots))
+        forest = kind(*sizes, trees, gates=gates, leaves=leaves, gain=len(trees.roots))
     forest.load_state_dict({name: torch.tensor(part) for name, part in parts.items()})
     return forest
 
@@ -48,7 +48,7 @@ def pruned(forest: SoftForest, keep: Array, share: Floats) -> SoftForest:
             parts[name] = nodes[old[trees.gates :]].reshape(-1, *part.shape[1:])
         else:
             parts[name] = part[old[: trees.gates]]
-    return assembled(trees, parts)
+    return assembled(trees, parts, type(forest))
 
 
 def joined(forests: Sequence[SoftForest], weights: Sequence[float]) -> SoftForest:

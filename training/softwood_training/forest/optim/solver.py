@@ -21,11 +21,14 @@ from softwood_training.running.ranks import ALONE, Ranks
 
 _CHUNK = 1 << 19  # reaches and features at a time
 _MAX_CACHED = 1 << 27  # reaches and features between iterations; more are recomputed
-_REFIT_ITERATIONS = 100
 
 
 def refit_leaves(
-    forest: SoftForest, inputs: Floats, objective: Objective, monotone: Monotone | None = None
+    forest: SoftForest,
+    inputs: Floats | Tensor,
+    objective: Objective,
+    monotone: Monotone | None = None,
+    iterations: int = 100,
 ) -> None:
     """Solve the leaves of a finished forest, whose outputs are on the link's scale."""
     scale, shift = objective.loss.scale, objective.loss.shift
@@ -33,9 +36,9 @@ def refit_leaves(
     rescale(forest, inverse, -shift * inverse)
     solve_leaves(
         forest,
-        lambda rows: torch.tensor(inputs[rows]),
+        lambda rows: torch.asarray(inputs[rows], copy=True),
         objective,
-        _REFIT_ITERATIONS,
+        iterations,
         monotone=monotone,
     )
     rescale(forest, scale, shift)
