@@ -68,6 +68,33 @@ def streams(model, case: Case, seed: int) -> Figures:
     yield "worst calibration error", max(gaps)
 
 
+def new_policy(case: Case) -> tuple[Rows, Rows, Rows]:
+    """Older lessons on a segment, as many newer ones that say otherwise, and rows to score."""
+    if case.name == "adult":
+        old, new = "<=50K", ">50K"
+        lessons, scored = (
+            rows[(rows.x["occupation"] == "Exec-managerial").to_numpy()]
+            for rows in (case.stream, case.scored)
+        )
+    else:  # a tenth of the classes go to another
+        classes, old = np.unique(case.first.y), None
+        moved, new = classes[: max(1, len(classes) // 10)], classes[-1]
+        lessons, scored = (rows[np.isin(rows.y, moved)] for rows in (case.stream, case.scored))
+    count = min(500, len(lessons) // 2)
+    older, newer = lessons[:count], lessons[count : 2 * count]
+    older = older if old is None else Rows(older.x, np.full(count, old))
+    return older, Rows(newer.x, np.full(count, new)), Rows(scored.x, np.full(len(scored), new))
+
+
+def changed_policy(model, case: Case) -> Figures:
+    older, newer, scored = new_policy(case)
+    before, ids, _ = taught(model, older)
+    after = taught(before, newer)[0]
+    yield "newer alone", 100 - error(taught(model, newer)[0], scored)
+    yield "after the older", 100 - error(after, scored)
+    yield "older are suspect", 100 * np.isin(ids, after.suspects()).mean()
+
+
 class Peer:
     """Trained again on all that it is given."""
 
@@ -153,6 +180,8 @@ def main() -> None:
             for kind in options.kinds:
                 model = cases.trained(options.keep, name, kind, seed, case.first)
                 note("streams", (name, kind), streams(model, case, seed))
+                if not case.first.numeric:
+                    note("changed policy", (name, kind), changed_policy(model, case))
                 if is_text:
                     note("new classes", (name, kind), new_classes(options, case, kind, seed))
             if is_text:
