@@ -28,10 +28,10 @@ MODEL_MEMBERS = {
     "Every model": (
         "penguins",
         "predict predict_proba predict_interval explain learn support suspects save describe "
-        "importance kind task columns classes nodes digest",
+        "confident unusualness importance kind task columns classes nodes digest",
     ),
     "A forest": ("penguins", "attributions to_shap wavelets"),
-    "A boundary model": ("moons", "neighbours transform unusualness"),
+    "A boundary model": ("moons", "neighbours transform"),
 }
 
 

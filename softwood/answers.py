@@ -19,9 +19,11 @@ class Answers:
     chosen: Ints | None = None
     """(rows,) positions in `classes`; None for regression."""
     unusual: Floats | None = None
-    """Boundary models: (rows,) nearest distance, as a percentile of those seen in validation."""
+    """(rows,) nearest distance, as a percentile. A forest gives it only if it has a precision."""
     intervals: Floats | None = None
     """(rows, 2) lower and upper bounds, or (rows, targets, 2), where the model has them."""
+    confident: Array | None = None
+    """(rows,) true or false, where the model has a precision."""
 
     @classmethod
     def joined(cls, parts: Sequence["Answers"]) -> "Answers":
@@ -29,7 +31,7 @@ class Answers:
             return parts[0]
         arrays: dict[str, Any] = {
             name: np.concatenate([getattr(each, name) for each in parts])
-            for name in ("outputs", "chosen", "unusual", "intervals")
+            for name in ("outputs", "chosen", "unusual", "intervals", "confident")
             if getattr(parts[0], name) is not None
         }
         return cls(classes=parts[0].classes, **arrays)
@@ -41,6 +43,7 @@ class Answers:
             None if self.chosen is None else self.chosen[rows],
             None if self.unusual is None else self.unusual[rows],
             None if self.intervals is None else self.intervals[rows],
+            None if self.confident is None else self.confident[rows],
         )
 
     def predictions(self) -> Array:

@@ -35,7 +35,15 @@ __all__ = ["Client", "ServerError"]
 Json = dict[str, Any]
 
 _ARROW_ROWS, _JSON_ROWS, _EXPLAINED_ROWS, _PAGE = 25_000, 5000, 500, 1000
-_FOR_EACH_ROW = ("predictions", "probabilities", "unusual", "intervals", "ids", "explanations")
+_FOR_EACH_ROW = (
+    "predictions",
+    "probabilities",
+    "unusual",
+    "confident",
+    "intervals",
+    "ids",
+    "explanations",
+)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
 _KEPT_CONNECTIONS = 64
 _OUTCOMES = 50_000

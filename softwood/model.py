@@ -16,6 +16,7 @@ import numpy as np
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle, Kind
+from softwood.confidence import Promise
 from softwood.data.dataset import Dataset
 from softwood.data.encoders import shared
 from softwood.data.encoding import Encoder
@@ -81,7 +82,7 @@ class Model(ABC):
     """
 
     attributions = attribute_values = wavelets = to_shap = _only_for("forest")
-    neighbours = neighbour_values = unusualness = transform = _only_for("boundary")
+    neighbours = neighbour_values = transform = _only_for("boundary")
 
     state: State
     """All that the model has been taught."""
@@ -94,6 +95,7 @@ class Model(ABC):
         self.schema = bundle.schema
         self.encoder = Encoder(bundle.schema)
         self.threads = threads
+        self.promise = Promise.read(bundle)
         self.name: str | None = None
         self.version: int | None = None
 
@@ -163,6 +165,18 @@ class Model(ABC):
                 "this model has no intervals; train a regression forest with --interval 0.9"
             )
         return intervals
+
+    def confident(self, rows: Any) -> Array:
+        """(rows,) true or false. Of the true ones, at least the model's precision are right."""
+        if self.promise is None:
+            raise UnsupportedError(
+                "this model has no precision; see softwood threshold --precision"
+            )
+        return np.asarray(self.answer(self.schema.parse_and_warn(rows)).confident)
+
+    def unusualness(self, rows: Any) -> Floats:
+        """(rows,) from 0 to 100: the share of ordinary rows that lie nearer to an example."""
+        return self.unusual_values(self.schema.parse(rows))
 
     def explain(
         self,
@@ -246,6 +260,7 @@ class Model(ABC):
             if len(target_schema.classes) == 2
             else None,
             "threshold": target_schema.threshold,
+            "precision": self.promise and self.promise.precision,
             "nodes": self.nodes,
             "revision": 0,
             "digest": self.digest if self._privacy.public is None else self._public_digest,
@@ -317,15 +332,20 @@ class Model(ABC):
 
     def answer(self, values: Floats) -> Answers:
         """The answers for parsed rows, of which there may be none."""
+        if self.promise is None:
+            return self._answer(self.state, values)
+        model = copy.copy(self)  # which stays at one revision
+        answers = model._answer(model.state, values)
+        answers.confident = self.promise.confident(model, answers) | model.was_taught(values)
+        return answers
+
+    def unusual_values(self, values: Floats) -> Floats:
         state = self.state
-        if state.as_trained:
-            return self._trained_answers(values)
-        if state.examples is None:
-            answers = renamed(state, self._trained_answers(values)).answers
-        else:
-            parts = [self._corrected(state, values[rows]).answers for rows in _row_chunks(values)]
-            answers = Answers.joined(parts)
-        return state.pins.obeyed(answers, self._pinned(state, values)) if state.pins else answers
+        if not state.memory.ids:
+            raise UnsupportedError("this forest keeps no training rows to find a row unusual among")
+        chunked = (values[rows] for rows in _row_chunks(values))
+        vectors = [self._positions(some, self.observe(some).layers) for some in chunked]
+        return review.unusualness(state, np.concatenate(vectors))
 
     def staged(self, values: Floats) -> Callable[[], Answers]:
         """`answer` in two steps, the second of which needs the GIL as little as the kind allows."""
@@ -423,13 +443,14 @@ class Model(ABC):
         except UnsupportedError:
             return [None] * len(records)
 
-    def answer_records(self, records: Array) -> Answers:
-        """`answer` from records, which runs no graph."""
+    def answer_records(self, records: Array, obey: bool = True) -> Answers:
+        """`answer` from records, which runs no graph. It may pass over each row's own lesson."""
         fields = np.ascontiguousarray(records).view(self._record)[:, 0]
         trained = self._recalled(fields)
         state, keys = self.state, fields["key"]
-        answers = taught(state, trained, fields["vector"], keys, self._lowest).answers
-        return state.pins.obeyed(answers, review.pinned_by(state, keys)) if state.pins else answers
+        answers = taught(state, trained, fields["vector"], keys, self._lowest, obey).answers
+        pins = state.pins if obey else None
+        return pins.obeyed(answers, review.pinned_by(state, keys)) if pins else answers
 
     def inserted(self, ids: Sequence[str]) -> list[bool]:
         """Whether each lesson of the latest batch became a node. Lessons that vote always do."""
@@ -500,10 +521,23 @@ class Model(ABC):
         trained = self.bundle.details.get("trained_digest") or self.bundle.checksum
         return self.state.digest(trained, public=True)
 
+    def _answer(self, state: State, values: Floats) -> Answers:
+        if state.examples or self.promise:
+            parts = [self._corrected(state, values[rows]).answers for rows in _row_chunks(values)]
+            answers = Answers.joined(parts)
+        elif state.as_trained:
+            return self._trained_answers(values)
+        else:
+            answers = renamed(state, self._trained_answers(values)).answers
+        return state.pins.obeyed(answers, self._pinned(state, values)) if state.pins else answers
+
     def _corrected(self, state: State, values: Floats) -> Corrected:
         answers, layers, _ = self.observe(values)
         vectors = self._positions(values, layers)
-        return taught(state, answers, vectors, self._lookup_keys(state, values), self._lowest)
+        corrected = taught(state, answers, vectors, self._lookup_keys(state, values), self._lowest)
+        if self.promise and state.memory.ids:
+            corrected.answers.unusual = review.unusualness(state, vectors, corrected.votes)
+        return corrected
 
     def _pinned(self, state: State, values: Floats) -> Ints:
         return review.pinned_by(state, self._keys(values))

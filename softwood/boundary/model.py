@@ -63,9 +63,8 @@ class BoundaryModel(Model):
         """The rows' embeddings, (rows, dimensions)."""
         return self.embed(self.schema.parse(rows))
 
-    def unusualness(self, rows: Any) -> Floats:
-        """(rows,) from 0 to 100: the share of ordinary rows that lie nearer to an example."""
-        return np.asarray(self.answer(self.schema.parse(rows)).unusual)
+    def unusual_values(self, values: Floats) -> Floats:
+        return np.asarray(self.answer(values).unusual)
 
     def neighbours(self, rows: Any, k: int = 5, breadth: int = 1000) -> list[list[Neighbour]]:
         """For each row, the `k` nearest stored examples that a search finds, nearest first.
@@ -182,10 +181,14 @@ class BoundaryModel(Model):
         queries, layers = self.embed.with_layers(values)
         trained, vectors = self._tree_answers(queries), self._positions(values, layers)
         corrected = taught(state, trained, vectors, self._lookup_keys(state, values), self._lowest)
-        if corrected.votes is None:
-            return corrected
-        unusual = review.unusualness(state, corrected.votes, np.asarray(trained.unusual))
-        return replace(corrected, answers=replace(corrected.answers, unusual=unusual))
+        if votes := corrected.votes:
+            # A row whose nearest example is a lesson is judged among the examples.
+            unusual = review.unusualness(state, vectors, votes)
+            if not state.memory.ids:
+                unusual = np.minimum(unusual, np.asarray(trained.unusual))
+            by_lesson = votes.members[:, 0] >= len(state.memory.ids)
+            corrected.answers.unusual = np.where(by_lesson, unusual, np.asarray(trained.unusual))
+        return corrected
 
     def _is_empty(self) -> bool:
         """Whether there is nothing to answer from."""
@@ -203,11 +206,7 @@ class InsertingModel(BoundaryModel):
     def digest(self) -> str:
         return super().digest if self.state.names else self.examples.digest
 
-    def answer(self, values: Floats) -> Answers:
-        model = copy.copy(self)  # which stays at one revision
-        return model._corrected(model.state, values).answers
-
-    def answer_records(self, records: Array) -> Answers:
+    def answer_records(self, records: Array, obey: bool = True) -> Answers:
         trained = self._recalled(np.ascontiguousarray(records).view(self._record)[:, 0])
         return renamed(self.state, trained).answers
 
@@ -225,6 +224,9 @@ class InsertingModel(BoundaryModel):
         end = self.examples.trees.examples
         held = set(self.examples.ids[max(self._kept.trees.examples, end - len(ids)) : end])
         return [each in held for each in ids]
+
+    def _answer(self, state: State, values: Floats) -> Answers:
+        return self._corrected(state, values).answers
 
     def _corrected(self, state: State, values: Floats) -> Corrected:
         return renamed(state, self._trained_answers(values))

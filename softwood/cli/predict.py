@@ -22,7 +22,7 @@ from softwood.errors import SettingError
 
 @click.command()
 @click.option("--probabilities", is_flag=True, help="Add `probability_CLASS` for each class.")
-@click.option("--unusual", is_flag=True, help="Boundary models: add a percentile of unusualness.")
+@click.option("--unusual", is_flag=True, help="Add a percentile of unusualness.")
 @click.option("--id", "ids", multiple=True, help="Columns to carry through: COL[,COL].")
 @click.option(
     "--keep-empty",
@@ -44,7 +44,8 @@ def predict(
     """Write a prediction for each row of DATA, as CSV.
 
     The column is `prediction`, or `prediction_TARGET` for each of several targets. A model with
-    intervals adds `low` and `high`. For an image model, DATA may be a picture or a folder of them.
+    intervals adds `low` and `high`, and one with a precision adds `confident`.
+    For an image model, DATA may be a picture or a folder of them.
     """
     model = load(path)
     if probabilities and not model.classes:
@@ -58,7 +59,10 @@ def predict(
         with naming(data):
             files = [FILES] if holds_pictures(table) and FILES in table.names else []
             carried = table.positions(ids or files)
-        answered = answer_columns(targets, model.answer(values), probabilities, unusual)
+        answers = model.answer(values)
+        if unusual and answers.unusual is None:
+            answers.unusual = model.unusual_values(values)
+        answered = answer_columns(targets, answers, probabilities, unusual)
         header = [*(table.names[each] for each in carried), *answered]
         columns = [*(table.columns[each] for each in carried), *answered.values()]
         rows: Iterable[Sequence[object]] = zip(*map(cells_of, columns), strict=True)

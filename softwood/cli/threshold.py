@@ -1,4 +1,4 @@
-"""`softwood threshold`: a forest with another threshold, given or chosen by cost."""
+"""`softwood threshold`: a classifier with a precision, or a forest with another threshold."""
 
 import math
 from dataclasses import replace
@@ -11,20 +11,23 @@ import numpy as np
 from softwood.bundle import Bundle, check_destination
 from softwood.cli.layout import aligned, share_text
 from softwood.cli.options import PATH, flag, given, note, options_from, save_version, taken
+from softwood.confidence import check_precision, with_precision
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions
-from softwood.data.files.reading import read_known
+from softwood.data.files.reading import read_known, read_labelled
 from softwood.display import plain
 from softwood.errors import DataError, SettingError, quoted
 from softwood.forest.thresholds import cheapest, cost_curve, with_threshold
 from softwood.loading import open_bundle
 from softwood.monitoring.drift import trained_on
 from softwood.monitoring.scores import decision_scores, validation_scores
+from softwood.recipe import RecordedFile
 
 
 @click.command()
 @click.argument("path", metavar="MODEL", type=PATH)
 @click.option("--out", required=True, type=PATH, help="The model's folder; it gains a version.")
+@click.option("--precision", type=float, help="The share of confident answers that must be right.")
 @click.option("--at", type=float, help="Predict the positive class from this probability up.")
 @click.option("--data", type=PATH, help="Labelled rows that the model was not trained on.")
 @click.option(
@@ -38,6 +41,7 @@ from softwood.monitoring.scores import decision_scores, validation_scores
 def threshold(
     path: Path,
     out: Path,
+    precision: float | None,
     at: float | None,
     data: Path | None,
     costs: str | None,
@@ -45,13 +49,23 @@ def threshold(
     weight: str | None,
     **flags: Any,
 ) -> None:
-    """Write MODEL, a forest of two classes, with another threshold. Nothing is trained.
+    """Write MODEL with a precision, or with another threshold. Nothing is trained.
 
-    With --costs, it picks the threshold of least mean cost on --data, and the new version's scores
-    are on those rows. With --at, the old validation error is dropped.
+    With --precision, any classifier's answers gain `confident`, calibrated on --data. The other
+    options are for a forest of two classes. With --costs, it picks the threshold of least mean cost
+    on --data, and the new version's scores are on those rows. With --at, the old validation error
+    is dropped.
     """
-    if (at is None) == (costs is None) or (costs is None) != (data is None):
-        raise SettingError("give either --at P, or --data FILE with --costs FP,FN")
+    if [precision, at, costs].count(None) != 2 or (at is None) == (data is None):
+        raise SettingError("give either --at P, or --data FILE with --costs FP,FN or --precision P")
+    if precision is not None and data is not None:
+        if unused := given({"positive": positive, "weight": weight}):
+            raise SettingError(f"{flag(next(iter(unused)))} does not go with --precision")
+        check_destination(out)
+        save_version(
+            _calibrated(Bundle.read(path), precision, data, taken(FileOptions, flags)), out
+        )
+        return
     if data is None and (unused := given({"weight": weight, **flags})):
         raise SettingError(f"{flag(next(iter(unused)))} is for reading --data, which is not given")
     old = Bundle.read(path)
@@ -65,6 +79,27 @@ def threshold(
     target_schema = bundle.target_schema
     click.echo(plain(f"Predicting {target_schema.positive} from {target_schema.threshold:.4g} up."))
     save_version(bundle, out)
+
+
+def _calibrated(old: Bundle, precision: float, data: Path, options: FileOptions) -> Bundle:
+    """Print what the precision comes to on the calibration rows."""
+    model = open_bundle(old)
+    check_precision(model, precision)
+    rows = read_labelled(data, model.schema, model.target_schema, options, note)
+    file = RecordedFile.of(data, len(rows))
+    if file.checksum and file.checksum in [each.checksum for each in old.recipe.files]:
+        raise DataError(f"the model was trained on {data}, so its answers there prove nothing")
+    if (seen := trained_on(old, rows.values)) is not None and seen.mean() > 0.5:
+        note("Most of --data was trained on, so the precision may not hold for new rows.")
+    bundle = with_precision(model, precision, rows)
+    answers = open_bundle(bundle).answer(rows.values)
+    sure, right = np.asarray(answers.confident), answers.chosen == rows.labels
+    click.echo(
+        f"{share_text(sure.mean())} of {len(rows):,} rows are confident, and "
+        f"{share_text(right[sure].mean())} of those are right, against "
+        f"{share_text(right.mean())} of all."
+    )
+    return replace(bundle, recipe=bundle.recipe.changed(calibration=file))
 
 
 def read_costs(text: str) -> tuple[float, float]:

@@ -71,7 +71,7 @@ class ForestModel(Model):
         )
 
     def staged(self, values: Floats) -> Callable[[], Answers]:
-        if not self.state.as_trained:
+        if self.promise or not self.state.as_trained:
             return super().staged(values)
         run = self.graphs.staged(values)
         return lambda: self.graphs.answers(run(), values)

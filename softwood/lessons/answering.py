@@ -51,13 +51,20 @@ def renamed(state: State, trained: Answers) -> Corrected:
     )
 
 
-def taught(state: State, trained: Answers, vectors: Ints, keys: Array, least: float) -> Corrected:
-    """The answers after the vote. They take no value below `least`."""
+def taught(
+    state: State, trained: Answers, vectors: Ints, keys: Array, least: float, obey: bool = True
+) -> Corrected:
+    """The answers after the vote. They take no value below `least`.
+
+    Without `obey`, a row is answered as if its own lesson had not been taught.
+    """
     corrected, examples = renamed(state, trained), state.examples
     if examples is None:
         return corrected
     answers, rule, index = corrected.answers, state.memory.rule, examples.search_index
-    votes = weigh(examples, rule, nearest(index, vectors), same_rows(index, np.array(keys)))
+    own, none = same_rows(index, np.array(keys)), np.full(len(keys), -1)
+    obeyed, skipped = (own, none) if obey else (none, own)
+    votes = weigh(examples, rule, nearest(index, vectors, skipped), obeyed)
     outputs = voted(examples, rule, votes, corrected.trained)
     if answers.classes:
         chosen, rows = _choose(state, outputs), np.flatnonzero(votes.obeyed >= 0)

@@ -18,12 +18,14 @@ lessons, `details.trained_digest` is the digest from before them.
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
+from softwood.lessons import index
 from softwood.lessons.records import Space
 from softwood.lessons.voting import Rule
 
@@ -65,6 +67,12 @@ class Memory:
             arrays["remembered_labels"],
             remembered["rows"],
         )
+
+    @cached_property
+    def search_index(self) -> index.Index:
+        """Of the remembered rows alone."""
+        count = len(self.vectors)
+        return index.build(self.vectors, np.zeros(count, np.uint64), np.ones(count, bool))
 
     def recorded_in(self, bundle: Bundle) -> Bundle:
         projection = self.space.projection

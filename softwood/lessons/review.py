@@ -11,13 +11,13 @@ from softwood.data.cells import folded, is_real
 from softwood.errors import CellError, RowWarning, choices, quoted
 from softwood.labels import TargetSchema
 from softwood.lessons.absorbed import among, id_hashes
-from softwood.lessons.index import NEVER, nearest_others, same_rows
+from softwood.lessons.index import NEVER, nearest, nearest_others, same_rows
 from softwood.lessons.records import has_own_place
 from softwood.lessons.state import RETIRED, State, decoded
 from softwood.lessons.voting import ENOUGH_SUPPORT, Votes, support_of
 from softwood.runtime import chunks
 
-_SAMPLE = 128  # examples whose distances to their nearest neighbours set the scale of `unusual`
+_SAMPLE = 256  # examples whose distances to their nearest neighbours set the scale of `unusual`
 _usual: "WeakKeyDictionary[State, Floats]" = WeakKeyDictionary()
 
 
@@ -34,15 +34,15 @@ def _supports(state: State, lessons: Array) -> Floats:
     if (examples := state.examples) is None:
         return np.empty(0)
     index, asked = examples.search_index, lessons + examples.remembered
-    support, nearest = np.empty(len(asked)), np.empty(len(asked))
+    support, apart = np.empty(len(asked)), np.empty(len(asked))
     # Lessons of one cell read the same pages, which then stay in the processor's cache.
     by_cell = np.argsort(index.cells[asked], kind="stable")
     for some in (by_cell[rows] for rows in chunks(len(asked), 1024)):
         near = nearest_others(index, asked[some])
         support[some] = support_of(examples, state.memory.rule, asked[some], near)
-        nearest[some] = near.squared[:, 0]
+        apart[some] = near.squared[:, 0]
     # The model knows nothing of a new category, so it cannot contradict the first lesson on one.
-    first = nearest > 1
+    first = apart > 1
     first[first] = has_own_place(state.lessons.records.array["vector"][lessons[first]])
     return np.where(first, support.clip(ENOUGH_SUPPORT), support)
 
@@ -73,20 +73,17 @@ def suspects(state: State) -> list[str]:
     return [*left_out, *state.lessons.ids.array[voting[order]]]
 
 
-def unusualness(state: State, votes: Votes, trained: Floats) -> Floats:
-    """From 0 to 100. A row whose nearest example is a lesson is judged among the examples."""
-    examples = state.examples
-    assert examples is not None
+def unusualness(state: State, vectors: Ints, votes: Votes | None = None) -> Floats:
+    """From 0 to 100: the share of examples that have a nearer neighbour than each row has.
+
+    The rows' `votes` spare a search.
+    """
+    index = state.examples.search_index if state.examples else state.memory.search_index
     if state not in _usual:
-        count = examples.search_index.size
-        asked = np.arange(0, count, -(-count // _SAMPLE))
-        nearest = nearest_others(examples.search_index, asked).squared[:, 0]
-        _usual[state] = np.sort(np.nan_to_num(nearest, posinf=0))
-    taught = _usual[state].searchsorted(votes.squared[:, 0]) * 100 / len(_usual[state])
-    if not examples.remembered:
-        taught = np.minimum(taught, trained)
-    unusual = np.where(votes.members[:, 0] >= examples.remembered, taught, trained)
-    return np.where(votes.obeyed >= 0, 0, unusual).astype(np.float32)
+        asked = np.arange(0, index.size, -(-index.size // _SAMPLE))
+        _usual[state] = np.sort(np.nan_to_num(nearest_others(index, asked).squared[:, 0], posinf=0))
+    squared = (votes or nearest(index, vectors)).squared[:, 0]
+    return (_usual[state].searchsorted(squared) * 100 / len(_usual[state])).astype(np.float32)
 
 
 def warnings_for(

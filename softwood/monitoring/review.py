@@ -6,12 +6,13 @@ import numpy as np
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
+from softwood.confidence import UNUSUAL
 from softwood.display import number, percent, plain
 from softwood.model import Model
 from softwood.monitoring.drift import row_hashes
 
-_UNUSUAL = 99  # a percentile
 _LEAST_UNCERTAINTY = 0.01
+_HANDED_OVER = 3  # more than any other worth, so that rows that are not confident come first
 # Rows are alike within about this share of the mean squared distance between any two.
 _SIMILAR = 0.1
 
@@ -46,10 +47,12 @@ def review_queue(model: Model, values: Floats, waiting: Array, limit: int) -> Qu
     vectors = model.place(values[distinct])
     scale = _SIMILAR * 2 * float(vectors.var(axis=0).sum()) or 1.0
     diversity, picked = np.ones(len(distinct)), np.zeros(len(distinct), bool)
+    unsure = 0 if answers.confident is None else ~answers.confident[distinct]
     picks = []
     for _ in range(min(limit, len(distinct))):
         unusualness = (unusual * novelty).max(axis=1, initial=0)
-        best = int(np.where(picked, -1, (uncertainty + unusualness) * diversity).argmax())
+        worth = (uncertainty + unusualness) * diversity + _HANDED_OVER * unsure
+        best = int(np.where(picked, -1, worth).argmax())
         row = int(distinct[best])
         if unusualness[best] > uncertainty[best] / 2:
             reason = _why_unusual(model, values[row : row + 1])
@@ -72,7 +75,7 @@ def _distinct(hashes: Array, waiting: Array) -> tuple[Ints, Ints]:
 
 def _unusual_ways(model: Model, values: Floats, answers: Answers) -> Array:
     """(rows, columns + 1): a strange value in each column, and being far from all examples."""
-    far = np.zeros(len(values), bool) if answers.unusual is None else answers.unusual >= _UNUSUAL
+    far = np.zeros(len(values), bool) if answers.unusual is None else answers.unusual >= UNUSUAL
     return np.column_stack([model.schema.bounds.strange(values), far])
 
 
@@ -108,4 +111,6 @@ def _why_uncertain(answers: Answers) -> str:
     elif answers.intervals is not None:
         low, high = answers.intervals.reshape(-1, 2)[0].tolist()
         return f"Uncertain: anywhere from {number(low)} to {number(high)}."
+    if answers.confident is not None and not answers.confident[0]:
+        return "Not sure enough for the model's precision."
     return "A spot check, unlike the rows before it in the queue."

@@ -77,7 +77,6 @@ def test_evaluate_shows_a_confusion_matrix(cli, penguins, penguins_csv):
         ("predict diabetes", "the columns 'age',"),
         ("predict digits", "the model takes pictures"),
         ("predict diabetes --probabilities", "needs a classifier"),
-        ("predict penguins --unusual", "needs a boundary model"),
         ("predict penguins --id nonesuch", "there is no column 'nonesuch'"),
         ("explain penguins --target Emperor", "the model has no class 'Emperor'"),
     ],

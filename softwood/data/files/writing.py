@@ -9,7 +9,6 @@ from softwood.arrays import Array
 from softwood.data.cells import text_of
 from softwood.data.files.delimited import write_csv
 from softwood.data.files.requests import Sheet
-from softwood.errors import SettingError
 
 
 def scored_csv(sheet: Sheet, targets: Sequence[str], answers: Answers, notes: list[str]) -> bytes:
@@ -53,9 +52,9 @@ def answer_columns(
     if probabilities:
         for at, label in enumerate(answers.classes):
             columns[f"probability_{label}"] = answers.outputs[:, at]
-    if unusual:
-        if answers.unusual is None:
-            raise SettingError("--unusual needs a boundary model, and this is a forest")
+    if answers.confident is not None:
+        columns["confident"] = answers.confident
+    if unusual and answers.unusual is not None:
         columns["unusual"] = answers.unusual
     return columns
 

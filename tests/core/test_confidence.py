@@ -1,0 +1,159 @@
+"""Of the confident answers, the promised share are right, also as lessons and audits arrive."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from scipy.stats import beta
+
+import softwood
+from boundaries import blobs, dataset
+from learners import forest, learner
+from softwood.confidence import MARKED, Labelled, lowest_cutoff, with_precision
+from softwood.errors import UnsupportedError
+from softwood.lessons.state import Delete
+from softwood.loading import open_bundle
+from softwood.monitoring.review import review_queue
+
+PRECISION = 0.95
+ROWS, TRUTH = blobs(3000, seed=9, apart=1.8)
+
+
+def calibrated(kind="forest", precision=PRECISION):
+    model, (x, y) = learner(kind), blobs(1500, seed=8, apart=1.8)
+    return open_bundle(with_precision(model, precision, dataset(x, y)), threads=1)
+
+
+def delivered(model, rows=ROWS, truth=TRUTH):
+    sure = model.confident(rows)
+    return sure.mean(), np.mean(model.predict(rows)[sure] == truth[sure])
+
+
+def marked(confidence, right):
+    rows = np.zeros(len(right), MARKED)
+    rows["confidence"], rows["right"] = confidence, right
+    return rows
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_cutoff_is_the_last_before_the_clopper_pearson_bound_fails(seed):
+    confidence = np.linspace(1, 0.5, 1000, dtype=np.float32)
+    right = np.random.default_rng(seed).random(1000) > 0.3 * np.linspace(0, 1, 1000) ** 4
+    hits, counts = right.cumsum(), np.arange(1, 1001)
+    fails = beta.ppf(0.1, hits, counts - hits + 1) < 0.97
+    assert lowest_cutoff(marked(confidence, right), 0.97) == confidence[499 + fails[500:].argmax()]
+
+
+def test_one_sure_mistake_does_not_end_the_search_and_ties_stay_together():
+    confidence = np.repeat([0.99, 0.9], [600, 400])
+    right = (np.arange(1000) > 0) & (np.arange(1000) < 900)
+    assert lowest_cutoff(marked(confidence, right), 0.97) == np.float32(0.99)
+    assert lowest_cutoff(marked(confidence[1:76], right[1:76]), 0.97) == np.inf
+    assert lowest_cutoff(marked(confidence[1:77], right[1:77]), 0.97) == np.float32(0.99)
+
+
+@pytest.mark.parametrize("kind", ["forest", "learned", "no examples", "inserting"])
+def test_the_promise_holds_and_is_saved(kind, tmp_path):
+    promised = 0.85 if kind == "inserting" else PRECISION  # One tree on the raw rows is weak.
+    model = calibrated(kind, promised)
+    share, precision = delivered(model)
+    assert share > 0.2 and precision > promised - 0.01 > np.mean(model.predict(ROWS) == TRUTH)
+    assert model.describe()["precision"] == model.bundle.recipe.precision == promised
+    assert_array_equal(model.predict(ROWS), learner(kind).predict(ROWS))
+    assert model.confident(ROWS[:0]).shape == (0,)
+    model.learn(ROWS[:50], (TRUTH[:50] + 1) % 3)
+    assert model.confident(ROWS[:50]).all()
+    for again in (softwood.load(model.save(tmp_path)), pickle.loads(pickle.dumps(model))):
+        assert_array_equal(again.confident(ROWS), model.confident(ROWS))
+
+
+def test_the_cutoff_follows_lessons_and_their_deletion():
+    model, (rows, labels) = calibrated(), blobs(1500, seed=3, apart=1.8)
+    before = model.confident(ROWS)
+    spoiled = model.learn(rows, np.where(rows[:, 3] > 0.5, 0, labels))
+    assert delivered(model)[1] > PRECISION - 0.01 and delivered(model)[0] < before.mean()
+    undone = model.apply(Delete([each["id"] for each in spoiled]))
+    assert_array_equal(undone.confident(ROWS), before)
+
+
+def test_teaching_the_calibration_rows_does_not_flatter_the_cutoff():
+    model = calibrated()
+    model.learn(*blobs(1500, seed=8, apart=1.8))
+    assert delivered(model)[1] > PRECISION - 0.01
+
+
+@pytest.mark.parametrize("label", [0, 7])
+def test_a_few_audits_raise_the_cutoff_only_if_the_world_has_changed(label):
+    """The less sure rows now have another label, which may be a new class."""
+    model = calibrated()
+    records, (share, _) = model.records(model.schema.parse(ROWS[:100])), delivered(model)
+    model.promise.rest_on(Labelled(records, TRUTH[:100].tolist()))
+    assert delivered(model)[0] == pytest.approx(share, abs=0.05)
+    sure = model.predict_proba(ROWS).max(axis=1)
+    changed = np.where(sure < np.median(sure[model.confident(ROWS)]), label, TRUTH)
+    assert delivered(model, truth=changed)[1] < 0.8
+    model.promise.rest_on(Labelled(records, changed[:100].tolist()))
+    assert delivered(model, truth=changed)[1] > 0.9
+
+
+def test_a_forest_finds_a_row_unusual_and_then_is_not_confident():
+    model, far = calibrated(), [[9.0, -4, -4, 6]]
+    assert 30 < np.median(learner("forest").unusualness(ROWS)) < 80
+    assert model.predict_proba(far).max() > model.promise.cutoff(model)
+    assert model.unusualness(far)[0] >= 99 and not model.confident(far)[0]
+    assert_array_equal(model.answer(model.schema.parse(ROWS)).unusual, model.unusualness(ROWS))
+    with pytest.raises(UnsupportedError, match="keeps no training rows"):
+        forest(*blobs(100), examples=False).unusualness(far)
+    with pytest.raises(UnsupportedError, match="no precision"):
+        learner("forest").confident(far)
+
+
+def test_rows_that_are_not_confident_come_first_for_review():
+    model = calibrated()
+    queue = review_queue(model, model.schema.parse(ROWS[:100]), np.ones(100, bool), 100)
+    sure = model.confident(ROWS[[each.row for each in queue.picks]])
+    assert 0 < sure.sum() < 100 and sure.tolist() == sorted(sure)
+
+
+@pytest.fixture
+def command(cli, tmp_path):
+    def run(*flags, rows=1000, kind="forest", labels=TRUTH):
+        model = learner(kind)
+        table = pd.DataFrame(ROWS, columns=model.columns)
+        table[model.target_schema.targets[0]] = labels
+        table[:rows].to_csv(data := tmp_path / "rows.csv", index=False)
+        model.save(folder := tmp_path / "model")
+        return cli("threshold", folder, "--data", data, "--out", folder, *flags)
+
+    return run
+
+
+def test_the_commands_set_a_precision_and_write_who_is_confident(command, cli, tmp_path):
+    ran = command("--precision", PRECISION)
+    assert ran.code == 0 and "of 1,000 rows are confident" in ran.out
+    model = softwood.load(tmp_path / "model")
+    assert (model.version, model.bundle.recipe.calibration.rows) == (2, 1000)
+    lines = cli("predict", tmp_path / "model", tmp_path / "rows.csv", "--unusual").out.splitlines()
+    assert lines[0] == "prediction,confident,unusual"
+    said = [line.split(",")[1].lower() == "true" for line in lines[1:]]
+    assert said == model.confident(ROWS[:1000]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("flags", "changes", "message"),
+    [
+        (["--precision", 0.97], {"rows": 50}, "it takes 76 answers"),
+        (["--precision", 0.97], {"labels": TRUTH[::-1]}, "no cut-off can be shown"),
+        (["--precision", 0.97], {"kind": "forest regression"}, "only a classifier"),
+        (["--precision", 97], {}, "must be above 0"),
+        (["--precision", "nan"], {}, "must be above 0"),
+        (["--precision", 0.9, "--costs", "1,2"], {}, "give either"),
+        (["--precision", 0.9, "--weight", "x0"], {}, "--weight does not go with"),
+    ],
+)
+def test_a_precision_that_cannot_be_promised_is_refused(command, tmp_path, flags, changes, message):
+    ran = command(*flags, **changes)
+    assert ran.code == 1 and message in " ".join(ran.err.split())
+    assert softwood.load(tmp_path / "model").version == 1
