@@ -93,7 +93,7 @@ def _calibrated(old: Bundle, precision: float, data: Path, options: FileOptions)
         note("Most of --data was trained on, so the precision may not hold for new rows.")
     bundle = with_precision(model, precision, rows)
     answers = open_bundle(bundle).answer(rows.values)
-    sure, right = np.asarray(answers.confident), answers.chosen == rows.labels
+    sure, right = np.asarray(answers.confident), np.asarray(answers.chosen == rows.labels)
     click.echo(
         f"{share_text(sure.mean())} of {len(rows):,} rows are confident, and "
         f"{share_text(right[sure].mean())} of those are right, against "

@@ -10,7 +10,7 @@ are the lessons and the remembered training rows. The model has learned the latt
 count only as far as lessons have weight, and with no lesson near, the answer is the trained one.
 
 A lesson is noisier the less *support* it has from the model and from its neighbours, and it has
-none once newer lessons have replaced its label. None of this is stored, so undoing one is exact.
+no say once newer lessons have replaced its label. None of this is stored, so undoing one is exact.
 
 docs/benchmarks/lessons.md shows what each constant here earns.
 """
@@ -35,7 +35,7 @@ from softwood.simd import (
 
 ENOUGH_SUPPORT = 0.1
 """A lesson with less is suspect, and its noise grows. People give about one wrong label in ten."""
-CONFLICTS = 5
+CONFLICTS = 6
 """A label is outdated once this many pairs of nearest neighbours set it against newer lessons.
 Fewer come about by chance, and along the border of two classes that were taught in turn."""
 NEARLY_SAME = 0.1
@@ -138,8 +138,8 @@ def _weigh(examples: ExampleTable, rule: Rule, taught_noise: float, votes: Votes
                     code = int(examples.labels[members[at], 0])
                     noise = noise if code < examples.trained_classes else USUAL_NOISE
                     # So small a class cannot be expected to support its own.
-                    if sizes[code] * ENOUGH_SUPPORT <= 1 and not found[_OUTDATED, at]:
-                        trust = 1.0
+                    trust = 1.0 if sizes[code] * ENOUGH_SUPPORT <= 1 else trust
+                trust *= 1 - found[_OUTDATED, at]
             matrix[at, at] = (1 + noise * current) / max(trust, _TINY)
             weights[at] = np.exp(-np.float32(squared[at] / width))
         _solve(matrix, weights[:count])
@@ -226,7 +226,9 @@ def _judge(
         if not classified:
             by_model = 1 / (1 + np.square(labels[:, at]).sum() ** 2)
         outdated = member >= examples.remembered and found[_OUTDATED, at] >= CONFLICTS
-        found[_SUPPORT, at] = 0.0 if outdated else min(found[_SUPPORT, at] + by_model, 1.0)
+        # An outdated lesson is suspect, but less so than one that was wrong from the start.
+        most = ENOUGH_SUPPORT * (1 - 1 / CONFLICTS) if outdated else 1.0
+        found[_SUPPORT, at] = min(found[_SUPPORT, at] + by_model, most)
         found[_OUTDATED, at] = outdated
 
 

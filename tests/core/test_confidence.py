@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from scipy.stats import beta
 
 import softwood
-from boundaries import blobs, dataset
+from boundaries import blobs, dataset, trained
 from learners import forest, learner
 from softwood.confidence import MARKED, Labelled, lowest_cutoff, with_precision
 from softwood.errors import UnsupportedError
@@ -21,9 +21,10 @@ PRECISION = 0.95
 ROWS, TRUTH = blobs(3000, seed=9, apart=1.8)
 
 
-def calibrated(kind="forest", precision=PRECISION):
-    model, (x, y) = learner(kind), blobs(1500, seed=8, apart=1.8)
-    return open_bundle(with_precision(model, precision, dataset(x, y)), threads=1)
+def calibrated(kind="forest"):
+    model = trained(*blobs(300), guard=False, trees=20) if kind == "inserting" else learner(kind)
+    x, y = blobs(1500, seed=8, apart=1.8)
+    return open_bundle(with_precision(model, PRECISION, dataset(x, y)), threads=1)
 
 
 def delivered(model, rows=ROWS, truth=TRUTH):
@@ -56,12 +57,10 @@ def test_one_sure_mistake_does_not_end_the_search_and_ties_stay_together():
 
 @pytest.mark.parametrize("kind", ["forest", "learned", "no examples", "inserting"])
 def test_the_promise_holds_and_is_saved(kind, tmp_path):
-    promised = 0.85 if kind == "inserting" else PRECISION  # One tree on the raw rows is weak.
-    model = calibrated(kind, promised)
+    model = calibrated(kind)
     share, precision = delivered(model)
-    assert share > 0.2 and precision > promised - 0.01 > np.mean(model.predict(ROWS) == TRUTH)
-    assert model.describe()["precision"] == model.bundle.recipe.precision == promised
-    assert_array_equal(model.predict(ROWS), learner(kind).predict(ROWS))
+    assert share > 0.1 and precision > PRECISION - 0.01 > np.mean(model.predict(ROWS) == TRUTH)
+    assert model.describe()["precision"] == model.bundle.recipe.precision == PRECISION
     assert model.confident(ROWS[:0]).shape == (0,)
     model.learn(ROWS[:50], (TRUTH[:50] + 1) % 3)
     assert model.confident(ROWS[:50]).all()

@@ -4,7 +4,6 @@ which rows are public, the drift baseline, and a forest's summary tree."""
 from bisect import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ from softwood_training.summary.fitting import summary_tree
 _NOISES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 _SHARPNESSES = (1.0, 1.4, 2.0, 2.8, 4.0)
 _MIXINGS = (0.0, 0.5, 1.0)
-_NOISE_LIMIT = 7.0
+_NOISE_LIMIT = 15.0
 """The noise is at most this times the squared ratio of unexplained to explained variance. Otherwise
 a model that no vote can improve on would be given so much noise that it learns no lesson."""
 
@@ -57,21 +56,24 @@ def _tuned_rule(
     nearest, reach = (
         np.median(near.squared[:, [0, -1]], axis=0).clip(max=Rule(spread).reach).tolist()
     )
-    start = untuned_rule(spread.tolist())._replace(reach=reach, error=error, rows=float(count))
+    rule = untuned_rule(spread.tolist())._replace(reach=reach, error=error, rows=float(count))
 
     def loss(outputs: Floats) -> float:
-        return float(np.square((truth - outputs) / start.spread).sum())
+        return float(np.square((truth - outputs) / rule.spread).sum())
 
-    explained, losses = max(loss(truth.mean(axis=0)) - loss(answers), 1e-9), []
-    for noise in _NOISES[
-        : max(1, bisect(_NOISES, _NOISE_LIMIT * (loss(answers) / explained) ** 2))
-    ]:
-        rule = start._replace(noise=noise)
-        votes = weigh(examples, rule, near, own)
-        rules = [rule._replace(sharpness=each) for each in _SHARPNESSES]
-        for each in rules if classes else [rule._replace(mixing=each) for each in _MIXINGS]:
-            losses.append((loss(voted(examples, each, votes, answers)), each))
-    return min(losses, key=itemgetter(0))[1], nearest
+    def voted_loss(rule: Rule) -> float:
+        return loss(voted(examples, rule, votes[rule.noise], answers))
+
+    odds = loss(answers) / max(loss(truth.mean(axis=0)) - loss(answers), 1e-9)
+    noises = _NOISES[: max(1, bisect(_NOISES, _NOISE_LIMIT * odds**2))]
+    votes = {each: weigh(examples, rule._replace(noise=each), near, own) for each in noises}
+    # The noise comes first, since the other setting could make up for one that is far too large.
+    rule = min((rule._replace(noise=each, sharpness=1.0) for each in noises), key=voted_loss)
+    if classes:
+        return min(
+            (rule._replace(sharpness=each) for each in _SHARPNESSES), key=voted_loss
+        ), nearest
+    return min((rule._replace(mixing=each) for each in _MIXINGS), key=voted_loss), nearest
 
 
 _FEWEST_ROWS = 200  # fewer would span too little of what later rows do
