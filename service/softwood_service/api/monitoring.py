@@ -15,6 +15,7 @@ from softwood_service.auth import Level
 from softwood_service.monitoring import listing
 from softwood_service.monitoring.monitor import DRIFT_ROWS, MOST_ROWS, unknown_prediction
 from softwood_service.served import Served
+from softwood_service.store import holds
 from softwood_service.store.predictions import Filters, bundle_of
 from softwood_service.teaching import erasing
 
@@ -23,6 +24,12 @@ _MOST_REVIEWED = 1000
 
 class ReviewOptions(Options):
     limit: Positive = Field(20, description=f"How many to give; at most {_MOST_REVIEWED:,}.")
+    reviewer: str | None = Field(
+        None,
+        min_length=1,
+        description=f"Hold the items for this name for {holds.SECONDS} seconds, and leave out "
+        "those that others hold. Those that it holds already come first, and are renewed.",
+    )
 
 
 class DriftOptions(Options):
@@ -149,7 +156,8 @@ async def review(request: HttpRequest, served: Served, options: ReviewOptions) -
     monitor, taught = request.service.monitor, await served.current()
 
     def listed() -> Response:
-        queue = monitor.review(served, taught.model, min(options.limit, _MOST_REVIEWED))
+        limit = min(options.limit, _MOST_REVIEWED)
+        queue = monitor.review(served, taught.model, limit, options.reviewer)
         request.affected = len(queue["predictions"])
         return json_reply({**queue, "version": served.version, "revision": taught.revision})
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import compress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,7 +16,7 @@ from softwood.answers import Answers
 from softwood.arrays import Array, Floats
 from softwood.errors import DataError, UnsupportedError, quoted
 from softwood.model import Model
-from softwood.monitoring.drift import Drift, drift
+from softwood.monitoring.drift import Drift, drift, row_hashes
 from softwood.monitoring.review import review_queue
 from softwood_service.errors import LogIsOff, NotFound, Unavailable
 from softwood_service.executors import Work
@@ -24,7 +25,7 @@ from softwood_service.monitoring.writer import Writer, given_at
 from softwood_service.repository import Repository
 from softwood_service.served import Served
 from softwood_service.settings import Settings
-from softwood_service.store import predictions
+from softwood_service.store import holds, predictions
 from softwood_service.store.predictions import Filters, Log, Logged, bundle_of
 from softwood_service.store.store import Store
 from softwood_service.telemetry import logs
@@ -37,6 +38,7 @@ DRIFT_ROWS = 2000
 _MOST_VALUES, _FEWEST_ROWS = 1 << 23, 100
 _SCORED_LABELS = 1000
 _ALTERNATIVES = 9
+_HOLD_ATTEMPTS = 8
 _MEASURE_SECONDS = 5.0
 _IN_FLIGHT_SECONDS = 3.0  # How long another worker or replica may take to write a prediction.
 
@@ -60,6 +62,10 @@ class _Recent(NamedTuple):
     """Only those that this bundle made."""
     waiting: Array
     """(rows,): whether each is neither labelled nor dismissed."""
+
+    def take(self, rows: Array) -> "_Recent":
+        """For ranking alone, which needs no predictions. `rows` is a mask."""
+        return _Recent(list(compress(self.ids, rows)), self.values[rows], [], self.waiting[rows])
 
 
 class _Window:
@@ -184,14 +190,35 @@ class Monitor:
         with self.log(name, write=True) as log:
             predictions.dismiss(log.run, id, dismissed)
 
-    def review(self, served: Served, model: Model, limit: int) -> Json:
-        recent = self._recent(served, MOST_ROWS)
-        if not recent.waiting.any():
-            return {"predictions": [], "waiting": 0}
-        picks, answers, waiting = review_queue(model, recent.values, recent.waiting, limit)
-        with self.log(served.name) as log:
+    def review(self, served: Served, model: Model, limit: int, reviewer: str | None = None) -> Json:
+        name, recent = served.name, self._recent(served, MOST_ROWS)
+        hashes = row_hashes(model.schema, recent.values)
+        waiting = len(np.setdiff1d(hashes[recent.waiting], hashes[~recent.waiting]))
+        if reviewer is None or not waiting:
+            return {"predictions": self._ranked(name, model, recent, limit), "waiting": waiting}
+        # Ranking is too slow to do under the lock, so others may take the same rows meanwhile.
+        for _ in range(_HOLD_ATTEMPTS):
+            with self._store.transaction() as run:
+                holders = holds.held(run, name, reviewer)
+            # A hold covers every copy of its row.
+            own = np.isin(hashes, hashes[[holders.get(id, False) for id in recent.ids]])
+            free = ~np.isin(hashes, hashes[[id in holders for id in recent.ids]])
+            items = self._ranked(name, model, recent.take(own), limit)
+            others = recent._replace(waiting=recent.waiting & free)
+            items += self._ranked(name, model, others, limit - len(items))
+            with self._store.transaction(holds.holds_lock(name)) as run:
+                taken = holds.hold(run, name, reviewer, [each["id"] for each in items])
+            if len(taken) == len(items):
+                break
+        return {"predictions": [each for each in items if each["id"] in taken], "waiting": waiting}
+
+    def _ranked(self, name: str, model: Model, recent: _Recent, limit: int) -> list[Json]:
+        if not (limit and recent.waiting.any()):
+            return []
+        picks, answers, _ = review_queue(model, recent.values, recent.waiting, limit)
+        with self.log(name) as log:
             found = log.fetch([recent.ids[pick.row] for pick in picks])
-        items = [
+        return [
             {
                 "id": each.id,
                 "reference": each.reference,
@@ -205,7 +232,6 @@ class Monitor:
             for pick in picks
             if (each := found.get(recent.ids[pick.row]))
         ]
-        return {"predictions": items, "waiting": waiting}
 
     def drift(self, served: Served, count: int = DRIFT_ROWS) -> Drift:
         recent = self._recent(served, count)

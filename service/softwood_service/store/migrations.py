@@ -122,6 +122,9 @@ _THIRD = [
     """INSERT INTO softwood_links (name, example, prediction)
         SELECT name, example, prediction FROM softwood_feedback""",
     "DROP TABLE softwood_feedback",
+    """CREATE TABLE softwood_holds (
+        name TEXT NOT NULL, prediction TEXT NOT NULL, reviewer TEXT NOT NULL,
+        held_until DOUBLE PRECISION NOT NULL, PRIMARY KEY (name, prediction))""",
     """CREATE TABLE softwood_history (
         at TEXT NOT NULL, key TEXT NOT NULL, name TEXT, action TEXT NOT NULL,
         count BIGINT NOT NULL, details TEXT NOT NULL, PRIMARY KEY (at, key, action))""",

@@ -200,7 +200,7 @@ def forget(run: Execute, name: str) -> int:
         f"SELECT count(*) FROM softwood_predictions WHERE name = ? AND state <> '{State.ERASED}'",
         name,
     )
-    for table in ("predictions", "outcomes", "class_lists", "logs"):
+    for table in ("predictions", "outcomes", "class_lists", "logs", "holds"):
         run(f"DELETE FROM softwood_{table} WHERE name = ?", name)
     run(
         "DELETE FROM softwood_prediction_columns"
