@@ -1,8 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
+import softwood
+from softwood.explain.summary import Rules
 from softwood_training import SoftForestClassifier, SoftForestRegressor
+from softwood_training.plots.drawing import plot
 
 QUICK = {"trees": 4, "depth": 3, "epochs": 3, "sparsity": 0.5, "bins": False}
 
@@ -41,6 +45,28 @@ def test_a_picture_is_drawn(cli, made, tmp_path, asked):
     assert cli("plot", model, picture, data, "--row", 2, "--out", tmp_path / "a.png").code == 0
     with Image.open(tmp_path / "a.png") as drawn:
         assert np.ptp(np.asarray(drawn.convert("RGB")), axis=2).max() > 50  # it has colour
+
+
+def test_python_draws_the_same_pictures(made):
+    model, rows = softwood.load(made["penguins"][0]), pd.read_csv(made["penguins"][1])
+    steps = model.explain(rows[:1])[0]["summary"]["steps"]
+    figure = plot(model, "path", rows[:1])
+    assert steps[0]["condition"] in [each.get_text() for each in figure.axes[0].get_yticklabels()]
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    assert plot(softwood.load(made["moons"][0]), "surface", [[0, 1]], ["upper"]).axes
+    with pytest.raises(softwood.SoftwoodError, match="of one row"):
+        plot(model, "waterfall", rows)
+    with pytest.raises(softwood.SoftwoodError, match="a label for each"):
+        plot(model, "wavelets", rows)
+
+
+def test_the_tree_shows_each_condition_whole():
+    rows = pd.DataFrame({"a_long_name_" * 14: np.arange(200.0)})
+    fitted = SoftForestRegressor(**QUICK).fit(rows, np.arange(200))
+    drawn = "".join(text.get_text() for text in plot(fitted, "tree").axes[0].texts)
+    assert all(
+        rule.condition.replace(" ", "") in drawn.replace(" ", "") for rule in Rules(fitted.model_)
+    )
 
 
 def test_an_svg_needs_no_data_for_the_whole_forest(cli, made, tmp_path):

@@ -51,7 +51,7 @@ def plot(path: Path, picture: Picture, data: Path | None, out: Path, **flags: An
       path*       a row's path through the summary tree
       waterfall*  how each column moves one row's answer
       pixels*     the same for an image, pixel by pixel
-      tree        the summary tree, or with --tree* one of the forest's own
+      tree        the top of the summary tree, or with --tree* one of the forest's own
       importance  how much each column or pixel matters
       wavelets    error against the number of wavelets kept
     Boundary models:
@@ -66,9 +66,10 @@ def plot(path: Path, picture: Picture, data: Path | None, out: Path, **flags: An
     if out.suffix.lower() not in (".png", ".svg"):
         raise SettingError(f"--out must end in .png or .svg, which {out} does not")
     options = taken(FileOptions, flags)
-    from softwood_training.plots.drawing import Request, draw
+    from softwood_training.plots.drawing import FileRows, Request, draw
 
-    draw(Request(picture, load(path), data, options, note, **flags), out)
+    rows = None if data is None else FileRows(data, options, note, flags["row"])
+    draw(Request(load(path), picture, rows, flags["target"], flags["tree"]), out)
     click.echo(f"Saved {out}")
 
 

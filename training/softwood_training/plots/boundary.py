@@ -29,6 +29,7 @@ from softwood_training.plots.style import (
     FAINT,
     INK,
     MUTED,
+    Drawing,
     canvas,
     class_colours,
     draw_surface,
@@ -218,7 +219,7 @@ def embedding(model: Model, data: Dataset | None = None) -> Figure:
 def learning(model: Model, data: Dataset) -> Figure:
     """For two columns: a tree grown on `data` as it is, the model's tree, and its embedding."""
     model = _checked(model)
-    figure = Figure((12, 3.7), layout="constrained")
+    figure = Drawing((12, 3.7), layout="constrained")
     left, middle, right = figure.subplots(1, 3)
     draw_surface(middle, model, data)
     _draw_nodes(middle, model, "After learning")

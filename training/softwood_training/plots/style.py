@@ -1,5 +1,9 @@
 """What the pictures of both kinds of model share: colours, canvas and decision surface."""
 
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,31 +26,45 @@ _STEPS = 300
 _MOST_POINTS = 2000
 
 
-def styled() -> Any:
+_STYLE: Any = {
+    "text.parse_math": False,  # a label with dollar signs is text
+    "text.color": INK,
+    "font.size": 10,
+    "axes.edgecolor": FAINT,
+    "axes.labelcolor": MUTED,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titleweight": "bold",
+    "axes.titlesize": 11,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "ytick.labelcolor": INK,
+    "legend.frameon": False,
+    "savefig.dpi": 130,
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
     """The context in which to draw and save."""
-    return rc_context(
-        {
-            "text.parse_math": False,  # a label with dollar signs is text
-            "text.color": INK,
-            "font.size": 10,
-            "axes.edgecolor": FAINT,
-            "axes.labelcolor": MUTED,
-            "axes.spines.top": False,
-            "axes.spines.right": False,
-            "axes.titlelocation": "left",
-            "axes.titleweight": "bold",
-            "axes.titlesize": 11,
-            "xtick.color": MUTED,
-            "ytick.color": MUTED,
-            "ytick.labelcolor": INK,
-            "legend.frameon": False,
-            "savefig.dpi": 130,
-        }
-    )
+    with rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # it shows as a box, plainly enough
+        yield
+
+
+class Drawing(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        with styled():
+            self.savefig(file, format="png", dpi=96)
+        return file.getvalue()
 
 
 def canvas(width: float, height: float, title: str) -> tuple[Figure, Axes]:
-    figure = Figure((width, height), layout="constrained")
+    figure = Drawing((width, height), layout="constrained")
     figure.suptitle(title, x=0.01, ha="left", fontweight="bold", fontsize=11)
     return figure, figure.subplots()
 
