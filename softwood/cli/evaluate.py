@@ -30,7 +30,8 @@ def evaluate(path: Path, data: Path, as_json: bool, weight: str | None, **flags:
     A classifier gets `error`, `log_loss`, `roc_auc`, `average_precision`, `per_class` precision and
     recall, and a `confusion_matrix` (actual by predicted). With more than two classes, AUC and
     average precision are means over each class against the rest. A regression gets `rmse`, `mae`
-    and `r2`, and a model of counts or amounts its `deviance`.
+    and `r2`, and a model of counts or amounts its `deviance`. A forest with intervals gets their
+    `coverage`, the share of labels inside them, and their mean `interval_width`.
     """
     model = load(path)
     options = taken(FileOptions, flags)
@@ -39,7 +40,7 @@ def evaluate(path: Path, data: Path, as_json: bool, weight: str | None, **flags:
         labelled_parts(data, model.schema, model.target_schema, options, note, weight)
     ):
         answers = model.answer(part.values)
-        scorer.add(part, answers.outputs, answers.chosen)
+        scorer.add(part, answers.outputs, answers.chosen, answers.intervals)
     scores = scorer.scores()
     if as_json:
         echo_json(scores)

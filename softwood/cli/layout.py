@@ -16,6 +16,8 @@ Part = TypeVar("Part")
 WIDEST_MATRIX = 12
 """A confusion matrix of more classes is not shown."""
 SCORE_NAMES = {
+    "median_error": "median error",
+    "within_tenth": "within 10% of the truth",
     "error": "error",
     "log_loss": "log loss",
     "roc_auc": "ROC AUC",
@@ -24,6 +26,8 @@ SCORE_NAMES = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R2",
+    "coverage": "inside their interval",
+    "interval_width": "mean width of the intervals",
 }
 
 
@@ -39,6 +43,8 @@ def score_text(name: str, value: float | None) -> str:
         return "-"
     if name == "error":
         return f"{value:.2%}"
+    if name in ("median_error", "within_tenth", "coverage"):
+        return percent(value)
     return f"{value:.4g}" if value < 1000 else number(value)
 
 

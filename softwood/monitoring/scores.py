@@ -61,8 +61,15 @@ class Scorer:
         ranked = [target_schema.positive_index] if classes == 2 else range(classes)
         self._rankings = {at: Ranking(exact_scores // len(ranked)) for at in ranked}
 
-    def add(self, data: Dataset, outputs: Floats, chosen: Ints | None) -> None:
+    def add(
+        self, data: Dataset, outputs: Floats, chosen: Ints | None, intervals: Floats | None = None
+    ) -> None:
         weights = self.add_losses(data, outputs, chosen)
+        if intervals is not None:
+            low, high = np.moveaxis(intervals.reshape(*data.labels.shape, 2), 2, 0)
+            inside = (low <= data.labels) & (data.labels <= high)
+            for name, amount in {"coverage": inside, "interval_width": high - low}.items():
+                self._sums[name] = self._sums.get(name, 0) + weights @ amount.mean(axis=1)
         if chosen is not None and weights.any():
             self._count(data.labels, chosen, weights)
             for at, ranking in self._rankings.items():
@@ -104,6 +111,8 @@ class Scorer:
         scores: dict[str, Any] = {"rows": self._rows, **self.mean_losses()}
         if self._target_schema.classes:
             return scores | self._class_scores()
+        for name in ("coverage", "interval_width") if "coverage" in self._sums else ():
+            scores[name] = float(self._sums[name] / self._weight)
         if len(targets := self._target_schema.targets) > 1:
             rmse = np.sqrt(self._sums["squared_error"] / self._weight).tolist()
             scores["rmse_by_target"] = dict(zip(targets, rmse, strict=True))

@@ -1,4 +1,5 @@
 import base64
+import json
 import re
 from html.parser import HTMLParser
 
@@ -69,6 +70,10 @@ def test_the_figures_are_those_of_the_rows(cli, tmp_path):
     assert re.search(r"debt\nnever rises\n[\d,]+\n0\n", page.text)
     assert "Compared on 390 rows" in page.text
     assert "This summary tree accounts for" in page.text
+    surest = np.argmax(np.abs(chances - 0.5) * wrong)
+    assert page.rows[str(surest + 12)][:2] == [rows.y.iloc[surest], said[surest]]
+    sections = [each["id"] for tag, each in page.tags if tag == "section"]
+    assert sections[:3] == ["scores", "scores-by-segment", "worst-misses"]
 
 
 def test_it_needs_no_network_and_users_text_stays_text(cli, tmp_path):
@@ -96,6 +101,21 @@ def test_counts_with_intervals(cli, tmp_path):
     assert "deviance" in page.rows
     assert "The 80.0% intervals hold" in page.text
     assert "proportional to years" in page.text
+
+
+def test_prices_get_errors_in_per_cent_and_coverage_by_segment(cli, tmp_path):
+    model, rows = forest("count", loss="poisson", interval=0.6), ROWS.assign(y=np.exp(SIGNAL / 5))
+    page = report(cli, tmp_path, saved := model.save(tmp_path / "m"), rows, "--by", "job")
+    shares = model.predict(ROWS) / rows.y - 1
+    assert float(page.rows["median error"][0][:-1]) == pytest.approx(
+        100 * shares.abs().median(), abs=0.2
+    )
+    assert page.rows[str(shares.abs().argmax() + 2)][2] == f"{shares[shares.abs().argmax()]:+.0%}"
+    inside = rows.y.between(*model.predict_interval(ROWS).T)
+    assert page.rows["cook"][-1] == f"{inside[rows.job == 'cook'].mean():.1%}"
+    scores = json.loads(cli("evaluate", saved, tmp_path / "rows.csv", "--json").out)
+    assert scores["coverage"] == pytest.approx(inside.mean())
+    assert scores["interval_width"] == pytest.approx(np.diff(model.predict_interval(ROWS)).mean())
 
 
 def test_a_boundary_model_and_mistakes(cli, example_models, tmp_path):

@@ -85,7 +85,10 @@ def _swept(evidence: Evidence, name: str) -> tuple[Floats, Floats]:
     codec, slot = model.schema.codecs[at], model.schema.slots[at].start
     own = evidence.data.values[:, slot]
     if not codec.ordered:
-        grid = np.arange(min(len(codec.column.categories), _CATEGORIES), dtype=float)
+        grid = np.arange(
+            min(len(codec.column.categories), _POINTS if codec.has_order else _CATEGORIES),
+            dtype=float,
+        )
     elif len(own := own[~np.isnan(own)]):
         # Quantiles of the rows follow their bulk, and those of the distinct values their tail.
         shares = np.linspace(0.01, 0.99, _POINTS // 2)
@@ -105,7 +108,7 @@ def _draw_dependence(axes: Axes, evidence: Evidence, name: str, shown: list[int]
     model = evidence.model
     codec, (grid, answers) = model.schema.codecs[evidence.position(name)], _swept(evidence, name)
     colours = class_colours(len(shown)) if len(shown) > 1 else [UP, DOWN]
-    marks = "-" if codec.ordered and len(grid) > 2 else "o"
+    marks = "-" if codec.ordered and len(grid) > 2 else "o-" if codec.column.in_order else "o"
     for at, colour in zip(shown, colours, strict=False):
         axes.plot(grid, answers[:, :, at].mean(axis=1, dtype=float), marks, color=colour)
     if codec.datatype != "FP64" or len(grid) <= 2:

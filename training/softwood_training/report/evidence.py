@@ -19,6 +19,7 @@ from softwood.model import Model
 from softwood.monitoring.comparison import seen_by
 from softwood.monitoring.drift import has_row_hashes
 from softwood.monitoring.scores import Scorer
+from softwood.schema import UNSEEN_TEXT
 
 _MAX_SEGMENTS = 30
 """Of more values, the rarest share a segment."""
@@ -39,6 +40,8 @@ class Evidence:
     data: Dataset
     answers: Answers
     segments: dict[str, Segments]
+    numbers: Ints
+    """(rows,): each row's number in the file."""
 
     @classmethod
     def read(
@@ -52,6 +55,7 @@ class Evidence:
     ) -> "Evidence":
         """`by` may name any of the file's columns, not only the model's."""
         parts: list[Dataset] = []
+        numbers: list[Ints] = []
         cells: dict[str, list[str]] = {}
         for table, part in labelled_parts(
             path, model.schema, model.target_schema, options, note, weight
@@ -60,16 +64,22 @@ class Evidence:
                 texts = map(text_of, table.columns[at].tolist())
                 cells.setdefault(table.names[at], []).extend(texts)
             parts.append(part)
+            numbers.append(table.numbers)
         data = joined(parts)
         segments = {
             name: column_segments(data, name) if name in _plain_columns(data) else _of_text(texts)
             for name, texts in cells.items()
         }
-        return cls(model, path, data, model.answer(data.values), segments)
+        return cls(model, path, data, model.answer(data.values), segments, np.concatenate(numbers))
 
     @cached_property
     def weights(self) -> Floats:
         return np.ones(len(self.data)) if self.data.weights is None else self.data.weights
+
+    @cached_property
+    def in_per_cent(self) -> bool:
+        """Whether errors can be given as shares of the truth, as those of prices can."""
+        return not self.model.classes and bool((self.data.labels > 0).all())
 
     @cached_property
     def seen(self) -> Array | None:
@@ -94,11 +104,18 @@ class Evidence:
         return self.model.schema.positions[self.model.schema.names.index(name)]
 
     def scores(self, rows: Any = slice(None)) -> dict[str, Any]:
-        """As `softwood evaluate` gives them."""
+        """As `softwood evaluate` gives them, and if they are `in_per_cent`, those too."""
         scorer = Scorer(self.model.target_schema, self.model.bundle.details.get("deviance_power"))
-        answers = self.answers[rows]
-        scorer.add(self.data.take(rows), answers.outputs, answers.chosen)
-        return scorer.scores()
+        answers, data = self.answers[rows], self.data.take(rows)
+        scorer.add(data, answers.outputs, answers.chosen, answers.intervals)
+        if not self.in_per_cent:
+            return scorer.scores()
+        shares = np.abs(answers.outputs / data.labels - 1).ravel()
+        weights = self.weights[rows].repeat(data.target_schema.width)
+        return scorer.scores() | {
+            "median_error": float(np.quantile(shares, 0.5, weights=weights, method="inverted_cdf")),
+            "within_tenth": float(np.average(shares <= 0.1, weights=weights)),
+        }
 
 
 def column_segments(data: Dataset, name: str) -> Segments:
@@ -106,7 +123,7 @@ def column_segments(data: Dataset, name: str) -> Segments:
     codec, values = data.schema.codecs[at], data.values[:, data.schema.slots[at].start]
     if codec.ordered:
         return _of_numbers(values, lambda value: plain(codec.write(value)))
-    names = np.array([*codec.column.categories, "", "(unseen category)"], dtype=object)
+    names = np.array([*codec.column.categories, "", UNSEEN_TEXT], dtype=object)
     return _of_categories(names[np.nan_to_num(values, nan=-2).astype(int)])
 
 

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import io
 import json
-import warnings
 from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
@@ -25,6 +24,7 @@ from softwood_training.plots import forest
 from softwood_training.plots.style import styled
 from softwood_training.report import behaviour, scores
 from softwood_training.report.evidence import Evidence, Row, column_segments
+from softwood_training.report.misses import worst_misses
 
 _DEFAULT_SEGMENTS = 2
 
@@ -38,8 +38,7 @@ def page(evidence: Evidence, costs: tuple[float, float] | None, comparison: str 
     }
     described, overall = model.describe(), evidence.scores()
     about = {name: described.get(name) for name in ("kind", "trees", "nodes", "digest")}
-    with styled(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # it shows as a box, plainly enough
+    with styled():
         return _template().render(
             title=title(model),
             model=model,
@@ -52,7 +51,8 @@ def page(evidence: Evidence, costs: tuple[float, float] | None, comparison: str 
             validation=validation_line(model.bundle.scores),
             by_class_or_target=scores.by_class_or_target(overall),
             calibration=scores.calibration(evidence),
-            coverage=scores.coverage(evidence),
+            overall=overall,
+            misses=worst_misses(evidence, leading),
             costs=scores.costs(evidence, costs) if len(model.classes) == 2 else None,
             segments={name: scores.by_segment(evidence, each) for name, each in segments.items()},
             few_rows=scores.FEW_ROWS,

@@ -85,16 +85,6 @@ def calibration(evidence: Evidence) -> list[Calibration]:
     ]
 
 
-def coverage(evidence: Evidence) -> list[float]:
-    """The share of labels that the model's intervals hold, and their mean width, if it has any."""
-    labels, intervals = evidence.data.labels, evidence.answers.intervals
-    if intervals is None:
-        return []
-    low, high = np.moveaxis(intervals.reshape(*labels.shape, 2), 2, 0)
-    both = (low <= labels) & (labels <= high), high - low
-    return [float(np.average(each.mean(axis=1), weights=evidence.weights)) for each in both]
-
-
 def costs(evidence: Evidence, given: tuple[float, float] | None) -> tuple[Figure, list[Row]]:
     """For two classes, the mean cost of a row at each threshold."""
     target_schema, weights = evidence.model.target_schema, evidence.weights
@@ -160,7 +150,7 @@ def _wilson(share: float, count: float) -> tuple[float, float]:
 
 def _segment(evidence: Evidence, name: str, rows: Ints) -> Row:
     scores, target_schema = evidence.scores(rows), evidence.model.target_schema
-    headline = "error" if target_schema.classes else "rmse"
+    headline = next(name for name in ("error", "median_error", "rmse") if name in scores)
     cells = {
         "segment": f"{name} *" if len(rows) < FEW_ROWS else name,
         "rows": f"{len(rows):,}",
@@ -182,6 +172,8 @@ def _segment(evidence: Evidence, name: str, rows: Ints) -> Row:
     elif target_schema.width == 1:
         for title, of in [("mean", labels), ("mean answer", evidence.answers.outputs[rows])]:
             cells[title] = number(np.average(of[:, 0], weights=weights))
+    if "coverage" in scores:
+        cells[SCORE_NAMES["coverage"]] = percent(scores["coverage"])
     return cells
 
 
