@@ -36,7 +36,7 @@ class Encoding(ManifestPart):
     levels: int = 0
     """Categories: an indicator for each of this many of the commonest."""
     scores: tuple[tuple[float, ...], ...] = ()
-    """Categories: (categories, width) numbers to look up, where indicators would be too many."""
+    """Categories: (categories, width) numbers to look up, for very many or ordered ones."""
     vector: int = 0
     """Text and photos: this many of the encoder's numbers."""
     flag_missing: bool = False
@@ -78,7 +78,7 @@ class Column(ManifestPart):
     dimensions: int = 0
     """Text and photos: the length of the encoder's vectors."""
     typical: float = 0.0
-    """The median, or the commonest category's value."""
+    """The median, or the value of the commonest of categories that have no order."""
     low: float | None = None
     high: float | None = None
     count: int = 0

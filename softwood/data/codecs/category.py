@@ -21,6 +21,8 @@ from softwood.errors import CellError, quoted
 
 MAX_LEVELS = 100
 _STAND_INS = 16
+_MAX_STEPS = 24
+_RANK_SPAN = 3.0  # about what a standardised number spans
 _NUMBER = re.compile(r"[-+]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[-+]?\d{1,3})?", re.ASCII)
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d:")
 
@@ -80,19 +82,28 @@ class Category(Scalar):
         return text if value < 0 or text in self._codes else self.write(value)
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"categories": list(self.column.categories)}
+        described = super().describe() | {"categories": list(self.column.categories)}
+        return described | {"ordered": True} if self.column.in_order else described
 
     def remark(self) -> str:
         count = len(self.column.categories)
-        return "1 value" if count == 1 else f"{count:,} values"
+        return "1 value" if count == 1 else f"{count:,} values{', in order' * self.column.in_order}"
 
     def summarised(self, values: Floats) -> Column:
         typical = 0.0 if self.column.categories else UNSEEN
+        if self.column.in_order and (values >= 0).any():
+            typical = float(np.quantile(values[values >= 0], 0.5, method="lower"))
         return super().summarised(values).model_copy(update={"typical": typical})
 
     def encoding(self, values: Floats) -> Encoding:
-        levels = min(len(self.column.categories), MAX_LEVELS)
-        return Encoding(levels=levels, flag_missing=bool(np.isnan(values).any()))
+        count, gaps = len(self.column.categories), bool(np.isnan(values).any())
+        if not self.column.in_order:
+            return Encoding(levels=min(count, MAX_LEVELS), flag_missing=gaps)
+        # The rank, and a step at each rank. All rise with the order, so that it can be monotone.
+        ranks = np.arange(count)[:, None]
+        steps = np.unique(np.linspace(1, count - 1, _MAX_STEPS).round())
+        scores = np.hstack([_RANK_SPAN * ranks / max(1, count - 1), ranks >= steps])
+        return Encoding(scores=scores.tolist(), flag_missing=gaps)
 
     def usual(self) -> tuple[float, float]:
         return 0.0, math.inf

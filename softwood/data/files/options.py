@@ -123,6 +123,10 @@ class Roles:
     categorical: Annotated[
         tuple[str, ...], Field(description="Columns to read as categories.")
     ] = ()
+    ordered: Annotated[
+        tuple[str, ...],
+        Field(description="Categories that have an order: COL=LOW,...,HIGH. Repeatable."),
+    ] = ()
     numeric: Annotated[
         tuple[str, ...], Field(description="Columns to read as numbers, and their words as gaps.")
     ] = ()

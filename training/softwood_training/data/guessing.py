@@ -226,6 +226,8 @@ def refuse_ambiguous_numbers(name: str, profile: Profile) -> None:
 
 def with_categories(column: Column, more: Collection[str]) -> Column:
     """The column, with those of these categories that it lacks after its own."""
+    if column.in_order:  # Only the user can say where a new one belongs, so it stays unseen.
+        return column
     categories = tuple(dict.fromkeys([*column.categories, *filter(None, more)]))
     missing = tuple(each for each in column.missing if each not in more)
     return column.model_copy(update={"categories": categories, "missing": missing})

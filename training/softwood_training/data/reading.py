@@ -158,7 +158,7 @@ def read_like(
     with naming(files.name):
         for column in schema.columns:
             column = column.model_copy(update={"encoding": Encoding()})
-            if column.type == "category":
+            if column.type == "category" and not column.in_order:
                 kept = (*options.not_missing, *column.categories)
                 known = replace(options, missing=column.missing, not_missing=kept)
                 column = guess(column.name, survey.profiles[column.name], known, "category").column

@@ -33,6 +33,7 @@ from softwood_training.data.guessing import (
     why_useless,
     with_categories,
 )
+from softwood_training.data.ordering import parsed_order, put_in_order
 
 MAX_CLASSES = 2000
 FEW_CLASSES = 20
@@ -52,6 +53,8 @@ class Survey:
     """The other columns, with the type that the user asked for."""
     left_out: dict[str, str]
     """Those of them that are no features, with the reason."""
+    orders: dict[str, list[str]]
+    """The categories of those that are ordered, from lowest to highest."""
     weight: str | None = None
     group: str | None = None
     time: str | None = None
@@ -83,17 +86,27 @@ class Survey:
             raise SettingError("--group and --time cannot both choose the validation rows")
         if time in (*targets, weight) and time:
             raise SettingError(f"--time needs a column of its own, not {quoted(time)}")
+        orders = {
+            table.names[table.position(name)]: order
+            for name, order in map(parsed_order, roles.ordered)
+        }
         flags = _flags(
             target=targets,
             weight=[weight] if weight else [],
             group=[group] if group and group != reference else [],
             reference=[reference] if reference else [],
             ignore=[name for name in named(roles.ignore) if name not in (group, reference)],
-            categorical=[name for name in named(roles.categorical) if name not in targets],
+            categorical=[n for n in named(roles.categorical) if n not in (*targets, *orders)],
+            ordered=list(orders),
             numeric=[name for name in named(roles.numeric) if name not in targets],
             text=named(roles.text),
         )
-        types = {"categorical": "category", "numeric": "number", "text": "text"}
+        types = {
+            "categorical": "category",
+            "ordered": "category",
+            "numeric": "number",
+            "text": "text",
+        }
         others = [name for name in table.names if name not in (*targets, weight, ID_COLUMN)]
         wanted = {} if holds_pictures(table) else {n: types.get(flags.get(n, "")) for n in others}
         reasons = {"ignore": "as asked", "group": "the groups", "reference": "the references"}
@@ -106,7 +119,7 @@ class Survey:
                 else _why_no_feature(name, table)
             )
         }
-        return cls(table, targets, wanted, left_out, weight, group, time, reference)
+        return cls(table, targets, wanted, left_out, orders, weight, group, time, reference)
 
     @property
     def rows(self) -> int:
@@ -193,6 +206,8 @@ class Survey:
                 found = replace(found, ignored=why_useless(found.column, profile, leads))
             if found.column.type == "number" and unsettled and not found.ignored:
                 refuse_ambiguous_numbers(name, profile)
+            if name in self.orders:
+                found = replace(found, column=put_in_order(found.column, self.orders[name]))
             if found.column.type == "category":
                 column = with_categories(found.column, self.taught_texts(name))
                 found = replace(found, column=column)

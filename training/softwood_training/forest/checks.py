@@ -125,9 +125,11 @@ def _check_monotone(data: Dataset, settings: ForestSettings) -> None:
         if getattr(settings, name) != needed:
             raise SettingError(f"--monotone can be guaranteed only with --{name} {needed}")
     for name in settings.directions:
-        if not (codec := _codec(data.schema, name, "--monotone")).ordered:
+        if not (codec := _codec(data.schema, name, "--monotone")).has_order:
             problem = f"{quoted(name)} is a {codec.column.type} column, which has no order"
-            raise SettingError(f"--monotone needs numbers, flags or dates, but {problem}")
+            raise SettingError(
+                f"--monotone needs numbers, flags, dates or --ordered, but {problem}"
+            )
         if name == settings.exposure:
             raise SettingError(f"{quoted(name)} is the exposure, which always raises the answer")
 

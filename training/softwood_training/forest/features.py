@@ -173,7 +173,7 @@ def fitted_features(data: Dataset, bins: bool, exposure: str | None = None) -> F
             plain = codec.encoding(values)
             more = (each for each in ramps.get(at, []) if each[1] - each[0] > _NARROWEST)
             encodings.append(plain.model_copy(update={"ramps": (*plain.ramps, *more)}))
-        elif len(codec.column.categories) <= _MANY_CATEGORIES:
+        elif codec.has_order or len(codec.column.categories) <= _MANY_CATEGORIES:
             encodings.append(codec.encoding(values))
         else:
             folds = _folds(data, order) if folds is None else folds

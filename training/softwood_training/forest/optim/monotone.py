@@ -107,9 +107,10 @@ def _bounds(schema: Schema, directions: Mapping[str, int]) -> Floats:
         encoding = column.encoding
         own = np.tile([-np.inf, np.inf], (encoding.width, 1))
         if direction := directions.get(column.name):
-            own[: len(encoding.ramps), int(direction < 0)] = 0
+            rising = len(encoding.scores[0] if column.in_order else encoding.ramps)
+            own[:rising, int(direction < 0)] = 0
             # A date's seasons rise and fall. The flag of a gap has no order, and stays free.
-            own[len(encoding.ramps) : encoding.width - encoding.flag_missing] = 0
+            own[rising : encoding.width - encoding.flag_missing] = 0
         bounds.append(own)
     return np.concatenate(bounds).T
 
