@@ -46,6 +46,7 @@ from softwood.schema import Row
 
 TOP = 3
 """How many paths, wavelets or nearest nodes an explanation gives unless asked otherwise."""
+BREADTH = 1000
 _CHUNK = 256  # rows whose layers are held at once
 
 
@@ -82,7 +83,7 @@ class Model(ABC):
     """
 
     attributions = attribute_values = wavelets = to_shap = _only_for("forest")
-    neighbours = neighbour_values = transform = _only_for("boundary")
+    transform = _only_for("boundary")
 
     state: State
     """All that the model has been taught."""
@@ -199,6 +200,18 @@ class Model(ABC):
             self.explain_values(values, target, top, change, goal, rows), values, strict=True
         )
         return [Explanation(keys, self.in_words, row) for keys, row in found]
+
+    def neighbours(self, rows: Any, k: int = 5, breadth: int = BREADTH) -> list[list[Any]]:
+        """For each row, the `k` nearest stored examples: their `label`, `distance` and `example`.
+
+        A forest gives comparable training rows, with their most important columns first. A boundary
+        model searches its trees with `breadth` nodes of each in view: more is slower and misses
+        fewer, and it is exact when that is all of them.
+        """
+        for name, count in {"k": k, "breadth": breadth}.items():
+            if not isinstance(count, int | np.integer) or count < 1:
+                raise SettingError(f"{name} must be a whole number from 1 up, not {quoted(count)}")
+        return self.neighbour_values(self.schema.parse(rows), k, breadth)
 
     def learn(self, rows: Any, labels: Any) -> list[Learned]:
         """Teach these rows as one batch. Each then predicts its label, and moves the rows near it.
@@ -381,7 +394,7 @@ class Model(ABC):
                 explanations.append({**each, "lessons": lessons})
         more: dict[str, Sequence[Any]] = {}
         if state.memory.rows is not None:
-            more["similar"] = [similar_rows(state, at, top, privacy) for at in model.place(values)]
+            more["similar"] = similar_rows(state, self.schema, model.place(values), top, privacy)
         asked = model.answer, self.schema, state.target_schema
         if rows is not None and (words := words_that_mattered(*asked, rows, values, target)):
             more["words"] = words
@@ -391,6 +404,10 @@ class Model(ABC):
             for each, value in zip(explanations, found, strict=True):
                 each[key] = value
         return explanations
+
+    @abstractmethod
+    def neighbour_values(self, values: Floats, k: int, breadth: int) -> list[list[Any]]:
+        """`neighbours` for parsed rows."""
 
     @abstractmethod
     def in_words(self, values: Floats, explanation: Any) -> list[Section]:

@@ -14,7 +14,6 @@ from orjson import Fragment
 
 from softwood.answers import Answers
 from softwood.arrays import Floats
-from softwood.boundary.model import BoundaryModel
 from softwood.errors import choices, quoted
 from softwood.labels import Label
 from softwood.model import TOP, Model
@@ -22,7 +21,6 @@ from softwood.references import read_references
 from softwood_service.auth import Caller, Level
 from softwood_service.errors import (
     BadRequest,
-    Conflict,
     LogIsOff,
     NotFound,
     TooLarge,
@@ -268,11 +266,9 @@ class DataPlane:
     async def neighbours(
         self, caller: Caller, served: Served, rows: Rows, k: int, breadth: int, min_revision: int
     ) -> Reported:
-        """For each row, the `k` nearest examples that a boundary model stores."""
+        """For each row, the `k` nearest examples that the model stores."""
         visible = await self.visible(caller, served, min_revision)
-        if not isinstance(model := visible.model, BoundaryModel):
-            raise Conflict(f"{served.name!r} is a forest, which stores no examples; use explain")
-        k, breadth = (min(each, max(1, model.nodes)) for each in (k, breadth))
+        model = visible.model
 
         def search(some: slice) -> Sequence[Any]:
             found = model.neighbour_values(rows.values[some], k, breadth)

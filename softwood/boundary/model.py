@@ -16,7 +16,7 @@ from softwood.boundary.storage import Details, Embedder, read_examples, with_exa
 from softwood.boundary.walk import find, probabilities, unusualness, vote
 from softwood.bundle import GRAPH, Bundle
 from softwood.display import Section
-from softwood.errors import SettingError, UnsupportedError, quoted
+from softwood.errors import UnsupportedError
 from softwood.explain.boundary import BoundaryExplanation, ListedNode, Neighbour, Nodes, explain
 from softwood.explain.text import boundary_in_words
 from softwood.labels import Label
@@ -66,18 +66,8 @@ class BoundaryModel(Model):
     def unusual_values(self, values: Floats) -> Floats:
         return np.asarray(self.answer(values).unusual)
 
-    def neighbours(self, rows: Any, k: int = 5, breadth: int = 1000) -> list[list[Neighbour]]:
-        """For each row, the `k` nearest stored examples that a search finds, nearest first.
-
-        The search keeps `breadth` nodes of each tree in view: more is slower and misses fewer, and
-        it is exact when that is all of them.
-        """
-        return self.neighbour_values(self.schema.parse(rows), k, breadth)
-
     def neighbour_values(self, values: Floats, k: int, breadth: int) -> list[list[Neighbour]]:
-        for name, count in {"k": k, "breadth": breadth}.items():
-            if not isinstance(count, int | np.integer) or count < 1:
-                raise SettingError(f"{name} must be a whole number from 1 up, not {quoted(count)}")
+        k, breadth = (min(each, max(1, self.nodes)) for each in (k, breadth))
         return self._nodes.nearest(self.embed(values), k, breadth, self.threads)
 
     def list_nodes(self, start: int = 0, stop: int | None = None) -> list[ListedNode]:

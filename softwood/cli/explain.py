@@ -12,7 +12,7 @@ from softwood.cli.options import model_and_data, note, taken
 from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import read_values
 from softwood.display import as_text
-from softwood.model import TOP
+from softwood.model import BREADTH, TOP
 from softwood.runtime import chunks
 
 
@@ -28,6 +28,12 @@ from softwood.runtime import chunks
     "COL:+ may only rise, COL:- may only fall, and COL:LOW..HIGH stays within bounds.",
 )
 @click.option("--goal", type=float, help="Regression: the value that --change is to reach.")
+@click.option(
+    "--neighbours",
+    type=click.IntRange(min=1),
+    metavar="K",
+    help="Also give the K most comparable training rows.",
+)
 @model_and_data
 def explain(
     path: Path,
@@ -37,6 +43,7 @@ def explain(
     top: int,
     change: tuple[str, ...],
     goal: float | None,
+    neighbours: int | None,
     **flags: Any,
 ) -> None:
     """Explain the prediction for each row of DATA."""
@@ -56,6 +63,10 @@ def explain(
         for rows in chunks(len(values), 256):
             cells = {name: column[rows] for name, column in columns.items()} or None
             explanations = model.explain_values(values[rows], target, top, names, goal, cells)
+            if neighbours:
+                found = model.neighbour_values(values[rows], neighbours, BREADTH)
+                for explanation, near in zip(explanations, found, strict=True):
+                    explanation["neighbours"] = near
             for explanation, row in zip(explanations, values[rows], strict=True):
                 if as_json:
                     click.echo((b"," if done else opening) + orjson.dumps(explanation), nl=False)

@@ -9,13 +9,17 @@ import numpy as np
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from softwood.arrays import Floats
+from softwood.explain.attribution import largest
 from softwood.labels import Label
 from softwood.lessons.index import UNIT
 from softwood.lessons.state import State, decoded
 from softwood.lessons.voting import Votes
+from softwood.runtime import chunks
+from softwood.schema import Schema
 
 MOST_LESSONS = 8
 _LEAST_SHARE = 0.01
+_DISTANCES = 1 << 19  # about this many are held at once
 _ROW_HASH = re.compile("[0-9a-f]{24}")  # as `Dataset.example_ids` makes them
 
 
@@ -35,6 +39,16 @@ class Similar(Example):
 class Lesson(Similar):
     share: float
     """Its part of the vote, from 0 to 1. A lesson on this very row has 1."""
+
+
+class Comparable(TypedDict):
+    """A forest's training row that is like the one asked about."""
+
+    label: Label | list[float]
+    distance: float
+    """In the space where lessons' neighbours are found. It is 0 for the same row."""
+    example: Example
+    """Its `row` has the most important columns first."""
 
 
 class Privacy:
@@ -106,19 +120,35 @@ def label_of(state: State, lesson: int) -> Any:
     return decoded(state.target_schema.numbers([given]), state.target_schema)[0]
 
 
-def similar_rows(state: State, position: Floats, count: int, privacy: Privacy) -> list[Similar]:
-    """The remembered training rows that are nearest to a position in the lesson space."""
-    memory = state.memory
-    assert memory.rows is not None
-    apart = memory.vectors.astype(np.float32) - position * UNIT
-    distances = np.sqrt(np.einsum("rd,rd->r", apart, apart)) / UNIT
-    nearest = np.argsort(distances, kind="stable")[:count]
-    labels = decoded(memory.labels[nearest], state.trained)
-    return [
-        {
-            **privacy.example(memory.ids[at], memory.rows[at]),
-            "label": state.called(label) if state.trained.classes else label,
-            "distance": float(distances[at]),
-        }
-        for at, label in zip(nearest, labels, strict=True)
-    ]
+def similar_rows(
+    state: State, schema: Schema, positions: Floats, count: int, privacy: Privacy
+) -> list[list[Similar]]:
+    """For each position in the lesson space, the nearest of the remembered training rows."""
+    memory, found = state.memory, []
+    vectors = memory.vectors.astype(np.float32) / UNIT
+    halves = np.einsum("rd,rd->r", vectors, vectors) / 2
+    for some in chunks(len(positions), max(1, _DISTANCES // max(1, len(vectors)))):
+        nearest = largest(positions[some] @ vectors.T - halves, count)
+        for position, near in zip(positions[some], nearest, strict=True):
+            distances = np.linalg.norm(vectors[near] - position, axis=1)  # which rounds less
+            near = near[np.argsort(distances, kind="stable")]
+            labels = decoded(memory.labels[near], state.trained)
+            listed = near.tolist(), memory.shown(near, schema), labels, np.sort(distances).tolist()
+            similar: list[Similar] = [
+                {
+                    **privacy.example(memory.ids[at], row),
+                    "label": state.called(label) if state.trained.classes else label,
+                    "distance": distance,
+                }
+                for at, row, label, distance in zip(*listed, strict=True)
+            ]
+            found.append(similar)
+    return found
+
+
+def comparable(similar: Similar, columns: Sequence[str]) -> Comparable:
+    """In the form that `neighbours` gives, with any cells in the order of these columns."""
+    example = Example(id=similar["id"])
+    if (row := similar.get("row")) is not None:
+        example["row"] = {name: row[name] for name in columns} if isinstance(row, dict) else row
+    return Comparable(label=similar["label"], distance=similar["distance"], example=example)

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from softwood.explain.boundary import BoundaryExplanation, Neighbour
 from softwood.explain.counterfactuals import Counterfactual
 from softwood.explain.forest import ForestExplanation
 from softwood.explain.routes import Path, Step
-from softwood.schema import Schema
+from softwood.schema import UNSEEN_TEXT, Schema
 
 STARTS = {"wavelet": "an average row", "permutation": "a typical row"}
 LAST_STEP = "everything else about this row"
@@ -128,17 +128,7 @@ def forest_in_words(
         lines = [[line] for path in explanation["paths"] for line in _path_lines(explanation, path)]
         title = "The forest is the sum of its trees. Those that do most for this answer:"
         sections.append(Section(title, lines))
-    return [*sections, *_asked_sections(explanation)]
-
-
-def comparables(own: Mapping[str, Any], target: str, found: Sequence[Any]) -> Section:
-    """A row beside its `neighbours`, by the first of their columns."""
-    names = list(found[0]["example"].get("row", ()) if found else ())[:_COMPARED_COLUMNS]
-    table = [[target, *map(plain, names)], ["this row", *(cell_text(own[each]) for each in names)]]
-    for each in found:
-        row = each["example"].get("row", {})
-        table.append([label_text(each["label"]), *(cell_text(row[name]) for name in names)])
-    return Section("Comparable training rows, the nearest first:", table)
+    return [*sections, *_asked_sections(explanation, schema, values)]
 
 
 def _summary_section(explanation: ForestExplanation) -> Section:
@@ -199,12 +189,28 @@ def _example_sections(explanation: Mapping[str, Any], schema: Schema) -> Iterato
             yield Section(title, lines)
 
 
-def _asked_sections(explanation: Mapping[str, Any]) -> Iterator[Section]:
+def _asked_sections(
+    explanation: Mapping[str, Any], schema: Schema, values: Floats
+) -> Iterator[Section]:
     if "words" in explanation:
         words = [f'"{plain(each["text"])}" {each["weight"]:+.2f}' for each in explanation["words"]]
         yield Section(f"Words that mattered: {', '.join(words[:6]) or 'none'}")
     if "counterfactual" in explanation:
         yield Section(_counterfactual_text(explanation["counterfactual"]))
+    if found := explanation.get("neighbours"):
+        rows = [each["example"].get("row") for each in found]
+        table = [["its label"], *([label_text(each["label"])] for each in found)]
+        if not schema.pictures and all(rows):
+            (own,), names = (
+                schema.rows(values[None], UNSEEN_TEXT),
+                list(rows[0])[:_COMPARED_COLUMNS],
+            )
+            table.insert(1, ["this row"])
+            for line, row in zip(
+                table, [dict(zip(names, names, strict=True)), own, *rows], strict=True
+            ):
+                line += [cell_text(row[name]) for name in names]
+        yield Section("Comparable training rows, the nearest first:", table)
 
 
 def _counterfactual_text(found: Counterfactual | None) -> str:
@@ -257,7 +263,11 @@ def boundary_in_words(
         lines += [f"path through tree {path['tree']}:", *steps]
     title = f"prediction: {label_text(explanation['prediction'])}{certainty}"
     first = Section(title, [[line] for line in lines])
-    return [first, *_example_sections(explanation, schema), *_asked_sections(explanation)]
+    return [
+        first,
+        *_example_sections(explanation, schema),
+        *_asked_sections(explanation, schema, values),
+    ]
 
 
 def _node(step: Neighbour) -> str:

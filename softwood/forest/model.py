@@ -10,7 +10,8 @@ from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.data.encoding import Encoder
 from softwood.display import Section
-from softwood.errors import SoftwoodError
+from softwood.errors import SoftwoodError, UnsupportedError
+from softwood.explain.examples import Comparable, comparable, similar_rows
 from softwood.explain.forest import Explainer, ForestExplanation, targets_of
 from softwood.explain.text import forest_in_words
 from softwood.forest.graphs import ForestGraphs
@@ -95,6 +96,15 @@ class ForestModel(Model):
         pairs = zip(trained, map(self.state.called, trained), strict=True)
         names = [now if now in answers.classes else then for then, now in pairs]
         return self.explainer.explain(values, target, top, answers, names)
+
+    def neighbour_values(self, values: Floats, k: int, breadth: int) -> list[list[Comparable]]:
+        if not (state := self.state).memory.ids:
+            raise UnsupportedError(
+                "this forest keeps no training rows; train it again with --examples"
+            )
+        columns = [] if self.schema.image else list(self.importance()["importance"])
+        found = similar_rows(state, self.schema, self.place(values), k, self._privacy)
+        return [[comparable(each, columns) for each in some] for some in found]
 
     def in_words(self, values: Floats, explanation: Any) -> list[Section]:
         return forest_in_words(explanation, self.schema, values, self.bundle.settings)

@@ -6,6 +6,7 @@ Arrays:
     remembered_vectors               (rows, dimensions) int16: training rows in that space
     remembered_labels                (rows, targets); a class is its code
     remembered                       JSON, as bytes: their `ids` and, for text and photos, `rows`
+    remembered_values                (rows, width): their values, if they are a forest's plain table
     public_examples                  JSON, as bytes: the ids of the rows that any caller may see
     lesson_records                   (lessons, record size) uint8: what `learn` taught before `save`
     lessons                          JSON, as bytes: their `ids`, `labels`, `rows` and `batches`;
@@ -28,6 +29,7 @@ from softwood.bundle import Bundle
 from softwood.lessons import index
 from softwood.lessons.records import Space
 from softwood.lessons.voting import Rule
+from softwood.schema import UNSEEN_TEXT, Schema
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Memory:
     vectors: Ints
     labels: Floats
     rows: list[Any] | None = None
+    values: Floats | None = None
 
     @classmethod
     def blank(cls, space: Space, rule: Rule) -> "Memory":
@@ -66,6 +69,7 @@ class Memory:
             arrays["remembered_vectors"],
             arrays["remembered_labels"],
             remembered["rows"],
+            arrays.get("remembered_values"),
         )
 
     @cached_property
@@ -84,6 +88,7 @@ class Memory:
             "remembered_labels": self.labels,
             "remembered": packed({"ids": self.ids, "rows": self.rows}),
         }
+        arrays |= {} if self.values is None else {"remembered_values": self.values}
         facts = self.rule._asdict() | {"spread": self.rule.spread.tolist()}
         details = {**bundle.details, "lessons": {**facts, "anchor": self.space.anchor}}
         return replace(bundle, arrays={**bundle.arrays, **arrays}, details=details)
@@ -96,7 +101,14 @@ class Memory:
             vectors=self.vectors[kept],
             labels=self.labels[kept],
             rows=self.rows and [self.rows[at] for at in kept],
+            values=None if self.values is None else self.values[kept],
         )
+
+    def shown(self, positions: Ints, schema: Schema) -> list[Any]:
+        """These rows, or None for each if their cells are not kept."""
+        if self.values is not None:
+            return schema.rows(self.values[positions].astype(np.float64), UNSEEN_TEXT)
+        return [self.rows and self.rows[at] for at in positions]
 
 
 def untuned_rule(spread: Sequence[float]) -> Rule:

@@ -84,7 +84,7 @@ def test_the_graph_is_valid_onnx_with_one_input(model):
 def test_a_verb_of_the_other_kind_is_refused_in_words(model, rows):
     verbs = [model.attributions, model.wavelets, model.to_shap]
     if model.kind == "forest":
-        verbs = [model.neighbours, model.transform]
+        verbs = [model.transform]
     for verb in verbs:
         with pytest.raises(softwood.SoftwoodError, match=f"^a {model.kind} "):
             verb(rows[:1])

@@ -183,8 +183,9 @@ def test_neighbours_are_those_of_the_library(http):
         assert [each["example"] for each in given] == [each["example"] for each in expected]
     assert http.post(path, json={"rows": rows[:1], "k": 10**18, "breadth": 10**18}).is_success
     assert "1 or more" in refusal(http.post(path, json={"rows": rows, "k": 0}), 400)
-    forest = http.post("/v1/models/diabetes/neighbours", json={"rows": []})
-    assert "forest" in refusal(forest, 409)
+    rows = examples.rows("diabetes", 2)
+    forest = http.post("/v1/models/diabetes/neighbours", json={"rows": rows}).json()
+    assert forest["neighbours"] == examples.load("diabetes").neighbours(rows)
 
 
 def test_a_counterfactual_comes_when_columns_may_change(http):

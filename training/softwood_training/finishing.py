@@ -133,6 +133,7 @@ _FITTED_CELLS = 2_000_000  # rows times the layers' width, for fitting the space
 _ROWS_PER_CLASS = 100  # but at least this many, for the spread within classes
 _MOST_VALIDATED, _FEWEST_VALIDATED = 1000, 20
 _REGRESSION_GROUPS = 16
+_WIDEST_SHOWN = 256  # columns
 
 
 def _prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers: Floats) -> Bundle:
@@ -155,7 +156,7 @@ def _prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers:
         asked = held.take(known), answers[known]
         rule, nearest = _tuned_rule(space, model, data.take(kept), vectors, *asked)
 
-    if not (bundle.settings["examples"] and model.teachable):
+    if not bundle.settings["examples"]:
         # A lesson reaches only as far as a training row would have been, to contradict it.
         rule = rule._replace(reach=nearest)
         return Memory.blank(space, rule).recorded_in(bundle)
@@ -163,7 +164,17 @@ def _prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers:
     labels: Array = (
         data.labels[kept].reshape(len(kept), -1).astype(np.int32 if classes else np.float64)
     )
-    return Memory(space, rule, data.example_ids(kept), vectors, labels, rows).recorded_in(bundle)
+    memory = Memory(space, rule, data.example_ids(kept), vectors, labels, rows)
+    # A boundary model shows its own examples, and pictures or vectors would take too much room.
+    if bundle.kind == "forest" and not rows and 0 < len(data.schema.columns) <= _WIDEST_SHOWN:
+        memory = replace(memory, values=_narrowed(data.values[kept]))
+    return memory.recorded_in(bundle)
+
+
+def _narrowed(values: Floats) -> Floats:
+    """As float32, if that loses nothing."""
+    narrow = values.clip(-1e38, 1e38).astype(np.float32)
+    return narrow if np.array_equal(narrow, values, equal_nan=True) else values
 
 
 def _blank(bundle: Bundle) -> Bundle:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, FailFast, Field
 
 from softwood.bundle import Kind
 from softwood.explain.boundary import BoundaryExplanation, Neighbour
+from softwood.explain.examples import Comparable
 from softwood.explain.forest import ForestExplanation
 from softwood.labels import Label, Task
 from softwood.model import TOP
@@ -57,6 +58,7 @@ class Column(Reply):
     type: str = Field(description="number, flag, category, date, duration, text or photo.")
     typical: Label | None = Field(description="The median, or the commonest category.")
     categories: list[str | bool] | None = Field(None, description="Those seen in training.")
+    ordered: bool | None = Field(None, description="True if `categories` go from low to high.")
     low: Label | None = Field(None, description="The low end of the training range.")
     high: Label | None = Field(None, description="The high end of the training range.")
 
@@ -186,7 +188,7 @@ class Explanations(Answered):
 
 class NeighboursOptions(Options):
     k: Positive = Field(5, description="How many examples to give for each row.")
-    breadth: Positive = Field(1000, description="A wider search is slower, and misses fewer.")
+    breadth: Positive = Field(1000, description="Boundary models: a wider search misses fewer.")
 
 
 class NeighboursRequest(NeighboursOptions, RowsBody):
@@ -194,7 +196,7 @@ class NeighboursRequest(NeighboursOptions, RowsBody):
 
 
 class Neighbours(Answered):
-    neighbours: list[list[Neighbour]]
+    neighbours: list[list[Neighbour | Comparable]]
 
 
 routes = Routes("models")
@@ -260,7 +262,7 @@ async def explain(request: HttpRequest, served: Served, options: ExplainOptions)
 
 @routes.model("POST", "/neighbours", body=NeighboursRequest, reply=Neighbours, also_takes=TABLES)
 async def neighbours(request: HttpRequest, served: Served, options: NeighboursOptions) -> Response:
-    """For each row, the nearest examples that a boundary model stores, nearest first."""
+    """For each row, the nearest stored examples, or a forest's comparable training rows."""
     plane = request.plane
     rows, options = await read_rows(request, served, options)
     reported = await plane.neighbours(
