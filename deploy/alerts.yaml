@@ -1,5 +1,5 @@
-# Prometheus alert rules: list this file under `rule_files`. All but the last three need the server
-# to run with --log-predictions. Every replica measures the same log, hence `max by`.
+# Prometheus alert rules: list this file under `rule_files`. Those on drift, quality and logging need
+# --log-predictions. Every replica measures the same log, hence `max by`.
 groups:
   - name: softwood
     rules:
@@ -18,28 +18,39 @@ groups:
         annotations:
           summary: "{{ $labels.model }} gives another mix of answers than it did in training."
           description: Look at its drifted columns, and at what it was taught lately.
+      # A fall is measured from the version's validation score, so the alert lasts as long as it
+      # does, and from the day before, for a model that has no such score or had gone beyond it.
       - alert: SoftwoodAccuracyFell
         expr: >-
           max by (model) (softwood_live_accuracy and softwood_live_labelled >= 200)
+          < min by (model) (softwood_validation_accuracy) - 0.1
+          or max by (model) (softwood_live_accuracy and softwood_live_labelled >= 200)
           < max by (model) (
             softwood_live_accuracy offset 1d and softwood_live_labelled offset 1d >= 200
           ) - 0.1
         for: 1h
         labels: {severity: critical}
         annotations:
-          summary: "The live accuracy of {{ $labels.model }} fell by 10 points in a day."
-          description: Look for a careless source among the suspect lessons, or roll back.
+          summary: "The live accuracy of {{ $labels.model }} has fallen by 10 points."
+          description: Look for drift, and for a careless source of lessons. Retrain, or roll back.
       - alert: SoftwoodErrorRose
+        # Validation has one RMSE for all targets: the root of their mean squared error.
         expr: >-
-          max by (model, target) (softwood_live_rmse and ignoring (target) softwood_live_labelled >= 200)
-          > 1.25 * max by (model, target) (
-            softwood_live_rmse offset 1d and ignoring (target) softwood_live_labelled offset 1d >= 200
+          sqrt(avg by (model) (
+            softwood_live_rmse ^ 2 and ignoring (target) softwood_live_labelled >= 200
+          )) > 1.25 * max by (model) (softwood_validation_rmse)
+          or max by (model) (
+            max by (model, target) (
+              softwood_live_rmse and ignoring (target) softwood_live_labelled >= 200
+            ) > 1.25 * max by (model, target) (
+              softwood_live_rmse offset 1d and ignoring (target) softwood_live_labelled offset 1d >= 200
+            )
           )
         for: 1h
         labels: {severity: critical}
         annotations:
-          summary: "The live RMSE of {{ $labels.model }} rose by a quarter in a day."
-          description: Look for a careless source among the suspect lessons, or roll back.
+          summary: "The live RMSE of {{ $labels.model }} has risen by a quarter."
+          description: Look for drift, and for a careless source of lessons. Retrain, or roll back.
       - alert: SoftwoodPredictionsNotLogged
         expr: sum by (model) (rate(softwood_dropped_predictions_total[5m])) > 0
         for: 10m
@@ -58,7 +69,8 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.model }} cannot reach its example store, and so cannot be taught."
+          summary: "{{ $labels.model }} cannot read or write its example store, and so cannot be taught."
+          description: The database may be down, or its disk full. The log says why.
       - alert: SoftwoodStoreWentBack
         expr: time() - max(softwood_store_went_back_timestamp_seconds) < 86400
         labels: {severity: critical}
@@ -67,7 +79,21 @@ groups:
           description: >-
             Lessons since then are gone, and deleted examples are back: teach and delete them again.
       - alert: SoftwoodVersionNotLoaded
-        expr: sum by (model) (increase(softwood_load_failures_total[15m])) > 0
+        # A version that is still being copied fails too, hence the wait.
+        expr: max by (model) (softwood_version_not_loaded) == 1
+        for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "A version of {{ $labels.model }} failed to load; its description says why."
+          summary: "The newest version of {{ $labels.model }} does not load; its description says why."
+      - alert: SoftwoodModelDown
+        expr: max by (model) (softwood_version == 0 and softwood_version_not_loaded == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No version of {{ $labels.model }} has loaded, so it answers 503."
+      - alert: SoftwoodKeysStale
+        expr: max(softwood_keys_stale) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The file of keys cannot be read, so a key that was taken out of it still works.

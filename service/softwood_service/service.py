@@ -36,6 +36,8 @@ _SCORES = {
         ("rmse", "RMSE", "model", "target"),
     ]
 }
+_VALIDATION_ACCURACY = gauge("validation_accuracy", "Accuracy on validation rows.", "model")
+_VALIDATION_RMSE = gauge("validation_rmse", "RMSE on validation rows.", "model")
 _STORE_UP = gauge(
     "store_up", "1 while every worker can read and write the example store.", "model", combine="min"
 )
@@ -174,6 +176,10 @@ def _set_gauges(served: Served) -> None:
     metrics.NODES.labels(name).set(taught.model.nodes)
     metrics.REVISION.labels(name).set(taught.revision)
     _EXAMPLES.labels(name).set(taught.examples)
+    if "error" in (validation := served.bundled.bundle.scores):
+        _VALIDATION_ACCURACY.labels(name).set(1 - validation["error"])
+    if "rmse" in validation:
+        _VALIDATION_RMSE.labels(name).set(validation["rmse"])
     for span, scores in taught.scores.items():
         for at, target in enumerate(taught.model.target_schema.targets):
             labels = (name, target) if taught.measure == "rmse" else (name,)

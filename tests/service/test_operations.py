@@ -29,6 +29,9 @@ def test_a_new_server_is_not_ready_while_its_store_is_unreachable(tmp_path):
         state = f"postgresql://nobody@127.0.0.1:{closed.getsockname()[1]}/nothing"
         with Server(tmp_path, ready=False, state=state) as server:
             eventually(lambda: "store" in refusal(server.client.get("/readyz"), 503), 120)
+            metrics = server.client.get("/metrics").text.splitlines()
+            for gauge, value in {"store_up": 0, "version": 0, "version_not_loaded": 1}.items():
+                assert f'softwood_{gauge}{{model="moons"}} {value}.0' in metrics
 
 
 def test_counters_start_at_0_and_gauges_leave_with_their_model(tmp_path):
@@ -39,6 +42,9 @@ def test_counters_start_at_0_and_gauges_leave_with_their_model(tmp_path):
         assert 'softwood_load_failures_total{model="penguins"} 0.0' in metrics
         assert '"penguins",route="/v1/models/{name}/predict",status="500"} 0.0' in metrics
         assert 'softwood_nodes{model="penguins"}' in metrics
+        assert 'softwood_version_not_loaded{model="penguins"} 0.0' in metrics
+        assert 'softwood_validation_accuracy{model="penguins"} 0.9' in metrics
+        assert 'softwood_validation_rmse{model="diabetes"} 5' in metrics
 
         shutil.rmtree(tmp_path / "penguins")
 

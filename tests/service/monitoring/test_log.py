@@ -166,6 +166,8 @@ def test_the_alert_rules_name_metrics_that_exist(example_server):
     named = {name for rule in group["rules"] for name in re.findall(r"softwood_\w+", rule["expr"])}
     exposed = re.findall(r"^# TYPE (\w+)", example_server.client.get("/metrics").text, re.M)
     assert len(named) > 5 and not named.difference(exposed)
+    tested = (ROOT / "tests/service/alerts.yaml").read_text()
+    assert not [rule["alert"] for rule in group["rules"] if rule["alert"] not in tested]
 
 
 def test_the_cron_job_is_valid():

@@ -13,7 +13,7 @@ from crashes import Ledger, check_all, kill_round
 from examples import publish
 from pupils import Pupil, deploy
 from server import Server, eventually
-from softwood_service.teaching.examples import delete_one
+from softwood_service.teaching.erasing import delete_one
 
 LEFT = {"x": 0.1, "y": 0.4, "colour": "red"}
 
@@ -75,6 +75,11 @@ def test_kill_9_loses_no_answered_batch_and_leaves_no_half_of_one(pair):
     pupil.remove()
 
 
+def store_up(pupil):
+    metrics = pupil.server.client.get("/metrics").text
+    return int(metrics.partition(f'softwood_store_up{{model="{pupil.name}"}} ')[2][0])
+
+
 def check_outage(pupil, begin, end):
     pupil.teach({"id": "before", "row": LEFT, "label": "up"})
     standing = pupil.standing()
@@ -85,6 +90,7 @@ def check_outage(pupil, begin, end):
             reply = pupil.send("POST", "/examples", 503, json={"examples": batch})
             assert "example store is unavailable" in reply.json()["error"]
             assert "retry-after" in reply.headers
+            eventually(lambda: store_up(pupil) == 0)
             pupil.delete("before", status=503)
             assert pupil.predict(LEFT) == ["up"]
             assert pupil.explain(LEFT)["nearest"][0]["example"]["id"] == "before"
@@ -94,6 +100,7 @@ def check_outage(pupil, begin, end):
     eventually(lambda: pupil.server.client.get(f"{pupil.path}/examples").status_code == 200)
     assert pupil.ids() == ["before"]
     assert pupil.teach(*batch)["revision"] == 2
+    eventually(lambda: store_up(pupil) == 1)
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
