@@ -8,7 +8,8 @@ x-replica: &replica
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   restart: unless-stopped
-  stop_grace_period: 30s
+  # A request may take --max-transfer-seconds to finish, which is 120.
+  stop_grace_period: 135s
   depends_on:
     postgres:
       condition: service_healthy

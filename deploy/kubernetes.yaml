@@ -1,6 +1,10 @@
-# Two replicas behind a Service. Push the image, name it below, and create the secret:
+# Two replicas behind a Service, with their models from a bucket. Push the image, name it below, and
+# create the secrets. rclone takes any other setting as a variable too, such as RCLONE_S3_ENDPOINT.
 #   kubectl create secret generic softwood \
 #     --from-literal=SOFTWOOD_API_KEY=… --from-literal=SOFTWOOD_STATE=postgresql://…
+#   kubectl create secret generic softwood-bucket --from-literal=MODELS=:s3:BUCKET/models \
+#     --from-literal=RCLONE_S3_PROVIDER=AWS --from-literal=RCLONE_S3_REGION=… \
+#     --from-literal=RCLONE_S3_ACCESS_KEY_ID=… --from-literal=RCLONE_S3_SECRET_ACCESS_KEY=…
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -18,6 +22,7 @@ spec:
       automountServiceAccountToken: false
       # Otherwise the Service below sets SOFTWOOD_PORT=tcp://…, which is also our port's variable.
       enableServiceLinks: false
+      # The drain, and --max-transfer-seconds for the last requests.
       terminationGracePeriodSeconds: 135
       securityContext:
         runAsNonRoot: true
@@ -25,6 +30,25 @@ spec:
         runAsGroup: 65532
         fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        # The server starts only with a whole copy. Later syncs may fail: it keeps what it has.
+        - &rclone
+          name: first-sync
+          image: rclone/rclone:1.73
+          command: [sh, -c, 'rclone sync --checksum --fast-list "$MODELS" /models']
+          envFrom:
+            - secretRef: {name: softwood-bucket}
+          env:
+            - {name: RCLONE_CONFIG, value: /dev/null}
+          resources:
+            requests: {cpu: 10m, memory: 64Mi}
+            limits: {memory: 512Mi}
+          securityContext: &restricted
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: models, mountPath: /models}
       containers:
         - name: softwood
           image: softwood:0.2.0
@@ -54,14 +78,24 @@ spec:
           resources:
             requests: {cpu: "1", memory: 512Mi}
             limits: {cpu: "1", memory: 4Gi}
-          securityContext:
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+          securityContext: *restricted
           volumeMounts:
-            # The image holds the example models. Mount your own at /models, read-only.
+            - {name: models, mountPath: /models, readOnly: true}
             - {name: state, mountPath: /state}
+        - <<: *rclone
+          name: sync
+          command:
+            - sh
+            - -c
+            - |
+              trap exit TERM
+              while :; do
+                rclone sync --checksum --fast-list "$MODELS" /models
+                sleep "${SYNC_SECONDS:-30}" & wait
+              done
       volumes:
+        - name: models
+          emptyDir: {}
         - name: state
           emptyDir: {}
 ---

@@ -1,7 +1,7 @@
 # Retrains the model `tickets` every six hours, beside the Deployment of kubernetes.yaml.
 #   docker build --build-arg EXTRAS=train -t softwood-train:0.2.0 .
-# Push that image, and name it, your model and your data below. Create the two claims, and mount
-# `softwood-models` at /models in the Deployment too, read-only: that is how a version reaches it.
+# Push that image, and name it, your model and your data below. Create the two claims. A version
+# reaches the Deployment if that has `softwood-models` as its `models` volume, in place of rclone.
 # Pods on several nodes need it to be ReadWriteMany.
 apiVersion: batch/v1
 kind: CronJob

@@ -6,7 +6,11 @@ import socket
 
 import grpc
 import numpy as np
+import psutil
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2 import HealthCheckResponse as Health
+from grpc_health.v1.health_pb2_grpc import HealthStub
 from open_inference.grpc import protocol as pb
 from open_inference.grpc.service import GRPCInferenceServiceStub
 
@@ -160,3 +164,31 @@ def test_after_sigterm_both_ports_close_and_a_call_in_flight_finishes(server, wo
         assert pb.ModelInferResponse.FromString(call.result()).outputs
         assert own.process.wait(30) == 0
         assert len(own.logs()) == len(own.log_text().splitlines())
+
+
+def test_health_needs_no_key_old_connections_are_renewed_and_a_watch_ends_at_shutdown(tmp_path):
+    examples.publish(tmp_path, "diabetes")
+    flags = {"grpc_port": 0, "grpc_connection_seconds": 0.2, "drain_seconds": 1}
+    with (
+        Server(tmp_path, env={"SOFTWOOD_READ_KEY": "reader"}, **flags) as server,
+        grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as channel,
+    ):
+        health, infer = HealthStub(channel), GRPCInferenceServiceStub(channel).ModelInfer
+        for name in ("", "inference.GRPCInferenceService"):
+            assert health.Check(HealthCheckRequest(service=name)).status == Health.SERVING
+        assert refused(health.Check, HealthCheckRequest(service="other"))[0] == Code.NOT_FOUND
+
+        ports = set()
+
+        def has_connected_three_times():
+            infer(request(), metadata=KEY)
+            own = (each for each in psutil.Process().net_connections() if each.raddr)
+            ports.update(each.laddr.port for each in own if each.raddr.port == server.grpc_port)
+            return len(ports) >= 3
+
+        eventually(has_connected_three_times)
+
+        watch = health.Watch(HealthCheckRequest())
+        assert next(watch).status == Health.SERVING
+        assert server.stop() == 0
+        assert [each.status for each in watch] == [Health.NOT_SERVING]
