@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -74,6 +74,10 @@ class Running:
         family = [self.process, *self.process.children(recursive=True)]
         return sum(each.memory_info().rss for each in family) / 1e6
 
+    def cpu_seconds(self) -> float:
+        family = [self.process, *self.process.children(recursive=True)]
+        return sum(sum(each.cpu_times()[:2]) for each in family)
+
     def load(
         self, path: str, body: object, seconds: int, connections: int = 16, counting: bool = False
     ) -> Load:
@@ -82,11 +86,11 @@ class Running:
             script.write_text(_SCRIPT + _COUNTING * counting)
             sent.write_text(json.dumps(body))
             flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"-s{script}"]
-            before = sum(self.process.cpu_times()[:2])
+            before = self.cpu_seconds()
             printed = subprocess.check_output(
                 ["wrk", *flags, self.url + path], env=os.environ | {"BODY": str(sent)}
             )
-        spent = sum(self.process.cpu_times()[:2]) - before
+        spent = self.cpu_seconds() - before
         return Load(**json.loads(printed.splitlines()[-1]), cpu_seconds=spent)
 
 
@@ -109,10 +113,11 @@ def softwood(
     grpc: bool = False,
     ready: str = _READY,
     python: object = sys.executable,
+    flags: Sequence[object] = (),
 ) -> Iterator[Running]:
     """At its defaults, so with metrics and a log line for each request. `patch` runs first."""
     port, grpc_port = free_port(), free_port()
-    flags = ["--grpc-port", grpc_port] * grpc
+    flags = [*flags, *["--grpc-port", grpc_port] * grpc]
     program = f"{patch}\nfrom softwood.cli import main; main()"
     command = [python, "-c", program, "serve", models, "--port", port, *flags]
     with (
