@@ -45,6 +45,7 @@ _FOR_EACH_ROW = (
     "explanations",
 )
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
+_AFTER = "after the first"
 _KEPT_CONNECTIONS = 64
 _OUTCOMES = 50_000
 # How a server says that the store itself, and not just one replica, is below `min_revision`.
@@ -109,14 +110,11 @@ class Client:
         """The whole reply of `predict`, with `ids` if the server logs predictions and `log` is on.
 
         `references` has your own id for each row. The reply's `logged` then says whether all are on
-        the disk, and there is a `RuntimeWarning` if not. Without them, a data frame or an array of
-        numbers goes as Arrow. Many rows go in several requests, whose replies are joined.
+        the disk, and there is a `RuntimeWarning` if not. A data frame or an array of numbers
+        goes as Arrow. Many rows go in several requests, whose replies are joined.
         """
-        query = {"log": None if log else False}
-        if references is None:
-            return self._predict(name, rows, query)
-        batches = sending.json_batches(rows, _JSON_ROWS, {}, listed(references, "references"))
-        return self._ask(name, "/predict", batches, query)
+        named = None if references is None else listed(references, "references")
+        return self._predict(name, rows, {"log": None if log else False}, JSON, named)
 
     def explain(
         self, name: str, rows: Any, target: Label | None = None, top: int = TOP, **options: Any
@@ -336,16 +334,20 @@ class Client:
         outputs = np.array(reply.get("probabilities", ()), np.float32).reshape(-1, len(classes))
         return Answers(outputs, classes, chosen)
 
-    def _predict(self, name: str, rows: Any, query: Json, accept: str = JSON) -> Json:
+    def _predict(
+        self, name: str, rows: Any, query: Json, accept: str, references: list[Any] | None = None
+    ) -> Json:
         """Rows that go as Arrow are answered in the format that is accepted, and others in JSON."""
         if (table := sending.arrow_table(rows)) is not None:
             try:
-                batches = sending.arrow_batches(table, _ARROW_ROWS)
+                batches = sending.arrow_batches(table, _ARROW_ROWS, references)
                 return self._ask(name, "/predict", batches, query, accept)
             except ServerError as error:
-                if error.status != 413:  # The server's limits may allow JSON's smaller batches.
+                # The server's limits may allow JSON's smaller batches. None may be logged twice.
+                if error.status != 413 or _AFTER in str(error):
                     raise
-        return self._ask(name, "/predict", sending.json_batches(rows, _JSON_ROWS, {}), query)
+        batches = sending.json_batches(rows, _JSON_ROWS, {}, references)
+        return self._ask(name, "/predict", batches, query)
 
     def _ask(
         self, name: str, route: str, batches: sending.Batches, query: Json, accept: str = JSON
@@ -554,8 +556,8 @@ def _counting_from(start: int) -> Iterator[None]:
     try:
         yield
     except ServerError as error:
-        if start and error.status == 400:
-            raise ServerError(f"{error} (after the first {start:,} rows)", 400) from None
+        if start and error.status in (400, 413):
+            raise ServerError(f"{error} ({_AFTER} {start:,} rows)", error.status) from None
         raise
 
 

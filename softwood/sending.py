@@ -34,14 +34,18 @@ def arrow_table(rows: Any) -> Any:
     return arrow.as_table(rows)
 
 
-def arrow_batches(table: Any, most: int) -> Batches:
+def arrow_batches(table: Any, most: int, references: list[Any] | None = None) -> Batches:
     from softwood.data import arrow
 
+    _check_references(references, len(table))
     start = 0
     while True:
         part = table.slice(start, most)
         while len(part) > 1 and part.nbytes > 2 * _BATCH_BYTES:
             part = part.slice(0, len(part) // 2)
+        if references is not None:
+            options = {"references": references[start : start + len(part)]}
+            part = part.replace_schema_metadata({arrow.OPTIONS: to_json(options)})
         yield start, Body(arrow.to_stream(part), ARROW)
         if (start := start + len(part)) >= len(table):
             return
@@ -55,8 +59,7 @@ def json_batches(
         return Body(to_json({"rows": batch, **named, **options}))
 
     rows = rows_of(rows)
-    if references is not None and len(references) != len(rows):
-        raise DataError(f"references must have one for each of the {len(rows)} rows")
+    _check_references(references, len(rows))
     start = size = 0
     batch: list[orjson.Fragment] = []
     for at, row in enumerate(rows):
@@ -67,6 +70,11 @@ def json_batches(
         batch.append(orjson.Fragment(text))
         size += len(text)
     yield start, body()
+
+
+def _check_references(references: list[Any] | None, rows: int) -> None:
+    if references is not None and len(references) != rows:
+        raise DataError(f"references must have one for each of the {rows} rows")
 
 
 def rows_of(rows: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """The threads that keep long work off the event loop, and the queue in front of them."""
 
 import asyncio
+import sys
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
@@ -17,11 +18,15 @@ _Queue = deque["asyncio.Future[None]"]
 
 
 class Work:
-    """A pool of threads that refuses a job which has waited `timeout` seconds for one."""
+    """Runs up to `threads` jobs at once, and refuses one that has waited `timeout` seconds."""
 
-    def __init__(self, threads: int, timeout: float) -> None:
+    def __init__(self, threads: int, timeout: float, beside: "Work | None" = None) -> None:
+        """It shares the idle threads of `beside`, so that no model keeps any of its own."""
         self._timeout = timeout
-        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="work")
+        # The pool starts a thread only when none is idle, and `_free` is what limits the jobs.
+        self._pool: ThreadPoolExecutor = (
+            beside._pool if beside else ThreadPoolExecutor(sys.maxsize, thread_name_prefix="work")
+        )
         self._free = threads
         self._finishing: _Queue = deque()
         self._starting: _Queue = deque()

@@ -379,8 +379,9 @@ def _fingerprint(version: Path) -> Fingerprint:
     Promoting rewrites the manifest but not its checksum, and so does not load the version again.
     """
     try:
-        files = [path for path in version.iterdir() if not path.name.startswith(".")]
-        stats = {path.name: path.stat() for path in files if path.name not in (MANIFEST, STAGED)}
+        with os.scandir(version) as entries:  # With many models, pathlib would be most of the cost.
+            files = [each for each in entries if not each.name.startswith(".")]
+        stats = {each.name: each.stat() for each in files if each.name not in (MANIFEST, STAGED)}
     except OSError:
         return frozenset()
     # The status time also moves on a chmod, and on a copy that preserves modification times.
@@ -393,6 +394,6 @@ def _with_staging(model: Versions) -> Versions:
     with contextlib.suppress(OSError):
         folder = model.paths[max(model.paths)].parent
         staged = staged_versions(folder, model.staged)
-        unseen = model.staged.difference(versions(folder)) & model.paths.keys()
+        unseen = model.staged and model.staged.difference(versions(folder)) & model.paths.keys()
         return replace(model, staged=staged.union(unseen))
     return model

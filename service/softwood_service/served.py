@@ -95,7 +95,7 @@ class Served:
         self._timeout = settings.max_queue_seconds
         # Waiting for the store takes none of the threads that predict. There are two for writing,
         # so that one batch is embedded while the one before goes to the disk.
-        self.writing, self.reading = Work(2, self._timeout), Work(4, self._timeout)
+        self.writing, self.reading = Work(2, self._timeout, work), Work(4, self._timeout, work)
         self._subject = Subject(name, bundled.task, bundled.target_schema.targets)
         self._lock = threading.Lock()
         self._unanswered: int | None = None  # The revision that this process is committing.

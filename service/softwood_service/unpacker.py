@@ -59,7 +59,7 @@ def unpack(body: bytes, parquet: bool, limits: Limits) -> tuple[pa.Table, dict[s
         size += _COLUMN_BYTES + max(len(column), _written_out(columns[-1]))
         if size > limits.bytes:
             raise MemoryError
-    return pa.Table.from_arrays(columns, names), left_out
+    return pa.Table.from_arrays(columns, names, metadata=table.schema.metadata), left_out
 
 
 def _check_rows(rows: int, limits: Limits) -> None:

@@ -15,8 +15,8 @@ from softwood.data.cells import json_cell, text_of
 from softwood.data.frames import cells_of, labels_of
 from softwood.labels import Label
 
-FACTS = b"softwood"
-"""The key of a reply's metadata, which has the JSON reply's keys that are not for each row."""
+OPTIONS, FACTS = b"softwood.options", b"softwood"
+"""Keys of a body's and of a reply's metadata. They hold what JSON has beside rows and answers."""
 
 
 def as_table(rows: Any) -> pa.Table | None:

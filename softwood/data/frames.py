@@ -95,8 +95,21 @@ def coded_cells(column: Any) -> tuple[Array, Array] | None:
 def records(frame: Any) -> list[dict[str, Cell]]:
     """A frame's rows, fit for JSON."""
     labels = labels_of(frame)
-    columns = [map(json_cell, cells_of(frame[label])) for label in labels]
-    return [dict(zip(map(str, labels), row, strict=True)) for row in zip(*columns, strict=True)]
+    names, columns = list(map(str, labels)), [_json_cells(frame[label]) for label in labels]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _json_cells(column: Any) -> list[Cell]:
+    """`json_cell` of each, with few calls of it where the column's type allows."""
+    if coded := coded_cells(column):
+        return list(np.array(list(map(json_cell, coded[0])), object)[coded[1]].tolist())
+    cells = cells_of(column)
+    if cells.dtype.kind not in "iub" and cells.dtype != np.float64:
+        return list(map(json_cell, cells))
+    listed: list[Cell] = cells.tolist()
+    for at in np.flatnonzero(~np.isfinite(cells)).tolist():
+        listed[at] = json_cell(listed[at])
+    return listed
 
 
 def _series(column: Any) -> Any:

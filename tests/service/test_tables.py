@@ -97,6 +97,36 @@ def test_every_format_has_the_warnings_and_the_ids(small):
         assert (row["island"], row["year"]) == ("=Atlantis", PENGUINS["year"][1])
 
 
+@pytest.mark.parametrize("kind", [ARROW, PARQUET])
+def test_references_and_outcomes(small, kind, monkeypatch):
+    monkeypatch.setattr("softwood.client._ARROW_ROWS", 2)
+    monkeypatch.delattr("softwood.sending.json_batches")
+    references = np.arange(3) + 10**17 * len(kind)
+    with softwood.Client(small.url) as client:
+        answered = client.answer("penguins", PENGUINS[:3], references=references)
+        late = pd.Timestamp.now("Asia/Tokyo") + pd.Timedelta(days=1)
+        outcomes = {
+            "reference": [*references[1:], 5],
+            "species": "Gentoo",
+            "predicted_before": late,
+        }
+
+        reply = post(
+            small.client, packed(pd.DataFrame(outcomes), kind), kind, verb="outcomes"
+        ).json()
+
+        assert answered["logged"] and reply["recorded"] == 2 and reply["unmatched"][0]["row"] == 2
+        assert [client.logged("penguins", id)["labelled"] for id in answered["ids"]] == [
+            False,
+            True,
+            True,
+        ]
+    body = packed({"prediction": answered["ids"], "label": ["Gentoo", None, "Adelie"]}, kind)
+    assert "row 2: the label is missing" in refusal(
+        post(small.client, body, kind, verb="outcomes"), 400
+    )
+
+
 def test_probabilities_can_be_left_out(http):
     reply = post(http, packed(PENGUINS), accept="text/csv", probabilities=False)
     assert "probability" not in reply.text

@@ -14,6 +14,7 @@ from softwood.references import read_references
 from softwood_service.api.examples import Label, Moment, Reference, Revision, Row, moment_of
 from softwood_service.api.http import (
     CSV,
+    TABLES,
     HttpRequest,
     Json,
     Options,
@@ -182,11 +183,14 @@ def _seconds(times: list[Any], default: datetime | None) -> list[float | None]:
 
 def _record(request: HttpRequest, served: Served, options: RecordOptions, body: bytes) -> Response:
     model, settings, otherwise = served.latest.model, request.settings, None
-    if request.is_csv:
+    if (kind := request.body_type) in TABLES:
         # Arrow is large, and often never needed.
         from softwood.data.files.requests import read_outcomes
+        from softwood_service.api.tables import read_file
 
-        columns, numbers = read_outcomes(body, model.schema, model.target_schema, settings.max_rows)
+        needed = {*Outcome.__annotations__, *model.target_schema.targets, model.schema.reference}
+        file = body if kind == CSV else read_file(body, kind, settings, needed)
+        columns, numbers = read_outcomes(file, model.schema, model.target_schema, settings.max_rows)
     else:
         content = parse_json(body, settings)
         if not isinstance(content, dict) or not content.keys() & {"outcomes", "otherwise"}:
@@ -225,14 +229,15 @@ routes = Routes("outcomes", Level.TEACH)
     "/outcomes",
     body=OutcomesRequest,
     reply=Recorded,
-    also_takes=(CSV,),
+    also_takes=TABLES,
     action="record_outcomes",
 )
 async def record_outcomes(request: HttpRequest, served: Served, options: RecordOptions) -> Response:
     """Record what later happened. It changes no answer, and is on the disk before the reply.
 
-    An outcome that is sent again replaces the earlier one. A CSV body has the same keys as columns,
-    or the model's own reference and target columns. One bad label refuses them all.
+    An outcome that is sent again replaces the earlier one. A CSV, Arrow or Parquet body has the
+    same keys as columns, or the model's own reference and target columns. One bad label refuses
+    them all.
     """
     body = await request.body()
     await served.current()

@@ -19,8 +19,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from fastapi import Response
 
-from softwood.data.arrow import FACTS, label_array, to_stream
+from softwood.data.arrow import FACTS, OPTIONS, label_array, to_stream
 from softwood.data.files.delimited import write_csv
+from softwood.data.files.table import Table
 from softwood.data.files.writing import answer_columns, cells_of
 from softwood.data.frames import cells_of as array_of
 from softwood.data.frames import is_positional, name_of
@@ -28,7 +29,7 @@ from softwood.errors import RowWarning, quoted
 from softwood.schema import Schema
 from softwood.sending import ARROW
 from softwood_service import unpacker
-from softwood_service.api.http import CSV, PARQUET, Json
+from softwood_service.api.http import CSV, PARQUET, Json, parse_json
 from softwood_service.dataplane import Predicted
 from softwood_service.errors import BadRequest, TooLarge
 from softwood_service.rows import Rows, to_json
@@ -79,7 +80,9 @@ class Unpacker:
 _unpacker_for = cache(Unpacker)
 
 
-def read_table(body: bytes, kind: str, settings: Settings, needed: Collection[str]) -> pa.Table:
+def read_table(
+    body: bytes, kind: str, settings: Settings, needed: Collection[str | None]
+) -> pa.Table:
     """A body of the media type `kind`. Columns that no model could read must not be `needed`."""
     status, found = _unpacker_for(settings)(body, kind == PARQUET)
     subject = "the Parquet body" if kind == PARQUET else "the Arrow stream"
@@ -99,16 +102,26 @@ def read_table(body: bytes, kind: str, settings: Settings, needed: Collection[st
     return table
 
 
-def read_rows(body: bytes, kind: str, schema: Schema, settings: Settings) -> Any:
-    """A table. For a model of pictures, an array of files or of pixels."""
+def read_rows(body: bytes, kind: str, schema: Schema, settings: Settings) -> tuple[Any, Json]:
+    """A table or, for a model of pictures, an array. And the options in the body's metadata."""
     names = [codec.column.name for codec in schema.codecs]
-    table = read_table(body, kind, settings, set(names))
+    table = read_table(body, kind, settings, {*names, schema.reference})
+    options = parse_json((table.schema.metadata or {}).get(OPTIONS, b"{}"), settings)
+    if not isinstance(options, dict):
+        raise BadRequest(f"the metadata {OPTIONS.decode()!r} must be a JSON object of options")
     if not schema.pictures:
         by_place = is_positional(table.column_names, names) and table.num_columns == len(names)
-        return table.rename_columns(schema.names) if by_place else table
+        return table.rename_columns(schema.names) if by_place else table, options
     if names[0] in table.column_names or table.num_columns == 1:
-        return array_of(table[names[0] if names[0] in table.column_names else 0])
-    return np.column_stack(list(map(array_of, table.columns)))
+        return array_of(table[names[0] if names[0] in table.column_names else 0]), options
+    return np.column_stack(list(map(array_of, table.columns))), options
+
+
+def read_file(body: bytes, kind: str, settings: Settings, needed: Collection[str | None]) -> Table:
+    """As the readers of files have it."""
+    table = read_table(body, kind, settings, needed)
+    names, columns = list(map(name_of, table.column_names)), list(map(array_of, table.columns))
+    return Table(names, columns, typed=True).starting_at(1)
 
 
 def reply(

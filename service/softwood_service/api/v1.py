@@ -313,7 +313,8 @@ def _from_arrow(
 ) -> tuple[Any, Given]:
     from softwood_service.api import tables
 
-    return tables.read_rows(body, kind, schema, settings), options
+    rows, given = tables.read_rows(body, kind, schema, settings)
+    return rows, options.with_body({**given, "rows": rows}, "rows")
 
 
 async def _reply(

@@ -114,7 +114,7 @@ def read_examples(
 
 
 def read_outcomes(
-    content: bytes, schema: Schema, target_schema: TargetSchema, max_rows: int | None = None
+    content: bytes | Table, schema: Schema, target_schema: TargetSchema, max_rows: int | None = None
 ) -> tuple[dict[str, list[Any]], list[int]]:
     """Columns under the keys that outcomes have in JSON, and each row's number in the file.
 
@@ -129,8 +129,9 @@ def read_outcomes(
     expected = [*sources, *sources["reference"], *target_schema.targets, "label"]
     columns: dict[str, list[Any]] = {key: [] for key in [*sources, "label"]}
     numbers: list[int] = []
-    with naming(_NAME):
-        for table in _tables(content, expected, max_rows):
+    tables = [content] if isinstance(content, Table) else _tables(content, expected, max_rows)
+    with naming("the body"):
+        for table in tables:
             table = _with_target(table, target_schema)
             found = {
                 key: next((cells for n in names if (cells := verbatim(table, n)) is not None), None)
