@@ -223,6 +223,19 @@ class DataPlane:
                 f"{self.settings.max_reply_bytes:,} (--max-reply-bytes); ask for fewer rows"
             )
 
+    async def add_unusual(self, served: Served, rows: Rows, answers: Answers) -> None:
+        """A forest gives it unasked only with a precision, since it takes a search."""
+        if answers.unusual is not None:
+            return
+        model, unusual = served.latest.model, np.empty(len(rows.values), np.float32)
+
+        def fill(some: slice) -> None:
+            unusual[some] = model.unusual_values(rows.values[some])
+
+        async for _ in in_steps(self.work, self.settings, fill, len(unusual)):
+            pass
+        answers.unusual = unusual
+
     async def attribute(self, served: Served, rows: Rows) -> Floats:
         """A forest's attributions, (rows, parts)."""
         model, values = served.bundled, rows.values

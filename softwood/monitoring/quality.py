@@ -47,6 +47,10 @@ class Quality:
             outputs, chosen, chances = outputs[labelled], chosen[labelled], chances[labelled]
             losses, right = row_losses(labels, outputs, chosen)["log_loss"], chosen == labels
             amounts["right"] = right.sum()
+            if (sure := answers.confident) is not None:
+                amounts["confident"] = np.array(
+                    [sure.sum(), sure[labelled].sum(), right[sure[labelled]].sum()]
+                )
             for at, ranking in self._rankings.items():
                 ranking.add(outputs[:, at], labels == at, np.ones(len(labels)))
                 if len(self._rankings) == 1:  # Of two classes, calibration is of the positive one.
@@ -62,6 +66,10 @@ class Quality:
         found = dict.fromkeys(_CLASSIFIER_FIGURES if classified else ["rmse"])
         if self._labelled:
             found = self._classifier_figures() if classified else {"rmse": self._rmse()}
+        if (counts := self._sums.get("confident")) is not None:
+            automated, labelled, right = counts.tolist()
+            found["automated"] = wilson(automated, self._predictions) if self._predictions else None
+            found["precision"] = wilson(right, labelled) if labelled else None
         figures: dict[str, Any] = {"predictions": self._predictions, "labelled": self._labelled}
         figures |= {name: each and each[0] for name, each in found.items()}
         if classified:

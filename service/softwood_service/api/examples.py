@@ -1,5 +1,6 @@
 """The /v1 routes that teach, list, export and delete examples, and change classes."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -400,7 +401,10 @@ async def teach(request: HttpRequest, served: Served, options: TeachOptions) -> 
     body = await request.body()
     batch, numbers = await served.writing.run(_read_batch, request, served, options, body)
     with numbering(numbers) if numbers else nullcontext():
-        return await request.plane.teach(request, served, batch)
+        taught = await request.plane.teach(request, served, batch)
+    if served.bundled.promise:  # The lessons may have labelled audit rows.
+        await asyncio.to_thread(request.service.monitor.follow_audits, served)
+    return taught
 
 
 @routes.model("GET", "/examples", reply=ExamplePage, action="list")

@@ -143,6 +143,8 @@ class Figures(Reply):
         description="No measurement: what the probabilities of all the predictions imply. It "
         "holds only while the model is calibrated.",
     )
+    automated: float | None = Field(None, description="With a precision: the confident share.")
+    precision: float | None = Field(None, description="The accuracy of the confident predictions.")
     rmse: float | None = None
     rmse_by_target: dict[str, float] | None = Field(None, description="For several targets.")
     intervals: dict[str, list[float] | None] = Field(description="Each figure's 95% bounds.")

@@ -76,6 +76,7 @@ class Description(Reply):
     classes: list[Label] | None = Field(description="Null for regression.")
     positive: Label | None = Field(description="Of two classes, the one that `threshold` is for.")
     threshold: float | None = Field(description="The probability from which it is the answer.")
+    precision: float | None = Field(description="The share of `confident` answers that are right.")
     public_examples: bool = Field(description="Whether a read key may see its training rows.")
     settings: dict[str, Any] = Field(description="Those that it was trained with.")
     nodes: int = Field(description="All nodes of all trees.")
@@ -123,6 +124,7 @@ class RowsBody(BaseModel):
 class PredictOptions(Options):
     log: bool = Field(True, description="False keeps these rows out of the prediction log.")
     probabilities: bool = Field(True, description="False leaves them out of the reply.")
+    unusual: bool = Field(False, description="True asks a forest without a precision for it.")
     references: list[Any] = Field(
         [],
         description="Your own id for what each row is about, such as a customer number. The rows "
@@ -156,7 +158,10 @@ class Predictions(Answered):
     classes: list[Label] | None = Field(None, description="The columns of `probabilities`.")
     probabilities: list[list[float]] | None = Field(None, description="Rows by classes.")
     unusual: list[float] | None = Field(
-        None, description="Boundary models: nearest distance, as a percentile of validation's."
+        None, description="From 0 to 100: the share of ordinary rows that lie nearer to an example."
+    )
+    confident: list[bool] | None = Field(
+        None, description="With a precision: of the true ones, at least that share are right."
     )
     intervals: list[list[float]] | list[list[list[float]]] | None = Field(
         None, description="Forests trained with --interval: [low, high] for each row and target."
@@ -233,6 +238,8 @@ async def predict(request: HttpRequest, served: Served, options: PredictOptions)
     predicted = await plane.predict(
         request, served, rows, options.min_revision, observed=options.log
     )
+    if options.unusual:
+        await plane.add_unusual(served, rows, predicted.answers)
 
     kind = request.reply_type
     reply = partial(_predictions, kind, predicted, rows, served, options.probabilities)
@@ -348,6 +355,8 @@ def predictions_content(predicted: Predicted, rows: Rows, version: int) -> Json:
         reply["classes"], reply["probabilities"] = answers.classes, answers.outputs
     if answers.unusual is not None:
         reply["unusual"] = answers.unusual
+    if answers.confident is not None:
+        reply["confident"] = answers.confident
     if answers.intervals is not None:
         reply["intervals"] = answers.intervals
     if ids is not None:

@@ -48,7 +48,10 @@ class AnswerReader:
             given = _stacked([kept[at] for at in rows], "<f4").reshape(len(rows), -1)
             classes = self._class_lists[key] if key else self.target_schema.classes
             outputs[rows], chosen[rows] = self.folded(given, chosen[rows], classes)
-        return kept, Answers(outputs, self.target_schema.classes, chosen)
+        answers = Answers(outputs, self.target_schema.classes, chosen)
+        if any(each.confident is not None for each in kept):
+            answers.confident = np.array([bool(each.confident) for each in kept])
+        return kept, answers
 
     def folded(
         self, outputs: Floats, chosen: Ints, classes: Sequence[Label]

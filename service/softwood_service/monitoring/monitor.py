@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,9 +12,11 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import orjson
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
+from softwood.confidence import Labelled
 from softwood.errors import DataError, UnsupportedError, quoted
 from softwood.model import Model
 from softwood.monitoring.drift import Drift, drift, row_hashes
@@ -25,7 +28,7 @@ from softwood_service.monitoring.writer import Writer, given_at
 from softwood_service.repository import Repository
 from softwood_service.served import Served
 from softwood_service.settings import Settings
-from softwood_service.store import holds, predictions
+from softwood_service.store import holds, outcomes, predictions
 from softwood_service.store.predictions import Filters, Log, Logged, bundle_of
 from softwood_service.store.store import Store
 from softwood_service.telemetry import logs
@@ -124,6 +127,8 @@ class Monitor:
         self.work = Work(3, settings.max_queue_seconds)
         self._windows: WeakKeyDictionary[Served, _Window] = WeakKeyDictionary()
         self._drifts: WeakKeyDictionary[Served, Drift] = WeakKeyDictionary()
+        self._audited: WeakKeyDictionary[Served, tuple[int, int]] = WeakKeyDictionary()
+        self._auditing = threading.Lock()
         self._scores: dict[str, tuple[int, list[float]]] = {}  # By name, to outlast a promotion.
 
     @contextmanager
@@ -248,11 +253,34 @@ class Monitor:
         score = scores[0] if len(scores) == 1 else scores or None
         return {"labelled": labelled, served.latest.measure: score}
 
+    def follow_audits(self, served: Served) -> None:
+        """Let the cut-off of `confident` rest on the newest labelled audit rows of this bundle.
+
+        They come from the store, so every replica finds the same cut-off.
+        """
+        model = served.bundled
+        if model.promise is None or self.writer is None:
+            return
+        with self._auditing, suppress(Unavailable), self.log(served.name) as log:
+            known = outcomes.last_number(log.run, log.name), outcomes.count(log.run, log.name, 0)
+            if known == self._audited.get(served):
+                return
+            newest = log.latest_outcomes(
+                Filters(bundle=bundle_of(model), audit=True), _SCORED_LABELS
+            )
+            found = sorted(log.at([each.position for each in newest]))
+            parsed = zip(values_of(model, found), found, strict=True)
+            audits = [(row, each.answer.outcome) for row, each in parsed if row is not None]
+            values = np.array([row for row, _ in audits]).reshape(-1, model.schema.width)
+            labels = [orjson.loads(label) for _, label in audits if label]
+            model.promise.rest_on(Labelled(model.records(values), labels) if audits else None)
+            self._audited[served] = known
+
     async def run(self) -> None:
         """Keep the gauges fresh, so that an alert needs no request to the routes."""
         while self.writer:
-            await asyncio.sleep(_MEASURE_SECONDS)
             await asyncio.to_thread(self._measure)
+            await asyncio.sleep(_MEASURE_SECONDS)
 
     def set_gauges(self, served: Served) -> None:
         """As last measured, since the event loop must not wait for the store."""
@@ -282,6 +310,7 @@ class Monitor:
             try:
                 if model.current:
                     with suppress(UnsupportedError, Unavailable):  # The writer logs an outage.
+                        self.follow_audits(model.current)
                         self._scores[name] = self._score(model.current, Filters())
                         self.drift(model.current)
             except Exception as error:  # One model must not stop the measuring of the others.

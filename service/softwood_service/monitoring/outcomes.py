@@ -70,6 +70,7 @@ def record(
         spared = [each["reference"] for each in unmatched if each["reason"] == _AMBIGUOUS]
         count = _record_the_rest(monitor, name, others[0], otherwise[1], spared)
         reply |= {"recorded": len(sent.labels) - len(unmatched) + count, "otherwise": count}
+    monitor.follow_audits(served)
     return reply
 
 

@@ -79,7 +79,8 @@ def _replayed(monitor: Monitor, served: Served, filters: Filters, reader: Answer
         answers = model.answer(values[new])
         if answers.chosen is not None:
             outputs, chosen = reader.folded(answers.outputs, answers.chosen, answers.classes)
-            answers = Answers(outputs, reader.target_schema.classes, chosen)
+            classes, confident = reader.target_schema.classes, answers.confident
+            answers = Answers(outputs, classes, chosen, confident=confident)
         yield [readable[at][0].answer for at in new], answers
 
 

@@ -247,7 +247,7 @@ def _entries(request: _Request) -> Iterator[log.Entry | None]:
         _each_as_bytes(rows.values, "<f8") if encoded else repeat(b""),
         _each_as_bytes(answers.outputs, "<f4" if answers.classes else "<f8"),
         chosen,
-        nothing,
+        nothing if answers.confident is None else answers.confident.astype(int).tolist(),
         strict=False,
     )
     contents = zip(

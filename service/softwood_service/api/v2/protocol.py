@@ -68,6 +68,8 @@ async def infer(
     rows, asked = await plane.read(caller, served, read, size)
     extra = outputs.extra_bytes(asked.outputs, served) if asked.outputs else 0
     predicted = await plane.predict(caller, served, rows, asked.min_revision, extra)
+    if any(each.name == "unusual" for each in asked.outputs):
+        await plane.add_unusual(served, rows, predicted.answers)
     attributions = None
     if extra and any(each.name == ATTRIBUTIONS for each in asked.outputs):
         attributions = await plane.attribute(served, rows)
@@ -104,9 +106,8 @@ def _inferred(
         parameters["logged"] = predicted.logged
     if rows.warnings:
         parameters["warnings"] = to_json(rows.warnings).decode()
-    wanted = asked.outputs or outputs.usual_outputs(
-        answers.chosen is not None, answers.intervals is not None, predicted.ids is not None
-    )
+    optional = answers.chosen, answers.intervals, answers.confident, predicted.ids
+    wanted = asked.outputs or outputs.usual_outputs(*(each is not None for each in optional))
     tensors = []
     for each in wanted:
         tensor = outputs.output(each, predicted, labels, attributions)

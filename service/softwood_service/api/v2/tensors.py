@@ -196,8 +196,10 @@ def output_metadata(served: Served, ids: bool) -> list[dict[str, Any]]:
         outputs.append(_metadata("intervals", _datatype(intervals), *intervals.shape[1:]))
     if forest:
         outputs.append(_metadata(ATTRIBUTIONS, "FP32", math.prod(model.schema.part_shape)))
-    else:
+    if not forest or served.bundled.state.memory.ids:
         outputs.append(_metadata("unusual", "FP32"))
+    if model.promise:
+        outputs.append(_metadata("confident", "BOOL"))
     if ids:
         outputs.append(_metadata("ids", "BYTES"))
     if model.task == "regression":
@@ -221,10 +223,11 @@ def _label_type(*classes: Label) -> str:
 
 
 @lru_cache
-def usual_outputs(classes: bool, intervals: bool, ids: bool) -> list[Wanted]:
+def usual_outputs(classes: bool, intervals: bool, confident: bool, ids: bool) -> list[Wanted]:
     """For a request that names none."""
     names = ["label", "probabilities"] if classes else ["value"]
-    return list(map(Wanted, names + ["intervals"] * intervals + ["ids"] * ids))
+    names += ["intervals"] * intervals + ["confident"] * confident + ["ids"] * ids
+    return list(map(Wanted, names))
 
 
 def check_outputs(wanted: Sequence[Wanted], served: Served, ids: bool) -> None:
@@ -273,6 +276,8 @@ def output(
         return Output(name, "BYTES", (len(texts),), texts)
     if name == "ids":
         return Output(name, "BYTES", (len(answers.outputs),), predicted.ids or [])
+    if name == "confident":
+        return Output(name, "BOOL", (len(answers.outputs),), np.asarray(answers.confident))
     if name == "unusual":
         numbers = np.asarray(answers.unusual, np.float32)
     elif name == "intervals":
