@@ -80,15 +80,24 @@ def table_case(options: argparse.Namespace, name: str, seed: int) -> Case:
     return Case(name, rows[:first], rows[first:][:taught], rows[first + taught :][:_SCORED])
 
 
-def banking_case(options: argparse.Namespace, seed: int) -> Case:
-    """Ten rows of each class, and 3,000 more."""
-    with np.load(options.vectors) as arrays:
-        rows, test = (
+def banking(vectors: Path) -> tuple[Rows, Rows]:
+    with np.load(vectors) as arrays:
+        return tuple(
             Rows(arrays[f"{p}_x"], arrays[f"{p}_y"].astype(str)) for p in ("train", "test")
         )
+
+
+def ten_a_class(rows: Rows, seed: int) -> tuple[Rows, Rows]:
+    """And the rest."""
     rows = rows[np.random.default_rng(seed).permutation(len(rows))]
     early = pd.Series(rows.y).groupby(rows.y).cumcount().to_numpy() < 10
-    first, rest = rows[early], rows[~early]
+    return rows[early], rows[~early]
+
+
+def banking_case(options: argparse.Namespace, seed: int) -> Case:
+    """Ten rows of each class, and 3,000 more."""
+    rows, test = banking(options.vectors)
+    first, rest = ten_a_class(rows, seed)
     return Case(
         "banking77", first, rest[:3000], rest[3000:][:_SCORED] if options.validation else test
     )

@@ -48,16 +48,16 @@ def jittered(rows: Rows, count: int) -> Rows:
 
 def growth(model, lessons: Rows, probes: np.ndarray) -> list[str]:
     values, labels = model.schema.parse(lessons.x), lessons.y.tolist()
-    teach(model, values[:200], labels[:200]).answer(probes)  # compiles
+    few = teach(model, values[:100], labels[:100])
+    few.answer(probes), few.suspects()  # compiles
     some = teach(model, values[:10_000], labels[:10_000])
     start = time.process_time()
     many = teach(model, values, labels)
     teaching = time.process_time() - start
-    none, few, most = (
-        1e6 * timed(partial(m.answer, probes)) / len(probes) for m in (model, some, many)
-    )
+    answering = [timed(partial(m.answer, probes), 7) for m in (model, few, some, many)]
+    figures = [1e6 * each / len(probes) for each in answering] + [1e6 * teaching / len(values)]
+    figures += [1e3 * timed(each.suspects) for each in (some, many)]
     deleting = timed(partial(many.apply, Delete(["7"])))
-    figures = none, few, most, most / few, 1e6 * teaching / len(values)
     return [*(f"{each:.1f}" for each in figures), f"{deleting / teaching:.2f}"]
 
 
@@ -80,8 +80,8 @@ def main() -> None:
     for kind in options.kinds:
         model = cases.trained(options.keep, "letter", kind, 0, case.first)
         rows.append([kind, *growth(model, lessons, model.schema.parse(case.scored.x))])
-    answering = ["µs a row, untaught", "10,000 lessons", "100,000", "ratio"]
-    report.table(["", *answering, "µs to teach one", "a delete over all teaching"], rows)
+    header = ["", "µs a row, untaught", "100 lessons", "10,000", "100,000", "µs to teach one"]
+    report.table([*header, "suspects of 10,000, ms", "100,000", "a delete over all teaching"], rows)
     print(f"Sorted rows, 4,000 over 1,000: {sorted_rows():.1f}")
 
 

@@ -82,6 +82,6 @@ def test_audit_labels_move_the_cutoff_on_every_replica(desk):
             examples = [{"prediction": id, "label": label} for id, label in audits.items()]
             server.client.post(f"/v1/models/{name}/examples", json={"examples": examples})
         assert automated(client, name) == 0
-    with Server(server.models, log_predictions=1, state=server.flags["state"]) as other:
-        with Client(other.url) as replica:
-            eventually(lambda: automated(replica, "outcomes") == 0)
+    other = Server(server.models, log_predictions=1, state=server.flags["state"])
+    with other, Client(other.url) as replica:
+        eventually(lambda: automated(replica, "outcomes") == 0)
