@@ -28,10 +28,10 @@ MODEL_MEMBERS = {
     "Every model": (
         "penguins",
         "predict predict_proba predict_interval explain learn support suspects save describe "
-        "confident unusualness importance kind task columns classes nodes digest",
+        "neighbours confident unusualness importance kind task columns classes nodes digest",
     ),
     "A forest": ("penguins", "attributions to_shap wavelets"),
-    "A boundary model": ("moons", "neighbours transform"),
+    "A boundary model": ("moons", "transform"),
 }
 
 

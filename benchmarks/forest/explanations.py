@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import softwood
 from benchmarks import datasets, report
-from benchmarks.forest.speed import least_seconds
+from benchmarks.timing import least_seconds
 from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import read_labelled
 from softwood.explain.attribution import by_column

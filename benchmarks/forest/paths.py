@@ -1,92 +1,134 @@
-"""How well does a summary tree imitate its forest, do paths mislead, and are counterfactuals sound?
+"""How good are summary paths, comparables and counterfactuals, and how fast is `explain`?
 
-python -m benchmarks.forest.paths --data DIR [--only NAME ...] [--rows N]
+python -m benchmarks.forest.paths --data DIR [PART ...] [--models DIR] [--only NAME ...]
 """
 
 import argparse
 import itertools
+import tempfile
 import time
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import pandas as pd
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from benchmarks import datasets, report
-from benchmarks.forest.speed import least_seconds
+import softwood
+from benchmarks import datasets, other_tables, report
+from benchmarks.timing import least_seconds
 from softwood.data.dataset import Dataset
-from softwood.forest.wavelets import contrast
-from softwood.loading import open_bundle
+from softwood.forest.summary import RULE_GATES
 from softwood_training import SoftForestClassifier, SoftForestRegressor
 from softwood_training.summary.fitting import summary_tree
 
-TABLES = ["adult", "california_housing", "satimage"]
+SUMMARISED = ["adult", "california_housing", "satimage"]
+HOUSES = ["california_housing", "ames"]
+TIMED = ["adult", *HOUSES, "HMDA", "breast_cancer", "diabetes", "Auto"]
 CHANGE = ["hours_per_week", "education", "capital_gain"]
 
 
-def trained(name, X, y):
-    """The default forest, and what its summary tree adds to the processor time of the rest."""
-    kind = SoftForestRegressor if name in datasets.REGRESSION else SoftForestClassifier
-    kind(trees=2, depth=2, epochs=1, sparsity=1, bins=True).fit(X[::20], y[::20])  # loads kernels
+class Table:
+    def __init__(self, name, options):
+        self.name, self._models = name, options.models
+        self.regression = name in (*datasets.REGRESSION, *other_tables.REGRESSION)
+        if name in other_tables.NAMES:
+            self.train, self.X, self.labels, self.y = other_tables.split(name, 0)
+        else:
+            self.train, self.labels = datasets.table(options.data, name, "train")
+            self.X, self.y = datasets.table(options.data, name, "test")
+
+    def fitted(self, rows=slice(None), **settings):
+        kind = SoftForestRegressor if self.regression else SoftForestClassifier
+        return kind(random_state=0, **settings).fit(self.train[rows], self.labels[rows])
+
+    def model(self, **settings):
+        folder = self._models / "-".join([self.name, *settings])
+        if not folder.exists():
+            self.fitted(**settings).save(folder)
+        return softwood.load(folder, threads=1)
+
+
+def explained(answers, imitation):
+    return 1 - ((answers - imitation) ** 2).sum() / ((answers - answers.mean(axis=0)) ** 2).sum()
+
+
+def summaries(table):
+    table.fitted(slice(None, None, 10), effort="quick")  # loads the kernels
     start = time.process_time()
-    bundle = kind().fit(X, y).model_.bundle
-    whole = time.process_time() - start
-    data = Dataset(bundle.schema, bundle.target_schema, bundle.schema.parse(X), np.zeros(len(X)))
-    (summary,) = least_seconds([lambda: summary_tree(bundle, data)], 1)
-    return open_bundle(
-        bundle, threads=1
-    ), f"{summary:.1f} of {whole:.1f} s, {summary / (whole - summary):+.0%}"
+    model = table.fitted().model_
+    whole, tree, values = time.process_time() - start, model.summary, model.schema.parse(table.X)
+    rows = model.schema.parse(table.train)
+    data = Dataset(model.schema, model.target_schema, rows, np.zeros(len(rows)))
+    (own,) = least_seconds([lambda: summary_tree(model.bundle, data)], 3)
+
+    means = tree.probabilities if model.classes else tree.outputs + model.graphs.link.offset
+    answers = model.answer(values).outputs
+    shares = [explained(answers, means[tree.ends(values, gates)]) for gates in (None, RULE_GATES)]
+    paths = [each["summary"] for each in model.explain(table.X, top=0)]
+    yield [
+        f"{len(tree.gates)}",
+        *(f"{each:.3f}" for each in (shares[0], tree.fidelity, shares[1])),
+        max(len(step["columns"]) for path in paths for step in path["steps"]),
+        f"{np.median([len(path['steps']) for path in paths]):g}",
+        f"{np.mean([path['agrees'] for path in paths]):.0%}",
+        f"{own:.2f} of {whole:.1f} s, {own / whole:.1%}",
+    ]
 
 
-def outputs_of(model, X):
-    return contrast(model.target_schema, model.graphs.run(model.schema.parse(X), "raw"))
+def intervals(table):
+    model = table.model(interval=0.9, loss="gamma")
+    paths = [each["summary"] for each in model.explain(table.X, top=0)]
+    leaves, agrees = (np.array([path[key] for path in paths]) for key in ("prediction", "agrees"))
+    low, high = model.predict_interval(table.X).T
+    outside = (leaves < low) | (leaves > high)
+    yield [f"{len(paths):,}", outside.sum(), (outside & agrees).sum()]
 
 
-def explained(outputs, imitation):
-    residuals = outputs - imitation.reshape(outputs.shape)
-    return 1 - (residuals**2).sum() / ((outputs - outputs.mean(axis=0)) ** 2).sum()
+def comparables(table):
+    """The peer has every training row, its gaps filled, and its categories one-hot or left out."""
+    found = table.model().neighbours(table.X, 5)
+    prices = [[[each["label"] for each in some] for some in found]]
+    both = pd.concat([table.train, table.X])
+    for rows in (pd.get_dummies(both), both.select_dtypes("number")):
+        scaled = StandardScaler().fit_transform(rows.fillna(rows.median()))
+        train, asked = np.split(scaled, [len(table.train)])
+        nearest = NearestNeighbors(n_neighbors=5).fit(train).kneighbors(asked)[1]
+        prices.append(table.labels.to_numpy()[nearest])
+    yield [f"{np.abs(np.median(each, axis=1) - table.y).mean():,.0f}" for each in prices]
 
 
-def summarised(model, X):
-    found = np.empty((len(X), model.target_schema.width))
-    for route, rows in model.summary.root.routes(model.schema.parse(X)):
-        found[rows] = route[-1].output
-    return found
+def speed(table):
+    model, train = table.model(), table.train
+    texts = train.select_dtypes(exclude="number")
+    types = {name: pd.CategoricalDtype(train[name].dropna().unique()) for name in texts}
+    kind = lightgbm.LGBMRegressor if table.regression else lightgbm.LGBMClassifier
+    peer = kind(n_jobs=1, verbose=-1).fit(train.astype(types), table.labels).booster_
+    X = table.X.sample(1000, replace=len(table.X) < 1000, random_state=0).astype(types)
+    calls = [
+        lambda: model.attributions(X),
+        lambda: model.explain(X),
+        lambda: peer.predict(X, pred_contrib=True, num_threads=1),
+    ]
+    times = least_seconds(calls, 4)
+    yield [
+        f"{len(train):,}",
+        *(f"{1000 * each:.0f}" for each in times),
+        f"{times[1] / times[2]:.2f}",
+    ]
 
 
-def cart(model, train, X):
-    """The better of one-hot categories and categories in the order of their mean outputs."""
-    outputs, both = outputs_of(model, train), pd.concat([train, X], ignore_index=True)
-    names = list(train.select_dtypes(exclude="number"))
-    both[names] = both[names].fillna("")
-    first = pd.Series(outputs[:, -1])
-    means = {name: both[name].map(first.groupby(both[name]).mean()) for name in names}
-    fits = []
-    for rows in (pd.get_dummies(both), both.assign(**means)):
-        tree = DecisionTreeRegressor(max_leaf_nodes=16, random_state=0)
-        fits.append(tree.fit(rows[: len(train)], outputs).predict(rows[len(train) :]))
-    return [explained(outputs_of(model, X), each) for each in fits]
+def counterfactuals(table):
+    for change in (CHANGE, CHANGE[:2]):
+        yield [
+            ", ".join(change),
+            *_against_a_grid(table.model(), table.train, table.X[:300], change),
+        ]
 
 
-def directions(model, X):
-    """Shares of rows, or of the first tree's steps."""
-    found = []
-    for each in model.explain(X, top=1):
-        moved, summary, (path,) = each["output"] - each["baseline"], each["summary"], each["paths"]
-        found.append(
-            [
-                (summary["output"] - summary["start"]) * moved > 0,
-                path["adds"] * moved > 0,
-                (path["value"] - each["baseline"]) * moved > 0,
-                summary["agrees"],
-                np.mean([not step["because"] for step in path["steps"]]),
-            ]
-        )
-    return np.mean(found, axis=0)
-
-
-def counterfactuals(model, train, X, change):
+def _against_a_grid(model, train, X, change):
     """Against every combination of 20 hours, all educations and 20 gains that training saw."""
     levels = [np.sort(train[name].unique()) for name in change]
     levels = [
@@ -120,44 +162,36 @@ def counterfactuals(model, train, X, change):
     return [f"{sum(valid)} of {len(valid)}", f"{met} of {possible}", f"{np.mean(sizes):.2f}", times]
 
 
+PARTS = {
+    summaries: (
+        SUMMARISED,
+        "gates | share of the variance | as it states | its first 15 gates | most columns in a step"
+        " | median steps | `agrees` | of training's time",
+    ),
+    intervals: (HOUSES, "test rows | leaf outside the interval | of those, `agrees`"),
+    comparables: (HOUSES, "softwood | scikit-learn, one-hot | scikit-learn, numbers only"),
+    speed: (TIMED, "training rows | `attributions` | `explain` | TreeSHAP | `explain` ÷ TreeSHAP"),
+    counterfactuals: (
+        ["adult"],
+        "may change | valid | found, of the grid's | columns | ms: median, 95%, most",
+    ),
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join(part.__name__ for part in PARTS))
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", default=TABLES, choices=datasets.TABLES)
-    parser.add_argument("--rows", type=int, default=300, help="rows that get a counterfactual")
+    parser.add_argument("--models", type=Path, help="keep the trained forests here, and reuse them")
+    parser.add_argument("--only", nargs="+", help="these tables, in place of each part's own")
     options = parser.parse_args()
-    fidelity, signs, found, costs = [], [], [], []
-    with threadpool_limits(1):
-        for name in options.only:
-            (train, y), (X, _) = (datasets.table(options.data, name, p) for p in ("train", "test"))
-            model, cost = trained(name, train, y)
-            ours, gates = explained(outputs_of(model, X), summarised(model, X)), model.summary.gates
-            shares = [
-                f"{each:.3f}" for each in (model.summary.fidelity, ours, *cart(model, train, X))
-            ]
-            fidelity.append([name, len(gates), sum(len(g.terms) for g in gates), *shares, cost])
-            signs.append([name, *(f"{each:.1%}" for each in directions(model, X[:2000]))])
-            some = X[:1000]
-            calls = [
-                lambda call=call, some=some: call(some)
-                for call in (model.predict, model.attributions, model.explain)
-            ]
-            times = least_seconds(calls, 3)
-            costs.append(
-                [name, f"{1000 * times[0]:.1f}", *(f"{t / times[0]:.1f}x" for t in times[1:])]
-            )
-            for change in (CHANGE, CHANGE[:2]) if name == "adult" else ():
-                found.append(
-                    [", ".join(change), *counterfactuals(model, train, X[: options.rows], change)]
-                )
-    peers = ["CART, one-hot", "CART, ordered"]
-    report.table(["table", "gates", "terms", "stated", "on test rows", *peers, "time"], fidelity)
-    ways = ["summary path", "first tree", "its likeliest leaf"]
-    report.table(["table", *ways, "`agrees`", "steps with no column"], signs)
-    report.table(
-        ["may change", "valid", "found, of the grid's", "columns", "ms: median, 95%, most"], found
-    )
-    report.table(["table", "`predict` ms", "`attributions`", "`explain`"], costs)
+    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+        options.models = options.models or Path(scratch)
+        for part, (names, header) in PARTS.items():
+            if part.__name__ in options.parts or not options.parts:
+                tables = (Table(name, options) for name in options.only or names)
+                rows = ([table.name, *row] for table in tables for row in part(table))
+                report.table(["table", *header.split(" | ")], rows)
 
 
 if __name__ == "__main__":

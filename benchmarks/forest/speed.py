@@ -6,8 +6,6 @@ arrays that are already coded, which is their quickest way from Python. It needs
 
 import argparse
 import tempfile
-import time
-from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -18,19 +16,10 @@ import treelite
 import softwood
 from benchmarks import datasets, report
 from benchmarks.forest.peers import Peer, coded
+from benchmarks.timing import least_seconds
 
 BATCH = 10_000
 SINGLES = 300
-
-
-def least_seconds(calls: Sequence[Callable[[], object]], repeats: int) -> np.ndarray:
-    """Each call's best processor time. They take turns, so that both meet the same load."""
-    seconds = np.empty((repeats, len(calls)))
-    for repeat, at in np.ndindex(seconds.shape):
-        start = time.process_time()
-        calls[at]()
-        seconds[repeat, at] = time.process_time() - start
-    return seconds.min(axis=0)
 
 
 def compiled(booster, folder: Path) -> tl2cgen.Predictor:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         SoftForestRegressor,
     )
     from softwood_training.layers import BoundaryTreeLoss, SoftForest
+    from softwood_training.plots.drawing import plot
     from softwood_training.shrinking import prune
 
 __all__ = [
@@ -23,9 +24,15 @@ __all__ = [
     "SoftForest",
     "SoftForestClassifier",
     "SoftForestRegressor",
+    "plot",
     "prune",
 ]
-_MODULES = {"SoftForest": "layers", "BoundaryTreeLoss": "layers", "prune": "shrinking"}
+_MODULES = {
+    "SoftForest": "layers",
+    "BoundaryTreeLoss": "layers",
+    "plot": "plots.drawing",
+    "prune": "shrinking",
+}
 
 
 def require_extra(purpose: str) -> None:

@@ -45,6 +45,7 @@ from softwood.schema import Schema
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.data.frames import (
     Columns,
+    Orders,
     apart_from_columns,
     by_position,
     encoded_cells,
@@ -80,6 +81,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     ] = None
     categorical: Annotated[
         Columns, Field(description="Columns to read as categories, by name or position.")
+    ] = None
+    ordered: Annotated[
+        Orders,
+        Field(
+            description="By column, its categories from lowest to highest. An ordered pandas "
+            "Categorical needs no entry."
+        ),
     ] = None
     text: Annotated[
         Columns,
@@ -185,7 +193,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         target_schema, labels = self._target_schema(y)
         check_consistent_length(X, labels, groups, times)
         weights = None if sample_weight is None else row_weights(sample_weight, len(labels))
-        schema = schema_of(X, self.text, self.encoder, self.time_zone, self.categorical)
+        schema = schema_of(
+            X, self.text, self.encoder, self.time_zone, self.categorical, self.ordered
+        )
         target_schema = apart_from_columns(target_schema, schema)
         X = X if hasattr(self, "feature_names_in_") else by_position(X, schema)
         data = Dataset(schema, target_schema, schema.parse(X), labels, weights)

@@ -5,8 +5,7 @@ from PIL import Image
 
 import softwood
 from softwood.explain.summary import Rules
-from softwood_training import SoftForestClassifier, SoftForestRegressor
-from softwood_training.plots.drawing import plot
+from softwood_training import SoftForestClassifier, SoftForestRegressor, plot
 
 QUICK = {"trees": 4, "depth": 3, "epochs": 3, "sparsity": 0.5, "bins": False}
 

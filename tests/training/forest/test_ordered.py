@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import softwood
+from softwood_training import BoundaryTreeRegressor, SoftForestRegressor
 from softwood_training.export.standalone import standalone
 
 ORDER = ["Poor", "Fair", "Good, mostly", "Fine", "Superb"]
@@ -56,6 +57,24 @@ def test_monotone_binds_an_order_in_the_model_and_its_export(cli, tmp_path):
             named = [at for at, state in enumerate(ORDER) if state in step["condition"]]
             assert " is " not in step["condition"] or np.ptp(named) < len(named)
     assert model.neighbours(row, 1)[0][0]["example"]["row"]["state"] == "Fair"
+
+
+def test_estimators_take_an_order_from_pandas_or_a_parameter():
+    quick = {"trees": 4, "depth": 3, "epochs": 15, "sparsity": 0.5, "bins": True, "seed": 0}
+    forest = SoftForestRegressor(**quick, monotonic_cst={"state": -1})
+    typed = HOUSES.astype({"state": pd.CategoricalDtype(ORDER, ordered=True)})
+    prices = by_state(forest.fit(typed, -PRICES))
+    assert np.diff(prices, axis=0).max() <= 0
+    assert np.array_equal(
+        by_state(forest.set_params(ordered={1: ORDER}).fit(HOUSES, -PRICES)), prices
+    )
+    with pytest.raises(softwood.SoftwoodError, match="must list each column's categories"):
+        forest.set_params(ordered=["state"]).fit(HOUSES, PRICES)
+
+    binned = HOUSES.assign(size=pd.qcut(HOUSES["size"], 4), state=RANKS)
+    tree = BoundaryTreeRegressor(embedding="none", ordered={"state": range(4)}).fit(binned, PRICES)
+    assert [each["ordered"] for each in tree.model_.describe()["columns"]] == [True, True]
+    assert tree.score(binned, PRICES) > 0.5
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """An estimator's arrays and data frames: what their columns hold, as a file's would be read."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,10 +20,12 @@ from softwood.labels import TargetSchema
 from softwood.model import Model
 from softwood.schema import Schema
 from softwood_training.data.guessing import Profile, StrayCellsError, guess
+from softwood_training.data.ordering import put_in_order
 from softwood_training.data.survey import PHOTO, with_encoder
 
 Columns = str | int | Sequence[str | int] | None
 """By name or position."""
+Orders = Mapping[str | int, Sequence[Any]] | None
 
 
 def schema_of(
@@ -32,10 +34,12 @@ def schema_of(
     encoder: str | os.PathLike[str] | None,
     time_zone: str | None = None,
     categorical: Columns = None,
+    ordered: Orders = None,
 ) -> Schema:
     """`X` is a data frame or an array. The others are the estimator's parameters."""
-    if categorical is not None and not is_frame(X) and (X.ndim > 2 or (encoder and not text)):
-        raise SettingError("categorical needs a table, not pictures")
+    pictures = not is_frame(X) and (X.ndim > 2 or (encoder and not text))
+    if pictures and (categorical is not None or ordered is not None):
+        raise SettingError("categorical and ordered need a table, not pictures")
     name = None if encoder is None else os.fspath(encoder)
     if name is not None and text is None:
         if is_frame(X):
@@ -55,15 +59,19 @@ def schema_of(
     elif isinstance(text, str) and len(names) == 1:
         names = [text]
     texts, options = _positions(text, names), FileOptions(time_zone=time_zone)
-    coded = _positions(categorical, names)
+    given = _columns(X)
+    orders = _orders(ordered, given, names, texts)
+    coded = _positions(categorical, names) | orders.keys()
     if both := texts & coded:
         raise SettingError(f"{quoted(names[min(both)])} cannot be both text and categorical")
     columns = [
         Column(name=name, type="text")
         if at in texts
         else _column(name, cells, options, at in coded)
-        for at, (name, cells) in enumerate(zip(names, _columns(X), strict=True))
+        for at, (name, cells) in enumerate(zip(names, given, strict=True))
     ]
+    for at, order in orders.items():
+        columns[at] = put_in_order(columns[at], order)
     return with_encoder(columns, name)
 
 
@@ -170,6 +178,20 @@ def _positions(given: Columns, names: list[str]) -> set[int]:
         else:
             raise SettingError(f"X has no column {quoted(each)}; {choices(str(each), names)}")
     return positions
+
+
+def _orders(
+    given: Orders, columns: list[Any], names: list[str], texts: set[int]
+) -> dict[int, Sequence[Any]]:
+    """By position: those of pandas's ordered Categoricals, unless another is given."""
+    orders: dict[int, Sequence[Any]] = {}
+    for at, column in enumerate(columns):
+        if getattr(getattr(column, "dtype", None), "ordered", False) and at not in texts:
+            order = list(filter(None, map(text_of, cells_of(column.dtype.categories))))
+            orders |= {at: order} if len(order) > 1 else {}
+    if not isinstance(given, Mapping | None) or any(map(np.isscalar, (given or {}).values())):
+        raise SettingError('ordered must list each column\'s categories: {"size": ["S", "M", "L"]}')
+    return orders | {min(_positions(key, names)): order for key, order in (given or {}).items()}
 
 
 def _column(name: str, column: Any, options: FileOptions, categorical: bool = False) -> Column:
