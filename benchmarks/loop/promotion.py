@@ -1,69 +1,135 @@
-"""How often `softwood promote --data` accepts another seed, and a version from shuffled labels.
+"""How often unattended retraining promotes a worse version, or passes over a better one.
 
-    python -m benchmarks.loop.promotion --data DIR [--tables adult satimage] [--rows 2000]
+    python -m benchmarks.loop.promotion --data DIR [--rounds 200] [--first-seed 0]
 
-For each table and kind of model, `--seeds` versions are trained on its first rows, and one more for
-each on the same rows with their labels shuffled. Every one is then held against each other seed,
-on the test rows. Five seeds make 20 pairs.
+Each round starts from a forest of 1,000 rows, of adult or of a made-up table with little noise. A
+server gets 1,000 or 2,000 more under one of the conditions below, and one round of retraining runs.
+Both versions are then scored on 10,000 fresh rows, as they would serve.
 """
 
 import argparse
 import itertools
-import tempfile
+import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
-from click.testing import CliRunner
+import pandas as pd
 
-import softwood_training
-from benchmarks import datasets, report
-from softwood import SoftwoodError, versions
-from softwood_service.promote import promote
+import softwood
+from benchmarks import report
+from benchmarks.loop.harness import Loop, loop
+from softwood.monitoring.comparison import ServedLessons
+from softwood.monitoring.judgement import SLACK
 
-RECIPES = {
-    "SoftForest": {"trees": 16, "depth": 4, "epochs": 20, "sparsity": 0.5, "bins": False},
-    "BoundaryTree": {"epochs": 20, "width": 128},
-}
+CONDITIONS = [
+    "steady",
+    "only mistakes taught",
+    "a tenth wrong, taught",
+    "a tenth wrong",
+    "a third wrong, taught",
+    "a third wrong",
+    "one-sided outcomes",
+    "mostly one-sided",
+    "rare class",
+    "drift",
+]
+FIRST, FRESH, THRESHOLD = 1000, 10_000, 0.1
 
 
-def accepted(serving: Path, candidate: Path, data: Path) -> bool:
-    versions.promote(serving)
-    ran = CliRunner().invoke(promote, [str(candidate), "--data", str(data)])
-    if ran.exception and not (
-        isinstance(ran.exception, SoftwoodError) and "worse" in str(ran.exception)
-    ):
-        raise ran.exception
-    return versions.locate(serving.parent) == candidate
+def table(data: Path, name: str, condition: str, seed: int, drifted: bool) -> pd.DataFrame:
+    """The same rows for a seed, with a target `y` of 0 or 1 that follows the condition."""
+    random, count = np.random.default_rng(seed), FIRST + 2000 + FRESH
+    if name == "adult":
+        rows = pd.concat(pd.read_csv(data / "adult" / f"{part}.csv") for part in ("train", "test"))
+        y = (rows.pop("income") == ">50K").to_numpy()
+        rows = rows.assign(y=(y ^ (drifted & (rows.hours_per_week > 45))).astype(int))
+    else:
+        x = random.normal(size=(50_000, 6)).round(4)
+        odds = x[:, 0] + x[:, 1] * x[:, 2] + np.abs(x[:, 3]) - 1.3 + drifted * x[:, 4]
+        y = odds + random.logistic(0, 0.15, len(x)) > 0
+        rows = pd.DataFrame(x, columns=list("abcdef")).assign(y=y.astype(int))
+    if condition == "rare class":
+        rows = rows[(rows.y == 0) | (random.random(len(rows)) < 0.12)]
+    return rows.iloc[random.permutation(len(rows))[:count]].reset_index(drop=True)
 
 
-def measure(args: argparse.Namespace, table: str, kind: str, folder: Path) -> tuple[str, str]:
-    x, y = (each[: args.rows] for each in datasets.table(args.data, table, "train"))
-    task = "Regressor" if table in datasets.REGRESSION else "Classifier"
-    estimator, seeds = getattr(softwood_training, kind + task), range(args.seeds)
-    good, bad = [], []
-    for seed in seeds:
-        shuffled = y.copy()
-        shuffled[:] = np.random.default_rng(seed).permutation(y)
-        for saved, labels in ((good, y), (bad, shuffled)):
-            saved.append(estimator(seed=seed, **RECIPES[kind]).fit(x, labels).save(folder))
-    pairs, test = list(itertools.permutations(seeds, 2)), args.data / table / "test.csv"
-    counts = (sum(accepted(good[a], other[b], test) for a, b in pairs) for other in (good, bad))
-    return tuple(f"{count} of {len(pairs)}" for count in counts)
+def send(running: Loop, folder: Path, rows: pd.DataFrame, condition: str, seed: int) -> None:
+    random, client = np.random.default_rng(seed), running.client
+    cells, labels = rows.drop(columns="y"), rows.y.to_numpy()
+    wrong = 0.1 if "tenth" in condition else 1 / 3 if "third" in condition else 0
+    labels = np.where(random.random(len(rows)) < wrong, 1 - labels, labels)
+    reply = client.answer(folder.name, cells)
+    heard = np.ones(len(rows), bool)
+    if condition == "only mistakes taught":
+        heard = np.array(reply["predictions"]) != labels
+    elif "one-sided" in condition:
+        heard = (labels == 1) | (random.random(len(rows)) < 0.1 * ("mostly" in condition))
+    if "taught" in condition:
+        client.teach(folder.name, cells[heard], labels[heard])
+    else:
+        client.outcomes(folder.name, labels[heard], ids=np.array(reply["ids"])[heard])
+
+
+def loss(running: Loop, version: Path, fresh: pd.DataFrame) -> float:
+    """The error, or with a threshold the cost that it stands for."""
+    model = softwood.load(version)
+    lessons = ServedLessons.fetch(running.client, version.parent.name)
+    wrong = lessons.applied(model, lessons.read(model)).predict(fresh) != fresh.y
+    at = model.target_schema.threshold or 0.5
+    return float(np.mean(wrong * 2 * np.where(fresh.y == 1, 1 - at, at)))
+
+
+def one_round(running: Loop, data: Path, name: str, condition: str, seed: int) -> dict:
+    rare = condition == "rare class"
+    if not (base := running.scratch / f"{name}-{rare}-{seed}").exists():
+        first = table(data, name, condition, seed, False)[:FIRST]
+        flags = ["--effort=quick", f"--seed={seed}", *[f"--threshold={THRESHOLD}"] * rare]
+        running.train(base.name, first, *flags)
+    folder = running.serve(base, f"{name}-{seed}-{CONDITIONS.index(condition)}")
+    rows = table(data, name, condition, seed, condition == "drift")
+    send(running, folder, rows[FIRST:][: 1000 * (1 + seed % 2)], condition, seed)
+    running.retrainer(folder).run()
+    decision = softwood.load(folder / "2").describe()["retraining"]
+    old, new = (loss(running, folder / number, rows[-FRESH:]) for number in "12")
+    shutil.rmtree(folder)
+    low, high = decision["interval"] or (np.nan, np.nan)
+    found = {"change": new / old - 1, "covered": low <= new - old <= high}
+    return {"table": name, "condition": condition, "seed": seed, **decision, **found}
+
+
+def summary(rounds: pd.DataFrame) -> list[object]:
+    promoted, better = rounds[rounds.promoted], rounds[rounds.change < -2 * SLACK]
+    worse = [(promoted.change > times * SLACK).sum() for times in (1, 3)]
+    return [len(rounds), len(promoted), *worse, f"{better.promoted.sum()} of {len(better)}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--tables", nargs="+", default=["adult", "satimage", "california_housing"])
-    parser.add_argument("--kinds", nargs="+", default=list(RECIPES))
-    parser.add_argument("--rows", type=int, default=2000)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=200)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--conditions", nargs="+", default=CONDITIONS)
+    parser.add_argument("--out", type=Path, help="a CSV file that gains a line for each round")
     args = parser.parse_args()
-    listed = []
-    for table, kind in itertools.product(args.tables, args.kinds):
-        with tempfile.TemporaryDirectory() as scratch:
-            listed.append((table, kind, *measure(args, table, kind, Path(scratch, table))))
-    report.table(["table", "model", "another seed accepted", "shuffled labels accepted"], listed)
+    warnings.simplefilter("ignore", softwood.DataWarning)
+    seeds = range(args.first_seed, args.first_seed + args.rounds)
+    cases = itertools.islice(
+        itertools.product(seeds, ["adult", "made-up"], args.conditions), args.rounds
+    )
+    found = []
+    with loop() as running:
+        for seed, name, condition in cases:
+            found.append(one_round(running, args.data, name, condition, seed))
+            if args.out:
+                line = pd.DataFrame(found[-1:])
+                line.to_csv(args.out, mode="a", header=not args.out.exists(), index=False)
+    rounds = pd.DataFrame(found)
+    listed = [[name, *summary(some)] for name, some in rounds.groupby("condition", sort=False)]
+    header = ["condition", "rounds", "promoted", "worse by 5%", "by 15%", "promoted if 10% better"]
+    report.table(header, [*listed, ["all", *summary(rounds)]])
+    steady = rounds[rounds.condition.isin(["steady", "rare class"])]
+    print(f"On steady streams the interval held in {steady.covered.sum()} of {len(steady)} rounds.")
 
 
 if __name__ == "__main__":

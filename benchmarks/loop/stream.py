@@ -1,95 +1,104 @@
-"""A stream that drifts: elec, predicted and then labelled 1,000 rows at a time.
+"""A stream that drifts: elec, predicted through a server 1,000 rows at a time.
 
-    python -m benchmarks.loop.stream --data DIR [--retrain-every 7] [--batches 43]
+    python -m benchmarks.loop.stream --data DIR [--seeds 3] [--batches 43] [--effort normal]
 
-One server holds the same forest three times: frozen, taught, and taught and retrained. The labels
-go back by prediction id. river's adaptive random forest gets the same labels at the same times.
+Each batch's outcomes follow it, and then the round that `softwood retrain --after 1000` would make.
+The peers get the same labels at the same times. LightGBM is trained again on each of several
+windows, and the best is reported. Every fifth round is timed beside a quick fit of the same rows.
 """
 
 import argparse
-import shutil
-import subprocess
-import sys
-import tempfile
+import statistics
 import time
-from collections import Counter
+import warnings
 from pathlib import Path
 
+import lightgbm
 import numpy as np
+import pandas as pd
 from river.forest import ARFClassifier
 
 import softwood
-from benchmarks import datasets, report
-from benchmarks.loop.log_cost import LOG_ON
-from benchmarks.service import load
+from benchmarks import report
+from benchmarks.loop.harness import loop
+from softwood_training import SoftForestClassifier
 
 BATCH = 1000
-SETTINGS = ["--trees=16", "--depth=4", "--epochs=20", "--sparsity=0.5", "--bins"]
+WINDOWS = (1000, 2000, 3000, 6000, 50_000)
 
 
-def run(*arguments: object) -> str:
-    command = [sys.executable, "-m", "softwood", *map(str, arguments)]
-    ran = subprocess.run(command, capture_output=True, text=True)
-    if ran.returncode:
-        raise SystemExit(ran.stderr)
-    return ran.stdout
+def retrained(rows: pd.DataFrame, starts: range, seed: int, args: argparse.Namespace) -> list:
+    right, seconds, ratios, promoted = 0, 0.0, [], 0
+    x, y = rows.iloc[:, :-1], rows.iloc[:, -1]
+    with loop() as running:
+        first = running.train("first", rows[: starts[0]], "--seed", seed, "--effort", args.effort)
+        folder, client = running.serve(first, "elec"), running.client
+        retrainer = running.retrainer(folder, print if args.verbose else lambda _: None)
+        for number, start in enumerate(starts, 1):
+            stop, before = start + BATCH, client.describe("elec")["version"]
+            reply = client.answer("elec", x[start:stop])
+            right += int(np.sum(reply["predictions"] == y[start:stop]))
+            if start == starts[-1]:
+                break
+            client.outcomes("elec", y[start:stop], ids=reply["ids"])
+            seconds += (spent := processor_seconds(retrainer.run))
+            running.take_up(folder)
+            promoted += client.describe("elec")["version"] != before
+            if number % 5 == 0:
+                quick = SoftForestClassifier(effort="quick")
+                same = x[softwood.load(folder).columns][:stop], y[:stop]
+                ratios.append(spent / processor_seconds(quick.fit, *same))
+    remark = f"{promoted} promoted; a round is {statistics.median(ratios or [0]):.1f} quick fits"
+    return [right, seconds, remark]
 
 
-def river_right(first: tuple, batches: list[tuple]) -> int:
-    forest, right = ARFClassifier(seed=0), 0
-    for at, (x, y) in enumerate([first, *batches]):
-        rows = x.to_dict("records")
-        right += (
-            sum(forest.predict_one(row) == label for row, label in zip(rows, y, strict=True))
-            if at
-            else 0
-        )
-        for row, label in zip(rows, y, strict=True):
+def processor_seconds(work, *arguments) -> float:
+    before = time.process_time()
+    work(*arguments)
+    return time.process_time() - before
+
+
+def adaptive_forest(rows: pd.DataFrame, starts: range, seed: int) -> list:
+    forest, right, before = ARFClassifier(seed=seed), 0, time.process_time()
+    pairs = list(zip(rows.iloc[:, :-1].to_dict("records"), rows.iloc[:, -1], strict=True))
+    for earlier, start in zip([0, *starts], starts, strict=False):
+        for row, label in pairs[earlier:start]:
             forest.learn_one(row, label)
-    return right
+        right += sum(forest.predict_one(x) == y for x, y in pairs[start : start + BATCH])
+    return [right, time.process_time() - before, ""]
+
+
+def boosted(rows: pd.DataFrame, starts: range, seed: int, window: int) -> list:
+    x, y, right, before = rows.iloc[:, :-1], rows.iloc[:, -1], 0, time.process_time()
+    for start in starts:
+        recent, batch = slice(max(start - window, 0), start), slice(start, start + BATCH)
+        model = lightgbm.LGBMClassifier(random_state=seed, verbose=-1, n_jobs=1)
+        right += int(np.sum(model.fit(x[recent], y[recent]).predict(x[batch]) == y[batch]))
+    return [right, time.process_time() - before, f"the last {window:,} rows"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--retrain-every", type=int, default=7, help="batches")
+    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
     parser.add_argument("--batches", type=int, default=43)
+    parser.add_argument("--effort", default="normal", help="of the first version, and so of all")
+    parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--verbose", action="store_true")
     args = parser.parse_args()
-    file, (x, y) = args.data / "elec/train.csv", datasets.table(args.data, "elec", "test")
-    batches = [(x[at : at + BATCH], y[at : at + BATCH]) for at in range(0, len(x), BATCH)]
-    batches, right = batches[: args.batches], Counter()
-
-    with tempfile.TemporaryDirectory() as scratch:
-        models = Path(scratch)
-        run("train", file, "--target", y.name, "--out", models / load.NAME, *SETTINGS)
-        for name in ("frozen", "taught", "retrained"):
-            shutil.copytree(models / load.NAME, models / name)
-        with load.softwood(models, patch=LOG_ON) as server:
-            client = softwood.Client(server.url)
-            for done, (rows, labels) in enumerate(batches, 1):
-                for name in ("frozen", "taught", "retrained"):
-                    reply = client.answer(name, rows)
-                    right[name] += int(np.sum(np.array(reply["predictions"]) == labels))
-                    if name != "frozen":
-                        client.feedback(name, reply["ids"], labels)
-                if done % args.retrain_every == 0 and done < len(batches):
-                    said = run("retrain", models / "retrained", file, "--from", server.url)
-                    print(said.splitlines()[-1], flush=True)
-                    wait_for(client, softwood.load(models / "retrained").version)
-    right["river's ARFClassifier"] = river_right(
-        datasets.table(args.data, "elec", "train"), batches
-    )
-    total = sum(len(labels) for _, labels in batches)
-    print(f"\n{total:,} rows\n")
-    report.table(["model", "accuracy"], [(name, f"{n / total:.1%}") for name, n in right.items()])
-
-
-def wait_for(client: softwood.Client, version: int) -> None:
-    deadline = time.monotonic() + 120
-    while client.describe("retrained")["version"] != version:
-        if time.monotonic() > deadline:
-            raise SystemExit(f"the server did not take up version {version}")
-        time.sleep(0.2)
+    warnings.simplefilter("ignore", softwood.DataWarning)
+    first, later = (pd.read_csv(args.data / f"elec/{part}.csv") for part in ("train", "test"))
+    rows = pd.concat([first, later[: args.batches * BATCH]], ignore_index=True)
+    starts = range(len(first), len(rows), BATCH)
+    found = [
+        (f"softwood, seed {seed}", *retrained(rows, starts, seed, args)) for seed in args.seeds
+    ]
+    if args.peers:
+        found.append(("river's ARFClassifier", *adaptive_forest(rows, starts, 0)))
+        found.append(("LightGBM", *max(boosted(rows, starts, 0, each) for each in WINDOWS)))
+    total = len(rows) - len(first)
+    lines = [(name, f"{right / total:.1%}", f"{s:.0f}", note) for name, right, s, note in found]
+    report.table(["model", f"accuracy on {total:,} rows", "processor seconds", ""], lines)
 
 
 if __name__ == "__main__":

@@ -126,9 +126,13 @@ def comparison_text(comparison: Comparison, a: str, b: str, slack: float) -> str
     rows = f"Compared on {comparison.rows:,} rows."
     if comparison.left_out:
         rows += f" Left out {comparison.left_out:,} that one of the two was trained on or taught."
-    table = [("", a, b, "difference", "95% interval"), *map(_cells, comparison.differences)]
+    table = differences_text(comparison, a, b)
     verdict = plain(f"Verdict on {b}: {judge(comparison, slack).reason}.")
-    return "\n\n".join([rows, aligned(table), verdict, _changes_text(comparison, a, b)])
+    return "\n\n".join([rows, table, verdict, _changes_text(comparison, a, b)])
+
+
+def differences_text(comparison: Comparison, a: str, b: str) -> str:
+    return aligned([("", a, b, "difference", "95% interval"), *map(_cells, comparison.differences)])
 
 
 def _cells(each: Difference) -> tuple[str, ...]:

@@ -284,7 +284,8 @@ def compare_on_file(
                 f"{title(model)} keeps no hashes of its training rows, so they cannot be left out. "
                 f"If {path} holds any, it scores better than it should."
             )
-    weight = weight or _recipes_weight(a, b, path, options, note)
+    usual = b.bundle.recipe.role("weight") or a.bundle.recipe.role("weight")
+    weight = weight or weight_in(path, usual, options, note)
     scores = [
         _score_file(model, a, path, options, tell, weight)
         for model, tell in ((a, lambda _: None), (b, note))
@@ -329,12 +330,12 @@ def title(model: Model) -> str:
     return f"{model.name}/{model.version}" if model.version else str(model.name)
 
 
-def _recipes_weight(a: Model, b: Model, path: Path, options: FileOptions, note: Note) -> str | None:
-    """The column that either model's rows were weighted by, if this file has it."""
-    if (weight := b.bundle.recipe.role("weight") or a.bundle.recipe.role("weight")) is None:
+def weight_in(path: Path, weight: str | None, options: FileOptions, note: Note) -> str | None:
+    """The column that training's rows were weighted by, if this file has it too."""
+    if weight is None:
         return None
     with naming(path):
-        first = next(read_tables(path, options, b.columns, lambda _: None))
+        first = next(read_tables(path, options, [weight], lambda _: None))
     if first.find(weight) is not None:
         return weight
     note(f"{path} lacks the weights in {quoted(weight)}, so all its rows count alike.")

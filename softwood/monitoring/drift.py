@@ -142,6 +142,10 @@ def has_row_hashes(bundle: Bundle) -> bool:
     return "rows" in _baseline(bundle)
 
 
+def distinct_training_rows(bundle: Bundle) -> int:
+    return len(_baseline(bundle).get("rows", ()))
+
+
 def trained_on(bundle: Bundle, values: Floats) -> Array | None:
     """(rows,) whether each was a training row, or None if the bundle does not say."""
     if (known := _baseline(bundle).get("rows")) is None:

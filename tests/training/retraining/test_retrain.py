@@ -1,26 +1,32 @@
 """`softwood retrain`, against a running server."""
 
+import itertools
+import os
 import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import softwood
 from examples import publish
 from server import Server, eventually
+from softwood import versions
 from softwood.monitoring.comparison import ServedLessons
 from softwood.monitoring.drift import trained_on
-from softwood.versions import versions
-from softwood_training.retrain import judge
+from softwood_training.retraining import rows as collecting
+from softwood_training.retraining.request import Request
+from softwood_training.retraining.schedule import Retrainer
 
 KEY = "secret"
+NAMES = (f"m{number}" for number in itertools.count())
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     publish(models := tmp_path_factory.mktemp("served"), "diabetes")
-    with Server(models, env={"SOFTWOOD_TEACH_KEY": KEY}) as running:
+    with Server(models, env={"SOFTWOOD_TEACH_KEY": KEY}, log_predictions=1) as running:
         yield running
 
 
@@ -31,26 +37,52 @@ def client(server):
 
 
 @pytest.fixture
-def served(server, client, trained, points, request):
-    def serve(target):
-        name = request.node.name[5:25]
-        folder = trained(points(0, 200), target, name=name).parent.rename(server.models / name)
-        eventually(lambda: name in [each["name"] for each in client.models()])
+def served(server, client, trained):
+    def serve(frame, target="side", *flags, learn=None):
+        folder = trained(frame, target, *flags, name=next(NAMES)).parent
+        if learn is not None:
+            (model := softwood.load(folder)).learn(learn, learn[target])
+            model.save(folder)
+        folder = folder.rename(server.models / folder.name)
+        eventually(lambda: folder.name in [each["name"] for each in client.models()])
         return folder
 
     return serve
 
 
 @pytest.fixture
-def retrain(cli, server, tmp_path, monkeypatch):
+def happened(client):
+    """Predict some rows, and send the outcomes of those that are `heard`."""
+
+    def send(folder, rows, target="side", heard=slice(None)):
+        ids = np.array(client.answer(folder.name, rows.drop(columns=target))["ids"])
+        client.outcomes(folder.name, rows[target][heard], ids=ids[heard])
+
+    return send
+
+
+@pytest.fixture
+def retrain(cli, server, monkeypatch):
     monkeypatch.setenv("SOFTWOOD_TEACH_KEY", f"{KEY},older")
 
     def run(folder, *flags):
-        ran = cli("retrain", folder, tmp_path / "train.csv", "--from", server.url, *flags)
+        ran = cli("retrain", folder, "--from", server.url, *flags)
         assert ran.code == 0, ran.err
         return ran.out
 
     return run
+
+
+def two_sided(rows):
+    return rows.assign(side=np.where(rows.side == "left", "left", "right"))
+
+
+def mirrored(rows):
+    return rows.assign(x=(1 - rows.x).round(5))
+
+
+def seen(model, rows):
+    return trained_on(model.bundle, model.schema.parse(rows))
 
 
 def test_lessons_are_fetched_into_no_file_that_a_kill_would_leave(
@@ -65,61 +97,212 @@ def test_lessons_are_fetched_into_no_file_that_a_kill_would_leave(
     assert not list(tmp_path.iterdir())
 
 
-def test_lessons_are_trained_on_but_for_suspects_and_those_held_out(
+def test_lessons_are_absorbed_but_for_suspects_and_a_deleted_one_is_unlearned(
     served, client, retrain, points
 ):
-    folder, good = served("side"), points(1, 300).assign(colour="green")
+    folder, good = served(points(0, 60)), points(1, 600).assign(colour="green")
+    name, ids = folder.name, [f"good-{at}" for at in range(600)]
     wrong = good[good.x < 0.1][:3].assign(side="right", y=lambda rows: rows.y + 0.001)
-    client.teach(folder.name, good, good.side)
-    client.teach(folder.name, wrong, wrong.side, ids=["wrong-1", "wrong-2", "wrong-3"])
-    client.rename(folder.name, {"middle": "left"})
+    client.teach(name, good, good.side, ids=ids)
+    client.teach(name, wrong, wrong.side, ids=["wrong-1", "wrong-2", "wrong-3"])
+    client.rename(name, {"middle": "left"})
 
+    said = retrain(folder, "--slack=0.5")
+    assert "on 301 of the newest lessons" in said and f"Promoted {name}/2" in said
+    new = softwood.load(folder)
+    assert set(new.classes) == {"left", "right"} and "green" in new.schema.columns[-1].categories
+    assert not seen(new, wrong).any() and seen(new, good).mean() > 0.97
+    eventually(lambda: client.describe(name)["version"] == 2)
+    described = client.describe(name)
+    assert described["absorbed"] == described["examples"] == 603
+    assert described["retraining"]["promoted"] and described["retraining"]["against"] == 1
+    assert client.predict(name, wrong).tolist() == ["right"] * 3
+    assert "wrong-1" in [each["id"] for each in client.examples(name, suspect=True)]
+    assert "Nothing to do" in retrain(folder, "--slack=0.5")
+
+    at = int(seen(new, good).argmax())
+    client.delete(name, ids[at])
+    assert f"Promoted {name}/3" in retrain(folder, "--slack=0.5")
+    assert not seen(softwood.load(folder), good[at : at + 1])
+
+
+def test_a_changed_world_is_followed_by_forgetting(served, client, happened, retrain, points):
+    folder, fresh = served(points(0, 600)), mirrored(points(2, 300))
+    happened(folder, later := mirrored(points(1, 400)))
+    assert "Promoted" in retrain(folder)
+    model = softwood.load(folder)
+    decision = model.describe()["retraining"]
+    assert decision["half_life"] == 125 and (decision["outcomes"], decision["held_out"]) == (
+        400,
+        200,
+    )
+    assert np.mean(model.predict(fresh) == fresh.side) > 0.85 and seen(model, later).all()
+
+
+@pytest.mark.parametrize("fault", ["mistakes", "one-sided", "mostly one-sided"])
+def test_labels_that_were_chosen_do_not_judge(fault, served, client, happened, retrain, points):
+    def noisy(seed, count):
+        rows = points(seed, count)
+        return rows.assign(
+            side=np.where(np.random.default_rng(seed + 50).random(count) < rows.x, "a", "b")
+        )
+
+    folder, rows = served(noisy(10, 400)), noisy(11, 1500)
+    if fault == "mistakes":
+        rows = rows[softwood.load(folder).predict(rows) != rows.side]
+        client.teach(folder.name, rows, rows.side)
+    else:
+        others = (fault != "one-sided") & (np.arange(len(rows)) % 8 == 0)
+        happened(folder, rows, heard=((rows.side == "a") | others).to_numpy())
+    assert "cannot judge a version" in retrain(folder)
+    assert fault == "mistakes" or softwood.load(folder).version == 1
+
+
+def test_wrong_outcomes_promote_nothing(served, happened, retrain, points):
+    folder = served(points(0, 200), "sum")
+    happened(folder, points(1, 400, shuffled=True), "sum")
+    assert "clearly better, but its answers fit the labels no better than chance" in retrain(folder)
+
+    folder, rows = served(points(0, 400)), points(1, 400)
+    rows.loc[::2, "side"] = points(2, 400).side[::2]
+    happened(folder, rows)
+    assert "as on wrong labels" in retrain(folder, "--slack=0.3", "--half-life=inf")
+
+
+def test_the_whole_recipe_is_followed_and_what_cannot_be_is_staged(
+    served, client, happened, retrain, points, tmp_path
+):
+    def table(seed, count):
+        return two_sided(points(seed, count)).assign(w=2.0, day=np.arange(count) + 1000 * seed)
+
+    table(3, 50).to_csv(validation := tmp_path / "validation.csv", index=False)
+    flags = ["--positive=left", "--threshold=0.1", "--class-weight=balanced", "--weight=w"]
+    saved = table(4, 3).assign(side="left", x=0.9)
+    folder = served(
+        table(0, 200), "side", *flags, "--time=day", "--validation", validation, learn=saved
+    )
+    client.teach(folder.name, table(5, 1).drop(columns="w"), ["left"])
+    assert "it takes 100 new rows" in retrain(folder)
+    old, new = softwood.load(folder), softwood.load(folder / "3")
+    assert old.version == 2 and new.bundle.recipe.settings == old.bundle.recipe.settings
+    assert new.bundle.recipe == old.bundle.recipe and new.target_schema == old.target_schema
+    assert seen(new, saved).all() and new.predict(saved).tolist() == ["left"] * 3
+
+    happened(folder, table(1, 300))
+    client.teach(folder.name, table(2, 3), ["third"] * 3)
     said = retrain(folder)
-    assert "suspect lessons out" in said and f"Promoted {folder.name}/2" in said
-    old, new = softwood.load(folder / "1"), softwood.load(folder)
-    assert new.version == 2 and set(new.classes) == {"left", "right"} and new.columns == old.columns
-    assert "green" in new.schema.columns[-1].categories
-    for name in ("trees", "depth", "epochs"):
-        assert new.bundle.settings[name] == old.bundle.settings[name]
-    assert not trained_on(new.bundle, new.schema.parse(wrong)).any()
-    assert 0.7 < trained_on(new.bundle, new.schema.parse(good)).mean() < 0.85
-    eventually(lambda: client.describe(folder.name)["version"] == 2)
-    assert client.describe(folder.name)["examples"] == 303
-
-    assert "Nothing to do" in retrain(folder) and versions(folder) == [1, 2]
+    assert "Did not promote" in said and "--threshold is for the two classes of before" in said
 
 
-def test_a_version_that_lost_a_class_stays_staged(served, retrain, points, tmp_path):
-    folder = served("side")
-    points(0, 200).query("side != 'middle'").to_csv(tmp_path / "train.csv", index=False)
-    assert "lacks the class 'middle'" in retrain(folder) and softwood.load(folder).version == 1
+def test_a_precision_is_calibrated_on_outcomes_that_are_not_trained_on(
+    served, happened, retrain, points, cli, tmp_path
+):
+    folder = served(points(0, 300))
+    points(1, 300).to_csv(file := tmp_path / "calibration.csv", index=False)
+    assert cli("threshold", folder, "--precision=0.9", "--data", file, "--out", folder).code == 0
+    happened(folder, later := mirrored(points(2, 600)))
+    assert "Promoted" in retrain(folder)
+    model, fresh = softwood.load(folder), mirrored(points(3, 500))
+    assert seen(model, later).tolist() == [True] * 300 + [False] * 300
+    confident = model.confident(fresh)
+    assert confident.mean() > 0.3 and (model.predict(fresh) == fresh.side)[confident].mean() > 0.88
 
 
-def test_a_version_from_spoilt_data_stays_staged(served, client, retrain, points, tmp_path):
-    folder, lessons = served("sum"), points(1, 60)
-    points(0, 600, shuffled=True).to_csv(tmp_path / "train.csv", index=False)
-    assert "Did not promote" in retrain(folder)
-    client.teach(folder.name, lessons, lessons["sum"])
-    assert "Did not promote" in retrain(folder)
-    assert versions(folder) == [1, 2, 3] and softwood.load(folder).version == 1
-
-    points(0, 600).to_csv(tmp_path / "train.csv", index=False)
-    points(2, 100).to_csv(held := tmp_path / "held.csv", index=False)
-    assert "--stage was given" in retrain(folder, "--holdout", held, "--stage")
-    assert "on 100 rows" in retrain(folder, "--holdout", held, "--seed=1").splitlines()[-1]
-    assert softwood.load(folder).version == 5
+def test_a_rare_class_keeps_its_suspects(served, client, retrain, points):
+    rows = points(0, 400)
+    folder = served(rows.assign(side=np.where(rows.x > 0.9, "rare", "usual")))
+    odd = points(1, 100).query("x < 0.3")[:3]
+    client.teach(folder.name, odd, ["rare"] * 3)
+    assert list(client.examples(folder.name, suspect=True))
+    retrain(folder)
+    assert seen(softwood.load(folder / "2"), odd).all()
 
 
-def test_a_schedule_outlasts_failures_and_ends_on_sigterm(server):
-    command = ["retrain", server.models / "diabetes", "--from", server.url, "--every", "0.1s"]
+def test_a_column_that_is_constant_no_longer_is_offered_once(served, happened, retrain, points):
+    folder = served(points(0, 200).assign(y=0.5), "sum")
+    happened(folder, points(1, 300), "sum")
+    assert "it adds the column 'y'" in retrain(folder).splitlines()[-1]
+    assert "y" in softwood.load(folder / "3").columns and "y" not in softwood.load(folder).columns
+    happened(folder, points(2, 100), "sum")
+    assert "adds the column" not in retrain(folder, "--keep=1")
+    assert 3 in versions.versions(folder)
+
+
+def test_other_data_is_judged_too(served, retrain, points, tmp_path):
+    folder, file = served(points(0, 200)), tmp_path / "other.csv"
+    points(0, 200).query("side != 'middle'").to_csv(file, index=False)
+    assert "lacks the class 'middle'" in retrain(folder, file)
+    points(1, 600, shuffled=True).to_csv(file, index=False)
+    assert "Did not promote" in retrain(folder, file)
+
+    points(0, 1500).to_csv(file, index=False)
+    points(2, 500).to_csv(held := tmp_path / "held.csv", index=False)
+    assert "--stage was given" in retrain(folder, file, "--holdout", held, "--stage")
+    assert "Promoted" in retrain(folder, file, "--holdout", held, "--keep=2")
+    assert versions.versions(folder) == [1, 4, 5]
+
+
+def test_a_running_retrainer_parses_each_row_once_and_heeds_erasures(
+    served, client, happened, points, monkeypatch
+):
+    def table(seed, count):
+        return points(seed, count).assign(who=[f"{seed}-{at}" for at in range(count)])
+
+    folder, parsed = served(table(0, 100), "side", "--reference=who"), []
+    parse = collecting.Collector._parsed
+
+    def counting(collector, items, order):
+        parsed.append(len(items))
+        return parse(collector, items, order)
+
+    monkeypatch.setattr(collecting.Collector, "_parsed", counting)
+    retrainer = Retrainer(Request(folder=folder), client, print, print)
+    happened(folder, table(1, 120))
+    retrainer.run()
+    happened(folder, table(2, 30))
+    for reference in ("0-0", "1-0"):
+        client.erase_reference(folder.name, reference)
+    retrainer.run()
+    model = softwood.load(folder / "3")
+    assert parsed == [120, 30]
+    for rows in (table(0, 100), table(1, 120)):
+        assert seen(model, rows).tolist() == [False] + [True] * (len(rows) - 1)
+
+
+def test_a_round_that_was_killed_is_made_again_and_its_drafts_go(
+    served, happened, retrain, points, monkeypatch
+):
+    folder = served(points(0, 200))
+    happened(folder, mirrored(points(1, 400)))
+    with monkeypatch.context() as patched:
+        patched.setattr(versions, "promote", lambda _: sys.exit(0))
+        retrain(folder)
+    (draft := folder / ".draft-left").mkdir()
+    os.utime(draft, (draft.stat().st_mtime - 5,) * 2)
+    assert softwood.load(folder).version == 1
+    assert f"Promoted {folder.name}/3" in retrain(folder) and not draft.exists()
+
+    versions.promote(folder / "1")
+    assert "Nothing to do" in retrain(folder)
+
+
+def test_a_schedule_waits_for_rows_outlasts_failures_and_ends_on_sigterm(
+    server, served, happened, points
+):
+    folder = served(points(0, 200))
+    happened(folder, mirrored(points(1, 300)))
+    (away := server.models / f".{folder.name}").mkdir()
+    command = ["retrain", folder, "--from", server.url, "--after=400", f"--key={KEY}"]
     with subprocess.Popen(
-        [sys.executable, "-m", "softwood", *command, "--key=wrong"],
-        stderr=subprocess.PIPE,
-        text=True,
+        [sys.executable, "-m", "softwood", *command], stderr=subprocess.PIPE, text=True
     ) as process:
-        errors = (line for line in process.stderr if line.startswith("Error"))
         try:
-            assert "not one of this server's" in next(errors) and next(errors)
+            happened(folder, mirrored(points(2, 100)))
+            eventually(lambda: versions.locate(folder).name == "2", 120)
+            assert softwood.load(folder).describe()["retraining"]["outcomes"] == 400
+            folder.rename(away)
+            errors = (line for line in process.stderr if line.startswith("Error"))
+            assert next(errors) and next(errors)
         finally:
             process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0
@@ -128,20 +311,3 @@ def test_a_schedule_outlasts_failures_and_ends_on_sigterm(server):
 def test_a_period_needs_its_unit(cli):
     ran = cli("retrain", "model", "--from", "http://localhost", "--every", "6")
     assert ran.code == 2 and "30m, 6h or 1d" in ran.err
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "promoted", "reason"),
-    [
-        (0.10, 0.11, True, "not clearly worse"),
-        (0.10, 0.20, False, "which is clearly worse"),
-        (0.10, 0.45, False, "lead over guessing"),
-        (None, 0.10, False, "--holdout"),
-    ],
-)
-def test_without_unseen_rows_the_validation_scores_decide(old, new, promoted, reason):
-    old, new = (
-        {"rows": 1000, "error": each, "baseline_error": 0.5} if each else {} for each in (old, new)
-    )
-    verdict = judge(None, old, new, 0.05)
-    assert verdict.promote == promoted and reason in verdict.reason

@@ -3,9 +3,6 @@
 import re
 import signal
 import sys
-import time
-from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -14,7 +11,7 @@ from softwood.cli.compare import comparing_options
 from softwood.cli.options import PATH, given, note, options_from, taken
 from softwood.client import Client
 from softwood.data.files.options import FileOptions
-from softwood.errors import SoftwoodError, quoted
+from softwood.errors import quoted
 from softwood_training import require_extra
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.forest.settings import ForestSettings
@@ -36,47 +33,58 @@ def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> float |
 @click.argument("data", nargs=-1, type=PATH)
 @click.option("--from", "url", required=True, metavar="URL", help="The server that was taught.")
 @click.option("--every", callback=_seconds, metavar="TIME", help="Repeat this often, such as 6h.")
-@click.option("--holdout", type=PATH, help="Compare on this file, and train on every lesson.")
-@click.option("--stage", "stage_only", is_flag=True, help="Compare, but promote nothing.")
+@click.option(
+    "--after",
+    type=click.IntRange(min=1),
+    metavar="ROWS",
+    help="Stay running, and make a round whenever this many outcomes or lessons have come.",
+)
+@click.option(
+    "--half-life",
+    type=click.FloatRange(min=1),
+    metavar="ROWS",
+    help="A row weighs half as much once this many have followed it; inf for no forgetting. By "
+    "default it is chosen on the newest rows.",
+)
+@click.option("--holdout", type=PATH, help="Judge on this file, and not on the newest rows.")
+@click.option("--stage", "stage_only", is_flag=True, help="Judge, but promote nothing.")
+@click.option("--without-original-data", is_flag=True, help="Train on lessons and outcomes alone.")
+@click.option(
+    "--keep",
+    type=click.IntRange(min=1),
+    default=10,
+    show_default=True,
+    help="How many of retraining's own versions to keep, beside the last two that served.",
+)
+@click.option("--validation", type=PATH, help="In place of the recipe's validation file.")
+@click.option("--weight", help="In place of the recipe's column of row weights.")
+@click.option("--group", help="In place of the recipe's column of groups.")
+@click.option("--time", help="In place of the recipe's column of times.")
 @comparing_options
 @options_from(ForestSettings, BoundarySettings)
-def retrain(url: str, key: str | None, every: float | None, **flags: Any) -> None:
-    """Train MODEL's next version on DATA and its lessons, and promote it unless it is worse.
+def retrain(
+    url: str, key: str | None, every: float | None, after: int | None, **flags: Any
+) -> None:
+    """Train MODEL's next version on its lessons and outcomes, and promote it if it is no worse.
 
-    MODEL is the model's folder, and DATA what it was trained on. It is trained with the settings
-    of the version that serves, but for those given here.
+    MODEL is the model's folder. It is trained by the recipe of the version that serves, but for the
+    flags given here. DATA takes the place of the files that the recipe names.
     """
     require_extra("softwood retrain")
-    from softwood_training.retrain import Retraining
+    from softwood_training.retraining.request import Request
+    from softwood_training.retraining.schedule import Retrainer
     from softwood_training.running.ranks import require_one_process
 
     require_one_process("softwood retrain")
-    named = {key: flags.pop(key) for key in ("folder", "data", "holdout", "slack", "stage_only")}
     options = taken(FileOptions, flags)
+    roles = given({role: flags.pop(role) for role in ("weight", "group", "time")})
+    own = {name: flags.pop(name) for name in Request.__dataclass_fields__ if name in flags}
+    request = Request(**own, options=options, roles=roles, settings=given(flags))
     with Client(url, key) as client:
-        retraining = Retraining(
-            **named,
-            client=client,
-            options=options,
-            changed=given(flags),
-            report=click.echo,
-            note=note,
-        )
-        if every is None:
-            retraining.run()
+        retrainer = Retrainer(request, client, click.echo, note)
+        if every is None and after is None:
+            retrainer.run()
         else:
-            _repeat(retraining.run, every)
-
-
-def _repeat(run: Callable[[], object], seconds: float) -> None:
-    """Until stopped. A round that fails, as while the server is down, does not end the others."""
-    # As a container's first process, it would otherwise ignore the signal.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    while True:
-        started = time.monotonic()
-        click.echo(f"Retraining at {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC.")
-        try:
-            run()
-        except (SoftwoodError, OSError) as error:
-            note(f"Error: {error}")
-        time.sleep(max(seconds - (time.monotonic() - started), 0))
+            # As a container's first process, it would otherwise ignore the signal.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            retrainer.repeat(every, after)

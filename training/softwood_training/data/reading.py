@@ -39,6 +39,7 @@ class Training:
     """How each column but the targets and the weight was read, in the file's order."""
     recipe: Recipe
     """Which files were read, and how. Training adds its settings."""
+    side: SideColumns
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Plan:
                 raise DataError("every row's weight is 0")
             check_target(data)
             data = with_ranges(data, self.from_files)
-        return Training(data, self.guesses, self.recipe)
+        return Training(data, self.guesses, self.recipe, self.side)
 
     def _with_progress(self, parts: Iterator[Dataset], note: Note) -> Iterator[Dataset]:
         note(f"Embedding {self.rows:,} rows.")

@@ -1,0 +1,1 @@
+"""Retraining: a round collects rows, holds some out, trains, judges, and promotes."""

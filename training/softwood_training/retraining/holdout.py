@@ -1,0 +1,117 @@
+"""Which rows a round trains on, and which it judges by."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from softwood.arrays import Array, Ints
+from softwood.data.dataset import Dataset
+from softwood.lessons.absorbed import LESSONS, OUTCOMES, SUSPECTS, among, id_hashes
+from softwood.model import Model
+from softwood.monitoring.drift import row_hashes, trained_on
+from softwood_training.retraining.rows import FILE, LESSON, OUTCOME, Rows, in_schema
+
+FEWEST_NEW = 100
+"""It takes this many new rows to train on some and judge by the others."""
+_HALVED_UP_TO, _MOST_HELD = 500, 5000  # held rows: half of the new ones, and then a quarter
+_RARE = 0.5  # of an even share of the rows
+
+
+class Holdout(NamedTuple):
+    data: Dataset
+    """The rows to judge by."""
+    held: Array
+    """(rows,): where they are among the round's, unless they are from a file of their own."""
+    withheld: Array
+    """(rows,): those that the version to be judged must not see, which include the `held`."""
+    name: str
+    """What the held rows are, for messages."""
+    seen: bool = False
+    """Whether the version that serves was trained on them."""
+    one_sided: bool = False
+    """Whether they stand in for new outcomes that were no fair sample."""
+    calibrates: bool = False
+    """Whether they are a fair sample of today's rows, on which a precision can be shown."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """What each of a round's rows is to the version that serves. Every field is (rows,)."""
+
+    rows: Rows
+    hashes: Array
+    """Of the ids."""
+    keys: Array
+    """Of the cells."""
+    known: Array
+    """Whether that version was trained on it, or left it out for good."""
+    counted: Array
+    """False if a newer label stands for the same row."""
+    suspect: Array
+
+    @classmethod
+    def of(
+        cls, rows: Rows, serving: Model, same_files: bool, suspects: Collection[str]
+    ) -> "Status":
+        data, sources, arrays = rows.data, rows.sources, serving.bundle.arrays
+        hashes, keys = id_hashes(rows.ids), row_hashes(data.schema, data.values)
+        _, kind, repeats = np.unique(keys, return_inverse=True, return_counts=True)
+
+        def copies(of: Array) -> Array:
+            return np.bincount(kind, of)[kind]
+
+        newest_lesson = np.zeros(len(repeats), np.int64)
+        newest_lesson[kind[rows.lessons]] = np.flatnonzero(rows.lessons)
+        is_newest = newest_lesson[kind] == np.arange(len(rows))
+        # Where a table's rows repeat anyway, equal cells do not make two rows one.
+        replaced = (copies(sources == FILE) == 1) & (copies(sources != FILE) > 0)
+        stands = is_newest & (copies(sources == OUTCOME) == 0)
+        counted = np.select([rows.lessons, sources == FILE], [stands, ~replaced], True)
+        alike = trained_on(serving.bundle, in_schema(data, serving.schema).values)
+        alike = np.zeros(len(rows), bool) if alike is None else alike
+        known = np.where(sources == FILE, same_files | alike, alike & (repeats[kind] <= 2))
+        for name in (LESSONS, SUSPECTS, OUTCOMES):
+            known |= among(arrays.get(name), hashes)
+
+        suspect = among(np.sort(id_hashes(list(suspects))), hashes) & (sources == LESSON)
+        if classes := len(data.target_schema.classes):
+            # A model doubts a rare class's true rows too, and it has few of them to spare.
+            suspect &= np.bincount(data.labels)[data.labels] >= _RARE * len(data) / classes
+        return cls(rows, hashes, keys, known, counted, suspect)
+
+    @property
+    def trained(self) -> Array:
+        return np.asarray(self.counted & ~self.suspect)
+
+    def new(self, source: int) -> Array:
+        return np.asarray((self.rows.sources == source) & self.counted & ~self.known)
+
+    def newest(self, among: Array, name: str, seen: bool = False) -> Holdout:
+        """The newest of these rows. Training goes without those that share a reference with one."""
+        rows = np.flatnonzero(among)
+        half = 0 if seen else min(len(rows) // 2, _HALVED_UP_TO)
+        count = min(max(half, len(rows) // 4), _MOST_HELD)
+        held, withheld = np.zeros((2, len(among)), bool)
+        if count:
+            units, window = self._units()[rows], rows[-count:]
+            newest_first = np.array(list(dict.fromkeys(units[-count:][::-1].tolist())))
+            # Where every customer comes every week, only some can be kept from training.
+            owned = np.bincount(units)[newest_first].cumsum()
+            chosen = newest_first[: max(1, int(np.sum(owned <= max(count, len(rows) // 2))))]
+            withheld[rows[np.isin(units, chosen)]] = True
+            held[window] = withheld[window]
+            withheld[window] = True
+        return Holdout(self.rows.data.take(np.flatnonzero(held)), held, withheld, name, seen)
+
+    def _units(self) -> Ints:
+        """(rows,): one number for the rows of a group or, without groups, of a reference."""
+        data = self.rows.data
+        if data.groups is not None:
+            return data.groups
+        own = np.arange(len(data))
+        if data.references is None:
+            return own
+        _, first, reference = np.unique(data.references, return_index=True, return_inverse=True)
+        return np.where(data.references == 0, own, first[reference])

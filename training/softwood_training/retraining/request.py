@@ -1,0 +1,162 @@
+"""What `softwood retrain` was asked for, and the recipe that follows from it for one version."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from softwood.data.cells import text_of
+from softwood.data.files.opening import files_under
+from softwood.data.files.options import FileOptions
+from softwood.errors import DataError, SettingError, UnsupportedError, quoted
+from softwood.forest.summary import is_distilled
+from softwood.labels import Label
+from softwood.model import Model
+from softwood.monitoring.comparison import title
+from softwood.monitoring.judgement import SLACK
+from softwood.recipe import Recipe, RecordedFile, checksum_of
+from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.forest.settings import ForestSettings
+from softwood_training.retraining.rows import saved_lessons
+from softwood_training.settings import Settings
+
+# What an estimator can be given that no bundle holds, and the flag that takes its place.
+_STAND_INS = {
+    "sample_weight": "weight",
+    "groups": "group",
+    "times": "time",
+    "validation": "validation",
+    "embedding": "embedding",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    folder: Path
+    data: tuple[Path, ...] = ()
+    without_original_data: bool = False
+    validation: Path | None = None
+    holdout: Path | None = None
+    options: FileOptions = field(default_factory=FileOptions)
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """The weight, group and time columns, where they are to differ from the recipe's."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Likewise the training settings."""
+    half_life: float | None = None
+    slack: float = SLACK
+    stage_only: bool = False
+    keep: int = 10
+
+    def plan(self, serving: Model) -> "Plan":
+        """Raises an error that names all that is lacking to repeat this version's training."""
+        name, recipe = title(serving), serving.bundle.recipe
+        if is_distilled(serving.bundle):
+            raise UnsupportedError(
+                f"{name} was distilled from a forest: retrain that, and distil it again"
+            )
+        if self.data and self.without_original_data:
+            raise SettingError("give DATA or --without-original-data, not both")
+        given = {*self.roles, *self.settings, *(["validation"] if self.validation else [])}
+        lacks = [
+            f"it was fitted with {each}, which no bundle holds: give --{_STAND_INS[each]}"
+            for each in recipe.unrecorded
+            if each in _STAND_INS and _STAND_INS[each] not in given
+        ]
+        paths, instead = self.data, "give DATA, or --without-original-data"
+        if not (paths or self.without_original_data):
+            paths = tuple(Path(each.name) for each in recipe.files)
+            lacks += [f"{why}: {instead}" for each in recipe.files if (why := unlike(each))][:3]
+            if "X" in recipe.unrecorded or not recipe.complete:
+                lacks.append(f"it does not record where its training rows are: {instead}")
+        validation = self.validation
+        if not validation and recipe.validation:
+            validation = Path(recipe.validation.name)
+            lacks += [f"{why}: give --validation" for why in [unlike(recipe.validation)] if why]
+        if any(each["row"] is None for each in saved_lessons(serving)):
+            lacks.append("it has saved lessons whose rows --no-examples did not keep")
+        if lacks:
+            raise DataError(f"the training of {name} cannot be repeated: {'; '.join(lacks)}")
+
+        doubts = ["it is not pruned, as its predecessor was"] * ("prune" in recipe.unrecorded)
+        if not recipe.complete:
+            doubts.append(
+                f"{name} is from before recipes, so it is not known whether that had class "
+                "weights, sample weights or a validation file"
+            )
+        recipe = recipe.with_settings(**self.settings).changed(
+            roles={**recipe.roles, **self.roles}, unrecorded=(), complete=True
+        )
+        kind = ForestSettings if serving.kind == "forest" else BoundarySettings
+        kind.checked(**self.settings)
+        return Plan(recipe, kind, paths, validation, doubts)
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    kind: type[Settings]
+    paths: tuple[Path, ...]
+    validation: Path | None
+    doubts: list[str]
+    """Why a person must look at the version, however well it does."""
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return _given(self.recipe.settings)
+
+    def has_settings(self, settings: Mapping[str, Any]) -> bool:
+        return _given(settings) == self.given
+
+    def settings(
+        self, recipe: Recipe, serving: Model, classes: tuple[Label, ...]
+    ) -> tuple[Settings, list[str]]:
+        """A recipe's settings for the classes as they are now, and why any had to be dropped."""
+        names = {each.name for each in fields(self.kind)}
+        given = {name: value for name, value in _given(recipe.settings).items() if name in names}
+        if "positive" in given or "threshold" in given:
+            trained = serving.bundle.target_schema
+            positive = given.get("positive", trained.positive)
+            given["positive"] = None if positive is None else serving.shown_label(positive)
+        if isinstance(weights := given.get("class_weight"), dict):
+            named = {serving.shown_label(label): weights[label] for label in weights}
+            given["class_weight"] = {
+                text_of(each): named[each] for each in classes if each in named
+            }
+        dropped = []
+        if classes and (len(classes) != 2 or given.get("positive") not in (None, *classes)):
+            now = ", ".join(map(quoted, classes[:5]))
+            dropped = [
+                f"--{name} is for the two classes of before, and the classes are now {now}"
+                for name in ("threshold", "monotone", "positive")
+                if given.pop(name, None) is not None
+            ]
+        return self.kind.checked(**given), dropped[:1]
+
+
+def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def checksums(paths: tuple[Path, ...]) -> list[str]:
+    """Of each file that these paths stand for. A schedule reads only those that were touched."""
+    files = [file for path in paths for file in files_under(path, lambda _: None) or [path]]
+    stamps = (
+        tuple((stat.st_size, stat.st_ctime_ns) for stat in map(Path.stat, [file, *file.rglob("*")]))
+        if file.exists()
+        else None
+        for file in files
+    )
+    return list(map(_checksum, files, stamps))
+
+
+@lru_cache(100_000)
+def _checksum(path: Path, cache_key: object) -> str:
+    return checksum_of(path)
+
+
+def unlike(recorded: RecordedFile) -> str | None:
+    """How a file differs from what was recorded of it, if it does."""
+    if not (path := Path(recorded.name)).exists():
+        return f"{path} is gone"
+    return None if checksums((path,)) == [recorded.checksum] else f"{path} has changed"

@@ -1,0 +1,323 @@
+"""One round of retraining: hold rows out, train, judge, train on all, write, and promote.
+
+A version is judged before it is written, and is written staged, with its round's record. So a kill
+at any moment leaves nothing unjudged that could serve. `history.py` describes the record.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from softwood import load, versions
+from softwood.arrays import Array, Floats
+from softwood.bundle import Bundle
+from softwood.cli.compare import differences_text
+from softwood.client import Client
+from softwood.compatibility import changes
+from softwood.confidence import with_precision
+from softwood.data.dataset import Dataset
+from softwood.data.files.options import FileOptions
+from softwood.data.files.reading import read_labelled
+from softwood.display import plain
+from softwood.errors import DataError
+from softwood.lessons import absorbed
+from softwood.lessons.memory import public_ids, with_public_ids
+from softwood.lessons.state import Teach, decoded
+from softwood.loading import open_bundle
+from softwood.model import Model
+from softwood.monitoring.comparison import Comparison, score, title, weight_in
+from softwood.monitoring.drift import distinct_training_rows
+from softwood.monitoring.judgement import FEWEST_ROWS, Judgement, judge
+from softwood.recipe import ROUND, RecordedFile, round_of
+from softwood_training.retraining.fairness import (
+    are_mistakes,
+    are_noisy,
+    are_related,
+    why_one_sided,
+)
+from softwood_training.retraining.fitting import Fitter
+from softwood_training.retraining.history import Past, members_of
+from softwood_training.retraining.holdout import FEWEST_NEW, Holdout, Status
+from softwood_training.retraining.request import Plan, Request, unlike
+from softwood_training.retraining.rows import FILE, LESSON, OUTCOME, SAVED, in_schema, saved_lessons
+
+_STAND_IN_SHARE = 0.8  # of a version's training rows, that it takes to train its like again
+
+
+class _Judged(NamedTuple):
+    judgement: Judgement
+    comparison: Comparison
+    lessons_vote: bool = False
+
+
+@dataclass(frozen=True)
+class Round:
+    request: Request
+    plan: Plan
+    client: Client
+    serving: Model
+    """With the classes' present names, but none of the server's lessons."""
+    status: Status
+    last: Past | None
+    report: Callable[[str], None]
+
+    def run(self, record: dict[str, Any], only_new_rows: bool) -> None:
+        """With `only_new_rows`, nothing else sets this round apart from the serving version's."""
+        status, rows = self.status, self.status.rows
+        if len(classes := rows.data.target_schema.classes) == 1:
+            raise DataError("training needs rows of two classes or more, and has 1")
+        settings, dropped = self.plan.settings(self.plan.recipe, self.serving, classes)
+        files, lessons, outcomes = (int(status.new(e).sum()) for e in (FILE, LESSON, OUTCOME))
+        self.report(
+            f"Of {len(rows):,} rows, {outcomes:,} outcomes and {lessons:,} lessons are new."
+        )
+        if left_out := np.count_nonzero(status.suspect):
+            self.report(f"Leaving {left_out:,} suspect lessons out of training.")
+
+        recipe, validation = self.plan.recipe, None
+        if path := self.plan.validation:
+            validation = self._read(path)
+            recipe = recipe.changed(validation=RecordedFile.of(path, len(validation)))
+        holdout = self._holdout()
+        fitter = Fitter(rows, settings, recipe, validation, self._members())
+        fitter, record["gains"] = self._forgetting(fitter, holdout, record["counts"])
+        record["searched"] = self.last.record["searched"] if self.last else int(status.known.sum())
+        if len(rows) >= 2 * record["searched"] or not fitter.members:
+            fitter, record["searched"] = replace(fitter, members=()), len(rows)
+
+        # A precision is calibrated on rows that the version has not seen, so those wait a round.
+        spared = holdout.withheld & bool(recipe.precision and holdout.calibrates)
+        bundle, judged = self._trained(fitter, holdout, status.trained & ~spared)
+        bundle = self._with_lessons(bundle, judged.lessons_vote, spared)
+        bundle, unkept = self._with_precision(bundle, holdout)
+        objections = [*dropped, *unkept, *changes(self.serving.snapshot(), bundle)]
+        objections += self.plan.doubts
+        if only_new_rows and files + lessons + outcomes < FEWEST_NEW and not self.request.holdout:
+            objections.append(f"it takes {FEWEST_NEW} new rows to tell by, or --holdout")
+        self._conclude(bundle, judged, holdout, objections, fitter.half_life, record)
+
+    def _holdout(self) -> Holdout:
+        """The newest rows that were not chosen for their labels. Suspects stay among them."""
+        status, rows = self.status, self.status.rows
+        if path := self.request.holdout:
+            nobody = np.zeros(len(rows), bool)
+            return Holdout(
+                self._read(path), nobody, nobody, f"rows of {path.name}", calibrates=True
+            )
+        why = None
+        if (outcomes := status.new(OUTCOME)).sum() >= FEWEST_NEW:
+            if not (why := why_one_sided(rows, outcomes, self.serving, self.client)):
+                return status.newest(outcomes, "of the newest outcomes")._replace(calibrates=True)
+            self.report(plain(f"The new outcomes cannot judge a version, since {why}."))
+        if (files := status.new(FILE)).sum() >= FEWEST_NEW:
+            return status.newest(files, "new rows of DATA")
+        if (lessons := status.new(LESSON)).sum() >= FEWEST_NEW:
+            if not are_mistakes(rows.data.take(np.flatnonzero(lessons)), self.serving):
+                return status.newest(lessons, "of the newest lessons")
+            self.report("The new lessons cannot judge a version, since they are mostly mistakes.")
+        earlier = status.known & status.counted
+        fair = earlier & ~rows.lessons
+        among = fair if fair.sum() >= FEWEST_NEW else earlier
+        return status.newest(among, "of the earlier rows", seen=True)._replace(one_sided=bool(why))
+
+    def _forgetting(
+        self, fitter: Fitter, holdout: Holdout, counts: dict[str, int]
+    ) -> tuple[Fitter, dict[str, Any]]:
+        """With a half-life: as given, or chosen if the held rows are new, or else as before."""
+        status, last = self.status, self.last.record if self.last else None
+        before = round_of(self.serving.bundle.details, self.serving.version) or {}
+        half_life = self.request.half_life or before.get("half_life") or math.inf
+        gains = last["gains"] if last else {}
+        later = holdout.held[status.rows.unordered :].any() and not holdout.seen
+        if later and self.request.half_life is None:
+            arrived = int(np.sum(status.counted & ~status.known))
+            if last:  # Refused rounds leave rows new that are no news.
+                since = sum(counts[key] - last["counts"][key] for key in ("outcomes", "taught"))
+                arrived = min(arrived, since) if since > 0 else arrived
+            earlier = status.trained & ~holdout.withheld
+            half_life, gains = fitter.forgetting(earlier, holdout.data, arrived, gains)
+        if half_life < math.inf:
+            self.report(f"Older rows weigh less, with a half-life of {half_life:,.0f} rows.")
+        return replace(fitter, half_life=half_life), gains
+
+    def _trained(self, fitter: Fitter, holdout: Holdout, among: Array) -> tuple[Bundle, _Judged]:
+        """A version of these rows, and the judgement of its like without the held ones."""
+        status, held = self.status, holdout.data
+        if len(held) < FEWEST_ROWS:
+            few = Judgement("untested", "too few rows can judge it: wait, or give --holdout")
+            bundle = replace(fitter, members=()).fit(among)
+            return bundle, _Judged(few, Comparison(0, 0, [], []))
+        earlier = status.trained & ~holdout.withheld
+        taught = bool((earlier & status.rows.lessons).any())
+        candidate = open_bundle(fitter.fit(earlier, finish=taught))
+        judged = self._judged(candidate, fitter, holdout, taught)
+
+        answers = candidate.answer(held.values).outputs
+        if judged.judgement.convinces and (doubt := self._doubt(judged, answers, holdout)):
+            reason = f"{judged.judgement.reason}, but {doubt}"
+            judged = judged._replace(judgement=Judgement("uncertain", reason))
+        fitter = replace(fitter, members=members_of(candidate.bundle.details))
+        return fitter.fit(among, held=(fitter.weighted(held), answers)), judged
+
+    def _doubt(self, judged: _Judged, answers: Floats, holdout: Holdout) -> str | None:
+        """Why a version that does well on the held rows may still be worse."""
+        if not are_related(answers, holdout.data):
+            return "its answers fit the labels no better than chance"
+        if judged.judgement.standing == "better":
+            return None
+        if holdout.one_sided:
+            return "one-sided outcomes can mislead, so it must be clearly better"
+        if are_noisy(judged.comparison, self.serving.bundle.scores):
+            return "both do worse than usual, as on wrong labels, so it must be clearly better"
+        return None
+
+    def _judged(self, candidate: Model, fitter: Fitter, holdout: Holdout, taught: bool) -> _Judged:
+        """Both versions as they would serve, but with no lesson on a held row."""
+        status, serving, held = self.status, self.serving, holdout.data
+        lessons = status.rows.lessons & ~np.isin(status.keys, status.keys[holdout.held])
+        known = status.known & status.trained
+        if holdout.seen and known.sum() >= _STAND_IN_SHARE * distinct_training_rows(serving.bundle):
+            # It has seen the held rows, so its like is trained again without them.
+            classes = held.target_schema.classes
+            settings, _ = self.plan.settings(serving.bundle.recipe, serving, classes)
+            again = replace(fitter, settings=settings, members=members_of(serving.bundle.details))
+            old = open_bundle(again.fit(known & ~holdout.withheld))
+            old = self._taught(old, lessons & ~status.known)
+        else:
+            voting = (status.rows.sources == LESSON) & ~serving.state.absorbed.holds(
+                status.rows.ids
+            )
+            old = self._taught(serving, lessons & voting)
+
+        def compared(a: Model, b: Model) -> _Judged:
+            numbers = np.arange(len(held))
+            first, second = (score(e, in_schema(held, e.schema), numbers, a) for e in (a, b))
+            found = Comparison.between(a, b, first, second, all_rows=bool(holdout.held.any()))
+            return _Judged(judge(found, self.request.slack), found)
+
+        if taught:
+            voted = self._taught(candidate, lessons & ~holdout.withheld)
+            if compared(candidate, voted).judgement.standing == "better":
+                return compared(old, voted)._replace(lessons_vote=True)
+        return compared(old, candidate)
+
+    def _taught(self, model: Model, lessons: Array) -> Model:
+        if not (lessons.any() and model.teachable):
+            return model
+        rows = self.status.rows
+        data = in_schema(rows.data.take(np.flatnonzero(lessons)), model.schema)
+        labels = decoded(data.labels.reshape(len(data), -1), data.target_schema)
+        batches = np.unique(rows.arrived[lessons], return_inverse=True)[1]
+        records = model.records(data.values)
+        return model.apply(Teach(rows.ids[lessons].tolist(), batches, records, labels))
+
+    def _with_precision(self, bundle: Bundle, holdout: Holdout) -> tuple[Bundle, list[str]]:
+        """Calibrated on the held rows or else on the recipe's file, or with the reason why not."""
+        recipe, why = self.plan.recipe, "there are no new outcomes to calibrate on"
+        if recipe.precision is None:
+            return bundle, []
+        choices = [holdout.data] if holdout.calibrates else []
+        if recipe.calibration and not unlike(recipe.calibration):
+            choices.append(self._read(Path(recipe.calibration.name)))
+        for rows in choices:
+            try:
+                return with_precision(open_bundle(bundle), recipe.precision, rows), []
+            except DataError as error:
+                why = str(error)
+        return bundle, [f"it lacks the precision of {recipe.precision:g}, since {why}"]
+
+    def _with_lessons(self, bundle: Bundle, vote: bool, spared: Array) -> Bundle:
+        """With the lists of what it has absorbed, and the lessons that were saved in the last."""
+        status, rows = self.status, self.status.rows
+        lists = {
+            absorbed.LESSONS: rows.lessons & ~status.suspect,
+            absorbed.SUSPECTS: status.suspect,
+            absorbed.OUTCOMES: (rows.sources == OUTCOME) & ~spared,
+        }
+        arrays = {name: np.sort(status.hashes[some]) for name, some in lists.items()}
+        vote |= bundle.details.get("teaching") == "insert"  # where a lesson is a node or nothing
+        details = {**bundle.details, absorbed.STILL_VOTE: vote}
+        bundle = replace(bundle, arrays={**bundle.arrays, **arrays}, details=details)
+        # Rows that were public stay so, unless a lesson has taken one's id.
+        public = public_ids(bundle) | public_ids(self.serving.bundle)
+        bundle = with_public_ids(bundle, public.difference(rows.ids.tolist()))
+
+        live = set(rows.ids[rows.sources == SAVED].tolist())
+        if not (saved := [each for each in saved_lessons(self.serving) if each["id"] in live]):
+            return bundle
+        model = open_bundle(bundle)
+        ids, cells, labels = ([each[key] for each in saved] for key in ("id", "row", "label"))
+        records = model.records(model.schema.parse(model.schema.rewritten(cells)))
+        labels = list(map(self.serving.shown_label, labels)) if model.classes else labels
+        return model.apply(
+            Teach(ids, np.zeros(len(ids), np.int64), records, labels, cells)
+        ).snapshot()
+
+    def _conclude(
+        self,
+        bundle: Bundle,
+        judged: _Judged,
+        holdout: Holdout,
+        objections: list[str],
+        half_life: float,
+        record: dict[str, Any],
+    ) -> None:
+        status, folder, old = self.status, self.request.folder, title(self.serving)
+        comparison, reason = judged.comparison, judged.judgement.reason
+        if comparison.rows:
+            reason = f"on {comparison.rows:,} {holdout.name}, {reason}"
+        if self.request.stage_only:
+            objections.append("--stage was given")
+        if not record["added"] and Bundle.read(folder).checksum != self.serving.bundle.checksum:
+            objections.append(f"another version has taken the place of {old} meanwhile")
+        headline = next(iter(comparison.differences), None)
+        record["decision"] = decision = {
+            "at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+            "against": self.serving.version,
+            "promoted": judged.judgement.convinces and not objections,
+            "reason": "; ".join([*objections, reason]),
+            "rows": int(status.trained.sum()),
+            "outcomes": int(np.sum(status.trained & (status.rows.sources == OUTCOME))),
+            "lessons": int(np.sum(status.trained & status.rows.lessons)),
+            "half_life": None if half_life == math.inf else half_life,
+            "held_out": comparison.rows,
+            "measure": headline and headline.measure,
+            "before": headline and headline.a,
+            "after": headline and headline.b,
+            "interval": headline and [headline.low, headline.high],
+        }
+        record["version"] = versions.versions(folder)[-1] + 1
+        saved = replace(bundle, details={**bundle.details, ROUND: record}).save(folder, staged=True)
+        new = title(load(saved))  # A version that does not open must not be promoted.
+        if comparison.rows:
+            self.report(f"\n{differences_text(comparison, old, new)}\n")
+        if decision["promoted"]:
+            versions.promote(saved)
+            self.report(plain(f"Promoted {new}: {decision['reason']}."))
+        else:
+            self.report(plain(f"Did not promote {new}: {decision['reason']}. It stays staged."))
+
+    def _members(self) -> list[dict[str, Any]]:
+        """Those that the latest search with these settings found."""
+        if self.last and self.plan.has_settings(self.last.settings):
+            return self.last.members
+        bundle = self.serving.bundle
+        return members_of(bundle.details) if self.plan.has_settings(bundle.recipe.settings) else []
+
+    def _read(self, path: Path) -> Dataset:
+        """A file's rows, by this round's columns and classes. Those of any other are left out."""
+        like, recipe = self.status.rows.data, self.plan.recipe
+        options = FileOptions(**recipe.options)  # type: ignore[arg-type]
+        weight = weight_in(path, recipe.role("weight"), options, self.report)
+        data = read_labelled(path, like.schema, like.target_schema, options, self.report, weight)
+        if classes := like.target_schema.classes:
+            now = map(self.serving.shown_label, data.target_schema.classes)
+            codes = np.array([classes.index(each) if each in classes else -1 for each in now])
+            data = replace(data, target_schema=like.target_schema, labels=codes[data.labels])
+            data = data.take(np.flatnonzero(data.labels >= 0))
+        return data
