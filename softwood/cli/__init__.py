@@ -1,5 +1,6 @@
 """The `softwood` command, which finds its subcommands and turns their errors into messages."""
 
+import atexit
 import errno
 import gc
 import io
@@ -82,6 +83,8 @@ def softwood() -> None:
 def main() -> None:
     # At Python's default of 700, collections take a sixth of the time that imports do.
     gc.set_threshold(20_000)
+    # Nor is there a need to search all that was imported for garbage as the process ends.
+    atexit.register(gc.freeze)
     try:
         softwood(prog_name="softwood")
     except SoftwoodError as error:

@@ -26,7 +26,7 @@ from softwood.forest.wavelets import (
 )
 from softwood.runtime import available_threads, chunks
 
-IMPORTANCE_ROWS, MASS_ROWS = 4000, 100_000
+IMPORTANCE_ROWS, MASS_ROWS = 4000, 10_000
 """Importance and the nodes' masses are means over samples of at most this many rows."""
 _SLOW_PARTS = 5000  # rows times columns, where each costs runs of the graph
 

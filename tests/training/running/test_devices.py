@@ -8,8 +8,9 @@ import torch
 
 from forest_tables import curved, quick
 from softwood_training import SoftForest, networks
+from softwood_training.forest.features import fitted_features
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.optim.steps import AutogradStep, StepSettings
+from softwood_training.forest.optim.steps import Augmentation, AutogradStep, StepSettings
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.training import train_forest
 from softwood_training.running import devices
@@ -31,6 +32,19 @@ def test_a_forests_step_copies_nothing_to_the_host(task, kinds, monkeypatch):
     step = AutogradStep(forest, backbone, 2, StepSettings(5, 8, 0.1, 0.1, train_leaves=True))
     step(data.values[:8].astype(np.float32), objective, np.arange(8))
     assert all(each.grad.is_meta for each in [*forest.parameters(), *backbone.parameters()])
+
+
+def test_rows_are_copied_to_the_device_once_and_augmented_there():
+    features, copies = fitted_features(curved("two", rows=40), bins=False), []
+
+    def placed(array):
+        copies.append(len(array))
+        return torch.as_tensor(array, device="meta")
+
+    read = features.reader(placed)
+    augment = Augmentation(features, 0.1, 8, 0, np.random.default_rng(0), placed)
+    assert all(augment(read(rows)).is_meta for rows in np.arange(40).reshape(5, 8))
+    assert len(copies) == 2  # the rows, and the pool of noise
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

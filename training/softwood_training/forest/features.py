@@ -8,10 +8,11 @@ A column of many categories gets *scores*: each category's mean label, shrunk to
 """
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, compress, pairwise
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +69,14 @@ class Features:
 
     def __getitem__(self, rows: Ints | slice) -> Floats:
         return self._encoded(rows) if self._cached is None else self._cached[rows]
+
+    def reader(self, placed: Callable[[Floats], Any]) -> Callable[[Ints], Any]:
+        """What gives `placed(self[rows])`. Cached rows are placed, as on a GPU, only once."""
+        if self._cached is None:
+            return lambda rows: placed(self._encoded(rows))
+        if isinstance(cached := placed(self._cached), np.ndarray):
+            return partial(cached.take, axis=0)  # a third quicker than indexing
+        return partial(getitem, cached)
 
     def take(self, rows: Ints) -> "Features":
         folds = None if self.folds is None else self.folds[rows]

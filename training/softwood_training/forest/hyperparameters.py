@@ -39,7 +39,7 @@ class Effort:
 
 EFFORTS = {
     "quick": Effort(2, 0.5, trial_size=0.4, folds=1, validation_rows=1, hill_climbing=False),
-    "normal": Effort(MEMBERS, 1, trial_size=1, folds=3, validation_rows=1500, hill_climbing=True),
+    "normal": Effort(MEMBERS, 1, trial_size=0.5, folds=3, validation_rows=1500, hill_climbing=True),
     "best": Effort(16, 1, trial_size=1, folds=5, validation_rows=3500, hill_climbing=True),
 }
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.fused import FusedStep
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import solve_leaves
-from softwood_training.forest.optim.steps import Augmentation, AutogradStep, StepSettings
+from softwood_training.forest.optim.steps import Augmentation, AutogradStep, Batch, StepSettings
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import joined, on_features, used_features
 from softwood_training.running.checkpoints import State
@@ -196,13 +196,13 @@ class TrainingRows:
     def take(self, rows: Ints) -> "TrainingRows":
         return TrainingRows(self.features.take(rows), self.objective.take(rows))
 
-    def part(self, shards: Shards | None, device: torch.device, number: int) -> "TrainingRows":
+    def part(self, shards: Shards | None, number: int) -> "TrainingRows":
         """These rows, which are part 0, or else a shard's, with the same features and loss."""
         if not (number and shards):
-            return TrainingRows(self.features, self.objective.to(device))
+            return self
         data = shards.load(number - 1, self.features.schema)
         features = Features(data.schema, data.values, reused=False)
-        return TrainingRows(features, self.objective.on(data).to(device))
+        return TrainingRows(features, self.objective.on(data))
 
 
 @dataclass(frozen=True)
@@ -235,18 +235,27 @@ class _Descent:
         self._objective = rows.objective.to(self._device)
         step = replace(settings.step, batch=ranks.batch_share(settings.step.batch))
         kinds = forest.gate_kind, forest.leaf_kind, self._device.type
+        fused = backbone is None and kinds == ("linear", "constant", "cpu")
+        placed: Any = np.asarray if fused else partial(torch.as_tensor, device=self._device)
         self._step = (
             FusedStep(forest, settings.members, step, ranks)
-            if backbone is None and kinds == ("linear", "constant", "cpu")
+            if fused
             else AutogradStep(forest, backbone, settings.members, step, ranks)
         )
         self._random = np.random.default_rng(settings.seed)
         self._augment = Augmentation(
-            self._features, settings.noise, step.batch, settings.shift, self._random
+            self._features, settings.noise, step.batch, settings.shift, self._random, placed
         )
         sizes = [len(rows), *(ranks.shards.sizes if ranks.shards else [])]
         self._batches = Batches(sizes, step.batch, settings.seed)
-        self._part = lru_cache(maxsize=1)(partial(rows.part, ranks.shards, self._device))
+        device = self._device
+
+        @lru_cache(maxsize=1)
+        def part(number: int) -> tuple[Callable[[Ints], Batch], Objective]:
+            found = rows.part(ranks.shards, number)
+            return found.features.reader(placed), found.objective.to(device)
+
+        self._part = part
         self.rounds = -(-step.steps // _STEPS_PER_ROUND)
         if backbone is not None:
             backbone.train()
@@ -258,8 +267,8 @@ class _Descent:
                 if step % settings.steps_per_epoch == 0:
                     self._solve_leaves()
                 at, rows = self._batches[step]
-                part = self._part(at)
-                self._step(self._augment(part.features[rows]), part.objective, rows)
+                read, objective = self._part(at)
+                self._step(self._augment(read(rows)), objective, rows)
                 if settings.monotone:
                     settings.monotone.project(self._forest)
 

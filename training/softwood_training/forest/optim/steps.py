@@ -1,6 +1,7 @@
 """One step of gradient descent: augment a batch, take an Adam step, and shrink gate weights."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from softwood.arrays import Floats, Ints
+from softwood.arrays import Ints
 from softwood_training import networks
 from softwood_training.forest.features import Features
 from softwood_training.forest.module import SoftForest, leaf_reach
@@ -21,6 +22,9 @@ BETAS = (0.9, 0.99)
 EPSILON = 1e-8
 SHRINK_FALLOFF = 3.0
 """A weight of 1 / SHRINK_FALLOFF is shrunk half as hard as one near 0, so gates can get sharp."""
+
+Batch = Any
+"""(rows, features): an array for the fused step, and otherwise a tensor on the device."""
 
 _BACKBONE_RATE = 0.004
 _BACKBONE_DECAY = 0.05
@@ -82,8 +86,8 @@ class AutogradStep:
         self._rates = [group["lr"] for group in groups]
         self._optimiser = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
 
-    def __call__(self, features: Floats, objective: Objective, rows: Ints) -> None:
-        inputs = torch.from_numpy(features).to(objective.labels.device)
+    def __call__(self, features: Batch, objective: Objective, rows: Ints) -> None:
+        inputs = torch.as_tensor(features, device=objective.labels.device)
         self._optimiser.zero_grad()
         objective(self._network(inputs), rows).backward()
 
@@ -113,19 +117,25 @@ class Augmentation:
     """
 
     def __init__(
-        self, features: Features, noise: float, batch: int, shift: int, random: np.random.Generator
+        self,
+        features: Features,
+        noise: float,
+        batch: int,
+        shift: int,
+        random: np.random.Generator,
+        placed: Callable[[Any], Batch],
     ) -> None:
-        self._image, self._shift = features.schema.image, shift
+        self._image, self._shift, self._placed = features.schema.image, shift, placed
         self._batch, self._random, width = batch, random, features.encoder.width
         shape = 2 * batch + min(len(features), _NOISE_CELLS // width) if noise else 0, width
         normal = random.standard_normal(shape, dtype=np.float32)
-        self._pool: Floats = normal * np.float32(noise) * features.continuous
+        self._pool = placed(normal * np.float32(noise) * features.continuous)
 
-    def __call__(self, inputs: Floats) -> Floats:
+    def __call__(self, inputs: Batch) -> Batch:
         """It may overwrite the batch that it is given."""
         if (image := self._image) and self._shift:
             sides = image.height, image.width, image.channels
-            inputs = networks.shifted(torch.from_numpy(inputs), sides, self._shift).numpy()
+            inputs = self._placed(networks.shifted(torch.as_tensor(inputs), sides, self._shift))
         if len(self._pool):
             start = self._random.integers(max(1, len(self._pool) - self._batch))
             inputs += self._pool[start : start + self._batch]
