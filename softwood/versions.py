@@ -153,7 +153,7 @@ class _Header(NamedTuple):
 
 
 def _header(version: Path) -> _Header:
-    stat = (version / MANIFEST).stat()
+    stat = os.stat(f"{version}/{MANIFEST}")  # noqa: PTH116 (a server polls this, and Path is slow)
     return _read_header(version, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
 
 
@@ -180,12 +180,13 @@ def _read_manifest(version: Path) -> dict[str, Any]:
 
 def _has_marker(version: Path) -> bool:
     # Unlike Path.exists, this does not raise for a folder that may not be read.
-    return os.path.lexists(version / STAGED)
+    return os.path.lexists(f"{version}/{STAGED}")
 
 
 def _is_staged_by_hand(version: Path) -> bool:
     try:
-        return (version / STAGED).read_bytes().strip() != STAGED_NOTE.strip()
+        with open(f"{version}/{STAGED}", "rb") as marker:  # noqa: PTH123
+            return marker.read().strip() != STAGED_NOTE.strip()
     except FileNotFoundError:
         return False
 

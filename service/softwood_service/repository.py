@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Container, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import softwood
 from softwood.errors import SoftwoodError, quoted
@@ -75,6 +76,11 @@ class Versions:
     def expected(self) -> bool:
         """Whether it is a fault if no version answers by default."""
         return self.wanted and bool(self.promoted)
+
+    def changed(self, **fields: Any) -> "Versions":
+        """Nearly every poll finds nothing new, and copying would be most of its cost."""
+        same = all(getattr(self, name) == value for name, value in fields.items())
+        return self if same else replace(self, **fields)
 
     def problem(self, version: int) -> str | None:
         """Why this version cannot answer, where that is known."""
@@ -197,8 +203,9 @@ class Repository:
             for served in loaded:
                 served.report(str(error))
             return
+        untaught = Head()
         for served in loaded:
-            if served.trouble or served.latest.head != heads.get(served.name, Head()):
+            if served.trouble or served.latest.head != heads.get(served.name, untaught):
                 served.poll()
 
     # What follows runs in the loader's thread.
@@ -210,7 +217,7 @@ class Repository:
         for name in self.models.keys() - listed.keys():
             self._publish(name, None)
         for name, paths in listed.items():
-            model = _with_staging(replace(self.models.get(name, Versions()), paths=paths))
+            model = _with_staging((self.models.get(name) or Versions()).changed(paths=paths))
             # An order to load is also an order to try again.
             failures = {
                 v: f for v, f in model.failures.items() if v in paths and name not in orders
@@ -218,7 +225,7 @@ class Repository:
             if name in self._unwanted:
                 self._publish(name, Versions(paths, wanted=False, staged=model.staged))
             else:
-                model = replace(model, failures=failures, wanted=True)
+                model = model.changed(failures=failures, wanted=True)
                 self._publish(name, self._choose_current(name, model))
         self._workers.report()
 
@@ -230,7 +237,7 @@ class Repository:
                 if model.loaded[version] is not model.current:
                     model = _with_staging(model)  # Its manifest may have arrived meanwhile.
                 if version not in model.staged:
-                    model = replace(model, current=model.loaded[version])
+                    model = model.changed(current=model.loaded[version])
                     break
             elif model.failures[version].of_store:
                 break
@@ -240,7 +247,7 @@ class Repository:
             for version, served in model.loaded.items()
             if served is model.current or (version in model.paths and served.asked_at > recent)
         }
-        return replace(model, loaded=kept)
+        return model.changed(loaded=kept)
 
     def _load_on_demand(self, name: str, version: int) -> None:
         model = self.models.get(name)
@@ -258,7 +265,7 @@ class Repository:
         others = {v: f for v, f in model.failures.items() if v != version}
         # Files that cannot be seen just now are no reason to doubt what came from them.
         if version in model.loaded and (model.fingerprints[version] == files or not files):
-            return replace(model, failures=others)
+            return model.changed(failures=others)
         if failure and failure.fingerprint == files and time.monotonic() < failure.retry_at:
             return model
         if failure is None:
@@ -274,9 +281,8 @@ class Repository:
             soon = isinstance(error, Unavailable)
             retry_at = time.monotonic() + (self._settings.poll_seconds if soon else _RETRY_SECONDS)
             failure = Failure(reason, files, retry_at, soon and not isinstance(error, WrongModel))
-            return replace(model, failures={**others, version: failure})
-        return replace(
-            model,
+            return model.changed(failures={**others, version: failure})
+        return model.changed(
             loaded={**model.loaded, version: served},
             fingerprints={**model.fingerprints, version: files},
             failures=others,
@@ -300,7 +306,7 @@ class Repository:
         return served
 
     def _publish(self, name: str, model: Versions | None) -> None:
-        before, after = self.models.get(name, Versions()), model or Versions()
+        before, after = self.models.get(name) or Versions(), model or Versions()
         models = {**self.models, name: after}
         if model is None:
             del models[name]
@@ -395,5 +401,5 @@ def _with_staging(model: Versions) -> Versions:
         folder = model.paths[max(model.paths)].parent
         staged = staged_versions(folder, model.staged)
         unseen = model.staged and model.staged.difference(versions(folder)) & model.paths.keys()
-        return replace(model, staged=staged.union(unseen))
+        return model.changed(staged=staged.union(unseen))
     return model
