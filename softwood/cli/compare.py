@@ -1,6 +1,8 @@
 """`softwood compare`, and the flags and text that `promote` and `retrain` share with it."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from softwood.cli.layout import aligned
 from softwood.cli.options import PATH, echo_json, note, options_from, stacked, taken
 from softwood.client import Client
 from softwood.data.files.options import FileOptions
-from softwood.display import plain
+from softwood.display import percent, plain
 from softwood.errors import DataError
 from softwood.model import Model
 from softwood.monitoring.comparison import (
@@ -21,6 +23,7 @@ from softwood.monitoring.comparison import (
     compare_on_file,
     title,
 )
+from softwood.monitoring.incumbent import compare_with_column
 from softwood.monitoring.judgement import SLACK, judge
 
 _LISTED = 10
@@ -56,30 +59,68 @@ file_comparing_options = stacked(
 
 @click.command()
 @click.argument("first", metavar="A", type=PATH)
-@click.argument("second", metavar="B", type=PATH)
+@click.argument("second", metavar="[B]", type=PATH, nargs=-1)
 @click.argument("data", type=PATH)
+@click.option(
+    "--against-column",
+    "column",
+    metavar="COL",
+    help="In place of B: the column of DATA with another system's predictions, or with its scores "
+    "for the positive class.",
+)
+@click.option(
+    "--against-threshold",
+    "threshold",
+    type=float,
+    help="The score from which that system predicts the positive class. [default: 0.5 for "
+    "probabilities, and otherwise one that flags as many rows as A does]",
+)
 @click.option("--json", "as_json", is_flag=True, help="Write JSON, with every changed row.")
 @file_comparing_options
 def compare(
-    first: Path, second: Path, data: Path, as_json: bool, slack: float, **flags: Any
+    first: Path,
+    second: tuple[Path, ...],
+    data: Path,
+    column: str | None,
+    threshold: float | None,
+    as_json: bool,
+    slack: float,
+    **flags: Any,
 ) -> None:
     """Score models A and B on the labelled rows of DATA that neither has seen.
 
     A row is left out if either was trained on it or taught it. Classifiers are judged by error
     rate, Brier score and each class's recall, with their weights and at their threshold.
-    Regressions are judged by RMSE, and models of counts or amounts also by deviance.
+    Regressions are judged by RMSE, and models of counts or amounts also by deviance. Two classes
+    also get their AUC. With --against-column, the other system comes first and A is judged.
     """
-    a, b = load(first), load(second)
-    comparison = compared(a, b, data, **flags)
-    if as_json:
-        echo_json(_comparison_json(comparison, title(a), title(b), slack))
+    if len(second) != (column is None) or (column is None and threshold is not None):
+        raise click.UsageError("give A B DATA, or A DATA --against-column COL")
+    models = list(map(load, [first, *second]))
+    if column is None:
+        names, comparison = (
+            list(map(title, models)),
+            _compared(compare_on_file, models, data, **flags),
+        )
     else:
-        click.echo(comparison_text(comparison, title(a), title(b), slack))
+        names = [column, title(models[0])]
+        comparison = _compared(
+            partial(compare_with_column, column=column, threshold=threshold), models, data, **flags
+        )
+    if as_json:
+        echo_json(_comparison_json(comparison, names[0], names[1], slack))
+    else:
+        click.echo(comparison_text(comparison, names[0], names[1], slack))
 
 
-def compared(
-    a: Model,
-    b: Model,
+def compared(a: Model, b: Model, data: Path, **flags: Any) -> Comparison:
+    """Compare two models as the flags say. Raises DataError if no row is left to score."""
+    return _compared(compare_on_file, [a, b], data, **flags)
+
+
+def _compared(
+    compare: Callable[..., Comparison],
+    models: list[Model],
     data: Path,
     url: str | None,
     key: str | None,
@@ -87,13 +128,14 @@ def compared(
     all_rows: bool,
     **flags: Any,
 ) -> Comparison:
-    """Compare two models as the flags say. Raises DataError if no row is left to score."""
     options = taken(FileOptions, flags)
     if url is not None:
         with Client(url, key) as client:
-            lessons = ServedLessons.fetch(client, str(a.name))
-            a, b = (lessons.applied(each, lessons.read(each)) for each in (a, b))
-    comparison = compare_on_file(a, b, data, options, note, weight, all_rows)
+            lessons = ServedLessons.fetch(client, str(models[0].name))
+            models = [lessons.applied(each, lessons.read(each)) for each in models]
+    comparison = compare(
+        *models, data, options=options, note=note, weight=weight, all_rows=all_rows
+    )
     if not comparison.rows:
         raise DataError(
             f"{data}: one model or the other was trained on or taught all {comparison.left_out:,} "
@@ -103,7 +145,7 @@ def compared(
 
 
 def _comparison_json(comparison: Comparison, a: str, b: str, slack: float) -> dict[str, Any]:
-    measures, judgement = comparison.differences, judge(comparison, slack)
+    measures, judgement = comparison.shown, judge(comparison, slack)
     headline = measures[0]
     return {
         "rows": comparison.rows,
@@ -118,6 +160,7 @@ def _comparison_json(comparison: Comparison, a: str, b: str, slack: float) -> di
         "clearly_worse": judgement.standing == "worse",
         **judgement._asdict(),
         "changed": len(comparison.changes),
+        "changed_share": len(comparison.changes) / comparison.rows,
         "changes": comparison.changes,
     }
 
@@ -132,7 +175,7 @@ def comparison_text(comparison: Comparison, a: str, b: str, slack: float) -> str
 
 
 def differences_text(comparison: Comparison, a: str, b: str) -> str:
-    return aligned([("", a, b, "difference", "95% interval"), *map(_cells, comparison.differences)])
+    return aligned([("", a, b, "difference", "95% interval"), *map(_cells, comparison.shown)])
 
 
 def _cells(each: Difference) -> tuple[str, ...]:
@@ -145,8 +188,9 @@ def _changes_text(comparison: Comparison, a: str, b: str) -> str:
         return "No answer changes."
     better = [each["better"] for each in changes]
     listed = [[each[key] for key in ("row", "label", "a", "b")] for each in changes[:_LISTED]]
+    share = percent(len(changes) / comparison.rows)
     return (
-        f"Answers that change: {len(changes):,}, of which {better.count('b'):,} for the better and "
-        f"{better.count('a'):,} for the worse. The worst come first:\n\n"
+        f"Answers that change: {len(changes):,} ({share}), of which {better.count('b'):,} for the "
+        f"better and {better.count('a'):,} for the worse. The worst come first:\n\n"
         + aligned([("row", "label", a, b), *listed])
     )

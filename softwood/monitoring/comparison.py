@@ -26,7 +26,7 @@ from softwood.monitoring.scores import row_losses
 
 _Z = 1.96  # for 95% intervals
 _LEAST_CHANGE = 0.1  # A number has changed if it has moved by this share of the first's RMSE.
-_NAMES = {"brier": "Brier score", "rmse": "RMSE"}
+_NAMES = {"brier": "Brier score", "rmse": "RMSE", "auc": "AUC"}
 _ARRAYS = ("rows", "labels", "predictions", "weights", "seen")
 
 
@@ -46,21 +46,29 @@ class Scored:
     """(rows,): whether the model was trained on the row, or taught it."""
     classes: frozenset[Label] = frozenset()
     """Those of the model and of the labels."""
+    scores: Floats | None = None
+    """Of two classes, (rows,): the higher, the likelier is `positive`."""
+    positive: Label | None = None
 
     @classmethod
     def joined(cls, parts: Sequence["Scored"]) -> "Scored":
-        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
+        names = _ARRAYS if parts[0].scores is None else (*_ARRAYS, "scores")
+        arrays: Any = {
+            name: np.concatenate([getattr(each, name) for each in parts]) for name in names
+        }
         shared = [name for name in parts[0].losses if all(name in part.losses for part in parts)]
         losses = {name: np.concatenate([part.losses[name] for part in parts]) for name in shared}
-        return cls(**arrays, losses=losses, classes=parts[-1].classes)
+        return replace(parts[-1], **arrays, losses=losses)
 
     def take(self, rows: Array) -> "Scored":
         losses = {name: each[rows] for name, each in self.losses.items()}
-        return replace(self, **{name: getattr(self, name)[rows] for name in _ARRAYS}, losses=losses)
+        arrays = {name: getattr(self, name)[rows] for name in _ARRAYS}
+        scores = None if self.scores is None else self.scores[rows]
+        return replace(self, **arrays, losses=losses, scores=scores)
 
 
 class Difference(NamedTuple):
-    """Of one measure, for which lower is better. The interval is about `b - a`."""
+    """Of one measure, for which lower is better unless it is AUC. The interval is about `b - a`."""
 
     measure: str
     a: float
@@ -148,6 +156,33 @@ def _difference(measure: str, a: Floats, b: Floats, weights: Floats, z: float = 
     return Difference(measure, first, second, gap - margin, gap + margin, math.sqrt(variance))
 
 
+def _auc(a: Scored, b: Scored) -> Difference | None:
+    """With DeLong's interval. None unless both have scores, and the rows have both classes."""
+    own = a.labels == a.positive
+    if a.scores is None or b.scores is None or own.all() or not own.any():
+        return None
+    scores = a.scores, b.scores if b.positive == a.positive else -b.scores
+
+    def among(rows: Array, sign: int) -> Difference:
+        """AUC is the mean share of the other class that these rows are ranked rightly against."""
+        first, second = (
+            _share_below(sign * each[rows], sign * each[~rows], a.weights[~rows]) for each in scores
+        )
+        return _difference("auc", first, second, a.weights[rows])
+
+    auc, mirrored = among(own, 1), among(~own, -1)
+    gap, error = auc.b - auc.a, math.hypot(auc.standard_error, mirrored.standard_error)
+    return auc._replace(low=gap - _Z * error, high=gap + _Z * error, standard_error=error)
+
+
+def _share_below(scores: Floats, others: Floats, weights: Floats) -> Floats:
+    """For each score, the weighted share of `others` that are lower. A tie counts half."""
+    order = np.argsort(others)
+    below, ranked = np.append(0, weights[order].cumsum()) / weights.sum(), others[order]
+    lower, not_higher = ranked.searchsorted(scores), ranked.searchsorted(scores, "right")
+    return np.asarray((below[lower] + below[not_higher]) / 2)
+
+
 def _recalls(a: Scored, b: Scored) -> list[Recall]:
     labels = dict.fromkeys(a.labels.tolist()) if "error" in a.losses else {}
     z, recalls = NormalDist().inv_cdf(1 - 0.025 / max(len(labels), 1)), []
@@ -232,6 +267,8 @@ class Comparison:
     """The first is the headline: error rate, cost or RMSE. There are none without rows."""
     changes: list[dict[str, Any]]
     recalls: list[Recall] = field(default_factory=list)
+    auc: Difference | None = None
+    """Of two classes. It is shown, and decides nothing."""
     lost: list[Label] = field(default_factory=list)
     """The first version's classes that the second cannot answer with."""
 
@@ -245,7 +282,7 @@ class Comparison:
         a, b = a.take(a.weights > 0), b.take(a.weights > 0)
         if not len(a.rows):
             return cls(0, int(seen.sum()), [], [])
-        found = differences(a, b), _changed_rows(a, b), _recalls(a, b)
+        found = differences(a, b), _changed_rows(a, b), _recalls(a, b), _auc(a, b)
         return cls(len(a.rows), int(seen.sum()), *found)
 
     @classmethod
@@ -255,6 +292,10 @@ class Comparison:
         """Of two versions of a model, from their results."""
         lost = [label for label in first.classes if label not in second.classes]
         return replace(cls.of(a, b, Priorities.of(first, second), all_rows), lost=lost)
+
+    @property
+    def shown(self) -> list[Difference]:
+        return [*self.differences, self.auc] if self.auc else self.differences
 
     @property
     def judged(self) -> list[Difference]:
@@ -302,10 +343,7 @@ def score(model: Model, data: Dataset, rows: Ints, first: Model) -> Scored:
     shown = list(map(model.shown_label, data.target_schema.classes))
     if answers.chosen is None:
         labels, predictions = data.labels, answers.outputs
-        found = row_losses(labels, predictions, None, first.bundle.details.get("deviance_power"))
-        losses = {"rmse": found["squared_error"].mean(axis=1)}
-        if "deviance" in found and np.isfinite(found["deviance"]).all():
-            losses["deviance"] = found["deviance"].mean(axis=1)
+        losses = regression_losses(labels, predictions, first)
     else:
         places = {label: at for at, label in enumerate(answers.classes)}
         truth = np.array([places.get(label, -1) for label in shown])[data.labels]
@@ -317,7 +355,20 @@ def score(model: Model, data: Dataset, rows: Ints, first: Model) -> Scored:
         losses = {"error": found["error"], "brier": found["squared_error"]}
     weights = np.ones(len(data)) if data.weights is None else data.weights
     classes = frozenset([*shown, *answers.classes])
-    return Scored(rows, labels, predictions, losses, weights, seen_by(model, data.values), classes)
+    seen = seen_by(model, data.values)
+    scored = Scored(rows, labels, predictions, losses, weights, seen, classes)
+    if len(answers.classes) != 2:
+        return scored
+    at = model.target_schema.positive_index
+    return replace(scored, scores=answers.outputs[:, at], positive=answers.classes[at])
+
+
+def regression_losses(labels: Floats, predictions: Floats, first: Model) -> dict[str, Floats]:
+    found = row_losses(labels, predictions, None, first.bundle.details.get("deviance_power"))
+    losses = {"rmse": found["squared_error"].mean(axis=1)}
+    if "deviance" in found and np.isfinite(found["deviance"]).all():
+        losses["deviance"] = found["deviance"].mean(axis=1)
+    return losses
 
 
 def seen_by(model: Model, values: Floats) -> Array:

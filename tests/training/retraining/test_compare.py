@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import brier_score_loss
+from sklearn.metrics import brier_score_loss, roc_auc_score
 
+import examples
 import softwood
 from softwood.monitoring.comparison import Comparison, Priorities, Scored, differences
 from softwood.monitoring.judgement import judge
@@ -66,6 +67,68 @@ def test_compare_leaves_out_what_either_has_seen_and_numbers_rows_as_the_file_do
 
     assert "Left out 60" in cli("compare", a, b, file).out
     assert json.loads(cli("compare", a, b, file, "--json", "--all-rows").out)["rows"] == 210
+
+
+@pytest.fixture
+def against(cli, example_models, tmp_path):
+    """Compare an example model with the column `old` of a frame."""
+
+    def run(name, frame, *flags, **saving):
+        frame.to_csv(file := tmp_path / "rows.csv", index=False, **saving)
+        ran = cli("compare", example_models / name, file, "--against-column=old", "--json", *flags)
+        return json.loads(ran.out) if ran.code == 0 else None, ran.err
+
+    return run
+
+
+def test_against_another_systems_scores_or_labels(against, example_models):
+    model, random = softwood.load(example_models / "moons"), np.random.default_rng(0)
+    rows = pd.DataFrame(random.random((300, 2)), columns=["x", "y"])
+    ours, classes = model.predict_proba(rows)[:, 1], np.array(model.classes)
+    truth = ours + random.normal(0, 0.4, 300) > 0.5
+    old = np.clip(truth + random.normal(0, 0.5, 300), 0, 1).round(2)
+    rows = rows.assign(moon=classes[truth * 1], old=old, w=random.random(300))
+
+    found, _ = against("moons", rows, sep=";", decimal=",")
+    assert found["a"] == pytest.approx(
+        {
+            "model": "old",
+            "error": np.mean((old >= 0.5) != truth),
+            "brier": brier_score_loss(truth, old),
+            "auc": roc_auc_score(truth, old),
+        }
+    )
+    assert found["b"]["auc"] == pytest.approx(roc_auc_score(truth, ours))
+    assert found["changed_share"] == np.mean((old >= 0.5) != (ours > 0.5))
+    samples = random.integers(300, size=(200, 300))
+    gaps = [
+        roc_auc_score(truth[at], ours[at]) - roc_auc_score(truth[at], old[at]) for at in samples
+    ]
+    assert np.ptp(found["intervals"]["auc"]) == pytest.approx(2 * 1.96 * np.std(gaps), rel=0.2)
+
+    points, said = against("moons", rows.assign(old=old * 1000), "--weight=w")
+    assert "brier" not in points["a"] and "--against-threshold" in said
+    assert points["a"]["auc"] == pytest.approx(roc_auc_score(truth, old, sample_weight=rows.w))
+    strict, _ = against("moons", rows, "--against-threshold=0.9")
+    assert strict["a"]["error"] == pytest.approx(np.mean((old >= 0.9) != truth))
+
+    labels, said = against("moons", rows.assign(old=pd.Series(classes[(old >= 0.5) * 1])[10:]))
+    assert labels["rows"] == 290 and "Left out 10 rows" in said and "auc" not in labels["a"]
+    assert labels["a"]["error"] == pytest.approx(np.mean(((old >= 0.5) != truth)[10:]))
+    assert "row 2, column 'old': 'up' is not a number" in against("moons", rows.assign(old="up"))[1]
+    assert "no column 'old'" in against("moons", rows.drop(columns="old"))[1]
+
+
+def test_against_another_systems_numbers_or_many_classes(against, example_models):
+    model = softwood.load(example_models / "diabetes")
+    rows = pd.DataFrame(examples.rows("diabetes", 50), columns=model.columns)
+    found, _ = against("diabetes", rows.assign(old=103, **{model.target_schema.targets[0]: 100}))
+    assert found["a"]["rmse"] == pytest.approx(3) and found["clearly_worse"]
+
+    penguins = pd.read_csv(example_models / "penguins.csv")
+    found, _ = against("penguins", penguins.assign(old="Adelie"), "--all-rows")
+    assert found["a"]["error"] == pytest.approx(np.mean(penguins.species != "Adelie"))
+    assert "which is no class" in against("penguins", penguins.assign(old=0.5), "--all-rows")[1]
 
 
 def test_compare_says_what_it_cannot_know_or_do(cli, example_models, tmp_path):
