@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from softwood.bundle import Bundle
 
 LONGEST_REFERENCE = 256
-_ARRAY = "references"
+REFERENCES = "references"
 _PREFIX_LENGTH = 16
 
 
@@ -94,12 +94,5 @@ def with_references(bundle: "Bundle", trained_on: Ints | None) -> "Bundle":
     """A bundle that was derived from another also keeps that one's fingerprints."""
     if trained_on is None:
         return bundle
-    known = np.union1d(bundle.arrays.get(_ARRAY, trained_on), trained_on)
-    return replace(bundle, arrays={**bundle.arrays, _ARRAY: known[known != 0]})
-
-
-def was_trained_on(arrays: Path, fingerprint: int) -> bool:
-    """`arrays` is a bundle's file of them. Nothing else of the bundle is read."""
-    with safe_open(arrays, "numpy") as stored:
-        names = stored.keys()
-        return _ARRAY in names and fingerprint in stored.get_tensor(_ARRAY)
+    known = np.union1d(bundle.arrays.get(REFERENCES, trained_on), trained_on)
+    return replace(bundle, arrays={**bundle.arrays, REFERENCES: known[known != 0]})

@@ -41,6 +41,7 @@ from softwood.loading import loads, open_bundle
 from softwood.model import Model
 from softwood.pickles import upgraded_estimator
 from softwood.recipe import Recipe
+from softwood.references import fingerprints
 from softwood.schema import Schema
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.data.frames import (
@@ -53,6 +54,7 @@ from softwood_training.data.frames import (
     row_weights,
     schema_of,
     times_of,
+    without_references,
 )
 from softwood_training.data.leaks import leak_warnings
 from softwood_training.data.reading import with_ranges
@@ -70,7 +72,7 @@ SettingsType = TypeVar("SettingsType", bound=Settings)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """Combine with a settings class, whose fields become the estimator's parameters.
 
-    Every column of `X` is used. Fitting sets `bundle_`, and predictions come from the same
+    Every column of `X` but `reference` is used. Fitting sets `bundle_`, and predictions come from the same
     model, `model_`, that the service would load.
     """
 
@@ -102,6 +104,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         Field(
             description="The clock of the date columns, such as Europe/Berlin. Times with an "
             "offset are converted to it, and others are taken to be on it. By default that of `X`."
+        ),
+    ] = None
+    reference: Annotated[
+        str | None,
+        Field(
+            description="The column of a data frame that names the rows, such as a customer "
+            "number. It is no feature. A served row that has it is logged under it."
         ),
     ] = None
     verbose: Annotated[
@@ -189,6 +198,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if y is None:
             name = type(self).__name__
             raise DataError(f"{name} requires y to be passed, but the target y is None")
+        X, references = without_references(X, self.reference)
         X = self._checked(X, reset=True)
         target_schema, labels = self._target_schema(y)
         check_consistent_length(X, labels, groups, times)
@@ -196,10 +206,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         schema = schema_of(
             X, self.text, self.encoder, self.time_zone, self.categorical, self.ordered
         )
+        schema = replace(schema, reference=self.reference)
         target_schema = apart_from_columns(target_schema, schema)
         X = X if hasattr(self, "feature_names_in_") else by_position(X, schema)
         data = Dataset(schema, target_schema, schema.parse(X), labels, weights)
         data = replace(data, cells=encoded_cells(X, schema))
+        if references is not None:
+            data = replace(data, references=fingerprints(references, target_schema))
         if groups is not None:
             names = np.array([text_of(each) for each in cells_of(groups)])
             data = replace(data, groups=np.unique(names, return_inverse=True)[1])

@@ -229,7 +229,11 @@ class TeachReply(Revision):
     )
 
 
-class Deleted(Revision):
+class Undone(Revision):
+    versions: list[int] = Field([], description="Any that were trained on it, whose files hold some.")
+
+
+class Deleted(Undone):
     deleted: int = Field(description="How many were deleted, or would be in a dry run.")
 
 
@@ -434,20 +438,22 @@ async def export_examples(request: HttpRequest, served: Served, options: ExportO
 @routes.model("DELETE", "/examples", reply=Deleted, action="delete")
 async def delete_examples(request: HttpRequest, served: Served, options: BulkDeleteOptions) -> Any:
     """Erase all the taught examples that match, as one revision. It needs at least one filter."""
-    arguments = _filters(options), options.dry_run, options.expect, options.requeue
+    paths = (await request.plane.repository.versions(served.name)).paths
+    arguments = _filters(options), options.dry_run, options.expect, options.requeue, paths
     threads = served.reading if options.dry_run else served.writing
     reply = await threads.run(erasing.delete_matching, served, *arguments)
     request.affected = 0 if options.dry_run else reply["deleted"]
     return reply
 
 
-@routes.model("DELETE", "/examples/{id:path}", reply=Revision, action="delete")
+@routes.model("DELETE", "/examples/{id:path}", reply=Undone, action="delete")
 async def delete_example(request: HttpRequest, served: Served, options: DeleteOptions) -> Any:
     """Erase an example, so that the model is as if it had never been taught it."""
     id = request.path["id"]
     request.details = {"id": id}
     revision = await served.writing.run(erasing.delete_one, served, id, options.requeue)
-    return {"revision": revision}
+    paths = (await request.plane.repository.versions(served.name)).paths
+    return await served.reading.run(erasing.undone, revision, paths, [id])
 
 
 @routes.model("GET", "/classes", reply=Classes)

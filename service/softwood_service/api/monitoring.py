@@ -6,13 +6,14 @@ from fastapi import Response
 from pydantic import Field
 
 from softwood.labels import Label
+from softwood.model import TOP
 from softwood.references import read_references
 from softwood_service.api.examples import Moment, download
 from softwood_service.api.http import HttpRequest, Json, Options, Positive, Whole, json_reply
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.api.v1 import Prediction
 from softwood_service.auth import Level
-from softwood_service.monitoring import listing
+from softwood_service.monitoring import explaining, listing
 from softwood_service.monitoring.monitor import DRIFT_ROWS, MOST_ROWS, unknown_prediction
 from softwood_service.served import Served
 from softwood_service.store import holds
@@ -60,6 +61,11 @@ class ListOptions(FilterOptions):
     order: Literal["oldest", "newest"] = Field("oldest", description="Which come first.")
 
 
+class ExplanationOptions(Options):
+    target: Label | None = Field(None, description="The class or regression target to explain.")
+    top: Whole = Field(TOP, description="How many paths, wavelets or nearest nodes to give.")
+
+
 class _Row(Reply):
     id: str
     reference: str | None
@@ -77,6 +83,21 @@ class LoggedPrediction(_Row):
     audit: bool = Field(description="Whether it is in the random sample, of one row in twenty.")
     dismissed: bool
     labelled: bool = Field(description="Whether it has an outcome, or gave a lesson.")
+
+
+class Voter(Reply):
+    id: str
+
+
+class OldExplanation(Reply):
+    """It has the keys that `explain` gives for one row, and these."""
+
+    id: str
+    logged_at: str = Field(json_schema_extra={"format": "date-time"})
+    prediction: Prediction = Field(description="As it was answered.")
+    lessons: list[Voter] = Field(description="Up to eight that voted then, deleted since or not.")
+    version: int
+    revision: int | None
 
 
 class PredictionPage(Reply):
@@ -209,6 +230,21 @@ async def logged_prediction(request: HttpRequest, served: Served, options: Optio
     monitor = request.service.monitor
     [found] = await monitor.work.run(monitor.find, served.name, [request.path["id"]])
     return listing.describer((await served.current()).model)(found)
+
+
+@routes.model("GET", "/predictions/{id}/explanation", reply=OldExplanation, action="explain_logged")
+async def explain_logged(request: HttpRequest, served: Served, options: ExplanationOptions) -> Json:
+    """Why it was answered so, by the version that answered it. A 404 says if that is gone."""
+    monitor, plane = request.service.monitor, request.plane
+    [found] = await monitor.work.run(monitor.find, served.name, [request.path["id"]])
+    paths = (await plane.repository.versions(served.name)).paths
+    if found.bundle != bundle_of(served.bundled):
+        version = await monitor.work.run(explaining.version_of, found, paths)
+        served = await plane.find(request, served.name, str(version))
+    await served.current()
+    trained = served.bundled.view(public=not request.may_see_rows())
+    arguments = monitor, served, trained, found, options.target, options.top
+    return await monitor.work.run(explaining.explanation, *arguments)
 
 
 @routes.model("DELETE", "/predictions/{id}", reply=Erasure, action="erase_prediction")

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from softwood.data.files.table import numbering
 from softwood.errors import CellError
 from softwood.references import read_references
-from softwood_service.api.examples import Label, Moment, Reference, Revision, Row, moment_of
+from softwood_service.api.examples import Label, Moment, Reference, Revision, Row, Undone, moment_of
 from softwood_service.api.http import (
     CSV,
     TABLES,
@@ -159,11 +159,10 @@ class QualityReport(Reply):
     overall: Figures
 
 
-class ErasedReference(Revision):
+class ErasedReference(Undone):
     predictions: int
     outcomes: int
     examples: int
-    versions: list[int] = Field(description="Those that were trained on it. Retrain, and delete.")
 
 
 class ErasedSoFar(Reply):

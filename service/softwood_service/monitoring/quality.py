@@ -10,6 +10,7 @@ import numpy as np
 
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
+from softwood.lessons.absorbed import OUTCOMES, among, id_hashes
 from softwood.model import Model
 from softwood.monitoring.drift import trained_on
 from softwood.monitoring.quality import Quality
@@ -17,6 +18,7 @@ from softwood_service.errors import TooLarge
 from softwood_service.monitoring.answers import AnswerReader
 from softwood_service.monitoring.monitor import Monitor, values_of
 from softwood_service.served import Served
+from softwood_service.store.outcomes import outcome_id
 from softwood_service.store.predictions import Answer, Filters
 
 Period = Literal["day", "week", "month"]
@@ -74,8 +76,10 @@ def _replayed(monitor: Monitor, served: Served, filters: Filters, reader: Answer
             each for each in zip(page, values_of(model, page), strict=True) if each[1] is not None
         ]
         values = np.array([row for _, row in readable]).reshape(-1, model.schema.width)
-        seen = trained_on(model.bundle, values)
-        new = np.arange(len(values)) if seen is None else np.flatnonzero(~seen)
+        ids = id_hashes([outcome_id(each.id) for each, _ in readable])
+        seen = among(model.bundle.arrays.get(OUTCOMES), ids)
+        copies = trained_on(model.bundle, values)
+        new = np.flatnonzero(~seen if copies is None else ~seen & ~copies)
         answers = model.answer(values[new])
         if answers.chosen is not None:
             outputs, chosen = reader.folded(answers.outputs, answers.chosen, answers.classes)

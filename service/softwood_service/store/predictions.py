@@ -244,7 +244,7 @@ class Logged(NamedTuple):
     prediction: Any
     probability: float | None
     reference: str | None = None
-    voters: Sequence[str] = ()
+    voters: Sequence[str] | None = None
 
     def row_for(self, schema: Schema) -> Any:
         return row_for(schema, self.row, self.columns)

@@ -9,11 +9,13 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
+import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from softwood.bundle import ARRAYS
 from softwood.errors import quoted
-from softwood.references import fingerprints, was_trained_on
+from softwood.lessons.absorbed import LESSONS, OUTCOMES, among, id_hashes
+from softwood.references import REFERENCES, fingerprints
 from softwood_service.errors import BadRequest, Conflict, NotFound
 from softwood_service.served import Change, Served
 from softwood_service.store import outcomes
@@ -47,6 +49,7 @@ def delete_matching(
     dry_run: bool = False,
     expect: int | None = None,
     requeue: bool = False,
+    paths: Mapping[int, Path] | None = None,
 ) -> dict[str, Any]:
     """With `expect`, nothing is deleted unless exactly that many examples match."""
 
@@ -60,13 +63,20 @@ def delete_matching(
         raise BadRequest("give at least one filter, such as source, label, since or until")
     taught = served.catch_up()
     if dry_run or not taught.revision:
-        count = len(matching(Selection(served.read, taught, filters)))
-        return {"deleted": count, "revision": taught.revision}
-    with served.changing() as change:
-        ids = matching(Selection(lambda: nullcontext(change.writer), change.before, filters))
-        _delete(change, ids, requeue=requeue)
-    _purge(served)
-    return {"deleted": len(ids), "revision": change.writer.head.revision}
+        ids, revision = matching(Selection(served.read, taught, filters)), taught.revision
+    else:
+        with served.changing() as change:
+            ids = matching(Selection(lambda: nullcontext(change.writer), change.before, filters))
+            _delete(change, ids, requeue=requeue)
+        _purge(served)
+        revision = change.writer.head.revision
+    return {"deleted": len(ids), **undone(revision, paths or {}, ids)}
+
+
+def undone(revision: int, paths: Mapping[int, Path], ids: Sequence[str]) -> dict[str, Any]:
+    """The reply to deleting lessons. It names any versions that were trained on them."""
+    versions = _trained_on(paths, ids)
+    return {"revision": revision} | ({"versions": versions} if versions else {})
 
 
 def erase_prediction(served: Served, id: str) -> bool:
@@ -90,17 +100,29 @@ def erase_reference(served: Served, reference: str, paths: Mapping[int, Path]) -
         predictions, lessons = outcomes.linked_to(run, hashed)
         erased = _delete(change, sorted(lessons), predictions, [fingerprint])
     _purge(served)
-    versions = []
-    for version, path in sorted(paths.items()):
-        with suppress(OSError, SafetensorError):  # It is being removed, or copied into place.
-            versions += [version] * was_trained_on(path / ARRAYS, fingerprint)
     return {
         "predictions": erased.predictions,
         "outcomes": len(erased.outcomes),
         "examples": len(lessons),
-        "versions": versions,
+        "versions": _trained_on(paths, [*lessons, *erased.outcomes], [fingerprint]),
         "revision": change.writer.head.revision,
     }
+
+
+def _trained_on(
+    paths: Mapping[int, Path], ids: Sequence[str], references: Sequence[int] = ()
+) -> list[int]:
+    """The versions that learned from any of these lessons, outcomes or fingerprints."""
+    hashes = id_hashes(ids)
+    wanted = {LESSONS: hashes, OUTCOMES: hashes, REFERENCES: np.array(references, np.int64)}
+    versions = []
+    for version, path in sorted(paths.items()):
+        # A version may be half copied, or being removed. Only these arrays are read of it.
+        with suppress(OSError, SafetensorError), safe_open(path / ARRAYS, "numpy") as stored:
+            listed = wanted.keys() & stored.keys()
+            if any(among(stored.get_tensor(name), wanted[name]).any() for name in listed):
+                versions.append(version)
+    return versions
 
 
 def erased_so_far(served: Served) -> dict[str, list[Any]]:

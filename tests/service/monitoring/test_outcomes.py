@@ -1,6 +1,7 @@
 """References, outcomes, quality and erasing, through the client and on both stores."""
 
 import io
+import shutil
 import sqlite3
 import zlib
 from contextlib import closing, suppress
@@ -219,3 +220,68 @@ def test_erasing_a_reference_leaves_nothing_of_it(request, logging_server, clien
     client.delete(name, next(client.examples(name))["id"])
     assert not client.predictions(name) and not list(client.recorded_outcomes(name))
     assert f"outcome-{ids[1]}" in client.erased(name)["examples"]
+
+
+@only_once
+@pytest.mark.parametrize(
+    ("like", "label"), [("penguins", "Emperor"), ("diabetes", 500), ("moons", "star")]
+)
+def test_an_old_answer_is_explained_as_it_was_then(logging_server, client, named, like, label):
+    name, rows = named(like), examples.rows(like, 60)
+    client.teach(name, rows[:1], [label], ids=["then"])
+    [id], [then] = client.answer(name, rows[:1])["ids"], client.explain(name, rows[:1])
+    other = client.predict(name, rows[1:2]).tolist()
+    client.teach(name, rows, other * len(rows))
+    client.delete(name, "then")
+    folder = logging_server.models / name
+    bundle = Bundle.read(folder)
+    replace(bundle, scores={**bundle.scores, "rows": 1}).save(folder)
+    eventually(lambda: client.describe(name)["version"] == 2)
+
+    old = client.explain_logged(name, id)
+    assert (old["version"], old["revision"], old["lessons"]) == (1, 1, [{"id": "then"}])
+    for key in {"prediction", "probability", "output", "attributions", "lesson_shift"} & {*then}:
+        assert old[key] == pytest.approx(then[key], abs=1e-5), key
+    assert client.quality(f"{name}/2")["overall"]["predictions"] == 0
+
+    shutil.rmtree(folder / "1")
+    eventually(lambda: client.describe(name)["versions"] == [2])
+    with pytest.raises(ServerError, match="version 1, which gave this answer, is gone"):
+        client.explain_logged(name, id)
+
+
+@only_once
+def test_a_version_is_scored_on_logged_rows_that_it_was_not_trained_on(client, named):
+    name, seen = named("moons"), examples.rows("moons", 300)[:5]
+    new = np.random.default_rng(1).normal(size=(20, 2))
+    truth = examples.load("moons").predict([*seen, *new.tolist()])
+    client.teach(name, new[:4], ["star"] * 4)
+    client.outcomes(name, truth, ids=client.answer(name, [*seen, *new.tolist()])["ids"])
+    assert client.quality(name)["overall"]["accuracy"] <= 21 / 25
+    replayed = client.quality(f"{name}/1", replay=True)["overall"]
+    assert (replayed["predictions"], replayed["accuracy"]) == (20, 1)
+
+
+@only_once
+def test_no_version_shows_an_erased_references_training_rows(logging_server, client, tmp_path):
+    from softwood_training import BoundaryTreeClassifier
+
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=40), "y": random.normal(size=40)})
+    frame["customer"] = [f"CUST{at % 20}" for at in range(40)]
+    estimator = BoundaryTreeClassifier(reference="customer", embedding="none", trees=3)
+    saved = estimator.fit(frame, random.integers(2, size=40)).save(logging_server.models / "kept")
+    assert estimator.model_.columns == ["x", "y"] and len(estimator.predict(frame)) == 40
+    assert not any(b"CUST" in path.read_bytes() for path in saved.iterdir())
+    eventually(lambda: "kept" in [each["name"] for each in client.models()])
+
+    def shown(name):
+        return {node["row"]["x"] for node in client.get(name, "/nodes", limit=1000, rows=True)["nodes"]}
+
+    customer = frame.customer[frame.x.isin(before := shown("kept"))].iloc[0]
+    own = set(frame.x[frame.customer == customer])
+    assert client.erase_reference("kept", customer)["versions"] == [1]
+    assert client.erase_reference("kept", "CUST99")["versions"] == []
+    estimator.set_params(seed=1).fit(frame, frame.index % 2).save(logging_server.models / "kept")
+    eventually(lambda: client.describe("kept")["version"] == 2)
+    assert before & own and shown("kept/1") and not (shown("kept/1") | shown("kept/2")) & own

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from sklearn.utils.validation import check_array, check_consistent_length
 
@@ -18,6 +19,7 @@ from softwood.data.images import shape_of
 from softwood.errors import DataError, SettingError, choices, quoted
 from softwood.labels import TargetSchema
 from softwood.model import Model
+from softwood.references import read_references
 from softwood.schema import Schema
 from softwood_training.data.guessing import Profile, StrayCellsError, guess
 from softwood_training.data.ordering import put_in_order
@@ -73,6 +75,18 @@ def schema_of(
     for at, order in orders.items():
         columns[at] = put_in_order(columns[at], order)
     return with_encoder(columns, name)
+
+
+def without_references(X: Any, column: str | None) -> tuple[Any, list[str | None] | None]:
+    """The other columns, and the references that were in this one."""
+    if column is None:
+        return X, None
+    if not is_frame(X):
+        raise SettingError("reference names a column, so X must be a data frame")
+    if column not in (labels := labels_of(X)):
+        raise SettingError(f"X has no column {quoted(column)}; {choices(column, labels)}")
+    others = nw.from_native(X, eager_only=True).drop(column).to_native()
+    return others, read_references(cells_of(X[column]))
 
 
 def by_position(X: Any, schema: Schema) -> Any:
