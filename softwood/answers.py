@@ -10,6 +10,8 @@ import numpy as np
 from softwood.arrays import Array, Floats, Ints
 from softwood.labels import Label
 
+MOST_VOTERS = 8
+
 
 @dataclass(slots=True)  # not frozen, which would slow the making of one for every request
 class Answers:
@@ -24,6 +26,8 @@ class Answers:
     """(rows, 2) lower and upper bounds, or (rows, targets, 2), where the model has them."""
     confident: Array | None = None
     """(rows,) true or false, where the model has a precision."""
+    voters: Array | None = None
+    """(rows, MOST_VOTERS) the ids of the lessons that moved each answer most, and then None."""
 
     @classmethod
     def joined(cls, parts: Sequence["Answers"]) -> "Answers":
@@ -31,7 +35,7 @@ class Answers:
             return parts[0]
         arrays: dict[str, Any] = {
             name: np.concatenate([getattr(each, name) for each in parts])
-            for name in ("outputs", "chosen", "unusual", "intervals", "confident")
+            for name in ("outputs", "chosen", "unusual", "intervals", "confident", "voters")
             if getattr(parts[0], name) is not None
         }
         return cls(classes=parts[0].classes, **arrays)
@@ -44,6 +48,7 @@ class Answers:
             None if self.unusual is None else self.unusual[rows],
             None if self.intervals is None else self.intervals[rows],
             None if self.confident is None else self.confident[rows],
+            None if self.voters is None else self.voters[rows],
         )
 
     def predictions(self) -> Array:

@@ -294,6 +294,10 @@ class Client:
         """A logged prediction, by its id: its row, answer, version and time."""
         return self.get(name, f"/predictions/{_escaped(prediction)}")
 
+    def explain_logged(self, name: str, prediction: str, **options: Any) -> Json:
+        """Why a logged prediction was answered so, at the time. It takes `target=` and `top=`."""
+        return self.get(name, f"/predictions/{_escaped(prediction)}/explanation", **options)
+
     def erase(self, name: str, prediction: str) -> None:
         """Erase a prediction from the log. An example that was taught from it stays."""
         self._change("DELETE", name, f"/predictions/{_escaped(prediction)}")

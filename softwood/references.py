@@ -7,11 +7,9 @@ sorted, and the id of a training row that it stores begins with that row's.
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from safetensors import safe_open
 
 from softwood.arrays import Ints
 from softwood.data.cells import text_of

@@ -8,17 +8,17 @@ from typing import Any, NotRequired
 import numpy as np
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+from softwood.answers import MOST_VOTERS
 from softwood.arrays import Floats
 from softwood.explain.attribution import largest
 from softwood.labels import Label
+from softwood.lessons.answering import LEAST_SHARE
 from softwood.lessons.index import UNIT
 from softwood.lessons.state import State, decoded
 from softwood.lessons.voting import Votes
 from softwood.runtime import chunks
 from softwood.schema import Schema
 
-MOST_LESSONS = 8
-_LEAST_SHARE = 0.01
 _DISTANCES = 1 << 19  # about this many are held at once
 _ROW_HASH = re.compile("[0-9a-f]{24}")  # as `Dataset.example_ids` makes them
 
@@ -87,7 +87,7 @@ def leading(state: State, votes: Votes | None, row: int) -> list[tuple[int, floa
     return [
         (int(members[at]) - first, float(shares[at]), float(votes.squared[row, at]) ** 0.5)
         for at in np.argsort(-shares, kind="stable")
-        if members[at] >= first and shares[at] >= _LEAST_SHARE
+        if members[at] >= first and shares[at] >= LEAST_SHARE
     ]
 
 
@@ -100,7 +100,7 @@ def lessons_of(state: State, votes: Votes | None, row: int, privacy: Privacy) ->
             "share": share,
             "distance": distance,
         }
-        for at, share, distance in leading(state, votes, row)[:MOST_LESSONS]
+        for at, share, distance in leading(state, votes, row)[:MOST_VOTERS]
     ]
 
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softwood.answers import Answers
+from softwood.answers import MOST_VOTERS, Answers
 from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
 
@@ -95,6 +95,11 @@ class Pins:
         """The answers, with the label of the lesson at each position in `pinned` that is not -1."""
         if not len(rows := np.flatnonzero(pinned >= 0)):
             return answers
+        voters = np.full((len(pinned), MOST_VOTERS), None)
+        if answers.voters is not None:
+            voters[pinned < 0] = answers.voters[pinned < 0]
+        voters[rows, 0] = self.ids[pinned[rows]]
+        answers = replace(answers, voters=voters)
         own, outputs = self.codes[pinned[rows]], answers.outputs.astype(np.float64)
         if answers.chosen is None:
             outputs[rows], intervals = own, answers.intervals

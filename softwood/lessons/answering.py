@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from softwood.answers import Answers
-from softwood.arrays import Array, Floats, Ints
+from softwood.answers import MOST_VOTERS, Answers
+from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.errors import UnsupportedError
 from softwood.labels import TargetSchema
 from softwood.lessons.absorbed import OBEYED
@@ -15,6 +15,8 @@ from softwood.lessons.voting import ExampleTable, Rule, Votes, moved, selection,
 
 USUAL_SHARPNESS = 3.0
 """For a model of many classes that had no rows to fit it on. Two classes need none."""
+LEAST_SHARE = 0.01
+"""Of the vote, for a lesson to be named as a voter."""
 _LEAST = 1e-9
 
 
@@ -66,13 +68,16 @@ def taught(
     obeyed, skipped = (own, none) if obey else (none, own)
     votes = weigh(examples, rule, nearest(index, vectors, skipped), obeyed)
     outputs = voted(examples, rule, votes, corrected.trained)
+    leading = _leading(votes, examples.remembered)
+    voters = state.lessons.ids.array[leading]
+    voters[leading < 0] = None
     if answers.classes:
         chosen, rows = _choose(state, outputs), np.flatnonzero(votes.obeyed >= 0)
         if len(rows):
             chosen[rows] = examples.labels[votes.obeyed[rows], 0]
             outputs[rows] *= 1 - OBEYED
             outputs[rows, chosen[rows]] += OBEYED
-        answers = Answers(outputs, answers.classes, chosen, answers.unusual)
+        answers = Answers(outputs, answers.classes, chosen, answers.unusual, voters=voters)
         return Corrected(answers, corrected.trained, votes)
     outputs = np.where(
         votes.obeyed[:, None] >= 0, examples.labels[votes.obeyed], outputs.clip(least)
@@ -80,9 +85,29 @@ def taught(
     intervals = answers.intervals
     if intervals is not None:
         intervals = intervals + (outputs - corrected.trained).reshape(*intervals.shape[:-1], 1)
-    return Corrected(
-        replace(answers, outputs=outputs, intervals=intervals), corrected.trained, votes
-    )
+    answers = replace(answers, outputs=outputs, intervals=intervals, voters=voters)
+    return Corrected(answers, corrected.trained, votes)
+
+
+@kernel()
+def _leading(votes: Votes, first: int) -> Ints:
+    """(rows, MOST_VOTERS): the positions of the lessons that explanations would cite, then -1."""
+    leading = np.full((len(votes.obeyed), MOST_VOTERS), -1, np.int64)
+    weights = np.empty(votes.weights.shape[1])
+    for row in range(len(leading)):
+        if votes.obeyed[row] >= 0:
+            leading[row, 0] = votes.obeyed[row] - first
+            continue
+        total = 0.0
+        for at in range(len(weights)):
+            total += max(votes.weights[row, at], 0.0)
+            weights[at] = votes.weights[row, at] * (votes.members[row, at] >= first)
+        for place in range(MOST_VOTERS):
+            best = weights.argmax()
+            if weights[best] < LEAST_SHARE * max(total, 1.0):
+                break
+            leading[row, place], weights[best] = votes.members[row, best] - first, 0.0
+    return leading
 
 
 def voted(examples: ExampleTable, rule: Rule, votes: Votes, trained: Floats) -> Floats:

@@ -72,7 +72,7 @@ SettingsType = TypeVar("SettingsType", bound=Settings)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """Combine with a settings class, whose fields become the estimator's parameters.
 
-    Every column of `X` but `reference` is used. Fitting sets `bundle_`, and predictions come from the same
+    Every column of `X` is used. Fitting sets `bundle_`, and predictions come from the same
     model, `model_`, that the service would load.
     """
 

@@ -230,7 +230,9 @@ class TeachReply(Revision):
 
 
 class Undone(Revision):
-    versions: list[int] = Field([], description="Any that were trained on it, whose files hold some.")
+    versions: list[int] = Field(
+        [], description="Any that were trained on it, whose files hold some."
+    )
 
 
 class Deleted(Undone):

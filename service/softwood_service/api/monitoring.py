@@ -114,7 +114,7 @@ class ReviewItem(_Row):
     """`prediction` and `probability` are the model's now, with all that it has been taught."""
 
     logged: Prediction = Field(description="What was answered at the time.")
-    reason: str = Field(description="Why it is in the queue.")
+    reason: str = Field(description="Why it is in the queue: a sentence, or `audit`.")
     alternatives: list[Alternative] = Field(description="Up to nine likeliest classes, best first.")
     copies: int = Field(description="How many logged rows are this very row.")
 

@@ -7,10 +7,11 @@ from typing import Any
 import orjson
 
 from softwood.model import Model
+from softwood.monitoring.review import is_audit
 from softwood_service.monitoring.monitor import Monitor, time_text
 from softwood_service.served import Served
 from softwood_service.store import outcomes
-from softwood_service.store.predictions import Filters, Logged, is_audit
+from softwood_service.store.predictions import Filters, Logged
 from softwood_service.teaching.export import Export, begun
 from softwood_service.teaching.teach import shown_labels
 

@@ -20,7 +20,7 @@ from softwood.confidence import Labelled
 from softwood.errors import DataError, UnsupportedError, quoted
 from softwood.model import Model
 from softwood.monitoring.drift import Drift, drift, row_hashes
-from softwood.monitoring.review import review_queue
+from softwood.monitoring.review import AUDIT, review_queue
 from softwood_service.errors import LogIsOff, NotFound, Unavailable
 from softwood_service.executors import Work
 from softwood_service.monitoring.answers import AnswerReader
@@ -209,6 +209,7 @@ class Monitor:
             own = np.isin(hashes, hashes[[holders.get(id, False) for id in recent.ids]])
             free = ~np.isin(hashes, hashes[[id in holders for id in recent.ids]])
             items = self._ranked(name, model, recent.take(own), limit)
+            items.sort(key=lambda each: each["reason"] != AUDIT)  # Or new items would pass it by.
             others = recent._replace(waiting=recent.waiting & free)
             items += self._ranked(name, model, others, limit - len(items))
             with self._store.transaction(holds.holds_lock(name)) as run:
@@ -220,7 +221,7 @@ class Monitor:
     def _ranked(self, name: str, model: Model, recent: _Recent, limit: int) -> list[Json]:
         if not (limit and recent.waiting.any()):
             return []
-        picks, answers, _ = review_queue(model, recent.values, recent.waiting, limit)
+        picks, answers = review_queue(model, recent.values, recent.waiting, limit, recent.ids)
         with self.log(name) as log:
             found = log.fetch([recent.ids[pick.row] for pick in picks])
         return [

@@ -250,9 +250,11 @@ def _entries(request: _Request) -> Iterator[log.Entry | None]:
         nothing if answers.confident is None else answers.confident.astype(int).tolist(),
         strict=False,
     )
-    contents = zip(
-        rows.listed(), answers.listed(), chances, rows.references or nothing, strict=False
-    )
+    voters = nothing
+    if answers.voters is not None:
+        voters = [list(filter(None, ids)) for ids in answers.voters.tolist()]
+    references = rows.references or nothing
+    contents = zip(rows.listed(), answers.listed(), chances, references, voters, strict=False)
     for at, (content, others) in enumerate(zip(contents, columns, strict=True)):
         try:
             yield log.Entry(content[3], f"{request.prefix}{at}", to_json(content), *others)

@@ -13,8 +13,9 @@ then overwrites the bytes where they lie, and moves no other row.
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from softwood.monitoring.review import is_audit
 from softwood_service.store.database import Execute, in_parts, insert, marks
-from softwood_service.store.predictions import State, is_audit
+from softwood_service.store.predictions import State
 
 
 class Outcome(NamedTuple):

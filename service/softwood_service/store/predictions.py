@@ -21,7 +21,6 @@ Appending shares the lock `log_lock(name)`, so replicas do not wait for each oth
 or deletes a row holds the name's own lock, as lessons do. outcomes.py has the rest.
 """
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -46,7 +45,6 @@ from softwood_service.store.database import (
 )
 from softwood_service.store.examples import row_for
 
-AUDIT_ONE_IN = 20
 _ROW_BYTES = 200  # What a row takes beside its blobs: the other columns, and the indexes.
 _SIZE = f"{_ROW_BYTES} + length(content) + length(parsed) + COALESCE(length(outputs), 0)"
 _TRIMMED_ROWS = 2000  # At a time, since lessons wait for the lock meanwhile.
@@ -69,15 +67,6 @@ def log_lock(name: str) -> str:
 def bundle_of(model: Model) -> str:
     """What the log calls a model's bundle."""
     return model.bundle.checksum[:16]
-
-
-def audit_hash(id: str) -> int:
-    return zlib.crc32(id.encode())
-
-
-def is_audit(id: str) -> bool:
-    """Whether a prediction is in the random sample whose labels measure the model."""
-    return audit_hash(id) % AUDIT_ONE_IN == 0
 
 
 class Origin(NamedTuple):

@@ -15,12 +15,13 @@ from softwood.errors import CellError, DataError, choices, quoted
 from softwood.labels import known_label
 from softwood.lessons.state import Rename, Restore, Retire, Teach
 from softwood.model import Model
+from softwood.monitoring.review import is_audit
 from softwood_service.errors import BadRequest, Conflict
 from softwood_service.served import Change, Served
 from softwood_service.store import history, outcomes
 from softwood_service.store.database import Execute, erased_times, reference_hashes
 from softwood_service.store.examples import TEACH, Block, packed
-from softwood_service.store.predictions import Log, Logged, is_audit
+from softwood_service.store.predictions import Log, Logged
 from softwood_service.teaching.replay import Taught, encoded, scored
 
 LONGEST_CLASS = 1000

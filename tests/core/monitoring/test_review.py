@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import examples
-from softwood.monitoring.review import review_queue
+from softwood.monitoring.review import is_audit, review_queue
 
 
 @pytest.fixture(scope="module")
@@ -60,3 +60,17 @@ def test_every_kind_of_model_orders_all_its_rows(name):
     picks = picked(model, model.schema.parse(examples.rows(name, 12)), 20, done=[3])
     assert sorted(each.row for each in picks) == [row for row in range(12) if row != 3]
     assert all(each.reason for each in picks)
+
+
+@pytest.mark.parametrize("limit", [1, 4, 20])
+def test_one_item_in_ten_is_an_audit_row_whatever_is_asked_for_at_a_time(limit):
+    model, ids = examples.load("moons"), [f"p-{at}" for at in range(600)]
+    values = np.random.default_rng(0).normal(size=(600, 2))
+    waiting, picks = np.ones(600, bool), []
+    while len(picks) < 60:
+        picks += review_queue(model, values, waiting, limit, ids).picks
+        waiting[[each.row for each in picks]] = False
+    assert [each.reason == "audit" for each in picks] == [at % 10 == 9 for at in range(60)]
+    assert all(is_audit(ids[each.row]) == (each.reason == "audit") for each in picks)
+    other = review_queue(model, -values, np.ones(600, bool), 60, ids).picks
+    assert [each.row for each in other[9::10]] == [each.row for each in picks[9::10]]

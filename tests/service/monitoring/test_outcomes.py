@@ -17,7 +17,9 @@ import examples
 from examples import refusal
 from server import eventually
 from softwood import Client
+from softwood.bundle import Bundle
 from softwood.client import ServerError
+from softwood.monitoring.review import is_audit
 
 CSV = {"Content-Type": "text/csv"}
 only_once = pytest.mark.parametrize("logging_server", ["sqlite"], indirect=True)
@@ -276,7 +278,8 @@ def test_no_version_shows_an_erased_references_training_rows(logging_server, cli
     eventually(lambda: "kept" in [each["name"] for each in client.models()])
 
     def shown(name):
-        return {node["row"]["x"] for node in client.get(name, "/nodes", limit=1000, rows=True)["nodes"]}
+        nodes = client.get(name, "/nodes", limit=1000, rows=True)["nodes"]
+        return {node["example"]["row"]["x"] for node in nodes}
 
     customer = frame.customer[frame.x.isin(before := shown("kept"))].iloc[0]
     own = set(frame.x[frame.customer == customer])
@@ -285,3 +288,18 @@ def test_no_version_shows_an_erased_references_training_rows(logging_server, cli
     estimator.set_params(seed=1).fit(frame, frame.index % 2).save(logging_server.models / "kept")
     eventually(lambda: client.describe("kept")["version"] == 2)
     assert before & own and shown("kept/1") and not (shown("kept/1") | shown("kept/2")) & own
+
+
+def test_only_a_label_on_an_audit_row_is_an_outcome(client, named):
+    name = named("moons")
+    ids = client.answer(name, np.random.default_rng(0).normal(size=(600, 2)))["ids"]
+    items = client.review(name, 20)
+    audited = [each["id"] for each in items if each["reason"] == "audit"]
+    client.outcomes(name, ["lower"], ids=audited[:1])
+    client.feedback(name, [each["id"] for each in items], ["upper"] * 20, source="desk")
+    found = [(each["prediction"], each["label"]) for each in client.recorded_outcomes(name)]
+    assert found == list(zip(audited, ["lower", "upper"], strict=True))
+    client.outcomes(name, ["lower"], ids=[next(id for id in ids if not is_audit(id))])
+    assert client.quality(name, audit=True)["overall"]["labelled"] == 2
+    client.delete_examples(name, source="desk", requeue=True)
+    assert client.accuracy(name)["labelled"] == 2
