@@ -74,6 +74,8 @@ def _input_changes(old: Schema, new: Schema) -> list[str]:
     old_columns = {column.name: column for column in old.columns}
     new_columns = {column.name: column for column in new.columns}
     reasons = []
+    if old.reference not in (None, new.reference):  # Rows would be logged where no erasing looks.
+        reasons.append(f"its --reference is no longer {quoted(old.reference)}")
     for verb, names in [
         ("adds", [name for name in new_columns if name not in old_columns]),
         ("lacks", [name for name in old_columns if name not in new_columns]),

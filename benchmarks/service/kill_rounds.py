@@ -1,6 +1,7 @@
 """Break a server, or its PostgreSQL, while it is taught, and check what survives.
 
 python -m benchmarks.service.kill_rounds [--rounds 250] [--store sqlite|postgresql] [--workers N]
+python -m benchmarks.service.kill_rounds --outcomes [--rounds 100] [--store sqlite|postgresql]
 python -m benchmarks.service.kill_rounds --outages
 """
 
@@ -22,7 +23,7 @@ from benchmarks import report
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "tests/support"))
 
-from crashes import Ledger, check_all, kill_round  # noqa: E402
+from crashes import Customers, Ledger, check_all, kill_round, outcome_round  # noqa: E402
 from postgres import Cluster, PgBouncer, find_binaries, url_of  # noqa: E402
 from pupils import Pupil  # noqa: E402
 from server import Server, eventually  # noqa: E402
@@ -31,13 +32,31 @@ OUTAGE_SECONDS = 5
 Results = dict[str, object]
 
 
-def kills(models: Path, args: argparse.Namespace) -> Iterator[Results]:
-    ledger = Ledger()
+@contextmanager
+def serving(models: Path, args: argparse.Namespace, **flags: object) -> Iterator[Server]:
     with ExitStack() as stack:
-        flags = {"workers": args.workers}
         if args.store == "postgresql":
             flags["state"] = stack.enter_context(Cluster(find_binaries())).new_store()
-        server = stack.enter_context(Server(models, **flags))
+        yield stack.enter_context(Server(models, workers=args.workers, **flags))
+
+
+def outcome_kills(models: Path, args: argparse.Namespace) -> Iterator[Results]:
+    known = Customers()
+    with serving(models, args, log_predictions=1) as server:
+        for seed in range(args.rounds):
+            outcome_round(server, "moons", seed, known)
+    yield {
+        "store": args.store,
+        "rounds passed": args.rounds,
+        "outcomes kept": sum(map(bool, known.outcomes.values())),
+        "references erased": len(known.erased),
+        "requests cut off": known.cut_off,
+    }
+
+
+def kills(models: Path, args: argparse.Namespace) -> Iterator[Results]:
+    ledger = Ledger()
+    with serving(models, args) as server:
         # A lost example, half a batch or a failed start ends the run with an AssertionError.
         for seed in range(args.rounds):
             kill_round(server, "moons", seed, ledger)
@@ -132,10 +151,12 @@ def main() -> None:
     parser.add_argument("--store", choices=["sqlite", "postgresql"], default="sqlite")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--outages", action="store_true", help="of PostgreSQL, in place of kills")
+    parser.add_argument("--outcomes", action="store_true", help="in place of lessons and renames")
     args = parser.parse_args()
+    rounds = outcome_kills if args.outcomes else kills
     with tempfile.TemporaryDirectory() as models:
         shutil.copytree(ROOT / "models/moons", Path(models, "moons"))
-        results = list(outages(Path(models)) if args.outages else kills(Path(models), args))
+        results = list(outages(Path(models)) if args.outages else rounds(Path(models), args))
     report.table(list(results[0]), [list(each.values()) for each in results])
 
 

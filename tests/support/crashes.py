@@ -1,5 +1,6 @@
-"""Kill a server while it is being taught, and check what it knows once it is back."""
+"""Kill a server while it takes lessons or outcomes, and check what it knows once it is back."""
 
+import csv
 import random
 import threading
 import time
@@ -146,3 +147,75 @@ def check_all(server, name, ledger):
 
 def _contents(examples):
     return {example["id"]: (example["row"], example["label"]) for example in examples}
+
+
+@dataclass
+class Customers:
+    """What a client knows for certain about the references that it sent to the same classifier."""
+
+    outcomes: dict = field(default_factory=dict)  # of each logged reference, or None
+    erased: set = field(default_factory=set)
+    cut_off: int = 0
+
+
+def _score_until_killed(url, seed, known, answered):
+    """Gives the references whose last request got no answer, so that either state is right."""
+    generator = random.Random(seed)
+    with httpx.Client(timeout=60, trust_env=False) as client:
+
+        def send(method, route, body=None):
+            reply = client.request(method, f"{url}/{route}", json=body).raise_for_status().json()
+            answered.release()
+            return reply
+
+        try:
+            while True:
+                count = generator.choice([1, 3, 20, 150])
+                unsure = references = [f"<{generator.getrandbits(64):x}>" for _ in range(count)]
+                rows = [{"x": generator.random(), "y": 0, "note": each} for each in references]
+                reply = send("POST", "predict", {"rows": rows, "references": references})
+                assert reply["logged"]
+                known.outcomes |= dict.fromkeys(references)
+                labels = {each: generator.choice(["upper", "lower"]) for each in references}
+                outcomes = [{"reference": each, "label": labels[each]} for each in references]
+                assert send("POST", "outcomes", {"outcomes": outcomes})["recorded"] == count
+                known.outcomes |= labels
+                unsure = references[:1]
+                lesson = {"prediction": reply["ids"][0], "label": "upper"}
+                send("POST", "examples", {"examples": [lesson]})
+                assert send("DELETE", f"references/{references[0]}")["examples"] == 1
+                del known.outcomes[references[0]]
+                known.erased.add(references[0])
+        except httpx.TransportError:
+            return unsure
+
+
+def outcome_round(server, name, seed, known):
+    """Log, record outcomes and erase in several threads, `kill -9`, restart, and check it all."""
+    generator, pupil, answered = random.Random(seed), Pupil(server, name), threading.Semaphore(0)
+    with ThreadPoolExecutor(TEACHERS) as pool:
+        url, seeds = server.url + pupil.path, [generator.random() for _ in range(TEACHERS)]
+        clients = [pool.submit(_score_until_killed, url, each, known, answered) for each in seeds]
+        try:
+            for _ in range(generator.randint(4, 30)):
+                assert answered.acquire(timeout=60), "the server stopped answering"
+            time.sleep(generator.uniform(0, 0.02))
+        finally:
+            server.kill()
+    server.start()
+    pupil.wait_for(1)
+
+    exported = csv.DictReader(pupil.send("GET", "/predictions/export").text.splitlines())
+    [target] = pupil.describe()["targets"]
+    found = {each["reference"]: each[target] or None for each in exported}
+    taught = {each["reference"] for each in pupil.examples()}
+    for reference in (each for client in clients for each in client.result()):
+        if known.outcomes.get(reference):  # Only its erasing was in doubt, which is all or nothing.
+            assert found.get(reference, known.outcomes[reference]) == known.outcomes[reference]
+        elif reference in known.outcomes:
+            assert reference in found, f"seed {seed}: an answered prediction is lost"
+        known.outcomes.pop(reference, None)
+        known.outcomes |= {reference: found[reference]} if reference in found else {}
+    known.cut_off += TEACHERS
+    assert found == known.outcomes, f"seed {seed}"
+    assert taught <= found.keys() and known.erased.isdisjoint(found), f"seed {seed}"

@@ -110,10 +110,16 @@ def unlink(run: Execute, name: str, examples: Sequence[str]) -> list[str]:
     return predictions
 
 
-def withdraw(run: Execute, positions: Sequence[int]) -> None:
-    """Remove the outcomes of the predictions at these positions, and keep the predictions."""
+def withdraw(run: Execute, name: str, positions: Sequence[int]) -> None:
+    """Remove these predictions' outcomes. One that the log kept only for its outcome is erased."""
     for some in in_parts(positions):
         run(f"DELETE FROM softwood_outcomes WHERE position IN ({marks(some)})", *some)
+        expired = run(
+            f"SELECT id FROM softwood_predictions WHERE position IN ({marks(some)})"
+            " AND position <= (SELECT trimmed FROM softwood_logs WHERE name = ?)",
+            *(*some, name),
+        )
+        erase(run, name, [id for (id,) in expired])
 
 
 def linked_to(run: Execute, hashed: int) -> tuple[list[str], set[str]]:

@@ -158,7 +158,7 @@ def _delete(
     if requeue:
         found = Log(writer.run, name, 0).fetch(linked).values()
         given = [each for each in found if each.outcome_example in deleted]
-        outcomes.withdraw(writer.run, [each.answer.position for each in given])
+        outcomes.withdraw(writer.run, name, [each.answer.position for each in given])
         erased = Erased(0, [outcomes.outcome_id(each.id) for each in given])
     else:
         erased = outcomes.erase(writer.run, name, list({*linked, *predictions}))

@@ -123,7 +123,8 @@ def read_together(
     if ranks.count > 1:
         shares = shared_out(_ask_each(ranks, [partial(listing, paths)] * ranks.count), files.paths)
     # Rows that must stay with their group, or be ordered by time, cannot be dealt out by chance.
-    tied = roles.group or roles.time
+    # A bundle must also know of every reference that it was trained on.
+    tied = roles.group or roles.time or roles.reference
     if whole or tied or roles.text or files.is_array or holds_pictures(files.survey.first):
         if sum(map(len, shares)) > len(files.paths):
             raise SettingError("with these flags rank 0 reads every row, so it needs all the files")

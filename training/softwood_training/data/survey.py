@@ -321,4 +321,5 @@ def _flags(**listed: list[str]) -> dict[str, str]:
 def _why_no_feature(name: str, table: Table) -> str | None:
     if name in table.index or _INDEX_NAME.fullmatch(name):
         return "a data frame's index"
-    return "the export's own" if table.exported and name in table.export_columns() else None
+    own = table.exported and name in (*table.export_columns(), "reference")
+    return "the export's own" if own else None
