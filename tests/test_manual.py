@@ -97,7 +97,7 @@ def test_each_method_works_on_a_convolutional_network(follow):
 
 def test_the_loop_is_gone_round(follow):
     printed, names = follow("docs/guides/operating.md")
-    assert "Staged served/digits/2" in printed and "Promoted digits/2" in printed
+    assert "Did not promote digits/2" in printed and "Promoted digits/2" in printed
     assert softwood.load("served/digits").version == 1 and names["accuracy"]() > 0.9
 
 

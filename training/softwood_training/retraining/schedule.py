@@ -13,6 +13,7 @@ from softwood.bundle import check_destination
 from softwood.client import Client
 from softwood.columns import Column
 from softwood.data.files.options import Note
+from softwood.display import plain
 from softwood.errors import SoftwoodError, listed
 from softwood.model import Model
 from softwood.monitoring.comparison import ServedLessons
@@ -86,6 +87,8 @@ class Retrainer:
         }
         if last and all(last.record[key] == inputs[key] for key in inputs):
             self._report(f"Nothing to do: version {last.number} had the same rows and settings.")
+            if not last.record["decision"]["promoted"]:  # Its round may not have lived to say why.
+                self._report(plain(f"It was not promoted: {last.record['decision']['reason']}."))
             return
 
         bundle = serving.bundle
