@@ -23,6 +23,7 @@ nav:
       - guides/lessons.md
       - guides/operating.md
       - guides/web-page.md
+      - guides/moving-in.md
       - guides/deployment.md
       - guides/large-data.md
       - guides/export.md

@@ -95,6 +95,11 @@ def test_each_method_works_on_a_convolutional_network(follow):
     assert names["vectors"].shape == (len(truth), 8)
 
 
+def test_a_team_moves_in(follow):
+    printed, names = follow("docs/guides/moving-in.md")
+    assert "AUC" in printed and "old_score" in printed and names["auc"] > 0.95
+
+
 def test_the_loop_is_gone_round(follow):
     printed, names = follow("docs/guides/operating.md")
     assert "Did not promote digits/2" in printed and "Promoted digits/2" in printed

@@ -17,13 +17,16 @@ from pathlib import Path
 import httpx
 import psutil
 
+from softwood.sending import ARROW, JSON
+
 NAME = "letter"
 _READY = f"/v2/models/{NAME}/ready"
 
 # Reading each reply's status slows wrk down, so `response` is added only where it is the point.
 _SCRIPT = """
 wrk.method = "POST"
-wrk.headers["Content-Type"] = "application/json"
+wrk.headers["Content-Type"] = os.getenv("TYPE")
+wrk.headers["Accept"] = os.getenv("TYPE")
 wrk.body = io.open(os.getenv("BODY")):read("*a")
 statuses = {}
 local threads = {}
@@ -81,14 +84,16 @@ class Running:
     def load(
         self, path: str, body: object, seconds: int, connections: int = 16, counting: bool = False
     ) -> Load:
+        """`body` is the content of JSON, or the bytes of an Arrow stream."""
         with tempfile.TemporaryDirectory() as scratch:
             script, sent = Path(scratch, "post.lua"), Path(scratch, "body.json")
             script.write_text(_SCRIPT + _COUNTING * counting)
-            sent.write_text(json.dumps(body))
+            kind = ARROW if isinstance(body, bytes) else JSON
+            sent.write_bytes(body if kind == ARROW else json.dumps(body).encode())
             flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"-s{script}"]
             before = self.cpu_seconds()
             printed = subprocess.check_output(
-                ["wrk", *flags, self.url + path], env=os.environ | {"BODY": str(sent)}
+                ["wrk", *flags, self.url + path], env=os.environ | {"BODY": str(sent), "TYPE": kind}
             )
         spent = self.cpu_seconds() - before
         return Load(**json.loads(printed.splitlines()[-1]), cpu_seconds=spent)

@@ -50,18 +50,20 @@ def probabilities(reply: ModelInferResponse) -> np.ndarray:
     return np.array(reply.outputs[1].contents.fp32_contents)
 
 
-def load(server: Running, message: ModelInferRequest, seconds: int) -> tuple[float, float]:
-    """Requests a second over 16 connections, and the server's CPU µs for each."""
+def load(
+    server: Running, message: ModelInferRequest, seconds: int, connections: int = 16
+) -> tuple[float, float]:
+    """Requests a second, and the server's CPU µs for each."""
     data, reply_bytes = message.SerializeToString(), answer(server, message).ByteSize()
     with tempfile.NamedTemporaryFile() as body:
         body.write(struct.pack(">BI", 0, len(data)) + data)
         body.flush()
-        flags = ["-c16", f"-D{seconds}", "-d", body.name]
+        flags = [f"-c{connections}", f"-D{seconds}", "-d", body.name]
         flags += ["-H", "content-type: application/grpc", "-H", "te: trailers"]
-        before = sum(server.process.cpu_times()[:2])
+        before = server.cpu_seconds()
         url = f"http://127.0.0.1:{server.grpc_port}{INFER}"
         printed = subprocess.check_output(["h2load", *flags, url], text=True)
-    spent = sum(server.process.cpu_times()[:2]) - before
+    spent = server.cpu_seconds() - before
     done = int(re.search(r"(\d+) succeeded", printed)[1])
     # h2load knows nothing of gRPC's status, but a call that fails has no message.
     assert int(re.search(r"\((\d+)\) data", printed)[1]) > 0.97 * done * reply_bytes, printed

@@ -49,13 +49,14 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=1, help="of each run of wrk")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--release", type=Path, help="the Python of another installation")
-    parser.add_argument("--only-release", action="store_true", help="leave out the tricks")
+    parser.add_argument("--only", nargs="*", help="the tricks whose names hold these words")
     args = parser.parse_args()
     frame, _ = datasets.table(args.data, NAME, "test")
     with ExitStack() as stack:
         models = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         shutil.copytree(locate(args.model), models / NAME / "1")
-        patches = {"": ""} | ({} if args.only_release else WITHOUT)
+        words = [""] if args.only is None else args.only
+        patches = {"": ""} | {n: p for n, p in WITHOUT.items() if any(w in n for w in words)}
         servers = {name: stack.enter_context(softwood(models, p)) for name, p in patches.items()}
         if args.release:
             release = softwood(models, python=args.release.absolute())
