@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 def number(value: float, *, sign: bool = False) -> str:
     """About three significant digits, and never an exponent for an everyday size."""
-    form = ",.0f" if 1000 <= abs(value) < 1e15 else ".1f" if 100 <= abs(value) < 1000 else ".3g"
+    size = abs(value)
+    form = ".3g" if not 100 <= size < 1e15 else ".1f" if size < 1000 else ",.0f"
     return format(value, f"+{form}" if sign else form)
 
 

@@ -30,11 +30,9 @@ class LinearGates:
         self._level = self._offsets.sum(axis=1, dtype=np.float64).astype(np.float32)
 
     def pushes(self, features: Floats, gates: Ints) -> Floats:
-        """(rows, steps, columns): how far each column moves (rows, steps) gates to the right."""
-        amounts = self._weights[gates]
-        amounts *= features[:, None]
-        moved = by_column(amounts.reshape(gates.size, -1), self._sources, self._offsets.shape[1])
-        return np.asarray(moved.reshape(*gates.shape, -1) - self._offsets[gates])
+        """(gates, columns): how far each column moves each gate to the right, for a row each."""
+        moved = by_column(self._weights[gates] * features, self._sources, self._offsets.shape[1])
+        return np.asarray(moved - self._offsets[gates])
 
     def attribute(self, routing: Routing, reach: Floats, gaps: Floats, targets: Ints) -> Floats:
         """(rows, columns), where `gaps` is (outputs, gates) and `targets` picks each row's."""
@@ -154,11 +152,8 @@ class Permutations:
                 credit[walk] += np.diff(self._walk(row, walk), axis=0) / (2 * orders)
         return np.asarray(credit[self._tiles] / self._sizes[:, None])
 
-    def pushes(self, values: Floats, gates: Ints) -> Floats:
-        """(rows, steps, parts): how much further right a gate leans than with that part typical."""
-        return np.array([self._pushes(*each) for each in zip(values, gates, strict=True)])
-
-    def _pushes(self, row: Floats, gates: Ints) -> Floats:
+    def pushes(self, row: Floats, gates: Ints) -> Floats:
+        """(gates, parts): how much further right each gate leans than with that part typical."""
         changed = self._changed(row)
         removed = np.concatenate([[-1], changed])
         lean = np.empty((len(removed), len(gates)))

@@ -250,10 +250,11 @@ class Explainer:
             gaps = child_differences(self._trees, nodes)
         terms = (flow_deviations(reach, routing.gates, self._share) * gaps).astype(np.float32)
 
-        def pushes(rows: slice, gates: Ints) -> Floats:
+        def pushes(rows: Ints, gates: Ints) -> Floats:
             if self._linear:
                 return self._linear.pushes(routing.features[rows], gates)
-            return self._permutations.pushes(values[rows], gates)
+            pushes = self._permutations.pushes
+            return np.concatenate([pushes(values[at], gates[rows == at]) for at in np.unique(rows)])
 
         return Routed(cells, routing.gates, reach, terms, nodes, pushes)
 

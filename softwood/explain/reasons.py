@@ -47,20 +47,20 @@ class Reasons:
         shown = percent if self._scale == "log-odds" else number
         subjects = {each: self._subject(each) for each in set(targets)}
         found = []
-        for row, (count, answer) in enumerate(zip(counts.tolist(), answers.tolist(), strict=True)):
-            given, subject = shown(answer), subjects[targets[row]]
+        arrays = (each.tolist() for each in (counts, answers, parts, amounts > 0, others))
+        for row, target, count, answer, *listed in zip(cells, targets, *arrays, strict=True):
+            given, subject = shown(answer), subjects[target]
             reasons: list[str] = []
-            listed = (each[row, :count].tolist() for each in (parts, amounts, others))
-            for part, amount, other in zip(*listed, strict=True):
-                cause = self._cause(part, cells[row][part]) if part < len(self._names) else _TAUGHT
-                effect = f"{'raises' if amount > 0 else 'lowers'} {subject}"
+            for _, part, raises, other in zip(range(count), *listed, strict=False):
+                cause = self._cause(part, row[part]) if part < len(row) else _TAUGHT
                 if self._scale == "value":
                     size = f" (by {number(other)}; the answer is {given})"
                 elif (without := shown(other)) != given:
                     size = f" ({given}, against {without} without it)"
                 else:
                     size = ""
-                reasons.append(f"{cause} {effect}{'' if reasons else ' most'}{size}.")
+                most = "" if reasons else " most"
+                reasons.append(f"{cause} {'raises' if raises else 'lowers'} {subject}{most}{size}.")
             found.append(reasons)
         for row in np.flatnonzero(explained.targets < 0).tolist():
             found[row] = [f"{_TAUGHT} is the only reason: training never saw this class."]

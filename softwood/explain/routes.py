@@ -1,14 +1,14 @@
 """Routes through the forest's own trees: what each gate asks, and how a row answers it."""
 
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from softwood.arrays import Floats, Ints
+from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
 from softwood.data.cells import Cell
 from softwood.data.codecs.base import Codec
@@ -31,6 +31,9 @@ _ASKED_CATEGORIES = 24
 _CLEAR_TREND = 0.7
 _ENDS = {"date": ("early", "late"), "flag": ("false", "true")}
 _PUSHED_FEATURES = 1 << 17  # about this many are held at once
+
+
+Item = TypeVar("Item")
 
 
 class Reason(TypedDict):
@@ -88,27 +91,24 @@ class Routed(NamedTuple):
     """(rows, gates): what each gate adds."""
     nodes: Floats
     """(rows, nodes): each node's averaged value, as its tree's share of the output."""
-    pushes: Callable[[slice, Ints], Floats]
-    """From some of the rows, and (rows, steps) gates, to their (rows, steps, parts) pushes."""
+    pushes: Callable[[Ints, Ints], Floats]
+    """From pairs of a row and a gate to their (pairs, parts) pushes."""
 
 
 class Routes:
     def __init__(self, bundle: Bundle, graphs: ForestGraphs, features: int) -> None:
         self._bundle, self._graphs, self._trees = bundle, graphs, graphs.trees
         self._names, self._features = bundle.schema.part_names, features
-        self._steps = cache(self._steps_to)
 
     def largest_terms(self, routed: Routed, top: int) -> list[list[Term]]:
         gates = largest(np.abs(routed.terms), top)
         values = np.take_along_axis(routed.terms, gates, axis=1)
-        columns = self._trees.tree[gates], self._trees.number[gates], values
-        return [
-            [
-                {"tree": tree, "node": node, "value": value}
-                for tree, node, value in zip(*row, strict=True)
-            ]
-            for row in zip(*(each.tolist() for each in columns), strict=True)
+        columns = _lists(self._trees.tree[gates], self._trees.number[gates], values)
+        terms: list[Term] = [
+            {"tree": tree, "node": node, "value": value}
+            for tree, node, value in zip(*columns, strict=True)
         ]
+        return _split(terms, np.full(len(gates), gates.shape[1]))
 
     def paths(self, routed: Routed, outputs: Floats, top: int) -> list[list[Path]]:
         """The likeliest routes through the trees that do most to take each output where it went."""
@@ -123,70 +123,62 @@ class Routes:
         levels = routed.nodes[rows, ends] - routed.nodes[rows, trees.roots[chosen]]
         values = outputs[:, None] - moved + count * levels
 
-        gates = self._gates[ends - trees.gates].reshape(len(outputs), -1)  # (rows, top * depth)
-        answers = self._answers(routed, gates)
-        columns = chosen, adds[rows, chosen], routed.reach[rows, ends], values, ends
-        return [
-            [
-                {
-                    "tree": tree,
-                    "adds": added,
-                    "probability": probability,
-                    "value": value,
-                    "leaf": self._numbers[end],
-                    "steps": self._row_steps(end, answers),
-                }
-                for tree, added, probability, value, end in zip(*row, strict=True)
-            ]
-            for row in zip(*(each.tolist() for each in columns), strict=True)
+        routes = self._routes[ends - trees.gates]  # (rows, top, levels)
+        passed = routes[:, :, 1:] >= 0
+        steps = _split(self._steps(routed, routes, passed), passed.sum(axis=2))
+        added, reach = adds[rows, chosen], routed.reach[rows, ends]
+        columns = *_lists(chosen, added, reach, values, trees.number[ends]), steps
+        paths: list[Path] = [
+            {
+                "tree": tree,
+                "adds": amount,
+                "probability": probability,
+                "value": value,
+                "leaf": leaf,
+                "steps": own,
+            }
+            for tree, amount, probability, value, leaf, own in zip(*columns, strict=True)
         ]
+        return _split(paths, np.full(len(chosen), chosen.shape[1]))
 
-    def _row_steps(self, leaf: int, answers: Iterator[tuple[float, list[Reason]]]) -> list[Step]:
-        """It takes as many `answers` as the deepest tree has levels."""
-        taken = [next(answers) for _ in range(self._gates.shape[1])]
+    def _steps(self, routed: Routed, routes: Ints, passed: Array) -> list[Step]:
+        """Those of all routes in one list. `passed` marks the routes' gates."""
+        rows, gates = np.nonzero(passed)[0], routes[:, :, :-1][passed]
+        rights, chances = (
+            routes[:, :, 1:][passed] == self._trees.right[gates],
+            routed.gates[rows, gates],
+        )
+        because: list[list[Reason]] = []
+        for some in chunks(len(gates), max(1, _PUSHED_FEATURES // self._features)):
+            because += self._because(routed, rows[some], gates[some])
+        taken = np.where(rights, chances, 1 - chances.astype(np.float64))
+        questions, columns = (
+            self._questions,
+            _lists(gates, self._trees.number[gates], rights, taken),
+        )
         return [
             {
                 "node": node,
-                "asks": asks,
+                "asks": questions[gate],
                 "direction": "right" if right else "left",
-                "probability": probability if right else 1 - probability,
-                "because": because,
+                "probability": probability,
+                "because": reasons,
             }
-            for (node, asks, right), (probability, because) in zip(
-                self._steps(leaf), taken, strict=False
-            )
+            for gate, node, right, probability, reasons in zip(*columns, because, strict=True)
         ]
 
-    def _answers(self, routed: Routed, gates: Ints) -> Iterator[tuple[float, list[Reason]]]:
-        """For each of (rows, steps) gates in turn: the probability of going right, and why."""
-        names, count = self._names, gates.shape[1]
-        for some in chunks(len(gates), max(1, _PUSHED_FEATURES // (count * self._features))):
-            pushes = routed.pushes(some, gates[some]).reshape(-1, len(names))
-            parts = largest(np.abs(pushes), REASONS)
-            strongest = np.take_along_axis(pushes, parts, axis=1)
-            sizes = np.abs(strongest)
-            named = sizes >= np.maximum(LEAST_PUSH, LEAST_SHARE * sizes[:, :1])
-            rows = some.start + np.nonzero(named)[0] // count
-            listed = rows.tolist(), parts[named].tolist(), strongest[named].tolist()
-            reasons: list[Reason] = [
-                {"column": names[part], "value": routed.cells[row][part], "push": push}
-                for row, part, push in zip(*listed, strict=True)
-            ]
-            stops = named.sum(axis=1).cumsum().tolist()
-            chances = np.take_along_axis(routed.gates[some], gates[some], axis=1).ravel().tolist()
-            because = [reasons[start:stop] for start, stop in pairwise([0, *stops])]
-            yield from zip(chances, because, strict=True)
-
-    def _steps_to(self, leaf: int) -> list[tuple[int, str | None, bool]]:
-        """Each gate's number and question, and whether the route goes right there."""
-        return [
-            (self._numbers[gate], self._questions[gate], bool(child == self._trees.right[gate]))
-            for gate, child in pairwise(self._trees.path(leaf))
+    def _because(self, routed: Routed, rows: Ints, gates: Ints) -> list[list[Reason]]:
+        """For each of these pairs of a row and a gate, the columns that push most."""
+        pushes, names, cells = routed.pushes(rows, gates), self._names, routed.cells
+        parts = largest(np.abs(pushes), REASONS)
+        pushes = np.take_along_axis(pushes, parts, axis=1)
+        named = np.abs(pushes) >= np.maximum(LEAST_PUSH, LEAST_SHARE * np.abs(pushes[:, :1]))
+        columns = _lists(rows[np.nonzero(named)[0]], parts[named], pushes[named])
+        reasons: list[Reason] = [
+            {"column": names[part], "value": cells[row][part], "push": push}
+            for row, part, push in zip(*columns, strict=True)
         ]
-
-    @cached_property
-    def _numbers(self) -> list[int]:
-        return list(self._trees.number.tolist())
+        return _split(reasons, named.sum(axis=1))
 
     @cached_property
     def _leaves(self) -> Ints:
@@ -198,14 +190,14 @@ class Routes:
         return np.asarray(order[starts + np.arange(counts.max()) % counts])
 
     @cached_property
-    def _gates(self) -> Ints:
-        """(leaves, depth): the gates above each leaf, from the root down, and then 0."""
+    def _routes(self) -> Ints:
+        """(leaves, levels): the nodes from the root to each leaf, and then -1."""
         trees = self._trees
-        above = np.zeros((trees.nodes, len(trees.levels) - 1), np.intp)
-        for depth, level in enumerate(trees.levels[1:]):
-            above[level] = above[trees.parent[level]]
-            above[level, depth] = trees.parent[level]
-        return above[trees.gates :]
+        routes = np.full((trees.nodes, len(trees.levels)), -1)
+        for depth, level in enumerate(trees.levels):
+            routes[level, :depth] = routes[trees.parent[level], :depth]
+            routes[level, depth] = level
+        return routes[trees.gates :]
 
     @cached_property
     def _questions(self) -> list[str | None]:
@@ -245,6 +237,14 @@ class Routes:
                 words = near[int(leans[at, gate] > 0)] + cell_text(cells[at])
             phrases.append(f"{plain(codec.column.name)} {words}")
         return effects, phrases
+
+
+def _lists(*arrays: Array) -> list[list[Any]]:
+    return [each.ravel().tolist() for each in arrays]
+
+
+def _split(items: list[Item], counts: Ints) -> list[list[Item]]:
+    return [items[start:stop] for start, stop in pairwise([0, *counts.cumsum().tolist()])]
 
 
 def _probes(codec: Codec) -> tuple[Floats, Floats]:

@@ -49,9 +49,13 @@ class Number(Quantity):
         return int(value) if value.is_integer() and abs(value) < 1e16 else value
 
     def write_column(self, values: Floats) -> list[Any]:
-        if (np.abs(values) < 1e16).all() and (values == (whole := values.astype(np.int64))).all():
-            return list(whole.ravel().tolist())
-        return super().write_column(values)
+        numbers = values.ravel().astype(np.float64)
+        whole = (np.abs(numbers) < 1e16) & (np.trunc(numbers) == numbers)
+        if whole.all():
+            return list(numbers.astype(np.int64).tolist())
+        cells = numbers.astype(object)
+        cells[whole], cells[np.isnan(numbers)] = numbers[whole].astype(np.int64), None
+        return list(cells.tolist())
 
     def rewrite(self, cell: Any) -> Any:
         """A number that training would refuse was clipped by the model anyway."""
