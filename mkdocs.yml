@@ -21,6 +21,7 @@ nav:
       - guides/explanations.md
       - guides/model-review.md
       - guides/lessons.md
+      - guides/outcomes.md
       - guides/operating.md
       - guides/web-page.md
       - guides/moving-in.md

@@ -100,6 +100,14 @@ def test_a_team_moves_in(follow):
     assert "AUC" in printed and "old_score" in printed and names["auc"] > 0.95
 
 
+def test_churn_is_scored_measured_explained_and_erased(follow, capsys):
+    _, names = follow("docs/guides/outcomes.md")
+    overall = names["client"].quality("churn")["overall"]
+    assert (overall["predictions"], overall["labelled"]) == (3998, 1999) and overall["auc"] > 0.75
+    assert abs(overall["estimated_accuracy"] - overall["accuracy"]) < 0.03
+    assert "complaints" in capsys.readouterr().out
+
+
 def test_the_loop_is_gone_round(follow):
     printed, names = follow("docs/guides/operating.md")
     assert "Did not promote digits/2" in printed and "Promoted digits/2" in printed

@@ -1,6 +1,6 @@
 """Whether a ticket desk's labels measure its model, on banking77's sentence vectors.
 
-    python -m benchmarks.loop.audit VECTORS.npz [--seeds 200] [--tickets 2000] [--at-a-time 100]
+    python -m benchmarks.loop.audit VECTORS.npz [--seeds 200] [--tickets 2000] [--at-a-time 200]
 
 The file has `train_x`, `train_y`, `test_x` and `test_y`. A boundary model is trained on 5 rows of
 each class. For each seed it answers a draw of the other rows, and a desk labels 600 items of the
@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("vectors", type=Path)
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--tickets", type=int, default=2000)
-    parser.add_argument("--at-a-time", type=int, default=100)
+    parser.add_argument("--at-a-time", type=int, default=200)
     args = parser.parse_args()
     with np.load(args.vectors) as vectors:
         x, y = vectors["train_x"], vectors["train_y"]

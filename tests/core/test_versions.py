@@ -186,3 +186,11 @@ def test_the_draft_of_a_killed_writer_is_removed_by_a_later_one(folder):
     os.utime(folder / ".draft-old", (0, 0))
     Bundle.read(folder).save(folder)
     assert [each.name for each in folder.glob(".*")] == [".draft-new"]
+
+
+def test_a_version_that_loses_its_reference_column_is_staged(example_models, tmp_path):
+    plain = Bundle.read(example_models / "moons")
+    plain.save(tmp_path)
+    replace(plain, schema=replace(plain.schema, reference="customer")).save(tmp_path)
+    with pytest.warns(softwood.StagedWarning, match="--reference is no longer 'customer'"):
+        plain.save(tmp_path)

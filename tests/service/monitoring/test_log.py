@@ -140,7 +140,8 @@ def test_predictions_expire_from_the_disk_unasked(state, database, holds, tmp_pa
 
 def test_a_stuck_store_drops_and_counts_but_fails_no_prediction(models, tmp_path):
     keys = {"SOFTWOOD_READ_KEY": "read", "SOFTWOOD_TEACH_KEY": "teach"}
-    with Server(models, state=tmp_path / "state.db", log_predictions=1, env=keys) as server:
+    flags = {"log_predictions": 1, "max_queue_seconds": 1}
+    with Server(models, state=tmp_path / "state.db", env=keys, **flags) as server:
         http = server.client
         http.headers["Authorization"] = "Bearer read"
         id = logged(server)
@@ -154,11 +155,14 @@ def test_a_stuck_store_drops_and_counts_but_fails_no_prediction(models, tmp_path
         with closing(sqlite3.connect(tmp_path / "state.db", isolation_level=None)) as blocker:
             blocker.execute("BEGIN IMMEDIATE")
             ids = [logged(server, "x" * (5 << 20)) for _ in range(10)]
+            body = {"rows": [ROW], "references": ["ann"]}
+            assert http.post(f"{MODEL}/predict", json=body).json()["logged"] is False
         assert teach(server, ids[0]).is_success
+        assert not http.get(f"{MODEL}/predictions?reference=ann").json()["predictions"]
         counts = dict(
             re.findall(r"softwood_(\w+)_predictions_total\S+ (\d+)", http.get("/metrics").text)
         )
-        assert counts == {"logged": "7", "dropped": "4", "evicted": "0"}
+        assert counts == {"logged": "7", "dropped": "5", "evicted": "0"}
 
 
 def test_the_alert_rules_name_metrics_that_exist(example_server):

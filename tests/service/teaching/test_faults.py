@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from crashes import Ledger, check_all, kill_round
+import examples
+from crashes import Customers, Ledger, check_all, kill_round, outcome_round
 from examples import publish
 from pupils import Pupil, deploy
 from server import Server, eventually
@@ -78,6 +79,15 @@ def test_kill_9_loses_no_answered_batch_and_leaves_no_half_of_one(pair):
 def store_up(pupil):
     metrics = pupil.server.client.get("/metrics").text
     return int(metrics.partition(f'softwood_store_up{{model="{pupil.name}"}} ')[2][0])
+
+
+def test_kill_9_loses_no_answered_outcome_and_brings_back_nothing_erased(pair):
+    server = pair[0]
+    examples.load("moons").save(server.models / "customers")
+    pupil = Pupil(server, "customers").wait_for(1)
+    outcome_round(server, "customers", 0, known := Customers())
+    assert known.outcomes
+    pupil.remove()
 
 
 def check_outage(pupil, begin, end):

@@ -7,7 +7,8 @@ import io
 import pytest
 
 from pupils import teach
-from softwood_service.teaching.examples import Filters, Paging, delete_matching, page
+from softwood_service.teaching.erasing import delete_matching
+from softwood_service.teaching.examples import Filters, Paging, page
 from softwood_service.teaching.export import export
 
 ROW = {"x": 0.1, "y": 0.4, "colour": "red"}
