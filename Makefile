@@ -16,7 +16,7 @@ demo: $(VENV)/train.done
 	$(BIN)/softwood serve .demo --port $(PORT) --state .demo/examples.sqlite
 
 tickets: $(VENV)/train.done
-	PATH="$(abspath $(BIN)):$$PATH" PORT=$(PORT) examples/tickets.sh
+	$(BIN)/python examples/desk.py --port $(PORT)
 
 environment: $(VENV)/dev.done $(VENV)/clients.done $(VENV)/mlserver.done
 
