@@ -1,8 +1,7 @@
 """A whole ticket desk, which `make tickets` runs.
 
-A model is trained on the 36 rows of tickets.csv, and calibrated for a precision. Each day it
-answers the tickets that it is sure of, and a reviewer labels some of the rest. Two of the queues
-are not in the training rows, so it has to learn those from the reviewer alone.
+A model is trained on a few tickets, and calibrated for a precision. Each day it answers the tickets
+that it is sure of, and a reviewer labels some of the rest. So it automates more and more of them.
 
 The tickets are made up. A language model wrote and labelled tickets.csv and the phrases below, and
 this script plays both the customers and the reviewer.
@@ -18,7 +17,7 @@ from pathlib import Path
 
 import softwood
 
-PRECISION, DAYS, TICKETS, REVIEWED = 0.95, 8, 200, 25
+PRECISION, DAYS, TICKETS, REVIEWED = 0.95, 8, 200, 15
 ITEMS = "lamp,jacket,kettle,phone,desk chair,backpack,monitor,coffee maker,rug,bike helmet"
 OPENINGS = ["", "", "Hello. ", "Hi there, quick one. ", "This is my second email. ", "Urgent! "]
 CLOSINGS = ["", "", " Thanks.", " Please help.", " What now?", " I have been a customer for years."]
@@ -86,11 +85,12 @@ def command(*words: object) -> list[str]:
 
 def prepare(folder: Path, chance: random.Random) -> None:
     """Calibration needs labelled tickets that the model was not trained on."""
-    with (folder / "labelled.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([("text", "queue"), *tickets(400, chance)])
+    for name, count in {"first.csv": 20, "labelled.csv": 500}.items():
+        with (folder / name).open("w", newline="") as file:
+            csv.writer(file).writerows([("text", "queue"), *tickets(count, chance)])
     rows, out = Path(__file__).absolute().with_name("tickets.csv"), ["--out", "models/tickets"]
     for words in (
-        ["train", rows, "--target", "queue", "--text", "text"],
+        ["train", rows, "first.csv", "--target", "queue", "--text", "text"],
         ["threshold", "models/tickets", "--precision", PRECISION, "--data", "labelled.csv"],
     ):
         subprocess.run(command(*words, *out), cwd=folder, check=True)
@@ -119,11 +119,9 @@ def main() -> None:
         with subprocess.Popen(serve, cwd=folder, stderr=subprocess.DEVNULL) as server:
             try:  # The client tries again until the server has started.
                 with softwood.Client(f"http://127.0.0.1:{port}", retries=30) as client:
-                    print("queues:", *client.get("tickets", "")["classes"])
                     print("day  automated  of those right")
                     for day in range(1, DAYS + 1):
                         print(f"{day:3}  {work_a_day(client, chance, truth)}", flush=True)
-                    print("queues:", *client.get("tickets", "")["classes"])
             finally:
                 server.terminate()
 

@@ -63,8 +63,7 @@ class Promise:
 
     def confident(self, model: "Model", answers: Answers) -> Array:
         """(rows,) for the model's answers. The model must stay at one revision."""
-        sure = _confidence(answers) >= self.cutoff(model)
-        return sure if answers.unusual is None else sure & (answers.unusual < UNUSUAL)
+        return _confidence(answers) >= self.cutoff(model)
 
     def cutoff(self, model: "Model") -> float:
         """The least probability of a confident answer, or infinity if none is sure enough."""
@@ -137,7 +136,7 @@ def lowest_cutoff(marked: Array, precision: float) -> float:
     fails. One early mistake would end that at once, so it starts from the first to pass of all the
     rows, the surer half, the surest quarter and so on.
     """
-    marked, needed = _surest_first(marked), rows_needed(precision)
+    marked, needed = _surest_first(marked[marked["confidence"] >= 0]), rows_needed(precision)
     passes = _chance_of_no_more(~marked["right"], 1 - precision) <= _RISK
     # A cut-off cannot part rows of equal confidence.
     ends = np.flatnonzero(np.diff(marked["confidence"], append=-1))
@@ -174,5 +173,6 @@ def _surest_first(marked: Array) -> Array:
 
 
 def _confidence(answers: Answers) -> Floats:
-    """(rows,): the probability of the class that was chosen."""
-    return np.asarray(answers.outputs[np.arange(len(answers.outputs)), answers.chosen], np.float32)
+    """(rows,): the probability of the class that was chosen, or -1 for an unusual row."""
+    chance = answers.outputs[np.arange(len(answers.outputs)), answers.chosen].astype(np.float32)
+    return chance if answers.unusual is None else np.where(answers.unusual < UNUSUAL, chance, -1)

@@ -461,13 +461,19 @@ class Model(ABC):
             return [None] * len(records)
 
     def answer_records(self, records: Array, obey: bool = True) -> Answers:
-        """`answer` from records, which runs no graph. It may pass over each row's own lesson."""
+        """`answer` from records, which runs no graph.
+
+        Without `obey`, each row is answered as a new one would be: without its own lesson, and with
+        `unusual`.
+        """
         fields = np.ascontiguousarray(records).view(self._record)[:, 0]
         trained = self._recalled(fields)
         state, keys = self.state, fields["key"]
-        answers = taught(state, trained, fields["vector"], keys, self._lowest, obey).answers
-        pins = state.pins if obey else None
-        return pins.obeyed(answers, review.pinned_by(state, keys)) if pins else answers
+        corrected = taught(state, trained, fields["vector"], keys, self._lowest, obey)
+        if not obey:
+            return self._with_unusual(state, corrected, fields["vector"]).answers
+        answers = corrected.answers
+        return state.pins.obeyed(answers, review.pinned_by(state, keys)) if state.pins else answers
 
     def inserted(self, ids: Sequence[str]) -> list[bool]:
         """Whether each lesson of the latest batch became a node. Lessons that vote always do."""
@@ -550,8 +556,11 @@ class Model(ABC):
 
     def _corrected(self, state: State, values: Floats) -> Corrected:
         answers, layers, _ = self.observe(values)
-        vectors = self._positions(values, layers)
-        corrected = taught(state, answers, vectors, self._lookup_keys(state, values), self._lowest)
+        vectors, keys = self._positions(values, layers), self._lookup_keys(state, values)
+        corrected = taught(state, answers, vectors, keys, self._lowest)
+        return self._with_unusual(state, corrected, vectors)
+
+    def _with_unusual(self, state: State, corrected: Corrected, vectors: Ints) -> Corrected:
         if self.promise and state.memory.ids:
             corrected.answers.unusual = review.unusualness(state, vectors, corrected.votes)
         return corrected

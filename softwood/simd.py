@@ -10,6 +10,7 @@ Arrays are two-dimensional, C-contiguous and float32, and nothing checks their b
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -104,31 +105,36 @@ def squared_distances(typing_context: Any, pages: Any, page: Any, vectors: Any, 
     """From vectors[row] to each of the LANES vectors in pages[page], summed exactly.
 
     Both arrays are C-contiguous int32, and each item holds two int16 coordinates. `vectors` is
-    (rows, pairs), and `pages` is (pages, pairs, LANES). A plain loop is four times as slow.
+    (rows, pairs) and `pages` is (pages, pairs, LANES), where `pairs` is a multiple of four.
     """
     kinds = [types.Array(types.int32, rank, "C", readonly=True) for rank in (3, 2)]
-    narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pages = cgutils.create_struct_proxy(kinds[0])(context, builder, arguments[0])
         vectors = cgutils.create_struct_proxy(kinds[1])(context, builder, arguments[2])
         pairs = builder.extract_value(vectors.shape, 1)
         lines = builder.bitcast(pages.data, _INTS.as_pointer())
-        sums = cgutils.alloca_once_value(builder, _INTS(None))
-        with cgutils.for_range(builder, pairs) as loop:
-            line, pair = (builder.add(builder.mul(at, pairs), loop.index) for at in arguments[1::2])
-            many = builder.load(builder.gep(lines, [line], source_etype=_INTS), align=4)
-            one = _broadcast(builder, builder.load(builder.gep(vectors.data, [pair])))
-            difference = builder.sub(builder.bitcast(many, narrow), builder.bitcast(one, narrow))
-            squares = builder.mul(*[builder.sext(difference, wide)] * 2)
-            even, odd = (
-                builder.shuffle_vector(squares, squares, _INTS(list(range(at, 2 * LANES, 2))))
-                for at in (0, 1)
-            )
-            builder.store(builder.add(builder.load(sums), builder.add(even, odd)), sums)
-        return builder.sitofp(builder.load(sums), _FLOATS)
+        # Four sums, so that no addition waits for the one before.
+        sums = [cgutils.alloca_once_value(builder, _INTS(None)) for _ in range(4)]
+        with cgutils.for_range_slice(builder, pairs.type(0), pairs, pairs.type(4)) as (first, _):
+            for step, each in enumerate(sums):
+                pair = builder.add(first, pairs.type(step))
+                line, item = (builder.add(builder.mul(at, pairs), pair) for at in arguments[1::2])
+                many = builder.load(builder.gep(lines, [line], source_etype=_INTS), align=4)
+                one = _broadcast(builder, builder.load(builder.gep(vectors.data, [item])))
+                builder.store(builder.add(builder.load(each), _squares(builder, many, one)), each)
+        return builder.sitofp(reduce(builder.add, map(builder.load, sums)), _FLOATS)
 
     return _VECTOR(kinds[0], types.intp, kinds[1], types.intp), generate
+
+
+def _squares(builder: Any, a: Any, b: Any) -> Any:
+    """Each lane's squared distance between two pairs of int16. x86 has an instruction for it."""
+    narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+    difference = builder.sub(builder.bitcast(a, narrow), builder.bitcast(b, narrow))
+    squares = builder.mul(*[builder.sext(difference, wide)] * 2)
+    halves = (_INTS(list(range(at, 2 * LANES, 2))) for at in (0, 1))
+    return builder.add(*(builder.shuffle_vector(squares, squares, each) for each in halves))
 
 
 @intrinsic
@@ -157,6 +163,13 @@ def where_greater(typing_context: Any, a: Any, b: Any, yes: Any, no: Any) -> Any
         return builder.select(builder.fcmp_ordered(">", a, b), yes, no)
 
     return _lanewise(instructions, a, b, yes, no)
+
+
+@intrinsic
+def shifted(typing_context: Any, before: Any, vector: Any) -> Any:
+    """Each lane of `vector` moved up by one, after the last lane of `before`."""
+    lanes = _INTS(list(range(LANES - 1, 2 * LANES - 1)))
+    return _lanewise(lambda builder, a, b: builder.shuffle_vector(a, b, lanes), before, vector)
 
 
 @intrinsic

@@ -13,6 +13,7 @@ from benchmarks.lessons import cases
 from benchmarks.lessons.cases import Rows
 from benchmarks.lessons.streams import Figures
 from softwood.confidence import Labelled, Promise
+from softwood.monitoring.review import review_queue
 
 PRECISION, CALIBRATION, LESSONS, AUDITS = 0.97, 1000, 3000, 50
 
@@ -48,22 +49,24 @@ def fully_trained(model, test: Rows, draws: int, random) -> Figures:
 
 
 def desk(model, tickets: Rows) -> Figures:
-    """A person labels each ticket that is not confident, a hundred tickets at a time."""
-    model, seen = promising(model, labelled(model, tickets[:CALIBRATION])), []
-    for start in range(CALIBRATION, len(tickets), 100):
+    """After each hundred tickets a person labels 30 from the review queue, a tenth being audits."""
+    seen, audits = [], tickets[:0]
+    model = promising(model, labelled(model, tickets[:CALIBRATION]))
+    for start in range(CALIBRATION, len(tickets), 100)[: LESSONS // 30]:
         some = tickets[start : start + 100]
         seen.append(marks(model, some))
-        if len(handed := some[~seen[-1][0]]):
-            model.learn(handed.x, handed.y)
-        if len(model.state) >= LESSONS:
-            break
+        queue = review_queue(model, model.schema.parse(some.x), np.arange(len(some)) >= 3, 27)
+        reviewed, audits = some[:3] + some[[each.row for each in queue.picks]], audits + some[:3]
+        model.learn(reviewed.x, reviewed.y)
+        model.promise.rest_on(labelled(model, audits))
     sure, right = np.concatenate(seen, axis=1)
     thousands = [np.convolve(each, np.ones(1000), "valid") for each in (sure & right, sure)]
     yield "lessons", len(model.state)
     yield "automated, first 1,000", 100 * sure[:1000].mean()
     yield "last 1,000", 100 * sure[-1000:].mean()
     yield "precision", 100 * right[sure].mean()
-    yield "worst 1,000", 100 * np.divide(*thousands).min()
+    yield "worst of the thousands", 100 * np.divide(*thousands)[::1000].min()
+    yield "worst 1,000 in a row", 100 * np.divide(*thousands).min()
 
 
 def unknown_classes(model, test: Rows, draws: int, random) -> Figures:

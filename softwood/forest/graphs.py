@@ -199,6 +199,14 @@ class ForestGraphs:
             outputs = self.kernel(values)
         return Routing(features, self.link.answers(outputs, values), raw, gates)
 
+    def layers(self, values: Floats) -> tuple[Floats, list[Floats]]:
+        """The outputs of `route`, and its features and gates. With a kernel, no graph runs."""
+        if self.kernel is None:
+            routing = self.route(values)
+            return routing.outputs, [routing.features, routing.gates]
+        gates = np.empty((len(values), self.trees.gates), np.float32)
+        return self.link.answers(self.kernel(values, gates), values), [self._encoder(values), gates]
+
     def leaves(self, routing: Routing) -> Floats:
         """What the leaves say: (rows, leaves, outputs), or (1, leaves, outputs) if constant."""
         return self._leaves if self.constant_leaves else self._leaf_graph(routing.features)[0]

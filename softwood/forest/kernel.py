@@ -54,6 +54,8 @@ class Lookups(NamedTuple):
     """(lines + 1, slots): what each line adds to a typical row's logits, which are the last."""
     nonzero: Ints
     """(lines,): whether a line adds anything."""
+    gates: Ints
+    """(gates,) uint32: each one's slot."""
     sources: Ints
     """(slots,): where a gate's reach is among a row's flows. The flow to the right of slot s is at
     s, and that to its left at slots + s. For a root it is 1, in the lanes from 2 * slots on."""
@@ -74,8 +76,8 @@ class Kernel:
         self._columns, self._outputs = len(lookups.first_lines) - 1, len(lookups.base)
         self._threads = threads
 
-    def __call__(self, values: Floats) -> Floats:
-        """(rows, outputs) float32, as the graph's first output."""
+    def __call__(self, values: Floats, gates: Floats | None = None) -> Floats:
+        """(rows, outputs) float32, as the graph's first output. It can fill `gates` as well."""
         values = np.ascontiguousarray(values, np.float64)
         if not values.flags.writeable:  # numba would compile the kernel again for such an array
             values = values.copy()
@@ -83,11 +85,12 @@ class Kernel:
         if columns != self._columns:
             raise ValueError(f"a row has {self._columns} values, not {columns}")
         answers = np.empty((rows, self._outputs), dtype=np.float32)
+        gates = np.empty((rows, 0), np.float32) if gates is None else gates
         if rows < 2 * _ROWS_PER_THREAD:
-            self._predict(values, answers)
+            self._predict(values, answers, gates)
         else:
             threads = min(self._threads, rows // _ROWS_PER_THREAD)
-            in_parallel(self._predict, (values, answers), threads)
+            in_parallel(self._predict, (values, answers, gates), threads)
         return answers
 
 
@@ -134,6 +137,7 @@ def lookups_of(bundle: Bundle, encoder: Encoder, trees: Trees) -> Lookups | None
         knots=np.concatenate(knots),
         logits=_aligned(np.vstack([contributions, typical_logits])),
         nonzero=np.array(contributions.any(axis=1), np.int64),
+        gates=slot.astype(np.uint32),
         sources=sources,
         contiguous=(np.diff(sources.reshape(-1, LANES)) == 1).all(axis=1).astype(np.int64),
         gains=_aligned(gains),
@@ -180,7 +184,12 @@ def _aligned(matrix: Floats) -> Floats:
 
 @kernel()
 def _predict(
-    lookups: Lookups, exponentiate: bool, normalise: bool, values: Floats, answers: Floats
+    lookups: Lookups,
+    exponentiate: bool,
+    normalise: bool,
+    values: Floats,
+    answers: Floats,
+    gates: Floats,
 ) -> None:
     outputs, slots = lookups.gains.shape
     lines = np.empty((_GROUP, 2 * values.shape[1]), np.int64)
@@ -198,6 +207,9 @@ def _predict(
         for slot in range(0, slots, _BLOCK):
             for row in range(rows):
                 _open_gates(lookups.logits, slot, lines, shares, counts[row], flows, row)
+        for row in range(rows):
+            for gate in range(gates.shape[1]):
+                gates[first + row, gate] = flows[row, lookups.gates[gate]]
         _flow(lookups.sources, lookups.contiguous, flows, rows)
         _sum_leaves(lookups.gains, lookups.base, flows, rows, sums)
         for row in range(rows):

@@ -65,11 +65,8 @@ class ForestModel(Model):
         return self.trees.nodes
 
     def observe(self, values: Floats) -> Observed:
-        routing = self.graphs.route(values)
-        layers = [routing.features, routing.gates]
-        return Observed(
-            self.graphs.answers(routing.outputs, values), layers, np.empty((len(values), 0))
-        )
+        outputs, layers = self.graphs.layers(values)
+        return Observed(self.graphs.answers(outputs, values), layers, np.empty((len(values), 0)))
 
     def staged(self, values: Floats) -> Callable[[], Answers]:
         if self.promise or not self.state.as_trained:

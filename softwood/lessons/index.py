@@ -22,6 +22,7 @@ from softwood.simd import (
     aligned_matrix,
     first_below,
     load,
+    shifted,
     squared_distances,
     store,
     where_greater,
@@ -155,10 +156,10 @@ def _nearest(index: Index, queries: Ints, skipped: Ints, near: Neighbours) -> No
         aligned_matrix(1, len(index.centroids) * LANES),
         aligned_matrix(_AT_ONCE, LANES),
     )
-    found = aligned_matrix(2, LANES + NEIGHBOURS)
+    found = aligned_matrix(2, NEIGHBOURS)
     for row in range(len(queries)):
         _rank_cells(index, queries, row, to_cells, cells)
-        found[0, :LANES], found[0, LANES:], found[1], compared = -1, np.inf, -1, 0
+        found[0], found[1], compared = np.inf, -1, 0
         for _ in range(len(cells)):
             cell = _least(cells) & NEVER
             cells[cell], read = _FAR, 0
@@ -171,33 +172,34 @@ def _nearest(index: Index, queries: Ints, skipped: Ints, near: Neighbours) -> No
                     store(squared, count, 0, squared_distances(index.pages, page, queries, row))
                     pages[count], page, count = page, index.previous_page[page], count + 1
                 for at in range(count):
-                    distances = load(squared, at, 0)
-                    lane = first_below(distances, found[0, -1], 0)
+                    distances, worst = load(squared, at, 0), found[0, -1]
+                    lane = first_below(distances, worst, 0)
                     while lane < used:
                         example = index.examples[pages[at], lane]
                         if index.superseded[example] < index.size or example == skipped[row]:
                             read -= 1
                         else:
                             _insert(found, squared[at, lane], example)
-                        lane = first_below(distances, found[0, -1], lane + 1)
+                        lane = first_below(distances, worst, lane + 1)
                     read, used = read + used, LANES
             compared += min(read, _MOST_COUNTED)
             if compared >= _COMPARED:
                 break
         for at in range(NEIGHBOURS):
-            near.squared[row, at] = found[0, LANES + at] / UNIT**2
-            near.members[row, at] = found[1, LANES + at]
+            near.squared[row, at] = found[0, at] / UNIT**2
+            near.members[row, at] = found[1, at]
 
 
 @kernel(inline=True)
 def _insert(found: Floats, squared: float, example: int) -> None:
-    """Without branches. After a vector of padding, `found` has rising distances, and examples."""
-    for first in (2 * LANES, LANES):
-        before, here = load(found, 0, first - 1), load(found, 0, first)
-        for row, new in enumerate((np.float32(squared), np.float32(example))):
-            kept = where_greater(here, squared, new, load(found, row, first))
-            moved = where_greater(before, squared, load(found, row, first - 1), kept)
-            store(found, row, first, moved)
+    """Without branches. The two rows of `found` have rising distances, and their examples."""
+    low, high = load(found, 0, 0), load(found, 0, LANES)
+    for row, new in enumerate((np.float32(squared), np.float32(example))):
+        lower, higher = load(found, row, 0), load(found, row, LANES)
+        kept = where_greater(low, squared, new, lower)
+        store(found, row, 0, where_greater(shifted(0, low), squared, shifted(0, lower), kept))
+        kept, before = where_greater(high, squared, new, higher), shifted(low, high)
+        store(found, row, LANES, where_greater(before, squared, shifted(lower, higher), kept))
 
 
 def has_room(index: Index, more: int) -> bool:

@@ -18,6 +18,7 @@ from softwood.lessons.voting import ENOUGH_SUPPORT, Votes, support_of
 from softwood.runtime import chunks
 
 _SAMPLE = 256  # examples whose distances to their nearest neighbours set the scale of `unusual`
+_ROUNDING = 1e-6  # two processors may place one row this far apart, squared
 _usual: "WeakKeyDictionary[State, Floats]" = WeakKeyDictionary()
 
 
@@ -82,7 +83,7 @@ def unusualness(state: State, vectors: Ints, votes: Votes | None = None) -> Floa
     if state not in _usual:
         asked = np.arange(0, index.size, -(-index.size // _SAMPLE))
         _usual[state] = np.sort(np.nan_to_num(nearest_others(index, asked).squared[:, 0], posinf=0))
-    squared = (votes or nearest(index, vectors)).squared[:, 0]
+    squared = (votes or nearest(index, vectors)).squared[:, 0] - _ROUNDING
     return (_usual[state].searchsorted(squared) * 100 / len(_usual[state])).astype(np.float32)
 
 

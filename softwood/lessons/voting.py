@@ -35,7 +35,7 @@ from softwood.simd import (
 
 ENOUGH_SUPPORT = 0.1
 """A lesson with less is suspect, and its noise grows. People give about one wrong label in ten."""
-CONFLICTS = 6
+CONFLICTS = 7
 """A label is outdated once this many pairs of nearest neighbours set it against newer lessons.
 Fewer come about by chance, and along the border of two classes that were taught in turn."""
 NEARLY_SAME = 0.1
@@ -125,7 +125,7 @@ def _weigh(examples: ExampleTable, rule: Rule, taught_noise: float, votes: Votes
         members, squared, weights = votes.members[row], votes.squared[row], votes.weights[row]
         if members.max() < remembered:
             continue
-        count = int(np.sum(members >= 0))
+        count = _count(members)
         width = max(min(squared[-1], rule.reach), _TINY)
         _judge(examples, rule, members[:count], width, scratch)
         # Outdated lessons take the places of examples further off, so the rest stand in for them.
@@ -165,10 +165,10 @@ def moved(examples: ExampleTable, mixing: float, votes: Votes, trained: Floats) 
         members, weights = votes.members[row], votes.weights[row]
         if len(examples.class_sizes):
             answers[row] *= 1 - weights.sum()
-            for at in range(np.sum(members >= 0)):
+            for at in range(_count(members)):
                 answers[row, int(labels[members[at], 0])] += weights[at]
             continue
-        for at in range(np.sum(members >= 0)):
+        for at in range(_count(members)):
             for target in range(labels.shape[1]):
                 pull = mixing * (labels[members[at], target] - trained[row, target])
                 pull += (1 - mixing) * residuals[members[at], target]
@@ -186,9 +186,14 @@ def support_of(examples: ExampleTable, rule: Rule, lessons: Ints, near: Neighbou
         for at in range(1, NEIGHBOURS):
             members[at] = near.members[row, at - 1]
         width = max(min(near.squared[row, -1], rule.reach), _TINY)
-        _judge(examples, rule, members[: np.sum(members >= 0)], width, scratch)
+        _judge(examples, rule, members[: _count(members)], width, scratch)
         found[row] = scratch.found[_SUPPORT, 0]
     return found
+
+
+@kernel(inline=True)
+def _count(members: Ints) -> int:
+    return len(members) if members[-1] >= 0 else int(members.argmin())
 
 
 @kernel()
@@ -237,8 +242,8 @@ def _compare(vectors: Ints, members: Ints, width: float, scratch: _Scratch, firs
     """Compare a vector of neighbours, from the `first` on, with each neighbour in turn.
 
     For each, this finds its nearest other, the newest that agrees with it, and the share of the
-    others' closeness that agrees. That share counts the model as one more, so that examples which
-    lie far apart cannot vouch for each other.
+    others that agree, by squared closeness. That share counts the model as one more, so that
+    examples which lie far apart cannot vouch for each other.
     """
     found, labels, own = scratch.found, scratch.labels, load(scratch.found, _PLACE, first)
     least, nearest, newest, agreed, total = (
@@ -262,7 +267,8 @@ def _compare(vectors: Ints, members: Ints, width: float, scratch: _Scratch, firs
         agreement = 1 / multiply_add(unlike, unlike, 1)
         store(scratch.closeness, at, first, closeness)
         store(scratch.agreement, at, first, agreement)
-        agreed, total = multiply_add(closeness, agreement, agreed), total + closeness
+        witness = closeness * closeness
+        agreed, total = multiply_add(witness, agreement, agreed), total + witness
         agreeing = where_greater(agreement, 0.5, found[_TIME, at], 0)
         newest = where_greater(agreeing, newest, agreeing, newest)
     store(found, _NEAREST, first, nearest)

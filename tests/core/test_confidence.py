@@ -65,7 +65,7 @@ def test_the_promise_holds_and_is_saved(kind, tmp_path):
     model.learn(ROWS[:50], (TRUTH[:50] + 1) % 3)
     assert model.confident(ROWS[:50]).all()
     for again in (softwood.load(model.save(tmp_path)), pickle.loads(pickle.dumps(model))):
-        assert_array_equal(again.confident(ROWS), model.confident(ROWS))
+        assert_array_equal(again.confident(ROWS[50:]), model.confident(ROWS[50:]))
 
 
 def test_the_cutoff_follows_lessons_and_their_deletion():

@@ -26,10 +26,10 @@ from softwood_training.data.splitting import sample
 from softwood_training.running.devices import call_all
 from softwood_training.summary.fitting import summary_tree
 
-_NOISES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_NOISES = [2.0**power for power in range(-5, 4)]
 _SHARPNESSES = (1.0, 1.4, 2.0, 2.8, 4.0)
 _MIXINGS = (0.0, 0.5, 1.0)
-_NOISE_LIMIT = 15.0
+_NOISE_LIMIT = 10.0
 """The noise is at most this times the squared ratio of unexplained to explained variance. Otherwise
 a model that no vote can improve on would be given so much noise that it learns no lesson."""
 

@@ -42,7 +42,7 @@ def test_every_interface_says_the_same_and_quality_counts_it(desk):
     assert overall["automated"] == pytest.approx(sure.mean())
     assert overall["precision"] == pytest.approx(right[:1000][sure[:1000]].mean())
     assert overall["intervals"]["precision"][0] < overall["precision"]
-    assert client.get("steady", "")["precision"] == 0.95
+    assert client.describe("steady")["precision"] == 0.95
 
     frame = pd.DataFrame(ROWS[:50], columns=learner("forest").columns)
     now = client.answer("steady", frame)
