@@ -4,10 +4,14 @@ It needs Playwright, and `chromium` on PATH.
 """
 
 import io
+import json
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 from playwright.sync_api import expect
 from sklearn.datasets import load_digits
@@ -54,8 +58,24 @@ def review_shifted_digits(visitor: Visitor, count: int) -> None:
         visitor.page.keyboard.press(str(labels[id]))
 
 
+def log_drifting_weeks(server: Server, weeks: int) -> None:
+    """Made-up traffic with its outcomes, in which bills are measured longer and longer of late."""
+    penguins, birds = Pupil(server, "penguins"), pd.read_csv(ROOT / "models/penguins.csv")
+    for week in range(weeks):
+        some = birds.sample(120, random_state=week)
+        some["bill_length_mm"] += max(0, week - weeks // 2) * 1.2
+        ids = penguins.send(
+            "POST", "/predict", json={"rows": json.loads(some.to_json(orient="records"))}
+        ).json()["ids"]
+        outcomes = [{"prediction": a, "label": b} for a, b in zip(ids, some.species, strict=True)]
+        penguins.send("POST", "/outcomes", json={"outcomes": outcomes})
+        with closing(sqlite3.connect(server.flags["state"])) as store, store:
+            earlier = "UPDATE softwood_predictions SET logged_at = logged_at - 7 * 86400"
+            store.execute(f"{earlier} WHERE name = 'penguins'")
+
+
 if __name__ == "__main__":
-    with Server(ROOT / "models", log_predictions=1) as server, chromium() as browser:
+    with Server(ROOT / "models", log_predictions=180) as server, chromium() as browser:
         window = {"width": 1280, "height": 800}
         visitor = Visitor(browser, server, viewport=window, device_scale_factor=1.5)
         visitor.open("penguins").enter(PENGUIN).field("bill_length_mm may change").check()
@@ -70,3 +90,8 @@ if __name__ == "__main__":
         visitor.button("Undo").click()
         review_shifted_digits(visitor, 60)
         save(visitor, "page-review.png")
+
+        log_drifting_weeks(server, 16)
+        visitor.open("penguins").go("Health")
+        expect(visitor.field("Quality").get_by_role("img")).to_be_visible()
+        save(visitor, "page-health.png")

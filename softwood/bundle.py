@@ -295,6 +295,11 @@ def _read(file: Path) -> bytes:
         raise BundleError(f"{file} cannot be read: {error.strerror}") from None
 
 
+def read_manifest(folder: Path) -> Manifest:
+    """Of one version, without reading or checking its other files."""
+    return _parse_manifest(_read(folder / MANIFEST), folder / MANIFEST)[0]
+
+
 def _parse_manifest(text: bytes, file: Path) -> tuple[Manifest, dict[str, Any]]:
     """The checked manifest, and its keys as they are stored, but for those of staging."""
     try:

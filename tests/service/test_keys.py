@@ -50,6 +50,7 @@ CLASSES = {
     "POST M/rows": ("read", None),
     "POST M/cells": ("read", None),
     "POST M/scored": ("read", None),
+    "GET M/rounds": ("read", None),
     "GET M/number": ("read", None),
     "POST M/examples": ("teach", None),  # Recorded in the lesson's own transaction.
     "GET M/examples": ("teach", "list"),

@@ -82,6 +82,19 @@ def test_the_queue_is_labelled_dismissed_and_undone_by_keys(review):
     expect(progress.get_by_role("img")).to_be_visible()
 
 
+def test_two_reviewers_are_given_different_rows(review, visit):
+    first = review("queued", 10)
+    second, labelled = Reviewer(visit(phone=True), first.model), []
+
+    for left in (8, 6, 4):
+        for each in (first, second):
+            labelled.append(each.shown())
+            each.keys.press("Enter")
+        eventually(lambda left=left: first.model.send("GET", "/review").json()["waiting"] == left)
+
+    assert len(set(labelled)) == 6
+
+
 def test_a_digit_key_teaches_the_class_of_that_name(review):
     me = review("digits", examples.rows("digits", 1))
     expect(me.offered).to_have_count(5)

@@ -9,6 +9,7 @@ import softwood
 import softwood_service.api.page
 from examples import refusal
 from pupils import Pupil
+from server import eventually
 from softwood_service.api.page.inspection import MOST_ITEMS
 
 STATIC = Path(softwood_service.api.page.__file__).with_name("static")
@@ -89,6 +90,17 @@ def test_a_taught_row_goes_only_to_a_teacher(locked_server):
     assert last(READER)["example"] == {"id": "secret"} and last(READER)["taught"]
     assert row not in moons.send("GET", "/samples?limit=9999", headers=READER).json()["rows"]
     moons.send("DELETE", "/examples/secret", headers=TEACHER)
+
+
+def test_only_a_teacher_is_told_the_servers_folder(locked_server):
+    staged = examples.load("moons").bundle.save(locked_server.models / "moons", staged=True)
+    moons = Pupil(locked_server, "moons")
+
+    def command(headers):
+        return moons.send("GET", "/rounds", headers=headers).json()["promote"]
+
+    assert str(staged) in eventually(lambda: command(TEACHER))
+    assert command(READER) is None
 
 
 def test_a_model_without_examples_shows_no_training_row(open_server):

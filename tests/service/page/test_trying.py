@@ -35,7 +35,9 @@ def test_a_forest_shows_what_the_service_explains(visit, open_server):
     expect(visitor.prediction).to_have_text("Gentoo")
     expect(visitor.field("Why").locator("li")).to_have_text(wanted["reasons"])
     conditions = [step["condition"] for step in wanted["summary"]["steps"]]
-    expect(visitor.field("Summary path").get_by_role("rowheader")).to_have_text(conditions)
+    expect(visitor.field("Summary path").get_by_role("rowheader")).to_have_text(
+        [*conditions, "Everything else about this row"]
+    )
     parts = sorted(wanted["attributions"].values(), key=abs, reverse=True)
     amounts = [wanted["baseline"], *parts, wanted["output"]]
     assert figures(visitor.field("Attributions")) == pytest.approx(amounts, abs=0.06)
@@ -47,6 +49,7 @@ def test_a_forest_shows_what_the_service_explains(visit, open_server):
     visitor.button(f"Tree {path['tree']}").click()
     turns = [step["direction"].title() for step in path["steps"]]
     expect(page.locator(".route .turn")).to_contain_text([*turns, "Leaf"])
+    expect(page.locator(".route .asks")).to_have_text([step["asks"] for step in path["steps"]])
 
 
 def test_another_class_is_explained_as_a_loser_and_for_one_row_only(visit):
@@ -74,12 +77,21 @@ def test_a_counterfactual_changes_only_what_is_allowed_and_can_be_tried(visit):
     assert other != before
 
 
-def test_a_regression_shows_its_interval(visit, open_server):
+def test_a_regression_shows_its_interval_its_comparables_and_the_way_to_a_goal(visit, open_server):
     visitor = visit().open("spread").enter({"x": 0.5, "y": 0.25})
 
     reply = Pupil(open_server, "spread").send("POST", "/predict", json={"rows": [[0.5, 0.25]]})
     shown = re.search(r"90% interval: (\S+) to (\S+)", visitor.answer.inner_text())
     assert list(map(float, shown.groups())) == pytest.approx(reply.json()["intervals"][0], 0.01)
+
+    visitor.page.get_by_text("Comparable training rows").click()
+    expect(visitor.page.locator("details .cases li")).to_have_count(5)
+    goal = float(visitor.prediction.inner_text()) + 0.1
+    visitor.field("x may change").check()
+    visitor.page.get_by_label("Wanted").fill(f"{goal:.2f}".replace(".", ","))
+    visitor.page.keyboard.press("Enter")
+    visitor.button("Try that row").click()
+    assert float(visitor.settle().prediction.inner_text()) == pytest.approx(goal, abs=0.03)
 
 
 def test_a_sample_and_a_gap_change_a_regression(visit, open_server):

@@ -1,5 +1,6 @@
 """The /v1 routes that the web page needs: what is inside a model, and reading what users give."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -8,9 +9,11 @@ from pydantic import Field
 
 from softwood.arrays import Floats, Ints
 from softwood.boundary.model import BoundaryModel
+from softwood.bundle import Bundle, read_manifest
 from softwood.data.numbers import spelled
-from softwood.errors import quoted
+from softwood.errors import BundleError, quoted
 from softwood.explain.boundary import ListedNode
+from softwood.recipe import round_of
 from softwood.schema import UNSEEN_TEXT, Schema
 from softwood_service.api.http import CSV, HttpRequest, Options, Positive, Whole, json_reply
 from softwood_service.api.routing import Reply, Routes
@@ -23,6 +26,7 @@ from softwood_service.api.v1 import (
     rows_in,
 )
 from softwood_service.errors import BadRequest, Conflict
+from softwood_service.repository import Versions
 from softwood_service.served import Served
 
 if TYPE_CHECKING:
@@ -55,6 +59,10 @@ class RowsOptions(Options):
 
 class NumberOptions(Options):
     text: str = Field("", description="A number as someone typed it.")
+
+
+class RoundsOptions(Options):
+    limit: Positive = Field(20, description="How many of the newest versions to give.")
 
 
 def _bounded(limit: int, width: int) -> int:
@@ -96,6 +104,20 @@ class Readings(Reply):
     readings: list[float] = Field(description="The number, or two if the text may mean either.")
 
 
+class Round(Reply):
+    version: int
+    problem: str | None = Field(description="Why it cannot be loaded, if that is known.")
+    retraining: dict[str, Any] | None = Field(description="As in that version's description.")
+
+
+class Rounds(Reply):
+    versions: list[Round] = Field(description="Newest first.")
+    promote: str | None = Field(
+        description="The command for the newest staged version that is whole, and that retraining "
+        "did not turn down. Only for a caller who may list examples."
+    )
+
+
 class Node(ListedNode):
     taught: bool
     """Whether it is a lesson in the server's store."""
@@ -117,6 +139,30 @@ async def importance(request: HttpRequest, served: Served, options: Options) -> 
     plane = request.plane
     facts = await plane.work.run(served.bundled.importance)
     return await _reply(request, {**facts, "version": served.version})
+
+
+@routes.model("GET", "/rounds", reply=Rounds)
+async def rounds(request: HttpRequest, served: Served, options: RoundsOptions) -> Any:
+    """The newest versions, each with the decision of the round of retraining that wrote it."""
+    versions = await request.plane.repository.versions(served.name)
+    return await request.plane.work.run(_rounds, versions, options.limit, request.may_see_rows())
+
+
+def _rounds(versions: Versions, limit: int, advise: bool) -> dict[str, Any]:
+    listed, command = [], None
+    for version, path in sorted(versions.paths.items(), reverse=True)[:limit]:
+        failure, decision = versions.failures.get(version), None
+        problem = failure and failure.reason
+        try:
+            decision = round_of(read_manifest(path).details, version)
+            turned_down = decision and not decision["promoted"]
+            if advise and version in versions.staged and not (command or problem or turned_down):
+                Bundle.read(path)  # A server checks a staged version only when it is named.
+                command = shlex.join(["softwood", "promote", str(path.absolute())])
+        except BundleError as error:
+            problem = problem or str(error)
+        listed.append({"version": version, "problem": problem, "retraining": decision})
+    return {"versions": listed, "promote": command}
 
 
 @routes.model("GET", "/samples", reply=Rows, action="samples")

@@ -2,8 +2,7 @@
 
 import { byName } from "../inputs/labels.js";
 import { button, fill, h } from "../parts/dom.js";
-
-const DAY_PARTS = /^(\d+)-(\d+)-(\d+)$/;
+import { midnight } from "../parts/format.js";
 
 /** `chosen` holds the fields' values, and is edited in place. */
 export function filterFields(chosen, hasClasses, onchange) {
@@ -36,7 +35,7 @@ export function filterFields(chosen, hasClasses, onchange) {
       search: search?.trim(),
       label,
       source,
-      since: midnight(since, 0),
+      since: midnight(since),
       until: midnight(until, 1),
       suspect: chosen.suspect,
     };
@@ -81,13 +80,4 @@ export function filterFields(chosen, hasClasses, onchange) {
     reset,
   );
   return { element, query, isFiltered, offer };
-}
-
-/** The start of a day in the user's own time zone, or of one so many days later. */
-function midnight(day, later) {
-  const [, year, month, date] = DAY_PARTS.exec(day ?? "") ?? [];
-  // While a year is typed, it passes through 0002 and 0020.
-  return (
-    year >= 1000 && year < 9999 && new Date(year, month - 1, Number(date) + later).toISOString()
-  );
 }

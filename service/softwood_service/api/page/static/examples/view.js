@@ -2,7 +2,7 @@
 
 import { tag } from "../parts/colours.js";
 import { ask } from "../parts/dialog.js";
-import { button, card, deliberate, empty, fill, h } from "../parts/dom.js";
+import { andMore, button, card, deliberate, empty, fill, h } from "../parts/dom.js";
 import { download } from "../parts/files.js";
 import { count, label, percent, when } from "../parts/format.js";
 import { isPhoto, previewOf } from "../parts/rows.js";
@@ -90,7 +90,10 @@ export function examplesView(model, tryRow) {
       named("It had said", !each.unfit && each.predicted !== null && label(about, each.predicted)),
       named("Support", each.support !== null && percent(each.support)),
       named("Taught", when(each.taught_at)),
-      named("Source", each.source),
+      named(
+        "Source",
+        [each.source, each.taught_by && `by ${each.taught_by}`].filter(Boolean).join(", ") || null,
+      ),
       h(
         "td.actions",
         !each.unfit &&
@@ -126,8 +129,7 @@ export function examplesView(model, tryRow) {
         `The model will be as if it had never been taught ${them}. This cannot be undone.`,
       ),
       preview(model.about, examples),
-      total > examples.length &&
-        h("p.note", `and ${(total - examples.length).toLocaleString("en")} more`),
+      andMore(total - examples.length),
       model.about.log_days && [
         h("p.muted", "The logged prediction that an example came from is erased with it."),
         h("label.check", requeue, "Keep the prediction, and put it back in the review queue"),

@@ -47,7 +47,12 @@ export function route({ steps, probability }, verdict) {
         step.direction === "right" ? "Right " : "Left ",
         h("span.muted", percent(step.probability)),
       ),
-      h("span.reasons", reasons(step, "because", 1), reasons(step, "despite", -1)),
+      h(
+        "span.reasons",
+        step.asks && h("span.asks", step.asks),
+        reasons(step, "because", 1),
+        reasons(step, "despite", -1),
+      ),
     );
   });
   const leaf = h(
@@ -62,7 +67,7 @@ export function route({ steps, probability }, verdict) {
 function reasons({ because, direction }, word, sign) {
   const some = because.filter(({ push }) => push * sign * (direction === "right" ? 1 : -1) > 0);
   const chips = some.map(({ column, value }) =>
-    h(`span.chip.${word}`, h("span.clip", column), " ", h("b.clip", cell(value))),
+    h(`span.chip.${word}`, h("span.clip", column), " ", value !== "" && h("b.clip", cell(value))),
   );
   return some.length > 0 && h("span.side", h("span.muted", word), chips);
 }

@@ -3,17 +3,18 @@
 import { card, h } from "../parts/dom.js";
 import { chance, number, percent } from "../parts/format.js";
 
-export function summaryCard({ summary, target, scale }) {
+export function summaryCard({ summary, target, scale, probability, output }) {
   if (!summary?.steps.length) return null;
-  const mean = ({ probability, output }) =>
-    (probability ?? null) === null
-      ? number(scale === "log" ? Math.exp(output) : output)
-      : chance(probability);
-  const lines = summary.steps.map((step) =>
+  const mean = (step) =>
+    step.probability === null
+      ? number(scale === "log" ? Math.exp(step.output) : step.output)
+      : chance(step.probability);
+  const rest = { condition: "Everything else about this row", probability, output };
+  const lines = [...summary.steps, rest].map((step) =>
     h(
       "tr",
       h("th", { scope: "row" }, step.condition),
-      h("td.figure.muted", percent(step.share)),
+      h("td.figure.muted", step !== rest && percent(step.share)),
       h("td.figure.strong", mean(step)),
     ),
   );

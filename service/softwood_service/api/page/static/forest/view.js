@@ -1,7 +1,7 @@
 // Why a forest answered as it did: in sentences, as a path of conditions, and column by column.
 
 import { button, card, choice, fill, h, refill } from "../parts/dom.js";
-import { cell, chance, count, number } from "../parts/format.js";
+import { cell, chance, count, number, percent } from "../parts/format.js";
 import { cellsOf, heatOf, isPhoto, pictureOf } from "../parts/rows.js";
 import { route } from "./route.js";
 import { summaryCard } from "./summary.js";
@@ -65,7 +65,7 @@ export function forestView(model, ask) {
   }
 
   function showPath(explanation, chosen) {
-    const { paths, target: name } = explanation;
+    const { paths, scale, target: name } = explanation;
     const buttons = paths.map(({ tree }, at) =>
       button("", `Tree ${tree}`, () => showPath(explanation, (rank = at)), {
         "aria-pressed": String(at === chosen),
@@ -74,12 +74,10 @@ export function forestView(model, ask) {
     refill(trees, buttons);
     const { adds } = paths[chosen];
     const what = model.about.classes ? `the score for ${name}` : name;
+    const amount = scale === "log" ? percent(Math.abs(Math.expm1(adds))) : number(Math.abs(adds));
     fill(
       way,
-      route(
-        paths[chosen],
-        `This tree ${adds < 0 ? "lowers" : "raises"} ${what} by ${number(Math.abs(adds))}.`,
-      ),
+      route(paths[chosen], `This tree ${adds < 0 ? "lowers" : "raises"} ${what} by ${amount}.`),
     );
   }
 
@@ -105,12 +103,8 @@ function chartCard(about, explanation, row, predicted) {
   } = explanation;
   const exact = method === "wavelet";
   const noun = about.image ? "picture" : "row";
-  const answer = about.classes
-    ? probability
-    : [explanation.prediction].flat()[about.targets.indexOf(target)];
-  // Where the chart is not in the answer's own units, each end says what answer it stands for.
-  const meaning = (value) =>
-    scale === "value" ? undefined : (about.classes ? chance : number)(value);
+  // A score is no probability, so each end says which one it stands for.
+  const meaning = (share) => (about.classes ? chance(share) : undefined);
   const steps = waterfall(
     {
       name: `${exact ? "An average" : "A typical"} ${noun}`,
@@ -121,17 +115,14 @@ function chartCard(about, explanation, row, predicted) {
       ...(about.image ? byPixel(explanation) : byColumn(about, explanation, row)),
       ...remainder(explanation),
     ],
-    { name: `This ${noun}`, amount: output, value: meaning(answer) },
+    { name: `This ${noun}`, amount: output, value: meaning(probability) },
+    scale === "log",
   );
-  const unit = about.classes
-    ? "The score for "
-    : scale === "log"
-      ? "The logarithm of "
-      : "The predicted ";
+  const sum = scale === "log" ? "multiply" : "add up";
   const hint = [
-    unit,
+    about.classes ? "The score for " : "The predicted ",
     h("b", String(target)),
-    exact ? ". The parts add up, but for rounding." : ". The parts are estimated by permutation.",
+    exact ? `. The parts ${sum}, but for rounding.` : ". The parts are estimated by permutation.",
   ];
   return card(
     `What each ${about.image ? "pixel" : "column"} adds`,

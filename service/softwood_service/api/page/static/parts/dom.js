@@ -69,6 +69,10 @@ export const facts = (pairs) =>
     pairs.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
   );
 
+/** The last line of a list that leaves some items out. */
+export const andMore = (amount) =>
+  amount > 0 && h("p.note", `and ${amount.toLocaleString("en")} more`);
+
 /** What stands where there is nothing to show. */
 export function empty(title, advice, command) {
   return h("div.empty", h("h2", title), h("p.muted", advice), command && h("code", command));

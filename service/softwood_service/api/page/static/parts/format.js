@@ -44,6 +44,13 @@ export const range = (bounds) =>
 const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 export const when = (moment) => WHEN.format(new Date(moment));
 
+/** The start of a date field's day in the user's own time zone, or of one so many days later. */
+export function midnight(day = "", later = 0) {
+  const [year, month, date] = day.split("-").map(Number);
+  // While a year is typed, it passes through 0002 and 0020.
+  return year >= 1000 && year < 9999 && new Date(year, month - 1, date + later).toISOString();
+}
+
 /** The server's messages are clauses, and count rows even where the page sent only one. */
 export function sentence(message) {
   const text = message.replace(/^(row|example) 1[,:] /, "");

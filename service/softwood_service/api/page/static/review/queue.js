@@ -100,6 +100,11 @@ export class ReviewQueue {
 
   constructor(work) {
     this.state = { ...START, ...work.stored("review") };
+    // Closing the tab would lose the commands that wait.
+    addEventListener(
+      "beforeunload",
+      (event) => this.state.commands.length && event.preventDefault(),
+    );
   }
 
   /** Give it to the view of another version. Commands that are under way carry on. */

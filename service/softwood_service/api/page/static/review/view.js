@@ -4,7 +4,7 @@ import { button, card, deliberate, empty, fill, h } from "../parts/dom.js";
 import { count, label as labelText, sentence, warningText, when } from "../parts/format.js";
 import { cautions, logIsOff, problemBox } from "../parts/problems.js";
 import { previewOf } from "../parts/rows.js";
-import { action, live } from "../state/live.js";
+import { action, live, tick } from "../state/live.js";
 import { newId } from "../state/served.js";
 import { choices } from "./choices.js";
 import { progressOf } from "./progress.js";
@@ -12,7 +12,7 @@ import { ReviewQueue } from "./queue.js";
 
 /** Few, since the server keeps them from other reviewers, and each lesson changes the ranking. */
 const FETCHED = 4;
-const RENEW_MILLISECONDS = 60_000;
+const RENEW_SECONDS = 60;
 /** How long D and U wait, to see whether they begin a word. */
 const WORD_MILLISECONDS = 450;
 
@@ -32,16 +32,15 @@ export function reviewView(model) {
   let [drawn, letters, timer] = [{}, "", null];
 
   // Asking again also renews this reviewer's hold on the items.
-  const tick = () =>
-    queue.state.items.length ? Math.floor(Date.now() / RENEW_MILLISECONDS) : model.checks;
+  const renewal = () => (queue.state.items.length ? tick(RENEW_SECONDS) : model.checks);
   const fetching = live(model, [], fetchItems, (event) => queue.dispatch(event), {
-    stamp: () => `${model.stamp} ${queue.state.sent} ${tick()}`,
+    stamp: () => `${model.stamp} ${queue.state.sent} ${renewal()}`,
     onfail: (error) => error.needsKey && queue.dispatch({ type: "locked" }),
   });
 
   async function fetchItems(signal) {
     const [since, basis] = [queue.state.sent, `${model.version} ${model.about.classes}`];
-    const query = { limit: FETCHED };
+    const query = { limit: FETCHED, reviewer: reviewer() };
     const { predictions, waiting } = await model.call("GET", "/review", {
       query,
       signal,
@@ -203,10 +202,10 @@ function reviewer() {
   return sessionStorage.getItem(key);
 }
 
-function described(about, { id, row, reason, copies, logged_at: at }) {
+function described(about, { id, reference, row, reason, copies, logged_at: at }) {
   const notes = [
     reason === "audit" ? "A random check, which measures the model." : sentence(reason),
-    ` Asked ${when(at)}`,
+    ` Asked ${reference ? `about “${reference}” ` : ""}${when(at)}`,
     copies > 1 ? `, and ${count(copies - 1, "more time")}.` : ".",
   ];
   return h("div.item", { "data-id": id }, previewOf(about, row), h("p.note", notes));

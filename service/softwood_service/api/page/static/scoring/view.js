@@ -110,7 +110,7 @@ function summary(about, { file, reply, numbers }) {
 }
 
 function listing(model, { file, csv, reply, names, cells, positions, numbers }, tryRow) {
-  const { predictions, classes, probabilities, intervals, warnings } = reply;
+  const { predictions, classes, probabilities, intervals, confident, warnings } = reply;
   const about = { ...model.about, classes };
   const doubts = Map.groupBy(warnings, ({ row }) => row);
   const [body, explaining, pages] = [h("div"), action(), pager(PAGE, turn)];
@@ -138,6 +138,7 @@ function listing(model, { file, csv, reply, names, cells, positions, numbers }, 
         "td.strong",
         tag(about, predictions[at]),
         doubt && h("span.badge.doubt", { title: doubt }, "warning"),
+        confident?.[at] === false && h("span.badge", "not confident"),
       ),
       classes && h("td.figure", chance(probabilities[at][classes.indexOf(predictions[at])])),
       intervals && h("td.figure", range(intervals[at])),

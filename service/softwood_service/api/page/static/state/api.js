@@ -6,7 +6,7 @@ const SECONDS = 10;
 /** For a whole file, or a change to many examples. */
 export const PATIENT = 600;
 
-export class Refusal extends Error {
+class Refusal extends Error {
   /** `status` is 0 where no reply came. */
   constructor(message, status) {
     super(message);

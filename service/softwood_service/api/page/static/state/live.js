@@ -69,6 +69,9 @@ export function live(model, parts, load, draw, { stamp = () => model.stamp, onfa
   return { notice, update, soon };
 }
 
+/** For a stamp: it changes once in so many seconds. */
+export const tick = (seconds) => Math.floor(Date.now() / (1000 * seconds));
+
 /**
  * `run(job)` does one job at a time, and shows what it throws until `clear` or the next job. A job
  * that comes meanwhile is dropped, as a second click should be, or with `inTurn` waits its turn.

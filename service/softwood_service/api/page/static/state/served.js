@@ -12,9 +12,10 @@ export class Served {
   serving = null;
   /** A stamp for what should be fetched again at every chance. */
   checks = 0;
+  /** A stamp that changes with another key, or a gap in the connection. */
+  doubts = 0;
   // With several replicas, the next request may reach one that has not heard of our own writes.
   #written = 0;
-  #doubts = 0;
   #events = new EventTarget();
   #closing = new AbortController();
 
@@ -24,12 +25,11 @@ export class Served {
 
   /** Whatever was loaded under another stamp may no longer be true. */
   get stamp() {
-    return `${Math.max(this.about.revision, this.#written)} ${this.about.digest} ${this.#doubts}`;
+    return `${Math.max(this.about.revision, this.#written)} ${this.about.digest} ${this.doubts}`;
   }
 
-  /** Change the stamp, after another key or a gap in the connection. */
   doubt() {
-    this.#doubts++;
+    this.doubts++;
   }
 
   /** Have every view compare what it shows with what is now known. */
@@ -58,8 +58,10 @@ export class Served {
     this.#closing.abort();
   }
 
+  /** With `allVersions` the address names none, and so the log's routes cover them all. */
   call(method, route, options = {}) {
-    const version = this.version ? `/versions/${encodeURIComponent(this.version)}` : "";
+    const version =
+      this.version && !options.allVersions ? `/versions/${encodeURIComponent(this.version)}` : "";
     const query = { min_revision: this.#written || null, ...options.query };
     const path = `v1/models/${encodeURIComponent(this.name)}${version}${route}`;
     return request(method, path, { ...options, query }).catch((error) => {

@@ -26,9 +26,13 @@ export function briefly(about, reply) {
   ];
 }
 
-function warningsOf({ scores }, { warnings = [], unusual }) {
+function warningsOf({ scores }, { warnings = [], unusual, confident }) {
   const far = `this is unusual: ${UNUSUAL}% of validation rows were more like what the model knows`;
-  return [...warnings.map(warningText), ...(scores.rows && unusual?.[0] >= UNUSUAL ? [far] : [])];
+  return [
+    ...warnings.map(warningText),
+    scores.rows && unusual?.[0] >= UNUSUAL && far,
+    confident?.[0] === false && "not confident: this one would go to a person",
+  ].filter(Boolean);
 }
 
 function valueAnswer(about, { predictions, intervals }) {

@@ -1,5 +1,6 @@
 // The least change to a row that would get another answer, in the columns that the user allows.
 
+import { numberField, typedNumber } from "../inputs/numbers.js";
 import { tag } from "../parts/colours.js";
 import { button, card, fill, h } from "../parts/dom.js";
 import { cell, chance } from "../parts/format.js";
@@ -10,12 +11,15 @@ const MOST_COLUMNS = 60;
 
 /** Null for a model that has none. Call `edited` when the row changes, and `answered` after. */
 export function counterfactual(model, input, tryRow) {
-  const { task, columns } = model.about;
+  const { classes, targets, columns } = model.about;
   const names = columns.filter((each) => !isEncoded(each)).map(({ name }) => name);
-  if (task !== "classification" || !names.length || names.length > MOST_COLUMNS) return null;
+  if (!names.length || names.length > MOST_COLUMNS) return null;
   const allowed = model.work.changeable;
   const found = h("div.found", { "aria-live": "polite" });
   const searching = live(model, [found], search, show);
+  const goal = !classes && numberField({ onchange: searching.update }, "the goal", true).control;
+  // The goal is read once for each text, since reading it may ask a question.
+  let read = {};
   const boxes = names.map((name) => {
     const onchange = ({ target }) => (
       allowed[target.checked ? "add" : "delete"](name),
@@ -35,9 +39,12 @@ export function counterfactual(model, input, tryRow) {
 
   async function search(signal) {
     const [row, change] = [input.row(), names.filter((name) => allowed.has(name))];
-    if (!row || !change.length) return {};
+    const text = goal ? goal.value.trim() : null;
+    if (!row || !change.length || text === "") return {};
+    if (text && text !== read.text) read = { text, value: await typedNumber(model, text) };
+    if (read.value === null) return {};
     const { explanations } = await model.call("POST", "/explain", {
-      json: { rows: [row], change, top: 0 },
+      json: { rows: [row], change, goal: read.value, top: 0 },
       signal,
     });
     return { row, other: explanations[0].counterfactual };
@@ -61,7 +68,7 @@ export function counterfactual(model, input, tryRow) {
         changes,
         "the answer is",
         h("b", tag(model.about, other.prediction)),
-        `at ${chance(other.probability)}.`,
+        classes && `at ${chance(other.probability)}`,
       ),
       button("", "Try that row", () => tryRow({ ...row, ...other.changes })),
     );
@@ -72,6 +79,7 @@ export function counterfactual(model, input, tryRow) {
     "What would change the answer",
     { hint },
     h("div.checks", boxes),
+    goal && h("label.inline", `Wanted ${targets[0]}`, goal),
     searching.notice,
     found,
   );

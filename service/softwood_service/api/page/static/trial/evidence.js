@@ -1,9 +1,10 @@
 // What an answer rests on, for every kind of model: words, lessons and the nearest examples.
 
 import { tag } from "../parts/colours.js";
-import { card, h } from "../parts/dom.js";
+import { card, fill, h } from "../parts/dom.js";
 import { number, percent } from "../parts/format.js";
 import { cellsOf, previewOf } from "../parts/rows.js";
+import { live } from "../state/live.js";
 
 const SHOWN = 5;
 const CELLS_SHOWN = 8;
@@ -66,6 +67,31 @@ export function nearestCard(about, { similar }) {
     { hint: "Among the training rows that the model keeps" },
     h("ul.cases", lines),
   );
+}
+
+/** For a forest of a table. The search is made only while this is open. Gives {element, edited}. */
+export function comparables(model, input) {
+  const list = h("ul.cases");
+  const json = () => ({ rows: [input.row()], k: SHOWN });
+  const load = async (signal) =>
+    element.open && (await model.call("POST", "/neighbours", { json: json(), signal }));
+  const draw = (reply) =>
+    fill(
+      list,
+      reply &&
+        reply.neighbours[0].map((each) =>
+          line(model.about, { ...each, ...each.example }, `${number(each.distance)} away`),
+        ),
+    );
+  const { notice, update, soon } = live(model, [list], load, draw);
+  const element = h(
+    "details.card",
+    { ontoggle: update },
+    h("summary", "Comparable training rows"),
+    notice,
+    list,
+  );
+  return { element, edited: soon };
 }
 
 function line(about, example, figure) {

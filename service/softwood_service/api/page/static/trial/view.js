@@ -8,12 +8,12 @@ import { photoChooser } from "../inputs/photo.js";
 import { sampleSource } from "../inputs/samples.js";
 import { button, card, empty, fill, h } from "../parts/dom.js";
 import { inWords } from "../parts/problems.js";
-import { isPhoto } from "../parts/rows.js";
+import { isEncoded, isPhoto } from "../parts/rows.js";
 import { live } from "../state/live.js";
 import { answerOf, briefly } from "./answer.js";
 import { correction } from "./correction.js";
 import { counterfactual } from "./counterfactual.js";
-import { lessonsCard, nearestCard, wordsCard } from "./evidence.js";
+import { comparables, lessonsCard, nearestCard, wordsCard } from "./evidence.js";
 
 const INPUTS = {
   picture: [drawingPad, "Picture", "Draw, or drop in a file", "Draw something, or drop in a file."],
@@ -29,9 +29,11 @@ export function trialView(model) {
   const reasons = (kind === "forest" ? forestView : boundaryView)(model, () => asking.update());
   const corrector = teachable ? correction(model, input) : null;
   const whatIf = counterfactual(model, input, load);
+  const alike =
+    kind === "forest" && !image && !columns.some(isEncoded) ? comparables(model, input) : null;
   const answer = h("div.answer", { "aria-live": "polite" });
   const evidence = h("div.cards");
-  const results = h("div.results", { hidden: true }, evidence, reasons.element);
+  const results = h("div.results", { hidden: true }, evidence, reasons.element, alike?.element);
   // On a phone the answer is below the keyboard, so a line of it stays at the top of the screen.
   const brief = h("p.brief", { "aria-hidden": "true" });
   const onfail = (error) => fill(brief, h("span.wrong", inWords(error)));
@@ -81,6 +83,7 @@ export function trialView(model) {
     touched = true;
     corrector?.edited();
     whatIf?.edited();
+    alike?.edited();
     asking.soon();
   }
 

@@ -1,6 +1,7 @@
 // One model's page: its heading, and tabs over its views.
 
 import { examplesView } from "../examples/view.js";
+import { healthView } from "../health/view.js";
 import { h, refill } from "../parts/dom.js";
 import { onDrop } from "../parts/files.js";
 import { takesPictures } from "../parts/rows.js";
@@ -10,7 +11,6 @@ import { addressOf } from "../state/address.js";
 import { trialView } from "../trial/view.js";
 import { aboutView } from "./about.js";
 import { heading } from "./heading.js";
-import { healthView } from "./health.js";
 
 /** Gives {element, select(view)}. `replaced` is the version that was on show until now, if any. */
 export function modelView(model, replaced) {
@@ -33,15 +33,17 @@ export function modelView(model, replaced) {
     ["about", "About", aboutView(model)],
   ]
     .filter(([, , view]) => view)
-    .map(([id, title, { element }]) => ({
+    .map(([id, title, view]) => ({
       id,
-      element,
+      ...view,
       link: h("a", { href: address(id) }, title),
     }));
 
   onDrop((file) => {
-    (scoring || trial).open(file);
-    location.hash = address(scoring ? "file" : "try");
+    const takers = tabs.filter(({ open }) => open);
+    const taker = takers.find(({ link }) => link.ariaCurrent) ?? takers[0];
+    taker.open(file);
+    location.hash = address(taker.id);
   }, model.signal);
 
   const head = h("div.heading");
