@@ -39,6 +39,8 @@ def name_of(label: object) -> str:
 
 def is_categorical(column: Any) -> bool:
     """Whether its library declares that a column holds categories, even if they are numbers."""
+    if _has_numpy_type(column):  # narwhals is slow to tell, over many columns
+        return False
     import narwhals as nw
 
     series = _series(column)

@@ -292,12 +292,13 @@ def _number_arrays(prefix: str, signals: Sequence[Floats]) -> dict[str, Array]:
 
 def _number_edges(numbers: Floats) -> Floats:
     """Quantiles, with a bin of its own for any value as common as the 0 of a sparse column."""
-    numbers = numbers[~np.isnan(numbers)].astype(np.float64)
+    numbers = np.sort(numbers[~np.isnan(numbers)].astype(np.float64))
     distinct, counts = np.unique(numbers, return_counts=True)
     heavy = distinct[counts > max(_HEAVY_SHARE * len(numbers), _ROWS_PER_BIN)]
     rest = numbers[~np.isin(numbers, heavy)]
     bins = min(max(len(rest) // _ROWS_PER_BIN, 2), _QUANTILES)
-    cuts = np.quantile(rest, np.linspace(0, 1, bins + 1)[:-1]) if len(rest) else rest
+    places = np.arange(bins) * (len(rest) - 1) / bins
+    cuts = np.interp(places, np.arange(len(rest)), rest) if len(rest) else rest
     starts, ends = np.append(cuts, heavy), np.append(heavy, distinct[-1:])
     # With a little slack, a value that has been through float32 stays in its bin.
     most = 1e-4 * np.ptp(distinct) if len(distinct) > 1 else np.inf

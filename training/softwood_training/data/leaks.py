@@ -41,7 +41,7 @@ def _ranks(numbers: Floats) -> Floats:
 
 
 def _gives_away(values: Floats, ordered: bool, labels: Array) -> bool:
-    order = np.argsort(values, kind="stable")
+    order = np.argsort(values)  # the rows are shuffled, so the order of ties says nothing
     steps = np.diff(labels[order])
     if not ordered:  # only rows of one category are neighbours
         steps = steps[np.diff(np.nan_to_num(values[order], nan=-2)) == 0]
