@@ -11,8 +11,6 @@ from sklearn.neighbors import KNeighborsClassifier
 import softwood
 from benchmarks import report
 from benchmarks.boundary.cache import Cache, error, parser
-from softwood.boundary.growth import empty_tree, grow
-from softwood.boundary.walk import find, vote
 from softwood.data.dataset import Dataset
 from softwood.data.encoding import Encoder
 from softwood.labels import TargetSchema
@@ -23,11 +21,6 @@ from softwood_training.plots import boundary as plots
 from softwood_training.plots.style import styled
 
 TABLES = ["letter", "pendigits", "satimage", "dna", "usps"]
-VARIANTS = {
-    "`--shift 2`": {"shift": 2},
-    "`--embedding cnn --shift 2`": {"embedding": "cnn", "shift": 2},
-    "`--embedding none --trees 50`": {"embedding": "none", "trees": 50},
-}
 LOSSES = {"`compared`": {}, "`published`": {"loss": "published"}}
 
 
@@ -88,25 +81,6 @@ def published(cache: Cache, seeds: range) -> Iterator[list[str]]:
     yield ["boundary tree, learned representation", "1.85%", "202", *learned]
 
 
-def orders(cache: Cache) -> Iterator[list[str]]:
-    """One plain tree on all the raw pixels, grown in ten random orders."""
-    train, test = cache.train("mnist"), cache.test("mnist")
-    for name, most in {"50": 50, "any number": len(train)}.items():
-        base, errors, nodes = empty_tree(train.values, train.labels, most, np.zeros(1)), [], []
-        for seed in range(10):
-            tree = grow(base, np.random.default_rng(seed).permutation(len(train)))
-            found = find(tree, test.values)
-            errors.append(100 * np.mean(vote(tree, *found[:2], 10)[:, 0] != test.labels))
-            nodes.append(tree.size)
-        spread = f"{np.mean(errors):.2f}% ± {np.std(errors, ddof=1):.2f}"
-        yield [
-            name,
-            spread,
-            f"{min(errors):.2f}% to {max(errors):.2f}%",
-            f"{min(nodes):,} to {max(nodes):,}",
-        ]
-
-
 def tables(cache: Cache, seeds: range) -> Iterator[list[str]]:
     for name in TABLES:
         train, test = cache.train(name), cache.test(name)
@@ -142,7 +116,7 @@ def draw(cache: Cache, pictures: Path) -> None:
 
 
 def main() -> None:
-    parts = ["published", "orders", "moons", "variants", "losses", "tables"]
+    parts = ["published", "moons", "losses", "tables"]
     flags = parser(__doc__)
     flags.add_argument("--seeds", type=int, default=3)
     flags.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -154,17 +128,14 @@ def main() -> None:
         report.table(["MNIST", "published", "published nodes", *ours], published(cache, seeds))
         if options.pictures:
             draw(cache, options.pictures)
-    if "orders" in options.only:
-        report.table(["children", "test error", "range", "nodes"], orders(cache))
     if "moons" in options.only:
         report.table(["half-moons", *ours[:2]], moons(cache, seeds, options.pictures))
-    for part, name, listed in [("variants", "mnist", VARIANTS), ("losses", "letter", LOSSES)]:
-        if part in options.only:
-            rows = [
-                [label, *scored(cache, name, dict.fromkeys(seeds, settings))]
-                for label, settings in listed.items()
-            ]
-            report.table([name, *ours], rows)
+    if "losses" in options.only:
+        rows = [
+            [label, *scored(cache, "letter", dict.fromkeys(seeds, settings))]
+            for label, settings in LOSSES.items()
+        ]
+        report.table(["letter", *ours], rows)
     if "tables" in options.only:
         report.table(["data", "training rows", "1-NN", *ours], tables(cache, seeds))
 

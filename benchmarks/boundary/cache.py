@@ -2,7 +2,6 @@
 
 import argparse
 import time
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -35,18 +34,11 @@ class Cache:
         self.data, self.keep = data, keep
         self.train = cache(self._train)
 
-    def model(self, name: str, seed: int, unseen: int | None = None, **settings) -> BoundaryModel:
-        """Trained on the set `name`, less the last class if that is `unseen`, and loaded again."""
-        folder = self._folder(name, seed, unseen, settings)
+    def model(self, name: str, seed: int, **settings) -> BoundaryModel:
+        """Trained on the set `name`, and loaded again."""
+        folder = self._folder(name, seed, settings)
         if not (folder / "seconds").exists():
             data = self.train(name)
-            if unseen is not None:
-                *classes, last = data.target_schema.classes
-                assert last == unseen
-                data = data.take(np.flatnonzero(data.labels < len(classes)))
-                data = replace(
-                    data, target_schema=replace(data.target_schema, classes=tuple(classes))
-                )
             start = time.process_time()
             bundle = train_boundary(data, None, BoundarySettings.checked(seed=seed, **settings))
             seconds = time.process_time() - start
@@ -56,7 +48,7 @@ class Cache:
 
     def seconds(self, name: str, seed: int, **settings) -> float:
         """The CPU time that training this model took."""
-        return float((self._folder(name, seed, None, settings) / "seconds").read_text())
+        return float((self._folder(name, seed, settings) / "seconds").read_text())
 
     def test(self, name: str) -> Dataset:
         train = self.train(name)
@@ -73,9 +65,8 @@ class Cache:
     def _file(self, name: str, part: str) -> Path:
         return next((self.data / name).glob(f"{part}.*"))
 
-    def _folder(self, name: str, seed: int, unseen: int | None, settings: dict) -> Path:
+    def _folder(self, name: str, seed: int, settings: dict) -> Path:
         words = [f"{key}-{Path(str(value)).stem}" for key, value in sorted(settings.items())]
-        words += [f"without-{unseen}"] * (unseen is not None)
         return self.keep / "_".join([name, *words, f"seed-{seed}"])
 
 

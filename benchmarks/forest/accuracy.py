@@ -1,4 +1,4 @@
-"""Soft forests with no flags against five peers and a tuned LightGBM: scores and training time.
+"""Soft forests with no flags against four peers and a tuned LightGBM: scores and training time.
 
 python -m benchmarks.forest.accuracy --data DIR    the six tables in DIR
 python -m benchmarks.forest.accuracy               other tables, which packages carry
@@ -126,7 +126,9 @@ def main() -> None:
     }
     with threadpool_limits(options.threads):
         # So that the first table does not pay for loading the compiled kernels.
-        SoftForestClassifier(trees=4, epochs=1).fit(np.eye(40), np.arange(40) % 2)
+        rows = np.random.default_rng(0).normal(size=(300, 4))
+        SoftForestClassifier(effort="quick").fit(rows, rows[:, :3].argmax(axis=1))
+        SoftForestRegressor(effort="quick").fit(rows, rows[:, 0])
         for run in runs:
             if run not in results:
                 results[run] = measure(*run, options, results)

@@ -1,7 +1,6 @@
 """The models that soft forests are compared with, at their defaults.
 
-Each gets categories in the form that it handles best, and missing numbers as they are. RealMLP
-takes no gaps, so it gets the median and a column that marks them.
+Each gets categories in the form that it handles best, and missing numbers as they are.
 """
 
 import lightgbm
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn import ensemble
 
-PEERS = ["LightGBM", "XGBoost", "CatBoost", "random forest", "RealMLP"]
+PEERS = ["LightGBM", "XGBoost", "CatBoost", "random forest"]
 
 
 def categories_of(frame: pd.DataFrame) -> dict[str, pd.CategoricalDtype]:
@@ -36,9 +35,6 @@ class Peer:
 
     def fit(self, rows: pd.DataFrame, labels: pd.Series) -> "Peer":
         self.categories = categories_of(rows)
-        if self.name == "RealMLP":
-            numbers = rows.drop(columns=list(self.categories))
-            self._medians, self._gappy = numbers.median(), numbers.columns[numbers.isna().any()]
         if not self.regression:
             self.classes_, labels = np.unique(labels, return_inverse=True)
         self.model = self._fitted(self._prepared(rows), labels)
@@ -73,18 +69,10 @@ class Peer:
                     verbose=0,
                     allow_writing_files=False,
                 )
-            case "RealMLP":
-                import pytabkit
-
-                model = getattr(pytabkit, f"RealMLP_TD_{kind}")
-                return model(random_state=self.seed, n_threads=self.threads, device="cpu")
         return getattr(ensemble, f"RandomForest{kind}")(**shared)
 
     def _prepared(self, rows: pd.DataFrame) -> pd.DataFrame:
         if self.name == "CatBoost":
             return rows.fillna(dict.fromkeys(self.categories, "missing"))
         rows = coded(rows, self.categories)
-        if self.name == "RealMLP":
-            gaps = rows[self._gappy].isna().add_suffix(" missing").astype(float)
-            return rows.fillna(self._medians).join(gaps)
         return pd.get_dummies(rows) if self.name == "random forest" else rows

@@ -17,19 +17,13 @@ from benchmarks import report
 from benchmarks.large import synthetic
 from benchmarks.large.cost import cost
 
-TEST_ROWS, TEST_SEED = 1_000_000, 3
-RUNS = [
-    *(f"{kind}:{rows}" for kind in ("forest", "boundary") for rows in (2_000_000, 20_000_000)),
-    *(f"{kind}:2000000:sorted" for kind in ("forest", "boundary")),
-    "lightgbm:2000000",
-    "forest:1000000:1",
-    "forest:1000000:2",
-]
+TEST_ROWS, TEST_SEED = 200_000, 3
+RUNS = [f"{kind}:{rows}" for kind in ("forest", "lightgbm") for rows in (500_000, 2_000_000)]
 PEER = """
 import sys, lightgbm, pandas
 rows = pandas.read_parquet(sys.argv[1])
 labels = rows.pop("label") == "yes"
-lightgbm.LGBMClassifier(verbose=-1).fit(rows, labels).booster_.save_model(sys.argv[2])
+lightgbm.LGBMClassifier(n_jobs=1, verbose=-1).fit(rows, labels).booster_.save_model(sys.argv[2])
 """
 
 
