@@ -7,6 +7,7 @@ import argparse
 import itertools
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import lightgbm
@@ -102,8 +103,8 @@ def comparables(table):
 
 def speed(table):
     model, train = table.model(), table.train
-    texts = train.select_dtypes(exclude="number")
-    types = {name: pd.CategoricalDtype(train[name].dropna().unique()) for name in texts}
+    texts = pd.concat([train, table.X]).select_dtypes(exclude="number")
+    types = {name: pd.CategoricalDtype(texts[name].dropna().unique()) for name in texts}
     kind = lightgbm.LGBMRegressor if table.regression else lightgbm.LGBMClassifier
     peer = kind(n_jobs=1, verbose=-1).fit(train.astype(types), table.labels).booster_
     X = table.X.sample(1000, replace=len(table.X) < 1000, random_state=0).astype(types)
@@ -185,6 +186,7 @@ def main():
     parser.add_argument("--models", type=Path, help="keep the trained forests here, and reuse them")
     parser.add_argument("--only", nargs="+", help="these tables, in place of each part's own")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", softwood.DataWarning)  # of the test rows' unseen categories
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         options.models = options.models or Path(scratch)
         for part, (names, header) in PARTS.items():

@@ -50,7 +50,7 @@ def contributions(
 def amount_text(explanation: ForestExplanation, amount: float) -> str:
     """A part of the output. A logarithm's is given as the factor that it stands for."""
     if explanation["scale"] == "log":
-        return f"{number(100 * math.expm1(min(amount, 700)), sign=True)}%"
+        return f"{math.expm1(min(amount, 700)):+,.1%}"
     return number(amount, sign=True)
 
 
@@ -215,7 +215,7 @@ def _asked_sections(
 
 def _counterfactual_text(found: Counterfactual | None) -> str:
     if found is None:
-        return "No change to those columns was found that gives another answer."
+        return "No change to those columns was found that is enough."
     changes = " and ".join(
         f"{plain(name)} = {plain(str(cell))}" for name, cell in found["changes"].items()
     )

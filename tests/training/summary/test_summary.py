@@ -121,7 +121,7 @@ def test_most_paths_are_short_however_many_columns_matter():
     values = np.random.default_rng(0).normal(size=(6000, 12))
     tree = fit_tree(labelled(values, values[:, 0]), values.sum(1)[:, None], np.ones(12), 255, True)
     lengths = [len(tree.conditions(leaf)) for leaf in tree.ends(values).tolist()]
-    assert np.median(lengths) <= 6 < max(lengths)
+    assert np.median(lengths) <= 6 < max(lengths) <= 8
 
 
 def test_a_disagreement_is_told():

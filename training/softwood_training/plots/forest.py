@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from softwood.arrays import Floats, Ints
 from softwood.cli.layout import SCORE_NAMES
@@ -78,9 +78,13 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
         linewidths=0.5,
         zorder=3,
     )
-    for leaf in leaves if len(leaves) <= _LABELLED_LEAVES else [end]:
+    labelled = leaves[np.argsort(across[leaves])] if len(leaves) <= _LABELLED_LEAVES else [end]
+    for at, leaf in enumerate(labelled):
         weight = "bold" if leaf == end else "normal"
-        place = across[leaf], down[leaf] - 0.22
+        place = (
+            across[leaf],
+            down[leaf] - 0.22 - 0.2 * (at % 2) * (len(labelled) > 8),
+        )  # side by side they touch
         axes.text(
             *place,
             amount_text(explanation, effects[leaf]),
@@ -89,9 +93,10 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
             size=8,
             weight=weight,
         )
-    figure.colorbar(shown, location="left", shrink=0.7, aspect=30, pad=0.01)
+    amounts = FuncFormatter(lambda amount, _: amount_text(explanation, amount))
+    figure.colorbar(shown, location="left", shrink=0.7, aspect=30, pad=0.01, format=amounts)
     _label_steps(axes, path, across[taken[:-1]])
-    axes.set(xlim=(-0.04, 1.75), ylim=(down[nodes].min() - 0.55, 0.55))
+    axes.set(xlim=(-0.04, 1.75), ylim=(down[nodes].min() - 0.7, 0.55))
     axes.set_axis_off()
     return figure
 
@@ -258,6 +263,8 @@ def path(model: ForestModel, explanation: ForestExplanation) -> Figure:
     if probability is not None:
         axes.set_xlim(-0.04, 1.04)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.12g}"))
     axes.locator_params(axis="x", nbins=5)
     axes.set_xlabel("probability of " * (probability is not None) + short(explanation["target"]))
     figure.supxlabel(textwrap.fill(summary["note"], 125), x=0.01, ha="left", size=9, color=MUTED)
@@ -272,7 +279,7 @@ def tree(model: ForestModel, row: Floats | None) -> Figure:
     # A long condition takes several lines, since its end may be all that tells it from another.
     texts = [textwrap.wrap(rule.condition, 96 - 3 * rule.depth) for rule in listed]
     places = np.cumsum([0, *map(len, texts)])
-    figure, axes = canvas(10, 1.3 + 0.24 * places[-1], textwrap.fill(rules.note, 110))
+    figure, axes = canvas(10, 1.3 + 0.24 * places[-1], rules.note.replace(". ", ".\n"))
     parents = [-1.0]
     for rule, lines, at in zip(listed, texts, places, strict=False):
         taken, left = rule.node in route, _INDENT * rule.depth

@@ -7,7 +7,7 @@ from softwood.display import cell_text, number, percent, plain
 from softwood_training.report.evidence import Evidence, Row
 
 _MISSES = 10
-_COLUMNS = 4
+_COLUMNS = 3
 
 
 def worst_misses(evidence: Evidence, columns: list[str]) -> list[Row]:

@@ -21,8 +21,8 @@ MAX_VARIABLES = 64
 """Of more columns or pixels, only the most important are looked at."""
 MAX_LEVELS = 32
 """A condition names only a column's commonest categories."""
-SHORT_PATH = 6
-"""Most rows' paths have at most this many columns."""
+SHORT_PATH, LONGEST_PATH = 6, 8
+"""The most columns on most rows' paths, and on any."""
 
 _LEAST_GAIN = 1e-4  # of the variance, for a gate
 _LONG_PATHS = 0.42  # the share of rows that may have more: under half, with room for chance
@@ -91,14 +91,15 @@ def grow(
 
     offer(_Node(np.arange(len(values))), np.arange(len(variables)))
     grown: dict[_Node, Gate] = {}
-    long_rows = _LONG_PATHS * len(values) if short else np.inf
+    long_rows = _LONG_PATHS * len(values)
     while waiting and len(grown) < gates:
         _, _, node, term = heapq.heappop(waiting)
-        if len(node.slots) == SHORT_PATH and term.slot not in node.slots:
-            if len(node.rows) > long_rows:
+        if short and term.slot not in node.slots:
+            lengthened = len(node.rows) if len(node.slots) == SHORT_PATH else 0
+            if lengthened > long_rows or len(node.slots) == LONGEST_PATH:
                 offer(node, np.flatnonzero(np.isin(slots, list(node.slots))))
                 continue
-            long_rows -= len(node.rows)
+            long_rows -= lengthened
         grown[node] = gate = Gate(terms=(term,))
         right = gate.opens(values, node.rows)
         for rows in (node.rows[~right], node.rows[right]):
