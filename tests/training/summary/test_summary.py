@@ -15,8 +15,7 @@ from encoders import tickets, tiny_text_encoder
 from forest_tables import labelled
 from mixed_tables import QUICK, follow, forest, holds, strange_rows, table
 from softwood.display import percent
-from softwood.explain.conditions import Conditions
-from softwood.explain.summary import Rules
+from softwood.explain.summary import Conditions, Rules
 from softwood.forest.summary import Gate, Term, Turn
 from softwood_training import SoftForestClassifier, SoftForestRegressor
 from softwood_training.export.standalone import standalone

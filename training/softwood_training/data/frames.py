@@ -21,8 +21,7 @@ from softwood.labels import TargetSchema
 from softwood.model import Model
 from softwood.references import read_references
 from softwood.schema import Schema
-from softwood_training.data.guessing import Profile, StrayCellsError, guess
-from softwood_training.data.ordering import put_in_order
+from softwood_training.data.guessing import Profile, StrayCellsError, guess, put_in_order
 from softwood_training.data.survey import PHOTO, with_encoder
 
 Columns = str | int | Sequence[str | int] | None

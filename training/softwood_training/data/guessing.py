@@ -1,9 +1,10 @@
 """What a training column holds: a profile of its cells, and the type that it shows."""
 
+import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
@@ -13,6 +14,7 @@ import numpy as np
 from softwood.arrays import Array, Ints
 from softwood.columns import Column
 from softwood.data.cells import MISSING_WORDS, NO_NUMBER_WORDS, TRUTHS, codes_among, text_of
+from softwood.data.codecs.category import Category
 from softwood.data.files.matching import (
     DECIMAL_ADVICE,
     FEW,
@@ -26,7 +28,7 @@ from softwood.data.files.matching import (
 from softwood.data.files.options import FileOptions
 from softwood.data.numbers import AmbiguousNumberError, is_float, is_number, read_number, spelled
 from softwood.data.times import aware_moments, read_duration, zone_of
-from softwood.errors import DataError, LimitError, quoted
+from softwood.errors import DataError, LimitError, SettingError, quoted
 
 MAX_CATEGORIES = 100_000
 _PADDED = re.compile(r"0\d+")
@@ -370,3 +372,25 @@ def _without_strays(
         f"Correct them, read them as missing with --missing {word}, or give --categorical {name} "
         f"or --ignore {name}{commas}",
     )
+
+
+def parsed_order(text: str) -> tuple[str, list[str]]:
+    """The column and the categories of `--ordered COL=LOW,...,HIGH`, quoted as in a CSV file."""
+    name, _, listed = text.partition("=")
+    if not listed:
+        raise SettingError(f"--ordered needs COL=LOW,...,HIGH, not {quoted(text)}")
+    return name.strip(), next(csv.reader([" ".join(listed.splitlines())], skipinitialspace=True))
+
+
+def put_in_order(column: Column, order: Iterable[object]) -> Column:
+    """The column with these categories, which must include all that it has."""
+    name, categories = quoted(column.name), tuple(map(text_of, order))
+    if len(categories) < 2 or len(set(categories) - {""}) < len(categories):
+        raise SettingError(f"the order of {name} must list two or more categories, each once")
+    missing = tuple(each for each in column.missing if each not in categories)
+    changes = {"categories": categories, "missing": missing, "in_order": True}
+    codec = Category(column.model_copy(update=changes), {})
+    if unlisted := [each for each in column.categories if codec.read(each) < 0]:
+        others = f" and {len(unlisted) - 1:,} more" if unlisted[1:] else ""
+        raise SettingError(f"the order of {name} lacks its category {quoted(unlisted[0])}{others}")
+    return codec.column

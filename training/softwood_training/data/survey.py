@@ -28,12 +28,13 @@ from softwood_training.data.guessing import (
     Guess,
     Profile,
     guess,
+    parsed_order,
+    put_in_order,
     refuse_ambiguous_numbers,
     shown_mark,
     why_useless,
     with_categories,
 )
-from softwood_training.data.ordering import parsed_order, put_in_order
 
 MAX_CLASSES = 2000
 FEW_CLASSES = 20

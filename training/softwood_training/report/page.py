@@ -24,7 +24,6 @@ from softwood_training.plots import forest
 from softwood_training.plots.style import styled
 from softwood_training.report import behaviour, scores
 from softwood_training.report.evidence import Evidence, Row, column_segments
-from softwood_training.report.misses import worst_misses
 
 _DEFAULT_SEGMENTS = 2
 
@@ -52,7 +51,7 @@ def page(evidence: Evidence, costs: tuple[float, float] | None, comparison: str 
             by_class_or_target=scores.by_class_or_target(overall),
             calibration=scores.calibration(evidence),
             overall=overall,
-            misses=worst_misses(evidence, leading),
+            misses=scores.worst_misses(evidence, leading),
             costs=scores.costs(evidence, costs) if len(model.classes) == 2 else None,
             segments={name: scores.by_segment(evidence, each) for name, each in segments.items()},
             few_rows=scores.FEW_ROWS,

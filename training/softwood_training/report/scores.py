@@ -1,4 +1,4 @@
-"""The report's figures on how good the answers are: scores, calibration and costs."""
+"""The report's figures on how good the answers are: scores, misses, calibration and costs."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.cli.layout import SCORE_NAMES, WIDEST_MATRIX, score_text, share_text
-from softwood.display import number, percent, plain
+from softwood.display import cell_text, number, percent, plain
 from softwood.forest.thresholds import cheapest, cost_curve
 from softwood.monitoring.scores import decision_scores
 from softwood_training.plots.style import DOWN, FAINT, INK, UP, canvas, short
@@ -22,6 +22,8 @@ _Z = 1.96
 _COSTS = ((1.0, 1.0), (1.0, 5.0), (5.0, 1.0))  # of a false positive and a false negative
 _GROUPS = 10
 _MOST_TARGETS = 4
+_MISSES = 10
+_MISS_COLUMNS = 3
 
 
 class Calibration(NamedTuple):
@@ -207,3 +209,45 @@ def _calibration(evidence: Evidence, subject: str, answers: Floats, labels: Arra
         for group, answer, label in rows
     ]
     return Calibration(subject, shown(gap), figure, table)
+
+
+def worst_misses(evidence: Evidence, columns: list[str]) -> list[Row]:
+    """With their cells in the first few of these columns. They go by the first target."""
+    data, sizes = evidence.data, _miss_sizes(evidence) * (evidence.weights > 0)
+    worst = np.argsort(-sizes, kind="stable")[: min(_MISSES, np.count_nonzero(sizes))]
+    shown = {name: evidence.position(name) for name in columns[:_MISS_COLUMNS]}
+    rows = []
+    for at, cells in zip(worst.tolist(), data.schema.part_cells(data.values[worst]), strict=True):
+        row = {"row": f"{evidence.numbers[at]:,}", **_miss(evidence, at)}
+        # The space keeps a column that is named like one of the other headings apart from it.
+        rows.append(row | {f"{name} ": cell_text(cells[part]) for name, part in shown.items()})
+    return rows
+
+
+def _miss_sizes(evidence: Evidence) -> Floats:
+    """(rows,): how sure a wrong class was, or how far off a value is, in per cent if that fits."""
+    answers, labels = evidence.answers, evidence.data.labels
+    if answers.chosen is not None:
+        sure = answers.outputs[np.arange(len(labels)), answers.chosen]
+        return np.asarray(sure * (answers.chosen != labels))
+    errors = np.abs(answers.outputs[:, 0] - labels[:, 0])
+    return np.asarray(errors / labels[:, 0] if evidence.in_per_cent else errors)
+
+
+def _miss(evidence: Evidence, at: int) -> Row:
+    answers, label = evidence.answers, evidence.data.labels[at]
+    if answers.chosen is not None:
+        chosen = answers.chosen[at]
+        return {
+            "truth": plain(evidence.data.target_schema.classes[label]),
+            "answer": plain(answers.classes[chosen]),
+            "its probability": percent(answers.outputs[at, chosen]),
+        }
+    truth, answer = label[0], answers.outputs[at, 0]
+    off = (
+        f"{answer / truth - 1:+.0%}" if evidence.in_per_cent else number(answer - truth, sign=True)
+    )
+    row = {"truth": number(truth), "answer": number(answer), "off by": off}
+    if answers.intervals is not None:
+        row["interval"] = " to ".join(map(number, answers.intervals[at].ravel()[:2]))
+    return row
