@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -76,3 +78,9 @@ def test_a_mistake_gets_one_message_and_no_bundle(cli, penguins_csv, tmp_path, f
     assert (ran.code, ran.out) == (1, "")
     assert message in ran.err.splitlines()[-1]
     assert not (tmp_path / "m").exists()
+
+
+def test_training_a_forest_leaves_the_slowest_imports_alone():
+    modules = "softwood_training.cli.train, softwood_training.forest.training, sys"
+    code = f"import {modules}; sys.exit('sklearn' in sys.modules or 'scipy.stats' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

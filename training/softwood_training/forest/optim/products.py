@@ -1,8 +1,8 @@
 """The matrix products of a training step, on lines that are a whole number of vectors long.
 
-BLAS copies both matrices before it multiplies them, and cannot skip a gate's many zero weights. At
-these sizes that doubles the time of a step. The sums go in blocks of 3 by 2 vectors, which fit the
-registers of AVX2 too. A block at a matrix's edge repeats the last line.
+BLAS copies both matrices before it multiplies them, and cannot skip a gate's many zero weights.
+With these a step takes about half as long on AVX-512, and about as long on AVX2. The sums go in
+blocks of 3 by 2 vectors, which fit the registers of either. A block at an edge repeats a line.
 """
 
 import numpy as np
