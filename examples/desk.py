@@ -1,10 +1,10 @@
 """A whole ticket desk, which `make tickets` runs.
 
-A model is trained on a few tickets, and calibrated for a precision. Each day it answers the tickets
+A model is trained on forty tickets, and calibrated for a precision. Each day it answers the tickets
 that it is sure of, and a reviewer labels some of the rest. So it automates more and more of them.
 
-The tickets are made up. A language model wrote and labelled tickets.csv and the phrases below, and
-this script plays both the customers and the reviewer.
+The tickets are made up. A language model wrote and labelled the phrases below, and this script
+plays both the customers and the reviewer.
 """
 
 import argparse
@@ -85,15 +85,14 @@ def command(*words: object) -> list[str]:
 
 def prepare(folder: Path, chance: random.Random) -> None:
     """Calibration needs labelled tickets that the model was not trained on."""
-    for name, count in {"first.csv": 20, "labelled.csv": 500}.items():
+    for name, count in {"first.csv": 40, "labelled.csv": 500}.items():
         with (folder / name).open("w", newline="") as file:
             csv.writer(file).writerows([("text", "queue"), *tickets(count, chance)])
-    rows, out = Path(__file__).absolute().with_name("tickets.csv"), ["--out", "models/tickets"]
     for words in (
-        ["train", rows, "first.csv", "--target", "queue", "--text", "text"],
+        ["train", "first.csv", "--target", "queue", "--text", "text"],
         ["threshold", "models/tickets", "--precision", PRECISION, "--data", "labelled.csv"],
     ):
-        subprocess.run(command(*words, *out), cwd=folder, check=True)
+        subprocess.run(command(*words, "--out", "models/tickets"), cwd=folder, check=True)
 
 
 def work_a_day(client: softwood.Client, chance: random.Random, truth: dict[str, str]) -> str:

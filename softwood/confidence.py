@@ -21,8 +21,9 @@ from softwood.arrays import Array, Floats
 from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
 from softwood.errors import DataError, SettingError, UnsupportedError, quoted
+from softwood.labels import RETIRED, decoded
 from softwood.lessons.memory import packed, unpacked
-from softwood.lessons.state import RETIRED, State, decoded
+from softwood.lessons.state import State
 
 if TYPE_CHECKING:
     from softwood.model import Model

@@ -26,7 +26,7 @@ from softwood.explain.counterfactuals import counterfactuals
 from softwood.explain.examples import Privacy, lessons_of, pinned_lesson, similar_rows
 from softwood.explain.explanation import Explanation, model_sections
 from softwood.explain.words import words_that_mattered
-from softwood.labels import Label, TargetSchema, Task
+from softwood.labels import ClassNames, Label, TargetSchema, Task
 from softwood.lessons import review
 from softwood.lessons.answering import Corrected, renamed, taught
 from softwood.lessons.index import UNIT
@@ -39,7 +39,7 @@ from softwood.lessons.records import (
     row_keys,
     trained_outputs,
 )
-from softwood.lessons.state import ClassNames, Event, State, Teach
+from softwood.lessons.state import Event, State, Teach
 from softwood.recipe import round_of
 from softwood.runtime import chunks
 from softwood.schema import Row

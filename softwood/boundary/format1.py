@@ -9,9 +9,10 @@ import numpy as np
 
 from softwood.boundary.growth import Examples
 from softwood.bundle import Bundle
+from softwood.labels import decoded
 from softwood.lessons.memory import Memory, unpacked, untuned_rule
 from softwood.lessons.records import Space
-from softwood.lessons.state import Teach, decoded
+from softwood.lessons.state import Teach
 from softwood.model import Model
 
 # A saved lesson whose guard covers this many training rows of other labels answers for them all.

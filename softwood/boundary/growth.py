@@ -24,8 +24,8 @@ from softwood.boundary.trees import (
     with_room,
 )
 from softwood.boundary.walk import COMPARED, answering_node, walk
-from softwood.labels import TargetSchema
-from softwood.lessons.state import ClassNames, Lessons, coded
+from softwood.labels import ClassNames, TargetSchema, coded
+from softwood.lessons.state import Lessons
 
 
 def empty_tree(

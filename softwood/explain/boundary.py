@@ -19,9 +19,9 @@ from softwood.boundary.walk import COMPARED, answering_node, find, nearest_nodes
 from softwood.explain.counterfactuals import Counterfactual
 from softwood.explain.examples import Example, Lesson, Privacy, Similar, label_of, leading
 from softwood.explain.words import Words
-from softwood.labels import Label
+from softwood.labels import RETIRED, Label, decoded
 from softwood.lessons.answering import Corrected
-from softwood.lessons.state import RETIRED, State, decoded
+from softwood.lessons.state import State
 from softwood.schema import Row, Schema
 
 Answer = Label | list[float]

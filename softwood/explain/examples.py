@@ -11,10 +11,10 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from softwood.answers import MOST_VOTERS
 from softwood.arrays import Floats
 from softwood.explain.attribution import largest
-from softwood.labels import Label
+from softwood.labels import Label, decoded
 from softwood.lessons.answering import LEAST_SHARE
 from softwood.lessons.index import UNIT
-from softwood.lessons.state import State, decoded
+from softwood.lessons.state import State
 from softwood.lessons.voting import Votes
 from softwood.runtime import chunks
 from softwood.schema import Schema

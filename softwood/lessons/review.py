@@ -9,11 +9,11 @@ import numpy as np
 from softwood.arrays import Array, Floats, Ints
 from softwood.data.cells import folded, is_real
 from softwood.errors import CellError, RowWarning, choices, quoted
-from softwood.labels import TargetSchema
+from softwood.labels import RETIRED, TargetSchema, decoded
 from softwood.lessons.absorbed import among, id_hashes
 from softwood.lessons.index import NEVER, nearest, nearest_others, same_rows
 from softwood.lessons.records import has_own_place
-from softwood.lessons.state import RETIRED, State, decoded
+from softwood.lessons.state import State
 from softwood.lessons.voting import ENOUGH_SUPPORT, Votes, support_of
 from softwood.runtime import chunks
 

@@ -25,9 +25,10 @@ from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import read_labelled
 from softwood.display import plain
 from softwood.errors import DataError
+from softwood.labels import decoded
 from softwood.lessons import absorbed
 from softwood.lessons.memory import public_ids, with_public_ids
-from softwood.lessons.state import Teach, decoded
+from softwood.lessons.state import Teach
 from softwood.loading import open_bundle
 from softwood.model import Model
 from softwood.monitoring.comparison import Comparison, score, title, weight_in
