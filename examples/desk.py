@@ -17,7 +17,7 @@ from pathlib import Path
 
 import softwood
 
-PRECISION, DAYS, TICKETS, REVIEWED = 0.95, 8, 200, 15
+PRECISION, DAYS, TICKETS, REVIEWED = 0.97, 7, 300, 15
 ITEMS = "lamp,jacket,kettle,phone,desk chair,backpack,monitor,coffee maker,rug,bike helmet"
 OPENINGS = ["", "", "Hello. ", "Hi there, quick one. ", "This is my second email. ", "Urgent! "]
 CLOSINGS = ["", "", " Thanks.", " Please help.", " What now?", " I have been a customer for years."]
@@ -85,7 +85,7 @@ def command(*words: object) -> list[str]:
 
 def prepare(folder: Path, chance: random.Random) -> None:
     """Calibration needs labelled tickets that the model was not trained on."""
-    for name, count in {"first.csv": 40, "labelled.csv": 500}.items():
+    for name, count in {"first.csv": 40, "labelled.csv": 1000}.items():
         with (folder / name).open("w", newline="") as file:
             csv.writer(file).writerows([("text", "queue"), *tickets(count, chance)])
     for words in (
