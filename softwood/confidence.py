@@ -26,6 +26,7 @@ from softwood.lessons.memory import packed, unpacked
 from softwood.lessons.state import State
 
 if TYPE_CHECKING:
+    from softwood.engine import Engine
     from softwood.model import Model
 
 UNUSUAL = 99
@@ -62,18 +63,18 @@ class Promise:
         cutoffs: WeakKeyDictionary[State, float] = WeakKeyDictionary()
         self._known = audits, cutoffs  # one assignment, since other threads are answering
 
-    def confident(self, model: "Model", answers: Answers) -> Array:
+    def confident(self, model: "Engine", answers: Answers) -> Array:
         """(rows,) for the model's answers. The model must stay at one revision."""
         return _confidence(answers) >= self.cutoff(model)
 
-    def cutoff(self, model: "Model") -> float:
+    def cutoff(self, model: "Engine") -> float:
         """The least probability of a confident answer, or infinity if none is sure enough."""
         audits, cutoffs = self._known
         if model.state not in cutoffs:
             cutoffs[model.state] = self._find_cutoff(model, audits)
         return cutoffs[model.state]
 
-    def _find_cutoff(self, model: "Model", audited: Labelled | None) -> float:
+    def _find_cutoff(self, model: "Engine", audited: Labelled | None) -> float:
         calibration = _marked(model, self._calibration)
         if audited is None or not len(audits := _marked(model, audited)):
             return lowest_cutoff(calibration, self.precision)
@@ -159,7 +160,7 @@ def _chance_of_no_more(events: Array, rate: float) -> Floats:
     return np.asarray(1 + np.cumsum(exactly * (events - rate)))
 
 
-def _marked(model: "Model", rows: Labelled) -> Array:
+def _marked(model: "Engine", rows: Labelled) -> Array:
     """The model's present answers, as `MARKED`. Those of a retired class are left out."""
     answers = model.answer_records(rows.records, obey=False)
     codes = model.state.coded(rows.labels)[0][:, 0]

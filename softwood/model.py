@@ -2,62 +2,58 @@
 
 import copy
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, NotRequired, Self, TypedDict
+from typing import Any, NoReturn, NotRequired, Self, TypedDict
 
 import numpy as np
 
-from softwood.answers import Answers
-from softwood.arrays import Array, Floats, Ints
-from softwood.bundle import Bundle, Kind
-from softwood.confidence import Promise
+from softwood.arrays import Array, Floats
+from softwood.bundle import Kind
 from softwood.data.dataset import Dataset
-from softwood.data.encoders import shared
-from softwood.data.encoding import Encoder
-from softwood.display import Section, as_html
-from softwood.errors import DataError, RowWarning, SettingError, UnsupportedError, quoted
-from softwood.explain.counterfactuals import counterfactuals
-from softwood.explain.examples import Privacy, lessons_of, pinned_lesson, similar_rows
-from softwood.explain.explanation import Explanation, model_sections
-from softwood.explain.words import words_that_mattered
-from softwood.labels import ClassNames, Label, TargetSchema, Task
+from softwood.display import Section, as_html, as_text, number, plain
+from softwood.engine import Engine
+from softwood.errors import DataError, SettingError, UnsupportedError, quoted
+from softwood.explain.examples import Privacy
+from softwood.labels import Label, TargetSchema, Task
 from softwood.lessons import review
-from softwood.lessons.answering import Corrected, renamed, taught
-from softwood.lessons.index import UNIT
-from softwood.lessons.memory import Memory, public_ids
-from softwood.lessons.records import (
-    RECORD_FORMAT,
-    UnseenCategories,
-    likeliest,
-    record_type,
-    row_keys,
-    trained_outputs,
-)
-from softwood.lessons.state import Event, State, Teach
+from softwood.lessons.state import Teach
 from softwood.recipe import round_of
-from softwood.runtime import chunks
 from softwood.schema import Row
 
 TOP = 3
 """How many paths, wavelets or nearest nodes an explanation gives unless asked otherwise."""
 BREADTH = 1000
-_CHUNK = 256  # rows whose layers are held at once
+_LISTED_COLUMNS = 12
 
 
-class Observed(NamedTuple):
-    """The trained model's answers for some rows, and its inner layers."""
+class Explanation(dict[str, Any]):
+    """The keys of the `explain` route. `print` gives it in words, and a notebook as tables.
 
-    answers: Answers
-    layers: list[Floats]
-    """Each (rows, width): what the lesson space is made from."""
-    embedding: Floats
-    """(rows, dimensions), of which a forest has none."""
+    A copy or a pickle of it is a plain dictionary.
+    """
+
+    def __init__(
+        self, keys: dict[str, Any], in_words: Callable[[Floats, Any], list[Section]], row: Floats
+    ) -> None:
+        super().__init__(keys)
+        self._in_words, self._row = in_words, row
+
+    def __str__(self) -> str:
+        return as_text(self._in_words(self._row, self))
+
+    def __repr__(self) -> str:
+        title = self._in_words(self._row, self)[0].title.rstrip(".")
+        return f"<Explanation. {' '.join([f'{title}.', *self.get('reasons', ())[:1]])}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self._in_words(self._row, self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 class Learned(TypedDict):
@@ -75,7 +71,7 @@ def _only_for(kind: Kind) -> Callable[..., Any]:
     return refuse
 
 
-class Model(ABC):
+class Model(Engine):
     """A trained model. `rows` is a list of rows, an array or a data frame.
 
     `learn` changes the model in place, while `apply` gives a new one. Any number of threads may
@@ -84,30 +80,6 @@ class Model(ABC):
 
     attributions = attribute_values = wavelets = to_shap = _only_for("forest")
     transform = _only_for("boundary")
-
-    state: State
-    """All that the model has been taught."""
-    _lowest = -np.inf  # the lowest value that lessons may bring an answer to
-
-    def __init__(self, bundle: Bundle, threads: int) -> None:
-        if bundle.schema.files:
-            shared(bundle.schema.files).load(threads)
-        self.bundle = bundle
-        self.schema = bundle.schema
-        self.encoder = Encoder(bundle.schema)
-        self.threads = threads
-        self.promise = Promise.read(bundle)
-        self.name: str | None = None
-        self.version: int | None = None
-
-    def _open_lessons(self, memory: Memory, ids: Sequence[str] = (), embedded: int = 0) -> None:
-        """A subclass's last step in loading. `ids` are those of its own examples."""
-        self._record = record_type(self.bundle.target_schema, memory.space.dimensions, embedded)
-        self._unseen = UnseenCategories(self.bundle)
-        self.state = State.read(self.bundle, memory, ids, self._record)
-        saved = [*self.state.lessons.ids.array, *(self.state.pins.ids if self.state.pins else ())]
-        self._privacy = Privacy()
-        self._public_privacy = Privacy(public_ids(self.bundle), [*ids, *memory.ids, *saved])
 
     @property
     def kind(self) -> Kind:
@@ -137,16 +109,6 @@ class Model(ABC):
     @abstractmethod
     def nodes(self) -> int:
         """The number of nodes in all trees."""
-
-    @property
-    def digest(self) -> str:
-        """A hash of the model as it now stands."""
-        return self.state.digest(self._trained_digest)
-
-    @property
-    def teachable(self) -> bool:
-        """False for a monotone forest, whose guarantee a lesson could break."""
-        return not self.bundle.settings.get("monotone")
 
     def predict(self, rows: Any) -> Array:
         """(rows,) labels or numbers, or (rows, targets) where there are several targets."""
@@ -307,6 +269,22 @@ class Model(ABC):
         view._privacy = self._public_privacy if public else Privacy()
         return view
 
+    @abstractmethod
+    def in_words(self, values: Floats, explanation: Any) -> list[Section]:
+        """One of this model's explanations in words, given its row's (width,) values."""
+
+    def __repr__(self) -> str:
+        return f"<{_sections(self.describe(), None)[0].title}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(_sections(self.describe(), self.importance()["importance"]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from softwood import loads  # which imports this module
+
+        names = {"name": self.name, "version": self.version}
+        return loads, (self.snapshot().to_bytes(), self.threads), names
+
     # What scikit-learn's inspection tools ask of a fitted estimator. Only scikit-learn calls the
     # methods that import it, so the core does not depend on it.
 
@@ -341,262 +319,22 @@ class Model(ABC):
             regressor_tags=None if self.classes else utils.RegressorTags(),
         )
 
-    # The rest takes parsed rows, and is for the service and the commands.
 
-    def answer(self, values: Floats) -> Answers:
-        """The answers for parsed rows, of which there may be none."""
-        if self.promise is None:
-            return self._answer(self.state, values)
-        model = copy.copy(self)  # which stays at one revision
-        answers = model._answer(model.state, values)
-        answers.confident = self.promise.confident(model, answers) | model.was_taught(values)
-        return answers
-
-    def unusual_values(self, values: Floats) -> Floats:
-        state = self.state
-        if not state.memory.ids:
-            raise UnsupportedError("this forest keeps no training rows to find a row unusual among")
-        chunked = (values[rows] for rows in _row_chunks(values))
-        vectors = [self._positions(some, self.observe(some).layers) for some in chunked]
-        return review.unusualness(state, np.concatenate(vectors))
-
-    def staged(self, values: Floats) -> Callable[[], Answers]:
-        """`answer` in two steps, the second of which needs the GIL as little as the kind allows."""
-        return partial(self.answer, values)
-
-    def explain_values(
-        self,
-        values: Floats,
-        target: Label | None,
-        top: int,
-        change: Sequence[str] = (),
-        goal: float | None = None,
-        rows: Any = None,
-    ) -> list[dict[str, Any]]:
-        """Explanations for parsed rows: dictionaries of plain Python values, fit for JSON.
-
-        With the `rows` as they were sent, those of text also give the words that mattered.
-        """
-        model = copy.copy(self)  # which stays at one revision
-        state, privacy, explanations = model.state, model._privacy, []
-        if target is not None and not len(values):
-            state.target_schema.index(target)  # an unknown one is refused even with no rows
-        for some in (values[chunk] for chunk in _row_chunks(values)):
-            corrected = None if state.as_trained else model._corrected(state, some)
-            pinned = np.full(len(some), -1)
-            if corrected and state.pins:
-                pinned = model._pinned(state, some)
-                corrected = replace(corrected, answers=state.pins.obeyed(corrected.answers, pinned))
-            for row, each in enumerate(model._explain(some, target, top, corrected)):
-                lessons = lessons_of(state, corrected.votes if corrected else None, row, privacy)
-                if pinned[row] >= 0:
-                    lessons = [pinned_lesson(state, pinned[row], privacy)]
-                explanations.append({**each, "lessons": lessons})
-        more: dict[str, Sequence[Any]] = {}
-        if state.memory.rows is not None:
-            more["similar"] = similar_rows(state, self.schema, model.place(values), top, privacy)
-        asked = model.answer, self.schema, state.target_schema
-        if rows is not None and (words := words_that_mattered(*asked, rows, values, target)):
-            more["words"] = words
-        if change or goal is not None:
-            more["counterfactual"] = counterfactuals(*asked, values, change, target, goal)
-        for key, found in more.items():
-            for each, value in zip(explanations, found, strict=True):
-                each[key] = value
-        return explanations
-
-    @abstractmethod
-    def neighbour_values(self, values: Floats, k: int, breadth: int) -> list[list[Any]]:
-        """`neighbours` for parsed rows."""
-
-    @abstractmethod
-    def in_words(self, values: Floats, explanation: Any) -> list[Section]:
-        """One of this model's explanations in words, given its row's (width,) values."""
-
-    @property
-    def example_ids(self) -> frozenset[str]:
-        """The ids of all that the bundle holds of its training rows and saved lessons."""
-        return self.state.bundled
-
-    @property
-    def record_size(self) -> int:
-        return self._record.itemsize
-
-    @property
-    def record_key(self) -> str:
-        """The cache key of `records`: two models with the same key make the same records."""
-        return f"{self.bundle.checksum}-{RECORD_FORMAT}"
-
-    @property
-    def names(self) -> ClassNames:
-        return self.state.names
-
-    def records(self, values: Floats) -> Array:
-        """(rows, record_size) uint8, for `Teach`. They depend on the bundle alone."""
-        records = np.zeros(len(values), self._record)
-        for rows in _row_chunks(values):
-            answers, layers, embedding = self.observe(values[rows])
-            some = records[rows]
-            some["outputs"], some["codes"] = likeliest(answers.outputs, some["codes"].shape[1])
-            some["key"] = self._keys(values[rows])
-            some["vector"] = self._positions(values[rows], layers)
-            some["embedding"] = embedding
-        return records.view(np.uint8).reshape(len(values), self.record_size)
-
-    def apply(self, event: Event) -> Self:
-        """The model after an event. Teaching takes time in proportion to what is taught."""
-        if isinstance(event, Teach) and not self.teachable:
-            raise UnsupportedError(
-                "a lesson could break this forest's --monotone guarantee; train it again instead"
-            )
-        other = copy.copy(self)
-        other.state = event.applied_to(self.state)
-        return other
-
-    def predicted(self, records: Array) -> list[Any]:
-        """The present answers for these rows, as JSON has them; None if the model has none."""
-        try:
-            return self.answer_records(records).listed()
-        except UnsupportedError:
-            return [None] * len(records)
-
-    def answer_records(self, records: Array, obey: bool = True) -> Answers:
-        """`answer` from records, which runs no graph.
-
-        Without `obey`, each row is answered as a new one would be: without its own lesson, and with
-        `unusual`.
-        """
-        fields = np.ascontiguousarray(records).view(self._record)[:, 0]
-        trained = self._recalled(fields)
-        state, keys = self.state, fields["key"]
-        corrected = taught(state, trained, fields["vector"], keys, self._lowest, obey)
-        if not obey:
-            return self._with_unusual(state, corrected, fields["vector"]).answers
-        answers = corrected.answers
-        return state.pins.obeyed(answers, review.pinned_by(state, keys)) if state.pins else answers
-
-    def inserted(self, ids: Sequence[str]) -> list[bool]:
-        """Whether each lesson of the latest batch became a node. Lessons that vote always do."""
-        return [True] * len(ids)
-
-    def lesson_warnings(self, lessons: Teach, values: Floats) -> list[RowWarning]:
-        """Check lessons before they are applied. Raises CellError for a label that is refused."""
-        return review.warnings_for(self.state, self._keys(values), lessons.labels, values)
-
-    def shown_label(self, label: Any) -> Label:
-        """The present name of a class that was trained or taught."""
-        return self.state.called(label)
-
-    def was_taught(self, values: Floats) -> Array:
-        """(rows,): whether a live lesson is on that very row."""
-        return review.were_taught(self.state, self._lookup_keys(self.state, values))
-
-    def place(self, values: Floats) -> Floats:
-        """(rows, dimensions) float32 of length 1: where the rows lie in the lesson space."""
-        space = self.state.memory.space
-        parts = [space(self.observe(values[rows]).layers) for rows in _row_chunks(values)]
-        return np.concatenate(parts, dtype=np.float32) / UNIT
-
-    def snapshot(self) -> Bundle:
-        """A bundle of the model as it now stands."""
-        return self.state.recorded_in(self.bundle, self._trained_digest)
-
-    def __repr__(self) -> str:
-        return f"<{model_sections(self.describe(), None)[0].title}>"
-
-    def _repr_html_(self) -> str:
-        return as_html(model_sections(self.describe(), self.importance()["importance"]))
-
-    def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        return other
-
-    @abstractmethod
-    def observe(self, values: Floats) -> Observed:
-        """Run the bundle's own model on a few rows, ignoring all that it was taught since."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from softwood import loads  # which imports this module
-
-        names = {"name": self.name, "version": self.version}
-        return loads, (self.snapshot().to_bytes(), self.threads), names
-
-    @abstractmethod
-    def _trained_answers(self, values: Floats) -> Answers:
-        """Without lessons, and with the classes' trained names."""
-
-    @abstractmethod
-    def _explain(
-        self, values: Floats, target: Label | None, top: int, corrected: Corrected | None
-    ) -> Sequence[Any]:
-        """The subclass's own keys. `corrected` is None while the model answers as trained."""
-
-    @property
-    def _trained_digest(self) -> str:
-        """The checksum that the bundle had before any lesson was saved in it."""
-        return str(self.bundle.details.get("trained_digest") or self.bundle.checksum)
-
-    @property
-    def _public_digest(self) -> str:
-        if self.state.as_trained and not self.state.deleted:
-            return self.digest
-        trained = self.bundle.details.get("trained_digest") or self.bundle.checksum
-        return self.state.digest(trained, public=True)
-
-    def _answer(self, state: State, values: Floats) -> Answers:
-        if state.examples or self.promise:
-            parts = [self._corrected(state, values[rows]).answers for rows in _row_chunks(values)]
-            answers = Answers.joined(parts)
-        elif state.as_trained:
-            return self._trained_answers(values)
-        else:
-            answers = renamed(state, self._trained_answers(values)).answers
-        return state.pins.obeyed(answers, self._pinned(state, values)) if state.pins else answers
-
-    def _corrected(self, state: State, values: Floats) -> Corrected:
-        answers, layers, _ = self.observe(values)
-        vectors, keys = self._positions(values, layers), self._lookup_keys(state, values)
-        corrected = taught(state, answers, vectors, keys, self._lowest)
-        return self._with_unusual(state, corrected, vectors)
-
-    def _with_unusual(self, state: State, corrected: Corrected, vectors: Ints) -> Corrected:
-        if self.promise and state.memory.ids:
-            corrected.answers.unusual = review.unusualness(state, vectors, corrected.votes)
-        return corrected
-
-    def _pinned(self, state: State, values: Floats) -> Ints:
-        return review.pinned_by(state, self._keys(values))
-
-    def _recalled(self, records: Array) -> Answers:
-        """The trained answers that these records hold."""
-        target_schema = self.bundle.target_schema
-        outputs = trained_outputs(records, target_schema.width)
-        chosen = target_schema.choose(outputs) if target_schema.classes else None
-        return Answers(outputs, target_schema.classes, chosen)
-
-    def _keys(self, values: Floats) -> Array:
-        return row_keys(values[:, self.schema.identity] if self.schema.encoded else values)
-
-    def _lookup_keys(self, state: State, values: Floats) -> Array:
-        """The keys under which to look for a lesson on each of these very rows."""
-        keys, slots = self._keys(values), self.schema.category_slots
-        if "lessons" not in self.bundle.arrays or not (values[:, slots] < 0).any():
-            return keys
-        # Format 2 saved a lesson without the text of its unseen categories, and keyed them as -1.
-        values = values.copy()
-        values[:, slots] = np.trunc(values[:, slots])
-        return np.where(review.were_taught(state, keys), keys, self._keys(values))
-
-    def _positions(self, values: Floats, layers: Sequence[Floats]) -> Ints:
-        """(rows, dimensions) int16: where these rows' neighbours are looked for."""
-        return self._unseen.moved(values, self.state.memory.space(layers), self._probe)
-
-    def _probe(self, values: Floats) -> tuple[Floats, Ints]:
-        answers, layers, _ = self.observe(values)
-        return answers.outputs, self.state.memory.space(layers)
-
-
-def _row_chunks(values: Floats) -> list[slice]:
-    """At least one, so that no rows still get an answer of the right shape."""
-    return list(chunks(max(1, len(values)), _CHUNK))
+def _sections(described: Mapping[str, Any], importance: Any) -> list[Section]:
+    """From a model's description. The first section's title says most of it in one line."""
+    kind = "Soft forest" if described["kind"] == "forest" else "Boundary model"
+    if described["name"]:
+        kind += f" {plain(described['name'])}, version {described['version']},"
+    columns, classes = described["columns"], described["classes"]
+    facts = [f"{len(classes):,} classes" if classes is not None else "regression"]
+    facts += [
+        f"{len(columns):,} columns" if columns else "pictures",
+        f"{described['nodes']:,} nodes",
+    ]
+    title = f"{kind} for {plain(', '.join(described['targets']))}: {', '.join(facts)}"
+    scores = [[name.replace("_", " "), number(each)] for name, each in described["scores"].items()]
+    sections = [Section(title), Section("On validation rows:", scores, (1,))]
+    if isinstance(importance, dict):
+        listed = [[plain(name), number(each)] for name, each in importance.items()]
+        sections.append(Section("The most important columns:", listed[:_LISTED_COLUMNS], (1,)))
+    return [each for each in sections if each.rows or each is sections[0]]

@@ -16,6 +16,7 @@ from softwood.boundary.storage import Details, Embedder, read_examples, with_exa
 from softwood.boundary.walk import find, probabilities, unusualness, vote
 from softwood.bundle import GRAPH, Bundle
 from softwood.display import Section
+from softwood.engine import Observed
 from softwood.errors import UnsupportedError
 from softwood.explain.boundary import BoundaryExplanation, ListedNode, Neighbour, Nodes, explain
 from softwood.explain.text import boundary_in_words
@@ -24,7 +25,7 @@ from softwood.lessons import review
 from softwood.lessons.answering import Corrected, renamed, taught
 from softwood.lessons.memory import Memory
 from softwood.lessons.state import Event, State, Teach
-from softwood.model import Model, Observed
+from softwood.model import Model
 from softwood.runtime import Graph
 from softwood.schema import Row
 

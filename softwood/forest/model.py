@@ -10,6 +10,7 @@ from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.data.encoding import Encoder
 from softwood.display import Section
+from softwood.engine import Observed
 from softwood.errors import SoftwoodError, UnsupportedError
 from softwood.explain.examples import Comparable, comparable, similar_rows
 from softwood.explain.forest import Explainer, ForestExplanation, targets_of
@@ -22,7 +23,7 @@ from softwood.lessons.answering import Corrected
 from softwood.lessons.memory import Memory, untuned_rule
 from softwood.lessons.records import Space
 from softwood.lessons.voting import NEARLY_SAME
-from softwood.model import TOP, Model, Observed
+from softwood.model import TOP, Model
 from softwood.schema import Schema
 
 

@@ -152,7 +152,7 @@ def test_records_of_another_format_are_made_again(replicate, tmp_path, monkeypat
     teach(first := replicate(tmp_path / "db"), {"row": ROW, "label": "up"})
     with first.store.transaction("model") as run:
         run("UPDATE softwood_records SET records = ?", seal(b"of another size"))
-    monkeypatch.setattr("softwood.model.RECORD_FORMAT", 1000)
+    monkeypatch.setattr("softwood.engine.RECORD_FORMAT", 1000)
     assert replicate(tmp_path / "db").latest.model.predict([ROW]).tolist() == ["up"]
 
 
