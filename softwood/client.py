@@ -110,8 +110,8 @@ class Client:
         """The whole reply of `predict`, with `ids` if the server logs predictions and `log` is on.
 
         `references` has your own id for each row. The reply's `logged` then says whether all are on
-        the disk, and there is a `RuntimeWarning` if not. A data frame or an array of numbers
-        goes as Arrow. Many rows go in several requests, whose replies are joined.
+        the disk, and there is a `RuntimeWarning` if not. A long data frame or array of
+        numbers goes as Arrow. Many rows go in several requests, whose replies are joined.
         """
         named = None if references is None else listed(references, "references")
         return self._predict(name, rows, {"log": None if log else False}, JSON, named)

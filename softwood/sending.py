@@ -13,6 +13,7 @@ from softwood.errors import DataError
 
 JSON, ARROW = "application/json", "application/vnd.apache.arrow.stream"
 _BATCH_BYTES = 8 << 20
+_FEW_ROWS = 100  # Fewer are quicker as JSON.
 
 
 class Body(NamedTuple):
@@ -25,9 +26,9 @@ Batches = Iterator[tuple[int, Body]]
 
 
 def arrow_table(rows: Any) -> Any:
-    """The rows as an Arrow table, or None if they must go as JSON."""
+    """The rows as an Arrow table, or None if they are to go as JSON."""
     numbers = type(rows) is np.ndarray and rows.ndim == 2 and rows.dtype.kind in "fiub"
-    if not (numbers or frames.is_frame(rows)):
+    if not (numbers or frames.is_frame(rows)) or len(rows) < _FEW_ROWS:
         return None
     from softwood.data import arrow
 
@@ -43,6 +44,7 @@ def arrow_batches(table: Any, most: int, references: list[Any] | None = None) ->
         part = table.slice(start, most)
         while len(part) > 1 and part.nbytes > 2 * _BATCH_BYTES:
             part = part.slice(0, len(part) // 2)
+        part = arrow.compact(part)
         if references is not None:
             options = {"references": references[start : start + len(part)]}
             part = part.replace_schema_metadata({arrow.OPTIONS: to_json(options)})

@@ -52,7 +52,7 @@ class Predicted:
     revision: int
     ids: list[str] | None = None
     logged: bool | None = None
-    """For rows with references: whether they are on the disk."""
+    """For a request that waited for the log: whether its rows are on the disk."""
 
 
 class Reported(NamedTuple):

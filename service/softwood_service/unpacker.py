@@ -33,8 +33,11 @@ class Refusal(Exception):
     """Its arguments are an HTTP status and a message."""
 
 
-def unpack(body: bytes, parquet: bool, limits: Limits) -> tuple[pa.Table, dict[str, str]]:
-    """The columns that hold one value in each row, and what is wrong with each other one."""
+def unpack(body: bytes, parquet: bool, limits: Limits) -> tuple[pa.Table | None, dict[str, str]]:
+    """The columns that hold one value in each row, and what is wrong with each other one.
+
+    None stands for a stream that is fit to read as it is, which saves sending it back.
+    """
     if parquet:
         file = pq.ParquetFile(pa.BufferReader(body), pre_buffer=False)
         _check_rows(file.metadata.num_rows, limits)
@@ -59,7 +62,9 @@ def unpack(body: bytes, parquet: bool, limits: Limits) -> tuple[pa.Table, dict[s
         size += _COLUMN_BYTES + max(len(column), _written_out(columns[-1]))
         if size > limits.bytes:
             raise MemoryError
-    return pa.Table.from_arrays(columns, names, metadata=table.schema.metadata), left_out
+    plain = pa.Table.from_arrays(columns, names, metadata=table.schema.metadata)
+    as_sent = not parquet and plain.schema == table.schema and len(table.to_batches()) == 1
+    return None if as_sent else plain, left_out
 
 
 def _check_rows(rows: int, limits: Limits) -> None:

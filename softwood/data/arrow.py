@@ -61,6 +61,13 @@ def _is_plain(kind: pa.DataType) -> bool:
     )
 
 
+def compact(table: pa.Table) -> pa.Table:
+    """With each distinct text once. Moving the bytes is most of what a batch costs."""
+    texts = pa.string(), pa.large_string()
+    columns = [each.dictionary_encode() if each.type in texts else each for each in table.columns]
+    return pa.Table.from_arrays(columns, table.column_names)
+
+
 def to_stream(table: pa.Table) -> bytes:
     """The IPC stream format, uncompressed: compressing takes longer than predicting."""
     sink = pa.BufferOutputStream()

@@ -100,6 +100,7 @@ def test_every_format_has_the_warnings_and_the_ids(small):
 @pytest.mark.parametrize("kind", [ARROW, PARQUET])
 def test_references_and_outcomes(small, kind, monkeypatch):
     monkeypatch.setattr("softwood.client._ARROW_ROWS", 2)
+    monkeypatch.setattr("softwood.sending._FEW_ROWS", 0)
     monkeypatch.delattr("softwood.sending.json_batches")
     references = np.arange(3) + 10**17 * len(kind)
     with softwood.Client(small.url) as client:
@@ -226,6 +227,7 @@ def test_the_unpacker_starts_again_and_ends_with_the_server(example_models):
 @pytest.mark.parametrize("name", examples.NAMES)
 def test_the_client_sends_frames_and_arrays_as_arrow(example_server, name, monkeypatch):
     monkeypatch.setattr("softwood.client._ARROW_ROWS", 3)
+    monkeypatch.setattr("softwood.sending._FEW_ROWS", 0)
     monkeypatch.delattr("softwood.sending.json_batches")
     model = examples.load(name)
     rows = PENGUINS[:8] if name == "penguins" else np.reshape(examples.rows(name, 8), (8, -1))
@@ -245,3 +247,12 @@ def test_the_client_keeps_within_lower_limits(small):
     rows = np.zeros((6001, 2))
     with softwood.Client(small.url) as client:
         assert len(client.answer("moons", rows, log=False)["predictions"]) == len(rows)
+
+
+def test_batches_that_come_faster_than_the_log_is_written_are_all_logged(example_models, tmp_path):
+    body = packed({"x": np.zeros(1001), "y": np.zeros(1001), "note": ["x" * 20_000] * 1001})
+    state = tmp_path / "state.db"
+    with Server(example_models, log_predictions=1, state=state, max_queue_seconds=60) as server:
+        replies = [post(server.client, body, name="moons").json() for _ in range(3)]
+        for reply in replies:
+            assert server.client.get(f"/v1/models/moons/predictions/{reply['ids'][-1]}").is_success

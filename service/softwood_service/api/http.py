@@ -1,6 +1,7 @@
 """One HTTP request: reading its body and options within the limits, and sending its reply."""
 
 import asyncio
+import io
 import re
 import zlib
 from collections.abc import Awaitable, Callable, Collection, Mapping
@@ -144,14 +145,14 @@ class HttpRequest(Caller):
         return await self._inflate(body, encoding.lower())
 
     async def _receive(self) -> bytes:
-        body, more = bytearray(), True
+        body, more = io.BytesIO(), True  # Its value is not copied at the end, as a bytearray's is.
         while more:
             if (message := await self.receive())["type"] == "http.disconnect":
                 raise BadRequest("the caller closed the connection")
             part, more = message.get("body", b""), message.get("more_body", False)
-            self._admit_part(part, so_far=len(body))
-            body += part
-        return bytes(body)
+            self._admit_part(part, so_far=body.tell())
+            body.write(part)
+        return body.getvalue()
 
     async def _inflate(self, packed: bytes, encoding: bytes) -> bytes:
         name = encoding.decode("latin-1")

@@ -91,6 +91,8 @@ def read_table(
     if status == BadRequest.status:
         raise BadRequest(f"{subject} {found}")
     table, left_out = found
+    if table is None:
+        table = pa.ipc.open_stream(body).read_all()
     for name, problem in left_out.items():
         if name_of(name) in needed or not table.num_columns:
             raise BadRequest(f"the column {quoted(name)} {problem}")

@@ -168,7 +168,8 @@ class Predictions(Answered):
     )
     ids: list[str] | None = Field(None, description="With --log-predictions: one for each row.")
     logged: bool | None = Field(
-        None, description="For rows with references: whether they are on the disk."
+        None,
+        description="With references, or for a batch that met a full queue: whether it is logged.",
     )
 
 

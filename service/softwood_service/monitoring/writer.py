@@ -41,6 +41,7 @@ EVICTED = Counter(
 _WRITE_SECONDS = 0.1
 _TRIM_SECONDS = 2.0
 _QUEUED_BYTES = 32 << 20
+_BATCH_ROWS = 1000
 _REQUEST_BYTES = 500  # What a queued request holds beside its rows.
 _TRANSACTION_ROWS, _TRANSACTION_BYTES = 2000, 4 << 20
 _ID = re.compile(r"p([0-9a-f]{11})[0-9a-f]{9,24}-\d{1,10}")
@@ -87,16 +88,18 @@ class Writer:
     def observe(
         self, served: Served, rows: Rows, answers: Answers, revision: int
     ) -> tuple[list[str], Awaitable[bool] | None]:
-        """On the event loop: an id for each row and, with references, whether they were logged.
+        """On the event loop: an id for each row and, if the request waits, whether they are logged.
 
-        Rows without references are dropped when the queue is full.
+        When the queue is full, a few rows without references are dropped. A batch waits instead,
+        since one caller can send those faster than any store takes them.
         """
         now, count = time.time(), len(rows.values)
         prefix = f"p{int(now * 1000):011x}{self._worker}{next(self._requests):x}-"
         size = _REQUEST_BYTES + rows.size + rows.values.nbytes + answers.outputs.nbytes
-        logged: Future[bool] | None = Future() if rows.references else None
         # A request that is alone always fits.
         full = self._queue and self._bytes_in - self._bytes_out + size > _QUEUED_BYTES
+        waits = rows.references or (full and count > _BATCH_ROWS)
+        logged: Future[bool] | None = Future() if waits else None
         request = _Request(prefix, now, served, rows, answers, revision, size, logged)
         if self._trouble if logged else full:
             _finish(request)

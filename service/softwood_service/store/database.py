@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import chain
 from typing import Any, Generic, Protocol, TypeVar
 
 from softwood.references import keyed_hashes
@@ -150,8 +151,7 @@ def insert(run: Execute, into: str, rows: Sequence[Sequence[object]], ending: st
     """`into` is a table with its columns, which are named so that a later schema can add more."""
     for some in in_parts(rows):
         places = ", ".join([f"({marks(some[0])})"] * len(some))
-        cells = (cell for row in some for cell in row)
-        run(f"INSERT INTO {into} VALUES {places} {ending}", *cells)
+        run(f"INSERT INTO {into} VALUES {places} {ending}", *chain.from_iterable(some))
 
 
 def in_parts(items: Sequence[T]) -> Iterator[Sequence[T]]:

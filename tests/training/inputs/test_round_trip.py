@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import softwood
 from server import Server
-from softwood.data.arrow import to_stream
+from softwood.data.arrow import compact, to_stream
 from softwood.data.cells import text_of
 from softwood.data.files.options import FileOptions
 from softwood.sending import arrow_table
@@ -91,16 +91,18 @@ def test_the_saved_and_the_served_model_answer_the_frame(served, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_each_column_means_the_same_as_arrow(served, name):
+def test_each_column_means_the_same_as_arrow(served, name, monkeypatch):
     """One column of mixed objects sends a whole frame as JSON, so each is tried by itself."""
     _, _, fitted = served
     estimator, X, _ = fitted[name]
+    monkeypatch.setattr("softwood.sending._FEW_ROWS", 0)
     schema, as_json = estimator.model_.schema, 0
     for at, codec in enumerate(schema.codecs):
         if (table := arrow_table(X.iloc[:, [at]])) is None:
             as_json += 1
             continue
-        table, _ = unpack(to_stream(table), False, Limits(ROWS, 10**6))
+        table = compact(table)
+        table = unpack(to_stream(table), False, Limits(ROWS, 10**6))[0] or table
         alone = schema.with_columns([codec.column])
         assert_array_equal(
             alone.parse(table.rename_columns(alone.names))[:, 0], schema.parse(X)[:, at]
