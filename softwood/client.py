@@ -1,34 +1,25 @@
 """`Client`: a server's `/v1` routes, as methods that take and give what a loaded model does."""
 
 import os
-import random
-import re
 import secrets
-import shutil
-import tempfile
-import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import quote, urlencode
+from typing import Any, Self
+from urllib.parse import quote
 
 import numpy as np
-import orjson
 
 from softwood import sending
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
 from softwood.data.cells import text_of
-from softwood.errors import DataError, SettingError, SoftwoodError, UnsupportedError, quoted, warn
+from softwood.errors import DataError, SettingError, UnsupportedError, quoted, warn
 from softwood.labels import Label
 from softwood.model import TOP
-from softwood.sending import ARROW, JSON, Body, listed, rows_of
-
-if TYPE_CHECKING:  # imported on use, since every server imports this module too
-    from urllib3 import BaseHTTPResponse, HTTPConnectionPool
+from softwood.sending import ARROW, JSON, Body, ServerError, listed, rows_of
 
 __all__ = ["Client", "ServerError"]
 
@@ -44,20 +35,8 @@ _FOR_EACH_ROW = (
     "ids",
     "explanations",
 )
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
 _AFTER = "after the first"
-_KEPT_CONNECTIONS = 64
 _OUTCOMES = 50_000
-# How a server says that the store itself, and not just one replica, is below `min_revision`.
-_STORE_IS_BEHIND = "the store has no later one"
-
-
-class ServerError(SoftwoodError):
-    """The server's refusal, in its own words. `status` is None if no reply came."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class Client:
@@ -78,7 +57,7 @@ class Client:
     def __init__(
         self, url: str, key: str | None = None, *, timeout: float = 300, retries: int = 5
     ) -> None:
-        self._transport = _Transport(url, key, timeout, retries)
+        self._transport = sending.Transport(url, key, timeout, retries)
         self._revisions: dict[str, int] = {}
 
     def models(self) -> list[Json]:
@@ -168,13 +147,19 @@ class Client:
 
         If `path` is a folder, the file is named `examples`, with the suffix of its format.
         """
-        file: Path = self._call("GET", name, "/examples/export", filters, read=partial(_save, path))
+        file: Path = self._call(
+            "GET", name, "/examples/export", filters, read=partial(sending.save, path)
+        )
         return file
 
     def download_export(self, name: str, **filters: Any) -> tuple[str, bytes]:
         """The file name and content of `export`, in memory, so that no row reaches the disk."""
         file: tuple[str, bytes] = self._call(
-            "GET", name, "/examples/export", filters, read=lambda got: (_file_name(got), got.read())
+            "GET",
+            name,
+            "/examples/export",
+            filters,
+            read=lambda got: (sending.file_name(got), got.read()),
         )
         return file
 
@@ -247,7 +232,7 @@ class Client:
             pairs = zip(named[start:stop], labels[start:stop], strict=True)
             body: Json = {"outcomes": [{key: each, "label": label} for each, label in pairs]}
             if otherwise is not None and stop >= len(labels):
-                time = _as_text(predicted_before)
+                time = sending.as_text(predicted_before)
                 body["otherwise"] = {"label": otherwise, "predicted_before": time}
             with _counting_from(start):
                 part = self._change(
@@ -272,7 +257,7 @@ class Client:
 
     def export_predictions(self, name: str, path: str | os.PathLike[str], **filters: Any) -> Path:
         """Write those predictions, with their outcomes, as a CSV file, and give its path."""
-        save = partial(_save, path)
+        save = partial(sending.save, path)
         return Path(self._call("GET", name, "/predictions/export", filters, read=save))
 
     def recorded_outcomes(self, name: str, after: int = 0) -> Iterator[Json]:
@@ -448,7 +433,7 @@ class Client:
         try:
             return send({"min_revision": revision, **query})
         except ServerError as error:
-            if not _store_is_behind(error):
+            if not sending.store_is_behind(error):
                 raise
         self._forget_revision(model, revision)
         return send(query)
@@ -463,97 +448,6 @@ class Client:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-class _Transport:
-    """HTTP requests to one server, on kept connections, tried again where that is safe."""
-
-    def __init__(self, url: str, key: str | None, timeout: float, retries: int) -> None:
-        import urllib3
-
-        try:
-            parts = urllib3.util.parse_url(url)
-        except ValueError:  # whose message would repeat a password
-            raise SettingError("the server's URL cannot be read; check its host and port") from None
-        if parts.auth is not None:
-            raise SettingError("the server's URL may not hold a user or password; give a key")
-        if parts.scheme not in ("http", "https") or not parts.host:
-            raise SettingError(f"the server's URL must be like http://host:8000, not {quoted(url)}")
-        self._url, self._prefix, self._retries = url, (parts.path or "").rstrip("/"), retries
-        self._headers: dict[str, str] = {}
-        if key := (key or "").strip():
-            if not (key.isascii() and key.isprintable()):
-                raise SettingError("the key may hold only printable ASCII characters")
-            self._headers["Authorization"] = f"Bearer {key}"
-        options = {"timeout": timeout, "maxsize": _KEPT_CONNECTIONS}
-        self._new_pool = partial(urllib3.connection_from_url, url, retries=False, **options)
-        # By process, since a forked one must not talk on its parent's connections.
-        self._pools: dict[int, HTTPConnectionPool] = {}
-
-    def request(
-        self,
-        method: str,
-        path: str,
-        query: Json,
-        body: Body | None = None,
-        read: Callable[["BaseHTTPResponse"], Any] | None = None,
-        repeatable: bool = True,
-        accept: str = JSON,
-    ) -> Any:
-        """The reply's content, or what `read` makes of the reply.
-
-        A request that is not `repeatable` is sent again only if it cannot have been carried out.
-        """
-        from urllib3.exceptions import ConnectTimeoutError, HTTPError
-
-        given = {name: _as_text(value) for name, value in query.items() if value is not None}
-        target = self._prefix + path + (f"?{urlencode(given)}" if given else "")
-        content, kind = body or (None, JSON)
-        headers = {**self._headers, "Content-Type": kind, "Accept": accept}
-        attempt = 0
-        while True:
-            # The server may be closing a kept connection, which looks just like a lost reply.
-            pool = self._pool() if repeatable else self._new_pool()
-            try:
-                reply = pool.urlopen(
-                    method, target, content, headers, redirect=False, preload_content=False
-                )
-                with closing(reply):
-                    if reply.status == 200:
-                        return (read or self._content)(reply)
-                    failure = ServerError(self._message(reply), reply.status)
-                again = repeatable and reply.status in (502, 503, 504)
-            except HTTPError as error:
-                failure = ServerError(f"no answer from {self._url}: {error.__cause__ or error}")
-                again = repeatable or isinstance(error, ConnectTimeoutError)
-            if not again or attempt >= self._retries or _store_is_behind(failure):
-                raise failure
-            time.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * random.uniform(0.5, 1))
-            attempt += 1
-
-    def close(self) -> None:
-        self._pools = {}  # urllib3 closes a pool's connections once no request is using it
-
-    def _pool(self) -> "HTTPConnectionPool":
-        process = os.getpid()
-        return self._pools.get(process) or self._pools.setdefault(process, self._new_pool())
-
-    def _content(self, reply: "BaseHTTPResponse") -> Any:
-        if reply.headers.get("Content-Type") == ARROW:
-            from softwood.data.arrow import read_reply
-
-            return read_reply(reply.read())
-        try:
-            return orjson.loads(reply.read())
-        except orjson.JSONDecodeError:
-            message = f"{self._url} answered with no JSON; is it a softwood server?"
-            raise ServerError(message, reply.status) from None
-
-    def _message(self, reply: "BaseHTTPResponse") -> str:
-        try:
-            return str(orjson.loads(reply.read())["error"])
-        except (ValueError, TypeError, KeyError):  # a proxy's page
-            return f"{self._url} answered {reply.status} {reply.reason}"
-
-
 @contextmanager
 def _counting_from(start: int) -> Iterator[None]:
     """The server numbers the rows of each request from 1."""
@@ -563,39 +457,6 @@ def _counting_from(start: int) -> Iterator[None]:
         if start and error.status in (400, 413):
             raise ServerError(f"{error} ({_AFTER} {start:,} rows)", error.status) from None
         raise
-
-
-def _store_is_behind(error: ServerError) -> bool:
-    return error.status == 503 and _STORE_IS_BEHIND in str(error)
-
-
-def _file_name(reply: "BaseHTTPResponse") -> str:
-    named = re.search(r'filename="(\w+\.\w+)"', reply.headers.get("Content-Disposition", ""))
-    return named[1] if named else "examples.csv"
-
-
-def _save(path: str | os.PathLike[str], reply: "BaseHTTPResponse") -> Path:
-    """Write the reply whole or not at all: half of a CSV file would look like a whole one."""
-    file = Path(path, _file_name(reply)) if Path(path).is_dir() else Path(path)
-    draft = file.with_name(f".{file.name}.{secrets.token_hex(4)}")
-    try:
-        # The download goes to a file with no name, so that a kill meanwhile leaves no rows behind.
-        with tempfile.TemporaryFile(dir=file.parent) as download:
-            shutil.copyfileobj(reply, download)
-            download.seek(0)
-            with draft.open("wb") as out:
-                shutil.copyfileobj(download, out)
-        return draft.replace(file)
-    except OSError as error:
-        raise DataError(f"cannot write {file}: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value.isoformat() if hasattr(value, "isoformat") else value)
 
 
 def _path(name: str, route: str) -> str:

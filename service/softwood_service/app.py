@@ -21,7 +21,6 @@ from softwood_service.api import (
     examples,
     health,
     history,
-    kserve,
     monitoring,
     outcomes,
     routing,
@@ -46,7 +45,6 @@ _ROUTES = [
     monitoring.routes,
     outcomes.routes,
     inspection.routes,
-    kserve.routes,
     v2.routes,
     v2.admin_routes,
 ]

@@ -28,7 +28,7 @@ from softwood_service.api.http import (
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.dataplane import DataPlane, Predicted, Reported
 from softwood_service.errors import BadRequest
-from softwood_service.rows import FEW_NUMBERS, SMALL, Rows
+from softwood_service.rows import FEW_NUMBERS, SMALL, Rows, check_rows
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 
@@ -136,6 +136,17 @@ class PredictRequest(PredictOptions, RowsBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [PENGUIN]}]})
 
 
+class Instances(PredictOptions):
+    model_config = ConfigDict(
+        extra="allow", json_schema_extra={"examples": [{"instances": [PENGUIN]}]}
+    )
+
+    instances: list[Row] = Field(
+        description="Rows, as `predict` takes them. An object of lists is several rows, and "
+        '`{"b64": ...}` is a picture file. The key may also be `inputs`.'
+    )
+
+
 class RowWarning(Reply):
     row: int = Field(description="Its place in the request's list, from 0.")
     column: str | None
@@ -171,6 +182,13 @@ class Predictions(Answered):
         None,
         description="With references, or for a batch that met a full queue: whether it is logged.",
     )
+
+
+class InstancePredictions(Reply):
+    predictions: list[Prediction]
+    ids: list[str] | None = Field(None, description="With --log-predictions: one for each row.")
+    logged: bool | None = None
+    warnings: list[RowWarning] | None = None
 
 
 class ExplainOptions(Options):
@@ -230,8 +248,41 @@ async def predict(request: HttpRequest, served: Served, options: PredictOptions)
     By `Accept`, the reply is CSV, an Arrow stream or Parquet, with the columns that `softwood
     predict` writes, and `id` for logged rows.
     """
-    plane = request.plane
     rows, options = await read_rows(request, served, options)
+    predicted = await _predicted(request, served, rows, options)
+    kind = request.reply_type
+    reply = partial(_predictions, kind, predicted, rows, served, options.probabilities)
+    if kind != JSON or predicted.answers.outputs.size > FEW_NUMBERS:
+        return await request.plane.work.finish(reply)
+    return reply()
+
+
+@routes.model("POST", ":predict", body=Instances, reply=InstancePredictions)
+async def predict_instances(
+    request: HttpRequest, served: Served, options: PredictOptions
+) -> Response:
+    """KServe's first protocol. With `--default-output predict_proba` it gives probabilities."""
+    plane, body = request.plane, await request.body()
+    decode = partial(_from_instances, body, options, plane.settings)
+    rows, options = await plane.read(request, served, decode, len(body))
+    predicted = await _predicted(request, served, rows, options)
+
+    def reply() -> Response:
+        content = predictions_content(predicted, rows, served.version)
+        if plane.settings.default_output in ("predict_proba", "probabilities"):
+            content["predictions"] = content.get("probabilities", content["predictions"])
+        return json_reply(
+            {key: content[key] for key in InstancePredictions.model_fields if key in content}
+        )
+
+    large = predicted.answers.outputs.size > FEW_NUMBERS
+    return await plane.work.finish(reply) if large else reply()
+
+
+async def _predicted(
+    request: HttpRequest, served: Served, rows: Rows, options: PredictOptions
+) -> Predicted:
+    plane = request.plane
     if "references" in options.model_fields_set:
         if not options.log:
             raise BadRequest("references are kept in the log, so log cannot be false")
@@ -241,12 +292,7 @@ async def predict(request: HttpRequest, served: Served, options: PredictOptions)
     )
     if options.unusual:
         await plane.add_unusual(served, rows, predicted.answers)
-
-    kind = request.reply_type
-    reply = partial(_predictions, kind, predicted, rows, served, options.probabilities)
-    if kind != JSON or predicted.answers.outputs.size > FEW_NUMBERS:
-        return await plane.work.finish(reply)
-    return reply()
+    return predicted
 
 
 @routes.model("POST", "/explain", body=ExplainRequest, reply=Explanations, also_takes=TABLES)
@@ -303,6 +349,36 @@ def _from_json(body: bytes, options: Given, settings: Settings) -> tuple[Any, Gi
     if not isinstance(rows, list):
         raise BadRequest('the body must be {"rows": [row, ...]}, with a list even for one row')
     return rows, options.with_body(message, "rows")
+
+
+def _from_instances(
+    body: bytes, options: PredictOptions, settings: Settings
+) -> tuple[list[Any], PredictOptions]:
+    message = parse_json(body, settings)
+    given = message.get("instances", message.get("inputs")) if isinstance(message, dict) else None
+    if not isinstance(given, list):
+        raise BadRequest('the body must be {"instances": [row, ...]}, with a list even for one row')
+    check_rows(settings, len(given))
+    rows = [row for instance in given for row in _rows_of_instance(instance, settings)]
+    # As KServe does, this passes over the keys that it does not know.
+    known = {key: message[key] for key in PredictOptions.model_fields.keys() & message.keys()}
+    return rows, options.with_body({"instances": given, **known}, "instances")
+
+
+def _rows_of_instance(instance: Any, settings: Settings) -> list[Any]:
+    """KServe's runtimes make a data frame of an object, so it may be `DataFrame.to_dict()`."""
+    if not isinstance(instance, dict):
+        return [instance]
+    if list(instance) == ["b64"]:
+        return [instance["b64"]]
+    kinds, columns = set(map(type, instance.values())), list(instance.values())
+    if kinds not in ({list}, {dict}):
+        return [instance]
+    check_rows(settings, len(columns[0]))
+    keys = [list(each) if kinds == {dict} else range(len(each)) for each in columns]
+    if any(each != keys[0] for each in keys):
+        raise BadRequest("the columns of an instance have different rows")
+    return [{name: column[key] for name, column in instance.items()} for key in keys[0]]
 
 
 def _from_csv(body: bytes, options: Given, schema: Schema, settings: Settings) -> tuple[Any, Given]:
