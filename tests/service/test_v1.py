@@ -208,10 +208,11 @@ def test_a_counterfactual_comes_when_columns_may_change(http):
 
 def test_every_route_refuses_an_unknown_option_by_name(http):
     data = {"examples": {"examples": []}, "classes": {"restore": []}}
+    data["outcomes"] = {"outcomes": []}
     routes = http.get("/openapi.json").json()["paths"]
     checked = 0
     for route, methods in routes.items():
-        path = route.format(name="moons", version=1, id="a")
+        path = route.format(name="moons", version=1, id="a", reference="a")
         for method in methods if route.startswith("/v1") else ():
             body = data.get(route.rpartition("/")[2], {"rows": []}) if method == "post" else {}
             in_query = http.request(method, path, params={"learn": "false"}, json=body)

@@ -24,6 +24,7 @@ _STAND_INS = 16
 _MAX_STEPS = 24
 _RANK_SPAN = 3.0  # about what a standardised number spans
 _NUMBER = re.compile(r"[-+]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[-+]?\d{1,3})?", re.ASCII)
+_INTERVAL = re.compile(r"[(\[][-\d.]+, [-\d.]+[)\]]")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d:")
 
 
@@ -38,6 +39,8 @@ def meaning(text: str) -> Hashable:
         return Decimal(TRUTHS[key])
     if _NUMBER.fullmatch(key):
         return Decimal(key)
+    if _INTERVAL.fullmatch(key):  # beside a gap, pandas writes the bin (1, 2] as (1.0, 2.0]
+        return re.sub(r"\.0\b", "", key)
     with suppress(ValueError, OverflowError):
         if _ISO_TIME.match(text):
             if (moment := read_moment(text, None)).tzinfo:
