@@ -163,9 +163,13 @@ class Client:
         )
         return file
 
-    def delete(self, name: str, id: str, *, requeue: bool = False) -> None:
-        """Undo and erase one example. With `requeue`, its prediction is up for review again."""
-        self._change("DELETE", name, f"/examples/{_escaped(id)}", requeue=requeue or None)
+    def delete(self, name: str, id: str, *, requeue: bool = False) -> list[int]:
+        """Undo and erase one example, and give the versions that retraining taught it to.
+
+        With `requeue`, its prediction is up for review again.
+        """
+        reply = self._change("DELETE", name, f"/examples/{_escaped(id)}", requeue=requeue or None)
+        return list(reply.get("versions", ()))
 
     def delete_examples(
         self, name: str, *, dry_run: bool = False, requeue: bool = False, **filters: Any

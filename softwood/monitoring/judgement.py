@@ -11,6 +11,7 @@ SLACK = 0.05
 FEWEST_ROWS = 20
 """On fewer rows even a useless version may not be clearly worse, so they decide nothing."""
 _EVIDENCE = 0.84  # standard errors: odds of four to one, by each measure
+_NEARLY_PERFECT = 0.01  # Below this, a share of a classifier's score is too small to matter.
 
 
 class Judgement(NamedTuple):
@@ -35,7 +36,7 @@ def judge(comparison: Comparison, slack: float) -> Judgement:
         return Judgement("worse", f"it lacks the class {listed(comparison.lost, 5)}")
     judged = comparison.judged
     for each in judged:
-        if each.low > slack * each.a:
+        if each.low > _tolerance(each, slack):
             return Judgement("worse", f"{_scores(each)}, which is clearly worse")
     for recall in comparison.recalls:
         # Any move of a cut-off costs some class recall. It is a loss if it buys less than it costs.
@@ -45,12 +46,24 @@ def judge(comparison: Comparison, slack: float) -> Judgement:
             return Judgement("worse", reason)
     if comparison.rows < FEWEST_ROWS:
         return Judgement("untested", f"it takes {FEWEST_ROWS} unseen rows to tell them apart")
+    # Few answers may differ, while every row has a say in the Brier score. If that is likely to be
+    # better, it vouches for the other measure.
+    vouched = any(each.measure == "brier" and _likely_bound(each) < 0 for each in judged)
     for each in judged:
-        if each.b - each.a + _EVIDENCE * each.standard_error > slack * each.a:
+        if (each.b - each.a if vouched else _likely_bound(each)) > _tolerance(each, slack):
             return Judgement("uncertain", f"{_scores(each)}, and it may be worse")
     if judged[0].high < 0:
         return Judgement("better", f"{_scores(judged[0])}, which is clearly better")
     return Judgement("no worse", f"{_scores(judged[0])}, which is no worse")
+
+
+def _likely_bound(each: Difference) -> float:
+    return each.b - each.a + _EVIDENCE * each.standard_error
+
+
+def _tolerance(each: Difference, slack: float) -> float:
+    bounded = each.measure in ("error", "cost", "brier")
+    return slack * (max(each.a, _NEARLY_PERFECT) if bounded else each.a)
 
 
 def _scores(each: Difference) -> str:

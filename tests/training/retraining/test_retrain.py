@@ -121,7 +121,7 @@ def test_lessons_are_absorbed_but_for_suspects_and_a_deleted_one_is_unlearned(
     assert "Nothing to do" in retrain(folder, "--slack=0.5")
 
     at = int(seen(new, good).argmax())
-    client.delete(name, ids[at])
+    assert client.delete(name, ids[at]) == [2] and client.delete(name, "wrong-1") == []
     assert f"Promoted {name}/3" in retrain(folder, "--slack=0.5")
     assert not seen(softwood.load(folder), good[at : at + 1])
 
@@ -182,7 +182,7 @@ def test_the_whole_recipe_is_followed_and_what_cannot_be_is_staged(
         table(0, 200), "side", *flags, "--time=day", "--validation", validation, learn=saved
     )
     client.teach(folder.name, table(5, 1).drop(columns="w"), ["left"])
-    assert "it takes 100 new rows" in retrain(folder)
+    assert "it takes 50 new rows" in retrain(folder)
     old, new = softwood.load(folder), softwood.load(folder / "3")
     assert old.version == 2 and new.bundle.recipe.settings == old.bundle.recipe.settings
     assert new.bundle.recipe == old.bundle.recipe and new.target_schema == old.target_schema
@@ -216,6 +216,15 @@ def test_a_rare_class_keeps_its_suspects(served, client, retrain, points):
     assert list(client.examples(folder.name, suspect=True))
     retrain(folder)
     assert seen(softwood.load(folder / "2"), odd).all()
+
+
+def test_a_class_that_only_lessons_know_goes_on_voting(served, client, retrain, points):
+    folder, rows = served(points(0, 200)), points(1, 3).assign(x=0.5, colour="green")
+    client.teach(folder.name, rows, ["new"] * 3)
+    retrain(folder)
+    eventually(lambda: 2 in client.describe(folder.name)["versions"])
+    described = client.describe(f"{folder.name}/2")
+    assert (described["examples"], described["absorbed"]) == (3, 0)
 
 
 def test_a_column_that_is_constant_no_longer_is_offered_once(served, happened, retrain, points):

@@ -16,6 +16,7 @@ from softwood_training.retraining.rows import FILE, LESSON, OUTCOME, Rows, in_sc
 FEWEST_NEW = 100
 """It takes this many new rows to train on some and judge by the others."""
 _HALVED_UP_TO, _MOST_HELD = 500, 5000  # held rows: half of the new ones, and then a quarter
+_TESTED = 5  # held rows of a class
 _RARE = 0.5  # of an even share of the rows
 
 
@@ -104,6 +105,18 @@ class Status:
             held[window] = withheld[window]
             withheld[window] = True
         return Holdout(self.rows.data.take(np.flatnonzero(held)), held, withheld, name, seen)
+
+    def has_untested_class(self, holdout: Holdout) -> bool:
+        """Whether lessons gave most of some class's rows, and too few held rows have that class.
+
+        Nothing then shows that training has learned it.
+        """
+        data = self.rows.data
+        if not (classes := len(data.target_schema.classes)):
+            return False
+        taught = np.bincount(data.labels, self.rows.lessons, classes)
+        mostly = 2 * taught > np.bincount(data.labels, None, classes)
+        return bool((np.bincount(holdout.data.labels, None, classes)[mostly] < _TESTED).any())
 
     def _units(self) -> Ints:
         """(rows,): one number for the rows of a group or, without groups, of a reference."""

@@ -47,6 +47,7 @@ from softwood_training.retraining.holdout import FEWEST_NEW, Holdout, Status
 from softwood_training.retraining.request import Plan, Request, unlike
 from softwood_training.retraining.rows import FILE, LESSON, OUTCOME, SAVED, in_schema, saved_lessons
 
+_WORTH_A_VERSION = 50  # new rows; with fewer, two versions differ only by chance
 _STAND_IN_SHARE = 0.8  # of a version's training rows, that it takes to train its like again
 
 
@@ -98,8 +99,12 @@ class Round:
         bundle, unkept = self._with_precision(bundle, holdout)
         objections = [*dropped, *unkept, *changes(self.serving.snapshot(), bundle)]
         objections += self.plan.doubts
-        if only_new_rows and files + lessons + outcomes < FEWEST_NEW and not self.request.holdout:
-            objections.append(f"it takes {FEWEST_NEW} new rows to tell by, or --holdout")
+        if (
+            only_new_rows
+            and files + lessons + outcomes < _WORTH_A_VERSION
+            and not self.request.holdout
+        ):
+            objections.append(f"it takes {_WORTH_A_VERSION} new rows to tell by, or --holdout")
         self._conclude(bundle, judged, holdout, objections, fitter.half_life, record)
 
     def _holdout(self) -> Holdout:
@@ -190,10 +195,8 @@ class Round:
             old = open_bundle(again.fit(known & ~holdout.withheld))
             old = self._taught(old, lessons & ~status.known)
         else:
-            voting = (status.rows.sources == LESSON) & ~serving.state.absorbed.holds(
-                status.rows.ids
-            )
-            old = self._taught(serving, lessons & voting)
+            pinned = serving.state.absorbed.holds(status.rows.ids)
+            old = self._taught(serving, lessons & (status.rows.sources == LESSON) & ~pinned)
 
         def compared(a: Model, b: Model) -> _Judged:
             numbers = np.arange(len(held))
@@ -203,7 +206,8 @@ class Round:
 
         if taught:
             voted = self._taught(candidate, lessons & ~holdout.withheld)
-            if compared(candidate, voted).judgement.standing == "better":
+            helps = compared(candidate, voted).judgement.standing == "better"
+            if helps or status.has_untested_class(holdout):
                 return compared(old, voted)._replace(lessons_vote=True)
         return compared(old, candidate)
 

@@ -45,12 +45,13 @@ class Retrainer:
         A round that fails, as while the server is down, is tried again after a growing pause.
         """
         due, pause = time.monotonic() if seconds else float("inf"), _POLL
+        before = self._last_counts()
         while True:
             try:
-                if (now := time.monotonic()) >= due or (rows and self._arrived() >= rows):
+                if (now := time.monotonic()) >= due or (rows and self._arrived(before) >= rows):
                     self._report(f"Retraining at {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC.")
                     self.run()
-                    due = now + seconds if seconds else due
+                    due, before = now + seconds if seconds else due, self._last_counts()
                 pause = _POLL
             except (SoftwoodError, OSError) as error:
                 self._note(f"Error: {error}")
@@ -63,10 +64,12 @@ class Retrainer:
         if removed := clear_out(folder, self._request.keep, started):
             self._note(f"Removed version {', '.join(map(str, removed))}, beyond --keep.")
 
-    def _arrived(self) -> int:
-        """How many outcomes and lessons have come since the last round that was finished."""
+    def _last_counts(self) -> dict[str, int]:
         last = last_round(self._request.folder)
-        before = last.record["counts"] if last else {"last": 0, "taught": 0}
+        return last.record["counts"] if last else {"last": 0, "taught": 0}
+
+    def _arrived(self, before: dict[str, int]) -> int:
+        """How many outcomes and lessons have come since these counts."""
         now = self._client.get(self._name, "/outcomes/count", after=before["last"])
         if now["last"] < before["last"] or now["taught"] < before["taught"]:  # a new store
             now, before = self._client.get(self._name, "/outcomes/count"), {"taught": 0}
