@@ -15,8 +15,8 @@ import softwood
 from benchmarks.loop.log_cost import LOG_ON
 from benchmarks.service import load
 from softwood_training.cli.train import train
-from softwood_training.retraining.request import Request
-from softwood_training.retraining.schedule import Retrainer
+from softwood_training.retraining.plan import Request
+from softwood_training.retraining.rounds import Retrainer
 
 _PATCH = f"{LOG_ON}; os.environ['SOFTWOOD_POLL_SECONDS'] = '0.1'"
 

@@ -19,8 +19,8 @@ import pandas as pd
 import softwood
 from benchmarks import report
 from benchmarks.loop.harness import loop
-from softwood_training.retraining.request import Request
-from softwood_training.retraining.schedule import Retrainer
+from softwood_training.retraining.plan import Request
+from softwood_training.retraining.rounds import Retrainer
 
 
 def one_round(folder: Path, url: str, started) -> None:

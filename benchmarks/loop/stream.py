@@ -1,6 +1,6 @@
 """A stream that drifts: elec, predicted through a server 1,000 rows at a time.
 
-    python -m benchmarks.loop.stream --data DIR [--seeds 3] [--batches 43] [--effort normal]
+    python -m benchmarks.loop.stream --data DIR [--seeds 0 1 2] [--batches 43] [--effort quick]
 
 Each batch's outcomes follow it, and then the round that `softwood retrain --after 1000` would make.
 The peers get the same labels at the same times. LightGBM is trained again on each of several
@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
     parser.add_argument("--batches", type=int, default=43)
-    parser.add_argument("--effort", default="normal", help="of the first version, and so of all")
+    parser.add_argument("--effort", default="quick", help="of the first version, and so of all")
     parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--verbose", action="store_true")
     args = parser.parse_args()

@@ -11,7 +11,7 @@ from softwood.recipe import Recipe
 from softwood_training import SoftForestClassifier
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.retraining.request import Plan, Request
+from softwood_training.retraining.plan import Plan, Request
 
 SHARED = {"seed": 7, "device": "cuda", "effort": "best", "shift": 1, "positive": "lower"}
 SHARED |= {"examples": False, "embedding": "cnn", "trees": 3, "epochs": 5}

@@ -16,8 +16,8 @@ from softwood import versions
 from softwood.monitoring.comparison import ServedLessons
 from softwood.monitoring.drift import trained_on
 from softwood_training.retraining import rows as collecting
-from softwood_training.retraining.request import Request
-from softwood_training.retraining.schedule import Retrainer
+from softwood_training.retraining.plan import Request
+from softwood_training.retraining.rounds import Retrainer
 
 KEY = "secret"
 NAMES = (f"m{number}" for number in itertools.count())

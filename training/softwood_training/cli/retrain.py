@@ -71,8 +71,8 @@ def retrain(
     flags given here. DATA takes the place of the files that the recipe names.
     """
     require_extra("softwood retrain")
-    from softwood_training.retraining.request import Request
-    from softwood_training.retraining.schedule import Retrainer
+    from softwood_training.retraining.plan import Request
+    from softwood_training.retraining.rounds import Retrainer
     from softwood_training.running.ranks import require_one_process
 
     require_one_process("softwood retrain")

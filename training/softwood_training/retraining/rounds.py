@@ -1,11 +1,14 @@
-"""One round of retraining: hold rows out, train, judge, train on all, write, and promote.
+"""Rounds of retraining: hold rows out, train, judge, train on all, write, and promote.
 
 A version is judged before it is written, and is written staged, with its round's record. So a kill
-at any moment leaves nothing unjudged that could serve. `history.py` describes the record.
+at any moment leaves nothing unjudged that could serve. `plan.py` describes the record.
 """
 
+import hashlib
+import json
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,40 +18,167 @@ import numpy as np
 
 from softwood import load, versions
 from softwood.arrays import Array, Floats
-from softwood.bundle import Bundle
+from softwood.bundle import Bundle, check_destination
 from softwood.cli.compare import differences_text
 from softwood.client import Client
+from softwood.columns import Column
 from softwood.compatibility import changes
 from softwood.confidence import with_precision
 from softwood.data.dataset import Dataset
-from softwood.data.files.options import FileOptions
+from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.reading import read_labelled
 from softwood.display import plain
-from softwood.errors import DataError
+from softwood.errors import DataError, SoftwoodError, listed
 from softwood.labels import decoded
 from softwood.lessons import absorbed
 from softwood.lessons.memory import public_ids, with_public_ids
 from softwood.lessons.state import Teach
 from softwood.loading import open_bundle
 from softwood.model import Model
-from softwood.monitoring.comparison import Comparison, score, title, weight_in
+from softwood.monitoring.comparison import Comparison, ServedLessons, score, title, weight_in
 from softwood.monitoring.drift import distinct_training_rows
 from softwood.monitoring.judgement import FEWEST_ROWS, Judgement, judge
 from softwood.recipe import ROUND, RecordedFile, round_of
-from softwood_training.retraining.fairness import (
+from softwood_training.retraining.fitting import Fitter
+from softwood_training.retraining.holdout import (
+    FEWEST_NEW,
+    Holdout,
+    Status,
     are_mistakes,
     are_noisy,
     are_related,
     why_one_sided,
 )
-from softwood_training.retraining.fitting import Fitter
-from softwood_training.retraining.history import Past, members_of
-from softwood_training.retraining.holdout import FEWEST_NEW, Holdout, Status
-from softwood_training.retraining.request import Plan, Request, unlike
-from softwood_training.retraining.rows import FILE, LESSON, OUTCOME, SAVED, in_schema, saved_lessons
+from softwood_training.retraining.plan import (
+    Past,
+    Plan,
+    Request,
+    checksums,
+    clear_out,
+    last_round,
+    members_of,
+    past_rounds,
+    unlike,
+)
+from softwood_training.retraining.rows import (
+    FILE,
+    LESSON,
+    OUTCOME,
+    SAVED,
+    Collector,
+    in_schema,
+    saved_lessons,
+)
 
+_POLL, _LONGEST_PAUSE = 0.5, 300.0  # seconds
 _WORTH_A_VERSION = 50  # new rows; with fewer, two versions differ only by chance
 _STAND_IN_SHARE = 0.8  # of a version's training rows, that it takes to train its like again
+
+
+class Retrainer:
+    """Makes rounds, and keeps the rows that it has read from one to the next."""
+
+    def __init__(
+        self, request: Request, client: Client, report: Callable[[str], None], note: Note
+    ) -> None:
+        self._request, self._client, self._report, self._note = request, client, report, note
+        self._name = request.folder.absolute().name
+        self._kept: tuple[object, Collector] | None = None
+        check_destination(request.folder)
+        request.plan(load(request.folder))  # so that a schedule which cannot work does not start
+
+    def repeat(self, seconds: float | None, rows: int | None) -> None:
+        """Make a round every so many seconds or new rows, until stopped.
+
+        A round that fails, as while the server is down, is tried again after a growing pause.
+        """
+        due, pause = time.monotonic() if seconds else float("inf"), _POLL
+        before = self._last_counts()
+        while True:
+            try:
+                if (now := time.monotonic()) >= due or (rows and self._arrived(before) >= rows):
+                    self._report(f"Retraining at {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC.")
+                    self.run()
+                    due, before = now + seconds if seconds else due, self._last_counts()
+                pause = _POLL
+            except (SoftwoodError, OSError) as error:
+                self._note(f"Error: {error}")
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            time.sleep(min(pause, seconds or pause))
+
+    def run(self) -> None:
+        started, folder = time.time(), self._request.folder
+        self._run(load(folder))
+        if removed := clear_out(folder, self._request.keep, started):
+            self._note(f"Removed version {', '.join(map(str, removed))}, beyond --keep.")
+
+    def _last_counts(self) -> dict[str, int]:
+        last = last_round(self._request.folder)
+        return last.record["counts"] if last else {"last": 0, "taught": 0}
+
+    def _arrived(self, before: dict[str, int]) -> int:
+        """How many outcomes and lessons have come since these counts."""
+        now = self._client.get(self._name, "/outcomes/count", after=before["last"])
+        if now["last"] < before["last"] or now["taught"] < before["taught"]:  # a new store
+            now, before = self._client.get(self._name, "/outcomes/count"), {"taught": 0}
+        return int(now["outcomes"] + now["taught"] - before["taught"])
+
+    def _run(self, serving: Model) -> None:
+        request, client, name = self._request, self._client, self._name
+        plan, last = request.plan(serving), last_round(request.folder)
+        counts, described = client.get(name, "/outcomes/count"), client.describe(name)
+        erased, files = client.erased(name), checksums(plan.paths)
+        names = ServedLessons(None, described["renamed"], described["retired"])
+        reading = [files, plan.recipe.roles, vars(request.options), names.renamed, names.retired]
+        others = checksums(tuple(filter(None, [plan.validation, request.holdout])))
+        inputs = {
+            "setup": _digest([reading, others, plan.given, erased]),
+            "counts": counts,
+            "flags": [request.slack, request.stage_only, str(request.half_life)],
+        }
+        if last and all(last.record[key] == inputs[key] for key in inputs):
+            self._report(f"Nothing to do: version {last.number} had the same rows and settings.")
+            if not last.record["decision"]["promoted"]:  # Its round may not have lived to say why.
+                self._report(plain(f"It was not promoted: {last.record['decision']['reason']}."))
+            return
+
+        bundle = serving.bundle
+        same_files = files == [each.checksum for each in bundle.recipe.files]
+        edited = any([request.settings, names.renamed, names.retired, *erased.values()])
+        same_setup = bundle.details.get(ROUND, {}).get("setup") == inputs["setup"]
+        only_new_rows = same_setup or (same_files and not edited)
+        suspects = client.examples(name, suspect=True) if counts["examples"] else ()
+        doubted, named = [each["id"] for each in suspects], names.applied(serving, None)
+
+        def make_round(collector: Collector, added: list[str]) -> None:
+            rows = collector.collect(client, named, {**described, **counts}, erased)
+            status = Status.of(rows, serving, same_files, doubted)
+            constant = [each for each in plan.recipe.constant if each not in added]
+            recipe = plan.recipe.changed(**collector.read, constant=constant)
+            own = replace(plan, recipe=recipe)
+            this = Round(request, own, client, named, status, last, self._report)
+            this.run({**inputs, "added": added}, only_new_rows)
+
+        key = [reading, sorted(serving.columns)]
+        if not self._kept or self._kept[0] != key:
+            self._kept = key, self._collector(serving, plan)
+        make_round(self._kept[1], [])
+
+        # More columns would change what requests mean, so they get a version of their own.
+        varying = self._kept[1].varying()
+        added = [each.name for each in varying]
+        if added and all(each.record["added"] != added for each in past_rounds(request.folder)):
+            self._report(f"\nNo longer constant: {listed(added, 5)}.")
+            make_round(self._collector(serving, plan, varying), added)
+
+    def _collector(self, serving: Model, plan: Plan, more: Sequence[Column] = ()) -> Collector:
+        schema = serving.schema.with_columns([*serving.schema.columns, *more])
+        like = replace(serving.bundle, schema=schema, recipe=plan.recipe)
+        return Collector(like, plan.paths, self._request.options, self._note)
+
+
+def _digest(facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class _Judged(NamedTuple):
@@ -99,11 +229,8 @@ class Round:
         bundle, unkept = self._with_precision(bundle, holdout)
         objections = [*dropped, *unkept, *changes(self.serving.snapshot(), bundle)]
         objections += self.plan.doubts
-        if (
-            only_new_rows
-            and files + lessons + outcomes < _WORTH_A_VERSION
-            and not self.request.holdout
-        ):
+        few = files + lessons + outcomes < _WORTH_A_VERSION
+        if only_new_rows and few and not self.request.holdout:
             objections.append(f"it takes {_WORTH_A_VERSION} new rows to tell by, or --holdout")
         self._conclude(bundle, judged, holdout, objections, fitter.half_life, record)
 
@@ -259,9 +386,8 @@ class Round:
         ids, cells, labels = ([each[key] for each in saved] for key in ("id", "row", "label"))
         records = model.records(model.schema.parse(model.schema.rewritten(cells)))
         labels = list(map(self.serving.shown_label, labels)) if model.classes else labels
-        return model.apply(
-            Teach(ids, np.zeros(len(ids), np.int64), records, labels, cells)
-        ).snapshot()
+        lessons = Teach(ids, np.zeros(len(ids), np.int64), records, labels, cells)
+        return model.apply(lessons).snapshot()
 
     def _conclude(
         self,

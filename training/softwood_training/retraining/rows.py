@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import compress
+from itertools import compress, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -129,7 +129,8 @@ class Collector:
             return client.examples(name, after=after, unfit=False) if serving.teachable else ()
 
         def outcomes(after: int | None) -> Iterable[Item]:
-            return client.recorded_outcomes(name, after or 0)
+            listed = client.recorded_outcomes(name, after or 0)
+            return takewhile(lambda each: each["number"] <= counts["last"], listed)
 
         def parse(items: Sequence[Item]) -> Dataset:
             return self._parsed(items, serving.columns)
@@ -151,6 +152,8 @@ class Collector:
                 if source in (FILE, SAVED):  # A file may be an export of the server's lessons.
                     gone = {*erased["examples"], *self._lessons.keys}
                     usable &= ~_named(part, gone, erased["references"])
+                elif source == LESSON:  # One that came meanwhile may have made up the count.
+                    usable &= ~_named(part, set(erased["examples"]), [])
                 kept = np.flatnonzero(usable)
                 parts.append(part.take(kept))
                 sources.append(np.full(len(kept), source))
