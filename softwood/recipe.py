@@ -59,7 +59,7 @@ class Recipe(ManifestPart):
     """The rows that the `precision` was calibrated on."""
     unrecorded: tuple[str, ...] = ()
     """What shaped the model and is not held here: the arguments of an estimator's `fit` by their
-    names, `embedding` for a torch module, and `prune`."""
+    names, `embedding` for a torch module, `prune`, and `learn` for lessons saved as nodes."""
     complete: bool = True
     """False for a bundle from before recipes, which did not record its files or any weights."""
 

@@ -230,6 +230,9 @@ class InsertingModel(BoundaryModel):
         return not self.examples.trees.size
 
     def _with_state(self, bundle: Bundle) -> Bundle:
+        if len(self.state):  # Nothing will tell these lessons' nodes from the others.
+            recipe = bundle.recipe.changed(unrecorded=sorted({*bundle.recipe.unrecorded, "learn"}))
+            bundle = replace(bundle, recipe=recipe)
         return self.state.memory.recorded_in(bundle)
 
 

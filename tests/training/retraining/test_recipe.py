@@ -8,7 +8,7 @@ import pytest
 import softwood
 from softwood.errors import DataError
 from softwood.recipe import Recipe
-from softwood_training import SoftForestClassifier
+from softwood_training import BoundaryTreeClassifier, SoftForestClassifier
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.retraining.plan import Plan, Request
@@ -77,6 +77,14 @@ def test_pruning_keeps_the_class_weights(cli, points, tmp_path):
     rows.to_csv(file := tmp_path / "rows.csv", index=False)
     assert cli("prune", folder, "--keep=0.7", "--data", file, "--out", folder).code == 0
     assert softwood.load(folder / "2").predict(rows).mean() > 0.3
+
+
+def test_lessons_that_were_saved_as_nodes_are_not_lost_in_silence(points, tmp_path):
+    rows = points(0, 50)
+    tree = BoundaryTreeClassifier(embedding="none", guard=False).fit(rows[["x"]], rows.side)
+    tree.partial_fit(rows[["x"]][:1], ["new"]).save(tmp_path)
+    [doubt] = Request(folder=tmp_path, data=(tmp_path,)).plan(softwood.load(tmp_path)).doubts
+    assert "saved as nodes" in doubt
 
 
 def test_a_bundle_from_before_recipes_says_what_is_unknown(example_models, tmp_path):

@@ -46,6 +46,10 @@ _STAND_INS = {
     "validation": "validation",
     "embedding": "embedding",
 }
+_UNREPEATED = {
+    "prune": "it is not pruned, as its predecessor was",
+    "learn": "it lacks the lessons that were saved as nodes of its predecessor, under --no-guard",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,11 +84,12 @@ class Request:
             for each in recipe.unrecorded
             if each in _STAND_INS and _STAND_INS[each] not in given
         ]
+        unknown = not recipe.complete and bool(serving.bundle.scores)  # `softwood new` has none
         paths, instead = self.data, "give DATA, or --without-original-data"
         if not (paths or self.without_original_data):
             paths = tuple(Path(each.name) for each in recipe.files)
             lacks += [f"{why}: {instead}" for each in recipe.files if (why := unlike(each))][:3]
-            if "X" in recipe.unrecorded or not recipe.complete:
+            if "X" in recipe.unrecorded or unknown:
                 lacks.append(f"it does not record where its training rows are: {instead}")
         validation = self.validation
         if not validation and recipe.validation:
@@ -95,8 +100,8 @@ class Request:
         if lacks:
             raise DataError(f"the training of {name} cannot be repeated: {'; '.join(lacks)}")
 
-        doubts = ["it is not pruned, as its predecessor was"] * ("prune" in recipe.unrecorded)
-        if not recipe.complete:
+        doubts = [_UNREPEATED[each] for each in _UNREPEATED if each in recipe.unrecorded]
+        if unknown:
             doubts.append(
                 f"{name} is from before recipes, so it is not known whether that had class "
                 "weights, sample weights or a validation file"
