@@ -57,12 +57,14 @@ def middle(loads: list[Load], measure: str) -> float:
     return median(getattr(each, measure) for each in loads)
 
 
-def best_settings(peer: Path, bundle: Path, frame: pd.DataFrame) -> dict[int, PeerSettings]:
+def best_settings(
+    peer: Path, bundle: Path, frame: pd.DataFrame, seconds: int
+) -> dict[int, PeerSettings]:
     """MLServer's fastest candidate on this machine, for each number of rows."""
     rates = {}
     for settings in CANDIDATES:
         with mlserver(peer, bundle, settings) as server:
-            loads = {rows: server.load(INFER, tensors(frame, rows), 2) for rows in SIZES}
+            loads = {rows: server.load(INFER, tensors(frame, rows), seconds) for rows in SIZES}
         rates[settings] = {rows: middle([load], "rate") for rows, load in loads.items()}
     lines = [[each, *(f"{rate:,.0f}" for rate in rates[each].values())] for each in rates]
     report.table(["MLServer", *(f"requests a second, {rows} a request" for rows in SIZES)], lines)
@@ -71,7 +73,7 @@ def best_settings(peer: Path, bundle: Path, frame: pd.DataFrame) -> dict[int, Pe
 
 def speed(args: argparse.Namespace, bundle: Path, frame: pd.DataFrame) -> None:
     named = {"rows": frame[:1].to_dict("records")}
-    best = best_settings(args.peer, bundle, frame)
+    best = best_settings(args.peer, bundle, frame, args.seconds)
     with ExitStack() as stack:
         ours = stack.enter_context(softwood(bundle.parents[1]))
         peers = {n: stack.enter_context(mlserver(args.peer, bundle, best[n])) for n in SIZES}

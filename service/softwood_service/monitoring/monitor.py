@@ -281,7 +281,8 @@ class Monitor:
         """Keep the gauges fresh, so that an alert needs no request to the routes."""
         while self.writer:
             await asyncio.to_thread(self._measure)
-            await asyncio.sleep(_MEASURE_SECONDS)
+            # With many models, less often: each takes about a millisecond.
+            await asyncio.sleep(max(_MEASURE_SECONDS, len(self._repository.models) / 5))
 
     def set_gauges(self, served: Served) -> None:
         """As last measured, since the event loop must not wait for the store."""
