@@ -13,7 +13,7 @@ from softwood_service.api.http import HttpRequest, Json, Options, Positive, Whol
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.api.v1 import Prediction
 from softwood_service.auth import Level
-from softwood_service.monitoring import explaining, listing
+from softwood_service.monitoring import predictions
 from softwood_service.monitoring.monitor import DRIFT_ROWS, MOST_ROWS, unknown_prediction
 from softwood_service.served import Served
 from softwood_service.store import holds
@@ -210,7 +210,7 @@ async def list_predictions(request: HttpRequest, served: Served, options: ListOp
     paging = options.after, limit, options.order == "newest"
     filters = log_filters(request, served, options)
     await served.current()
-    page = await monitor.work.run(listing.predictions, monitor, served, filters, *paging)
+    page = await monitor.work.run(predictions.listed, monitor, served, filters, *paging)
     request.affected = len(page["predictions"])
     return page
 
@@ -220,7 +220,7 @@ async def export_predictions(request: HttpRequest, served: Served, options: Filt
     """The same as one CSV file, with the model's columns, and each outcome under the target."""
     monitor, filters = request.service.monitor, log_filters(request, served, options)
     await served.current()
-    file = await monitor.work.run(listing.export, monitor, served, filters)
+    file = await monitor.work.run(predictions.export, monitor, served, filters)
     return download(request, served, "predictions", file)
 
 
@@ -229,7 +229,7 @@ async def logged_prediction(request: HttpRequest, served: Served, options: Optio
     """A logged row, with what was answered at the time."""
     monitor = request.service.monitor
     [found] = await monitor.work.run(monitor.find, served.name, [request.path["id"]])
-    return listing.describer((await served.current()).model)(found)
+    return predictions.describer((await served.current()).model)(found)
 
 
 @routes.model("GET", "/predictions/{id}/explanation", reply=OldExplanation, action="explain_logged")
@@ -239,12 +239,12 @@ async def explain_logged(request: HttpRequest, served: Served, options: Explanat
     [found] = await monitor.work.run(monitor.find, served.name, [request.path["id"]])
     paths = (await plane.repository.versions(served.name)).paths
     if found.bundle != bundle_of(served.bundled):
-        version = await monitor.work.run(explaining.version_of, found, paths)
+        version = await monitor.work.run(predictions.version_of, found, paths)
         served = await plane.find(request, served.name, str(version))
     await served.current()
     trained = served.bundled.view(public=not request.may_see_rows())
     arguments = monitor, served, trained, found, options.target, options.top
-    return await monitor.work.run(explaining.explanation, *arguments)
+    return await monitor.work.run(predictions.explanation, *arguments)
 
 
 @routes.model("DELETE", "/predictions/{id}", reply=Erasure, action="erase_prediction")

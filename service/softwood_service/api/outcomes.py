@@ -27,8 +27,8 @@ from softwood_service.api.monitoring import TimeOptions, log_filters
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.auth import Level
 from softwood_service.errors import BadRequest
-from softwood_service.monitoring import listing, outcomes
-from softwood_service.monitoring.quality import Period, quality
+from softwood_service.monitoring import outcomes, predictions
+from softwood_service.monitoring.outcomes import Period, quality
 from softwood_service.rows import check_rows
 from softwood_service.served import Served
 from softwood_service.teaching import erasing
@@ -250,7 +250,7 @@ async def list_outcomes(request: HttpRequest, served: Served, options: ListOptio
     """Outcomes with their rows, in the order that they came. `softwood retrain` reads these."""
     monitor, limit = request.service.monitor, min(options.limit, request.settings.max_rows)
     await served.current()
-    page = await monitor.work.run(listing.recorded, monitor, served, options.after, limit)
+    page = await monitor.work.run(predictions.recorded, monitor, served, options.after, limit)
     request.affected = len(page["outcomes"])
     return page
 
@@ -258,7 +258,7 @@ async def list_outcomes(request: HttpRequest, served: Served, options: ListOptio
 @routes.model("GET", "/outcomes/count", reply=Counts)
 async def count_outcomes(request: HttpRequest, served: Served, options: CountOptions) -> Json:
     """How much there is to retrain on. Any change to that changes `last` or `revision`."""
-    return await served.reading.run(listing.counted, served, options.after)
+    return await served.reading.run(predictions.counted, served, options.after)
 
 
 @routes.model("GET", "/quality", reply=QualityReport)

@@ -1,12 +1,14 @@
-"""One worker's use of the prediction log: finding rows, the review queue, drift and gauges."""
+"""One worker's use of the prediction log: reading it, the review queue, drift and gauges."""
 
 import asyncio
 import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 from itertools import compress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -15,21 +17,21 @@ import numpy as np
 import orjson
 
 from softwood.answers import Answers
-from softwood.arrays import Array, Floats
+from softwood.arrays import Array, Floats, Ints
 from softwood.confidence import Labelled
 from softwood.errors import DataError, UnsupportedError, quoted
+from softwood.labels import Label
 from softwood.model import Model
 from softwood.monitoring.drift import Drift, drift, row_hashes
 from softwood.monitoring.review import AUDIT, review_queue
 from softwood_service.errors import LogIsOff, NotFound, Unavailable
 from softwood_service.executors import Work
-from softwood_service.monitoring.answers import AnswerReader
 from softwood_service.monitoring.writer import Writer, given_at
 from softwood_service.repository import Repository
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 from softwood_service.store import holds, outcomes, predictions
-from softwood_service.store.predictions import Filters, Log, Logged, bundle_of
+from softwood_service.store.predictions import Answer, Filters, Log, Logged, bundle_of
 from softwood_service.store.store import Store
 from softwood_service.telemetry import logs
 from softwood_service.telemetry.metrics import gauge
@@ -249,8 +251,8 @@ class Monitor:
     def accuracy(self, served: Served) -> Json:
         """Of the latest predictions with outcomes that this version's bundle made."""
         self.flush()
-        self._scores[served.name] = self._score(served, Filters())
-        labelled, scores = self._score(served, Filters(bundle=bundle_of(served.bundled)))
+        self._scores[served.name] = self._score(served)
+        labelled, scores = self._score(served, bundle_of(served.bundled))
         score = scores[0] if len(scores) == 1 else scores or None
         return {"labelled": labelled, served.latest.measure: score}
 
@@ -263,12 +265,11 @@ class Monitor:
         if model.promise is None or self.writer is None:
             return
         with self._auditing, suppress(Unavailable), self.log(served.name) as log:
-            known = outcomes.last_number(log.run, log.name), outcomes.count(log.run, log.name, 0)
+            # Erasing an outcome is an event, and so changes the revision.
+            known = outcomes.last_number(log.run, log.name), served.latest.revision
             if known == self._audited.get(served):
                 return
-            newest = log.latest_outcomes(
-                Filters(bundle=bundle_of(model), audit=True), _SCORED_LABELS
-            )
+            newest = log.latest_outcomes(_SCORED_LABELS, bundle_of(model), audit=True)
             found = sorted(log.at([each.position for each in newest]))
             parsed = zip(values_of(model, found), found, strict=True)
             audits = [(row, each.answer.outcome) for row, each in parsed if row is not None]
@@ -313,16 +314,16 @@ class Monitor:
                 if model.current:
                     with suppress(UnsupportedError, Unavailable):  # The writer logs an outage.
                         self.follow_audits(model.current)
-                        self._scores[name] = self._score(model.current, Filters())
+                        self._scores[name] = self._score(model.current)
                         self.drift(model.current)
             except Exception as error:  # One model must not stop the measuring of the others.
                 logs.log("error", "measuring drift failed", model=name, **logs.trace(error))
 
-    def _score(self, served: Served, filters: Filters) -> tuple[int, list[float]]:
+    def _score(self, served: Served, bundle: str | None = None) -> tuple[int, list[float]]:
         """The number of outcomes that count, and the accuracy or each target's RMSE on them."""
         with self.log(served.name) as log:
             reader = AnswerReader(served.latest.model, log.class_lists())
-            found, answers = reader.read(log, log.latest_outcomes(filters, _SCORED_LABELS))
+            found, answers = reader.read(log, log.latest_outcomes(_SCORED_LABELS, bundle))
         if not found:
             return 0, []
         labels = reader.labels(found)
@@ -359,3 +360,79 @@ def _answer(answers: Answers) -> Json:
             {"label": answers.classes[at], "probability": outputs[at]} for at in likeliest
         ],
     }
+
+
+class AnswerReader:
+    """Reads what any version answered, at any revision, in the terms of one model.
+
+    Its classes are the model's, and then any others that were answered, such as retired ones.
+    """
+
+    def __init__(self, model: Model, class_lists: Mapping[int, Sequence[Label]]) -> None:
+        self._model, self._class_lists = model, class_lists
+        self._classified = model.task == "classification"
+        logged = (label for classes in class_lists.values() for label in classes)
+        shown = map(model.shown_label, logged) if self._classified else ()
+        classes = tuple(dict.fromkeys([*model.classes, *shown]))
+        self.target_schema = replace(model.target_schema, classes=classes)
+        self._places = {label: at for at, label in enumerate(classes)}
+        self._place_of_json = cache(lambda label: self._place(orjson.loads(label)))
+
+    def read(self, log: Log, found: Sequence[Answer]) -> tuple[list[Answer], Answers]:
+        """Those that are answers to this model's task, and their arrays."""
+        older = log.at([each.position for each in found if each.outputs is None])
+        completed = {each.answer.position: self._completed(each) for each in older}
+        found = [completed.get(each.position, each) for each in found] if older else found
+        if not self._classified:
+            size = 8 * (width := self.target_schema.width)
+            kept = [e for e in found if e.chosen is None and len(e.outputs or b"") == size]
+            return kept, Answers(_stacked(kept, "<f8").reshape(-1, width))
+        # A list of classes may be newer than this reader, which then leaves out its answers.
+        known = {None, *self._class_lists} if self._places else ()
+        kept = [each for each in found if each.chosen is not None and each.classes in known]
+        outputs = np.zeros((len(kept), len(self._places)), np.float32)
+        chosen = np.array([each.chosen for each in kept], np.int64)
+        keys = np.array([each.classes or 0 for each in kept], np.int64)
+        for key in np.unique(keys).tolist():
+            rows = np.flatnonzero(keys == key)
+            given = _stacked([kept[at] for at in rows], "<f4").reshape(len(rows), -1)
+            classes = self._class_lists[key] if key else self.target_schema.classes
+            outputs[rows], chosen[rows] = self.folded(given, chosen[rows], classes)
+        answers = Answers(outputs, self.target_schema.classes, chosen)
+        if any(each.confident is not None for each in kept):
+            answers.confident = np.array([bool(each.confident) for each in kept])
+        return kept, answers
+
+    def folded(
+        self, outputs: Floats, chosen: Ints, classes: Sequence[Label]
+    ) -> tuple[Floats, Ints]:
+        """Probabilities and choices among these `classes`, as among this reader's."""
+        places = np.array(list(map(self._place, classes)))
+        folded = np.zeros((len(outputs), len(self._places)), np.float32)
+        np.add.at(folded.T, places, outputs.T)
+        return folded, places[chosen]
+
+    def labels(self, found: Sequence[Answer]) -> Array:
+        """The outcomes of those that have one, as `row_losses` takes them."""
+        labels = [each.outcome for each in found if each.outcome is not None]
+        if self._classified:
+            return np.array(list(map(self._place_of_json, labels)), np.int64)
+        return self.target_schema.numbers(list(map(orjson.loads, labels)))
+
+    def _place(self, label: Label) -> int:
+        return self._places.get(self._model.shown_label(label), -1)
+
+    def _completed(self, logged: Logged) -> Answer:
+        """Schema 2 kept only the predicted class's probability. The others share what is left."""
+        if logged.probability is None:
+            return logged.answer._replace(outputs=np.array(logged.prediction, "<f8").tobytes())
+        if not self._classified or (chosen := self._place(logged.prediction)) < 0:
+            return logged.answer
+        count = len(self._places)
+        outputs = np.full(count, (1 - logged.probability) / max(count - 1, 1), "<f4")
+        outputs[chosen] = logged.probability
+        return logged.answer._replace(outputs=outputs.tobytes(), chosen=chosen)
+
+
+def _stacked(found: Sequence[Answer], kind: str) -> Floats:
+    return np.frombuffer(b"".join([each.outputs or b"" for each in found]), kind)

@@ -1,28 +1,41 @@
-"""Recording outcomes: finding the one prediction that each belongs to."""
+"""Recording each outcome on the one prediction that it belongs to, and the quality they show."""
 
 import math
+import time
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import orjson
 
+from softwood.answers import Answers
+from softwood.arrays import Array, Floats
 from softwood.errors import CellError, choices, quoted
+from softwood.lessons.absorbed import OUTCOMES, among, id_hashes
 from softwood.model import Model
-from softwood_service.errors import BadRequest
-from softwood_service.monitoring.monitor import Monitor
+from softwood.monitoring.drift import trained_on
+from softwood.monitoring.quality import Quality
+from softwood_service.errors import BadRequest, TooLarge
+from softwood_service.monitoring.monitor import AnswerReader, Monitor, values_of
 from softwood_service.monitoring.writer import given_at
 from softwood_service.served import Served
 from softwood_service.store import outcomes as stored
 from softwood_service.store.database import reference_hashes
-from softwood_service.store.outcomes import Outcome
-from softwood_service.store.predictions import Log
+from softwood_service.store.outcomes import Outcome, outcome_id
+from softwood_service.store.predictions import Answer, Filters, Log
 from softwood_service.teaching.teach import read_labels, retired_labels, shown_labels
 
 _STEP = 2000  # Outcomes in one transaction, so that predictions are logged between them.
 _UNKNOWN = "unknown: the log has no such prediction. It may have expired, or been erased"
 _TOO_EARLY = "unknown: it has no prediction before predicted_before"
 _AMBIGUOUS = "ambiguous: it has several predictions, so give predicted_before"
+Period = Literal["day", "week", "month"]
+Parts = Iterator[tuple[list[Answer], Answers]]
+
+_STEP_ROWS, _STEP_OUTPUTS = 20_000, 1 << 21
+_A_MONDAY = np.datetime64("1970-01-05")
 
 
 class Sent(NamedTuple):
@@ -123,3 +136,71 @@ def _record_the_rest(
         if len(found) < _STEP:
             return count
         after = found[-1][0]
+
+
+def quality(
+    monitor: Monitor, served: Served, filters: Filters, by: Period, replay: bool
+) -> dict[str, Any]:
+    monitor.flush()
+    model = served.latest.model
+    with monitor.log(served.name) as log:
+        reader = AnswerReader(model, log.class_lists())
+    overall = Quality(reader.target_schema)
+    periods: dict[Any, Quality] = defaultdict(partial(Quality, reader.target_schema))
+    deadline = time.thread_time() + monitor.settings.max_work_seconds
+    for found, answers in (_replayed if replay else _as_logged)(monitor, served, filters, reader):
+        labelled = np.array([each.outcome is not None for each in found], bool)
+        labels = reader.labels(found)
+        overall.add(answers, labelled, labels)
+        starts = _starts(np.array([each.logged_at for each in found]), by)
+        for start in np.unique(starts):
+            within = starts == start
+            periods[start].add(answers[within], labelled[within], labels[within[labelled]])
+        if time.thread_time() > deadline:
+            raise TooLarge(
+                f"this takes over {monitor.settings.max_work_seconds:g} s of work"
+                " (--max-work-seconds); ask for a shorter time with since and until"
+            )
+    listed = [{"start": f"{at}T00:00:00Z", **periods[at].figures()} for at in sorted(periods)]
+    return {"periods": listed, "overall": overall.figures()}
+
+
+def _as_logged(monitor: Monitor, served: Served, filters: Filters, reader: AnswerReader) -> Parts:
+    step = min(_STEP_ROWS, _STEP_OUTPUTS // reader.target_schema.width)
+    after = None
+    while True:
+        with monitor.log(served.name) as log:
+            found = log.answers(filters, after, step)
+            part = reader.read(log, found)
+        yield part
+        if len(found) < step:
+            return
+        after = found[-1].position
+
+
+def _replayed(monitor: Monitor, served: Served, filters: Filters, reader: AnswerReader) -> Parts:
+    """The version answers as it was trained, since a lesson would give its own row's label away."""
+    model: Model = served.bundled
+    for page in monitor.pages(served, filters):
+        readable = [
+            each for each in zip(page, values_of(model, page), strict=True) if each[1] is not None
+        ]
+        values = np.array([row for _, row in readable]).reshape(-1, model.schema.width)
+        ids = id_hashes([outcome_id(each.id) for each, _ in readable])
+        seen = among(model.bundle.arrays.get(OUTCOMES), ids)
+        copies = trained_on(model.bundle, values)
+        new = np.flatnonzero(~seen if copies is None else ~seen & ~copies)
+        answers = model.answer(values[new])
+        if answers.chosen is not None:
+            outputs, chosen = reader.folded(answers.outputs, answers.chosen, answers.classes)
+            classes, confident = reader.target_schema.classes, answers.confident
+            answers = Answers(outputs, classes, chosen, confident=confident)
+        yield [readable[at][0].answer for at in new], answers
+
+
+def _starts(seconds: Floats, by: Period) -> Array:
+    """The first day of each time's period, in UTC. A week starts on Monday."""
+    days = seconds.astype("datetime64[s]").astype("datetime64[D]")
+    if by == "week":
+        return np.asarray(days - (days - _A_MONDAY) % np.timedelta64(7, "D"))
+    return days.astype("datetime64[M]").astype("datetime64[D]") if by == "month" else days

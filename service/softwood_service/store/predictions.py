@@ -308,16 +308,16 @@ class Log:
         """`page` without the rows, oldest first, and several times faster."""
         return list(map(Answer._make, self._page(_ANSWER, filters, after, limit, False)))
 
-    def latest_outcomes(self, filters: Filters, limit: int) -> list[Answer]:
+    def latest_outcomes(self, limit: int, bundle: str | None, audit: bool = False) -> list[Answer]:
         """Of the newest predictions that have one. It reads no prediction that has none."""
-        conditions, given = self._conditions(filters)
+        of_bundle = "AND (SELECT bundle FROM softwood_predictions WHERE position = o.position) = ?"
         found = self.run(
-            f"SELECT {_ANSWER} FROM softwood_outcomes o CROSS JOIN softwood_predictions p"
-            f" WHERE p.position = o.position AND o.name = ? AND {conditions}"
-            " ORDER BY o.position DESC LIMIT ?",
-            *(self.name, *given, limit),
+            "SELECT position FROM softwood_outcomes o WHERE name = ? AND audit >= ?"
+            f" {of_bundle if bundle else ''} ORDER BY position DESC LIMIT ?",
+            *(self.name, int(audit), *filter(None, [bundle]), limit),
         )
-        return list(map(Answer._make, found))
+        positions = [position for (position,) in found]
+        return list(map(Answer._make, self._among(_ANSWER, "p.position", positions)))
 
     def outcomes(self, after: int, limit: int) -> list[Logged]:
         """The predictions whose outcomes have a number above `after`, in that order."""
@@ -361,20 +361,16 @@ class Log:
         if after is not None:
             matching += f" AND p.position {'<' if newest else '>'} ?"
             given.append(after)
-        order = "DESC" if newest else "ASC"
-        query = f"SELECT {columns} {matching} ORDER BY p.position {order} LIMIT ?"
+        # A sum has no index, so no planner walks the whole log in order to find one reference.
+        order = "p.position" if filters.reference is None else "p.position + 0"
+        query = f"SELECT {columns} {matching} ORDER BY {order} {'DESC' if newest else ''} LIMIT ?"
         return self.run(query, *given, limit)
 
     def _matching(self, filters: Filters) -> tuple[str, list[object]]:
-        conditions, given = self._conditions(filters)
-        if filters.reference is None:
-            return f"FROM {_JOINED} WHERE p.name = ? AND {conditions}", [self.name, *given]
-        # Its hash covers the name, whose index a planner must not prefer.
-        hashes = reference_hashes(self.run, self.name, [filters.reference])
-        return f"FROM {_JOINED} WHERE reference = ? AND {conditions}", [*hashes, *given]
-
-    def _conditions(self, filters: Filters) -> tuple[str, list[object]]:
-        possible = {
+        owner: dict[str, object] = {"p.name = ?": self.name}
+        if filters.reference is not None:  # Its hash covers the name, and has the better index.
+            owner = {"reference = ?": reference_hashes(self.run, self.name, [filters.reference])[0]}
+        possible = owner | {
             self.kept: self.since,
             "logged_at >= ?": filters.since,
             "logged_at < ?": filters.until,
@@ -383,7 +379,7 @@ class Log:
             "o.audit = ?": 1 if filters.audit else None,
         }
         given = {condition: value for condition, value in possible.items() if value is not None}
-        return " AND ".join(given), list(given.values())
+        return f"FROM {_JOINED} WHERE {' AND '.join(given)}", list(given.values())
 
     def _logged(self, found: Sequence[Any]) -> Logged:
         answer, (id, version, bundle, *rest, content) = found[:7], found[7:]

@@ -1,14 +1,25 @@
-"""Logged predictions and their outcomes as callers see them: in pages, and as one file."""
+"""Logged predictions as callers see them: in pages, as one file, and explained as they were."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import orjson
 
+from softwood.answers import Answers
+from softwood.arrays import Floats
+from softwood.errors import UnsupportedError
+from softwood.forest.model import ForestModel
+from softwood.labels import Label
+from softwood.lessons.state import Delete
 from softwood.model import Model
 from softwood.monitoring.review import is_audit
-from softwood_service.monitoring.monitor import Monitor, time_text
+from softwood.versions import checksum
+from softwood_service.errors import Conflict, NotFound
+from softwood_service.monitoring.monitor import AnswerReader, Monitor, time_text, values_of
 from softwood_service.served import Served
 from softwood_service.store import outcomes
 from softwood_service.store.predictions import Filters, Logged
@@ -46,14 +57,14 @@ def describer(model: Model) -> Callable[[Logged], Json]:
     return described
 
 
-def predictions(
+def listed(
     monitor: Monitor, served: Served, filters: Filters, after: int | None, limit: int, newest: bool
 ) -> Json:
     monitor.flush()
     describe = describer(served.latest.model)
     found = chain.from_iterable(monitor.pages(served, filters, after, newest, limit + 1))
-    listed, last = _page(((each.answer.position, describe(each)) for each in found), limit)
-    return {"predictions": listed, "next": last}
+    items, last = _page(((each.answer.position, describe(each)) for each in found), limit)
+    return {"predictions": items, "next": last}
 
 
 def recorded(monitor: Monitor, served: Served, after: int, limit: int) -> Json:
@@ -81,8 +92,8 @@ def recorded(monitor: Monitor, served: Served, after: int, limit: int) -> Json:
                     },
                 )
 
-    listed, last = _page(found(after), limit)
-    return {"outcomes": listed, "next": last}
+    items, last = _page(found(after), limit)
+    return {"outcomes": items, "next": last}
 
 
 def counted(served: Served, after: int) -> Json:
@@ -99,14 +110,14 @@ def _page(
     items: Iterable[tuple[int, Json]], limit: int
 ) -> tuple[list[orjson.Fragment], int | None]:
     """The first items, and the last one's key if more follow."""
-    listed: list[orjson.Fragment] = []
+    page: list[orjson.Fragment] = []
     size, last = 0, None
     for key, item in items:
-        if len(listed) == limit or size > _PAGE_BYTES:
-            return listed, last
-        listed.append(orjson.Fragment(text := orjson.dumps(item)))
+        if len(page) == limit or size > _PAGE_BYTES:
+            return page, last
+        page.append(orjson.Fragment(text := orjson.dumps(item)))
         size, last = size + len(text), key
-    return listed, None
+    return page, None
 
 
 def export(monitor: Monitor, served: Served, filters: Filters) -> Export:
@@ -146,3 +157,64 @@ def _table(monitor: Monitor, served: Served, filters: Filters) -> Iterator[bytes
 
 def _cell(value: Any) -> Any:
     return orjson.dumps(value).decode() if isinstance(value, list | dict) else value
+
+
+def version_of(logged: Logged, paths: Mapping[int, Path]) -> int:
+    """The number that the bundle which answered has now. Raises NotFound."""
+    for version in sorted(paths, key=lambda each: each != logged.version):
+        if (checksum(paths[version]) or "").startswith(logged.bundle):
+            return version
+    raise NotFound(
+        f"version {logged.version}, which gave this answer, is gone from the models folder; put it"
+        f" back to have the answer explained. Its checksum begins with {logged.bundle}"
+    )
+
+
+def explanation(
+    monitor: Monitor, served: Served, trained: Model, logged: Logged, target: Label | None, top: int
+) -> dict[str, Any]:
+    """The trained model's explanation, with the logged answer and the lessons that voted on it.
+
+    `served` is the version that answered. `trained` is its bundled model as the caller may see it.
+    """
+    model = served.latest.model
+    if model.state.deleted:  # An erased example is not shown, even to explain the past.
+        trained = trained.apply(Delete(model.state.deleted))
+    if (row := values_of(trained, [logged])[0]) is None:
+        raise Conflict("this release cannot read the logged row")
+    values, top, found = row[None], min(top, model.nodes), {}
+    with suppress(UnsupportedError):  # It had nothing but lessons to answer from.
+        rows = [logged.row_for(model.schema)]
+        [found] = trained.explain_values(values, target, top, rows=rows)
+    if isinstance(model, ForestModel):
+        answers = _as_answered(monitor, served, logged, values)
+        found |= model.explain_answers(values, answers, target, top)[0]
+    else:
+        found["probability"] = logged.probability
+    return found | {
+        "prediction": logged.prediction,
+        "lessons": [{"id": id} for id in logged.voters or ()],
+        "id": logged.id,
+        "logged_at": time_text(logged.answer.logged_at),
+        "version": served.version,
+        "revision": logged.revision,
+    }
+
+
+def _as_answered(monitor: Monitor, served: Served, logged: Logged, values: Floats) -> Answers:
+    """Over the classes of that time. One that has been renamed twice gets its present name."""
+    model: Model = served.latest.model
+    answer = logged.answer
+    with monitor.log(served.name) as log:
+        if answer.classes is None or answer.outputs is None:
+            _, answers = AnswerReader(model, {}).read(log, [answer])
+        else:
+            trained = model.bundle.target_schema.classes
+            then = log.class_lists()[answer.classes]
+            classes = tuple(each if each in trained else model.shown_label(each) for each in then)
+            outputs = np.frombuffer(answer.outputs, "<f4")[None]
+            answers = Answers(outputs, classes, np.array([answer.chosen]))
+    if (before := served.bundled.answer(values)).intervals is not None:
+        shift = answers.outputs - before.outputs
+        answers.intervals = before.intervals + shift.reshape(*before.intervals.shape[:-1], 1)
+    return answers
