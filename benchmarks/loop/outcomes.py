@@ -15,10 +15,11 @@ import sys
 import tempfile
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import count, cycle, islice
+from itertools import count, cycle, islice, product
 from pathlib import Path
 
 import pandas as pd
@@ -38,11 +39,13 @@ ROWS = TABLE.to_dict("records")
 Serve = Callable[[], Server]
 
 
-def body_of(rows: int, first: int | None) -> bytes:
+def body_of(rows: int, first: int | None, scattered: bool = False) -> bytes:
     """With references that are numbered from `first`, unless that is None."""
     body: dict = {"rows": list(islice(cycle(ROWS), rows))}
     if first is not None:
-        body["references"] = [f"CUST{at}" for at in range(first, first + rows)]
+        body["references"] = [
+            uuid.uuid4().hex if scattered else f"CUST{at}" for at in range(first, first + rows)
+        ]
     return json.dumps(body).encode()
 
 
@@ -62,10 +65,13 @@ def timed(server: Server, job: Callable[[], object]) -> tuple[float, float]:
 def references(serve: Serve, rows: int) -> None:
     """A turn ends once all its rows are on the disk, which listing the log waits for."""
     server, firsts, lines = serve(), count(0, 100), []
-    for clients in (1, 4):
+    for clients, scattered in product((1, 4), (False, True)):
         turns: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
         for named in (False, True) * 5:
-            bodies = [body_of(100, next(firsts) if named else None) for _ in range(rows // 2000)]
+            bodies = [
+                body_of(100, next(firsts) if named else None, scattered)
+                for _ in range(rows // 4000)
+            ]
 
             def turn(bodies: list[bytes] = bodies, clients: int = clients) -> None:
                 with ThreadPoolExecutor(clients) as pool:
@@ -76,8 +82,16 @@ def references(serve: Serve, rows: int) -> None:
         without, named = (statistics.median(each[0] for each in turns[key]) for key in turns)
         used = [sum(each[1] for each in turns[key]) for key in turns]
         rates = (f"{100 * len(bodies) / seconds:,.0f}" for seconds in (without, named))
-        lines.append([clients, *rates, f"{without / named:.2f}", f"{used[0] / used[1]:.2f}"])
-    header = ["clients", "rows a second, without", "with references", "ratio", "by processor time"]
+        kind = "random" if scattered else "consecutive"
+        lines.append([clients, kind, *rates, f"{without / named:.2f}", f"{used[0] / used[1]:.2f}"])
+    header = [
+        "clients",
+        "ids",
+        "rows a second, without",
+        "with references",
+        "ratio",
+        "by processor time",
+    ]
     report.table(header, lines)
     assert (
         'softwood_dropped_predictions_total{model="penguins"} 0'

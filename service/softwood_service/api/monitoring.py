@@ -5,9 +5,9 @@ from typing import Any, Literal
 from fastapi import Response
 from pydantic import Field
 
+from softwood.data.cells import text_of
 from softwood.labels import Label
 from softwood.model import TOP
-from softwood.references import read_references
 from softwood_service.api.examples import Moment, download
 from softwood_service.api.http import HttpRequest, Json, Options, Positive, Whole, json_reply
 from softwood_service.api.routing import Reply, Routes
@@ -160,8 +160,8 @@ def log_filters(
 ) -> Filters:
     """An address with a version means the predictions of that version's bundle."""
     given = options.model_dump(include={"reference", "labelled", "audit"})
-    if "reference" in given and given["reference"] is not None:
-        given["reference"] = read_references([given["reference"]])[0] or ""
+    if given.get("reference") is not None:
+        given["reference"] = text_of(given["reference"])
     since, until = (each.timestamp() if each else None for each in (options.since, options.until))
     pinned = "version" in request.path and not of_all_versions
     bundle = bundle_of(served.bundled) if pinned else None

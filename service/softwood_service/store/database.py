@@ -18,6 +18,7 @@ T = TypeVar("T")
 LOCK_SECONDS = 20  # How long a writer waits for its turn.
 _STATEMENT_ROWS = 500
 _HEADER_BYTES = 16
+_OWN_BITS = (1 << 48) - 1
 
 
 class StoreUnavailable(Unavailable):
@@ -164,9 +165,18 @@ def marks(items: Sequence[object]) -> str:
 
 
 def reference_hashes(run: Execute, name: str, references: Sequence[str | None]) -> list[int | None]:
-    """What indexes and tombstones hold in place of a model's references."""
+    """What indexes and tombstones hold in place of a model's references.
+
+    A hash's first 16 bits ignore the reference's last two characters. Consecutive ids then share a
+    page of the index, where each would write its own (`benchmarks.loop.outcomes references`).
+    """
     [(secret,)] = run("SELECT secret FROM softwood_schema")
-    return keyed_hashes(f"{secret} {name}", references)
+    key, stems = f"{secret} {name}", list({each[:-2] for each in references if each})
+    stem_hashes = dict(zip(stems, keyed_hashes(key, stems), strict=True))
+    return [
+        (stem_hashes[text[:-2]] or 0) & ~_OWN_BITS | (whole or 0) & _OWN_BITS if text else None
+        for text, whole in zip(references, keyed_hashes(key, references), strict=True)
+    ]
 
 
 def add_tombstone(run: Execute, hashed: int) -> None:

@@ -369,7 +369,8 @@ class Log:
     def _matching(self, filters: Filters) -> tuple[str, list[object]]:
         owner: dict[str, object] = {"p.name = ?": self.name}
         if filters.reference is not None:  # Its hash covers the name, and has the better index.
-            owner = {"reference = ?": reference_hashes(self.run, self.name, [filters.reference])[0]}
+            [hashed] = reference_hashes(self.run, self.name, [filters.reference])
+            owner = {"reference = ?": hashed or 0}
         possible = owner | {
             self.kept: self.since,
             "logged_at >= ?": filters.since,

@@ -86,7 +86,8 @@ def test_a_taught_pixel_does_not_set_the_range(tmp_path, trained_on):
 def test_a_request_keeps_unseen_categories_and_other_columns(table, trained_on):
     data = trained_on(table(c=["a", "b"] * 30)).data
     body = b"x,c,note,label,source\n1.5,z,hello,1,me\n"
-    assert read_cells(body, data.schema) == [{"x": 1.5, "c": "z"}]
+    others = {"note": "hello", "label": "1", "source": "me"}
+    assert read_cells(body, data.schema) == [{"x": 1.5, "c": "z", **others}]
     examples = read_examples(body, data.schema, data.target_schema)
     assert examples == ([{"x": 1.5, "c": "z", "note": "hello"}], ["1"], [None], ["me"], [2])
 

@@ -9,7 +9,7 @@ from learners import learner
 from server import Server, eventually
 from softwood import Client
 from softwood.confidence import with_precision
-from softwood_service.store.predictions import is_audit
+from softwood.monitoring.review import is_audit
 
 ROWS, TRUTH = blobs(3000, seed=9, apart=1.8)
 
