@@ -62,7 +62,7 @@ def log_drifting_weeks(server: Server, weeks: int) -> None:
     """Made-up traffic with its outcomes, in which bills are measured longer and longer of late."""
     penguins, birds = Pupil(server, "penguins"), pd.read_csv(ROOT / "models/penguins.csv")
     for week in range(weeks):
-        some = birds.sample(120, random_state=week)
+        some = birds.sample(300, random_state=week)
         some["bill_length_mm"] += max(0, week - weeks // 2) * 1.2
         ids = penguins.send(
             "POST", "/predict", json={"rows": json.loads(some.to_json(orient="records"))}

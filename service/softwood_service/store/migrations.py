@@ -24,7 +24,7 @@ softwood_tombstones  when a reference or a whole name was erased, by its `hash`,
 out of the first three, and pads each to its old length. SQLite then overwrites the bytes where they
 lie, and does not rebalance its pages, which could leave a stray copy. Compaction shortens them.
 
-predictions.py, outcomes.py and history.py describe the other tables.
+predictions.py, outcomes.py, holds.py and history.py describe the other tables.
 """
 
 import secrets

@@ -7,14 +7,13 @@ import { previewOf } from "../parts/rows.js";
 import { action, live, tick } from "../state/live.js";
 import { newId } from "../state/served.js";
 import { choices } from "./choices.js";
+import { keyListener } from "./keys.js";
 import { progressOf } from "./progress.js";
 import { ReviewQueue } from "./queue.js";
 
 /** Few, since the server keeps them from other reviewers, and each lesson changes the ranking. */
 const FETCHED = 4;
 const RENEW_SECONDS = 60;
-/** How long D and U wait, to see whether they begin a word. */
-const WORD_MILLISECONDS = 450;
 
 export function reviewView(model) {
   if (!model.about.log_days) return { element: logIsOff("The review queue") };
@@ -29,7 +28,7 @@ export function reviewView(model) {
   const { fields } = offered;
   const subject = h("div", { "aria-live": "polite" });
   const stage = h("div.stage", { id: "review-stage", tabindex: -1 }, subject, offered.element);
-  let [drawn, letters, timer] = [{}, "", null];
+  let drawn = {};
 
   // Asking again also renews this reviewer's hold on the items.
   const renewal = () => (queue.state.items.length ? tick(RENEW_SECONDS) : model.checks);
@@ -78,24 +77,25 @@ export function reviewView(model) {
     });
   }
 
-  function type(text) {
-    queue.dispatch({
-      type: "typed",
-      typed: fields.map(({ value }, at) => (at ? value : value + text)),
-    });
-    fields[0].focus();
-  }
+  const setTyped = (typed) => queue.dispatch({ type: "typed", typed });
+  const onkeydown = keyListener(offered, {
+    hasItem: () => queue.state.items.length > 0,
+    type(text) {
+      setTyped(fields.map(({ value }, at) => (at ? value : value + text)));
+      fields[0].focus();
+    },
+    clear() {
+      setTyped([]);
+      stage.focus();
+    },
+    dismiss,
+    undo,
+  });
 
   function render() {
     const { about } = model;
-    const {
-      items: [item],
-      typed,
-      steps,
-      commands,
-      waiting,
-      error,
-    } = queue.state;
+    const { items, typed, steps, commands, waiting, error } = queue.state;
+    const [item] = items;
     if (item?.id !== drawn.item?.id && stage.contains(document.activeElement))
       stage.focus({ preventScroll: true });
     if (!item) fill(subject, nothing(queue.state));
@@ -107,60 +107,13 @@ export function reviewView(model) {
     fill(hint, waiting > 0 && `${count(waiting, "prediction")} waiting`);
     if (steps !== drawn.steps || commands !== drawn.commands) {
       fill(latest, news(about, steps.at(-1), commands.length));
-      fill(
-        progress,
-        progressOf(
-          about,
-          steps.filter((each) => "predicted" in each),
-        ),
-      );
+      const taught = steps.filter((each) => "predicted" in each);
+      fill(progress, progressOf(about, taught));
     }
     [skip.ariaDisabled, back.ariaDisabled] = [String(!item), String(!steps.length)];
     if (!error) trouble.clear();
     else trouble.show(unsaved(error), () => queue.send());
     drawn = { item, steps, commands };
-  }
-
-  function runLetters() {
-    clearTimeout(timer);
-    for (const letter of letters.toLowerCase()) (letter === "d" ? dismiss : undo)();
-    letters = "";
-  }
-
-  /** Says whether it took the key. Any text goes to the field, with or without the slash. */
-  function onkey(event) {
-    const { key, target } = event;
-    const [inField, hasItem] = [fields.includes(target), queue.state.items.length > 0];
-    if (key === "Escape" && hasItem) {
-      queue.dispatch({ type: "typed", typed: [] });
-      stage.focus();
-    } else if (letters && !/^[\p{L} ]$|^Shift$/u.test(key)) runLetters();
-    else if (key === "Enter") event.repeat || (hasItem && offered.enter());
-    else if (hasItem && offered.onkey(event)) return true;
-    else if (inField || key.length > 1 || (key === " " && !letters)) return false;
-    else if (/^[du]$/i.test(key) && !fields[0].value) {
-      letters += key;
-      clearTimeout(timer);
-      timer = setTimeout(runLetters, WORD_MILLISECONDS);
-    } else {
-      if (hasItem) type(key === "/" ? "" : letters + key);
-      letters = "";
-    }
-    return true;
-  }
-
-  function onkeydown(event) {
-    const { key, target } = event;
-    if (element.hidden || event.ctrlKey || event.metaKey || event.altKey || event.isComposing)
-      return;
-    if (
-      target.closest("select, dialog") ||
-      (event.repeat && key.length === 1 && !fields.includes(target))
-    )
-      return;
-    // Enter on a button means that button. On this view's own tab it has nothing else to do.
-    if (key === "Enter" && target.closest("button, a:not(.tabs [aria-current])")) return;
-    if (onkey(event)) event.preventDefault();
   }
 
   // They never move or vanish, so a second tap lands on the same button. The focus goes back to the
@@ -181,14 +134,12 @@ export function reviewView(model) {
     h("div.stack", progress),
   );
 
-  document.addEventListener("keydown", onkeydown, { signal: model.signal });
-  stage.addEventListener(
-    "input",
-    () => (
-      deciding.clear(),
-      queue.dispatch({ type: "typed", typed: fields.map(({ value }) => value) })
-    ),
-  );
+  const { signal } = model;
+  document.addEventListener("keydown", (event) => element.hidden || onkeydown(event), { signal });
+  stage.addEventListener("input", () => {
+    deciding.clear();
+    setTyped(fields.map(({ value }) => value));
+  });
   queue.attach(model, render);
   model.watch(render);
   model.onCheck(() => queue.state.error?.needsKey || queue.send());
