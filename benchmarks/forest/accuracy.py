@@ -5,6 +5,7 @@ python -m benchmarks.forest.accuracy               other tables, which packages 
 """
 
 import argparse
+import gc
 import json
 import sys
 import time
@@ -51,6 +52,7 @@ def measure(table: str, name: str, seed: int, options: argparse.Namespace, done:
 
     # With one thread, processor time is wall time less what other processes took.
     clock = time.process_time if options.threads == 1 else time.perf_counter
+    gc.collect()  # or one fit in a few would pay for searching all that was imported
     start = clock()
     model.fit(rows, labels)
     seconds = clock() - start
