@@ -60,10 +60,14 @@ from softwood_training.data.leaks import leak_warnings
 from softwood_training.data.reading import with_ranges
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.networks import Planes
-from softwood_training.parameters import errors_with_parameters, parameters_section
 from softwood_training.recipes import trained
 from softwood_training.running.progress import python_progress
-from softwood_training.settings import Settings, random_seed
+from softwood_training.settings import (
+    Settings,
+    errors_with_parameters,
+    parameters_section,
+    random_seed,
+)
 
 SettingsType = TypeVar("SettingsType", bound=Settings)
 

@@ -39,8 +39,8 @@ class SoftForest(module.SoftForest):
     def solve_leaves(self, inputs: Tensor, targets: Tensor, iterations: int = 100) -> None:
         """Fit all the leaves at once, in place, with the gates fixed and a small L2 penalty.
 
-        `inputs` are (rows, in_features). Integer `targets` are classes, for the log loss; with one
-        output they are 0 or 1. Floats, (rows, out_features), are for the squared error.
+        `inputs` are (rows, in_features) float32. Integer `targets` are classes, for the log loss;
+        with one output they are 0 or 1. Floats, (rows, out_features), are for the squared error.
         """
         inputs, labels, width = self._rows(inputs), targets.numpy(force=True), self.out_features
         if len(labels) != len(inputs) or not np.isfinite(labels).all():

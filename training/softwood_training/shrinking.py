@@ -12,8 +12,8 @@ from softwood.model import Model
 from softwood_training.data.frames import labelled_rows
 from softwood_training.data.splitting import hold_out
 from softwood_training.forest import pruning
-from softwood_training.parameters import errors_with_parameters
 from softwood_training.running.progress import Progress, python_progress
+from softwood_training.settings import errors_with_parameters
 
 _COMPARED = (1.0, 0.5, 0.25, 0.1)
 

@@ -5,6 +5,10 @@ autograd's bookkeeping, so the hyperparameter search is several times faster thi
 release the GIL, so that members can train on several threads.
 
 Rows are on the last axis of every matrix here, padded to whole vectors.
+
+The matrix products are written here too, since BLAS copies both matrices first and cannot skip a
+gate's many zero weights. A step then takes about half as long on AVX-512, and as long on AVX2.
+Sums go in blocks of 3 by 2 vectors, which fit the registers of either. An edge repeats a line.
 """
 
 from functools import partial
@@ -16,7 +20,6 @@ from softwood.arrays import Floats, Ints, kernel
 from softwood.simd import LANES, Vector, filled, load, multiply_add, store, total, where_greater
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective
-from softwood_training.forest.optim.products import combine_rows, dot_rows, transpose
 from softwood_training.forest.optim.steps import BETAS, EPSILON, SHRINK_FALLOFF, StepSettings
 from softwood_training.running.checkpoints import State
 from softwood_training.running.jobs import learning_rate_factor
@@ -110,8 +113,8 @@ def _forward(
 
     `links` is (gates, 3): each gate with its children's lines in `reach`, parents first.
     """
-    transpose(features, inputs)
-    combine_rows(weight, inputs, gates)
+    _transpose(features, inputs)
+    _combine_rows(weight, inputs, gates)
     for root in roots:
         reach[root] = gain  # so that the leaves need not be scaled
     for at in range(len(links)):
@@ -124,7 +127,7 @@ def _forward(
             store(reach, right, row, here * probability)
     members = len(outputs)
     for member, own_reach in enumerate(reach.reshape(members, -1, reach.shape[1])):
-        combine_rows(leaves[member::members].T, own_reach, outputs[member])
+        _combine_rows(leaves[member::members].T, own_reach, outputs[member])
         for output, sums in enumerate(outputs[member]):
             sums += prior[output, 0]
 
@@ -150,8 +153,8 @@ def _backward(
             each[: len(row_weights)] *= row_weights
             each[len(row_weights) :] = 0
         own = slice(member * size, (member + 1) * size)
-        dot_rows(reach[own], gradient, leaf_gradient[member::members])
-        combine_rows(leaves[member::members], gradient, reach_gradient[own])
+        _dot_rows(reach[own], gradient, leaf_gradient[member::members])
+        _combine_rows(leaves[member::members], gradient, reach_gradient[own])
     # From the leaves up, each line gets back its gate's reach, and the gradient of that.
     for at in range(len(links) - 1, -1, -1):
         gate, left, right = links[at, 0], links[at, 1], links[at, 2]
@@ -166,7 +169,59 @@ def _backward(
             store(gates, gate, row, logit_gradient)
             sums = sums + logit_gradient
         bias_gradient[gate] = total(sums)
-    dot_rows(gates, inputs, weight_gradient)
+    _dot_rows(gates, inputs, weight_gradient)
+
+
+@kernel()
+def _transpose(matrix: Floats, out: Floats) -> None:
+    """Write `matrix.T` into the start of each line of `out`."""
+    for start in range(0, len(matrix), LANES):  # so as to fill one cache line at a time
+        block = matrix[start : start + LANES]
+        for column in range(matrix.shape[1]):
+            for row in range(len(block)):
+                out[column, np.uint64(start + row)] = block[row, column]
+
+
+@kernel()
+def _combine_rows(weights: Floats, lines: Floats, out: Floats) -> None:
+    """out = weights @ lines, in a time that grows with the weights that are not zero."""
+    used = np.empty(len(lines), np.uint64)
+    for a in range(0, len(weights), 3):
+        b, c = min(a + 1, len(weights) - 1), min(a + 2, len(weights) - 1)
+        of_a, of_b, of_c, count = weights[a], weights[b], weights[c], 0
+        for line in range(len(lines)):
+            used[count] = line
+            count += (of_a[line] != 0) | (of_b[line] != 0) | (of_c[line] != 0)
+        for x in range(0, lines.shape[1], 2 * LANES):
+            y = min(x + LANES, lines.shape[1] - LANES)
+            ax = bx = cx = ay = by = cy = filled(0)
+            for each in range(count):
+                at = used[each]
+                of_x, of_y = load(lines, at, x), load(lines, at, y)
+                ax, ay = multiply_add(of_a[at], of_x, ax), multiply_add(of_a[at], of_y, ay)
+                bx, by = multiply_add(of_b[at], of_x, bx), multiply_add(of_b[at], of_y, by)
+                cx, cy = multiply_add(of_c[at], of_x, cx), multiply_add(of_c[at], of_y, cy)
+            for line, sums_x, sums_y in ((a, ax, ay), (b, bx, by), (c, cx, cy)):
+                store(out, line, x, sums_x)
+                store(out, line, y, sums_y)
+
+
+@kernel()
+def _dot_rows(first: Floats, second: Floats, out: Floats) -> None:
+    """out = first @ second.T."""
+    for a in range(0, len(first), 3):
+        b, c = min(a + 1, len(first) - 1), min(a + 2, len(first) - 1)
+        for x in range(0, len(second), 2):
+            y = min(x + 1, len(second) - 1)
+            ax = bx = cx = ay = by = cy = filled(0)
+            for at in range(0, first.shape[1], LANES):
+                of_x, of_y = load(second, x, at), load(second, y, at)
+                of_a, of_b, of_c = load(first, a, at), load(first, b, at), load(first, c, at)
+                ax, ay = multiply_add(of_a, of_x, ax), multiply_add(of_a, of_y, ay)
+                bx, by = multiply_add(of_b, of_x, bx), multiply_add(of_b, of_y, by)
+                cx, cy = multiply_add(of_c, of_x, cx), multiply_add(of_c, of_y, cy)
+            out[a, x], out[b, x], out[c, x] = total(ax), total(bx), total(cx)
+            out[a, y], out[b, y], out[c, y] = total(ay), total(by), total(cy)
 
 
 @kernel(inline=True)
