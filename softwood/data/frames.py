@@ -102,12 +102,13 @@ def records(frame: Any) -> list[dict[str, Cell]]:
 
 
 def _json_cells(column: Any) -> list[Cell]:
-    """`json_cell` of each, with few calls of it where the column's type allows."""
+    """With few calls of `json_cell`, where the column's type allows."""
     if coded := coded_cells(column):
         return list(np.array(list(map(json_cell, coded[0])), object)[coded[1]].tolist())
     cells = cells_of(column)
-    if cells.dtype.kind not in "iub" and cells.dtype != np.float64:
+    if cells.dtype.kind not in "fiub":
         return list(map(json_cell, cells))
+    # A float32 keeps every digit that the model reads, or a lesson would be on another row.
     listed: list[Cell] = cells.tolist()
     for at in np.flatnonzero(~np.isfinite(cells)).tolist():
         listed[at] = json_cell(listed[at])

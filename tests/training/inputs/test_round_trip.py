@@ -13,7 +13,7 @@ from server import Server
 from softwood.data.arrow import compact, to_stream
 from softwood.data.cells import text_of
 from softwood.data.files.options import FileOptions
-from softwood.sending import arrow_table
+from softwood.sending import arrow_table, rows_of
 from softwood_service.unpacker import Limits, unpack
 from softwood_training import BoundaryTreeClassifier
 from softwood_training.data.reading import read_like
@@ -108,6 +108,7 @@ def test_each_column_means_the_same_as_arrow(served, name, monkeypatch):
             alone.parse(table.rename_columns(alone.names))[:, 0], schema.parse(X)[:, at]
         )
     assert as_json <= 2
+    assert_array_equal(schema.parse(rows_of(X)), schema.parse(X))
 
 
 @pytest.mark.parametrize("name", NAMES)
