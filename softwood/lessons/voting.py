@@ -48,7 +48,7 @@ REMEMBERED_GAIN = 2.0
 """Remembered rows count in full once lessons have half the weight, and so can outvote them."""
 
 _TINY, _LEAST_LOG = 1e-6, -20.0  # keep the arithmetic finite, and clear of slow denormal numbers
-_PLACE, _TIME, _NEAREST, _NEWEST, _SUPPORT, _OUTDATED = range(6)  # the rows of `_Scratch.found`
+_PLACE, _TIME, _NEAREST, _CLOSEST, _NEWEST, _SUPPORT, _OUTDATED = range(7)  # rows of `found`
 
 
 class ExampleTable(NamedTuple):
@@ -94,7 +94,7 @@ class _Scratch(NamedTuple):
     labels: Floats  # (targets, neighbours), scaled so that closeness measures agreement
     closeness: Floats  # (neighbours, neighbours), from 0 to 1
     agreement: Floats  # the same
-    found: Floats  # (6, neighbours)
+    found: Floats  # (7, neighbours)
 
 
 def selection(examples: ExampleTable, rule: Rule) -> float:
@@ -204,7 +204,7 @@ def _scratch(examples: ExampleTable) -> _Scratch:
         aligned_matrix(targets, NEIGHBOURS),
         aligned_matrix(NEIGHBOURS, NEIGHBOURS),
         aligned_matrix(NEIGHBOURS, NEIGHBOURS),
-        aligned_matrix(6, NEIGHBOURS),
+        aligned_matrix(7, NEIGHBOURS),
     )
 
 
@@ -225,7 +225,7 @@ def _judge(
     for first in range(0, len(members), LANES):
         _compare(vectors, members, width, scratch, first)
     for first in range(0, len(members), LANES):
-        _count_conflicts(len(members), scratch, first)
+        _witness(len(members), scratch, first)
     for at, member in enumerate(members):
         by_model = 1 - examples.residuals[member, 0]
         if not classified:
@@ -241,18 +241,10 @@ def _judge(
 def _compare(vectors: Ints, members: Ints, width: float, scratch: _Scratch, first: int) -> None:
     """Compare a vector of neighbours, from the `first` on, with each neighbour in turn.
 
-    For each, this finds its nearest other, the newest that agrees with it, and the share of the
-    others that agree, by squared closeness. That share counts the model as one more, so that
-    examples which lie far apart cannot vouch for each other.
+    For each, this also finds its nearest other, and the time of the newest that agrees with it.
     """
     found, labels, own = scratch.found, scratch.labels, load(scratch.found, _PLACE, first)
-    least, nearest, newest, agreed, total = (
-        filled(np.inf),
-        filled(0),
-        filled(0),
-        filled(0),
-        filled(1),
-    )
+    least, nearest, newest = filled(np.inf), filled(0), filled(0)
     for at, member in enumerate(members):
         squared = squared_distances(scratch.pages, first // LANES, vectors, member)
         # A neighbour is no witness for itself. Its own closeness is set with its noise.
@@ -267,26 +259,32 @@ def _compare(vectors: Ints, members: Ints, width: float, scratch: _Scratch, firs
         agreement = 1 / multiply_add(unlike, unlike, 1)
         store(scratch.closeness, at, first, closeness)
         store(scratch.agreement, at, first, agreement)
-        witness = closeness * closeness
-        agreed, total = multiply_add(witness, agreement, agreed), total + witness
         agreeing = where_greater(agreement, 0.5, found[_TIME, at], 0)
         newest = where_greater(agreeing, newest, agreeing, newest)
     store(found, _NEAREST, first, nearest)
     store(found, _NEWEST, first, newest)
-    store(found, _SUPPORT, first, agreed / total)
+    store(found, _CLOSEST, first, exp(least * (-1 / (width * UNIT**2)), -1.0, 0.0))
 
 
 @kernel(inline=True)
-def _count_conflicts(count: int, scratch: _Scratch, first: int) -> None:
-    """For a vector of neighbours, count the pairs of nearest neighbours in which one has its label
-    and the other is a lesson that came after all those that have it."""
-    found, conflicts = scratch.found, filled(0)
-    newest = load(found, _NEWEST, first)
+def _witness(count: int, scratch: _Scratch, first: int) -> None:
+    """For a vector of neighbours, find the share of the others that agree, and count conflicts.
+
+    The nearest others count most, unless even they are beyond the kernel's width. A conflict is a
+    pair of nearest neighbours, in which one has the label and one came after all that have it.
+    """
+    found, conflicts, agreed, total = scratch.found, filled(0), filled(0), filled(0)
+    newest, scale = load(found, _NEWEST, first), 1 / load(found, _CLOSEST, first)
     for at in range(count):
+        weight = load(scratch.closeness, at, first) * scale
+        weight = weight * weight * (weight * weight)
+        agreed = multiply_add(weight, load(scratch.agreement, at, first), agreed)
+        total = total + weight
         other = int(found[_NEAREST, at])
         for newer, older in ((at, other), (other, at)):
             agreement = load(scratch.agreement, older, first)
             conflicts = conflicts + where_greater(found[_TIME, newer], newest, agreement, 0)
+    store(found, _SUPPORT, first, agreed / where_greater(total, 1, total, 1))
     store(found, _OUTDATED, first, conflicts)
 
 
