@@ -123,8 +123,9 @@ def compact(models: Path, state: str | None) -> None:
 def forget(name: str, state: str) -> None:
     """Erase all that the example store holds for the model NAME, even if the model is gone.
 
-    That is its examples, deletes, renames, history and logged predictions. Running servers follow,
-    and the name starts again from revision 0. Bundles that were trained on its examples keep them.
+    That is its examples, deletes, renames, history, logged predictions and outcomes. Running
+    servers follow, and the name starts again from revision 0. Bundles that were trained on its
+    examples keep them.
     """
     with _existing_store(state) as store:
         examples, predictions = store.forget(name)

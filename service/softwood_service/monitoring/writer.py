@@ -191,7 +191,7 @@ class Writer:
             for name in names:
                 with store.transaction(name) as run:
                     store.database.lock(run, log.log_lock(name))
-                    evicted, trimmed = log.trim(run, name, *limits), True
+                    evicted, trimmed = log.trim(store.database, run, name, *limits), True
                 EVICTED.labels(name).inc(evicted)
             if self._wake.is_set():  # A request is waiting, and must not wait for all of this.
                 self._wake.clear()

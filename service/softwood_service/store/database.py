@@ -101,6 +101,13 @@ class Database(ABC, Generic[C]):
     def size(self) -> int:
         """The bytes that the store takes on the disk."""
 
+    def delete(
+        self, run: Execute, table: str, positions: Sequence[int], private: Sequence[str]
+    ) -> None:
+        """Delete rows by `position`, and leave no stray copy of any row's `private` blobs."""
+        for some in in_parts(positions):
+            run(f"DELETE FROM {table} WHERE position IN ({marks(some)})", *some)
+
     def stamp(self) -> bytes:
         """A value that changes with every commit, where one can be read in a microsecond."""
         return b""

@@ -35,6 +35,7 @@ from softwood.model import Model
 from softwood.references import keyed_hashes
 from softwood.schema import Schema
 from softwood_service.store.database import (
+    Database,
     Execute,
     erased_at,
     erased_times,
@@ -143,7 +144,7 @@ def outdated(run: Execute, since: float, most_bytes: int) -> list[str]:
     ]
 
 
-def trim(run: Execute, name: str, since: float, most_bytes: int) -> int:
+def trim(database: Database[Any], run: Execute, name: str, since: float, most_bytes: int) -> int:
     """Under the name's lock and all of `log_lock`: drop some of the outdated predictions.
 
     Gives the number of those that had not yet expired.
@@ -151,21 +152,20 @@ def trim(run: Execute, name: str, since: float, most_bytes: int) -> int:
     [(edge, size)] = run("SELECT trimmed, bytes FROM softwood_logs WHERE name = ?", name) or [
         (0, 0)
     ]
-    start, evicted = edge, 0
+    deleted, evicted = [], 0
     oldest = run(
         f"SELECT p.position, logged_at, o.position IS NULL, {_SIZE} FROM {_JOINED}"
         " WHERE p.name = ? AND p.position > ? ORDER BY p.position LIMIT ?",
-        *(name, start, _TRIMMED_ROWS),
+        *(name, edge, _TRIMMED_ROWS),
     )
     for position, logged_at, lost, length in oldest:
         if logged_at >= since and size <= most_bytes:
             break
-        edge, size, evicted = position, size - length, evicted + (lost and logged_at >= since)
-    run(
-        "DELETE FROM softwood_predictions WHERE name = ? AND position > ? AND position <= ? AND NOT"
-        " EXISTS (SELECT 1 FROM softwood_outcomes WHERE position = softwood_predictions.position)",
-        *(name, start, edge),
-    )
+        edge, size = position, size - length
+        if lost:
+            deleted.append(position)
+            evicted += logged_at >= since
+    database.delete(run, "softwood_predictions", deleted, ["content", "parsed"])
     # `trimmed` must be a row that stays, because SQLite uses the highest positions again.
     run(
         "UPDATE softwood_logs SET bytes = ?, trimmed = COALESCE((SELECT position FROM"

@@ -12,7 +12,7 @@ import sqlite3
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -26,6 +26,10 @@ from softwood_service.store.database import (
 from softwood_service.telemetry import logs
 
 FILE_NAME = "softwood.db"
+_PAGE_BYTES = 4096
+_NEAR_BYTES = 3 * _PAGE_BYTES
+# A row takes at least this beside its blobs. Of a long one, over a tenth of a page stays in place.
+_FEWEST_ROW_BYTES = 60
 _STAMP = struct.Struct("<8sI")
 _MOST_COMMITS = 1 << 31  # SQLite's user_version, which counts them, is a signed 32-bit number.
 
@@ -84,6 +88,27 @@ class SQLite(Database[sqlite3.Connection]):
 
     def lock(self, run: Execute, lock: str) -> None:
         """A writer has the whole file to itself already."""
+
+    def delete(
+        self, run: Execute, table: str, positions: Sequence[int], private: Sequence[str]
+    ) -> None:
+        """Deleting moves the rows of neighbouring pages, and can leave old copies in unused space.
+
+        Erasing such a row later would miss its copy. So they are moved blank, and then filled in.
+        """
+        deleted, saved = set(positions), {}
+        for position in deleted | _neighbours(run, table, deleted, private[0]):
+            for column in private:
+                with self._writer.blobopen(table, column, position) as blob:
+                    start = blob.read(_PAGE_BYTES)  # The rest is on pages that never move.
+                    blob.seek(0)
+                    blob.write(bytes(len(start)))
+                if start and position not in deleted:
+                    saved[column, position] = start
+        super().delete(run, table, positions, private)
+        for (column, position), start in saved.items():
+            with self._writer.blobopen(table, column, position) as blob:
+                blob.write(start)
 
     def has_table(self, run: Execute, table: str) -> bool:
         return bool(run("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", table))
@@ -185,6 +210,7 @@ class SQLite(Database[sqlite3.Connection]):
             held.callback(fcntl.flock, self._lock_file, fcntl.LOCK_UN)
             held.callback(connection.rollback)
             self._check_files()
+            self._writer = connection
             yield connection
 
     def _try_lock_file(self) -> bool:
@@ -193,6 +219,24 @@ class SQLite(Database[sqlite3.Connection]):
         except BlockingIOError:
             return False
         return True
+
+
+def _neighbours(run: Execute, table: str, positions: set[int], column: str) -> set[int]:
+    """The rows that may share a page with these, or lie on the two pages to either side."""
+    found = set()
+    for step, beyond, order in (1, ">", "ASC"), (-1, "<", "DESC"):
+        query = (
+            f"SELECT position, length({column}) FROM {table} WHERE position {beyond} ?"
+            f" ORDER BY position {order} LIMIT {_NEAR_BYTES // _FEWEST_ROW_BYTES}"
+        )
+        for edge in (each for each in positions if each + step not in positions):
+            distance = 0
+            for position, length in run(query, edge):
+                if distance > _NEAR_BYTES or position in positions:
+                    break
+                found.add(position)
+                distance += min(_FEWEST_ROW_BYTES + length, _PAGE_BYTES // 10)
+    return found
 
 
 def _make_private(path: Path) -> None:

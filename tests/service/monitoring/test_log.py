@@ -57,7 +57,7 @@ def append(database, ids, at, size=100, seconds=1e9, most_bytes=1 << 40, name="m
     ]
     with database.write(name) as run:
         log.append(run, name, [(log.Origin(1, "b", 0, at, [], []), entries)])
-        return log.trim(run, name, time.time() - seconds, most_bytes)
+        return log.trim(database, run, name, time.time() - seconds, most_bytes)
 
 
 def kept(database, name="m"):
@@ -91,18 +91,23 @@ def test_an_outcome_keeps_its_row_when_the_log_expires(database):
     assert kept(database) == ["new"]
 
 
-def test_erasing_leaves_no_copy_in_logs_that_turn_over(database, holds):
-    random, erased = np.random.default_rng(0), []
-    for batch in range(60):
-        ids, name = [f"{batch}-{at}" for at in range(20)], "mn"[batch % 3 == 0]
-        size = int(random.integers(10, 6000))
-        append(database, ids, time.time(), size, most_bytes=400_000, name=name)
+def test_erasing_leaves_no_copy_in_logs_that_turn_over_around_their_outcomes(database, holds):
+    random, logged = np.random.default_rng(0), {"m": [], "n": []}
+    for batch in range(40):
+        ids, name = [f"{batch}-{at}" for at in range(60)], "mn"[random.integers(2)]
+        size = int(random.choice([50, 150, 300, 1000, 6000]))
+        append(database, ids, time.time(), size, most_bytes=100_000, name=name)
         with database.write(name) as run:
-            log.dismiss(run, ids[3], True)
-            assert outcomes.erase(run, name, ids[2:5]).predictions == 3
-        erased += ids[2:5]
+            some = log.Log(run, name, 0).positions([id for id in ids if random.random() < 0.3])
+            outcomes.record(run, name, {at: outcomes.Outcome(id, "1") for id, at in some.items()})
+        logged[name] += ids
+    for name, ids in logged.items():
+        with database.write(name) as run:
+            found = log.Log(run, name, 0).fetch(ids)
+            assert len(found) > 100 and all(each.row[0] == f"<{id}>" for id, each in found.items())
+            assert outcomes.erase(run, name, ids).predictions == len(found)
     database.purge()
-    assert holds(b"<59-5>") and not holds(*(f"<{id}>".encode() for id in erased))
+    assert not holds(b'>","xxx')
 
 
 def test_forgetting_a_name_erases_its_log_and_what_was_still_queued(state, database, holds):

@@ -233,7 +233,7 @@ def test_an_old_answer_is_explained_as_it_was_then(logging_server, client, named
     client.teach(name, rows[:1], [label], ids=["then"])
     [id], [then] = client.answer(name, rows[:1])["ids"], client.explain(name, rows[:1])
     other = client.predict(name, rows[1:2]).tolist()
-    client.teach(name, rows, other * len(rows))
+    client.teach(name, rows[:50] * 20, other * 1000)
     client.delete(name, "then")
     folder = logging_server.models / name
     bundle = Bundle.read(folder)
