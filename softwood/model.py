@@ -4,6 +4,7 @@ import copy
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -40,17 +41,17 @@ class Explanation(dict[str, Any]):
         self, keys: dict[str, Any], in_words: Callable[[Floats, Any], list[Section]], row: Floats
     ) -> None:
         super().__init__(keys)
-        self._in_words, self._row = in_words, row
+        self._sections = partial(in_words, row, keys)
 
     def __str__(self) -> str:
-        return as_text(self._in_words(self._row, self))
+        return as_text(self._sections())
 
     def __repr__(self) -> str:
-        title = self._in_words(self._row, self)[0].title.rstrip(".")
+        title = self._sections()[0].title.rstrip(".")
         return f"<Explanation. {' '.join([f'{title}.', *self.get('reasons', ())[:1]])}>"
 
     def _repr_html_(self) -> str:
-        return as_html(self._in_words(self._row, self))
+        return as_html(self._sections())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)

@@ -1,4 +1,4 @@
-"""Are explanations exact, faithful and fast, and what does pruning cost?
+"""Are explanations exact and faithful, and what does pruning cost?
 
 python -m benchmarks.forest.explanations --data DIR [--models DIR] [--only NAME ...]
 """
@@ -7,7 +7,6 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import torch
@@ -38,7 +37,7 @@ def frames(folder, name, part):
 
 def fit(name, X, y):
     regression = name in (*datasets.REGRESSION, "energy")
-    return (SoftForestRegressor if regression else SoftForestClassifier)().fit(X, y)
+    return (SoftForestRegressor if regression else SoftForestClassifier)(seed=0).fit(X, y)
 
 
 def exactness(model, X):
@@ -93,22 +92,6 @@ def faithfulness(model, train, X):
     return {"passed over": list(map(drop, movable)), "counted": list(map(drop, rankings))}
 
 
-def speed(model, train, labels, X):
-    categories = {
-        name: pd.CategoricalDtype(train[name].dropna().unique())
-        for name in train.select_dtypes(exclude="number")
-    }
-    peer = lightgbm.LGBMClassifier(n_jobs=1, verbose=-1).fit(train.astype(categories), labels)
-    X = X.astype(categories)
-    calls = (
-        lambda: model.attributions(X),
-        lambda: peer.booster_.predict(X, pred_contrib=True, num_threads=1),
-    )
-    if len(model.classes) <= 3:
-        return least_seconds(calls, 3)
-    return least_seconds(calls[:1], 7)[0], least_seconds(calls[1:], 1)[0]  # half a minute a call
-
-
 def pruning(model, folder, name, X):
     train, test = (
         read_labelled(folder / name / file, model.schema, model.target_schema, FileOptions(), str)
@@ -143,7 +126,7 @@ def main():
     parser.add_argument("--only", nargs="+", default=TABLES, choices=TABLES)
     parser.add_argument("--noise", nargs="*", default=["california_housing", "penguins", "energy"])
     options = parser.parse_args()
-    exact, faithful, timed, pruned = [], [], [], []
+    exact, faithful, pruned = [], [], []
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         for name in options.only:
             (train, labels), (X, _) = (
@@ -159,15 +142,11 @@ def main():
                 for way, drops in faithfulness(model, train, X[:1000]).items():
                     shares = f"{drops[0] / drops[1]:.0%}, {drops[0] / drops[2]:.0%}"
                     faithful.append([name, way, *(f"{each:.3f}" for each in drops), shares])
-                times = speed(model, train, labels, X[:1000])
-                shown = [f"{1000 * each:,.1f}" for each in times]
-                timed.append([name, *shown, f"{times[1] / times[0]:,.0f}x"])
             if name in datasets.TABLES:
                 pruned.append([name, *pruning(model, options.data, name, X)])
     report.table(["table", "wavelets' error", "attributions' error", "rank of noise"], exact)
     drops = ["ours", "IG from the mean", "IG from the typical row", "chance", "ours / each IG"]
     report.table(["table", "typical cells", *drops], faithful)
-    report.table(["table", "our ms", "`pred_contrib` ms", "faster"], timed)
     report.table(["table", "gates", "whole", "a quarter", "change", "faster"], pruned)
 
 

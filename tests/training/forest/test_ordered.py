@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 import softwood
+from softwood.data.files.options import FileOptions
 from softwood_training import BoundaryTreeRegressor, SoftForestRegressor
+from softwood_training.data.reading import read_like
 from softwood_training.export.standalone import standalone
 
 ORDER = ["Poor", "Fair", "Good, mostly", "Fine", "Superb"]
@@ -56,6 +58,8 @@ def test_monotone_binds_an_order_in_the_model_and_its_export(cli, tmp_path):
         for step in each["summary"]["steps"]:
             named = [at for at, state in enumerate(ORDER) if state in step["condition"]]
             assert " is " not in step["condition"] or np.ptp(named) < len(named)
+    again = read_like(model.bundle, [tmp_path / "houses.csv"], FileOptions(), print).data.schema
+    assert again.describe() == model.schema.describe()  # as retraining reads it
     assert model.neighbours(row, 1)[0][0]["example"]["row"]["state"] == "Fair"
 
 

@@ -296,6 +296,18 @@ def test_a_released_forest_has_reasons_but_no_rules(cli, request):
     assert "no summary tree" in cli("inspect", path, "--rules").err
 
 
+def test_a_released_tree_of_weighted_sums_still_prints(cli, request):
+    path = request.config.rootpath / "tests/core/format2/forest"
+    model = softwood.load(path)
+    assert max(len(gate.terms) for gate in model.summary.gates) > 1
+    rules = cli("inspect", path, "--rules").out
+    assert rules.count(" of rows") == len(model.summary.gates) + 1
+    (each,) = model.explain(model.sample_rows(1))
+    assert all(step["condition"] in str(each) for step in each["summary"]["steps"])
+    assert f"if {each['summary']['steps'][0]['condition']}:" in rules
+    assert "row" not in model.neighbours(model.sample_rows(1))[0][0]["example"]
+
+
 @pytest.mark.parametrize("columns", [["note"], ["note", "income"]])
 def test_text_has_one_attribution_and_is_never_a_condition(tmp_path, columns):
     texts, topics = tickets(90)
