@@ -296,16 +296,16 @@ def test_a_released_forest_has_reasons_but_no_rules(cli, request):
     assert "no summary tree" in cli("inspect", path, "--rules").err
 
 
-def test_a_released_tree_of_weighted_sums_still_prints(cli, request):
-    path = request.config.rootpath / "tests/core/format2/forest"
-    model = softwood.load(path)
-    assert max(len(gate.terms) for gate in model.summary.gates) > 1
-    rules = cli("inspect", path, "--rules").out
-    assert rules.count(" of rows") == len(model.summary.gates) + 1
-    (each,) = model.explain(model.sample_rows(1))
-    assert all(step["condition"] in str(each) for step in each["summary"]["steps"])
-    assert f"if {each['summary']['steps'][0]['condition']}:" in rules
-    assert "row" not in model.neighbours(model.sample_rows(1))[0][0]["example"]
+def test_released_rules_of_weighted_sums_print_and_answer_as_they_did(cli, request):
+    path = request.config.rootpath / "tests/released/bf79bfa/distilled"
+    rules, model = path.with_suffix(".txt").read_text(), softwood.load(path)
+    assert cli("inspect", path, "--rules").out == rules
+    rows = pd.read_csv(request.config.rootpath / "models/penguins.csv").dropna()[::5]
+    for each in model.explain(rows):
+        last = each["summary"]["steps"][-1]["condition"]
+        answer = f"{each['prediction']} ({percent(each['probability'])})"
+        assert rules.split(f"if {last}:")[1].lstrip().startswith(answer)
+    assert "row" not in model.neighbours(rows[:1])[0][0]["example"]
 
 
 @pytest.mark.parametrize("columns", [["note"], ["note", "income"]])
