@@ -52,5 +52,4 @@ nav:
       - benchmarks/online-learning.md
       - benchmarks/operating.md
       - benchmarks/scale.md
-      - benchmarks/long-files.md
   - architecture.md

@@ -2,12 +2,10 @@
 
 python -m benchmarks.service.online_learning teaching --data DIR [--model BUNDLE]
 python -m benchmarks.service.online_learning upkeep --data DIR [--model BUNDLE]
-python -m benchmarks.service.online_learning untaught --release CHECKOUT
 """
 
 import argparse
 import http.client
-import os
 import subprocess
 import sys
 import tempfile
@@ -209,26 +207,6 @@ def export(server: Server, pupil: Pupil) -> tuple[float, float, int, float]:
     return memory[0] / 1e6, max(memory) / 1e6, size, time.perf_counter() - started
 
 
-def untaught(args: argparse.Namespace) -> Iterator[Row]:
-    """Both servers have the release's own example bundles, and an SQLite store that exists."""
-    folders = [args.release, args.release / "training", args.release / "service"]
-    # Without the safe path, Python would import the current folder's packages first.
-    env = {"PYTHONPATH": os.pathsep.join(map(str, folders)), "PYTHONSAFEPATH": "1"}
-    models = args.release / "models"
-    with Server(models, poll_seconds=1) as ours, Server(models, poll_seconds=1, env=env) as theirs:
-        for server in (ours, theirs):
-            Pupil(server, "digits").teach({"row": [0] * 64, "label": 0})
-        for name in ("penguins", "moons"):
-            description = Pupil(ours, name).describe()
-            row = {each["name"]: each["typical"] for each in description["columns"]}
-            rates = [
-                [one_row_load(each, name, row, args.seconds, 16).rate for each in (ours, theirs)]
-                for _ in range(7)
-            ]
-            measure = f"one row, no lessons, {description['kind']}"
-            yield beside(measure, *np.median(rates, 0), "/s", "the first release")
-
-
 def with_server(args: argparse.Namespace, measure: Callable[..., Iterator[Row]]) -> Iterator[Row]:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -251,19 +229,15 @@ def with_server(args: argparse.Namespace, measure: Callable[..., Iterator[Row]])
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["teaching", "upkeep", "untaught"])
-    parser.add_argument("--data", type=Path)
-    parser.add_argument("--release", type=Path, help="a checkout of the first release")
+    parser.add_argument("part", choices=["teaching", "upkeep"])
+    parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--model", type=Path, help="trained on letter; otherwise one is trained")
     parser.add_argument("--kind", choices=["forest", "boundary"], default="forest", help="to train")
     parser.add_argument("--store", choices=["sqlite", "postgresql"], default="sqlite")
     parser.add_argument("--examples", type=int, help="100,000 for teaching, a million for upkeep")
     parser.add_argument("--seconds", type=int, default=1, help="of each run of wrk")
     args = parser.parse_args()
-    if (args.release if args.part == "untaught" else args.data) is None:
-        parser.error("untaught needs --release, and the other parts need --data")
-    measure = {"teaching": teaching, "upkeep": upkeep}.get(args.part)
-    rows = with_server(args, measure) if measure else untaught(args)
+    rows = with_server(args, {"teaching": teaching, "upkeep": upkeep}[args.part])
     report.table(["measure", "figure", "beside", "ratio"], rows)
 
 
