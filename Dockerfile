@@ -4,13 +4,18 @@ ENV PATH=/opt/softwood/bin:$PATH \
 
 FROM base AS build
 # `--build-arg EXTRAS=train` makes the image that runs `softwood retrain`.
-ARG EXTRAS=postgres,grpc
+ARG EXTRAS=postgres,grpc,tracing
+# PyPI's torch brings gigabytes of CUDA, so it comes from the index of its CPU builds.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY softwood /src/softwood
 COPY training /src/training
 COPY service /src/service
 RUN python3 -m venv /opt/softwood \
+    && case "$EXTRAS" in *train*) \
+        pip install --no-cache-dir --constraint constraints.txt --no-deps --index-url "$TORCH_INDEX" torch ;; \
+    esac \
     && pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]"
 # Only the examples, because users' own models in that folder hold their training rows.
 COPY models/diabetes/1 /src/models/diabetes/1

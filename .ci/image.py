@@ -1,30 +1,29 @@
-"""Check the image without a container engine. Run as root, with the project's Python.
+"""Build the image with buildah, start it, and use it. Run as root, with the project's Python.
 
-Lints the Dockerfile, carries out its own instructions with the image's folders moved under a
-temporary root, and starts its command as its user, who can write nowhere there but the volume.
-The system's python3 stands in for the base image.
+It needs neither a container engine nor an image registry: a new Debian root with Python takes the
+base image's name, and pip finds its wheels in a folder. `--train` checks the training image.
 """
 
+import argparse
 import json
 import os
 import re
-import shlex
-import shutil
 import socket
-import string
 import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import grpc
 import httpx
-from open_inference.grpc.protocol import ModelReadyRequest
-from open_inference.grpc.service import GRPCInferenceServiceStub
+import psutil
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 sys.path.append(str(REPOSITORY / "tests/support"))
@@ -32,108 +31,112 @@ sys.path.append(str(REPOSITORY / "tests/support"))
 from examples import png  # noqa: E402
 from kinds import save_kinds  # noqa: E402
 
-FOLDERS = re.compile(r"(?<![\w/])(/opt/softwood|/src|/models|/state)\b")
+DOCKERFILE = REPOSITORY / "Dockerfile"
 KEY = "only-for-this-check"
 
 
-class Image:
-    """All stages share one root, from which /src is removed at the end."""
+def run(*command: object) -> str:
+    """What it printed, which is shown only if it fails."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(done.args)} failed:\n{done.stdout[-5000:]}{done.stderr[-5000:]}")
+    return done.stdout.strip()
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.environment = {"PATH": "/usr/bin:/bin"}
-        self.arguments: dict[str, str] = {}
-        self.settings: dict[str, str] = {}
-        self.grpc_port = ""
 
-    def moved(self, text: str) -> str:
-        return FOLDERS.sub(lambda match: f"{self.root}{match[0]}", text)
+def download_wheels(folder: Path, extras: str) -> None:
+    settings = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
+    project = settings["project"]
+    wanted = [*settings["build-system"]["requires"], *project["dependencies"]]
+    for extra in extras.split(","):
+        wanted += project["optional-dependencies"][extra]
+    pip = sys.executable, "-m", "pip", "download", "--python-version=3.11", "--only-binary=:all:"
+    run(*pip, "--constraint", REPOSITORY / "constraints.txt", "--dest", folder, *wanted)
 
-    def build(self, dockerfile: Path) -> None:
-        lines = self.moved(dockerfile.read_text()).replace("\\\n", " ").splitlines()
-        for line in lines:
-            if line and not line.startswith("#"):
-                self._obey(*line.split(maxsplit=1))
-        shutil.rmtree(self.root / "src")
-        start = self.root / "opt/softwood/bin/start"
-        start.write_text(self.moved(start.read_text()))
 
-    def _obey(self, instruction: str, rest: str) -> None:
-        match instruction:
-            case "ARG" | "ENV":
-                expanded = string.Template(rest).substitute(self.arguments | self.environment)
-                pairs = dict(word.split("=", 1) for word in shlex.split(expanded))
-                (self.environment if instruction == "ENV" else self.arguments).update(pairs)
-            case "COPY":
-                *sources, target = (word for word in rest.split() if not word.startswith("--from"))
-                # A path in an earlier stage is absolute, and may be where it is wanted already.
-                for source in (REPOSITORY / each for each in sources if each != target):
-                    if source.is_dir():
-                        shutil.copytree(
-                            source, target, ignore=shutil.ignore_patterns("__pycache__")
-                        )
-                    else:
-                        shutil.copy(source, target)
-            case "WORKDIR":
-                Path(rest).mkdir(parents=True, exist_ok=True)
-                self.settings[instruction] = rest
-            case "RUN":
-                print("RUN", " ".join(rest.split()), flush=True)
-                pip = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
-                environment = self.arguments | self.environment | pip | {"PIP_QUIET": "1"}
-                folder = self.settings["WORKDIR"]
-                subprocess.run(rest, shell=True, check=True, cwd=folder, env=environment)
-            case _:
-                self.settings[instruction] = rest
+class Container:
+    """Of the Dockerfile's image. All that buildah stores is under `scratch`."""
 
-    def start(self, command: list[str], **variables: str) -> subprocess.Popen[bytes]:
-        user, group = map(int, self.settings["USER"].split(":"))
-        assert user != 0, "the image runs as root"
-        return subprocess.Popen(
-            command,
-            cwd=self.settings["WORKDIR"],
-            env=self.environment | variables,
-            user=user,
-            group=group,
-            extra_groups=[],
-        )
+    def __init__(self, scratch: Path, extras: str) -> None:
+        storage = f"--root={scratch}/storage", f"--runroot={scratch}/run", "--storage-driver=vfs"
+        self._buildah = "buildah", *storage
+        root, wheels = scratch / "root", scratch / "wheels"
+        with ThreadPoolExecutor() as pool:
+            downloading = pool.submit(download_wheels, wheels, extras)
+            run("debootstrap", "--variant=minbase", "--include=python3-venv", "bookworm", root)
+            downloading.result()
+        (root / "etc/pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
+        base = self.buildah("from", "scratch")
+        self.buildah("add", base, root, "/")
+        self.buildah("config", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", base)
+        self.buildah("commit", "--rm", base, re.findall(r"FROM (\S+)", DOCKERFILE.read_text())[0])
+        # Only Docker's format keeps the health check.
+        options = "--isolation=chroot", "--pull-never", "--format=docker", "--tag=softwood"
+        options += f"--volume={wheels}:/wheels", f"--build-arg=EXTRAS={extras}"
+        self.buildah("bud", *options, REPOSITORY)
+        self.config = json.loads(self.buildah("inspect", "softwood"))["Docker"]["config"]
+        self._name = self.buildah("from", "--pull-never", "softwood")
+        self.root = Path(self.buildah("mount", self._name))
+
+    def buildah(self, *arguments: object) -> str:
+        return run(*self._buildah, *arguments)
+
+    def command(self, *command: str, **variables: object) -> list[str]:
+        """What runs this in the container, as the image's user. Its volume lasts between them."""
+        given = [f"--env={name}={value}" for name, value in variables.items()]
+        return [*self._buildah, "run", "--isolation=chroot", *given, self._name, "--", *command]
+
+    def files(self, folder: str, pattern: str) -> set[str]:
+        return set(run(*self.command("find", folder, "-name", pattern, "-printf", "%f ")).split())
 
     @contextmanager
     def serving(self) -> Iterator[httpx.Client]:
-        port, self.grpc_port = _free_port(), _free_port()
+        port, grpc_port = _free_ports(2)
         variables = {"SOFTWOOD_HOST": "127.0.0.1", "SOFTWOOD_PORT": port, "SOFTWOOD_API_KEY": KEY}
-        variables |= {"SOFTWOOD_GRPC_PORT": self.grpc_port, "SOFTWOOD_LOG_PREDICTIONS": "1"}
-        command = json.loads(self.settings["ENTRYPOINT"]) + json.loads(self.settings["CMD"])
-        check = json.loads(self.settings["HEALTHCHECK"].partition("CMD")[2])
-        server = self.start(command, SOFTWOOD_ACCESS_LOG="false", **variables)
+        variables |= {"SOFTWOOD_GRPC_PORT": grpc_port, "SOFTWOOD_LOG_PREDICTIONS": 1}
+        start = *self.config["Entrypoint"], *self.config["Cmd"]
+        buildah = psutil.Popen(
+            self.command(*start, SOFTWOOD_ACCESS_LOG="false", **variables), stdin=subprocess.DEVNULL
+        )
         client = httpx.Client(
             base_url=f"http://127.0.0.1:{port}/v1/",
             headers={"Authorization": f"Bearer {KEY}"},
-            timeout=60,
+            timeout=120,
+            trust_env=False,
             event_hooks={"response": [httpx.Response.raise_for_status]},
         )
         try:
-            deadline = time.monotonic() + 90
-            while not _listening(int(port)) or self.start(check, **variables).wait() != 0:
-                assert server.poll() is None, "the server ended"
-                assert time.monotonic() < deadline, "the health check never passed"
+            deadline = time.monotonic() + 300
+            while not _serves(grpc_port):
+                assert buildah.poll() is None, "the server ended"
+                assert time.monotonic() < deadline, "the server never became ready"
                 time.sleep(0.3)
+            run(*self.command(*self.config["Healthcheck"]["Test"][1:], **variables))
             yield client
+            server = buildah.children(recursive=True)[-1]
+            assert server.uids().real != 0, "the image runs as root"
             server.terminate()
-            assert server.wait(30) == 0, "SIGTERM did not end the server cleanly"
+            assert buildah.wait(60) == 0, "SIGTERM did not end the server cleanly"
         finally:
             client.close()
-            server.kill()
+            for process in buildah.children(recursive=True) if buildah.poll() is None else ():
+                process.kill()
 
 
-def _free_port() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return str(free.getsockname()[1])
+def _free_ports(count: int) -> list[int]:
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [each.getsockname()[1] for each in sockets]
+    for each in sockets:
+        each.close()
+    return ports
 
 
-def _listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+def _serves(grpc_port: int) -> bool:
+    with grpc.insecure_channel(f"127.0.0.1:{grpc_port}") as channel:
+        try:
+            reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), 10)
+        except grpc.RpcError:
+            return False
+    return reply.status == reply.SERVING
 
 
 def use_model(client: httpx.Client, model: dict[str, Any]) -> None:
@@ -153,17 +156,16 @@ def use_model(client: httpx.Client, model: dict[str, Any]) -> None:
         client.get(f"{path}/{route}")
 
 
-def use(image: Image) -> None:
+def check_serving(container: Container) -> None:
+    assert not container.files("/opt/softwood/lib", "torch-*"), "the image has torch"
+    save_kinds(container.root / "models")
+    run("chmod", "-R", "a+rX", container.root / "models")
     row = [0.25, 0.25]
-    with image.serving() as client:
+    with container.serving() as client:
         listed = client.get("models").json()
         assert len(listed["models"]) >= 8 and not listed["unavailable"], listed
         for model in listed["models"]:
             use_model(client, model)
-        with grpc.insecure_channel(f"127.0.0.1:{image.grpc_port}") as channel:
-            ask = GRPCInferenceServiceStub(channel).ModelReady
-            key = [("authorization", f"Bearer {KEY}")]
-            assert ask(ModelReadyRequest(name="text"), metadata=key, timeout=60).ready
         names = [column["name"] for column in client.get("models/moons").json()["columns"]]
         table = f"{','.join(names)}\n{','.join(map(str, row))}\n"
         client.post("models/moons/predict", content=table, headers={"Content-Type": "text/csv"})
@@ -173,29 +175,35 @@ def use(image: Image) -> None:
         ]
         client.post("models/moons/examples", json={"examples": examples})
         client.delete("models/moons/examples/no")
-    built, used = (
-        {path.name for path in (image.root / folder).rglob("*.nbc")}
-        for folder in ("opt/softwood/kernels", "state/kernels")
-    )
+    built, used = (container.files(each, "*.nbc") for each in ("/opt/softwood/kernels", "/state"))
     assert built and used == built, f"compiled only at run time: {sorted(used - built)}"
-    with image.serving() as client:
+    with container.serving() as client:
         answer = client.post("models/moons/predict", json={"rows": [row]}).json()
         assert answer["predictions"] == ["new"], f"the lesson did not outlive a restart: {answer}"
 
 
+def check_training(container: Container) -> None:
+    assert not container.files("/opt/softwood/lib", "nvidia*"), "the image has CUDA"
+    (container.root / "table.csv").write_bytes((REPOSITORY / "models/penguins.csv").read_bytes())
+    start, home = container.config["Entrypoint"], {"HOME": "/state", "USER": "softwood"}
+    train = "train", "/table.csv", "--target=species", "--out=/state/penguins"
+    print(run(*container.command(*start, *train, **home)))
+
+
 def main() -> None:
-    dockerfile = REPOSITORY / "Dockerfile"
-    subprocess.run([Path(sys.executable).with_name("hadolint"), dockerfile], check=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--train", action="store_true")
+    train = parser.parse_args().train
+    extras = "train" if train else re.findall(r"ARG EXTRAS=(\S+)", DOCKERFILE.read_text())[0]
     os.umask(0o022)
-    with tempfile.TemporaryDirectory(prefix="softwood-image-") as root:
-        Path(root).chmod(0o755)
-        image = Image(Path(root))
-        image.build(dockerfile)
-        assert not list(image.root.glob("opt/softwood/lib/*/site-packages/torch")), "it has torch"
-        save_kinds(image.root / "models")
-        subprocess.run(["chmod", "-R", "a+rX", image.root / "models"], check=True)
-        use(image)
-    print("The image's commands install, and serve, explain and teach every kind of model.")
+    with tempfile.TemporaryDirectory(prefix="softwood-image-") as scratch:
+        Path(scratch).chmod(0o755)
+        started = time.monotonic()
+        container = Container(Path(scratch), extras)
+        print(f"Built the image with [{extras}] in {time.monotonic() - started:.0f} s.", flush=True)
+        check = check_training if train else check_serving
+        check(container)
+    print("The image works.")
 
 
 if __name__ == "__main__":

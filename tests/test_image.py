@@ -1,4 +1,4 @@
-"""What the Dockerfile takes from a checkout. `.ci/image.py` carries out its commands."""
+"""What the Dockerfile takes from a checkout. `.ci/image.py` builds and runs the image."""
 
 import re
 from pathlib import Path
