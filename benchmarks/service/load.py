@@ -82,7 +82,13 @@ class Running:
         return sum(sum(each.cpu_times()[:2]) for each in family)
 
     def load(
-        self, path: str, body: object, seconds: int, connections: int = 16, counting: bool = False
+        self,
+        path: str,
+        body: object,
+        seconds: int,
+        connections: int = 16,
+        counting: bool = False,
+        key: str = "",
     ) -> Load:
         """`body` is the content of JSON, or the bytes of an Arrow stream."""
         with tempfile.TemporaryDirectory() as scratch:
@@ -91,6 +97,7 @@ class Running:
             kind = ARROW if isinstance(body, bytes) else JSON
             sent.write_bytes(body if kind == ARROW else json.dumps(body).encode())
             flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"-s{script}"]
+            flags += [f"-HAuthorization: Bearer {key}"] if key else []
             before = self.cpu_seconds()
             printed = subprocess.check_output(
                 ["wrk", *flags, self.url + path], env=os.environ | {"BODY": str(sent), "TYPE": kind}
