@@ -20,7 +20,6 @@ from softwood.errors import SoftwoodError
 from softwood_service.api import (
     examples,
     health,
-    history,
     monitoring,
     outcomes,
     routing,
@@ -39,7 +38,7 @@ from softwood_service.worker_sync import SharedFile
 
 _ROUTES = [
     health.routes,
-    history.routes,
+    health.admin_routes,
     v1.routes,
     examples.routes,
     monitoring.routes,

@@ -1,23 +1,43 @@
-"""The caller of a request, on any transport: its rights, its id and its share of memory."""
+"""The caller of a request, on any transport: its key and rights, its id and its share of memory."""
 
+import hashlib
 import ipaddress
 import itertools
+import os
 import re
 import secrets
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import lru_cache
 from pathlib import Path
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from softwood_service import keys
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from softwood.errors import SettingError, quoted
 from softwood_service.errors import Forbidden, Unauthorized, Unavailable
-from softwood_service.keys import VARIABLES
-from softwood_service.keys import Level as Level
 from softwood_service.settings import Settings
 
 Headers = Mapping[bytes, bytes]
 """By their names in lower case: those of HTTP, or a gRPC call's metadata."""
+
+
+class Level(IntEnum):
+    """A key's role. Each includes those below it."""
+
+    READ = 1
+    TEACH = 2
+    ADMIN = 3
+
+
+VARIABLES = {
+    Level.READ: "SOFTWOOD_READ_KEY",
+    Level.TEACH: "SOFTWOOD_TEACH_KEY",
+    Level.ADMIN: "SOFTWOOD_API_KEY",
+}
 
 
 @dataclass(frozen=True)
@@ -69,6 +89,61 @@ _PROXY_HEADER = re.compile(
 )
 
 
+class KeyEntry(BaseModel):
+    """One `[[keys]]` table. A misspelt `models` must not be read as "every model"."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: Annotated[str, Field(pattern=r"^\w[\w.@+ -]*$", max_length=100)]
+    role: Literal["read", "teach", "admin"]
+    models: Annotated[list[str], Field(min_length=1)] | None = None
+    # Last, so that a file which is read half written cannot hold a key without its `models`.
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
+
+
+class _KeysFile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    keys: list[KeyEntry] = []
+
+
+def key_digest(key: bytes) -> bytes:
+    """Keys are looked up by this, so the time that a lookup takes says nothing of any key."""
+    return hashlib.sha256(key).digest()
+
+
+def _keys_in_variables(environment: Mapping[str, str]) -> dict[bytes, Grant]:
+    """By digest. Each is named after its variable, and one listed twice gets the stronger role."""
+    return {
+        key_digest(os.fsencode(key)): Grant(level, name=variable)
+        for level, variable in VARIABLES.items()
+        for key in map(str.strip, re.split("[,\n]", environment.get(variable, "")))
+        if key
+    }
+
+
+def keys_in_file(path: Path) -> dict[bytes, Grant]:
+    """By digest. Raises SettingError, whose message quotes no key that was pasted there."""
+    try:
+        entries = _KeysFile.model_validate(tomllib.loads(path.read_text("utf-8-sig"))).keys
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = " ".join(str(at + 1 if isinstance(at, int) else at) for at in first["loc"])
+        raise SettingError(f"--keys {path}: {where}: {first['msg']}") from None
+    except (OSError, ValueError) as error:
+        raise SettingError(f"--keys {path} cannot be read: {error}") from None
+    keys: dict[bytes, Grant] = {}
+    for entry in entries:
+        if (hashed := bytes.fromhex(entry.sha256)) in keys:
+            names = f"{quoted(keys[hashed].name)} and {quoted(entry.name)}"
+            raise SettingError(f"--keys {path}: {names} have the same sha256")
+        if hashed == key_digest(b""):
+            raise SettingError(f"--keys {path}: the key of {quoted(entry.name)} is empty")
+        models = frozenset(entry.models) if entry.models else None
+        keys[hashed] = Grant(Level[entry.role.upper()], name=entry.name, models=models)
+    return keys
+
+
 class Access:
     """Raises SettingError if the `file` of named keys cannot be read."""
 
@@ -82,13 +157,8 @@ class Access:
 
     def read_keys(self) -> bool:
         """Whether they have changed. On a SettingError, they stay as they were."""
-        found = keys.in_variables(self._environment)
-        found |= keys.in_file(self._file) if self._file else {}
-        before = self._grants
-        self._grants = {
-            digest: Grant(key.level, name=key.name, models=key.models)
-            for digest, key in found.items()
-        }
+        named = keys_in_file(self._file) if self._file else {}
+        before, self._grants = self._grants, _keys_in_variables(self._environment) | named
         return self._grants != before
 
     def grant(self, headers: Headers) -> Grant:
@@ -114,7 +184,7 @@ class Access:
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
             raise Unauthorized("this server needs a key: send 'Authorization: Bearer KEY'")
-        if (grant := self._grants.get(keys.digest(key.strip()))) is None:
+        if (grant := self._grants.get(key_digest(key.strip()))) is None:
             raise Unauthorized("the key is not one of this server's")
         return grant
 

@@ -18,7 +18,7 @@ from softwood import load
 from softwood.cli.options import flag, given, options_from
 from softwood.errors import SettingError, quoted
 from softwood.versions import MANIFEST
-from softwood_service import keys
+from softwood_service.auth import KeyEntry, Level, key_digest
 from softwood_service.errors import Unavailable
 from softwood_service.settings import Settings
 
@@ -63,7 +63,7 @@ def serve(models: Path, **options: Any) -> None:
 @click.option(
     "--role",
     required=True,
-    type=click.Choice([level.name.lower() for level in keys.Level]),
+    type=click.Choice([level.name.lower() for level in Level]),
     help="read predicts and explains, teach also sees and changes examples, admin does everything.",
 )
 @click.option("--models", help="The only models that it sees, separated by commas.")
@@ -75,8 +75,8 @@ def key(name: str, role: Any, models: str | None) -> None:
     secret = f"softwood_{secrets.token_hex(24)}"
     names = None if models is None else list(filter(None, map(str.strip, models.split(","))))
     try:
-        hashed = keys.digest(secret.encode()).hex()
-        entry = keys.Entry(name=name, role=role, models=names, sha256=hashed)
+        hashed = key_digest(secret.encode()).hex()
+        entry = KeyEntry(name=name, role=role, models=names, sha256=hashed)
     except ValidationError as error:
         first = error.errors()[0]
         raise SettingError(f"{first['loc'][0]}: {first['msg']}") from None

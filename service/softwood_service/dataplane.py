@@ -28,11 +28,11 @@ from softwood_service.errors import (
     UnknownModel,
 )
 from softwood_service.executors import Work, in_steps
-from softwood_service.history import History
 from softwood_service.repository import Repository, Versions
 from softwood_service.rows import NUMBER_BYTES, SMALL, Rows, to_json
 from softwood_service.served import Served
 from softwood_service.settings import Settings
+from softwood_service.store.history import History
 from softwood_service.teaching.replay import Taught
 from softwood_service.teaching.teach import Batch, teach
 

@@ -12,13 +12,13 @@ from softwood.errors import SettingError
 from softwood_service.auth import Access, Budget
 from softwood_service.dataplane import DataPlane
 from softwood_service.executors import Work
-from softwood_service.history import History
 from softwood_service.monitoring.monitor import Monitor
 from softwood_service.monitoring.writer import EVICTED
 from softwood_service.repository import Repository
 from softwood_service.served import RELOADS, Served
 from softwood_service.settings import Settings
 from softwood_service.store.database import StoreUnavailable
+from softwood_service.store.history import History
 from softwood_service.store.store import Store, find_state
 from softwood_service.telemetry import logs, metrics, tracing
 from softwood_service.telemetry.metrics import gauge

@@ -11,8 +11,8 @@ import pytest
 import examples
 from pupils import Pupil
 from server import Server, eventually
-from softwood_service.history import History
 from softwood_service.store import history
+from softwood_service.store.history import History
 from softwood_service.store.store import Store
 
 KEYS = {"SOFTWOOD_API_KEY": "operator", "SOFTWOOD_TEACH_KEY": "teacher", "SOFTWOOD_READ_KEY": "r"}

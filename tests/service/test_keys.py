@@ -12,9 +12,9 @@ import examples
 from examples import refusal
 from server import Server, eventually
 from softwood.errors import SettingError
-from softwood_service import keys
 from softwood_service.api.grpc import methods
 from softwood_service.app import _ROUTES, page
+from softwood_service.auth import keys_in_file
 
 ROLES = ["read", "teach", "admin"]
 OWN, OTHER, ABSENT = "moons", "secret-moons", "absent-moons"
@@ -292,6 +292,6 @@ def test_no_part_of_a_printed_entry_allows_more_than_the_whole(cli, tmp_path):
     for length in range(len(printed)):
         (tmp_path / "part").write_text(printed[:length])
         try:
-            assert all(key.models == {"m"} for key in keys.in_file(tmp_path / "part").values())
+            assert all(key.models == {"m"} for key in keys_in_file(tmp_path / "part").values())
         except SettingError:
             continue

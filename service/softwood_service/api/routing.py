@@ -14,7 +14,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from softwood_service.api.http import Endpoint, Json, Options
-from softwood_service.keys import Level
+from softwood_service.auth import Level
 from softwood_service.telemetry.logs import PROBES
 
 Function = TypeVar("Function", bound=Callable[..., Any])

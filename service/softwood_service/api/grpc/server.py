@@ -11,9 +11,9 @@ from urllib.parse import unquote
 
 import grpc
 from grpc import StatusCode
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from softwood_service import errors
-from softwood_service.api.grpc.health import Health
 from softwood_service.api.grpc.methods import METHODS, Method
 from softwood_service.auth import Caller, Headers
 from softwood_service.service import Service
@@ -139,6 +139,49 @@ def _peer_address(peer: str) -> str:
 _NAME = "inference.GRPCInferenceService"
 
 
+class Health:
+    """gRPC's standard health service, which says what `/readyz` does, and needs no key.
+
+    grpcio's own servicer never ends a `Watch`, so one that is open would hold up a shutdown.
+    """
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def handler(self) -> Any:
+        coding = HealthCheckRequest.FromString, HealthCheckResponse.SerializeToString
+        methods = {
+            "Check": grpc.unary_unary_rpc_method_handler(self._check, *coding),
+            "Watch": grpc.unary_stream_rpc_method_handler(self._watch, *coding),
+        }
+        return grpc.method_handlers_generic_handler("grpc.health.v1.Health", methods)
+
+    async def _check(self, request: Any, context: Any) -> Any:
+        if request.service not in ("", _NAME):
+            await context.abort(StatusCode.NOT_FOUND, "there is no such service")
+        return HealthCheckResponse(status=self._status(request.service))
+
+    async def _watch(self, request: Any, context: Any) -> AsyncIterator[Any]:
+        """Each change, up to the one that says that the server is shutting down."""
+        sent = None
+        while True:
+            last = self._service.draining
+            if (status := self._status(request.service)) != sent:
+                yield HealthCheckResponse(status=(sent := status))
+            if last:
+                return
+            await asyncio.sleep(0.25)
+
+    def _status(self, name: str) -> Any:
+        if name not in ("", _NAME):
+            return HealthCheckResponse.SERVICE_UNKNOWN
+        return (
+            HealthCheckResponse.NOT_SERVING
+            if self._service.why_not_ready()
+            else HealthCheckResponse.SERVING
+        )
+
+
 @asynccontextmanager
 async def serving(service: Service) -> AsyncIterator[None]:
     """Leaving waits for the calls in flight."""
@@ -149,7 +192,7 @@ async def serving(service: Service) -> AsyncIterator[None]:
         for name, each in METHODS.items()
     }
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_NAME, handlers)])
-    server.add_generic_rpc_handlers([Health(service, _NAME).handler()])
+    server.add_generic_rpc_handlers([Health(service).handler()])
     server.add_insecure_port(_address(settings))
     await server.start()
 
