@@ -51,5 +51,6 @@ nav:
       - benchmarks/serving.md
       - benchmarks/online-learning.md
       - benchmarks/operating.md
+      - benchmarks/outcomes.md
       - benchmarks/scale.md
   - architecture.md
