@@ -18,7 +18,7 @@ from softwood_training.summary.growing import grow
 GATES = 255
 FITTED_ROWS = 20_000
 """The gates are fitted on a sample of this many rows."""
-MEASURED_ROWS = 50_000
+MEASURED_ROWS = 24_000
 """The groups' shares and means are those of a sample of this many rows."""
 
 _VALUES = 1 << 22  # wide rows, such as pictures, make the samples smaller
