@@ -214,7 +214,7 @@ def test_metrics_add_up_across_workers(server, workers):
     def of_model(metric, **labels):
         return samples(server, f"softwood_{metric}", model="counted", **labels)
 
-    eventually(lambda: of_model("request_duration_seconds_count") == [6])
+    eventually(lambda: sum(of_model("request_duration_seconds_count")) == 7)  # with the load
     assert of_model("requests_total", status="200", route="/v1/models/{name}/predict") == [5]
     assert sum(of_model("requests_total", status="400")) == 1
     assert of_model("batch_rows_sum") == of_model("batch_requests_sum") == [5]
