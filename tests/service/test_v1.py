@@ -221,7 +221,8 @@ def test_every_route_refuses_an_unknown_option_by_name(http):
             if not route.endswith(("/cells", "/scored", ":predict")):
                 in_body = http.request(method, path, json=body | {"learn": False})
                 assert "'learn'" in refusal(in_body, 400), (method, route)
-            assert "min_revision" not in http.request(method, f"{path}?min_revision=0").text
+            if "/references/" not in route:  # which would erase one, on a server that is shared
+                assert "min_revision" not in http.request(method, f"{path}?min_revision=0").text
             checked += 1
     assert checked > 40
 
