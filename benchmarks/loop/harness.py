@@ -40,8 +40,10 @@ class Loop:
         wait(lambda: name in [each["name"] for each in self.client.models()])
         return folder
 
-    def retrainer(self, folder: Path, report: Callable[[str], None] = lambda _: None) -> Retrainer:
-        return Retrainer(Request(folder=folder), self.client, report, report)
+    def retrainer(
+        self, folder: Path, report: Callable[[str], None] = lambda _: None, **flags: object
+    ) -> Retrainer:
+        return Retrainer(Request(folder=folder, **flags), self.client, report, report)
 
     def take_up(self, folder: Path) -> None:
         """Wait until the server answers with the version that is to serve."""
