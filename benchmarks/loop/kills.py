@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=50)
     args = parser.parse_args()
     forks, random = multiprocessing.get_context("forkserver"), np.random.default_rng(0)
-    forks.set_forkserver_preload(["benchmarks.loop.kills", "softwood_training.forest.training"])
+    forks.set_forkserver_preload(["benchmarks.loop.harness", "softwood_training.forest.training"])
     left, faults = Counter(), 0
     with loop() as running:
         first = running.train("first", table(0, 1), "--effort=quick")
