@@ -12,7 +12,7 @@ count only as far as lessons have weight, and with no lesson near, the answer is
 A lesson is noisier the less *support* it has from the model and from its neighbours, and it has
 no say once newer lessons have replaced its label. None of this is stored, so undoing one is exact.
 
-docs/benchmarks/lessons.md shows what each constant here earns.
+benchmarks/lessons/ablation.py leaves out each part in turn.
 """
 
 from typing import NamedTuple
