@@ -105,7 +105,7 @@ class Visitor:
 
     def choose_file(self, name, content):
         file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
-        self.page.locator("input[type=file]").set_input_files(file)
+        self.page.locator(".trial input[type=file]").set_input_files(file)
 
     def drop_file(self, *names_and_contents):
         """Several are dropped one after another, with no moment between them."""
