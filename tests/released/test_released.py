@@ -49,6 +49,8 @@ def test_a_store_is_listed_obeyed_and_taught(release, recorded, tmp_path):
         assert client.get(path).json()["revision"] == recorded["store"]["revision"]
         listed = client.get(f"{path}/examples").json()["examples"]
         for now, then in zip(listed, recorded["store"]["examples"], strict=True):
+            if "support" in then:  # It is worked out anew, and not stored.
+                then = then | {"support": pytest.approx(then["support"], abs=0.01)}
             assert {key: now[key] for key in then} == then
 
         def answers():

@@ -17,7 +17,7 @@ MODEL_MEMBERS = [
 
 # These raised an error in the first release, whatever they were given.
 REFUSED = {
-    *(f"forest.{name}" for name in ("neighbours", "transform")),
+    *(f"forest.{name}" for name in ("neighbours", "transform", "unusualness")),
     *(f"boundary.{name}" for name in ("attributions", "to_shap", "wavelets")),
 }
 
