@@ -28,6 +28,7 @@ _PREFIX = "forest."
 # The core reads these names as a promise of the closed form, so they are used only where it holds.
 _LINEAR_GATES = {"gates.weight": "gate_weights", "gates.bias": "gate_bias"}
 _CONSTANT_LEAVES = {"leaves.value": "leaves"}
+_FITTED_TO_FOREST = ("lessons", "summary")  # details whose arrays go with the old forest
 
 
 def with_forest(bundle: Bundle, forest: SoftForest, backbone: nn.Module | None = None) -> Bundle:
@@ -63,7 +64,9 @@ def with_forest(bundle: Bundle, forest: SoftForest, backbone: nn.Module | None =
     if classes == 2 and "leaves" in arrays:
         arrays["leaves"] = np.pad(arrays["leaves"], [(0, 0), (1, 0)])
     arrays |= {"roots": trees.roots, "left": trees.left, "right": trees.right}
-    return link.recorded_in(replace(bundle, graphs={**bundle.graphs, **graphs}, arrays=arrays))
+    details = {name: each for name, each in bundle.details.items() if name not in _FITTED_TO_FOREST}
+    graphs = {**bundle.graphs, **graphs}
+    return link.recorded_in(replace(bundle, graphs=graphs, arrays=arrays, details=details))
 
 
 def forest_of(bundle: Bundle) -> SoftForest:

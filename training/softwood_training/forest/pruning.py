@@ -45,7 +45,6 @@ _FITTED_ROWS = 200_000
 """A pruned forest is fitted on a sample of at most this many rows, which bounds the memory."""
 
 _BY_GATE = ("share", "gate_offsets", "gate_importance")
-_OF_THE_WHOLE = ("lessons", "summary")
 
 
 @dataclass(frozen=True)
@@ -95,12 +94,12 @@ def _pruned(bundle: Bundle, fraction: float, data: Dataset | None) -> Bundle:
         _distil(forest, whole, inputs, loss, monotone)
         refit_leaves(forest, inputs, Objective.on_rows(loss, data), monotone)
     kept = bundle.settings.get("kept", 1.0) * fraction
-    details = {name: each for name, each in bundle.details.items() if name not in _OF_THE_WHOLE}
+    small = with_forest(bundle, forest)
     small = replace(
-        with_forest(bundle, forest),
+        small,
         scores={},
         settings={**bundle.settings, "kept": kept},
-        details={**details, "approximation": [], "smoothness": None},
+        details={**small.details, "approximation": [], "smoothness": None},
     )
     if data is not None:
         return with_statistics(small, data)
