@@ -18,7 +18,10 @@ _MOST_LISTED = 5
 def changes(old: "Bundle", new: "Bundle") -> list[str]:
     """The reasons why `new` must not take the place of `old` unasked. Usually there are none."""
     task = task_change(old, new)
-    return [*([task] if task else _lost_classes(old, new)), *_input_changes(old.schema, new.schema)]
+    reasons = [task] if task else _lost_classes(old, new)
+    if "calibration" in old.arrays and "calibration" not in new.arrays:
+        reasons.append("it has no precision, so its replies would not say which are confident")
+    return [*reasons, *_input_changes(old.schema, new.schema)]
 
 
 def task_change(old: "Bundle", new: "Bundle") -> str | None:

@@ -156,3 +156,10 @@ def test_a_precision_that_cannot_be_promised_is_refused(command, tmp_path, flags
     ran = command(*flags, **changes)
     assert ran.code == 1 and message in " ".join(ran.err.split())
     assert softwood.load(tmp_path / "model").version == 1
+
+
+def test_a_version_that_loses_the_precision_is_staged(tmp_path):
+    calibrated().save(tmp_path)
+    with pytest.warns(softwood.StagedWarning, match="no precision"):
+        learner("forest").save(tmp_path)
+    assert softwood.load(tmp_path).version == 1
