@@ -135,7 +135,8 @@ class Sender:
         known = chance.random() < 0.95 and not route.endswith("unload")
         name = chance.choice(examples.NAMES if known else TEXTS)
         version = "1" if chance.random() < 0.9 else chance.choice(TEXTS)
-        path = route.format(name=name, version=version, id=chance.choice(TEXTS))
+        text = chance.choice(TEXTS)
+        path = route.format(name=name, version=version, id=text, reference=text)
         queried = [each for each in parameters if "{" + each + "}" not in route] or ["a"]
         if chance.random() < (0.2 if method == "POST" else 0.9):
             path += f"?{quote(chance.choice(queried))}={chance.choice(TEXTS)}"

@@ -63,7 +63,7 @@ def test_an_unrelated_model_under_an_old_name_is_refused_until_that_is_forgotten
 
     assert "still holds 'other', 'tickets'" in cli("forget", "ticket", "--state", state).out
     assert cli("forget", "tickets", "--state", state).code == 0
-    assert not holds(b"secret", b"tickets")
+    assert not holds(b"secret note", b"secret label", b"tickets")
     assert (removed.catch_up().revision, other.catch_up().revision) == (0, 1)
     assert not removed.store.database.went_back_at
     assert replicate(state, "unrelated", "tickets").latest.examples == 0
