@@ -221,6 +221,8 @@ def test_the_unpacker_starts_again_and_ends_with_the_server(example_models):
             if not _:
                 unpacker.kill()
                 eventually(lambda: unpacker.status() == psutil.STATUS_ZOMBIE)  # noqa: B023
+                # It shows as a zombie before its other threads end, but cannot be reaped till then.
+                eventually(lambda: unpacker.num_threads() == 1)  # noqa: B023
     eventually(lambda: not unpacker.is_running() or unpacker.status() == psutil.STATUS_ZOMBIE)
 
 
