@@ -2,9 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -101,10 +100,6 @@ class Engine(ABC):
         chunked = (values[rows] for rows in _row_chunks(values))
         vectors = [self._positions(some, self.observe(some).layers) for some in chunked]
         return review.unusualness(state, np.concatenate(vectors))
-
-    def staged(self, values: Floats) -> Callable[[], Answers]:
-        """`answer` in two steps, the second of which needs the GIL as little as the kind allows."""
-        return partial(self.answer, values)
 
     def explain_values(
         self,

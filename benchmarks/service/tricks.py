@@ -36,9 +36,6 @@ WITHOUT = {
         "from softwood_service.telemetry.logs import AccessLog as A; note = A.note\n"
         "A.note = lambda self, *facts: (note(self, *facts), self.flush())"
     ),
-    "the pipeline thread": (
-        "from softwood_service.batching import Pipeline as P; P.has_room = lambda _: False"
-    ),
 }
 
 

@@ -6,18 +6,15 @@ the batches before it ran, so an idle server answers at once and a busy one merg
 Each call uses one thread, and several calls run side by side. Letting ONNX Runtime share a call
 among threads makes small ones 50% slower.
 
-A call runs in one of three places: on the event loop if it is quick; in the pipeline if quick
-requests pile up, so that the loop reads the next ones meanwhile; and otherwise in a work thread.
+A call runs on the event loop if it is quick, and otherwise in a work thread.
 """
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,35 +24,7 @@ from softwood_service.executors import Work
 from softwood_service.teaching.replay import Taught
 from softwood_service.telemetry import metrics
 
-T = TypeVar("T")
-
-_DEPTH = 4  # Enough to keep the thread busy, and so few that no job needs a deadline.
-
-
-class Pipeline:
-    """One thread for jobs of a millisecond or two, which start without waiting for the loop.
-
-    Each time that a job wants the GIL back it waits for the busy loop, so it should do that once.
-    """
-
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix="pipeline")
-        self._latest: deque[Future[Any]] = deque(maxlen=_DEPTH)
-
-    def has_room(self) -> bool:
-        return len(self._latest) < _DEPTH or self._latest[0].done()
-
-    def start(self, job: Callable[[], T]) -> "asyncio.Future[T]":
-        self._latest.append(started := self._pool.submit(job))
-        return asyncio.wrap_future(started)
-
-    def close(self) -> None:
-        self._pool.shutdown()
-
-
 Answered = tuple[Answers, int]  # With the revision that gave them.
-Stage = Callable[[Floats], Callable[[], Answers]]
-"""Prepares a call that lets go of the GIL just once. It answers as at revision 0."""
 
 MERGED_ROWS = 512  # Beyond this a call's fixed cost no longer matters.
 _STEP_ROWS = 4096  # A large request is answered in such steps, so that it can be stopped.
@@ -74,21 +43,11 @@ class _Waiting:
 
 
 class Batcher:
-    def __init__(
-        self,
-        name: str,
-        work: Work,
-        pipeline: Pipeline,
-        lanes: int,
-        stage: Stage | None = None,
-    ) -> None:
-        """`lanes` is how many calls may run at once. The pipeline needs two, and a `stage`."""
+    def __init__(self, name: str, work: Work, lanes: int) -> None:
+        """`lanes` is how many calls may run at once."""
         self._work = work
-        self._pipeline = pipeline
         self._lanes = lanes
-        self._stage = stage if lanes > 1 else None
         self._waiting: deque[_Waiting] = deque()
-        self._waiting_rows = 0
         self._running: set[asyncio.Task[None]] = set()
         self._scheduled = False
         self._busy = False
@@ -107,8 +66,6 @@ class Batcher:
             return asyncio.create_task(self._answer_in_parts(taught, values))
         future: asyncio.Future[Answered] = self._loop.create_future()
         self._waiting.append(_Waiting(taught, values, future, time.monotonic()))
-        self._waiting_rows += len(values)
-        self._feed_pipeline()  # Now, since by the next turn the loop has nothing left to read.
         if not self._scheduled:
             self._schedule(_BUSY_TURNS if self._busy else 0)
         return future
@@ -121,52 +78,23 @@ class Batcher:
 
     def _dispatch(self) -> None:
         self._scheduled = False
-        self._feed_pipeline()
         while self._waiting and len(self._running) < self._lanes:
             # Merging must not push quick requests into a work thread: passing the GIL to and fro
             # costs more.
-            batch, rows = self._take(self._quick_rows if self._next_is_quick() else MERGED_ROWS)
+            quick = 0 < len(self._waiting[0].values) <= self._quick_rows
+            batch, rows = self._take(self._quick_rows if quick else MERGED_ROWS)
             self._busy = len(batch) > 1
             if rows <= self._quick_rows and self._answered_here(batch):
                 if self._waiting:
                     self._schedule()  # First send these replies, and let others be heard.
                 return
-            self._start_in_thread(batch)
-
-    def _feed_pipeline(self) -> None:
-        while (
-            self._stage
-            and self._waiting_rows > self._quick_rows
-            and self._next_is_quick()
-            and self._pipeline.has_room()
-            and not self._waiting[-1].taught.head.revision
-        ):
-            batch, _ = self._take(2 * self._quick_rows)
-            try:
-                call = self._stage(np.concatenate([each.values for each in batch]))
-            except Exception:
-                self._start_in_thread(batch)
-            else:
-                self._pipeline.start(call).add_done_callback(partial(self._pipelined, batch))
-
-    def _pipelined(self, batch: list[_Waiting], done: "asyncio.Future[Answers]") -> None:
-        if done.exception():
-            self._start_in_thread(batch)
-            return
-        self._count([each.values for each in batch])
-        _deliver(batch, (done.result(), 0))
-
-    def _start_in_thread(self, batch: list[_Waiting]) -> None:
-        task = asyncio.create_task(self._answer_in_thread(batch))
-        self._running.add(task)
-        task.add_done_callback(self._free_lane)
+            task = asyncio.create_task(self._answer_in_thread(batch))
+            self._running.add(task)
+            task.add_done_callback(self._free_lane)
 
     def _free_lane(self, task: "asyncio.Task[None]") -> None:
         self._running.remove(task)
         self._dispatch()
-
-    def _next_is_quick(self) -> bool:
-        return 0 < len(self._waiting[0].values) <= self._quick_rows
 
     def _take(self, most: float) -> tuple[list[_Waiting], int]:
         batch = [self._waiting.popleft()]
@@ -175,7 +103,6 @@ class Batcher:
         while self._waiting and rows + len(self._waiting[0].values) <= most:
             batch.append(self._waiting.popleft())
             rows += len(batch[-1].values)
-        self._waiting_rows -= rows
         return batch, rows
 
     def _answered_here(self, batch: list[_Waiting]) -> bool:
@@ -214,12 +141,9 @@ class Batcher:
         # Scaling up a small call overstates its fixed cost, so a quick call never lowers the mark.
         fitting = len(values) * _LOOP_SECONDS / seconds
         self._quick_rows = fitting if seconds > _LOOP_SECONDS else max(fitting, self._quick_rows)
-        self._count(parts)
-        return answers, taught.head.revision
-
-    def _count(self, parts: Sequence[Floats]) -> None:
-        self._rows.observe(sum(map(len, parts)))
+        self._rows.observe(len(values))
         self._requests.observe(len(parts))
+        return answers, taught.head.revision
 
 
 def _deliver(batch: list[_Waiting], answered: Answered) -> None:

@@ -20,7 +20,6 @@ import softwood
 from softwood.errors import SoftwoodError, quoted
 from softwood.loading import warm_up
 from softwood.versions import MANIFEST, STAGED, checksum, staged_versions, versions
-from softwood_service.batching import Pipeline
 from softwood_service.errors import NotFound, ServiceError, Unavailable, UnknownModel
 from softwood_service.executors import Work
 from softwood_service.served import Served
@@ -104,7 +103,6 @@ class Repository:
         self._store = store
         self._work = work
         self._workers = workers
-        self._pipeline = Pipeline()
         self._folder = ModelsFolder(settings.models)
         self._unwanted: set[str] = set()
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="loader")
@@ -187,7 +185,6 @@ class Repository:
     def close(self) -> None:
         self._closing.set()
         self._loader.shutdown(cancel_futures=True)
-        self._pipeline.close()
         if self._poller.is_alive():
             self._poller.join(timeout=1)
 
@@ -291,7 +288,7 @@ class Repository:
     def _load(self, name: str, path: Path, siblings: Iterable[Path]) -> Served:
         started, bundled = time.perf_counter(), softwood.load(path, threads=1)
         warm_up(bundled)  # No request should have to wait for compiled code.
-        shared = self._store, self._settings, self._work, self._pipeline
+        shared = self._store, self._settings, self._work
         served = Served(name, bundled, *shared, siblings=set(map(checksum, siblings)))
         logs.log(
             "info",

@@ -20,7 +20,7 @@ from softwood.answers import Answers
 from softwood.data.cells import text_of
 from softwood.errors import UnsupportedError
 from softwood.model import Model
-from softwood_service.batching import Batcher, Pipeline
+from softwood_service.batching import Batcher
 from softwood_service.errors import Unavailable
 from softwood_service.executors import Work
 from softwood_service.rows import Parser, to_json
@@ -70,7 +70,6 @@ class Served:
         store: Store,
         settings: Settings,
         work: Work,
-        pipeline: Pipeline,
         siblings: Container[str | None] = (),
     ) -> None:
         """Catches up with the store, or raises StoreUnavailable.
@@ -90,8 +89,7 @@ class Served:
         self.asked_at = -math.inf
         """When a request last named this version."""
         self.parser = Parser(bundled.schema, settings, work)
-        stage = bundled.staged if bundled.kind == "forest" else None
-        self.batcher = Batcher(name, work, pipeline, settings.threads_per_worker, stage)
+        self.batcher = Batcher(name, work, settings.threads_per_worker)
         self._timeout = settings.max_queue_seconds
         # Waiting for the store takes none of the threads that predict. There are two for writing,
         # so that one batch is embedded while the one before goes to the disk.

@@ -1,8 +1,8 @@
 """From values to a forest's answers: its ONNX graphs or the fused kernel, and then its link."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -143,13 +143,6 @@ class ForestGraphs:
             for rows in self.chunks(len(values)):
                 outputs[rows] = self._graph(self._encoder(values[rows]), *output)[0]
         return outputs if output else self.link.answers(outputs, values)
-
-    def staged(self, values: Floats) -> Callable[[], Floats]:
-        """Encode now. What is left of `run` is one call of the graph, so keep the rows few."""
-        if self.kernel:
-            return partial(self.run, values)
-        features = self._encoder(values)
-        return lambda: self.link.answers(self._graph(features)[0], values)
 
     def answers(self, outputs: Floats, values: Floats) -> Answers:
         """From what `run` gives for these rows."""

@@ -1,6 +1,6 @@
 """A trained soft forest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -68,12 +68,6 @@ class ForestModel(Model):
     def observe(self, values: Floats) -> Observed:
         outputs, layers = self.graphs.layers(values)
         return Observed(self.graphs.answers(outputs, values), layers, np.empty((len(values), 0)))
-
-    def staged(self, values: Floats) -> Callable[[], Answers]:
-        if self.promise or not self.state.as_trained:
-            return super().staged(values)
-        run = self.graphs.staged(values)
-        return lambda: self.graphs.answers(run(), values)
 
     def attributions(self, rows: Any, target: Label | None = None) -> Floats:
         """Each column's share of the trained output, (rows, columns) or (rows, H, W)."""

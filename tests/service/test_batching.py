@@ -1,7 +1,6 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -10,7 +9,7 @@ import pytest
 
 import examples
 from softwood.answers import Answers
-from softwood_service.batching import MERGED_ROWS, Batcher, Pipeline
+from softwood_service.batching import MERGED_ROWS, Batcher
 from softwood_service.errors import Unavailable
 from softwood_service.executors import Work
 
@@ -20,7 +19,6 @@ class Doubler:
 
     def __init__(self, row_seconds):
         self.calls, self.gate, self.row_seconds = [], threading.Event(), row_seconds
-        self.pipelined = []
 
     def clock(self):
         return sum(self.calls) * self.row_seconds
@@ -33,19 +31,12 @@ class Doubler:
             assert self.gate.wait(30)
         return Answers(2 * values)
 
-    def staged(self, values):
-        self.pipelined.append(len(values))
-        if np.isinf(values).any():
-            raise OverflowError
-        return partial(self.answer, values)
 
-
-def run(scenario, threads=2, patience=30, lanes=1, row_seconds=0, staged=False):
-    model, work, pipeline = Doubler(row_seconds), Work(threads, patience), Pipeline()
+def run(scenario, threads=2, patience=30, lanes=1, row_seconds=0):
+    model, work = Doubler(row_seconds), Work(threads, patience)
 
     async def main():
-        stage = model.staged if staged else None
-        batcher = Batcher("doubler", work, pipeline, lanes, stage)
+        batcher = Batcher("doubler", work, lanes)
         taught = SimpleNamespace(model=model, head=SimpleNamespace(revision=0))
 
         async def ask(*numbers):
@@ -59,7 +50,6 @@ def run(scenario, threads=2, patience=30, lanes=1, row_seconds=0, staged=False):
             return asyncio.run(main()), model.calls
     finally:
         model.gate.set()
-        pipeline.close()
         work.close()
 
 
@@ -82,50 +72,6 @@ def test_quick_requests_are_not_merged_into_a_slow_call():
 
     assert run(scenario, row_seconds=4e-6)[1] == [100, 200, 200, 100]
     assert run(scenario, row_seconds=4e-5)[1] == [100, 500]
-
-
-def piled_up(*firsts, lanes=2):
-    """Requests of 100 rows, sent at once to a model that does 250 rows in a millisecond."""
-
-    async def scenario(ask, model):
-        await ask(*[1] * 100)
-        asked = [asyncio.create_task(ask(first, *[1] * 99)) for first in firsts]
-        await asyncio.sleep(0)
-        at_once = model.pipelined.copy()
-        model.gate.set()
-        return await asyncio.gather(*asked, return_exceptions=True), at_once
-
-    return run(scenario, lanes=lanes, row_seconds=4e-6, staged=True)[0]
-
-
-def test_quick_requests_that_pile_up_go_to_the_pipeline_in_the_same_turn():
-    results, pipelined = piled_up(*range(1, 8))
-    assert results == [[2 * first, *[2] * 99] for first in range(1, 8)]
-    assert pipelined == [300, 300]
-    assert piled_up(1, 2)[1] == []
-    assert piled_up(*range(1, 8), lanes=1)[1] == []
-
-
-def test_a_stalled_pipeline_takes_only_a_few_batches():
-    results, pipelined = piled_up(*range(30))
-    assert [each[0] for each in results] == list(range(0, 60, 2))
-    assert pipelined == [300] * 4
-
-
-def test_a_failure_on_the_way_through_the_pipeline_stays_with_its_request():
-    results, pipelined = piled_up(1, -1, 3, 4, -np.inf, 6)
-    assert pipelined == [300, 300]
-    outcomes = [each[0] if isinstance(each, list) else type(each) for each in results]
-    assert outcomes == [2, ArithmeticError, 6, 8, ArithmeticError, 12]
-
-
-@pytest.mark.parametrize("name", ["penguins", "diabetes"])
-def test_a_staged_forest_answers_as_usual(name):
-    model = examples.load(name)
-    values = model.schema.parse(examples.rows(name, 300))
-    staged, usual = model.staged(values)(), model.answer(values)
-    np.testing.assert_allclose(staged.outputs, usual.outputs, rtol=1e-4, atol=1e-6)
-    np.testing.assert_array_equal(staged.chosen, usual.chosen)
 
 
 def test_a_large_request_is_shared_among_the_lanes():

@@ -11,7 +11,6 @@ def replicate(bundles, tmp_path):
     """Start a replica in this process, with a connection of its own. Nothing polls for it."""
     import softwood
     from softwood.versions import checksum
-    from softwood_service.batching import Pipeline
     from softwood_service.executors import Work
     from softwood_service.served import Served
     from softwood_service.settings import Settings
@@ -23,7 +22,7 @@ def replicate(bundles, tmp_path):
         store = stores.enter_context(closing(Store(str(where))))
         model = softwood.load(folder, threads=1)
         siblings = [checksum(tmp_path / "bundles" / each / "1") for each in beside]
-        return Served(name, model, store, Settings(folder), Work(1, 10), Pipeline(), siblings)
+        return Served(name, model, store, Settings(folder), Work(1, 10), siblings)
 
     with ExitStack() as stores:
         yield start
