@@ -25,9 +25,12 @@ def test_reviewers_keep_their_own_rows_on_every_replica_until_the_hold_ends(logg
             shares = list(pool.map(given, [here, there] * 2, ["ann", "bo", "cy", "d\0"]))
         assert len(set().union(*shares)) == 20
 
-        first = shares[0].popitem()[1]
-        there.teach({"prediction": first, "label": "upper"})
-        there.predict(*rows)  # Each row comes again, under a newer id.
+        labelled, id = shares[0].popitem()
+        there.teach({"prediction": id, "label": "upper"})
+        # The others come again, under newer ids. A new copy of this one might be drawn for audit.
+        others = [row for row in rows if str(row) != labelled]
+        assert len(others) == 23
+        there.predict(*others)
         again = given(there, "ann")
         assert len(again) == 5 and again.keys() > shares[0].keys()
         late = given(here, "eve", 100)
