@@ -61,7 +61,7 @@ def classifier(cache: Cache, seed: int) -> tuple[Path, float]:
             torch.nn.functional.cross_entropy(network(features[batch]), labels[batch]).backward()
             optimiser.step()
         cache.keep.mkdir(parents=True, exist_ok=True)
-        graph.write_bytes(export(network[0], 784, ["embedding"]))
+        graph.write_bytes(export(network[0], 784))
         torch.save(network.state_dict(), weights)
     network.load_state_dict(torch.load(weights))
     said = network.eval()(torch.from_numpy(encode(test.values))).argmax(dim=1).numpy()

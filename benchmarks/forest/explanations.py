@@ -23,7 +23,7 @@ from softwood.loading import open_bundle
 from softwood.monitoring.scores import headline_scores
 from softwood_training import SoftForestClassifier, SoftForestRegressor
 from softwood_training.forest.bundling import forest_of
-from softwood_training.forest.losses import raw_outputs
+from softwood_training.forest.losses import class_logits
 from softwood_training.forest.pruning import prune
 
 TABLES = [*datasets.TABLES, "penguins", "energy"]
@@ -61,7 +61,7 @@ def integrated_gradients(model, values, classes, start, steps=32):
     total = torch.zeros_like(end)
     for share in (np.arange(steps) + 0.5) / steps:
         point = (start + share * (end - start)).requires_grad_()
-        raw = raw_outputs(forest(point), "log-odds")
+        raw = class_logits(forest(point))
         total += torch.autograd.grad((raw * directions).sum(), point)[0] / steps
     return by_column((total * (end - start)).numpy(), model.encoder.sources, len(model.columns))
 

@@ -63,7 +63,7 @@ def summaries(table):
     whole, tree, values = time.process_time() - start, model.summary, model.schema.parse(table.X)
     rows = model.schema.parse(table.train)
     data = Dataset(model.schema, model.target_schema, rows, np.zeros(len(rows)))
-    (own,) = least_seconds([lambda: summary_tree(model.bundle, data)], 3)
+    (own,) = least_seconds([lambda: summary_tree(model, data)], 3)
 
     means = tree.probabilities if model.classes else tree.outputs + model.graphs.link.offset
     answers = model.answer(values).outputs

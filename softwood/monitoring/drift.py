@@ -32,7 +32,6 @@ from softwood.bundle import Bundle
 from softwood.columns import Column
 from softwood.data.dataset import Dataset
 from softwood.errors import UnsupportedError
-from softwood.loading import open_bundle
 from softwood.model import Model
 from softwood.runtime import chunks
 from softwood.schema import Schema
@@ -111,8 +110,8 @@ def drift(model: Model, values: Floats, predictions: Sequence[Any]) -> Drift:
     )
 
 
-def with_drift_baseline(bundle: Bundle, data: Dataset) -> Bundle:
-    """The bundle, with the baseline of `data`: all the rows that it was trained on."""
+def with_drift_baseline(bundle: Bundle, data: Dataset, model: Model) -> Bundle:
+    """The bundle, with the baseline of `model` on `data`: all the rows that it was trained on."""
     if not len(data):
         return bundle
     schema, random = bundle.schema, np.random.default_rng(0)
@@ -127,7 +126,7 @@ def with_drift_baseline(bundle: Bundle, data: Dataset) -> Bundle:
         **_number_arrays("", [numbers for _, numbers in _signals(schema, values, directions)]),
         **_category_arrays([_count(column, data.values[:, at]) for column, at in _coded(schema)]),
     }
-    answers = open_bundle(bundle).answer(values[:_ANSWERED_ROWS])
+    answers = model.answer(values[:_ANSWERED_ROWS])
     if answers.chosen is None:
         arrays |= _number_arrays("answer_", list(answers.outputs.T))
     else:

@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
+from softwood.forest.model import ForestModel
 from softwood.forest.summary import SummaryTree, is_distilled
 from softwood.lessons import index
 from softwood.lessons.answering import voted
@@ -113,7 +115,7 @@ def _main_axes(centred: Floats, count: int) -> Floats:
     """(width, at most `count`): the principal axes of shuffled rows, by subspace iteration."""
     axes = centred[: count + _SPARE_AXES].T
     for _ in range(2):
-        axes = np.linalg.qr(centred.T @ (centred @ axes)).Q
+        axes = scipy.linalg.qr(centred.T @ (centred @ axes), mode="economic")[0]  # in float32
     placed = centred @ axes
     return np.asarray(axes @ np.linalg.eigh(placed.T @ placed).eigenvectors[:, -count:])
 
@@ -136,9 +138,11 @@ _REGRESSION_GROUPS = 16
 _WIDEST_SHOWN = 256  # columns
 
 
-def _prepared_for_lessons(bundle: Bundle, data: Dataset, held: Dataset, answers: Floats) -> Bundle:
+def _prepared_for_lessons(
+    model: Model, bundle: Bundle, data: Dataset, held: Dataset, answers: Floats
+) -> Bundle:
     """`answers` are for the `held` rows, from a model that was not trained on them."""
-    model, classes = open_bundle(_blank(bundle)), len(data.target_schema.classes)
+    classes = len(data.target_schema.classes)
     order = np.random.default_rng(bundle.settings["seed"]).permutation(len(data))
     kept = sample(order, data.labels if classes else None, REMEMBERED_ROWS)
     width = sum(layer.shape[1] for layer in model.observe(data.values[:1]).layers)
@@ -225,14 +229,16 @@ def finished(
     settings = dict(bundle.settings)
     public = settings.pop("public_examples", False)
     bundle = with_references(replace(bundle, settings=settings), data.references)
+    model = open_bundle(_blank(bundle))
 
     def prepared() -> Bundle:
-        ready = with_drift_baseline(_prepared_for_lessons(bundle, data, held, answers), data)
+        ready = _prepared_for_lessons(model, bundle, data, held, answers)
+        ready = with_drift_baseline(ready, data, model)
         return with_public_ids(ready, _training_ids(ready, data)) if public else ready
 
-    if bundle.kind != "forest" or is_distilled(bundle):
+    if not isinstance(model, ForestModel) or is_distilled(bundle):
         return prepared()
     # `held` may be among `data`, so the summary holds out rows of its own.
-    jobs: list[Callable[[], Any]] = [lambda: summary_tree(bundle, data), prepared]
+    jobs: list[Callable[[], Any]] = [lambda: summary_tree(model, data), prepared]
     tree, ready = call_all(jobs, threads)
     return SummaryTree.recorded_in(tree, ready)

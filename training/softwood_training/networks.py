@@ -6,15 +6,13 @@ Each takes a batch of features, (rows, features). Images are flat, in height, wi
 import copy
 import io
 import warnings
-from collections.abc import Sequence
 
 import onnx
 import torch
 from torch import Tensor, nn
 
 from softwood.errors import SettingError
-
-OPSET = 17
+from softwood_training.export.builder import OPSET
 
 ImageShape = tuple[int, int, int]
 """Height, width and channels."""
@@ -88,8 +86,8 @@ def shifted(features: Tensor, shape: ImageShape, pixels: int) -> Tensor:
     return images.gather(1, sources.expand(-1, -1, channels)).reshape(rows, -1)
 
 
-def export(module: torch.nn.Module, features: int, outputs: Sequence[str]) -> bytes:
-    """The graph of a module that takes (rows, features) float32, for any number of rows."""
+def export(module: nn.Module, features: int) -> bytes:
+    """The graph of a module that embeds (rows, features) float32, for any number of rows."""
     module = copy.deepcopy(module).cpu().eval()
     file = io.BytesIO()
     # The tracing exporter is deprecated, but takes milliseconds where its successor takes
@@ -101,8 +99,8 @@ def export(module: torch.nn.Module, features: int, outputs: Sequence[str]) -> by
                 (torch.zeros(2, features),),
                 file,  # type: ignore[arg-type]
                 input_names=["features"],
-                output_names=list(outputs),
-                dynamic_axes={name: {0: "rows"} for name in ["features", *outputs]},
+                output_names=["embedding"],
+                dynamic_axes={name: {0: "rows"} for name in ("features", "embedding")},
                 opset_version=OPSET,
                 dynamo=False,
             )

@@ -18,7 +18,7 @@ from softwood.monitoring.drift import difference, drift, row_hashes, trained_on,
 def trained_with(name, values):
     model = examples.load(name)
     data = Dataset(model.schema, model.target_schema, values, np.zeros(len(values)))
-    return open_bundle(with_drift_baseline(model.bundle, data), 1)
+    return open_bundle(with_drift_baseline(model.bundle, data, model), 1)
 
 
 def drifted(model, values):
@@ -135,7 +135,7 @@ def test_many_equally_common_categories_drift_only_when_they_change(stored_forma
     model = load(example_models.parent / "tests/core/monitoring/shops")
     if stored_format == 3:
         data = Dataset(model.schema, model.target_schema, shops(model.schema, 0), np.zeros(2000))
-        model = open_bundle(with_drift_baseline(model.bundle, data), 1)
+        model = open_bundle(with_drift_baseline(model.bundle, data, model), 1)
     for seed in range(30):
         assert drifted(model, shops(model.schema, seed))[0] == set()
     assert drifted(model, shops(model.schema, 1, known=1000))[0] == {"shop"}

@@ -24,7 +24,7 @@ def referenced(tmp_path_factory):
         model = examples.load(name)
         values = model.schema.parse(examples.rows(name, 300))
         data = Dataset(model.schema, model.target_schema, values, np.zeros(len(values)))
-        with_drift_baseline(model.bundle, data).save(folder / name)
+        with_drift_baseline(model.bundle, data, model).save(folder / name)
     return folder
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import torch
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto
 from torch import nn
 
 from softwood.boundary.storage import Embedder
@@ -24,7 +24,8 @@ from softwood_training import networks
 from softwood_training.boundary.fitting import Schedule, Trainer
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.data.features import standard_features
-from softwood_training.networks import OPSET, export
+from softwood_training.export.builder import Builder, Tensor, typed
+from softwood_training.networks import export
 from softwood_training.running.devices import seeded
 from softwood_training.running.jobs import Job
 from softwood_training.running.progress import Progress
@@ -68,7 +69,7 @@ def make_embedding(
         network.eval()
         # A user's module is the last but one in its network.
         progress.backbone = network if isinstance(settings.embedding, str) else network[-2]
-        graph = _with_hidden_layers(export(network, encoder.width, ["embedding"]))
+        graph = _with_hidden_layers(export(network, encoder.width))
     session = Graph(graph, available_threads())
     return Embedding(schema, graph, Embedder(encoder, session, settings.metric))
 
@@ -107,16 +108,9 @@ def _raw_features(data: Dataset) -> Schema:
 
 
 def _identity(features: int) -> bytes:
-    graph = helper.make_graph(
-        [helper.make_node("Identity", ["features"], ["embedding"])],
-        "raw input",
-        [_matrix("features", features)],
-        [_matrix("embedding", features)],
-    )
-    opsets = [helper.make_opsetid("", OPSET)]
-    version = helper.find_min_ir_version_for(opsets)
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=version)
-    return bytes(model.SerializeToString())
+    g = Builder("raw/")
+    output = _matrix(g.Identity("features", output="embedding"), features)
+    return bytes(g.model([_matrix("features", features)], [output]).SerializeToString())
 
 
 def _with_hidden_layers(content: bytes) -> bytes:
@@ -145,13 +139,16 @@ def _frozen(path: Path, schema: Schema) -> bytes:
             f"the encoder {path} must have one float32 input; for any other, such as text, "
             "compute the vectors first and train with --embedding none --metric cosine"
         )
-    steps = _shaping(inputs[0], schema, graph)
-    others = list(graph.node)
+    # The file keeps its own opsets and functions, and gains a few operators at either end.
+    g = Builder("softwood/")
+    g.Identity(_as_declared(g, "softwood_features", inputs[0], schema), output=inputs[0].name)
+    g.nodes += graph.node
+    g.Flatten(graph.output[0].name, output="softwood_embedding")
     graph.input.remove(inputs[0])
     graph.input.insert(0, _matrix("softwood_features", width))
-    flatten = helper.make_node("Flatten", [graph.output[0].name], ["softwood_embedding"])
     del graph.node[:], graph.output[:], graph.value_info[:]
-    graph.node.extend([*steps, *others, flatten])
+    graph.node.extend(g.nodes)
+    graph.initializer.extend(g.constants)
     graph.output.append(_matrix("softwood_embedding", "dimensions"))
     content = bytes(model.SerializeToString())
     try:
@@ -169,23 +166,15 @@ def _frozen(path: Path, schema: Schema) -> bytes:
     )
 
 
-def _shaping(
-    wanted: onnx.ValueInfoProto, schema: Schema, graph: onnx.GraphProto
-) -> list[onnx.NodeProto]:
-    """Nodes that give flat features the shape that the encoder's input declares."""
+def _as_declared(g: Builder, flat: Tensor, wanted: onnx.ValueInfoProto, schema: Schema) -> Tensor:
+    """Flat features in the shape that the encoder's input declares."""
     sizes = [each.dim_value for each in wanted.type.tensor_type.shape.dim]
-    image = schema.image
-    if not image or len(sizes) <= 2:
-        return [helper.make_node("Identity", ["softwood_features"], [wanted.name])]
-    shape = [-1, image.height, image.width, image.channels][: len(sizes)]
-    graph.initializer.append(numpy_helper.from_array(np.array(shape, np.int64), "softwood_shape"))
+    if not (image := schema.image) or len(sizes) <= 2:
+        return flat
+    images = g.Reshape(flat, [-1, image.height, image.width, image.channels][: len(sizes)])
     channels_first = len(sizes) == 4 and sizes[1] == image.channels
-    order = [0, 3, 1, 2] if channels_first else list(range(len(shape)))
-    return [
-        helper.make_node("Reshape", ["softwood_features", "softwood_shape"], ["softwood_images"]),
-        helper.make_node("Transpose", ["softwood_images"], [wanted.name], perm=order),
-    ]
+    return g.Transpose(images, perm=[0, 3, 1, 2]) if channels_first else images
 
 
 def _matrix(name: str, columns: int | str) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", columns])
+    return typed(name, np.float32, ["rows", columns])

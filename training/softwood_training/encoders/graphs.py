@@ -17,7 +17,7 @@ from transformers import AutoModel
 from softwood.arrays import Array, Floats, Ints
 from softwood.runtime import Graph
 from softwood_training.encoders.source import Source, UnusableError
-from softwood_training.networks import OPSET
+from softwood_training.export.builder import OPSET
 
 _MAX_PARAMETERS = 500_000_000  # An ONNX file holds at most 2 GiB.
 

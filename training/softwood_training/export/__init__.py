@@ -1,1 +1,1 @@
-"""One ONNX file that predicts without softwood."""
+"""Writing ONNX graphs: a forest's own, and one file that predicts without softwood."""

@@ -10,8 +10,12 @@ import onnx
 import onnx.compose
 from onnx import helper, numpy_helper
 
+OPSET = 17
+_IR_VERSION = 8  # the oldest that has this opset, so that older runtimes open the file
+
 Tensor = str
 """A tensor's name in the graph."""
+Declared = Sequence[onnx.ValueInfoProto]
 
 
 class Builder:
@@ -36,8 +40,8 @@ class Builder:
         self.constants.append(numpy_helper.from_array(np.asarray(value), self.name()))
         return str(self.constants[-1].name)
 
-    def cast(self, tensor: Tensor, dtype: Any) -> Tensor:
-        return self.Cast(tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    def cast(self, tensor: Tensor, dtype: Any, output: str = "") -> Tensor:
+        return self.Cast(tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), output=output)
 
     def cut(self, tensor: Tensor, start: int, stop: int, axis: int) -> Tensor:
         return self.Slice(tensor, [start], [stop], [axis])
@@ -70,15 +74,22 @@ class Builder:
         outputs = [body.Identity(each) for each in (onward or going, *results)]
         inputs = [typed(turn, np.int64, []), typed(going, np.bool_, [])]
         inputs += map(typed, state, dtypes[1:])
-        graph = body.graph(inputs, list(map(typed, outputs, dtypes)))
+        graph = body._graph(inputs, list(map(typed, outputs, dtypes)))
         given = [*map(self._input, [times, True]), *(start for start, _ in carried)]
         names = [self.name() for _ in results]
         self.nodes.append(helper.make_node("Loop", given, names, body=graph))
         return names
 
-    def graph(
-        self, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]
-    ) -> onnx.GraphProto:
+    def model(self, inputs: Declared, outputs: Declared) -> onnx.ModelProto:
+        opsets = [helper.make_opsetid("", OPSET)]
+        if any(node.domain for node in self.nodes):
+            opsets.append(helper.make_opsetid("ai.onnx.ml", 2))
+        graph = self._graph(inputs, outputs)
+        return helper.make_model(
+            graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="softwood"
+        )
+
+    def _graph(self, inputs: Declared, outputs: Declared) -> onnx.GraphProto:
         return helper.make_graph(self.nodes, self.name(), inputs, outputs, self.constants)
 
     def _add(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> Tensor:
@@ -92,7 +103,7 @@ class Builder:
 
 
 def typed(
-    name: Tensor, dtype: Any, shape: Sequence[int | str] | None = None
+    name: Tensor, dtype: Any, shape: Sequence[int | str | None] | None = None
 ) -> onnx.ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, kind, shape)

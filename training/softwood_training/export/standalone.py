@@ -26,11 +26,9 @@ from softwood.model import Model
 from softwood.schema import Schema
 from softwood_training.export import boundary
 from softwood_training.export.builder import Builder, Tensor, typed
-from softwood_training.networks import OPSET
 
 _IMAGE = "image"
 _ROWS = "rows"
-_IR_VERSION = 8  # the oldest that has this opset, so that older runtimes open the file
 _MOST_BYTES = 2**31 - 2**24
 _LARGEST = 1e15
 
@@ -176,15 +174,7 @@ def standalone(model: Model) -> onnx.ModelProto:
         typed(g.Identity(tensor, output=name), dtype, [_ROWS, *shape])
         for name, (tensor, dtype, shape) in outputs.items()
     ]
-    opsets = [helper.make_opsetid("", OPSET)]
-    if any(node.domain for node in g.nodes):
-        opsets.append(helper.make_opsetid("ai.onnx.ml", 2))
-    exported = helper.make_model(
-        g.graph(inputs.declared, declared),
-        opset_imports=opsets,
-        ir_version=_IR_VERSION,
-        producer_name="softwood",
-    )
+    exported = g.model(inputs.declared, declared)
     described = model.schema.describe()["columns"]
     zones = {each["name"]: each["time_zone"] for each in described if "time_zone" in each}
     facts = {"classes": model.classes, "targets": model.target_schema.targets, "time_zones": zones}

@@ -10,20 +10,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from softwood.arrays import Floats, Ints
 from softwood.data.dataset import Dataset
 from softwood.errors import DataError
 from softwood.forest.graphs import Link
 from softwood_training.data.splitting import hold_out
+from softwood_training.export.forest import ForestGraph
 from softwood_training.forest.features import Features
 from softwood_training.forest.losses import Pinball
-from softwood_training.forest.module import SoftForest
 from softwood_training.forest.objective import Objective, calibration_factor
 from softwood_training.forest.optim.descent import Member, train_members
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.surgery import rescale
+from softwood_training.forest.surgery import parts_of, rescale
 from softwood_training.networks import export
 from softwood_training.running.progress import Progress
 from softwood_training.running.runner import Runner
@@ -79,17 +79,9 @@ def interval_graph(
     margins = _margins(outputs * factor, objective, settings.interval)
     shift = loss.shift - link.offset.repeat(2) + margins * loss.scale
     rescale(quantiles.forest, loss.scale * factor, shift)
-    module = nn.Sequential(quantiles.backbone or nn.Identity(), _Bounds(quantiles.forest))
-    return export(module, features.encoder.width, ["bounds"])
-
-
-class _Bounds(nn.Module):
-    def __init__(self, forest: SoftForest) -> None:
-        super().__init__()
-        self.forest = forest
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.forest.route(inputs)[0]
+    forest, backbone, width = quantiles.forest, quantiles.backbone, features.encoder.width
+    front = None if backbone is None else export(backbone, width)
+    return ForestGraph(parts_of(forest), width, front).bounds(forest.trees)
 
 
 def _margins(outputs: Tensor, objective: Objective, coverage: float) -> Floats:

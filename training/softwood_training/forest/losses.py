@@ -16,13 +16,13 @@ from torch.nn import functional
 from softwood.arrays import Array, Floats
 from softwood.data.dataset import Dataset
 from softwood.errors import DataError, SettingError, quoted
-from softwood.forest.graphs import Link, Scale
+from softwood.forest.graphs import Link
 from softwood.labels import TargetSchema
 from softwood.monitoring.scores import headline_scores, validation_scores
+from softwood_training.export.forest import LARGEST_LOG
 from softwood_training.forest.module import GAIN
 from softwood_training.forest.settings import ForestSettings, LossName
 
-_LARGEST_LOG = 80.0  # its exponential is still a float32
 _LARGEST_LOG_RATIO = 20.0  # of a rate to the mean rate, so that a squared gradient stays finite
 # A target whose mean is more standard deviations from zero than this keeps the mean outside the
 # graph. Up to here, rounding to float32 costs under 1e-4 standard deviations.
@@ -105,8 +105,12 @@ class Loss(ABC):
 
     def answers(self, outputs: Tensor, values: Floats) -> Floats:
         """What the finished forest will answer for these rows, given (rows, outputs)."""
-        raw = torch.from_numpy(outputs.numpy() * self.scale + self.shift)
-        return self.link.answers(inverse_link(raw, self.link.scale)[0].numpy(), values)
+        raw = outputs.numpy() * self.scale + self.shift
+        return self.link.answers(self.inverse_link(raw), values)
+
+    def inverse_link(self, raw: Floats) -> Floats:
+        """What the graph makes of the (rows, outputs) sums of the trees."""
+        return raw
 
     def scores(self, trained: Dataset, held: Dataset, answers: Floats) -> dict[str, float]:
         """The validation scores for the manifest."""
@@ -117,17 +121,9 @@ class Loss(ABC):
         return {}
 
 
-def inverse_link(sums: Tensor, scale: Scale) -> tuple[Tensor, Tensor]:
-    """The graph's answer and its raw outputs, from the (rows, outputs) sums of the trees."""
-    raw = raw_outputs(sums, scale)
-    if scale == "log-odds":
-        return raw.softmax(dim=1), raw
-    return raw.clamp(max=_LARGEST_LOG).exp() if scale == "log" else raw.clone(), raw
-
-
-def raw_outputs(sums: Tensor, scale: Scale) -> Tensor:
-    """Give two classes, whose forest has one logit, a logit each on the last axis."""
-    return sums * sums.new_tensor([0, 1]) if scale == "log-odds" and sums.shape[-1] == 1 else sums
+def class_logits(outputs: Tensor) -> Tensor:
+    """(rows, classes). The forest of two classes has one output, and the first's logit is 0."""
+    return functional.pad(outputs, (1, 0)) if outputs.shape[1] == 1 else outputs
 
 
 def relative_weights(data: Dataset) -> Floats:
@@ -172,8 +168,10 @@ class Softmax(Loss):
         return gradient
 
     def divergence(self, given: Tensor, wanted: Tensor) -> Tensor:
-        given, wanted = (raw_outputs(each, self.link.scale) for each in (given, wanted))
-        return functional.cross_entropy(given, wanted.softmax(dim=1))
+        return functional.cross_entropy(class_logits(given), class_logits(wanted).softmax(dim=1))
+
+    def inverse_link(self, raw: Floats) -> Floats:
+        return class_logits(torch.from_numpy(raw)).softmax(dim=1).numpy()
 
 
 class Logistic(Softmax):
@@ -307,6 +305,9 @@ class Tweedie(Loss):
     def divergence(self, given: Tensor, wanted: Tensor) -> Tensor:
         shift = given.new_tensor(self.shift)
         return self.value((given - shift).T[None], (wanted - shift).exp(), 0).mean()
+
+    def inverse_link(self, raw: Floats) -> Floats:
+        return np.asarray(np.exp(raw.clip(max=LARGEST_LOG)))
 
     def intercept_correction(self, outputs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         # Members are averaged as logarithms, which underestimates the mean.

@@ -19,7 +19,7 @@ _ON_FEATURES = ("gates.weight", "leaves.weight")
 
 def parts_of(forest: SoftForest) -> dict[str, Array]:
     return {
-        name: tensor.cpu().numpy() * (forest.tree_weight if _is_leaf(name) else 1.0)
+        name: tensor.cpu().numpy() * (forest.tree_weight if is_leaf(name) else 1.0)
         for name, tensor in forest.state_dict().items()
     }
 
@@ -43,7 +43,7 @@ def pruned(forest: SoftForest, keep: Array, share: Floats) -> SoftForest:
     trees, old = forest.trees.pruned(keep)
     parts = parts_of(forest)
     for name, part in parts.items():
-        if _is_leaf(name):
+        if is_leaf(name):
             nodes = node_values(forest.trees, part.reshape(1, len(part), -1), share[None])[0]
             parts[name] = nodes[old[trees.gates :]].reshape(-1, *part.shape[1:])
         else:
@@ -65,7 +65,7 @@ def joined(forests: Sequence[SoftForest], weights: Sequence[float]) -> SoftFores
     everyone = [parts_of(each) for each in forests]
     parts = {}
     for name in everyone[0]:
-        if _is_leaf(name):
+        if is_leaf(name):
             scaled = [each[name] * weight for each, weight in zip(everyone, weights, strict=True)]
             parts[name] = np.concatenate(scaled)[old[trees.gates :] - trees.gates]
         else:
@@ -98,7 +98,7 @@ def used_features(forest: SoftForest) -> Array:
     return np.asarray(np.concatenate(rows).any(axis=0))
 
 
-def _is_leaf(name: str) -> bool:
+def is_leaf(name: str) -> bool:
     return name.startswith("leaves.")
 
 
@@ -125,7 +125,7 @@ def folded(forest: SoftForest) -> tuple[SoftForest, Ints]:
     with torch.no_grad():
         zeros = forest.gates.weight.new_zeros(1, forest.in_features)
         probabilities = forest.gates(zeros)[0].double().sigmoid().tolist()
-    names = [name for name in parts if _is_leaf(name)]
+    names = [name for name in parts if is_leaf(name)]
     leaves = np.hstack([parts[name].reshape(trees.leaves, -1) for name in names], dtype=float)
 
     def terms(node: int, weight: float, top: bool) -> list[_Node]:

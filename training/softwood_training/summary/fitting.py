@@ -6,13 +6,10 @@ from itertools import chain
 import numpy as np
 
 from softwood.arrays import Array, Floats
-from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
-from softwood.data.encoding import Encoder
-from softwood.forest.graphs import ForestGraphs
+from softwood.forest.model import ForestModel
 from softwood.forest.summary import RULE_GATES, SummaryTree, Turn
 from softwood.forest.wavelets import contrast
-from softwood.runtime import available_threads
 from softwood_training.summary.growing import grow
 
 GATES = 255
@@ -27,11 +24,10 @@ _HELD = 0.15
 _COMPONENTS = 12
 
 
-def summary_tree(bundle: Bundle, data: Dataset) -> SummaryTree:
+def summary_tree(model: ForestModel, data: Dataset) -> SummaryTree:
     """A tree that imitates the forest on most of `data`. Its fidelity is measured on the rest."""
-    graphs = ForestGraphs(bundle, Encoder(bundle.schema), available_threads(), fused=False)
-    data = sampled(data)
-    raw = graphs.run(data.values, "raw").astype(np.float64)
+    bundle, data = model.bundle, sampled(data)
+    raw = model.graphs.run(data.values, "raw").astype(np.float64)
     outputs = contrast(bundle.target_schema, raw)
     if bundle.target_schema.classes:
         answers = chances = np.exp(raw - np.logaddexp.reduce(raw, axis=1, keepdims=True))
