@@ -42,7 +42,7 @@ def fit(name, X, y):
 
 def exactness(model, X):
     """The largest error over all rows: of the wavelets' sum, and of the attributions'."""
-    raw = model.graphs.run(model.schema.parse(X), "raw")
+    raw = model.graphs.raw(model.schema.parse(X))
     unit = 1.0 if model.classes else np.abs(raw)
     sums = [model.wavelets(X[at : at + 100]).wavelets.sum(axis=1) for at in range(0, len(X), 100)]
     errors = [

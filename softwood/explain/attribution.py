@@ -137,7 +137,7 @@ class Permutations:
             self._tiles = np.arange(len(schema.columns))
         self._groups = self._tiles[schema.parts]  # (width,)
         self._sizes = np.bincount(self._tiles)[self._tiles]
-        self.start = graphs.run(self._typical[None], "raw")[0]
+        self.start = graphs.raw(self._typical[None])[0]
         """(outputs,): the typical row's raw output."""
 
     def attribute(self, row: Floats) -> Floats:
@@ -174,7 +174,7 @@ class Permutations:
         turn[order] = np.arange(len(order))
         steps = np.arange(len(order) + 1)[:, None]
         raw = [
-            self._graphs.run(self._mixed(row, turn[self._groups] < steps[rows]), "raw")
+            self._graphs.raw(self._mixed(row, turn[self._groups] < steps[rows]))
             for rows in self._graphs.chunks(len(steps))
         ]
         return np.concatenate(raw, dtype=np.float64)

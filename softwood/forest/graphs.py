@@ -108,14 +108,12 @@ def trees_of(bundle: Bundle) -> Trees:
 
 
 class ForestGraphs:
-    def __init__(self, bundle: Bundle, encoder: Encoder, threads: int, fused: bool = True) -> None:
-        """`fused` is not worth its tables for a caller who wants only gates and raw outputs."""
+    def __init__(self, bundle: Bundle, encoder: Encoder, threads: int) -> None:
         arrays = bundle.arrays
         self.trees = trees_of(bundle)
         self.link = Link.of(bundle)
         self._encoder, self._stand_ins = encoder, bundle.schema.stand_ins
         self._target_schema, self._width = bundle.target_schema, bundle.target_schema.width
-        self._graph = Graph(bundle.graphs[GRAPH], threads)
         self.constant_leaves = "leaves" in arrays
         if self.constant_leaves:
             self._leaves = arrays["leaves"][None]
@@ -125,24 +123,32 @@ class ForestGraphs:
         self._bounds = None if bounds is None else Graph(bounds, threads)
         self._chunk = threads * max(32, _PAIRS // max(self.trees.gates, encoder.width))
         self.kernel = None
-        if fused and (lookups := lookups_of(bundle, encoder, self.trees)) is not None:
+        if (lookups := lookups_of(bundle, encoder, self.trees)) is None:
+            self._graph = Graph(bundle.graphs[GRAPH], threads)
+        else:
             scale = self.link.scale
             self.kernel = Kernel(lookups, scale != "value", scale == "log-odds", threads)
+            self._raw_kernel = Kernel(lookups, exponentiate=False, normalise=False, threads=threads)
 
     def chunks(self, rows: int) -> Iterator[slice]:
         return chunks(rows, self._chunk)
 
-    def run(self, values: Floats, *output: str) -> Floats:
-        """The named output for any number of rows, or else the answer: (rows, outputs)."""
-        if self.kernel and not output:
-            outputs = self.kernel(values)
-        elif 0 < len(values) <= self._chunk:
-            outputs = self._graph(self._encoder(values), *output)[0]
-        else:
-            outputs = np.empty((len(values), self._width), dtype=np.float32)
-            for rows in self.chunks(len(values)):
-                outputs[rows] = self._graph(self._encoder(values[rows]), *output)[0]
-        return outputs if output else self.link.answers(outputs, values)
+    def run(self, values: Floats) -> Floats:
+        """The answers for any number of rows: (rows, outputs)."""
+        outputs = self.kernel(values) if self.kernel else self._from_graph(values)
+        return self.link.answers(outputs, values)
+
+    def raw(self, values: Floats) -> Floats:
+        """The sum of the trees: (rows, outputs)."""
+        return self._raw_kernel(values) if self.kernel else self._from_graph(values, "raw")
+
+    def _from_graph(self, values: Floats, *output: str) -> Floats:
+        if 0 < len(values) <= self._chunk:
+            return self._graph(self._encoder(values), *output)[0]
+        outputs = np.empty((len(values), self._width), dtype=np.float32)
+        for rows in self.chunks(len(values)):
+            outputs[rows] = self._graph(self._encoder(values[rows]), *output)[0]
+        return outputs
 
     def answers(self, outputs: Floats, values: Floats) -> Answers:
         """From what `run` gives for these rows."""
@@ -187,13 +193,15 @@ class ForestGraphs:
 
     def route(self, values: Floats) -> Routing:
         features = self._encoder(values)
-        outputs, raw, gates = self._graph(features, self._graph.outputs[0], "raw", "gates")
-        if self.kernel:  # so that an explanation gives the prediction to the last digit
-            outputs = self.kernel(values)
+        if self.kernel:
+            gates = np.empty((len(values), self.trees.gates), np.float32)
+            outputs, raw = self.kernel(values, gates), self._raw_kernel(values)
+        else:
+            outputs, raw, gates = self._graph(features, self._graph.outputs[0], "raw", "gates")
         return Routing(features, self.link.answers(outputs, values), raw, gates)
 
     def layers(self, values: Floats) -> tuple[Floats, list[Floats]]:
-        """The outputs of `route`, and its features and gates. With a kernel, no graph runs."""
+        """The outputs of `route`, and its features and gates. A kernel then runs only once."""
         if self.kernel is None:
             routing = self.route(values)
             return routing.outputs, [routing.features, routing.gates]

@@ -34,7 +34,7 @@ _SLOW_PARTS = 5000  # rows times columns, where each costs runs of the graph
 def with_statistics(bundle: Bundle, data: Dataset) -> Bundle:
     """The bundle with its shares, reference points, importance and smoothness."""
     encoder = with_decisions(Encoder(bundle.schema), bundle)
-    graphs = ForestGraphs(bundle, encoder, 1, fused=False)
+    graphs = ForestGraphs(bundle, encoder, 1)
     weights = np.ones(len(data)) if data.weights is None else data.weights
     data = replace(data, weights=weights)
     order = np.random.default_rng(0).permutation(np.flatnonzero(weights))
@@ -64,10 +64,10 @@ def _masses(
     weights = (data.weights / data.weights.mean()).astype(np.float32)
 
     def of_chunk(rows: slice) -> tuple[Floats, Floats]:
-        routing = graphs.route(data.values[rows])
-        reach = reach_of(trees, routing.gates) * weights[rows, None]
+        _, (features, gates) = graphs.layers(data.values[rows])
+        reach = reach_of(trees, gates) * weights[rows, None]
         reach[reach < 1e-20] = 0  # denormal numbers would slow the product
-        return reach.sum(axis=0, dtype=np.float64), reach.T @ routing.features[:, : sums.shape[1]]
+        return reach.sum(axis=0, dtype=np.float64), reach.T @ features[:, : sums.shape[1]]
 
     threads = available_threads()
     with ThreadPoolExecutor(threads) as pool:

@@ -27,7 +27,7 @@ _COMPONENTS = 12
 def summary_tree(model: ForestModel, data: Dataset) -> SummaryTree:
     """A tree that imitates the forest on most of `data`. Its fidelity is measured on the rest."""
     bundle, data = model.bundle, sampled(data)
-    raw = model.graphs.run(data.values, "raw").astype(np.float64)
+    raw = model.graphs.raw(data.values).astype(np.float64)
     outputs = contrast(bundle.target_schema, raw)
     if bundle.target_schema.classes:
         answers = chances = np.exp(raw - np.logaddexp.reduce(raw, axis=1, keepdims=True))
