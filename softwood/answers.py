@@ -1,7 +1,7 @@
 """A model's answers for a batch, as arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any
 
@@ -28,6 +28,8 @@ class Answers:
     """(rows,) true or false, where the model has a precision."""
     voters: Array | None = None
     """(rows, MOST_VOTERS) the ids of the lessons that moved each answer most, and then None."""
+    distances: Floats | None = None
+    """(rows, 2) to the nearest example of the chosen class, and of another. For `confident`."""
 
     @classmethod
     def joined(cls, parts: Sequence["Answers"]) -> "Answers":
@@ -35,7 +37,7 @@ class Answers:
             return parts[0]
         arrays: dict[str, Any] = {
             name: np.concatenate([getattr(each, name) for each in parts])
-            for name in ("outputs", "chosen", "unusual", "intervals", "confident", "voters")
+            for name in _ARRAYS
             if getattr(parts[0], name) is not None
         }
         return cls(classes=parts[0].classes, **arrays)
@@ -49,6 +51,7 @@ class Answers:
             None if self.intervals is None else self.intervals[rows],
             None if self.confident is None else self.confident[rows],
             None if self.voters is None else self.voters[rows],
+            None if self.distances is None else self.distances[rows],
         )
 
     def predictions(self) -> Array:
@@ -62,6 +65,9 @@ class Answers:
         if self.chosen is None:
             return list(self.predictions().tolist())
         return [self.classes[each] for each in self.chosen.tolist()]
+
+
+_ARRAYS = [each.name for each in fields(Answers) if each.name != "classes"]
 
 
 @lru_cache(maxsize=64, typed=True)

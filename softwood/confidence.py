@@ -1,8 +1,9 @@
 """Which answers are *confident*: sure enough that a promised share of them is right.
 
-An answer is confident if its probability reaches a cut-off, and its row is not unusual. Lessons
-change probabilities, so the cut-off is found again at each revision, on the calibration rows and on
-any audited rows. These never vote. A bundle holds the calibration rows in two arrays:
+An answer's *score* weighs its probability with its row's distances to examples that agree and that
+differ. It is confident if the score reaches a cut-off, and the row is not unusual. Lessons change
+all of these, so the weights and the cut-off are found again at each revision, on the calibration
+rows and on any audited rows. These never vote. A bundle holds the calibration rows in two arrays:
 
     calibration_records   (rows, record size) uint8, as `lessons/records.py` describes them
     calibration           JSON, as bytes: their `labels`, and the `precision`
@@ -33,12 +34,31 @@ UNUSUAL = 99
 """From this percentile up, a row is of a kind that the model has hardly seen."""
 MOST_ROWS = 10_000
 _RISK = 0.1  # the chance of calibration rows so lucky that the promise does not hold
+_FALSE_ALARM = 0.01  # the chance that audits refute a promise which holds
+_FEWEST_AUDITS = 50  # fewer are taken for this many, so that none stands for most of the traffic
 
 
 class Labelled(NamedTuple):
     records: Array
     labels: Sequence[Any]
     """As users write them."""
+
+
+class Cutoff(NamedTuple):
+    weights: Floats
+    """Of the `evidence`, in an answer's score."""
+    least: float
+    """The least score of a confident answer, or infinity if none is sure enough."""
+
+
+class Marked(NamedTuple):
+    """The present answers for labelled rows, with an item for each in every field."""
+
+    evidence: Floats
+    right: Array
+    ordinary: Array
+    """Whether the row is not unusual."""
+    labels: Floats
 
 
 class Promise:
@@ -60,34 +80,20 @@ class Promise:
 
     def rest_on(self, audits: Labelled | None) -> None:
         """From now on also go by these served rows, which were drawn at random and labelled."""
-        cutoffs: WeakKeyDictionary[State, float] = WeakKeyDictionary()
+        cutoffs: WeakKeyDictionary[State, Cutoff] = WeakKeyDictionary()
         self._known = audits, cutoffs  # one assignment, since other threads are answering
 
     def confident(self, model: "Engine", answers: Answers) -> Array:
         """(rows,) for the model's answers. The model must stay at one revision."""
-        return _confidence(answers) >= self.cutoff(model)
+        weights, least = self.cutoff(model)
+        return np.asarray(((evidence(answers) * weights).sum(axis=1) >= least) & _ordinary(answers))
 
-    def cutoff(self, model: "Engine") -> float:
-        """The least probability of a confident answer, or infinity if none is sure enough."""
+    def cutoff(self, model: "Engine") -> Cutoff:
         audits, cutoffs = self._known
         if model.state not in cutoffs:
-            cutoffs[model.state] = self._find_cutoff(model, audits)
+            marked = (_marked(model, rows) for rows in (self._calibration, audits) if rows)
+            cutoffs[model.state] = find_cutoff(self.precision, *marked)
         return cutoffs[model.state]
-
-    def _find_cutoff(self, model: "Engine", audited: Labelled | None) -> float:
-        calibration = _marked(model, self._calibration)
-        if audited is None or not len(audits := _marked(model, audited)):
-            return lowest_cutoff(calibration, self.precision)
-        # A class that calibration lacks gets the share of all rows that it has of the audits.
-        new = ~np.isin(audits["label"], calibration["label"])
-        repeats = np.where(new, round(1 + len(calibration) / len(audits)), 1)
-        cutoff = lowest_cutoff(np.append(calibration, audits.repeat(repeats)), self.precision)
-        # A few audits cannot vouch for a cut-off, but they can show that the world has changed.
-        audits = _surest_first(audits[audits["confidence"] >= cutoff])
-        if not len(audits) or _chance_of_no_more(audits["right"], self.precision)[-1] > _RISK:
-            return cutoff
-        enough = audits["right"].cumsum() >= self.precision * np.arange(1, len(audits) + 1)
-        return float(audits["confidence"][enough].min(initial=math.inf))
 
 
 def with_precision(model: "Model", precision: float, rows: Dataset) -> Bundle:
@@ -101,11 +107,12 @@ def with_precision(model: "Model", precision: float, rows: Dataset) -> Bundle:
     rows = rows.take(np.random.default_rng(0).permutation(len(rows))[:MOST_ROWS])
     labels = decoded(rows.labels[:, None], rows.target_schema)
     calibration = Labelled(model.records(rows.values), labels)
-    if Promise(precision, calibration).cutoff(model) == math.inf:
-        surest = _surest_first(_marked(model, calibration))["right"][:needed]
+    marked = _marked(model, calibration)
+    if find_cutoff(precision, marked).least == math.inf:
+        surest = marked.right[np.argsort(-marked.evidence[:, 0])[:needed]]
         raise DataError(
             f"no cut-off can be shown to give a precision of {precision:g}: of the {needed:,} "
-            f"surest answers, {np.sum(~surest):,} are wrong. Ask for less, or give more rows"
+            f"likeliest answers, {np.sum(~surest):,} are wrong. Ask for less, or give more rows"
         )
     arrays = {
         "calibration_records": calibration.records,
@@ -128,25 +135,57 @@ def rows_needed(precision: float) -> int:
     return math.ceil(math.log(_RISK) / math.log(precision))
 
 
-MARKED = np.dtype([("confidence", np.float32), ("right", bool), ("label", np.int64)])
+def find_cutoff(precision: float, calibration: Marked, audits: Marked | None = None) -> Cutoff:
+    """The lowest score above which the Clopper-Pearson bound still meets the precision."""
+    both = zip(calibration, audits, strict=True) if audits else zip(calibration)
+    rows, first_audit = Marked._make(map(np.concatenate, both)), len(calibration.right)
+    # An audit's mistake on a class that calibration lacks stands for the many that it would have.
+    new = ~np.isin(rows.labels, calibration.labels) & ~rows.right
+    stands_for = first_audit / max(len(rows.right) - first_audit, _FEWEST_AUDITS)
+    weights, scores = _fitted(rows.evidence, rows.right, 1 + new * stands_for)
+    order = np.argsort(-scores, kind="stable")
+    order = order[rows.ordinary[order]]
+    scores, right = scores[order], rows.right[order]
+    hits, mistakes = right.cumsum(), (~right).cumsum()
+
+    # To stop at the first test that fails would let a few sure mistakes end all automation. But
+    # each mistake gives luck another try, so from the first on the risk is halved.
+    passes = _chance_of_no_more(~right, 1 - precision) <= np.where(mistakes, _RISK / 2, _RISK)
+    passes &= np.diff(scores, append=-math.inf) < 0  # a cut-off cannot part equal scores
+    if new.any():
+        # They are too few to show how such rows score, so they are taken to score as mistakes do.
+        # Both counts are small, and are rounded up for chance.
+        lacking = stands_for * (new.sum() + new.sum() ** 0.5) / np.sum(~rows.right)
+        passes &= hits >= precision * (hits + (mistakes + 1) * (1 + lacking))
+    least = scores[passes].min(initial=math.inf)
+
+    # A few audits cannot vouch for a cut-off, but they can show that the world has changed.
+    audited = (order >= first_audit) & (scores >= least)
+    scores, right = scores[audited], right[audited]
+    if len(right) and _chance_of_no_more(right, precision)[-1] <= _FALSE_ALARM:
+        enough = right.cumsum() >= precision * np.arange(1, len(right) + 1)
+        least = scores[enough].min(initial=math.inf)
+    return Cutoff(weights, float(least))
 
 
-def lowest_cutoff(marked: Array, precision: float) -> float:
-    """The lowest confidence above which the Clopper-Pearson bound still meets the precision.
+def _fitted(evidence: Floats, right: Array, counts: Floats) -> tuple[Floats, Floats]:
+    """Logistic regression's weights, and the score that each row would have had if left out.
 
-    As in "Learn then Test" (Angelopoulos and others, 2021), the cut-off comes down until a test
-    fails. One early mistake would end that at once, so it starts from the first to pass of all the
-    rows, the surer half, the surest quarter and so on.
+    Where mistakes are few, a ridge holds the weights near those of the probability alone.
     """
-    marked, needed = _surest_first(marked[marked["confidence"] >= 0]), rows_needed(precision)
-    passes = _chance_of_no_more(~marked["right"], 1 - precision) <= _RISK
-    # A cut-off cannot part rows of equal confidence.
-    ends = np.flatnonzero(np.diff(marked["confidence"], append=-1))
-    for halvings in range(len(marked).bit_length()):
-        tested = ends[ends >= max(len(marked) >> halvings, needed) - 1]
-        if len(passed := tested[np.logical_and.accumulate(passes[tested])]):
-            return float(marked["confidence"][passed[-1]])
-    return math.inf
+    centre = evidence.sum(axis=0) / max(len(evidence), 1)
+    scale = np.sqrt(np.square(evidence - centre).sum(axis=0) / max(len(evidence), 1)) + 1e-6
+    rows = np.column_stack([(evidence - centre) / scale, np.ones(len(evidence))])
+    ridge = np.eye(rows.shape[1])
+    weights = np.zeros(len(ridge))
+    for _ in range(10):  # Newton's method
+        chance = (1 + np.tanh(rows @ weights / 2)) / 2
+        slopes, curvatures = counts * (right - chance), counts * chance * (1 - chance)
+        inverse = np.linalg.inv(np.einsum("r,ri,rj->ij", curvatures, rows, rows) + ridge)
+        weights += inverse @ (slopes @ rows + ridge[0] - weights)
+    leverages = np.einsum("ri,ij,rj->r", rows, inverse, rows)
+    own_pull = leverages * slopes / (1 - leverages * curvatures)
+    return weights[:-1] / scale, evidence @ (weights[:-1] / scale) - own_pull
 
 
 def _chance_of_no_more(events: Array, rate: float) -> Floats:
@@ -160,21 +199,26 @@ def _chance_of_no_more(events: Array, rate: float) -> Floats:
     return np.asarray(1 + np.cumsum(exactly * (events - rate)))
 
 
-def _marked(model: "Engine", rows: Labelled) -> Array:
-    """The model's present answers, as `MARKED`. Those of a retired class are left out."""
-    answers = model.answer_records(rows.records, obey=False)
+def _marked(model: "Engine", rows: Labelled) -> Marked:
+    """Rows of a retired class are left out."""
     codes = model.state.coded(rows.labels)[0][:, 0]
-    marked = np.empty(len(codes), MARKED)
-    marked["confidence"], marked["right"] = _confidence(answers), answers.chosen == codes
-    marked["label"] = codes
-    return np.asarray(marked[codes != RETIRED])
+    answers = model.answer_records(rows.records[codes != RETIRED], obey=False)
+    codes = codes[codes != RETIRED]
+    return Marked(evidence(answers), answers.chosen == codes, _ordinary(answers), codes)
 
 
-def _surest_first(marked: Array) -> Array:
-    return marked[np.argsort(-marked["confidence"], kind="stable")]
+def evidence(answers: Answers) -> Floats:
+    """(rows, 1 or 3): the log-odds of the class that was chosen, and then the `distances`.
+
+    The probability itself would not do. Lessons round many to 1, and no cut-off could part those.
+    """
+    is_chosen = np.arange(answers.outputs.shape[1]) == np.asarray(answers.chosen)[:, None]
+    sums = (answers.outputs.sum(axis=1, where=each) for each in (is_chosen, ~is_chosen))
+    chosen, others = (np.log(each + 1e-12, dtype=np.float64)[:, None] for each in sums)
+    odds = chosen - others
+    return odds if answers.distances is None else np.hstack([odds, answers.distances])
 
 
-def _confidence(answers: Answers) -> Floats:
-    """(rows,): the probability of the class that was chosen, or -1 for an unusual row."""
-    chance = answers.outputs[np.arange(len(answers.outputs)), answers.chosen].astype(np.float32)
-    return chance if answers.unusual is None else np.where(answers.unusual < UNUSUAL, chance, -1)
+def _ordinary(answers: Answers) -> Array:
+    unusual = np.zeros(len(answers.outputs)) if answers.unusual is None else answers.unusual
+    return unusual < UNUSUAL

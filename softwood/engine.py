@@ -99,7 +99,7 @@ class Engine(ABC):
             raise UnsupportedError("this forest keeps no training rows to find a row unusual among")
         chunked = (values[rows] for rows in _row_chunks(values))
         vectors = [self._positions(some, self.observe(some).layers) for some in chunked]
-        return review.unusualness(state, np.concatenate(vectors))
+        return review.unusualness(state, review.near(state, np.concatenate(vectors)))
 
     def explain_values(
         self,
@@ -204,7 +204,7 @@ class Engine(ABC):
         state, keys = self.state, fields["key"]
         corrected = taught(state, trained, fields["vector"], keys, self._lowest, obey)
         if not obey:
-            return self._with_unusual(state, corrected, fields["vector"]).answers
+            return self._judged(state, corrected, fields["vector"]).answers
         answers = corrected.answers
         return state.pins.obeyed(answers, review.pinned_by(state, keys)) if state.pins else answers
 
@@ -279,11 +279,15 @@ class Engine(ABC):
         answers, layers, _ = self.observe(values)
         vectors, keys = self._positions(values, layers), self._lookup_keys(state, values)
         corrected = taught(state, answers, vectors, keys, self._lowest)
-        return self._with_unusual(state, corrected, vectors)
+        return self._judged(state, corrected, vectors)
 
-    def _with_unusual(self, state: State, corrected: Corrected, vectors: Ints) -> Corrected:
-        if self.promise and state.memory.ids:
-            corrected.answers.unusual = review.unusualness(state, vectors, corrected.votes)
+    def _judged(self, state: State, corrected: Corrected, vectors: Ints) -> Corrected:
+        """With `unusual` and what else a precision needs, if the model has one."""
+        if self.promise and (state.memory.ids or state.examples):
+            answers, near = corrected.answers, corrected.votes or review.near(state, vectors)
+            answers.distances = review.distances(state, near, np.asarray(answers.chosen))
+            if state.memory.ids and answers.unusual is None:
+                answers.unusual = review.unusualness(state, near)
         return corrected
 
     def _pinned(self, state: State, values: Floats) -> Ints:

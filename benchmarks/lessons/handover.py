@@ -37,8 +37,9 @@ def marks(model, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
 def fully_trained(model, test: Rows, draws: int, random) -> Figures:
     """Each draw calibrates on some of the test rows, and is scored on the others."""
     records, labels = labelled(model, test)
+    model = promising(model, Labelled(records, labels))
     answers = model.answer(model.schema.parse(test.x))
-    answers.unusual, right = model.unusualness(test.x), answers.predictions() == test.y
+    right = answers.predictions() == test.y
     yield "accuracy", 100 * right.mean()
     for _ in range(draws):
         drawn = random.permutation(len(test)) < CALIBRATION

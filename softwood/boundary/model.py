@@ -172,18 +172,18 @@ class BoundaryModel(Model):
         queries, layers = self.embed.with_layers(values)
         trained, vectors = self._tree_answers(queries), self._positions(values, layers)
         corrected = taught(state, trained, vectors, self._lookup_keys(state, values), self._lowest)
-        return self._with_unusual(state, corrected, vectors)
+        return self._judged(state, corrected, vectors)
 
-    def _with_unusual(self, state: State, corrected: Corrected, vectors: Ints) -> Corrected:
+    def _judged(self, state: State, corrected: Corrected, vectors: Ints) -> Corrected:
         if votes := corrected.votes:
             # A row whose nearest example is a lesson is judged among the examples.
-            unusual = review.unusualness(state, vectors, votes)
+            unusual = review.unusualness(state, votes)
             trained = np.asarray(corrected.answers.unusual)
             if not state.memory.ids:
                 unusual = np.minimum(unusual, trained)
             by_lesson = votes.members[:, 0] >= len(state.memory.ids)
             corrected.answers.unusual = np.where(by_lesson, unusual, trained)
-        return corrected
+        return super()._judged(state, corrected, vectors)
 
     def _is_empty(self) -> bool:
         """Whether there is nothing to answer from."""

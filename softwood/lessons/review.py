@@ -11,7 +11,7 @@ from softwood.data.cells import folded, is_real
 from softwood.errors import CellError, RowWarning, choices, quoted
 from softwood.labels import RETIRED, TargetSchema, decoded
 from softwood.lessons.absorbed import among, id_hashes
-from softwood.lessons.index import NEVER, nearest, nearest_others, same_rows
+from softwood.lessons.index import NEVER, Neighbours, nearest, nearest_others, same_rows
 from softwood.lessons.records import has_own_place
 from softwood.lessons.state import State
 from softwood.lessons.voting import ENOUGH_SUPPORT, Votes, support_of
@@ -74,16 +74,28 @@ def suspects(state: State) -> list[str]:
     return [*left_out, *state.lessons.ids.array[voting[order]]]
 
 
-def unusualness(state: State, vectors: Ints, votes: Votes | None = None) -> Floats:
-    """From 0 to 100: the share of examples that have a nearer neighbour than each row has.
+def near(state: State, vectors: Ints) -> Neighbours:
+    return nearest(state.search_index, vectors)
 
-    The rows' `votes` spare a search.
+
+def distances(state: State, near: Neighbours | Votes, chosen: Ints) -> Floats:
+    """(rows, 2): to the nearest example of the chosen class, and to the nearest of another.
+
+    Where no neighbour is one, it is the distance to the furthest neighbour.
     """
-    index = state.examples.search_index if state.examples else state.memory.search_index
+    found, agrees = near.members >= 0, state.example_labels[near.members, 0] == chosen[:, None]
+    furthest = near.squared.max(axis=1, where=found, initial=0)[:, None]
+    each = [np.where(found & kind, near.squared, furthest).min(1) for kind in (agrees, ~agrees)]
+    return np.asarray(np.sqrt(np.column_stack(each)))
+
+
+def unusualness(state: State, near: Neighbours | Votes) -> Floats:
+    """From 0 to 100: the share of examples that have a nearer neighbour than each row has."""
+    index = state.search_index
     if state not in _usual:
         asked = np.arange(0, index.size, -(-index.size // _SAMPLE))
         _usual[state] = np.sort(np.nan_to_num(nearest_others(index, asked).squared[:, 0], posinf=0))
-    squared = (votes or nearest(index, vectors)).squared[:, 0] - _ROUNDING
+    squared = near.squared[:, 0] - _ROUNDING
     return (_usual[state].searchsorted(squared) * 100 / len(_usual[state])).astype(np.float32)
 
 

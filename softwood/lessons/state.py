@@ -187,6 +187,16 @@ class State:
             return self.trained.classes
         return [known_label(each, ()) for each in self.lessons.labels.array[:1]]
 
+    @property
+    def search_index(self) -> index.Index:
+        """Of all the examples, with or without lessons."""
+        return self.examples.search_index if self.examples else self.memory.search_index
+
+    @cached_property
+    def example_labels(self) -> Floats:
+        """(examples, targets) values or present class codes."""
+        return (self._growing or self._remembered()).labels.array
+
     def voting(self) -> Ints:
         """The positions of the lessons that are neither superseded nor of a retired class."""
         if self.examples is None:

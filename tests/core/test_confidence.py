@@ -11,7 +11,8 @@ from scipy.stats import beta
 import softwood
 from boundaries import blobs, dataset, trained
 from learners import forest, learner
-from softwood.confidence import MARKED, Labelled, lowest_cutoff, with_precision
+from softwood.answers import Answers
+from softwood.confidence import Labelled, Marked, evidence, find_cutoff, with_precision
 from softwood.errors import UnsupportedError
 from softwood.lessons.state import Delete
 from softwood.loading import open_bundle
@@ -32,27 +33,59 @@ def delivered(model, rows=ROWS, truth=TRUTH):
     return sure.mean(), np.mean(model.predict(rows)[sure] == truth[sure])
 
 
-def marked(confidence, right):
-    rows = np.zeros(len(right), MARKED)
-    rows["confidence"], rows["right"] = confidence, right
-    return rows
+def marked(scores, right, labels=0):
+    count = len(right)
+    return Marked(
+        np.reshape(scores, (count, -1)), right, np.ones(count, bool), np.full(count, labels)
+    )
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_cutoff_is_the_last_before_the_clopper_pearson_bound_fails(seed):
-    confidence = np.linspace(1, 0.5, 1000, dtype=np.float32)
-    right = np.random.default_rng(seed).random(1000) > 0.3 * np.linspace(0, 1, 1000) ** 4
+def passing(cutoff, scores):
+    return np.reshape(scores, (len(scores), -1)) @ cutoff.weights >= cutoff.least
+
+
+def drawn(count, seed):
+    """The first kind of evidence is the log-odds of being right, and the others are noise."""
+    random = np.random.default_rng(seed)
+    scores = random.normal(3, 2, (count, 3))
+    return scores, random.random(count) < 1 / (1 + np.exp(-scores[:, 0]))
+
+
+@pytest.mark.parametrize("rows", [300, 1000])
+def test_the_promise_holds_nine_times_in_ten_although_the_score_is_fitted_on_the_same_rows(rows):
+    scores, right = drawn(20_000, 1000)
+    found = [passing(find_cutoff(0.97, marked(*drawn(rows, seed))), scores) for seed in range(100)]
+    assert np.mean([right[sure].sum() >= 0.97 * sure.sum() for sure in found]) >= 0.9
+    assert np.mean(found) > 0.2
+
+
+def test_the_cutoff_is_the_lowest_at_which_the_clopper_pearson_bound_holds():
+    scores, right = np.linspace(8, 0, 1000), np.arange(1000) < 900
     hits, counts = right.cumsum(), np.arange(1, 1001)
-    fails = beta.ppf(0.1, hits, counts - hits + 1) < 0.97
-    assert lowest_cutoff(marked(confidence, right), 0.97) == confidence[499 + fails[500:].argmax()]
+    holds = beta.ppf(0.05, hits, counts - hits + 1) >= 0.97
+    sure = passing(find_cutoff(0.97, marked(scores, right)), scores)
+    assert sure.sum() == pytest.approx(counts[holds].max(), abs=3)
 
 
-def test_one_sure_mistake_does_not_end_the_search_and_ties_stay_together():
-    confidence = np.repeat([0.99, 0.9], [600, 400])
-    right = (np.arange(1000) > 0) & (np.arange(1000) < 900)
-    assert lowest_cutoff(marked(confidence, right), 0.97) == np.float32(0.99)
-    assert lowest_cutoff(marked(confidence[1:76], right[1:76]), 0.97) == np.inf
-    assert lowest_cutoff(marked(confidence[1:77], right[1:77]), 0.97) == np.float32(0.99)
+def test_a_few_sure_mistakes_do_not_end_the_search_and_ties_stay_together():
+    scores, right = np.linspace(8, 0, 1000), (np.arange(1000) >= 12) & (np.arange(1000) < 800)
+    assert passing(find_cutoff(0.97, marked(scores, right)), scores).sum() > 750
+    tied = np.repeat([5.0, 2.0], [600, 400])
+    assert passing(find_cutoff(0.97, marked(tied, np.arange(1000) < 900)), tied).sum() == 600
+    assert find_cutoff(0.97, marked(scores[12:87], right[12:87])).least == np.inf
+    assert find_cutoff(0.97, marked(scores[12:88], right[12:88])).least < np.inf
+
+
+def test_probabilities_that_round_to_one_are_still_told_apart():
+    outputs = np.array([[1, 1e-8], [1, 1e-9]], np.float32)
+    first, second = evidence(Answers(outputs, ("a", "b"), np.zeros(2, int)))[:, 0]
+    assert first < second
+
+
+def test_one_sure_mistake_on_a_new_class_does_not_end_all_automation():
+    scores, right = drawn(1000, 0)
+    audits = marked([[9.0, 3, 3]], np.array([False]), labels=7)
+    assert passing(find_cutoff(0.97, marked(scores, right), audits), scores).mean() > 0.3
 
 
 @pytest.mark.parametrize("kind", ["forest", "learned", "no examples", "inserting"])
@@ -100,7 +133,7 @@ def test_a_few_audits_raise_the_cutoff_only_if_the_world_has_changed(label):
 def test_a_forest_finds_a_row_unusual_and_then_is_not_confident():
     model, far = calibrated(), [[9.0, -4, -4, 6]]
     assert 30 < np.median(learner("forest").unusualness(ROWS)) < 80
-    assert model.predict_proba(far).max() > model.promise.cutoff(model)
+    assert model.predict_proba(far).max() > 0.99
     assert model.unusualness(far)[0] >= 99 and not model.confident(far)[0]
     assert_array_equal(model.answer(model.schema.parse(ROWS)).unusual, model.unusualness(ROWS))
     with pytest.raises(UnsupportedError, match="keeps no training rows"):
