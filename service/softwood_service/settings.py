@@ -50,7 +50,10 @@ class Settings:
     ] = 0
     default_output: Annotated[
         Literal["predict", "predict_proba", "label", "probabilities", "value"] | None,
-        Field(description="The only output of a /v2 or gRPC request that names none."),
+        Field(
+            description="Stand in for MLServer or KServe, with this as the only output of a request"
+            " that names none."
+        ),
     ] = None
     access_log: Annotated[bool, Field(description="Log a line for each request.")] = True
     log_predictions: Annotated[

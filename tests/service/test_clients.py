@@ -33,9 +33,20 @@ def run_checks(environment, checks, server, **variables):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
+@pytest.fixture(scope="module")
+def stand_in(example_models):
+    with Server(example_models, default_output="predict_proba") as server:
+        yield server
+
+
 @pytest.mark.parametrize("checks", ["with_triton.py", "with_triton_grpc.py", "with_kserve.py"])
-def test_a_standard_client_works_unchanged(example_server, checks):
-    run_checks("clients", checks, example_server, PICTURE=examples.png(30))
+def test_a_standard_client_works_unchanged(example_server, stand_in, checks):
+    run_checks("clients", checks, example_server, PICTURE=examples.png(30), STAND_IN=stand_in.url)
+
+
+def test_a_browser_gets_the_page_from_a_server_that_stands_in_for_another(stand_in):
+    page = stand_in.client.get("/", headers={"Accept": "text/html,*/*;q=0.8"})
+    assert page.headers["content-type"].startswith("text/html")
 
 
 def test_mlservers_clients_get_what_mlserver_gives_them(tmp_path):
@@ -51,12 +62,11 @@ def test_mlservers_clients_get_what_mlserver_gives_them(tmp_path):
         run_checks("mlserver", "with_mlserver.py", server, TABLE=str(table))
 
 
-def test_the_default_output_holds_for_kserves_first_protocol_too(example_models):
+def test_the_default_output_holds_for_kserves_first_protocol_too(stand_in):
     rows = examples.rows("moons", 3)
-    with Server(example_models, default_output="predict_proba") as server:
-        reply = server.client.post("/v1/models/moons/versions/1:predict", json={"instances": rows})
-        body = {"inputs": [examples.tensor("x", rows)]}
-        [output] = server.client.post("/v2/models/moons/infer", json=body).json()["outputs"]
+    reply = stand_in.client.post("/v1/models/moons/versions/1:predict", json={"instances": rows})
+    body = {"inputs": [examples.tensor("x", rows)]}
+    [output] = stand_in.client.post("/v2/models/moons/infer", json=body).json()["outputs"]
     expected = examples.load("moons").predict_proba(rows)
     np.testing.assert_allclose(reply.json()["predictions"], expected, atol=1e-6)
     np.testing.assert_allclose(np.reshape(output["data"], output["shape"]), expected, atol=1e-6)

@@ -3,6 +3,7 @@
 import json
 import queue
 import socket
+from dataclasses import replace
 
 import grpc
 import numpy as np
@@ -74,6 +75,29 @@ def test_warnings_come_as_a_parameter(channel):
         request(ROWS * [[1], [1e6], [1]]), metadata=KEY
     )
     assert {each["row"] for each in json.loads(reply.parameters["warnings"].string_param)} == {1}
+
+
+def test_rows_are_logged_under_the_references_in_their_column(tmp_path):
+    bundle = examples.load("moons").bundle
+    replace(bundle, schema=replace(bundle.schema, reference="customer")).save(tmp_path / "keyed")
+    points = [
+        {"name": name, "datatype": "FP64", "shape": [2], "contents": {"fp64_contents": [0, 1]}}
+        for name in "xy"
+    ]
+    with (
+        Server(tmp_path, grpc_port=0, log_predictions=1) as server,
+        grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as channel,
+    ):
+        for datatype, contents in [
+            ("BYTES", {"bytes_contents": ["zoë".encode(), b"None"]}),
+            ("INT64", {"int64_contents": [7, 2**60 + 1]}),
+        ]:
+            named = {"name": "customer", "datatype": datatype, "shape": [2], "contents": contents}
+            message = pb.ModelInferRequest(model_name="keyed", inputs=[*points, named])
+            reply = GRPCInferenceServiceStub(channel).ModelInfer(message, wait_for_ready=True)
+            assert reply.parameters["logged"].bool_param
+        found = server.client.get("/v1/models/keyed/predictions").json()["predictions"]
+    assert [each["reference"] for each in found] == ["zoë", None, "7", str(2**60 + 1)]
 
 
 def test_keys(channel):

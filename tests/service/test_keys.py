@@ -24,7 +24,7 @@ BODIES = {
     "classes": {"retire": ["upper"]},
     "infer": {"inputs": [examples.tensor("in", [ROW])]},
     "outcomes": {"outcomes": [{"reference": "r", "label": "upper"}]},
-    "moons:predict": {"instances": [ROW]},
+    **{f"moons:{verb}": {"instances": [ROW]} for verb in ("predict", "explain")},
     **{verb: {} for verb in ("index", "load", "unload")},
 }
 
@@ -44,6 +44,7 @@ CLASSES = {
     "POST M/explain": ("read", None),
     "POST M/neighbours": ("read", None),
     "POST M:predict": ("read", None),
+    "POST M:explain": ("read", None),
     "GET M/importance": ("read", None),
     "GET M/samples": ("read", "samples"),
     "GET M/nodes": ("read", "nodes"),

@@ -81,6 +81,7 @@ def sweep(server, name, headers, methods):
             names = {each["name"] for each in operations[method].get("parameters", [])}
             query = {key: value for key, value in most.items() if key in names}
             good = {"inputs": tensors(ASKED[name])} if "/v2/" in url else {"rows": [ASKED[name]]}
+            good = {"instances": good["rows"]} if ":" in url else good
             for body in [good, {"rows": [[]]}] if method == "post" else [None]:
                 replies.append(
                     server.client.request(method, url, params=query, json=body, headers=headers)
@@ -96,7 +97,7 @@ def found(replies, wanted):
 def test_no_route_gives_a_reader_a_private_row(server, name):
     replies = sweep(server, name, READER, {"get", "post", "put", "delete"})
     answered = {reply.url.path.split("/")[-1] for reply in replies if reply.is_success}
-    assert {"explain", "predict", "infer", "samples", name} <= answered
+    assert {"explain", "predict", "infer", "samples", name, f"{name}:explain"} <= answered
     assert not found(replies, secrets(server, name))
     assert (name == "public") == bool(found(replies, {TRAINED}))
     assert not any(secret in server.log_text() for secret in secrets(server, name))

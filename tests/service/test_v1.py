@@ -218,7 +218,7 @@ def test_every_route_refuses_an_unknown_option_by_name(http):
             in_query = http.request(method, path, params={"learn": "false"}, json=body)
             assert "'learn'" in refusal(in_query, 400), (method, route)
             # Two take only CSV, and KServe's clients may send keys of their own.
-            if not route.endswith(("/cells", "/scored", ":predict")):
+            if not route.endswith(("/cells", "/scored", ":predict", ":explain")):
                 in_body = http.request(method, path, json=body | {"learn": False})
                 assert "'learn'" in refusal(in_body, 400), (method, route)
             if "/references/" not in route:  # which would erase one, on a server that is shared

@@ -136,7 +136,7 @@ class PredictRequest(PredictOptions, RowsBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [PENGUIN]}]})
 
 
-class Instances(PredictOptions):
+class InstancesBody(BaseModel):
     model_config = ConfigDict(
         extra="allow", json_schema_extra={"examples": [{"instances": [PENGUIN]}]}
     )
@@ -145,6 +145,10 @@ class Instances(PredictOptions):
         description="Rows, as `predict` takes them. An object of lists is several rows, and "
         '`{"b64": ...}` is a picture file. The key may also be `inputs`.'
     )
+
+
+class Instances(InstancesBody, PredictOptions):
+    pass
 
 
 class RowWarning(Reply):
@@ -210,6 +214,14 @@ class Explanations(Answered):
     explanations: list[ForestExplanation | BoundaryExplanation]
 
 
+class InstancesToExplain(InstancesBody, ExplainOptions):
+    pass
+
+
+class InstanceExplanations(Explanations):
+    predictions: list[Prediction]
+
+
 class NeighboursOptions(Options):
     k: Positive = Field(5, description="How many examples to give for each row.")
     breadth: Positive = Field(1000, description="Boundary models: a wider search misses fewer.")
@@ -262,9 +274,8 @@ async def predict_instances(
     request: HttpRequest, served: Served, options: PredictOptions
 ) -> Response:
     """KServe's first protocol. With `--default-output predict_proba` it gives probabilities."""
-    plane, body = request.plane, await request.body()
-    decode = partial(_from_instances, body, options, plane.settings)
-    rows, options = await plane.read(request, served, decode, len(body))
+    plane = request.plane
+    rows, options = await _read_instances(request, served, options)
     predicted = await _predicted(request, served, rows, options)
 
     def reply() -> Response:
@@ -298,20 +309,26 @@ async def _predicted(
 @routes.model("POST", "/explain", body=ExplainRequest, reply=Explanations, also_takes=TABLES)
 async def explain(request: HttpRequest, served: Served, options: ExplainOptions) -> Response:
     """For each row: a forest's attributions, paths and wavelets, or a boundary tree's walk."""
-    plane = request.plane
-    rows, options = await read_rows(request, served, options)
+    return await _explained(request, served, *await read_rows(request, served, options))
+
+
+@routes.model("POST", ":explain", body=InstancesToExplain, reply=InstanceExplanations)
+async def explain_instances(
+    request: HttpRequest, served: Served, options: ExplainOptions
+) -> Response:
+    """KServe's first protocol: the explanations of `explain`, beside the predictions."""
+    rows, options = await _read_instances(request, served, options)
+    found = await request.plane.predict(request, served, rows, options.min_revision, observed=False)
+    return await _explained(request, served, rows, options, predictions=found.answers.listed())
+
+
+async def _explained(
+    request: HttpRequest, served: Served, rows: Rows, options: ExplainOptions, **others: Any
+) -> Response:
     change = list(dict.fromkeys(options.change))
-    reported = await plane.explain(
-        request,
-        served,
-        rows,
-        options.target,
-        options.top,
-        change,
-        options.goal,
-        options.min_revision,
-    )
-    return await _reply(plane, "explanations", reported, rows, served.version)
+    asked = options.target, options.top, change, options.goal, options.min_revision
+    reported = await request.plane.explain(request, served, rows, *asked)
+    return await _reply(request.plane, "explanations", reported, rows, served.version, **others)
 
 
 @routes.model("POST", "/neighbours", body=NeighboursRequest, reply=Neighbours, also_takes=TABLES)
@@ -351,9 +368,15 @@ def _from_json(body: bytes, options: Given, settings: Settings) -> tuple[Any, Gi
     return rows, options.with_body(message, "rows")
 
 
-def _from_instances(
-    body: bytes, options: PredictOptions, settings: Settings
-) -> tuple[list[Any], PredictOptions]:
+async def _read_instances(
+    request: HttpRequest, served: Served, options: Given
+) -> tuple[Rows, Given]:
+    body = await request.body()
+    decode = partial(_from_instances, body, options, request.settings)
+    return await request.plane.read(request, served, decode, len(body))
+
+
+def _from_instances(body: bytes, options: Given, settings: Settings) -> tuple[list[Any], Given]:
     message = parse_json(body, settings)
     given = message.get("instances", message.get("inputs")) if isinstance(message, dict) else None
     if not isinstance(given, list):
@@ -361,7 +384,7 @@ def _from_instances(
     check_rows(settings, len(given))
     rows = [row for instance in given for row in _rows_of_instance(instance, settings)]
     # As KServe does, this passes over the keys that it does not know.
-    known = {key: message[key] for key in PredictOptions.model_fields.keys() & message.keys()}
+    known = {key: message[key] for key in type(options).model_fields.keys() & message.keys()}
     return rows, options.with_body({"instances": given, **known}, "instances")
 
 
@@ -402,9 +425,9 @@ def _from_arrow(
 
 
 async def _reply(
-    plane: DataPlane, key: str, reported: Reported, rows: Rows, version: int
+    plane: DataPlane, key: str, reported: Reported, rows: Rows, version: int, **others: Any
 ) -> Response:
-    reply = {key: reported.items, "version": version, "revision": reported.revision}
+    reply = {**others, key: reported.items, "version": version, "revision": reported.revision}
     if rows.warnings:
         reply["warnings"] = rows.warnings
     if reported.size > SMALL:

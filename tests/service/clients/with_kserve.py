@@ -1,4 +1,5 @@
 import asyncio
+import os
 
 import grpc
 import httpx
@@ -85,6 +86,18 @@ def test_the_first_protocol_which_is_the_default(instances):
             return await client.infer(URL, {"instances": instances}, model_name="moons")
 
     assert asyncio.run(run()) == {"predictions": v1("moons", POINTS[:2])["predictions"]}
+
+
+def test_the_first_protocol_explains_and_says_that_the_server_is_alive():
+    async def run():
+        async with InferenceRESTClient() as client:
+            assert await client.is_server_live(os.environ["STAND_IN"])
+            return await client.explain(URL, "moons", {"instances": POINTS.tolist(), "top": 1})
+
+    reply, expected = asyncio.run(run()), v1("moons", POINTS)["predictions"]
+    assert (
+        reply["predictions"] == [each["prediction"] for each in reply["explanations"]] == expected
+    )
 
 
 def over_grpc(method, *args):

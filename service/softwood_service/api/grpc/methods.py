@@ -41,6 +41,7 @@ _FIELDS = {
     "FP64": ("fp64_contents", "f8"),
     "BYTES": ("bytes_contents", "O"),
 }
+_PARAMETERS = {str: "string_param", int: "int64_param", bool: "bool_param"}
 
 
 def decode(request: ModelInferRequest, settings: Settings) -> tuple[dict[str, Tensor], Asked]:
@@ -107,10 +108,7 @@ def encode(inferred: Inferred) -> bytes:
     # MLServer answers typed contents in kind.
     typed = not inferred.asked.binary and all(each.name in SCIKIT_LEARN for each in tensors)
     for name, value in inferred.parameters.items():
-        if isinstance(value, str):
-            reply.parameters[name].string_param = value
-        else:
-            reply.parameters[name].int64_param = value
+        setattr(reply.parameters[name], _PARAMETERS[type(value)], value)
     for tensor in tensors:
         output = reply.outputs.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
         if typed:

@@ -33,6 +33,10 @@ router = APIRouter(include_in_schema=False)
 
 @router.api_route("/", methods=["GET", "HEAD"])
 async def page(request: Request) -> Response:
+    # KServe's client asks here whether a server is alive, and does not say that it wants JSON.
+    stands_in = request.app.service.settings.default_output is not None
+    if stands_in and "text/html" not in request.headers.get("accept", ""):
+        return json_reply({"status": "alive"}, headers={"Cache-Control": "no-store"})
     return await page_file(request, "index.html")
 
 

@@ -147,11 +147,12 @@ def rows_of(inputs: dict[str, Tensor], schema: Schema) -> Tensor | dict[str, Ten
         if not is_column:
             return first
     columns = {name: _cells(name, tensor) for name, tensor in inputs.items()}
-    for codec in schema.codecs:
-        # Clients turn None in a BYTES array into this word.
-        name, cells = codec.column.name, columns.get(codec.column.name)
-        is_a_word = codec.encoded or "None" in codec.column.categories
-        if cells is not None and cells.dtype.kind == "O" and not is_a_word:
+    # Clients turn None in a BYTES array into this word.
+    gaps = [
+        c.column.name for c in schema.codecs if not (c.encoded or "None" in c.column.categories)
+    ]
+    for name in columns.keys() & {*gaps, schema.reference}:
+        if (cells := columns[name]).dtype.kind == "O":
             columns[name] = np.where((cells == "None") | (cells == b"None"), "", cells)
     return columns
 
