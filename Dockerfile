@@ -36,7 +36,10 @@ FROM base
 COPY --from=build /opt/softwood /opt/softwood
 COPY --from=build /src/models /models
 RUN install -d -o 65532 -g 65532 /state
-ENV SOFTWOOD_HOST=0.0.0.0 \
+# torch wants a home and a user's name, which a bare user id does not have.
+ENV HOME=/state \
+    USER=softwood \
+    SOFTWOOD_HOST=0.0.0.0 \
     SOFTWOOD_PORT=8000 \
     SOFTWOOD_STATE=/state/examples.db \
     NUMBA_CACHE_DIR=/state/kernels \

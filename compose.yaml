@@ -51,9 +51,6 @@ services:
         condition: service_healthy
     environment:
       SOFTWOOD_API_KEY: ${SOFTWOOD_API_KEY:?choose a key for the service}
-      # torch wants a home and a user's name, which this user may not have.
-      HOME: /state
-      USER: softwood
     tmpfs: ["/state:mode=1777"]
     volumes:
       - ${MODELS:-./models}:/models

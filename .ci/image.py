@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -183,11 +184,20 @@ def check_serving(container: Container) -> None:
 
 
 def check_training(container: Container) -> None:
+    """It trains a model, and then retrains it from a server, as `deploy/retrain.yaml` does."""
     assert not container.files("/opt/softwood/lib", "nvidia*"), "the image has CUDA"
-    (container.root / "table.csv").write_bytes((REPOSITORY / "models/penguins.csv").read_bytes())
-    start, home = container.config["Entrypoint"], {"HOME": "/state", "USER": "softwood"}
-    train = "train", "/table.csv", "--target=species", "--out=/state/penguins"
-    print(run(*container.command(*start, *train, **home)))
+    assert container.files("/opt/softwood/lib", "torch-*+cpu.dist-info"), "it has no CPU torch"
+    shutil.copy(REPOSITORY / "models/penguins.csv", container.root / "table.csv")
+    run("chown", container.config["User"], container.root / "models")
+    softwood, model = container.config["Entrypoint"], "/models/birds"
+    train = "train", "/table.csv", "--target=species", "--effort=quick", f"--out={model}"
+    print(run(*container.command(*softwood, *train)))
+    with container.serving() as client:
+        rows = client.get("models/birds/samples", params={"limit": 1}).json()["rows"]
+        client.post("models/birds/examples", json={"examples": [{"row": rows[0], "label": "new"}]})
+        retrain = "retrain", model, f"--from=http://127.0.0.1:{client.base_url.port}"
+        print(run(*container.command(*softwood, *retrain, SOFTWOOD_API_KEY=KEY)))
+    assert (container.root / "models/birds/2/manifest.json").exists(), "it wrote no new version"
 
 
 def main() -> None:

@@ -37,9 +37,6 @@ spec:
                 - name: SOFTWOOD_API_KEY
                   valueFrom:
                     secretKeyRef: {name: softwood, key: SOFTWOOD_API_KEY}
-                # torch wants a home and a user's name, which this user does not have.
-                - {name: HOME, value: /state}
-                - {name: USER, value: softwood}
               resources:
                 requests: {cpu: "2", memory: 2Gi}
                 limits: {cpu: "2", memory: 8Gi}
