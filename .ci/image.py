@@ -90,10 +90,11 @@ class Container:
         return set(run(*self.command("find", folder, "-name", pattern, "-printf", "%f ")).split())
 
     @contextmanager
-    def serving(self) -> Iterator[httpx.Client]:
+    def serving(self, with_grpc: bool = True) -> Iterator[httpx.Client]:
         port, grpc_port = _free_ports(2)
         variables = {"SOFTWOOD_HOST": "127.0.0.1", "SOFTWOOD_PORT": port, "SOFTWOOD_API_KEY": KEY}
-        variables |= {"SOFTWOOD_GRPC_PORT": grpc_port, "SOFTWOOD_LOG_PREDICTIONS": 1}
+        variables |= {"SOFTWOOD_GRPC_PORT": grpc_port if with_grpc else ""}
+        variables |= {"SOFTWOOD_LOG_PREDICTIONS": 1}
         start = *self.config["Entrypoint"], *self.config["Cmd"]
         buildah = psutil.Popen(
             self.command(*start, SOFTWOOD_ACCESS_LOG="false", **variables), stdin=subprocess.DEVNULL
@@ -107,7 +108,7 @@ class Container:
         )
         try:
             deadline = time.monotonic() + 300
-            while not _serves(grpc_port):
+            while not (_serves(grpc_port) if with_grpc else _is_ready(client)):
                 assert buildah.poll() is None, "the server ended"
                 assert time.monotonic() < deadline, "the server never became ready"
                 time.sleep(0.3)
@@ -129,6 +130,13 @@ def _free_ports(count: int) -> list[int]:
     for each in sockets:
         each.close()
     return ports
+
+
+def _is_ready(client: httpx.Client) -> bool:
+    try:
+        return client.get(client.base_url.copy_with(path="/readyz")).is_success
+    except httpx.HTTPError:
+        return False
 
 
 def _serves(grpc_port: int) -> bool:
@@ -192,7 +200,7 @@ def check_training(container: Container) -> None:
     softwood, model = container.config["Entrypoint"], "/models/birds"
     train = "train", "/table.csv", "--target=species", "--effort=quick", f"--out={model}"
     print(run(*container.command(*softwood, *train)))
-    with container.serving() as client:
+    with container.serving(with_grpc=False) as client:
         rows = client.get("models/birds/samples", params={"limit": 1}).json()["rows"]
         client.post("models/birds/examples", json={"examples": [{"row": rows[0], "label": "new"}]})
         retrain = "retrain", model, f"--from=http://127.0.0.1:{client.base_url.port}"

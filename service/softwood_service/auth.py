@@ -180,6 +180,17 @@ class Access:
             return _REBOUND_SITE if b"origin" in headers else _OTHER_NAME
         return _EVERYTHING
 
+    def signed(self, grant: Grant, model: str, source: str | None) -> str | None:
+        """A lesson's source. One that names another of the model's teachers says who sent it.
+
+        It is not refused, since a gateway, or a copy from another server, teaches for others.
+        """
+        if not source or (name := source.strip().casefold()) == (grant.name or "").casefold():
+            return source
+        teachers = (e for e in self._grants.values() if e.level >= Level.TEACH and e.allows(model))
+        borrowed = any(name == (each.name or "").casefold() for each in teachers)
+        return f"{source} (via {grant.name})" if borrowed else source
+
     def _by_key(self, headers: Headers) -> Grant:
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":

@@ -96,6 +96,7 @@ def compact(models: Path, state: str | None) -> None:
     up to twice the store's final size.
     """
     from softwood_service.repository import list_models
+    from softwood_service.store import upkeep
     from softwood_service.store.store import find_state
 
     record_keys = {
@@ -104,7 +105,7 @@ def compact(models: Path, state: str | None) -> None:
     }
     with _existing_store(find_state(state, models)) as store:
         before = store.database.size()
-        store.compact(record_keys)
+        upkeep.compact(store, record_keys)
         after = store.database.size()
     click.echo(
         f"The example store took {before / 1e6:,.1f} MB, and now takes {after / 1e6:,.1f} MB."
@@ -127,8 +128,10 @@ def forget(name: str, state: str) -> None:
     servers follow, and the name starts again from revision 0. Bundles that were trained on its
     examples keep them.
     """
+    from softwood_service.store import upkeep
+
     with _existing_store(state) as store:
-        examples, predictions = store.forget(name)
+        examples, predictions = upkeep.forget(store, name)
         others = ", ".join(map(quoted, sorted(store.heads())))
     click.echo(f"Erased {quoted(name)} (examples: {examples:,}, predictions: {predictions:,}).")
     if others and not (examples or predictions):

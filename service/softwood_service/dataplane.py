@@ -316,7 +316,7 @@ class DataPlane:
     async def teach(self, caller: Caller, served: Served, batch: Batch) -> Fragment:
         """Learn a batch, whole or not at all. Gives the revision and each result, as JSON."""
         caller.require(Level.TEACH)
-        values = (await self.parse(caller, served, batch.rows)).values
+        values = (await self.parse(caller, served, [each.row for each in batch.lessons])).values
         batch = batch._replace(taught_by=caller.grant.name)
         return await served.writing.finish(
             lambda: Fragment(to_json(teach(served, batch, values, self.settings.max_classes)))

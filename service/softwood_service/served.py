@@ -94,7 +94,9 @@ class Served:
         # Waiting for the store takes none of the threads that predict. There are two for writing,
         # so that one batch is embedded while the one before goes to the disk.
         self.writing, self.reading = Work(2, self._timeout, work), Work(4, self._timeout, work)
-        self._subject = Subject(name, bundled.task, bundled.target_schema.targets)
+        self.subject = Subject(name, bundled.task, bundled.target_schema.targets)
+        classes = list(map(text_of, bundled.classes))
+        self.known = KnownBundle(bundled.bundle.checksum, bundled.columns, classes)
         self._lock = threading.Lock()
         self._unanswered: int | None = None  # The revision that this process is committing.
         self._label_sizes: tuple[object, list[int]] = None, []
@@ -144,7 +146,7 @@ class Served:
             self._log("error" if trouble else "info", message, **cause)
 
     def read(self) -> AbstractContextManager[Reader]:
-        return self.store.read(self._subject)
+        return self.store.read(self.subject)
 
     @contextmanager
     def changing(self) -> Iterator[Change]:
@@ -159,7 +161,7 @@ class Served:
                     taught = replayed(self.latest, self.bundled, lambda: held, lambda: held)
                     yield (change := Change(writer, taught))
                     if change.entry and not taught.revision:
-                        writer.add_bundle(self._as_known())
+                        writer.add_bundle(self.known)
                     # Until this is published, it is no reason for a request to wait.
                     self._unanswered = change.entry.head.revision if change.entry else None
                 if change.entry:
@@ -191,13 +193,14 @@ class Served:
         in a folder that was removed and made again, so it must resemble one that has.
         """
         with self.read() as reader:
-            known, own = reader.bundles(), self._as_known()
+            known, own = reader.bundles(), self.known
             if not reader.head.revision or any(each.checksum == own.checksum for each in known):
                 return
             renamed_to = {new for _, new in reader.renames()}
         if known and not any(each.checksum in siblings for each in known):
             if not any(_alike(each, own, renamed_to) for each in known):
-                raise WrongModel(self.name, "a model with other columns or classes")
+                difference = "a model with other columns or classes, of which no version is here"
+                raise WrongModel(self.name, difference)
             message = (
                 "this version takes over the examples that its name was taught; if it is an"
                 f" unrelated model, run `softwood forget {self.name}`"
@@ -206,24 +209,19 @@ class Served:
         with suppress(StoreUnavailable), self._write() as writer:  # The next start tries again.
             writer.add_bundle(own)
 
-    def _as_known(self) -> KnownBundle:
-        model = self.bundled
-        classes = list(map(text_of, model.classes))
-        return KnownBundle(model.bundle.checksum, model.columns, classes)
-
     def _fill_rows(self, taught: Taught, examples: Sequence[Any]) -> None:
         """Rows are as they were sent, but long text is cut and a photo becomes a thumbnail."""
         with self.read() as reader:
             found = reader.holding({taught.ledger.positions[each["id"]] for each in examples})
         schema = self.bundled.schema
-        rows = [block.row(place, schema) for block, place in found.values()]
+        rows = [each.row(schema) for each in found.values()]
         shown = dict(zip(found, schema.shown(rows) if schema.encoded else rows, strict=True))
         for example in examples:
             if example["id"] in shown:
                 example["row"] = shown[example["id"]]
 
     def _write(self) -> AbstractContextManager[Writer]:
-        return self.store.write(self._subject)
+        return self.store.write(self.subject)
 
     def _reach(self, revision: int) -> None:
         """Catch up, unless the thread that holds the lock gets to `revision` first."""
@@ -252,8 +250,10 @@ class Served:
         before, self.latest = self.latest, taught
         if taught.ledger is before.ledger:
             return
-        with suppress(StoreUnavailable), self.store.transaction() as run:
-            if erased_at(run, self.name) > before.ledger.created_at:
+        with suppress(StoreUnavailable), self.read() as reader:
+            if reader.has_folded(before.revision):  # This server was only far behind.
+                return
+            if erased_at(reader.run, self.name) > before.ledger.created_at:
                 self._log("info", "its examples were erased by `softwood forget`")
                 return
         self.store.database.went_back_at = time.time()
@@ -266,10 +266,10 @@ class Served:
 
 
 def _alike(earlier: KnownBundle, new: KnownBundle, renamed_to: set[str]) -> bool:
-    """Whether they share a column and a class, of those that both have."""
+    """Whether the one with fewer columns shares most of them, and likewise for classes."""
     classes = {*earlier.classes, *renamed_to} if earlier.classes else set()
     pairs = (set(earlier.columns), set(new.columns)), (classes, set(new.classes))
-    return all(ours & theirs or not (ours and theirs) for ours, theirs in pairs)
+    return all(2 * len(a & b) > min(len(a), len(b)) for a, b in pairs if a and b)
 
 
 def _typical_answer(model: Model) -> Answers:

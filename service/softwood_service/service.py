@@ -9,14 +9,16 @@ from contextlib import suppress
 from itertools import chain
 
 from softwood.errors import SettingError
+from softwood.versions import checksum
 from softwood_service.auth import Access, Budget
 from softwood_service.dataplane import DataPlane
 from softwood_service.executors import Work
 from softwood_service.monitoring.monitor import Monitor
 from softwood_service.monitoring.writer import EVICTED
-from softwood_service.repository import Repository
+from softwood_service.repository import Repository, Versions
 from softwood_service.served import RELOADS, Served
 from softwood_service.settings import Settings
+from softwood_service.store import upkeep
 from softwood_service.store.database import StoreUnavailable
 from softwood_service.store.history import History
 from softwood_service.store.store import Store, find_state
@@ -72,6 +74,7 @@ class Service:
         self._was_ready = False
         self._keys_problem: str | None = None
         self._counted: set[str] = set()
+        self._folded: dict[str, int] = {}  # By name: how many lessons had been deleted by then.
         self._store = Store(find_state(settings.state, settings.models))
         self.repository = Repository(settings, self._store, self.work, self._workers)
         self.monitor = Monitor(settings, self._store, self.repository)
@@ -110,7 +113,36 @@ class Service:
             self._keep_publishing(),
             self.monitor.run(),
             self.history.run(),
+            self._keep_store_bounded(),
         )
+
+    async def _keep_store_bounded(self) -> None:
+        while True:
+            await asyncio.sleep(upkeep.SECONDS)
+            jobs = [upkeep.trim_history(self._store, self.settings.max_history)]
+            jobs += map(self._upkeep, self.repository.models.values())
+            for steps in jobs:
+                try:
+                    while await asyncio.to_thread(next, steps, True) is None:
+                        pass
+                except StoreUnavailable:  # The poller logs an outage.
+                    break
+                except Exception as error:
+                    logs.log("error", "the store's upkeep failed", **logs.trace(error))
+
+    def _upkeep(self, model: Versions) -> upkeep.Steps:
+        if not (served := model.current):
+            return
+        store, subject, taught = self._store, served.subject, served.latest
+        yield from upkeep.drop_oldest_outcomes(store, served.name, self.settings.max_outcomes)
+        if taught.revision:
+            loaded = [each.known for each in model.loaded.values()]
+            checksums = list(map(checksum, model.paths.values()))
+            yield from upkeep.drop_gone_versions(store, subject, loaded, checksums)
+        # It reads the whole log, and can find nothing new unless a lesson has been deleted.
+        if (deleted := taught.head.taught - taught.examples) != self._folded.get(served.name, 0):
+            yield from upkeep.fold_events(store, subject)
+            self._folded[served.name] = deleted
 
     async def _watch_keys(self) -> None:
         while self.settings.keys:

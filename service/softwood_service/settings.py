@@ -68,6 +68,13 @@ class Settings:
         int,
         Field(ge=1, lt=1 << 62, description="Most bytes in each model's log; the oldest go first."),
     ] = 1024 * MIB
+    max_outcomes: Annotated[
+        int,
+        Field(ge=1, lt=1 << 62, description="Most outcomes that a model keeps beyond its log."),
+    ] = 10_000_000
+    max_history: Annotated[
+        int, Field(ge=1, lt=1 << 62, description="Most events kept for each key and action.")
+    ] = 100_000
     max_body_bytes: Annotated[
         int, Field(ge=1, description="Largest body, sent or inflated, and most values in its rows.")
     ] = 64 * MIB

@@ -1,6 +1,5 @@
 """The history says who changed a model or read its rows, and holds no row."""
 
-import asyncio
 import fcntl
 import socket
 from contextlib import closing
@@ -11,7 +10,7 @@ import pytest
 import examples
 from pupils import Pupil
 from server import Server, eventually
-from softwood_service.store import history
+from softwood_service.store import history, upkeep
 from softwood_service.store.history import History
 from softwood_service.store.store import Store
 
@@ -73,7 +72,7 @@ def test_changes_and_reads_of_rows_outlive_a_crash_and_hold_no_row(models, state
         assert brief(server, model="other") == []
 
         with closing(Store(state)) as store:
-            store.forget("moons")
+            upkeep.forget(store, "moons")
         assert [(each["model"], each["action"]) for each in events(server)["events"]] == [
             (None, "forget")
         ]
@@ -95,12 +94,11 @@ def test_neither_hanging_up_nor_a_busy_store_keeps_an_action_out(models):
         eventually(lambda: sorted(brief(server)) == [("delete", 1), ("samples", 2), ("teach", 1)])
 
 
-def test_a_key_cannot_push_out_other_events_than_its_own_of_that_action(state, monkeypatch):
-    monkeypatch.setattr(history, "MOST_EVENTS", 3)
+def test_a_key_cannot_push_out_other_events_than_its_own_of_that_action(state):
     done = [("a", "delete"), ("b", "teach"), *[("a", "teach")] * 9]
     with closing(Store(state)) as store:
         for count, (key, action) in enumerate(done):
             with store.transaction(history.LOCK) as run:
-                history.add(run, [history.Event.now(key, "m", action, count)])
-        (kept := History(store)).trim()
-        assert [each.rows for each in asyncio.run(kept.read({}, None, 99))] == [0, 1, 8, 9, 10]
+                history.add(run, [history.event(key, "m", action, count)])
+        list(upkeep.trim_history(store, 3))
+        assert [each["count"] for each in History(store).read({}, None, 99)] == [0, 1, 8, 9, 10]

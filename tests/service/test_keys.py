@@ -239,6 +239,26 @@ def test_a_lesson_has_the_name_of_its_key_whatever_the_caller_says(server):
     assert "key of" not in server.log_text()
 
 
+@pytest.mark.parametrize(
+    ("sent", "stored"),
+    [
+        ("admin", "admin (via teach)"),
+        ("Admin ", "Admin  (via teach)"),
+        ("teach", "teach"),
+        ("read", "read"),
+        ("the desk", "the desk"),
+    ],
+)
+def test_no_key_teaches_under_another_teachers_name(server, sent, stored):
+    path, id = f"/v1/models/{OWN}/examples", f"signed as {sent}."
+    body = {"examples": [{"id": id, "row": ROW, "label": "upper"}], "source": sent}
+    for _ in range(2):
+        assert server.client.post(path, json=body, headers=bearer("teach")).is_success
+    listed = server.client.get(path, params={"source": stored}, headers=bearer("teach")).json()
+    assert id in [each["id"] for each in listed["examples"]]
+    server.client.delete(f"{path}/{id}", headers=bearer("teach"))
+
+
 def test_the_file_is_read_again_and_a_mistake_in_it_opens_nothing(cli, tmp_path):
     examples.publish(tmp_path / "models", OWN)
     secret, _, printed = cli("key", "Zoë", "--role=teach", f"--models={OWN}, b").out.partition("\n")

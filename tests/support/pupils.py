@@ -11,16 +11,12 @@ from softwood_service.teaching import teach as teaching
 
 def teach(replica, *examples):
     """Teach `{"row", "label", "id"?, "source"?}` as one batch, and give the reply."""
-    batch = teaching.Batch(
-        ids=[each.get("id") or uuid.uuid4().hex for each in examples],
-        rows=[each["row"] for each in examples],
-        labels=[each["label"] for each in examples],
-        sources=[each.get("source") for each in examples],
-        references=[None] * len(examples),
-        known_at=[0] * len(examples),
-        logged=[None] * len(examples),
-    )
-    return teaching.teach(replica, batch, replica.latest.model.schema.parse(batch.rows), 1000)
+    lessons = [
+        teaching.Lesson(e.get("id") or uuid.uuid4().hex, e["row"], e["label"], e.get("source"))
+        for e in examples
+    ]
+    values = replica.latest.model.schema.parse([each.row for each in lessons])
+    return teaching.teach(replica, teaching.Batch(lessons), values, 1000)
 
 
 def deploy(bundle, folder):

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import nullcontext
 from dataclasses import fields
 from datetime import UTC, datetime
+from functools import cache, partial
 from typing import Annotated, Any, Literal, NotRequired
 
 from fastapi import Response
@@ -48,7 +49,13 @@ from softwood_service.store.predictions import Logged
 from softwood_service.teaching import erasing
 from softwood_service.teaching import examples as stored
 from softwood_service.teaching.export import Export, export
-from softwood_service.teaching.teach import LONGEST_CLASS, Batch, describe_classes, edit_classes
+from softwood_service.teaching.teach import (
+    LONGEST_CLASS,
+    Batch,
+    Lesson,
+    describe_classes,
+    edit_classes,
+)
 
 LONGEST_ID = 256
 LONGEST_TEXT = 1000
@@ -249,7 +256,7 @@ class StoredExample(Reply):
     id: str
     row: Row
     label: Label
-    source: str | None
+    source: str | None = Field(description="As sent. Another key's name gains ` (via KEY)`.")
     taught_by: str | None = Field(description="The name of its key. A caller cannot set it.")
     reference: str | None
     taught_at: str = Field(json_schema_extra={"format": "date-time"})
@@ -344,17 +351,20 @@ def _read_batch(
     ]
     with numbering(numbers) if numbers else nullcontext():
         references = _references(examples, logged, references_in(rows, model.schema.reference))
-    batch = Batch(
-        ids=[each.get("id") or f"{prefix}-{at}" for at, each in enumerate(examples)],
-        rows=rows,
-        labels=[each["label"] for each in examples],
-        sources=[each.get("source") or options.source for each in examples],
-        references=references,
-        known_at=[now if each is None else each.answer.logged_at for each in logged],
-        logged=logged,
-        new_classes=options.new_classes,
-    )
-    return batch, numbers
+    signed = cache(partial(request.service.access.signed, request.grant, served.name))
+    lessons = [
+        Lesson(
+            each.get("id") or f"{prefix}-{at}",
+            rows[at],
+            each["label"],
+            signed(each.get("source") or options.source),
+            references[at],
+            each.get("prediction"),
+            found.answer.logged_at if found else now,
+        )
+        for at, (each, found) in enumerate(zip(examples, logged, strict=True))
+    ]
+    return Batch(lessons, options.new_classes), numbers
 
 
 def _references(

@@ -1,5 +1,7 @@
 """The routes for operators and their tools: health, readiness, metrics and the history."""
 
+import asyncio
+
 from fastapi import Response
 from pydantic import Field
 
@@ -73,6 +75,5 @@ async def history(request: HttpRequest, options: HistoryOptions) -> Json:
     if (allowed := request.grant.models) is not None:
         among["name"] = [name for name in allowed if options.model in (None, name)] or [""]
     limit = min(options.limit, _MOST_LISTED)
-    events = await request.service.history.read(among, options.since, limit + 1)
-    following = events[limit].at if len(events) > limit else None
-    return {"events": [each.described() for each in events[:limit]], "next": following}
+    events = await asyncio.to_thread(request.service.history.read, among, options.since, limit + 1)
+    return {"events": events[:limit], "next": events[limit]["at"] if len(events) > limit else None}

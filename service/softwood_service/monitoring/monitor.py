@@ -5,9 +5,9 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import cache
 from itertools import compress
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ import orjson
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats, Ints
 from softwood.confidence import Labelled
-from softwood.errors import DataError, UnsupportedError, quoted
+from softwood.errors import UnsupportedError, quoted
 from softwood.labels import Label
 from softwood.model import Model
 from softwood.monitoring.drift import Drift, drift, row_hashes
@@ -31,8 +31,10 @@ from softwood_service.repository import Repository
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 from softwood_service.store import holds, outcomes, predictions
+from softwood_service.store.database import time_text
 from softwood_service.store.predictions import Answer, Filters, Log, Logged, bundle_of
 from softwood_service.store.store import Store
+from softwood_service.teaching.replay import readable
 from softwood_service.telemetry import logs
 from softwood_service.telemetry.metrics import gauge
 
@@ -111,12 +113,9 @@ def values_of(model: Model, logged: Sequence[Logged]) -> list[Floats | None]:
     parsed = [each.parsed for each in logged if each.parsed and each.bundle == bundle]
     if len(parsed) == len(logged):
         return [np.frombuffer(each, "<f8") for each in parsed]
-    try:
-        return list(model.schema.parse([each.row_for(model.schema) for each in logged]))
-    except DataError:  # Another version, with other columns, answered some of them.
-        if len(logged) == 1:
-            return [None]
-        return [values for each in logged for values in values_of(model, [each])]
+    # Another version, with other columns, may have answered some of them.
+    values = readable(model.schema, dict(enumerate(e.row_for(model.schema) for e in logged)))
+    return list(map(values.get, range(len(logged))))
 
 
 class Monitor:
@@ -280,8 +279,10 @@ class Monitor:
 
     async def run(self) -> None:
         """Keep the gauges fresh, so that an alert needs no request to the routes."""
+        # Always the same thread, since the allocator keeps tens of MB for each one that measures.
+        thread = ThreadPoolExecutor(1, thread_name_prefix="monitor")
         while self.writer:
-            await asyncio.to_thread(self._measure)
+            await asyncio.wrap_future(thread.submit(self._measure))
             # With many models, less often: each takes about a millisecond.
             await asyncio.sleep(max(_MEASURE_SECONDS, len(self._repository.models) / 5))
 
@@ -342,11 +343,6 @@ def unknown_prediction(name: str, id: str) -> NotFound:
         f"the log of {name!r} has no prediction {quoted(id)}: it has expired, was erased, was "
         "dropped under load, or is not from this model"
     )
-
-
-def time_text(seconds: float) -> str:
-    moment = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
-    return moment.replace("+00:00", "Z")
 
 
 def _answer(answers: Answers) -> Json:

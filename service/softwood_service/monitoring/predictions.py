@@ -1,6 +1,6 @@
 """Logged predictions as callers see them: in pages, as one file, and explained as they were."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -19,17 +19,18 @@ from softwood.model import Model
 from softwood.monitoring.review import is_audit
 from softwood.versions import checksum
 from softwood_service.errors import Conflict, NotFound
-from softwood_service.monitoring.monitor import AnswerReader, Monitor, time_text, values_of
+from softwood_service.monitoring.monitor import AnswerReader, Monitor, values_of
 from softwood_service.served import Served
 from softwood_service.store import outcomes
-from softwood_service.store.predictions import Filters, Logged
-from softwood_service.teaching.export import Export, begun
+from softwood_service.store.database import time_text
+from softwood_service.store.predictions import Filters, Log, Logged
+from softwood_service.teaching.examples import first_items
+from softwood_service.teaching.export import Export, csv_cell, csv_file, row_cells
 from softwood_service.teaching.teach import shown_labels
 
 Json = dict[str, Any]
 
-_PAGE_BYTES = 32 << 20  # A page ends early once its rows take this much.
-_EXPORTED = ("id", "logged_at", "version", "prediction", "probability")
+_EXPORTED = ("reference", "id", "logged_at", "version", "prediction", "probability")
 
 
 def describer(model: Model) -> Callable[[Logged], Json]:
@@ -63,61 +64,46 @@ def listed(
     monitor.flush()
     describe = describer(served.latest.model)
     found = chain.from_iterable(monitor.pages(served, filters, after, newest, limit + 1))
-    items, last = _page(((each.answer.position, describe(each)) for each in found), limit)
+    items, last = first_items(((each.answer.position, describe(each)) for each in found), limit)
     return {"predictions": items, "next": last}
 
 
 def recorded(monitor: Monitor, served: Served, after: int, limit: int) -> Json:
     """Outcomes in the order of their numbers, as examples to train on."""
-    describe = describer(served.latest.model)
+    schema, shown = served.latest.model.schema, shown_labels(served.latest.model)
+    step = min(monitor.step(served), limit + 1)
 
     def found(after: int) -> Iterator[tuple[int, Json]]:
-        while served.store.exists():
-            with monitor.log(served.name) as log:
-                if not (page := log.outcomes(after, min(monitor.step(served), limit + 1))):
-                    return
+        while True:
+            with served.store.looking() as run:
+                page = Log(run, served.name, 0).outcomes(after, step)
+            if not page:
+                return
             for each in page:
-                after, described = each.outcome_number or 0, describe(each)
-                yield (
-                    after,
-                    {
-                        "id": outcomes.outcome_id(each.id),
-                        "number": after,
-                        "prediction": each.id,
-                        "reference": each.reference,
-                        "row": described["row"],
-                        "label": described["outcome"],
-                        "predicted_at": described["logged_at"],
-                        "example": each.outcome_example,
-                    },
-                )
+                after = each.outcome_number or 0
+                described = {
+                    "id": outcomes.outcome_id(each.id),
+                    "number": after,
+                    "prediction": each.id,
+                    "reference": each.reference,
+                    "row": each.row_for(schema),
+                    "label": shown(orjson.loads(each.answer.outcome or "")),
+                    "predicted_at": time_text(each.answer.logged_at),
+                    "example": each.outcome_example,
+                }
+                yield after, described
 
-    items, last = _page(found(after), limit)
+    items, last = first_items(found(after), limit)
     return {"outcomes": items, "next": last}
 
 
 def counted(served: Served, after: int) -> Json:
-    taught, count, last = served.catch_up(), 0, 0
-    if served.store.exists():
-        with served.store.transaction() as run:
-            count = outcomes.count(run, served.name, after)
-            last = outcomes.last_number(run, served.name)
+    taught = served.catch_up()
+    with served.store.looking() as run:
+        count = outcomes.count(run, served.name, after)
+        last = outcomes.last_number(run, served.name)
     lessons = {"examples": taught.examples, "taught": taught.head.taught}
     return {"outcomes": count, "last": last, **lessons, "revision": taught.revision}
-
-
-def _page(
-    items: Iterable[tuple[int, Json]], limit: int
-) -> tuple[list[orjson.Fragment], int | None]:
-    """The first items, and the last one's key if more follow."""
-    page: list[orjson.Fragment] = []
-    size, last = 0, None
-    for key, item in items:
-        if len(page) == limit or size > _PAGE_BYTES:
-            return page, last
-        page.append(orjson.Fragment(text := orjson.dumps(item)))
-        size, last = size + len(text), key
-    return page, None
 
 
 def export(monitor: Monitor, served: Served, filters: Filters) -> Export:
@@ -125,38 +111,21 @@ def export(monitor: Monitor, served: Served, filters: Filters) -> Export:
     monitor.flush()
     with monitor.log(served.name) as log:
         count = log.count(filters)
-    return Export("csv", "text/csv", begun(_table(monitor, served, filters)), count)
-
-
-def _table(monitor: Monitor, served: Served, filters: Filters) -> Iterator[bytes]:
-    # Arrow is large, and often never needed.
-    from softwood.data.files.delimited import write_csv
-
     model = served.latest.model
     schema, targets, describe = model.schema, model.target_schema.targets, describer(model)
     own = [*(model.columns or ["image"]), *targets]
-    others = [schema.reference or "reference", *_EXPORTED]
+    others = [schema.reference or "reference", *_EXPORTED[1:]]
     taken = {*own, others[0]}
     names = [f"logged_{n}" if n in (taken if at else own) else n for at, n in enumerate(others)]
-    part = write_csv([*names, *own], [])
-    for page in monitor.pages(served, filters):
+
+    def lines(page: list[Logged]) -> Iterator[list[Any]]:
         items = list(map(describe, page))
-        rows = [each["row"] for each in items]
-        lines = []
-        for each, row in zip(
-            items, rows if schema.pictures else schema.rewritten(rows), strict=True
-        ):
+        for each, cells in zip(items, row_cells(schema, [e["row"] for e in items]), strict=True):
             outcome = each["outcome"] if len(targets) > 1 else [each["outcome"]]
-            cells = [each[key] for key in ("reference", *_EXPORTED)]
-            cells += [row] if schema.pictures else row.values()
-            lines.append([*map(_cell, cells), *(outcome or [None] * len(targets))])
-        yield part + write_csv(None, lines)
-        part = b""
-    yield part
+            facts = (csv_cell(each[key]) for key in _EXPORTED)
+            yield [*facts, *cells, *map(csv_cell, outcome or [None] * len(targets))]
 
-
-def _cell(value: Any) -> Any:
-    return orjson.dumps(value).decode() if isinstance(value, list | dict) else value
+    return csv_file([*names, *own], map(lines, monitor.pages(served, filters)), count)
 
 
 def version_of(logged: Logged, paths: Mapping[int, Path]) -> int:

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import UTC, datetime
 from itertools import chain
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -18,6 +19,7 @@ T = TypeVar("T")
 LOCK_SECONDS = 20  # How long a writer waits for its turn.
 _STATEMENT_ROWS = 500
 _HEADER_BYTES = 16
+_LAST_SECOND = 1 << 37  # Within the years that Python has.
 _OWN_BITS = (1 << 48) - 1
 
 
@@ -102,11 +104,10 @@ class Database(ABC, Generic[C]):
         """The bytes that the store takes on the disk."""
 
     def delete(
-        self, run: Execute, table: str, positions: Sequence[int], private: Sequence[str]
+        self, run: Execute, table: str, private: Sequence[str], where: str, *parameters: object
     ) -> None:
-        """Delete rows by `position`, and leave no stray copy of any row's `private` blobs."""
-        for some in in_parts(positions):
-            run(f"DELETE FROM {table} WHERE position IN ({marks(some)})", *some)
+        """Delete the rows that match, and leave no stray copy of any row's `private` columns."""
+        run(f"DELETE FROM {table} WHERE {where}", *parameters)
 
     def stamp(self) -> bytes:
         """A value that changes with every commit, where one can be read in a microsecond."""
@@ -162,6 +163,12 @@ def insert(run: Execute, into: str, rows: Sequence[Sequence[object]], ending: st
         run(f"INSERT INTO {into} VALUES {places} {ending}", *chain.from_iterable(some))
 
 
+def among(run: Execute, sql: str, items: Sequence[object], *before: object) -> list[Any]:
+    """The rows of a statement that ends in `IN`, for any number of items."""
+    parts = in_parts(items)
+    return [row for some in parts for row in run(f"{sql} ({marks(some)})", *before, *some)]
+
+
 def in_parts(items: Sequence[T]) -> Iterator[Sequence[T]]:
     """As many at a time as one statement should name."""
     return (items[at : at + _STATEMENT_ROWS] for at in range(0, len(items), _STATEMENT_ROWS))
@@ -194,9 +201,8 @@ def add_tombstone(run: Execute, hashed: int) -> None:
 
 def erased_times(run: Execute, hashes: Sequence[int | None]) -> dict[int | None, float]:
     """When each of these was last erased, if it ever was."""
-    query = "SELECT hash, erased_at FROM softwood_tombstones WHERE hash IN ({})"
-    parts = in_parts(list(filter(None, hashes)))
-    return dict(each for some in parts for each in run(query.format(marks(some)), *some))
+    query = "SELECT hash, erased_at FROM softwood_tombstones WHERE hash IN"
+    return dict(among(run, query, list(filter(None, hashes))))
 
 
 def name_hash(name: str) -> int:
@@ -209,13 +215,19 @@ def erased_at(run: Execute, name: str) -> float:
     return max(erased_times(run, [name_hash(name)]).values(), default=0.0)
 
 
-def seal(content: bytes, size: int = 0) -> bytes:
+def time_text(seconds: float, digits: str = "milliseconds") -> str:
+    """In UTC and of one length, so that texts are in the order of their times."""
+    moment = datetime.fromtimestamp(min(max(seconds, 0), _LAST_SECOND), UTC)
+    return moment.isoformat(timespec=digits).replace("+00:00", "Z")
+
+
+def seal(content: bytes) -> bytes:
     """A value that shows when it is damaged: SQLite, and often PostgreSQL, checks nothing.
 
-    It is the content's CRC-32 and length, each as eight hexadecimal digits, then the content, then
-    spaces up to `size` bytes, so that it can overwrite an older value exactly where that lies.
+    It is the content's CRC-32 and length, each as eight hexadecimal digits, and then the content.
+    Schema 2 put spaces after some.
     """
-    return (_header(content) + content).ljust(size)
+    return b"%08x%08x" % (zlib.crc32(content), len(content)) + content
 
 
 def unseal(stored: object, what: str) -> bytes:
@@ -224,10 +236,6 @@ def unseal(stored: object, what: str) -> bytes:
     if isinstance(value, bytes):
         with suppress(ValueError):
             content = value[_HEADER_BYTES : _HEADER_BYTES + int(value[8:_HEADER_BYTES], 16)]
-            if value.startswith(_header(content)):
+            if value.startswith(seal(content)):
                 return content
     raise StoreDamaged(f"{what} do not match their checksum")
-
-
-def _header(content: bytes) -> bytes:
-    return b"%08x%08x" % (zlib.crc32(content), len(content))

@@ -6,9 +6,13 @@ put other events under the revisions that it knows. migrations.py describes the 
 """
 
 import hashlib
+import time
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from bisect import bisect
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import groupby, islice, repeat, zip_longest
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -18,9 +22,11 @@ from softwood.arrays import Array
 from softwood.data.frames import name_of
 from softwood.schema import Schema
 from softwood_service.store.database import (
+    Database,
     Execute,
     StoreDamaged,
     StoreRefused,
+    among,
     insert,
     marks,
     seal,
@@ -56,25 +62,29 @@ class Entry(NamedTuple):
         # time tells one batch from another.
         at = datetime.now(UTC).isoformat(timespec="microseconds")
         packed = zlib.compress(orjson.dumps(body), 1)
-        taught = before.taught + examples
-        return cls(_chained(before, taught, kind, at, packed), kind, at, packed)
+        return cls(_chained(before, before.taught + examples, kind, at, packed), kind, at, packed)
 
     @classmethod
-    def checked(cls, name: str, before: Head, stored: tuple[Any, ...]) -> "Entry":
-        """Raises StoreDamaged unless this row of the table is the entry that follows `before`."""
-        *head, kind, at, packed = stored
-        if not isinstance(packed, bytes) or _chained(before, head[1], kind, at, packed) != (*head,):
-            raise StoreDamaged(f"event {before.revision + 1} of {name!r} does not match its hash")
-        return cls(Head(*head), kind, at, packed)
+    def folding(cls, before: Head, entries: Sequence["Entry"]) -> "Entry":
+        """One delete in place of consecutive deletes, and teaches whose examples are all gone."""
+        last, bodies = entries[-1], [each.body for each in entries]
+        body = {
+            key: [item for each in bodies for item in each.get(key, ())]
+            for key in ("ids", "positions", "references")
+        }
+        packed = zlib.compress(orjson.dumps({**body, "folds": [*before, *last.head]}))
+        return cls(last.head, DELETE, last.at, packed)
+
+    def follows(self, before: Head) -> bool:
+        """Whether this is, undamaged, the entry after `before`. zlib checks a fold's body."""
+        with suppress(zlib.error, TypeError):
+            chained = _chained(before, self.head.taught, *self[1:]) == self.head
+            return chained or self.body.get("folds") == [*before, *self.head]
+        return False
 
     @property
     def body(self) -> dict[str, Any]:
-        return _unpacked(self.packed)
-
-
-def _unpacked(packed: bytes) -> dict[str, Any]:
-    body: dict[str, Any] = orjson.loads(zlib.decompress(packed))
-    return body
+        return dict(orjson.loads(zlib.decompress(self.packed)))
 
 
 def _chained(before: Head, taught: int, kind: str, at: str, packed: bytes) -> Head:
@@ -113,56 +123,43 @@ class Block(NamedTuple):
     lines: list[bytes]
     """Each row as it was sent, in JSON. Empty if the block was read without its rows."""
 
-    @classmethod
-    def decoded(cls, name: str, start: int, tags: object, inputs: object = b"") -> "Block":
-        what = f"the examples of {name!r} from position {start}"
-        lines = [] if inputs == b"" else unseal(inputs, what).splitlines()
-        fields = orjson.loads(unseal(tags, what))
-        if isinstance(fields[_SHARED - 1], list):  # Schema 2 had no `taught_by` or `references`.
-            fields = [*fields[: _SHARED - 1], None, *fields[_SHARED - 1 :], []]
-        block = cls._make([*fields, lines])
-        if block.start != start:
-            raise StoreDamaged(f"{what} belong elsewhere")
-        return block
-
-    @property
-    def tags(self) -> bytes:
-        """All but the rows."""
-        return orjson.dumps(self[:-1])
-
-    @property
-    def inputs(self) -> bytes:
-        return b"\n".join(self.lines)
-
-    @property
-    def lists(self) -> tuple[list[Any], ...]:
-        """The fields that have an item for each example."""
-        return self[_SHARED:]
-
     def take(self, places: Sequence[int]) -> "Block":
-        taken = ([each[at] for at in places] if each else [] for each in self.lists)
+        taken = ([each[at] for at in places] if each else [] for each in self[_SHARED:])
         return Block._make([*self[:_SHARED], *taken])
 
-    def reference(self, place: int) -> str | None:
-        return self.references[place] if self.references else None
+    def examples(self) -> Iterator["Example"]:
+        return map(Example._make, zip_longest(repeat(self, len(self.ids)), *self[_SHARED:]))
 
-    def row(self, place: int, schema: Schema) -> Any:
-        return row_for(schema, orjson.loads(self.lines[place]), self.columns)
+    def split(self) -> Iterator["Block"]:
+        """A whole batch of new examples, cut into blocks that are small enough to store."""
+        first = size = 0
+        for stop, line in enumerate(self.lines, 1):
+            size += len(line)
+            if stop - first == BLOCK_EXAMPLES or size >= _BLOCK_BYTES or stop == len(self.lines):
+                part = self.take(range(first, stop))
+                yield part._replace(start=self.start + first, offsets=list(range(stop - first)))
+                first, size = stop, 0
 
-    def rows(self, schema: Schema) -> list[Any]:
-        return [self.row(place, schema) for place in range(len(self.lines))]
 
+class Example(NamedTuple):
+    """An item from each of its block's lists."""
 
-def packed(batch: Block) -> Iterator[Block]:
-    """A whole batch of new examples, cut into blocks."""
-    first = size = 0
-    for stop, line in enumerate(batch.lines, 1):
-        size += len(line)
-        if stop - first == BLOCK_EXAMPLES or size >= _BLOCK_BYTES or stop == len(batch.lines):
-            parts = (each[first:stop] for each in batch.lists[1:])
-            offsets = list(range(stop - first))
-            yield Block._make([batch.start + first, *batch[1:_SHARED], offsets, *parts])
-            first, size = stop, 0
+    block: Block
+    offset: int
+    id: str
+    label: Any
+    predicted: Any
+    inserted: bool
+    source: str | None
+    reference: str | None
+    line: bytes
+
+    @property
+    def position(self) -> int:
+        return self.block.start + self.offset
+
+    def row(self, schema: Schema) -> Any:
+        return row_for(schema, orjson.loads(self.line), self.block.columns)
 
 
 def row_for(schema: Schema, row: Any, columns: list[str]) -> Any:
@@ -206,8 +203,11 @@ class KnownBundle(NamedTuple):
     classes: list[str]
 
 
-_ONE_BLOCK = "WHERE name = ? AND start = ?"
-_BLOCKS = "WHERE name = ? AND start >= ? AND start < ?"
+_EVENT = "revision, taught, chain, kind, at, body"
+_RANGE = "name = ? AND start >= ? AND start < ?"
+_BLOCKS = "SELECT start, tags, inputs FROM softwood_examples WHERE name = ?"
+_ERASED_BLOCKS = 32  # At a time, since they are held in memory with all their records.
+_FOLDED_BYTES = 1 << 14  # A larger entry is not written again for the sake of its neighbours.
 
 
 class Subject(NamedTuple):
@@ -226,145 +226,166 @@ class Reader:
     """One subject's events and examples, as they stand at one moment."""
 
     def __init__(self, run: Execute, subject: Subject) -> None:
-        self.run, self.subject, self._name = run, subject, subject.name
-        self.head, self._deletions = Head(), 0
+        self.run, self.name, self._purpose = run, subject.name, subject.purpose
+        self.head, self.deletions = Head(), 0
         for task, targets, *head, deletions in run(
             "SELECT task, targets, revision, taught, chain, deletions"
             " FROM softwood_models WHERE name = ?",
-            subject.name,
+            self.name,
         ):
-            if (task, targets) != (ours := subject.purpose):
+            if (task, targets) != (ours := self._purpose):
                 difference = f"{task} of {targets}, but this version does {ours[0]} of {ours[1]}"
-                raise WrongModel(subject.name, difference)
-            self.head, self._deletions = Head(*head), deletions
-        if not all(isinstance(each, int) for each in (*self.head[:2], self._deletions)) or (
-            not self.head.revision and self._chain_at(1)
+                raise WrongModel(self.name, difference)
+            self.head, self.deletions = Head(*head), deletions
+        if not all(isinstance(each, int) for each in (*self.head[:2], self.deletions)) or (
+            not self.head.revision and self._entries("LIMIT 1")
         ):
-            raise StoreDamaged(f"the revision of {subject.name!r} cannot be read")
+            raise StoreDamaged(f"the revision of {self.name!r} cannot be read")
 
     @property
     def live(self) -> int:
         """The number of taught examples that have not been deleted."""
-        return self.head.taught - self._deletions
+        return self.head.taught - self.deletions
 
     def continues(self, head: Head) -> bool:
-        """Whether the log that ended in `head` is the start of this one."""
-        return head in (Head(), self.head) or self._chain_at(head.revision) == head.chain
+        """Whether the log that ended in `head` is known to be the start of this one."""
+        return head in (Head(), self.head) or self._heads_at(head.revision) == [head]
+
+    def has_folded(self, revision: int) -> bool:
+        return 0 < revision < self.head.revision and not self._heads_at(revision)
 
     def entries(self, after: Head, limit: int) -> list[Entry]:
         """The next ones of a log that `continues`: at least one, unless there are no more."""
-        found = self.run(
-            "SELECT revision, taught, chain, kind, at, body FROM softwood_events"
-            " WHERE name = ? AND revision > ? AND revision <= ? ORDER BY revision",
-            *(self._name, after.revision, min(after.revision + limit, self.head.revision)),
-        )
-        entries = []
-        for stored in found:
-            entries.append(Entry.checked(self._name, after, stored))
-            after = entries[-1].head
+        condition = "AND revision > ? AND revision <= ? ORDER BY revision LIMIT ?"
+        entries = self._entries(condition, after.revision, self.head.revision, limit)
+        for entry in entries:
+            if not entry.follows(after):
+                event = f"event {after.revision + 1} of {self.name!r}"
+                raise StoreDamaged(f"{event} does not match its hash")
+            after = entry.head
         if len(entries) < limit and after != self.head:
-            raise StoreDamaged(f"the events of {self._name!r} break off at {after.revision}")
+            raise StoreDamaged(f"the events of {self.name!r} break off at {after.revision}")
         return entries
-
-    def blocks(self, start: int, stop: int) -> list[Block]:
-        """Those that start in this range of positions, without their rows."""
-        found = self.run(
-            f"SELECT start, tags FROM softwood_examples {_BLOCKS} ORDER BY start",
-            *(self._name, start, stop),
-        )
-        return [block for each in found if (block := Block.decoded(self._name, *each)).ids]
-
-    def with_rows(self, starts: Sequence[int]) -> list[Block]:
-        """A few blocks in full, in the order of their starts."""
-        found = self.run(
-            "SELECT start, tags, inputs FROM softwood_examples"
-            f" WHERE name = ? AND start IN ({marks(starts)}) ORDER BY start",
-            *(self._name, *starts),
-        )
-        return [Block.decoded(self._name, *each) for each in found]
-
-    def holding(self, positions: Collection[int]) -> dict[str, tuple[Block, int]]:
-        """The live examples at these positions by id, each with its full block and place there."""
-        found: dict[str, tuple[Block, int]] = {}
-        block = None
-        for position in sorted(positions):
-            if block is None or position - block.start not in block.offsets:
-                stored = self.run(
-                    "SELECT start, tags, inputs FROM softwood_examples"
-                    " WHERE name = ? AND start > ? AND start <= ? ORDER BY start DESC LIMIT 1",
-                    *(self._name, position - BLOCK_EXAMPLES, position),
-                )
-                block = Block.decoded(self._name, *stored[0]) if stored else None
-            if block and position - block.start in block.offsets:
-                place = block.offsets.index(position - block.start)
-                found[block.ids[place]] = block, place
-        return found
-
-    def records(self, key: str, start: int, stop: int) -> dict[int, bytes]:
-        """The records under `key` for the blocks in this range, by each block's start."""
-        found = self.run(
-            f"SELECT start, records FROM softwood_records {_BLOCKS} AND bundle = ?",
-            *(self._name, start, stop, key),
-        )
-        return {start: self._unsealed(start, records) for start, records in found}
 
     def bodies(self, kind: str) -> list[dict[str, Any]]:
         """Of all events of one kind."""
-        found = self.run(
-            "SELECT body FROM softwood_events WHERE name = ? AND kind = ?", self._name, kind
-        )
         try:
-            return [_unpacked(body) for (body,) in found]
+            return [each.body for each in self._entries("AND kind = ?", kind)]
         except (zlib.error, TypeError) as error:
-            raise StoreDamaged(f"the events of {self._name!r} cannot be read") from error
+            raise StoreDamaged(f"the events of {self.name!r} cannot be read") from error
 
     def renames(self) -> list[tuple[str, str]]:
         """Each old and new name that a class was ever given."""
         return [pair for body in self.bodies(RENAME) for pair in body["names"].items()]
 
+    def blocks(self, start: int, stop: int) -> list[Block]:
+        """Those that start in this range of positions, without their rows."""
+        query = f"SELECT start, tags FROM softwood_examples WHERE {_RANGE} ORDER BY start"
+        found = self.run(query, self.name, start, stop)
+        return [block for each in found if (block := self._block(*each)).ids]
+
+    def with_rows(self, starts: Iterable[int]) -> list[Block]:
+        """A few blocks in full, in the order of their starts."""
+        found = among(self.run, f"{_BLOCKS} AND start IN", list(starts), self.name)
+        return [self._block(*each) for each in sorted(found)]
+
+    def holding(self, positions: Collection[int]) -> dict[str, Example]:
+        """The live examples at these positions, with their rows, by id."""
+        examples = (each for block in self._blocks_at(positions) for each in block.examples())
+        return {each.id: each for each in examples if each.position in positions}
+
+    def records(self, key: str, start: int, stop: int) -> dict[int, bytes]:
+        """The records under `key` for the blocks in this range, by each block's start."""
+        query = f"SELECT start, records FROM softwood_records WHERE {_RANGE} AND bundle = ?"
+        found = self.run(query, self.name, start, stop, key)
+        return {start: self._unsealed(start, records) for start, records in found}
+
     def bundles(self) -> list[KnownBundle]:
-        found = self.run("SELECT content FROM softwood_bundles WHERE name = ?", self._name)
-        what = f"the bundles of {self._name!r}"
+        found = self.run("SELECT content FROM softwood_bundles WHERE name = ?", self.name)
+        what = f"the bundles of {self.name!r}"
         return [KnownBundle(*orjson.loads(unseal(content, what))) for (content,) in found]
 
-    def _unsealed(self, start: int, records: object) -> bytes:
-        return unseal(records, f"the records of {self._name!r} from position {start}")
+    def _entries(self, ending: str, *parameters: object) -> list[Entry]:
+        query = f"SELECT {_EVENT} FROM softwood_events WHERE name = ? {ending}"
+        return [Entry(Head(*row[:3]), *row[3:]) for row in self.run(query, self.name, *parameters)]
 
-    def _chain_at(self, revision: int) -> str | None:
-        found = self.run(
-            "SELECT chain FROM softwood_events WHERE name = ? AND revision = ?",
-            *(self._name, revision),
-        )
-        return found[0][0] if found else None
+    def _heads_at(self, revision: int) -> list[Head]:
+        return [each.head for each in self._entries("AND revision = ?", revision)]
+
+    def _blocks_at(self, positions: Iterable[int]) -> Iterator[Block]:
+        query = f"{_BLOCKS} AND start > ? AND start <= ? ORDER BY start DESC LIMIT 1"
+        done = -1
+        for position in sorted(positions):
+            for stored in self.run(query, self.name, done, position) if position > done else ():
+                block = self._block(*stored)
+                done = block.start + max(block.offsets, default=0)
+                yield block
+
+    def _block(self, start: int, tags: object, inputs: object = b"") -> Block:
+        fields = orjson.loads(self._unsealed(start, tags))
+        if isinstance(fields[_SHARED - 1], list):  # Schema 2 had no `taught_by` or `references`.
+            fields = [*fields[: _SHARED - 1], None, *fields[_SHARED - 1 :], []]
+        if fields[0] != start:
+            raise StoreDamaged(f"the examples of {self.name!r} from {start} belong elsewhere")
+        lines = [] if inputs == b"" else self._unsealed(start, inputs).splitlines()
+        return Block._make([*fields, lines])
+
+    def _unsealed(self, start: int, stored: object) -> bytes:
+        return unseal(stored, f"the examples of {self.name!r} from position {start}")
 
 
 class Writer(Reader):
     """A reader that holds the subject's lock. Its changes are kept together or not at all."""
 
+    def __init__(self, database: Database[Any], run: Execute, subject: Subject) -> None:
+        super().__init__(run, subject)
+        self.database = database
+
     def append(self, entry: Entry) -> None:
-        """Add the entry that follows `head`, once its examples have been added or erased."""
+        """Add the entry that follows `head`, once any examples that it deletes are erased."""
         self.head = entry.head
-        row = self._name, *entry.head, *entry[1:]
-        insert(self.run, "softwood_events (name, revision, taught, chain, kind, at, body)", [row])
+        add_entry(self.run, self.name, entry)
         self.run(
             "INSERT INTO softwood_models (name, task, targets, revision, taught, chain, deletions,"
             " blocks) VALUES (?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT (name) DO UPDATE SET"
             " revision = excluded.revision, taught = excluded.taught, chain = excluded.chain,"
             " deletions = excluded.deletions",
-            *(self._name, *self.subject.purpose, *entry.head, self._deletions),
+            *(self.name, *self._purpose, *entry.head, self.deletions),
         )
 
+    def fold(self, after: Head, limit: int) -> Head:
+        """Of the next entries, make each run that has no live example into one. Gives their head.
+
+        Only the deleted ids stay, which bundles and retries need. The model is the same.
+        """
+        entries = self.entries(after, limit)
+        ends = [each.head.taught for each in entries]
+        query = f"SELECT start FROM softwood_examples WHERE {_RANGE}"
+        starts = self.run(query, self.name, after.taught, ends[-1])
+        live = {entries[bisect(ends, start)].head for (start,) in starts}
+
+        def is_spent(entry: Entry) -> bool:
+            small = len(entry.packed) < _FOLDED_BYTES
+            return small and entry.kind in (TEACH, DELETE) and entry.head not in live
+
+        for spent, group in groupby(entries, is_spent):
+            if len(some := list(group)) > 1 and spent:
+                self.run(
+                    "DELETE FROM softwood_events WHERE name = ? AND revision > ? AND revision <= ?",
+                    *(self.name, after.revision, some[-1].head.revision),
+                )
+                add_entry(self.run, self.name, Entry.folding(after, some))
+            after = some[-1].head
+        return after
+
     def add_bundle(self, bundle: KnownBundle) -> None:
-        self.run(
-            "INSERT INTO softwood_bundles (name, bundle, content) VALUES (?, ?, ?)"
-            " ON CONFLICT (name, bundle) DO UPDATE SET content = excluded.content",
-            *(self._name, bundle.checksum, seal(orjson.dumps(list(bundle))).decode()),
-        )
+        row = self.name, bundle.checksum, seal(orjson.dumps(list(bundle))).decode(), time.time()
+        ending = "ON CONFLICT (name, bundle) DO UPDATE SET seen_at = excluded.seen_at"
+        insert(self.run, "softwood_bundles (name, bundle, content, seen_at)", [row], ending)
 
     def add(self, block: Block, key: str, records: Array) -> None:
         """New examples, with the records of the bundle that was taught them."""
-        row = self._name, block.start, seal(block.tags).decode(), seal(block.inputs).decode()
-        insert(self.run, "softwood_examples (name, start, tags, inputs)", [row])
+        add_block(self.run, self.name, block)
         self._insert_records(block.start, key, records)
 
     def add_records(self, block: Block, key: str, records: Array) -> None:
@@ -380,68 +401,34 @@ class Writer(Reader):
             else:
                 self._insert_records(block.start, key, records[live])
 
-    def erase(self, start: int, ids: Collection[str]) -> None:
-        """Overwrite these examples in their block, and in every bundle's records of it."""
-        key = self._name, start
-        [(tags, inputs)] = self.run(
-            f"SELECT tags, inputs FROM softwood_examples {_ONE_BLOCK}", *key
-        )
-        block = Block.decoded(*key, tags, inputs)
-        kept = [place for place, id in enumerate(block.ids) if id not in ids]
-        rest = block.take(kept)
-        self._deletions += len(block.ids) - len(kept)
-        self.run(
-            f"UPDATE softwood_examples SET tags = ?, inputs = ? {_ONE_BLOCK}",
-            *(_in_place_of(tags, rest.tags), _in_place_of(inputs, rest.inputs), *key),
-        )
-        for bundle, stored in self.run(
-            f"SELECT bundle, records FROM softwood_records {_ONE_BLOCK}", *key
-        ):
-            records = np.frombuffer(self._unsealed(start, stored), np.uint8)
-            records = records.reshape(len(block.ids), -1)
-            self.run(
-                f"UPDATE softwood_records SET records = ? {_ONE_BLOCK} AND bundle = ?",
-                *(seal(records[kept].tobytes(), len(stored)), *key, bundle),
-            )
+    def erase(self, positions: Collection[int]) -> None:
+        """Write the blocks of these examples again without them, and so every bundle's records."""
+        found = self._blocks_at(positions)
+        while blocks := {each.start: each for each in islice(found, _ERASED_BLOCKS)}:
+            where, keys = f"name = ? AND start IN ({marks(list(blocks))})", (self.name, *blocks)
+            query = f"SELECT start, bundle, records FROM softwood_records WHERE {where}"
+            cached = self.run(query, *keys)
+            self.database.delete(self.run, "softwood_examples", ["tags", "inputs"], where, *keys)
+            self.database.delete(self.run, "softwood_records", ["records"], where, *keys)
+            for start, block in blocks.items():
+                kept = [at for at, e in enumerate(block.examples()) if e.position not in positions]
+                self.deletions += len(block.ids) - len(kept)
+                if kept:
+                    add_block(self.run, self.name, block.take(kept))
+                    for _, key, stored in (each for each in cached if each[0] == start):
+                        records = np.frombuffer(self._unsealed(start, stored), np.uint8)
+                        self._insert_records(start, key, records.reshape(len(block.ids), -1)[kept])
 
     def _insert_records(self, start: int, key: str, records: Array) -> None:
-        row = self._name, start, key, seal(records.tobytes())
+        row = self.name, start, key, seal(records.tobytes())
         insert(self.run, "softwood_records (name, start, bundle, records)", [row])
 
 
-def _in_place_of(old: str, content: bytes) -> str:
-    return seal(content, len(old.encode())).decode()
+def add_entry(run: Execute, name: str, entry: Entry) -> None:
+    insert(run, f"softwood_events (name, {_EVENT})", [(name, *entry.head, *entry[1:])])
 
 
-def compact(run: Execute, name: str, start: int, stop: int, keys: Collection[str] | None) -> None:
-    """Drop the padding of the blocks in a range, and their records under other `keys`."""
-    span, what = (name, start, stop), f"the examples of {name!r}"
-    for (key,) in run(f"SELECT DISTINCT bundle FROM softwood_records {_BLOCKS}", *span):
-        if keys is not None and key not in keys:
-            run(f"DELETE FROM softwood_records {_BLOCKS} AND bundle = ?", *span, key)
-    # Erasing pads a block's tags too, so the other columns need not be read to find padding.
-    for first, tags in run(f"SELECT start, tags FROM softwood_examples {_BLOCKS}", *span):
-        block = name, first
-        if not Block.decoded(*block, tags).ids:
-            run(f"DELETE FROM softwood_examples {_ONE_BLOCK}", *block)
-            run(f"DELETE FROM softwood_records {_ONE_BLOCK}", *block)
-        elif tags.endswith(" "):
-            [(inputs,)] = run(f"SELECT inputs FROM softwood_examples {_ONE_BLOCK}", *block)
-            run(
-                f"UPDATE softwood_examples SET tags = ?, inputs = ? {_ONE_BLOCK}",
-                *(tags.rstrip(), seal(unseal(inputs, what)).decode(), *block),
-            )
-            stored = run(f"SELECT bundle, records FROM softwood_records {_ONE_BLOCK}", *block)
-            for key, records in stored:
-                run(
-                    f"UPDATE softwood_records SET records = ? {_ONE_BLOCK} AND bundle = ?",
-                    *(seal(unseal(records, what)), *block, key),
-                )
-
-
-def forget(run: Execute, name: str) -> int:
-    """Delete every row that is written under a name's lock. Gives the number of examples."""
-    live = run("SELECT taught - deletions FROM softwood_models WHERE name = ?", name)
-    for table in ("models", "events", "examples", "records", "bundles", "links"):
-        run(f"DELETE FROM softwood_{table} WHERE name = ?", name)
-    return int(live[0][0]) if live else 0
+def add_block(run: Execute, name: str, block: Block) -> None:
+    tags, inputs = seal(orjson.dumps(block[:-1])), seal(b"\n".join(block.lines))
+    row = name, block.start, tags.decode(), inputs.decode()
+    insert(run, "softwood_examples (name, start, tags, inputs)", [row])

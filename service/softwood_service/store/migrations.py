@@ -9,33 +9,34 @@ softwood_models      one row for each model name: the `task` and `targets` that 
 softwood_events      the log. `body` is JSON, compressed with zlib. A teach's is empty: it taught
                      the positions from the last event's `taught` up to its own. A delete's has the
                      `ids`, and their `positions` (-1 for a bundle's example), and the
-                     fingerprints of any `references` that it erased.
+                     fingerprints of any `references` that it erased. One with `folds` stands for
+                     all the events between those two heads; see `Writer.fold`.
 softwood_examples    the live examples, in blocks, so that a batch writes few rows and a restart
                      reads few. `inputs` has the rows as they were sent, a line of JSON each, and
                      `tags` is a JSON array of the other fields of a `Block`.
 softwood_records     a cache of each block as one bundle sees it: a record of equal size for each
                      example, laid out in teaching/replay.py. `bundle` is its `record_key`.
 softwood_bundles     the bundles that have served with a name's examples, by checksum. `content` is
-                     a `KnownBundle` as a JSON array.
+                     a `KnownBundle` as a JSON array. A server last had it at `seen_at`.
 softwood_tombstones  when a reference or a whole name was erased, by its `hash`, so that nothing
                      older is written back.
 
-`tags`, `inputs`, `records` and `content` are sealed with a checksum. Deleting an example takes it
-out of the first three, and pads each to its old length. SQLite then overwrites the bytes where they
-lie, and does not rebalance its pages, which could leave a stray copy. Compaction shortens them.
+`tags`, `inputs`, `records` and `content` are sealed with a checksum. Rows with users' data are
+appended, overwritten at the same length, or removed by `Database.delete`. Any other change could
+leave a stray copy in SQLite's file.
 
 predictions.py, outcomes.py, holds.py and history.py describe the other tables.
 """
 
 import secrets
-from collections.abc import Callable, Iterator
-from itertools import count, groupby
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import orjson
 
-from softwood_service.store.database import Database, Execute, StoreDamaged, StoreRefused, seal
-from softwood_service.store.examples import DELETE, TEACH, Block, Entry, Head
+from softwood_service.store.database import Database, Execute, StoreDamaged, StoreRefused
+from softwood_service.store.examples import DELETE, TEACH, Block, Entry, Head, add_block, add_entry
 
 _FIRST = [
     "CREATE TABLE softwood_schema (version INTEGER NOT NULL)",
@@ -88,7 +89,7 @@ _THIRD = [
     "ALTER TABLE softwood_schema ADD older_allowed INTEGER",
     """CREATE TABLE softwood_bundles (
         name TEXT NOT NULL, bundle TEXT NOT NULL, content TEXT NOT NULL,
-        PRIMARY KEY (name, bundle))""",
+        seen_at DOUBLE PRECISION NOT NULL, PRIMARY KEY (name, bundle))""",
     "ALTER TABLE softwood_schema ADD secret TEXT",
     """CREATE TABLE softwood_tombstones (
         hash BIGINT PRIMARY KEY, erased_at DOUBLE PRECISION NOT NULL)""",
@@ -127,7 +128,7 @@ _THIRD = [
         held_until DOUBLE PRECISION NOT NULL, PRIMARY KEY (name, prediction))""",
     """CREATE TABLE softwood_history (
         at TEXT NOT NULL, key TEXT NOT NULL, name TEXT, action TEXT NOT NULL,
-        count BIGINT NOT NULL, details TEXT NOT NULL, PRIMARY KEY (at, key, action))""",
+        count BIGINT NOT NULL, details TEXT NOT NULL, PRIMARY KEY (at, key, action)) {clustered}""",
 ]
 # Replicas append side by side, so the server gives out the positions, as SQLite does unasked.
 _THIRD_POSTGRESQL = [
@@ -219,9 +220,10 @@ def _define(
     run: Execute, dialect: str, statements: list[str], private: list[tuple[str, str]]
 ) -> None:
     """`private` has the tables and columns that will hold users' data."""
+    # In SQLite, either makes the primary key the table's own order, so that it needs no index.
+    key, clustered = ("INTEGER", "WITHOUT ROWID") if dialect == "sqlite" else ("BIGINT", "")
     for statement in statements:
-        # Only SQLite's INTEGER is the row's own key, which needs no index.
-        run(statement.format(key="INTEGER" if dialect == "sqlite" else "BIGINT"))
+        run(statement.format(key=key, clustered=clustered))
     for table, column in private if dialect == "postgresql" else ():
         # The planner's statistics would keep samples of deleted rows, and compression is slow.
         run(
@@ -238,53 +240,34 @@ def _copy_examples(run: Execute, name: str, last: int) -> None:
     """
     deletions = dict(run("SELECT revision, id FROM softwood_deletions WHERE name = ?", name))
     positions = dict.fromkeys(deletions.values(), -1)
-    batches = groupby(_old_blocks(run, name), key=lambda stored: stored[0])
+    taught: Counter[int] = Counter()  # By revision.
+    start = 0
+    for (number,) in run("SELECT block FROM softwood_blocks WHERE name = ? ORDER BY block", name):
+        [(revision, at, *arrays)] = run(
+            "SELECT revision, taught_at, columns, ids, labels, predicted, inserted, sources, inputs"
+            " FROM softwood_blocks WHERE name = ? AND block = ?",
+            *(name, number),
+        )
+        columns, ids, *tags, rows = map(orjson.loads, arrays)
+        offsets, lines = list(range(len(ids))), list(map(orjson.dumps, rows))
+        block = Block._make([start, revision, at, columns, None, offsets, ids, *tags, [], lines])
+        positions.update({id: start + at for at, id in enumerate(ids) if id in positions})
+        if live := [at for at in offsets if ids[at] not in positions]:
+            add_block(run, name, block.take(live))
+        taught[revision] += len(ids)
+        start += len(ids)
     head = Head()
     for revision in range(1, last + 1):
         if (id := deletions.get(revision)) is not None:
             entry = Entry.after(head, DELETE, {"ids": [id], "positions": [positions[id]]})
+        elif taught[revision]:
+            entry = Entry.after(head, TEACH, {}, taught[revision])
         else:
-            taught_in, blocks = next(batches, (None, iter(())))
-            if taught_in != revision:
-                raise LookupError(revision)
-            start = head.taught
-            for stored in blocks:
-                start += _copy_block(run, name, start, stored, positions)
-            entry = Entry.after(head, TEACH, {}, start - head.taught)
+            raise LookupError(revision)
         head = entry.head
-        run("INSERT INTO softwood_events VALUES (?, ?, ?, ?, ?, ?, ?)", name, *head, *entry[1:])
+        add_entry(run, name, entry)
     run(
         "UPDATE softwood_models SET taught = ?, chain = ?, deletions = ?, blocks = 0"
         " WHERE name = ?",
         *(head.taught, head.chain, sum(each >= 0 for each in positions.values()), name),
     )
-
-
-def _copy_block(
-    run: Execute, name: str, start: int, stored: tuple[Any, ...], deleted: dict[str, int]
-) -> int:
-    """Gives the number of examples that the block had, and notes the positions of the `deleted`."""
-    columns, ids, *tags, rows = map(orjson.loads, stored[2:])
-    offsets = list(range(len(ids)))
-    lines = list(map(orjson.dumps, rows))
-    block = Block._make([start, *stored[:2], columns, None, offsets, ids, *tags, [], lines])
-    deleted.update({id: start + at for at, id in enumerate(ids) if id in deleted})
-    if (live := block.take([at for at in offsets if ids[at] not in deleted])).ids:
-        run(
-            "INSERT INTO softwood_examples VALUES (?, ?, ?, ?)",
-            *(name, start, seal(live.tags).decode(), seal(live.inputs).decode()),
-        )
-    return len(ids)
-
-
-def _old_blocks(run: Execute, name: str) -> Iterator[tuple[Any, ...]]:
-    step = 16
-    for first in count(0, step):
-        found = run(
-            "SELECT revision, taught_at, columns, ids, labels, predicted, inserted, sources, inputs"
-            " FROM softwood_blocks WHERE name = ? AND block >= ? AND block < ? ORDER BY block",
-            *(name, first, first + step),
-        )
-        if not found:
-            return
-        yield from found

@@ -62,7 +62,7 @@ def last_number(run: Execute, name: str) -> int:
 
 def count(run: Execute, name: str, after: int) -> int:
     query = "SELECT count(*) FROM softwood_outcomes WHERE name = ? AND number > ?"
-    return int(run(query, name, after)[0][0])
+    return sum(count for (count,) in run(query, name, after))
 
 
 class Erased(NamedTuple):
@@ -92,12 +92,6 @@ def erase(run: Execute, name: str, ids: Sequence[str]) -> Erased:
             *(State.ERASED.value, *(bytes(length or 0) for length in lengths), position),
         )
     return Erased(len(found), [outcome_id(id) for id, _, outcome, *_ in found if outcome])
-
-
-def link(run: Execute, name: str, links: Sequence[tuple[str, str | None, int | None]]) -> None:
-    """Each is a lesson's id, its prediction's id, and its hashed reference."""
-    rows = [(name, *each) for each in links]
-    insert(run, "softwood_links (name, example, prediction, reference)", rows)
 
 
 def unlink(run: Execute, name: str, examples: Sequence[str]) -> list[str]:

@@ -165,7 +165,7 @@ def trim(database: Database[Any], run: Execute, name: str, since: float, most_by
         if lost:
             deleted.append(position)
             evicted += logged_at >= since
-    database.delete(run, "softwood_predictions", deleted, ["content", "parsed"])
+    drop(database, run, deleted)
     # `trimmed` must be a row that stays, because SQLite uses the highest positions again.
     run(
         "UPDATE softwood_logs SET bytes = ?, trimmed = COALESCE((SELECT position FROM"
@@ -174,6 +174,13 @@ def trim(database: Database[Any], run: Execute, name: str, since: float, most_by
         *(size, name, edge, name),
     )
     return int(evicted)
+
+
+def drop(database: Database[Any], run: Execute, positions: Sequence[int]) -> None:
+    """Under the name's lock: delete these rows, which have no outcomes."""
+    for some in in_parts(positions):
+        where = f"position IN ({marks(some)})"
+        database.delete(run, "softwood_predictions", ["content", "parsed"], where, *some)
 
 
 def dismiss(run: Execute, id: str, dismissed: bool) -> None:

@@ -14,6 +14,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 from softwood_service.store.database import (
@@ -27,9 +29,8 @@ from softwood_service.telemetry import logs
 
 FILE_NAME = "softwood.db"
 _PAGE_BYTES = 4096
-_NEAR_BYTES = 3 * _PAGE_BYTES
-# A row takes at least this beside its blobs. Of a long one, over a tenth of a page stays in place.
-_FEWEST_ROW_BYTES = 60
+_NEAR_BYTES = 3 * _PAGE_BYTES  # A row's own page, and the two beside it that it may be merged with.
+_FEWEST_ROW_BYTES = 16  # Beside its private columns.
 _STAMP = struct.Struct("<8sI")
 _MOST_COMMITS = 1 << 31  # SQLite's user_version, which counts them, is a signed 32-bit number.
 
@@ -90,24 +91,40 @@ class SQLite(Database[sqlite3.Connection]):
         """A writer has the whole file to itself already."""
 
     def delete(
-        self, run: Execute, table: str, positions: Sequence[int], private: Sequence[str]
+        self, run: Execute, table: str, private: Sequence[str], where: str, *parameters: object
     ) -> None:
         """Deleting moves the rows of neighbouring pages, and can leave old copies in unused space.
 
         Erasing such a row later would miss its copy. So they are moved blank, and then filled in.
         """
-        deleted, saved = set(positions), {}
-        for position in deleted | _neighbours(run, table, deleted, private[0]):
+        deleted = {row for (row,) in run(f"SELECT rowid FROM {table} WHERE {where}", *parameters)}
+        connection, saved = self._writer, {}
+
+        @cache
+        def blank(row: int) -> int:
+            """Gives the least that the row takes of its page."""
+            size = _FEWEST_ROW_BYTES
             for column in private:
-                with self._writer.blobopen(table, column, position) as blob:
+                with connection.blobopen(table, column, row) as blob:
                     start = blob.read(_PAGE_BYTES)  # The rest is on pages that never move.
                     blob.seek(0)
                     blob.write(bytes(len(start)))
-                if start and position not in deleted:
-                    saved[column, position] = start
-        super().delete(run, table, positions, private)
-        for (column, position), start in saved.items():
-            with self._writer.blobopen(table, column, position) as blob:
+                size += len(start)
+                if row not in deleted:
+                    saved[column, row] = start
+            return min(size, _PAGE_BYTES // 10)  # Of a long row, over a tenth of a page stays.
+
+        for row, (beyond, order) in product(deleted, [(">", "ASC"), ("<", "DESC")]):
+            blank(row)
+            query = f"SELECT rowid FROM {table} WHERE rowid {beyond} ? ORDER BY rowid {order}"
+            distance = 0
+            for (neighbour,) in connection.execute(query, [row]):
+                if neighbour in deleted or distance > _NEAR_BYTES:
+                    break
+                distance += blank(neighbour)
+        super().delete(run, table, private, where, *parameters)
+        for (column, row), start in saved.items():
+            with connection.blobopen(table, column, row) as blob:
                 blob.write(start)
 
     def has_table(self, run: Execute, table: str) -> bool:
@@ -219,24 +236,6 @@ class SQLite(Database[sqlite3.Connection]):
         except BlockingIOError:
             return False
         return True
-
-
-def _neighbours(run: Execute, table: str, positions: set[int], column: str) -> set[int]:
-    """The rows that may share a page with these, or lie on the two pages to either side."""
-    found = set()
-    for step, beyond, order in (1, ">", "ASC"), (-1, "<", "DESC"):
-        query = (
-            f"SELECT position, length({column}) FROM {table} WHERE position {beyond} ?"
-            f" ORDER BY position {order} LIMIT {_NEAR_BYTES // _FEWEST_ROW_BYTES}"
-        )
-        for edge in (each for each in positions if each + step not in positions):
-            distance = 0
-            for position, length in run(query, edge):
-                if distance > _NEAR_BYTES or position in positions:
-                    break
-                found.add(position)
-                distance += min(_FEWEST_ROW_BYTES + length, _PAGE_BYTES // 10)
-    return found
 
 
 def _make_private(path: Path) -> None:

@@ -1,26 +1,18 @@
-"""The example store at `--state`: finding it, opening it, its transactions, and its upkeep."""
+"""The example store at `--state`: finding it, opening it, and its transactions."""
 
 import os
 import re
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from softwood.errors import SettingError
 from softwood.versions import versions
-from softwood_service.store import examples, history, predictions
-from softwood_service.store.database import (
-    Database,
-    Execute,
-    StoreRefused,
-    StoreUnavailable,
-    add_tombstone,
-    name_hash,
-)
+from softwood_service.store.database import Database, Execute, StoreRefused, StoreUnavailable
 from softwood_service.store.examples import Head, Reader, Subject, Writer
 from softwood_service.store.migrations import is_migrated, migrate
 from softwood_service.store.sqlite import FILE_NAME, SQLite
@@ -32,7 +24,6 @@ _NOT_A_PATH = re.compile(
     r"|(^|[\s;])(host(addr)?|port|dbname|user|password|service|server|database)\s*=",
     re.IGNORECASE,
 )
-_COMPACTED_AT_A_TIME = 8192  # Positions in one transaction, so that teaching goes on between them.
 _FAILED_WRITE_SECONDS = 300.0
 
 
@@ -105,7 +96,13 @@ class Store:
     def transaction(self, lock: str | None = None, shared: bool = False) -> Iterator[Execute]:
         """On tables of the present schema. It may write if it has a `lock`."""
         try:
-            with self._transaction(lock, shared) as run:
+            if not self._migrated:
+                self._migrate()
+            with self.database.read() if lock is None else self.database.write(lock, shared) as run:
+                # Asked every time: another server may have migrated it, or a backup may be back.
+                if not is_migrated(run):
+                    self._migrated = False
+                    raise StoreUnavailable("the example store went back to an older schema")
                 yield run
         except StoreUnavailable as error:
             if lock is not None and not isinstance(error, StoreRefused):
@@ -113,6 +110,10 @@ class Store:
             raise
         if lock is not None:
             self._failed_at.pop(lock, None)
+
+    def looking(self) -> AbstractContextManager[Execute]:
+        """A transaction that only reads, and finds no rows where a store has yet to be made."""
+        return self.transaction() if self.exists() else nullcontext(lambda *_: [])
 
     def takes_writes(self) -> bool:
         """False after a write has failed, until one of its kind succeeds or five minutes pass.
@@ -123,23 +124,9 @@ class Store:
         return all(at < recent for at in list(self._failed_at.values()))
 
     @contextmanager
-    def _transaction(self, lock: str | None, shared: bool) -> Iterator[Execute]:
-        if not self._migrated:
-            self._migrate()
-        with self.database.read() if lock is None else self.database.write(lock, shared) as run:
-            # Asked every time: another server may have migrated it, or a backup may be back.
-            if not is_migrated(run):
-                self._migrated = False
-                raise StoreUnavailable("the example store went back to an older schema; try again")
-            yield run
-
-    @contextmanager
     def read(self, subject: Subject) -> Iterator[Reader]:
-        if not self.exists():
-            yield Reader(lambda *_: [], subject)
-            return
         known = self._revisions.get(subject.name, 0)
-        with self.transaction() as run:
+        with self.looking() as run:
             reader = Reader(run, subject)
             if reader.head.revision < known:  # The store has gone back.
                 self._revisions[subject.name] = reader.head.revision
@@ -148,16 +135,14 @@ class Store:
     @contextmanager
     def write(self, subject: Subject) -> Iterator[Writer]:
         with self.transaction(subject.name) as run:
-            yield (writer := Writer(run, subject))
+            yield (writer := Writer(self.database, run, subject))
         with self._lock:
             known = self._revisions.get(subject.name, 0)
             self._revisions[subject.name] = max(known, writer.head.revision)
 
     def heads(self) -> dict[str, Head]:
         """The end of the log of every name that has been taught."""
-        if not self.exists():
-            return {}
-        with self.transaction() as run:
+        with self.looking() as run:
             found = run("SELECT name, revision, taught, chain FROM softwood_models")
         return {name: Head(*head) for name, *head in found}
 
@@ -174,30 +159,6 @@ class Store:
                     if isinstance(head.revision, int):
                         self._revisions[each] = head.revision
         return self._revisions.get(name, 0)
-
-    def compact(self, record_keys: Mapping[str, Collection[str]]) -> None:
-        """Give back the space of deleted examples, and of records that are not under these keys.
-
-        A name that is not among them may be served from elsewhere, and keeps all of its records.
-        """
-        for name, head in self.heads().items():
-            for start in range(0, head.taught, _COMPACTED_AT_A_TIME):
-                with self.transaction(name) as run:
-                    stop = start + _COMPACTED_AT_A_TIME
-                    examples.compact(run, name, start, stop, record_keys.get(name))
-        self.database.vacuum()
-
-    def forget(self, name: str) -> tuple[int, int]:
-        """Erase all that is held for a name. Gives the numbers of examples and of predictions."""
-        with self.transaction(name) as run:
-            self.database.lock(run, predictions.log_lock(name))
-            add_tombstone(run, name_hash(name))
-            taught, logged = examples.forget(run, name), predictions.forget(run, name)
-        with self.transaction(history.LOCK) as run:
-            history.forget(run, name, taught)
-        if isinstance(self.database, SQLite):
-            self.database.vacuum()  # Deleting moves rows between pages, which can leave copies.
-        return taught, logged
 
     def close(self) -> None:
         with suppress(StoreUnavailable):

@@ -4,8 +4,8 @@ Each deletion is an event. It names the lessons and outcomes that went, and the 
 reference. So every version hides what its bundle holds of them, and retraining leaves them out.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,11 @@ from softwood_service.errors import BadRequest, Conflict, NotFound
 from softwood_service.served import Change, Served
 from softwood_service.store import outcomes
 from softwood_service.store.database import StoreUnavailable, add_tombstone, reference_hashes
-from softwood_service.store.examples import BLOCK_EXAMPLES, DELETE
+from softwood_service.store.examples import DELETE
 from softwood_service.store.outcomes import Erased
 from softwood_service.store.predictions import Log, log_lock
-from softwood_service.teaching.examples import Filters, Selection
-from softwood_service.teaching.replay import Taught
+from softwood_service.teaching.examples import Filters, matching
+from softwood_service.teaching.replay import Reading, Taught
 
 
 def delete_one(served: Served, id: str, requeue: bool = False) -> int:
@@ -35,11 +35,10 @@ def delete_one(served: Served, id: str, requeue: bool = False) -> int:
             raise NotFound(f"{served.name!r} has no example {quoted(id)}")
 
     check(served.catch_up())  # A request that is refused must not create the store.
-    with served.changing() as change:
+    with _erasing(served) as change:
         check(taught := change.before)
         if taught.has(id) or id not in taught.ledger.positions:
             _delete(change, [id], requeue=requeue)
-    _purge(served)
     return change.writer.head.revision
 
 
@@ -53,8 +52,8 @@ def delete_matching(
 ) -> dict[str, Any]:
     """With `expect`, nothing is deleted unless exactly that many examples match."""
 
-    def matching(selection: Selection) -> list[str]:
-        ids = [id for block in selection.blocks() for id in block.ids]
+    def matches(read: Reading, taught: Taught) -> list[str]:
+        ids = [each.id for each in matching(read, taught, filters)]
         if expect not in (None, len(ids)):
             raise Conflict(f"{len(ids):,} examples match, and not {expect:,}; nothing was deleted")
         return ids
@@ -63,12 +62,11 @@ def delete_matching(
         raise BadRequest("give at least one filter, such as source, label, since or until")
     taught = served.catch_up()
     if dry_run or not taught.revision:
-        ids, revision = matching(Selection(served.read, taught, filters)), taught.revision
+        ids, revision = matches(served.read, taught), taught.revision
     else:
-        with served.changing() as change:
-            ids = matching(Selection(lambda: nullcontext(change.writer), change.before, filters))
+        with _erasing(served) as change:
+            ids = matches(lambda: nullcontext(change.writer), change.before)
             _delete(change, ids, requeue=requeue)
-        _purge(served)
         revision = change.writer.head.revision
     return {"deleted": len(ids), **undone(revision, paths or {}, ids)}
 
@@ -81,16 +79,15 @@ def undone(revision: int, paths: Mapping[int, Path], ids: Sequence[str]) -> dict
 
 def erase_prediction(served: Served, id: str) -> bool:
     """Gives whether the log has it, erased before or not. A lesson that it gave stays."""
-    with served.changing() as change:
+    with _erasing(served) as change:
         erased = _delete(change, [], [id])
-    _purge(served)
     return bool(erased.predictions)
 
 
 def erase_reference(served: Served, reference: str, paths: Mapping[int, Path]) -> dict[str, Any]:
     """`paths` are the model's versions. Safe to repeat."""
     [fingerprint] = fingerprints([reference], served.bundled.target_schema).tolist()
-    with served.changing() as change:
+    with _erasing(served) as change:
         run = change.writer.run
         # A worker that is appending has not seen the tombstone, so its rows must land first.
         served.store.database.lock(run, log_lock(served.name))
@@ -99,7 +96,6 @@ def erase_reference(served: Served, reference: str, paths: Mapping[int, Path]) -
         add_tombstone(run, hashed)
         predictions, lessons = outcomes.linked_to(run, hashed)
         erased = _delete(change, sorted(lessons), predictions, [fingerprint])
-    _purge(served)
     return {
         "predictions": erased.predictions,
         "outcomes": len(erased.outcomes),
@@ -146,17 +142,13 @@ def _delete(
 
     With `requeue` the latter stay, and wait for another label.
     """
-    writer, name = change.writer, change.writer.subject.name
+    writer, name = change.writer, change.writer.name
     positions = [change.before.ledger.positions.get(id, -1) for id in examples]
-    deleted, done = set(examples), -1
-    for position in sorted(positions):
-        if position > done:
-            block = writer.blocks(position + 1 - BLOCK_EXAMPLES, position + 1)[-1]
-            writer.erase(block.start, deleted)
-            done = block.start + block.offsets[-1]
+    writer.erase(set(positions))
     linked = outcomes.unlink(writer.run, name, examples)
     if requeue:
         found = Log(writer.run, name, 0).fetch(linked).values()
+        deleted = set(examples)
         given = [each for each in found if each.outcome_example in deleted]
         outcomes.withdraw(writer.run, name, [each.answer.position for each in given])
         erased = Erased(0, [outcomes.outcome_id(each.id) for each in given])
@@ -169,7 +161,11 @@ def _delete(
     return erased
 
 
-def _purge(served: Served) -> None:
+@contextmanager
+def _erasing(served: Served) -> Iterator[Change]:
+    """A change, after which what it overwrote is gone from the disk."""
+    with served.changing() as change:
+        yield change
     try:
         served.store.database.purge()
     except StoreUnavailable as error:

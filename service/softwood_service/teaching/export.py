@@ -4,12 +4,10 @@ The store is read once before the first byte goes out, so that damage is an erro
 file. After that only a little is in memory at a time.
 """
 
-import io
-import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, groupby
 from tempfile import TemporaryFile
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -20,16 +18,17 @@ from softwood.data.frames import name_of
 from softwood.model import Model
 from softwood.schema import Schema
 from softwood_service.served import Served
-from softwood_service.store.examples import Block
-from softwood_service.teaching.examples import Filters, Selection
+from softwood_service.store.examples import Example
+from softwood_service.teaching.examples import Filters, matching, with_rows
 from softwood_service.teaching.replay import UNFIT
-from softwood_service.teaching.teach import retired_labels
+from softwood_service.teaching.teach import retired_labels, shown_labels
 
 _MOST_EXTRA_KEYS = 1000
 _PART_BYTES = 1 << 18
 _NOTES = ("source", "taught_at")
 
-Blocks = Callable[[], Iterator[Block]]
+Groups = Callable[[], Iterator[list[Example]]]
+"""Each call reads the examples anew, a few at a time."""
 
 
 class Export(NamedTuple):
@@ -42,148 +41,112 @@ class Export(NamedTuple):
 
 def export(served: Served, filters: Filters, keep_retired: bool = False) -> Export:
     """Labels are as renamed, and by default the examples of retired classes are left out."""
-    selection = Selection(served.read, served.catch_up(), filters)
-    model, ledger = selection.taught.model, selection.taught.ledger
-    retired, pixels = retired_labels(model), model.schema.image is not None
-    counts: dict[int, int] = {}  # By block, since they are read more than once.
+    taught = served.catch_up()
+    model, status = taught.model, taught.ledger.status
+    shown, retired = shown_labels(model), retired_labels(model)
 
-    def blocks() -> Iterator[Block]:
-        for block in selection.blocks(rows=True):
-            block = block._replace(labels=list(map(selection.shown, block.labels)))
-            kept = [
-                at for at, label in enumerate(block.labels) if keep_retired or not retired(label)
+    def groups() -> Iterator[list[Example]]:
+        found = with_rows(served.read, matching(served.read, taught, filters))
+        for _, some in groupby(found, lambda each: each.block.start):
+            yield [
+                each
+                for each in some
+                if (keep_retired or not retired(shown(each.label)))
+                # Images of another size have no place in an array.
+                and not (model.schema.image and status[each.position] == UNFIT)
             ]
-            if pixels:  # Images of another size have no place in an array.
-                kept = [at for at in kept if ledger.status_of(block.ids[at]) != UNFIT]
-            counts[block.start] = len(kept)
-            yield block if len(kept) == len(block.ids) else block.take(kept)
 
-    parts = begun(_arrays(model, blocks) if pixels else _table(model, blocks))
-    suffix, media_type = ("npz", "application/octet-stream") if pixels else ("csv", "text/csv")
-    return Export(suffix, media_type, parts, sum(counts.values()))
+    return _arrays(model, groups) if model.schema.image else _table(model, groups)
 
 
-def begun(parts: Iterator[bytes]) -> Iterator[bytes]:
-    """Take the first part now, so that an error comes before the reply's status."""
-    return chain([next(parts)], parts)
-
-
-def _table(model: Model, blocks: Blocks) -> Iterator[bytes]:
-    """`example_id`, the model's columns, its targets, `source`, `taught_at`, and the extra keys."""
+def csv_file(header: Sequence[str], groups: Iterable[Iterable[Sequence[Any]]], rows: int) -> Export:
+    """Its first part is made now, so that an error comes before the reply's status."""
     # Arrow is large, and often never needed.
     from softwood.data.files.delimited import write_csv
 
-    schema = model.schema
+    def parts() -> Iterator[bytes]:
+        part = write_csv(header, [])
+        for lines in groups:
+            if len(part := part + write_csv(None, lines)) >= _PART_BYTES:
+                yield part
+                part = b""
+        yield part
+
+    return Export("csv", "text/csv", chain([next(rest := parts())], rest), rows)
+
+
+def row_cells(schema: Schema, rows: list[Any]) -> list[list[Any]]:
+    """Each row's cells, as training would read them from a file."""
+    written = rows if schema.image else schema.rewritten(rows)
+    return [[csv_cell(each)] if schema.pictures else list(each.values()) for each in written]
+
+
+def csv_cell(value: Any) -> Any:
+    return orjson.dumps(value).decode() if isinstance(value, list | dict | bool) else value
+
+
+def _table(model: Model, groups: Groups) -> Export:
+    """`example_id`, the model's columns, its targets, `source`, `taught_at`, and the extra keys."""
+    schema, shown = model.schema, shown_labels(model)
     own = [ID_COLUMN, *model.columns, *model.target_schema.targets]
-    notes = [f"example_{name}" if name in own else name for name in _NOTES]
-    extra = _extra_keys(blocks(), own, schema)
+    keys, count = dict.fromkeys(own), 0
+    for each in chain.from_iterable(groups()):
+        row, count = _with_reference(each, schema), count + 1
+        room = len(keys) < len(own) + _MOST_EXTRA_KEYS
+        if room and isinstance(row, dict) and not row.keys() <= keys.keys():
+            # Training strips names, so it would read " x" as a second column "x".
+            keys |= {key: None for key in row if name_of(key) not in own}
+    extra = list(keys)[len(own) :][:_MOST_EXTRA_KEYS]
+
+    def lines(examples: list[Example]) -> Iterator[list[Any]]:
+        rows = [_with_reference(each, schema) for each in examples]
+        for each, row, cells in zip(examples, rows, row_cells(schema, rows), strict=True):
+            labels = label if isinstance(label := shown(each.label), list) else [label]
+            others = map(csv_cell, map((row if isinstance(row, dict) else {}).get, extra))
+            yield [each.id, *cells, *labels, each.source, each.block.taught_at, *others]
+
     taken = {*_NOTES, *(f"example_{name}" for name in _NOTES)}
-    part = write_csv([*own, *notes, *(f"row.{key}" if key in taken else key for key in extra)], [])
-    for block in blocks():
-        rows = _with_references(block, schema)
-        lines = zip(
-            block.ids, rows, schema.rewritten(rows), block.labels, block.sources, strict=True
-        )
-        part += write_csv(
-            None,
-            (
-                [
-                    id,
-                    *([cells] if schema.pictures else cells.values()),
-                    *(label if isinstance(label, list) else [label]),
-                    source,
-                    block.taught_at,
-                    *_extra_cells(row, extra),
-                ]
-                for id, row, cells, label, source in lines
-            ),
-        )
-        if len(part) >= _PART_BYTES:
-            yield part
-            part = b""
-    yield part
+    header = [*own, *(f"example_{name}" if name in own else name for name in _NOTES)]
+    header += [f"row.{key}" if key in taken else key for key in extra]
+    return csv_file(header, map(lines, groups()), count)
 
 
-def _with_references(block: Block, schema: Schema) -> list[Any]:
-    """The rows, each with any reference as a further key, so that training knows whose it is."""
-    rows, column = block.rows(schema), schema.reference or "reference"
-    for at, reference in enumerate(block.references):
-        if reference and not schema.pictures:
-            cells = rows[at] if isinstance(rows[at], dict) else schema.rewritten([rows[at]])[0]
-            rows[at] = {**cells, column: reference} if column not in schema.names else cells
-    return rows
+def _with_reference(example: Example, schema: Schema) -> Any:
+    """The row, with any reference as a further key, so that training knows whose it is."""
+    row, column = example.row(schema), schema.reference or "reference"
+    if not example.reference or schema.pictures or column in schema.names:
+        return row
+    cells = row if isinstance(row, dict) else schema.rewritten([row])[0]
+    return {**cells, column: example.reference}
 
 
-def _extra_keys(blocks: Iterator[Block], own: list[str], schema: Schema) -> list[str]:
-    """The first of the rows' keys that the model does not read."""
-    keys = dict.fromkeys(own)
-    for block in blocks:
-        for row in (
-            _with_references(block, schema) if len(keys) < len(own) + _MOST_EXTRA_KEYS else ()
-        ):
-            if isinstance(row, dict) and not row.keys() <= keys.keys():
-                # Training strips names, so it would read " x" as a second column "x".
-                keys |= {key: None for key in row if name_of(key) not in own}
-    return list(islice(keys, len(own), len(own) + _MOST_EXTRA_KEYS))
-
-
-def _extra_cells(row: Any, keys: list[str]) -> list[Any]:
-    cells = map(row.get, keys) if isinstance(row, dict) else [None] * len(keys)
-    return [orjson.dumps(c).decode() if isinstance(c, list | dict | bool) else c for c in cells]
-
-
-def _arrays(model: Model, blocks: Blocks) -> Iterator[bytes]:
+def _arrays(model: Model, groups: Groups) -> Export:
     """An `.npz` with `x`, `y`, `example_id`, `source` and `taught_at`."""
-    schema = model.schema
-    assert schema.image is not None
-    tags: dict[str, list[Any]] = {"y": [], ID_COLUMN: [], "source": [], "taught_at": []}
-    span = schema.image.high - schema.image.low
-    low, high = schema.image.low - span, schema.image.high + span
-    fits_bytes = True
-    with TemporaryFile() as pixels:
-        for block in blocks():
-            # As far as the model sees. One wild pixel would set the next version's scale.
-            values = schema.parse(block.rows(schema)).clip(low, high).astype("<f4")
-            fits_bytes &= np.array_equal(values, values.clip(0, 255).round())
-            pixels.write(values.tobytes())
-            tags["y"] += block.labels
-            tags[ID_COLUMN] += block.ids
-            tags["source"] += (source or "" for source in block.sources)
-            tags["taught_at"] += [block.taught_at] * len(block.ids)
-        # NumPy would turn a mix of numbers and text into text its own way, such as 7 into "7.0".
-        if len(set(map(type, tags["y"]))) > 1:
-            tags["y"] = list(map(text_of, tags["y"]))
-        pixels.seek(0)
-        shape = len(tags["y"]), *schema.image.shape
-        yield from _zipped(pixels, shape, "|u1" if fits_bytes else "<f4", tags)
+    schema, shown, image = model.schema, shown_labels(model), model.schema.image
+    assert image is not None
+    # As far as the model sees. One wild pixel would set the next version's scale.
+    bounds = 2 * image.low - image.high, 2 * image.high - image.low
+    tags: list[tuple[Any, str, str, str]] = []
 
+    def parts() -> Iterator[bytes]:
+        with TemporaryFile() as floats, TemporaryFile() as octets, TemporaryFile() as archive:
+            fits_bytes = True
+            for some in filter(None, groups()):
+                values = schema.parse([each.row(schema) for each in some]).clip(*bounds)
+                fits_bytes &= np.array_equal(values, values.clip(0, 255).round())
+                floats.write(values.astype("<f4").tobytes())
+                octets.write(values.clip(0, 255).astype("u1").tobytes())
+                tags.extend((shown(e.label), e.id, e.source or "", e.block.taught_at) for e in some)
+            pixels, kind = (octets, "u1") if fits_bytes else (floats, "<f4")
+            shape = len(tags), *image.shape
+            x = np.memmap(pixels, kind, "r", shape=shape) if tags else np.zeros(shape, kind)
+            y, *texts = zip(*tags, strict=True) if tags else [()] * 4
+            # NumPy would turn a mix of numbers and text into text its own way: 7 into "7.0".
+            y = tuple(map(text_of, y)) if len(set(map(type, y))) > 1 else y
+            ids, sources, times = (np.array(each, str) for each in texts)
+            np.savez(archive, x=x, y=np.array(y), example_id=ids, source=sources, taught_at=times)
+            archive.seek(0)
+            yield from iter(lambda: archive.read(_PART_BYTES), b"")
 
-def _zipped(
-    pixels: IO[bytes], shape: Sequence[int], kind: str, tags: dict[str, list[Any]]
-) -> Iterator[bytes]:
-    outlet = _Outlet()
-    with zipfile.ZipFile(outlet, "w") as archive:
-        with archive.open("x.npy", "w", force_zip64=True) as member:
-            header = {"descr": kind, "fortran_order": False, "shape": tuple(shape)}
-            np.lib.format.write_array_header_1_0(member, header)
-            while some := pixels.read(_PART_BYTES):
-                member.write(np.frombuffer(some, "<f4").astype(kind).tobytes())
-                yield outlet.emptied()
-        for name, cells in tags.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.array(cells, dtype=None if name == "y" else str))
-            yield outlet.emptied()
-    yield outlet.emptied()
-
-
-class _Outlet(io.BytesIO):
-    """A file that can only be written on, as a reply can."""
-
-    def tell(self) -> int:
-        raise io.UnsupportedOperation
-
-    def emptied(self) -> bytes:
-        written = self.getvalue()
-        self.seek(0)
-        self.truncate()
-        return written
+    first = next(rest := parts())
+    return Export("npz", "application/octet-stream", chain([first], rest), len(tags))

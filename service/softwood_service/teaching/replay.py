@@ -26,6 +26,7 @@ from softwood.errors import DataError, quoted
 from softwood.lessons.state import Delete, Rename, Restore, Retire, Teach
 from softwood.model import Model
 from softwood.references import ids_about
+from softwood.schema import Schema
 from softwood_service.store.database import StoreDamaged, StoreRefused, StoreUnavailable
 from softwood_service.store.examples import (
     DELETE,
@@ -33,6 +34,7 @@ from softwood_service.store.examples import (
     TEACH,
     Block,
     Entry,
+    Example,
     Head,
     Reader,
     Writer,
@@ -49,6 +51,7 @@ same model before a lesson as after it, since lessons are gathered and applied l
 
 DELETED, UNFIT, LEARNED = range(3)
 _RECENT = 1000
+_ANY_PIXELS = 1 << 62  # The limit was applied when a row was stored, and may have been higher.
 _PAGE = 512  # Events that are read in one transaction.
 # The most blocks, examples and values in them that are embedded and stored in one step.
 _STEP_BLOCKS, _STEP_EXAMPLES, _STEP_VALUES = 64, 2048, 1 << 22
@@ -68,17 +71,17 @@ class Ledger:
         """Of every id that was ever taught or deleted; -1 for one that only a bundle held."""
         self.status: Array = np.zeros(0, np.uint8)
         """By position. An example that was never entered counts as deleted."""
-        self._errors: Floats = np.zeros((0, targets), np.float32)
+        self.errors: Floats = np.zeros((0, targets), np.float32)
 
     def enter(self, entry: Entry, lessons: Lessons) -> None:
         if (taught := entry.head.taught) > len(self.status):
-            self._errors = np.pad(self._errors, [(0, taught), (0, 0)])
+            self.errors = np.pad(self.errors, [(0, taught), (0, 0)])
             self.status = np.pad(self.status, (0, taught))
         self.head = max(self.head, entry.head)
         for block, records in lessons:
             positions = [block.start + offset for offset in block.offsets]
             at = np.array(positions, np.int64)
-            self._errors[at], self.status[at] = records["errors"], UNFIT + records["fit"]
+            self.errors[at], self.status[at] = records["errors"], UNFIT + records["fit"]
             self.positions.update(zip(block.ids, positions, strict=True))
         if entry.kind == DELETE:
             body = entry.body
@@ -89,14 +92,6 @@ class Ledger:
         if (position := self.positions.get(id)) is None:
             return None
         return DELETED if position < 0 else int(self.status[position])
-
-    def mean_squares(self, taught: int) -> dict[str, Any]:
-        """Each target's mean squared error over the first `taught` positions, and their latest."""
-        errors = self._errors[:taught]
-        errors = errors[(self.status[:taught] == LEARNED) & ~np.isnan(errors[:, 0])]
-        squares = np.square(errors, dtype=np.float64)
-        spans = {"running": squares, "recent": squares[-_RECENT:]}
-        return {span: each.mean(axis=0) if len(each) else None for span, each in spans.items()}
 
 
 @dataclass(frozen=True)
@@ -122,12 +117,12 @@ class Taught:
 
     @cached_property
     def examples(self) -> int:
-        return int(np.count_nonzero(self.ledger.status[: self.head.taught]))
+        return int(np.count_nonzero(self._status))
 
     @cached_property
     def unfit(self) -> int:
         """The number of live examples that this version cannot read, and so has not learned."""
-        return int(np.count_nonzero(self.ledger.status[: self.head.taught] == UNFIT))
+        return int(np.count_nonzero(self._status == UNFIT))
 
     @cached_property
     def suspects(self) -> dict[str, int]:
@@ -141,11 +136,18 @@ class Taught:
     @cached_property
     def scores(self) -> dict[str, list[float] | None]:
         """This version's `measure` for each target, on all its lessons and on the latest."""
+        errors = self.ledger.errors[: self.head.taught]
+        errors = errors[(self._status == LEARNED) & ~np.isnan(errors[:, 0])]
+        squares = np.square(errors, dtype=np.float64)
         score = np.sqrt if self.measure == "rmse" else lambda wrong: 1 - wrong
-        means = self.ledger.mean_squares(self.head.taught)
         return {
-            span: None if mean is None else score(mean).tolist() for span, mean in means.items()
+            span: score(some.mean(axis=0)).tolist() if len(some) else None
+            for span, some in [("running", squares), ("recent", squares[-_RECENT:])]
         }
+
+    @property
+    def _status(self) -> Array:
+        return self.ledger.status[: self.head.taught]
 
     def report(self) -> dict[str, Any]:
         """What teaching adds to the model's description."""
@@ -219,15 +221,15 @@ def encoded(event: Any) -> tuple[str, dict[str, Any]]:
 def replayed(taught: Taught, bundled: Model, read: Reading, write: Writing) -> Taught:
     """What `taught` becomes with the rest of the log.
 
-    If the log no longer begins with the events that `taught` knows, it starts again from
-    `bundled`, with a new ledger.
+    If the log no longer begins with the events that `taught` knows, or has folded the last of
+    them, it starts again from `bundled`, with a new ledger.
     """
     draft, head, ledger = Draft(taught.model), taught.head, taught.ledger
     while True:
         with read() as reader:
             if reader.head == taught.head == head and ledger is taught.ledger:
                 return taught
-            if not reader.continues(ledger.head):
+            if not (reader.continues(head) and reader.continues(ledger.head)):
                 draft, head, ledger = Draft(bundled), Head(), Taught.untaught(bundled).ledger
             entries = reader.entries(head, _PAGE)
             span = head.taught, entries[-1].head.taught if entries else 0
@@ -253,7 +255,7 @@ def replayed(taught: Taught, bundled: Model, read: Reading, write: Writing) -> T
         if complete and head == reader.head:
             ended = Taught(draft.model(), head, ledger)
             if ended.examples != reader.live:
-                raise StoreDamaged(f"some examples of {reader.subject.name!r} are missing")
+                raise StoreDamaged(f"some examples of {reader.name!r} are missing")
             return ended
 
 
@@ -285,7 +287,7 @@ def _embed(
     """
     with read() as reader:
         _check_same_log(reader, head)
-        full = reader.with_rows([block.start for block in blocks])
+        full = reader.with_rows(block.start for block in blocks)
     made = make_records(model, full, renamed)
     complete = len(made) == sum(len(block.ids) for block in blocks)
     with write() as writer:
@@ -326,21 +328,17 @@ def scored(model: Model, lessons: Array, labels: Sequence[Any], predicted: list[
 
 def make_records(model: Model, blocks: list[Block], renamed: Container[str]) -> Array:
     """For examples that another bundle was taught. `renamed` has every class's former names."""
-    rows = [row for block in blocks for row in block.rows(model.schema)]
-    labels = [label for block in blocks for label in block.labels]
-    answers = [answer for block in blocks for answer in block.predicted]
-    records = np.zeros(len(rows), _record_type(model))
-    if not model.teachable:
-        return records
-    places = [
-        at
-        for at, (label, answer) in enumerate(zip(labels, answers, strict=True))
-        if not _is_recoded(model, label, answer) or text_of(label) in renamed
-    ]
-    readable, lessons = _readable(model, [rows[at] for at in places])
-    if places := list(compress(places, readable)):
-        labels = [labels[at] for at in places]
-        records[places] = scored(model, lessons, labels, model.predicted(lessons))
+    examples = [each for block in blocks for each in block.examples()]
+    records = np.zeros(len(examples), _record_type(model))
+    rows = {
+        at: each.row(model.schema)
+        for at, each in enumerate(examples if model.teachable else ())
+        if not _is_recoded(model, each) or text_of(each.label) in renamed
+    }
+    if values := readable(model.schema, rows):
+        lessons = model.records(np.array(list(values.values())))
+        labels = [examples[at].label for at in values]
+        records[list(values)] = scored(model, lessons, labels, model.predicted(lessons))
     return records
 
 
@@ -349,36 +347,29 @@ def why_unfit(model: Model, row: Any, label: Any) -> str:
     if not model.teachable:
         return "this version cannot be taught"
     try:
-        _lessons(model, [row])
+        model.schema.parse([row], _ANY_PIXELS)
     except DataError as error:
         return str(error).removeprefix("row 1").lstrip(":, ")
     return f"the label {quoted(label)} is from a version whose classes were of another type"
 
 
-def _is_recoded(model: Model, label: Any, answer: Any) -> bool:
+def _is_recoded(model: Model, example: Example) -> bool:
     """Whether a label is from classes that were since recoded, as from words to 0 and 1.
 
-    The `answer` that its row got when it was taught shows which type the classes had then.
+    The answer that its row got when it was taught shows which type the classes had then.
     """
-    trained = model.bundle.target_schema.classes
+    trained, answer = model.bundle.target_schema.classes, example.predicted
     if not trained or answer is None or type(answer) is type(trained[0]):
         return False
-    return model.shown_label(label) not in model.classes
+    return model.shown_label(example.label) not in model.classes
 
 
-def _readable(model: Model, rows: list[Any]) -> tuple[list[bool], Array]:
-    """Which rows the model can read, and its records of those. Halving finds the others."""
+def readable(schema: Schema, rows: dict[int, Any]) -> dict[int, Floats]:
+    """The values of those stored rows that `schema` can read. Halving finds the others."""
     try:
-        return [True] * len(rows), _lessons(model, rows)
+        values = schema.parse(list(rows.values()), _ANY_PIXELS) if rows else ()
+        return dict(zip(rows, values, strict=True))
     except DataError:
-        if len(rows) <= 1:
-            return [False] * len(rows), np.zeros((0, model.record_size), np.uint8)
-    (first, some), (second, more) = (
-        _readable(model, half) for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :])
-    )
-    return first + second, np.concatenate([some, more])
-
-
-def _lessons(model: Model, rows: list[Any]) -> Array:
-    # The limit on pixels was applied when the row was taught, and may have been higher.
-    return model.records(model.schema.parse(rows, max_pixels=1 << 62))
+        if not (half := len(items := list(rows.items())) // 2):
+            return {}
+    return readable(schema, dict(items[:half])) | readable(schema, dict(items[half:]))

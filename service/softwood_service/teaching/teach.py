@@ -1,7 +1,7 @@
 """Teaching a served model: a batch of examples, whole or not at all, or a change of classes."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import filterfalse
 from typing import Any, NamedTuple
@@ -19,173 +19,168 @@ from softwood.monitoring.review import is_audit
 from softwood_service.errors import BadRequest, Conflict
 from softwood_service.served import Change, Served
 from softwood_service.store import history, outcomes
-from softwood_service.store.database import Execute, erased_times, reference_hashes
-from softwood_service.store.examples import TEACH, Block, packed
-from softwood_service.store.predictions import Log, Logged
+from softwood_service.store.database import (
+    Execute,
+    erased_times,
+    insert,
+    reference_hashes,
+    time_text,
+)
+from softwood_service.store.examples import TEACH, Block, Example
+from softwood_service.store.predictions import Log
 from softwood_service.teaching.replay import Taught, encoded, scored
 
 LONGEST_CLASS = 1000
 
-Content = tuple[Any, Any, str | None]  # row, label, source
-Results = dict[str, tuple[Any, bool]]  # By id: predicted, inserted.
+Results = dict[str, dict[str, Any]]
+"""What the reply says of each example, by its id."""
+
+
+class Lesson(NamedTuple):
+    """An example as it was sent."""
+
+    id: str
+    row: Any
+    label: Any
+    source: str | None = None
+    reference: str | None = None
+    prediction: str | None = None
+    """The id of the logged prediction that gave the row."""
+    known_at: float = 0.0
+    """When the row reached the server, which erasing its reference later makes void."""
 
 
 class Batch(NamedTuple):
-    """Examples as they were sent."""
-
-    ids: list[str]
-    rows: list[Any]
-    labels: list[Any]
-    sources: list[str | None]
-    references: list[str | None]
-    known_at: list[float]
-    """When each row reached the server, which erasing its reference later makes void."""
-    logged: list[Logged | None]
-    """For an example that was given by a prediction's id."""
+    lessons: list[Lesson]
     new_classes: bool = True
     """Whether a label may be one that is not yet a class."""
     taught_by: str | None = None
 
-    def take(self, places: Sequence[int]) -> "Batch":
-        if len(places) == len(self.ids):
-            return self
-        return Batch._make(
-            [each[at] for at in places] if isinstance(each, list) else each for each in self
-        )
-
 
 def teach(served: Served, batch: Batch, values: Floats, max_classes: int) -> dict[str, Any]:
     """`values` are the batch's rows, parsed."""
-    model = served.latest.model
+    model, sent = served.latest.model, batch.lessons
     if not model.teachable:
         raise Conflict(
             f"this version of {served.name!r} cannot be taught, since lessons could break"
             " its guarantees"
         )
-    if not served.latest.revision:  # A batch that is refused must not create the store.
-        _check_classes(model, batch._replace(labels=read_labels(model, batch.labels)), max_classes)
-    lessons, lines = model.records(values), _lines(batch.rows)
-    if not batch.ids:
+    if not sent:
         return {"revision": served.catch_up().revision, "results": []}
-    warnings = []
+    written = [each.label for each in sent]
+    if not served.latest.revision:  # A batch that is refused must not create the store.
+        _check_classes(model, read_labels(model, written), batch.new_classes, max_classes)
+    records, lines, warnings = model.records(values), _lines(sent), []
     with served.changing() as change:
-        model, written = change.before.model, batch.labels
-        batch = batch._replace(labels=read_labels(model, written))
-        places, results = _new_and_repeated(batch, change)
+        model, head = change.before.model, change.writer.head
+        labels = read_labels(model, written)
+        places, results = _new_and_repeated(change, sent, labels)
         if places:
-            new, lessons = batch.take(places), lessons[places]
-            _check_classes(model, new, max_classes)
-            revisions = np.full(len(places), change.before.revision + 1)
-            as_written = Teach(new.ids, revisions, lessons, [written[at] for at in places])
+            new, records = [sent[at] for at in places], records[places]
+            unnamed = not model.schema.pictures and {type(each.row) for each in new} != {dict}
+            references = [each.reference for each in new]
+            block = Block(
+                start=head.taught,
+                revision=head.revision + 1,
+                taught_at=time_text(time.time()),
+                columns=model.columns if unnamed else [],
+                taught_by=batch.taught_by,
+                offsets=list(range(len(new))),
+                ids=[each.id for each in new],
+                labels=[labels[at] for at in places],
+                predicted=model.predicted(records),
+                inserted=[],
+                sources=[each.source for each in new],
+                references=references if any(references) else [],
+                lines=[lines[at] for at in places],
+            )
+            _check_classes(model, block.labels, batch.new_classes, max_classes)
+            revisions = np.full(len(new), block.revision)
+            as_written = Teach(block.ids, revisions, records, [each.label for each in new])
             warnings = model.lesson_warnings(as_written, values[places])
-            results |= _append(change, new, lessons, [lines[at] for at in places])
-    reply = {
-        "revision": change.writer.head.revision,
-        "results": [
-            {"id": id, "predicted": results[id][0], "inserted": results[id][1]} for id in batch.ids
-        ],
-    }
+            results |= _append(change, block, records)
+            if any(each.reference or each.prediction for each in new):
+                _link(change.writer.run, served.name, new, block.labels)
+    reply = {"revision": change.writer.head.revision, "results": [results[e.id] for e in sent]}
     if warnings:
         reply["warnings"] = [{**each, "row": places[each["row"]]} for each in warnings]
     return reply
 
 
-def _lines(rows: list[Any]) -> list[bytes]:
+def _lines(lessons: list[Lesson]) -> list[bytes]:
     lines: list[bytes] = []
     try:
-        lines.extend(map(orjson.dumps, rows))
+        lines.extend(orjson.dumps(each.row) for each in lessons)
     except orjson.JSONEncodeError as error:
         raise CellError(len(lines), None, f"it cannot be stored: {error}") from None
     return lines
 
 
-def _append(change: Change, new: Batch, lessons: Array, lines: list[bytes]) -> Results:
+def _append(change: Change, whole: Block, lessons: Array) -> Results:
     """Apply new examples as one event, and write them with the model's answers to them."""
     model, writer = change.before.model, change.writer
-    unnamed = not model.schema.pictures and set(map(type, new.rows)) != {dict}
-    whole = Block(
-        start=writer.head.taught,
-        revision=writer.head.revision + 1,
-        taught_at=datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-        columns=model.columns if unnamed else [],
-        taught_by=new.taught_by,
-        offsets=list(range(len(new.ids))),
-        ids=new.ids,
-        labels=new.labels,
-        predicted=model.predicted(lessons),
-        inserted=[],
-        sources=new.sources,
-        references=new.references if any(new.references) else [],
-        lines=lines,
-    )
-    records = scored(model, lessons, new.labels, whole.predicted)
+    records = scored(model, lessons, whole.labels, whole.predicted)
     change.append(TEACH, {}, [(whole, records)])
-    whole = whole._replace(inserted=change.model.inserted(new.ids))
-    for block in packed(whole):
+    whole = whole._replace(inserted=change.model.inserted(whole.ids))
+    for block in whole.split():
         writer.add(block, model.record_key, records[block.start - whole.start :][: len(block.ids)])
-    event = history.Event.now(
-        new.taught_by, writer.subject.name, "teach", len(new.ids), revision=whole.revision
-    )
-    history.add(writer.run, [event])
-    if any(new.references) or any(new.logged):
-        _link(writer.run, writer.subject.name, new)
-    return dict(zip(new.ids, zip(whole.predicted, whole.inserted, strict=True), strict=True))
+    done = whole.taught_by, writer.name, "teach", len(whole.ids)
+    history.add(writer.run, [history.event(*done, revision=whole.revision)])
+    return _results(whole.examples())
 
 
-def _link(run: Execute, name: str, new: Batch) -> None:
+def _results(examples: Iterable[Example]) -> Results:
+    return {e.id: {"id": e.id, "predicted": e.predicted, "inserted": e.inserted} for e in examples}
+
+
+def _link(run: Execute, name: str, new: list[Lesson], labels: list[Any]) -> None:
     """Note where the examples came from. A label on an audit row is also its outcome."""
-    hashes = reference_hashes(run, name, new.references)
+    hashes = reference_hashes(run, name, [each.reference for each in new])
     erased = erased_times(run, hashes)
-    ids = [each.id if each else None for each in new.logged]
-    positions = Log(run, name, 0).positions(list(filter(None, ids)))
-    audited = {}
-    for at, id in enumerate(ids):
-        if erased.get(hashes[at], 0) > new.known_at[at] or (id and id not in positions):
+    positions = Log(run, name, 0).positions([each.prediction for each in new if each.prediction])
+    links, audited = [], {}
+    for at, (each, hashed, label) in enumerate(zip(new, hashes, labels, strict=True)):
+        id = each.prediction
+        if erased.get(hashed, 0) > each.known_at or (id and id not in positions):
             raise Conflict(f"examples.{at}: its reference or prediction was erased meanwhile")
+        if id or hashed:
+            links.append((name, each.id, id, hashed))
         if id and is_audit(id):
-            label = orjson.dumps(new.labels[at]).decode()
-            audited[positions[id]] = outcomes.Outcome(id, label, new.ids[at])
-    links = zip(new.ids, ids, hashes, strict=True)
-    outcomes.link(run, name, [each for each in links if any(each[1:])])
+            audited[positions[id]] = outcomes.Outcome(id, orjson.dumps(label).decode(), each.id)
+    insert(run, "softwood_links (name, example, prediction, reference)", links)
     outcomes.record(run, name, audited)
 
 
-def _new_and_repeated(batch: Batch, change: Change) -> tuple[list[int], Results]:
+def _new_and_repeated(
+    change: Change, sent: list[Lesson], labels: list[Any]
+) -> tuple[list[int], Results]:
     """The places of the batch's new examples, and the stored results of those sent before."""
-    taught, ids = change.before, set(batch.ids)
-    repeated = {id: at for id in ids if (at := taught.ledger.positions.get(id)) is not None}
-    if gone := [id for id in repeated if not taught.has(id)]:
-        raise Conflict(f"the example {quoted(min(gone))} was deleted; teach it under a new id")
-    if not repeated and len(ids) == len(batch.ids):
-        return list(range(len(ids))), {}
-
-    earlier: dict[str, Content] = {}
-    results: Results = {}
-    for id, (block, at) in change.writer.holding(repeated.values()).items():
-        earlier[id] = block.row(at, taught.model.schema), block.labels[at], block.sources[at]
-        results[id] = block.predicted[at], block.inserted[at]
+    taught, model, positions = change.before, change.before.model, change.before.ledger.positions
+    repeated = [each.id for each in sent if each.id in positions]
+    for id in filterfalse(taught.has, repeated):
+        raise Conflict(f"the example {quoted(id)} was deleted; teach it under a new id")
+    stored = change.writer.holding({positions[id] for id in repeated})
+    earlier = {id: (each.row(model.schema), each.label, each.source) for id, each in stored.items()}
     places = []
-    for at, id in enumerate(batch.ids):
-        content = (batch.rows[at], batch.labels[at], batch.sources[at])
-        if id not in earlier:
-            earlier[id] = content
+    for at, (each, label) in enumerate(zip(sent, labels, strict=True)):
+        if each.id not in earlier:
+            earlier[each.id] = each.row, label, each.source
             places.append(at)
-        elif part := _difference(taught.model, earlier[id], content):
+        elif part := _difference(model, each._replace(label=label), *earlier[each.id]):
             raise Conflict(
-                f"the id {quoted(id)} belongs to an example with another {part};"
+                f"the id {quoted(each.id)} belongs to an example with another {part};"
                 " teach a correction under a new id, or with none"
             )
-    return places, results
+    return places, _results(stored.values())
 
 
-def _difference(model: Model, earlier: Content, again: Content) -> str | None:
+def _difference(model: Model, again: Lesson, row: Any, label: Any, source: Any) -> str | None:
     """Which part differs in meaning. JSON and CSV, or "7" and 7, can give the same example."""
-    (row, label, source), (new_row, new_label, new_source) = earlier, again
-    if label != new_label and (shown := shown_labels(model))(label) != shown(new_label):
+    if label != again.label and (shown := shown_labels(model))(label) != shown(again.label):
         return "label"
-    if new_source not in (None, source):
+    if again.source not in (None, source):
         return "source"
-    return None if row == new_row or _same_row(model, row, new_row) else "row"
+    return None if row == again.row or _same_row(model, row, again.row) else "row"
 
 
 def _same_row(model: Model, *rows: Any) -> bool:
@@ -198,14 +193,14 @@ def _same_row(model: Model, *rows: Any) -> bool:
         return False
 
 
-def _check_classes(model: Model, batch: Batch, most: int) -> None:
+def _check_classes(model: Model, labels: list[Any], may_add: bool, most: int) -> None:
     if model.task == "regression":
         return
     classes = set(model.classes)
-    shown = dict.fromkeys(map(shown_labels(model), dict.fromkeys(batch.labels)))
+    shown = dict.fromkeys(map(shown_labels(model), dict.fromkeys(labels)))
     if not (new := [label for label in shown if label not in classes]):
         return
-    if not batch.new_classes:
+    if not may_add:
         raise BadRequest(
             f"the label {quoted(new[0])} is not a class, and new_classes is false;"
             f" {choices(str(new[0]), model.classes)}"

@@ -18,7 +18,7 @@ from examples import publish, refusal
 from server import Server, eventually
 from softwood_service.monitoring.writer import Writer
 from softwood_service.settings import Settings
-from softwood_service.store import outcomes
+from softwood_service.store import outcomes, upkeep
 from softwood_service.store import predictions as log
 from softwood_service.store.database import add_tombstone, reference_hashes
 from softwood_service.store.store import Store
@@ -91,6 +91,27 @@ def test_an_outcome_keeps_its_row_when_the_log_expires(database):
     assert kept(database) == ["new"]
 
 
+def test_only_the_oldest_outcomes_beyond_the_limit_go_and_none_that_is_in_the_log(
+    state, database, holds
+):
+    def left(name):
+        with database.read() as run:
+            return [each.id for each in log.Log(run, name, 0).outcomes(0, 100)]
+
+    for name, ids, age in ("m", "abcde", 100), ("other", "vw", 100), ("m", "fgh", 0):
+        append(database, ids, time.time() - age, name=name)
+        with database.write(name) as run:
+            found = log.Log(run, name, 0).positions(list(ids))
+            outcomes.record(run, name, {found[id]: outcomes.Outcome(id, "1") for id in ids})
+        append(database, [], 0, seconds=50, name=name)
+    with closing(Store(state)) as store:
+        for name in ("m", "other", "absent"):
+            list(upkeep.drop_oldest_outcomes(store, name, 2))
+    database.purge()
+    assert (left("m"), left("other")) == (list("defgh"), list("vw"))
+    assert not holds(b"<a>", b"<b>", b"<c>") and kept(database) == list("hgf")
+
+
 def test_erasing_leaves_no_copy_in_logs_that_turn_over_around_their_outcomes(database, holds):
     random, logged = np.random.default_rng(0), {"m": [], "n": []}
     for batch in range(40):
@@ -114,8 +135,8 @@ def test_forgetting_a_name_erases_its_log_and_what_was_still_queued(state, datab
     queued_at = time.time()
     append(database, ["old"], queued_at)
     with closing(Store(state)) as store:
-        assert store.forget("other") == (0, 0) and holds(b"<old>")
-        assert store.forget("m") == (0, 1)
+        assert upkeep.forget(store, "other") == (0, 0) and holds(b"<old>")
+        assert upkeep.forget(store, "m") == (0, 1)
     append(database, ["queued"], queued_at)
     append(database, ["new"], time.time())
     assert kept(database) == ["new"] and not holds(b"<old>", b"<queued>")

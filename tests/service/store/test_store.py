@@ -14,9 +14,9 @@ import orjson
 import pytest
 
 from softwood.errors import SettingError
-from softwood_service.store import migrations, sqlite
+from softwood_service.store import migrations, sqlite, upkeep
 from softwood_service.store.database import StoreDamaged, StoreRefused, StoreUnavailable
-from softwood_service.store.examples import DELETE, TEACH, Block, Entry, Head, Subject, packed
+from softwood_service.store.examples import DELETE, TEACH, Block, Entry, Head, Subject
 from softwood_service.store.store import Store, find_state
 
 BIRDS = Subject("birds", "classification", ("species",))
@@ -55,9 +55,9 @@ def append(store, ids, subject=BIRDS, padding=0):
     return block
 
 
-def erase(writer, start, *ids):
-    writer.erase(start, ids)
-    writer.append(Entry.after(writer.head, DELETE, {"ids": ids}))
+def erase(writer, position):
+    writer.erase({position})
+    writer.append(Entry.after(writer.head, DELETE, {"positions": [position]}))
 
 
 def counts(store, subject=BIRDS):
@@ -78,7 +78,8 @@ def test_blocks_come_back_as_written_after_reopening(store, state):
     with closing(Store(state)) as reopened, reopened.read(BIRDS) as reader:
         assert [entry.head[:2] for entry in reader.entries(Head(), 9)] == [(1, 2), (2, 3)]
         assert reader.with_rows([2, 0]) == written
-        assert reader.holding([2, 1]) == {"b": (written[0], 1), "c": (written[1], 0)}
+        assert [each.block for each in reader.holding([2, 1]).values()] == written
+        assert list(reader.holding([2, 1])) == ["b", "c"]
         assert reader.records("A", 1, 3) == {2: records_of("A", "c").tobytes()}
         assert reader.records("C", 0, 3) == {}
 
@@ -86,7 +87,7 @@ def test_blocks_come_back_as_written_after_reopening(store, state):
 def test_a_block_ends_at_a_number_of_examples_or_of_bytes():
     def sizes(lines):
         batch = Block(7, 1, "", [], None, [], *[list(range(len(lines)))] * 6, lines)
-        return [(block.start, len(block.ids)) for block in packed(batch)]
+        return [(block.start, len(block.ids)) for block in batch.split()]
 
     assert sizes([b"1"] * 300) == [(7, 128), (135, 128), (263, 44)]
     assert sizes([b"1" * 200_000] * 3) == [(7, 2), (9, 1)]
@@ -97,7 +98,7 @@ def test_names_are_kept_apart(store):
     block = append(store, ["a"])
     append(store, ["a"], fish)
     with store.write(fish) as writer:
-        erase(writer, 0, "a")
+        erase(writer, 0)
     assert (counts(store), counts(store, fish)) == ((1, 1, 1), (2, 1, 0))
     with store.read(BIRDS) as reader:
         assert reader.with_rows([0]) == [block]
@@ -109,7 +110,7 @@ def test_a_failed_write_leaves_nothing(store):
         writer.add(block._replace(start=1), "A", records_of("A", "a"))
         writer.add(block, "A", records_of("A", "a"))
     with pytest.raises(ZeroDivisionError), store.write(BIRDS) as writer:
-        erase(writer, 0, "a")
+        erase(writer, 0)
         raise ZeroDivisionError
     with store.read(BIRDS) as reader:
         assert (reader.head.revision, reader.with_rows([0, 1])) == (1, [block])
@@ -126,7 +127,7 @@ def test_a_reader_sees_one_moment_and_waits_for_no_writer(store):
     block = append(store, ["a"])
     with store.read(BIRDS) as reader:
         with store.write(BIRDS) as writer:
-            erase(writer, 0, "a")
+            erase(writer, 0)
             assert counts(store) == (1, 1, 1)
         assert reader.with_rows([0]) == [block]
     assert counts(store) == (2, 1, 0)
@@ -147,29 +148,26 @@ def test_writers_that_start_together_on_an_empty_store_take_turns(state):
 
 def test_deleting_erases_the_example_and_nothing_else_also_after_compacting(store, holds):
     generator = random.Random(0)
-    starts = {}
+    positions = {}
     # Tiny blocks share pages, and large ones spill over several.
     for number in range(150):
         ids = [f"{number}-{n}" for n in range(generator.choice([1, 1, 1, 3, 20]))]
         block = append(store, ids, padding=generator.choice([0, 0, 300, 5000]))
-        starts |= dict.fromkeys(ids, block.start)
+        positions |= {each.id: each.position for each in block.examples()}
     for bundles in (["A", "B"], ["B"]):
-        doomed = generator.sample(sorted(starts), 150)
+        doomed = generator.sample(sorted(positions), 150)
         assert holds(f"row of {doomed[0]}.".encode())
         assert holds(f"B vector of {doomed[0]}.".encode())
         for id in doomed:
             with store.write(BIRDS) as writer:
-                erase(writer, starts.pop(id), id)
+                erase(writer, positions.pop(id))
         store.database.purge()
         assert not holds(*(f"of {id}.".encode() for id in doomed))
-        store.compact({"birds": bundles})
+        upkeep.compact(store, {"birds": bundles})
         assert holds(b"A vector") == ("A" in bundles)
         with store.read(BIRDS) as reader:
-            blocks, records = (
-                reader.with_rows([*set(starts.values())]),
-                reader.records("B", 0, 9999),
-            )
-        assert [id for block in blocks for id in block.ids] == list(starts)
+            blocks, records = reader.with_rows(range(9999)), reader.records("B", 0, 9999)
+        assert [id for block in blocks for id in block.ids] == list(positions)
         for block in blocks:
             assert [orjson.loads(line)[0] for line in block.lines] == [
                 f"row of {id}." for id in block.ids

@@ -8,6 +8,7 @@ import pytest
 
 from pupils import teach
 from server import eventually
+from softwood_service.store import upkeep
 from softwood_service.store.database import StoreUnavailable
 from softwood_service.store.predictions import log_lock
 from softwood_service.store.store import Store
@@ -99,9 +100,9 @@ def test_compacting_waits_for_no_reader_and_says_if_it_skipped_a_table(cluster):
     state = cluster.new_store()
     with closing(Store(state)) as store, store.transaction() as run:
         run("SELECT * FROM softwood_predictions")
-        store.compact({})
+        upkeep.compact(store, {})
     schema = state.rpartition("%3D")[2]
     cluster.query(f"CREATE ROLE {schema} LOGIN IN ROLE pg_read_all_data")
     visitor = Store(state.replace("softwood@", f"{schema}@"))
     with closing(visitor), pytest.raises(StoreUnavailable, match="did not vacuum every table"):
-        visitor.compact({})
+        upkeep.compact(visitor, {})

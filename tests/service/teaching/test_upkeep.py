@@ -1,17 +1,24 @@
-"""A store over the years: compaction, and bytes that go bad."""
+"""A store over the years: its upkeep, compaction, and bytes that go bad."""
 
 import random
 import shutil
+import time
+from types import SimpleNamespace
 
+import pytest
 from click.testing import CliRunner
 
 from pupils import teach
+from softwood.lessons.state import Rename
 from softwood_service.cli import compact
+from softwood_service.errors import Conflict
+from softwood_service.store import upkeep
 from softwood_service.store.database import StoreUnavailable
 from softwood_service.teaching import examples as listing
-from softwood_service.teaching.erasing import delete_matching, delete_one
+from softwood_service.teaching.erasing import delete_matching, delete_one, erased_so_far
 from softwood_service.teaching.examples import Filters
 from softwood_service.teaching.export import export
+from softwood_service.teaching.teach import edit_classes
 
 
 def lessons(count, generator):
@@ -54,6 +61,54 @@ def test_compacting_shrinks_the_store_and_changes_nothing(replicate, state, bund
         assert reader.records(retired.record_key, 0, 5000) == {}
     assert replicate(state, "forest").latest.examples == 500
     assert delete_one(replica, "e10") == 3
+
+
+def stored(replica, table):
+    with replica.store.transaction() as run:
+        return run(f"SELECT count(*) FROM softwood_{table}")[0][0]
+
+
+def test_records_go_once_no_server_has_had_their_version_for_a_while(replicate, state, monkeypatch):
+    def round_at(seconds, replica, *in_folder):
+        monkeypatch.setattr(upkeep, "time", SimpleNamespace(time=lambda: time.time() + seconds))
+        checksums = [each.known.checksum for each in (replica, *in_folder)]
+        list(upkeep.drop_gone_versions(replica.store, replica.subject, [], checksums))
+        return stored(replica, "records"), stored(replica, "bundles")
+
+    teach(old := replicate(state), *lessons(3, random.Random(0)))
+    kept, new = replicate(state, "swapped"), replicate(state, "forest")
+    assert round_at(0, new) == round_at(10_000, new, kept, old) == (3, 3)
+    assert round_at(20_000, new, kept) == (2, 2)
+    assert replicate(state).latest.model.digest == old.latest.model.digest
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_folding_bounds_the_log_and_changes_no_model(replicate, state, monkeypatch, seed):
+    monkeypatch.setattr(upkeep, "RECENT_EVENTS", 2)
+    monkeypatch.setattr(upkeep, "_STEP_EVENTS", 16)
+    generator, live, deleted = random.Random(seed), [], []
+    replica, behind = replicate(state), replicate(state)
+    delete_one(replica, bundled := min(replica.latest.model.example_ids))
+    for at, lesson in enumerate(lessons(40, generator)):
+        teach(replica, lesson)
+        live.append(lesson["id"])
+        if len(live) > 3:
+            deleted.append(live.pop(generator.randrange(4)))
+            delete_one(replica, deleted[-1])
+        if at == 5:
+            behind.catch_up()
+        if at == 20:
+            edit_classes(replica, Rename({"left": "port"}))
+        if at % 13 == 0:
+            list(upkeep.fold_events(replica.store, replica.subject))
+    assert stored(replica, "events") < 16 < 70 < replica.latest.revision
+    assert stored(replica, "examples") == stored(replica, "records") == 3
+    behind.catch_up()
+    assert contents(behind) == contents(replicate(state)) == contents(replica)
+    assert not behind.store.database.went_back_at
+    assert erased_so_far(behind)["examples"] == sorted([bundled, *deleted])
+    with pytest.raises(Conflict, match="was deleted"):
+        teach(replicate(state), {**lesson, "id": deleted[0]})
 
 
 def test_a_corrupt_byte_is_an_unavailable_store_or_harmless(replicate, tmp_path):

@@ -48,7 +48,7 @@ def test_lessons_follow_classes_that_were_renamed_before_the_recoding(replicate,
 
 
 @pytest.mark.parametrize(
-    "words", [{"left": "spam", "right": "ham"}, {"x,y,colour": "a,b,c"}], ids=["classes", "columns"]
+    "words", [{"left": "spam"}, {"x,y,colour": "x,b,c"}], ids=["one class", "one column"]
 )
 def test_an_unrelated_model_under_an_old_name_is_refused_until_that_is_forgotten(
     replicate, variant, state, holds, cli, words
