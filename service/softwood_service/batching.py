@@ -1,7 +1,7 @@
 """Merging the requests that are waiting for one model into one call.
 
-Batching adds no delay. A batch is whatever arrived during one turn of the event loop, or while
-the batches before it ran, so an idle server answers at once and a busy one merges more.
+An idle server answers at once. A busy one gathers requests for as long as they keep arriving, but
+for no more than a millisecond, and also merges those that arrived while earlier batches ran.
 
 Each call uses one thread, and several calls run side by side. Letting ONNX Runtime share a call
 among threads makes small ones 50% slower.
@@ -14,7 +14,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -28,9 +28,11 @@ Answered = tuple[Answers, int]  # With the revision that gave them.
 
 MERGED_ROWS = 512  # Beyond this a call's fixed cost no longer matters.
 _STEP_ROWS = 4096  # A large request is answered in such steps, so that it can be stopped.
-# A request takes this many turns of the loop from one reply to the next arrival here. Allowing for
-# them lets groups of callers that are out of step fall into one batch. An empty turn costs nothing.
-_BUSY_TURNS = 3
+# Requests have stopped arriving after this many turns of the loop without one. gRPC hands over its
+# calls one at a time and several turns apart; benchmarks/service/serving_grpc.py shows the gain.
+_QUIET_TURNS = 12
+_GATHER_SECONDS = 0.001
+_RETRY_BATCHES = 8  # Where gathering has found no second request, it is tried this seldom.
 _LOOP_SECONDS = 0.001  # A call expected to take less runs on the event loop, others in a thread.
 
 
@@ -50,7 +52,8 @@ class Batcher:
         self._waiting: deque[_Waiting] = deque()
         self._running: set[asyncio.Task[None]] = set()
         self._scheduled = False
-        self._busy = False
+        self._lone_batches = 1  # How many in a row have had only one request.
+        self._turns_left = 0
         self._quick_rows = 0.0  # How many rows fit in _LOOP_SECONDS, going by the calls so far.
         self._rows = metrics.BATCH_ROWS.labels(name)
         self._requests = metrics.BATCH_REQUESTS.labels(name)
@@ -66,24 +69,31 @@ class Batcher:
             return asyncio.create_task(self._answer_in_parts(taught, values))
         future: asyncio.Future[Answered] = self._loop.create_future()
         self._waiting.append(_Waiting(taught, values, future, time.monotonic()))
-        if not self._scheduled:
-            self._schedule(_BUSY_TURNS if self._busy else 0)
+        self._turns_left = 0 if self._lone_batches % _RETRY_BATCHES else _QUIET_TURNS
+        self._schedule()
         return future
 
-    def _schedule(self, turns: int = 0) -> None:
-        """Dispatch in the loop's next turn, or that many turns after it."""
-        self._scheduled = True
-        step = partial(self._schedule, turns - 1) if turns else self._dispatch
-        self._loop.call_soon(step)
+    def _schedule(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self._gather)
+
+    def _gather(self) -> None:
+        self._scheduled = False
+        self._turns_left -= 1
+        oldest = self._waiting[0].since if self._waiting else 0
+        if self._turns_left >= 0 and time.monotonic() < oldest + _GATHER_SECONDS:
+            self._schedule()
+        else:
+            self._dispatch()
 
     def _dispatch(self) -> None:
-        self._scheduled = False
         while self._waiting and len(self._running) < self._lanes:
             # Merging must not push quick requests into a work thread: passing the GIL to and fro
             # costs more.
             quick = 0 < len(self._waiting[0].values) <= self._quick_rows
             batch, rows = self._take(self._quick_rows if quick else MERGED_ROWS)
-            self._busy = len(batch) > 1
+            self._lone_batches = 0 if len(batch) > 1 else self._lone_batches + 1
             if rows <= self._quick_rows and self._answered_here(batch):
                 if self._waiting:
                     self._schedule()  # First send these replies, and let others be heard.
@@ -135,7 +145,7 @@ class Batcher:
 
     def _call(self, taught: Taught, parts: Sequence[Floats]) -> Answered:
         started = time.thread_time()
-        values = np.concatenate(parts)
+        values = np.concatenate(parts) if len(parts) > 1 else parts[0]
         answers = taught.model.answer(values)
         seconds = max(time.thread_time() - started, 1e-6)
         # Scaling up a small call overstates its fixed cost, so a quick call never lowers the mark.

@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -52,7 +51,10 @@ class Output:
 
     def raw(self) -> bytes:
         if isinstance(self.data, list):
-            return b"".join([_LENGTH.pack(len(item)) + item for item in map(str.encode, self.data)])
+            # Labels repeat, so each distinct text is framed once.
+            encoded = {text: text.encode() for text in set(self.data)}
+            framed = {text: _LENGTH.pack(len(item)) + item for text, item in encoded.items()}
+            return b"".join(map(framed.__getitem__, self.data))
         return self.data.astype(DATATYPES[self.datatype], copy=False).tobytes()
 
 
@@ -84,9 +86,10 @@ def from_json(data: Any, dtype: np.dtype[Any], _: int) -> Tensor:
     # NumPy is always given a dtype. Left to choose, it pads every value to the longest text.
     if dtype.kind == "f":
         # JSON has only one kind of float, and rounding it to the datatype would help nobody.
-        with suppress(struct.error):  # Twice as fast, for a flat list with no gap.
+        try:  # Twice as fast, for a flat list with no gap.
             return np.frombuffer(struct.pack(f"{len(data)}d", *data))
-        return np.array(data, np.float64)
+        except struct.error:
+            return np.array(data, np.float64)
     cells = np.array(data, dtype=object).ravel()
     kinds = set(map(type, cells))
     if kinds & {list, dict}:
