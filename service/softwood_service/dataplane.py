@@ -29,7 +29,7 @@ from softwood_service.errors import (
 )
 from softwood_service.executors import Work, in_steps
 from softwood_service.repository import Repository, Versions
-from softwood_service.rows import NUMBER_BYTES, SMALL, Rows, to_json
+from softwood_service.rows import SMALL, Rows, to_json
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 from softwood_service.store.history import History
@@ -169,12 +169,10 @@ class DataPlane:
         in one job where it can be, and no more of them exist than there are threads.
         """
         parser, keep = served.parser, self.observer is not None
-
-        def first_step() -> tuple[Any, T]:
-            sent, options = decode()
-            return parser.begin(sent, size, keep), options
-
-        begun, options = await self.work.run(first_step) if slow or size > SMALL else first_step()
+        if slow or size > SMALL:
+            begun, options = await self.work.run(parser.begin, decode, size, keep)
+        else:
+            begun, options = parser.begin(decode, size, keep)
         rows = begun if isinstance(begun, Rows) else await parser.finish(caller, begun)
         caller.hold(rows.values.nbytes + (0 if rows.sent is None else _DECODED * rows.size))
         return rows, options
@@ -192,10 +190,8 @@ class DataPlane:
         # Revisions only grow, so the batch will be answered from this one or a later one.
         model = (await served.current(min_revision)).model
         observer = self.observer if observed and caller.grant.logged else None
-        longest_label = sum(served.label_sizes(model)[:1])
-        numbers = model.target_schema.width * (1 if served.typical.intervals is None else 3)
-        extra += longest_label + (_ID_BYTES if observer else 0)
-        self.check_reply(size := len(rows.values) * ((numbers + 1) * NUMBER_BYTES + extra))
+        extra += served.reply_bytes(model).row + (_ID_BYTES if observer else 0)
+        self.check_reply(size := len(rows.values) * extra)
         caller.hold(size)
         answers, revision = await served.batcher.answer(served.latest, rows.values)
         if observer is None:

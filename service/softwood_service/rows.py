@@ -8,9 +8,9 @@ requests together.
 import asyncio
 import base64
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import orjson
@@ -25,6 +25,8 @@ from softwood_service.auth import Caller
 from softwood_service.errors import TooLarge
 from softwood_service.executors import Work, in_steps
 from softwood_service.settings import Settings
+
+T = TypeVar("T")
 
 SMALL = 1 << 16  # A message of up to this many bytes is parsed in well under two milliseconds.
 NUMBER_BYTES = 13  # About what a float32 takes in JSON.
@@ -128,21 +130,23 @@ class Parser:
         self._waiting: deque[tuple[list[Any], asyncio.Future[Floats]]] = deque()
         self._lanes: set[asyncio.Task[Any]] = set()
 
-    def begin(self, sent: Any, size: int, keep: bool) -> Rows | Unparsed:
+    def begin(
+        self, decode: Callable[[], tuple[Any, T]], size: int, keep: bool
+    ) -> tuple[Rows | Unparsed, T]:
         """Check the limits, and parse the rows too if that takes about as long as reading them.
 
-        `sent` may be `Rows` already, as those of a CSV body are.
+        `decode` gives the rows and their options. A CSV body's are `Rows` already.
         """
-        schema = self._schema
+        schema, (sent, options) = self._schema, decode()
         if isinstance(sent, Rows):
-            return sent if keep else replace(sent, sent=None)
+            return sent if keep else replace(sent, sent=None), options
         if is_frame(sent):
             size = sent.nbytes  # It may have come compressed.
-        count = len(next(iter(sent.values())) if isinstance(sent, Mapping) else sent)
+        count = len(next(iter(sent.values())) if isinstance(sent, dict) else sent)
         check_rows(self._settings, count, schema.width)
         if count and (schema.encoded or (schema.pictures and _has_files(sent))):
-            return Unparsed(as_list(sent), sent, size)
-        return self._rows(schema.parse(sent), sent, size, keep)
+            return Unparsed(as_list(sent), sent, size), options
+        return self._rows(schema.parse(sent), sent, size, keep), options
 
     async def finish(self, caller: Caller, unparsed: Unparsed) -> Rows:
         rows, sent, size = unparsed

@@ -11,7 +11,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from prometheus_client import Counter
@@ -23,7 +23,7 @@ from softwood.model import Model
 from softwood_service.batching import Batcher
 from softwood_service.errors import Unavailable
 from softwood_service.executors import Work
-from softwood_service.rows import Parser, to_json
+from softwood_service.rows import NUMBER_BYTES, Parser, to_json
 from softwood_service.settings import Settings
 from softwood_service.store.database import StoreUnavailable, erased_at
 from softwood_service.store.examples import Entry, KnownBundle, Reader, Subject, Writer, WrongModel
@@ -36,6 +36,15 @@ RELOADS = Counter(
     "Times that the example store lost events, as in a failover, and was read again.",
     ["model"],
 )
+
+
+class ReplyBytes(NamedTuple):
+    """As JSON."""
+
+    row: int
+    """The most for one row of a plain prediction."""
+    labels: list[int]
+    """For each class, largest first."""
 
 
 @dataclass
@@ -99,7 +108,7 @@ class Served:
         self.known = KnownBundle(bundled.bundle.checksum, bundled.columns, classes)
         self._lock = threading.Lock()
         self._unanswered: int | None = None  # The revision that this process is committing.
-        self._label_sizes: tuple[object, list[int]] = None, []
+        self._reply_bytes: tuple[object, ReplyBytes] = None, ReplyBytes(0, [])
         self._adopt_examples(siblings)
         self.catch_up()
 
@@ -180,11 +189,14 @@ class Served:
             with suppress(StoreUnavailable):
                 await self.reading.run(self._fill_rows, taught, wanted)
 
-    def label_sizes(self, model: Model) -> list[int]:
-        """The bytes that each class of this version takes as JSON, largest first."""
-        if self._label_sizes[0] is not (classes := model.classes):
-            self._label_sizes = classes, sorted(map(len, map(to_json, classes)), reverse=True)
-        return self._label_sizes[1]
+    def reply_bytes(self, model: Model) -> ReplyBytes:
+        """`model` is this version at any revision."""
+        if self._reply_bytes[0] is not (targets := model.target_schema):
+            labels = sorted(map(len, map(to_json, targets.classes)), reverse=True)
+            numbers = targets.width * (1 if self.typical.intervals is None else 3)
+            row = (numbers + 1) * NUMBER_BYTES + sum(labels[:1])
+            self._reply_bytes = targets, ReplyBytes(row, labels)
+        return self._reply_bytes[1]
 
     def _adopt_examples(self, siblings: Container[str | None]) -> None:
         """Let this bundle take over its name's examples, unless they are another model's.

@@ -76,12 +76,13 @@ class Guard(asyncio.Protocol):
         self._pending_bytes = 0  # Received since anything was last passed on.
         self._accepted: list[bytes] = []
 
-    def request_started(self) -> None:
+    def request_started(self) -> "asyncio.Task[Any] | None":
         """Until `request_ended`, the connection is not idle, and losing it cancels this task."""
         self._serving, self.cancels = asyncio.current_task(self._loop), True
+        return self._serving
 
-    def request_ended(self) -> None:
-        if self._serving is asyncio.current_task(self._loop):  # Or the next has started already.
+    def request_ended(self, task: "asyncio.Task[Any] | None") -> None:
+        if self._serving is task:  # Or the next has started already.
             self._serving, self._idle_since = None, self._loop.time()
 
     # Called by the event loop.

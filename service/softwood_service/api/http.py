@@ -82,13 +82,12 @@ class HttpRequest(Caller):
         self._send = send
         self._reader: asyncio.Future[Message] | None = None
         self._guard: Guard | None = scope.get("state", {}).get(GUARD)
-        if self._guard:
-            self._guard.request_started()
+        self._task = self._guard.request_started() if self._guard else None
 
     def release(self) -> None:
         super().release()
         if self._guard:
-            self._guard.request_ended()
+            self._guard.request_ended(self._task)
         if self._reader:
             self._reader.cancel()
 
@@ -149,8 +148,11 @@ class HttpRequest(Caller):
         while more:
             if (message := await self.receive())["type"] == "http.disconnect":
                 raise BadRequest("the caller closed the connection")
-            part, more = message.get("body", b""), message.get("more_body", False)
-            self._admit_part(part, so_far=body.tell())
+            part: bytes = message.get("body", b"")
+            more = message.get("more_body", False)
+            self._admit_part(part, so_far := body.tell())
+            if not (more or so_far):
+                return part
             body.write(part)
         return body.getvalue()
 

@@ -68,16 +68,15 @@ async def infer(
     rows, asked = await plane.read(caller, served, read, size)
     extra = outputs.extra_bytes(asked.outputs, served) if asked.outputs else 0
     predicted = await plane.predict(caller, served, rows, asked.min_revision, extra)
-    if any(each.name == "unusual" for each in asked.outputs):
-        await plane.add_unusual(served, rows, predicted.answers)
     attributions = None
-    if extra and any(each.name == ATTRIBUTIONS for each in asked.outputs):
-        attributions = await plane.attribute(served, rows)
+    for each in asked.outputs:
+        if each.name == "unusual":
+            await plane.add_unusual(served, rows, predicted.answers)
+        elif each.name == ATTRIBUTIONS:
+            attributions = await plane.attribute(served, rows)
     if extra or predicted.answers.outputs.size > FEW_NUMBERS:
-        return await plane.work.finish(
-            lambda: encode(_inferred(asked, served, rows, predicted, attributions))
-        )
-    return encode(_inferred(asked, served, rows, predicted, None))
+        return await plane.work.finish(_reply, encode, asked, served, rows, predicted, attributions)
+    return _reply(encode, asked, served, rows, predicted, attributions)
 
 
 def _read(
@@ -94,9 +93,14 @@ def _read(
     return rows_of(inputs, served.bundled.schema), asked
 
 
-def _inferred(
-    asked: Asked, served: Served, rows: Rows, predicted: Predicted, attributions: Floats | None
-) -> Inferred:
+def _reply(
+    encode: Callable[[Inferred], T],
+    asked: Asked,
+    served: Served,
+    rows: Rows,
+    predicted: Predicted,
+    attributions: Floats | None,
+) -> T:
     answers = predicted.answers
     classes, labels = outputs.class_names(to_json(answers.classes))
     parameters: dict[str, int | str] = {"revision": predicted.revision}
@@ -106,15 +110,14 @@ def _inferred(
         parameters["logged"] = predicted.logged
     if rows.warnings:
         parameters["warnings"] = to_json(rows.warnings).decode()
-    optional = answers.chosen, answers.intervals, answers.confident, predicted.ids
-    wanted = asked.outputs or outputs.usual_outputs(*(each is not None for each in optional))
+    wanted = asked.outputs or outputs.usual_outputs(predicted)
     tensors = []
     for each in wanted:
         tensor = outputs.output(each, predicted, labels, attributions)
         inherited = None if each.name in SCIKIT_LEARN else asked.content_type
         in_frame = (each.content_type or inherited) == _FRAME
         tensors.append(outputs.one_cell_a_row(tensor) if in_frame else tensor)
-    return Inferred(asked, served, parameters, wanted, tensors)
+    return encode(Inferred(asked, served, parameters, wanted, tensors))
 
 
 async def model_metadata(plane: DataPlane, served: Served) -> dict[str, Any]:

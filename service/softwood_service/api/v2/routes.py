@@ -34,7 +34,7 @@ def decode(body: bytes, caller: Caller, min_revision: int) -> tuple[dict[str, Te
     parameters = message.get("parameters") or {}
     return inputs, Asked(
         message.get("id"),
-        [_wanted(each) for each in message.get("outputs") or ()],
+        list(map(_wanted, message.get("outputs") or ())),
         parameters.get("content_type"),
         parameters.get("binary_data_output", False),
         max(min_revision, parameters.get("min_revision", 0)),

@@ -186,6 +186,9 @@ class Wanted(NamedTuple):
     content_type: str | None = None
 
 
+_VALUE, _LABEL, _PROBABILITIES = map(Wanted, ("value", "label", "probabilities"))
+
+
 def output_metadata(served: Served, ids: bool) -> list[dict[str, Any]]:
     """`ids` says whether predictions are being logged."""
     model, typical = served.latest.model, served.typical
@@ -226,12 +229,17 @@ def _label_type(*classes: Label) -> str:
     return {"b": "BOOL", "i": "INT64", "f": "FP64"}.get(kind, "BYTES")
 
 
-@lru_cache
-def usual_outputs(classes: bool, intervals: bool, confident: bool, ids: bool) -> list[Wanted]:
+def usual_outputs(predicted: Predicted) -> list[Wanted]:
     """For a request that names none."""
-    names = ["label", "probabilities"] if classes else ["value"]
-    names += ["intervals"] * intervals + ["confident"] * confident + ["ids"] * ids
-    return list(map(Wanted, names))
+    answers = predicted.answers
+    wanted = [_VALUE] if answers.chosen is None else [_LABEL, _PROBABILITIES]
+    if answers.intervals is not None:
+        wanted.append(Wanted("intervals"))
+    if answers.confident is not None:
+        wanted.append(Wanted("confident"))
+    if predicted.ids is not None:
+        wanted.append(Wanted("ids"))
+    return wanted
 
 
 def check_outputs(wanted: Sequence[Wanted], served: Served, ids: bool) -> None:
@@ -257,7 +265,7 @@ def extra_bytes(wanted: Sequence[Wanted], served: Served) -> int:
             extra += parts * NUMBER_BYTES + min(top, parts) * _RANK_BYTES
         elif top:
             extra += min(top, model.target_schema.width) * _RANK_BYTES
-            extra += sum(served.label_sizes(model)[:top])
+            extra += sum(served.reply_bytes(model).labels[:top])
     return extra
 
 
