@@ -145,10 +145,10 @@ def test_head_works_on_every_health_route(server, ending):
 
 async def slow_to_answer(scope, receive, send):
     guard = scope["state"][GUARD]
-    guard.request_started()
+    task = guard.request_started()
     await asyncio.sleep(0.8 * (scope["path"] == "/slow"))
     await JSONResponse({})(scope, receive, send)
-    guard.request_ended()
+    guard.request_ended(task)
 
 
 @pytest.mark.parametrize(
