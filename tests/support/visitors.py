@@ -5,7 +5,7 @@ import shutil
 from contextlib import contextmanager
 
 from axe_playwright_python.sync_playwright import Axe
-from PIL import Image
+from PIL import Image, ImageColor
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE = 30_000
@@ -139,9 +139,9 @@ class Visitor:
 
 
 def pixels_of(canvas, colour):
-    """How many of a canvas's pixels have the colour of a CSS variable."""
-    style = "(canvas, name) => getComputedStyle(canvas).getPropertyValue(name)"
-    wanted = tuple(bytes.fromhex(canvas.evaluate(style, colour)[1:]))
+    """How many of a canvas's pixels have this CSS colour."""
+    style = "(canvas, colour) => (canvas.style.color = colour, getComputedStyle(canvas).color)"
+    wanted = ImageColor.getrgb(canvas.evaluate(style, colour))
     picture = Image.open(io.BytesIO(canvas.screenshot())).convert("RGB")
     return sum(count for count, each in picture.getcolors(1 << 24) if each == wanted)
 

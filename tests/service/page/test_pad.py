@@ -74,7 +74,7 @@ def test_a_drawing_is_taught_appears_and_is_undone(visit, pupil):
     expect(visitor.prediction).to_have_text("dash")
     expect(visitor.tree).to_have_accessible_name(f"Tree of {before['nodes'] + 1} nodes")
     expect(visitor.node).to_contain_text("dashtaught")
-    eventually(lambda: pixels_of(visitor.tree, "--path") > 100)
+    eventually(lambda: pixels_of(visitor.tree, "var(--path)") > 100)
     (taught,) = digits.examples()
     assert taught["row"][3 * 8 + 4] > 8 and not any(taught["row"][:16] + taught["row"][48:])
 

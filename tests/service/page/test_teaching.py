@@ -306,7 +306,7 @@ def test_a_picture_that_someone_else_taught_as_a_file_is_shown(visit, pupil):
 
     visitor.go("Taught examples")
     picture = visitor.page.get_by_role("table", name="Taught examples").get_by_role("img")
-    eventually(lambda: pixels_of(picture, "--card") > 1000)
+    eventually(lambda: pixels_of(picture, "white") > 1000)
     visitor.button("Try").click()
     expect(visitor.prediction).to_have_text("white")
     expect(visitor.field("Walk").locator("li").last).to_contain_text("white")

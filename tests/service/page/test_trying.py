@@ -46,10 +46,14 @@ def test_a_forest_shows_what_the_service_explains(visit, open_server):
 
     path = wanted["paths"][1]
     page.get_by_text("The way through single trees").click()
-    visitor.button(f"Tree {path['tree']}").click()
-    turns = [step["direction"].title() for step in path["steps"]]
-    expect(page.locator(".route .turn")).to_contain_text([*turns, "Leaf"])
-    expect(page.locator(".route .asks")).to_have_text([step["asks"] for step in path["steps"]])
+    visitor.field("Tree").select_option(f"Tree {path['tree']}")
+    # A gate's answer is its likelier side, also where the likeliest leaf is on the other.
+    rights = [
+        (step["direction"] == "right") == (step["probability"] >= 0.5) for step in path["steps"]
+    ]
+    answers = ["Yes (" if right else "No (" for right in rights]
+    expect(visitor.field("Route").get_by_role("cell")).to_contain_text([*answers, "Leaf"])
+    expect(visitor.field("Route").locator(".asks")).to_have_text([s["asks"] for s in path["steps"]])
 
 
 def test_another_class_is_explained_as_a_loser_and_for_one_row_only(visit):
@@ -226,15 +230,15 @@ def test_a_tree_of_ten_thousand_nodes_can_be_explored(visit, pupil):
 
     assert nodes > 10_000
     expect(visitor.tree).to_have_accessible_name(f"Tree of {nodes:,} nodes")
-    eventually(lambda: pixels_of(visitor.tree, "--path") > 100)
+    eventually(lambda: pixels_of(visitor.tree, "var(--path)") > 100)
     assert visitor.page.locator("*").count() < 1000
     visitor.enter({"x": 0.25})
     assert sum("/nodes" in url and "rows=" not in url for url in asked) == 2
 
-    visitor.tree.click(position={"x": 200, "y": 260})
+    visitor.tree.click(position={"x": 110, "y": 240})
     expect(visitor.node).to_contain_text(re.compile("Not on this walk.*YoursExample"))
     with visitor.page.expect_request(re.compile(r"node=\d+&node=\d+&node=.*rows=true")):
-        for _ in range(7):
+        for _ in range(6):
             visitor.button("Zoom in").click()
     visitor.correct("ninth", new=True)
     expect(visitor.tree).to_have_accessible_name(f"Tree of {nodes + 1:,} nodes")

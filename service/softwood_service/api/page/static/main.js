@@ -4,7 +4,7 @@ import { choice, empty, fill, h, keepFocus, refill } from "./parts/dom.js";
 import { problemBox } from "./parts/problems.js";
 import { addressOf, amendPlace, currentPlace } from "./state/address.js";
 import { request } from "./state/api.js";
-import { currentKey } from "./state/key.js";
+import { currentKey, keyButtons } from "./state/key.js";
 import { Served } from "./state/served.js";
 import { forgetWork } from "./state/work.js";
 import { modelView } from "./views/model.js";
@@ -108,14 +108,12 @@ function showNames(names, current) {
 
 function noModels() {
   const advice = "Train one into the folder that is being served, and it will appear here.";
-  return empty(
-    "No models yet",
-    advice,
-    "softwood train data.csv --target COLUMN --out models/NAME",
-  );
+  const command = "softwood train data.csv --target COLUMN --out models/NAME";
+  return empty("No models yet", advice, command);
 }
 
 fill(main, problem.element, content);
+nav.after(keyButtons);
 keepFocus(main);
 window.addEventListener("hashchange", () => sync(false));
 window.addEventListener("keychange", () => {

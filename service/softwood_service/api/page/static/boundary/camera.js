@@ -3,10 +3,13 @@
 const MOST_ZOOM = 200;
 const CLICK_SLACK = 5;
 
+export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
 export class Camera {
   zoom = 1;
   x = 0;
   y = 0;
+  size = [0, 0];
 
   /** `onclick(x, y)` is called for a press that did not move. */
   constructor(canvas, onmove, onclick) {
@@ -37,11 +40,8 @@ export class Camera {
       // The wheel alone scrolls the page, until the tree has been clicked.
       if (!event.ctrlKey && !event.metaKey && document.activeElement !== canvas) return;
       event.preventDefault();
-      this.zoomBy(
-        Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 100),
-        event.offsetX,
-        event.offsetY,
-      );
+      const { deltaY, offsetX, offsetY } = event;
+      this.zoomBy(Math.exp(-clamp(deltaY, -30, 30) / 100), offsetX, offsetY);
     };
     canvas.addEventListener("wheel", onwheel, { passive: false });
   }
@@ -51,40 +51,33 @@ export class Camera {
     return [x * this.zoom + this.x, y * this.zoom + this.y];
   }
 
-  /** Zoom, keeping the canvas's point (x, y) where it is. */
-  zoomBy(factor, x, y) {
-    const zoom = Math.min(Math.max(this.zoom * factor, 1), MOST_ZOOM);
+  /** Whether a point of the layout is on the canvas, at least `margin` from its edges. */
+  sees(point, margin) {
+    const [[x, y], [width, height]] = [this.project(point), this.size];
+    return Math.min(x, y, width - x, height - y) > margin;
+  }
+
+  /** Zoom, keeping the canvas's point (x, y) where it is: by default, its middle. */
+  zoomBy(factor, x = this.size[0] / 2, y = this.size[1] / 2) {
+    const zoom = clamp(this.zoom * factor, 1, MOST_ZOOM);
     this.#move(zoom, x - ((x - this.x) * zoom) / this.zoom, y - ((y - this.y) * zoom) / this.zoom);
   }
 
   /** Bring a point of the layout to the middle, as far as the edges allow. */
   centre({ x, y }, factor = 1) {
-    const zoom = Math.min(Math.max(this.zoom * factor, 1), MOST_ZOOM);
-    this.#move(
-      zoom,
-      this.canvas.clientWidth / 2 - x * zoom,
-      this.canvas.clientHeight / 2 - y * zoom,
-    );
+    const zoom = clamp(this.zoom * factor, 1, MOST_ZOOM);
+    this.#move(zoom, this.size[0] / 2 - x * zoom, this.size[1] / 2 - y * zoom);
   }
 
-  sees(point) {
-    const [x, y] = this.project(point);
-    return (
-      x > 20 && y > 20 && x < this.canvas.clientWidth - 20 && y < this.canvas.clientHeight - 20
-    );
-  }
-
+  /** Show the whole layout, on the canvas as large as it is now. */
   reset() {
+    this.size = [this.canvas.clientWidth, this.canvas.clientHeight];
     this.#move(1, 0, 0);
   }
 
   #move(zoom, x, y) {
-    const within = (at, size) => Math.min(0, Math.max(at, size * (1 - zoom)));
-    [this.zoom, this.x, this.y] = [
-      zoom,
-      within(x, this.canvas.clientWidth),
-      within(y, this.canvas.clientHeight),
-    ];
+    [this.x, this.y] = [x, y].map((at, axis) => clamp(at, this.size[axis] * (1 - zoom), 0));
+    this.zoom = zoom;
     this.canvas.classList.toggle("zoomed", zoom > 1);
     this.onmove();
   }

@@ -3,73 +3,51 @@
 import { tag } from "../parts/colours.js";
 import { facts, h } from "../parts/dom.js";
 import { cell, count, number } from "../parts/format.js";
-import { cellsOf, isText, previewOf, takesPictures, thumbnailOf } from "../parts/rows.js";
+import { cellsOf, isText, pair, previewOf, takesPictures, thumbnailOf } from "../parts/rows.js";
+import { table } from "../parts/table.js";
 
-/** `step` is the node's step in the explanation, if the walk went through it. */
-export function inspect(about, node, row, step, role) {
-  const listed = [
-    [
-      "Node",
-      `${node.node}, ${node.below.length ? `with ${count(node.below.length, "child", "children")}` : "a leaf"}`,
-    ],
-    step && ["Distance", number(step.distance)],
-    ["Example", h("code.clip", { title: node.example.id }, node.example.id)],
-  ];
+/**
+ * `step` is the node's step in the explanation, if the walk went through it. `rival` is the nearest
+ * example of another class that the walk met, if that is to be shown.
+ */
+export function inspect(about, node, { row, step, role, rival }) {
+  const { below, example, taught } = node;
+  const title = h("h3.row", tag(about, node.label), taught && h("span.badge.taught", "taught"));
+  const rivalry = rival && [tag(about, rival.label), ` at ${number(rival.distance)}`];
   return [
-    h(
-      "div",
-      h("p.muted", role),
-      h("h3", tag(about, node.label), node.taught ? h("span.badge.taught", "taught") : null),
-    ),
-    comparison(about, node, row),
-    facts(listed),
+    h("div", h("p.muted", role), title),
+    "row" in example ? comparison(about, row, example.row) : h("p.note", whyHidden(about, node)),
+    facts([
+      [
+        "Node",
+        `${node.node}, ${below.length ? count(below.length, "child", "children") : "a leaf"}`,
+      ],
+      step && ["Distance", number(step.distance)],
+      ["Example", h("code", example.id)],
+      rival && ["Nearest other class", rivalry],
+    ]),
   ];
 }
 
-/** The nearest example of another class that the walk met, if it met one. */
-export function runnerUp(about, rival) {
-  if (!rival) return null;
-  const { label, distance, example } = rival;
-  return h(
-    "div.rival",
-    "row" in example && thumbnailOf(about, example.row),
-    h(
-      "div",
-      h("p.muted", "Nearest other class met"),
-      h("p", h("b", tag(about, label)), ` at distance ${number(distance)}`),
-    ),
-  );
+function whyHidden({ settings }, { example, taught }) {
+  if (taught) return "A taught row is shown only to someone who may teach.";
+  if (settings.examples === false) return "This model keeps no training rows.";
+  const isPrivate = example.id.startsWith("private-");
+  return isPrivate && "A training row is shown only to someone who may teach.";
 }
 
-function comparison(about, { example, taught }, row) {
-  if (!("row" in example)) {
-    if (taught) return h("p.note", "A taught row is shown only to someone who may teach.");
-    if (about.settings.examples === false) return h("p.note", "This model keeps no training rows.");
-    const isPrivate = example.id.startsWith("private-");
-    return isPrivate && h("p.note", "A training row is shown only to someone who may teach.");
-  }
+function comparison(about, row, other) {
   if (about.columns.some(isText))
-    return h("div.scroll", { tabindex: 0, role: "group" }, previewOf(about, example.row));
-  if (takesPictures(about)) {
-    const figure = (shown, caption) =>
-      h("figure", thumbnailOf(about, shown), h("figcaption", caption));
-    return h("div.pair", figure(row, "Yours"), figure(example.row, "The example"));
-  }
-  const [mine, theirs] = [row, example.row].map((each) => cellsOf(about, each).map(cell));
-  const lines = about.columns.map(({ name }, at) =>
-    h(
-      mine[at] === theirs[at] ? "tr" : "tr.differs",
-      h("th", { scope: "row", title: name }, name),
-      h("td", { title: mine[at] }, mine[at]),
-      h("td", { title: theirs[at] }, theirs[at]),
-    ),
-  );
-  const heads = h("tr", h("td"), h("th", "Yours"), h("th", "Example"));
-  const table = h(
-    "table.compared",
-    { "aria-label": "Your row and the example" },
-    h("thead", heads),
-    h("tbody", lines),
-  );
-  return h("div.scroll", { tabindex: 0, role: "group" }, table);
+    return h("div.scroll", { tabindex: 0, role: "group" }, previewOf(about, other));
+  if (takesPictures(about))
+    return pair([thumbnailOf(about, row), "Yours"], [thumbnailOf(about, other), "The example"]);
+  const [mine, theirs] = [row, other].map((each) => cellsOf(about, each).map(cell));
+  const value = (cells) => (at) =>
+    h(mine[at] === theirs[at] ? "span.muted" : "b", { title: cells[at] }, cells[at]);
+  const columns = [
+    ["", (at) => about.columns[at].name, "th.muted"],
+    ["Yours", value(mine), "td.figure"],
+    ["Example", value(theirs), "td.figure"],
+  ];
+  return table("Your row and the example", [...mine.keys()], columns, ".compared");
 }

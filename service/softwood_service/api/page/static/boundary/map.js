@@ -1,31 +1,29 @@
 // A tree that can be explored: by pointer, by keyboard and by its zoom buttons.
 
-import { button, h } from "../parts/dom.js";
+import { fill, h, repeatButton } from "../parts/dom.js";
 import { count } from "../parts/format.js";
 import { Camera } from "./camera.js";
 import { layOut } from "./layout.js";
-import { paint } from "./paint.js";
+import { marksOf, paint } from "./paint.js";
 
 const REACH = 16;
 const KEYS = "Arrow keys go to a node’s parent, children and siblings; plus and minus zoom.";
 
-/** Gives {canvas, zooms, show(tree, path, colourOf, node), select(node)}, and tells `onselect` of each choice. */
+/** Gives {element, zooms, show(tree, path, colourOf, node), select(node)}. It tells `onselect`. */
 export function treeMap(onselect, signal) {
-  const canvas = h("canvas", {
-    tabindex: 0,
-    role: "application",
-    "aria-description": KEYS,
-    onkeydown,
-  });
+  const canvas = h("canvas", { tabindex: 0, role: "application", onkeydown });
+  canvas.ariaDescription = KEYS;
+  const overlay = h("div", { "aria-hidden": "true" });
   const camera = new Camera(canvas, repaint, (x, y) => select(nodeAt(x, y)));
-  const scene = { tree: null, layout: null, path: [], selected: null, onready: repaint };
+  const scene = { tree: null, layout: null, path: [], selected: null };
   let [marks, frame, laidOut] = [[], 0, []];
 
   function repaint() {
     frame ||= requestAnimationFrame(() => {
       frame = 0;
       if (!arrange()) return;
-      marks = paint(canvas, camera, scene);
+      marks = marksOf(camera, scene, paint(canvas, camera, scene));
+      fill(overlay, marks.map(({ element }) => element).reverse());
       fetchRows(scene.tree);
     });
   }
@@ -44,7 +42,7 @@ export function treeMap(onselect, signal) {
   async function fetchRows(tree) {
     const { selected } = scene;
     const lacked = !("row" in selected.example);
-    const wanted = [selected, ...marks.filter(({ showsRow }) => showsRow).map(({ node }) => node)];
+    const wanted = [selected, ...marks.filter(({ wantsRow }) => wantsRow).map(({ node }) => node)];
     // Without rows the nodes still show their labels, and the next repaint tries again.
     if (!(await tree.fetchRows(wanted).catch(() => false))) return;
     if (lacked && selected === scene.selected) onselect(selected);
@@ -68,15 +66,15 @@ export function treeMap(onselect, signal) {
   function select(node) {
     if (!node) return;
     scene.selected = node;
-    if (camera.zoom > 1 && arrange() && !camera.sees(node)) camera.centre(node);
+    if (camera.zoom > 1 && arrange() && !camera.sees(node, 20)) camera.centre(node);
     onselect(node);
     repaint();
   }
 
   function zoom(factor) {
     if (!arrange()) return;
-    if (camera.sees(scene.selected)) camera.centre(scene.selected, factor);
-    else camera.zoomBy(factor, canvas.clientWidth / 2, canvas.clientHeight / 2);
+    if (camera.sees(scene.selected, 20)) camera.centre(scene.selected, factor);
+    else camera.zoomBy(factor);
   }
 
   function onkeydown(event) {
@@ -109,14 +107,12 @@ export function treeMap(onselect, signal) {
   const resizing = new ResizeObserver(() => camera.reset());
   resizing.observe(canvas);
   signal.addEventListener("abort", () => resizing.disconnect());
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint, { signal });
-  document.fonts.addEventListener("loadingdone", repaint, { signal });
 
   const zooms = h(
-    "div.zooms",
-    button("", "+", () => zoom(2), { "aria-label": "Zoom in" }),
-    button("", "−", () => zoom(1 / 2), { "aria-label": "Zoom out" }),
-    button("", "Fit", () => camera.reset()),
+    "div.row",
+    repeatButton("+", "Zoom in", () => zoom(2)),
+    repeatButton("−", "Zoom out", () => zoom(1 / 2)),
+    repeatButton("Fit", null, () => camera.reset()),
   );
-  return { canvas, zooms, show, select };
+  return { element: h("div.map", canvas, overlay), zooms, show, select };
 }

@@ -1,6 +1,5 @@
 // One boundary tree as the page holds it: all its nodes, and the rows of those that came into view.
 
-import { thumbnailOf } from "../parts/rows.js";
 import { currentKey } from "../state/key.js";
 
 const MOST_NODES = 50_000;
@@ -59,12 +58,6 @@ export class Tree {
     } finally {
       this.#fetching = false;
     }
-  }
-
-  /** A node's picture, made once; null for a table model, or while the row is unknown. */
-  pictureOf(node, onready) {
-    if (!("row" in node.example)) return null;
-    return (node.picture ??= thumbnailOf(this.model.about, node.example.row, onready));
   }
 
   #add(node) {

@@ -1,11 +1,12 @@
 // Why a boundary model answered as it did: its tree, with the row's walk lit up.
 
+import { scaleOf } from "../parts/charts.js";
 import { classColour, rampColour, tag } from "../parts/colours.js";
-import { button, card, choice, fill, h, refill } from "../parts/dom.js";
+import { card, choice, fill, h, refill } from "../parts/dom.js";
 import { count, label, number } from "../parts/format.js";
 import { thumbnailOf } from "../parts/rows.js";
 import { currentKey } from "../state/key.js";
-import { inspect, runnerUp } from "./inspector.js";
+import { inspect } from "./inspector.js";
 import { treeMap } from "./map.js";
 import { Tree } from "./tree.js";
 
@@ -13,12 +14,9 @@ const MOST_PATHS = 16;
 const MOST_STEPS = 40;
 
 export function boundaryView(model, ask) {
-  const [hint, tools, walk] = [h("span"), h("div"), h("ol.walk", { "aria-label": "Walk" })];
-  const inspector = h("div.inspector", {
-    role: "group",
-    "aria-label": "Node",
-    "aria-live": "polite",
-  });
+  const [hint, tools, walk] = [h("span"), h("div"), h("ol.walk.row", { "aria-label": "Walk" })];
+  const inspector = h("div.inspector.stack", { role: "group", "aria-label": "Node" });
+  inspector.ariaLive = "polite";
   const map = treeMap(showNode, model.signal);
   // `chosen` is the example whose node the user is looking at. Nodes' numbers change with a delete.
   let [tree, preferred, shown, chosen] = [null, null, null, null];
@@ -58,54 +56,37 @@ export function boundaryView(model, ask) {
     shown = { row, steps, path, rival, byLesson: endsAtLesson(explanation, steps) };
     const size = `${tree.complete ? "its" : "the first"} ${count(tree.nodes.length, "node")}`;
     fill(hint, `Each of ${size} is an example. `, rule(about, explanation, steps));
-    fill(
-      walk,
-      stepsOf(about, steps, (at) => map.select(path[at])),
-    );
+    fill(walk, stepsOf(about, steps, selectStep));
     if (about.trees > 1) offerTrees(paths);
     const kept = chosen && tree.nodes.find(({ example }) => example.id === chosen);
     map.show(tree, path, colouring(about, tree), kept || path.at(-1));
   }
 
+  const selectStep = (at) => map.select(shown.path[at]);
+
   function offerTrees(paths) {
     const numbers = paths.map((each) => each.tree).sort((one, other) => one - other);
+    const options = numbers.map((each) => [each, `Tree ${each}`]);
     const onchoose = (chosen) => ((preferred = chosen), ask());
-    refill(
-      tools,
-      choice(
-        "Tree",
-        numbers.map((each) => [each, `Tree ${each}`]),
-        tree.number,
-        onchoose,
-      ),
-    );
+    refill(tools, choice("Tree", options, tree.number, onchoose));
   }
 
   function showNode(node) {
     const { row, steps, path, rival, byLesson } = shown;
     const at = path.indexOf(node);
-    const isLast = at === path.length - 1;
+    const [isLast, role] = [at === path.length - 1, roleOf(at, path.length, byLesson)];
     chosen = isLast ? null : node.example.id;
-    fill(
-      inspector,
-      inspect(model.about, node, row, steps[at], roleOf(at, path.length, byLesson)),
-      isLast && runnerUp(model.about, rival),
-    );
+    const context = { row, step: steps[at], role, rival: isLast && rival };
+    fill(inspector, inspect(model.about, node, context));
     for (const each of walk.querySelectorAll("button"))
       each.ariaPressed = String(Number(each.value) === at);
   }
 
-  const element = card(
-    "The walk through the tree",
-    { hint, tools, kind: "boundary" },
-    h("div.explorer", h("div.map", map.canvas, h("footer", walk, map.zooms)), inspector),
-  );
-  return {
-    element,
-    options: () => ({ top: Math.min(model.about.trees, MOST_PATHS) }),
-    prepare,
-    show,
-  };
+  const footer = h("footer.row.apart", walk, map.zooms);
+  const explorer = h("div.explorer", h("div", map.element, footer), inspector);
+  const element = card("The walk through the tree", { hint, tools }, explorer);
+  const options = () => ({ top: Math.min(model.about.trees, MOST_PATHS) });
+  return { element, options, prepare, show };
 }
 
 const endsAtLesson = ({ lessons }, steps) =>
@@ -136,10 +117,8 @@ function stepsOf(about, steps, onchoose) {
   const items = steps.slice(skipped).map(({ label: said, distance, example }, offset) => {
     const picture = "row" in example && thumbnailOf(about, example.row);
     const words = h("span", tag(about, said), h("small.muted", `${number(distance)} away`));
-    return h(
-      "li",
-      button("", [picture, words], () => onchoose(skipped + offset), { value: skipped + offset }),
-    );
+    const at = skipped + offset;
+    return h("li.row", h("button.row", { value: at, onclick: () => onchoose(at) }, picture, words));
   });
   return [skipped > 0 && h("li.muted", count(skipped, "step")), items];
 }
@@ -149,7 +128,7 @@ function colouring({ classes }, { nodes }) {
     const colours = new Map(classes.map((each, at) => [each, classColour(at)]));
     return (value) => colours.get(value) ?? classColour(-1);
   }
-  const first = (value) => (Array.isArray(value) ? value[0] : value);
-  const values = Float64Array.from(nodes, (node) => first(node.label)).sort();
-  return (value) => rampColour((first(value) - values[0]) / (values.at(-1) - values[0] || 1));
+  const first = (value) => [value].flat()[0];
+  const place = scaleOf(nodes.map((node) => first(node.label)));
+  return (value) => rampColour(place(first(value)));
 }

@@ -2,64 +2,37 @@
 
 import { byName, liveClasses, settleLabel } from "../inputs/labels.js";
 import { tag } from "../parts/colours.js";
-import { ask } from "../parts/dialog.js";
-import { button, card, deliberate, h, refill } from "../parts/dom.js";
+import { ask, confirm } from "../parts/dialog.js";
+import { button, card, datalist, h, labelled, refill } from "../parts/dom.js";
 import { count } from "../parts/format.js";
 import { PATIENT } from "../state/api.js";
 import { action } from "../state/live.js";
 
 /** `show(labels)` takes the number of examples with each label. */
 export function classesCard(model) {
-  const [list, writing] = [h("ul.classes"), action()];
+  const [list, writing] = [h("ul.classes.ruled"), action()];
   const change = (json) => model.write("POST", "/classes", { json, seconds: PATIENT });
   const verb = (text, name, job) =>
-    button(
-      ".link",
-      text,
-      deliberate(() => writing.run(() => job(name))),
-      { "aria-label": `${text} ${name}` },
-    );
+    button(".link", text, () => writing.run(() => job(name)), `${text} ${name}`);
 
   async function rename(old) {
     const others = liveClasses(model.about).filter((each) => each !== old);
-    const name = h("input", {
-      id: "class-name",
-      list: "class-names",
-      required: true,
-      autocomplete: "off",
-    });
-    const body = [
-      h("p.muted", "Give a new name, or the name of another class to merge this one into it."),
-      h("label", { for: name.id }, "Name"),
-      name,
-      h(
-        "datalist",
-        { id: "class-names" },
-        others.map((value) => h("option", { value: String(value) })),
-      ),
-    ];
-    if (!(await ask(`Rename or merge “${old}”`, body, [[true, "Continue", ".primary"]]))) return;
+    const name = h("input", { list: "class-names", required: true, autocomplete: "off" });
+    const advice = "Give a new name, or the name of another class to merge this one into it.";
+    const body = [advice, labelled("Name", name), datalist("class-names", others)];
+    if (!(await confirm(`Rename or merge “${old}”`, body, "Continue"))) return;
     const typed = name.value.trim();
     if (model.about.renamed[typed] === old) return renameBack(typed, old);
     const given = await settleLabel(model.about, typed, others);
     if (!given || given.label === String(old)) return;
-    const merging = h(
-      "p.muted",
-      `All that is now “${old}” will be answered as “${given.label}”. Restore undoes it.`,
-    );
-    if (
-      given.isNew ||
-      (await ask(`Merge “${old}” into “${given.label}”?`, merging, [[true, "Merge", ".primary"]]))
-    )
+    const merging = `All that is now “${old}” will be answered as “${given.label}”. Restore undoes it.`;
+    if (given.isNew || (await confirm(`Merge “${old}” into “${given.label}”?`, merging, "Merge")))
       await change({ rename: { [old]: given.label } });
   }
 
   async function retire(name) {
-    const words = h(
-      "p.muted",
-      "The model will stop answering it. Its examples are kept, and Restore brings it back.",
-    );
-    if (await ask(`Retire “${name}”?`, words, [[true, "Retire", ".primary.danger"]]))
+    const words = "It will not be answered. Its examples are kept, and Restore brings it back.";
+    if (await confirm(`Retire “${name}”?`, words, "Retire", ".danger"))
       await change({ retire: [name] });
   }
 
@@ -78,30 +51,25 @@ export function classesCard(model) {
       [false, "Keep two classes"],
       [true, `Call them all “${former}”`],
     ];
-    return renameBack(former, now, () => ask("One class or two?", h("p.muted", words), answers));
+    return renameBack(former, now, () => ask("One class or two?", words, answers));
   }
 
   function show(labels) {
     const { about } = model;
     const counts = new Map(labels.map(({ label, examples }) => [label, examples]));
     const line = (name, note, ...verbs) =>
-      h("li", tag(about, name), h("span.note", note), h("span", verbs));
+      h("li.row", tag(about, name), h("span.note", note), h("span", verbs));
+    const inUse = (name) => {
+      const lessons = counts.has(name) && count(counts.get(name), "lesson");
+      return line(name, lessons, verb("Rename", name, rename), verb("Retire", name, retire));
+    };
+    const retired = (name) => line(name, "retired", verb("Restore", name, restore));
+    const former = ([old, now]) => line(old, `now ${now}`, verb("Restore", old, unrename));
     refill(
       list,
-      liveClasses(about)
-        .toSorted(byName)
-        .map((name) =>
-          line(
-            name,
-            counts.has(name) && count(counts.get(name), "lesson"),
-            verb("Rename", name, rename),
-            verb("Retire", name, retire),
-          ),
-        ),
-      about.retired.map((name) => line(name, "retired", verb("Restore", name, restore))),
-      Object.entries(about.renamed).map(([old, now]) =>
-        line(old, `now ${now}`, verb("Restore", old, unrename)),
-      ),
+      liveClasses(about).toSorted(byName).map(inUse),
+      about.retired.map(retired),
+      Object.entries(about.renamed).map(former),
     );
     element.hidden = !list.hasChildNodes();
   }

@@ -1,83 +1,59 @@
-// The filters over the taught examples, as fields and as a query.
+// The filters over the taught examples, as a form and as a query.
 
 import { byName } from "../inputs/labels.js";
-import { button, fill, h } from "../parts/dom.js";
+import { button, checkbox, fill, h, labelled } from "../parts/dom.js";
 import { midnight } from "../parts/format.js";
 
-/** `chosen` holds the fields' values, and is edited in place. */
-export function filterFields(chosen, hasClasses, onchange) {
-  const fields = {
-    search: h("input", { type: "search", placeholder: "Words, label or id" }),
-    label: h("select"),
-    source: h("select"),
-    since: h("input", { type: "date" }),
-    until: h("input", { type: "date" }),
-  };
-  const suspect = h("input", { type: "checkbox", checked: Boolean(chosen.suspect) });
-  const titles = { search: "Search", label: "Label", source: "Source", since: "From", until: "To" };
+/** The form's values are kept in `work.filters`. */
+export function filterForm({ about, work }, onchange) {
   const reset = button(".link", "Clear filters", () => {
-    for (const field of Object.values(fields)) field.value = "";
-    suspect.checked = false;
+    element.reset();
     fields.search.focus();
     changed();
   });
+  const element = h(
+    "form.row.filters",
+    { role: "search", oninput: changed, onsubmit: (event) => event.preventDefault() },
+    labelled("Search", h("input", { name: "search", placeholder: "Words, label or id" })),
+    about.task === "classification" && labelled("Label", h("select", { name: "label" })),
+    labelled("Source", h("select", { name: "source" })),
+    labelled("From", h("input", { name: "since", type: "date" })),
+    labelled("To", h("input", { name: "until", type: "date" })),
+    checkbox("Only doubtful", { name: "suspect", value: "true" }),
+    reset,
+  );
+  const fields = element.elements;
 
   function changed() {
-    for (const [name, field] of Object.entries(fields)) chosen[name] = field.value;
-    chosen.suspect = suspect.checked;
+    work.filters = Object.fromEntries(new FormData(element));
     reset.hidden = !isFiltered();
     onchange();
   }
 
   function query() {
-    const { search, label, source, since, until } = chosen;
-    const all = {
-      search: search?.trim(),
-      label,
-      source,
-      since: midnight(since),
-      until: midnight(until, 1),
-      suspect: chosen.suspect,
-    };
-    return Object.fromEntries(Object.entries(all).filter(([, value]) => value));
+    const { search, since, until, ...rest } = work.filters;
+    const read = { search: search?.trim(), since: midnight(since), until: midnight(until, 1) };
+    return Object.fromEntries(Object.entries({ ...rest, ...read }).filter(([, value]) => value));
   }
 
   const isFiltered = () => Object.keys(query()).length > 0;
 
   /** Offer the labels and sources that are in use, and whatever is chosen now. */
   function offer(summary) {
-    for (const [name, listed] of [
-      ["label", summary.labels],
-      ["source", summary.sources],
-    ]) {
-      const values = new Set([
-        ...listed.map((each) => String(each[name] ?? "")),
-        chosen[name] ?? "",
-      ]);
-      const sorted = ["", ...[...values].filter(Boolean).sort(byName)];
-      const offered = [...fields[name].options].map(({ value }) => value);
-      if (JSON.stringify(sorted) === JSON.stringify(offered)) continue;
-      fill(
-        fields[name],
-        sorted.map((value) => h("option", { value }, value || "any")),
-      );
-      fields[name].value = chosen[name] ?? "";
+    for (const select of element.querySelectorAll("select")) {
+      const { name, options } = select;
+      const chosen = work.filters[name] ?? "";
+      const used = summary[`${name}s`].map((each) => String(each[name] ?? ""));
+      const values = [...new Set(["", chosen, ...used])].sort(byName);
+      if (JSON.stringify(values) === JSON.stringify([...options].map((o) => o.value))) continue;
+      const option = (value) => h("option", { value }, value || "any");
+      fill(select, values.map(option)).value = chosen;
     }
   }
 
   offer({ labels: [], sources: [] });
-  for (const [name, field] of Object.entries(fields))
-    Object.assign(field, { id: `filter-${name}`, value: chosen[name] ?? "" });
+  for (const name of ["search", "since", "until"]) fields[name].value = work.filters[name] ?? "";
+  fields.suspect.checked = Boolean(work.filters.suspect);
   reset.hidden = !isFiltered();
-  const labelled = Object.entries(fields)
-    .filter(([name]) => name !== "label" || hasClasses)
-    .map(([name, field]) => h(`div.${name}`, h("label", { for: field.id }, titles[name]), field));
-  const element = h(
-    "div.filters",
-    { role: "search", oninput: changed },
-    labelled,
-    h("label.check", suspect, "Only doubtful"),
-    reset,
-  );
   return { element, query, isFiltered, offer };
 }

@@ -1,16 +1,16 @@
 // The taught examples: finding, exporting and deleting them, one by one or by filter.
 
 import { tag } from "../parts/colours.js";
-import { ask } from "../parts/dialog.js";
-import { andMore, button, card, deliberate, empty, fill, h } from "../parts/dom.js";
+import { confirm } from "../parts/dialog.js";
+import { andMore, button, card, checkbox, empty, fill, h } from "../parts/dom.js";
 import { download } from "../parts/files.js";
-import { count, label, percent, when } from "../parts/format.js";
-import { isPhoto, previewOf } from "../parts/rows.js";
-import { lastPage, pager, rowCells, rowHeads, table } from "../parts/table.js";
+import { cell, count, label, percent, when, whole } from "../parts/format.js";
+import { caseList, cellsOf, isPhoto, takesPictures, thumbnailOf } from "../parts/rows.js";
+import { COLUMNS_SHOWN, lastPage, pager, table } from "../parts/table.js";
 import { PATIENT } from "../state/api.js";
 import { action, live } from "../state/live.js";
 import { classesCard } from "./classes.js";
-import { filterFields } from "./filters.js";
+import { filterForm } from "./filters.js";
 
 const PAGE = 25;
 const PREVIEWED = 3;
@@ -18,20 +18,15 @@ const PREVIEWED = 3;
 const DOUBTFUL = 0.1;
 
 export function examplesView(model, tryRow) {
-  const hasClasses = model.about.task === "classification";
   const shown = model.about.columns.some(isPhoto);
   const [body, hint, done] = [h("div"), h("span"), h("p.done", { role: "status" })];
-  const filters = filterFields(
-    model.work.filters,
-    hasClasses,
-    () => (forgetNews(), (page = 0), listing.soon()),
-  );
+  const filters = filterForm(model, () => (forgetNews(), (page = 0), listing.soon()));
   const pages = pager(PAGE, (wanted) => (forgetNews(), (page = wanted), listing.update()));
-  const classes = hasClasses && classesCard(model);
+  const classes = model.about.task === "classification" && classesCard(model);
   const writing = action();
-  const act = (job) => deliberate(() => (forgetNews(), writing.run(job)));
-  const eraseAll = button(".danger", "Delete these…", act(eraseMatching), { hidden: true });
-  const tools = h("div.buttons", button("", "Export", act(save)), eraseAll);
+  const verb = (kind, text, job) => button(kind, text, () => (forgetNews(), writing.run(job)));
+  const eraseAll = verb(".danger", "Delete these…", eraseMatching);
+  eraseAll.hidden = true;
   const listing = live(model, [body], load, show);
   let [page, summary] = [0, null];
 
@@ -55,10 +50,8 @@ export function examplesView(model, tryRow) {
 
   function show({ examples, total }) {
     const order = filters.query().suspect ? "most doubtful first" : "newest first";
-    fill(
-      hint,
-      `${count(total, "example")}${filters.isFiltered() ? ` of ${model.about.examples.toLocaleString("en")}` : ""}, ${order}`,
-    );
+    const ofAll = filters.isFiltered() && ` of ${whole(model.about.examples)}`;
+    fill(hint, count(total, "example"), ofAll, `, ${order}`);
     fill(body, examples.length ? lines(examples) : nothing(filters.isFiltered()));
     eraseAll.hidden = !total || !filters.isFiltered();
     pages.show(page, total);
@@ -68,79 +61,57 @@ export function examplesView(model, tryRow) {
 
   function lines(examples) {
     const { about } = model;
-    const width = [rowHeads(about)].flat(2).filter(Boolean).length;
-    const heads = [
-      h("th", "Label"),
-      rowHeads(about),
-      ["It had said", "Support", "Taught", "Source"].map((each) => h("th", each)),
-      h("td.actions"),
+    const predicted = (each) =>
+      !each.unfit && each.predicted !== null && label(about, each.predicted);
+    const source = (each) => [
+      each.source,
+      each.taught_by && `${each.source ? ", " : ""}by ${each.taught_by}`,
     ];
-    const named = (name, text) => h("td.muted", { "data-name": name }, text);
-    const line = (each) => [
-      h(
-        "td.strong",
-        { title: `Example ${each.id}` },
-        labelOf(about, each),
-        each.support !== null && each.support < DOUBTFUL && h("span.badge.doubt", "doubtful"),
-        each.retired && h("span.badge", "retired"),
-      ),
-      each.unfit
-        ? h("td.unfit", { colspan: width }, `This version cannot read it: ${each.unfit}`)
-        : rowCells(about, each.row),
-      named("It had said", !each.unfit && each.predicted !== null && label(about, each.predicted)),
-      named("Support", each.support !== null && percent(each.support)),
-      named("Taught", when(each.taught_at)),
-      named(
-        "Source",
-        [each.source, each.taught_by && `by ${each.taught_by}`].filter(Boolean).join(", ") || null,
-      ),
-      h(
-        "td.actions",
-        !each.unfit &&
-          button(
-            ".link",
-            "Try",
-            act(() => tryExample(each)),
-          ),
-        button(
-          ".link.danger",
-          "Delete",
-          act(() => erase(each)),
-        ),
-      ),
+    const verbs = (each) => [
+      !each.unfit && verb(".link", "Try", () => tryExample(each)),
+      verb(".link.danger", "Delete", () => erase(each)),
     ];
-    return table("Taught examples", heads, examples.map(line), { stacks: true });
+    const columns = [
+      ["Label", (each) => [labelOf(about, each), remarks(each)], "td.strong.wraps"],
+      ...rowColumns(about),
+      ["It had said", predicted, "td.muted"],
+      ["Support", ({ support }) => support !== null && percent(support), "td.muted"],
+      ["Taught", (each) => when(each.taught_at), "td.muted"],
+      ["Source", source, "td.muted"],
+      ["", verbs, "td.actions"],
+    ];
+    return table("Taught examples", examples, columns, ".stacked");
   }
 
   /** A listed photo is only a thumbnail, which is not the row that was taught. */
   async function tryExample({ id, row }) {
-    const whole =
-      shown && (await list({ search: id, shown: false })).examples.find((each) => each.id === id);
-    tryRow(whole ? whole.row : row);
+    const { examples = [] } = shown && (await list({ search: id, shown: false }));
+    tryRow(examples.find((each) => each.id === id)?.row ?? row);
   }
 
   /** Resolves to the delete's options, or to null if the user cancels. */
-  async function confirm(examples, total) {
+  async function confirmDelete(examples, total) {
+    const { about } = model;
     const [amount, them] = [count(total, "example"), total > 1 ? "them" : "it"];
-    const requeue = h("input", { type: "checkbox" });
+    const requeue = checkbox("Keep the prediction, and put it back in the review queue");
+    const listed = (each) => ({ ...each, row: !each.unfit && each.row, note: each.source });
+    const cases = examples.map((each) => ({ ...listed(each), label: labelOf(about, each) }));
     const body = [
-      h(
-        "p.muted",
-        `The model will be as if it had never been taught ${them}. This cannot be undone.`,
-      ),
-      preview(model.about, examples),
+      h("p", `The model will be as if it had never been taught ${them}. This cannot be undone.`),
+      caseList(about, cases, 4),
       andMore(total - examples.length),
-      model.about.log_days && [
-        h("p.muted", "The logged prediction that an example came from is erased with it."),
-        h("label.check", requeue, "Keep the prediction, and put it back in the review queue"),
+      about.log_days && [
+        "The logged prediction that an example came from is erased with it.",
+        requeue,
       ],
     ];
-    const answers = [[true, total > 1 ? `Erase ${amount}` : "Erase for good", ".primary.danger"]];
-    return (await ask(`Delete ${amount}?`, body, answers)) && { requeue: requeue.checked };
+    const verb = total > 1 ? `Erase ${amount}` : "Erase for good";
+    const confirmed = await confirm(`Delete ${amount}?`, body, verb, ".danger");
+    return confirmed && { requeue: requeue.control.checked };
   }
 
   async function erase(example) {
-    const options = await confirm([example], 1);
+    const options = await confirmDelete([example], 1);
     if (!options) return;
     await model.forget(example.id, options);
     fill(done, "Deleted 1 example.");
@@ -150,54 +121,48 @@ export function examplesView(model, tryRow) {
   async function eraseMatching() {
     const query = filters.query();
     const { examples, total } = await list({ ...query, start: 0, limit: PREVIEWED });
-    const options = await confirm(examples, total);
+    const options = await confirmDelete(examples, total);
     if (!options) return;
-    await model.write("DELETE", "/examples", {
-      query: { ...query, ...options, expect: total },
-      seconds: PATIENT,
-    });
+    const deleting = { ...query, ...options, expect: total };
+    await model.write("DELETE", "/examples", { query: deleting, seconds: PATIENT });
     fill(done, `Deleted ${count(total, "example")}.`);
   }
 
   /** All that the list shows, so that an export is a copy of what Delete would erase. */
   async function save() {
-    const file = await model.call("GET", "/examples/export", {
-      query: { ...filters.query(), keep_retired: true },
-      asFile: true,
-      seconds: PATIENT,
-    });
+    const options = { query: { ...filters.query(), keep_retired: true }, seconds: PATIENT };
+    const file = await model.call("GET", "/examples/export", { ...options, asFile: true });
     download(`${model.name}-${file.name}`, file);
   }
 
-  const taught = card(
-    "Taught examples",
-    { hint, tools },
-    filters.element,
-    listing.notice,
-    writing.notice,
-    done,
-    body,
-    pages.element,
-  );
+  const tools = h("div.row", verb("", "Export", save), eraseAll);
+  const parts = [filters.element, listing.notice, writing.notice, done, body, pages.element];
+  const taught = card("Taught examples", { hint, tools }, parts);
   return { element: h("div.stack", taught, classes && classes.element) };
 }
 
 const labelOf = (about, each) => (each.unfit ? JSON.stringify(each.label) : tag(about, each.label));
 
-function preview(about, examples) {
-  const line = (each) =>
-    h(
-      "li",
-      !each.unfit && previewOf(about, each.row, 4),
-      h("div.said", h("b", labelOf(about, each)), h("span.note", each.source)),
-    );
-  return h("ul.cases", examples.map(line));
+const remarks = ({ support, retired, unfit }) => [
+  support !== null && support < DOUBTFUL && h("span.badge.doubt", "doubtful"),
+  retired && h("span.badge", "retired"),
+  unfit && h("p.wrong", `This version cannot read it: ${unfit}`),
+];
+
+/** The columns of a table that show each example's row, if this version can read it. */
+function rowColumns(about) {
+  const ifFit = (draw) => (each) => !each.unfit && draw(each.row);
+  if (takesPictures(about)) return [["Picture", ifFit((row) => thumbnailOf(about, row))]];
+  const shown = about.columns.slice(0, COLUMNS_SHOWN).map(({ name, type }, at) => {
+    const content = (row) => h("bdi", cell(cellsOf(about, row)[at]));
+    return [name, ifFit(content), { number: "td.figure", text: "td.text" }[type]];
+  });
+  const more = about.columns.length - shown.length;
+  return [...shown, more > 0 && [`and ${more} more`, () => "…"]];
 }
 
 function nothing(filtered) {
   if (filtered) return empty("No example matches", "Try fewer filters.");
-  return empty(
-    "Nothing taught yet",
-    "When an answer is wrong, say what it should be under “Try it” or “Review”. The model learns at once.",
-  );
+  const advice = "When an answer is wrong, say what it should be under “Try it” or “Review”.";
+  return empty("Nothing taught yet", `${advice} The model learns at once.`);
 }

@@ -1,8 +1,9 @@
 // How good the answers turned out to be, period by period, and uploading what really happened.
 
-import { andMore, card, choice, facts, fill, h } from "../parts/dom.js";
+import { trend } from "../parts/charts.js";
+import { andMore, card, choice, facts, fill, h, labelled } from "../parts/dom.js";
 import { fileButton } from "../parts/files.js";
-import { count, midnight, number, percent, sentence } from "../parts/format.js";
+import { count, midnight, number, percent } from "../parts/format.js";
 import { cautions } from "../parts/problems.js";
 import { table } from "../parts/table.js";
 import { PATIENT } from "../state/api.js";
@@ -26,47 +27,36 @@ const MEASURES = {
   precision: ["Right when automated", percent],
   rmse: ["RMSE", number],
 };
+const OF_CLASSES = ["accuracy", "auc", "log_loss", "calibration_error"];
+const AUTOMATION = ["automated", "precision"];
 
 /** Gives {element, update()}. */
 export function qualityCard(model) {
   const { classes, precision, log_days: kept } = model.about;
-  const automation = precision ? ["automated", "precision"] : [];
-  const offered = classes
-    ? ["accuracy", "auc", "log_loss", "calibration_error", ...automation]
-    : ["rmse"];
+  const offered = classes ? [...OF_CLASSES, ...(precision ? AUTOMATION : [])] : ["rmse"];
   let [measure, span, latest] = [offered[0], SPANS[kept > 31 ? 1 : 0][0], null];
   const body = h("div.stack");
 
   function load(signal) {
-    const since =
-      span.days && new Date(Date.now() - span.days * DAY_MILLISECONDS).toISOString().slice(0, 10);
-    return model.call("GET", "/quality", {
-      query: { by: span.by, since },
-      signal,
-      allVersions: true,
-      seconds: 60,
-    });
+    const start = new Date(Date.now() - span.days * DAY_MILLISECONDS);
+    const query = { by: span.by, since: span.days && start.toISOString().slice(0, 10) };
+    return model.call("GET", "/quality", { query, signal, allVersions: true, seconds: 60 });
   }
 
   const draw = (reply) => reply && fill(body, described(model.about, (latest = reply), measure));
   // It reads the whole log, so it does not follow every lesson.
-  const loading = live(model, [body], load, draw, { stamp: () => `${model.doubts} ${tick(60)}` });
+  const { notice, update } = live(model, [body], load, draw, {
+    stamp: () => `${model.doubts} ${tick(60)}`,
+  });
+  const measures = offered.map((each) => [each, MEASURES[each][0]]);
+  const onmeasure = (chosen) => ((measure = chosen), draw(latest));
   const tools = h(
-    "div.buttons",
-    offered.length > 1 &&
-      choice(
-        "Measure",
-        offered.map((each) => [each, MEASURES[each][0]]),
-        measure,
-        (chosen) => ((measure = chosen), draw(latest)),
-      ),
-    choice("Period", SPANS, span, (chosen) => ((span = chosen), loading.update())),
+    "div.row",
+    classes && choice("Measure", measures, measure, onmeasure),
+    choice("Period", SPANS, span, (chosen) => ((span = chosen), update())),
   );
   const hint = "Of the answers as they were given, by whichever version served";
-  return {
-    element: card("Quality", { hint, tools }, loading.notice, body),
-    update: loading.update,
-  };
+  return { element: card("Quality", { hint, tools }, notice, body), update };
 }
 
 /** A figure and its 95% interval, as [figure, low, high]; or null. */
@@ -76,76 +66,48 @@ function estimate(figures, measure) {
 }
 
 function inWords(figures, measure) {
-  const [figure, low, high] =
-    estimate(figures, measure)?.map((each) => MEASURES[measure][1](each)) ?? [];
+  const [figure, low, high] = estimate(figures, measure)?.map(MEASURES[measure][1]) ?? [];
   return figure ? [figure, low !== high && h("span.muted", ` (${low} to ${high})`)] : "not known";
 }
 
 function described({ precision }, { periods, overall }, measure) {
-  const { predictions, labelled } = overall;
+  const { predictions, labelled: outcomes } = overall;
   if (!predictions) return h("p.muted", "No prediction was logged in this time.");
-  const known = periods.some((each) => estimate(each, measure));
-  const name = MEASURES[measure][0];
-  const heads = ["From", "Predictions", "Outcomes", name].map((each, at) =>
-    h(at ? "th.figure" : "th", each),
-  );
-  const line = (each) => [
-    h("td", DAY.format(new Date(each.start))),
-    [number(each.predictions), number(each.labelled), inWords(each, measure)].map((text) =>
-      h("td.figure", text),
-    ),
-  ];
+  const advice = "No outcome is in yet. Upload some, or label the random checks under “Review”.";
+  const shown = new Set([measure, ...(precision ? AUTOMATION : [])]);
+  const share = `${number(outcomes)} of ${count(predictions, "prediction")}`;
+  const each = table("Each period", periods.toReversed(), [
+    ["From", ({ start }) => DAY.format(new Date(start))],
+    ["Predictions", (period) => number(period.predictions), "td.figure"],
+    ["Outcomes", (period) => number(period.labelled), "td.figure"],
+    [MEASURES[measure][0], (period) => inWords(period, measure), "td.figure"],
+  ]);
   return [
-    known && chart(periods, measure),
-    !labelled &&
-      h("p.muted", "No outcome is in yet. Upload some, or label the random checks under “Review”."),
+    chart(periods, measure),
+    !outcomes && h("p.muted", advice),
     facts([
-      [name, inWords(overall, measure)],
-      [
-        "Outcomes in",
-        `${number(labelled)} of ${count(predictions, "prediction")} (${percent(labelled / predictions)})`,
-      ],
-      precision &&
-        measure !== "automated" && [MEASURES.automated[0], inWords(overall, "automated")],
-      precision &&
-        measure !== "precision" && [MEASURES.precision[0], inWords(overall, "precision")],
+      ...[...shown].map((name) => [MEASURES[name][0], inWords(overall, name)]),
       precision && ["Promised to be right", `at least ${percent(precision)}`],
+      ["Outcomes in", `${share} (${percent(outcomes / predictions)})`],
     ]),
-    h(
-      "details",
-      h("summary.note", "Each period"),
-      table("Each period", heads, periods.toReversed().map(line)),
-    ),
+    h("details", h("summary.note", "Each period"), each),
   ];
 }
 
 /** A dot for each period, on a bar as long as its 95% interval. */
 function chart(periods, measure) {
   const [name, write] = MEASURES[measure];
-  const all = periods.flatMap((each) => estimate(each, measure) ?? []);
-  const [low, high] = [Math.min(...all), Math.max(...all)];
-  const times = periods.map(({ start }) => Date.parse(start));
-  const place = (value, from, to) => (to > from ? (value - from) / (to - from) : 0.5);
-  const marks = periods.map((each, at) => {
-    const found = estimate(each, measure);
-    if (!found) return null;
-    const [figure, from, to] = found.map((value) => place(value, low, high));
-    return h("i", {
-      title: `${DAY.format(times[at])}: ${write(found[0])}`,
-      "--x": place(times[at], times[0], times.at(-1)),
-      "--figure": figure,
-      "--from": from,
-      "--to": to,
-    });
+  const xs = periods.map(({ start }) => Date.parse(start));
+  const ys = periods.flatMap((period) => estimate(period, measure) ?? []);
+  const lines = periods.flatMap((period, at) => {
+    const [figure, from, to] = estimate(period, measure)?.map((y) => [xs[at], y]) ?? [];
+    if (!figure) return [];
+    const bar = { kind: "interval", from, to, title: `${DAY.format(xs[at])}: ${write(figure[1])}` };
+    return [bar, { ...bar, kind: "point", from: figure, to: figure }];
   });
-  const ends = [...new Set([times[0], times.at(-1)])].map((each) => h("span", DAY.format(each)));
-  return h(
-    "div.trend",
-    { role: "img", "aria-label": `${name} over time, with 95% intervals` },
-    h("div.note", h("span", write(high)), h("span", write(low))),
-    h("div.periods", h("div", { "--count": periods.length }, marks)),
-    h("p.note.ends", ends),
-  );
+  const captions = [...new Set([xs[0], xs.at(-1)])].map((each) => DAY.format(each));
+  const label = `${name} over time, with 95% intervals`;
+  return lines.length > 0 && trend(label, lines, { xs, ys, write, captions });
 }
 
 /** Gives {element, open(file)}, and calls `onrecorded` after each file. */
@@ -162,16 +124,11 @@ export function outcomesCard(model, onrecorded) {
       };
       if (query.otherwise && !query.predicted_before)
         throw new Error("a label for all the others needs the date too");
-      const { recorded, unmatched } = await model.call("POST", "/outcomes", {
-        csv,
-        query,
-        seconds: PATIENT,
-      });
+      const options = { csv, query, seconds: PATIENT };
+      const { recorded, unmatched } = await model.call("POST", "/outcomes", options);
       otherwise.value = ""; // The next file must not label thousands of rows unasked.
       const line = ({ reference, prediction, reason }) =>
-        sentence(
-          `“${reference ?? prediction}” is ${reason.replace("predicted_before", "the date above")}`,
-        );
+        `“${reference ?? prediction}” is ${reason.replace("predicted_before", "the date above")}`;
       fill(
         result,
         h("p.done", `Recorded ${count(recorded, "outcome")} from ${csv.name}.`),
@@ -189,8 +146,8 @@ export function outcomesCard(model, onrecorded) {
   const options = h(
     "details",
     h("summary.note", "For references that are scored more than once, or a file of only one label"),
-    h("label.option", "They are for predictions made before", before),
-    h("label.option", "All others before then have the label", otherwise),
+    labelled("They are for predictions made before", before),
+    labelled("All others before then have the label", otherwise),
   );
   return { element: card("Outcomes", { hint, tools }, options, sending.notice, result), open };
 }

@@ -1,8 +1,8 @@
 // One reference, such as a customer's number: what was answered about it and why, and erasing it.
 
 import { tag } from "../parts/colours.js";
-import { ask } from "../parts/dialog.js";
-import { button, card, deliberate, fill, h, refill } from "../parts/dom.js";
+import { confirm } from "../parts/dialog.js";
+import { button, card, fill, h, refill, sentences } from "../parts/dom.js";
 import { chance, count, label, number, when } from "../parts/format.js";
 import { previewOf } from "../parts/rows.js";
 import { PATIENT } from "../state/api.js";
@@ -26,46 +26,25 @@ export function referenceCard(model, onerased) {
 
   async function load(signal) {
     const query = { reference, order: "newest", limit: SHOWN };
-    return (
-      reference && {
-        reference,
-        ...(await model.call("GET", "/predictions", { query, signal, allVersions: true })),
-      }
-    );
+    return reference && model.call("GET", "/predictions", { query, signal, allVersions: true });
   }
 
   function show(reply) {
     if (!reply) return fill(found);
-    const { predictions, next } = reply;
+    const [name, { predictions, next }] = [reference, reply];
     const amount = `${next === null ? "" : "The latest "}${count(predictions.length, "prediction")}`;
-    const erasing = deliberate(() => writing.run(() => erase(reply.reference)));
-    refill(
-      found,
-      h(
-        "div.found",
-        h("p", `${amount} for “${reply.reference}”`),
-        button(".danger", "Erase…", erasing),
-      ),
-      h(
-        "div.past",
-        predictions.map((each) => past(model, each)),
-      ),
-    );
+    const erasing = button(".danger", "Erase…", () => writing.run(() => erase(name)));
+    const listed = predictions.map((each) => past(model, each));
+    refill(found, h("div.row.apart", `${amount} for “${name}”`, erasing), h("div.ruled", listed));
   }
 
   async function erase(name) {
     const words =
       "Its predictions, outcomes and lessons are erased, and retraining leaves it out. This cannot be undone.";
-    if (
-      !(await ask(`Erase “${name}”?`, h("p.muted", words), [
-        [true, "Erase for good", ".primary.danger"],
-      ]))
-    )
-      return;
+    if (!(await confirm(`Erase “${name}”?`, words, "Erase for good", ".danger"))) return;
     const path = `/references/${encodeURIComponent(name)}`;
-    const { predictions, outcomes, examples, versions } = await model.write("DELETE", path, {
-      seconds: PATIENT,
-    });
+    const erased = await model.write("DELETE", path, { seconds: PATIENT });
+    const { predictions, outcomes, examples, versions } = erased;
     fill(
       done,
       `Erased ${count(predictions, "prediction")}, ${count(outcomes, "outcome")} and ${count(examples, "lesson")}.`,
@@ -77,7 +56,7 @@ export function referenceCard(model, onerased) {
     onerased();
   }
 
-  const form = h("form.buttons.lookup", { onsubmit: lookUp }, field, h("button", "Look up"));
+  const form = h("form.row.lookup", { onsubmit: lookUp }, field, h("button", "Look up"));
   const hint = "Your own id for what a row is about, such as a customer number";
   return card("Look up a reference", { hint }, form, looking.notice, writing.notice, done, found);
 }
@@ -89,21 +68,12 @@ function past(model, { id, row, logged_at: at, prediction, probability, outcome,
   const path = `/predictions/${encodeURIComponent(id)}/explanation`;
   const load = async () =>
     fill(why, reasonsOf(about, await model.call("GET", path, { seconds: 60 })));
-  return h(
-    "details",
-    { ontoggle: ({ target }) => target.open && !why.hasChildNodes() && loading.run(load) },
-    h(
-      "summary",
-      tag(about, prediction),
-      probability !== null && ` ${chance(probability)}`,
-      h(
-        "span.note",
-        ` on ${when(at)}, by version ${version}. `,
-        outcome === null ? "No outcome yet." : `Outcome: ${label(about, outcome)}.`,
-      ),
-    ),
-    h("div.stack", previewOf(about, row), loading.notice, why),
-  );
+  const ontoggle = ({ target }) => target.open && !why.hasChildNodes() && loading.run(load);
+  const result = outcome === null ? "No outcome yet." : `Outcome: ${label(about, outcome)}.`;
+  const note = h("span.note", ` on ${when(at)}, by version ${version}. ${result}`);
+  const answer = [tag(about, prediction), probability !== null && ` ${chance(probability)}`];
+  const body = h("div.stack", previewOf(about, row), loading.notice, why);
+  return h("details", { ontoggle }, h("summary", answer, note), body);
 }
 
 function reasonsOf(about, { reasons = [], nearest = [], lessons }) {
@@ -111,9 +81,5 @@ function reasonsOf(about, { reasons = [], nearest = [], lessons }) {
     `The nearest example was ${label(about, said)}, at a distance of ${number(distance)}.`;
   const all = [...reasons, ...nearest.slice(0, 1).map(walked)];
   if (lessons.length) all.push(`These lessons voted: ${lessons.map(({ id }) => id).join(", ")}.`);
-  if (!all.length) return h("p.muted", "No column moved this answer far from the usual one.");
-  return h(
-    "ul.sentences",
-    all.map((each) => h("li", each)),
-  );
+  return sentences(all);
 }

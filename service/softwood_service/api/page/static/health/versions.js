@@ -6,6 +6,8 @@ import { live } from "../state/live.js";
 import { openVersion, roleOf } from "../views/heading.js";
 
 const SHOWN = 12;
+const STAGED =
+  "A staged version answers only those who name it. To let it serve, run this beside the server:";
 
 export function versionsCard(model) {
   const body = h("div.stack");
@@ -22,11 +24,10 @@ export function versionsCard(model) {
 function listed(model, { versions, promote }) {
   const line = ({ version, problem, retraining }) => {
     const role = problem ? "failed" : roleOf(model, version);
-    const open = button(".link", "Open", () => openVersion(model, version), {
-      "aria-label": `Open version ${version}`,
-    });
+    const name = `Open version ${version}`;
+    const open = button(".link", "Open", () => openVersion(model, version), name);
     return h(
-      "li",
+      "li.row.apart",
       h("span.tag", h("b", `Version ${version}`), role && h(`span.badge.${role}`, role)),
       version === model.version ? h("span.note", "on show") : !problem && open,
       retraining && h("p.note", decision(retraining)),
@@ -34,15 +35,9 @@ function listed(model, { versions, promote }) {
     );
   };
   return [
-    h("ul.versions", versions.map(line)),
+    h("ul.versions.ruled", versions.map(line)),
     andMore(model.about.versions.length - versions.length),
-    promote && [
-      h(
-        "p.note",
-        "A staged version answers only those who name it. To let it serve, run this beside the server:",
-      ),
-      h("code.command", promote),
-    ],
+    promote && [h("p.note", STAGED), h("code.command", promote)],
   ];
 }
 

@@ -1,6 +1,6 @@
 // How a model is doing in service: its quality, drift and versions, and what it holds on someone.
 
-import { bars } from "../parts/bars.js";
+import { bars } from "../parts/charts.js";
 import { card, fill, h } from "../parts/dom.js";
 import { count } from "../parts/format.js";
 import { inWords, logIsOff } from "../parts/problems.js";
@@ -16,15 +16,9 @@ export function healthView(model) {
     return { element: h("div.two", logIsOff("Quality and drift"), versionsCard(model)) };
   const quality = qualityCard(model);
   const outcomes = outcomesCard(model, quality.update);
-  const element = h(
-    "div.two.health",
-    h(
-      "div.stack",
-      quality.element,
-      h("div.cards.private", driftCard(model), referenceCard(model, quality.update)),
-    ),
-    h("div.stack", h("div.cards.private", outcomes.element), versionsCard(model)),
-  );
+  const logged = h("div.stack.private", driftCard(model), referenceCard(model, quality.update));
+  const side = h("div.stack", h("div.private", outcomes.element), versionsCard(model));
+  const element = h("div.two.health", h("div.stack", quality.element, logged), side);
   return { element, open: outcomes.open };
 }
 
@@ -45,8 +39,8 @@ function driftOf({ rows, columns, predictions }) {
   if (!rows) return h("p.muted", "No prediction has been logged yet.");
   const item = ([name, { distance, drifted }]) => ({
     name,
-    share: distance,
-    text: [drifted && h("span.badge.doubt", "drifted"), " ", distance.toFixed(2)],
+    amount: distance,
+    badge: drifted && h("span.badge.doubt", "drifted"),
     colour: drifted ? "var(--down)" : "var(--edge)",
   });
   const ranked = Object.entries(columns)
@@ -54,16 +48,14 @@ function driftOf({ rows, columns, predictions }) {
     .sort(([, one], [, other]) => other.drifted - one.drifted || other.distance - one.distance);
   const moved = ranked.filter(([, { drifted }]) => drifted).length;
   const rest = ranked.splice(COLUMNS_SHOWN);
-  const answers = predictions.drifted ? "The answers have drifted." : "The answers have not.";
-  const found = moved
-    ? `${count(moved, "column has", "columns have")} drifted`
-    : "no column has drifted";
+  const found = moved ? count(moved, "column has", "columns have") : "no column has";
+  const still = moved ? "The answers have not." : "Nor have the answers.";
+  const answers = predictions.drifted ? "The answers have drifted." : still;
+  const verdict = `In the latest ${count(rows, "row")}, ${found} drifted. ${answers}`;
+  const items = [["The answers", predictions], ...ranked].map(item);
   return [
-    h(
-      moved || predictions.drifted ? "p.caution" : "p",
-      `In the latest ${count(rows, "row")}, ${found}. ${moved || predictions.drifted ? answers : "Nor have the answers."}`,
-    ),
-    bars("Drift", [["The answers", predictions], ...ranked].map(item)),
+    h(moved || predictions.drifted ? "p.caution" : "p", verdict),
+    bars("Drift", items, (distance) => distance.toFixed(2), 1),
     rest.length > 0 && h("p.note", `and ${count(rest.length, "column")} that moved less`),
   ];
 }

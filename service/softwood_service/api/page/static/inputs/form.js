@@ -1,6 +1,6 @@
 // A form made from a table model's columns. An empty field is a missing value.
 
-import { h } from "../parts/dom.js";
+import { datalist, h } from "../parts/dom.js";
 import { cellsOf, isText } from "../parts/rows.js";
 import { byName } from "./labels.js";
 import { numberField, ownNumber } from "./numbers.js";
@@ -9,6 +9,7 @@ import { rounded, stepOf } from "./samples.js";
 const MOST_IN_A_LIST = 50;
 const MOST_SUGGESTED = 2000;
 const SEARCH_FROM = 15;
+const FIND = "Find a column";
 
 /**
  * Gives {element, row(), load(row), flag(warnings)}, and calls `onchange` after each edit.
@@ -17,20 +18,11 @@ const SEARCH_FROM = 15;
 export function rowForm(about, onchange) {
   const { columns } = about;
   const fields = columns.map((column, at) => fieldOf(column, `column-${at}`));
-  const narrow = ({ target }) => {
-    const wanted = target.value.trim().toLowerCase();
-    fields.forEach(
-      ({ element }, at) => (element.hidden = !columns[at].name.toLowerCase().includes(wanted)),
-    );
-  };
-  const search =
-    columns.length >= SEARCH_FROM &&
-    h("input", {
-      type: "search",
-      "aria-label": "Find a column",
-      placeholder: "Find a column",
-      oninput: narrow,
-    });
+  const search = h("input", { type: "search", "aria-label": FIND, placeholder: FIND });
+  search.addEventListener("input", () => {
+    const wanted = search.value.trim().toLowerCase();
+    for (const { element, name } of fields) element.hidden = !name.toLowerCase().includes(wanted);
+  });
   // A row that was typed for another version may lack some of this one's columns.
   const load = (row) =>
     cellsOf(about, row).forEach((value, at) =>
@@ -38,26 +30,20 @@ export function rowForm(about, onchange) {
     );
 
   function row() {
-    const cells = fields.map(({ get }) => get());
-    if (columns.every(isText) && cells.every((each) => each === null)) return null;
-    return Object.fromEntries(columns.map(({ name }, at) => [name, cells[at]]));
+    if (columns.every(isText) && fields.every(({ get }) => get() === null)) return null;
+    return Object.fromEntries(fields.map(({ name, get }) => [name, get()]));
   }
 
   function flag(warnings) {
-    for (const [at, { element }] of fields.entries())
-      element.classList.toggle(
-        "doubted",
-        warnings.some(({ column }) => column === columns[at].name),
-      );
+    const doubted = warnings.map(({ column }) => column);
+    for (const { element, name } of fields)
+      element.classList.toggle("doubted", doubted.includes(name));
   }
 
   load({});
-  const all = h(
-    "div.fields",
-    { oninput: onchange },
-    fields.map(({ element }) => element),
-  );
-  return { element: [search, all], row, load, flag };
+  const elements = fields.map(({ element }) => element);
+  const all = h("div.fields.stack", { oninput: onchange }, elements);
+  return { element: [columns.length >= SEARCH_FROM && search, all], row, load, flag };
 }
 
 function fieldOf(column, id) {
@@ -72,7 +58,7 @@ function fieldOf(column, id) {
     return (column.type === "number" ? ownNumber(written) : null) ?? (written || null);
   }
 
-  return { element: h("div.field", label, control, extra), control, get, set };
+  return { element: h("div.field", label, control, extra), name: column.name, get, set };
 }
 
 function list({ categories }, id) {
@@ -87,15 +73,9 @@ function list({ categories }, id) {
 }
 
 function line({ categories }, id) {
-  const control = h("input", {
-    id,
-    list: categories && `${id}-list`,
-    placeholder: "missing",
-    autocomplete: "off",
-  });
-  const options = categories?.slice(0, MOST_SUGGESTED).map((value) => h("option", { value }));
-  const extra = options && h("datalist", { id: `${id}-list` }, options);
-  return { control, extra };
+  const list = categories && `${id}-list`;
+  const control = h("input", { id, list, placeholder: "missing", autocomplete: "off" });
+  return { control, extra: list && datalist(list, categories.slice(0, MOST_SUGGESTED)) };
 }
 
 const passage = (_, id) => ({
@@ -107,19 +87,10 @@ function amount(column, id) {
   const { control, sign } = numberField({ id, placeholder: "missing" }, column.name, low < 0);
   if (!(high > low)) return { control, extra: sign };
   // The slider only repeats the field, which takes the arrow keys itself.
-  const slider = h("input", {
-    type: "range",
-    min: low,
-    max: high,
-    step: "any",
-    tabindex: -1,
-    "aria-hidden": "true",
-  });
+  const range = { type: "range", min: low, max: high, step: "any" };
+  const slider = h("input", { ...range, tabindex: -1, "aria-hidden": "true" });
   const step = stepOf(column);
-  const follow = () => {
-    slider.value = ownNumber(control.value) ?? slider.value;
-    slider.style.setProperty("--share", (slider.value - low) / (high - low));
-  };
+  const follow = () => (slider.value = ownNumber(control.value) ?? slider.value);
   const put = (value) => ((control.value = value), follow());
   slider.addEventListener("input", () => put(rounded(slider.valueAsNumber, step)));
   control.addEventListener("input", follow);

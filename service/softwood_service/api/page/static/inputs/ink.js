@@ -102,13 +102,8 @@ function shapeOf(ink) {
       outline += Math.hypot(at(x + 1, y) - at(x, y), at(x, y + 1) - at(x, y));
     }
   }
-  return {
-    left,
-    top,
-    width: right - left + 1,
-    height: bottom - top + 1,
-    pen: (2 * area) / outline,
-  };
+  const pen = (2 * area) / outline;
+  return { left, top, width: right - left + 1, height: bottom - top + 1, pen };
 }
 
 /** Each unbroken stretch of ink along a line, as [y, first x, last x]. */

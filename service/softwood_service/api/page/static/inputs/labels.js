@@ -53,16 +53,12 @@ export async function confirmLabel(about, name, close) {
     throw new Error(`the class “${now}” is retired; restore it under “Taught examples” first`);
   const use = (label, at) => [{ label, isNew: false }, `Use “${label}”`, at ? "" : ".primary"];
   if (now !== name)
-    return ask(`Did you mean “${now}”?`, h("p.muted", `“${name}” is a former name of it.`), [
-      use(now, 0),
-    ]);
+    return ask(`Did you mean “${now}”?`, `“${name}” is a former name of it.`, [use(now)]);
+  const make = `Make the class “${name}”`;
   return ask(
-    close.length ? `Did you mean “${close[0]}”?` : `Make the class “${name}”?`,
-    h("p.muted", `“${name}” is not a class yet. Two names for one thing split its examples.`),
-    [
-      ...close.slice(0, MOST_OFFERED).map(use),
-      [{ label: name, isNew: true }, `Make the class “${name}”`],
-    ],
+    close.length ? `Did you mean “${close[0]}”?` : `${make}?`,
+    `“${name}” is not a class yet. Two names for one thing split its examples.`,
+    [...close.slice(0, MOST_OFFERED).map(use), [{ label: name, isNew: true }, make]],
   );
 }
 
@@ -110,14 +106,9 @@ export function classField(model, id) {
     const chosen = name.required ? name.value.trim() : classes?.[select.value];
     const wantsNew = !latest.length || (name.required && !latest.includes(chosen));
     classes = latest;
-    fill(
-      select,
-      h("option", { value: "" }, "choose…"),
-      classes.map((each, at) =>
-        h("option", { value: at, selected: each === chosen }, String(each)),
-      ),
-      h("option", { value: "new", selected: wantsNew }, "a new class…"),
-    );
+    const option = (value, text, selected) => h("option", { value, selected }, String(text));
+    const known = classes.map((each, at) => option(at, each, each === chosen));
+    fill(select, option("", "choose…"), known, option("new", "a new class…", wantsNew));
     reveal();
   });
 
@@ -131,13 +122,10 @@ export function classField(model, id) {
 /** A field for each target of a regression. `read` is as `settleLabel`. */
 export function targetFields(model, id) {
   const { targets } = model.about;
-  const fields = targets.map((target, at) =>
-    numberField(
-      { id: at === 0 && id, "aria-label": at > 0 && target, required: true, placeholder: target },
-      target,
-      true,
-    ),
-  );
+  const fields = targets.map((target, at) => {
+    const naming = at ? { "aria-label": target } : { id };
+    return numberField({ ...naming, required: true, placeholder: target }, target, true);
+  });
   const controls = fields.map(({ control }) => control);
 
   async function read() {

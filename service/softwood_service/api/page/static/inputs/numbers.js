@@ -1,7 +1,7 @@
 // Fields for numbers. What is typed into them is read by the server, as it reads a file.
 
 import { ask } from "../parts/dialog.js";
-import { button, h } from "../parts/dom.js";
+import { h, repeatButton } from "../parts/dom.js";
 
 /** The number that the page itself writes as this text, or null. */
 export const ownNumber = (text) =>
@@ -11,11 +11,9 @@ export const ownNumber = (text) =>
 export async function typedNumber(model, text) {
   const { readings } = await model.call("GET", "/number", { query: { text } });
   if (readings.length === 1) return readings[0];
-  return ask(
-    `Which number is “${text}”?`,
-    h("p.muted", "A point may be a decimal point, or separate thousands."),
-    readings.map((each) => [each, String(each)]),
-  );
+  const why = "A point may be a decimal point, or separate thousands.";
+  const answers = readings.map((each) => [each, String(each)]);
+  return ask(`Which number is “${text}”?`, why, answers);
 }
 
 /** A field that brings up digits on a phone. Some of those keypads have no minus, hence `sign`. */
@@ -26,6 +24,6 @@ export function numberField(attributes, name, signed) {
     control.value = /^[-−]/.test(text) ? text.slice(1) : `-${text}`;
     control.dispatchEvent(new Event("input", { bubbles: true }));
   };
-  const sign = signed && button(".sign", "±", flip, { "aria-label": `Change the sign of ${name}` });
+  const sign = signed && h("span.sign", repeatButton("±", `Change the sign of ${name}`, flip));
   return { control, sign };
 }

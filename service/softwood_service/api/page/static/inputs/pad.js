@@ -1,6 +1,6 @@
 // An image model's input: a pad to draw on, or to put a picture file on.
 
-import { button, fill, h } from "../parts/dom.js";
+import { button, checkbox, fill, h, repeatButton } from "../parts/dom.js";
 import { bitmapOf, fileButton } from "../parts/files.js";
 import { cautions } from "../parts/problems.js";
 import { pictureOf } from "../parts/rows.js";
@@ -19,25 +19,17 @@ export function drawingPad({ image }, onchange) {
   // A whole number of the pad's pixels to each of the model's, so that shrinking is a plain mean.
   const scale = Math.ceil(SIDE / Math.max(width, height));
   const size = [width * scale, height * scale];
-  const canvas = h("canvas.pad", {
-    width: size[0],
-    height: size[1],
-    role: "img",
-    "aria-label": "Drawing pad",
-  });
+  const canvas = h("canvas.pad", { role: "img", "aria-label": "Drawing pad" });
+  [canvas.width, canvas.height] = size;
   const context = canvas.getContext("2d", { willReadFrequently: true });
   const paper = (255 * (background - low)) / (high - low);
-  const fit = h("input", {
-    type: "checkbox",
-    checked: true,
-    onchange: () => content === "given" || edited(content),
-  });
-  const fitting = h("label.check", { hidden: true }, fit, "Centre and scale it like the examples");
-  const seen = h("div.seen");
+  const fitting = checkbox("Centre and scale it like the examples", { checked: true });
+  fitting.addEventListener("change", () => content === "given" || edited(content));
+  const seen = h("div.row.seen");
   const opening = action({ inTurn: true });
   // `content` is "blank", "strokes", "file", or "given": a row that is sent exactly as it came.
   let [content, sent, style, last] = ["blank", null, null, null];
-  const fits = () => style && fit.checked;
+  const fits = () => style && fitting.control.checked;
 
   function edited(now) {
     [content, sent] = [now, undefined];
@@ -54,13 +46,8 @@ export function drawingPad({ image }, onchange) {
     const inverse = style && ink && Math.abs(ink.paper - paper) > 127;
     const usual = `The model’s examples are ${paper > 127 ? "dark on light" : "light on dark"}`;
     const hint = fits() ? `${usual}, so this was inverted` : `${usual}; try Invert`;
-    fill(
-      seen,
-      sent && [
-        pictureOf(image, sent),
-        h("div", h("p.note", "What the model sees"), inverse && cautions([hint])),
-      ],
-    );
+    const caption = [h("p.note", "What the model sees"), inverse && cautions([hint])];
+    fill(seen, sent && [pictureOf(image, sent), caption]);
     return sent;
   }
 
@@ -80,11 +67,8 @@ export function drawingPad({ image }, onchange) {
     ];
     // Strokes can be widened afterwards, but not thinned.
     const lineWidth = fits() ? PEN : scale * Math.max(1.25, 0.09 * Math.min(width, height));
-    Object.assign(context, {
-      lineWidth,
-      lineCap: "round",
-      strokeStyle: paper < 128 ? "#fff" : "#000",
-    });
+    const strokeStyle = paper < 128 ? "#fff" : "#000";
+    Object.assign(context, { lineWidth, lineCap: "round", strokeStyle });
     context.beginPath();
     context.moveTo(...(last ?? here));
     context.lineTo(here[0] + 0.01, here[1]); // a line of no length draws nothing
@@ -111,10 +95,8 @@ export function drawingPad({ image }, onchange) {
       else for (let band = 0; band < 3; band++) sums[3 * pixel + band] += data[4 * at + band];
     }
     const [black, white] = inverted ? [high, low] : [low, high];
-    return Array.from(
-      sums,
-      (sum) => +(black + ((white - black) * sum) / (255 * scale * scale)).toPrecision(4),
-    );
+    const level = (sum) => black + ((white - black) * sum) / (255 * scale * scale);
+    return Array.from(sums, (sum) => +level(sum).toPrecision(4));
   }
 
   function put(source, smooth, box = [0, 0, ...size]) {
@@ -153,32 +135,21 @@ export function drawingPad({ image }, onchange) {
 
   /** Learn from stored examples how pictures should be drawn. */
   function imitate(rows) {
-    style =
-      channels === 1
-        ? styleOf(
-            rows.map((each) => pictureOf(image, each)),
-            paper,
-          )
-        : null;
+    const pictures = rows.map((each) => pictureOf(image, each));
+    style = channels === 1 ? styleOf(pictures, paper) : null;
     fitting.hidden = !style;
   }
 
   const invert = () => content === "blank" || (cover("#fff", "difference"), edited("file"));
   const tools = h(
-    "div.buttons",
+    "div.row",
     button("", "Clear", () => (clear(), edited("blank"))),
-    button("", "Invert", invert),
+    repeatButton("Invert", null, invert),
     fileButton("", "Upload", "image/*", open),
   );
-  const element = h(
-    "div.drawing.blank",
-    canvas,
-    h("p.invitation", "Draw here"),
-    tools,
-    fitting,
-    seen,
-    opening.notice,
-  );
+  const parts = [canvas, h("p.invitation", "Draw here"), tools, fitting, seen, opening.notice];
+  const element = h("div.drawing.blank", parts);
+  fitting.hidden = true;
   clear();
   return { element, row, load, open, imitate };
 }

@@ -2,7 +2,7 @@
 
 import { fill, h } from "../parts/dom.js";
 import { bitmapOf, fileButton } from "../parts/files.js";
-import { cellsOf, photoOf } from "../parts/rows.js";
+import { cellsOf, photoOf, shrunk } from "../parts/rows.js";
 import { action } from "../state/live.js";
 
 const MOST_BYTES = 1_000_000;
@@ -10,7 +10,7 @@ const SHRUNK_SIDE = 1024;
 
 /** Gives {element, row(), load(row), open(file)}. The row is null until there is a photo. */
 export function photoChooser(about, onchange) {
-  const frame = h("div.frame", h("p.muted", "No photo yet"));
+  const frame = h("div.frame", h("p.empty.muted", "No photo yet"));
   const opening = action({ inTurn: true });
   let photo = null;
 
@@ -26,21 +26,16 @@ export function photoChooser(about, onchange) {
     });
   }
 
-  const tools = h("div.buttons", fileButton("", "Choose a photo", "image/*", open));
-  return {
-    element: h("div.drawing", frame, tools, opening.notice),
-    row: () => photo ?? null,
-    load,
-    open,
-  };
+  const tools = h("div.row", fileButton("", "Choose a photo", "image/*", open));
+  const element = h("div.drawing", frame, tools, opening.notice);
+  return { element, row: () => photo ?? null, load, open };
 }
 
 /** The file itself, unless it is large or of a kind that the server does not read. */
 async function sendable(file) {
   const bitmap = await bitmapOf(file);
   if (file.size <= MOST_BYTES && /^image\/(png|jpeg)$/.test(file.type)) return file;
-  const scale = Math.min(1, SHRUNK_SIDE / Math.max(bitmap.width, bitmap.height));
-  const size = [bitmap.width, bitmap.height].map((side) => Math.ceil(side * scale));
+  const size = shrunk(bitmap, SHRUNK_SIDE);
   const context = new OffscreenCanvas(...size).getContext("2d");
   Object.assign(context, { fillStyle: "#fff", imageSmoothingQuality: "high" });
   context.fillRect(0, 0, ...size);

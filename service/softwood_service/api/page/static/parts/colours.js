@@ -27,5 +27,5 @@ export function tag(about, value) {
   const text = label(about, value);
   const dot =
     about.classes && h("i.dot", { "--colour": classColour(about.classes.indexOf(value)) });
-  return h("span.tag", { title: text }, dot, h("span.clip", text));
+  return h("span.tag", dot, text);
 }

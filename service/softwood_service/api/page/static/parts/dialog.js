@@ -1,37 +1,29 @@
 // A question that has to be answered before the page goes on.
 
-import { button, deliberate, h } from "./dom.js";
+import { h } from "./dom.js";
 
 /**
  * `answers` are [value, text, kind of button]. Resolves to the chosen value, or null for Cancel.
- * Enter in a field of `body` gives the first answer. With no field, the focus starts on the first
- * answer, or on Cancel where that answer is a danger.
+ * Enter gives the first answer, unless that is a danger.
  */
 export function ask(title, body, answers) {
+  const buttons = answers.map(([, text, kind = ""], at) => h(`button${kind}`, { value: at }, text));
+  const autofocus = buttons[0].matches(".danger");
+  buttons.push(h("button", { formnovalidate: true, autofocus }, "Cancel"));
+  // The second half of the double click that opened it is no answer.
+  const onclick = (event) => event.detail > 1 && event.preventDefault();
+  const content = [h("h2", title), h("div.stack.muted", body), h("footer.row", buttons)];
+  const form = h("form.stack", { method: "dialog", onclick }, content);
+  const dialog = document.body.appendChild(h("dialog", { "aria-label": title }, form));
+  dialog.showModal();
   return new Promise((resolve) => {
-    let chosen = null;
-    const choose = (value) => form.reportValidity() && ((chosen = value), dialog.close());
-    const buttons = answers.map(([value, text, kind = ""]) =>
-      button(
-        kind,
-        text,
-        deliberate(() => choose(value)),
-      ),
-    );
-    const cancel = button(
-      "",
-      "Cancel",
-      deliberate(() => dialog.close()),
-    );
-    const onsubmit = (event) => (event.preventDefault(), choose(answers[0][0]));
-    const form = h("form", { onsubmit }, h("h2", title), body, h("div.buttons", buttons, cancel));
-    const onclose = () => (dialog.remove(), resolve(chosen));
-    const dialog = h("dialog", { "aria-label": title, onclose }, form);
-    document.body.append(dialog);
-    dialog.showModal();
-    (
-      form.querySelector("input:not([type=checkbox])") ??
-      (buttons[0].matches(".danger") ? cancel : buttons[0])
-    ).focus();
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(answers[dialog.returnValue]?.[0] ?? null);
+    };
   });
 }
+
+/** Resolves to whether the user goes on with `verb`. */
+export const confirm = (title, body, verb, kind = "") =>
+  ask(title, body, [[true, verb, `.primary${kind}`]]);

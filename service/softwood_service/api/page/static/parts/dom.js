@@ -1,5 +1,7 @@
 // Building elements. A child that is no element becomes a text node, so nothing is read as markup.
 
+import { whole } from "./format.js";
+
 /**
  * `h("button.primary", {onclick}, "Teach")`. The attributes are optional; among them `onEVENT` is a
  * listener and `--name` a CSS property. Children may be nested lists; null and false are left out.
@@ -50,40 +52,69 @@ export function keepFocus(main) {
 }
 
 /** A titled panel, with `tools` at the end of the title's line. */
-export function card(title, { hint, tools, kind } = {}, ...children) {
-  const head = h("header", h("div", h("h2", title), hint ? h("p.muted", hint) : null), tools);
-  return h(kind ? `section.card.${kind}` : "section.card", { "aria-label": title }, head, children);
+export function card(title, { hint, tools, kind = "" }, ...children) {
+  const head = h("header.row.apart", h("div", h("h2", title), hint && h("p.note", hint)), tools);
+  return h(`section.card.stack${kind}`, { "aria-label": title }, head, children);
 }
 
-export function button(selector, text, onclick, attributes = {}) {
-  return h(`button${selector}`, { type: "button", onclick, ...attributes }, text);
+/** A panel that is closed until its title is clicked. */
+export const folded = (title, ...children) =>
+  h("details.card", h("summary", title), h("div.stack", children));
+
+/** It ignores the second half of a double click, which lands on whatever came next. */
+export function button(selector, text, onclick, name) {
+  const once = (event) => event.detail > 1 || onclick(event);
+  return h(`button${selector}`, { type: "button", onclick: once, "aria-label": name }, text);
 }
 
-/** A listener that ignores the second half of a double click, which lands on whatever came next. */
-export const deliberate = (onclick) => (event) => event.detail > 1 || onclick(event);
+/** A button that is meant to be clicked again and again. */
+export const repeatButton = (text, name, onclick) =>
+  h("button", { type: "button", onclick, "aria-label": name, title: name }, text);
 
-/** A list of [name, value] pairs. */
-export const facts = (pairs) =>
-  h(
-    "dl.facts",
-    pairs.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
-  );
-
-/** The last line of a list that leaves some items out. */
-export const andMore = (amount) =>
-  amount > 0 && h("p.note", `and ${amount.toLocaleString("en")} more`);
-
-/** What stands where there is nothing to show. */
-export function empty(title, advice, command) {
-  return h("div.empty", h("h2", title), h("p.muted", advice), command && h("code", command));
+/** A field under its title. */
+export function labelled(title, field) {
+  field.ariaLabel = title; // or a list's options would be part of its name
+  return h("label.labelled", h("span.note", title), field);
 }
+
+export const checkbox = (text, attributes) =>
+  h("label.check", h("input", { type: "checkbox", ...attributes }), text);
 
 /** A drop-down list of [value, text] pairs. */
 export function choice(label, options, chosen, onchoose) {
+  const onchange = ({ target }) => onchoose(options[target.selectedIndex][0]);
+  const items = options.map(([value, text]) => h("option", { selected: value === chosen }, text));
+  return h("select", { "aria-label": label, onchange }, items);
+}
+
+export function datalist(id, values) {
+  const options = values.map((value) => h("option", { value: String(value) }));
+  return h("datalist", { id }, options);
+}
+
+/** A list of [name, value] pairs, of which false ones are left out. */
+export function facts(pairs, selector = "dl.facts.ruled") {
+  const line = ([name, value]) => h("div", h("dt.muted", name), h("dd", value));
+  return h(selector, pairs.filter(Boolean).map(line));
+}
+
+/** The reasons for an answer. */
+export function sentences(reasons) {
+  if (!reasons.length) return h("p.muted", "No column moves this answer far from the usual one.");
+  const items = reasons.map((each) => h("li", each));
+  return h("ul.sentences", items);
+}
+
+/** The last line of a list that leaves some items out. */
+export const andMore = (amount) => amount > 0 && h("p.note", `and ${whole(amount)} more`);
+
+/** What stands where there is nothing to show. */
+export function empty(title, advice, command) {
   return h(
-    "select",
-    { "aria-label": label, onchange: (event) => onchoose(options[event.target.selectedIndex][0]) },
-    options.map(([value, text]) => h("option", { selected: value === chosen }, text)),
+    "div.empty",
+    h("h2", title),
+    h("p.muted", advice),
+    command && h("code.command", command),
   );
 }
 

@@ -14,20 +14,15 @@ export function fileButton(selector, text, accept, onfile) {
 
 /** Take a file that is dropped anywhere on the page, until `signal` aborts. */
 export function onDrop(onfile, signal) {
-  const listen = (type, over) =>
-    window.addEventListener(
-      type,
-      (event) => {
-        if (!event.dataTransfer?.types.includes("Files")) return;
-        event.preventDefault();
-        document.body.classList.toggle("dropping", over);
-        if (type === "drop" && event.dataTransfer.files.length) onfile(event.dataTransfer.files[0]);
-      },
-      { signal },
-    );
-  listen("dragover", true);
-  listen("dragleave", false);
-  listen("drop", false);
+  function listener(event) {
+    const { type, dataTransfer } = event;
+    if (!dataTransfer?.types.includes("Files")) return;
+    event.preventDefault();
+    document.body.classList.toggle("dropping", type === "dragover");
+    if (type === "drop" && dataTransfer.files.length) onfile(dataTransfer.files[0]);
+  }
+  for (const type of ["dragover", "dragleave", "drop"])
+    window.addEventListener(type, listener, { signal });
 }
 
 export function bitmapOf(file) {

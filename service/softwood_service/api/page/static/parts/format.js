@@ -21,9 +21,10 @@ export function percent(share) {
 /** A model's probability. Rounding to float32 can reach 0 or 1, which no model means. */
 export const chance = (share) => percent(Math.min(Math.max(share, 1e-9), 1 - 1e-9));
 
-export function count(amount, one, many = `${one}s`) {
-  return `${amount.toLocaleString("en")} ${amount === 1 ? one : many}`;
-}
+export const whole = (amount) => amount.toLocaleString("en");
+
+export const count = (amount, one, many = `${one}s`) =>
+  `${whole(amount)} ${amount === 1 ? one : many}`;
 
 export function cell(value) {
   if (value === null || value === undefined || value === "") return "missing";

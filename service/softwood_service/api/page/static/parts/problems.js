@@ -31,7 +31,7 @@ export function inWords({ message, status }) {
 
 /** `show(error, again)` offers `again` where it may help. An error may carry more `advice`. */
 export function problemBox() {
-  const element = h("div.problem", { role: "alert", hidden: true });
+  const element = h("div.problem.row.apart", { role: "alert", hidden: true });
   let [shown, retry] = [null, null];
 
   function show(error, again) {
@@ -40,11 +40,8 @@ export function problemBox() {
     // A retry that fails alike must not move the focus, or be read out again.
     if (words === shown) return;
     shown = words;
-    fill(
-      element,
-      h("span", words, " ", error.advice),
-      remedy(error, () => retry()),
-    ).hidden = false;
+    const way = remedy(error, () => retry());
+    fill(element, h("span", words, " ", error.advice), way).hidden = false;
   }
 
   function clear() {
@@ -63,8 +60,6 @@ export const cautions = (messages) => messages.map((text) => h("p.caution", sent
 
 export function logIsOff(what) {
   const advice = `${what} would come from logged predictions. Whoever runs the server can have it keep them, here for 30 days:`;
-  return h(
-    "div.card",
-    empty("The prediction log is off", advice, "softwood serve models --log-predictions 30"),
-  );
+  const command = "softwood serve models --log-predictions 30";
+  return h("div.card", empty("The prediction log is off", advice, command));
 }

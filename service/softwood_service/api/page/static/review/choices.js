@@ -2,12 +2,12 @@
 
 import { confirmLabel, liveClasses, matching, targetFields, wordsOf } from "../inputs/labels.js";
 import { tag } from "../parts/colours.js";
-import { button, deliberate, fill, h, refill } from "../parts/dom.js";
+import { button, fill, h, refill } from "../parts/dom.js";
 import { chance, label as labelText } from "../parts/format.js";
 
 const OFFERED = 5;
 const isDigit = (label) => /^\d$/.test(label);
-const key = (text) => h("kbd", { "aria-hidden": "true" }, text);
+export const key = (text) => h("kbd", { "aria-hidden": "true" }, text);
 const known = (label) => async () => ({ label, isNew: false });
 
 /**
@@ -21,13 +21,9 @@ export function choices(model, give) {
 
 function classChoices(model, give) {
   const list = h("div.choices");
-  const search = h("input", {
-    id: "review-label",
-    "aria-label": "Another label",
-    placeholder: "Another label: type its name",
-    autocomplete: "off",
-    autocapitalize: "none",
-  });
+  const naming = { "aria-label": "Another label", placeholder: "Another label: type its name" };
+  const search = h("input", { id: "review-label", ...naming, autocomplete: "off" });
+  search.autocapitalize = "none";
   const spoken = h("span.unseen", { role: "status" });
   // Each option is {words, note, shortcut, read}. `moved` is the one that the arrow keys chose.
   let [options, moved, offeredFor] = [[], null, null];
@@ -41,43 +37,35 @@ function classChoices(model, give) {
     draw();
   }
 
+  const optionFor = (label) => ({ label, words: tag(model.about, label), read: known(label) });
+
   function likely({ prediction, probability, alternatives }) {
     const classes = liveClasses(model.about);
-    return [
-      { label: prediction, probability },
-      ...alternatives.filter((each) => each.label !== prediction),
-    ]
+    const others = alternatives.filter((each) => each.label !== prediction);
+    return [{ label: prediction, probability }, ...others]
       .filter(({ label }) => classes.includes(label))
       .slice(0, OFFERED)
-      .map(({ label, probability: share }, at) => ({
-        words: tag(model.about, label),
-        note: chance(share),
+      .map(({ label, probability: share }, at) => {
         // Where classes are digits, 4 must teach the class 4, and not the fourth in the list.
-        shortcut: digits().length ? isDigit(label) && String(label) : String(at + 1),
-        read: known(label),
-      }));
+        const shortcut = digits().length ? isDigit(label) && String(label) : String(at + 1);
+        return { ...optionFor(label), note: chance(share), shortcut };
+      });
   }
 
   function found(typed) {
     const labels = matching(liveClasses(model.about), typed).slice(0, OFFERED);
-    const listed = labels.map((label) => ({
-      label,
-      words: tag(model.about, label),
-      read: known(label),
-    }));
+    const listed = labels.map(optionFor);
     const read = () => confirmLabel(model.about, typed, labels);
     const fresh = { words: h("span.clip", typed), note: "new class", read };
     return String(labels[0]) === typed ? listed : [...listed, fresh];
   }
 
   function draw() {
-    const buttons = options.map(({ words, note, shortcut, read }, at) =>
-      button(
-        at === (moved ?? 0) ? ".first" : "",
-        [key(at === (moved ?? 0) ? "Enter" : shortcut), words, h("span.muted", note)],
-        deliberate(() => give(read)),
-      ),
-    );
+    const buttons = options.map(({ words, note, shortcut, read }, at) => {
+      const isFirst = at === (moved ?? 0);
+      const content = [key(isFirst ? "Enter" : shortcut), words, h("span.muted", note)];
+      return button(isFirst ? ".first" : "", content, () => give(read));
+    });
     refill(list, buttons);
     fill(spoken, moved !== null && options[moved].words.textContent);
   }
@@ -108,32 +96,18 @@ function classChoices(model, give) {
     return true;
   }
 
-  return {
-    element: h("div.stack.answers", list, search, spoken),
-    fields: [search],
-    show,
-    enter,
-    onkey,
-  };
+  const element = h("div.choices", list, search, spoken);
+  return { element, fields: [search], show, enter, onkey };
 }
 
 function numberChoices(model, give) {
-  const { element, controls, read } = targetFields(model, "review-value");
+  const { element: inputs, controls, read } = targetFields(model, "review-value");
   const words = h("span");
   let suggested = null;
-  const accept = button(
-    "",
-    [key("Enter"), words],
-    deliberate(() => give(known(suggested))),
-  );
+  const accept = button("", [key("Enter"), words], () => give(known(suggested)));
   const onsubmit = (event) => (event.preventDefault(), give(read));
-  const form = h(
-    "form.buttons",
-    { onsubmit },
-    h("label", { for: "review-value" }, "No, it is"),
-    element,
-    h("button", "Teach"),
-  );
+  const title = h("label", { for: "review-value" }, "No, it is");
+  const form = h("form.row", { onsubmit }, title, inputs, h("button", "Teach"));
   const isTyped = () => controls.some(({ value }) => value.trim());
 
   function show({ prediction }) {
@@ -147,11 +121,6 @@ function numberChoices(model, give) {
   /** A typed number is what Enter means, wherever the focus has gone since. */
   const enter = () => (isTyped() || accept.hidden ? form.requestSubmit() : give(known(suggested)));
 
-  return {
-    element: h("div.stack.answers", h("div.choices", accept), form),
-    fields: controls,
-    show,
-    enter,
-    onkey: () => false,
-  };
+  const element = h("div.choices", accept, form);
+  return { element, fields: controls, show, enter, onkey: () => false };
 }

@@ -1,11 +1,12 @@
 // How the model does on the items just labelled: before each was taught, and when it was logged.
 
-import { card, facts, h, svg } from "../parts/dom.js";
-import { number, percent } from "../parts/format.js";
+import { trend } from "../parts/charts.js";
+import { card, facts, h } from "../parts/dom.js";
+import { number, percent, whole } from "../parts/format.js";
 
 const WINDOW = 20;
+/** The chart starts at this many items, since the first few means are mostly chance. */
 const FIRST = 5;
-const [WIDTH, HEIGHT] = [300, 100];
 
 /** Each of `labelled` is {item, label, predicted}. */
 export function progressOf(about, labelled) {
@@ -17,17 +18,25 @@ export function progressOf(about, labelled) {
   const then = running(labelled.map(({ item, label }) => score(item.logged, label)));
   const mended = labelled.filter(({ item, label }) => !score(item.logged, label)).length;
   const write = hasClasses ? percent : number;
+
+  function chart() {
+    const line = (kind, means) =>
+      means.slice(FIRST).map((y, x) => ({ kind, from: [x, means[x + FIRST - 1]], to: [x + 1, y] }));
+    const top = hasClasses ? 1 : Math.max(...now, ...then) || 1;
+    const axes = { xs: [0, now.length - FIRST], ys: [0, top], write };
+    const name = `From ${write(now[FIRST - 1])} to ${write(now.at(-1))}`;
+    return trend(name, [...line("then", then), ...line("now", now)], axes);
+  }
+
   const legend = (kind, text) => h("span.tag", h(`i.dot.${kind}`), text);
-  const what = hasClasses ? "Right" : "Mean miss";
-  const hint = `${what} on the last ${WINDOW} items, each before it was taught. The queue keeps picking what the model is least sure of, so everyday answers are better.`;
+  const hint = `${hasClasses ? "Right" : "Mean miss"} on the last ${WINDOW} items, each before it was taught. The queue keeps picking what the model is least sure of, so everyday answers are better.`;
   return card(
     hasClasses ? "Accuracy as you label" : "Error as you label",
     { hint },
-    now.length > FIRST &&
-      chart({ then, now }, hasClasses ? 1 : Math.max(...now, ...then) || 1, write),
+    now.length > FIRST && chart(),
     facts([
-      ["Labelled here", labelled.length.toLocaleString("en")],
-      hasClasses && mended > 0 && ["Wrong answers put right", mended.toLocaleString("en")],
+      ["Labelled here", whole(labelled.length)],
+      hasClasses && mended > 0 && ["Wrong answers put right", whole(mended)],
       now.length > 0 && [legend("now", "With your lessons"), write(now.at(-1))],
       now.length > 0 && [legend("then", "As first answered"), write(then.at(-1))],
     ]),
@@ -39,27 +48,4 @@ function running(scores) {
     const recent = scores.slice(Math.max(0, at + 1 - WINDOW), at + 1);
     return recent.reduce((sum, each) => sum + each) / recent.length;
   });
-}
-
-/** The first few means are left out, being mostly chance. */
-function chart(series, top, write) {
-  const lines = Object.entries(series).map(([kind, all]) => {
-    const values = all.slice(FIRST - 1);
-    const points = values.map(
-      (value, at) => `${(WIDTH * at) / (values.length - 1)},${HEIGHT * (1 - value / top)}`,
-    );
-    return svg(`polyline.${kind}`, { points: points.join(" ") });
-  });
-  const name = `From ${write(series.now[FIRST - 1])} to ${write(series.now.at(-1))}`;
-  const drawing = svg(
-    "svg",
-    {
-      viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
-      preserveAspectRatio: "none",
-      role: "img",
-      "aria-label": name,
-    },
-    lines,
-  );
-  return h("div.trend", h("div.note", h("span", write(top)), h("span", write(0))), drawing);
 }

@@ -101,10 +101,8 @@ export class ReviewQueue {
   constructor(work) {
     this.state = { ...START, ...work.stored("review") };
     // Closing the tab would lose the commands that wait.
-    addEventListener(
-      "beforeunload",
-      (event) => this.state.commands.length && event.preventDefault(),
-    );
+    const warn = (event) => this.state.commands.length && event.preventDefault();
+    addEventListener("beforeunload", warn);
   }
 
   /** Give it to the view of another version. Commands that are under way carry on. */
@@ -130,10 +128,8 @@ export class ReviewQueue {
     this.dispatch({ type: "sending" });
     while (this.state.commands.length) {
       try {
-        this.dispatch({
-          type: "sent",
-          result: await carryOut(this.#model, this.state.commands[0]),
-        });
+        const result = await carryOut(this.#model, this.state.commands[0]);
+        this.dispatch({ type: "sent", result });
       } catch (error) {
         const mayPass = error.passing || error.needsKey;
         this.dispatch({ type: mayPass ? "interrupted" : "refused", error });

@@ -1,12 +1,12 @@
 // The review queue: one logged prediction at a time, labelled with one key.
 
-import { button, card, deliberate, empty, fill, h } from "../parts/dom.js";
+import { card, empty, fill, h } from "../parts/dom.js";
 import { count, label as labelText, sentence, warningText, when } from "../parts/format.js";
 import { cautions, logIsOff, problemBox } from "../parts/problems.js";
 import { previewOf } from "../parts/rows.js";
 import { action, live, tick } from "../state/live.js";
 import { newId } from "../state/served.js";
-import { choices } from "./choices.js";
+import { choices, key } from "./choices.js";
 import { keyListener } from "./keys.js";
 import { progressOf } from "./progress.js";
 import { ReviewQueue } from "./queue.js";
@@ -18,16 +18,17 @@ const RENEW_SECONDS = 60;
 export function reviewView(model) {
   if (!model.about.log_days) return { element: logIsOff("The review queue") };
   const queue = (model.work.review ??= new ReviewQueue(model.work));
-  const [hint, latest, progress] = [
-    h("span"),
-    h("div.outcome", { role: "status" }),
-    h("div.cards"),
-  ];
+  const [hint, latest, progress] = [h("span"), h("div.row", { role: "status" }), h("div")];
   const [deciding, trouble] = [action({ inTurn: true }), problemBox()];
   const offered = choices(model, answer);
   const { fields } = offered;
   const subject = h("div", { "aria-live": "polite" });
-  const stage = h("div.stage", { id: "review-stage", tabindex: -1 }, subject, offered.element);
+  const stage = h(
+    "div.stage.stack",
+    { id: "review-stage", tabindex: -1 },
+    subject,
+    offered.element,
+  );
   let drawn = {};
 
   // Asking again also renews this reviewer's hold on the items.
@@ -40,17 +41,9 @@ export function reviewView(model) {
   async function fetchItems(signal) {
     const [since, basis] = [queue.state.sent, `${model.version} ${model.about.classes}`];
     const query = { limit: FETCHED, reviewer: reviewer() };
-    const { predictions, waiting } = await model.call("GET", "/review", {
-      query,
-      signal,
-      seconds: 30,
-    });
-    return {
-      type: "fetched",
-      items: predictions.map((each) => ({ ...each, basis })),
-      waiting,
-      since,
-    };
+    const reply = await model.call("GET", "/review", { query, signal, seconds: 30 });
+    const items = reply.predictions.map((each) => ({ ...each, basis }));
+    return { type: "fetched", items, waiting: reply.waiting, since };
   }
 
   /** `read` is as for `choices`. An answer with no label is a dismissal. */
@@ -118,21 +111,18 @@ export function reviewView(model) {
 
   // They never move or vanish, so a second tap lands on the same button. The focus goes back to the
   // item, or the next Enter would press the button again.
-  const shortcut = (text, key, onclick) =>
-    button(
-      "",
-      [text, h("kbd", { "aria-hidden": "true" }, key)],
-      (event) => (onclick(event), event.detail && stage.focus({ preventScroll: true })),
-      { "aria-keyshortcuts": key },
-    );
-  const [back, skip] = [shortcut("Undo", "U", undo), shortcut("Dismiss", "D", deliberate(dismiss))];
-  const tools = h("div.buttons", back, skip);
+  function shortcut(text, letter, act) {
+    const refocus = (event) => event.detail && stage.focus({ preventScroll: true });
+    const onclick = (event) => (act(event), refocus(event));
+    return h("button", { onclick, "aria-keyshortcuts": letter }, text, " ", key(letter));
+  }
+
+  // A double click on Dismiss would dismiss an item that was never read.
+  const skip = shortcut("Dismiss", "D", (event) => event.detail > 1 || dismiss());
+  const back = shortcut("Undo", "U", undo);
+  const heading = { hint, tools: h("div.row", back, skip), kind: ".queue" };
   const notices = [fetching.notice, deciding.notice, trouble.element];
-  const element = h(
-    "div.two",
-    card("Review", { hint, tools, kind: "queue" }, notices, stage, latest),
-    h("div.stack", progress),
-  );
+  const element = h("div.two", card("Review", heading, notices, stage, latest), progress);
 
   const { signal } = model;
   document.addEventListener("keydown", (event) => element.hidden || onkeydown(event), { signal });
@@ -148,9 +138,7 @@ export function reviewView(model) {
 
 /** The name under which the server holds this tab's items. */
 function reviewer() {
-  const key = "softwood.reviewer";
-  if (!sessionStorage.getItem(key)) sessionStorage.setItem(key, newId());
-  return sessionStorage.getItem(key);
+  return (sessionStorage["softwood.reviewer"] ??= newId());
 }
 
 function described(about, { id, reference, row, reason, copies, logged_at: at }) {
@@ -159,7 +147,7 @@ function described(about, { id, reference, row, reason, copies, logged_at: at })
     ` Asked ${reference ? `about “${reference}” ` : ""}${when(at)}`,
     copies > 1 ? `, and ${count(copies - 1, "more time")}.` : ".",
   ];
-  return h("div.item", { "data-id": id }, previewOf(about, row), h("p.note", notes));
+  return h("div.item.stack.apart", { "data-id": id }, previewOf(about, row), h("p.note", notes));
 }
 
 function nothing({ waiting, commands }) {
@@ -174,7 +162,7 @@ function news(about, last, pending) {
   if (pending) return h("p.muted", `Saving ${count(pending, "step")}…`);
   if (!last) return null;
   const what = last.label === undefined ? "dismissed" : labelText(about, last.label);
-  return [h("span", `Last: ${what}`), cautions((last.warnings ?? []).map(warningText))];
+  return [h("span.done", `Last: ${what}`), cautions((last.warnings ?? []).map(warningText))];
 }
 
 function unsaved(error) {

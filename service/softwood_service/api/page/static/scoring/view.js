@@ -1,16 +1,17 @@
 // Scoring a CSV file: every row's prediction, in pages, and as a file to keep.
 
+import { bars, classBars } from "../parts/charts.js";
 import { tag } from "../parts/colours.js";
 import { button, card, fill, h } from "../parts/dom.js";
 import { download, fileButton } from "../parts/files.js";
-import { chance, count, range, warningText } from "../parts/format.js";
+import { chance, count, number, range, warningText, whole } from "../parts/format.js";
 import { cautions } from "../parts/problems.js";
 import { COLUMNS_SHOWN, lastPage, pager, table } from "../parts/table.js";
 import { PATIENT } from "../state/api.js";
 import { action, live } from "../state/live.js";
-import { spreadOf } from "./summary.js";
 
 const PAGE = 25;
+const BARS = 8;
 const WARNINGS_SHOWN = 3;
 const ACCEPT = ".csv,.tsv,.txt,text/csv";
 const NOT_CSV = /\.(xls[xm]?|ods|numbers|parquet|npz|zip|gz|pdf|png|jpe?g)$/i;
@@ -18,23 +19,17 @@ const SAVING = "From a spreadsheet, use Save As and choose “CSV UTF-8”.";
 
 export function scoringView(model, tryRow) {
   const { work } = model;
-  const results = h("div.scored");
+  const results = h("div.two.input-first.scored");
   const again = button(".link", "Score it again", () => scoring.update());
-  const outdated = h(
-    "p.news",
-    { hidden: true },
-    "The model has changed since this file was scored. ",
-    again,
-  );
+  const changed = "The model has changed since this file was scored. ";
+  const outdated = h("p.caution", { hidden: true }, changed, again);
   // A long file is not sent again at each lesson. The page says so, and offers to.
   const scoring = live(model, [results], score, show, { stamp: () => work.file });
+  const advice = "Its header names the model’s columns, in any order. Others are carried along.";
+  const invitation = h("div", h("h2", "Drop a CSV file here"), h("p.muted", advice));
   const zone = h(
-    "div.dropzone",
-    h(
-      "div",
-      h("h2", "Drop a CSV file here"),
-      h("p.muted", "Its header names the model’s columns, in any order. Others are carried along."),
-    ),
+    "div.dropzone.row",
+    invitation,
     fileButton(".primary", "Choose a file", ACCEPT, open),
   );
   let scoredAt = null;
@@ -64,13 +59,9 @@ export function scoringView(model, tryRow) {
   function show(scored) {
     scoredAt = scored?.reply.revision ?? null;
     outdated.hidden = true;
-    fill(
-      results,
-      scored && [
-        summary(model.about, scored),
-        scored.cells.length > 0 && listing(model, scored, tryRow),
-      ],
-    );
+    if (!scored) return fill(results);
+    const rows = scored.cells.length > 0 && listing(model, scored, tryRow);
+    fill(results, summary(model.about, scored), rows);
   }
 
   model.onCheck(() => (outdated.hidden = scoredAt === null || scoredAt >= model.about.revision));
@@ -83,30 +74,40 @@ function unreadable() {
 
 function summary(about, { file, reply, numbers }) {
   const { warnings } = reply;
-  const save = () =>
-    download(
-      `${file.name.replace(/\.\w+$/, "")}-predictions.csv`,
-      // Without the byte order mark, Excel misreads accents.
-      new Blob(["\ufeff", reply.file], { type: "text/csv" }),
-    );
+  // Without the byte order mark, Excel misreads accents.
+  const csv = () => new Blob(["\ufeff", reply.file], { type: "text/csv" });
+  const save = () => download(`${file.name.replace(/\.\w+$/, "")}-predictions.csv`, csv());
   const told = warnings
     .slice(0, WARNINGS_SHOWN)
     .map((each) => `Row ${numbers[each.row]}: ${warningText(each)}`);
+  const more = `and ${count(warnings.length - told.length, "more warning")}`;
   return card(
     file.name,
     { hint: `${count(numbers.length, "row")}, by predicted ${about.targets[0]}` },
-    spreadOf(reply),
-    h(
-      "div.cautions",
-      cautions(told),
-      warnings.length > told.length &&
-        h(
-          "p.note",
-          `and ${count(warnings.length - told.length, "more warning")}, marked in the rows and in the download`,
-        ),
-    ),
-    button(".wide", "Download predictions", save),
+    numbers.length > 0 && (reply.classes ? byClass(reply) : byRange(reply)),
+    cautions(told),
+    warnings.length > told.length && h("p.note", `${more}, marked in the rows and in the download`),
+    button("", "Download predictions", save),
   );
+}
+
+function byClass({ classes, predictions }) {
+  const groups = Map.groupBy(predictions, (each) => each);
+  const counts = classes.map((each) => groups.get(each)?.length ?? 0);
+  return classBars("Predictions", classes, counts, { most: BARS + 2, write: whole });
+}
+
+function byRange({ predictions }) {
+  const values = Float64Array.from(predictions, (each) => [each].flat()[0]).sort();
+  const [low, step] = [values[0], (values.at(-1) - values[0]) / BARS];
+  const name = (at) => (step ? range([low + at * step, low + (at + 1) * step]) : number(low));
+  const groups = Array.from({ length: step ? BARS : 1 }, (_, at) => ({
+    name: name(at),
+    amount: 0,
+  }));
+  for (const value of values)
+    groups[Math.min(BARS - 1, Math.floor((value - low) / step) || 0)].amount++;
+  return bars("Predictions", groups, whole);
 }
 
 function listing(model, { file, csv, reply, names, cells, positions, numbers }, tryRow) {
@@ -119,59 +120,47 @@ function listing(model, { file, csv, reply, names, cells, positions, numbers }, 
   async function explain(start) {
     const isWords = ({ type }) => type === "text" || type === "category";
     const options = { csv, query: { start, limit: 1 }, seconds: PATIENT };
-    const [read] = about.columns.every(isWords)
-      ? []
-      : (await model.call("POST", "/rows", options)).rows;
-    tryRow(
-      about.columns.map((each, at) =>
-        isWords(each) ? cells[start][positions[at]] : read[each.name],
-      ),
-    );
+    const { rows = [] } =
+      !about.columns.every(isWords) && (await model.call("POST", "/rows", options));
+    const cell = (column, at) =>
+      isWords(column) ? cells[start][positions[at]] : rows[0][column.name];
+    tryRow(about.columns.map(cell));
   }
 
-  function line(at) {
-    const name = { "aria-label": `Explain row ${numbers[at]}` };
+  function answer(at) {
     const doubt = doubts.get(at)?.map(warningText).join("; ");
     return [
-      h("td.figure.muted", numbers[at]),
-      h(
-        "td.strong",
-        tag(about, predictions[at]),
-        doubt && h("span.badge.doubt", { title: doubt }, "warning"),
-        confident?.[at] === false && h("span.badge", "not confident"),
-      ),
-      classes && h("td.figure", chance(probabilities[at][classes.indexOf(predictions[at])])),
-      intervals && h("td.figure", range(intervals[at])),
-      cells[at].slice(0, COLUMNS_SHOWN).map((text) => h("td", text)),
-      h(
-        "td.actions",
-        button(".link", "Explain", () => explaining.run(() => explain(at)), name),
-      ),
+      tag(about, predictions[at]),
+      doubt && h("span.badge.doubt", { title: doubt }, "warning"),
+      confident?.[at] === false && h("span.badge", "not confident"),
     ];
   }
+
+  const probability = (at) => chance(probabilities[at][classes.indexOf(predictions[at])]);
+  const explainer = (at) =>
+    button(
+      ".link",
+      "Explain",
+      () => explaining.run(() => explain(at)),
+      `Explain row ${numbers[at]}`,
+    );
+  const columns = [
+    ["Row", (at) => numbers[at], "td.figure.muted"],
+    ["Prediction", answer, "td.strong.wraps"],
+    classes && ["Probability", probability, "td.figure"],
+    intervals && ["Interval", (at) => range(intervals[at]), "td.figure"],
+    ...names.slice(0, COLUMNS_SHOWN).map((name, column) => [name, (at) => cells[at][column]]),
+    ["", explainer, "td.actions"],
+  ];
 
   function turn(page) {
     file.page = page;
-    const heads = [
-      h("th.figure", "Row"),
-      h("th", "Prediction"),
-      classes && h("th.figure", "Probability"),
-      intervals && h("th.figure", "Interval"),
-      names.slice(0, COLUMNS_SHOWN).map((name) => h("th", name)),
-      h("td.actions"),
-    ];
-    const lines = cells
-      .slice(page * PAGE, (page + 1) * PAGE)
-      .map((_, at) => line(page * PAGE + at));
-    fill(body, table("Predictions by row", heads, lines));
+    const shown = [...cells.keys()].slice(page * PAGE, (page + 1) * PAGE);
+    fill(body, table("Predictions by row", shown, columns));
     pages.show(page, cells.length);
   }
 
   turn(Math.min(file.page, lastPage(cells.length, PAGE)));
-  return card(
-    "Rows",
-    { hint: "Numbered as in a spreadsheet", tools: pages.element },
-    explaining.notice,
-    body,
-  );
+  const hint = "Numbered as in a spreadsheet";
+  return card("Rows", { hint, tools: pages.element }, explaining.notice, body);
 }

@@ -1,7 +1,6 @@
 // One row's prediction, with its probabilities or its interval, and what to beware of.
 
-import { bars } from "../parts/bars.js";
-import { classColour } from "../parts/colours.js";
+import { classBars } from "../parts/charts.js";
 import { h } from "../parts/dom.js";
 import { chance, label, number, percent, range, sentence, warningText } from "../parts/format.js";
 import { cautions } from "../parts/problems.js";
@@ -11,7 +10,7 @@ const CLASSES_SHOWN = 4;
 const UNUSUAL = 99;
 
 export function answerOf(about, reply) {
-  const warned = h("div.cautions", cautions(warningsOf(about, reply)));
+  const warned = h("div.stack.cautions", cautions(warningsOf(about, reply)));
   return [reply.classes ? classAnswer(about, reply) : valueAnswer(about, reply), warned];
 }
 
@@ -22,7 +21,7 @@ export function briefly(about, reply) {
   return [
     h("b.clip", label(about, predictions[0])),
     classes && h("span.muted", chance(probabilities[0][classes.indexOf(predictions[0])])),
-    warning && h("span.doubt", sentence(warning)),
+    warning && h("span.note", sentence(warning)),
   ];
 }
 
@@ -35,48 +34,27 @@ function warningsOf({ scores }, { warnings = [], unusual, confident }) {
   ].filter(Boolean);
 }
 
-function valueAnswer(about, { predictions, intervals }) {
-  const values = [predictions[0]].flat().map((value, at) => said(about.targets[at], number(value)));
-  const { mae } = about.scores;
-  const miss =
-    values.length === 1 && mae && `On validation rows it is off by ${number(mae)} on average.`;
-  return [
-    h("div.values", values),
-    h("p.muted", intervals ? interval(about, intervals[0]) : miss || null),
-  ];
-}
-
-function interval({ settings }, bounds) {
+function valueAnswer({ targets, scores: { mae }, settings }, { predictions, intervals }) {
+  const values = [predictions[0]].flat().map((value, at) => said(targets[at], number(value)));
   const name = settings.interval ? `${percent(settings.interval)} interval` : "Interval";
-  return [`${name}: `, h("b", range(bounds))];
+  const miss =
+    values.length === 1 && mae > 0 && `On validation rows it is off by ${number(mae)} on average.`;
+  return [values, h("p.muted", intervals ? [`${name}: `, h("b", range(intervals[0]))] : miss)];
 }
 
-function classAnswer(about, { predictions: [prediction], classes, probabilities }) {
-  const ranked = probabilities[0]
-    .map((share, at) => ({ name: String(classes[at]), share, colour: classColour(at) }))
-    .sort((one, other) => other.share - one.share);
-  const rest = ranked.splice(ranked.length > CLASSES_SHOWN ? CLASSES_SHOWN - 1 : CLASSES_SHOWN);
-  if (rest.length) {
-    const share = rest.reduce((sum, each) => sum + each.share, 0);
-    ranked.push({ name: "all others", share, colour: classColour(-1) });
-  }
+function classAnswer(about, { predictions: [prediction], classes, probabilities: [shares] }) {
+  const { targets, positive, threshold } = about;
   const rule =
-    about.threshold !== null &&
-    about.positive !== null &&
-    h("p.muted", `${about.positive} is predicted from ${percent(about.threshold)} up.`);
+    threshold !== null &&
+    positive !== null &&
+    h("p.muted", `${positive} is predicted from ${percent(threshold)} up.`);
   return [
-    h("div", said(takesPictures(about) ? null : about.targets[0], String(prediction)), rule),
-    bars(
-      "Probabilities",
-      ranked.map((each) => ({ ...each, text: chance(each.share) })),
-    ),
+    said(takesPictures(about) ? null : targets[0], String(prediction), rule),
+    classBars("Probabilities", classes, shares, { most: CLASSES_SHOWN, write: chance, full: 1 }),
   ];
 }
 
-function said(target, text) {
-  return h(
-    "div",
-    h("p.muted", target ? `Predicted ${target}` : "Prediction"),
-    h(text.length > 16 ? "p.prediction.long" : "p.prediction", text),
-  );
+function said(target, text, note) {
+  const title = h("p.muted", target ? `Predicted ${target}` : "Prediction");
+  return h("div", title, h(text.length > 16 ? "p.prediction.long" : "p.prediction", text), note);
 }

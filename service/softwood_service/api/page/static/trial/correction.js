@@ -1,7 +1,7 @@
 // "That's wrong, it is …": teaching the row in hand, and taking the lesson back.
 
 import { classField, targetFields } from "../inputs/labels.js";
-import { button, deliberate, fill, h } from "../parts/dom.js";
+import { button, fill, h } from "../parts/dom.js";
 import { label as labelText, warningText } from "../parts/format.js";
 import { cautions } from "../parts/problems.js";
 import { action } from "../state/live.js";
@@ -15,12 +15,12 @@ export function correction(model, input) {
   const { corrections } = model.work;
   const field = (model.about.classes ? classField : targetFields)(model, "correction");
   const writing = action();
-  const outcome = h("div.outcome", { role: "status" });
+  const outcome = h("div.row.outcome", { role: "status" });
   const submit = h("button.primary", "Teach");
-  const words = h("label", { for: "correction" });
+  const words = h("label.strong", { for: "correction" });
   const onsubmit = (event) => (event.preventDefault(), writing.run(teach));
-  const form = h("form", { onsubmit, oninput: writing.clear }, words, field.element, submit);
-  const element = h("div.correction", { hidden: true }, form, outcome, writing.notice);
+  const form = h("form.row", { onsubmit, oninput: writing.clear }, words, field.element, submit);
+  const element = h("div.correction.row.apart", { hidden: true }, form, outcome, writing.notice);
   // `standing` is the lesson whose Undo is on show, and `unsure` one that got no reply.
   let [standing, unsure, undone, edits] = [null, null, false, 0];
 
@@ -57,22 +57,11 @@ export function correction(model, input) {
   function show(lesson) {
     if (lesson && lesson === standing) return;
     standing = lesson;
-    fill(
-      outcome,
-      undone && h("span", lesson ? "Undone." : "Undone: that lesson is erased."),
-      lesson && [
-        h(
-          "span",
-          `${undone ? "Still learned" : "Learned"} as ${labelText(model.about, lesson.label)}.`,
-        ),
-        button(
-          "",
-          "Undo",
-          deliberate(() => writing.run(() => undo(lesson))),
-        ),
-        cautions(lesson.warnings.map(warningText)),
-      ],
-    );
+    const news = undone && h("span.done", lesson ? "Undone." : "Undone: that lesson is erased.");
+    if (!lesson) return fill(outcome, news);
+    const text = `${undone ? "Still learned" : "Learned"} as ${labelText(model.about, lesson.label)}.`;
+    const back = button("", "Undo", () => writing.run(() => undo(lesson)));
+    fill(outcome, news, h("span.done", text), back, cautions(lesson.warnings.map(warningText)));
   }
 
   function edited() {

@@ -1,9 +1,9 @@
 // What an answer rests on, for every kind of model: words, lessons and the nearest examples.
 
 import { tag } from "../parts/colours.js";
-import { card, fill, h } from "../parts/dom.js";
+import { card, fill, folded, h } from "../parts/dom.js";
 import { number, percent } from "../parts/format.js";
-import { cellsOf, previewOf } from "../parts/rows.js";
+import { caseList, cellsOf } from "../parts/rows.js";
 import { live } from "../state/live.js";
 
 const SHOWN = 5;
@@ -45,61 +45,40 @@ function marked(text, words, largest) {
 
 export function lessonsCard(about, { lessons }) {
   if (!lessons?.length) return null;
-  const lines = lessons
-    .slice(0, SHOWN)
-    .map((each) => line(about, each, `${percent(each.share)} of the vote`));
-  return card(
-    "Lessons that voted",
-    { hint: "Nearby lessons vote, and correct what the model would have said as it was trained." },
-    h("ul.cases", lines),
-    lessons.length > SHOWN && h("p.note", "Others have smaller shares."),
-  );
+  const hint = "Nearby lessons vote, and correct what the model would have said as it was trained.";
+  const more = lessons.length > SHOWN && h("p.note", "Others have smaller shares.");
+  return card("Lessons that voted", { hint }, examples(about, lessons), more);
 }
 
 /** Text and photos only: a table's nearest row is set beside the user's in the tree. */
 export function nearestCard(about, { similar }) {
-  if (!similar?.length) return null;
-  const lines = similar
-    .slice(0, SHOWN)
-    .map((each) => line(about, each, `${number(each.distance)} away`));
-  return card(
-    "Nearest examples",
-    { hint: "Among the training rows that the model keeps" },
-    h("ul.cases", lines),
-  );
+  const hint = "Among the training rows that the model keeps";
+  return similar?.length > 0 && card("Nearest examples", { hint }, examples(about, similar));
 }
 
 /** For a forest of a table. The search is made only while this is open. Gives {element, edited}. */
 export function comparables(model, input) {
-  const list = h("ul.cases");
-  const json = () => ({ rows: [input.row()], k: SHOWN });
-  const load = async (signal) =>
-    element.open && (await model.call("POST", "/neighbours", { json: json(), signal }));
-  const draw = (reply) =>
-    fill(
-      list,
-      reply &&
-        reply.neighbours[0].map((each) =>
-          line(model.about, { ...each, ...each.example }, `${number(each.distance)} away`),
-        ),
-    );
+  const list = h("div");
+
+  async function load(signal) {
+    if (!element.open) return [];
+    const json = { rows: [input.row()], k: SHOWN };
+    const { neighbours } = await model.call("POST", "/neighbours", { json, signal });
+    return neighbours[0].map((each) => ({ ...each, ...each.example }));
+  }
+
+  const draw = (found) => fill(list, examples(model.about, found));
   const { notice, update, soon } = live(model, [list], load, draw);
-  const element = h(
-    "details.card",
-    { ontoggle: update },
-    h("summary", "Comparable training rows"),
-    notice,
-    list,
-  );
+  const element = folded("Comparable training rows", notice, list);
+  element.addEventListener("toggle", update);
   return { element, edited: soon };
 }
 
-function line(about, example, figure) {
-  const hidden = h("p.note", "Its row is shown only to someone who may teach.");
-  return h(
-    "li",
-    { title: `Example ${example.id}` },
-    "row" in example ? previewOf(about, example.row, CELLS_SHOWN) : hidden,
-    h("div.said", h("b", tag(about, example.label)), h("span.note", figure)),
-  );
+/** Lessons with their shares, or training rows with their distances. */
+function examples(about, found) {
+  const cases = found.slice(0, SHOWN).map(({ id, row, label, share, distance }) => {
+    const note = share ? `${percent(share)} of the vote` : `${number(distance)} away`;
+    return { id, row, label: tag(about, label), note };
+  });
+  return caseList(about, cases, CELLS_SHOWN);
 }

@@ -6,7 +6,7 @@ import { rowForm } from "../inputs/form.js";
 import { drawingPad } from "../inputs/pad.js";
 import { photoChooser } from "../inputs/photo.js";
 import { sampleSource } from "../inputs/samples.js";
-import { button, card, empty, fill, h } from "../parts/dom.js";
+import { card, empty, fill, h, repeatButton } from "../parts/dom.js";
 import { inWords } from "../parts/problems.js";
 import { isEncoded, isPhoto } from "../parts/rows.js";
 import { live } from "../state/live.js";
@@ -31,11 +31,11 @@ export function trialView(model) {
   const whatIf = counterfactual(model, input, load);
   const alike =
     kind === "forest" && !image && !columns.some(isEncoded) ? comparables(model, input) : null;
-  const answer = h("div.answer", { "aria-live": "polite" });
-  const evidence = h("div.cards");
-  const results = h("div.results", { hidden: true }, evidence, reasons.element, alike?.element);
+  const answer = h("div.answer.row.apart", { "aria-live": "polite" });
+  const evidence = h("div.stack");
+  const results = h("div.stack", { hidden: true }, evidence, reasons.element, alike?.element);
   // On a phone the answer is below the keyboard, so a line of it stays at the top of the screen.
-  const brief = h("p.brief", { "aria-hidden": "true" });
+  const brief = h("p.brief.row", { "aria-hidden": "true" });
   const onfail = (error) => fill(brief, h("span.wrong", inWords(error)));
   const asking = live(model, [answer, results, brief], ask, show, { onfail });
   let touched = Boolean(model.work.row);
@@ -64,18 +64,12 @@ export function trialView(model) {
     corrector?.answered(row, explanation, revision);
     whatIf?.answered(predicted);
     fill(brief, predicted && briefly(about, predicted));
-    if (!predicted)
-      return fill(
-        answer,
-        about.nodes ? empty("No answer yet", invitation) : firstLesson(invitation),
-      );
+    const first = `This model knows nothing yet. ${invitation} Then say below what it is.`;
+    if (!about.nodes) return fill(answer, empty("Teach it its first lesson", first));
+    if (!predicted) return fill(answer, empty("No answer yet", invitation));
     fill(answer, answerOf(about, predicted));
-    fill(
-      evidence,
-      wordsCard(about, explanation, row),
-      lessonsCard(about, explanation),
-      nearestCard(about, explanation),
-    );
+    const cards = [wordsCard, lessonsCard, nearestCard].map((of) => of(about, explanation, row));
+    fill(evidence, cards);
     reasons.show(result);
   }
 
@@ -93,7 +87,8 @@ export function trialView(model) {
   }
 
   const samples = sampleSource(model);
-  const sample = button("", "Sample", () => load(samples.next()), { hidden: true });
+  const sample = repeatButton("Sample", null, () => load(samples.next()));
+  sample.hidden = true;
   // Samples are a convenience: a fault here is also the answer's, and is shown there.
   const sampling = live(model, [], samples.fetch, (rows) => {
     sample.hidden = !samples.exist();
@@ -106,19 +101,10 @@ export function trialView(model) {
   sampling.notice.classList.add("silent");
   if (touched) input.load(model.work.row);
 
-  const entry = card(title, { hint, tools: sample, kind: "entry" }, input.element, sampling.notice);
-  const verdict = h(
-    "section.card.verdict",
-    { "aria-label": "Prediction" },
-    answer,
-    corrector?.element,
-  );
+  const entry = card(title, { hint, tools: sample, kind: ".entry" }, input.element);
+  const parts = [answer, corrector?.element];
+  const verdict = h("section.card.stack.verdict", { "aria-label": "Prediction" }, parts);
   const column = h("div.stack", asking.notice, verdict, results, whatIf?.element);
-  return { element: h("div.trial", brief, entry, column), load, open: input.open };
+  const element = h("div.two.input-first.trial", sampling.notice, brief, entry, column);
+  return { element, load, open: input.open };
 }
-
-const firstLesson = (invitation) =>
-  empty(
-    "Teach it its first lesson",
-    `This model knows nothing yet. ${invitation} Then say below what it is.`,
-  );

@@ -1,9 +1,9 @@
 // What a model takes, how well it does, what matters to it, and its state.
 
 import { liveClasses } from "../inputs/labels.js";
-import { bars } from "../parts/bars.js";
+import { bars, largest, together } from "../parts/charts.js";
 import { tag } from "../parts/colours.js";
-import { card, facts, fill, h } from "../parts/dom.js";
+import { card, facts, fill, folded, h } from "../parts/dom.js";
 import { cell, count, number, percent } from "../parts/format.js";
 import { heatOf, isEncoded } from "../parts/rows.js";
 import { table } from "../parts/table.js";
@@ -33,102 +33,75 @@ const STATE = [
 ];
 
 export function aboutView(model) {
-  const { kind, image } = model.about;
-  const [inputs, state, weights] = [h("div.cards"), h("div.cards"), h("div")];
-  const load = (signal) => model.call("GET", "/importance", { signal });
-  const draw = (reply) => fill(weights, importance(reply.importance));
-  const hint = `Each ${image ? "pixel" : "column"}’s share of what moves the answers`;
-  const ranking =
-    kind === "forest" &&
-    card("Importance", { hint }, live(model, [weights], load, draw).notice, weights);
-  const trained = h(
-    "details.card",
-    h("summary", "Training settings"),
-    facts(settings(model.about.settings)),
-  );
-
+  const { kind, image, settings } = model.about;
+  const [inputs, state] = [h("div.stack"), h("div.stack")];
   model.watch((about) => {
+    const classes = liveClasses(about).map((each) => h("span.chip", tag(about, each)));
+    const classCard = classes.length > 0 && card("Classes", {}, h("p.row", classes));
+    fill(inputs, image ? picturesCard(image) : columnsCard(about.columns), classCard);
     const { rows } = about.scores;
-    const classes = liveClasses(about).map((each) => tag(about, each));
-    fill(
-      inputs,
-      image ? pictures(image) : columns(about.columns),
-      classes.length > 0 && card("Classes", {}, h("p.tags", classes)),
-    );
+    const hint = `On ${count(rows ?? 0, "validation row")}, before any lesson`;
     fill(
       state,
-      card(
-        "Scores",
-        {
-          hint: rows
-            ? `On ${count(rows, "validation row")}, before any lesson`
-            : "No rows were held out",
-        },
-        facts(known(SCORES, about.scores)),
-      ),
-      card("State", {}, facts(known(STATE, about))),
+      card("Scores", { hint: rows ? hint : "No rows were held out" }, known(SCORES, about.scores)),
+      card("State", {}, known(STATE, { ...about, unfit: about.unfit || null })),
     );
   });
-  return { element: h("div.two", h("div.stack", ranking, inputs), h("div.stack", state, trained)) };
+  const write = (value) => (typeof value === "object" ? JSON.stringify(value) : cell(value));
+  const names = Object.keys(settings).map((name) => [name, name, write]);
+  const left = h("div.stack", kind === "forest" && importanceCard(model), inputs);
+  const right = h("div.stack", state, folded("Training settings", known(names, settings)));
+  return { element: h("div.two", left, right) };
 }
 
-function importance(amounts) {
-  if (Array.isArray(amounts)) return h("figure.large", heatOf(amounts, "Importance of each pixel"));
-  const ranked = Object.entries(amounts).sort((one, other) => other[1] - one[1]);
-  const total = ranked.reduce((sum, [, amount]) => sum + amount, 0) || 1;
-  const rest = ranked.splice(IMPORTANT_SHOWN);
-  const items = ranked.map(([name, amount]) => ({
-    name,
-    share: amount / (ranked[0][1] || 1),
-    text: percent(amount / total),
-  }));
-  const share = percent(rest.reduce((sum, [, amount]) => sum + amount, 0) / total);
+/** The facts that `values` has. Each of `wanted` is [key, name, how to write it]. */
+function known(wanted, values) {
+  const given = wanted.filter(([key]) => (values[key] ?? null) !== null);
+  return facts(given.map(([key, name, write]) => [name, write(values[key])]));
+}
+
+function importanceCard(model) {
+  const { image } = model.about;
+  const body = h("div");
+  const load = (signal) => model.call("GET", "/importance", { signal });
+  const draw = ({ importance }) => fill(body, (image ? ofPixels : ofColumns)(importance));
+  const hint = `Each ${image ? "pixel" : "column"}’s share of what moves the answers`;
+  return card("Importance", { hint }, live(model, [body], load, draw).notice, body);
+}
+
+const ofPixels = (amounts) => h("figure.pair", heatOf(amounts, "Importance of each pixel"));
+
+function ofColumns(amounts) {
+  const total = together("all", Object.values(amounts)).amount || 1;
+  const items = Object.entries(amounts).map(([name, amount]) => ({ name, amount: amount / total }));
+  return bars("Importance", largest(items, IMPORTANT_SHOWN), percent);
+}
+
+function columnsCard(columns) {
+  const shown = [
+    ["Name", ({ name }) => name, "td.strong"],
+    ["Type", ({ type }) => h("span.badge", type)],
+    ["Typical", (column) => !isEncoded(column) && cell(column.typical)],
+    ["In training", inTraining, "td.muted.wraps"],
+  ];
+  return card("Columns", {}, table("Columns", columns, shown, ".stacked"));
+}
+
+function inTraining({ categories, low, high, encoder }) {
+  if (encoder) return `read by ${encoder.name}${encoder.licence ? ` (${encoder.licence})` : ""}`;
+  if (!categories) return low !== undefined && `${cell(low)} to ${cell(high)}`;
+  const more = categories.length - CATEGORIES_SHOWN;
   return [
-    bars("Importance", items),
-    rest.length > 0 && h("p.note", `${count(rest.length, "other column")}: ${share}`),
+    categories.slice(0, CATEGORIES_SHOWN).join(", "),
+    more > 0 && ` and ${number(more)} more`,
   ];
 }
 
-function columns(all) {
-  const range = ({ categories, low, high, encoder }) => {
-    if (encoder) return `read by ${encoder.name}${encoder.licence ? ` (${encoder.licence})` : ""}`;
-    if (!categories) return low === undefined ? "" : `${cell(low)} to ${cell(high)}`;
-    const more = categories.length - CATEGORIES_SHOWN;
-    return (
-      categories.slice(0, CATEGORIES_SHOWN).join(", ") +
-      (more > 0 ? ` and ${number(more)} more` : "")
-    );
-  };
-  const heads = ["Name", "Type", "Typical", "In training"].map((each) => h("th", each));
-  const lines = all.map((each) => [
-    h("td.strong", each.name),
-    h("td", h("span.badge", each.type)),
-    h("td", { "data-name": "Typical" }, !isEncoded(each) && cell(each.typical)),
-    h("td.muted.wraps", { "data-name": "In training" }, range(each)),
-  ]);
-  return card("Columns", {}, table("Columns", heads, lines, { stacks: true }));
-}
-
-function pictures({ width, height, channels, low, high }) {
+function picturesCard({ width, height, channels, low, high }) {
   const listed = [
     ["Size", `${width} × ${height} pixels`],
     ["Colours", channels === 1 ? "grey" : "red, green and blue"],
     ["From black to white", `${number(low)} to ${number(high)}`],
   ];
   return card("Pictures", { hint: "A file of another size is stretched to fit" }, facts(listed));
-}
-
-function known(list, values) {
-  const given = list.filter(
-    ([key]) => (values[key] ?? null) !== null && (key !== "unfit" || values[key]),
-  );
-  return given.map(([key, name, write]) => [name, write(values[key])]);
-}
-
-function settings(all) {
-  const given = Object.entries(all).filter(([, value]) => value !== null);
-  return given.map(([name, value]) => [
-    name,
-    typeof value === "object" ? JSON.stringify(value) : cell(value),
-  ]);
 }

@@ -1,22 +1,14 @@
 // A model's name, what it does in a sentence, its headline figures, and which version this is.
 
-import { choice, h } from "../parts/dom.js";
-import { count, number, percent } from "../parts/format.js";
+import { button, choice, facts, h } from "../parts/dom.js";
+import { count, number, percent, whole } from "../parts/format.js";
 import { isPhoto, isText } from "../parts/rows.js";
 import { addressOf, currentPlace } from "../state/address.js";
 
 export function heading(model, replaced) {
   const { about } = model;
-  const figures = headlines(about).map(([name, text]) => h("div", h("dt", name), h("dd", text)));
-  return [
-    h(
-      "div.title",
-      h("div.name", h("h1", about.name), versions(model)),
-      h("p.muted", purpose(about)),
-    ),
-    h("dl.headlines", figures),
-    versionNews(model, replaced),
-  ];
+  const title = h("div", h("div.row", h("h1", about.name), versions(model)), purpose(about));
+  return [title, facts(headlines(about), "dl.row.headlines"), versionNews(model, replaced)];
 }
 
 /** "serving", "staged", "failed", or null for a version that only answers when it is named. */
@@ -40,31 +32,24 @@ function versions(model) {
 
 function versionNews(model, replaced) {
   const { version, serving } = model;
+  const news = (...words) => h("p.caution.news", { role: "status" }, words);
   if (version === serving)
-    return (
-      replaced &&
-      h("p.news", { role: "status" }, `Version ${version} has replaced version ${replaced}.`)
-    );
+    return replaced && news(`Version ${version} has replaced version ${replaced}.`);
   if (!serving) return null;
   const here = roleOf(model, version) === "staged" ? "is staged" : "is not the one serving";
-  const onclick = () => openVersion(model, serving);
-  return h(
-    "p.news",
-    `Version ${version} ${here}. `,
-    h("button.link", { type: "button", onclick }, `Open version ${serving}`),
-  );
+  const open = button(".link", `Open version ${serving}`, () => openVersion(model, serving));
+  return news(`Version ${version} ${here}. `, open);
 }
 
 function purpose({ kind, trees, image, columns, targets, classes }) {
   const subject = `A ${kind === "forest" ? "soft" : kind} ${trees > 1 ? `forest of ${count(trees, "tree")}` : "tree"}`;
-  const pictures = image
-    ? `${image.width} × ${image.height} pictures`
-    : columns.some(isPhoto) && "photos";
-  if (pictures && classes?.length)
-    return `${subject} that sorts ${pictures} into ${count(classes.length, "class", "classes")}`;
+  const photos = columns.some(isPhoto) && "photos";
+  const pictures = image ? `${image.width} × ${image.height} pictures` : photos;
+  const sorts = pictures && classes?.length && count(classes.length, "class", "classes");
+  if (sorts) return h("p.muted", `${subject} that sorts ${pictures} into ${sorts}`);
   const source = pictures || (columns.every(isText) ? "text" : count(columns.length, "column"));
   const target = targets.length > 3 ? count(targets.length, "target") : targets.join(" and ");
-  return [`${subject} that predicts `, h("b", target), ` from ${source}`];
+  return h("p.muted", `${subject} that predicts `, h("b", target), ` from ${source}`);
 }
 
 function headlines({ scores, nodes, examples, teachable }) {
@@ -73,7 +58,7 @@ function headlines({ scores, nodes, examples, teachable }) {
     has("error") && ["Validation accuracy", percent(1 - scores.error)],
     has("rmse") && ["Validation RMSE", number(scores.rmse)],
     has("r2") && ["R²", number(scores.r2)],
-    ["Nodes", nodes.toLocaleString("en")],
-    teachable && ["Taught", examples.toLocaleString("en")],
-  ].filter(Boolean);
+    ["Nodes", whole(nodes)],
+    teachable && ["Taught", whole(examples)],
+  ];
 }

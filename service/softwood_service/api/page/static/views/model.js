@@ -33,11 +33,7 @@ export function modelView(model, replaced) {
     ["about", "About", aboutView(model)],
   ]
     .filter(([, , view]) => view)
-    .map(([id, title, view]) => ({
-      id,
-      ...view,
-      link: h("a", { href: address(id) }, title),
-    }));
+    .map(([id, title, view]) => ({ id, ...view, link: h("a", { href: address(id) }, title) }));
 
   onDrop((file) => {
     const takers = tabs.filter(({ open }) => open);
@@ -46,7 +42,7 @@ export function modelView(model, replaced) {
     location.hash = address(taker.id);
   }, model.signal);
 
-  const head = h("div.heading");
+  const head = h("div.heading.row.apart");
   model.watch(() => refill(head, heading(model, replaced)));
 
   function select(id) {
@@ -61,18 +57,7 @@ export function modelView(model, replaced) {
     model.check();
   }
 
-  const nav = h(
-    "nav.tabs",
-    { "aria-label": "Views" },
-    tabs.map(({ link }) => link),
-  );
-  return {
-    element: h(
-      "div",
-      head,
-      nav,
-      tabs.map(({ element }) => element),
-    ),
-    select,
-  };
+  const [links, views] = [tabs.map(({ link }) => link), tabs.map(({ element }) => element)];
+  const nav = h("nav.tabs.row", { "aria-label": "Views" }, links);
+  return { element: h("div", head, nav, views), select };
 }
