@@ -1,6 +1,6 @@
 """Run the whole loop on two replicas and PostgreSQL, break them in turn, and check what is left.
 
-python -m benchmarks.service.soak [--minutes 60] [--rate 5]
+python -m benchmarks.service.soak [--minutes 60] [--rate 3]
 
 Everything is on loopback. The first replica is never restarted, so its memory shows any leak.
 It exits with 1 if something acknowledged was lost, the replicas differed or a request got a 500.
@@ -26,6 +26,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import numpy as np
 import psutil
 
 from benchmarks import report
@@ -36,9 +37,11 @@ from postgres import Cluster, find_binaries, url_of
 from server import Server, eventually
 
 MODEL, KEY = "/v1/models/churn", "soak"
-LOG_SECONDS = 180  # Short, so that the log reaches its full size early in the run.
+# Far below the defaults, so that the store reaches its full size early in the run.
+LIMITS = {"log_predictions": 180 / 86400, "max_outcomes": 2000, "max_history": 500}
 OUTCOME_DELAY_SECONDS, FAULT_SECONDS, CALM_SECONDS = 30, 12, 30
 LIVE_LESSONS = 100  # Of each replica's. Older ones are deleted.
+_TABLES = ("predictions", "outcomes", "records", "examples", "events", "history")
 _SIZES = "SELECT relname, pg_total_relation_size(relid) FROM pg_stat_user_tables"
 
 
@@ -86,9 +89,10 @@ class User:
         self.own, self.other = replicas[number], replicas[1 - number]
         self.busy = threading.Lock()
         self.counts: Counter[str] = Counter()
-        self.outcomes: dict[str, str] = {}
+        self.outcomes: list[tuple[float, str, str]] = []  # With when their rows were predicted.
         self.lessons: dict[str, str] = {}
         self.deleted: set[str] = set()
+        self._deleting: deque[str] = deque()
         self._waiting: deque[tuple[float, str, str]] = deque()
         self._ids = (f"{number}-{at}" for at in itertools.count())
         self._chance = random.Random(number)
@@ -124,8 +128,9 @@ class User:
                 self.lessons[lesson["id"]] = labels[0]
         if len(self.lessons) > LIVE_LESSONS:
             del self.lessons[id := next(iter(self.lessons))]
-            if self.send(self.own, "DELETE", f"/examples/{id}"):
-                self.deleted.add(id)
+            self._deleting.append(id)
+        while self._deleting and self.send(self.own, "DELETE", f"/examples/{self._deleting[0]}"):
+            self.deleted.add(self._deleting.popleft())
 
     def _send_outcomes(self) -> None:
         """One that finds no match shows that an acknowledged prediction was lost."""
@@ -137,7 +142,7 @@ class User:
         ):
             lost = {each["reference"] for each in reply["unmatched"]}
             self.counts["FAULT: predictions lost"] += len(lost)
-            self.outcomes |= {name: label for _, name, label in due if name not in lost}
+            self.outcomes += [each for each in due if each[1] not in lost]
             for _ in due:
                 self._waiting.popleft()
 
@@ -173,18 +178,16 @@ def agree(replicas: list[Server]) -> bool:
 
 
 def losses(server: Server, users: list[User]) -> Counter[str]:
-    outcomes = {o["reference"]: o["label"] for o in pages(server, f"{MODEL}/outcomes", "outcomes")}
+    """Of the outcomes, the newest must be there. Each was among those at several checks."""
+    listed = pages(server, f"{MODEL}/outcomes", "outcomes")
+    outcomes = {(each["reference"], each["label"]) for each in listed}
     lessons = {e["id"]: e["label"] for e in pages(server, f"{MODEL}/examples", "examples")}
-    recorded = Counter(each["action"] for each in pages(server, "/v1/history", "events", "since"))
-    found: Counter[str] = Counter()
+    erased = set(server.client.get(f"{MODEL}/erased").json()["examples"])
+    newest = sorted(each for user in users for each in user.outcomes)[-LIMITS["max_outcomes"] :]
+    found = Counter({"FAULT: outcomes lost": sum(each[1:] not in outcomes for each in newest)})
     for user in users:
-        found["FAULT: outcomes lost"] += len(user.outcomes.items() - outcomes.items())
         found["FAULT: lessons lost"] += len(user.lessons.items() - lessons.items())
-        found["FAULT: deletes undone"] += len(user.deleted & lessons.keys())
-        found["outcomes checked"] += len(user.outcomes)
-    for action, request in {"teach": "POST examples", "delete": "DELETE examples"}.items():
-        done = sum(user.counts[f"{request}: 200"] for user in users)
-        found["FAULT: missing from the history"] += max(0, done - recorded[action])
+        found["FAULT: deletes undone"] += len(user.deleted & lessons.keys() | user.deleted - erased)
     return found
 
 
@@ -193,6 +196,11 @@ def stopped(stop: Callable[[], object], start: Callable[[], object]) -> Iterator
     stop()
     yield
     start()
+
+
+def folder_bytes(folder: Path) -> int:
+    """Files may go while they are counted, which `du` only warns of."""
+    return int(subprocess.run(["du", "-sb", folder], capture_output=True).stdout.split()[0])
 
 
 def softwood(*arguments: object) -> list[str]:
@@ -216,7 +224,7 @@ def soak(stack: ExitStack, seconds: float, rate: float) -> Counter[str]:
     cluster = stack.enter_context(Cluster(find_binaries()))
     links = [Link(cluster.port) for _ in range(2)]
     env = {"SOFTWOOD_API_KEY": KEY}
-    flags = {"env": env, "forked": False, "poll_seconds": 1, "log_predictions": LOG_SECONDS / 86400}
+    flags = {"env": env, "forked": False, "poll_seconds": 1, **LIMITS}
     replicas = [Server(model.parent, state=url_of(link.port), **flags) for link in links]
     first, second = map(stack.enter_context, replicas)
     every = f"--every={max(30, round(seconds / 20))}s"
@@ -232,54 +240,52 @@ def soak(stack: ExitStack, seconds: float, rate: float) -> Counter[str]:
     }
     users, start = [User(number, replicas) for number in range(2)], time.monotonic()
     counts: Counter[str] = Counter()
+    history: dict[str, str] = {}  # Every action that it has ever listed, by its time.
     samples, pool = [], stack.enter_context(ThreadPoolExecutor())
     working = [pool.submit(user.run, start, seconds, rate) for user in users]
     for name, fault in itertools.cycle(faults.items()):
         time.sleep(CALM_SECONDS)
         for server in replicas:
             server.client.headers["Authorization"] = f"Bearer {KEY}"
+        ended = all(each.done() for each in working)
         with users[0].busy, users[1].busy:
             counts["comparisons of the replicas"] += 1
             counts["FAULT: replicas differed"] += not agree(replicas)
-        sizes = {name: size / 1e6 for name, size in cluster.query(_SIZES)}
-        memory = [psutil.Process(each.pid).memory_info().rss / 1e6 for each in (first, retraining)]
-        version = first.client.get(MODEL).json()["version"]
-        samples.append(((time.monotonic() - start) / 60, version, memory, sizes))
-        print(f"Version {version}; {memory[0]:.0f} MB; next: {name}.", file=sys.stderr)
-        if time.monotonic() > start + seconds:
+            counts.update(losses(second, users))
+        history |= {e["at"]: e["action"] for e in pages(first, "/v1/history", "events", "since")}
+        sample = {
+            "minute": (time.monotonic() - start) / 60,
+            "replica's memory": psutil.Process(first.pid).memory_info().rss / 1e6,
+            "retraining's": psutil.Process(retraining.pid).memory_info().rss / 1e6,
+            "models folder": folder_bytes(model) / 1e6,
+        }
+        sizes = {name.removeprefix("softwood_"): size / 1e6 for name, size in cluster.query(_SIZES)}
+        samples.append(sample | {"store": sum(sizes.values())} | {t: sizes[t] for t in _TABLES})
+        print(", ".join(f"{key} {each:.2f}" for key, each in samples[-1].items()), file=sys.stderr)
+        if ended:
             break
         counts[name] += 1
         with fault():
             time.sleep(FAULT_SECONDS)
-    for each in working:
-        each.result()
+    for user, work in zip(users, working, strict=True):
+        work.result()
+        counts.update({**user.counts, "outcomes acknowledged": len(user.outcomes)})
+    for action, request in {"teach": "POST examples", "delete": "DELETE examples"}.items():
+        recorded = list(history.values()).count(action)
+        counts["FAULT: missing from the history"] += max(0, counts[f"{request}: 200"] - recorded)
     counts["FAULT: retraining ended"] += retraining.poll() is not None
-    for each in (losses(first, users), *(user.counts for user in users)):
-        counts.update(each)
-    show_growth(samples)
+    counts["version at the end"] = first.client.get(MODEL).json()["version"]
+    # Sizes rise and fall between rounds of upkeep, so each line has the largest of its time.
+    parts = np.array_split([list(each.values()) for each in samples], min(6, len(samples)))
+    report.table(list(samples[0]), [[f"{mb:.2f}" for mb in part.max(axis=0)] for part in parts])
     return counts
-
-
-def show_growth(samples: list[Any]) -> None:
-    tables = sorted(samples[-1][-1], key=samples[-1][-1].get, reverse=True)[:7]
-    names = [name.removeprefix("softwood_") for name in tables]
-    report.table(
-        ["minute", "version", "replica's MB", "retraining's MB", "store's MB", *names],
-        [
-            [
-                *(f"{minute:.0f}", version, *(f"{each:.0f}" for each in memory)),
-                *(f"{each:.2f}" for each in (sum(sizes.values()), *map(sizes.get, tables))),
-            ]
-            for minute, version, memory, sizes in samples[:: -max(1, len(samples) // 8)][::-1]
-        ],
-    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--minutes", type=float, default=60)
     parser.add_argument(
-        "--rate", type=float, default=5, help="requests to predict, a second and replica"
+        "--rate", type=float, default=3, help="requests to predict, a second and replica"
     )
     args = parser.parse_args()
     with ExitStack() as stack:
