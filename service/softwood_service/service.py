@@ -41,19 +41,16 @@ _SCORES = {
 _VALIDATION_ACCURACY = gauge("validation_accuracy", "Accuracy on validation rows.", "model")
 _VALIDATION_RMSE = gauge("validation_rmse", "RMSE on validation rows.", "model")
 _STORE_UP = gauge(
-    "store_up", "1 while every worker can read and write the example store.", "model", combine="min"
+    "store_up", "1 while every worker can read and write the example store.", "model", combine=min
 )
 _NOT_LOADED = gauge(
-    "version_not_loaded",
-    "1 while the newest promoted version fails to load.",
-    "model",
-    combine="max",
+    "version_not_loaded", "1 while the newest promoted version fails to load.", "model", combine=max
 )
-_KEYS_STALE = gauge("keys_stale", "1 while the file of --keys cannot be read.", combine="max")
+_KEYS_STALE = gauge("keys_stale", "1 while the file of --keys cannot be read.", combine=max)
 _WENT_BACK = gauge(
     "store_went_back_timestamp_seconds",
     "When the example store was last found to have lost commits, or 0.",
-    combine="max",
+    combine=max,
 )
 
 

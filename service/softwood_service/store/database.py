@@ -45,8 +45,6 @@ class Execute(Protocol):
 
 
 class Connection(Protocol):
-    def rollback(self) -> None: ...
-
     def close(self) -> None: ...
 
 
@@ -122,11 +120,8 @@ class Database(ABC, Generic[C]):
                 connection = self.connect()
             try:
                 yield connection
-            except self.failures:
-                connection.close()
-                raise
             except BaseException:
-                self._release(connection)
+                connection.close()  # That also rolls back, and waits for no server.
                 raise
             self._idle.append(connection)
         except self.failures as error:
@@ -146,14 +141,6 @@ class Database(ABC, Generic[C]):
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
-
-    def _release(self, connection: C) -> None:
-        try:
-            connection.rollback()
-        except self.failures:
-            connection.close()
-        else:
-            self._idle.append(connection)
 
 
 def insert(run: Execute, into: str, rows: Sequence[Sequence[object]], ending: str = "") -> None:

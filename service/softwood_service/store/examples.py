@@ -383,23 +383,11 @@ class Writer(Reader):
         ending = "ON CONFLICT (name, bundle) DO UPDATE SET seen_at = excluded.seen_at"
         insert(self.run, "softwood_bundles (name, bundle, content, seen_at)", [row], ending)
 
-    def add(self, block: Block, key: str, records: Array) -> None:
-        """New examples, with the records of the bundle that was taught them."""
-        add_block(self.run, self.name, block)
-        self._insert_records(block.start, key, records)
-
-    def add_records(self, block: Block, key: str, records: Array) -> None:
-        """Store the records of a block that was read earlier.
-
-        Those of examples that were deleted meanwhile stay out. If another process was first, its
-        records are copied into `records`, since another processor may round differently.
-        """
-        for now in self.blocks(block.start, block.start + 1):
-            live = np.isin(block.offsets, now.offsets)
-            if theirs := self.records(key, block.start, block.start + 1):
-                records[live] = np.frombuffer(theirs[block.start], records.dtype)
-            else:
-                self._insert_records(block.start, key, records[live])
+    def add_records(self, start: int, key: str, records: Array) -> None:
+        """Those of a process that was first stand, since processors may round differently."""
+        row = self.name, start, key, seal(records.tobytes())
+        into = "softwood_records (name, start, bundle, records)"
+        insert(self.run, into, [row], "ON CONFLICT DO NOTHING")
 
     def erase(self, positions: Collection[int]) -> None:
         """Write the blocks of these examples again without them, and so every bundle's records."""
@@ -417,11 +405,7 @@ class Writer(Reader):
                     add_block(self.run, self.name, block.take(kept))
                     for _, key, stored in (each for each in cached if each[0] == start):
                         records = np.frombuffer(self._unsealed(start, stored), np.uint8)
-                        self._insert_records(start, key, records.reshape(len(block.ids), -1)[kept])
-
-    def _insert_records(self, start: int, key: str, records: Array) -> None:
-        row = self.name, start, key, seal(records.tobytes())
-        insert(self.run, "softwood_records (name, start, bundle, records)", [row])
+                        self.add_records(start, key, records.reshape(len(block.ids), -1)[kept])
 
 
 def add_entry(run: Execute, name: str, entry: Entry) -> None:

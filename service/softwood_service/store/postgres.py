@@ -1,12 +1,8 @@
 """The example store's database in PostgreSQL, shared by replicas on several machines."""
 
-import os
-import socket
-import threading
-import time
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import psycopg
@@ -42,50 +38,18 @@ _WRITE = f"""
         WHERE current_setting('synchronous_commit') = 'off';
 """
 _TABLES = """
-    SELECT oid::regclass::text FROM pg_class
+    SELECT relname::text FROM pg_class
     WHERE starts_with(relname, 'softwood_') AND relkind = 'r' AND pg_table_is_visible(oid)
 """
 
 
-Connection = psycopg.Connection[Any]
+class Connection(psycopg.Connection[Any]):
+    """Gives up on a server that has frozen. Its kernel still answers, so no TCP timeout notices."""
 
+    seconds: float = CONNECT_SECONDS
 
-class _Watchdog:
-    """Cuts off a server that has frozen. Its kernel still answers, so no TCP timeout notices."""
-
-    def __init__(self) -> None:
-        self._deadlines: dict[socket.socket, float] = {}
-        self._lock = threading.Lock()
-        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
-
-    @contextmanager
-    def limit(self, connection: Connection, seconds: float) -> Iterator[None]:
-        deadline = time.monotonic() + seconds
-        # A copy, since libpq may close its descriptor at any time, and the number be used again.
-        with socket.socket(fileno=os.dup(connection.fileno())) as copy:
-            with self._lock:
-                self._deadlines[copy] = deadline
-            try:
-                yield
-            except psycopg.OperationalError as error:
-                if time.monotonic() < deadline:
-                    raise
-                raise psycopg.OperationalError(f"timeout: no answer in {seconds:g} s") from error
-            finally:
-                with self._lock:
-                    del self._deadlines[copy]
-
-    def _watch(self) -> None:
-        while True:
-            time.sleep(0.25)
-            with self._lock:
-                for copy, deadline in self._deadlines.items():
-                    if time.monotonic() > deadline:
-                        with suppress(OSError):
-                            copy.shutdown(socket.SHUT_RDWR)
-
-
-_WATCHDOG = _Watchdog()
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        return super().wait(gen, interval, timeout or self.seconds)
 
 
 def _locking(lock: str, shared: bool) -> str:
@@ -114,7 +78,7 @@ class PostgreSQL(Database[Connection]):
     def connect(self) -> Connection:
         # Behind a pooler, the next transaction may be on a server connection that never saw a
         # prepared statement.
-        return psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
+        return Connection.connect(autocommit=True, prepare_threshold=None, **self._options)
 
     def exists(self) -> bool:
         with self.read() as run:
@@ -130,12 +94,7 @@ class PostgreSQL(Database[Connection]):
         run(_locking(lock, shared=False))
 
     def has_table(self, run: Execute, table: str) -> bool:
-        return bool(
-            run(
-                "SELECT 1 FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)",
-                table,
-            )
-        )
+        return (table,) in run(_TABLES)
 
     def purge(self) -> None:
         """Dead row versions are in no table, and belong to the server's vacuum."""
@@ -148,7 +107,8 @@ class PostgreSQL(Database[Connection]):
             if notice.severity_nonlocalized == "WARNING":
                 skipped.append(str(notice.message_primary))
 
-        with self.connection() as connection, _WATCHDOG.limit(connection, _VACUUM_SECONDS):
+        with self.connection() as connection:
+            connection.seconds = _VACUUM_SECONDS
             tables = ", ".join(table for (table,) in connection.execute(_TABLES))
             connection.add_notice_handler(note)
             connection.execute(f"VACUUM (TRUNCATE false) {tables}")
@@ -166,16 +126,11 @@ class PostgreSQL(Database[Connection]):
         with self.connection() as connection:
 
             def run(sql: str, /, *parameters: object) -> list[Any]:
-                with _WATCHDOG.limit(connection, _STATEMENT_SECONDS):
-                    cursor = connection.execute(sql.replace("?", "%s"), parameters, binary=True)
+                cursor = connection.execute(sql.replace("?", "%s"), parameters, binary=True)
                 return cursor.fetchall() if cursor.description else []
 
-            with _WATCHDOG.limit(connection, seconds_to_begin):
-                connection.execute(begin)
-            try:
-                yield run
-            except BaseException:
-                with suppress(psycopg.Error), _WATCHDOG.limit(connection, CONNECT_SECONDS):
-                    connection.rollback()
-                raise
+            connection.seconds = seconds_to_begin
+            connection.execute(begin)
+            connection.seconds = _STATEMENT_SECONDS
+            yield run
             run("COMMIT")

@@ -27,7 +27,7 @@ from softwood.lessons.state import Delete, Rename, Restore, Retire, Teach
 from softwood.model import Model
 from softwood.references import ids_about
 from softwood.schema import Schema
-from softwood_service.store.database import StoreDamaged, StoreRefused, StoreUnavailable
+from softwood_service.store.database import StoreDamaged, StoreRefused
 from softwood_service.store.examples import (
     DELETE,
     RENAME,
@@ -195,21 +195,16 @@ class Draft:
         return self._model
 
     def _teach(self) -> Teach:
-        blocks = [block for block, _ in self._lessons]
+        blocks, parts = zip(*self._lessons, strict=True)
         ids = list(chain.from_iterable(block.ids for block in blocks))
         labels = chain.from_iterable(block.labels for block in blocks)
         batches = np.repeat([each.revision for each in blocks], [len(each.ids) for each in blocks])
-        records = np.concatenate([some["lesson"] for _, some in self._lessons])
-        learned = np.concatenate([some["fit"] for _, some in self._lessons]).astype(bool)
+        records = np.concatenate([some["lesson"] for some in parts])
+        kept = np.concatenate([some["fit"] for some in parts]).astype(bool)
         if self._deleted:
-            learned &= np.array([id not in self._deleted for id in ids], bool)
-        kept = learned.tolist()
-        return Teach(
-            list(compress(ids, kept)),
-            batches[learned],
-            records if learned.all() else records[learned],
-            list(compress(labels, kept)),
-        )
+            kept &= np.array([id not in self._deleted for id in ids], bool)
+        records = records if kept.all() else records[kept]
+        return Teach([*compress(ids, kept)], batches[kept], records, [*compress(labels, kept)])
 
 
 def encoded(event: Any) -> tuple[str, dict[str, Any]]:
@@ -236,23 +231,20 @@ def replayed(taught: Taught, bundled: Model, read: Reading, write: Writing) -> T
             blocks, stored = reader.blocks(*span), reader.records(bundled.record_key, *span)
             missing = deque(block for block in blocks if block.start not in stored)
             renamed = {old for old, _ in reader.renames()} if missing else set()
-        layout = _record_type(bundled)
-        records = {start: np.frombuffer(each, layout) for start, each in stored.items()}
-        batches = defaultdict(list)
+        batches, layout = defaultdict(list), _record_type(bundled)
         for block in blocks:
             batches[block.revision].append(block)
-
-        complete = True
         for entry in entries:
             while missing and missing[0].revision == entry.head.revision:
-                step = _step(missing, bundled)
-                complete &= _embed(step, draft.model(), renamed, reader.head, read, write, records)
-            lessons = [(each, records[each.start]) for each in batches[entry.head.revision]]
+                stored |= _embed(_step(missing, bundled), draft.model(), renamed, read, write)
+            batch = batches[entry.head.revision]
+            if any(block.start not in stored for block in batch):
+                break  # One of its examples was erased meanwhile, so the log has gone on.
+            lessons = [(block, np.frombuffer(stored[block.start], layout)) for block in batch]
             draft.add(entry, lessons)
             ledger.enter(entry, lessons)
             head = entry.head
-        # An example that was erased meanwhile is missing from a revision that should have it.
-        if complete and head == reader.head:
+        if head == reader.head:
             ended = Taught(draft.model(), head, ledger)
             if ended.examples != reader.live:
                 raise StoreDamaged(f"some examples of {reader.name!r} are missing")
@@ -273,37 +265,25 @@ def _step(missing: deque[Block], model: Model) -> list[Block]:
 
 
 def _embed(
-    blocks: list[Block],
-    model: Model,
-    renamed: Container[str],
-    head: Head,
-    read: Reading,
-    write: Writing,
-    records: dict[int, Array],
-) -> bool:
-    """Add these blocks' `records`, here and in the store. Gives whether all rows were still there.
+    blocks: list[Block], model: Model, renamed: Container[str], read: Reading, write: Writing
+) -> dict[int, bytes]:
+    """Store the records of these blocks, and give them by start, but for any that has changed.
 
     The store's lock is held only to write, so the version that is serving goes on being taught.
     """
     with read() as reader:
-        _check_same_log(reader, head)
         full = reader.with_rows(block.start for block in blocks)
-    made = make_records(model, full, renamed)
-    complete = len(made) == sum(len(block.ids) for block in blocks)
+    made, span = make_records(model, full, renamed), (blocks[0].start, blocks[-1].start + 1)
     with write() as writer:
-        _check_same_log(writer, head)
-        records |= {block.start: np.zeros(len(block.ids), made.dtype) for block in blocks}
-        offsets = {block.start: block.offsets for block in blocks}
+        unchanged = {block.start for block in writer.blocks(*span) if block in blocks}
         for block in full:
-            some, made = made[: len(block.ids)], made[len(block.ids) :]
-            writer.add_records(block, model.record_key, some)
-            records[block.start][np.isin(offsets[block.start], block.offsets)] = some
-    return complete
-
-
-def _check_same_log(reader: Reader, head: Head) -> None:
-    if not reader.continues(head):
-        raise StoreUnavailable("the example store went back while it was being read")
+            own, made = made[: len(block.ids)], made[len(block.ids) :]
+            if block.start in unchanged:
+                writer.add_records(block.start, model.record_key, own)
+        stored = writer.records(model.record_key, *span)
+    if not unchanged <= stored.keys():
+        raise StoreDamaged(f"some examples of {writer.name!r} are missing")
+    return {start: stored[start] for start in unchanged}
 
 
 def _record_type(model: Model) -> np.dtype[Any]:

@@ -26,7 +26,7 @@ from softwood_service.store.database import (
     reference_hashes,
     time_text,
 )
-from softwood_service.store.examples import TEACH, Block, Example
+from softwood_service.store.examples import TEACH, Block, Example, add_block
 from softwood_service.store.predictions import Log
 from softwood_service.teaching.replay import Taught, encoded, scored
 
@@ -123,7 +123,9 @@ def _append(change: Change, whole: Block, lessons: Array) -> Results:
     change.append(TEACH, {}, [(whole, records)])
     whole = whole._replace(inserted=change.model.inserted(whole.ids))
     for block in whole.split():
-        writer.add(block, model.record_key, records[block.start - whole.start :][: len(block.ids)])
+        add_block(writer.run, writer.name, block)
+        own, records = records[: len(block.ids)], records[len(block.ids) :]
+        writer.add_records(block.start, model.record_key, own)
     done = whole.taught_by, writer.name, "teach", len(whole.ids)
     history.add(writer.run, [history.event(*done, revision=whole.revision)])
     return _results(whole.examples())

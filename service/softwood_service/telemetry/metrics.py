@@ -7,26 +7,28 @@ disk is full, are lost to cleaners of the temporary folder, and cannot drop a ga
 
 import asyncio
 import json
-import operator
 import os
 import time
 import zlib
-from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from operator import add
+from types import SimpleNamespace
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric, generate_latest
 from prometheus_client.samples import Sample
 
 from softwood_service.worker_sync import SharedFile
 
-_COMBINE: dict[str, Callable[[float, float], float]] = {"min": min, "max": max, "sum": operator.add}
+Combine = Callable[[float, float], float]
+Published = dict[str, list[tuple[str, dict[str, str], float]]]
+"""By family: each sample's name, labels and value."""
+
 _labelled_gauges: list[Gauge] = []
-_combined_gauges: dict[str, str] = {}
+_combined_gauges: dict[str, Combine | None] = {}
 
 
-def gauge(
-    name: str, description: str, *labels: str, combine: Literal["min", "max", "sum"] | None = None
-) -> Gauge:
+def gauge(name: str, description: str, *labels: str, combine: Combine | None = None) -> Gauge:
     """Declare `softwood_NAME`, to be set under `Service.set_gauges` from the state as it is then.
 
     A gauge with labels is emptied before that, so a model or column that has gone leaves nothing.
@@ -35,8 +37,7 @@ def gauge(
     declared = Gauge(f"softwood_{name}", description, labels)
     if labels:
         _labelled_gauges.append(declared)
-    if combine:
-        _combined_gauges[f"softwood_{name}"] = combine
+    _combined_gauges[f"softwood_{name}"] = combine
     return declared
 
 
@@ -58,11 +59,11 @@ QUEUE_SECONDS = Histogram(
     "softwood_queue_seconds", "Time that a job waited for a thread.", buckets=_SECONDS
 )
 LOAD_FAILURES = Counter("softwood_load_failures", "Versions that failed to load.", ["model"])
-QUEUE = gauge("queue_depth", "Jobs waiting for a thread.", combine="sum")
-INFLIGHT = gauge("inflight_bytes", "Bytes of requests and replies held.", combine="sum")
-NODES = gauge("nodes", "Nodes in all trees.", "model", combine="max")
-REVISION = gauge("revision", "Batches taught and deletes.", "model", combine="max")
-VERSION = gauge("version", "The version that answers by default, or 0.", "model", combine="min")
+QUEUE = gauge("queue_depth", "Jobs waiting for a thread.", combine=add)
+INFLIGHT = gauge("inflight_bytes", "Bytes of requests and replies held.", combine=add)
+NODES = gauge("nodes", "Nodes in all trees.", "model", combine=max)
+REVISION = gauge("revision", "Batches taught and deletes.", "model", combine=max)
+VERSION = gauge("version", "The version that answers by default, or 0.", "model", combine=min)
 
 # A series that first appears at 1 shows no increase, so those that alerts watch begin at 0.
 _WATCHED_ROUTES = (
@@ -82,20 +83,6 @@ def start_counting(model: str) -> None:
             REQUESTS.labels(route, model, status)
 
 
-class _Published(NamedTuple):
-    family: str
-    name: str
-    labels: dict[str, str]
-    value: float
-
-
-class _Collected(NamedTuple):
-    families: list[Metric]
-
-    def collect(self) -> list[Metric]:
-        return self.families
-
-
 class Exporter:
     """`files` has one file for each worker, this worker's first. A lone worker needs none."""
 
@@ -103,9 +90,8 @@ class Exporter:
         self._set_gauges = set_gauges
         self._files = [each.descriptor for each in files]
         # A worker goes on from the counts of the one that it replaces, so that totals never fall.
-        left = _read(self._files[0]) if files else []
-        counts = {each.name for each in REGISTRY.collect() if each.type != "gauge"}
-        self._inherited = [sample for sample in left if sample.family in counts]
+        left = _read(self._files[0]) if files else {}
+        self._inherited = {name: left[name] for name in left.keys() - _combined_gauges.keys()}
 
     async def exposition(self, allows: Callable[[str], bool]) -> bytes:
         """All workers' metrics, in Prometheus's text format, for the models that it `allows`."""
@@ -113,14 +99,15 @@ class Exporter:
         families = self.publish() if self._files else self._collect()
 
         def render() -> bytes:
-            others = (sample for file in self._files[1:] for sample in _read(file))
-            for family in _add(families, others):
+            for file in self._files[1:]:
+                _add(families, _read(file))
+            for family in families:
                 family.samples = [
                     each
                     for each in family.samples
                     if not (model := each.labels.get("model")) or allows(model)
                 ]
-            return generate_latest(_Collected(families))
+            return generate_latest(SimpleNamespace(collect=lambda: families))
 
         # Not in the queue for model work: an overloaded server is the one that must be watched.
         return await asyncio.to_thread(render)
@@ -135,9 +122,7 @@ class Exporter:
         for family in families:
             family.samples = [s for s in family.samples if not s.name.endswith("_created")]
         _add(families, self._inherited)
-        samples = [
-            (each.name, s.name, s.labels, s.value) for each in families for s in each.samples
-        ]
+        samples = {each.name: [sample[:3] for sample in each.samples] for each in families}
         os.pwrite(self._files[0], zlib.compress(json.dumps(samples).encode(), level=1), 0)
         return families
 
@@ -148,35 +133,23 @@ class Exporter:
         return list(REGISTRY.collect())
 
 
-def _read(file: int) -> list[_Published]:
+def _read(file: int) -> Published:
     """A worker's samples. zlib's checksum shows a read that overlapped a write, so none locks."""
     for _ in range(50):
         if not (packed := os.pread(file, os.fstat(file).st_size, 0)):
             break
-        try:
-            return [_Published(*each) for each in json.loads(zlib.decompress(packed))]
-        except zlib.error:
-            time.sleep(0.002)
-    return []
+        with suppress(zlib.error):
+            return dict(json.loads(zlib.decompress(packed)))
+        time.sleep(0.002)
+    return {}
 
 
-def _add(families: list[Metric], samples: Iterable[_Published]) -> list[Metric]:
+def _add(families: list[Metric], other: Published) -> None:
     """Add another worker's samples to `families`. Gauges that this worker lacks are left out."""
-    by_name = {family.name: family for family in families}
-    places = {
-        (sample.name, *sample.labels.items()): at
-        for family in families
-        for at, sample in enumerate(family.samples)
-    }
-    for family_name, name, labels, value in samples:
-        if (family := by_name.get(family_name)) is None:
-            continue
-        how = _combined_gauges.get(family_name) if family.type == "gauge" else "sum"
-        if (at := places.get(key := (name, *labels.items()))) is not None and how:
-            family.samples[at] = Sample(
-                name, labels, _COMBINE[how](family.samples[at].value, value)
-            )
-        elif family.type != "gauge":
-            places[key] = len(family.samples)
-            family.add_sample(name, labels, value)
-    return families
+    for family in families:
+        if (combine := _combined_gauges.get(family.name, add)) and family.name in other:
+            values = {(e.name, tuple(e.labels.items())): e.value for e in family.samples}
+            for name, labels, value in other[family.name]:
+                if (key := (name, tuple(labels.items()))) in values or family.type != "gauge":
+                    values[key] = combine(values.get(key, 0), value)
+            family.samples = [Sample(key[0], dict(key[1]), each) for key, each in values.items()]

@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
 import examples
+import softwood
 from examples import refusal
 from server import eventually
 from softwood import Client
@@ -49,6 +51,14 @@ def outcomes_of(client, name, **filters):
     return [(each["reference"], each["outcome"]) for each in client.predictions(name, **filters)]
 
 
+def calibration_error(hits, chances):
+    """Of the second of two classes, or else of each row's likeliest."""
+    at = np.arange(len(hits)), 1 if hits.shape[1] == 2 else chances.argmax(axis=1)
+    observed, predicted = calibration_curve(hits[at], chances[at], n_bins=10)
+    counts, _ = np.histogram(chances[at], 10, (0, 1))
+    return np.average(abs(observed - predicted), weights=counts[counts > 0])
+
+
 @pytest.mark.parametrize("like", examples.NAMES)
 def test_outcomes_change_no_answer_and_are_scored_as_scikit_learn_does(client, named, like):
     name, rows, random = named(like), examples.rows(like, 120), np.random.default_rng(0)
@@ -71,6 +81,7 @@ def test_outcomes_change_no_answer_and_are_scored_as_scikit_learn_does(client, n
             "accuracy": metrics.accuracy_score(truth, said),
             "auc": metrics.roc_auc_score(hits[:, ranked], chances[:, ranked]),
             "log_loss": -np.log(chances[hits].clip(1e-15)).mean(),
+            "calibration_error": calibration_error(hits, chances),
         }
     else:
         expected = {"rmse": metrics.root_mean_squared_error(truth, said)}
@@ -224,9 +235,15 @@ def test_erasing_a_reference_leaves_nothing_of_it(request, logging_server, clien
     assert f"outcome-{ids[1]}" in client.erased(name)["examples"]
 
 
-@only_once
 @pytest.mark.parametrize(
-    ("like", "label"), [("penguins", "Emperor"), ("diabetes", 500), ("moons", "star")]
+    ("logging_server", "like", "label"),
+    [
+        ("sqlite", "penguins", "Emperor"),
+        ("sqlite", "diabetes", 500),
+        ("sqlite", "moons", "star"),
+        ("postgresql", "penguins", "Emperor"),
+    ],
+    indirect=["logging_server"],
 )
 def test_an_old_answer_is_explained_as_it_was_then(logging_server, client, named, like, label):
     name, rows = named(like), examples.rows(like, 60)
@@ -250,6 +267,33 @@ def test_an_old_answer_is_explained_as_it_was_then(logging_server, client, named
     eventually(lambda: client.describe(name)["versions"] == [2])
     with pytest.raises(ServerError, match="version 1, which gave this answer, is gone"):
         client.explain_logged(name, id)
+
+
+@only_once
+@pytest.mark.parametrize("kind", ["text", "photo"])
+def test_texts_and_photos_have_outcomes_too(logging_server, client, http, tmp_path, kind):
+    from encoders import photos, tickets
+    from kinds import blank_encoded
+
+    rows, labels = {"text": tickets, "photo": photos}[kind](18)
+    model = softwood.load(blank_encoded(kind, "cell").save(tmp_path))
+    model.learn(rows[:12], labels[:12])
+    model.save(logging_server.models / kind)
+    eventually(lambda: http.get(f"/v1/models/{kind}").is_success, 120)
+    answers = client.answer(kind, rows[12:], references=range(6))
+    assert client.outcomes(kind, labels[12:], references=range(6))["recorded"] == 6
+
+    accuracy = metrics.accuracy_score(labels[12:], answers["predictions"])
+    for replay in (False, True):
+        overall = client.quality(f"{kind}/1", replay=replay)["overall"]
+        assert (overall["labelled"], overall["accuracy"]) == (6, accuracy)
+    assert client.explain_logged(kind, answers["ids"][0])["prediction"] == answers["predictions"][0]
+    assert client.erase_reference(kind, 0)["outcomes"] == 1
+    recorded = [each["row"] for each in client.recorded_outcomes(kind)]
+    file = pd.read_csv(io.BytesIO(http.get(f"/v1/models/{kind}/predictions/export").content))
+    assert file["label"].tolist() == list(labels[13:])
+    for kept in (recorded, file["cell"].tolist()):
+        assert model.predict(kept).tolist() == answers["predictions"][1:]
 
 
 @only_once

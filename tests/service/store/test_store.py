@@ -16,7 +16,7 @@ import pytest
 from softwood.errors import SettingError
 from softwood_service.store import migrations, sqlite, upkeep
 from softwood_service.store.database import StoreDamaged, StoreRefused, StoreUnavailable
-from softwood_service.store.examples import DELETE, TEACH, Block, Entry, Head, Subject
+from softwood_service.store.examples import DELETE, TEACH, Block, Entry, Head, Subject, add_block
 from softwood_service.store.store import Store, find_state
 
 BIRDS = Subject("birds", "classification", ("species",))
@@ -49,8 +49,9 @@ def append(store, ids, subject=BIRDS, padding=0):
             references=[],
             lines=[orjson.dumps([f"row of {id}.", "é\0\n\r?%s" + "x" * padding]) for id in ids],
         )
-        writer.add(block, "A", records_of("A", ids))
-        writer.add_records(block, "B", records_of("B", ids))
+        add_block(writer.run, subject.name, block)
+        for bundle in "AB":
+            writer.add_records(block.start, bundle, records_of(bundle, ids))
         writer.append(Entry.after(writer.head, TEACH, {}, len(ids)))
     return block
 
@@ -107,8 +108,8 @@ def test_names_are_kept_apart(store):
 def test_a_failed_write_leaves_nothing(store):
     block = append(store, ["a"])
     with pytest.raises(StoreUnavailable), store.write(BIRDS) as writer:
-        writer.add(block._replace(start=1), "A", records_of("A", "a"))
-        writer.add(block, "A", records_of("A", "a"))
+        add_block(writer.run, "birds", block._replace(start=1))
+        add_block(writer.run, "birds", block)
     with pytest.raises(ZeroDivisionError), store.write(BIRDS) as writer:
         erase(writer, 0)
         raise ZeroDivisionError
@@ -117,10 +118,10 @@ def test_a_failed_write_leaves_nothing(store):
 
 
 def test_the_first_records_stored_stand(store):
-    block, later = append(store, ["a"]), records_of("later", "a")
+    append(store, ["a"])
     with store.write(BIRDS) as writer:
-        writer.add_records(block, "A", later)
-        assert writer.records("A", 0, 1)[0] == later.tobytes() == records_of("A", "a").tobytes()
+        writer.add_records(0, "A", records_of("later", "a"))
+        assert writer.records("A", 0, 1)[0] == records_of("A", "a").tobytes()
 
 
 def test_a_reader_sees_one_moment_and_waits_for_no_writer(store):
