@@ -87,7 +87,8 @@ class Rows:
     def listed(self) -> list[Any]:
         """The rows that were sent, as JSON has them. Many take a while, so call it in a thread."""
         sent = self.sent() if callable(self.sent) else self.sent
-        if isinstance(sent, list) or is_frame(sent):
+        numbers = isinstance(sent, np.ndarray) and sent.dtype != object
+        if numbers or isinstance(sent, list) or is_frame(sent):
             return as_list(sent)
         if isinstance(sent, np.ndarray) and sent.ndim == 1:  # Picture files.
             return [base64.b64encode(row).decode() if type(row) is bytes else row for row in sent]

@@ -77,7 +77,8 @@ def _plain(field: pa.Field, chunks: pa.ChunkedArray) -> pa.Array:
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     extension = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
     is_single = not (kind.num_fields or isinstance(kind, pa.BaseExtensionType | pa.DictionaryType))
-    if not is_single or extension.startswith("pandas."):  # A period would be read as a count.
+    # A period would be read as a count, and an interval is three numbers.
+    if not is_single or extension.startswith("pandas.") or pa.types.is_interval(kind):
         raise ValueError(f"it has the type {extension or kind}; send numbers, text or times")
     # polars writes text as views, which many of Arrow's functions do not take.
     kind = _WITHOUT_VIEWS.get(kind, kind)

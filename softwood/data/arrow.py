@@ -68,6 +68,17 @@ def compact(table: pa.Table) -> pa.Table:
     return pa.Table.from_arrays(columns, table.column_names)
 
 
+def detached(table: pa.Table) -> pa.Table:
+    """A copy of a slice. Written as it is, a slice would bring along some cells of other rows."""
+    columns = [pa.concat_arrays(each.chunks) for each in table.columns]
+    for at, column in enumerate(columns):
+        if pa.types.is_dictionary(column.type):
+            used = column.indices.dictionary_encode()
+            texts = column.dictionary.take(used.dictionary)
+            columns[at] = pa.DictionaryArray.from_arrays(used.indices, texts)
+    return pa.Table.from_arrays(columns, table.column_names)
+
+
 def to_stream(table: pa.Table) -> bytes:
     """The IPC stream format, uncompressed: compressing takes longer than predicting."""
     sink = pa.BufferOutputStream()

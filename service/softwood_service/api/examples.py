@@ -390,7 +390,10 @@ def _logged(examples: list[Example], served: Served, monitor: Monitor) -> list[L
         if ("row" in each) == (predictions[at] is not None):
             raise BadRequest(f"examples.{at}: give either a row or a prediction's id")
     wanted = [each for each in predictions if each is not None]
-    found = iter(monitor.find(served.name, wanted) if wanted else ())
+    if not wanted:
+        return [None] * len(examples)
+    monitor.unpack(served.name, wanted)
+    found = iter(monitor.find(served.name, wanted))
     return [None if each is None else next(found) for each in predictions]
 
 

@@ -251,7 +251,7 @@ async def explain_logged(request: HttpRequest, served: Served, options: Explanat
 async def erase_prediction(request: HttpRequest, served: Served, options: Options) -> Json:
     """Erase a prediction and its outcome from the log. An example that was taught from it stays."""
     monitor, id = request.service.monitor, request.path["id"]
-    await monitor.work.run(monitor.wait_for, served.name, [id])
+    await monitor.work.run(monitor.unpack, served.name, [id])
     if not (id.isprintable() and await served.writing.run(erasing.erase_prediction, served, id)):
         raise unknown_prediction(served.name, id)
     return {"id": id, "erased": True}

@@ -30,7 +30,7 @@ from softwood_service.monitoring.writer import Writer, given_at
 from softwood_service.repository import Repository
 from softwood_service.served import Served
 from softwood_service.settings import Settings
-from softwood_service.store import holds, outcomes, predictions
+from softwood_service.store import appending, holds, outcomes, predictions
 from softwood_service.store.database import time_text
 from softwood_service.store.predictions import Answer, Filters, Log, Logged, bundle_of
 from softwood_service.store.store import Store
@@ -158,6 +158,18 @@ class Monitor:
                 return
             time.sleep(0.03)
 
+    def unpack(self, name: str, ids: Sequence[str]) -> None:
+        """Wait for these predictions, and take them out of any batches, so that they can change."""
+        self.wait_for(name, ids := list(filter(given_at, ids)))
+        with self.log(name) as log:
+            batches = log.batches(ids)
+        for position in batches:
+            self.unpack_batch(name, position)
+
+    def unpack_batch(self, name: str, position: int) -> None:
+        with self._store.transaction(name) as run:
+            appending.unpack(self._store.database, run, name, position)
+
     def find(self, name: str, ids: Sequence[str]) -> list[Logged]:
         """These predictions, even if they were answered a moment ago. Raises NotFound."""
         self.wait_for(name, ids)
@@ -192,6 +204,7 @@ class Monitor:
         return 100 if schema.pictures or schema.encoded else 2000
 
     def dismiss(self, name: str, id: str, dismissed: bool) -> None:
+        self.unpack(name, [id])
         self.find(name, [id])
         with self.log(name, write=True) as log:
             predictions.dismiss(log.run, id, dismissed)

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -64,10 +65,12 @@ def record(
         others = _as_json(model, otherwise[:1] if otherwise else [])
     except CellError as error:
         raise BadRequest(f"otherwise: {error.problem}") from None
-    monitor.wait_for(name, list(filter(None, sent.predictions)))
+    monitor.flush()
     unmatched: list[dict[str, Any]] = []
     for start in range(0, len(sent.labels), _STEP):
         some = Sent._make(each[start : start + _STEP] for each in sent)
+        if ids := list(filter(None, some.predictions)):
+            monitor.unpack(name, ids)
         with monitor.log(name, write=True) as log:
             matched = {}
             for at, match in enumerate(_matches(log, some)):
@@ -130,12 +133,16 @@ def _record_the_rest(
     while True:
         with monitor.log(name, write=True) as log:
             found = log.without_outcome(before, after, _STEP)
-            rest = {at: Outcome(id, label) for at, id, hashed in found if hashed not in hashes}
+            single = list(takewhile(lambda each: each[3] is None, found))
+            rest = {at: Outcome(id, label) for at, id, hashed, _ in single if hashed not in hashes}
             stored.record(log.run, name, rest)
         count += len(rest)
-        if len(found) < _STEP:
+        if single:
+            after = single[-1][0]
+        elif found:
+            monitor.unpack_batch(name, found[0][0])
+        else:
             return count
-        after = found[-1][0]
 
 
 def quality(

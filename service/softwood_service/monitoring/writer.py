@@ -10,23 +10,23 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import repeat
-from typing import Any
 
-import numpy as np
 import orjson
 from prometheus_client import Counter
 
 from softwood.answers import Answers
-from softwood.arrays import Array
-from softwood_service.rows import Rows, to_json
+from softwood.data.frames import is_frame
+from softwood_service.rows import Rows
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 from softwood_service.store import predictions as log
+from softwood_service.store.appending import Origin, append
 from softwood_service.store.database import StoreUnavailable
+from softwood_service.store.entries import BATCH_ROWS, Entry, as_batch, one_by_one, voters_of
 from softwood_service.store.store import Store
 from softwood_service.telemetry import logs
 
@@ -41,15 +41,18 @@ EVICTED = Counter(
 _WRITE_SECONDS = 0.1
 _TRIM_SECONDS = 2.0
 _QUEUED_BYTES = 32 << 20
-_BATCH_ROWS = 1000
-_REQUEST_BYTES = 500  # What a queued request holds beside its rows.
+_MOST_DROPPED = 1000
+# From this many rows, a request is stored in batches. The rows of smaller ones are more often
+# labelled one by one, and those with references nearly always, which would unpack them again.
+_FEWEST_IN_BATCHES = 500
+_REQUEST_BYTES, _ID_BYTES = 500, 90  # What a queued request holds beside its rows.
 _TRANSACTION_ROWS, _TRANSACTION_BYTES = 2000, 4 << 20
 _ID = re.compile(r"p([0-9a-f]{11})[0-9a-f]{9,24}-\d{1,10}")
 
 
 @dataclass(slots=True, eq=False)
 class _Request:
-    prefix: str
+    ids: list[str]
     at: float
     served: Served
     rows: Rows
@@ -63,7 +66,7 @@ class _Request:
     unfit: int = 0
 
 
-Part = tuple[_Request, list[log.Entry | None]]
+Part = tuple[_Request, list[Entry | None]]
 """A request's next rows. One that JSON cannot hold is None."""
 
 
@@ -95,18 +98,19 @@ class Writer:
         """
         now, count = time.time(), len(rows.values)
         prefix = f"p{int(now * 1000):011x}{self._worker}{next(self._requests):x}-"
+        ids = [f"{prefix}{at}" for at in range(count)]
         size = _REQUEST_BYTES + rows.size + rows.values.nbytes + answers.outputs.nbytes
+        size += count * _ID_BYTES
         # A request that is alone always fits.
         full = self._queue and self._bytes_in - self._bytes_out + size > _QUEUED_BYTES
-        waits = rows.references or (full and count > _BATCH_ROWS)
+        waits = rows.references or (full and count > _MOST_DROPPED)
         logged: Future[bool] | None = Future() if waits else None
-        request = _Request(prefix, now, served, rows, answers, revision, size, logged)
+        request = _Request(ids, now, served, rows, answers, revision, size, logged)
         if self._trouble if logged else full:
             _finish(request)
         elif count:
             self._bytes_in += size
             self._queue.append(request)
-        ids = [f"{prefix}{at}" for at in range(count)]
         return ids, self._wait_for(logged) if logged else None
 
     def flush(self) -> None:
@@ -147,9 +151,9 @@ class Writer:
     def _write(self, name: str, parts: list[Part]) -> int:
         entries = [(_origin(request), list(filter(None, some))) for request, some in parts]
         with self._store.transaction(log.log_lock(name), shared=True) as run:
-            size = log.append(run, name, entries)
+            size = append(self._store.database, run, name, entries)
         for request, some in parts:
-            request.written += len(some)
+            request.written += sum(map(_predictions_in, some))
             request.unfit += some.count(None)
         return size
 
@@ -215,10 +219,10 @@ def _finish(request: _Request) -> None:
         request.logged.set_result(logged == count)
 
 
-def _origin(request: _Request) -> log.Origin:
+def _origin(request: _Request) -> Origin:
     model = request.served.bundled
     about = request.served.version, log.bundle_of(model), request.revision, request.at
-    return log.Origin(*about, model.columns, request.answers.classes)
+    return Origin(*about, model.columns, request.answers.classes)
 
 
 def _transactions(requests: list[_Request]) -> Iterator[list[Part]]:
@@ -226,45 +230,34 @@ def _transactions(requests: list[_Request]) -> Iterator[list[Part]]:
     parts: list[Part] = []
     rows = size = 0
     for request in requests:
-        some: list[log.Entry | None] = []
+        some: list[Entry | None] = []
         parts.append((request, some))
-        for entry in itertools.islice(_entries(request), request.written, None):
+        written = request.written  # before the store failed
+        for entry in _entries(request):
+            if (written := written - _predictions_in(entry)) >= 0:
+                continue
             if rows >= _TRANSACTION_ROWS or size > _TRANSACTION_BYTES:
                 yield parts
                 parts, rows, size = [(request, some := [])], 0, 0
             some.append(entry)
             rows += 1
-            size += len(entry.content) + len(entry.parsed) + len(entry.outputs) if entry else 0
+            size += entry.size if entry else 0
     yield parts
 
 
-def _entries(request: _Request) -> Iterator[log.Entry | None]:
-    rows, answers = request.rows, request.answers
-    nothing: Any = repeat(None)
-    chosen = chances = nothing
-    if answers.chosen is not None:
-        chosen = answers.chosen.tolist()
-        chances = answers.outputs[np.arange(len(chosen)), answers.chosen]
-    encoded = request.served.bundled.schema.encoded
-    columns = zip(
-        _each_as_bytes(rows.values, "<f8") if encoded else repeat(b""),
-        _each_as_bytes(answers.outputs, "<f4" if answers.classes else "<f8"),
-        chosen,
-        nothing if answers.confident is None else answers.confident.astype(int).tolist(),
-        strict=False,
-    )
-    voters = nothing
-    if answers.voters is not None:
-        voters = [list(filter(None, ids)) for ids in answers.voters.tolist()]
-    references = rows.references or nothing
-    contents = zip(rows.listed(), answers.listed(), chances, references, voters, strict=False)
-    for at, (content, others) in enumerate(zip(contents, columns, strict=True)):
-        try:
-            yield log.Entry(content[3], f"{request.prefix}{at}", to_json(content), *others)
-        except orjson.JSONEncodeError:
-            yield None
+def _predictions_in(entry: Entry | None) -> int:
+    return (entry and entry.batch_rows) or 1
 
 
-def _each_as_bytes(rows: Array, kind: str) -> Sequence[bytes]:
-    rows = np.ascontiguousarray(rows, kind)
-    return list(rows.view(f"V{rows.shape[1] * rows.itemsize}")[:, 0].tolist())
+def _entries(request: _Request) -> Iterator[Entry | None]:
+    rows, answers, ids = request.rows, request.answers, request.ids
+    schema = request.served.bundled.schema
+    if len(ids) >= _FEWEST_IN_BATCHES and not (
+        rows.references or schema.encoded or schema.pictures
+    ):
+        sent = rows.sent if is_frame(rows.sent) else rows.listed()
+        cuts = [slice(at, at + BATCH_ROWS) for at in range(0, len(ids), BATCH_ROWS)]
+        with suppress(orjson.JSONEncodeError):
+            return iter([as_batch(ids[cut.start], sent[cut], answers[cut]) for cut in cuts])
+    parsed = rows.values if schema.encoded else None
+    return one_by_one(ids, rows.listed(), answers, voters_of(answers), rows.references, parsed)

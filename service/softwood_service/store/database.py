@@ -105,7 +105,15 @@ class Database(ABC, Generic[C]):
         self, run: Execute, table: str, private: Sequence[str], where: str, *parameters: object
     ) -> None:
         """Delete the rows that match, and leave no stray copy of any row's `private` columns."""
-        run(f"DELETE FROM {table} WHERE {where}", *parameters)
+        with self.moving(run, table, private, where, *parameters):
+            run(f"DELETE FROM {table} WHERE {where}", *parameters)
+
+    @contextmanager
+    def moving(
+        self, run: Execute, table: str, private: Sequence[str], where: str, *parameters: object
+    ) -> Iterator[None]:
+        """The same promise, while the caller deletes those rows or replaces them by blank ones."""
+        yield
 
     def stamp(self) -> bytes:
         """A value that changes with every commit, where one can be read in a microsecond."""

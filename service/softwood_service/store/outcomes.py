@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from softwood.monitoring.review import is_audit
 from softwood_service.store.database import Execute, in_parts, insert, marks
-from softwood_service.store.predictions import State
+from softwood_service.store.predictions import State, settle_references
 
 
 class Outcome(NamedTuple):
@@ -79,7 +79,7 @@ def erase(run: Execute, name: str, ids: Sequence[str]) -> Erased:
         for each in run(
             "SELECT p.name, id, p.position, o.position, length(content), length(parsed),"
             " length(outputs) FROM softwood_predictions p LEFT JOIN softwood_outcomes o"
-            f" ON o.position = p.position WHERE id IN ({marks(some)})",
+            f" ON o.position = p.position WHERE batch_rows IS NULL AND id IN ({marks(some)})",
             *some,
         )
         if each[0] == name
@@ -88,7 +88,7 @@ def erase(run: Execute, name: str, ids: Sequence[str]) -> Erased:
         run("DELETE FROM softwood_outcomes WHERE position = ?", position)
         run(
             "UPDATE softwood_predictions SET state = ?, content = ?, parsed = ?, outputs = ?,"
-            " reference = NULL, chosen = NULL WHERE position = ?",
+            " reference = NULL, settled = NULL, chosen = NULL WHERE position = ?",
             *(State.ERASED.value, *(bytes(length or 0) for length in lengths), position),
         )
     return Erased(len(found), [outcome_id(id) for id, _, outcome, *_ in found if outcome])
@@ -118,11 +118,12 @@ def withdraw(run: Execute, name: str, positions: Sequence[int]) -> None:
 
 def linked_to(run: Execute, hashed: int) -> tuple[list[str], set[str]]:
     """The ids of a hashed reference's predictions, expired or not, and of its or their lessons."""
-    predictions = run("SELECT id FROM softwood_predictions WHERE reference = ?", hashed)
+    settle_references(run)
+    own = "SELECT id FROM softwood_predictions WHERE settled = 1 AND reference = ?"
+    predictions = run(own, hashed)
     lessons = run(
         "SELECT example FROM softwood_links WHERE reference = ? UNION SELECT example FROM"
-        " softwood_links WHERE prediction IN"
-        " (SELECT id FROM softwood_predictions WHERE reference = ?)",
+        f" softwood_links WHERE prediction IN ({own})",
         *(hashed, hashed),
     )
     return [id for (id,) in predictions], {id for (id,) in lessons}

@@ -1,6 +1,6 @@
-"""The prediction log's tables: appending to them, reading them, and expiry.
+"""The prediction log's tables, reading them, and expiry. appending.py adds to them.
 
-softwood_predictions         one row for each prediction, in the order of `position`.
+softwood_predictions         one row for each prediction or batch, in the order of `position`.
     bundle, version          the start of the checksum of the bundle that answered, and its number
                              at the time, which may since have been used again
     content                  the JSON array [row as sent, prediction, probability, reference, ids of
@@ -10,7 +10,12 @@ softwood_predictions         one row for each prediction, in the order of `posit
     outputs, chosen          float32 probabilities and the predicted one's place, or float64 values
     classes                  the `hash` of the class list that those probabilities are for
     reference                its hash under the store's secret; see `reference_hashes`
+    settled                  which of two indexes has that hash; see `settle_references`
     state                    one letter; see `State`
+    batch_rows               how many predictions the row stands for, if it is a batch's. It then
+                             has the first one's id, the last one's position, and no content
+softwood_batches             the `content` of each batch, which entries.py lays out. All its
+                             predictions are open and unlabelled: changing one unpacks them first.
 softwood_prediction_columns  for each bundle, the names of the places in an array row.
 softwood_class_lists         each list of classes that a model has answered with, as JSON.
 softwood_logs                one row for each name. Up to the position `trimmed`, only its
@@ -21,10 +26,11 @@ Appending shares the lock `log_lock(name)`, so replicas do not wait for each oth
 or deletes a row holds the name's own lock, as lessons do. outcomes.py has the rest.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import repeat
+from itertools import islice
 from typing import Any, NamedTuple
 
 import orjson
@@ -32,24 +38,27 @@ import orjson
 from softwood.labels import Label
 from softwood.lessons.records import RECORD_FORMAT
 from softwood.model import Model
-from softwood.references import keyed_hashes
 from softwood.schema import Schema
 from softwood_service.store.database import (
     Database,
     Execute,
-    erased_at,
-    erased_times,
+    among,
     in_parts,
-    insert,
     marks,
     reference_hashes,
 )
+from softwood_service.store.entries import BATCH_ROWS, Batch, ids_in_batch, place_in_batch
 from softwood_service.store.examples import row_for
 
-_ROW_BYTES = 200  # What a row takes beside its blobs: the other columns, and the indexes.
-_SIZE = f"{_ROW_BYTES} + length(content) + length(parsed) + COALESCE(length(outputs), 0)"
-_TRIMMED_ROWS = 2000  # At a time, since lessons wait for the lock meanwhile.
+ROW_BYTES = 200  # What a row takes beside its blobs: the other columns, and the indexes.
+SIZE = (
+    f"{ROW_BYTES} + length(content) + length(parsed) + COALESCE(length(outputs), 0) + COALESCE("
+    "(SELECT length(b.content) FROM softwood_batches b WHERE b.position = p.position), 0)"
+)
+PRIVATE = ["content", "parsed"]
+_TRIMMED_ROWS, _TRIMMED_BYTES = 2000, 8 << 20  # At a time, since lessons wait for the lock.
 _JOINED = "softwood_predictions p LEFT JOIN softwood_outcomes o ON o.position = p.position"
+_COUNT = "COALESCE(SUM(COALESCE(batch_rows, 1)), 0)"
 _LABELLED = (
     "(o.position IS NOT NULL OR EXISTS (SELECT 1 FROM softwood_links WHERE prediction = p.id))"
 )
@@ -70,66 +79,17 @@ def bundle_of(model: Model) -> str:
     return model.bundle.checksum[:16]
 
 
-class Origin(NamedTuple):
-    """What the predictions of one request have in common."""
+def settle_references(run: Execute) -> None:
+    """In a transaction that writes: move new references into the index that is sorted by hash.
 
-    version: int
-    bundle: str
-    revision: int
-    logged_at: float
-    columns: Sequence[str]
-    classes: Sequence[Label]
-
-
-class Entry(NamedTuple):
-    """A prediction on its way into the log."""
-
-    reference: str | None
-    id: str
-    content: bytes
-    parsed: bytes = b""
-    outputs: bytes = b""
-    chosen: int | None = None
-    confident: int | None = None
-
-
-def append(run: Execute, name: str, requests: Sequence[tuple[Origin, Sequence[Entry]]]) -> int:
-    """Under a share of `log_lock`. Gives the bytes that the model's log now takes.
-
-    What was answered before its reference or its model's name was erased is dropped. An entry that
-    is there already, from a commit that seemed to fail, stays.
+    There each dirties a page of its own, which would halve the rate of small commits to SQLite
+    (`benchmarks.loop.outcomes references`). So they wait in an index by position, which is scanned.
     """
-    references = [each.reference for _, entries in requests for each in entries]
-    found = reference_hashes(run, name, references) if any(references) else []
-    erased, hashes = erased_times(run, found), iter(found) if found else repeat(None)
-    forgotten, rows, size = erased_at(run, name), [], 0
-    lists = _add_layouts(run, name, [origin for origin, _ in requests])
-    for (origin, entries), classes in zip(requests, lists, strict=True):
-        shared = name, State.OPEN.value, RECORD_FORMAT, classes, *origin[:4]
-        for each, hashed in zip(entries, hashes, strict=False):
-            if forgotten <= origin.logged_at >= erased.get(hashed, 0):
-                size += _ROW_BYTES + len(each.content) + len(each.parsed) + len(each.outputs)
-                rows.append((*shared, hashed, *each[1:]))
-    columns = ", ".join(
-        ["name, state, parsed_format, classes", *Origin._fields[:4], *Entry._fields]
-    )
-    insert(run, f"softwood_predictions ({columns})", rows, "ON CONFLICT DO NOTHING")
-    # Last, because from here on other replicas wait for this one's commit.
-    adding = "ON CONFLICT (name) DO UPDATE SET bytes = softwood_logs.bytes + excluded.bytes"
-    insert(run, "softwood_logs (name, bytes)", [(name, size)], adding)
-    return int(run("SELECT bytes FROM softwood_logs WHERE name = ?", name)[0][0])
+    run("UPDATE softwood_predictions SET settled = 1 WHERE settled = 0")
 
 
-def _add_layouts(run: Execute, name: str, origins: list[Origin]) -> list[int | None]:
-    """Store their columns and classes, and give the hash of each one's classes."""
-    lists = [orjson.dumps(each.classes).decode() if each.classes else None for each in origins]
-    hashes = keyed_hashes(name, lists)
-    # Sorted, so that two replicas cannot each wait for a row of the other's.
-    classes = sorted({(name, *each) for each in zip(hashes, lists, strict=True) if each[1]})
-    columns = sorted({(each.bundle, orjson.dumps(each.columns).decode()) for each in origins})
-    insert(run, "softwood_prediction_columns (bundle, columns)", columns, "ON CONFLICT DO NOTHING")
-    insert(run, "softwood_class_lists (name, hash, classes)", classes, "ON CONFLICT DO NOTHING")
-    return hashes
+def batch_at(run: Execute, position: int) -> Batch:
+    return Batch(run("SELECT content FROM softwood_batches WHERE position = ?", position)[0][0])
 
 
 def outdated(run: Execute, since: float, most_bytes: int) -> list[str]:
@@ -152,19 +112,19 @@ def trim(database: Database[Any], run: Execute, name: str, since: float, most_by
     [(edge, size)] = run("SELECT trimmed, bytes FROM softwood_logs WHERE name = ?", name) or [
         (0, 0)
     ]
-    deleted, evicted = [], 0
+    deleted, evicted, least = [], 0, size - _TRIMMED_BYTES
     oldest = run(
-        f"SELECT p.position, logged_at, o.position IS NULL, {_SIZE} FROM {_JOINED}"
-        " WHERE p.name = ? AND p.position > ? ORDER BY p.position LIMIT ?",
+        f"SELECT p.position, logged_at, o.position IS NULL, batch_rows, {SIZE}"
+        f" FROM {_JOINED} WHERE p.name = ? AND p.position > ? ORDER BY p.position LIMIT ?",
         *(name, edge, _TRIMMED_ROWS),
     )
-    for position, logged_at, lost, length in oldest:
-        if logged_at >= since and size <= most_bytes:
+    for position, logged_at, lost, count, length in oldest:
+        if (logged_at >= since and size <= most_bytes) or size < least:
             break
         edge, size = position, size - length
         if lost:
             deleted.append(position)
-            evicted += logged_at >= since
+            evicted += (count or 1) * (logged_at >= since)
     drop(database, run, deleted)
     # `trimmed` must be a row that stays, because SQLite uses the highest positions again.
     run(
@@ -180,22 +140,23 @@ def drop(database: Database[Any], run: Execute, positions: Sequence[int]) -> Non
     """Under the name's lock: delete these rows, which have no outcomes."""
     for some in in_parts(positions):
         where = f"position IN ({marks(some)})"
-        database.delete(run, "softwood_predictions", ["content", "parsed"], where, *some)
+        database.delete(run, "softwood_predictions", PRIVATE, where, *some)
+        database.delete(run, "softwood_batches", ["content"], where, *some)
 
 
 def dismiss(run: Execute, id: str, dismissed: bool) -> None:
     run(
-        f"UPDATE softwood_predictions SET state = ? WHERE id = ? AND state <> '{State.ERASED}'",
+        f"UPDATE softwood_predictions SET state = ? WHERE id = ? AND state <> '{State.ERASED}'"
+        " AND batch_rows IS NULL",
         *((State.DISMISSED if dismissed else State.OPEN).value, id),
     )
 
 
 def forget(run: Execute, name: str) -> int:
     """Under both locks: delete all of a name's predictions. Gives their number, less the erased."""
-    [(count,)] = run(
-        f"SELECT count(*) FROM softwood_predictions WHERE name = ? AND state <> '{State.ERASED}'",
-        name,
-    )
+    own = "FROM softwood_predictions WHERE name = ?"
+    [(count,)] = run(f"SELECT {_COUNT} {own} AND state <> '{State.ERASED}'", name)
+    run(f"DELETE FROM softwood_batches WHERE position IN (SELECT position {own})", name)
     for table in ("predictions", "outcomes", "class_lists", "logs", "holds"):
         run(f"DELETE FROM softwood_{table} WHERE name = ?", name)
     run(
@@ -253,6 +214,14 @@ _LOGGED = (
 )
 
 
+_WITH_REFERENCE = """
+    SELECT position FROM (
+        SELECT position, reference FROM softwood_predictions WHERE settled = 0 UNION ALL
+        SELECT position, reference FROM softwood_predictions WHERE settled = 1
+    ) either_index WHERE reference = ?
+"""
+
+
 @dataclass(frozen=True)
 class Filters:
     """A prediction must meet all that are given."""
@@ -277,31 +246,44 @@ class Log:
     def latest(self, count: int) -> list[tuple[str, bool]]:
         """Ids, newest first, each with whether it is neither labelled nor dismissed."""
         found = self.run(
-            f"SELECT id, state = '{State.OPEN}' AND NOT {_LABELLED} FROM {_JOINED}"
+            f"SELECT id, state = '{State.OPEN}' AND NOT {_LABELLED}, batch_rows FROM {_JOINED}"
             f" WHERE p.name = ? AND logged_at >= ? AND state <> '{State.ERASED}'"
             " AND p.position > (SELECT trimmed FROM softwood_logs WHERE name = ?)"
             " ORDER BY p.position DESC LIMIT ?",
             *(self.name, self.since, self.name, count),
         )
-        return [(id, bool(waiting)) for id, waiting in found]
+        latest = (
+            (id, bool(waiting))
+            for first, waiting, rows in found
+            for id in (ids_in_batch(first, range(rows)[::-1]) if rows else [first])
+        )
+        return list(islice(latest, count))
 
     def fetch(self, ids: Sequence[str]) -> dict[str, Logged]:
-        found = (self._logged(each) for each in self._among(_LOGGED, "id", ids))
-        return {each.id: each for each in found}
+        found = self._among(_LOGGED, "id", ids)
+        for *batch, rows, places in self._batches(_LOGGED, set(ids) - {each[7] for each in found}):
+            found += self._in_batch(batch, rows, places)
+        return {each.id: each for each in map(self._logged, found)}
+
+    def batches(self, ids: Sequence[str]) -> list[int]:
+        """The positions of the batches that hold any of these predictions."""
+        return sorted(position for position, _, _ in self._batches("p.position", ids))
 
     def positions(self, ids: Sequence[str]) -> dict[str, int]:
         return dict(self._among("id, p.position", "id", ids))
 
     def about(self, hashes: Sequence[int]) -> list[tuple[int, float, int, str]]:
-        """The predictions with these hashed references: each one's hash, time, position and id."""
-        return self._among("reference, logged_at, p.position, id", "reference", hashes)
+        """For a writer: the hash, time, position and id of these references' predictions."""
+        settle_references(self.run)
+        key = "settled = 1 AND reference"
+        return self._among("reference, logged_at, p.position, id", key, hashes)
 
     def arrived(self, ids: Sequence[str]) -> set[str]:
         """Those of the ids that have been written, even if by another model, or erased since."""
-        query = "SELECT id FROM softwood_predictions WHERE id IN ({})"
-        return {
-            id for some in in_parts(ids) for (id,) in self.run(query.format(marks(some)), *some)
-        }
+        found = among(self.run, "SELECT id FROM softwood_predictions WHERE id IN", ids)
+        for first, _, places in self._batches("id", ids):
+            found += zip(ids_in_batch(first, places))
+        return {id for (id,) in found}
 
     def page(self, filters: Filters, after: int | None, limit: int, newest: bool) -> list[Logged]:
         """`after` is the position of the last one on the page before."""
@@ -309,7 +291,7 @@ class Log:
 
     def count(self, filters: Filters) -> int:
         matching, given = self._matching(filters)
-        return int(self.run(f"SELECT count(*) {matching}", *given)[0][0])
+        return int(self.run(f"SELECT {_COUNT} {matching}", *given)[0][0])
 
     def answers(self, filters: Filters, after: int | None, limit: int) -> list[Answer]:
         """`page` without the rows, oldest first, and several times faster."""
@@ -335,10 +317,11 @@ class Log:
         )
         return list(map(self._logged, found))
 
-    def without_outcome(self, before: float, after: int, limit: int) -> list[tuple[int, str, int]]:
-        """The position, id and hashed reference of the next predictions that have none."""
+    def without_outcome(self, before: float, after: int, limit: int) -> list[Any]:
+        """The position, id, hashed reference and `batch_rows` of the next rows that have none."""
         return self.run(
-            f"SELECT p.position, id, reference FROM {_JOINED} WHERE p.name = ? AND {self.kept}"
+            f"SELECT p.position, id, reference, batch_rows FROM {_JOINED}"
+            f" WHERE p.name = ? AND {self.kept}"
             " AND logged_at < ? AND o.position IS NULL AND p.position > ?"
             " ORDER BY p.position LIMIT ?",
             *(self.name, self.since, before, after, limit),
@@ -351,33 +334,68 @@ class Log:
     def at(self, positions: Sequence[int]) -> list[Logged]:
         return list(map(self._logged, self._among(_LOGGED, "p.position", positions)))
 
-    def _among(self, columns: str, key: str, wanted: Sequence[object]) -> list[Any]:
+    def _among(
+        self, columns: str, key: str, wanted: Sequence[object], batches: bool = False
+    ) -> list[Any]:
         # The name is checked here, so that no planner prefers its index to that of the key.
-        query = f"SELECT p.name, {columns} FROM {_JOINED} WHERE {self.kept} AND {key} IN"
-        return [
-            found[1:]
-            for some in in_parts(wanted)
-            for found in self.run(f"{query} ({marks(some)})", self.since, *some)
-            if found[0] == self.name
+        kind = f"batch_rows IS {'NOT NULL' if batches else 'NULL'}"
+        query = f"SELECT p.name, {columns} FROM {_JOINED} WHERE {self.kept} AND {kind} AND {key} IN"
+        found = among(self.run, query, wanted, self.since)
+        return [each[1:] for each in found if each[0] == self.name]
+
+    def _batches(self, columns: str, ids: Iterable[str]) -> Iterator[tuple[Any, ...]]:
+        """Those that hold any of the ids: the columns, `batch_rows`, and the ids' places."""
+        wanted = defaultdict(list)
+        for first, place in map(place_in_batch, ids):
+            wanted[first].append(place)
+        for first, *found in self._among(f"id, {columns}, batch_rows", "id", list(wanted), True):
+            if places := [place for place in wanted[first] if place < found[-1]]:
+                yield *found, places
+
+    def _in_batch(self, found: Sequence[Any], rows: int, places: Sequence[int]) -> list[Any]:
+        """From a batch's `_ANSWER` or `_LOGGED`, those of some of its predictions."""
+        batch, first = batch_at(self.run, found[0]), found[0] - rows + 1
+        answers = [
+            (first + place, *found[1:3], *scores, None)
+            for place, scores in zip(places, batch.scores(places), strict=True)
         ]
+        if len(found) == len(Answer._fields):
+            return answers
+        pairs = zip(answers, batch.entries(found[7], places), strict=True)
+        return [(*answer, entry.id, *found[8:-1], entry.content) for answer, entry in pairs]
 
     def _page(
         self, columns: str, filters: Filters, after: int | None, limit: int, newest: bool
     ) -> list[Any]:
         matching, given = self._matching(filters)
-        if after is not None:
-            matching += f" AND p.position {'<' if newest else '>'} ?"
+        if after is not None and newest:  # The first condition is for the index.
+            matching += " AND p.position < ? AND p.position - COALESCE(batch_rows - 1, 0) < ?"
+            given += after + BATCH_ROWS, after
+        elif after is not None:
+            matching += " AND p.position > ?"
             given.append(after)
         # A sum has no index, so no planner walks the whole log in order to find one reference.
         order = "p.position" if filters.reference is None else "p.position + 0"
-        query = f"SELECT {columns} {matching} ORDER BY {order} {'DESC' if newest else ''} LIMIT ?"
-        return self.run(query, *given, limit)
+        query = f"SELECT {columns}, batch_rows {matching} ORDER BY {order}"
+        page: list[Any] = []
+        for *found, rows in self.run(f"{query} {'DESC' if newest else ''} LIMIT ?", *given, limit):
+            if len(page) == limit:
+                break
+            if rows is None:
+                page.append(found)
+                continue
+            places = range(rows)
+            if after is not None:
+                last = after - (found[0] - rows + 1)  # The place that the page before ended on.
+                places = places[:last] if newest else places[max(0, last + 1) :]
+            page += self._in_batch(found, rows, places[:: -1 if newest else 1][: limit - len(page)])
+        return page
 
     def _matching(self, filters: Filters) -> tuple[str, list[object]]:
         owner: dict[str, object] = {"p.name = ?": self.name}
         if filters.reference is not None:  # Its hash covers the name, and has the better index.
             [hashed] = reference_hashes(self.run, self.name, [filters.reference])
-            owner = {"reference = ?": hashed or 0}
+            owner = {f"p.position IN ({_WITH_REFERENCE})": hashed or 0}
         possible = owner | {
             self.kept: self.since,
             "logged_at >= ?": filters.since,

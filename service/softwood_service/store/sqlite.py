@@ -90,9 +90,10 @@ class SQLite(Database[sqlite3.Connection]):
     def lock(self, run: Execute, lock: str) -> None:
         """A writer has the whole file to itself already."""
 
-    def delete(
+    @contextmanager
+    def moving(
         self, run: Execute, table: str, private: Sequence[str], where: str, *parameters: object
-    ) -> None:
+    ) -> Iterator[None]:
         """Deleting moves the rows of neighbouring pages, and can leave old copies in unused space.
 
         Erasing such a row later would miss its copy. So they are moved blank, and then filled in.
@@ -122,7 +123,7 @@ class SQLite(Database[sqlite3.Connection]):
                 if neighbour in deleted or distance > _NEAR_BYTES:
                     break
                 distance += blank(neighbour)
-        super().delete(run, table, private, where, *parameters)
+        yield
         for (column, row), start in saved.items():
             with connection.blobopen(table, column, row) as blob:
                 blob.write(start)

@@ -10,17 +10,20 @@ from pathlib import Path
 
 import numpy as np
 import orjson
+import pyarrow as pa
 import pytest
 import yaml
 
 import examples
 from examples import publish, refusal
 from server import Server, eventually
+from softwood.answers import Answers
 from softwood_service.monitoring.writer import Writer
 from softwood_service.settings import Settings
-from softwood_service.store import outcomes, upkeep
+from softwood_service.store import appending, outcomes, upkeep
 from softwood_service.store import predictions as log
 from softwood_service.store.database import add_tombstone, reference_hashes
+from softwood_service.store.entries import Entry, as_batch, one_by_one
 from softwood_service.store.store import Store
 
 ROOT = Path(__file__).parents[3]
@@ -52,11 +55,9 @@ def teach(server, prediction, **options):
 
 
 def append(database, ids, at, size=100, seconds=1e9, most_bytes=1 << 40, name="m", reference=None):
-    entries = [
-        log.Entry(reference, id, orjson.dumps([[f"<{id}>", "x" * size], 0, None])) for id in ids
-    ]
+    entries = [Entry(reference, id, orjson.dumps([[f"<{id}>", "x" * size], 0, None])) for id in ids]
     with database.write(name) as run:
-        log.append(run, name, [(log.Origin(1, "b", 0, at, [], []), entries)])
+        appending.append(database, run, name, [(appending.Origin(1, "b", 0, at, [], []), entries)])
         return log.trim(database, run, name, time.time() - seconds, most_bytes)
 
 
@@ -131,15 +132,86 @@ def test_erasing_leaves_no_copy_in_logs_that_turn_over_around_their_outcomes(dat
     assert not holds(b'>","xxx')
 
 
+def append_batch(database, prefix, count, name="m", together=True):
+    """Each row has a text that is in no other."""
+    ids = [f"{prefix}-{at}" for at in range(count)]
+    texts = pa.array([f"<{id}>" for id in [*ids, "not in the slice"]]).dictionary_encode()
+    table = pa.table({"text": texts, "x": np.arange(count + 1, dtype="f4") / 3})[:count]
+    outputs = np.random.default_rng(0).dirichlet([1, 1], count).astype("f4")
+    answers = Answers(outputs, ("no", "yes"), outputs.argmax(1), confident=outputs[:, 0] > 0.9)
+    single = one_by_one(ids, table.to_pylist(), answers, None)
+    entries = [as_batch(ids[0], table, answers)] if together else list(single)
+    origin = appending.Origin(1, "b", 0, 1e10, ["text", "x"], answers.classes)
+    with database.write(name) as run:
+        appending.append(database, run, name, [(origin, entries)])
+    return ids
+
+
+def unpack(database, ids):
+    with database.write("m") as run:
+        for position in log.Log(run, "m", 0).batches(ids):
+            appending.unpack(database, run, "m", position)
+
+
+def test_a_batch_reads_as_its_predictions_would_one_by_one(database):
+    def read(name):
+        with database.read() as run:
+            reader, everything = log.Log(run, name, 0), log.Filters()
+            pages = []
+            for newest in (False, True):
+                after = None
+                while page := reader.page(everything, after, 7, newest):
+                    pages, after = [*pages, page], page[-1].answer.position
+            assert reader.answers(everything, pages[0][-1].answer.position, 7) == [
+                each.answer for each in pages[1]
+            ]
+            asked = [f"{name}a-{at}" for at in (0, 9, "09", 10)]
+            assert reader.arrived(asked) == reader.fetch(asked).keys() == set(asked[:2])
+            assert reader.count(everything) == 31 and not reader.count(log.Filters(labelled=True))
+            pages.append([reader.fetch(asked)[id] for id in asked[:2]])
+            assert reader.latest(25) == [(e.id, True) for page in pages[5:9] for e in page][:25]
+        return [
+            (each.id[1:], each.row["x"], each.row["text"][2:], each.answer[3:], each[-4:])
+            for page in pages
+            for each in page
+        ]
+
+    for prefix, count in ("a", 10), ("b", 1), ("c", 20):
+        append_batch(database, f"m{prefix}", count)
+        append_batch(database, f"n{prefix}", count, "n", together=False)
+    append_batch(database, "ma", 10)  # as after a commit that only seemed to fail
+    assert read("m") == read("n")
+    unpack(database, ["mc-5"])
+    assert read("m") == read("n")
+
+
+def test_erasing_from_batches_leaves_no_copy_and_a_full_log_drops_them_whole(database, holds):
+    erased = []
+    for turn in range(12):
+        append(database, single := [f"s{turn}-{at}" for at in range(30)], time.time())
+        erased += single + append_batch(database, f"b{turn}", 150)
+    for turn in np.random.default_rng(0).permutation(12):
+        unpack(database, [f"b{turn}-1"])
+    append_batch(database, "old", 40), append_batch(database, "new", 5)
+    with database.write("m") as run:
+        assert outcomes.erase(run, "m", erased).predictions == len(erased)
+    database.purge()
+    assert not holds(b'["<s', b'"<b', b"><b", b"not in the slice") and holds(b"<old-39>")
+    evicted = sum(append(database, [], 0, most_bytes=2000) for _ in range(3))
+    database.purge()
+    assert evicted == len(erased) + 40 and len(kept(database)) == 5 and not holds(b"<old-")
+
+
 def test_forgetting_a_name_erases_its_log_and_what_was_still_queued(state, database, holds):
     queued_at = time.time()
     append(database, ["old"], queued_at)
+    append_batch(database, "batch", 3)
     with closing(Store(state)) as store:
         assert upkeep.forget(store, "other") == (0, 0) and holds(b"<old>")
-        assert upkeep.forget(store, "m") == (0, 1)
+        assert upkeep.forget(store, "m") == (0, 4)
     append(database, ["queued"], queued_at)
     append(database, ["new"], time.time())
-    assert kept(database) == ["new"] and not holds(b"<old>", b"<queued>")
+    assert kept(database) == ["new"] and not holds(b"<old>", b"<queued>", b"<batch-")
 
 
 def test_what_was_answered_before_its_reference_was_erased_is_not_written(database):

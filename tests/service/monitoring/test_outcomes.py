@@ -161,6 +161,35 @@ def test_bad_outcomes_are_named_with_their_row_and_none_is_recorded(client, http
     assert file[["reference", target]].values.tolist() == [["a", "lower"], ["b", "upper"]]
 
 
+@pytest.mark.parametrize("like", ["moons", "diabetes"])
+def test_a_large_request_is_listed_labelled_and_erased_row_by_row(client, named, like):
+    name, model = named(like), examples.load(like)
+    frame = pd.DataFrame(examples.rows(like, 30) * 70, columns=model.columns)
+    frame["note"] = [f"note {at}" for at in frame.index]
+    rows = frame.to_dict("records")
+    # A frame goes as Arrow and a list as JSON.
+    reply = client.answer(name, frame if like == "moons" else rows)
+    ids, label = reply["ids"], reply["predictions"][0]
+    listed = [(e["id"], e["row"], e["prediction"]) for e in client.predictions(name)]
+    assert listed == list(zip(ids, rows, reply["predictions"], strict=True))
+    assert client.explain_logged(name, ids[2050])["prediction"] == reply["predictions"][2050]
+    assert client.review(name, 1) and client.drift(name)["rows"] == 2000
+    assert client.quality(name)["overall"]["predictions"] == 2100
+
+    changes = {
+        "outcome": lambda id: client.outcomes(name, [label], ids=[id]),
+        "dismissed": lambda id: client.dismiss(name, id),
+        "labelled": lambda id: client.feedback(name, [id], [label]),
+    }
+    for key, change in changes.items():
+        change(id := client.answer(name, frame[:500])["ids"][0])
+        assert client.logged(name, id)[key]
+    client.erase(name, ids[2000])
+    assert [e["id"] for e in client.predictions(name)][1999:2001] == [ids[1999], ids[2001]]
+    client.outcomes(name, [], ids=[], otherwise=label, predicted_before="2999-01-01T00:00Z")
+    assert client.quality(name)["overall"]["labelled"] == 2099 + 3 * 500
+
+
 def test_references_with_the_log_off_are_refused(example_server):
     body = {"rows": [[0, 0]], "references": ["ann"]}
     reply = example_server.client.post("/v1/models/moons/predict", json=body)
