@@ -1,8 +1,26 @@
-"""Numbers and users' text as a terminal, a notebook or a picture shows them."""
+"""Numbers, scores and users' text as a terminal, a notebook or a picture shows them."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from html import escape
 from typing import NamedTuple
+
+_HEADLINES = ("error", "deviance", "rmse", "log_loss")
+WIDEST_MATRIX = 12
+"""A confusion matrix of more classes is not shown."""
+SCORE_NAMES = {
+    "median_error": "median error",
+    "within_tenth": "within 10% of the truth",
+    "error": "error",
+    "log_loss": "log loss",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+    "deviance": "deviance",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
+    "coverage": "inside their interval",
+    "interval_width": "mean width of the intervals",
+}
 
 
 def number(value: float, *, sign: bool = False) -> str:
@@ -30,6 +48,46 @@ def plain(cell: object) -> str:
 def cell_text(cell: object) -> str:
     """`plain`, with truth values as a file has them."""
     return str(cell).lower() if isinstance(cell, bool) else plain(cell)
+
+
+def abridged(items: Sequence[object], most: int, write: Callable[[object], str] = plain) -> str:
+    """The first few, with a count of the others."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(write, items[:most])) + more
+
+
+def score_text(name: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    if name == "error":
+        return f"{value:.2%}"
+    if name in ("median_error", "within_tenth", "coverage"):
+        return percent(value)
+    return f"{value:.4g}" if value < 1000 else number(value)
+
+
+def share_text(share: float | None) -> str:
+    return "-" if share is None else percent(share)
+
+
+def validation_line(scores: Mapping[str, float]) -> str:
+    """A bundle's validation score beside that of a constant answer."""
+    if not (name := next(filter(scores.__contains__, _HEADLINES), None)):
+        return "No rows were held out for validation."
+    score = score_text(name, scores[name])
+    line = f"Validation {SCORE_NAMES[name]}: {score} on {scores['rows']:,.0f} rows."
+    if (baseline := scores.get(f"baseline_{name}")) is None:
+        return line
+    guess = "most common class" if name == "error" else "mean"
+    score = score_text(name, baseline)
+    return f"{line} Baseline {SCORE_NAMES[name]} (always the {guess}): {score}."
+
+
+def aligned(rows: Iterable[Sequence[object]]) -> str:
+    """Rows of cells, in columns."""
+    cells = [list(map(plain, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 class Section(NamedTuple):

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import TypedDict
 
+from softwood.display import abridged
+
 
 class SoftwoodError(Exception):
     """A mistake that the user can put right: shown as one message, never as a traceback."""
@@ -112,5 +114,4 @@ def choices(name: str, known: Iterable[object]) -> str:
 
 def listed(names: Sequence[object], most: int) -> str:
     """Users' names for a message, with a count of those that are left out."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(quoted, names[:most])) + more
+    return abridged(names, most, quoted)

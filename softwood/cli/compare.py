@@ -12,7 +12,6 @@ import numpy as np
 
 from softwood import load
 from softwood.arrays import Array, Floats
-from softwood.cli.layout import aligned
 from softwood.cli.options import PATH, echo_json, note, options_from, stacked, taken
 from softwood.client import Client
 from softwood.columns import Column
@@ -22,7 +21,7 @@ from softwood.data.files.opening import naming
 from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.reading import labelled_parts
 from softwood.data.files.table import Table
-from softwood.display import percent, plain
+from softwood.display import aligned, percent, plain
 from softwood.errors import DataError, SettingError, listed, quoted
 from softwood.labels import known_label
 from softwood.model import Model

@@ -9,13 +9,12 @@ import click
 import numpy as np
 
 from softwood.bundle import Bundle, check_destination
-from softwood.cli.layout import aligned, share_text
 from softwood.cli.options import PATH, flag, given, note, options_from, save_version, taken
 from softwood.confidence import check_precision, with_precision
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import read_known, read_labelled
-from softwood.display import plain
+from softwood.display import aligned, plain, share_text
 from softwood.errors import DataError, SettingError, quoted
 from softwood.forest.thresholds import cheapest, cost_curve, with_threshold
 from softwood.loading import open_bundle
@@ -62,9 +61,8 @@ def threshold(
         if unused := given({"positive": positive, "weight": weight}):
             raise SettingError(f"{flag(next(iter(unused)))} does not go with --precision")
         check_destination(out)
-        save_version(
-            _calibrated(Bundle.read(path), precision, data, taken(FileOptions, flags)), out
-        )
+        options = taken(FileOptions, flags)
+        save_version(_calibrated(Bundle.read(path), precision, data, options), out)
         return
     if data is None and (unused := given({"weight": weight, **flags})):
         raise SettingError(f"{flag(next(iter(unused)))} is for reading --data, which is not given")

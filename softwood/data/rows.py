@@ -11,8 +11,9 @@ import numpy as np
 
 from softwood.arrays import Array, Floats
 from softwood.data.codecs.base import UNREADABLE, Codec, Scalar
-from softwood.data.codecs.number import Number
+from softwood.data.codecs.quantities import Number
 from softwood.data.frames import cells_of, coded_cells, is_frame, is_positional, labels_of, name_of
+from softwood.display import abridged
 from softwood.errors import CellError, DataError, RowWarning, listed, nearest, quoted
 
 MAX_WARNINGS = 100
@@ -179,7 +180,7 @@ class RowParser:
         return [given[name] for name in self.names]
 
     def _wrong_width(self, width: int) -> str:
-        names = ", ".join(self._array_names[:12]) + (", ..." if len(self.names) > 12 else "")
+        names = abridged(self._array_names, 12)
         return f"has {width} values, but the model takes {len(self.names)}: {names}"
 
 

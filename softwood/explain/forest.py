@@ -13,7 +13,7 @@ from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
 from softwood.columns import Column
 from softwood.data.cells import Cell
-from softwood.display import cell_text, number, percent, plain
+from softwood.display import abridged, cell_text, number, percent, plain
 from softwood.explain.attribution import LinearGates, Permutations, largest
 from softwood.explain.counterfactuals import Counterfactual
 from softwood.explain.examples import Lesson, Similar
@@ -379,10 +379,9 @@ class Reasons:
     def _unexpected_gaps(self, gaps: Array) -> str:
         """Such a gap counts as an average value, so its attribution hides how much it matters."""
         parts = self._schema.parts[list(self._schema.stand_ins)][gaps]
-        names = ", ".join(self._names[part] for part in parts[:5])
-        names += f" and {len(parts) - 5:,} more" if len(parts) > 5 else ""
+        names = abridged([self._names[part] for part in parts], 5)
         said = (
-            "is missing, as it never was" if len(parts) == 1 else "are missing, as they never were"
+            "are missing, as they never were" if parts[1:].size else "is missing, as it never was"
         )
         return f"{names} {said} in training: the answer may be far off."
 

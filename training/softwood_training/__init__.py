@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         SoftForestRegressor,
     )
     from softwood_training.layers import BoundaryTreeLoss, SoftForest
-    from softwood_training.plots.drawing import plot
+    from softwood_training.plots import plot
     from softwood_training.shrinking import prune
 
 __all__ = [
@@ -30,9 +30,17 @@ __all__ = [
 _MODULES = {
     "SoftForest": "layers",
     "BoundaryTreeLoss": "layers",
-    "plot": "plots.drawing",
+    "plot": "plots",
     "prune": "shrinking",
 }
+
+# Here, so that `softwood --help` can list them without importing matplotlib or torch.
+PICTURES = {
+    **dict.fromkeys(["path", "waterfall", "pixels", "tree"], "row"),
+    **dict.fromkeys(["wavelets", "embedding", "learning", "surface"], "labelled rows"),
+    "importance": None,
+}
+"""What `plot` can draw, and the data that each picture takes."""
 
 
 def require_extra(purpose: str) -> None:

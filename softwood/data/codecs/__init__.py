@@ -9,11 +9,11 @@ from softwood.errors import BundleError, quoted
 
 # By name, so that a model without text or photos never imports what their encoders need.
 CODECS = {
-    "number": "number:Number",
-    "flag": "number:Flag",
+    "number": "quantities:Number",
+    "flag": "quantities:Flag",
     "category": "category:Category",
-    "date": "date:Date",
-    "duration": "date:Duration",
+    "date": "quantities:Date",
+    "duration": "quantities:Duration",
     "text": "embedded:Text",
     "photo": "embedded:Photo",
 }

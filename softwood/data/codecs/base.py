@@ -1,4 +1,4 @@
-"""The interface of a codec, and the base classes for cells that are one value."""
+"""The interface of a codec, and the base class for cells that are one value."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,16 +10,11 @@ import numpy as np
 
 from softwood.arrays import Array, Floats
 from softwood.columns import Column, Encoding
-from softwood.data.cells import NO_NUMBER_WORDS, Cell, text_of
-from softwood.errors import CellError, DataError, quoted
+from softwood.data.cells import NO_NUMBER_WORDS, Cell
+from softwood.errors import CellError, quoted
 
 UNREADABLE = (ValueError, TypeError, OverflowError)
-LARGEST = 1e100
-"""Of a quantity in training, whose sums of squares must not overflow."""
-_CLIP = 6.0
-"""Quantities are clipped this many standard deviations from their mean."""
 NEVER_MISSING = "the value is missing, which it never was in training, so the answer is less sure"
-_LONGEST_TAIL = 30.0
 
 
 class Codec(ABC):
@@ -159,77 +154,3 @@ class Scalar(Codec):
         read_text = cache(self.read) if len(cells) > 16 else self.read
         values = [read_text(cell) if type(cell) is str else self.read(cell) for cell in cells]
         return np.array(values, dtype=np.float64)
-
-
-class Quantity(Scalar):
-    """A scalar that has an order and a range."""
-
-    ordered = True
-
-    def describe(self) -> dict[str, Any]:
-        low, high = self.column.low, self.column.high
-        if low is None or high is None:
-            return super().describe()
-        return super().describe() | {"low": self.write(low), "high": self.write(high)}
-
-    def summarised(self, values: Floats) -> Column:
-        column, present = super().summarised(values), values[~np.isnan(values)]
-        if not len(present):
-            return column
-        quantiles = np.quantile(present, [0, 0.05, 0.5, 0.95, 1], method="lower")
-        low, lower, typical, upper, high = quantiles.tolist()
-        if max(-low, high) > LARGEST:
-            raise DataError(f"the column {quoted(column.name)} holds a number beyond 1e100")
-        found = {"low": low, "typical": typical, "high": high, "spread": (lower, upper)}
-        return column.model_copy(update=found | {"count": len(present)})
-
-    def encoding(self, values: Floats) -> Encoding:
-        present = values[~np.isnan(values)]
-        return Encoding(ramps=(_bounds(present),), flag_missing=len(present) < len(values))
-
-    def usual(self) -> tuple[float, float]:
-        low, high, count = self.column.low, self.column.high, self.column.count
-        if low is None or high is None or low == high:
-            return super().usual()
-        lower, upper = self.column.spread or (low, high)
-        few = 1 + 40 / count if count else 1  # A few rows show little of the true range.
-        below, above = (
-            self._margin(few * max((high - low) / 2, self._tail(end, percentile)))
-            for end, percentile in ((low, lower), (high, upper))
-        )
-        return low - below, high + above
-
-    def stand_ins(self) -> list[float]:
-        found = self.column.low, self.column.typical, self.column.high
-        return [each for each in found if each is not None]
-
-    def warning(self, value: float, cell: Any) -> str:
-        if math.isnan(value):
-            return NEVER_MISSING
-        low, high = (self.write(each or 0.0) for each in (self.column.low, self.column.high))
-        return f"{text_of(self.write(value))} is far outside the training range, {low} to {high}"
-
-    def _margin(self, usual: float) -> float:
-        """How far outside the training range a value may be, given what most columns allow."""
-        return usual
-
-    def _tail(self, end: float, percentile: float) -> float:
-        """How far past this end of the range an ordinary value of a skewed column may be.
-
-        The further the end is beyond the percentile, the longer is the tail. For a normal
-        distribution this is about half of the range.
-        """
-        far, near = abs(end - self.column.typical), abs(percentile - self.column.typical)
-        return far * (min(far / near / 2, _LONGEST_TAIL**0.5) ** 2 if near else _LONGEST_TAIL)
-
-
-def _bounds(numbers: Floats) -> tuple[float, float]:
-    """Where to clip. A few wild values are tamed first, or they would flatten all the others."""
-    if not len(numbers):
-        return -_CLIP, _CLIP
-    low, high = np.quantile(numbers, [0.01, 0.99], method="nearest")
-    if low < high:
-        numbers = np.clip(numbers, low - 3 * (high - low), high + 3 * (high - low))
-    mean, deviation = numbers.mean(), numbers.std()
-    reach = _CLIP * (deviation or max(1.0, abs(mean)))
-    return mean - reach, mean + reach

@@ -1,23 +1,27 @@
 """The commands that write one file from a model: `plot`, `export` and `report`."""
 
+import io
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
+import numpy as np
 
 from softwood import load
+from softwood.arrays import Floats
 from softwood.cli.compare import comparison_text
-from softwood.cli.layout import aligned
 from softwood.cli.options import PATH, model_and_data, note, options_from, taken
 from softwood.cli.threshold import read_costs
+from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions
+from softwood.data.files.reading import read_known, read_values
+from softwood.display import aligned
 from softwood.errors import SettingError
 from softwood.model import Model
 from softwood.monitoring.comparison import compare_on_file, title
 from softwood.monitoring.judgement import SLACK
 from softwood.versions import replace_file
-from softwood_training import require_extra
-from softwood_training.plots import Picture
+from softwood_training import PICTURES, require_extra
 
 _MEANINGS = {
     "category": 'the category; "" for a gap',
@@ -27,23 +31,30 @@ _MEANINGS = {
 }
 
 
-def _write(path: Path, content: bytes) -> None:
+def _check_request(command: str, out: Path, *suffixes: str) -> None:
+    require_extra(f"softwood {command}")
+    if out.suffix.lower() not in suffixes:
+        raise SettingError(f"--out must end in {' or '.join(suffixes)}, which {out} does not")
+
+
+def _save(path: Path, content: bytes) -> None:
     try:
         replace_file(path, content)
     except OSError as error:
         raise SettingError(f"cannot write {path}: {error.strerror}") from None
+    click.echo(f"Saved {path}")
 
 
 @click.command()
 @click.argument("path", metavar="MODEL", type=PATH)
-@click.argument("picture", metavar="PICTURE", type=click.Choice(get_args(Picture)))
+@click.argument("picture", metavar="PICTURE", type=click.Choice(list(PICTURES)))
 @click.argument("data", required=False, type=PATH)
 @click.option("--out", required=True, type=PATH, help="The .png or .svg file to write.")
 @click.option("--row", type=click.IntRange(min=1), default=1, help="The row of DATA, from 1.")
 @click.option("--target", help="The class or regression target to explain.")
 @click.option("--tree", type=int, help="The tree to draw, from 0.")
 @options_from(FileOptions)
-def plot(path: Path, picture: Picture, data: Path | None, out: Path, **flags: Any) -> None:
+def plot(path: Path, picture: str, data: Path | None, out: Path, **flags: Any) -> None:
     """Draw a PICTURE of MODEL. Those marked * need DATA, and most others can use it.
 
     \b
@@ -62,15 +73,30 @@ def plot(path: Path, picture: Picture, data: Path | None, out: Path, **flags: An
     Models of two numeric columns:
       surface     the prediction everywhere in their plane
     """
-    require_extra("softwood plot")
-    if out.suffix.lower() not in (".png", ".svg"):
-        raise SettingError(f"--out must end in .png or .svg, which {out} does not")
-    options = taken(FileOptions, flags)
-    from softwood_training.plots.drawing import FileRows, Request, draw
+    _check_request("plot", out, ".png", ".svg")
+    from softwood_training.plots import drawn
+    from softwood_training.plots.style import styled
 
-    rows = None if data is None else FileRows(data, options, note, flags["row"])
-    draw(Request(load(path), picture, rows, flags["target"], flags["tree"]), out)
-    click.echo(f"Saved {out}")
+    model, options, file = load(path), taken(FileOptions, flags), io.BytesIO()
+    rows: Floats | Dataset | None = None
+    if data and PICTURES[picture] == "row":
+        rows = _row_of(data, flags["row"], model, options)
+    elif data and PICTURES[picture]:
+        rows = read_known(data, model.schema, model.target_schema, options, note)
+    with styled():
+        figure = drawn(model, picture, rows, flags["target"], flags["tree"])
+        figure.savefig(file, format=out.suffix[1:].lower())
+    _save(out, file.getvalue())
+
+
+def _row_of(data: Path, row: int, model: Model, options: FileOptions) -> Floats:
+    """`row` counts from 1. The file is read no further than that."""
+    before = 0
+    for _, values in read_values(data, model.schema, options, note):
+        if row <= before + len(values):
+            return np.asarray(values[row - 1 - before])
+        before += len(values)
+    raise SettingError(f"--row is {row:,}, but {data} has {before:,} rows")
 
 
 @click.command()
@@ -78,16 +104,13 @@ def plot(path: Path, picture: Picture, data: Path | None, out: Path, **flags: An
 @click.option("--out", required=True, type=PATH, help="The .onnx file to write.")
 def export(path: Path, out: Path) -> None:
     """Write MODEL as one ONNX file, with an input for each column, for any ONNX runtime."""
-    require_extra("softwood export")
-    if out.suffix.lower() != ".onnx":
-        raise SettingError(f"--out must end in .onnx, which {out} does not")
+    _check_request("export", out, ".onnx")
     model = load(path)
     import onnx
 
     from softwood_training.export.standalone import standalone
 
     exported = standalone(model)
-    _write(out, exported.SerializeToString())
     meanings = {
         column.name: _MEANINGS.get(column.type, "NaN for a gap") for column in model.schema.columns
     }
@@ -98,7 +121,8 @@ def export(path: Path, out: Path) -> None:
             shape = ", ".join(axis.dim_param or str(axis.dim_value) for axis in kind.shape.dim)
             dtype = onnx.TensorProto.DataType.Name(kind.elem_type).lower()
             table.append((role, each.name, dtype, f"({shape})", meanings.get(each.name, "")))
-    click.echo(f"{aligned(table)}\nSaved {out}")
+    click.echo(aligned(table))
+    _save(out, exported.SerializeToString())
 
 
 @click.command()
@@ -133,21 +157,18 @@ def report(
     The file has no script and links to nothing outside it. Give rows that the model was not
     trained on: the report says so at the top if more than 5% were. They are held in memory.
     """
-    require_extra("softwood report")
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise SettingError(f"--out must end in .html, which {out} does not")
+    _check_request("report", out, ".html", ".htm")
     model, options = load(path), taken(FileOptions, flags)
     other = None if against is None else load(against)
     if costs is not None and len(model.classes) != 2:
         raise SettingError("--costs needs a model of two classes")
     given = None if costs is None else read_costs(costs)
+    from softwood_training.report import page
     from softwood_training.report.evidence import Evidence
-    from softwood_training.report.page import page
 
     evidence = Evidence.read(model, data, options, note, weight, by)
     comparison = None if other is None else _comparison(other, model, data, options, weight)
-    _write(out, page(evidence, given, comparison).encode())
-    click.echo(f"Saved {out}")
+    _save(out, page(evidence, given, comparison).encode())
 
 
 def _comparison(a: Model, b: Model, data: Path, options: FileOptions, weight: str | None) -> str:

@@ -8,12 +8,11 @@ import numpy as np
 
 from softwood import load
 from softwood.bundle import Bundle, check_destination
-from softwood.cli.layout import SCORE_NAMES, aligned, score_text
 from softwood.cli.options import PATH, note, options_from, save_version, taken
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import read_known
-from softwood.display import percent
+from softwood.display import SCORE_NAMES, aligned, percent, score_text
 from softwood.errors import SettingError, UnsupportedError
 from softwood.explain.summary import Rules
 from softwood.loading import open_bundle

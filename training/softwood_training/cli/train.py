@@ -8,14 +8,13 @@ import click
 import numpy as np
 
 from softwood.bundle import check_destination
-from softwood.cli.layout import aligned, validation_line
 from softwood.cli.options import PATH, given, note, options_from, save_version, taken
 from softwood.data.cells import MISSING_WORDS
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions, Roles
 from softwood.data.files.reading import read_known
-from softwood.display import plain
-from softwood.errors import SettingError, quoted
+from softwood.display import aligned, plain, validation_line
+from softwood.errors import SettingError, listed, quoted
 from softwood.recipe import RecordedFile
 from softwood.versions import MANIFEST
 from softwood_training import require_extra
@@ -164,8 +163,8 @@ def _task(data: Dataset, inferred: bool) -> str:
     task += f", {len(target_schema.classes)} classes" if target_schema.classes else ""
     task += " (inferred; --task overrules it)." if inferred else "."
     if target_schema.classes and len(lone := np.flatnonzero(np.bincount(data.labels) == 1)):
-        names = ", ".join(quoted(target_schema.classes[each]) for each in lone[:5])  # often typos
-        task += f"\nClasses with only one row: {names}{', ...' if len(lone) > 5 else ''}."
+        names = [target_schema.classes[each] for each in lone]  # often typos
+        task += f"\nClasses with only one row: {listed(names, 5)}."
     return task
 
 
@@ -177,8 +176,7 @@ def _markers_in_doubt(data: Dataset) -> str:
             if word.casefold() in MISSING_WORDS:
                 columns.setdefault(word, []).append(column.name)
     return "".join(
-        f"\n\n{quoted(word)} was read as missing in {', '.join(map(quoted, names[:5]))}"
-        f"{', ...' if len(names) > 5 else ''}. "
+        f"\n\n{quoted(word)} was read as missing in {listed(names, 5)}. "
         f"If it is a category, give --not-missing {quoted(word)}."
         for word, names in columns.items()
     )
@@ -187,17 +185,17 @@ def _markers_in_doubt(data: Dataset) -> str:
 def _columns(training: Training) -> str:
     schema, values = training.data.schema, training.data.values
     used = zip(schema.codecs, schema.slots, strict=True)
-    listed = []
+    lines = []
     for each in training.guesses:
         if each.ignored:
-            listed.append((each.column.name, "ignored", "", each.reason))
+            lines.append((each.column.name, "ignored", "", each.reason))
             continue
         codec, slot = next(used)
         gaps = np.count_nonzero(np.isnan(values[:, slot.start]))
         remarks = "; ".join(filter(None, [codec.remark(), each.remark]))
-        listed.append((each.column.name, each.column.type, f"{gaps:,}", remarks))
-    plain_numbers = [row for row in listed if row[1:] == ("number", "0", "")]
-    if len(listed) > _LISTED and plain_numbers:
-        listed = [row for row in listed if row[1:] != ("number", "0", "")]
-        listed.append((f"({len(plain_numbers):,} columns)", "number", "0", ""))
-    return aligned([("column", "read as", "missing", ""), *listed])
+        lines.append((each.column.name, each.column.type, f"{gaps:,}", remarks))
+    plain_numbers = [row for row in lines if row[1:] == ("number", "0", "")]
+    if len(lines) > _LISTED and plain_numbers:
+        lines = [row for row in lines if row[1:] != ("number", "0", "")]
+        lines.append((f"({len(plain_numbers):,} columns)", "number", "0", ""))
+    return aligned([("column", "read as", "missing", ""), *lines])

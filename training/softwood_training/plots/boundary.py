@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Rectangle
 from sklearn.manifold import TSNE
 
 from softwood.arrays import Array, Floats
@@ -30,6 +30,7 @@ from softwood_training.plots.style import (
     INK,
     MUTED,
     Drawing,
+    add_key,
     canvas,
     class_colours,
     draw_surface,
@@ -207,12 +208,9 @@ def embedding(model: Model, data: Dataset | None = None) -> Figure:
     perplexity = min(30, (len(both) - 1) / 3)
     flat = TSNE(perplexity=perplexity, init=start, random_state=0).fit_transform(both)
     figure, axes = canvas(7, 5.4, f"The {space} by t-SNE, with the tree's examples ringed")
-    _scatter(axes, model, flat, labels, rows)
-    if model.classes:
-        keys = [Patch(color=colour) for colour in class_colours(len(model.classes))[:20]]
-        figure.legend(keys, map(short, model.classes[:20]), loc="outside right center")
-    else:
-        figure.colorbar(axes.collections[0], label=short(model.target_schema.targets[0]))
+    add_key(
+        figure, model, _scatter(axes, model, flat, labels, rows), model.target_schema.targets[0]
+    )
     return figure
 
 
@@ -257,7 +255,7 @@ def _plane(vectors: Floats) -> Floats:
     return np.asarray(centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T)
 
 
-def _scatter(axes: Axes, model: Model, flat: Floats, labels: Array, rows: int) -> None:
+def _scatter(axes: Axes, model: Model, flat: Floats, labels: Array, rows: int) -> Any:
     """The first `rows` points are rows, and the rest are the tree's examples."""
     colours = labels
     if model.classes:
@@ -265,10 +263,8 @@ def _scatter(axes: Axes, model: Model, flat: Floats, labels: Array, rows: int) -
         colours = class_colours(max(len(model.classes), codes.max() + 1))[codes]
     is_example = np.arange(len(flat)) >= rows
     sizes, rims = np.where(is_example, 70, 9), np.where(is_example, 1.5, 0)
-    axes.scatter(
-        flat[:, 0], flat[:, 1], c=colours, s=sizes, linewidths=rims.tolist(), edgecolors=INK
-    )
     axes.set(xticks=[], yticks=[])
+    return axes.scatter(flat[:, 0], flat[:, 1], sizes, colours, lw=rims.tolist(), ec=INK)
 
 
 def _draw_nodes(axes: Axes, model: BoundaryModel, title: str) -> None:
@@ -280,14 +276,12 @@ def _draw_nodes(axes: Axes, model: BoundaryModel, title: str) -> None:
     parents = np.array([NONE if node["parent"] is None else node["parent"] for node in nodes])
     edges = np.stack([places[parents[parents != NONE]], places[parents != NONE]], axis=1)
     axes.add_collection(LineCollection(list(edges), colors=INK, linewidths=1), autolim=False)
-    axes.scatter(
-        places[:, 0], places[:, 1], s=45, c="white", edgecolors=INK, linewidths=1.5, zorder=3
-    )
+    axes.scatter(places[:, 0], places[:, 1], 45, "white", ec=INK, lw=1.5, zorder=3)
 
 
 def _checked(model: Model) -> BoundaryModel:
     if not isinstance(model, BoundaryModel):
-        raise UnsupportedError("this plot is for a boundary model, and that is a forest")
+        raise UnsupportedError("this picture is of a boundary model, not a forest")
     if not model.nodes:
         raise UnsupportedError("this model has no examples to draw")
     return model
@@ -313,7 +307,7 @@ def _cells(example: Any, count: int) -> list[str]:
 
 
 def _draw_image(
-    axes: Axes, shape: ImageShape, row: Any, x: float, y: float, colour: Any, line: float = 1.5
+    axes: Axes, shape: ImageShape, row: Any, x: float, y: float, colour: Any, line: float
 ) -> None:
     """A framed picture, 1 wide and 1 high, around (x, y). Without a row the frame stays empty."""
     frame = Rectangle((x - 0.5, y - 0.5), 1, 1, fc="white", ec=colour, lw=line, zorder=4)

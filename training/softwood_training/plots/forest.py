@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from softwood.arrays import Floats, Ints
-from softwood.cli.layout import SCORE_NAMES
-from softwood.display import number, percent
+from softwood.data.dataset import Dataset
+from softwood.display import SCORE_NAMES, number, percent
 from softwood.errors import SettingError, UnsupportedError
 from softwood.explain.forest import ForestExplanation
 from softwood.explain.routes import Path
@@ -30,12 +30,14 @@ from softwood.explain.text import (
 from softwood.forest.model import ForestModel
 from softwood.forest.wavelets import Trees, contrast, decompose
 from softwood.labels import Label
-from softwood_training.forest.pruning import Size
+from softwood_training.forest import pruning
 from softwood_training.plots.style import DOWN, FAINT, INK, MUTED, SIGNED, UP, canvas, short
+from softwood_training.running.progress import Progress
 
 _LABELLED_LEAVES = 16
 _MOST_BARS = 25
 _INDENT = 0.02
+_INTERVAL: dict[str, Any] = {"color": FAINT, "alpha": 0.4, "linewidth": 0, "zorder": 0}
 
 
 def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int | None) -> Figure:
@@ -47,9 +49,8 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
     path = next(each for each in explanation["paths"] if tree in (None, each["tree"]))
     routing, share = model.graphs.route(row[None]), model.bundle.arrays["share"][None]
     parts = decompose(trees, routing.gates, model.graphs.leaves(routing), share)
-    effects = contrast(target_schema, parts.values[0])[
-        :, target_schema.index(explanation["target"])
-    ]
+    output = target_schema.index(explanation["target"])
+    effects = contrast(target_schema, parts.values[0])[:, output]
     effects -= effects[trees.roots[path["tree"]]]
 
     nodes = np.flatnonzero(trees.tree == path["tree"])
@@ -66,33 +67,14 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
 
     leaves = nodes[nodes >= trees.gates]
     spread = np.abs(effects[leaves]).max() or 1.0
-    shown = axes.scatter(
-        across[leaves],
-        down[leaves],
-        s=np.clip(4000 / len(leaves), 6, 170),
-        c=effects[leaves],
-        cmap=SIGNED,
-        clim=(-spread, spread),
-        marker="s",
-        edgecolors=MUTED,
-        linewidths=0.5,
-        zorder=3,
-    )
+    size = np.clip(4000 / len(leaves), 6, 170)
+    shown = axes.scatter(across[leaves], down[leaves], size, effects[leaves], marker="s", zorder=3)
+    shown.set(cmap=SIGNED, clim=(-spread, spread), edgecolor=MUTED, linewidth=0.5)
     labelled = leaves[np.argsort(across[leaves])] if len(leaves) <= _LABELLED_LEAVES else [end]
     for at, leaf in enumerate(labelled):
-        weight = "bold" if leaf == end else "normal"
-        place = (
-            across[leaf],
-            down[leaf] - 0.22 - 0.2 * (at % 2) * (len(labelled) > 8),
-        )  # side by side they touch
-        axes.text(
-            *place,
-            amount_text(explanation, effects[leaf]),
-            ha="center",
-            va="top",
-            size=8,
-            weight=weight,
-        )
+        below = 0.42 if at % 2 and len(labelled) > 8 else 0.22  # side by side, many would touch
+        text = axes.text(across[leaf], down[leaf] - below, amount_text(explanation, effects[leaf]))
+        text.set(ha="center", va="top", size=8, weight="bold" if leaf == end else "normal")
     amounts = FuncFormatter(lambda amount, _: amount_text(explanation, amount))
     figure.colorbar(shown, location="left", shrink=0.7, aspect=30, pad=0.01, format=amounts)
     _label_steps(axes, path, across[taken[:-1]])
@@ -142,7 +124,7 @@ def waterfall(model: ForestModel, explanation: ForestExplanation, row: Floats) -
         axes.text(value, place, label, ha="center", va="center", bbox=backing)
     if (bounds := np.array(explanation.get("interval", []))).any():
         logged = explanation["scale"] == "log"
-        _shade_interval(axes, np.log(bounds.clip(bounds[1] / 100)) if logged else bounds)
+        axes.axvspan(*(np.log(bounds.clip(bounds[1] / 100)) if logged else bounds), **_INTERVAL)
     axes.set_yticks(places, map(short, names))
     axes.tick_params(axis="y", length=0)
     axes.set_ylim(len(names) + 0.7, -1.6)
@@ -153,10 +135,6 @@ def waterfall(model: ForestModel, explanation: ForestExplanation, row: Floats) -
         ticks = [each for each in MaxNLocator(5).tick_values(low, high) if low <= each <= high]
         axes.set_xticks(np.log(ticks), list(map(number, ticks)))
     return figure
-
-
-def _shade_interval(axes: Axes, bounds: Floats) -> None:
-    axes.axvspan(*bounds, color=FAINT, alpha=0.4, linewidth=0, zorder=0)
 
 
 def pixel_map(model: ForestModel, explanation: ForestExplanation, row: Floats) -> Figure:
@@ -206,10 +184,11 @@ def _title(model: ForestModel, explanation: ForestExplanation) -> str:
     return f"Why {target} has a probability of {percent(probability)}"
 
 
-def approximation(model: ForestModel, sizes: list[Size] | None) -> Figure:
-    """The error on users' rows at these `sizes`, or else the distance from the whole forest."""
+def approximation(model: ForestModel, data: Dataset | None) -> Figure:
+    """The error on `data` at each size, or else the distance from the whole forest."""
     details = model.bundle.details
-    if sizes is not None:
+    if data is not None:
+        sizes = pruning.sizes(model.bundle, list(pruning.FRACTIONS), None, data, Progress())
         points = [(size.gates, size.loss) for size in sizes]
         title, label = "Error against wavelets kept", SCORE_NAMES[sizes[0].measure]
     elif details.get("smoothness") is not None:
@@ -223,16 +202,15 @@ def approximation(model: ForestModel, sizes: list[Size] | None) -> Figure:
     axes.plot(kept, errors, "o-", color=UP)
     axes.set(xscale="log", xlabel=f"gates kept, of {model.trees.gates:,}", ylabel=label)
     axes.set_xticks(kept, [f"{each:,}" for each in kept])
-    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.minorticks_off()
     axes.set_ylim(bottom=0)
-    if model.classes or sizes is None:
+    if model.classes or data is None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     return figure
 
 
-def path(model: ForestModel, explanation: ForestExplanation) -> Figure:
+def path(model: ForestModel, explanation: ForestExplanation, row: Floats) -> Figure:
     """The mean answer of the training rows that meet each further condition."""
     Rules(model)  # which says why, if there is no summary tree
     if (summary := explanation["summary"]) is None:
@@ -249,7 +227,7 @@ def path(model: ForestModel, explanation: ForestExplanation) -> Figure:
     axes.scatter(own, len(places), s=60, c=INK, marker="D", zorder=3)
     axes.plot([answers[-1], own], [places[-1], len(places)], ":", color=MUTED)
     if "interval" in explanation:
-        _shade_interval(axes, np.array(explanation["interval"]))
+        axes.axvspan(*explanation["interval"], **_INTERVAL)
     labels = [*(textwrap.fill(each, 58) for each in conditions), LAST_STEP]
     axes.set_yticks(range(len(labels)), labels, size=9)
     axes.set_ylim(len(places) + 0.5, -0.5)

@@ -75,15 +75,20 @@ def short(text: object, most: int = 44) -> str:
 
 
 def surface(model: Model, data: Dataset | None, target: Label | None = None) -> Figure:
-    figure, axes = canvas(6.8, 4.8, f"Predicted {short(target or model.target_schema.targets[0])}")
+    name = target or model.target_schema.targets[0]
+    figure, axes = canvas(6.8, 4.8, f"Predicted {short(name)}")
     draw_surface(axes, model, data, target)
+    add_key(figure, model, axes.images[0], name)
+    return figure
+
+
+def add_key(figure: Figure, model: Model, drawn: Any, target: Label) -> None:
+    """The colours of the classes, or else of the values of `target` in what was `drawn`."""
     if model.classes:
-        colours = class_colours(len(model.classes))
-        keys = [Patch(color=colour) for colour in colours[:20]]
+        keys = [Patch(color=colour) for colour in class_colours(len(model.classes))[:20]]
         figure.legend(keys, map(short, model.classes[:20]), loc="outside right center")
     else:
-        figure.colorbar(axes.images[0])
-    return figure
+        figure.colorbar(drawn, label=short(target))
 
 
 def draw_surface(
@@ -113,9 +118,8 @@ def draw_surface(
         axes.imshow(pixels.reshape(_STEPS, _STEPS, 3), **place)
         if data:
             axes.scatter(data.values[:, 0], data.values[:, 1], c=colours[data.labels], **dots)
-    axes.set(
-        xlim=spans[0], ylim=spans[1], xlabel=short(columns[0].name), ylabel=short(columns[1].name)
-    )
+    across, up = (short(column.name) for column in columns)
+    axes.set(xlim=spans[0], ylim=spans[1], xlabel=across, ylabel=up)
 
 
 def class_colours(count: int) -> Floats:

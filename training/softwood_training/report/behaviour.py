@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from softwood.arrays import Floats
+from softwood.data.codecs.base import Codec
 from softwood.display import plain
 from softwood.monitoring.scores import headline_scores
 from softwood_training.plots.style import DOWN, UP, class_colours, short
@@ -35,9 +36,8 @@ def importances(evidence: Evidence) -> dict[str, float]:
         return scores["log_loss" if model.classes else "rmse"]
 
     start = loss(slice(0))
-    found = [
-        (name, loss(model.schema.slots[evidence.position(name)]) - start) for name in model.columns
-    ]
+    slots = zip(model.schema.part_names, model.schema.slots, strict=True)
+    found = [(name, loss(slot) - start) for name, slot in slots]
     return dict(sorted(found, key=lambda each: -each[1]))
 
 
@@ -67,7 +67,7 @@ def monotone_checks(evidence: Evidence) -> list[Row]:
     for name, sign in (model.bundle.settings.get("monotone") or {}).items():
         at = model.target_schema.positive_index if model.classes else 0
         subject = f"the chance of {plain(model.classes[at])}" if model.classes else "the answer"
-        steps = np.diff(_swept(evidence, name)[1][:, :, at], axis=0) * sign
+        steps = np.diff(_swept(evidence, name)[2][:, :, at], axis=0) * sign
         rows.append(
             {
                 "as this column rises": name,
@@ -79,34 +79,31 @@ def monotone_checks(evidence: Evidence) -> list[Row]:
     return rows
 
 
-def _swept(evidence: Evidence, name: str) -> tuple[Floats, Floats]:
-    """Values of one column, and the sample's answers at each: (values, rows, outputs)."""
-    model, at = evidence.model, evidence.position(name)
+def _swept(evidence: Evidence, name: str) -> tuple[Codec, Floats, Floats]:
+    """A column's codec, values of it, and the sample's answers at each: (values, rows, outputs)."""
+    model, at = evidence.model, evidence.model.schema.part_names.index(name)
     codec, slot = model.schema.codecs[at], model.schema.slots[at].start
     own = evidence.data.values[:, slot]
     if not codec.ordered:
-        grid = np.arange(
-            min(len(codec.column.categories), _POINTS if codec.has_order else _CATEGORIES),
-            dtype=float,
-        )
+        most = _POINTS if codec.has_order else _CATEGORIES
+        grid = np.arange(min(len(codec.column.categories), most), dtype=float)
     elif len(own := own[~np.isnan(own)]):
         # Quantiles of the rows follow their bulk, and those of the distinct values their tail.
         shares = np.linspace(0.01, 0.99, _POINTS // 2)
-        grid = np.unique(
-            [np.quantile(of, shares, method="nearest") for of in (own, np.unique(own))]
-        )
+        quantiles = [np.quantile(of, shares, method="nearest") for of in (own, np.unique(own))]
+        grid = np.unique(quantiles)
     else:
         grid = np.array([codec.column.typical])
     values, answers = evidence.data.values[evidence.sample], []
     for value in grid:
         values[:, slot] = value
         answers.append(model.answer(values).outputs)
-    return grid, np.reshape(answers, (len(grid), len(values), model.target_schema.width))
+    return codec, grid, np.reshape(answers, (len(grid), len(values), model.target_schema.width))
 
 
 def _draw_dependence(axes: Axes, evidence: Evidence, name: str, shown: list[int]) -> None:
     model = evidence.model
-    codec, (grid, answers) = model.schema.codecs[evidence.position(name)], _swept(evidence, name)
+    codec, grid, answers = _swept(evidence, name)
     colours = class_colours(len(shown)) if len(shown) > 1 else [UP, DOWN]
     marks = "-" if codec.ordered and len(grid) > 2 else "o-" if codec.column.in_order else "o"
     for at, colour in zip(shown, colours, strict=False):

@@ -67,7 +67,7 @@ class Evidence:
             numbers.append(table.numbers)
         data = joined(parts)
         segments = {
-            name: column_segments(data, name) if name in _plain_columns(data) else _of_text(texts)
+            name: column_segments(data, name) if name in plain_columns(data) else _of_text(texts)
             for name, texts in cells.items()
         }
         return cls(model, path, data, model.answer(data.values), segments, np.concatenate(numbers))
@@ -94,15 +94,6 @@ class Evidence:
             return np.arange(len(weights))
         return random.choice(len(weights), _SAMPLE, bool(np.ptp(weights)), weights / weights.sum())
 
-    @property
-    def plain_columns(self) -> list[str]:
-        """Those that are neither text nor photos."""
-        return _plain_columns(self.data)
-
-    def position(self, name: str) -> int:
-        """The place of a column among the schema's codecs and slots."""
-        return self.model.schema.positions[self.model.schema.names.index(name)]
-
     def scores(self, rows: Any = slice(None)) -> dict[str, Any]:
         """As `softwood evaluate` gives them, and if they are `in_per_cent`, those too."""
         scorer = Scorer(self.model.target_schema, self.model.bundle.details.get("deviance_power"))
@@ -119,7 +110,7 @@ class Evidence:
 
 
 def column_segments(data: Dataset, name: str) -> Segments:
-    at = [column.name for column in data.schema.columns].index(name)
+    at = data.schema.part_names.index(name)
     codec, values = data.schema.codecs[at], data.values[:, data.schema.slots[at].start]
     if codec.ordered:
         return _of_numbers(values, lambda value: plain(codec.write(value)))
@@ -127,7 +118,8 @@ def column_segments(data: Dataset, name: str) -> Segments:
     return _of_categories(names[np.nan_to_num(values, nan=-2).astype(int)])
 
 
-def _plain_columns(data: Dataset) -> list[str]:
+def plain_columns(data: Dataset) -> list[str]:
+    """Those that are neither text nor photos."""
     return [each.column.name for each in data.schema.codecs if not (each.encoded or each.bare)]
 
 

@@ -1,6 +1,5 @@
 """The report's figures on how good the answers are: scores, misses, calibration and costs."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +7,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from softwood.arrays import Array, Floats, Ints
-from softwood.cli.layout import SCORE_NAMES, WIDEST_MATRIX, score_text, share_text
-from softwood.display import cell_text, number, percent, plain
+from softwood.display import (
+    SCORE_NAMES,
+    WIDEST_MATRIX,
+    cell_text,
+    number,
+    percent,
+    plain,
+    score_text,
+    share_text,
+)
 from softwood.forest.thresholds import cheapest, cost_curve
+from softwood.monitoring.quality import wilson
 from softwood.monitoring.scores import decision_scores
 from softwood_training.plots.style import DOWN, FAINT, INK, UP, canvas, short
 from softwood_training.report.evidence import Evidence, Row, Segments
@@ -18,7 +26,6 @@ from softwood_training.report.evidence import Evidence, Row, Segments
 RESAMPLES = 200
 FEW_ROWS = 30
 _RESAMPLED_CELLS = 20_000  # rows times ranked classes, in each resample
-_Z = 1.96
 _COSTS = ((1.0, 1.0), (1.0, 5.0), (5.0, 1.0))  # of a false positive and a false negative
 _GROUPS = 10
 _MOST_TARGETS = 4
@@ -127,7 +134,8 @@ def _intervals(
     found = {}
     if "error" in names:
         weights = evidence.weights[rows]
-        found["error"] = _wilson(scores["error"], weights.sum() ** 2 / (weights @ weights))
+        effective_rows = weights.sum() ** 2 / (weights @ weights)
+        found["error"] = wilson(min(scores["error"], 1) * effective_rows, effective_rows)[1:]
     rows, random = rows[evidence.weights[rows] > 0], np.random.default_rng(0)
     classes = len(evidence.model.classes)
     size = min(len(rows), max(1000, _RESAMPLED_CELLS // (classes if classes > 2 else 1)))
@@ -141,13 +149,6 @@ def _intervals(
                 found[name] = float(bounds[0]), float(bounds[1])
     texts = {name: " to ".join(score_text(name, at) for at in found[name]) for name in found}
     return dict.fromkeys(names, "-") | texts
-
-
-def _wilson(share: float, count: float) -> tuple[float, float]:
-    pull = _Z**2 / count
-    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = ((share + pull / 2 + side) / (1 + pull) for side in (-margin, margin))
-    return max(low, 0.0), min(high, 1.0)
 
 
 def _segment(evidence: Evidence, name: str, rows: Ints) -> Row:
@@ -215,7 +216,7 @@ def worst_misses(evidence: Evidence, columns: list[str]) -> list[Row]:
     """With their cells in the first few of these columns. They go by the first target."""
     data, sizes = evidence.data, _miss_sizes(evidence) * (evidence.weights > 0)
     worst = np.argsort(-sizes, kind="stable")[: min(_MISSES, np.count_nonzero(sizes))]
-    shown = {name: evidence.position(name) for name in columns[:_MISS_COLUMNS]}
+    shown = {name: data.schema.part_names.index(name) for name in columns[:_MISS_COLUMNS]}
     rows = []
     for at, cells in zip(worst.tolist(), data.schema.part_cells(data.values[worst]), strict=True):
         row = {"row": f"{evidence.numbers[at]:,}", **_miss(evidence, at)}
@@ -244,9 +245,8 @@ def _miss(evidence: Evidence, at: int) -> Row:
             "its probability": percent(answers.outputs[at, chosen]),
         }
     truth, answer = label[0], answers.outputs[at, 0]
-    off = (
-        f"{answer / truth - 1:+.0%}" if evidence.in_per_cent else number(answer - truth, sign=True)
-    )
+    miss = answer - truth
+    off = f"{miss / truth:+.0%}" if evidence.in_per_cent else number(miss, sign=True)
     row = {"truth": number(truth), "answer": number(answer), "off by": off}
     if answers.intervals is not None:
         row["interval"] = " to ".join(map(number, answers.intervals[at].ravel()[:2]))
