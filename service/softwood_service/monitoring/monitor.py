@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache
 from itertools import compress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -385,7 +384,6 @@ class AnswerReader:
         classes = tuple(dict.fromkeys([*model.classes, *shown]))
         self.target_schema = replace(model.target_schema, classes=classes)
         self._places = {label: at for at, label in enumerate(classes)}
-        self._place_of_json = cache(lambda label: self._place(orjson.loads(label)))
 
     def read(self, log: Log, found: Sequence[Answer]) -> tuple[list[Answer], Answers]:
         """Those that are answers to this model's task, and their arrays."""
@@ -425,7 +423,8 @@ class AnswerReader:
         """The outcomes of those that have one, as `row_losses` takes them."""
         labels = [each.outcome for each in found if each.outcome is not None]
         if self._classified:
-            return np.array(list(map(self._place_of_json, labels)), np.int64)
+            places = {label: self._place(orjson.loads(label)) for label in set(labels)}
+            return np.array([places[label] for label in labels], np.int64)
         return self.target_schema.numbers(list(map(orjson.loads, labels)))
 
     def _place(self, label: Label) -> int:

@@ -1,8 +1,11 @@
 """A store over the years: its upkeep, compaction, and bytes that go bad."""
 
+import gc
 import random
 import shutil
 import time
+import weakref
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +15,8 @@ from pupils import teach
 from softwood.lessons.state import Rename
 from softwood_service.cli import compact
 from softwood_service.errors import Conflict
+from softwood_service.monitoring.monitor import Monitor
+from softwood_service.settings import Settings
 from softwood_service.store import upkeep
 from softwood_service.store.database import StoreUnavailable
 from softwood_service.teaching import examples as listing
@@ -109,6 +114,22 @@ def test_folding_bounds_the_log_and_changes_no_model(replicate, state, monkeypat
     assert erased_so_far(behind)["examples"] == sorted([bundled, *deleted])
     with pytest.raises(Conflict, match="was deleted"):
         teach(replicate(state), {**lesson, "id": deleted[0]})
+
+
+def test_an_outdated_model_is_freed_without_the_garbage_collector(replicate, tmp_path):
+    """A server seldom runs that, and each model may hold an index of all its lessons."""
+    teach(replica := replicate(tmp_path / "db", "forest"), *lessons(3, random.Random(0)))
+    settings = Settings(tmp_path, log_predictions=1)
+    gc.disable()
+    try:
+        with closing(Monitor(settings, replica.store, None)) as monitor:
+            monitor.accuracy(replica)
+        contents(replica)
+        outdated = weakref.ref(replica.latest.model)
+        delete_one(replica, "e0")
+        assert outdated() is None
+    finally:
+        gc.enable()
 
 
 def test_a_corrupt_byte_is_an_unavailable_store_or_harmless(replicate, tmp_path):
