@@ -88,15 +88,15 @@ class DataPlane:
 
     async def find(self, caller: Caller, name: str, version: str | None = None) -> Served:
         """That version, or else the model's current one."""
-        if caller.grant.allows(name):
-            try:
-                served = await self.repository.find(name, version)
-            except UnknownModel:
-                pass
-            else:
-                caller.model = served.name
-                return served
-        raise await self._unknown(caller, name)
+        if not caller.grant.allows(name):
+            raise await self._unknown(caller, name)
+        known = self.repository.models.get(name) if version is None else None
+        try:
+            served = (known and known.current) or await self.repository.find(name, version)
+        except UnknownModel:
+            raise await self._unknown(caller, name) from None
+        caller.model = served.name
+        return served
 
     async def models(self, caller: Caller) -> dict[str, Versions]:
         """Those that the caller's key allows. With `find`, this is the only way to a model."""

@@ -110,9 +110,6 @@ class Repository:
         self._poller = threading.Thread(target=self._poll_store, name="poller", daemon=True)
 
     async def find(self, name: str, version: str | None = None) -> Served:
-        model = self.models.get(name)
-        if model and model.current and version is None:
-            return model.current
         model = await self.versions(name)
         if not model.wanted:
             raise NotFound(
@@ -189,7 +186,8 @@ class Repository:
             self._poller.join(timeout=1)
 
     def _poll_store(self) -> None:
-        while not self._closing.wait(_STORE_POLL_SECONDS):
+        # With hundreds of models, less often: it would be most of what an idle server does.
+        while not self._closing.wait(_STORE_POLL_SECONDS * max(1, len(self.models) / 100)):
             models = self.models.values()
             self._catch_up([served for model in models for served in model.loaded.values()])
 

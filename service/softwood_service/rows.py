@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import orjson
 
-from softwood.arrays import Floats
+from softwood.arrays import Array, Floats
 from softwood.data.frames import is_frame, records
 from softwood.data.images import declared_pixels
 from softwood.errors import CellError, DataError, RowWarning
@@ -87,12 +87,11 @@ class Rows:
     def listed(self) -> list[Any]:
         """The rows that were sent, as JSON has them. Many take a while, so call it in a thread."""
         sent = self.sent() if callable(self.sent) else self.sent
-        numbers = isinstance(sent, np.ndarray) and sent.dtype != object
-        if numbers or isinstance(sent, list) or is_frame(sent):
-            return as_list(sent)
+        if isinstance(sent, dict):
+            return as_list({name: _decoded(cells) for name, cells in sent.items()})
         if isinstance(sent, np.ndarray) and sent.ndim == 1:  # Picture files.
             return [base64.b64encode(row).decode() if type(row) is bytes else row for row in sent]
-        return [_decoded(row) for row in as_list(sent)]
+        return as_list(_decoded(sent) if isinstance(sent, np.ndarray) else sent)
 
 
 def as_list(sent: Any) -> list[Any]:
@@ -107,10 +106,12 @@ def as_list(sent: Any) -> list[Any]:
     return [dict(zip(sent, row, strict=True)) for row in cells]
 
 
-def _decoded(row: dict[str, Any] | list[Any]) -> dict[str, Any] | list[Any]:
-    if isinstance(row, dict):
-        return dict(zip(row, _decoded(list(row.values())), strict=True))
-    return [cell.decode(errors="replace") if type(cell) is bytes else cell for cell in row]
+def _decoded(cells: Array) -> Array:
+    """With text in place of bytes."""
+    if cells.dtype != object:
+        return cells
+    texts = (each.decode(errors="replace") if type(each) is bytes else each for each in cells.flat)
+    return np.fromiter(texts, object, cells.size).reshape(cells.shape)
 
 
 class Unparsed(NamedTuple):
@@ -141,8 +142,7 @@ class Parser:
         schema, (sent, options) = self._schema, decode()
         if isinstance(sent, Rows):
             return sent if keep else replace(sent, sent=None), options
-        if is_frame(sent):
-            size = sent.nbytes  # It may have come compressed.
+        size = max(size, getattr(sent, "nbytes", 0))  # A table may have come compressed.
         count = len(next(iter(sent.values())) if isinstance(sent, dict) else sent)
         check_rows(self._settings, count, schema.width)
         if count and (schema.encoded or (schema.pictures and _has_files(sent))):

@@ -191,7 +191,7 @@ class Served:
 
     def reply_bytes(self, model: Model) -> ReplyBytes:
         """`model` is this version at any revision."""
-        if self._reply_bytes[0] is not (targets := model.target_schema):
+        if self._reply_bytes[0] is not (targets := model.state.target_schema):
             labels = sorted(map(len, map(to_json, targets.classes)), reverse=True)
             numbers = targets.width * (1 if self.typical.intervals is None else 3)
             row = (numbers + 1) * NUMBER_BYTES + sum(labels[:1])

@@ -13,6 +13,7 @@ from softwood.columns import Column, Encoding
 from softwood.data.cells import NO_NUMBER_WORDS, Cell
 from softwood.errors import CellError, quoted
 
+_TEXTS = str, bytes
 UNREADABLE = (ValueError, TypeError, OverflowError)
 NEVER_MISSING = "the value is missing, which it never was in training, so the answer is less sure"
 
@@ -152,5 +153,5 @@ class Scalar(Codec):
     def _read_list(self, cells: Any) -> Floats:
         # Only text is remembered: the same instant in two time zones is equal, but reads apart.
         read_text = cache(self.read) if len(cells) > 16 else self.read
-        values = [read_text(cell) if type(cell) is str else self.read(cell) for cell in cells]
+        values = [(read_text if type(cell) in _TEXTS else self.read)(cell) for cell in cells]
         return np.array(values, dtype=np.float64)

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -108,14 +109,15 @@ def from_raw(raw: bytes | memoryview, dtype: np.dtype[Any], count: int) -> Tenso
             raise ValueError(f"it has {len(raw)} bytes, and its shape and datatype need {needed}")
         return np.frombuffer(raw, "u1") != 0 if dtype.kind == "b" else np.frombuffer(raw, dtype)
     items: list[bytes] = []
-    end = 0
-    while len(items) < count and end + _LENGTH.size <= len(raw):
-        start = end + _LENGTH.size
-        end = start + _LENGTH.unpack_from(raw, end)[0]
-        items.append(bytes(raw[start:end]))
+    raw, length_at, end = bytes(raw), _LENGTH.unpack_from, 0
+    with suppress(struct.error):  # Too few items are refused with the shape.
+        for _ in range(count):
+            start = end + _LENGTH.size
+            end = start + length_at(raw, end)[0]
+            items.append(raw[start:end])
     if end != len(raw):
         raise ValueError(f"its {len(raw)} bytes are not {count} length-prefixed strings")
-    return np.array(items, dtype=object)
+    return np.fromiter(items, object, len(items))
 
 
 def _json_cell(text: Any) -> Any:
