@@ -8,6 +8,7 @@ from softwood.data.images import shape_of
 from softwood.labels import TargetSchema
 from softwood.schema import Schema
 from softwood_training.data.reading import with_ranges
+from softwood_training.forest.losses import Objective, fitted_loss
 from softwood_training.forest.settings import ForestSettings
 
 QUICK = {"trees": 8, "depth": 3, "epochs": 10, "sparsity": 0.5, "bins": False}
@@ -57,3 +58,7 @@ def bars(rows=200, seed=0):
     images, labels = random.integers(0, 60, size=(rows, 8, 8)), np.arange(rows) % 2
     images[np.arange(rows), random.integers(1, 7, rows)] = 255
     return labelled(np.where(labels[:, None, None], images, images.transpose(0, 2, 1)), labels)
+
+
+def objective_of(data, **settings):
+    return Objective.of(fitted_loss(data, quick(**settings)), data)

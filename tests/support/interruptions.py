@@ -43,7 +43,7 @@ def trained(name, folder, most=None, ranks=ALONE, task="three"):
     checkpoints.open(resume=True)
     train = train_boundary if name == "boundary" else train_forest
     try:
-        return train(data, None, settings, None, Runner(ranks, checkpoints)), checkpoints.kept
+        return train(data, None, settings, Runner(ranks, checkpoints)), checkpoints.kept
     except Cut:
         return None, checkpoints.kept
 

@@ -10,7 +10,7 @@ from interruptions import trained
 from softwood.errors import DataError
 from softwood.forest import statistics
 from softwood_training import SoftForest
-from softwood_training.forest.objective import Objective
+from softwood_training.forest.losses import Objective, fitted_loss
 from softwood_training.forest.optim.solver import solve_leaves
 from softwood_training.running.ranks import ALONE, launched
 
@@ -22,12 +22,12 @@ def solved(ranks):
     """Each rank's leaves, solved on its share of some rows."""
     torch.manual_seed(0)
     data = curved("values", rows=121)
-    whole = Objective.of(data, quick())
-    forest = SoftForest(4, whole.outputs, trees=4, depth=2)
+    loss = fitted_loss(data, quick())
+    forest = SoftForest(4, loss.outputs, trees=4, depth=2)
     share = data.take(slice(ranks.number, None, ranks.count))
     inputs = torch.tensor(share.values, dtype=torch.float32)
-    solve_leaves(forest, inputs.__getitem__, whole.on(share), 300, ranks=ranks)
-    return ranks.gather(forest.leaves.value.detach())
+    solve_leaves(forest, inputs.__getitem__, Objective.of(loss, share), 300, ranks=ranks)
+    return ranks.collect(forest.leaves.value.detach)
 
 
 def mistaken(ranks):

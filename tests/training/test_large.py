@@ -1,5 +1,6 @@
 """Training from folders and patterns of files, with more rows than memory may hold."""
 
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from small_memory import LIMITS, table
 from softwood.data.files.opening import files_under
 from softwood.data.files.options import FileOptions, Roles
 from softwood_training.data.large import listing, read_together, shared_out
-from softwood_training.running.jobs import Batches
+from softwood_training.running.jobs import batches
 from softwood_training.running.ranks import ALONE
 
 FOREST = ["--trees", 8, "--depth", 3, "--sparsity", 0, "--no-bins", "--epochs", 8]
@@ -140,12 +141,10 @@ def test_ranks_share_the_files_that_they_all_see_and_keep_their_own(tmp_path, mo
     assert shares == [["a", "c", "d", "export"], ["b", "d"], []]
 
 
-def test_an_epoch_of_batches_covers_every_part_in_any_order_of_asking():
-    sizes, steps = [12, 0, 8, 20], range(10, 20)
-    batches = Batches(sizes, 4, seed=0)
-    epoch = [batches[step] for step in steps]
-    found = sorted((part, row) for part, rows in epoch for row in rows)
-    assert found == [(part, row) for part, size in enumerate(sizes) for row in range(size)]
-    again = Batches(sizes, 4, seed=0)
-    for step in reversed(steps):
-        np.testing.assert_equal(again[step], epoch[step - 10])
+def test_each_epoch_of_batches_covers_every_part_in_a_new_order():
+    sizes = [12, 0, 8, 20]
+    drawn = batches(sizes, 4, seed=0)
+    epochs = [[(part, row) for part, rows in islice(drawn, 10) for row in rows] for _ in range(2)]
+    everyone = [(part, row) for part, size in enumerate(sizes) for row in range(size)]
+    assert sorted(epochs[0]) == sorted(epochs[1]) == everyone
+    assert epochs[0] != epochs[1]

@@ -460,7 +460,7 @@ class _BoundaryEstimator(TransformerMixin, _Estimator, BoundarySettings):  # typ
         inputs, image = super().backbone_inputs(X), self.model_.schema.image
         if image is None or isinstance(self.embedding, str | os.PathLike):
             return inputs
-        return Planes((image.height, image.width, image.channels)).forward(inputs)
+        return Planes(image).forward(inputs)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of `transform`'s columns."""

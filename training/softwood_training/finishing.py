@@ -221,7 +221,7 @@ def _training_ids(bundle: Bundle, data: Dataset) -> set[str]:
 
 
 def finished(
-    bundle: Bundle, data: Dataset, held: Dataset, answers: Floats, threads: int = 0
+    bundle: Bundle, data: Dataset, held: Dataset, answers: Floats, threads: int = 1
 ) -> Bundle:
     """`answers` are for the `held` rows, from a model that was not trained on them."""
     # The setting is used up here. A bundle that is derived from this one takes over its settings,

@@ -17,8 +17,7 @@ from softwood.schema import Schema
 from softwood_training.boundary.fitting import TrainingTree
 from softwood_training.boundary.losses import classification_loss, walk_batch
 from softwood_training.forest import module, surgery
-from softwood_training.forest.losses import Logistic, Softmax, SquaredError
-from softwood_training.forest.objective import Objective
+from softwood_training.forest.losses import Logistic, Objective, Softmax, SquaredError
 from softwood_training.forest.optim.solver import refit_leaves
 from softwood_training.forest.settings import ForestSettings
 
@@ -59,7 +58,7 @@ class SoftForest(module.SoftForest):
         data = Dataset(Schema(), schema, np.empty((len(labels), 0)), labels)
         loss = kind.fit(data, ForestSettings())
         loss = loss.with_link(replace(loss.link, offset=0 * loss.link.offset))  # a layer adds none
-        objective = Objective.on_rows(loss, data).to(inputs.device)
+        objective = Objective.of(loss, data).to(inputs.device)
         refit_leaves(self, inputs, objective, iterations=iterations)
 
     def wavelets(

@@ -11,19 +11,17 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from softwood.columns import ImageShape
 from softwood.errors import SettingError
 from softwood_training.export.builder import OPSET
-
-ImageShape = tuple[int, int, int]
-"""Height, width and channels."""
 
 
 class Planes(nn.Module):
     """Turn flat images into (rows, channels, height, width), as convolutions take them."""
 
-    def __init__(self, shape: ImageShape) -> None:
+    def __init__(self, image: ImageShape) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape = image.height, image.width, image.channels
 
     def forward(self, features: Tensor) -> Tensor:
         # This is only a view, in the channels-last layout that is fastest on a CPU.
@@ -45,10 +43,10 @@ def mlp(features: int, outputs: int, width: int = 400, dropout: float = 0.0) -> 
     )
 
 
-def cnn(shape: ImageShape, outputs: int, width: int = 128, dropout: float = 0.0) -> nn.Sequential:
+def cnn(image: ImageShape, outputs: int, width: int = 128, dropout: float = 0.0) -> nn.Sequential:
     """Strided convolutions down to at most 4 x 4 pixels, then one hidden layer of `width` units."""
-    height, breadth, channels = shape
-    layers: list[nn.Module] = [Planes(shape)]
+    height, breadth, channels = image.height, image.width, image.channels
+    layers: list[nn.Module] = [Planes(image)]
     halvings = ((max(height, breadth) - 1) // 4).bit_length()
     # Small images get as many layers as others, and keep their size through the first ones.
     strides = [1] * (3 - halvings) + [2] * halvings
@@ -74,11 +72,13 @@ def cnn(shape: ImageShape, outputs: int, width: int = 128, dropout: float = 0.0)
     return network
 
 
-def shifted(features: Tensor, shape: ImageShape, pixels: int) -> Tensor:
+def shifted(
+    features: Tensor, image: ImageShape, pixels: int, random: torch.Generator | None = None
+) -> Tensor:
     """Move each flat image by its own random offset of up to `pixels`, repeating its edges."""
-    height, width, channels = shape
+    height, width, channels = image.height, image.width, image.channels
     rows, device = features.shape[0], features.device
-    down, right = torch.randint(-pixels, pixels + 1, (2, rows, 1), device=device)
+    down, right = torch.randint(-pixels, pixels + 1, (2, rows, 1), generator=random).to(device)
     lines = (torch.arange(height, device=device) - down).clamp(0, height - 1)
     columns = (torch.arange(width, device=device) - right).clamp(0, width - 1)
     sources = (lines[:, :, None] * width + columns[:, None, :]).reshape(rows, -1, 1)

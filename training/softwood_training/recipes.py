@@ -26,15 +26,18 @@ def trained(
     shortcuts: Shortcuts = NO_SHORTCUTS,
 ) -> Bundle:
     """A model of the kind that `settings` are for. `recipe` says where its rows came from."""
+    from softwood_training.running.runner import Runner
+
+    runner = replace(runner or Runner(), progress=progress or Progress())
     if isinstance(settings, ForestSettings):
         from softwood_training.forest.training import train_forest
 
-        bundle = train_forest(data, validation, settings, progress, runner, shortcuts)
+        bundle = train_forest(data, validation, settings, runner, shortcuts)
     else:
         from softwood_training.boundary.training import train_boundary
 
         assert isinstance(settings, BoundarySettings)
-        bundle = train_boundary(data, validation, settings, progress, runner)
+        bundle = train_boundary(data, validation, settings, runner)
     given = settings.recorded()
     del given["public_examples"]  # It is about the rows of one command, and no later ones.
     if not isinstance(vars(settings)["embedding"], str):

@@ -7,12 +7,11 @@ import pytest
 import torch
 from torch import nn
 
-from forest_tables import bars, curved, quick
+from forest_tables import bars, curved, objective_of, quick
 from softwood.forest.model import ForestModel
 from softwood.forest.statistics import with_statistics
 from softwood.monitoring.scores import headline_scores
 from softwood_training.forest import bundling, surgery, training
-from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim import solver
 
 TASKS = ["two", "three", "value", "values"]
@@ -47,7 +46,8 @@ def test_the_graph_agrees_with_torch(embedding, gates, leaves, task, schedule, m
     for rows in (1, 7, 1000):
         features = torch.randn(rows, data.values.shape[1])
         with torch.no_grad():
-            raw, turns = forest.route(backbone(features))
+            inputs = backbone(features)
+            raw, turns = forest(inputs), forest.gates(inputs).sigmoid()
         raw = torch.cat([0 * raw, raw], dim=1) if len(data.target_schema.classes) == 2 else raw
         wanted = raw.softmax(dim=1) if data.target_schema.classes else raw, raw, turns
         units = 1 if data.target_schema.classes else data.labels.std(axis=0)
@@ -83,5 +83,5 @@ def test_a_bundle_is_rebuilt_and_its_pruned_leaves_are_refitted(task, variant):
     keep = np.isin(np.arange(forest.trees.gates), [0, 1, 2, 3, 4, 5, 8, 9, 10, 16, 17, 18, 24])
     small = surgery.pruned(forest, keep, bundle.arrays["share"])
     before = loss(small)
-    solver.refit_leaves(small, inputs, Objective.of(data, quick()))
+    solver.refit_leaves(small, inputs, objective_of(data))
     assert loss(small) < 0.9 * before

@@ -41,7 +41,7 @@ def test_awkward_columns_give_finite_features_that_can_lose_their_bins(seed, mon
 
     dropped = features.binned & (random.random(len(features.binned)) < 0.5)
     assert np.array_equal(features.without(dropped)[:], features[:][:, ~dropped])
-    monkeypatch.setattr("softwood_training.forest.features._MAX_CACHED", 0)
+    monkeypatch.setattr("softwood_training.data.features._MAX_CACHED", 0)
     some = random.integers(rows, size=5)
     assert np.array_equal(fitted_features(data, bins=True)[some], features[some])
 

@@ -7,12 +7,11 @@ import pytest
 import torch
 from sklearn.metrics import mean_tweedie_deviance
 
-from forest_tables import curved, labelled, quick
+from forest_tables import curved, labelled, objective_of, quick
 from softwood.errors import DataError, SettingError
 from softwood.forest.model import ForestModel
 from softwood.monitoring.scores import headline_scores
-from softwood_training.forest.losses import LOSSES, Pinball
-from softwood_training.forest.objective import Objective
+from softwood_training.forest.losses import LOSSES, Objective, Pinball
 from softwood_training.forest.pruning import prune
 from softwood_training.forest.settings import LossName
 from softwood_training.forest.training import train_forest
@@ -22,21 +21,20 @@ from softwood_training.forest.training import train_forest
 def objective(request):
     if request.param == "pinball":
         data = curved("values", rows=50)
-        return Objective.on_rows(Pinball.fit(data, quick(interval=0.8)), data)
+        return Objective.of(Pinball.fit(data, quick(interval=0.8)), data)
     name = request.param if request.param in LOSSES else None
     data = curved("value" if name else request.param, rows=50)
     labels = np.abs(data.labels)
     weights = np.random.default_rng(0).uniform(0.2, 3, len(data))
-    return Objective.of(labelled(data.values, labels, weights), quick(loss=name))
+    return objective_of(labelled(data.values, labels, weights), loss=name)
 
 
 def gradient(objective, outputs):
-    labels, weights, prior = objective.arrays
-    return objective.loss.gradient(outputs + prior, labels) * weights
+    return objective.gradient(outputs, np.arange(50))
 
 
 def test_the_gradient_is_the_derivative_of_the_value(objective):
-    outputs = torch.randn(objective.outputs, 50, generator=torch.Generator().manual_seed(0))
+    outputs = torch.randn(objective.loss.outputs, 50, generator=torch.Generator().manual_seed(0))
     found = gradient(objective, outputs.numpy())
     objective(outputs.requires_grad_()[None], slice(None)).backward()
     np.testing.assert_allclose(found, outputs.grad, atol=1e-5, rtol=1e-4)
@@ -47,7 +45,7 @@ def test_every_loss_is_a_choice_of_the_setting():
 
 
 def test_the_intercept_is_the_best_constant(objective):
-    zeros = np.zeros((objective.outputs, 50), dtype=np.float32)
+    zeros = np.zeros((objective.loss.outputs, 50), dtype=np.float32)
     gradients = gradient(objective, zeros)
     assert np.abs(gradients.mean(axis=1)).max() < (
         0.021 if isinstance(objective.loss, Pinball) else 0.01
@@ -92,7 +90,7 @@ def claims(loss, rows=1500, seed=0):
 @pytest.mark.parametrize("loss", POWERS)
 def test_the_value_is_half_the_deviance_of_the_totals(loss):
     data, _ = claims(loss, 200)
-    objective = Objective.of(data, quick(loss=loss, exposure="x2"))
+    objective = objective_of(data, loss=loss, exposure="x2")
     some, others = torch.randn(2, 200, 1, generator=torch.Generator().manual_seed(0))
     ours = [objective(each.T[None], slice(None)).item() for each in (some, others)]
     answers = [objective.loss.answers(each, data.values) for each in (some, others)]

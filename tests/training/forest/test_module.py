@@ -8,7 +8,7 @@ import torch
 from softwood.errors import SettingError
 from softwood.forest.wavelets import Trees
 from softwood_training import SoftForest, layers
-from softwood_training.forest import module, surgery
+from softwood_training.forest import surgery
 
 VARIANTS = list(itertools.product(["linear", "mlp"], ["constant", "linear", "quadratic"]))
 
@@ -70,17 +70,17 @@ def test_whole_and_ragged_forests_equal_a_recursion(gates, leaves, share):
 @pytest.mark.parametrize("leaves", ["constant", "quadratic"])
 def test_members_are_groups_of_whole_trees(leaves):
     forest, rows = random_forest(trees=6, leaves=leaves), torch.randn(4, 5)
-    reach = module.leaf_reach(forest.trees, forest.gates(rows).sigmoid())
-    members = forest.leaves.mixed_by_member(reach, rows, 3)
+    reach = forest.reach(rows)
+    members = forest.leaves.mixed(reach, rows, 3)
     for at, member in enumerate(members):
         own = torch.from_numpy(forest.trees.tree[forest.trees.gates :] % 3 == at)
-        close(member, forest.leaves.mixed(reach * own[:, None], rows))
+        close(member, forest.leaves.mixed(reach * own[:, None], rows, 1)[0])
 
 
 def test_depth_twelve_keeps_its_mass_and_its_gradients():
     forest = random_forest(trees=1, depth=12).requires_grad_()
     rows = 100 * torch.randn(8, 5)
-    close(module.leaf_reach(forest.trees, forest.gates(rows).sigmoid()).sum(0), torch.ones(8))
+    close(forest.reach(rows).sum(0), torch.ones(8))
     forest(rows).sum().backward()
     assert all(each.grad.isfinite().all() and each.grad.any() for each in forest.parameters())
 
@@ -138,10 +138,9 @@ def test_folding_constant_gates_keeps_the_function(seed):
         parameter.normal_()
     constant = (torch.rand(42) < 0.5).numpy() | (forest.trees.tree[:42] == 0)
     forest.gates.weight[constant] = 0
-    small, old = surgery.folded(forest)
+    small = surgery.folded(forest)
     np.testing.assert_allclose(small(rows), forest(rows), atol=1e-4)
-    assert set(np.flatnonzero(~constant)) <= set(old)
-    assert (small.trees.roots < small.trees.gates).all()
-    for gate in np.flatnonzero(constant[old]):
-        assert small.trees.depth[gate] > 0
-        assert max(small.trees.left[gate], small.trees.right[gate]) < small.trees.gates
+    trees = small.trees
+    assert (trees.roots < trees.gates).all() and len(trees.roots) < 6
+    last = np.minimum(trees.left, trees.right) >= trees.gates
+    assert small.gates.weight[last].flatten(1).any(dim=1).all()

@@ -8,13 +8,12 @@ import pytest
 import torch
 
 import softwood
-from forest_tables import QUICK, curved, labelled, quick
+from forest_tables import QUICK, curved, labelled, objective_of, quick
 from softwood.errors import SettingError, UnsupportedError
 from softwood.forest.model import ForestModel
 from softwood.monitoring.scores import headline_scores
 from softwood_training import SoftForest, SoftForestClassifier, SoftForestRegressor
 from softwood_training.forest import bundling
-from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import solve_leaves
 from softwood_training.forest.pruning import prune
@@ -73,7 +72,7 @@ def test_a_free_forest_breaks_them_and_a_constrained_one_still_learns():
 def test_the_solver_does_better_than_sorting_the_free_solution():
     data = curved("value", rows=200)
     torch.manual_seed(0)
-    objective, inputs = Objective.of(data, quick()), torch.tensor(data.values).float()
+    objective, inputs = objective_of(data), torch.tensor(data.values).float()
     schema, losses = train_forest(data, data, quick(epochs=1)).schema, []
     forest = SoftForest(4, 1, trees=4, depth=3)
     monotone = Monotone.for_new(forest.trees, schema, {"x2": 1})

@@ -1,29 +1,30 @@
 import math
-from itertools import repeat
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 import torch
 
-from forest_tables import curved, labelled, quick
+from forest_tables import curved, labelled, objective_of, quick
 from softwood_training.data.splitting import folds
 from softwood_training.forest.features import fitted_features
 from softwood_training.forest.hyperparameters import Hyperparameters, learning_rate_of, shrink_of
-from softwood_training.forest.objective import Objective, calibration_factor
+from softwood_training.forest.optim.descent import TrainingRows
 from softwood_training.forest.search import (
     DENSE,
     Search,
     Trial,
     Validator,
-    pick_members,
     select_ensemble,
 )
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.running.runner import Runner
 
+FEATURES = fitted_features(curved("two", 1000), bins=True)
+
 
 def tried(settings, loss):
-    search = Search(settings, rows=1000, can_bin=True, can_add_noise=True)
+    search = Search(settings, FEATURES)
     trials = search.run(lambda some: [Trial(each, 1, torch.empty(0), loss(each)) for each in some])
     return search, [each.hyperparameters for each in trials]
 
@@ -49,7 +50,7 @@ def test_given_settings_are_never_varied():
     )
     assert {(each.depth, each.sparsity, each.bins) for each in candidates} == {(5, 0, False)}
     assert len(candidates) > 1
-    assert Search(quick(), rows=1000, can_bin=True, can_add_noise=True).settled
+    assert Search(quick(), FEATURES).settled
 
 
 @pytest.mark.parametrize("encoded", [[True], [True, False]])
@@ -59,7 +60,10 @@ def test_an_encoders_vectors_may_get_the_dense_hyperparameters(encoded):
             Trial(at, 1, torch.empty(0), 1 + at.sparsity + abs(at.noise - 1)) for at in candidates
         ]
 
-    best, *others = Search(ForestSettings(), 1000, False, True, encoded).run(attempt)
+    plain = FEATURES.plain
+    features = MagicMock(binned=plain.binned, continuous=plain.continuous, __len__=lambda _: 1000)
+    features.schema.codecs = [MagicMock(encoded=each) for each in encoded]
+    best, *others = Search(ForestSettings(), features).run(attempt)
     assert (best.hyperparameters.learning_rate, best.hyperparameters.noise) == (
         DENSE.learning_rate,
         1,
@@ -78,14 +82,14 @@ def test_a_hopeless_trial_is_stopped_after_the_first_folds():
     data, settings, tried = curved("value", 400), ForestSettings(effort="best"), []
 
     class Counting(Runner):
-        def run_trials(self, jobs, *others):
+        def run_trials(self, jobs, description, shared):
             tried.append(len(jobs))
-            super().run_trials(jobs, *others)
+            super().run_trials(jobs, description, shared)
 
-    features, objective = fitted_features(data, False), Objective.of(data, settings)
-    validator = Validator(data, None, features, objective, settings, 5, Counting())
+    rows = TrainingRows(fitted_features(data, False), objective_of(data))
+    validator = Validator(data, None, rows, settings, 5, Counting())
     good, idle = (Hyperparameters(3, 1, rate, 0, False, 0) for rate in (0.07, 1e-9))
-    finished, stopped = validator.trials([good, idle], repeat(iter))
+    finished, stopped = validator.trials([good, idle])
     assert tried == [4, 3]
     assert (len(finished.outputs), stopped.loss) == (400, math.inf)
 
@@ -94,25 +98,10 @@ def test_calibration_undoes_overconfidence_and_an_ensemble_cancels_errors():
     random = np.random.default_rng(0)
     logits = 2 * random.normal(size=(5000, 1))
     data = labelled(logits, random.logistic(size=5000) < logits[:, 0])
-    objective, logits = Objective.of(data, quick()), torch.tensor(logits).float()
-    assert calibration_factor(3 * logits, objective) == pytest.approx(1 / 3, rel=0.1)
+    objective, logits = objective_of(data), torch.tensor(logits).float()
+    assert objective.calibration_factor(3 * logits) == pytest.approx(1 / 3, rel=0.1)
     trials = [Trial(at, 1, each, 0) for at, each in enumerate([-logits, logits + 1, logits - 1])]
     assert {each.hyperparameters for each in select_ensemble(trials, 2, objective)} == {1, 2}
-
-
-@pytest.mark.parametrize(("shared_error", "with_bins"), [(0.0, 1), (1.0, 0)])
-def test_a_lone_member_keeps_its_bins_only_if_they_clearly_help(shared_error, with_bins):
-    truth, shared, own = np.random.default_rng(0).normal(size=(3, 2000, 1))
-    objective = Objective.of(labelled(truth, truth[:, 0]), quick())
-    near = objective.labels + shared_error * torch.tensor(shared).float()
-    error = 0.1 * torch.tensor(own).float()
-    # Three of the plain trial and one of the binned cancel each other's own errors.
-    made = [
-        Trial(Hyperparameters(4, 1, 0.1, 2, bins, 0), 1, near + times * error, 0)
-        for bins, times in [(False, 1), (True, -3)]
-    ]
-    assert sum(each.hyperparameters.bins for each in select_ensemble(made, 4, objective)) == 1
-    assert sum(each.hyperparameters.bins for each in pick_members(made, 4, objective)) == with_bins
 
 
 def test_folds_share_out_each_class_but_keep_a_lone_row_for_training():

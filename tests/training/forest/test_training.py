@@ -171,9 +171,10 @@ def test_validation_rows_are_scored_and_not_trained_on():
 
 
 def test_a_large_table_is_searched_on_a_sample_and_encoded_by_the_batch(monkeypatch):
-    limits = "search.TRIAL_ROWS training.TRIAL_ROWS training.VALIDATION_ROWS features._MAX_CACHED"
+    limits = "search.TRIAL_ROWS training.TRIAL_ROWS training.VALIDATION_ROWS"
     for name in limits.split():
         monkeypatch.setattr(f"softwood_training.forest.{name}", 200)
+    monkeypatch.setattr("softwood_training.data.features._MAX_CACHED", 200)
     data, test = halves(curved("two", rows=3000))
     model = trained(data, quick(bins=None))
     assert model.bundle.scores["rows"] == pytest.approx(200, abs=2)

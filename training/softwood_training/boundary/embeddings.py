@@ -2,8 +2,7 @@
 
 import copy
 import os
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,30 +12,20 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 from torch import nn
 
-from softwood.boundary.storage import Embedder
 from softwood.columns import Encoding
 from softwood.data.dataset import Dataset
 from softwood.data.encoding import Encoder
 from softwood.errors import SettingError
-from softwood.runtime import Graph, available_threads
+from softwood.runtime import Graph
 from softwood.schema import Schema
 from softwood_training import networks
-from softwood_training.boundary.fitting import Schedule, Trainer
+from softwood_training.boundary.fitting import EmbeddingJob
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.data.features import standard_features
 from softwood_training.export.builder import Builder, Tensor, typed
 from softwood_training.networks import export
 from softwood_training.running.devices import seeded
-from softwood_training.running.jobs import Job
-from softwood_training.running.progress import Progress
 from softwood_training.running.runner import Runner
-
-
-@dataclass(frozen=True)
-class Embedding:
-    schema: Schema
-    graph: bytes
-    embed: Embedder
 
 
 def is_trained(settings: BoundarySettings) -> bool:
@@ -49,41 +38,33 @@ def is_frozen(settings: BoundarySettings) -> bool:
 
 
 def make_embedding(
-    data: Dataset, held: Dataset, settings: BoundarySettings, progress: Progress, runner: Runner
-) -> Embedding:
-    """`settings` must have their choices made: `standardise` and `max_children` are not None."""
+    data: Dataset, held: Dataset, settings: BoundarySettings, runner: Runner
+) -> tuple[Schema, bytes]:
+    """The features and the graph. `standardise` and `max_children` must have been chosen."""
     schema = standard_features(data) if settings.standardise else _raw_features(data)
-    encoder = Encoder(schema)
     if settings.embedding == "none":
-        return Embedding(schema, _identity(encoder.width), Embedder(encoder, None, settings.metric))
+        return schema, _identity(Encoder(schema).width)
     if is_frozen(settings):
-        graph = _frozen(Path(settings.embedding), schema)
-    else:
-        with seeded(settings):
-            network = _build_network(schema, settings)
-            schedule = Schedule.of(data, settings, runner.ranks.rows_on_disk)
-            start = partial(Trainer, network, schedule, held, settings)
-            job = Job("embedding", network, start, replace(data, schema=schema))
-            track = partial(progress.track, description="Training the embedding")
-            runner.train([job], settings, track)
-        network.eval()
-        # A user's module is the last but one in its network.
-        progress.backbone = network if isinstance(settings.embedding, str) else network[-2]
-        graph = _with_hidden_layers(export(network, encoder.width))
-    session = Graph(graph, available_threads())
-    return Embedding(schema, graph, Embedder(encoder, session, settings.metric))
+        return schema, _frozen(Path(settings.embedding), schema)
+    with seeded(settings):
+        network, data = _build_network(schema, settings), replace(data, schema=schema)
+        job = EmbeddingJob(network, data, held, settings, runner.ranks.rows_on_disk)
+        runner.train([job], "Training the embedding")
+    network.eval()
+    # A user's module is the last but one in its network.
+    runner.progress.backbone = network if isinstance(settings.embedding, str) else network[-2]
+    return schema, _with_hidden_layers(export(network, Encoder(schema).width))
 
 
 def _build_network(schema: Schema, settings: BoundarySettings) -> nn.Sequential:
     """A fresh network from flat features to (rows, dimensions)."""
     features, image = Encoder(schema).width, schema.image
-    shape = (image.height, image.width, image.channels) if image else None
     if settings.embedding == "mlp":
         return networks.mlp(features, settings.dimensions, settings.width)
-    if shape and settings.embedding == "cnn":
-        return networks.cnn(shape, settings.dimensions, settings.width)
+    if image and settings.embedding == "cnn":
+        return networks.cnn(image, settings.dimensions, settings.width)
     assert isinstance(settings.embedding, nn.Module)
-    before = [networks.Planes(shape)] if shape else []
+    before = [networks.Planes(image)] if image else []
     network = nn.Sequential(*before, copy.deepcopy(settings.embedding), nn.Flatten()).cpu().eval()
     try:
         network(torch.zeros(2, features))

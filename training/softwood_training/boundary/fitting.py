@@ -1,8 +1,10 @@
 """Training an embedding: every step walks a batch down a small tree that is rebuilt as it goes."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from itertools import cycle, groupby, islice, repeat
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -12,7 +14,6 @@ from softwood.arrays import Array, Floats, Ints
 from softwood.boundary.growth import empty_tree, grow
 from softwood.boundary.trees import BoundaryTrees
 from softwood.data.dataset import Dataset
-from softwood.data.encoding import Encoder
 from softwood.runtime import chunks
 from softwood.schema import Schema
 from softwood_training.boundary import losses
@@ -25,10 +26,11 @@ from softwood_training.boundary.selection import (
     weighted_shuffle,
 )
 from softwood_training.boundary.settings import BoundarySettings
+from softwood_training.data.features import Features
 from softwood_training.data.shards import Shards
 from softwood_training.networks import shifted
 from softwood_training.running.checkpoints import State
-from softwood_training.running.jobs import Batches, learning_rate_factor
+from softwood_training.running.jobs import AfterRound, Job, batches, learning_rate_factor
 from softwood_training.running.ranks import Ranks
 
 _RECENT_ROWS = 1024  # whose embeddings the training tree grows from
@@ -90,147 +92,128 @@ class TrainingTree:
         return tree, rows[examples]
 
 
-@dataclass(frozen=True)
-class Schedule:
-    steps: int
-    batch: int
-    rate: float
-    may_overfit: bool
+class EmbeddingJob(Job):
+    """Trains an embedding. Ranks share the network, and each has a tree of its own."""
 
-    @classmethod
-    def of(cls, data: Dataset, settings: BoundarySettings, rows_on_disk: int = 0) -> "Schedule":
-        rows, convolutional = len(data) + rows_on_disk, settings.embedding == "cnn"
-        batch = min(rows, 256 if rows > 10_000 and not convolutional else 128)
-        epoch = rows / batch
-        # A small table needs many passes to converge at all, and a large one few.
-        passes, most = (30, 2400) if convolutional else (150, 3000)
-        least = np.clip(3 * (1e6 / rows) ** 0.5, 1, 3) * epoch
-        steps = int(max(np.clip(passes * epoch, 300, most), least) * _STEP_FACTORS[settings.effort])
-        if settings.epochs:
-            steps = -(-settings.epochs * rows // batch)
-        rate = 5e-3 if data.schema.image else 1e-2
-        return cls(steps, batch, rate, may_overfit=steps > _FEW_PASSES * epoch)
-
-    def rate_at(self, step: int) -> float:
-        return self.rate * learning_rate_factor(step + 1, self.steps, warm_up=1 / 7)
-
-
-class Trainer:
-    """The embedding's `jobs.Loop`. Ranks share the network, and each has a tree of its own."""
+    rows: Dataset
+    settings: BoundarySettings
 
     def __init__(
         self,
         network: nn.Module,
-        schedule: Schedule,
+        data: Dataset,
         held: Dataset,
         settings: BoundarySettings,
-        data: Dataset,
-        ranks: Ranks,
+        on_disk: int,
     ) -> None:
-        self._network, self._data, self._settings = network.train(), data, settings
-        self._shared = ranks.parallel(network)
-        self._device = torch.device(settings.device)
-        self._encode = Encoder(data.schema)
+        rows, convolutional = len(data) + on_disk, settings.embedding == "cnn"
+        self._batch = min(rows, 256 if rows > 10_000 and not convolutional else 128)
+        epoch = rows / self._batch
+        # A small table needs many passes to converge at all, and a large one few.
+        passes, most = (30, 2400) if convolutional else (150, 3000)
+        least = np.clip(3 * (1e6 / rows) ** 0.5, 1, 3) * epoch
+        steps = int(max(np.clip(passes * epoch, 300, most), least) * _STEP_FACTORS[settings.effort])
+        self._steps = -(-settings.epochs * rows // self._batch) if settings.epochs else steps
+        self._may_overfit = self._steps > _FEW_PASSES * epoch
+        super().__init__("embedding", network, data, settings, self._steps // _REBUILD_EVERY)
+
         self._rng = np.random.default_rng(settings.seed)
         self._centre, self._scale = data.labels.mean(axis=0), deviations(data.labels)
         if not data.target_schema.classes:
             self._cluster = clustering(self._targets(data.labels), _REGRESSION_GROUPS, self._rng)
-        self._groups = groups = self._group_of(data.labels)
-        from_prototypes = settings.loss != "published"
-        self._tree = TrainingTree(groups, settings.max_children or 50, from_prototypes)
-        self._noise = 0.1
+        checked = weighted_shuffle(np.arange(len(held)), held.weights, self._rng)[:_CHECKED_ROWS]
+        self._held, self._noise = held.take(checked), 0.1
+
+    def run(self, ranks: Ranks, done: int, state: State, after_round: AfterRound) -> None:
+        data, settings, rng, network = self.rows, self.settings, self._rng, self.module.train()
+        features, self._groups = Features(data.schema, data.values), self._group_of(data.labels)
+        self._encode, self._read = features.encoder, features.reader(self._tensor)
         sample = self._encode(data.values[:: max(1, len(data) // 1000)])
         self._feature_scale = float(np.sqrt(sample.var(axis=0).mean()))
+        self._shared, rate = ranks.parallel(network), 5e-3 if data.schema.image else 1e-2
+        optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=0.05, fused=True)
+        self._tree = self._first_tree()
+        drawn = self._batches(ranks, done * _REBUILD_EVERY)
+        best, recent_errors = BestWeights(), []
+        if state:
+            optimiser.load_state_dict(state["optimiser"])
+            rng.bit_generator.state, self._noise = state["random"], state["noise"]
+            self._tree.restore(state["tree"])
+            best = BestWeights(**state["best"])
+            recent_errors = [each.to(settings.device) for each in state["errors"]]
 
-        self._optimiser = torch.optim.AdamW(
-            network.parameters(), schedule.rate, weight_decay=0.05, fused=True
-        )
-        self._schedule, self.rounds = schedule, -(-schedule.steps // _REBUILD_EVERY)
-        checked = weighted_shuffle(np.arange(len(held)), held.weights, self._rng)[:_CHECKED_ROWS]
-        self._held, self._best = held.take(checked), BestWeights()
-        self._recent_errors: list[Tensor] = []
-        self._start_tree()
-        batch, self._shard_batches = ranks.batch_share(schedule.batch), None
-        if ranks.shards and sum(ranks.shards.sizes):
-            # Only a row in memory can become a node, so every batch has some of those.
-            more = int(batch * min(7 / 8, 1 / (1 + len(data) / sum(ranks.shards.sizes))))
-            if more:
-                self._shard_batches = _ShardBatches(ranks.shards, data.schema, more, settings.seed)
-                batch -= more
-        self._batches = self._drawn_batches(min(schedule.steps, _DRAWN_BATCHES), batch)
+        def current_state() -> State:
+            return {
+                "optimiser": optimiser.state_dict(),
+                "random": rng.bit_generator.state,
+                "noise": self._noise,
+                "tree": self._tree.state(),
+                "best": vars(best),
+                "errors": recent_errors,
+            }
 
-    def advance(self, number: int) -> None:
-        steps = self._schedule.steps
-        tree, node_rows = self._tree.rebuild(self._rng)
-        for step in range(steps)[number * _REBUILD_EVERY :][:_REBUILD_EVERY]:
-            loss, error = self._step(tree, node_rows, step)
-            self._optimiser.zero_grad()
+        for step, (batch, more) in enumerate(drawn, done * _REBUILD_EVERY):
+            if step % _REBUILD_EVERY == 0:
+                tree, node_rows = self._tree.rebuild(rng)
+            loss, error = self._step(tree, node_rows, batch, more)
+            optimiser.zero_grad()
             loss.backward()
-            self._optimiser.param_groups[0]["lr"] = self._schedule.rate_at(step)
-            self._optimiser.step()
-            self._recent_errors.append(error)
-            if (steps - 1 - step) % max(10, steps // _CHECKS) == 0 and len(self._held):
-                errors = self._validation_errors(tree, node_rows, self._held).cpu()
-                recent = torch.stack(self._recent_errors).mean()
-                self._adapt_noise(float(recent), float(errors.mean()))
-                self._best.update(self._network, errors)
-                self._recent_errors.clear()
-
-    def finish(self) -> None:
+            factor = learning_rate_factor(step, self._steps, warm_up=1 / 7)
+            optimiser.param_groups[0]["lr"] = rate * factor
+            optimiser.step()
+            recent_errors.append(error)
+            if (self._steps - 1 - step) % max(10, self._steps // _CHECKS) == 0 and len(self._held):
+                errors = self._validation_errors(tree, node_rows).cpu()
+                self._adapt_noise(float(torch.stack(recent_errors).mean()), float(errors.mean()))
+                best.update(network, errors)
+                recent_errors.clear()
+            if (step + 1) % _REBUILD_EVERY == 0:
+                after_round((step + 1) // _REBUILD_EVERY, current_state)
         # Errors also grow as the embedding shrinks. So where nothing is overfitted, going back
         # would trade the finished network for one that was still at a high learning rate.
-        if self._schedule.may_overfit:
-            self._best.restore_if_better(self._network)
+        if self._may_overfit:
+            best.restore_if_better(network)
 
-    def state(self) -> State:
-        return {
-            "optimiser": self._optimiser.state_dict(),
-            "random": self._rng.bit_generator.state,
-            "tree": self._tree.state(),
-            "noise": self._noise,
-            "errors": self._recent_errors,
-            "best": vars(self._best),
-        }
-
-    def restore(self, state: State) -> None:
-        self._optimiser.load_state_dict(state["optimiser"])
-        self._rng.bit_generator.state = state["random"]
-        self._tree.restore(state["tree"])
-        self._noise, self._best = state["noise"], BestWeights(**state["best"])
-        self._recent_errors = [each.to(self._device) for each in state["errors"]]
-
-    def _start_tree(self) -> None:
-        """Give the first tree some rows, every group among them."""
-        order = self._rng.permutation(len(self._data))
+    def _first_tree(self) -> TrainingTree:
+        """It has some rows to grow from, with every group among them."""
+        settings, order = self.settings, self._rng.permutation(len(self.rows))
+        tree = TrainingTree(self._groups, settings.max_children or 50, settings.loss != "published")
         firsts = order[np.unique(self._groups[order], return_index=True)[1]]
         rows = np.union1d(firsts, order[:256])
-        self._tree.add(rows, self._embed_for_inference(self._data.values[rows]).cpu().numpy())
+        tree.add(rows, self._embed_for_inference(self.rows.values[rows]).cpu().numpy())
+        return tree
 
-    def _drawn_batches(self, steps: int, batch: int) -> Ints:
-        needed, rows = steps * batch, np.arange(len(self._data))
+    def _batches(self, ranks: Ranks, first: int) -> Iterator[tuple[Ints, Dataset | None]]:
+        """From step `first` on: the numbers of rows in memory, and any rows from the shards."""
+        data, shards, size = self.rows, ranks.shards, ranks.batch_share(self._batch)
+        more: Iterator[Dataset | None] = repeat(None)
+        # Only a row in memory can become a node, so every batch has some of those.
+        on_disk = sum(shards.sizes) if shards else 0
+        if shards and (count := int(size * min(7 / 8, on_disk / (on_disk + len(data))))):
+            more = _shard_batches(shards, data.schema, count, self.settings.seed, first)
+            size -= count
+        needed, rows = min(self._steps, _DRAWN_BATCHES) * size, np.arange(len(data))
         epochs = [
-            weighted_shuffle(rows, self._data.weights, self._rng)
-            for _ in range(0, needed, len(rows))
+            weighted_shuffle(rows, data.weights, self._rng) for _ in range(0, needed, len(rows))
         ]
-        return np.concatenate(epochs)[:needed].reshape(steps, batch)
+        drawn = np.concatenate(epochs)[:needed].reshape(-1, size)
+        return zip(islice(cycle(drawn), first, self._steps), more, strict=False)
 
-    def _step(self, tree: BoundaryTrees, node_rows: Ints, step: int) -> tuple[Tensor, Tensor]:
+    def _step(
+        self, tree: BoundaryTrees, node_rows: Ints, batch: Ints, more: Dataset | None
+    ) -> tuple[Tensor, Tensor]:
         """A batch's loss, and its mean error."""
-        data, settings = self._data, self._settings
-        batch = self._batches[step % _DRAWN_BATCHES]
-        values, labels, groups = data.values[batch], data.labels[batch], self._groups[batch]
-        if self._shard_batches:
-            more = self._shard_batches[step]
-            values, labels = np.vstack([values, more.values]), np.concatenate([labels, more.labels])
-            groups = np.concatenate([groups, self._group_of(more.labels)])
-        queries = self._features(values)
+        data, settings = self.rows, self.settings
+        queries, labels = self._read(batch), data.labels[batch]
+        if more:
+            queries = torch.cat([queries, self._tensor(self._encode(more.values))])
+            labels = np.concatenate([labels, more.labels])
         if settings.shift and (image := data.schema.image):
-            queries = shifted(queries, (image.height, image.width, image.channels), settings.shift)
+            queries = shifted(queries, image, settings.shift)
         # Uniform noise is as good as Gaussian here, and several times cheaper to draw.
         amplitude = self._noise * self._feature_scale * 3**0.5
         queries = queries + torch.empty_like(queries).uniform_(-amplitude, amplitude)
-        nodes = self._features(data.values[node_rows])
-        vectors = self._scaled(self._shared(torch.cat([nodes, queries])))
+        vectors = self._scaled(self._shared(torch.cat([self._read(node_rows), queries])))
 
         walks = losses.walk_batch(tree, vectors[: tree.size], vectors[tree.size :])
         known = np.concatenate([node_rows, batch])
@@ -239,6 +222,7 @@ class Trainer:
             classes = self._tensor(np.concatenate([data.labels[node_rows], labels]))
             loss = losses.classification_loss(walks, vectors, classes, settings.loss == "published")
         else:
+            groups = np.append(self._groups[batch], self._group_of(more.labels) if more else [])
             same = self._tensor(groups[:, None] == self._groups[node_rows])
             loss = self._squared_error(walks, node_rows, labels)
             loss = loss + _REGRESSION_PULL * losses.prototype_distance(walks, same)
@@ -246,29 +230,29 @@ class Trainer:
 
     def _errors(self, walks: losses.Walks, node_rows: Ints, labels: Floats) -> Tensor:
         """(rows,) the probability of a wrong class, or the squared error, on the scored nodes."""
-        scored_nodes = torch.arange(len(node_rows), device=self._device) < self._tree.scored_nodes
+        scored_nodes = self._tensor(np.arange(len(node_rows)) < self._tree.scored_nodes)
         walks = replace(walks, distances=walks.distances.detach(), compared=scored_nodes[None])
-        if not self._data.target_schema.classes:
+        if not self.rows.target_schema.classes:
             return self._squared_error(walks, node_rows, labels)
-        wrong = self._tensor(labels[:, None] != self._data.labels[node_rows])
+        wrong = self._tensor(labels[:, None] != self.rows.labels[node_rows])
         return (losses.node_probabilities(walks) * wrong).sum(dim=1)
 
     def _squared_error(self, walks: losses.Walks, node_rows: Ints, labels: Floats) -> Tensor:
-        both = self._data.labels[node_rows], labels
+        both = self.rows.labels[node_rows], labels
         return losses.squared_error(walks, *(self._tensor(self._targets(each)) for each in both))
 
-    def _validation_errors(self, tree: BoundaryTrees, node_rows: Ints, held: Dataset) -> Tensor:
-        nodes = self._embed_for_inference(self._data.values[node_rows])
+    def _validation_errors(self, tree: BoundaryTrees, node_rows: Ints) -> Tensor:
+        held, nodes = self._held, self._embed_for_inference(self.rows.values[node_rows])
         walks = losses.walk_batch(tree, nodes, self._embed_for_inference(held.values))
         return self._errors(walks, node_rows, held.labels)
 
     def _embed_for_inference(self, values: Floats) -> Tensor:
         """As the exported network would, and with no gradient."""
-        self._network.eval()
+        self.module.eval()
         with torch.no_grad():
-            batches = (self._features(values[rows]) for rows in chunks(len(values), 256))
-            parts = [self._scaled(self._network(each)) for each in batches]
-        self._network.train()
+            inputs = (self._tensor(self._encode(values[rows])) for rows in chunks(len(values), 256))
+            parts = [self._scaled(self.module(each)) for each in inputs]
+        self.module.train()
         return torch.cat(parts)
 
     def _adapt_noise(self, training: float, validation: float) -> None:
@@ -277,37 +261,28 @@ class Trainer:
         self._noise = float(np.clip(self._noise * change, *_NOISE_BOUNDS))
 
     def _scaled(self, vectors: Tensor) -> Tensor:
-        if self._settings.metric == "cosine":
+        if self.settings.metric == "cosine":
             return nn.functional.normalize(vectors) * _COSINE_GAIN
         return vectors
 
-    def _features(self, values: Floats) -> Tensor:
-        return self._tensor(self._encode(values))
-
     def _group_of(self, labels: Array) -> Ints:
-        return labels if self._data.target_schema.classes else self._cluster(self._targets(labels))
+        return labels if self.rows.target_schema.classes else self._cluster(self._targets(labels))
 
     def _targets(self, labels: Floats) -> Floats:
         return np.asarray((labels - self._centre) / self._scale, dtype=np.float32)
 
-    def _tensor(self, array: Floats) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.settings.device)
 
 
-class _ShardBatches:
-    """Each step's rows from the shards."""
-
-    def __init__(self, shards: Shards, schema: Schema, batch: int, seed: int) -> None:
-        @lru_cache(maxsize=1)
-        def part(number: int) -> Dataset:
-            data, random = shards.load(number, schema), np.random.default_rng([seed, number])
-            return data.take(weighted_shuffle(np.arange(len(data)), data.weights, random))
-
-        self._part, self._batches = part, Batches(shards.sizes, batch, seed)
-
-    def __getitem__(self, step: int) -> Dataset:
-        number, rows = self._batches[step]
-        return self._part(number).take(rows)
+def _shard_batches(
+    shards: Shards, schema: Schema, size: int, seed: int, first: int
+) -> Iterator[Dataset]:
+    drawn = islice(batches(shards.sizes, size, seed), first, None)
+    for part, steps in groupby(drawn, itemgetter(0)):
+        data, random = shards.load(part, schema), np.random.default_rng([seed, part])
+        data = data.take(weighted_shuffle(np.arange(len(data)), data.weights, random))
+        yield from (data.take(rows) for _, rows in steps)
 
 
 @dataclass

@@ -8,6 +8,7 @@ error on other rows.
 
 import warnings
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -33,7 +34,7 @@ def clustering(points: Floats, count: int, rng: np.random.Generator) -> Callable
     # Too few distinct points leave some cells empty, which does no harm.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         means.fit(sample)
-    return lambda some: np.asarray(means.predict(some), dtype=np.int64)
+    return cast("Callable[[Floats], Ints]", means.predict)
 
 
 def centroid_distances(points: Floats, groups: Ints) -> Floats:

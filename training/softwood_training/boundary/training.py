@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.boundary.growth import Examples, breadth_first, empty_tree, grow, join
-from softwood.boundary.storage import Details, with_examples
+from softwood.boundary.storage import Details, Embedder, with_examples
 from softwood.boundary.trees import BoundaryTrees, compact
 from softwood.boundary.walk import Found, find, probabilities, vote
 from softwood.bundle import GRAPH, Bundle
 from softwood.data.dataset import Dataset
+from softwood.data.encoding import Encoder
 from softwood.errors import DataError, SettingError, quoted
 from softwood.monitoring.scores import validation_scores
-from softwood.runtime import available_threads
+from softwood.runtime import Graph, available_threads
 from softwood_training.boundary.embeddings import is_frozen, is_trained, make_embedding
 from softwood_training.boundary.selection import deviations, select, weighted_shuffle
 from softwood_training.boundary.settings import BoundarySettings
@@ -35,11 +37,10 @@ def train_boundary(
     data: Dataset,
     validation: Dataset | None,
     settings: BoundarySettings,
-    progress: Progress | None = None,
     runner: Runner | None = None,
 ) -> Bundle:
     """Without `validation`, some of the rows are held out for it."""
-    progress, runner = progress or Progress(), runner or Runner()
+    runner = runner or Runner()
     _check(data, settings)
     data = replace(data, target_schema=data.target_schema.deciding(settings.positive, None))
     if data.weights is not None:
@@ -48,13 +49,15 @@ def train_boundary(
         raise DataError("there is no row with a weight above zero to train on")
     settings = _with_defaults(data, settings)
     if settings.standardise is not None:
-        return _train(data, validation, settings, progress, runner)
+        return _train(data, validation, settings, runner)
     # Nothing in an ONNX file says what its input should be.
     ways = [replace(settings, standardise=each) for each in (False, True)]
-    both = [_train(data, validation, way, progress, runner) for way in ways]
+    both = [_train(data, validation, way, runner) for way in ways]
     best = min(both, key=lambda each: each.scores.get("log_loss", each.scores.get("rmse", 0)))
     taken = "standardised" if best.settings["standardise"] else "as it is"
-    progress.note(f"The encoder does better on its input {taken}; --standardise overrules that.")
+    runner.progress.note(
+        f"The encoder does better on its input {taken}; --standardise overrules that."
+    )
     return best
 
 
@@ -107,23 +110,21 @@ def _with_defaults(data: Dataset, settings: BoundarySettings) -> BoundarySetting
 
 
 def _train(
-    data: Dataset,
-    validation: Dataset | None,
-    settings: BoundarySettings,
-    progress: Progress,
-    runner: Runner,
+    data: Dataset, validation: Dataset | None, settings: BoundarySettings, runner: Runner
 ) -> Bundle:
     share = min(np.clip(300 / len(data), 0.1, 0.2), 3000 / len(data))
     rows, held_rows = hold_out(data, share if validation is None else 0.0, settings.seed)
     held = data.take(held_rows) if validation is None else validation
     if held.weights is not None:
         held = held.take(np.flatnonzero(held.weights))
-    embedding = make_embedding(data.take(rows), held, settings, progress, runner)
+    schema, graph = make_embedding(data.take(rows), held, settings, runner)
+    raw, classes = settings.embedding == "none", len(data.target_schema.classes)
+    session = None if raw else Graph(graph, available_threads())
+    embed = Embedder(Encoder(schema), session, settings.metric)
     # With too few rows to hold any out, calibration uses the training rows.
     calibration = held if len(held) else data
-    vectors, queries = embedding.embed(data.values), embedding.embed(calibration.values)
+    vectors, queries = embed(data.values), embed(calibration.values)
 
-    raw, classes = settings.embedding == "none", len(data.target_schema.classes)
     length = np.quantile(np.linalg.norm(queries, axis=1), 0.99)
     resolution = 0.0 if raw else float(_ROUNDING * length) ** 2
     tolerance = np.full(1 if classes else data.target_schema.width, settings.tolerance or 0.0)
@@ -131,7 +132,7 @@ def _train(
     grower = Grower(settings, rows, data.weights, regression=not classes)
     if not classes and settings.tolerance is None:
         base = base._replace(tolerance=grower.tolerance(base, queries, calibration.labels))
-    trees = grower.trees(base, progress)
+    trees = _each_tree(partial(grower.tree, base), settings.trees, "Growing trees", runner.progress)
 
     whole = joined_trees(trees)
     found = find(whole, queries, classes, available_threads())
@@ -149,7 +150,9 @@ def _train(
             order = np.random.default_rng([settings.seed, number]).permutation(held_rows)
             return grow(trees[number], order, keep_all=settings.keep_all)
 
-        whole = joined_trees(_each_tree(finish, len(trees), "Adding the held-out rows", progress))
+        whole = joined_trees(
+            _each_tree(finish, len(trees), "Adding the held-out rows", runner.progress)
+        )
 
     details = Details(
         embedding="features" if raw else "graph",
@@ -163,9 +166,9 @@ def _train(
     )
     bundle = Bundle(
         kind="boundary",
-        schema=embedding.schema,
+        schema=schema,
         target_schema=data.target_schema,
-        graphs={GRAPH: embedding.graph},
+        graphs={GRAPH: graph},
         arrays={"usual": np.quantile(nearest, np.linspace(0, 1, min(len(nearest), 1000)))},
         settings=settings.recorded(),
         scores=validation_scores(data, held, outputs, chosen) if len(held) else {},
@@ -199,10 +202,6 @@ class Grower:
             order = np.concatenate([weighted_shuffle(order, self.weights, rng), order])
         order = sample(order, None if self.regression else base.labels[:, 0], count)
         return select(base, order, self.regression, rng)
-
-    def trees(self, base: BoundaryTrees, progress: Progress) -> list[BoundaryTrees]:
-        count = self.settings.trees
-        return _each_tree(lambda number: self.tree(base, number), count, "Growing trees", progress)
 
     def tolerance(self, base: BoundaryTrees, queries: Floats, labels: Array) -> Floats:
         """The tolerance, (targets,), whose tree does best, with a small penalty for size."""

@@ -1,12 +1,15 @@
-"""Fitting the columns' encodings to training rows."""
+"""The training rows' features, and fitting the columns' plain encodings to them."""
 
-from collections.abc import Container, Sequence
-from dataclasses import replace
-from itertools import accumulate, islice
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import accumulate, compress, islice
+from operator import getitem
+from typing import Any
 
 import numpy as np
 
-from softwood.arrays import Floats
+from softwood.arrays import Array, Floats, Ints
 from softwood.columns import Encoding
 from softwood.data.dataset import Dataset
 from softwood.data.encoding import Encoder
@@ -14,7 +17,106 @@ from softwood.runtime import chunks
 from softwood.schema import Schema
 
 _SAMPLE_ROWS, _CHUNK_ROWS = 10_000, 256
+_MAX_CACHED = 1 << 25  # rows times features; a larger table is encoded batch by batch
 _ROUNDING = 1e-12  # a variance below this is that of a constant
+
+
+@dataclass(frozen=True)
+class Features:
+    """The training rows' features: `features[rows]` is (rows, features) float32."""
+
+    schema: Schema
+    values: Floats
+    folds: Ints | None = None
+    """(rows,): which of `scores` each row gets."""
+    scores: Mapping[int, Floats] = field(default_factory=dict)
+    """By column, what stands in for its scores in training: (folds, categories, outputs)."""
+    reused: bool = True
+    """Whether rows are asked for often enough to be worth caching."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Ints | slice) -> Floats:
+        return self._encoded(rows) if self._cached is None else self._cached[rows]
+
+    def reader(self, placed: Callable[[Floats], Any]) -> Callable[[Ints], Any]:
+        """What gives `placed(self[rows])`. Cached rows are placed, as on a GPU, only once."""
+        if self._cached is None:
+            return lambda rows: placed(self._encoded(rows))
+        if isinstance(cached := placed(self._cached), np.ndarray):
+            return partial(cached.take, axis=0)  # a third quicker than indexing
+        return partial(getitem, cached)
+
+    def take(self, rows: Ints) -> "Features":
+        folds = None if self.folds is None else self.folds[rows]
+        return replace(self, values=self.values[rows], folds=folds)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another rank encodes the rows sooner than it could be sent their features.
+        return Features, (self.schema, self.values, self.folds, self.scores)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.schema)
+
+    @cached_property
+    def binned(self) -> Array:
+        """(features,) bool: the bins."""
+        binned = np.zeros(self.encoder.width, dtype=bool)
+        for start, column in zip(self._starts, self.schema.columns, strict=True):
+            binned[start + 1 : start + len(column.encoding.ramps)] = True
+        return binned
+
+    @cached_property
+    def continuous(self) -> Array:
+        """(features,) bool: pixels, vectors and standardised numbers, which may get noise."""
+        continuous = np.full(self.encoder.width, self.schema.image is not None)
+        for start, column in zip(self._starts, self.schema.columns, strict=True):
+            encoding = column.encoding
+            if encoding.vector or (encoding.ramps and encoding.scale[0] != 1):
+                continuous[start : start + (encoding.vector or 1)] = True
+        return continuous
+
+    @cached_property
+    def plain(self) -> "Features":
+        """The same without any bins."""
+        return self.without(self.binned) if self.binned.any() else self
+
+    def without(self, bins: Array) -> "Features":
+        """The same without these bins, (features,) bool."""
+        columns = []
+        for start, column in zip(self._starts, self.schema.columns, strict=True):
+            kept = ~bins[start : start + column.encoding.width]
+            fewer = {
+                name: tuple(compress(getattr(column.encoding, name), kept))
+                for name in ("ramps", "centre", "scale")
+            }
+            encoding = column.encoding.model_copy(update=fewer)
+            columns.append(column.model_copy(update={"encoding": encoding}))
+        return replace(self, schema=self.schema.with_columns(columns))
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(each.encoding.width for each in self.schema.columns)][:-1]
+
+    @cached_property
+    def _cached(self) -> Floats | None:
+        fits = len(self) * self.encoder.width <= _MAX_CACHED
+        return self._encoded(slice(None)) if self.reused and fits else None
+
+    def _encoded(self, rows: Ints | slice) -> Floats:
+        values = self.values[rows]
+        features = self.encoder(values)
+        for at, scores in self.scores.items():
+            assert self.folds is not None
+            codes = values[:, self.schema.slots[at].start]
+            encoding, known = self.schema.columns[at].encoding, codes >= 0
+            first, width = encoding.levels, scores.shape[2]
+            found = scores[self.folds[rows][known], codes[known].astype(np.int64)]
+            start = self._starts[at] + first
+            features[known, start : start + width] = found - encoding.centre[first : first + width]
+        return features
 
 
 def standard_features(data: Dataset) -> Schema:

@@ -181,7 +181,7 @@ def _parsed(
 
         while dealt_in := [each for each in ranks.all_to_all(deal) if each is not None]:
             pass
-        totals = ranks.all_gather(lambda: (sum(shards.sizes), shards.checksum))
+        totals = ranks.all_to_all(lambda: [(sum(shards.sizes), shards.checksum)] * ranks.count)
         sizes, checksums = zip(*totals, strict=True)
         ranks = replace(ranks, shards=shards, rows_on_disk=sum(sizes), checksums=checksums)
     samples = ranks.collect(lambda: [*sample, *blocks])

@@ -1,4 +1,4 @@
-"""A forest's ONNX graphs: `SoftForest.route`, written as operators.
+"""A forest's ONNX graphs: `SoftForest`, written as operators.
 
 Tracing the torch module gives the same, but takes a fifth of a small table's whole training.
 """

@@ -8,22 +8,18 @@ A column of many categories gets *scores*: each category's mean label, shrunk to
 """
 
 import heapq
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from itertools import accumulate, compress, pairwise
-from operator import getitem
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.columns import Column, Encoding
+from softwood.arrays import Floats, Ints, kernel
+from softwood.columns import Encoding
 from softwood.data.dataset import Dataset
-from softwood.data.encoding import Encoder
 from softwood.schema import Schema
-from softwood_training.data.features import centred, standard_features
+from softwood_training.data.features import Features, centred, standard_features
 from softwood_training.data.splitting import units
 from softwood_training.forest.losses import Loss, relative_weights
 from softwood_training.forest.settings import ForestSettings
@@ -47,105 +43,7 @@ _LEAST_ROWS = 10  # of one among many categories, for it to have an indicator
 _MAX_OUTPUTS = 32  # the classes or targets that bins and scores look at
 _NARROWEST = 1e-300  # of ramps, whose slopes must be finite
 _BIN_ROWS = 200_000  # the sample that cuts are found on
-_MAX_CACHED = 1 << 25  # rows times features; a larger table is encoded batch by batch
 _FOLDS = 10  # for the scores of training rows
-
-
-@dataclass(frozen=True)
-class Features:
-    """The training rows' features: `features[rows]` is (rows, features) float32."""
-
-    schema: Schema
-    values: Floats
-    folds: Ints | None = None
-    """(rows,): which of `scores` each row gets."""
-    scores: Mapping[int, Floats] = field(default_factory=dict)
-    """By column, what stands in for its scores in training: (folds, categories, outputs)."""
-    reused: bool = True
-    """Whether rows are asked for often enough to be worth caching."""
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, rows: Ints | slice) -> Floats:
-        return self._encoded(rows) if self._cached is None else self._cached[rows]
-
-    def reader(self, placed: Callable[[Floats], Any]) -> Callable[[Ints], Any]:
-        """What gives `placed(self[rows])`. Cached rows are placed, as on a GPU, only once."""
-        if self._cached is None:
-            return lambda rows: placed(self._encoded(rows))
-        if isinstance(cached := placed(self._cached), np.ndarray):
-            return partial(cached.take, axis=0)  # a third quicker than indexing
-        return partial(getitem, cached)
-
-    def take(self, rows: Ints) -> "Features":
-        folds = None if self.folds is None else self.folds[rows]
-        return replace(self, values=self.values[rows], folds=folds)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Another rank encodes the rows sooner than it could be sent their features.
-        return Features, (self.schema, self.values, self.folds, self.scores)
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        return Encoder(self.schema)
-
-    @cached_property
-    def binned(self) -> Array:
-        """(features,) bool: the bins."""
-        binned = np.zeros(self.encoder.width, dtype=bool)
-        for start, column in zip(self._starts, self.schema.columns, strict=True):
-            binned[start + 1 : start + len(column.encoding.ramps)] = True
-        return binned
-
-    @cached_property
-    def continuous(self) -> Array:
-        """(features,) bool: pixels, vectors and standardised numbers, which may get noise."""
-        continuous = np.full(self.encoder.width, self.schema.image is not None)
-        for start, column in zip(self._starts, self.schema.columns, strict=True):
-            encoding = column.encoding
-            if encoding.vector or (encoding.ramps and encoding.scale[0] != 1):
-                continuous[start : start + (encoding.vector or 1)] = True
-        return continuous
-
-    @cached_property
-    def plain(self) -> "Features":
-        """The same without any bins."""
-        return self.without(self.binned) if self.binned.any() else self
-
-    def without(self, bins: Array) -> "Features":
-        """The same without these bins, (features,) bool."""
-        columns = []
-        for start, column in zip(self._starts, self.schema.columns, strict=True):
-            kept = ~bins[start : start + column.encoding.width]
-            fewer = {
-                name: tuple(compress(getattr(column.encoding, name), kept))
-                for name in ("ramps", "centre", "scale")
-            }
-            columns.append(_changed(column, **fewer))
-        return replace(self, schema=self.schema.with_columns(columns))
-
-    @cached_property
-    def _starts(self) -> list[int]:
-        return [0, *accumulate(each.encoding.width for each in self.schema.columns)][:-1]
-
-    @cached_property
-    def _cached(self) -> Floats | None:
-        fits = len(self) * self.encoder.width <= _MAX_CACHED
-        return self._encoded(slice(None)) if self.reused and fits else None
-
-    def _encoded(self, rows: Ints | slice) -> Floats:
-        values = self.values[rows]
-        features = self.encoder(values)
-        for at, scores in self.scores.items():
-            assert self.folds is not None
-            codes = values[:, self.schema.slots[at].start]
-            encoding, known = self.schema.columns[at].encoding, codes >= 0
-            first, width = encoding.levels, scores.shape[2]
-            found = scores[self.folds[rows][known], codes[known].astype(np.int64)]
-            start = self._starts[at] + first
-            features[known, start : start + width] = found - encoding.centre[first : first + width]
-        return features
 
 
 def features_for(part: Dataset, whole: Dataset, loss: Loss, settings: ForestSettings) -> Features:
@@ -223,10 +121,6 @@ def _with_scores(values: Floats, scores: Floats, gaps: bool) -> Encoding:
     counts = np.bincount(values[values >= 0].astype(np.int64))
     levels = int(np.sum(counts[:_MANY_CATEGORIES] >= _LEAST_ROWS))
     return Encoding(levels=levels, scores=scores.round(5).tolist(), flag_missing=gaps)
-
-
-def _changed(column: Column, **encoding: object) -> Column:
-    return column.model_copy(update={"encoding": column.encoding.model_copy(update=encoding)})
 
 
 def ramps_of(

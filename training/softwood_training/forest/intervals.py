@@ -16,16 +16,14 @@ from softwood.arrays import Floats, Ints
 from softwood.data.dataset import Dataset
 from softwood.errors import DataError
 from softwood.forest.graphs import Link
+from softwood_training.data.features import Features
 from softwood_training.data.splitting import hold_out
 from softwood_training.export.forest import ForestGraph
-from softwood_training.forest.features import Features
-from softwood_training.forest.losses import Pinball
-from softwood_training.forest.objective import Objective, calibration_factor
-from softwood_training.forest.optim.descent import Member, train_members
+from softwood_training.forest.losses import Objective, Pinball
+from softwood_training.forest.optim.descent import Member, TrainingRows, train_members
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import parts_of, rescale
 from softwood_training.networks import export
-from softwood_training.running.progress import Progress
 from softwood_training.running.runner import Runner
 
 _HELD_SHARE = 0.25
@@ -58,24 +56,26 @@ def interval_graph(
     members: Sequence[Member],
     link: Link,
     settings: ForestSettings,
-    progress: Progress,
     runner: Runner,
 ) -> bytes:
     """From features to (rows, 2 * targets) bounds, before `link` is applied."""
     assert settings.interval is not None
     kept, held = calibration_split(data, validation, settings)
     trained, calibration = data.take(kept), validation or data.take(held)
-    objective = Objective.on_rows(Pinball.fit(trained, settings), trained)
+    loss = Pinball.fit(trained, settings)
+    rows = TrainingRows(features.take(kept), Objective.of(loss, trained))
     # The leaf solver needs a smooth loss.
     joint = replace(settings, schedule="joint")
     members = [Member(each.hyperparameters) for each in members]  # without their factors
-    progress.note(f"Intervals: two quantiles, calibrated on {len(calibration):,} held-out rows.")
-    quantiles = train_members(members, features.take(kept), objective, joint, progress, runner)
+    runner.progress.note(
+        f"Intervals: two quantiles, calibrated on {len(calibration):,} held-out rows."
+    )
+    quantiles = train_members(members, rows, joint, runner)
 
     # Categories' final scores have seen these rows' labels. Their training features have not.
-    outputs = quantiles(validation.values) if validation else quantiles.of_rows(features.take(held))
-    loss, objective = objective.loss, objective.on(calibration)
-    factor = calibration_factor(outputs, objective)
+    outputs = quantiles(validation.values) if validation else quantiles.of_features(features[held])
+    objective = Objective.of(loss, calibration)
+    factor = objective.calibration_factor(outputs)
     margins = _margins(outputs * factor, objective, settings.interval)
     shift = loss.shift - link.offset.repeat(2) + margins * loss.scale
     rescale(quantiles.forest, loss.scale * factor, shift)

@@ -1,23 +1,25 @@
-"""The losses that a forest can minimise.
+"""The losses that a forest can minimise, and the objective, which is a loss on some rows.
 
 Descent, the leaf solver, calibration, pruning and export use only the interface of `Loss`. To add
 a regression loss, subclass it, and add its name to `LOSSES` here and to `settings.LossName`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
-from softwood.arrays import Array, Floats
+from softwood.arrays import Array, Floats, Ints
 from softwood.data.dataset import Dataset
 from softwood.errors import DataError, SettingError, quoted
 from softwood.forest.graphs import Link
-from softwood.labels import TargetSchema
 from softwood.monitoring.scores import headline_scores, validation_scores
 from softwood_training.export.forest import LARGEST_LOG
 from softwood_training.forest.module import GAIN
@@ -27,6 +29,7 @@ _LARGEST_LOG_RATIO = 20.0  # of a rate to the mean rate, so that a squared gradi
 # A target whose mean is more standard deviations from zero than this keeps the mean outside the
 # graph. Up to here, rounding to float32 costs under 1e-4 standard deviations.
 _LARGEST_MEAN = 100.0
+_LOG_FACTOR_BOUNDS = (-3.0, 1.5)
 
 
 @dataclass(frozen=True)
@@ -70,12 +73,11 @@ class Loss(ABC):
 
     @abstractmethod
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
-        """The gradient of `value` for one member's (outputs, rows), which it may overwrite."""
+        """The gradient of `value` for one member's (outputs, rows)."""
 
     @property
-    def prior(self) -> Floats:
-        """(outputs,): added to the outputs that `value` and `gradient` get."""
-        return np.zeros_like(self.shift)
+    def outputs(self) -> int:
+        return len(self.shift)
 
     def with_link(self, link: Link) -> Self:
         """This loss for a forest that was trained on other rows, and has this link."""
@@ -148,21 +150,21 @@ class Softmax(Loss):
     def _logits(log_counts: Floats) -> Floats:
         return np.asarray(log_counts - log_counts.mean())
 
-    @property
-    def prior(self) -> Floats:
-        return self.shift
+    @cached_property
+    def _prior(self) -> Floats:
+        """(outputs, 1) float32: the logits that outputs of 0 stand for."""
+        return self.shift[:, None].astype(np.float32)
 
     def labels(self, data: Dataset) -> Array:
         return data.labels.astype(np.int64)
 
     def value(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
-        labels = labels.expand(len(outputs), -1)
-        return functional.cross_entropy(
-            outputs, labels, reduction="none", label_smoothing=smoothing
-        )
+        logits, labels = outputs + outputs.new_tensor(self._prior), labels.expand(len(outputs), -1)
+        return functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
 
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
-        gradient: Floats = np.exp(outputs - outputs.max(axis=0))
+        logits = outputs + self._prior
+        gradient: Floats = np.exp(logits - logits.max(axis=0))
         gradient /= gradient.sum(axis=0)
         gradient[labels, np.arange(len(labels))] -= 1
         return gradient
@@ -187,11 +189,11 @@ class Logistic(Softmax):
     def value(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         labels = labels + smoothing * (0.5 - labels) if smoothing else labels
         return functional.binary_cross_entropy_with_logits(
-            outputs, labels.T.expand(len(outputs), -1, -1), reduction="none"
+            outputs + self.shift[0], labels.T.expand(len(outputs), -1, -1), reduction="none"
         )
 
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
-        return np.asarray(np.tanh(outputs / 2) / 2 + (0.5 - labels.T))
+        return np.asarray(1 / (1 + np.exp(np.minimum(-self._prior - outputs, 80))) - labels.T)
 
 
 class SquaredError(Loss):
@@ -219,8 +221,7 @@ class SquaredError(Loss):
         return (outputs - labels.T).square() / 2
 
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
-        outputs -= labels.T
-        return outputs
+        return np.asarray(outputs - labels.T)
 
 
 @dataclass(frozen=True)
@@ -274,19 +275,18 @@ class Tweedie(Loss):
     corrects_intercept = True
 
     @classmethod
-    def power_of(cls, settings: ForestSettings) -> float:
-        return settings.tweedie_power or 1.5
-
-    @classmethod
     def fit(cls, data: Dataset, settings: ForestSettings) -> Self:
         zeros = np.zeros(data.target_schema.width)
         link = Link("log", zeros).exposed(data.schema, settings.exposure)
-        unfitted = cls(link, zeros + 1, zeros, cls.power_of(settings))
+        power = {"poisson": 1.0, "gamma": 2.0}.get(
+            str(settings.loss), settings.tweedie_power or 1.5
+        )
+        unfitted = cls(link, zeros + 1, zeros, power)
         mean = np.average(unfitted._rates(data), axis=0, weights=unfitted.weights(data))
         if not mean.all():
             target = quoted(data.target_schema.targets[mean.argmin()])
             raise DataError(f"--loss {settings.loss} needs a {target} above 0 in some row")
-        return cls(link, zeros + 1, np.log(mean), unfitted.power)
+        return replace(unfitted, shift=np.log(mean))
 
     def labels(self, data: Dataset) -> Array:
         return np.asarray(self._rates(data) / np.exp(self.shift), dtype=np.float32)
@@ -296,7 +296,15 @@ class Tweedie(Loss):
         return np.asarray(weights / weights.mean())
 
     def value(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
-        return self._half_deviance(outputs.clamp(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO), labels.T)
+        """Half of the deviance."""
+        outputs, labels = outputs.clamp(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO), labels.T
+        if self.power == 1:
+            return outputs.exp() - labels * outputs + (labels.xlogy(labels) - labels)
+        if self.power == 2:
+            return labels * (-outputs).exp() + outputs - (labels.log() + 1)
+        low, high = 1 - self.power, 2 - self.power
+        fitted = (high * outputs).exp() / high - labels * (low * outputs).exp() / low
+        return fitted + labels**high / (low * high)
 
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
         means = np.exp(outputs.clip(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO))
@@ -325,11 +333,6 @@ class Tweedie(Loss):
     def details(self) -> dict[str, Any]:
         return {"deviance_power": self.power}
 
-    def _half_deviance(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        low, high = 1 - self.power, 2 - self.power
-        fitted = (high * outputs).exp() / high - labels * (low * outputs).exp() / low
-        return fitted + labels**high / (low * high)
-
     def _rates(self, data: Dataset) -> Floats:
         lowest = data.labels.min(axis=0)
         target, least = quoted(data.target_schema.targets[lowest.argmin()]), lowest.min()
@@ -340,36 +343,88 @@ class Tweedie(Loss):
         return self.per_unit(data).labels
 
 
-class Poisson(Tweedie):
-    @classmethod
-    def power_of(cls, settings: ForestSettings) -> float:
-        return 1.0
-
-    def _half_deviance(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return outputs.exp() - labels * outputs + (labels.xlogy(labels) - labels)
-
-
-class Gamma(Tweedie):
-    @classmethod
-    def power_of(cls, settings: ForestSettings) -> float:
-        return 2.0
-
-    def _half_deviance(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return labels * (-outputs).exp() + outputs - (labels.log() + 1)
-
-
 LOSSES: dict[LossName, type[Loss]] = {
     "squared": SquaredError,
-    "poisson": Poisson,
-    "gamma": Gamma,
+    "poisson": Tweedie,
+    "gamma": Tweedie,
     "tweedie": Tweedie,
 }
 
 
-def loss_type(target_schema: TargetSchema, name: LossName | None) -> type[Loss]:
-    """The loss of this name, or else the usual one for the task."""
-    if not target_schema.classes:
-        return LOSSES[name or "squared"]
-    if name is not None:
-        raise SettingError(f"--loss {name} is for numbers, not classes: add --task regression")
-    return Logistic if len(target_schema.classes) == 2 else Softmax
+def fitted_loss(data: Dataset, settings: ForestSettings) -> Loss:
+    """The loss that the settings ask for, or else the usual one for these training rows."""
+    kind = LOSSES[settings.loss or "squared"]
+    if classes := data.target_schema.classes:
+        if settings.loss is not None:
+            raise SettingError(
+                f"--loss {settings.loss} is for numbers, not classes: add --task regression"
+            )
+        kind = Logistic if len(classes) == 2 else Softmax
+    loss = kind.fit(data, settings)
+    if settings.exposure != loss.link.exposure:
+        raise SettingError("--exposure needs a --loss with a log link, such as poisson")
+    return loss
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A loss with its rows' labels and weights, on a device."""
+
+    loss: Loss
+    labels: Tensor
+    weights: Tensor
+    """(rows,), with a mean of 1."""
+
+    @classmethod
+    def of(cls, loss: Loss, data: Dataset) -> "Objective":
+        weights = torch.tensor(loss.weights(data), dtype=torch.float32)
+        return cls(loss, torch.from_numpy(loss.labels(data)), weights)
+
+    def take(self, rows: Ints | slice) -> "Objective":
+        return Objective(self.loss, self.labels[rows], self.weights[rows])
+
+    def to(self, device: torch.device | str) -> "Objective":
+        return Objective(self.loss, self.labels.to(device), self.weights.to(device))
+
+    def __call__(self, outputs: Tensor, rows: Ints | slice) -> Tensor:
+        """The loss of (members, outputs, rows), summed over members and rows."""
+        return (self.loss.value(outputs, self.labels[rows], 0) * self.weights[rows]).sum()
+
+    def gradient(self, outputs: Floats, rows: Ints, out: Floats | None = None) -> Floats:
+        """The gradient of that for one member's (outputs, rows), on the CPU."""
+        labels, weights = self._arrays
+        return np.multiply(
+            self.loss.gradient(outputs, labels.take(rows, axis=0)), weights[rows], out
+        )
+
+    def intercept_correction(self, outputs: Tensor) -> Tensor:
+        """`Loss.intercept_correction` of (rows, outputs), for all the rows."""
+        return self.loss.intercept_correction(outputs, self.labels, self.weights)
+
+    def validation_losses(self, outputs: Tensor) -> Tensor:
+        """(rows,): the weighted losses of (rows, outputs).
+
+        Labels are smoothed by one row's worth, as in Platt scaling: a few rows that are all
+        classified rightly do not justify certainty.
+        """
+        if self.loss.corrects_intercept:
+            outputs = outputs + self.intercept_correction(outputs)
+        losses = self.loss.value(outputs.T[None], self.labels, 1 / (len(outputs) + 1))
+        return losses.reshape(-1, len(outputs)).sum(dim=0) * self.weights
+
+    def validation_loss(self, outputs: Tensor) -> float:
+        return float(self.validation_losses(outputs).mean())
+
+    def calibration_factor(self, outputs: Tensor) -> float:
+        """The inverse temperature. Below 1, it draws answers toward the best constant."""
+
+        def cost(log_factor: float) -> float:
+            loss = self.validation_loss(outputs * math.exp(log_factor))
+            # The second term keeps the factor near 1 where there are only a few rows.
+            return math.log(loss + 1e-12) + 2 * log_factor**2 / len(outputs)
+
+        return math.exp(minimize_scalar(cost, bounds=_LOG_FACTOR_BOUNDS, options={"xatol": 1e-2}).x)
+
+    @cached_property
+    def _arrays(self) -> tuple[Array, Floats]:
+        return self.labels.numpy(), self.weights.numpy()

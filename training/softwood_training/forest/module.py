@@ -67,27 +67,19 @@ class Leaves(nn.Module):
         varying = self._powers(inputs) @ self.weight.flatten(2).flatten(0, 1).T
         return self.value + varying.reshape(-1, *self.value.shape)
 
-    def mixed(self, reach: Tensor, inputs: Tensor) -> Tensor:
-        """The leaves summed by their reach, (leaves, rows), as (outputs, rows)."""
-        outputs = self.value.T @ reach
-        if not self.degree:
-            return outputs
-        return outputs + self._applied(self.weight.flatten(1).T @ reach, inputs)[0]
-
-    def mixed_by_member(self, reach: Tensor, inputs: Tensor, members: int) -> Tensor:
-        """The same sum over every `members`-th leaf, as (members, outputs, rows)."""
+    def mixed(self, reach: Tensor, inputs: Tensor, members: int) -> Tensor:
+        """The sum of every `members`-th leaf times its reach, as (members, outputs, rows)."""
         shares = reach.reshape(-1, members, reach.shape[1]).transpose(0, 1)
 
         def mix(parameter: Tensor) -> Tensor:
             return parameter.reshape(shares.shape[1], members, -1).permute(1, 2, 0) @ shares
 
         outputs = mix(self.value)
-        return outputs + self._applied(mix(self.weight), inputs) if self.degree else outputs
-
-    def _applied(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        if not self.degree:
+            return outputs
         # Mixing the weights first avoids a (rows, leaves, outputs) tensor.
-        shape = self.value.shape[1], self.degree * self.weight.shape[3], inputs.shape[0]
-        return (weights.reshape(-1, *shape) * self._powers(inputs).T).sum(dim=2)
+        weights = mix(self.weight).reshape(members, self.value.shape[1], -1, reach.shape[1])
+        return outputs + (weights * self._powers(inputs).T).sum(dim=2)
 
     def _powers(self, inputs: Tensor) -> Tensor:
         return inputs if self.degree == 1 else torch.cat([inputs, inputs * inputs], dim=1)
@@ -127,37 +119,32 @@ class SoftForest(nn.Module):
         self.leaves = Leaves(trees.leaves, in_features, out_features, degree)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs, _ = self.route(inputs.reshape(-1, inputs.shape[-1]))
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        outputs = self.by_member(self.reach(rows), rows, 1)[0].T
         return outputs.reshape(*inputs.shape[:-1], self.out_features)
 
-    def route(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs, (rows, outputs), and the probabilities of going right, (rows, gates)."""
-        gates = self.gates(inputs).sigmoid()
-        outputs = self.leaves.mixed(leaf_reach(self.trees, gates), inputs) * self.tree_weight
-        return outputs.T, gates
+    def reach(self, inputs: Tensor) -> Tensor:
+        """The probability of reaching each leaf, (leaves, rows).
+
+        Rows are on the last axis so that picking nodes copies whole runs of memory. Nothing
+        divides by a reach or takes its logarithm, so one that underflows is harmless.
+        """
+        inner = [level < self.trees.gates for level in self.trees.levels[:-1]]
+        gates = self.gates(inputs).sigmoid().T.contiguous()
+        reach, leaves = gates.new_ones(len(self.trees.roots), inputs.shape[0]), []
+        sizes = [int(each.sum()) for each in inner]
+        for level, is_gate in zip(gates.split(sizes) if sizes else [], inner, strict=True):
+            if not is_gate.all():
+                leaves.append(reach[np.flatnonzero(~is_gate)])
+                reach = reach[np.flatnonzero(is_gate)]
+            right = reach * level
+            reach = torch.cat([reach - right, right])
+        return torch.cat([*leaves, reach]) if leaves else reach
+
+    def by_member(self, reach: Tensor, inputs: Tensor, members: int) -> Tensor:
+        """(members, outputs, rows), where a member is every `members`-th tree of a full forest."""
+        return self.leaves.mixed(reach, inputs, members) * (self.tree_weight * members)
 
     def extra_repr(self) -> str:
         sizes = f"{self.in_features}, {self.out_features}, trees={len(self.trees.roots)}"
         return f"{sizes}, gates={self.gate_kind!r}, leaves={self.leaf_kind!r}"
-
-
-def leaf_reach(trees: Trees, gates: Tensor) -> Tensor:
-    """The probability of reaching each leaf, (leaves, rows), from `gates`, (rows, gates).
-
-    Rows are on the last axis so that picking nodes copies whole runs of memory. Nothing here
-    divides by a reach or takes its logarithm, so one that underflows in a deep tree is harmless.
-    """
-    inner = [level < trees.gates for level in trees.levels]
-    ends = [gates.new_ones(int(np.sum(~inner[0])), gates.shape[0])] if not inner[0].all() else []
-    reach: Tensor | None = None
-    sizes = [int(each.sum()) for each in inner[:-1]]
-    levels = gates.T.contiguous().split(sizes) if sizes else []
-    for level, goes_on in zip(levels, inner[1:], strict=True):
-        right = level if reach is None else reach * level
-        reach = torch.cat([(1 if reach is None else reach) - right, right])
-        if not goes_on.any():
-            ends.append(reach)
-        elif not goes_on.all():
-            ends.append(reach[torch.from_numpy(np.flatnonzero(~goes_on))])
-            reach = reach[torch.from_numpy(np.flatnonzero(goes_on))]
-    return ends[0] if len(ends) == 1 else torch.cat(ends)

@@ -24,9 +24,8 @@ from softwood_training.finishing import finished
 from softwood_training.forest import surgery
 from softwood_training.forest.bundling import forest_of, inputs_of, with_forest
 from softwood_training.forest.checks import usable
-from softwood_training.forest.losses import Loss
+from softwood_training.forest.losses import Loss, Objective, fitted_loss
 from softwood_training.forest.module import SoftForest
-from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import refit_leaves
 from softwood_training.forest.settings import ForestSettings
@@ -86,13 +85,13 @@ def _pruned(bundle: Bundle, fraction: float, data: Dataset | None) -> Bundle:
     data = None if data is None else _usable(bundle, data)
     keep = _kept(bundle, fraction)
     whole = forest_of(bundle)
-    forest, unfolded = surgery.folded(surgery.pruned(whole, keep, bundle.arrays["share"]))
+    forest = surgery.pruned(whole, keep, bundle.arrays["share"])
     if data is not None and not keep.all():
         data = data.take(np.random.default_rng(0).permutation(len(data))[:_FITTED_ROWS])
         inputs = inputs_of(bundle, data.values)
         loss, monotone = _loss_of(bundle, data), Monotone.of(bundle, forest)
         _distil(forest, whole, inputs, loss, monotone)
-        refit_leaves(forest, inputs, Objective.on_rows(loss, data), monotone)
+        refit_leaves(forest, inputs, Objective.of(loss, data), monotone)
     kept = bundle.settings.get("kept", 1.0) * fraction
     small = with_forest(bundle, forest)
     small = replace(
@@ -105,7 +104,7 @@ def _pruned(bundle: Bundle, fraction: float, data: Dataset | None) -> Bundle:
         return with_statistics(small, data)
     # The same rows reach the gates that stay, and these keep their averaged values, so what
     # was measured of them still holds. The columns' importance is that of the whole forest.
-    old = whole.trees.pruned(keep)[1][unfolded]
+    old = whole.trees.pruned(keep)[1][: forest.trees.gates]
     carried = {name: bundle.arrays[name][old] for name in _BY_GATE if name in bundle.arrays}
     carried["column_importance"] = bundle.arrays["column_importance"]
     carried |= {name: each for name, each in bundle.arrays.items() if name.startswith(PREFIX)}
@@ -127,7 +126,7 @@ def _distil(
     start, leaf_step = small.leaves.value.detach(), unit * 4 / len(small.trees.roots)
     optimiser = torch.optim.Adam([*small.gates.parameters(), offsets], betas=(0.9, 0.99))
     used = small.gates.weight != 0
-    for step in range(1, steps + 1):
+    for step in range(steps):
         own, other = rows[torch.randint(len(rows), (2, _BATCH), generator=generator)]
         points = own.lerp(other, _MIXUP * torch.rand(_BATCH, 1, generator=generator) ** 2)
         with torch.no_grad():
@@ -201,7 +200,7 @@ def _usable(bundle: Bundle, data: Dataset) -> Dataset:
 
 def _loss_of(bundle: Bundle, data: Dataset) -> Loss:
     """The loss that the forest was trained with."""
-    return Objective.of(data, _settings_of(bundle)).loss.with_link(Link.of(bundle))
+    return fitted_loss(data, _settings_of(bundle)).with_link(Link.of(bundle))
 
 
 def _kept(bundle: Bundle, fraction: float) -> Array:

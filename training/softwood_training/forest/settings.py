@@ -121,6 +121,15 @@ class ForestSettings(Settings):
     ] = None
 
     @property
+    def parallel_jobs(self) -> bool:
+        """Whether members and trials train side by side, each on one thread.
+
+        A GPU or a backbone gains more from one large job, and dropout draws on torch's global
+        random state. There, members with the same hyperparameters are one batched module.
+        """
+        return self.embedding == "none" and self.device == "cpu"
+
+    @property
     def directions(self) -> dict[str, int]:
         """`monotone` by column, as 1 or -1. Raises SettingError."""
         if not isinstance(self.monotone, str):

@@ -1,7 +1,6 @@
 """New forests from the parts of others: pruned, folded, joined, rescaled or on other features."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -38,17 +37,35 @@ def assembled(trees: Trees, parts: Parts, kind: type[SoftForest] = SoftForest) -
 def pruned(forest: SoftForest, keep: Array, share: Floats) -> SoftForest:
     """Only the gates in `keep`, (gates,) bool. A new leaf takes its node's averaged value.
 
-    `share`, (gates,), is each right child's share of the training mass.
+    `share`, (gates,), is each right child's share of the training mass. A tree that loses all its
+    gates is a constant, which the other trees take over.
     """
     trees, old = forest.trees.pruned(keep)
-    parts = parts_of(forest)
+    parts, gated = parts_of(forest), trees.roots < trees.gates
+    bare = np.count_nonzero(~gated) if gated.any() else 0  # these are the first leaves
     for name, part in parts.items():
         if is_leaf(name):
             nodes = node_values(forest.trees, part.reshape(1, len(part), -1), share[None])[0]
-            parts[name] = nodes[old[trees.gates :]].reshape(-1, *part.shape[1:])
+            constants, leaves = np.split(nodes[old[trees.gates :]], [bare])
+            leaves += constants.sum(axis=0) / (len(gated) - bare)
+            parts[name] = leaves.reshape(-1, *part.shape[1:])
         else:
             parts[name] = part[old[: trees.gates]]
+    if bare:
+        left, right = (each - bare * (each >= trees.gates) for each in (trees.left, trees.right))
+        trees = Trees(trees.roots[gated], left, right)
     return assembled(trees, parts, type(forest))
+
+
+@torch.no_grad()
+def folded(forest: SoftForest) -> SoftForest:
+    """The same function, where each subtree whose gates all ignore the row has become a leaf."""
+    trees, weight = forest.trees, forest.gates.weight
+    varies = np.append(weight.flatten(1).any(dim=1), np.zeros(trees.leaves, dtype=bool))
+    for level in reversed(trees.levels[1:]):
+        np.logical_or.at(varies, trees.parent[level], varies[level])
+    share = forest.gates(weight.new_zeros(1, forest.in_features))[0].double().sigmoid().numpy()
+    return pruned(forest, varies[: trees.gates], share) if varies.any() else forest
 
 
 def joined(forests: Sequence[SoftForest], weights: Sequence[float]) -> SoftForest:
@@ -100,83 +117,3 @@ def used_features(forest: SoftForest) -> Array:
 
 def is_leaf(name: str) -> bool:
     return name.startswith("leaves.")
-
-
-class _Gate(NamedTuple):
-    number: int
-    left: "_Node"
-    right: "_Node"
-
-
-_Node = _Gate | Floats
-"""A leaf is all its parameters in one vector. The output is linear in them."""
-
-
-def folded(forest: SoftForest) -> tuple[SoftForest, Ints]:
-    """The same function with fewer gates, and each gate's number in `forest`.
-
-    A constant gate is a fixed blend of its two sides. It stays only below the root with moving
-    gates on both sides, where doing without it would take a copy of the gates above it.
-    """
-    trees, parts = forest.trees, parts_of(forest)
-    constant = np.count_nonzero(parts["gates.weight"].reshape(trees.gates, -1), axis=1) == 0
-    if constant.all() or not (constant.any() or (trees.roots >= trees.gates).any()):
-        return forest, np.arange(trees.gates)
-    with torch.no_grad():
-        zeros = forest.gates.weight.new_zeros(1, forest.in_features)
-        probabilities = forest.gates(zeros)[0].double().sigmoid().tolist()
-    names = [name for name in parts if is_leaf(name)]
-    leaves = np.hstack([parts[name].reshape(trees.leaves, -1) for name in names], dtype=float)
-
-    def terms(node: int, weight: float, top: bool) -> list[_Node]:
-        """Subtrees whose sum is `weight` times this node. Only at the `top` are there several."""
-        if node >= trees.gates:
-            return [weight * leaves[node - trees.gates]]
-        sides = int(trees.left[node]), int(trees.right[node])
-        if constant[node] and (top or not all(map(moves.__getitem__, sides))):
-            shares = 1 - probabilities[node], probabilities[node]
-            pairs = zip(sides, shares, strict=True)
-            return _merged([each for at, share in pairs for each in terms(at, weight * share, top)])
-        return [_Gate(node, *(terms(side, weight, False)[0] for side in sides))]
-
-    moves = np.concatenate([~constant, np.zeros(trees.leaves, dtype=bool)])
-    for level in reversed(trees.levels[1:]):
-        np.logical_or.at(moves, trees.parent[level], moves[level])
-    roots = _merged([each for root in trees.roots.tolist() for each in terms(root, 1.0, True)])
-
-    small, old, vectors = _flattened(roots)
-    parts = {name: part[old] if name not in names else part for name, part in parts.items()}
-    ends = np.cumsum([parts[name][0].size for name in names])
-    for name, part in zip(names, np.split(vectors, ends[:-1], axis=1), strict=True):
-        parts[name] = part.reshape(-1, *parts[name].shape[1:]).astype(parts[name].dtype)
-    return assembled(small, parts), old
-
-
-def _merged(nodes: list[_Node]) -> list[_Node]:
-    """The same sum, with the bare leaves shared out among the subtrees that have gates."""
-    gated = [node for node in nodes if isinstance(node, _Gate)]
-    bare = [node for node in nodes if not isinstance(node, _Gate)]
-    if not bare or not gated:
-        return [*gated] if gated else [np.sum(bare, axis=0)]
-    return [_raised(node, np.sum(bare, axis=0) / len(gated)) for node in gated]
-
-
-def _raised(node: _Node, amount: Floats) -> _Node:
-    if isinstance(node, _Gate):
-        return _Gate(node.number, _raised(node.left, amount), _raised(node.right, amount))
-    return node + amount
-
-
-def _flattened(roots: list[_Node]) -> tuple[Trees, Ints, Floats]:
-    """The trees in the order of their levels, with their gates' old numbers and their leaves."""
-    nodes, level = [], roots
-    while level:
-        nodes += level
-        above = [node for node in level if isinstance(node, _Gate)]
-        level = [gate.left for gate in above] + [gate.right for gate in above]
-    gates = [node for node in nodes if isinstance(node, _Gate)]
-    leaves = [node for node in nodes if not isinstance(node, _Gate)]
-    number = {id(node): at for at, node in enumerate([*gates, *leaves])}
-    links = roots, [gate.left for gate in gates], [gate.right for gate in gates]
-    trees = Trees(*(np.array([number[id(node)] for node in each]) for each in links))
-    return trees, np.array([gate.number for gate in gates]), np.array(leaves)

@@ -3,13 +3,10 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, fields, replace
-from functools import partial
-from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from softwood.arrays import Floats
 from softwood.bundle import Bundle
@@ -28,23 +25,15 @@ from softwood_training.forest.hyperparameters import (
     member_count,
 )
 from softwood_training.forest.intervals import calibration_split, interval_graph
-from softwood_training.forest.objective import Objective, calibration_factor
-from softwood_training.forest.optim.descent import Member, Predictor, train_members
+from softwood_training.forest.losses import Objective, fitted_loss
+from softwood_training.forest.optim.descent import Member, TrainingRows, train_members
 from softwood_training.forest.optim.monotone import oriented
-from softwood_training.forest.search import (
-    TRIAL_ROWS,
-    Search,
-    Validator,
-    mean_outputs,
-    pick_members,
-)
+from softwood_training.forest.search import TRIAL_ROWS, Search, Validator, choose_members
 from softwood_training.forest.settings import NO_SHORTCUTS, ForestSettings, Shortcuts
 from softwood_training.forest.surgery import folded, rescale
 from softwood_training.running.devices import one_thread_each, seeded
-from softwood_training.running.progress import Progress
 from softwood_training.running.runner import Runner
 
-_CNN_TRIAL_EPOCHS = 0.25  # of the final run's, for the run that validates a convolutional backbone
 VALIDATION_ROWS = 10_000
 """A table that is too large for trials to see whole sets aside this many rows."""
 
@@ -53,20 +42,16 @@ def train_forest(
     data: Dataset,
     validation: Dataset | None,
     settings: ForestSettings,
-    progress: Progress | None = None,
     runner: Runner | None = None,
     shortcuts: Shortcuts = NO_SHORTCUTS,
 ) -> Bundle:
     """Train on all of `data`. Choices are made on `validation`, or else on folds of `data`."""
     check_settings(data, settings)
-    progress, runner = progress or Progress(), runner or Runner()
+    runner = runner or Runner()
     target_schema = data.target_schema.deciding(settings.positive, settings.threshold)
     given = replace(data, target_schema=target_schema)
     data = usable(given.with_class_weights(settings.class_weight, given), settings)
-    check_positive_class(data, settings, progress)
-    recorded = settings.recorded()
-    # From here on, directions are those of the outputs, and not of the positive class.
-    settings = replace(settings, monotone=oriented(settings.directions, target_schema))
+    check_positive_class(data, settings, runner.progress)
     if validation is not None:
         validation = usable(replace(validation, target_schema=target_schema), settings)
         validation = usable(validation.with_class_weights(settings.class_weight, given), settings)
@@ -77,75 +62,61 @@ def train_forest(
             data, validation = data.take(kept), data.take(held)
     if settings.interval:
         calibration_split(data, validation, settings)  # so that too few rows are refused now
-
-    # A backbone's products are large enough to share threads, and its dropout uses torch's
-    # global random state. So only plain forests train several jobs at once.
-    concurrent = settings.embedding == "none" and settings.device == "cpu"
-    with one_thread_each() if concurrent else nullcontext(0) as threads:
-        runner = replace(runner, threads=threads)
-        return _train(data, validation, settings, recorded, progress, runner, shortcuts)
+    with (
+        seeded(settings),
+        one_thread_each() if settings.parallel_jobs else nullcontext(1) as threads,
+    ):
+        return _train(data, validation, settings, replace(runner, threads=threads), shortcuts)
 
 
 def _train(
     data: Dataset,
     validation: Dataset | None,
     settings: ForestSettings,
-    recorded: dict[str, Any],
-    progress: Progress,
     runner: Runner,
     shortcuts: Shortcuts,
 ) -> Bundle:
-    with seeded(settings):
-        objective = Objective.of(data, settings)
-        loss = objective.loss
-        features = features_for(data, data, loss, settings)
-        search = Search(
-            settings,
-            len(data),
-            can_bin=bool(features.binned.any()),
-            can_add_noise=bool(features.continuous.any()),
-            encoded=[codec.encoded for codec in data.schema.codecs],
+    recorded, loss = settings.recorded(), fitted_loss(data, settings)
+    # From here on, directions are those of the outputs, and not of the positive class.
+    settings = replace(settings, monotone=oriented(settings.directions, data.target_schema))
+    rows = TrainingRows(features_for(data, data, loss, settings), Objective.of(loss, data))
+
+    search = Search(settings, rows.features)
+    max_folds = 0 if shortcuts.members else 1 if search.settled else EFFORTS[settings.effort].folds
+    validator = Validator(data, validation, rows, settings, max_folds, runner)
+    members, outputs = [Member(search.start)] * member_count(settings), None
+    if shortcuts.members:
+        members = [_member(each) for each in shortcuts.members]
+    elif len(validator.held) and not (search.settled and validation is not None):
+        members, outputs = choose_members(search, validator, settings)
+    predictor = train_members(members, rows, settings, runner).without_unused_bins()
+    runner.progress.backbone = predictor.backbone
+
+    # Calibrate on the forest's own outputs if rows were kept from it, or else on its trials'.
+    if validation is not None:
+        outputs = predictor(validation.values)
+    factor = 1.0 if outputs is None else validator.objective.calibration_factor(outputs)
+    correction = torch.zeros(loss.outputs)
+    if loss.corrects_intercept:
+        correction = rows.objective.intercept_correction(predictor(data.values) * factor)
+    rescale(predictor.forest, loss.scale * factor, loss.shift + loss.scale * correction.numpy())
+    answers: Floats = np.empty((0, data.target_schema.width))
+    held, answers = shortcuts.held or (validator.held, answers)
+    if outputs is not None:
+        held, outputs = validator.held, outputs * factor
+        if validation is None:
+            correction = validator.objective.intercept_correction(outputs)
+        answers = loss.answers(outputs + correction, held.values)
+    scores = loss.scores(data, held, answers) if len(answers) else {}
+
+    graphs = {}
+    if settings.interval and shortcuts.finish:
+        graphs[INTERVAL_GRAPH] = interval_graph(
+            data, validation, predictor.features, members, loss.link, settings, runner
         )
-        max_folds = 1 if search.settled else EFFORTS[settings.effort].folds
-        max_folds = 0 if shortcuts.members else max_folds
-        validator = Validator(data, validation, features, objective, settings, max_folds, runner)
-        members, outputs = [Member(search.start)] * member_count(settings), None
-        if shortcuts.members:
-            members = [_member(each) for each in shortcuts.members]
-        elif len(validator.held) and not (search.settled and validation is not None):
-            members, outputs = _choose_members(search, validator, settings, progress)
-        predictor = train_members(members, features, objective, settings, progress, runner)
-        predictor, progress.backbone = predictor.without_unused_bins(), predictor.backbone
-
-        # Calibrate on the forest's own outputs if rows were kept from it, or else on its trials'.
-        if validation is not None:
-            outputs = predictor(validation.values)
-        factor = 1.0 if outputs is None else calibration_factor(outputs, validator.objective)
-        correction = _intercept_correction(predictor, factor, objective, data)
-        scores, held = {}, validator.held
-        answers: Floats = np.empty((0, data.target_schema.width))
-        if outputs is not None:
-            outputs = outputs * factor
-            if validation is None:
-                outputs += validator.objective.intercept_correction(outputs)
-            else:
-                outputs += correction
-            answers = loss.answers(outputs, validator.held.values)
-            scores = loss.scores(data, validator.held, answers)
-        elif shortcuts.held:
-            held, answers = shortcuts.held
-            scores = loss.scores(data, held, answers)
-        rescale(predictor.forest, loss.scale * factor, loss.shift + loss.scale * correction.numpy())
-
-        graphs = {}
-        if settings.interval and shortcuts.finish:
-            graphs[INTERVAL_GRAPH] = interval_graph(
-                data, validation, predictor.features, members, loss.link, settings, progress, runner
-            )
-
-    rows = len(data) + runner.ranks.rows_on_disk
+    count = len(data) + runner.ranks.rows_on_disk
     described = [
-        asdict(each) | {"epochs": epochs_of(each, rows, settings), "factor": own * factor}
+        asdict(each) | {"epochs": epochs_of(each, count, settings), "factor": own * factor}
         for each, own in members
     ]
     found = described[0] | {"trees": len(predictor.forest.trees.roots)}
@@ -154,8 +125,7 @@ def _train(
     details = {"members": described, "chosen": chosen, **loss.details()}
     data = replace(data, schema=predictor.features.schema)
     draft = Bundle("forest", data.schema, data.target_schema, graphs, {}, recorded, scores, details)
-    forest, _ = folded(predictor.forest)
-    bundle = with_forest(loss.link.recorded_in(draft), forest, predictor.backbone)
+    bundle = with_forest(loss.link.recorded_in(draft), folded(predictor.forest), predictor.backbone)
     if not shortcuts.finish:  # it cannot be opened without some statistics
         return with_statistics(bundle, data.take(slice(16)))
     return finished(with_statistics(bundle, data), data, held, answers, runner.threads)
@@ -164,31 +134,3 @@ def _train(
 def _member(described: Mapping[str, Any]) -> Member:
     chosen = {each.name: described[each.name] for each in fields(Hyperparameters)}
     return Member(Hyperparameters(**chosen), described["factor"])
-
-
-def _choose_members(
-    search: Search, validator: Validator, settings: ForestSettings, progress: Progress
-) -> tuple[list[Member], Tensor]:
-    """The members to train, and the mean of their trials' outputs on the held rows."""
-    if search.settled:
-        epoch_factor = _CNN_TRIAL_EPOCHS if settings.embedding == "cnn" else 1
-        tracks = repeat(partial(progress.track, description="Validating"))
-        (trial,) = validator.trials([replace(search.start, epoch_factor=epoch_factor)], tracks)
-        return [Member(search.start, trial.factor)] * member_count(settings), trial.outputs
-    rounds = (
-        partial(progress.track, description=f"Choosing settings, round {n}") for n in count(1)
-    )
-    trials = search.run(lambda candidates: validator.trials(candidates, rounds))
-    if settings.embedding != "none":  # members share one backbone, and so their hyperparameters
-        trials = trials[:1]
-    picked = pick_members(trials, member_count(settings), validator.objective)
-    return [Member(each.hyperparameters, each.factor) for each in picked], mean_outputs(picked)
-
-
-def _intercept_correction(
-    predictor: Predictor, factor: float, objective: Objective, data: Dataset
-) -> Tensor:
-    """(outputs,): what to add so that the training rows' predictions sum as their labels do."""
-    if not objective.loss.corrects_intercept:
-        return torch.zeros(objective.outputs)
-    return objective.intercept_correction(predictor(data.values) * factor)

@@ -32,7 +32,7 @@ from softwood_training.settings import Settings
 State = dict[str, Any]
 """Tensors, numbers and text, in lists and dictionaries."""
 
-_FORMAT = 2
+_FORMAT = 3
 """Raise this when any loop's state changes. A checkpoint of another format is refused."""
 _RELEASE = "the version of softwood"
 

@@ -1,11 +1,11 @@
 """What one process trains on: its device, its random state and its threads."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
@@ -14,7 +14,6 @@ from softwood.errors import SettingError
 from softwood.runtime import available_threads
 from softwood_training.settings import Settings
 
-Track = Callable[[range], Iterator[int]]
 Result = TypeVar("Result")
 
 
@@ -56,13 +55,6 @@ def denormals_flushed() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-class Work(NamedTuple):
-    rounds: Iterator[float]
-    """Does a little more each time that it is asked, and gives the share that is done."""
-    cost: float = 1.0
-    """Above 0, in any unit."""
-
-
 @contextmanager
 def one_thread_each() -> Iterator[int]:
     """Keep torch and BLAS to one thread, and give the number that they would have had.
@@ -78,47 +70,27 @@ def one_thread_each() -> Iterator[int]:
         torch.set_num_threads(before)
 
 
-def call_all(calls: Iterable[Callable[[], Result]], threads: int) -> list[Result]:
-    """The results of these calls, which are made on up to this many threads."""
+def call_all(
+    calls: Iterable[Callable[[], Result]], threads: int, stop: threading.Event | None = None
+) -> list[Result]:
+    """The results of these calls, which are made on up to this many threads.
+
+    An error or Ctrl-C sets `stop`. A long call should watch it, and raise `CancelledError`.
+    """
     if threads <= 1:
         return [call() for call in calls]
+    stop = stop or threading.Event()
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(lambda call: call(), calls))
-
-
-def run_concurrently(works: Sequence[Work], threads: int, track: Track) -> None:
-    """Finish them all. An error or Ctrl-C stops the others.
-
-    Each round goes to the work that has most left, so that the threads end together even if one
-    of them is slowed. A lone thread finishes the works in their order.
-    """
-    left, waiting = [work.cost for work in works], list(range(len(works)))
-    whole, lock, stop = sum(left), threading.Lock(), threading.Event()
-
-    def advance(until: float) -> None:
-        """Take rounds until no more than this cost is left, or other threads have all the works."""
-        while True:
-            with lock:
-                if stop.is_set() or not waiting or sum(left) <= until:
-                    return
-                at = max(waiting, key=left.__getitem__) if threads > 1 else min(waiting)
-                waiting.remove(at)
-            share = next(works[at].rounds, None)
-            with lock:
-                left[at] = 0 if share is None else works[at].cost * (1 - share)
-                waiting.extend([] if share is None else [at])
-
-    with ThreadPoolExecutor(max(1, threads)) as pool:
-        others = [pool.submit(advance, -1) for _ in range(threads - 1)]
-        for other in others:
-            other.add_done_callback(lambda ended: stop.set() if ended.exception() else None)
+        futures = [pool.submit(call) for call in calls]
+        for future in futures:
+            future.add_done_callback(lambda ended: stop.set() if ended.exception() else None)
         try:
-            for percent in track(range(1, 101)):
-                advance(whole * (1 - percent / 100) if percent < 100 else -1)
-            for other in others:
-                other.result()
+            for future in futures:
+                with suppress(CancelledError):  # so that the error behind it is the one raised
+                    future.result()
         finally:
             stop.set()
+    return [future.result() for future in futures]
 
 
 @cache

@@ -50,7 +50,10 @@ class Ranks:
 
     def parallel(self, module: nn.Module) -> nn.Module:
         """The module, with gradients that are averaged over the ranks."""
-        return module if self.count == 1 else nn.parallel.DistributedDataParallel(module)
+        if self.count == 1:
+            return module
+        # Each rank has its copy already, and a resumed one must keep its own batch statistics.
+        return nn.parallel.DistributedDataParallel(module, init_sync=False)
 
     def batch_share(self, batch: int) -> int:
         """This rank's rows of a batch. Batch normalisation needs two."""
@@ -68,13 +71,6 @@ class Ranks:
         if self.count > 1:
             distributed.broadcast_object_list(box, src=0)
         return box[0]
-
-    def gather(self, value: Value) -> list[Value]:
-        """On rank 0, each rank's value."""
-        values = [value] * self.count
-        if self.count > 1:
-            distributed.gather_object(value, None if self.number else values, dst=0)
-        return values
 
     def all_to_all(self, make: Callable[[], Sequence[Value]]) -> list[Value]:
         """Each rank makes a value for each rank, and gets those that were made for it.
@@ -99,10 +95,6 @@ class Ranks:
             if isinstance(each, DataError):
                 raise each
         return [each for (each,) in boxes]
-
-    def all_gather(self, make: Callable[[], Value]) -> list[Value]:
-        """As `all_to_all`, of one value from each rank to all."""
-        return self.all_to_all(lambda: [make()] * self.count)
 
     def collect(self, make: Callable[[], Value]) -> list[Value]:
         """As `all_to_all`, of one value from each rank to rank 0. The others get none."""

@@ -1,73 +1,73 @@
 """Running training jobs: on threads, across ranks, and from a checkpoint."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 
 from softwood_training.running.checkpoints import Checkpoints, State
 from softwood_training.running.devices import (
-    Track,
-    Work,
+    call_all,
     one_thread_each,
     random_state,
-    run_concurrently,
     set_random_state,
 )
-from softwood_training.running.jobs import Job, Rows
+from softwood_training.running.jobs import Job
+from softwood_training.running.progress import Progress
 from softwood_training.running.ranks import ALONE, Ranks
-from softwood_training.settings import Settings
 
 _MIN_ROWS_PER_RANK = 16  # with fewer, rank 0 trains alone
-
-Keyed = Sequence[tuple[str, Job[Rows]]]
-"""Jobs, each with its key in the checkpoint."""
 
 
 @dataclass(frozen=True)
 class Runner:
-    """Where jobs run. By default in this process, with no checkpoints."""
+    """Where jobs run. By default in this process, silently and with no checkpoints."""
 
     ranks: Ranks = ALONE
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
-    threads: int = 0
-    """How many jobs may run at once. It is 0 for jobs that use torch's threads or random state."""
+    progress: Progress = field(default_factory=Progress)
+    threads: int = 1
+    """How many jobs may run at once. Jobs that use torch's threads or random state need 1."""
 
-    def train(self, jobs: Sequence[Job[Rows]], settings: Settings, track: Track) -> None:
+    def train(self, jobs: Sequence[Job], description: str) -> None:
         """Train on the jobs' rows and on any shards. Several ranks divide each batch."""
-        unfinished, ranks = self._unfinished(jobs, settings), self.ranks
-        if ranks.count == 1:
-            self._run_here(unfinished, settings, ranks, track)
-        elif any(len(job.rows) < _MIN_ROWS_PER_RANK * ranks.count for job in jobs):
-            self._run_here(unfinished, settings, ALONE, track)
-        else:
-            works = [
-                Work(self._data_parallel(key, job, settings), job.cost) for key, job in unfinished
-            ]
-            run_concurrently(works, 1, track)
+        ranks = self.ranks
+        if (
+            ranks.count > 1
+            and min(len(job.rows) for job in jobs) < _MIN_ROWS_PER_RANK * ranks.count
+        ):
+            ranks = ALONE
+        self._run_all(self._unfinished(jobs), ranks, description)
 
-    def run_trials(self, jobs: Sequence[Job[Rows]], settings: Settings, track: Track) -> None:
-        """Train without the shards. Several ranks each take whole jobs."""
-        ranks, unfinished = self.ranks, self._unfinished(jobs, settings)
-        if ranks.count == 1 or not self.threads:
-            self._run_here(unfinished, settings, ALONE, track)
+    def run_trials(self, jobs: Sequence[Job], description: str, shared: bool = False) -> None:
+        """Train without the shards. If they are `shared`, several ranks each take whole jobs."""
+        ranks, unfinished = self.ranks, self._unfinished(jobs)
+        if ranks.count == 1 or not shared:
+            self._run_all(unfinished, ALONE, description)
             return
-        own, *others = _balanced(unfinished, ranks.count)
+        own, *others = (unfinished[number :: ranks.count] for number in range(ranks.count))
         for number, share in enumerate(others, 1):
-            ranks.send_task(partial(_run_trials, [job for _, job in share], settings), number)
-        self._run_here(own, settings, ALONE, track)
+            ranks.send_task(partial(_run_trials, [job for _, job in share]), number)
+        self._run_all(own, ALONE, description)
         trained: list[list[State]] = ranks.collect(list)
         for share, states in zip(others, trained[1:], strict=True):
             for (key, job), state in zip(share, states, strict=True):
                 job.module.load_state_dict(state)
-                _keep_result(key, job, settings, self.checkpoints)
+                self._keep_result(key, job)
 
-    def _unfinished(self, jobs: Sequence[Job[Rows]], settings: Settings) -> Keyed[Rows]:
-        """The jobs that still have to run. The others get their result from the checkpoint."""
+    def _unfinished(self, jobs: Sequence[Job]) -> list[tuple[str, Job]]:
+        """The jobs that still have to run, the longest first, each with its key in the checkpoint.
+
+        The others get their result from the checkpoint.
+        """
         unfinished = []
-        for job in jobs:
+        for job in sorted(jobs, key=lambda job: -job.cost):
             key = self.checkpoints.begin(job.name)
             if "finished" in (saved := self.checkpoints.saved(key)):
                 job.module.load_state_dict(saved["finished"])
@@ -76,84 +76,80 @@ class Runner:
                 unfinished.append((key, job))
         return unfinished
 
-    def _saved(self, key: str, rank: int = 0) -> State | None:
-        saved = self.checkpoints.saved(key)
-        return saved["ranks"][rank] if saved else None
+    def _run_all(self, jobs: list[tuple[str, Job]], ranks: Ranks, description: str) -> None:
+        """An error or Ctrl-C stops them all within a round."""
+        saved = {
+            key: self.checkpoints.saved(key).get("ranks", [{}] * ranks.count) for key, _ in jobs
+        }
+        left = sum(job.rounds - saved[key][0].get("rounds", 0) for key, job in jobs)
+        bar, lock, stop = (
+            self.progress.track(range(left), description),
+            threading.Lock(),
+            threading.Event(),
+        )
 
-    def _run_here(self, jobs: Keyed[Rows], settings: Settings, ranks: Ranks, track: Track) -> None:
-        works = [
-            Work(_rounds(key, job, settings, self._saved(key), ranks, self.checkpoints), job.cost)
-            for key, job in jobs
-        ]
-        run_concurrently(works, self.threads, track)
+        def tick() -> None:
+            if stop.is_set():
+                raise CancelledError
+            with lock:
+                next(bar)
 
-    def _data_parallel(self, key: str, job: Job[Rows], settings: Settings) -> Iterator[float]:
-        rows, ranks = job.rows, self.ranks
-        # Shuffled, or a file whose rows repeat a pattern would give each rank rows of one sort.
-        order = np.random.default_rng(settings.seed).permutation(len(rows))
-        for number in range(1, ranks.count):
-            share = replace(job, rows=rows.take(order[number :: ranks.count]))
-            ranks.send_task(partial(_run_share, share, settings, self._saved(key, number)), number)
-        job = replace(job, rows=rows.take(order[:: ranks.count]))
-        yield from _rounds(key, job, settings, self._saved(key), ranks, self.checkpoints)
+        def run(key: str, job: Job) -> None:
+            self._run(key, _shared_out(job, saved[key], ranks), saved[key][0], ranks, tick)
+
+        threads = self.threads if ranks.count == 1 else 1
+        call_all([partial(run, key, job) for key, job in jobs], threads, stop)
+        list(bar)  # which ends its line
+
+    def _run(
+        self, key: str, job: Job, saved: State, ranks: Ranks, tick: Callable[[], None]
+    ) -> None:
+        def after_round(done: int, loop: Callable[[], State]) -> None:
+            tick()
+            if ranks.broadcast(self.checkpoints.due(key)):
+                # On the CPU, or rank 0 would receive each rank's tensors on that rank's GPU.
+                state = _on_cpu({"module": job.module.state_dict(), "loop": loop()})
+                state |= {"rounds": done, "random": random_state(job.settings.device)}
+                self.checkpoints.keep(key, {"ranks": ranks.collect(lambda: state)})
+
+        job.module.to(job.settings.device)
+        if saved:
+            job.module.load_state_dict(saved["module"])
+            set_random_state(saved["random"])
+        job.run(ranks, saved.get("rounds", 0), saved.get("loop", {}), after_round)
+        self._keep_result(key, job)
+
+    def _keep_result(self, key: str, job: Job) -> None:
+        finished, random = job.module.cpu().state_dict(), random_state(job.settings.device)
+        self.checkpoints.keep(key, {"finished": finished, "random": random})
 
 
-def _balanced(jobs: Keyed[Rows], count: int) -> Sequence[Keyed[Rows]]:
-    """The jobs in `count` shares of about equal cost."""
-    shares: list[list[tuple[str, Job[Rows]]]] = [[] for _ in range(count)]
-    for keyed in sorted(jobs, key=lambda keyed: -keyed[1].cost):
-        min(shares, key=lambda share: sum(job.cost for _, job in share)).append(keyed)
-    return shares
+def _shared_out(job: Job, saved: list[State], ranks: Ranks) -> Job:
+    """Start each other rank on its share of the job's rows, and give rank 0's."""
+    if ranks.count == 1:
+        return job
+    # Shuffled, or a file whose rows repeat a pattern would give each rank rows of one sort.
+    order = np.random.default_rng(job.settings.seed).permutation(len(job.rows))
+    shares = [copy.copy(job) for _ in range(ranks.count)]
+    for number, share in enumerate(shares):
+        share.rows = job.rows.take(order[number :: ranks.count])
+        if number:
+            ranks.send_task(partial(_run_share, share, saved[number]), number)
+    return shares[0]
 
 
-def _run_trials(jobs: Sequence[Job[Rows]], settings: Settings, ranks: Ranks) -> None:
+def _run_share(job: Job, saved: State, ranks: Ranks) -> None:
+    torch.manual_seed(job.settings.seed + ranks.number)
+    Runner()._run("", job, saved, ranks, tick=lambda: None)
+
+
+def _run_trials(jobs: Sequence[Job], ranks: Ranks) -> None:
     with one_thread_each() as threads:
-        Runner(threads=threads).run_trials(jobs, settings, iter)
+        Runner(threads=threads).run_trials(jobs, "")
     ranks.collect(lambda: [job.module.state_dict() for job in jobs])
 
 
-def _run_share(job: Job[Rows], settings: Settings, saved: State | None, ranks: Ranks) -> None:
-    torch.manual_seed(settings.seed + ranks.number)
-    list(_rounds("", job, settings, saved, ranks, Checkpoints()))
-
-
-def _rounds(
-    key: str,
-    job: Job[Rows],
-    settings: Settings,
-    saved: State | None,
-    ranks: Ranks,
-    checkpoints: Checkpoints,
-) -> Iterator[float]:
-    """Run the job, and after each round yield the share of it that is done."""
-    module = job.module.to(settings.device)
-    loop = job.start(job.rows, ranks)
-    if saved:
-        module.load_state_dict(saved["module"])
-        loop.restore(saved["loop"])
-        set_random_state(saved["random"])
-    for number in range(saved["rounds"] if saved else 0, loop.rounds):
-        loop.advance(number)
-        if ranks.broadcast(checkpoints.due(key)):
-            state = {
-                "rounds": number + 1,
-                # On the CPU, or rank 0 would receive each rank's tensors on that rank's GPU.
-                "module": _on_cpu(module.state_dict()),
-                "loop": _on_cpu(loop.state()),
-                "random": random_state(settings.device),
-            }
-            checkpoints.keep(key, {"ranks": ranks.gather(state)})
-        yield (number + 1) / loop.rounds
-    loop.finish()
-    _keep_result(key, job, settings, checkpoints)
-
-
-def _keep_result(key: str, job: Job[Rows], settings: Settings, checkpoints: Checkpoints) -> None:
-    finished = job.module.cpu().state_dict()
-    checkpoints.keep(key, {"finished": finished, "random": random_state(settings.device)})
-
-
-def _on_cpu(value: object) -> object:
+def _on_cpu(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _on_cpu(each) for key, each in value.items()}
     if isinstance(value, list | tuple):

@@ -2,9 +2,10 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,7 @@ from softwood.arrays import Floats, Ints
 from softwood.errors import SettingError
 from softwood.runtime import chunks
 from softwood_training import networks
-from softwood_training.data.shards import Shards
-from softwood_training.forest.features import Features
+from softwood_training.data.features import Features
 from softwood_training.forest.hyperparameters import (
     Hyperparameters,
     batch_size,
@@ -25,18 +25,17 @@ from softwood_training.forest.hyperparameters import (
     member_sizes,
     shrink_of,
 )
+from softwood_training.forest.losses import Objective
 from softwood_training.forest.module import SoftForest
-from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.fused import FusedStep
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import solve_leaves
-from softwood_training.forest.optim.steps import Augmentation, AutogradStep, Batch, StepSettings
+from softwood_training.forest.optim.steps import AutogradStep, Members, StepSettings
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import joined, on_features, used_features
 from softwood_training.running.checkpoints import State
 from softwood_training.running.devices import denormals_flushed
-from softwood_training.running.jobs import Batches, Job
-from softwood_training.running.progress import Progress
+from softwood_training.running.jobs import AfterRound, Job, batches
 from softwood_training.running.ranks import Ranks
 from softwood_training.running.runner import Runner
 
@@ -46,6 +45,8 @@ _SOLVER_ITERATIONS = 8
 _CHUNK_ROWS = 256
 _STEPS_PER_ROUND = 16
 _GATE_STEP_COST = 60  # a gate's work in a step, apart from its product, counted in features
+_NOISE_CELLS = 1 << 18
+_NOISE_STRIDE = 104_729  # a prime, so that the steps' windows on the noise begin at every row
 
 
 class Member(NamedTuple):
@@ -54,135 +55,6 @@ class Member(NamedTuple):
     hyperparameters: Hyperparameters
     factor: float = 1.0
     """The calibration factor of its trial, by which its outputs are multiplied."""
-
-
-@dataclass(frozen=True)
-class Predictor:
-    """A forest with its features and any backbone: from values to an objective's outputs."""
-
-    forest: SoftForest
-    backbone: nn.Module | None
-    features: Features
-
-    def __call__(self, values: Floats) -> Tensor:
-        """(rows, outputs), on the CPU."""
-        return self._outputs(lambda rows: self.features.encoder(values[rows]), len(values))
-
-    def of_rows(self, features: Features) -> Tensor:
-        """The same for rows of the training table, with the features that they have in training."""
-        return self._outputs(features.__getitem__, len(features))
-
-    def without_unused_bins(self) -> "Predictor":
-        """The same function, on fewer features."""
-        if self.backbone is not None:
-            return self
-        if not (unused := self.features.binned & ~used_features(self.forest)).any():
-            return self
-        forest = on_features(self.forest, np.flatnonzero(~unused))
-        return Predictor(forest, None, self.features.without(unused))
-
-    @torch.no_grad()
-    def _outputs(self, inputs: Callable[[slice], Floats], count: int) -> Tensor:
-        backbone = nn.Identity() if self.backbone is None else self.backbone
-        parts = map(inputs, chunks(count, _CHUNK_ROWS))
-        return torch.cat([self.forest(backbone(torch.from_numpy(part))) for part in parts])
-
-
-def train_members(
-    members: Sequence[Member],
-    features: Features,
-    objective: Objective,
-    settings: ForestSettings,
-    progress: Progress,
-    runner: Runner,
-) -> Predictor:
-    """Train the members, and give their mean, each times its factor."""
-    width = int(np.sum(any(each.hyperparameters.bins for each in members) | ~features.binned))
-    alike = Counter(
-        (member, member_sizes(member.hyperparameters.depth, width, objective.outputs, settings)[at])
-        for at, member in enumerate(members)
-    )
-    if settings.embedding != "none" and len(alike) > 1:
-        # One backbone serves one job, so trees that do not divide evenly form a single member.
-        alike = Counter([(members[0], sum(trees for _, trees in alike.elements()))])
-    on_disk, plans, weights = runner.ranks.rows_on_disk, [], []
-    for ((chosen, factor), trees), count in alike.items():
-        # Threads gain from many jobs. A GPU, a backbone and several ranks gain from large ones.
-        jobs = count if runner.threads and runner.ranks.count == 1 else 1
-        plans += [
-            plan_members(features, objective, chosen, trees, count // jobs, settings, on_disk)
-            for _ in range(jobs)
-        ]
-        weights += [factor * count / jobs / alike.total()] * jobs
-        epochs = epochs_of(chosen, len(features) + on_disk, settings)
-        progress.note(
-            f"{trees * count} tree{'s' * (trees * count > 1)}: depth {chosen.depth}, "
-            f"sparsity {chosen.sparsity:g}, {epochs} epochs{', bins' * chosen.bins}"
-        )
-    track = partial(progress.track, description="Training")
-    runner.train([job for _, job in plans], settings, track)
-
-    forests = []
-    for trained, _ in plans:
-        if trained.backbone is not None:
-            return replace(trained, forest=joined([trained.forest], weights))
-        present = trained.features.binned.any() | ~features.binned
-        forests.append(on_features(trained.forest, np.where(present, present.cumsum() - 1, -1)))
-    return Predictor(joined(forests, weights), None, features)
-
-
-def plan_members(
-    features: Features,
-    objective: Objective,
-    hyperparameters: Hyperparameters,
-    trees: int,
-    members: int,
-    settings: ForestSettings,
-    rows_on_disk: int = 0,
-) -> tuple[Predictor, "Job[TrainingRows]"]:
-    """An untrained forest of `members` groups of `trees` trees, and the job that trains it."""
-    features = features if hyperparameters.bins else features.plain
-    backbone = _backbone(features, settings)
-
-    random = np.random.default_rng(int(torch.randint(2**62, ())))
-    sample = torch.from_numpy(features[random.permutation(len(features))[:_CHUNK_ROWS]])
-    embedded = sample if backbone is None else _embedded(backbone, sample)
-    forest = SoftForest(
-        embedded.shape[1],
-        objective.outputs,
-        trees * members,
-        hyperparameters.depth,
-        gates=settings.gates,
-        leaves=settings.leaves,
-        gain=objective.loss.gain,
-    )
-    if backbone is None:
-        _initialise_gates(forest, sample, torch.from_numpy(features.binned))
-
-    monotone = None
-    if settings.directions:
-        monotone = Monotone.for_new(forest.trees, features.schema, settings.directions)
-        monotone.project(forest)
-
-    rows = len(features) + rows_on_disk
-    step = _step_settings(hyperparameters, rows, settings)
-    descent = _DescentSettings(
-        members=members,
-        step=step,
-        steps_per_epoch=rows // step.batch,
-        seed=int(random.integers(2**62)),
-        noise=hyperparameters.noise,
-        shift=settings.shift,
-        monotone=monotone,
-    )
-    job = Job(
-        f"{members} x {trees} trees of {hyperparameters}",
-        nn.ModuleList([forest] if backbone is None else [forest, backbone]),
-        partial(_Descent, forest, backbone, descent),
-        TrainingRows(features, objective),
-        cost=step.steps * forest.trees.gates * (_GATE_STEP_COST + forest.in_features),
-    )
-    return Predictor(forest, backbone, features), job
 
 
 @dataclass(frozen=True)
@@ -196,115 +68,198 @@ class TrainingRows:
     def take(self, rows: Ints) -> "TrainingRows":
         return TrainingRows(self.features.take(rows), self.objective.take(rows))
 
-    def part(self, shards: Shards | None, number: int) -> "TrainingRows":
-        """These rows, which are part 0, or else a shard's, with the same features and loss."""
-        if not (number and shards):
-            return self
-        data = shards.load(number - 1, self.features.schema)
-        features = Features(data.schema, data.values, reused=False)
-        return TrainingRows(features, self.objective.on(data))
-
 
 @dataclass(frozen=True)
-class _DescentSettings:
-    """What is the same on every rank."""
+class Predictor:
+    """A forest with its features and any backbone: from values to an objective's outputs."""
 
-    members: int
-    step: StepSettings
-    steps_per_epoch: int
-    seed: int
-    noise: float
-    shift: int
-    monotone: Monotone | None
+    forest: SoftForest
+    backbone: nn.Module | None
+    features: Features
+
+    def __call__(self, values: Floats) -> Tensor:
+        """(rows, outputs), on the CPU."""
+        encoder = self.features.encoder
+        return torch.cat(
+            [self.of_features(encoder(values[rows])) for rows in chunks(len(values), _CHUNK_ROWS)]
+        )
+
+    @torch.no_grad()
+    def of_features(self, features: Floats) -> Tensor:
+        return Members(self.forest, self.backbone, 1).forward(torch.from_numpy(features))[0].T
+
+    def without_unused_bins(self) -> "Predictor":
+        """The same function, on fewer features."""
+        if self.backbone is not None:
+            return self
+        if not (unused := self.features.binned & ~used_features(self.forest)).any():
+            return self
+        forest = on_features(self.forest, np.flatnonzero(~unused))
+        return Predictor(forest, None, self.features.without(unused))
 
 
-class _Descent:
-    """The forest's `jobs.Loop`."""
+def train_members(
+    members: Sequence[Member], rows: TrainingRows, settings: ForestSettings, runner: Runner
+) -> Predictor:
+    """Train the members, and give their mean, each times its factor."""
+    binned, outputs = rows.features.binned, rows.objective.loss.outputs
+    width = int(np.sum(any(each.hyperparameters.bins for each in members) | ~binned))
+    alike = Counter(
+        (member, member_sizes(member.hyperparameters.depth, width, outputs, settings)[at])
+        for at, member in enumerate(members)
+    )
+    if settings.embedding != "none" and len(alike) > 1:
+        # One backbone serves one job, so trees that do not divide evenly form a single member.
+        alike = Counter([(members[0], sum(trees for _, trees in alike.elements()))])
+    on_disk, jobs, weights = runner.ranks.rows_on_disk, [], []
+    for ((chosen, factor), trees), count in alike.items():
+        batched = 1 if settings.parallel_jobs else count
+        for _ in range(count // batched):
+            jobs.append(Descent(rows, chosen, trees, batched, settings, on_disk))
+            weights.append(factor * batched / alike.total())
+        epochs = epochs_of(chosen, len(rows) + on_disk, settings)
+        runner.progress.note(
+            f"{trees * count} tree{'s' * (trees * count > 1)}: depth {chosen.depth}, "
+            f"sparsity {chosen.sparsity:g}, {epochs} epochs{', bins' * chosen.bins}"
+        )
+    runner.train(jobs, "Training")
+
+    forests = []
+    for trained in (job.predictor for job in jobs):
+        if trained.backbone is not None:
+            return replace(trained, forest=joined([trained.forest], weights))
+        present = trained.features.binned.any() | ~binned
+        forests.append(on_features(trained.forest, np.where(present, present.cumsum() - 1, -1)))
+    return Predictor(joined(forests, weights), None, rows.features)
+
+
+class Descent(Job):
+    """Trains `members` groups of `trees` trees, each with a loss of its own, as one module."""
+
+    module: Members
+    rows: TrainingRows
+    settings: ForestSettings
 
     def __init__(
         self,
-        forest: SoftForest,
-        backbone: nn.Module | None,
-        settings: _DescentSettings,
         rows: TrainingRows,
-        ranks: Ranks,
+        chosen: Hyperparameters,
+        trees: int,
+        members: int,
+        settings: ForestSettings,
+        rows_on_disk: int = 0,
     ) -> None:
-        self._forest, self._backbone, self._settings = forest, backbone, settings
-        self._ranks, self._features = ranks, rows.features
-        self._device = forest.leaves.value.device
-        self._objective = rows.objective.to(self._device)
-        step = replace(settings.step, batch=ranks.batch_share(settings.step.batch))
-        kinds = forest.gate_kind, forest.leaf_kind, self._device.type
-        fused = backbone is None and kinds == ("linear", "constant", "cpu")
-        placed: Any = np.asarray if fused else partial(torch.as_tensor, device=self._device)
-        self._step = (
-            FusedStep(forest, settings.members, step, ranks)
-            if fused
-            else AutogradStep(forest, backbone, settings.members, step, ranks)
+        rows = rows if chosen.bins else replace(rows, features=rows.features.plain)
+        features, count = rows.features, len(rows) + rows_on_disk
+        self._backbone = backbone = _backbone(features, settings)
+        random = np.random.default_rng(int(torch.randint(2**62, ())))
+        sample = torch.from_numpy(features[random.permutation(len(features))[:_CHUNK_ROWS]])
+        forest = SoftForest(
+            sample.shape[1] if backbone is None else _output_width(backbone, sample),
+            rows.objective.loss.outputs,
+            trees * members,
+            chosen.depth,
+            gates=settings.gates,
+            leaves=settings.leaves,
+            gain=rows.objective.loss.gain,
         )
-        self._random = np.random.default_rng(settings.seed)
-        self._augment = Augmentation(
-            self._features, settings.noise, step.batch, settings.shift, self._random, placed
+        if backbone is None:
+            _initialise_gates(forest, sample, torch.from_numpy(features.binned))
+        self._monotone = None
+        if settings.directions:
+            self._monotone = Monotone.for_new(forest.trees, features.schema, settings.directions)
+            self._monotone.project(forest)
+
+        batch, rate = batch_size(count, settings), learning_rate_of(chosen, count)
+        self._noise, self._seed = chosen.noise, int(random.integers(2**62))
+        self._steps_per_epoch = count // batch
+        self._step = step = StepSettings(
+            steps=epochs_of(chosen, count, settings) * self._steps_per_epoch,
+            batch=batch,
+            learning_rate=rate * (1 if backbone is None else _RATE_BEHIND_BACKBONE),
+            shrink=shrink_of(chosen.sparsity, count, settings),
+            train_leaves=settings.schedule == "joint",
         )
-        sizes = [len(rows), *(ranks.shards.sizes if ranks.shards else [])]
-        self._batches = Batches(sizes, step.batch, settings.seed)
-        device = self._device
+        name, module = f"{members} x {trees} trees of {chosen}", Members(forest, backbone, members)
+        cost = step.steps * forest.trees.gates * (_GATE_STEP_COST + forest.in_features)
+        super().__init__(name, module, rows, settings, step.steps // _STEPS_PER_ROUND, cost)
 
-        @lru_cache(maxsize=1)
-        def part(number: int) -> tuple[Callable[[Ints], Batch], Objective]:
-            found = rows.part(ranks.shards, number)
-            return found.features.reader(placed), found.objective.to(device)
+    @property
+    def predictor(self) -> Predictor:
+        return Predictor(self.module.forest, self._backbone, self.rows.features)
 
-        self._part = part
-        self.rounds = -(-step.steps // _STEPS_PER_ROUND)
-        if backbone is not None:
-            backbone.train()
+    @denormals_flushed()
+    @torch.enable_grad()
+    def run(self, ranks: Ranks, done: int, state: State, after_round: AfterRound) -> None:
+        settings, forest = self.settings, self.module.train().forest
+        sizes = replace(self._step, batch=ranks.batch_share(self._step.batch))
+        fused = settings.parallel_jobs and (settings.gates, settings.leaves) == (
+            "linear",
+            "constant",
+        )
+        step = FusedStep(forest, sizes, ranks) if fused else AutogradStep(self.module, sizes, ranks)
+        if state:
+            step.load_state_dict(state)
+        placed = np.asarray if fused else partial(torch.as_tensor, device=settings.device)
+        first = done * _STEPS_PER_ROUND
+        for number, batch in enumerate(self._batches(ranks, sizes.batch, first, placed), first):
+            if number % self._steps_per_epoch == 0:
+                self._solve_leaves(ranks)
+            step(number, *batch)
+            if self._monotone:
+                self._monotone.project(forest)
+            if (number + 1) % _STEPS_PER_ROUND == 0:
+                after_round((number + 1) // _STEPS_PER_ROUND, step.state_dict)
+        self._solve_leaves(ranks)
+        self.module.eval()
 
-    def advance(self, number: int) -> None:
-        settings = self._settings
-        with denormals_flushed(), torch.enable_grad():
-            for step in range(settings.step.steps)[number * _STEPS_PER_ROUND :][:_STEPS_PER_ROUND]:
-                if step % settings.steps_per_epoch == 0:
-                    self._solve_leaves()
-                at, rows = self._batches[step]
-                read, objective = self._part(at)
-                self._step(self._augment(read(rows)), objective, rows)
-                if settings.monotone:
-                    settings.monotone.project(self._forest)
+    def _batches(
+        self, ranks: Ranks, size: int, first: int, placed: Callable[[Any], Any]
+    ) -> Iterator[tuple[Any, Objective, Ints]]:
+        """From step `first` on: the augmented features, `placed` on the device, and their labels.
 
-    def finish(self) -> None:
-        with denormals_flushed():
-            self._solve_leaves()
-        if self._backbone is not None:
-            self._backbone.eval()
+        A batch follows from its step's number, so a checkpoint has nothing to keep of this.
+        """
+        features, shards, shift = self.rows.features, ranks.shards, self.settings.shift
+        # Drawing noise for each batch can cost as much as its step, so all share one pool.
+        width = features.encoder.width
+        pooled = 2 * size + min(len(features), _NOISE_CELLS // width) if self._noise else 0
+        normal = np.random.default_rng(self._seed).standard_normal((pooled, width), np.float32)
+        noise = placed(normal * np.float32(self._noise) * features.continuous)
 
-    def state(self) -> State:
-        return {"step": self._step.state(), "random": self._random.bit_generator.state}
+        drawn = batches([len(features), *(shards.sizes if shards else [])], size, self._seed)
+        loaded = None
+        for number, (part, rows) in islice(enumerate(drawn), first, self._step.steps):
+            if part != loaded:  # part 0 is the rows in memory
+                some, objective, loaded = features, self.rows.objective, part
+                if part and shards:
+                    data = shards.load(part - 1, features.schema)
+                    some = Features(data.schema, data.values, reused=False)
+                    objective = Objective.of(objective.loss, data)
+                read, objective = some.reader(placed), objective.to(self.settings.device)
+            inputs = read(rows)
+            if shift and (image := features.schema.image):
+                random = torch.Generator().manual_seed(self._seed + number)
+                inputs = placed(networks.shifted(torch.as_tensor(inputs), image, shift, random))
+            if pooled:
+                start = number * _NOISE_STRIDE % (pooled - size)
+                inputs += noise[start : start + size]
+            yield inputs, objective, rows
 
-    def restore(self, state: State) -> None:
-        self._step.restore(state["step"])
-        self._random.bit_generator.state = state["random"]
-
-    def _solve_leaves(self) -> None:
-        if self._settings.step.train_leaves:
+    def _solve_leaves(self, ranks: Ranks) -> None:
+        if self._step.train_leaves:
             return
-        backbone = nn.Identity() if self._backbone is None else self._backbone
-
-        def routed(rows: slice) -> Tensor:
-            inputs: Tensor = backbone(torch.from_numpy(self._features[rows]).to(self._device))
-            return inputs
-
-        backbone.eval()
+        module, device = self.module.eval(), self.settings.device
         solve_leaves(
-            self._forest,
-            routed,
-            self._objective,
+            module.forest,
+            lambda rows: module.backbone(torch.as_tensor(self.rows.features[rows], device=device)),
+            self.rows.objective.to(device),
             _SOLVER_ITERATIONS,
-            self._settings.members,
-            self._ranks,
-            self._settings.monotone,
+            module.count,
+            ranks,
+            self._monotone,
         )
-        backbone.train()
+        module.train()
 
 
 def _backbone(features: Features, settings: ForestSettings) -> nn.Module | None:
@@ -313,12 +268,11 @@ def _backbone(features: Features, settings: ForestSettings) -> nn.Module | None:
     if settings.embedding == "mlp":
         return networks.mlp(len(features.binned), _BACKBONE_WIDTH, 256, dropout=0.1)
     if settings.embedding == "cnn" and (image := features.schema.image):
-        shape = image.height, image.width, image.channels
-        return networks.cnn(shape, _BACKBONE_WIDTH, dropout=0.1)
+        return networks.cnn(image, _BACKBONE_WIDTH, dropout=0.1)
     return None
 
 
-def _embedded(backbone: nn.Module, sample: Tensor) -> Tensor:
+def _output_width(backbone: nn.Module, sample: Tensor) -> int:
     wanted = f"the backbone must turn (rows, {sample.shape[1]}) features into (rows, width)"
     try:
         with torch.no_grad():
@@ -327,7 +281,7 @@ def _embedded(backbone: nn.Module, sample: Tensor) -> Tensor:
         raise SettingError(f"{wanted}, but it failed: {error}") from None
     if not isinstance(embedded, Tensor) or embedded.ndim != 2:
         raise SettingError(f"{wanted}, as one tensor with two axes")
-    return embedded
+    return embedded.shape[1]
 
 
 @torch.no_grad()
@@ -338,14 +292,3 @@ def _initialise_gates(forest: SoftForest, sample: Tensor, binned: Tensor) -> Non
     weight /= (sample @ weight.T).square().mean().sqrt().clamp(min=0.1)
     points = sample[torch.randint(len(sample), (len(weight),))]
     forest.gates.bias.view(-1).copy_((weight * points).sum(dim=1) / -2)
-
-
-def _step_settings(chosen: Hyperparameters, rows: int, settings: ForestSettings) -> StepSettings:
-    batch, rate = batch_size(rows, settings), learning_rate_of(chosen, rows)
-    return StepSettings(
-        steps=epochs_of(chosen, rows, settings) * (rows // batch),
-        batch=batch,
-        learning_rate=rate * (1 if settings.embedding == "none" else _RATE_BEHIND_BACKBONE),
-        shrink=shrink_of(chosen.sparsity, rows, settings),
-        train_leaves=settings.schedule == "joint",
-    )

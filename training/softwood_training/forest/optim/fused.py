@@ -15,11 +15,12 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from softwood.arrays import Floats, Ints, kernel
 from softwood.simd import LANES, Vector, filled, load, multiply_add, store, total, where_greater
+from softwood_training.forest.losses import Objective
 from softwood_training.forest.module import SoftForest
-from softwood_training.forest.objective import Objective
 from softwood_training.forest.optim.steps import BETAS, EPSILON, SHRINK_FALLOFF, StepSettings
 from softwood_training.running.checkpoints import State
 from softwood_training.running.jobs import learning_rate_factor
@@ -27,71 +28,56 @@ from softwood_training.running.ranks import ALONE, Ranks
 
 
 class FusedStep:
-    """For linear gates and constant leaves. It changes the forest's parameters in place."""
+    """For one member with linear gates and constant leaves. It changes the forest in place."""
 
-    def __init__(
-        self, forest: SoftForest, members: int, settings: StepSettings, ranks: Ranks = ALONE
-    ) -> None:
-        trees, self._settings, self._ranks, self._taken = forest.trees, settings, ranks, 0
-        gain = np.float32(forest.tree_weight * members)
-
-        weight, bias, leaves = parameters = [each.detach().numpy() for each in forest.parameters()]
-        # All gradients are views of one tensor, so that ranks can sum them in one message.
-        self._gradient = torch.zeros(sum(each.size for each in parameters), dtype=torch.float32)
+    def __init__(self, forest: SoftForest, settings: StepSettings, ranks: Ranks = ALONE) -> None:
+        trees, self._settings, self._ranks = forest.trees, settings, ranks
+        # The parameters are views of one vector, and so are their gradients. Then Adam takes one
+        # call, and ranks sum their gradients in one message.
+        values = parameters_to_vector(forest.parameters()).detach()
+        vector_to_parameters(values, forest.parameters())
+        weight, bias, leaves = (each.detach().numpy() for each in forest.parameters())
+        self._gradient, self._moments = torch.zeros_like(values), values.new_zeros(2, len(values))
         flat = np.split(self._gradient.numpy(), [weight.size, weight.size + bias.size])
         gradients = flat[0].reshape(weight.shape), flat[1], flat[2].reshape(leaves.shape)
-        self._adam_states = [
-            (each.reshape(-1), gradient, *np.zeros((2, each.size), dtype=np.float32))
-            for each, gradient in zip(parameters, flat, strict=True)
-        ][: 3 if settings.train_leaves else 2]
+        means, squares = self._moments.numpy()
+        trained = values.numpy()[: len(values) if settings.train_leaves else -leaves.size]
+        self._adam = partial(_adam, trained, self._gradient.numpy(), means, squares, weight.size)
 
-        # Members' leaves alternate. Renumbered, each member's are one block of lines in `reach`.
-        # A gate borrows the line of its leftmost leaf, which halves the memory that a step visits.
-        lines = np.empty(trees.nodes, dtype=np.int64)
-        lines[trees.gates :] = np.arange(trees.leaves).reshape(members, -1).T.ravel()
+        # A gate borrows the line in `reach` of its leftmost leaf, which halves a step's memory.
+        lines = np.arange(trees.nodes) - trees.gates
         for level in reversed(trees.levels[:-1]):
             lines[level] = lines[trees.left[level]]
         # Tree by tree, so that a child finds its parent's reach still in the cache.
         order = np.argsort(trees.tree[: trees.gates], kind="stable")
         links = np.column_stack([order, lines[order], lines[trees.right[order]]])
 
-        def matrix(*shape: int) -> Floats:
-            # torch starts an array on a cache line, which NumPy does not.
-            padded = -(-settings.batch // LANES) * LANES
-            return torch.zeros(*shape, padded, dtype=torch.float32).numpy()
-
-        outputs = matrix(members, forest.out_features)
-        self._outputs = list(outputs[:, :, : settings.batch])
-        inputs, gates, reach = map(matrix, (forest.in_features, trees.gates, trees.leaves))
+        # torch starts an array on a cache line, which NumPy does not.
+        padded = -(-settings.batch // LANES) * LANES
+        heights = forest.in_features, trees.gates, trees.leaves, forest.out_features, trees.leaves
+        matrices = (values.new_zeros(each, padded).numpy() for each in heights)
+        inputs, gates, reach, outputs, reach_gradient = matrices
+        self._outputs, self._padding = np.split(outputs, [settings.batch], axis=1)
+        gain = np.float32(forest.tree_weight)
         shared = links, leaves, inputs, gates, reach, outputs
         self._forward = partial(_forward, *shared, lines[trees.roots], gain, weight, bias)
-        self._backward = partial(_backward, *shared, matrix(trees.leaves), *gradients)
+        self._backward = partial(_backward, *shared, reach_gradient, *gradients)
 
-    def __call__(self, features: Floats, objective: Objective, rows: Ints) -> None:
-        labels, weights, prior = objective.arrays
-        self._forward(prior, features)
-        for outputs in self._outputs:
-            outputs[:] = objective.loss.gradient(outputs, labels.take(rows, axis=0))
-        self._backward(weights[rows])
+    def __call__(self, number: int, features: Floats, objective: Objective, rows: Ints) -> None:
+        """Take the step of this number, on the features of these rows."""
+        self._forward(features)
+        objective.gradient(self._outputs, rows, out=self._outputs)
+        self._padding.fill(0)
+        self._backward()
         self._ranks.all_reduce(self._gradient)
+        rate = self._settings.learning_rate * learning_rate_factor(number, self._settings.steps)
+        self._adam(number + 1, rate, rate * self._settings.shrink)
 
-        self._taken += 1
-        settings = self._settings
-        rate = settings.learning_rate * learning_rate_factor(self._taken, settings.steps)
-        first, second = 1 / (1 - BETAS[0] ** self._taken), 1 / (1 - BETAS[1] ** self._taken)
-        shrink = rate * settings.shrink
-        for values, gradients, means, squares in self._adam_states:
-            _adam(values, gradients, means, squares, rate * first, second, shrink)
-            shrink = 0.0  # only the first parameter, the gates' weights, is shrunk
+    def state_dict(self) -> State:
+        return {"moments": self._moments}
 
-    def state(self) -> State:
-        moments = [torch.from_numpy(np.stack(each[2:])) for each in self._adam_states]
-        return {"taken": self._taken, "moments": moments}
-
-    def restore(self, state: State) -> None:
-        self._taken = state["taken"]
-        for (*_, means, squares), moments in zip(self._adam_states, state["moments"], strict=True):
-            means[:], squares[:] = moments.numpy()
+    def load_state_dict(self, state: State) -> None:
+        self._moments.copy_(state["moments"])
 
 
 @kernel(reorder=True)
@@ -106,17 +92,17 @@ def _forward(
     gain: np.float32,
     weight: Floats,
     bias: Floats,
-    prior: Floats,
     features: Floats,
 ) -> None:
-    """Fill in `inputs`, `gates`, the leaves' `reach`, and `outputs`: (members, outputs, rows).
+    """Fill in `inputs`, `gates`, the leaves' `reach` and `outputs`.
 
     `links` is (gates, 3): each gate with its children's lines in `reach`, parents first.
     """
     _transpose(features, inputs)
     _combine_rows(weight, inputs, gates)
     for root in roots:
-        reach[root] = gain  # so that the leaves need not be scaled
+        for row in range(0, gates.shape[1], LANES):
+            store(reach, root, row, filled(gain))  # so that the leaves need not be scaled
     for at in range(len(links)):
         gate, left, right = links[at, 0], links[at, 1], links[at, 2]
         for row in range(0, gates.shape[1], LANES):
@@ -125,11 +111,7 @@ def _forward(
             store(gates, gate, row, probability)
             store(reach, left, row, here - here * probability)
             store(reach, right, row, here * probability)
-    members = len(outputs)
-    for member, own_reach in enumerate(reach.reshape(members, -1, reach.shape[1])):
-        _combine_rows(leaves[member::members].T, own_reach, outputs[member])
-        for output, sums in enumerate(outputs[member]):
-            sums += prior[output, 0]
+    _combine_rows(leaves.T, reach, outputs)
 
 
 @kernel(reorder=True)
@@ -144,17 +126,10 @@ def _backward(
     weight_gradient: Floats,
     bias_gradient: Floats,
     leaf_gradient: Floats,
-    row_weights: Floats,
 ) -> None:
     """Backpropagate the gradient of the outputs to the weights, biases and leaves."""
-    members, size = len(output_gradient), len(leaves) // len(output_gradient)
-    for member, gradient in enumerate(output_gradient):
-        for each in gradient:
-            each[: len(row_weights)] *= row_weights
-            each[len(row_weights) :] = 0
-        own = slice(member * size, (member + 1) * size)
-        _dot_rows(reach[own], gradient, leaf_gradient[member::members])
-        _combine_rows(leaves[member::members], gradient, reach_gradient[own])
+    _dot_rows(reach, output_gradient, leaf_gradient)
+    _combine_rows(leaves, output_gradient, reach_gradient)
     # From the leaves up, each line gets back its gate's reach, and the gradient of that.
     for at in range(len(links) - 1, -1, -1):
         gate, left, right = links[at, 0], links[at, 1], links[at, 2]
@@ -244,18 +219,20 @@ def _adam(
     gradients: Floats,
     means: Floats,
     squares: Floats,
+    weights: int,
+    steps: int,
     rate: float,
-    square_correction: float,
     shrink: float,
 ) -> None:
-    """`rate` includes the bias correction of the first moment."""
+    """Take Adam's step, the last of `steps` so far, and shrink the first `weights` values."""
     single = np.float32
+    step, correction = single(rate / (1 - BETAS[0] ** steps)), single(1 / (1 - BETAS[1] ** steps))
     for at in range(len(values)):
         gradient = gradients[at]
         mean = means[at] + single(1 - BETAS[0]) * (gradient - means[at])
         square = squares[at] + single(1 - BETAS[1]) * (gradient * gradient - squares[at])
         means[at], squares[at] = mean, square
-        spread = np.sqrt(square * single(square_correction)) + single(EPSILON)
-        value = values[at] - single(rate) * mean / spread
-        most = single(shrink) / (single(1) + single(SHRINK_FALLOFF) * abs(value))
-        values[at] = value - min(max(value, -most), most)
+        values[at] -= step * mean / (np.sqrt(square * correction) + single(EPSILON))
+    for at in range(weights if shrink else 0):
+        most = single(shrink) / (single(1) + single(SHRINK_FALLOFF) * abs(values[at]))
+        values[at] -= min(max(values[at], -most), most)

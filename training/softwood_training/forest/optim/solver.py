@@ -13,8 +13,8 @@ from torch.nn.utils import parameters_to_vector
 
 from softwood.arrays import Floats
 from softwood.runtime import chunks
-from softwood_training.forest.module import SoftForest, leaf_reach
-from softwood_training.forest.objective import Objective
+from softwood_training.forest.losses import Objective
+from softwood_training.forest.module import SoftForest
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.surgery import rescale
 from softwood_training.running.ranks import ALONE, Ranks
@@ -71,7 +71,7 @@ def solve_leaves(
         for rows in chunks(count, max(32, _CHUNK // pairs)):
             with torch.no_grad():
                 part = inputs(rows)
-                reach = leaf_reach(forest.trees, forest.gates(part).sigmoid())
+                reach = forest.reach(part)
             yield rows, part, reach
 
     cached = list(routed()) if count * pairs <= _MAX_CACHED else None
@@ -100,8 +100,7 @@ def solve_leaves(
         own = penalty / ranks.count
         total, gradient = (own @ vector.square()).double() / 2, own * vector
         for rows, part, reach in cached or routed():
-            outputs = forest.leaves.mixed_by_member(reach, part, members) * gain
-            loss = objective(outputs, rows)
+            loss = objective(forest.by_member(reach, part, members), rows)
             total += loss.detach()
             parts = torch.autograd.grad(loss, parameters)
             gradient += torch.cat([each.reshape(-1) for each in parts])
