@@ -5,7 +5,6 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import compress
@@ -74,47 +73,14 @@ class _Recent(NamedTuple):
         return _Recent(list(compress(self.ids, rows)), self.values[rows], [], self.waiting[rows])
 
 
-class _Window:
-    """A model's latest logged rows, as one version reads them. Each row is parsed only once."""
-
-    def __init__(self, model: Model) -> None:
-        self._model, self._bundle = model, bundle_of(model)
-        self._size = min(MOST_ROWS, max(_MOST_VALUES // model.schema.width, _FEWEST_ROWS))
-        self._parsed: dict[str, tuple[Floats, Any] | None] = {}
-
-    def read(self, monitor: "Monitor", served: Served, count: int) -> _Recent:
-        """The latest `count` rows, less any that this version cannot read."""
-        with monitor.log(served.name) as log:
-            latest = log.latest(self._size)
-        # Another thread may be reading too, so the dictionary is replaced and never changed.
-        before, step = self._parsed, monitor.step(served)
-        parsed = {id: before[id] for id, _ in latest if id in before}
-        new = [id for id, _ in latest[:count] if id not in parsed]
-        for start in range(0, len(new), step):
-            with monitor.log(served.name) as log:
-                logged = list(log.fetch(new[start : start + step]).values())
-            for each, values in zip(logged, values_of(self._model, logged), strict=True):
-                said = each.prediction if each.bundle == self._bundle else None
-                parsed[each.id] = None if values is None else (values, said)
-        self._parsed = parsed
-        kept = [(id, waiting, *row) for id, waiting in latest[:count] if (row := parsed.get(id))]
-        return _Recent(
-            ids=[each[0] for each in kept],
-            values=np.array([each[2] for each in kept]).reshape(-1, self._model.schema.width),
-            predictions=[each[3] for each in kept if each[3] is not None],
-            waiting=np.array([each[1] for each in kept], bool),
-        )
-
-
-def values_of(model: Model, logged: Sequence[Logged]) -> list[Floats | None]:
-    """Each row as this version reads it, or None if it cannot."""
-    bundle = bundle_of(model)
-    parsed = [each.parsed for each in logged if each.parsed and each.bundle == bundle]
-    if len(parsed) == len(logged):
-        return [np.frombuffer(each, "<f8") for each in parsed]
-    # Another version, with other columns, may have answered some of them.
-    values = readable(model.schema, dict(enumerate(e.row_for(model.schema) for e in logged)))
-    return list(map(values.get, range(len(logged))))
+def values_of(model: Model, logged: Sequence[Logged]) -> tuple[list[Logged], Floats]:
+    """Those whose rows this version can read, and their values. Another may have answered them."""
+    bundle, schema = bundle_of(model), model.schema
+    own = ((at, each.parsed) for at, each in enumerate(logged) if each.bundle == bundle)
+    values = {at: np.frombuffer(parsed, "<f8") for at, parsed in own if parsed}
+    if len(values) < len(logged):
+        values = readable(schema, dict(enumerate(each.row_for(schema) for each in logged)))
+    return [logged[at] for at in values], np.array([*values.values()]).reshape(-1, schema.width)
 
 
 class Monitor:
@@ -125,7 +91,7 @@ class Monitor:
         self.writer = Writer(store, settings) if settings.log_predictions else None
         # Reading the log takes none of the threads that predict.
         self.work = Work(3, settings.max_queue_seconds)
-        self._windows: WeakKeyDictionary[Served, _Window] = WeakKeyDictionary()
+        self._parsed: WeakKeyDictionary[Served, dict[str, Any]] = WeakKeyDictionary()
         self._drifts: WeakKeyDictionary[Served, Drift] = WeakKeyDictionary()
         self._audited: WeakKeyDictionary[Served, tuple[int, int]] = WeakKeyDictionary()
         self._auditing = threading.Lock()
@@ -281,20 +247,15 @@ class Monitor:
             if known == self._audited.get(served):
                 return
             newest = log.latest_outcomes(_SCORED_LABELS, bundle_of(model), audit=True)
-            found = sorted(log.at([each.position for each in newest]))
-            parsed = zip(values_of(model, found), found, strict=True)
-            audits = [(row, each.answer.outcome) for row, each in parsed if row is not None]
-            values = np.array([row for row, _ in audits]).reshape(-1, model.schema.width)
-            labels = [orjson.loads(label) for _, label in audits if label]
+            audits, values = values_of(model, sorted(log.at([each.position for each in newest])))
+            labels = [orjson.loads(each.answer.outcome or "") for each in audits]
             model.promise.rest_on(Labelled(model.records(values), labels) if audits else None)
             self._audited[served] = known
 
     async def run(self) -> None:
         """Keep the gauges fresh, so that an alert needs no request to the routes."""
-        # Always the same thread, since the allocator keeps tens of MB for each one that measures.
-        thread = ThreadPoolExecutor(1, thread_name_prefix="monitor")
         while self.writer:
-            await asyncio.wrap_future(thread.submit(self._measure))
+            await asyncio.to_thread(self._measure)
             # With many models, less often: each takes about a millisecond.
             await asyncio.sleep(max(_MEASURE_SECONDS, len(self._repository.models) / 5))
 
@@ -345,9 +306,31 @@ class Monitor:
         return len(found), np.sqrt(np.square(answers.outputs - labels).mean(axis=0)).tolist()
 
     def _recent(self, served: Served, count: int) -> _Recent:
+        """The latest `count` rows, less any that this version cannot read. Each is parsed once."""
         self.flush()
-        window = self._windows.setdefault(served, _Window(served.bundled))
-        return window.read(self, served, count)
+        model, bundle, step = served.bundled, bundle_of(served.bundled), self.step(served)
+        with self.log(served.name) as log:
+            room = max(_MOST_VALUES // model.schema.width, _FEWEST_ROWS)
+            latest = log.latest(min(MOST_ROWS, room))
+        # Another thread may be reading too, so the dictionary is replaced and never changed.
+        before = self._parsed.get(served, {})
+        parsed = {id: before[id] for id, _ in latest if id in before}
+        new = [id for id, _ in latest[:count] if id not in parsed]
+        for start in range(0, len(new), step):
+            with self.log(served.name) as log:
+                logged = list(log.fetch(new[start : start + step]).values())
+            parsed |= dict.fromkeys(each.id for each in logged)
+            for each, row in zip(*values_of(model, logged), strict=True):
+                parsed[each.id] = row.copy(), each.prediction if each.bundle == bundle else None
+        self._parsed[served] = parsed
+        kept = [(id, waiting) for id, waiting in latest[:count] if parsed.get(id)]
+        rows = [parsed[id] for id, _ in kept]
+        return _Recent(
+            ids=[id for id, _ in kept],
+            values=np.array([values for values, _ in rows]).reshape(-1, model.schema.width),
+            predictions=[said for _, said in rows if said is not None],
+            waiting=np.array([waiting for _, waiting in kept], bool),
+        )
 
 
 def unknown_prediction(name: str, id: str) -> NotFound:

@@ -189,11 +189,8 @@ def _replayed(monitor: Monitor, served: Served, filters: Filters, reader: Answer
     """The version answers as it was trained, since a lesson would give its own row's label away."""
     model: Model = served.bundled
     for page in monitor.pages(served, filters):
-        readable = [
-            each for each in zip(page, values_of(model, page), strict=True) if each[1] is not None
-        ]
-        values = np.array([row for _, row in readable]).reshape(-1, model.schema.width)
-        ids = id_hashes([outcome_id(each.id) for each, _ in readable])
+        readable, values = values_of(model, page)
+        ids = id_hashes([outcome_id(each.id) for each in readable])
         seen = among(model.bundle.arrays.get(OUTCOMES), ids)
         copies = trained_on(model.bundle, values)
         new = np.flatnonzero(~seen if copies is None else ~seen & ~copies)
@@ -202,7 +199,7 @@ def _replayed(monitor: Monitor, served: Served, filters: Filters, reader: Answer
             outputs, chosen = reader.folded(answers.outputs, answers.chosen, answers.classes)
             classes, confident = reader.target_schema.classes, answers.confident
             answers = Answers(outputs, classes, chosen, confident=confident)
-        yield [readable[at][0].answer for at in new], answers
+        yield [readable[at].answer for at in new], answers
 
 
 def _starts(seconds: Floats, by: Period) -> Array:

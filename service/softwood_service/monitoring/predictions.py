@@ -149,9 +149,9 @@ def explanation(
     model = served.latest.model
     if model.state.deleted:  # An erased example is not shown, even to explain the past.
         trained = trained.apply(Delete(model.state.deleted))
-    if (row := values_of(trained, [logged])[0]) is None:
+    if not len(values := values_of(trained, [logged])[1]):
         raise Conflict("this release cannot read the logged row")
-    values, top, found = row[None], min(top, model.nodes), {}
+    top, found = min(top, model.nodes), {}
     with suppress(UnsupportedError):  # It had nothing but lessons to answer from.
         rows = [logged.row_for(model.schema)]
         [found] = trained.explain_values(values, target, top, rows=rows)

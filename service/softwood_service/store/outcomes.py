@@ -11,10 +11,12 @@ then overwrites the bytes where they lie, and moves no other row.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import orjson
 
 from softwood.monitoring.review import is_audit
-from softwood_service.store.database import Execute, in_parts, insert, marks
+from softwood_service.store.database import Execute, among, insert
 from softwood_service.store.predictions import State, settle_references
 
 
@@ -73,17 +75,12 @@ class Erased(NamedTuple):
 
 def erase(run: Execute, name: str, ids: Sequence[str]) -> Erased:
     """Erase predictions with their outcomes. One that was erased before is counted again."""
-    found = [
-        each[1:]
-        for some in in_parts(ids)
-        for each in run(
-            "SELECT p.name, id, p.position, o.position, length(content), length(parsed),"
-            " length(outputs) FROM softwood_predictions p LEFT JOIN softwood_outcomes o"
-            f" ON o.position = p.position WHERE batch_rows IS NULL AND id IN ({marks(some)})",
-            *some,
-        )
-        if each[0] == name
-    ]
+    query = (
+        "SELECT p.name, id, p.position, o.position, length(content), length(parsed),"
+        " length(outputs) FROM softwood_predictions p LEFT JOIN softwood_outcomes o"
+        " ON o.position = p.position WHERE batch_rows IS NULL AND id IN"
+    )
+    found = [each[1:] for each in among(run, query, ids) if each[0] == name]
     for _, position, _, *lengths in found:
         run("DELETE FROM softwood_outcomes WHERE position = ?", position)
         run(
@@ -96,24 +93,31 @@ def erase(run: Execute, name: str, ids: Sequence[str]) -> Erased:
 
 def unlink(run: Execute, name: str, examples: Sequence[str]) -> list[str]:
     """For lessons that are being deleted. Gives the ids of the predictions that they came from."""
-    predictions = []
-    for some in in_parts(examples):
-        links = f"FROM softwood_links WHERE name = ? AND example IN ({marks(some)})"
-        predictions += [id for (id,) in run(f"SELECT prediction {links}", name, *some) if id]
-        run(f"DELETE {links}", name, *some)
-    return predictions
+    links = "FROM softwood_links WHERE name = ? AND example IN"
+    found = among(run, f"SELECT prediction {links}", examples, name)
+    among(run, f"DELETE {links}", examples, name)
+    return [id for (id,) in found if id]
 
 
 def withdraw(run: Execute, name: str, positions: Sequence[int]) -> None:
     """Remove these predictions' outcomes. One that the log kept only for its outcome is erased."""
-    for some in in_parts(positions):
-        run(f"DELETE FROM softwood_outcomes WHERE position IN ({marks(some)})", *some)
-        expired = run(
-            f"SELECT id FROM softwood_predictions WHERE position IN ({marks(some)})"
-            " AND position <= (SELECT trimmed FROM softwood_logs WHERE name = ?)",
-            *(*some, name),
-        )
-        erase(run, name, [id for (id,) in expired])
+    among(run, "DELETE FROM softwood_outcomes WHERE position IN", positions)
+    expired = (
+        "SELECT id FROM softwood_predictions"
+        " WHERE position <= (SELECT trimmed FROM softwood_logs WHERE name = ?) AND position IN"
+    )
+    erase(run, name, [id for (id,) in among(run, expired, positions, name)])
+
+
+def before_references(run: Execute, dialect: str, name: str, text: str) -> list[Any]:
+    """The id and `batch_rows` of each row from before the first reference that may hold `text`."""
+    own = "FROM softwood_predictions WHERE name = ?"
+    first = run(f"SELECT position {own} AND reference IS NOT NULL ORDER BY position LIMIT 1", name)
+    place = "instr(content, ?)" if dialect == "sqlite" else "position(? IN content)"
+    return run(
+        f"SELECT id, batch_rows {own} AND position < ? AND (batch_rows IS NOT NULL OR {place} > 0)",
+        *(name, first[0][0] if first else 1 << 62, orjson.dumps(text)[1:-1]),
+    )
 
 
 def linked_to(run: Execute, hashed: int) -> tuple[list[str], set[str]]:

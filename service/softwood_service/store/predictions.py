@@ -109,9 +109,8 @@ def trim(database: Database[Any], run: Execute, name: str, since: float, most_by
 
     Gives the number of those that had not yet expired.
     """
-    [(edge, size)] = run("SELECT trimmed, bytes FROM softwood_logs WHERE name = ?", name) or [
-        (0, 0)
-    ]
+    found = run("SELECT trimmed, bytes FROM softwood_logs WHERE name = ?", name)
+    edge, size = found[0] if found else (0, 0)
     deleted, evicted, least = [], 0, size - _TRIMMED_BYTES
     oldest = run(
         f"SELECT p.position, logged_at, o.position IS NULL, batch_rows, {SIZE}"

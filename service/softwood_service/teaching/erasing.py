@@ -6,6 +6,7 @@ reference. So every version hides what its bundle holds of them, and retraining 
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,19 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from softwood.bundle import ARRAYS
-from softwood.errors import quoted
+from softwood.errors import CellError, quoted
 from softwood.lessons.absorbed import LESSONS, OUTCOMES, among, id_hashes
-from softwood.references import REFERENCES, fingerprints
+from softwood.references import REFERENCES, fingerprints, references_in
 from softwood_service.errors import BadRequest, Conflict, NotFound
 from softwood_service.served import Change, Served
 from softwood_service.store import outcomes
+from softwood_service.store.appending import unpack
 from softwood_service.store.database import StoreUnavailable, add_tombstone, reference_hashes
+from softwood_service.store.entries import BATCH_ROWS, ids_in_batch
 from softwood_service.store.examples import DELETE
 from softwood_service.store.outcomes import Erased
 from softwood_service.store.predictions import Log, log_lock
-from softwood_service.teaching.examples import Filters, matching
+from softwood_service.teaching.examples import Filters, matching, with_rows
 from softwood_service.teaching.replay import Reading, Taught
 
 
@@ -87,15 +90,19 @@ def erase_prediction(served: Served, id: str) -> bool:
 def erase_reference(served: Served, reference: str, paths: Mapping[int, Path]) -> dict[str, Any]:
     """`paths` are the model's versions. Safe to repeat."""
     [fingerprint] = fingerprints([reference], served.bundled.target_schema).tolist()
+    old_predictions, old_lessons = _named_only_by_a_cell(served, reference)
     with _erasing(served) as change:
-        run = change.writer.run
+        run, database = change.writer.run, served.store.database
         # A worker that is appending has not seen the tombstone, so its rows must land first.
-        served.store.database.lock(run, log_lock(served.name))
+        database.lock(run, log_lock(served.name))
         [hashed] = reference_hashes(run, served.name, [reference])
         assert hashed is not None
         add_tombstone(run, hashed)
         predictions, lessons = outcomes.linked_to(run, hashed)
-        erased = _delete(change, sorted(lessons), predictions, [fingerprint])
+        lessons.update(filter(change.before.has, old_lessons))
+        for position in Log(run, served.name, 0).batches(old_predictions):
+            unpack(database, run, served.name, position)
+        erased = _delete(change, sorted(lessons), predictions + old_predictions, [fingerprint])
     return {
         "predictions": erased.predictions,
         "outcomes": len(erased.outcomes),
@@ -103,6 +110,29 @@ def erase_reference(served: Served, reference: str, paths: Mapping[int, Path]) -
         "versions": _trained_on(paths, [*lessons, *erased.outcomes], [fingerprint]),
         "revision": change.writer.head.revision,
     }
+
+
+def _named_only_by_a_cell(served: Served, reference: str) -> tuple[list[str], list[str]]:
+    """The ids of its predictions and lessons from before the model had its column of references."""
+    store, schema = served.store, served.bundled.schema
+    if not (column := schema.reference):
+        return [], []
+
+    def is_about(row: Any) -> bool:
+        with suppress(CellError):
+            return references_in([row], column) == [reference]
+        return False
+
+    with store.looking() as run:
+        found = outcomes.before_references(run, store.database.dialect, served.name, reference)
+    ids = (id for at, rows in found for id in (ids_in_batch(at, range(rows)) if rows else [at]))
+    predictions = []
+    while some := list(islice(ids, 100 if schema.encoded else BATCH_ROWS)):
+        with store.looking() as run:
+            logged = Log(run, served.name, 0).fetch(some).values()
+        predictions += [each.id for each in logged if is_about(each.row)]
+    unnamed = (e for e in matching(served.read, served.catch_up(), Filters()) if not e.reference)
+    return predictions, [e.id for e in with_rows(served.read, unnamed) if is_about(e.row(schema))]
 
 
 def _trained_on(

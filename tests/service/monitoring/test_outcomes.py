@@ -228,6 +228,25 @@ def test_a_row_with_the_trained_column_is_logged_under_it_by_any_transport(
     assert "one for each" in refusal(http.post("/v1/models/keyed/predict", json=body), 400)
 
 
+def test_erasing_finds_rows_from_before_the_model_had_its_column_of_references(
+    logging_server, client, named
+):
+    name, rows = named("moons"), [{"x": 0, "y": at, "customer": at} for at in range(600)]
+    client.answer(name, [rows[7], rows[77], {"x": 7, "y": 0, "customer": [7]}])
+    client.answer(name, pd.DataFrame(rows))  # So many are stored together.
+    client.teach(name, [rows[7], rows[77]], ["upper"] * 2)
+    bundle = Bundle.read(folder := logging_server.models / name)
+    replace(bundle, schema=replace(bundle.schema, reference="customer")).save(folder)
+    eventually(lambda: client.describe(name)["version"] == 2)
+    client.answer(name, [rows[7]])
+
+    erased = client.erase_reference(name, 7)
+    assert (erased["predictions"], erased["examples"]) == (3, 1)
+    left = [each["row"]["customer"] for each in client.predictions(name, limit=1000)]
+    assert len(left) == 601 and 7 not in left
+    assert [each["row"] for each in client.examples(name)] == [rows[77]]
+
+
 def stored_bytes(request, state):
     """All of a store, and in SQLite every compressed value once more, inflated."""
     if str(state).startswith("postgresql"):
