@@ -39,7 +39,7 @@ def promote(path: Path, state: str | None, data: Path | None, slack: float, **fl
     if serving is None or task_change(serving.bundle, candidate.bundle):
         _check_lessons(folder.parent, candidate, state)
     if data and serving and serving.version != candidate.version:
-        comparison = compared(serving, candidate, data, **flags)
+        comparison = compared([serving, candidate], data, **flags)
         click.echo(comparison_text(comparison, title(serving), name, slack) + "\n")
         stays = f"{name} was not promoted, and {title(serving)} still serves"
         if (judgement := judge(comparison, slack)).refuses:

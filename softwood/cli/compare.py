@@ -112,36 +112,27 @@ def compare(
         raise click.UsageError("give A B DATA, or A DATA --against-column COL")
     models = list(map(load, [first, *second]))
     if column is None:
-        names, comparison = (
-            list(map(title, models)),
-            _compared(compare_on_file, models, data, **flags),
-        )
+        (a, b), comparison = map(title, models), compared(models, data, **flags)
     else:
-        names = [column, title(models[0])]
-        comparison = _compared(
-            partial(_compare_with_column, column=column, threshold=threshold), models, data, **flags
-        )
+        flags["compare"] = partial(_compare_with_column, column=column, threshold=threshold)
+        a, b, comparison = column, title(models[0]), compared(models, data, **flags)
     if as_json:
-        echo_json(_comparison_json(comparison, names[0], names[1], slack))
+        echo_json(_comparison_json(comparison, a, b, slack))
     else:
-        click.echo(comparison_text(comparison, names[0], names[1], slack))
+        click.echo(comparison_text(comparison, a, b, slack))
 
 
-def compared(a: Model, b: Model, data: Path, **flags: Any) -> Comparison:
-    """Compare two models as the flags say. Raises DataError if no row is left to score."""
-    return _compared(compare_on_file, [a, b], data, **flags)
-
-
-def _compared(
-    compare: Callable[..., Comparison],
+def compared(
     models: list[Model],
     data: Path,
     url: str | None,
     key: str | None,
     weight: str | None,
     all_rows: bool,
+    compare: Callable[..., Comparison] = compare_on_file,
     **flags: Any,
 ) -> Comparison:
+    """Compare two models as the flags say. Raises DataError if no row is left to score."""
     options = taken(FileOptions, flags)
     if url is not None:
         with Client(url, key) as client:
@@ -218,9 +209,8 @@ def _scored(
     ours, numbers = ours.take(answered), numbers[answered]
     if two_classes:
         return answered, _from_scores(model, ours, numbers[:, 0], threshold, note)
-    return answered, replace(
-        ours, predictions=numbers, losses=regression_losses(ours.labels, numbers, model)
-    )
+    losses = regression_losses(ours.labels, numbers, model)
+    return answered, replace(ours, predictions=numbers, losses=losses)
 
 
 def _label(model: Model, ours: Scored, cell: object) -> object:
@@ -247,9 +237,8 @@ def _from_scores(
         note(
             f"A score from {threshold:g} up counts as {quoted(positive)}; see --against-threshold."
         )
-    decided = _decided(
-        ours, np.array(model.classes, object)[np.where(scores >= threshold, at, 1 - at)]
-    )
+    chosen = np.where(scores >= threshold, at, 1 - at)
+    decided = _decided(ours, np.array(model.classes, object)[chosen])
     brier = {"brier": 2 * (scores - (ours.labels == positive)) ** 2} if probabilities else {}
     return replace(decided, losses=decided.losses | brier, scores=scores)
 

@@ -71,10 +71,8 @@ class Encoder:
         self._verbatim = (firsts[verbatim], starts[verbatim]) if len(verbatim) else None
         for column, each, start in zip(firsts.tolist(), encodings, starts.tolist(), strict=True):
             if each.vector:
-                at, slots = (
-                    slice(start, start + each.vector),
-                    slice(column + 1, column + 1 + each.vector),
-                )
+                at = slice(start, start + each.vector)
+                slots = slice(column + 1, column + 1 + each.vector)
                 self._vectors.append((slots, at, centre[at], scale[at]))
             if each.periods:
                 first = start + len(each.ramps)

@@ -253,16 +253,9 @@ class _Search:
             return None
         best = self._shortened(self._rebalanced(valid))
         prediction, probability = self.aim.said(self._answers(best[None]))
-        changed = zip(self.variables, best.tolist(), self._changed(best[None])[0], strict=True)
-        return Counterfactual(
-            changes={
-                variable.codec.column.name: variable.codec.write(value)
-                for variable, value, moved in changed
-                if moved
-            },
-            prediction=prediction,
-            probability=probability,
-        )
+        codecs = {at: self.variables[at].codec for at in np.flatnonzero(self._changed(best))}
+        changes = {each.column.name: each.write(float(best[at])) for at, each in codecs.items()}
+        return Counterfactual(changes=changes, prediction=prediction, probability=probability)
 
     def _reached(self) -> Floats:
         """States that meet the aim with as few changes as a beam search finds, if any."""

@@ -131,11 +131,9 @@ class Explainer:
         """
         found, names = [], names or self._target_schema.classes
         for rows in self._graphs.chunks(len(values)):
-            routing = self._graphs.route(values[rows])
-            given = (
-                answers[rows] if answers else self._graphs.answers(routing.outputs, values[rows])
-            )
-            found += self._explain(values[rows], routing, given, names, target, top)
+            routing = self._graphs.route(some := values[rows])
+            given = answers[rows] if answers else self._graphs.answers(routing.outputs, some)
+            found += self._explain(some, routing, given, names, target, top)
         return found
 
     def by_part(self, amounts: Floats) -> dict[str, float] | list[list[float]]:
@@ -169,15 +167,14 @@ class Explainer:
         baselines = self.baseline[targets] * known
         remainders = explained.outputs - baselines - attributions.sum(axis=1, dtype=np.float64)
         routed = self._in_trees(values, cells, routing, reach, targets)
+        nulls = [None] * len(values)
         columns: dict[str, Any] = {
             "prediction": explained.predictions,
             "target": labels,
-            "probability": explained.answers.tolist() if names else [None] * len(values),
+            "probability": explained.answers.tolist() if names else nulls,
             "interval": None if explained.intervals is None else explained.intervals.tolist(),
             "reasons": self._reasons(values, cells, attributions, explained, labels),
-            "summary": self._summary(values, explained, names)
-            if self._summary
-            else [None] * len(values),
+            "summary": self._summary(values, explained, names) if self._summary else nulls,
             "method": [self.method] * len(values),
             "scale": [self._link.scale] * len(values),
             "output": explained.outputs.tolist(),
@@ -283,9 +280,8 @@ class Explainer:
 
     @cached_property
     def _fixed_gaps(self) -> Floats:
-        return np.ascontiguousarray(
-            child_differences(self._trees, self._fixed_values), dtype=np.float32
-        )
+        gaps = child_differences(self._trees, self._fixed_values)
+        return np.ascontiguousarray(gaps, np.float32)
 
     @cached_property
     def _permutations(self) -> Permutations:

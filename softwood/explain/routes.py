@@ -144,22 +144,17 @@ class Routes:
     def _steps(self, routed: Routed, routes: Ints, passed: Array) -> list[Step]:
         """Those of all routes in one list. `passed` marks the routes' gates."""
         rows, gates = np.nonzero(passed)[0], routes[:, :, :-1][passed]
-        rights, chances = (
-            routes[:, :, 1:][passed] == self._trees.right[gates],
-            routed.gates[rows, gates],
-        )
+        rights = routes[:, :, 1:][passed] == self._trees.right[gates]
+        chances = routed.gates[rows, gates].astype(np.float64)
         because: list[list[Reason]] = []
         for some in chunks(len(gates), max(1, _PUSHED_FEATURES // self._features)):
             because += self._because(routed, rows[some], gates[some])
-        taken = np.where(rights, chances, 1 - chances.astype(np.float64))
-        questions, columns = (
-            self._questions,
-            _lists(gates, self._trees.number[gates], rights, taken),
-        )
+        taken = np.where(rights, chances, 1 - chances)
+        columns = _lists(gates, self._trees.number[gates], rights, taken)
         return [
             {
                 "node": node,
-                "asks": questions[gate],
+                "asks": self._questions[gate],
                 "direction": "right" if right else "left",
                 "probability": probability,
                 "because": reasons,
@@ -252,9 +247,8 @@ def _probes(codec: Codec) -> tuple[Floats, Floats]:
     column = codec.column
     if not codec.ordered:
         probes = np.arange(max(1, min(len(column.categories), _ASKED_CATEGORIES)), dtype=float)
-        shares = column.encoding.centre[: column.encoding.levels][
-            : len(probes)
-        ]  # indicators' means
+        # A category's indicator is centred on its mean, which is its share of the rows.
+        shares = column.encoding.centre[: min(column.encoding.levels, len(probes))]
         weights = np.pad(shares, (0, len(probes) - len(shares))) + 1e-6
         return probes, weights / weights.sum()
     low, high = column.spread or (0.0, 0.0)

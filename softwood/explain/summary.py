@@ -138,10 +138,8 @@ class Conditions:
         *some, last = ("missing" if code is None else plain(names[code]) for code in among)
         if not some:
             return f"{name} is {last}" if holds else f"{name} is not {last}"
-        listed = ", ".join(some)
-        return (
-            f"{name} is {listed} or {last}" if holds else f"{name} is neither {listed} nor {last}"
-        )
+        first, joint = ("is", "or") if holds else ("is neither", "nor")
+        return f"{name} {first} {', '.join(some)} {joint} {last}"
 
     def _column(self, term: Term) -> str:
         if image := self._schema.image:

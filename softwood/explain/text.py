@@ -9,7 +9,7 @@ import numpy as np
 
 from softwood.arrays import Floats
 from softwood.columns import ImageShape
-from softwood.display import Section, cell_text, number, percent, plain
+from softwood.display import Section, aligned, cell_text, number, percent, plain
 from softwood.explain.boundary import BoundaryExplanation, Neighbour
 from softwood.explain.counterfactuals import Counterfactual
 from softwood.explain.forest import ForestExplanation
@@ -22,6 +22,10 @@ _TITLES = {"lessons": "Lessons that moved it:", "similar": "Similar training row
 _BAR = 20
 _WIDTH = 96
 _COMPARED_COLUMNS = 7
+_CELLS = 8
+_STEPS = 12
+_SHADES = np.array(list(" .:*#"))
+_SKETCH_WIDTH = 16
 
 
 def label_text(label: Any) -> str:
@@ -132,10 +136,8 @@ def forest_in_words(
 
 
 def _summary_section(explanation: ForestExplanation) -> Section:
-    summary, shown = (
-        explanation["summary"],
-        number if explanation["probability"] is None else percent,
-    )
+    summary = explanation["summary"]
+    shown = number if explanation["probability"] is None else percent
     assert summary
     table = [["rows", plain(explanation["target"]), ""]]
     table += [[percent(share), shown(at), text] for text, share, at in summary_steps(explanation)]
@@ -163,15 +165,13 @@ def _path_lines(explanation: ForestExplanation, path: Path) -> Iterator[str]:
     for at, step in enumerate(path["steps"], 1):
         question = step["asks"] or "Go right?"
         yield f"  {at}. {question} This row: {step_answer(step)}."
-        sides = [
-            (
-                word,
-                [_named(e["column"], e["value"]) for e in step["because"] if e["push"] * way > 0],
-            )
-            for word, way in (("yes", 1), ("no", -1))
-        ]
-        if said := [f"For {word}: {', '.join(cells)}." for word, cells in sides if cells]:
-            yield f"     {' '.join(said)}"
+        sides = []
+        for word, way in ("yes", 1), ("no", -1):
+            causes = [each for each in step["because"] if each["push"] * way > 0]
+            if cells := ", ".join(_named(each["column"], each["value"]) for each in causes):
+                sides.append(f"For {word}: {cells}.")
+        if sides:
+            yield f"     {' '.join(sides)}"
 
 
 def _example_sections(explanation: Mapping[str, Any], schema: Schema) -> Iterator[Section]:
@@ -180,9 +180,8 @@ def _example_sections(explanation: Mapping[str, Any], schema: Schema) -> Iterato
         lines = []
         for example in explanation.get(key, ()):
             share = f", {percent(example['share'])} of the vote" if "share" in example else ""
-            lines.append(
-                [f"{label_text(example['label'])} (example {plain(example['id'])}{share})"]
-            )
+            label = label_text(example["label"])
+            lines.append([f"{label} (example {plain(example['id'])}{share})"])
             row = example.get("row", {})
             lines += [[f"  {plain(row[name])}"] for name in texts if row.get(name)]
         if lines:
@@ -198,19 +197,20 @@ def _asked_sections(
     if "counterfactual" in explanation:
         yield Section(_counterfactual_text(explanation["counterfactual"]))
     if found := explanation.get("neighbours"):
-        rows = [each["example"].get("row") for each in found]
-        table = [["its label"], *([label_text(each["label"])] for each in found)]
-        if not schema.pictures and all(rows):
-            (own,), names = (
-                schema.rows(values[None], UNSEEN_TEXT),
-                list(rows[0])[:_COMPARED_COLUMNS],
-            )
-            table.insert(1, ["this row"])
-            for line, row in zip(
-                table, [dict(zip(names, names, strict=True)), own, *rows], strict=True
-            ):
-                line += [cell_text(row[name]) for name in names]
+        table = _comparables(found, schema, values)
         yield Section("Comparable training rows, the nearest first:", table)
+
+
+def _comparables(found: list[Neighbour], schema: Schema, values: Floats) -> list[list[str]]:
+    labels = [label_text(each["label"]) for each in found]
+    rows: list[Any] = [each["example"].get("row") for each in found]
+    if schema.pictures or not all(rows):
+        return [[each] for each in ("its label", *labels)]
+    names = list(rows[0])[:_COMPARED_COLUMNS]
+    rows = [*schema.rows(values[None], UNSEEN_TEXT), *rows]
+    listed = zip(["this row", *labels], rows, strict=True)
+    lines = [[label, *(cell_text(row[name]) for name in names)] for label, row in listed]
+    return [["its label", *map(plain, names)], *lines]
 
 
 def _counterfactual_text(found: Counterfactual | None) -> str:
@@ -227,12 +227,6 @@ def _counterfactual_text(found: Counterfactual | None) -> str:
 def _named(name: str, cell: object) -> str:
     """Text and photos have no cell to show."""
     return plain(name) if cell == "" else f"{plain(name)} = {cell_text(cell)}"
-
-
-_CELLS = 8
-_STEPS = 12
-_SHADES = np.array(list(" .:*#"))
-_SKETCH_WIDTH = 16
 
 
 def boundary_in_words(
@@ -254,7 +248,7 @@ def boundary_in_words(
         if schema.image:
             lines += _sketches(schema.image, values, np.array(row))
         elif not schema.pictures:
-            lines += _cells(schema.rows(values[None])[0], row)
+            lines += _cells(schema.rows(values[None], UNSEEN_TEXT)[0], row)
     lines += [f"rather than {_node(rival)}" for rival in explanation["rivals"]]
     for path in explanation["paths"]:
         steps = [f"  {_node(step)}, {percent(step['probability'])}" for step in path["steps"]]
@@ -262,12 +256,9 @@ def boundary_in_words(
             steps[_STEPS // 2 : -_STEPS // 2] = [f"  ... {hidden:,} more steps"]
         lines += [f"path through tree {path['tree']}:", *steps]
     title = f"prediction: {label_text(explanation['prediction'])}{certainty}"
-    first = Section(title, [[line] for line in lines])
-    return [
-        first,
-        *_example_sections(explanation, schema),
-        *_asked_sections(explanation, schema, values),
-    ]
+    own = Section(title, [[line] for line in lines])
+    examples = _example_sections(explanation, schema)
+    return [own, *examples, *_asked_sections(explanation, schema, values)]
 
 
 def _node(step: Neighbour) -> str:
@@ -276,12 +267,10 @@ def _node(step: Neighbour) -> str:
 
 
 def _cells(own: Any, other: dict[str, Any]) -> list[str]:
-    table = [("", "this row", "the example")]
-    table += [(plain(name), plain(own[name]), plain(other[name])) for name in list(own)[:_CELLS]]
-    first, second = (max(len(line[at]) for line in table) for at in (0, 1))
-    lines = [f"  {name:{first}}  {mine:{second}}  {theirs}" for name, mine, theirs in table]
-    more = len(own) - _CELLS
-    return lines + [f"  ... {more:,} more columns"] * (more > 0)
+    table = [(name, own[name], other[name]) for name in list(own)[:_CELLS]]
+    lines = aligned([("", "this row", "the example"), *table]).splitlines()
+    more = [f"... {len(own) - _CELLS:,} more columns"] * (len(own) > _CELLS)
+    return [f"  {line}" for line in lines + more]
 
 
 def _sketches(image: ImageShape, *pictures: Floats) -> list[str]:

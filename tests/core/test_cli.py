@@ -102,3 +102,17 @@ def test_without_torch_help_and_predict_work_and_train_names_the_extra(penguins,
 def test_threshold_refuses_flags_for_a_file_that_it_is_not_given(cli, penguins, tmp_path):
     ran = cli("threshold", penguins, "--at", 0.2, "--weight", "w", "--out", tmp_path)
     assert ran.code == 1 and "--weight is for reading --data" in ran.err
+
+
+def test_pictures_are_scored_whatever_the_target_is_called(cli, example_models, tmp_path):
+    model = softwood.load(example_models / "digits")
+    rows = np.array(model.sample_rows(3))
+    labels = model.predict(rows)
+    np.savez(tmp_path / "digits.npz", x=rows, y=labels)
+    (folder := tmp_path / "pictures" / str(labels[0])).mkdir(parents=True)
+    Image.fromarray((rows[0] * 255 / 16).astype(np.uint8)).save(folder / "one.png")
+
+    assert model.target_schema.targets != ("y",)
+    for data, count in (tmp_path / "digits.npz", 3), (folder.parent, 1):
+        scores = json.loads(cli("evaluate", example_models / "digits", data, "--json").out)
+        assert (scores["rows"], scores["error"]) == (count, 0)

@@ -15,6 +15,7 @@ from softwood.data.dataset import ID_COLUMN, Dataset
 from softwood.data.files.matching import Matcher
 from softwood.data.files.opening import Source, naming, read_tables
 from softwood.data.files.options import FileOptions, Note
+from softwood.data.files.pictures import LABELS, holds_pictures
 from softwood.data.files.table import Table, numbering
 from softwood.errors import DataError, quoted
 from softwood.labels import MAX_TARGET, TargetSchema, known_label
@@ -145,6 +146,8 @@ class LabelledReader:
         """The rows of each table that have a target, as cells and as a dataset."""
         dropped = 0
         for table in self.inputs.in_slices(tables):
+            if holds_pictures(table):  # An array or a folder has no place for the target's name.
+                table = table.standing_in(LABELS, self.target_schema.targets[0])
             values, labels = self.inputs.values(table), self.labels(table)
             labelled = ~np.isnan(labels.sum(axis=1))
             if not labelled.all():

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,7 +97,8 @@ def read_examples(
     examples = Examples([], [], [], [], [])
     with naming(_NAME):
         for table in _tables(content, [*names, *target_schema.targets, "label"], max_rows):
-            table = table if "label" in names else _with_target(table, target_schema)
+            if "label" not in names:
+                table = table.standing_in("label", target_schema.targets[0])
             rows = _as_written(table, schema, reader.inputs)
             examples.labels.extend(_labels(table, reader))
             source, taught_at = table.export_columns()
@@ -132,7 +132,7 @@ def read_outcomes(
     tables = [content] if isinstance(content, Table) else _tables(content, expected, max_rows)
     with naming("the body"):
         for table in tables:
-            table = _with_target(table, target_schema)
+            table = table.standing_in("label", target_schema.targets[0])
             found = {
                 key: next((cells for n in names if (cells := verbatim(table, n)) is not None), None)
                 for key, names in sources.items()
@@ -145,14 +145,6 @@ def read_outcomes(
             columns["label"] += _labels(table, reader)
             numbers += table.numbers.tolist()
     return columns, numbers
-
-
-def _with_target(table: Table, target_schema: TargetSchema) -> Table:
-    """A column `label` stands for the target's, if that is absent."""
-    target = target_schema.targets[0]
-    if table.find(target) is not None or (at := table.find("label")) is None:
-        return table
-    return replace(table, names=[*table.names[:at], target, *table.names[at + 1 :]])
 
 
 def _tables(content: bytes, names: list[str], max_rows: int | None) -> Iterator[Table]:

@@ -64,6 +64,12 @@ class Table:
         stop = row + len(self)
         return replace(self, span=range(row, stop), numbers=np.arange(row, stop))
 
+    def standing_in(self, other: str, name: str) -> "Table":
+        """The table with its column `other` called `name`, if it has none of that name."""
+        if self.find(name) is not None or (at := self.find(other)) is None:
+            return self
+        return replace(self, names=[*self.names[:at], name, *self.names[at + 1 :]])
+
     def take(self, rows: Array | slice) -> "Table":
         """Some of the rows, which keep their numbers."""
         columns = [cells[rows] for cells in self.columns]

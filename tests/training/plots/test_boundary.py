@@ -1,9 +1,13 @@
 import io
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from boundaries import bars, blobs, dataset, trained
+from softwood import DataWarning
 from softwood.errors import SettingError, UnsupportedError
+from softwood_training import BoundaryTreeClassifier
 from softwood_training.plots import boundary
 from softwood_training.plots.style import styled
 
@@ -57,3 +61,14 @@ def test_before_and_after_needs_two_columns():
     assert drawn(figure).get_title().startswith("Before learning")
     with pytest.raises(UnsupportedError, match="two numeric columns"):
         boundary.learning(trained(*blobs(30)), dataset(*blobs(30)))
+
+
+def test_an_unseen_category_is_not_shown_as_missing():
+    rows = pd.DataFrame({"shop": ["north", "south"] * 10, "spend": np.arange(20.0)})
+    model = BoundaryTreeClassifier(embedding="none").fit(rows, rows.shop == "north").model_
+    with pytest.warns(DataWarning):
+        [explanation] = model.explain([["east", 3]])
+    figure = boundary.path(model, model.schema.parse([["east", 3]])[0])
+
+    for shown in str(explanation), figure.axes[0].texts[0].get_text():
+        assert "(unseen" in shown and "missing" not in shown

@@ -22,6 +22,7 @@ from softwood.explain.boundary import ListedNode
 from softwood.explain.text import label_text
 from softwood.loading import open_bundle
 from softwood.model import Model
+from softwood.schema import UNSEEN_TEXT
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.boundary.training import train_boundary
 from softwood_training.plots.style import (
@@ -80,7 +81,7 @@ def path(model: Model, values: Floats) -> Figure:
     title += f", after {hidden:,} earlier steps" if hidden else ""
     width = (1.6 if image else 2.5) * (len(steps) + 1)
     figure, axes = canvas(width, 2.2 if image else 2.8, title)
-    query = {"id": "", "row": model.schema.rows(values[None])[0]}
+    query = {"id": "", "row": model.schema.rows(values[None], UNSEEN_TEXT)[0]}
     cards = [(query, INK, "the query", "")] + [
         (
             dict(step["example"]),
