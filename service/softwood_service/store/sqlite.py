@@ -143,7 +143,8 @@ class SQLite(Database[sqlite3.Connection]):
         self.purge()
 
     def size(self) -> int:
-        return sum(path.stat().st_size for path in self._inodes)
+        with self.connection():  # The first one finds the files.
+            return sum(path.stat().st_size for path in self._inodes)
 
     def stamp(self) -> bytes:
         return os.pread(self._lock_file, _STAMP.size, 0) if self._inodes else b""

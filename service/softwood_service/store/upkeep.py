@@ -30,7 +30,7 @@ def drop_gone_versions(
     """Note that these versions are still there, and drop the records of any that are gone."""
     name, now = subject.name, time.time()
     with store.write(subject) as writer:
-        for bundle in loaded:
+        for bundle in loaded if writer.head.revision else ():  # The name may just be forgotten.
             writer.add_bundle(bundle)
         seen = "UPDATE softwood_bundles SET seen_at = ? WHERE name = ? AND bundle IN"
         among(writer.run, seen, list(filter(None, checksums)), now, name)

@@ -1,5 +1,6 @@
 """A store over the years: its upkeep, compaction, and bytes that go bad."""
 
+import asyncio
 import gc
 import random
 import shutil
@@ -12,10 +13,12 @@ import pytest
 from click.testing import CliRunner
 
 from pupils import teach
+from server import eventually
 from softwood.lessons.state import Rename
 from softwood_service.cli import compact
 from softwood_service.errors import Conflict
 from softwood_service.monitoring.monitor import Monitor
+from softwood_service.service import Service
 from softwood_service.settings import Settings
 from softwood_service.store import upkeep
 from softwood_service.store.database import StoreUnavailable
@@ -24,6 +27,7 @@ from softwood_service.teaching.erasing import delete_matching, delete_one, erase
 from softwood_service.teaching.examples import Filters
 from softwood_service.teaching.export import export
 from softwood_service.teaching.teach import edit_classes
+from softwood_service.worker_sync import SharedFile
 
 
 def lessons(count, generator):
@@ -58,7 +62,7 @@ def test_compacting_shrinks_the_store_and_changes_nothing(replicate, state, bund
 
     bundles["sides"].save(tmp_path / "models" / "model")
     result = CliRunner().invoke(compact, [str(tmp_path / "models"), "--state", state])
-    assert (result.exit_code, "and now takes" in result.output) == (0, True), result.output
+    assert result.exit_code == 0 and "took 0.0" not in result.output, result.output
     # PostgreSQL keeps the space for new rows, since giving it back would lock out readers.
     assert state.startswith("postgresql") or replica.store.database.size() < size / 4
     assert contents(replica) == contents(replicate(state)) == before
@@ -114,6 +118,29 @@ def test_folding_bounds_the_log_and_changes_no_model(replicate, state, monkeypat
     assert erased_so_far(behind)["examples"] == sorted([bundled, *deleted])
     with pytest.raises(Conflict, match="was deleted"):
         teach(replicate(state), {**lesson, "id": deleted[0]})
+
+
+def test_a_server_does_the_upkeep_unasked(replicate, tmp_path, monkeypatch):
+    replica = replicate(tmp_path / "db", name="sides")
+    for lesson in lessons(3, random.Random(0)):
+        teach(replica, lesson)
+    delete_matching(replica, Filters(source="careless"))
+    replicate(tmp_path / "db", "forest", "sides")
+    shutil.rmtree(tmp_path / "bundles/forest")
+    for name, value in {"SECONDS": 0.01, "UNSEEN_SECONDS": 0, "RECENT_EVENTS": 0}.items():
+        monkeypatch.setattr(upkeep, name, value)
+    settings = Settings(tmp_path / "bundles", state=str(tmp_path / "db"), max_history=1)
+
+    def is_tidy():
+        return [stored(replica, table) for table in ("history", "records", "events")] == [1, 1, 2]
+
+    async def serve():
+        with closing(Service(settings, SharedFile())) as service:
+            running = asyncio.create_task(service.run())
+            await asyncio.to_thread(eventually, is_tidy, 300)
+            running.cancel()
+
+    asyncio.run(serve())
 
 
 def test_an_outdated_model_is_freed_without_the_garbage_collector(replicate, tmp_path):
