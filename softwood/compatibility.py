@@ -12,6 +12,7 @@ from softwood.schema import Schema
 if TYPE_CHECKING:
     from softwood.bundle import Bundle
 
+NO_PRECISION = "it has no precision, so its replies would not say which are confident"
 _MOST_LISTED = 5
 
 
@@ -20,7 +21,7 @@ def changes(old: "Bundle", new: "Bundle") -> list[str]:
     task = task_change(old, new)
     reasons = [task] if task else _lost_classes(old, new)
     if "calibration" in old.arrays and "calibration" not in new.arrays:
-        reasons.append("it has no precision, so its replies would not say which are confident")
+        reasons.append(NO_PRECISION)
     return [*reasons, *_input_changes(old.schema, new.schema)]
 
 

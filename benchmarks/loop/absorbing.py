@@ -4,7 +4,7 @@
 
 A forest of 2,000 rows gets 8,000 outcomes and one round, beside LightGBM on all 10,000. Another
 is taught many lessons, which are adult's rows with their `fnlwgt` moved a little, and absorbs them.
-Its batches are timed in process, and its worker is weighed in a server that was started afterwards.
+Its batches are timed in process, and its worker is weighed after the swap and after a restart.
 """
 
 import argparse
@@ -50,9 +50,7 @@ def lessons(running: Loop, train: pd.DataFrame, test: pd.DataFrame, count: int) 
     for start in range(0, count, 5000):
         some = rows[start : start + 5000]
         client.teach("adult", some.drop(columns="income"), some.income)
-    # Held lessons would have near copies among the others, whose vote would then seem to help.
-    test[::2].to_csv(holdout := running.scratch / "holdout.csv", index=False)
-    running.retrainer(folder, print, holdout=holdout).run()
+    running.retrainer(folder, print).run()
     running.take_up(folder)
 
     fetched, (old, new) = (
@@ -66,7 +64,7 @@ def lessons(running: Loop, train: pd.DataFrame, test: pd.DataFrame, count: int) 
         fetched.applied(new, fetched.read(new)),
     ]
     seconds = np.full(len(models), np.inf)
-    for at, model in [*enumerate(models)] * 3:
+    for at, model in [*enumerate(models)] * 5:
         before = time.process_time()
         model.predict(test)
         seconds[at] = min(seconds[at], time.process_time() - before)
@@ -77,9 +75,11 @@ def lessons(running: Loop, train: pd.DataFrame, test: pd.DataFrame, count: int) 
         ) as server:
             softwood.Client(server.url).predict("adult", test[:1000])
             megabytes.append(server.megabytes())
+    client.predict("adult", test[:1000])
+    extra = [f"{each - megabytes[0]:.0f}" for each in (running.server.megabytes(), megabytes[1])]
     speeds = [f"{seconds[0] / seconds[1]:.2f}", f"{seconds[2] / seconds[3]:.2f}"]
-    header = ["lessons", "speed when they vote", "when absorbed", "worker, MB more than untaught"]
-    report.table(header, [[f"{count:,}", *speeds, f"{megabytes[1] - megabytes[0]:.0f}"]])
+    header = ["lessons", "speed when they vote", "absorbed", "MB more than untaught", "restarted"]
+    report.table(header, [[f"{count:,}", *speeds, *extra]])
 
 
 def main() -> None:

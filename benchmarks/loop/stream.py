@@ -2,20 +2,26 @@
 
     python -m benchmarks.loop.stream --data DIR [--seeds 0 1 2] [--batches 43] [--effort quick]
 
-Each batch's outcomes follow it, and then the round that `softwood retrain --after 1000` would make.
-The peers get the same labels at the same times. LightGBM is trained again on each of several
-windows, and the best is reported. Every fifth round is timed beside a quick fit of the same rows.
+Each batch's outcomes follow it, while `softwood retrain --after 1000` runs beside the server. The
+next batch waits for its decision. The peers get the same labels at the same times. LightGBM is
+trained again on each of several windows, and the best is reported. Every fifth round is timed
+beside a quick fit of the same rows.
 """
 
 import argparse
 import statistics
+import subprocess
+import sys
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import lightgbm
 import numpy as np
 import pandas as pd
+import psutil
 from river.forest import ARFClassifier
 
 import softwood
@@ -27,29 +33,50 @@ BATCH = 1000
 WINDOWS = (1000, 2000, 3000, 6000, 50_000)
 
 
+@contextmanager
+def schedule(folder: Path, url: str) -> Iterator[psutil.Popen]:
+    command = ["-m", "softwood", "retrain", str(folder), "--from", url, "--after", str(BATCH)]
+    with psutil.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def next_decision(process: psutil.Popen) -> str:
+    """That of the next round, and not of a version with more columns that followed the last."""
+    next(line for line in process.stdout if line.startswith("Retraining at"))
+    return next(line for line in process.stdout if line.startswith(("Promoted", "Did not promote")))
+
+
 def retrained(rows: pd.DataFrame, starts: range, seed: int, args: argparse.Namespace) -> list:
     right, seconds, ratios, promoted = 0, 0.0, [], 0
     x, y = rows.iloc[:, :-1], rows.iloc[:, -1]
     with loop() as running:
         first = running.train("first", rows[: starts[0]], "--seed", seed, "--effort", args.effort)
         folder, client = running.serve(first, "elec"), running.client
-        retrainer = running.retrainer(folder, print if args.verbose else lambda _: None)
-        for number, start in enumerate(starts, 1):
-            stop, before = start + BATCH, client.describe("elec")["version"]
-            reply = client.answer("elec", x[start:stop])
-            right += int(np.sum(reply["predictions"] == y[start:stop]))
-            if start == starts[-1]:
-                break
-            client.outcomes("elec", y[start:stop], ids=reply["ids"])
-            seconds += (spent := processor_seconds(retrainer.run))
-            running.take_up(folder)
-            promoted += client.describe("elec")["version"] != before
-            if number % 5 == 0:
-                quick = SoftForestClassifier(effort="quick")
-                same = x[softwood.load(folder).columns][:stop], y[:stop]
-                ratios.append(spent / processor_seconds(quick.fit, *same))
-    remark = f"{promoted} promoted; a round is {statistics.median(ratios or [0]):.1f} quick fits"
-    return [right, seconds, remark]
+        with schedule(folder, running.server.url) as process:
+            for number, start in enumerate(starts, 1):
+                stop = start + BATCH
+                reply = client.answer("elec", x[start:stop])
+                right += int(np.sum(reply["predictions"] == y[start:stop]))
+                if start == starts[-1]:
+                    break
+                client.outcomes("elec", y[start:stop], ids=reply["ids"])
+                decision = next_decision(process)
+                before, seconds = seconds, sum(process.cpu_times()[:2])
+                running.take_up(folder)
+                promoted += decision.startswith("Promoted")
+                if number % 5 == 0:
+                    quick = SoftForestClassifier(effort="quick")
+                    same = x[softwood.load(folder).columns][:stop], y[:stop]
+                    ratios.append((seconds - before) / processor_seconds(quick.fit, *same))
+                if args.verbose:
+                    print(f"{seconds - before:.1f} s: {decision}", end="", flush=True)
+    cost = (
+        f"{statistics.median(ratios or [0]):.1f} quick fits, and at most {max(ratios or [0]):.1f}"
+    )
+    return [right, seconds, f"{promoted} promoted; a round is {cost}"]
 
 
 def processor_seconds(work, *arguments) -> float:
@@ -82,7 +109,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
     parser.add_argument("--batches", type=int, default=43)
-    parser.add_argument("--effort", default="quick", help="of the first version, and so of all")
+    parser.add_argument("--effort", default="normal", help="of the first version")
     parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--verbose", action="store_true")
     args = parser.parse_args()

@@ -7,6 +7,7 @@ Paths come only from listing the folder, never from a request.
 
 import asyncio
 import contextlib
+import ctypes
 import os
 import threading
 import time
@@ -105,6 +106,7 @@ class Repository:
         self._workers = workers
         self._folder = ModelsFolder(settings.models)
         self._unwanted: set[str] = set()
+        self._has_unloaded = False
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="loader")
         self._closing = threading.Event()
         self._poller = threading.Thread(target=self._poll_store, name="poller", daemon=True)
@@ -206,6 +208,9 @@ class Repository:
     # What follows runs in the loader's thread.
 
     def _refresh(self) -> None:
+        if self._has_unloaded:  # a poll ago, so that its requests have ended
+            self._has_unloaded = False
+            _give_back_memory()
         orders = dict(self._workers.new_orders())
         self._unwanted = (self._unwanted - set(orders)) | {n for n in orders if not orders[n]}
         listed = self._folder.listing({n for n, model in self.models.items() if model.current})
@@ -288,6 +293,7 @@ class Repository:
         warm_up(bundled)  # No request should have to wait for compiled code.
         shared = self._store, self._settings, self._work
         served = Served(name, bundled, *shared, siblings=set(map(checksum, siblings)))
+        _give_back_memory()
         logs.log(
             "info",
             "caught up",
@@ -306,9 +312,16 @@ class Repository:
         if model is None:
             del models[name]
         self.models = models
+        self._has_unloaded |= not before.loaded.keys() <= after.loaded.keys()
         if after.current is not before.current:
             number = after.current.version if after.current else None
             logs.log("info", "serving" if after.current else "unloaded", model=name, version=number)
+
+
+def _give_back_memory() -> None:
+    """glibc keeps what a replay or an old version has freed (benchmarks/loop/absorbing.py)."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class ModelsFolder:

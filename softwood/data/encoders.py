@@ -175,6 +175,8 @@ class EncoderFiles(Mapping[str, bytes]):
         self._files = dict(files)
         self._loading = threading.Lock()
         self._encoder: TextEncoder | PhotoEncoder | None = None
+        self.known: Mapping[float, Floats] = {}
+        """By their cells' hashes, the vectors that retraining has kept from its last round."""
 
     def __getitem__(self, name: str) -> bytes:
         return self._files[name]

@@ -26,6 +26,7 @@ from softwood.monitoring.scores import row_losses
 
 _Z = 1.96  # for 95% intervals
 _LEAST_CHANGE = 0.1  # A number has changed if it has moved by this share of the first's RMSE.
+_STRETCHES = 10
 _NAMES = {"brier": "Brier score", "rmse": "RMSE", "auc": "AUC"}
 _ARRAYS = ("rows", "labels", "predictions", "weights", "seen")
 
@@ -49,6 +50,8 @@ class Scored:
     scores: Floats | None = None
     """Of two classes, (rows,): the higher, the likelier is `positive`."""
     positive: Label | None = None
+    moving: bool = False
+    """Whether the rows are in order of time and the world moves, so that neighbours err alike."""
 
     @classmethod
     def joined(cls, parts: Sequence["Scored"]) -> "Scored":
@@ -136,16 +139,22 @@ def differences(a: Scored, b: Scored) -> list[Difference]:
     halved = "brier" if len(a.classes | b.classes) == 2 else None
     scales = {name: 0.5 if name == halved else 1.0 for name in a.losses if name in b.losses}
     return [
-        _difference(name, a.losses[name] * scale, b.losses[name] * scale, a.weights)
+        _difference(name, a.losses[name] * scale, b.losses[name] * scale, a.weights, a.moving)
         for name, scale in scales.items()
     ]
 
 
-def _difference(measure: str, a: Floats, b: Floats, weights: Floats, z: float = _Z) -> Difference:
+def _difference(
+    measure: str, a: Floats, b: Floats, weights: Floats, moving: bool = False, z: float = _Z
+) -> Difference:
     """The interval is the normal one for a mean of paired differences."""
     weights = weights / weights.sum()
     first, second, rows = float(weights @ a), float(weights @ b), 1 / float(weights @ weights)
-    variance = float(weights**2 @ (b - a - second + first) ** 2) * rows / max(rows - 1, 1)
+    terms = weights * (b - a - second + first)
+    variance = float(terms @ terms) * rows / max(rows - 1, 1)
+    if moving:  # the method of batch means
+        sums = [each.sum() for each in np.array_split(terms, _STRETCHES)]
+        variance = max(variance, _STRETCHES * float(np.var(sums, ddof=1)))
     if measure == "rmse":
         # A difference of roots is the difference of the squares over the sum of the roots.
         first, second = math.sqrt(first), math.sqrt(second)
@@ -189,7 +198,7 @@ def _recalls(a: Scored, b: Scored) -> list[Recall]:
     for label in labels:
         own = a.labels == label
         before, after = (each.losses["error"][own] for each in (a, b))
-        missed = _difference("error", before, after, a.weights[own], z)
+        missed = _difference("error", before, after, a.weights[own], a.moving, z)
         saved = (a.predictions[~own] == label) * 1.0 - (b.predictions[~own] == label)
         share = float(np.average(saved, weights=a.weights[~own])) if len(saved) else 0.0
         recalls.append(Recall(label, 1 - missed.a, 1 - missed.b, missed.low, share))

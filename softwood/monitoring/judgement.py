@@ -10,7 +10,8 @@ SLACK = 0.05
 """A score that is worse by less than this share is a tie. Another seed moves it about as much."""
 FEWEST_ROWS = 20
 """On fewer rows even a useless version may not be clearly worse, so they decide nothing."""
-_EVIDENCE = 0.84  # standard errors: odds of four to one, by each measure
+LIKELY, NEARLY_SURE = 0.84, 1.64
+"""The standard errors that give one-sided bounds of 80% and 95%."""
 _NEARLY_PERFECT = 0.01  # Below this, a share of a classifier's score is too small to matter.
 
 
@@ -30,8 +31,12 @@ class Judgement(NamedTuple):
         return self.standing in ("no worse", "better")
 
 
-def judge(comparison: Comparison, slack: float) -> Judgement:
-    """How the second version stands against the first."""
+def judge(comparison: Comparison, slack: float, evidence: float = LIKELY) -> Judgement:
+    """How the second version stands against the first.
+
+    It is no worse if each measure is within the slack by `evidence` standard errors. Below 0,
+    the burden of proof is on the first version.
+    """
     if comparison.lost:
         return Judgement("worse", f"it lacks the class {listed(comparison.lost, 5)}")
     judged = comparison.judged
@@ -48,17 +53,15 @@ def judge(comparison: Comparison, slack: float) -> Judgement:
         return Judgement("untested", f"it takes {FEWEST_ROWS} unseen rows to tell them apart")
     # Few answers may differ, while every row has a say in the Brier score. If that is likely to be
     # better, it vouches for the other measure.
-    vouched = any(each.measure == "brier" and _likely_bound(each) < 0 for each in judged)
+    bounds = {each.measure: each.b - each.a + evidence * each.standard_error for each in judged}
+    vouched = bounds.get("brier", 0) < 0
     for each in judged:
-        if (each.b - each.a if vouched else _likely_bound(each)) > _tolerance(each, slack):
+        bound = min(each.b - each.a, bounds[each.measure]) if vouched else bounds[each.measure]
+        if bound > _tolerance(each, slack):
             return Judgement("uncertain", f"{_scores(each)}, and it may be worse")
     if judged[0].high < 0:
         return Judgement("better", f"{_scores(judged[0])}, which is clearly better")
     return Judgement("no worse", f"{_scores(judged[0])}, which is no worse")
-
-
-def _likely_bound(each: Difference) -> float:
-    return each.b - each.a + _EVIDENCE * each.standard_error
 
 
 def _tolerance(each: Difference, slack: float) -> float:

@@ -4,6 +4,7 @@ import base64
 import io
 import math
 from collections.abc import Mapping
+from itertools import compress
 from pathlib import Path
 from typing import Any, cast
 
@@ -77,7 +78,11 @@ class Text(_Embedded):
             content_hash(text.encode()) * (-1 if tokens.cut else 1)
             for text, tokens in zip(distinct, tokenised, strict=True)
         ]
-        values[:, 1:] = encoder.embed(tokenised)
+        known = self._files.known
+        is_known = np.array([each in known for each in values[:, 0]], bool)
+        values[~is_known, 1:] = encoder.embed(list(compress(tokenised, ~is_known)))
+        for row in np.flatnonzero(is_known).tolist():
+            values[row, 1:] = known[values[row, 0]]
         return values[positions]
 
     def rewrite(self, cell: Any) -> str:
@@ -119,9 +124,11 @@ class Photo(_Embedded):
         for row, cell in enumerate(cells):
             with blaming_row(row, cell if isinstance(cell, Path) else None):
                 file = self._file(cell, max_pixels)
-                # At twice the size that is needed, the faster decoding hardly moves the vector.
-                photo = open_picture(file, max_pixels, 2 * int(np.max(encoder.config.resize)))
-            values[row] = content_hash(file), *encoder(flattened(photo, _WHITE))
+                if (vector := self._files.known.get(hashed := content_hash(file))) is None:
+                    # At twice the size that is needed, the faster decoding hardly moves the vector.
+                    photo = open_picture(file, max_pixels, 2 * int(np.max(encoder.config.resize)))
+                    vector = encoder(flattened(photo, _WHITE))
+            values[row] = hashed, *vector
         return values
 
     def rewrite(self, cell: Any) -> str:

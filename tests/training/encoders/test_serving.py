@@ -1,14 +1,17 @@
 """The loop on text and photos, against a server: new, teach, export, train again."""
 
 import base64
+import shutil
 import struct
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import softwood
 from encoders import photos, tickets, tiny_photo_encoder, tiny_text_encoder
 from server import Server, eventually
+from softwood.data.encoders import PhotoEncoder, TextEncoder
 from softwood_training.cli.new import blank_bundle, encoded_schema
 from softwood_training.encoders import prepare_encoder
 
@@ -44,6 +47,34 @@ def infer(server, kind, cell):
     body = header.encode() + content
     reply = server.client.post(f"/v2/models/{kind}/infer", content=body, headers=sizes)
     return reply.json()["outputs"][0]["data"][0]
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_retraining_embeds_each_row_once(server, kind, tmp_path, cli, monkeypatch):
+    name, embedded = f"retrained-{kind}", []
+    shutil.copytree(server.models / kind / "1", tmp_path / name / "1")
+    folder = (tmp_path / name).rename(server.models / name)
+    embed, look = TextEncoder.embed, PhotoEncoder.__call__
+    monkeypatch.setattr(TextEncoder, "embed", lambda e, t: embedded.extend(t) or embed(e, t))
+    monkeypatch.setattr(PhotoEncoder, "__call__", lambda e, p: embedded.append(p) or look(e, p))
+
+    def kept_after_a_round():
+        embedded.clear()
+        ran = cli("retrain", folder, "--from", server.url, "--epochs=1")
+        assert not ran.code, ran.err
+        [file] = folder.glob(".embeddings-*")
+        return np.load(file)
+
+    rows, labels = zip(*dict(zip(*examples(kind, 20, 0), strict=True)).items(), strict=True)
+    with softwood.Client(server.url) as client:
+        eventually(lambda: name in [each["name"] for each in client.models()])
+        client.teach(name, rows[:-1], labels[:-1], ids=list(map(str, range(len(rows) - 1))))
+        first = kept_after_a_round()
+        assert len(embedded) == len(rows) - 1
+        client.teach(name, rows[-1:], labels[-1:])
+        client.delete(name, "0")
+        second = kept_after_a_round()
+    assert len(embedded) == 1 and np.array_equal(first[1:], second[:-1])
 
 
 @pytest.mark.parametrize("kind", COLUMNS)

@@ -1,6 +1,7 @@
 """`softwood compare` and `softwood promote --data`."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -203,3 +204,13 @@ def test_the_interval_holds_the_true_difference_19_times_in_20(measure):
         [found] = differences(scored(measure, a), scored(measure, b))
         held.append(found.low < 0.1 < found.high)
     assert 0.93 < np.mean(held) < 0.97
+
+
+def test_the_interval_allows_for_runs_of_like_rows_in_a_moving_world():
+    random, held = np.random.default_rng(0), []
+    for _ in range(300):
+        chances = random.uniform(0, 0.6, 20).repeat(25)
+        a, b = np.zeros(500), 1.0 * (random.random(500) < chances)
+        [found] = differences(replace(scored("error", a), moving=True), scored("error", b))
+        held.append(found.low < 0.3 < found.high)
+    assert np.mean(held) > 0.85  # against 0.68 for independent rows

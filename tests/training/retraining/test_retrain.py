@@ -13,9 +13,12 @@ import softwood
 from examples import publish
 from server import Server, eventually
 from softwood import versions
+from softwood.data.dataset import Dataset
+from softwood.lessons.absorbed import STILL_VOTE
 from softwood.monitoring.comparison import ServedLessons
 from softwood.monitoring.drift import trained_on
 from softwood_training.retraining import rows as collecting
+from softwood_training.retraining.fitting import noise_proof_losses
 from softwood_training.retraining.plan import Request
 from softwood_training.retraining.rounds import Retrainer
 
@@ -137,9 +140,11 @@ def test_a_changed_world_is_followed_by_forgetting(served, client, happened, ret
         200,
     )
     assert np.mean(model.predict(fresh) == fresh.side) > 0.85 and seen(model, later).all()
+    assert model.bundle.settings["effort"] == "quick"
+    assert model.bundle.recipe == softwood.load(folder / "1").bundle.recipe
 
 
-@pytest.mark.parametrize("fault", ["mistakes", "one-sided", "mostly one-sided"])
+@pytest.mark.parametrize("fault", ["mistakes", "unsure", "one-sided", "mostly one-sided"])
 def test_labels_that_were_chosen_do_not_judge(fault, served, client, happened, retrain, points):
     def noisy(seed, count):
         rows = points(seed, count)
@@ -148,14 +153,16 @@ def test_labels_that_were_chosen_do_not_judge(fault, served, client, happened, r
         )
 
     folder, rows = served(noisy(10, 400)), noisy(11, 1500)
-    if fault == "mistakes":
-        rows = rows[softwood.load(folder).predict(rows) != rows.side]
+    if fault in ("mistakes", "unsure"):
+        wrong = softwood.load(folder).predict(rows) != rows.side
+        rows = rows[wrong if fault == "mistakes" else rows.x.between(0.4, 0.6)]
         client.teach(folder.name, rows, rows.side)
     else:
         others = (fault != "one-sided") & (np.arange(len(rows)) % 8 == 0)
         happened(folder, rows, heard=((rows.side == "a") | others).to_numpy())
-    assert "cannot judge a version" in retrain(folder)
-    assert fault == "mistakes" or softwood.load(folder).version == 1
+    said = retrain(folder)
+    assert "cannot judge a version" in said and "earlier rows" in said
+    assert "one-sided" not in fault or softwood.load(folder).version == 1
 
 
 def test_wrong_outcomes_promote_nothing(served, happened, retrain, points):
@@ -167,6 +174,33 @@ def test_wrong_outcomes_promote_nothing(served, happened, retrain, points):
     rows.loc[::2, "side"] = points(2, 400).side[::2]
     happened(folder, rows)
     assert "as on wrong labels" in retrain(folder, "--slack=0.3", "--half-life=inf")
+
+
+def test_a_model_gains_nothing_from_having_learned_that_labels_are_wrong(points, trained):
+    model, random = (
+        softwood.load(trained(two_sided(points(0, 50)), "side")),
+        np.random.default_rng(0),
+    )
+    chances = random.beta(0.3, 0.3, 4000)
+    labels = 1 * (random.random(4000) < chances) ^ (random.random(4000) < 0.3)
+    held = Dataset(model.schema, model.target_schema, np.zeros((4000, 1)), labels)
+    right = np.column_stack([1 - chances, chances])
+    flattened, blurred = 0.2 + 0.6 * right, right + random.normal(0, 0.3, (4000, 1)) * [1, -1]
+    losses = [noise_proof_losses(each, held).mean() for each in (right, flattened, blurred)]
+    assert losses[0] == pytest.approx(losses[1]) and losses[0] < losses[2]
+
+
+def test_near_copies_do_not_make_remembering_look_like_learning(served, client, retrain, points):
+    def coin_flips(seed, count):
+        side = np.random.default_rng(seed).choice(["a", "b"], count)
+        return points(seed + 10, count).assign(side=side)
+
+    folder = served(coin_flips(0, 200))
+    rows = coin_flips(1, 100).sample(1000, replace=True, random_state=0, ignore_index=True)
+    client.teach(folder.name, rows.assign(x=rows.x + rows.index * 1e-7), rows.side)
+    retrain(folder)
+    new = softwood.load(folder / "2")
+    assert not new.bundle.details[STILL_VOTE] and new.describe()["retraining"]["after"] > 0.25
 
 
 def test_the_whole_recipe_is_followed_and_what_cannot_be_is_staged(
@@ -206,6 +240,33 @@ def test_a_precision_is_calibrated_on_outcomes_that_are_not_trained_on(
     assert seen(model, later).tolist() == [True] * 300 + [False] * 300
     confident = model.confident(fresh)
     assert confident.mean() > 0.3 and (model.predict(fresh) == fresh.side)[confident].mean() > 0.88
+
+    file.unlink()
+    happened(folder, points(4, 400, shuffled=True))
+    assert retrain(folder).splitlines()[-1].count("precision of 0.9, since") == 1
+    assert "no precision" not in softwood.load(folder / "4").describe()["retraining"]["reason"]
+
+
+def test_erased_references_leave_every_file(served, client, retrain, points, cli, tmp_path):
+    def table(seed, count):
+        return points(seed, count).assign(who=[f"{seed}-{at}" for at in range(count)])
+
+    files = [tmp_path / f"{name}.csv" for name in ("validation", "calibration", "holdout")]
+    for seed, file in enumerate(files, 1):
+        table(seed, 200).to_csv(file, index=False)
+    folder = served(table(0, 300), "side", "--reference=who", "--validation", files[0])
+    cli("threshold", folder, "--precision=0.8", "--data", files[1], "--out", folder)
+    for reference in ("1-0", "2-0", "2-1", "3-0", "3-1", "3-2"):
+        client.erase_reference(folder.name, reference)
+
+    def sizes(version):
+        bundle = softwood.load(folder / version).bundle
+        held = bundle.details["round"]["decision"]["held_out"]
+        return bundle.scores["rows"], len(bundle.arrays["calibration_records"]), held
+
+    retrain(folder)
+    retrain(folder, "--holdout", files[2])
+    assert sizes("3")[:2] == (199, 198) and sizes("4")[2] == 197
 
 
 def test_a_rare_class_keeps_its_suspects(served, client, retrain, points):

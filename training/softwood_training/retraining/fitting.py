@@ -7,6 +7,7 @@ and scored on the held rows, which are newer. These scores fade from round to ro
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -15,23 +16,23 @@ from softwood.arrays import Array, Floats
 from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
 from softwood.loading import open_bundle
-from softwood.monitoring.scores import row_losses
+from softwood.model import Model
 from softwood.recipe import Recipe
 from softwood_training.data.reading import with_ranges
+from softwood_training.forest.hyperparameters import member_count
 from softwood_training.forest.settings import ForestSettings, Shortcuts
 from softwood_training.recipes import trained
-from softwood_training.retraining.rows import Rows
+from softwood_training.retraining.rows import Rows, in_schema
 from softwood_training.settings import Settings
 
 _LIGHTEST = 2.0**-6  # Lighter rows would fill the batches and teach nothing, so they are dropped.
 _KEPT_OF_EACH_CLASS = 20
 _SHORTEST, _STEP = 125, 4  # the half-lives on offer are the first times a power of the second
-_FADING = 0.9  # of a round's scores, by the next
+_FADING_ROWS = 3000  # new rows, over which the scores fade by a factor of e
 _CLEAR_GAIN = 1.5  # standard errors by which forgetting must win
 
 Gains = dict[str, list[float]]
-"""By half-life, faded sums over the held rows: of the squared error that it saved on each, of the
-squares of that, and of the mistakes that it saved."""
+"""By half-life, faded sums over the held rows: of the loss that it saved, and of its squares."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,19 @@ class Fitter:
 
     def fit(self, among: Array, **shortcuts: Any) -> Bundle:
         """Train on these rows, (rows,) bool."""
-        rows = np.flatnonzero(among)
-        data = self.rows.data.take(rows)
+        settings, members = self.settings, self.members
+        if isinstance(settings, ForestSettings):
+            if self.half_life < math.inf and settings.effort == "normal":
+                # Following the world takes frequent rounds, and each version is soon replaced.
+                settings = replace(settings, effort="quick")
+            members = list(islice(cycle(members), member_count(settings)))
+        bundle = replace(self, settings=settings, members=members)._fit(among, **shortcuts)
+        return replace(bundle, recipe=bundle.recipe.with_settings(effort=self.settings.effort))
+
+    def _fit(self, among: Array, **shortcuts: Any) -> Bundle:
+        data = self.rows.take(among)
         if self.half_life < math.inf:
-            data = _faded(data, self.rows.ages(rows) / self.half_life)
+            data = _faded(data, self.rows.ages(np.flatnonzero(among)) / self.half_life)
             # A search then validates on the latest rows, as the world will.
             data = replace(data, times=np.arange(len(data), dtype=float))
         if not isinstance(self.settings, ForestSettings):
@@ -73,24 +83,22 @@ class Fitter:
         held = self.weighted(held)
         settings = replace(self.settings, effort="quick")
         trial = replace(self, settings=settings, members=self.members[:1], validation=None)
-        losses = {
-            each: _losses(replace(trial, half_life=each).fit(among, finish=False), held)
-            for each in (math.inf, *offered)
-        }
-        gains = {}
+        losses = {}
+        for each in (math.inf, *offered):
+            model = open_bundle(replace(trial, half_life=each)._fit(among, finish=False))
+            losses[each] = noise_proof_losses(outputs_of(model, held), held)
+        gains, fading = {}, math.exp(-new_rows / _FADING_ROWS)
         for each in offered:
-            squared, wrong = losses[math.inf] - losses[each]
-            total, squares, mistakes = earlier.get(str(each), (0, 0, 0))
+            saved = losses[math.inf] - losses[each]
+            total, squares = earlier.get(str(each), (0, 0))
             gains[str(each)] = [
-                _FADING * total + float(squared.sum()),
-                _FADING**2 * squares + float(squared @ squared),
-                _FADING * mistakes + float(wrong.sum()),
+                fading * total + float(saved.sum()),
+                fading**2 * squares + float(saved @ saved),
             ]
-        # On wrong labels, forgetting the right ones improves probabilities, but not answers.
         clear = {
             each: total
-            for each, (total, squares, mistakes) in gains.items()
-            if total > _CLEAR_GAIN * math.sqrt(squares) and mistakes >= 0
+            for each, (total, squares) in gains.items()
+            if total > _CLEAR_GAIN * math.sqrt(squares)
         }
         return float(max(clear, key=clear.__getitem__, default=math.inf)), gains
 
@@ -106,10 +114,29 @@ def _faded(data: Dataset, half_lives: Floats) -> Dataset:
     return replace(data, weights=weights).take(np.flatnonzero(kept))
 
 
-def _losses(bundle: Bundle, held: Dataset) -> Floats:
-    """(2, rows), weighted: the squared errors of the probabilities or values, and the mistakes."""
-    answers = open_bundle(bundle).answer(held.values)
-    losses = row_losses(held.labels, answers.outputs, answers.chosen)
-    squared = losses["squared_error"].reshape(len(held), -1).sum(axis=1)
-    both = np.stack([squared, losses.get("error", squared)])
-    return both if held.weights is None else both * held.weights
+def outputs_of(model: Model, held: Dataset) -> Floats:
+    """(rows, targets) values, or the probabilities of the rows' classes, which it may lack."""
+    answers = model.answer(in_schema(held, model.schema).values)
+    if not (classes := held.target_schema.classes):
+        return answers.outputs.astype(np.float64)
+    same = np.array(answers.classes, object)[:, None] == np.array(classes, object)
+    return np.asarray(answers.outputs @ same.astype(np.float64))
+
+
+def perfect_outputs(held: Dataset) -> Floats:
+    classes = len(held.target_schema.classes)
+    return np.eye(classes)[held.labels] if classes else held.labels
+
+
+def noise_proof_losses(outputs: Floats, held: Dataset) -> Floats:
+    """(rows,): weighted squared errors, once the outputs are shrunk as far as helps on these rows.
+
+    Labels that are wrong at random pull the best outputs toward a blind guess. So by plain squared
+    error, a model would win on such labels merely by having been trained on their like.
+    """
+    truth, classes = perfect_outputs(held), len(held.target_schema.classes)
+    weights = np.ones(len(held)) if held.weights is None else held.weights
+    guess = 1 / classes if classes else truth.mean(axis=0)
+    truth, outputs = truth - guess, outputs - guess
+    slope = np.sum(weights @ (truth * outputs)) / (np.sum(weights @ outputs**2) or 1)
+    return np.asarray(weights * np.square(truth - np.clip(slope, 0, 1) * outputs).sum(axis=1))

@@ -1,7 +1,7 @@
-"""Which rows a round trains on, which it judges by, and when their labels would mislead."""
+"""Which rows a round trains on, which it judges by, and whether those are a fair sample."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -14,7 +14,6 @@ from softwood.data.dataset import Dataset
 from softwood.errors import listed
 from softwood.lessons.absorbed import LESSONS, OUTCOMES, SUSPECTS, among, id_hashes
 from softwood.model import Model
-from softwood.monitoring.comparison import Comparison
 from softwood.monitoring.drift import row_hashes, trained_on
 from softwood.monitoring.judgement import FEWEST_ROWS
 from softwood.monitoring.scores import headline_scores
@@ -23,10 +22,10 @@ from softwood_training.retraining.rows import FILE, LESSON, OUTCOME, Rows, in_sc
 FEWEST_NEW = 100
 """It takes this many new rows to train on some and judge by the others."""
 _HALVED_UP_TO, _MOST_HELD = 500, 5000  # held rows: half of the new ones, and then a quarter
-_TESTED = 5  # held rows of a class
+_FOLDS = 4
 _RARE = 0.5  # of an even share of the rows
-_SAMPLED = 500  # predictions without an outcome, to compare with those that have one
-_LARGE_GAP = 0.4  # standard deviations
+_SAMPLED = 1000  # other rows, to compare the labelled ones with
+_LARGE_GAP, _CHANCE = 0.2, 4  # standard deviations, and standard errors
 
 
 class Holdout(NamedTuple):
@@ -40,10 +39,8 @@ class Holdout(NamedTuple):
     """What the held rows are, for messages."""
     seen: bool = False
     """Whether the version that serves was trained on them."""
-    one_sided: bool = False
-    """Whether they stand in for new outcomes that were no fair sample."""
-    calibrates: bool = False
-    """Whether they are a fair sample of today's rows, on which a precision can be shown."""
+    is_traffic: bool = False
+    """Whether they are drawn as today's requests are, so that a precision can be shown on them."""
 
 
 @dataclass(frozen=True)
@@ -98,34 +95,36 @@ class Status:
     def new(self, source: int) -> Array:
         return np.asarray((self.rows.sources == source) & self.counted & ~self.known)
 
-    def newest(self, among: Array, name: str, seen: bool = False) -> Holdout:
-        """The newest of these rows. Training goes without those that share a reference with one."""
-        rows = np.flatnonzero(among)
-        half = 0 if seen else min(len(rows) // 2, _HALVED_UP_TO)
-        count = min(max(half, len(rows) // 4), _MOST_HELD)
-        held, withheld = np.zeros((2, len(among)), bool)
-        if count:
-            units, window = self._units()[rows], rows[-count:]
-            newest_first = np.array(list(dict.fromkeys(units[-count:][::-1].tolist())))
-            # Where every customer comes every week, only some can be kept from training.
-            owned = np.bincount(units)[newest_first].cumsum()
-            chosen = newest_first[: max(1, int(np.sum(owned <= max(count, len(rows) // 2))))]
-            withheld[rows[np.isin(units, chosen)]] = True
-            held[window] = withheld[window]
-            withheld[window] = True
-        return Holdout(self.rows.data.take(np.flatnonzero(held)), held, withheld, name, seen)
+    @property
+    def earlier(self) -> Array:
+        """The known rows, without lessons if there are enough others."""
+        known = self.known & self.counted
+        fair = known & ~self.rows.lessons
+        return np.asarray(fair if fair.sum() >= FEWEST_NEW else known)
 
-    def has_untested_class(self, holdout: Holdout) -> bool:
-        """Whether lessons gave most of some class's rows, and too few held rows have that class.
+    def newest(self, source: int, name: str) -> Holdout:
+        """Of the new rows. Training goes without those that share a reference with one."""
+        rows = np.flatnonzero(self.new(source))
+        count = min(max(min(len(rows) // 2, _HALVED_UP_TO), len(rows) // 4), _MOST_HELD)
+        units, window = self._units()[rows], rows[-count:]
+        newest_first = _newest_first(units[-count:])
+        # Where every customer comes every week, only some can be kept from training.
+        owned = np.bincount(units)[newest_first].cumsum()
+        chosen = newest_first[: max(1, int(np.sum(owned <= len(rows) // 2)))]
+        held, withheld = np.zeros((2, len(self.rows)), bool)
+        withheld[rows[np.isin(units, chosen)]] = True
+        held[window] = withheld[window]
+        withheld[window] = True
+        return Holdout(self.rows.take(held), held, withheld, name, is_traffic=source == OUTCOME)
 
-        Nothing then shows that training has learned it.
-        """
-        data = self.rows.data
-        if not (classes := len(data.target_schema.classes)):
-            return False
-        taught = np.bincount(data.labels, self.rows.lessons, classes)
-        mostly = 2 * taught > np.bincount(data.labels, None, classes)
-        return bool((np.bincount(holdout.data.labels, None, classes)[mostly] < _TESTED).any())
+    def folds(self) -> Iterator[Holdout]:
+        """Each part of the earlier rows in turn, the newest first."""
+        units, earlier = self._units(), self.earlier
+        count = max(_FOLDS, earlier.sum() // _MOST_HELD)
+        for chosen in np.array_split(_newest_first(units[earlier]), count):
+            withheld = np.isin(units, chosen)
+            if 0 < (held := withheld & earlier).sum() <= earlier.sum() / 2:
+                yield Holdout(self.rows.take(held), held, withheld, "earlier rows", seen=True)
 
     def _units(self) -> Ints:
         """(rows,): one number for the rows of a group or, without groups, of a reference."""
@@ -137,6 +136,10 @@ class Status:
             return own
         _, first, reference = np.unique(data.references, return_index=True, return_inverse=True)
         return np.where(data.references == 0, own, first[reference])
+
+
+def _newest_first(units: Ints) -> Ints:
+    return np.array(list(dict.fromkeys(units[::-1].tolist())), np.int64)
 
 
 def why_one_sided(rows: Rows, new: Array, serving: Model, client: Client) -> str | None:
@@ -156,48 +159,37 @@ def why_one_sided(rows: Rows, new: Array, serving: Model, client: Client) -> str
     if len(others) < FEWEST_ROWS:
         return None
     first, schema = datetime.fromisoformat(others[-1]["logged_at"]).timestamp(), serving.schema
-    if len(meanwhile := np.flatnonzero(new & (rows.arrived >= first))) < FEWEST_ROWS:
+    if (meanwhile := new & (rows.arrived >= first)).sum() < FEWEST_ROWS:
         return None
     a = serving.answer(schema.parse(schema.rewritten([each["row"] for each in others]))).outputs
-    b = serving.answer(in_schema(data.take(meanwhile), schema).values).outputs
-    gap, spread = np.abs(a.mean(0) - b.mean(0)), np.sqrt((a.var(0) + b.var(0)) / 2)
-    if (gap > max(_LARGE_GAP, 4 * math.sqrt(1 / len(a) + 1 / len(b))) * spread).any():
+    b = serving.answer(in_schema(rows.take(meanwhile), schema).values).outputs
+    if (_exceeds(a, b) | _exceeds(b, a)).any():
         return "they came for some kinds of prediction far more than for others"
     return None
 
 
-def are_mistakes(lessons: Dataset, serving: Model) -> bool:
-    """Whether lessons are mostly this version's mistakes, on which any other would do better."""
+def why_picked(lessons: Dataset, earlier: Dataset, serving: Model) -> str | None:
+    """Why these lessons seem picked for being hard, so that any other version would win on them."""
     if not (usual := serving.bundle.scores):
-        return False
+        return None
     answers = serving.answer(in_schema(lessons, serving.schema).values)
     if not (classes := lessons.target_schema.classes):
-        return headline_scores(lessons, answers.outputs)["rmse"] > 1.7 * usual["rmse"]
+        missed = headline_scores(lessons, answers.outputs)["rmse"] > 1.7 * usual["rmse"]
+        return "they are mostly mistakes" if missed else None
     wrong = np.array(classes, object)[lessons.labels] != answers.predictions()
-    return bool(wrong.mean() > 0.4 * (1 + usual.get("error", 0)))
+    if wrong.mean() > 0.4 * (1 + usual.get("error", 0)):
+        return "they are mostly mistakes"
+    # Wrong labels and a changed world bring mistakes too, but on rows of any confidence.
+    if len(earlier) >= FEWEST_ROWS:
+        others = serving.answer(
+            in_schema(earlier.take(slice(-_SAMPLED, None)), serving.schema).values
+        )
+        if _exceeds(others.outputs.max(axis=1), answers.outputs.max(axis=1)):
+            return "they are mostly rows that the model was unsure of"
+    return None
 
 
-def are_noisy(comparison: Comparison, usual: Mapping[str, float]) -> bool:
-    """Whether the new version scores far below the old one's validation.
-
-    Wrong labels shrink the gap between two versions and raise both scores, so that a tie on them
-    can hide a large loss.
-    """
-    found = next(each for each in comparison.differences if each.measure in ("error", "rmse"))
-    if (before := usual.get(found.measure)) is None:
-        return False
-    variance = found.b * (1 - found.b) if found.measure == "error" else found.b**2 / 2
-    chance = 2.5 * math.sqrt(variance * (1 / comparison.rows + 1 / usual["rows"]))
-    return found.b - before > max(before / 4, chance)
-
-
-def are_related(answers: Floats, held: Dataset) -> bool:
-    """Whether answers follow the labels, by three standard errors. On shuffled ones, models tie.
-
-    The variance is that of their covariance over all the ways to shuffle the rows.
-    """
-    classified = bool(held.target_schema.classes)
-    labels = held.labels[:, None] == np.arange(answers.shape[1]) if classified else held.labels
-    a, b = (each - each.mean(axis=0) for each in (answers.astype(float), labels.astype(float)))
-    variance = np.sum((a.T @ a) * (b.T @ b)) / (len(held) - 1)
-    return bool(np.sum(a * b) > 3 * math.sqrt(max(variance, 0)))
+def _exceeds(a: Floats, b: Floats) -> Array:
+    """Whether the mean of `a` is above that of `b` by more than chance, and by enough to matter."""
+    least = max(_LARGE_GAP, _CHANCE * math.sqrt(1 / len(a) + 1 / len(b)))
+    return np.asarray(a.mean(0) - b.mean(0) > least * np.sqrt((a.var(0) + b.var(0)) / 2))

@@ -12,43 +12,39 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from softwood import load, versions
-from softwood.arrays import Array, Floats
+from softwood.arrays import Array
 from softwood.bundle import Bundle, check_destination
 from softwood.cli.compare import differences_text
 from softwood.client import Client
 from softwood.columns import Column
-from softwood.compatibility import changes
+from softwood.compatibility import NO_PRECISION, changes
 from softwood.confidence import with_precision
 from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.reading import read_labelled
 from softwood.display import plain
 from softwood.errors import DataError, SoftwoodError, listed
-from softwood.labels import decoded
 from softwood.lessons import absorbed
 from softwood.lessons.memory import public_ids, with_public_ids
 from softwood.lessons.state import Teach
 from softwood.loading import open_bundle
 from softwood.model import Model
-from softwood.monitoring.comparison import Comparison, ServedLessons, score, title, weight_in
-from softwood.monitoring.drift import distinct_training_rows
-from softwood.monitoring.judgement import FEWEST_ROWS, Judgement, judge
+from softwood.monitoring.comparison import ServedLessons, title, weight_in
 from softwood.recipe import ROUND, RecordedFile, round_of
 from softwood_training.retraining.fitting import Fitter
 from softwood_training.retraining.holdout import (
     FEWEST_NEW,
     Holdout,
     Status,
-    are_mistakes,
-    are_noisy,
-    are_related,
     why_one_sided,
+    why_picked,
 )
+from softwood_training.retraining.judging import Judge, Verdict
 from softwood_training.retraining.plan import (
     Past,
     Plan,
@@ -66,13 +62,12 @@ from softwood_training.retraining.rows import (
     OUTCOME,
     SAVED,
     Collector,
-    in_schema,
+    is_erased,
     saved_lessons,
 )
 
 _POLL, _LONGEST_PAUSE = 0.5, 300.0  # seconds
 _WORTH_A_VERSION = 50  # new rows; with fewer, two versions differ only by chance
-_STAND_IN_SHARE = 0.8  # of a version's training rows, that it takes to train its like again
 
 
 class Retrainer:
@@ -156,7 +151,7 @@ class Retrainer:
             constant = [each for each in plan.recipe.constant if each not in added]
             recipe = plan.recipe.changed(**collector.read, constant=constant)
             own = replace(plan, recipe=recipe)
-            this = Round(request, own, client, named, status, last, self._report)
+            this = Round(request, own, client, named, status, last, erased, self._report)
             this.run({**inputs, "added": added}, only_new_rows)
 
         key = [reading, sorted(serving.columns)]
@@ -174,17 +169,11 @@ class Retrainer:
     def _collector(self, serving: Model, plan: Plan, more: Sequence[Column] = ()) -> Collector:
         schema = serving.schema.with_columns([*serving.schema.columns, *more])
         like = replace(serving.bundle, schema=schema, recipe=plan.recipe)
-        return Collector(like, plan.paths, self._request.options, self._note)
+        return Collector(like, plan.paths, self._request.options, self._request.folder, self._note)
 
 
 def _digest(facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-class _Judged(NamedTuple):
-    judgement: Judgement
-    comparison: Comparison
-    lessons_vote: bool = False
 
 
 @dataclass(frozen=True)
@@ -196,6 +185,7 @@ class Round:
     """With the classes' present names, but none of the server's lessons."""
     status: Status
     last: Past | None
+    erased: dict[str, Any]
     report: Callable[[str], None]
 
     def run(self, record: dict[str, Any], only_new_rows: bool) -> None:
@@ -215,153 +205,93 @@ class Round:
         if path := self.plan.validation:
             validation = self._read(path)
             recipe = recipe.changed(validation=RecordedFile.of(path, len(validation)))
-        holdout = self._holdout()
+        newest = self._newest()
         fitter = Fitter(rows, settings, recipe, validation, self._members())
-        fitter, record["gains"] = self._forgetting(fitter, holdout, record["counts"])
+        fitter, record["gains"] = self._forgetting(fitter, newest, record["counts"])
         record["searched"] = self.last.record["searched"] if self.last else int(status.known.sum())
         if len(rows) >= 2 * record["searched"] or not fitter.members:
             fitter, record["searched"] = replace(fitter, members=()), len(rows)
+        judge = Judge(self.serving, status, self.request.slack, fitter, self._as_before(fitter))
+        verdict = judge.verdict(newest)
 
         # A precision is calibrated on rows that the version has not seen, so those wait a round.
-        spared = holdout.withheld & bool(recipe.precision and holdout.calibrates)
-        bundle, judged = self._trained(fitter, holdout, status.trained & ~spared)
-        bundle = self._with_lessons(bundle, judged.lessons_vote, spared)
-        bundle, unkept = self._with_precision(bundle, holdout)
-        objections = [*dropped, *unkept, *changes(self.serving.snapshot(), bundle)]
+        calibration = newest if newest and newest.is_traffic and recipe.precision else None
+        spared = calibration.withheld if calibration else np.zeros(len(rows), bool)
+        bundle = verdict.fitter.fit(status.trained & ~spared, held=verdict.held)
+        bundle = self._with_lessons(bundle, verdict.lessons_vote, spared)
+        bundle, unkept = self._with_precision(bundle, calibration)
+        changed = changes(self.serving.snapshot(), bundle)
+        objections = [*dropped, *(unkept if each == NO_PRECISION else each for each in changed)]
         objections += self.plan.doubts
         few = files + lessons + outcomes < _WORTH_A_VERSION
         if only_new_rows and few and not self.request.holdout:
             objections.append(f"it takes {_WORTH_A_VERSION} new rows to tell by, or --holdout")
-        self._conclude(bundle, judged, holdout, objections, fitter.half_life, record)
+        self._conclude(bundle, verdict, objections, record)
 
-    def _holdout(self) -> Holdout:
-        """The newest rows that were not chosen for their labels. Suspects stay among them."""
+    def _newest(self) -> Holdout | None:
+        """The newest rows that were not picked for their labels. Suspects stay among them."""
         status, rows = self.status, self.status.rows
         if path := self.request.holdout:
             nobody = np.zeros(len(rows), bool)
             return Holdout(
-                self._read(path), nobody, nobody, f"rows of {path.name}", calibrates=True
+                self._read(path), nobody, nobody, f"rows of {path.name}", is_traffic=True
             )
-        why = None
         if (outcomes := status.new(OUTCOME)).sum() >= FEWEST_NEW:
             if not (why := why_one_sided(rows, outcomes, self.serving, self.client)):
-                return status.newest(outcomes, "of the newest outcomes")._replace(calibrates=True)
+                return status.newest(OUTCOME, "of the newest outcomes")
             self.report(plain(f"The new outcomes cannot judge a version, since {why}."))
-        if (files := status.new(FILE)).sum() >= FEWEST_NEW:
-            return status.newest(files, "new rows of DATA")
-        if (lessons := status.new(LESSON)).sum() >= FEWEST_NEW:
-            if not are_mistakes(rows.data.take(np.flatnonzero(lessons)), self.serving):
-                return status.newest(lessons, "of the newest lessons")
-            self.report("The new lessons cannot judge a version, since they are mostly mistakes.")
-        earlier = status.known & status.counted
-        fair = earlier & ~rows.lessons
-        among = fair if fair.sum() >= FEWEST_NEW else earlier
-        return status.newest(among, "of the earlier rows", seen=True)._replace(one_sided=bool(why))
+        if status.new(FILE).sum() >= FEWEST_NEW:
+            return status.newest(FILE, "new rows of DATA")
+        if status.new(LESSON).sum() >= FEWEST_NEW:
+            lessons = status.newest(LESSON, "of the newest lessons")
+            if not (why := why_picked(lessons.data, rows.take(status.earlier), self.serving)):
+                return lessons
+            self.report(f"The new lessons cannot judge a version, since {why}.")
+        return None
+
+    def _as_before(self, fitter: Fitter) -> Fitter:
+        """One that trains as the serving version was trained."""
+        bundle, classes = self.serving.bundle, fitter.rows.data.target_schema.classes
+        before = round_of(bundle.details, self.serving.version) or {}
+        return replace(
+            fitter,
+            settings=self.plan.settings(bundle.recipe, self.serving, classes)[0],
+            members=members_of(bundle.details),
+            half_life=before.get("half_life") or math.inf,
+        )
 
     def _forgetting(
-        self, fitter: Fitter, holdout: Holdout, counts: dict[str, int]
+        self, fitter: Fitter, newest: Holdout | None, counts: dict[str, int]
     ) -> tuple[Fitter, dict[str, Any]]:
-        """With a half-life: as given, or chosen if the held rows are new, or else as before."""
+        """With a half-life: as given, or chosen if the held rows are later, or else as before."""
         status, last = self.status, self.last.record if self.last else None
-        before = round_of(self.serving.bundle.details, self.serving.version) or {}
-        half_life = self.request.half_life or before.get("half_life") or math.inf
+        half_life = self.request.half_life or self._as_before(fitter).half_life
         gains = last["gains"] if last else {}
-        later = holdout.held[status.rows.unordered :].any() and not holdout.seen
-        if later and self.request.half_life is None:
+        if newest and newest.held[status.rows.unordered :].any() and not self.request.half_life:
             arrived = int(np.sum(status.counted & ~status.known))
             if last:  # Refused rounds leave rows new that are no news.
-                since = sum(counts[key] - last["counts"][key] for key in ("outcomes", "taught"))
+                since = sum(counts[key] - last["counts"][key] for key in ("last", "taught"))
                 arrived = min(arrived, since) if since > 0 else arrived
-            earlier = status.trained & ~holdout.withheld
-            half_life, gains = fitter.forgetting(earlier, holdout.data, arrived, gains)
+            earlier = status.trained & ~newest.withheld
+            half_life, gains = fitter.forgetting(earlier, newest.data, arrived, gains)
         if half_life < math.inf:
             self.report(f"Older rows weigh less, with a half-life of {half_life:,.0f} rows.")
         return replace(fitter, half_life=half_life), gains
 
-    def _trained(self, fitter: Fitter, holdout: Holdout, among: Array) -> tuple[Bundle, _Judged]:
-        """A version of these rows, and the judgement of its like without the held ones."""
-        status, held = self.status, holdout.data
-        if len(held) < FEWEST_ROWS:
-            few = Judgement("untested", "too few rows can judge it: wait, or give --holdout")
-            bundle = replace(fitter, members=()).fit(among)
-            return bundle, _Judged(few, Comparison(0, 0, [], []))
-        earlier = status.trained & ~holdout.withheld
-        taught = bool((earlier & status.rows.lessons).any())
-        candidate = open_bundle(fitter.fit(earlier, finish=taught))
-        judged = self._judged(candidate, fitter, holdout, taught)
-
-        answers = candidate.answer(held.values).outputs
-        if judged.judgement.convinces and (doubt := self._doubt(judged, answers, holdout)):
-            reason = f"{judged.judgement.reason}, but {doubt}"
-            judged = judged._replace(judgement=Judgement("uncertain", reason))
-        fitter = replace(fitter, members=members_of(candidate.bundle.details))
-        return fitter.fit(among, held=(fitter.weighted(held), answers)), judged
-
-    def _doubt(self, judged: _Judged, answers: Floats, holdout: Holdout) -> str | None:
-        """Why a version that does well on the held rows may still be worse."""
-        if not are_related(answers, holdout.data):
-            return "its answers fit the labels no better than chance"
-        if judged.judgement.standing == "better":
-            return None
-        if holdout.one_sided:
-            return "one-sided outcomes can mislead, so it must be clearly better"
-        if are_noisy(judged.comparison, self.serving.bundle.scores):
-            return "both do worse than usual, as on wrong labels, so it must be clearly better"
-        return None
-
-    def _judged(self, candidate: Model, fitter: Fitter, holdout: Holdout, taught: bool) -> _Judged:
-        """Both versions as they would serve, but with no lesson on a held row."""
-        status, serving, held = self.status, self.serving, holdout.data
-        lessons = status.rows.lessons & ~np.isin(status.keys, status.keys[holdout.held])
-        known = status.known & status.trained
-        if holdout.seen and known.sum() >= _STAND_IN_SHARE * distinct_training_rows(serving.bundle):
-            # It has seen the held rows, so its like is trained again without them.
-            classes = held.target_schema.classes
-            settings, _ = self.plan.settings(serving.bundle.recipe, serving, classes)
-            again = replace(fitter, settings=settings, members=members_of(serving.bundle.details))
-            old = open_bundle(again.fit(known & ~holdout.withheld))
-            old = self._taught(old, lessons & ~status.known)
-        else:
-            pinned = serving.state.absorbed.holds(status.rows.ids)
-            old = self._taught(serving, lessons & (status.rows.sources == LESSON) & ~pinned)
-
-        def compared(a: Model, b: Model) -> _Judged:
-            numbers = np.arange(len(held))
-            first, second = (score(e, in_schema(held, e.schema), numbers, a) for e in (a, b))
-            found = Comparison.between(a, b, first, second, all_rows=bool(holdout.held.any()))
-            return _Judged(judge(found, self.request.slack), found)
-
-        if taught:
-            voted = self._taught(candidate, lessons & ~holdout.withheld)
-            helps = compared(candidate, voted).judgement.standing == "better"
-            if helps or status.has_untested_class(holdout):
-                return compared(old, voted)._replace(lessons_vote=True)
-        return compared(old, candidate)
-
-    def _taught(self, model: Model, lessons: Array) -> Model:
-        if not (lessons.any() and model.teachable):
-            return model
-        rows = self.status.rows
-        data = in_schema(rows.data.take(np.flatnonzero(lessons)), model.schema)
-        labels = decoded(data.labels.reshape(len(data), -1), data.target_schema)
-        batches = np.unique(rows.arrived[lessons], return_inverse=True)[1]
-        records = model.records(data.values)
-        return model.apply(Teach(rows.ids[lessons].tolist(), batches, records, labels))
-
-    def _with_precision(self, bundle: Bundle, holdout: Holdout) -> tuple[Bundle, list[str]]:
+    def _with_precision(self, bundle: Bundle, held: Holdout | None) -> tuple[Bundle, str]:
         """Calibrated on the held rows or else on the recipe's file, or with the reason why not."""
         recipe, why = self.plan.recipe, "there are no new outcomes to calibrate on"
         if recipe.precision is None:
-            return bundle, []
-        choices = [holdout.data] if holdout.calibrates else []
+            return bundle, NO_PRECISION
+        choices = [held.data] if held else []
         if recipe.calibration and not unlike(recipe.calibration):
             choices.append(self._read(Path(recipe.calibration.name)))
         for rows in choices:
             try:
-                return with_precision(open_bundle(bundle), recipe.precision, rows), []
+                return with_precision(open_bundle(bundle), recipe.precision, rows), ""
             except DataError as error:
                 why = str(error)
-        return bundle, [f"it lacks the precision of {recipe.precision:g}, since {why}"]
+        return bundle, f"it lacks the precision of {recipe.precision:g}, since {why}"
 
     def _with_lessons(self, bundle: Bundle, vote: bool, spared: Array) -> Bundle:
         """With the lists of what it has absorbed, and the lessons that were saved in the last."""
@@ -390,18 +320,10 @@ class Round:
         return model.apply(lessons).snapshot()
 
     def _conclude(
-        self,
-        bundle: Bundle,
-        judged: _Judged,
-        holdout: Holdout,
-        objections: list[str],
-        half_life: float,
-        record: dict[str, Any],
+        self, bundle: Bundle, verdict: Verdict, objections: list[str], record: dict[str, Any]
     ) -> None:
         status, folder, old = self.status, self.request.folder, title(self.serving)
-        comparison, reason = judged.comparison, judged.judgement.reason
-        if comparison.rows:
-            reason = f"on {comparison.rows:,} {holdout.name}, {reason}"
+        comparison, half_life = verdict.comparison, verdict.fitter.half_life
         if self.request.stage_only:
             objections.append("--stage was given")
         if not record["added"] and Bundle.read(folder).checksum != self.serving.bundle.checksum:
@@ -410,8 +332,8 @@ class Round:
         record["decision"] = decision = {
             "at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
             "against": self.serving.version,
-            "promoted": judged.judgement.convinces and not objections,
-            "reason": "; ".join([*objections, reason]),
+            "promoted": verdict.judgement.convinces and not objections,
+            "reason": "; ".join([*objections, verdict.judgement.reason]),
             "rows": int(status.trained.sum()),
             "outcomes": int(np.sum(status.trained & (status.rows.sources == OUTCOME))),
             "lessons": int(np.sum(status.trained & status.rows.lessons)),
@@ -441,7 +363,7 @@ class Round:
         return members_of(bundle.details) if self.plan.has_settings(bundle.recipe.settings) else []
 
     def _read(self, path: Path) -> Dataset:
-        """A file's rows, by this round's columns and classes. Those of any other are left out."""
+        """A file's rows of this round's classes, by its columns, and without the erased ones."""
         like, recipe = self.status.rows.data, self.plan.recipe
         options = FileOptions(**recipe.options)  # type: ignore[arg-type]
         weight = weight_in(path, recipe.role("weight"), options, self.report)
@@ -451,4 +373,5 @@ class Round:
             codes = np.array([classes.index(each) if each in classes else -1 for each in now])
             data = replace(data, target_schema=like.target_schema, labels=codes[data.labels])
             data = data.take(np.flatnonzero(data.labels >= 0))
-        return data
+        kept = ~is_erased(data, self.erased["examples"], self.erased["references"])
+        return data.take(np.flatnonzero(kept))

@@ -1,5 +1,7 @@
 """The rows of a round: files, lessons and outcomes as one dataset, oldest first."""
 
+import hashlib
+import io
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,6 +17,7 @@ from softwood.bundle import Bundle
 from softwood.client import Client
 from softwood.columns import UNSEEN, Column, Encoding
 from softwood.data.dataset import ID_COLUMN, Dataset
+from softwood.data.encoders import shared
 from softwood.data.files.opening import files_under, read_tables
 from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.reading import LabelledReader, SideColumns, joined
@@ -23,6 +26,7 @@ from softwood.errors import DataError
 from softwood.model import Model
 from softwood.references import fingerprints
 from softwood.schema import Schema
+from softwood.versions import replace_file
 from softwood_training.data.guessing import Profile, guess, why_useless, with_categories
 from softwood_training.data.reading import read_like
 
@@ -55,6 +59,10 @@ class Rows:
     @property
     def lessons(self) -> Array:
         return np.isin(self.sources, (SAVED, LESSON))
+
+    def take(self, among: Array) -> Dataset:
+        """`among` is (rows,) bool."""
+        return self.data.take(np.flatnonzero(among))
 
     def ages(self, rows: Ints) -> Floats:
         """How many of these rows are newer than each. Those in no order share their mean age."""
@@ -91,10 +99,37 @@ class _Listing:
             self.moments += [datetime.fromisoformat(each[self.time]).timestamp() for each in items]
 
 
+class _Embeddings:
+    """The vectors of the last round's text or photos, which its successor need not embed again."""
+
+    def __init__(self, schema: Schema, folder: Path) -> None:
+        self._encoder = shared(schema.files)
+        contents = b"".join(self._encoder[name] for name in sorted(self._encoder))
+        self._file = folder / f".embeddings-{hashlib.sha256(contents).hexdigest()[:16]}.npy"
+        with suppress(OSError, ValueError, EOFError):  # Whatever is lost is embedded again.
+            self._encoder.known = dict(np.load(self._file).tolist())
+
+    def keep(self, data: Dataset) -> None:
+        """Only these rows' vectors, so that what was erased goes."""
+        columns = data.schema.by_column(data.values)
+        values = np.concatenate([some for codec, some in columns if codec.encoded])
+        layout = [("hash", np.float64), ("vector", np.float32, values.shape[1] - 1)]
+        np.save(content := io.BytesIO(), np.rec.fromarrays([values[:, 0], values[:, 1:]], layout))
+        for other in set(self._file.parent.glob(".embeddings-*")) - {self._file}:
+            other.unlink()
+        replace_file(self._file, content.getvalue())
+        self._encoder.known = {}  # From now on, the collector holds the rows themselves.
+
+
 class Collector:
     """Reads rows by one bundle's columns and recipe, and keeps them for the next round."""
 
-    def __init__(self, like: Bundle, paths: Sequence[Path], options: FileOptions, note: Note):
+    def __init__(
+        self, like: Bundle, paths: Sequence[Path], options: FileOptions, folder: Path, note: Note
+    ) -> None:
+        # Under --no-examples, nothing of a row may be left in the model's folder.
+        keeps = like.schema.encoded and like.settings.get("examples", True)
+        self._embeddings = _Embeddings(like.schema, folder) if keeps else None
         bare = (each.model_copy(update={"encoding": Encoding()}) for each in like.schema.columns)
         self._schema, self._target_schema = like.schema.with_columns(bare), like.target_schema
         self._side = SideColumns(like.recipe.role("weight"), like.recipe.role("group"))
@@ -151,16 +186,19 @@ class Collector:
                 usable = _usable(part, serving)
                 if source in (FILE, SAVED):  # A file may be an export of the server's lessons.
                     gone = {*erased["examples"], *self._lessons.keys}
-                    usable &= ~_named(part, gone, erased["references"])
+                    usable &= ~is_erased(part, gone, erased["references"])
                 elif source == LESSON:  # One that came meanwhile may have made up the count.
-                    usable &= ~_named(part, set(erased["examples"]), [])
+                    usable &= ~is_erased(part, erased["examples"], [])
                 kept = np.flatnonzero(usable)
                 parts.append(part.take(kept))
                 sources.append(np.full(len(kept), source))
                 moments.append(np.broadcast_to(when, len(part))[kept])
         if not any(parts):
             raise DataError("there is nothing to train on: give DATA, or teach the model first")
-        return _in_order(merged(parts, serving), np.concatenate(sources), np.concatenate(moments))
+        data = merged(parts, serving)
+        if self._embeddings:
+            self._embeddings.keep(data)
+        return _in_order(data, np.concatenate(sources), np.concatenate(moments))
 
     def varying(self) -> list[Column]:
         """The columns that training left out as constant, and that have varied since."""
@@ -180,6 +218,7 @@ class Collector:
         if schema.pictures:
             cells, rows = {schema.codecs[0].column.name: rows}, [{}] * len(rows)
         else:
+            rows = [[r] if isinstance(r, str) else r for r in rows]  # a bare text is one cell
             rows = [r if isinstance(r, dict) else dict(zip(order, r, strict=False)) for r in rows]
             cells = _rewritten(rows, schema)
         if side.time:
@@ -286,9 +325,9 @@ def _with_own_categories(parts: Sequence[Dataset], column: Column) -> Column:
     return with_categories(column.model_copy(update={"categories": ()}), dict.fromkeys(commonest))
 
 
-def _named(data: Dataset, ids: set[str], references: Sequence[int]) -> Array:
+def is_erased(data: Dataset, ids: Iterable[str], references: Sequence[int]) -> Array:
     """(rows,): whether each has one of these ids, or of these references' fingerprints."""
-    named = np.zeros(len(data), bool)
+    named, ids = np.zeros(len(data), bool), set(ids)
     if data.ids is not None:
         named |= np.array([id in ids for id in data.ids.tolist()])
     return named if data.references is None else named | np.isin(data.references, references)
