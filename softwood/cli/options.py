@@ -1,15 +1,18 @@
 """The flags, arguments and output that commands share."""
 
+import ast
+import inspect
+import sys
 import types
 from collections.abc import Callable
-from dataclasses import fields
-from functools import reduce
+from dataclasses import fields, is_dataclass
+from functools import cache, reduce
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import click
 import orjson
-from pydantic.fields import FieldInfo
 
 from softwood.bundle import Bundle
 from softwood.data.files.options import FileOptions
@@ -25,21 +28,35 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
+def descriptions(settings: type) -> dict[str, str]:
+    """By name, the docstring under each of a dataclass's fields that has one."""
+    found: dict[str, str] = {}
+    for each in filter(is_dataclass, reversed(settings.__mro__)):
+        for field, below in pairwise(_class_bodies(each.__module__)[each.__name__]):
+            match field, below:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = " ".join(text.split())
+    return found
+
+
+@cache
+def _class_bodies(module: str) -> dict[str, list[ast.stmt]]:
+    """Python keeps no docstring of a field, so those are read from the source."""
+    parsed = ast.parse(inspect.getsource(sys.modules[module]))
+    return {each.name: each.body for each in parsed.body if isinstance(each, ast.ClassDef)}
+
+
 def options_from(*classes: type, envvar_prefix: str = "") -> Callable[[Command], Command]:
-    """Add a flag for each field annotated with `Field(description=...)`.
+    """Add a flag for each field that has a docstring, which is the flag's help.
 
     A flag that is not given arrives as None, or as () if it can be repeated, so that the class
     keeps its default. Where classes share a field, the flag's help joins their descriptions.
     """
     found: dict[str, list[tuple[Any, str]]] = {}
     for each in classes:
-        for name, hint in get_type_hints(each, include_extras=True).items():
-            if get_origin(hint) is Annotated:
-                kind, *notes = get_args(hint)
-                for note in notes:
-                    if isinstance(note, FieldInfo) and note.description:
-                        text = _help(note.description, getattr(each, name, None))
-                        found.setdefault(name, []).append((kind, text))
+        hints = get_type_hints(each)
+        for name, text in descriptions(each).items():
+            found.setdefault(name, []).append((hints[name], _help(text, getattr(each, name))))
 
     def decorate(command: Command) -> Command:
         for name, declared in reversed(found.items()):

@@ -5,11 +5,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
-from pydantic import Field
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -80,47 +79,27 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     model, `model_`, that the service would load.
     """
 
-    seed: Annotated[Any, Field(description="Another name for `random_state`.")] = None
-    random_state: Annotated[
-        int | np.random.RandomState | None,
-        Field(description="The same number gives the same model. With None, each fit differs."),
-    ] = None
-    categorical: Annotated[
-        Columns, Field(description="Columns to read as categories, by name or position.")
-    ] = None
-    ordered: Annotated[
-        Orders,
-        Field(
-            description="By column, its categories from lowest to highest. An ordered pandas "
-            "Categorical needs no entry."
-        ),
-    ] = None
-    text: Annotated[
-        Columns,
-        Field(description="Columns of free text. If `X` is a list of texts, a name for it."),
-    ] = None
-    encoder: Annotated[
-        str | os.PathLike[str] | None,
-        Field(description="A Hugging Face model or a folder. Without `text`, `X` is photos."),
-    ] = None
-    time_zone: Annotated[
-        str | None,
-        Field(
-            description="The clock of the date columns, such as Europe/Berlin. Times with an "
-            "offset are converted to it, and others are taken to be on it. By default that of `X`."
-        ),
-    ] = None
-    reference: Annotated[
-        str | None,
-        Field(
-            description="The column of a data frame that names the rows, such as a customer "
-            "number. It is no feature. A served row that has it is logged under it."
-        ),
-    ] = None
-    verbose: Annotated[
-        bool | None,
-        Field(description="Show progress. By default, for long fits in a notebook or a terminal."),
-    ] = None
+    seed: Any = None
+    """Another name for `random_state`."""
+    random_state: int | np.random.RandomState | None = None
+    """The same number gives the same model. With None, each fit differs."""
+    categorical: Columns = None
+    """Columns to read as categories, by name or position."""
+    ordered: Orders = None
+    """By column, its categories from lowest to highest. An ordered pandas Categorical needs no
+    entry."""
+    text: Columns = None
+    """Columns of free text. If `X` is a list of texts, a name for it."""
+    encoder: str | os.PathLike[str] | None = None
+    """A Hugging Face model or a folder. Without `text`, `X` is photos."""
+    time_zone: str | None = None
+    """The clock of the date columns, such as Europe/Berlin. Times with an offset are converted to
+    it, and others are taken to be on it. By default that of `X`."""
+    reference: str | None = None
+    """The column of a data frame that names the rows, such as a customer number. It is no feature.
+    A served row that has it is logged under it."""
+    verbose: bool | None = None
+    """Show progress. By default, for long fits in a notebook or a terminal."""
 
     @errors_with_parameters()
     def fit(
@@ -392,10 +371,8 @@ class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _ForestEstimator(_Estimator, ForestSettings):
-    monotonic_cst: Annotated[
-        Mapping[str, int] | Sequence[int] | None,
-        Field(description="scikit-learn's form of `monotone`: 1, -1 or 0, by name or in order."),
-    ] = None
+    monotonic_cst: Mapping[str, int] | Sequence[int] | None = None
+    """scikit-learn's form of `monotone`: 1, -1 or 0, by name or in order."""
 
     @property
     def feature_importances_(self) -> Floats:

@@ -1,6 +1,6 @@
 """The training settings that both kinds of model share.
 
-A setting is declared once, as a dataclass field. One with a description is also a flag of
+A setting is declared once, as a dataclass field. One with a docstring is also a flag of
 `softwood train`; all are parameters of the estimators, and all are recorded in the manifest.
 Help texts and errors are written with flags, and are put into parameters for Python here.
 """
@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cache
-from typing import Annotated, Any, Literal, Self, get_args, get_type_hints
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
-from softwood.cli.options import flag
+from softwood.cli.options import descriptions, flag
 from softwood.errors import SettingError, SoftwoodError, quoted
 from softwood.labels import Label
 
@@ -33,36 +33,22 @@ _FLAG = re.compile(
 # Not frozen, because the estimators inherit these fields and scikit-learn assigns to them.
 @dataclass(kw_only=True, eq=False, repr=False)
 class Settings:
-    seed: Annotated[
-        int, Field(ge=0, lt=2**32, description="The same seed gives the same model.")
-    ] = 0
-    device: Annotated[Literal["cpu", "cuda"], Field(description="Where to train.")] = "cpu"
-    effort: Annotated[
-        Literal["quick", "normal", "best"],
-        Field(
-            description="How much time training may spend on accuracy. A forest has 2, 4 or 16 "
-            "members, and quick hardly searches for settings. An embedding trains 0.3, 1 or 3 "
-            "times as long."
-        ),
-    ] = "normal"
-    shift: Annotated[
-        int, Field(ge=0, description="Images: train on copies moved by up to this many pixels.")
-    ] = 0
-    positive: Annotated[
-        Label | None,
-        Field(
-            description="Of two classes, the one that scores, explanations, --threshold and "
-            "--monotone are about; by default the last in sorted order."
-        ),
-    ] = None
-    examples: Annotated[
-        bool,
-        Field(description="Keep training rows in the bundle, to show and to weigh lessons by."),
-    ] = True
-    public_examples: Annotated[
-        bool,
-        Field(description="Let every caller of a server see these training rows; never lessons."),
-    ] = False
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """The same seed gives the same model."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where to train."""
+    effort: Literal["quick", "normal", "best"] = "normal"
+    """How much time training may spend on accuracy. A forest has 2, 4 or 16 members, and quick
+    hardly searches for settings. An embedding trains 0.3, 1 or 3 times as long."""
+    shift: Annotated[int, Field(ge=0)] = 0
+    """Images: train on copies moved by up to this many pixels."""
+    positive: Label | None = None
+    """Of two classes, the one that scores, explanations, --threshold and --monotone are about; by
+    default the last in sorted order."""
+    examples: bool = True
+    """Keep training rows in the bundle, to show and to weigh lessons by."""
+    public_examples: bool = False
+    """Let every caller of a server see these training rows; never lessons."""
 
     @classmethod
     def checked(cls, **values: Any) -> Self:
@@ -124,12 +110,11 @@ def errors_with_parameters() -> Iterator[None]:
 
 
 def parameters_section(estimator: Any) -> str:
-    """For the docstring of a dataclass whose fields have descriptions, in NumPy's style."""
-    hints, lines = get_type_hints(estimator, include_extras=True), ["Parameters", "----------"]
+    """For the docstring of a dataclass whose fields have docstrings, in NumPy's style."""
+    texts, lines = descriptions(estimator), ["Parameters", "----------"]
     for each in sorted(fields(estimator), key=lambda each: each.name):
-        text = get_args(hints[each.name])[1].description
         # The help of a flag begins with the kind of model that it is for.
-        text = re.sub(r"^(Forests|Boundary):? (.)", lambda found: found[2].upper(), text)
+        text = re.sub(r"^(Forests|Boundary):? (.)", lambda at: at[2].upper(), texts[each.name])
         text = _with_parameters(re.sub(r" \[default: (.*)]", r" By default \1.", text))
         lines += [f"{each.name} : default={each.default!r}"]
         lines += textwrap.wrap(text, 88, initial_indent="    ", subsequent_indent="    ")

@@ -27,98 +27,42 @@ MAX_GATES = 1 << 19
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ForestSettings(Settings):
-    trees: Annotated[
-        int | None,
-        Field(
-            ge=1, description="Forests: how many trees; by default, enough for 240 to 960 gates."
-        ),
-    ] = None
-    depth: Annotated[
-        int | None,
-        Field(
-            ge=1,
-            le=MAX_DEPTH,
-            description="Forests: gates on a path; searched among 3, 4 and 6 if not given.",
-        ),
-    ] = None
-    gates: Annotated[
-        GateKind, Field(description="Forests: a gate is logistic, or has four hidden units.")
-    ] = "linear"
-    leaves: Annotated[
-        LeafKind, Field(description="Forests: what kind of function of the row a leaf is.")
-    ] = "constant"
-    embedding: Annotated[
-        Literal["none", "mlp", "cnn"] | Any,
-        Field(
-            description="Forests: a backbone (none, mlp or cnn) to train in front of the trees. "
-            "Python also takes a torch module, of which a copy is trained."
-        ),
-    ] = "none"
-    schedule: Annotated[
-        Schedule,
-        Field(description="Forests: train leaves with the gates, or solve for them each epoch."),
-    ] = "joint"
-    epochs: Annotated[
-        int | None,
-        Field(ge=1, description="Forests: passes over the rows; chosen if not given."),
-    ] = None
-    sparsity: Annotated[
-        float | None,
-        Field(
-            ge=0,
-            allow_inf_nan=False,
-            description="Forests: how hard gates are pushed to use few columns, from 0 to about 7;"
-            " chosen if not given.",
-        ),
-    ] = None
-    bins: Annotated[
-        bool | None,
-        Field(description="Forests: let gates cut numbers into bins; chosen if not given."),
-    ] = None
-    loss: Annotated[
-        LossName | None,
-        Field(description="Forests: what a regression minimises; by default squared error."),
-    ] = None
-    tweedie_power: Annotated[
-        float | None,
-        Field(
-            gt=1,
-            lt=2,
-            description="Forests: for --loss tweedie, between 1 (Poisson) and 2 (gamma); "
-            "1.5 by default.",
-        ),
-    ] = None
-    exposure: Annotated[
-        str | None,
-        Field(description="Forests: the column, such as years insured, that multiplies the rate."),
-    ] = None
-    interval: Annotated[
-        float | None,
-        Field(gt=0, lt=1, description="Forests: also give bounds that hold this share of targets."),
-    ] = None
-    monotone: Annotated[
-        str | dict[str, Annotated[int, Field(ge=-1, le=1)]] | None,
-        Field(
-            description="Forests: COL:+ means that the prediction never falls as COL rises, and "
-            "COL:- that it never rises. For two classes that is the probability of --positive. "
-            "Separate several with commas."
-        ),
-    ] = None
-    threshold: Annotated[
-        float | None,
-        Field(
-            ge=0,
-            le=1,
-            description="Forests: predict the --positive class from this probability up.",
-        ),
-    ] = None
-    class_weight: Annotated[
-        Literal["balanced"] | dict[Any, float] | None,
-        Field(
-            description="Forests: if balanced, each class has the same total weight. Python also "
-            "takes a weight for each class. It multiplies the rows' own weights."
-        ),
-    ] = None
+    trees: Annotated[int | None, Field(ge=1)] = None
+    """Forests: how many trees; by default, enough for 240 to 960 gates."""
+    depth: Annotated[int | None, Field(ge=1, le=MAX_DEPTH)] = None
+    """Forests: gates on a path; searched among 3, 4 and 6 if not given."""
+    gates: GateKind = "linear"
+    """Forests: a gate is logistic, or has four hidden units."""
+    leaves: LeafKind = "constant"
+    """Forests: what kind of function of the row a leaf is."""
+    embedding: Literal["none", "mlp", "cnn"] | Any = "none"
+    """Forests: a backbone (none, mlp or cnn) to train in front of the trees. Python also takes a
+    torch module, of which a copy is trained."""
+    schedule: Schedule = "joint"
+    """Forests: train leaves with the gates, or solve for them each epoch."""
+    epochs: Annotated[int | None, Field(ge=1)] = None
+    """Forests: passes over the rows; chosen if not given."""
+    sparsity: Annotated[float | None, Field(ge=0, allow_inf_nan=False)] = None
+    """Forests: how hard gates are pushed to use few columns, from 0 to about 7; chosen if not
+    given."""
+    bins: bool | None = None
+    """Forests: let gates cut numbers into bins; chosen if not given."""
+    loss: LossName | None = None
+    """Forests: what a regression minimises; by default squared error."""
+    tweedie_power: Annotated[float | None, Field(gt=1, lt=2)] = None
+    """Forests: for --loss tweedie, between 1 (Poisson) and 2 (gamma); 1.5 by default."""
+    exposure: str | None = None
+    """Forests: the column, such as years insured, that multiplies the rate."""
+    interval: Annotated[float | None, Field(gt=0, lt=1)] = None
+    """Forests: also give bounds that hold this share of targets."""
+    monotone: str | dict[str, Annotated[int, Field(ge=-1, le=1)]] | None = None
+    """Forests: COL:+ means that the prediction never falls as COL rises, and COL:- that it never
+    rises. For two classes that is the probability of --positive. Separate several with commas."""
+    threshold: Annotated[float | None, Field(ge=0, le=1)] = None
+    """Forests: predict the --positive class from this probability up."""
+    class_weight: Literal["balanced"] | dict[Any, float] | None = None
+    """Forests: if balanced, each class has the same total weight. Python also takes a weight for
+    each class. It multiplies the rows' own weights."""
 
     @property
     def parallel_jobs(self) -> bool:
