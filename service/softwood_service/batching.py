@@ -32,6 +32,7 @@ _STEP_ROWS = 4096  # A large request is answered in such steps, so that it can b
 # calls one at a time and several turns apart; benchmarks/service/serving_grpc.py shows the gain.
 _QUIET_TURNS = 12
 _GATHER_SECONDS = 0.001
+_ENOUGH_REQUESTS = 12  # Their call's fixed cost is then less than waiting for more would be.
 _RETRY_BATCHES = 8  # Where gathering has found no second request, it is tried this seldom.
 _LOOP_SECONDS = 0.001  # A call expected to take less runs on the event loop, others in a thread.
 
@@ -81,8 +82,8 @@ class Batcher:
     def _gather(self) -> None:
         self._scheduled = False
         self._turns_left -= 1
-        oldest = self._waiting[0].since if self._waiting else 0
-        if self._turns_left >= 0 and time.monotonic() < oldest + _GATHER_SECONDS:
+        few = 0 < len(self._waiting) < _ENOUGH_REQUESTS and self._turns_left >= 0
+        if few and time.monotonic() < self._waiting[0].since + _GATHER_SECONDS:
             self._schedule()
         else:
             self._dispatch()
