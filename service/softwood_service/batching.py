@@ -1,4 +1,4 @@
-"""Merging the requests that are waiting for one model into one call.
+"""Merging the requests that are waiting for one model, or for its text encoder, into one call.
 
 An idle server answers at once. A busy one gathers requests for as long as they keep arriving, but
 for no more than a millisecond, and also merges those that arrived while earlier batches ran.
@@ -12,9 +12,11 @@ A call runs on the event loop if it is quick, and otherwise in a work thread.
 import asyncio
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +26,7 @@ from softwood_service.executors import Work
 from softwood_service.teaching.replay import Taught
 from softwood_service.telemetry import metrics
 
+T = TypeVar("T")
 Answered = tuple[Answers, int]  # With the revision that gave them.
 
 MERGED_ROWS = 512  # Beyond this a call's fixed cost no longer matters.
@@ -39,37 +42,35 @@ _LOOP_SECONDS = 0.001  # A call expected to take less runs on the event loop, ot
 
 @dataclass(slots=True)
 class _Waiting:
-    taught: Taught
-    values: Floats
-    future: "asyncio.Future[Answered]"
+    call: Callable[[list[Any]], Sequence[Any]]
+    rows: Any
+    future: "asyncio.Future[Any]"
     since: float
 
 
-class Batcher:
-    def __init__(self, name: str, work: Work, lanes: int) -> None:
-        """`lanes` is how many calls may run at once."""
-        self._work = work
-        self._lanes = lanes
+class Merger:
+    """Makes one call for several requests of up to `most_rows` in all, and `lanes` calls at once.
+
+    None runs on the event loop until the owner sets `quick_rows`, the most that may.
+    """
+
+    def __init__(self, work: Work, lanes: int, most_rows: int) -> None:
+        self.quick_rows = 0.0
+        self._work, self._lanes, self._most_rows = work, lanes, most_rows
         self._waiting: deque[_Waiting] = deque()
         self._running: set[asyncio.Task[None]] = set()
         self._scheduled = False
         self._lone_batches = 1  # How many in a row have had only one request.
         self._turns_left = 0
-        self._quick_rows = 0.0  # How many rows fit in _LOOP_SECONDS, going by the calls so far.
-        self._rows = metrics.BATCH_ROWS.labels(name)
-        self._requests = metrics.BATCH_REQUESTS.labels(name)
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
         return asyncio.get_running_loop()  # Each call is a system call, before Python 3.12.
 
-    def answer(self, taught: Taught, values: Floats) -> "asyncio.Future[Answered]":
-        """`taught` is the latest revision. A batch is answered from that of its last request."""
-        if len(values) > MERGED_ROWS:
-            # Past the queue, so that small requests do not wait behind it.
-            return asyncio.create_task(self._answer_in_parts(taught, values))
-        future: asyncio.Future[Answered] = self._loop.create_future()
-        self._waiting.append(_Waiting(taught, values, future, time.monotonic()))
+    def add(self, call: Callable[[list[Any]], Sequence[T]], rows: Sized) -> "asyncio.Future[T]":
+        """`call` gives a result for each request's rows. A batch uses that of its last request."""
+        future: asyncio.Future[T] = self._loop.create_future()
+        self._waiting.append(_Waiting(call, rows, future, time.monotonic()))
         self._turns_left = 0 if self._lone_batches % _RETRY_BATCHES else _QUIET_TURNS
         self._schedule()
         return future
@@ -92,10 +93,10 @@ class Batcher:
         while self._waiting and len(self._running) < self._lanes:
             # Merging must not push quick requests into a work thread: passing the GIL to and fro
             # costs more.
-            quick = 0 < len(self._waiting[0].values) <= self._quick_rows
-            batch, rows = self._take(self._quick_rows if quick else MERGED_ROWS)
+            quick = 0 < len(self._waiting[0].rows) <= self.quick_rows
+            batch, rows = self._take(self.quick_rows if quick else self._most_rows)
             self._lone_batches = 0 if len(batch) > 1 else self._lone_batches + 1
-            if rows <= self._quick_rows and self._answered_here(batch):
+            if rows <= self.quick_rows and self._answered_here(batch):
                 if self._waiting:
                     self._schedule()  # First send these replies, and let others be heard.
                 return
@@ -109,57 +110,79 @@ class Batcher:
 
     def _take(self, most: float) -> tuple[list[_Waiting], int]:
         batch = [self._waiting.popleft()]
-        rows = len(batch[0].values)
-        most = min(MERGED_ROWS, most)
-        while self._waiting and rows + len(self._waiting[0].values) <= most:
+        rows, most = len(batch[0].rows), min(self._most_rows, most)
+        while self._waiting and (more := rows + len(self._waiting[0].rows)) <= most:
             batch.append(self._waiting.popleft())
-            rows += len(batch[-1].values)
+            rows = more
         return batch, rows
 
     def _answered_here(self, batch: list[_Waiting]) -> bool:
         try:
-            _deliver(batch, self._call(batch[-1].taught, [each.values for each in batch]))
+            _deliver(batch, batch[-1].call([each.rows for each in batch]))
         except Exception:  # Answering in a thread finds out whose failure it is.
             return False
         return True
 
     async def _answer_in_thread(self, batch: list[_Waiting]) -> None:
-        taught, parts, since = batch[-1].taught, [each.values for each in batch], batch[0].since
+        if not (batch := [each for each in batch if not each.future.cancelled()]):
+            return
         try:
-            _deliver(batch, await self._work.finish(self._call, taught, parts, since=since))
+            parts = [each.rows for each in batch]
+            _deliver(batch, await self._work.finish(batch[-1].call, parts, since=batch[0].since))
         except Exception as error:
-            if len(batch) > 1:
-                # Rows were checked before they were merged, but no failure may be passed around.
+            if len(batch) > 1:  # A bad row must fail only its own request.
                 for each in batch:
                     await self._answer_in_thread([each])
             elif not batch[0].future.done():
                 batch[0].future.set_exception(error)
 
-    async def _answer_in_parts(self, taught: Taught, values: Floats) -> Answered:
+
+def _deliver(batch: list[_Waiting], results: Sequence[Any]) -> None:
+    for each, result in zip(batch, results, strict=True):
+        if not each.future.done():
+            each.future.set_result(result)
+
+
+def slices_of(parts: Sequence[Sized]) -> Iterator[slice]:
+    """Where each part is, once they are joined."""
+    ends = list(accumulate(map(len, parts)))
+    return map(slice, [0, *ends], ends)
+
+
+class Batcher:
+    """Answers the requests of one model."""
+
+    def __init__(self, name: str, work: Work, lanes: int) -> None:
+        self._work, self._lanes = work, lanes
+        self._merger = Merger(work, lanes, MERGED_ROWS)
+        self._rows = metrics.BATCH_ROWS.labels(name)
+        self._requests = metrics.BATCH_REQUESTS.labels(name)
+
+    def answer(self, taught: Taught, values: Floats) -> Awaitable[Answered]:
+        """`taught` is the latest revision. A merged request may be answered from a later one."""
+        if len(values) > MERGED_ROWS:  # Past the queue, so that small requests do not wait for it.
+            return self._answer_in_steps(taught, values)
+        return self._merger.add(partial(self._answer_merged, taught), values)
+
+    def _answer_merged(self, taught: Taught, parts: Sequence[Floats]) -> list[Answered]:
+        answers = self._call(taught, np.concatenate(parts), len(parts))
+        return [(answers[some], taught.head.revision) for some in slices_of(parts)]
+
+    async def _answer_in_steps(self, taught: Taught, values: Floats) -> Answered:
         count = len(values) // MERGED_ROWS
         parts = np.array_split(values, max(min(self._lanes, count), len(values) // _STEP_ROWS))
-        done: list[Answered] = []
+        done: list[Answers] = []
         while wave := parts[len(done) : len(done) + self._lanes]:
-            calls = (self._work.finish(self._call, taught, [part]) for part in wave)
-            done += await asyncio.gather(*calls)
-        return Answers.joined([answers for answers, _ in done]), taught.head.revision
+            done += await asyncio.gather(*(self._work.finish(self._call, taught, p) for p in wave))
+        return Answers.joined(done), taught.head.revision
 
-    def _call(self, taught: Taught, parts: Sequence[Floats]) -> Answered:
-        started = time.thread_time()
-        values = np.concatenate(parts) if len(parts) > 1 else parts[0]
+    def _call(self, taught: Taught, values: Floats, requests: int = 1) -> Answers:
+        started, merger = time.thread_time(), self._merger
         answers = taught.model.answer(values)
         seconds = max(time.thread_time() - started, 1e-6)
         # Scaling up a small call overstates its fixed cost, so a quick call never lowers the mark.
         fitting = len(values) * _LOOP_SECONDS / seconds
-        self._quick_rows = fitting if seconds > _LOOP_SECONDS else max(fitting, self._quick_rows)
+        merger.quick_rows = fitting if seconds > _LOOP_SECONDS else max(fitting, merger.quick_rows)
         self._rows.observe(len(values))
-        self._requests.observe(len(parts))
-        return answers, taught.head.revision
-
-
-def _deliver(batch: list[_Waiting], answered: Answered) -> None:
-    (answers, revision), end = answered, 0
-    for each in batch:
-        start, end = end, end + len(each.values)
-        if not each.future.done():
-            each.future.set_result((answers[start:end], revision))
+        self._requests.observe(requests)
+        return answers

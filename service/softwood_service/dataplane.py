@@ -318,17 +318,6 @@ class DataPlane:
             lambda: Fragment(to_json(teach(served, batch, values, self.settings.max_classes)))
         )
 
-    async def index(
-        self, caller: Caller, only_ready: bool = False
-    ) -> list[tuple[str, int, str | None]]:
-        """Every model's versions, with the reason for each that cannot answer."""
-        listed = [
-            (name, number, versions.problem(number))
-            for name, versions in (await self.models(caller)).items()
-            for number in sorted({*versions.paths, *versions.loaded})
-        ]
-        return [each for each in listed if not (only_ready and each[2])]
-
     async def load(self, caller: Caller, name: str) -> None:
         """Load the model's newest version from the models folder, in every worker."""
         versions = await self._order(caller, name, wanted=True)

@@ -5,9 +5,7 @@ they are decoded and embedded in work threads: many rows in steps, and the few t
 requests together.
 """
 
-import asyncio
 import base64
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -22,6 +20,7 @@ from softwood.errors import CellError, DataError, RowWarning
 from softwood.references import references_in
 from softwood.schema import Schema
 from softwood_service.auth import Caller
+from softwood_service.batching import Merger, slices_of
 from softwood_service.errors import TooLarge
 from softwood_service.executors import Work, in_steps
 from softwood_service.settings import Settings
@@ -129,8 +128,7 @@ class Parser:
         self._schema = schema
         self._settings = settings
         self._work = work
-        self._waiting: deque[tuple[list[Any], asyncio.Future[Floats]]] = deque()
-        self._lanes: set[asyncio.Task[Any]] = set()
+        self._texts = Merger(work, settings.threads_per_worker, _STEP_TEXTS)
 
     def begin(
         self, decode: Callable[[], tuple[Any, T]], size: int, keep: bool
@@ -157,7 +155,7 @@ class Parser:
         # The values are far larger than the rows, so there must be room before they are made.
         caller.check_room(len(rows) * schema.typical().nbytes)
         if len(rows) <= _FEW_TEXTS and not schema.pictures:
-            return self._rows(await self._merged(rows), sent, size, True)
+            return self._rows(await self._texts.add(self._parse_merged, rows), sent, size, True)
         parts, most = [], _STEP_PICTURES if schema.pictures else _STEP_TEXTS
         async for part in in_steps(
             work, self._settings, lambda some: self._parse(rows[some], some.start), len(rows), most
@@ -192,41 +190,9 @@ class Parser:
         except CellError as error:
             raise CellError(start + error.row, error.column, error.problem) from None
 
-    def _merged(self, rows: list[Any]) -> "asyncio.Future[Floats]":
-        """Merging adds no delay: a batch is what arrived while the lanes were busy."""
-        future: asyncio.Future[Floats] = asyncio.Future()
-        self._waiting.append((rows, future))
-        if len(self._lanes) < self._settings.threads_per_worker:
-            self._lanes.add(asyncio.create_task(self._run_lane()))
-        return future
-
-    async def _run_lane(self) -> None:
-        try:
-            while self._waiting:
-                batch, count = [], 0
-                while self._waiting and count < _STEP_TEXTS:
-                    if not (request := self._waiting.popleft())[1].cancelled():
-                        batch.append(request)
-                        count += len(request[0])
-                if batch:
-                    await self._deliver(batch)
-        finally:
-            self._lanes.discard(asyncio.current_task())
-
-    async def _deliver(self, batch: list[tuple[list[Any], "asyncio.Future[Floats]"]]) -> None:
-        try:
-            values = await self._work.run(self._parse, [row for rows, _ in batch for row in rows])
-        except Exception as error:
-            for request in batch:
-                if len(batch) > 1 and isinstance(error, DataError):
-                    await self._deliver([request])  # A bad row fails only its own request.
-                elif not request[1].done():
-                    request[1].set_exception(error)
-            return
-        for rows, future in batch:
-            own, values = values[: len(rows)], values[len(rows) :]
-            if not future.done():
-                future.set_result(own)
+    def _parse_merged(self, parts: list[list[Any]]) -> list[Floats]:
+        values = self._parse([row for rows in parts for row in rows])
+        return [values[some] for some in slices_of(parts)]
 
 
 def _has_files(sent: Any) -> bool:

@@ -19,7 +19,7 @@ from server import Server
 from softwood.errors import CellError
 from softwood_service.auth import Budget, Caller
 from softwood_service.executors import Work
-from softwood_service.rows import Parser
+from softwood_service.rows import Parser, Unparsed
 from softwood_service.settings import Settings
 
 
@@ -86,7 +86,7 @@ def test_texts_that_arrive_together_are_embedded_together_and_fail_alone(models,
 
     async def together(*requests):
         parser, caller = Parser(schema, settings, work), Caller(Budget(settings), {})
-        asked = (parser.finish(caller, parser.begin(rows, 0, False)) for rows in requests)
+        asked = (parser.finish(caller, Unparsed(rows, rows, 0)) for rows in requests)
         return await asyncio.gather(*asked, return_exceptions=True)
 
     one, two = asyncio.run(together(["a card"], ["my bill", "late"]))

@@ -135,15 +135,14 @@ async def model_metadata(plane: DataPlane, served: Served) -> dict[str, Any]:
 async def repository_index(
     plane: DataPlane, caller: Caller, only_ready: bool
 ) -> list[dict[str, str]]:
-    return [
-        {
-            "name": name,
-            "version": str(number),
-            "state": "UNAVAILABLE" if reason else "READY",
-            "reason": reason or "",
-        }
-        for name, number, reason in await plane.index(caller, only_ready)
-    ]
+    """Every model's versions, with the reason for each that cannot answer."""
+    listed = []
+    for name, versions in (await plane.models(caller)).items():
+        for number in sorted({*versions.paths, *versions.loaded}):
+            reason = versions.problem(number) or ""
+            state = "UNAVAILABLE" if reason else "READY"
+            listed.append({"name": name, "version": str(number), "state": state, "reason": reason})
+    return [each for each in listed if not (only_ready and each["reason"])]
 
 
 def refuse_uploads(parameters: Iterable[str]) -> None:
