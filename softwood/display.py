@@ -72,7 +72,7 @@ def share_text(share: float | None) -> str:
 
 def validation_line(scores: Mapping[str, float]) -> str:
     """A bundle's validation score beside that of a constant answer."""
-    if not (name := next(filter(scores.__contains__, _HEADLINES), None)):
+    if not (name := next((each for each in _HEADLINES if each in scores), None)):
         return "No rows were held out for validation."
     score = score_text(name, scores[name])
     line = f"Validation {SCORE_NAMES[name]}: {score} on {scores['rows']:,.0f} rows."

@@ -63,10 +63,8 @@ export function examplesView(model, tryRow) {
     const { about } = model;
     const predicted = (each) =>
       !each.unfit && each.predicted !== null && label(about, each.predicted);
-    const source = (each) => [
-      each.source,
-      each.taught_by && `${each.source ? ", " : ""}by ${each.taught_by}`,
-    ];
+    const source = ({ source, taught_by: teacher }) =>
+      [source, teacher && `by ${teacher}`].filter(Boolean).join(", ") || null;
     const verbs = (each) => [
       !each.unfit && verb(".link", "Try", () => tryExample(each)),
       verb(".link.danger", "Delete", () => erase(each)),
@@ -85,7 +83,8 @@ export function examplesView(model, tryRow) {
 
   /** A listed photo is only a thumbnail, which is not the row that was taught. */
   async function tryExample({ id, row }) {
-    const { examples = [] } = shown && (await list({ search: id, shown: false }));
+    if (!shown) return tryRow(row);
+    const { examples } = await list({ search: id, shown: false });
     tryRow(examples.find((each) => each.id === id)?.row ?? row);
   }
 
@@ -94,8 +93,10 @@ export function examplesView(model, tryRow) {
     const { about } = model;
     const [amount, them] = [count(total, "example"), total > 1 ? "them" : "it"];
     const requeue = checkbox("Keep the prediction, and put it back in the review queue");
-    const listed = (each) => ({ ...each, row: !each.unfit && each.row, note: each.source });
-    const cases = examples.map((each) => ({ ...listed(each), label: labelOf(about, each) }));
+    const cases = examples.map((each) => {
+      const row = !each.unfit && each.row;
+      return { id: each.id, row, label: labelOf(about, each), note: each.source };
+    });
     const body = [
       h("p", `The model will be as if it had never been taught ${them}. This cannot be undone.`),
       caseList(about, cases, 4),

@@ -33,7 +33,7 @@ export function previewOf(about, row, most = CELLS_SHOWN) {
   const values = about.image ? [] : cellsOf(about, row);
   const cells = about.columns.map((column, at) => ({ ...column, value: values[at] }));
   const [texts, others] = [cells.filter(isText), cells.filter((each) => !isEncoded(each))];
-  const chips = others.slice(0, most).map(({ name, value }) => chip(name, value));
+  const chips = others.slice(0, most).map(({ name, value }) => chip(name, cell(value)));
   const passage = ({ name, value }) =>
     h("p.text", texts.length > 1 && h("small.muted", `${name}\n`), h("bdi", cell(value)));
   const rest = others.length > 0 && h("div.row", chips, andMore(others.length - most));

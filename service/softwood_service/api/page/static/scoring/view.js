@@ -120,10 +120,9 @@ function listing(model, { file, csv, reply, names, cells, positions, numbers }, 
   async function explain(start) {
     const isWords = ({ type }) => type === "text" || type === "category";
     const options = { csv, query: { start, limit: 1 }, seconds: PATIENT };
-    const { rows = [] } =
-      !about.columns.every(isWords) && (await model.call("POST", "/rows", options));
+    const read = about.columns.every(isWords) ? null : await model.call("POST", "/rows", options);
     const cell = (column, at) =>
-      isWords(column) ? cells[start][positions[at]] : rows[0][column.name];
+      isWords(column) ? cells[start][positions[at]] : read.rows[0][column.name];
     tryRow(about.columns.map(cell));
   }
 
