@@ -1,6 +1,7 @@
 """Values to features: the one encoder that training and serving share."""
 
 import math
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +61,9 @@ class Encoder:
             raise ValueError("each feature needs one centre and one scale")
 
         lines = [line for encoding in encodings for line in _lines(encoding)]
-        *ramps, gain, base, gap = np.reshape(lines, (-1, len(_Line._fields))).T
+        *ramps, gain, base, gap = (
+            np.fromiter(chain(*lines), float).reshape(-1, len(_Line._fields)).T
+        )
         self._gap = np.nan_to_num((gap - centre) * scale).astype(np.float32)
         scaled = [gain * scale, (base - centre) * scale, self._gap]
         self._table = np.array(ramps, order="C"), np.array(scaled, np.float32, order="C")

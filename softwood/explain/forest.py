@@ -247,7 +247,7 @@ class Explainer:
         if self._graphs.constant_leaves:
             nodes, gaps = self._fixed_values[targets], self._fixed_gaps[targets]
         else:
-            leaves = contrast(self._target_schema, self._graphs.leaves(routing))
+            leaves = contrast(self._target_schema, self._graphs.leaves(routing.features))
             leaves = leaves[np.arange(len(values)), :, targets, None]
             nodes = node_values(self._trees, leaves, self._share[None])[:, :, 0]
             gaps = child_differences(self._trees, nodes)

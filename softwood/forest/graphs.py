@@ -208,6 +208,6 @@ class ForestGraphs:
         gates = np.empty((len(values), self.trees.gates), np.float32)
         return self.link.answers(self.kernel(values, gates), values), [self._encoder(values), gates]
 
-    def leaves(self, routing: Routing) -> Floats:
+    def leaves(self, features: Floats) -> Floats:
         """What the leaves say: (rows, leaves, outputs), or (1, leaves, outputs) if constant."""
-        return self._leaves if self.constant_leaves else self._leaf_graph(routing.features)[0]
+        return self._leaves if self.constant_leaves else self._leaf_graph(features)[0]

@@ -109,7 +109,9 @@ class ForestModel(Model):
         `reach`, `tree`, `node` and `depth` describe each node.
         """
         routing = self.graphs.route(self.schema.parse(rows))
-        leaves = self.graphs.leaves(routing) + self.graphs.link.offset / len(self.trees.roots)
+        leaves = self.graphs.leaves(routing.features) + self.graphs.link.offset / len(
+            self.trees.roots
+        )
         return decompose(self.trees, routing.gates, leaves, self.bundle.arrays["share"], kind)
 
     def to_shap(self, rows: Any, target: Label | None = None) -> Any:

@@ -1,7 +1,6 @@
 """Statistics of the training rows that a forest's explanations need, stored in its bundle."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +23,6 @@ from softwood.forest.wavelets import (
     right_shares,
     squared_terms,
 )
-from softwood.runtime import available_threads, chunks
 
 IMPORTANCE_ROWS, MASS_ROWS = 4000, 10_000
 """Importance and the nodes' masses are means over samples of at most this many rows."""
@@ -62,21 +60,12 @@ def _masses(
     mass = np.zeros(trees.nodes)
     sums = np.zeros((trees.nodes, encoder.width if linear else 0))
     weights = (data.weights / data.weights.mean()).astype(np.float32)
-
-    def of_chunk(rows: slice) -> tuple[Floats, Floats]:
+    for rows in graphs.chunks(len(data)):
         _, (features, gates) = graphs.layers(data.values[rows])
         reach = reach_of(trees, gates) * weights[rows, None]
         reach[reach < 1e-20] = 0  # denormal numbers would slow the product
-        return reach.sum(axis=0, dtype=np.float64), reach.T @ features[:, : sums.shape[1]]
-
-    threads = available_threads()
-    with ThreadPoolExecutor(threads) as pool:
-        # A few at a time, since each result can be as large as the forest.
-        parts = list(graphs.chunks(len(data)))
-        for some in chunks(len(parts), 4 * threads):
-            for more_mass, more_sums in pool.map(of_chunk, parts[some]):
-                mass += more_mass
-                sums += more_sums
+        mass += reach.sum(axis=0, dtype=np.float64)
+        sums += reach.T @ features[:, : sums.shape[1]]
     share = right_shares(trees, mass)
     if not linear:
         return {"share": share}
@@ -96,10 +85,10 @@ def _gate_importance(
 
     def terms(rows: slice) -> tuple[Floats, Floats]:
         """The two factors of each term: (rows, gates), and (rows or 1, gates, outputs)."""
-        routing = graphs.route(sample.values[rows])
-        deviations = flow_deviations(reach_of(trees, routing.gates), routing.gates, share)
+        _, (features, gates) = graphs.layers(sample.values[rows])
+        deviations = flow_deviations(reach_of(trees, gates), gates, share)
         if not (cached_differences and graphs.constant_leaves):
-            leaves = contrast(sample.target_schema, graphs.leaves(routing)) / units
+            leaves = contrast(sample.target_schema, graphs.leaves(features)) / units
             cached_differences[:] = [
                 child_differences(trees, node_values(trees, leaves, share[None]))
             ]

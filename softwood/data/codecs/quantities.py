@@ -1,7 +1,7 @@
 """Columns with an order and a range: numbers, flags as 1 or 0, and times in seconds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime, time, timedelta, tzinfo
 from functools import cached_property
@@ -53,8 +53,7 @@ class Quantity(Scalar):
         column, present = super().summarised(values), values[~np.isnan(values)]
         if not len(present):
             return column
-        quantiles = np.quantile(present, [0, 0.05, 0.5, 0.95, 1], method="lower")
-        low, lower, typical, upper, high = quantiles.tolist()
+        low, lower, typical, upper, high = _quantiles(present, [0, 0.05, 0.5, 0.95, 1], math.floor)
         if max(-low, high) > _LARGEST:
             raise DataError(f"the column {quoted(column.name)} holds a number beyond 1e100")
         found = {"low": low, "typical": typical, "high": high, "spread": (lower, upper)}
@@ -100,11 +99,17 @@ class Quantity(Scalar):
         return far * (min(far / near / 2, _LONGEST_TAIL**0.5) ** 2 if near else _LONGEST_TAIL)
 
 
+def _quantiles(numbers: Floats, shares: list[float], whole: Callable[[float], int]) -> list[float]:
+    """`np.quantile` takes several times as long, which a table pays for each of its columns."""
+    ordered = np.sort(numbers)
+    return [float(ordered[whole(share * (len(ordered) - 1))]) for share in shares]
+
+
 def _bounds(numbers: Floats) -> tuple[float, float]:
     """Where to clip. A few wild values are tamed first, or they would flatten all the others."""
     if not len(numbers):
         return -_CLIP, _CLIP
-    low, high = np.quantile(numbers, [0.01, 0.99], method="nearest")
+    low, high = _quantiles(numbers, [0.01, 0.99], round)
     if low < high:
         numbers = np.clip(numbers, low - 3 * (high - low), high + 3 * (high - low))
     mean, deviation = numbers.mean(), numbers.std()

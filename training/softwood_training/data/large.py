@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -121,7 +120,7 @@ def read_together(
     files = TrainingFiles(paths, options, roles, note)
     shares = [files.paths]
     if ranks.count > 1:
-        shares = shared_out(_ask_each(ranks, [partial(listing, paths)] * ranks.count), files.paths)
+        shares = shared_out(ranks.ask_each([partial(listing, paths)] * ranks.count), files.paths)
     # Rows that must stay with their group, or be ordered by time, cannot be dealt out by chance.
     # A bundle must also know of every reference that it was trained on.
     tied = roles.group or roles.time or roles.reference
@@ -132,25 +131,13 @@ def read_together(
 
     surveys: list[Callable[[], Survey | None]] = [partial(files.look_at, shares[0][1:])]
     surveys += [partial(files.surveyor(), own) for own in shares[1:]]
-    for survey in filter(None, _ask_each(ranks, surveys)):
+    for survey in filter(None, ranks.ask_each(surveys)):
         files.survey.merge(survey)
     plan = files.plan()
     for number, own in enumerate(shares[1:], 1):
         ranks.send_task(partial(_parse_share, plan, own, exposure), number)
     parts, ranks = _parsed(plan, shares[0], exposure, ranks)
     return plan.training(parts, note), ranks
-
-
-def _ask_each(ranks: Ranks, questions: Sequence[Callable[[], Any]]) -> list[Any]:
-    """Each rank's answer to its own question."""
-    for number, question in enumerate(questions[1:], 1):
-        ranks.send_task(partial(_answer, question), number)
-    return ranks.collect(questions[0])
-
-
-def _answer(question: Callable[[], object], ranks: Ranks) -> None:
-    with suppress(SoftwoodError):  # rank 0 tells the user
-        ranks.collect(question)
 
 
 def _parse_share(plan: Plan, paths: Sequence[Source], exposure: str | None, ranks: Ranks) -> Ranks:

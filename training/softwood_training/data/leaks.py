@@ -5,6 +5,7 @@ import numpy as np
 from softwood.arrays import Array, Floats
 from softwood.data.dataset import Dataset
 from softwood.errors import quoted
+from softwood.monitoring.drift import row_hashes
 
 _SAMPLE = 10_000  # rows
 _CELLS = 20_000_000  # at most, in that sample
@@ -21,8 +22,7 @@ def leak_warnings(data: Dataset) -> list[str]:
     size = min(len(data), _SAMPLE, _CELLS // data.schema.width)
     some = data.take(random.choice(len(data), size, replace=False))
     # Copies of a row are neighbours in every column. A table of a few categories is all copies.
-    copies = [row.tobytes() for row in some.values[:, data.schema.identity]]
-    distinct = np.fromiter({row: at for at, row in enumerate(copies)}.values(), np.intp)
+    distinct = np.sort(np.unique(row_hashes(data.schema, some.values), return_index=True)[1])
     some = some.take(distinct) if len(distinct) >= _LEAST_ROWS else some
     if len(some) < _LEAST_ROWS:
         return []

@@ -5,9 +5,8 @@ import numpy as np
 from softwood.arrays import Array, Floats, Ints
 from softwood.data.dataset import Dataset
 from softwood.errors import DataError
-from softwood.runtime import chunks
+from softwood.monitoring.drift import row_hashes
 
-_HASHED_CELLS = 1 << 18  # at a time
 _UNLIKELY = 4.0  # times as many repeats of a row as chance would give
 _FEW_REPEATS = 10
 
@@ -50,16 +49,15 @@ def folds(data: Dataset, count: int, seed: int) -> list[tuple[Ints, Ints]]:
         return made[:1] + [each for each in made[1:] if len(each[0]) >= len(data) / 3]
     unit = units(data)
     firsts = _representatives(data, unit, np.random.default_rng(seed).permutation(len(data)))
-    if classes := data.target_schema.width * bool(data.target_schema.classes):
-        pairs = np.unique(unit * classes + data.labels)
-        lone = np.bincount(pairs % classes)[pairs % classes] == 1
-        firsts = firsts[~np.isin(unit[firsts], pairs[lone] // classes)]
-    made = []
-    for at in range(min(count, len(firsts)) if len(firsts) > 1 else 0):
-        some = firsts[at::count]
-        held = np.isin(unit, unit[some])
-        made.append((everyone[~held], np.append(some, np.setdiff1d(everyone[held], some))))
-    return made
+    classes = _strata(data)
+    some_unit = np.zeros(classes.max() + 1, dtype=np.int64)
+    some_unit[classes] = unit
+    in_one_unit = np.bincount(classes, unit != some_unit[classes]) == 0
+    firsts = firsts[~np.isin(unit[firsts], unit[in_one_unit[classes]])]
+    fold = np.full(len(data), -1)
+    fold[unit[firsts]] = np.arange(len(firsts)) % count
+    made = min(count, len(firsts)) if len(firsts) > 1 else 0
+    return [(everyone[fold[unit] != at], everyone[fold[unit] == at]) for at in range(made)]
 
 
 def sample(shuffled: Ints, classes: Array | None, count: int) -> Ints:
@@ -86,8 +84,8 @@ def _originals(data: Dataset) -> Ints:
     New rows will repeat it just as often, so validation should know it too. The same goes for a
     row that comes many times with different labels, such as a shop's on each of its days.
     """
-    slots, everyone = data.schema.identity, np.arange(len(data))
-    _, first, kind, counts = np.unique(_hashes(data.values, slots), True, True, True)
+    everyone = np.arange(len(data))
+    _, first, kind, counts = np.unique(row_hashes(data.schema, data.values), True, True, True)
     if len(first) == len(data):
         return everyone
     disagreeing = (data.labels != data.labels[first[kind]]).reshape(len(data), -1).any(axis=1)
@@ -95,7 +93,7 @@ def _originals(data: Dataset) -> Ints:
     suspects = np.flatnonzero((counts > 1) & (agreed | (counts <= _FEW_REPEATS)))
     # The repeats that independent columns would give, over those that are seen.
     chance = len(data) * _UNLIKELY / (counts[suspects] - 1)
-    for slot in slots:
+    for slot in data.schema.identity:
         if not (chance >= 1).any():
             break
         _, value, times = np.unique(data.values[:, slot], return_inverse=True, return_counts=True)
@@ -103,23 +101,11 @@ def _originals(data: Dataset) -> Ints:
     return np.where(np.isin(kind, suspects[chance < 1]), first[kind], everyone)
 
 
-def _hashes(values: Floats, slots: Ints) -> Array:
-    """(rows,) uint64, alike for rows that are alike in these slots."""
-    odd = np.random.default_rng(0).integers(2**64, size=len(slots), dtype=np.uint64) | np.uint64(1)
-    hashes = np.empty(len(values), dtype=np.uint64)
-    for rows in chunks(len(values), max(1, _HASHED_CELLS // len(slots))):
-        # Zero and NaN each have more than one pattern of bits.
-        plain = np.nan_to_num(values[rows][:, slots].astype(np.float64) + 0.0, nan=np.inf)
-        bits = plain.view(np.uint64)
-        hashes[rows] = (bits ^ bits >> np.uint64(32)) @ odd
-    return hashes
-
-
 def _representatives(data: Dataset, unit: Ints, order: Ints) -> Ints:
-    """One row of each unit, in this order, but class by class."""
+    """The first row of each unit, in this order, but class by class."""
     if data.groups is not None and len(data) > 1 and not unit.any():
         raise DataError("all rows are in one group, so no group can be held out for validation")
-    firsts = order[np.sort(np.unique(unit[order], return_index=True)[1])]
+    firsts = order[unit[order] == order]
     return firsts[np.argsort(_strata(data)[firsts], kind="stable")]
 
 

@@ -43,10 +43,6 @@ class ForestGraph:
         name = "probabilities" if scale == "log-odds" else "values"
         return self._file({name: answer, "raw": raw, "gates": g.Transpose(gates)})
 
-    def bounds(self, trees: Trees) -> bytes:
-        """The graph of an interval's forest, which gives only the sum of the trees."""
-        return self._file({"bounds": self._sum_of_leaves(self._reach(trees, self._gates()))})
-
     def leaves(self) -> bytes:
         """The graph of what leaves that are not constant say: (rows, leaves, outputs)."""
         g, value = self._g, self._parts["leaves.value"]

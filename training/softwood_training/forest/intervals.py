@@ -81,7 +81,7 @@ def interval_graph(
     rescale(quantiles.forest, loss.scale * factor, shift)
     forest, backbone, width = quantiles.forest, quantiles.backbone, features.encoder.width
     front = None if backbone is None else export(backbone, width)
-    return ForestGraph(parts_of(forest), width, front).bounds(forest.trees)
+    return ForestGraph(parts_of(forest), width, front).answers(forest.trees, "value")
 
 
 def _margins(outputs: Tensor, objective: Objective, coverage: float) -> Floats:

@@ -48,7 +48,7 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
     (explanation,) = model.explainer.explain(row[None], target, 1 if tree is None else count)
     path = next(each for each in explanation["paths"] if tree in (None, each["tree"]))
     routing, share = model.graphs.route(row[None]), model.bundle.arrays["share"][None]
-    parts = decompose(trees, routing.gates, model.graphs.leaves(routing), share)
+    parts = decompose(trees, routing.gates, model.graphs.leaves(routing.features), share)
     output = target_schema.index(explanation["target"])
     effects = contrast(target_schema, parts.values[0])[:, output]
     effects -= effects[trees.roots[path["tree"]]]

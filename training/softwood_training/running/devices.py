@@ -30,7 +30,9 @@ def seeded(settings: Settings) -> Iterator[None]:
     check_device(settings.device)
     gpus = [torch.cuda.current_device()] if settings.device == "cuda" else []
     with torch.random.fork_rng(devices=gpus):
-        torch.manual_seed(settings.seed)
+        torch.default_generator.manual_seed(settings.seed)
+        if gpus:
+            torch.cuda.manual_seed(settings.seed)
         yield
 
 

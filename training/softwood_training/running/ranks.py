@@ -6,9 +6,10 @@ they cannot choose differently.
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -101,6 +102,12 @@ class Ranks:
         made: list[Any] = self.all_to_all(lambda: [make(), *[None] * (self.count - 1)])
         return [] if self.number else made
 
+    def ask_each(self, questions: Sequence[Callable[[], Value]]) -> list[Value]:
+        """For rank 0: each rank's answer to its own question."""
+        for number, question in enumerate(questions[1:], 1):
+            self.send_task(partial(_answer, question), number)
+        return self.collect(questions[0])
+
     def send_task(self, task: Task | None, number: int) -> None:
         """Give a waiting rank its next task, or None to let it go."""
         distributed.send_object_list([task], dst=number, group=self.patient_group)
@@ -118,6 +125,11 @@ class Ranks:
 
 
 ALONE = Ranks()
+
+
+def _answer(question: Callable[[], object], ranks: Ranks) -> None:
+    with suppress(SoftwoodError):  # rank 0 tells the user
+        ranks.collect(question)
 
 
 def require_one_process(command: str) -> None:

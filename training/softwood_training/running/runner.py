@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -37,29 +38,20 @@ class Runner:
 
     def train(self, jobs: Sequence[Job], description: str) -> None:
         """Train on the jobs' rows and on any shards. Several ranks divide each batch."""
-        ranks = self.ranks
-        if (
-            ranks.count > 1
-            and min(len(job.rows) for job in jobs) < _MIN_ROWS_PER_RANK * ranks.count
-        ):
-            ranks = ALONE
+        few_rows = min(len(job.rows) for job in jobs) < _MIN_ROWS_PER_RANK * self.ranks.count
+        ranks = ALONE if few_rows and self.ranks.count > 1 else self.ranks
         self._run_all(self._unfinished(jobs), ranks, description)
 
     def run_trials(self, jobs: Sequence[Job], description: str, shared: bool = False) -> None:
         """Train without the shards. If they are `shared`, several ranks each take whole jobs."""
-        ranks, unfinished = self.ranks, self._unfinished(jobs)
-        if ranks.count == 1 or not shared:
-            self._run_all(unfinished, ALONE, description)
-            return
+        unfinished, ranks = self._unfinished(jobs), self.ranks if shared else ALONE
         own, *others = (unfinished[number :: ranks.count] for number in range(ranks.count))
-        for number, share in enumerate(others, 1):
-            ranks.send_task(partial(_run_trials, [job for _, job in share]), number)
-        self._run_all(own, ALONE, description)
-        trained: list[list[State]] = ranks.collect(list)
-        for share, states in zip(others, trained[1:], strict=True):
-            for (key, job), state in zip(share, states, strict=True):
-                job.module.load_state_dict(state)
-                self._keep_result(key, job)
+        questions: list[Callable[[], Any]] = [partial(self._run_all, own, ALONE, description)]
+        questions += [partial(_trained_states, [job for _, job in share]) for share in others]
+        _, *answers = ranks.ask_each(questions)
+        for (key, job), state in zip(chain(*others), chain(*answers), strict=True):
+            job.module.load_state_dict(state)
+            self._keep_result(key, job)
 
     def _unfinished(self, jobs: Sequence[Job]) -> list[tuple[str, Job]]:
         """The jobs that still have to run, the longest first, each with its key in the checkpoint.
@@ -78,15 +70,11 @@ class Runner:
 
     def _run_all(self, jobs: list[tuple[str, Job]], ranks: Ranks, description: str) -> None:
         """An error or Ctrl-C stops them all within a round."""
-        saved = {
-            key: self.checkpoints.saved(key).get("ranks", [{}] * ranks.count) for key, _ in jobs
-        }
+        fresh: list[State] = [{}] * ranks.count
+        saved = {key: self.checkpoints.saved(key).get("ranks", fresh) for key, _ in jobs}
         left = sum(job.rounds - saved[key][0].get("rounds", 0) for key, job in jobs)
-        bar, lock, stop = (
-            self.progress.track(range(left), description),
-            threading.Lock(),
-            threading.Event(),
-        )
+        bar = self.progress.track(range(left), description)
+        lock, stop = threading.Lock(), threading.Event()
 
         def tick() -> None:
             if stop.is_set():
@@ -143,10 +131,10 @@ def _run_share(job: Job, saved: State, ranks: Ranks) -> None:
     Runner()._run("", job, saved, ranks, tick=lambda: None)
 
 
-def _run_trials(jobs: Sequence[Job], ranks: Ranks) -> None:
+def _trained_states(jobs: Sequence[Job]) -> list[State]:
     with one_thread_each() as threads:
         Runner(threads=threads).run_trials(jobs, "")
-    ranks.collect(lambda: [job.module.state_dict() for job in jobs])
+    return [job.module.state_dict() for job in jobs]
 
 
 def _on_cpu(value: Any) -> Any:

@@ -7,8 +7,8 @@ release the GIL, so that members can train on several threads.
 Rows are on the last axis of every matrix here, padded to whole vectors.
 
 The matrix products are written here too, since BLAS copies both matrices first and cannot skip a
-gate's many zero weights. A step then takes about half as long on AVX-512, and as long on AVX2.
-Sums go in blocks of 3 by 2 vectors, which fit the registers of either. An edge repeats a line.
+gate's many zero weights. A step then takes about half as long. The blocks of sums are as large as
+AVX2 has registers for, and a block at the edge of a matrix repeats its last line.
 """
 
 from functools import partial
@@ -57,6 +57,7 @@ class FusedStep:
         heights = forest.in_features, trees.gates, trees.leaves, forest.out_features, trees.leaves
         matrices = (values.new_zeros(each, padded).numpy() for each in heights)
         inputs, gates, reach, outputs, reach_gradient = matrices
+        self._inputs = inputs[:, : settings.batch]
         self._outputs, self._padding = np.split(outputs, [settings.batch], axis=1)
         gain = np.float32(forest.tree_weight)
         shared = links, leaves, inputs, gates, reach, outputs
@@ -65,7 +66,8 @@ class FusedStep:
 
     def __call__(self, number: int, features: Floats, objective: Objective, rows: Ints) -> None:
         """Take the step of this number, on the features of these rows."""
-        self._forward(features)
+        self._inputs[:] = features.T
+        self._forward()
         objective.gradient(self._outputs, rows, out=self._outputs)
         self._padding.fill(0)
         self._backward()
@@ -92,13 +94,11 @@ def _forward(
     gain: np.float32,
     weight: Floats,
     bias: Floats,
-    features: Floats,
 ) -> None:
-    """Fill in `inputs`, `gates`, the leaves' `reach` and `outputs`.
+    """From `inputs`, fill in `gates`, the leaves' `reach` and `outputs`.
 
     `links` is (gates, 3): each gate with its children's lines in `reach`, parents first.
     """
-    _transpose(features, inputs)
     _combine_rows(weight, inputs, gates)
     for root in roots:
         for row in range(0, gates.shape[1], LANES):
@@ -148,35 +148,24 @@ def _backward(
 
 
 @kernel()
-def _transpose(matrix: Floats, out: Floats) -> None:
-    """Write `matrix.T` into the start of each line of `out`."""
-    for start in range(0, len(matrix), LANES):  # so as to fill one cache line at a time
-        block = matrix[start : start + LANES]
-        for column in range(matrix.shape[1]):
-            for row in range(len(block)):
-                out[column, np.uint64(start + row)] = block[row, column]
-
-
-@kernel()
 def _combine_rows(weights: Floats, lines: Floats, out: Floats) -> None:
     """out = weights @ lines, in a time that grows with the weights that are not zero."""
     used = np.empty(len(lines), np.uint64)
-    for a in range(0, len(weights), 3):
-        b, c = min(a + 1, len(weights) - 1), min(a + 2, len(weights) - 1)
-        of_a, of_b, of_c, count = weights[a], weights[b], weights[c], 0
+    for a in range(0, len(weights), 2):
+        b = min(a + 1, len(weights) - 1)
+        of_a, of_b, count = weights[a], weights[b], 0
         for line in range(len(lines)):
             used[count] = line
-            count += (of_a[line] != 0) | (of_b[line] != 0) | (of_c[line] != 0)
+            count += (of_a[line] != 0) | (of_b[line] != 0)
         for x in range(0, lines.shape[1], 2 * LANES):
             y = min(x + LANES, lines.shape[1] - LANES)
-            ax = bx = cx = ay = by = cy = filled(0)
+            ax = bx = ay = by = filled(0)
             for each in range(count):
                 at = used[each]
                 of_x, of_y = load(lines, at, x), load(lines, at, y)
                 ax, ay = multiply_add(of_a[at], of_x, ax), multiply_add(of_a[at], of_y, ay)
                 bx, by = multiply_add(of_b[at], of_x, bx), multiply_add(of_b[at], of_y, by)
-                cx, cy = multiply_add(of_c[at], of_x, cx), multiply_add(of_c[at], of_y, cy)
-            for line, sums_x, sums_y in ((a, ax, ay), (b, bx, by), (c, cx, cy)):
+            for line, sums_x, sums_y in ((a, ax, ay), (b, bx, by)):
                 store(out, line, x, sums_x)
                 store(out, line, y, sums_y)
 
