@@ -1,27 +1,31 @@
 """References: the user's own ids for what rows are about, such as customer numbers.
 
 A bundle holds only their *fingerprints*. Its array `references` has those of all its training rows,
-sorted, and the id of a training row that it stores begins with that row's.
+sorted, and the id of a training row that it stores begins with that row's. A stored row that came
+with an id of its own has a line in `example_references`: that id's hash, and the row's fingerprint.
 """
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from softwood.arrays import Ints
 from softwood.data.cells import text_of
-from softwood.data.frames import cells_of, is_frame, labels_of
+from softwood.data.frames import cells_of, is_frame, labels_of, name_of
 from softwood.errors import CellError
 from softwood.labels import TargetSchema
 
 if TYPE_CHECKING:
     from softwood.bundle import Bundle
+    from softwood.data.dataset import Dataset
+    from softwood.model import Model
 
 LONGEST_REFERENCE = 256
-REFERENCES = "references"
+REFERENCES, _EXAMPLE_REFERENCES = "references", "example_references"
 _PREFIX_LENGTH = 16
 
 
@@ -45,11 +49,20 @@ def references_in(rows: Any, column: str | None) -> list[str | None] | None:
     if column is None or isinstance(rows, np.ndarray):
         return None
     if is_frame(rows) or isinstance(rows, Mapping):
-        names = labels_of(rows) if is_frame(rows) else rows
-        cells = cells_of(rows[column]).tolist() if column in names else []
+        labels = tuple(labels_of(rows) if is_frame(rows) else rows)
+        label = _spelling(column, labels)
+        cells = cells_of(rows[label]).tolist() if label in labels else []
     else:
-        cells = [row.get(column) if isinstance(row, dict) else None for row in rows]
+        keyed = (row if isinstance(row, dict) else {} for row in rows)
+        cells = [row.get(column) or row.get(_spelling(column, tuple(row))) for row in keyed]
     return texts if any(texts := read_references(cells)) else None
+
+
+@lru_cache(8)
+def _spelling(column: str, labels: tuple[Any, ...]) -> Any:
+    """The column is optional, so no error would show that its case or spacing is another."""
+    alike = (each for each in labels if name_of(each).casefold() == column.casefold())
+    return column if column in labels else next(alike, column)
 
 
 def keyed_hashes(key: str, texts: Iterable[str | None]) -> list[int | None]:
@@ -78,19 +91,29 @@ def id_about(fingerprint: int, id: str) -> str:
     return _prefix(fingerprint) + id[_PREFIX_LENGTH:] if fingerprint else id
 
 
-def ids_about(erased: Collection[int], ids: Iterable[str]) -> set[str]:
+def ids_about(erased: Collection[int], model: "Model") -> set[str]:
     """Those of a bundle's example ids that belong to these fingerprints."""
-    prefixes = set(map(_prefix, erased))
-    return {id for id in ids if id[:_PREFIX_LENGTH] in prefixes}
+    prefixes, ids = set(map(_prefix, erased)), model.example_ids
+    found = {id for id in ids if id[:_PREFIX_LENGTH] in prefixes}
+    lines = model.bundle.arrays.get(_EXAMPLE_REFERENCES, np.zeros((0, 2)))
+    if own := set(lines[np.isin(lines[:, 1], list(erased)), 0].tolist()):
+        found |= {id for id, each in zip(ids, keyed_hashes("", ids), strict=True) if each in own}
+    return found
 
 
 def _prefix(fingerprint: int) -> str:
     return fingerprint.to_bytes(_PREFIX_LENGTH // 2, signed=True).hex()
 
 
-def with_references(bundle: "Bundle", trained_on: Ints | None) -> "Bundle":
-    """A bundle that was derived from another also keeps that one's fingerprints."""
-    if trained_on is None:
+def with_references(bundle: "Bundle", data: "Dataset", stored: Collection[str]) -> "Bundle":
+    """`stored` are its examples' ids. One that is derived from another keeps that one's too."""
+    if data.references is None:
         return bundle
-    known = np.union1d(bundle.arrays.get(REFERENCES, trained_on), trained_on)
-    return replace(bundle, arrays={**bundle.arrays, REFERENCES: known[known != 0]})
+    known = np.union1d(bundle.arrays.get(REFERENCES, data.references), data.references)
+    arrays = {**bundle.arrays, REFERENCES: known[known != 0]}
+    ids = [] if data.ids is None else data.ids.tolist()
+    if own := [at for at, id in enumerate(ids) if id in stored and data.references[at]]:
+        hashes = np.array(keyed_hashes("", (ids[at] for at in own)), np.int64)
+        lines = np.column_stack([hashes, data.references[own]])
+        arrays[_EXAMPLE_REFERENCES] = np.vstack([*arrays.get(_EXAMPLE_REFERENCES, ()), lines])
+    return replace(bundle, arrays=arrays)

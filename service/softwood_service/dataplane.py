@@ -207,7 +207,8 @@ class DataPlane:
             raise LogIsOff
         if len(references) != (count := len(rows.values)):
             raise BadRequest(f"references must have one for each of the {count:,} rows")
-        pairs = zip(read_references(references), rows.references or [None] * count, strict=True)
+        pairs = [*zip(read_references(references), rows.references or [None] * count, strict=True)]
+        rows.renamed = any(own and reference not in (None, own) for reference, own in pairs)
         given = [reference or own for reference, own in pairs]
         rows.references = given if any(given) else None
 

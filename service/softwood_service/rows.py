@@ -82,6 +82,8 @@ class Rows:
     warnings: Sequence[RowWarning] = ()
     references: list[str | None] | None = None
     """None unless a row has one. Like `sent`, they are kept only where they are needed."""
+    renamed: bool = False
+    """Whether a row was given another reference than that of its column."""
 
     def listed(self) -> list[Any]:
         """The rows that were sent, as JSON has them. Many take a while, so call it in a thread."""

@@ -213,11 +213,12 @@ def _outputs(data: Dataset, classes: int) -> Floats:
     )
 
 
-def _training_ids(bundle: Bundle, data: Dataset) -> set[str]:
-    """The ids of the rows that the bundle holds. A row that came with an id is a lesson."""
-    held = unpacked(bundle.arrays["remembered"])["ids"]
-    held += unpacked(bundle.arrays["ids"]) if bundle.kind == "boundary" else []
-    return set(held).difference(() if data.ids is None else data.ids.tolist())
+def _with_ids(bundle: Bundle, data: Dataset, public: bool) -> Bundle:
+    """Note whom its rows are about, and which are public. A row with its own id is a lesson."""
+    held = set(unpacked(bundle.arrays["remembered"])["ids"])
+    held.update(unpacked(bundle.arrays["ids"]) if bundle.kind == "boundary" else ())
+    bundle, own = with_references(bundle, data, held), () if data.ids is None else data.ids.tolist()
+    return with_public_ids(bundle, held.difference(own)) if public else bundle
 
 
 def finished(
@@ -228,13 +229,12 @@ def finished(
     # and must not publish the rows of another command.
     settings = dict(bundle.settings)
     public = settings.pop("public_examples", False)
-    bundle = with_references(replace(bundle, settings=settings), data.references)
+    bundle = replace(bundle, settings=settings)
     model = open_bundle(_blank(bundle))
 
     def prepared() -> Bundle:
         ready = _prepared_for_lessons(model, bundle, data, held, answers)
-        ready = with_drift_baseline(ready, data, model)
-        return with_public_ids(ready, _training_ids(ready, data)) if public else ready
+        return _with_ids(with_drift_baseline(ready, data, model), data, public)
 
     if not isinstance(model, ForestModel) or is_distilled(bundle):
         return prepared()

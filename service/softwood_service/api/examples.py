@@ -322,7 +322,7 @@ def _read_batch(
     """The batch, and for a CSV body each example's row number."""
     model, settings = served.latest.model, request.settings
     numbers: list[int] = []
-    now = time.time()
+    now, column = time.time(), model.schema.reference
     if request.is_csv:
         # Arrow is large, and often never needed.
         from softwood.data.files.requests import read_examples
@@ -331,6 +331,8 @@ def _read_batch(
         keys = ("row", "label", "id", "source")
         lines, numbers = zip(*read[: len(keys)], strict=True), read.numbers
         content = {"examples": [dict(zip(keys, line, strict=True)) for line in lines]}
+        if any(read.ids) and "reference" not in model.columns:  # An export has them there.
+            column = column or "reference"
     else:
         content = parse_json(body, settings)
     if isinstance(content, dict) and isinstance(content.get("examples"), list):
@@ -350,7 +352,7 @@ def _read_batch(
         for each, found in zip(examples, logged, strict=True)
     ]
     with numbering(numbers) if numbers else nullcontext():
-        references = _references(examples, logged, references_in(rows, model.schema.reference))
+        references = _references(examples, logged, references_in(rows, column))
     signed = cache(partial(request.service.access.signed, request.grant, served.name))
     lessons = [
         Lesson(

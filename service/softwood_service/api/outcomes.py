@@ -278,6 +278,8 @@ async def erase_reference(request: HttpRequest, served: Served, options: Options
     [reference] = read_references([request.path["reference"]])
     if reference is None:
         raise BadRequest("name the reference to erase")
+    if (monitor := request.service.monitor).writer:
+        await monitor.work.run(monitor.flush)
     paths = (await request.plane.repository.versions(served.name)).paths
     return await served.writing.run(erasing.erase_reference, served, reference, paths)
 

@@ -222,7 +222,8 @@ def _finish(request: _Request) -> None:
 def _origin(request: _Request) -> Origin:
     model = request.served.bundled
     about = request.served.version, log.bundle_of(model), request.revision, request.at
-    return Origin(*about, model.columns, request.answers.classes)
+    indexed = bool(model.schema.reference) and not request.rows.renamed
+    return Origin(*about, model.columns, request.answers.classes, indexed)
 
 
 def _transactions(requests: list[_Request]) -> Iterator[list[Part]]:

@@ -50,6 +50,8 @@ class Origin(NamedTuple):
     logged_at: float
     columns: Sequence[str]
     classes: Sequence[Label]
+    indexed: bool = False
+    """Whether every row that has a reference in its cells is logged under that one."""
 
 
 def append(
@@ -85,6 +87,9 @@ def append(
     # Last, because from here on other replicas wait for this one's commit.
     adding = "ON CONFLICT (name) DO UPDATE SET bytes = softwood_logs.bytes + excluded.bytes"
     insert(run, "softwood_logs (name, bytes)", [(name, size)], adding)
+    if not all(origin.indexed for origin, _ in requests):
+        last = "SELECT COALESCE(MAX(position), 0) FROM softwood_predictions"
+        run(f"UPDATE softwood_logs SET unindexed = ({last}) WHERE name = ?", name)
     return int(run("SELECT bytes FROM softwood_logs WHERE name = ?", name)[0][0])
 
 

@@ -113,8 +113,8 @@ _THIRD = [
         PRIMARY KEY (name, hash))""",
     """CREATE TABLE softwood_logs (
         name TEXT PRIMARY KEY, bytes BIGINT NOT NULL, trimmed BIGINT NOT NULL DEFAULT 0,
-        outcomes BIGINT NOT NULL DEFAULT 0)""",
-    """INSERT INTO softwood_logs (name, bytes) SELECT name,
+        outcomes BIGINT NOT NULL DEFAULT 0, unindexed BIGINT NOT NULL DEFAULT 0)""",
+    """INSERT INTO softwood_logs (name, unindexed, bytes) SELECT name, MAX(position),
         SUM(200 + length(content) + length(parsed)) FROM softwood_predictions GROUP BY name""",
     """CREATE TABLE softwood_outcomes (
         position {key} PRIMARY KEY, name TEXT NOT NULL, number BIGINT NOT NULL,

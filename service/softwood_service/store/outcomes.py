@@ -109,14 +109,14 @@ def withdraw(run: Execute, name: str, positions: Sequence[int]) -> None:
     erase(run, name, [id for (id,) in among(run, expired, positions, name)])
 
 
-def before_references(run: Execute, dialect: str, name: str, text: str) -> list[Any]:
-    """The id and `batch_rows` of each row from before the first reference that may hold `text`."""
-    own = "FROM softwood_predictions WHERE name = ?"
-    first = run(f"SELECT position {own} AND reference IS NOT NULL ORDER BY position LIMIT 1", name)
+def unindexed(run: Execute, dialect: str, name: str, text: str) -> list[Any]:
+    """The id and `batch_rows` of each row that may hold `text` as a reference that no index has."""
     place = "instr(content, ?)" if dialect == "sqlite" else "position(? IN content)"
     return run(
-        f"SELECT id, batch_rows {own} AND position < ? AND (batch_rows IS NOT NULL OR {place} > 0)",
-        *(name, first[0][0] if first else 1 << 62, orjson.dumps(text)[1:-1]),
+        "SELECT id, batch_rows FROM softwood_predictions WHERE name = ?"
+        " AND position <= (SELECT unindexed FROM softwood_logs WHERE name = ?)"
+        f" AND (batch_rows IS NOT NULL OR {place} > 0)",
+        *(name, name, orjson.dumps(text)[1:-1]),
     )
 
 

@@ -20,7 +20,8 @@ softwood_prediction_columns  for each bundle, the names of the places in an arra
 softwood_class_lists         each list of classes that a model has answered with, as JSON.
 softwood_logs                one row for each name. Up to the position `trimmed`, only its
                              predictions that have an outcome are left. The later ones take
-                             `bytes`. `outcomes` is the last number that an outcome was given.
+                             `bytes`. `outcomes` is the last number that an outcome was given. Up
+                             to `unindexed`, a row's cells may hold a reference that no index has.
 
 Appending shares the lock `log_lock(name)`, so replicas do not wait for each other. Whatever changes
 or deletes a row holds the name's own lock, as lessons do. outcomes.py has the rest.

@@ -26,7 +26,7 @@ from softwood_service.store.entries import BATCH_ROWS, ids_in_batch
 from softwood_service.store.examples import DELETE
 from softwood_service.store.outcomes import Erased
 from softwood_service.store.predictions import Log, log_lock
-from softwood_service.teaching.examples import Filters, matching, with_rows
+from softwood_service.teaching.examples import Filters, matching
 from softwood_service.teaching.replay import Reading, Taught
 
 
@@ -113,7 +113,10 @@ def erase_reference(served: Served, reference: str, paths: Mapping[int, Path]) -
 
 
 def _named_only_by_a_cell(served: Served, reference: str) -> tuple[list[str], list[str]]:
-    """The ids of its predictions and lessons from before the model had its column of references."""
+    """The ids of predictions and lessons that have it in the model's column of references.
+
+    No index has those that went to a version without that column, or came with another reference.
+    """
     store, schema = served.store, served.bundled.schema
     if not (column := schema.reference):
         return [], []
@@ -124,15 +127,15 @@ def _named_only_by_a_cell(served: Served, reference: str) -> tuple[list[str], li
         return False
 
     with store.looking() as run:
-        found = outcomes.before_references(run, store.database.dialect, served.name, reference)
+        found = outcomes.unindexed(run, store.database.dialect, served.name, reference)
     ids = (id for at, rows in found for id in (ids_in_batch(at, range(rows)) if rows else [at]))
     predictions = []
     while some := list(islice(ids, 100 if schema.encoded else BATCH_ROWS)):
         with store.looking() as run:
             logged = Log(run, served.name, 0).fetch(some).values()
         predictions += [each.id for each in logged if is_about(each.row)]
-    unnamed = (e for e in matching(served.read, served.catch_up(), Filters()) if not e.reference)
-    return predictions, [e.id for e in with_rows(served.read, unnamed) if is_about(e.row(schema))]
+    lessons = matching(served.read, served.catch_up(), Filters(search=reference))
+    return predictions, [each.id for each in lessons if is_about(each.row(schema))]
 
 
 def _trained_on(

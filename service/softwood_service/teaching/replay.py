@@ -186,7 +186,7 @@ class Draft:
 
     def model(self) -> Model:
         if self._erased:
-            self._deleted |= ids_about(self._erased, self._model.example_ids)
+            self._deleted |= ids_about(self._erased, self._model)
         if self._deleted:
             self._model = self._model.apply(Delete(self._deleted))
         if self._lessons and (teach := self._teach()).ids:

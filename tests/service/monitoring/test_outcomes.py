@@ -228,7 +228,7 @@ def test_a_row_with_the_trained_column_is_logged_under_it_by_any_transport(
     assert "one for each" in refusal(http.post("/v1/models/keyed/predict", json=body), 400)
 
 
-def test_erasing_finds_rows_from_before_the_model_had_its_column_of_references(
+def test_erasing_finds_rows_that_name_the_reference_only_in_their_cells(
     logging_server, client, named
 ):
     name, rows = named("moons"), [{"x": 0, "y": at, "customer": at} for at in range(600)]
@@ -238,13 +238,27 @@ def test_erasing_finds_rows_from_before_the_model_had_its_column_of_references(
     bundle = Bundle.read(folder := logging_server.models / name)
     replace(bundle, schema=replace(bundle.schema, reference="customer")).save(folder)
     eventually(lambda: client.describe(name)["version"] == 2)
-    client.answer(name, [rows[7]])
+    spelt = [{"x": 0, "y": 0, key: 7} for key in ("customer", "Customer ")]
+    client.answer(name, spelt)
+    client.answer(name, pd.DataFrame(spelt[1:] * 600))
+    client.answer(name, [rows[7], rows[8]], references=["order 1", "order 2"])
+    client.teach(name, [rows[7]], ["upper"], references=["order 3"])
+    client.answer(f"{name}/1", [rows[7]])
 
     erased = client.erase_reference(name, 7)
-    assert (erased["predictions"], erased["examples"]) == (3, 1)
+    assert (erased["predictions"], erased["examples"]) == (606, 2)
     left = [each["row"]["customer"] for each in client.predictions(name, limit=1000)]
-    assert len(left) == 601 and 7 not in left
+    assert len(left) == 602 and 7 not in left
     assert [each["row"] for each in client.examples(name)] == [rows[77]]
+
+
+@only_once
+def test_an_export_keeps_its_references_when_it_is_taught_elsewhere(client, http, named):
+    here, there = named("moons"), named("moons")
+    client.teach(here, [[0, 0], [1, 1]], ["upper"] * 2, references=["ann", None])
+    _, file = client.download_export(here)
+    http.post(f"/v1/models/{there}/examples", content=file, headers=CSV).raise_for_status()
+    assert client.erase_reference(there, "ann")["examples"] == 1
 
 
 def stored_bytes(request, state):
@@ -357,29 +371,46 @@ def test_a_version_is_scored_on_logged_rows_that_it_was_not_trained_on(client, n
 
 
 @only_once
-def test_no_version_shows_an_erased_references_training_rows(logging_server, client, tmp_path):
+@pytest.mark.parametrize("own_ids", [False, True])
+def test_no_version_shows_an_erased_references_training_rows(
+    logging_server, client, cli, tmp_path, own_ids
+):
+    random, name = np.random.default_rng(0), f"kept-{own_ids}"
+    frame = pd.DataFrame({"x": random.normal(size=40).round(3), "y": random.normal(size=40)})
+    frame["customer"] = [f"CUST{at % 20}" for at in range(40)]
+    if own_ids:  # As in an export from another store.
+        frame["example_id"] = [f"lesson {at}" for at in range(40)]
+
+    def train(version):
+        frame.assign(side=random.choice(["a", "b"], 40)).to_csv(tmp_path / "t.csv", index=False)
+        flags = "--target=side", "--reference=customer", "--model=boundary", "--embedding=none"
+        assert not cli("train", tmp_path / "t.csv", *flags, "--out", folder).code
+        eventually(
+            lambda: logging_server.client.get(f"/v1/models/{name}/versions/{version}").is_success
+        )
+
+    def shown(version):
+        nodes = client.get(f"{name}/{version}", "/nodes", limit=1000, rows=True)["nodes"]
+        return {round(node["example"]["row"]["x"], 3) for node in nodes}
+
+    folder = logging_server.models / name
+    train(1)
+    assert not any(b"CUST" in path.read_bytes() for path in (folder / "1").iterdir())
+    customer = frame.customer[frame.x.isin(before := shown(1))].iloc[0]
+    own = set(frame.x[frame.customer == customer])
+    assert client.erase_reference(name, customer)["versions"] == [1]
+    assert client.erase_reference(name, "CUST99")["versions"] == []
+    train(2)
+    assert before & own and shown(1) and not (shown(1) | shown(2)) & own
+
+
+def test_an_estimators_column_of_references_is_no_feature():
     from softwood_training import BoundaryTreeClassifier
 
-    random = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": random.normal(size=40), "y": random.normal(size=40)})
-    frame["customer"] = [f"CUST{at % 20}" for at in range(40)]
-    estimator = BoundaryTreeClassifier(reference="customer", embedding="none", trees=3)
-    saved = estimator.fit(frame, random.integers(2, size=40)).save(logging_server.models / "kept")
-    assert estimator.model_.columns == ["x", "y"] and len(estimator.predict(frame)) == 40
-    assert not any(b"CUST" in path.read_bytes() for path in saved.iterdir())
-    eventually(lambda: "kept" in [each["name"] for each in client.models()])
-
-    def shown(name):
-        nodes = client.get(name, "/nodes", limit=1000, rows=True)["nodes"]
-        return {node["example"]["row"]["x"] for node in nodes}
-
-    customer = frame.customer[frame.x.isin(before := shown("kept"))].iloc[0]
-    own = set(frame.x[frame.customer == customer])
-    assert client.erase_reference("kept", customer)["versions"] == [1]
-    assert client.erase_reference("kept", "CUST99")["versions"] == []
-    estimator.set_params(seed=1).fit(frame, frame.index % 2).save(logging_server.models / "kept")
-    eventually(lambda: client.describe("kept")["version"] == 2)
-    assert before & own and shown("kept/1") and not (shown("kept/1") | shown("kept/2")) & own
+    frame = pd.DataFrame({"x": np.arange(40.0), "customer": [f"C{at % 20}" for at in range(40)]})
+    fitted = BoundaryTreeClassifier(reference="customer", embedding="none").fit(frame, frame.x > 9)
+    assert fitted.model_.columns == ["x"] and len(fitted.predict(frame)) == 40
+    assert len(fitted.bundle_.arrays["references"]) == 20
 
 
 def test_only_a_label_on_an_audit_row_is_an_outcome(client, named):
