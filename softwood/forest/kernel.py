@@ -5,8 +5,8 @@ are linear between a few *knots*: its ramps' ends, or its categories. So is its 
 gate's logit. A row's logits then take two lines of a table for each column, however many features
 the column has.
 
-The gates lie side by side in vectors. A few rows go together, to share what is read of the tables,
-but each has the same arithmetic as it would alone, so a row's answer is the same in any batch.
+The gates lie side by side in vectors. Rows go in tiles, to share what is read of the tables, but
+each has the same arithmetic as it would alone, so a row's answer is the same in any batch.
 """
 
 from functools import partial
@@ -35,12 +35,15 @@ from softwood.simd import (
 )
 
 _BLOCK = 4 * LANES  # logits that are summed at a time
-_GROUP = 4  # rows that go together
+_TILE = 48  # rows that use one block of the table of logits while it is in the cache
+_GROUP = 3  # rows whose leaves are summed together; with more, AVX2 runs out of registers
 _MAX_TABLE_CELLS = 1 << 22
 _ROWS_PER_THREAD = 4096  # fewer are not worth starting a thread for
 _LARGEST_LOG = 80.0  # as in the graph
 # Flows are cut to 0 below this, since products of denormal numbers are many times slower.
 _LEAST_FLOW, _LARGEST_LOGIT = 1e-15, 30.0
+
+Pair = tuple[Vector, Vector]
 
 
 class Lookups(NamedTuple):
@@ -50,8 +53,10 @@ class Lookups(NamedTuple):
     """(columns + 1,): where each column's lines begin: one for each knot, then one for a gap."""
     knots: Floats
     """(lines,) float64."""
+    typical: Floats
+    """(columns,) float64: a typical row."""
     logits: Floats
-    """(lines + 1, slots): what each line adds to a typical row's logits, which are the last."""
+    """(blocks, lines + 1, _BLOCK): what each line adds to that row's logits, which are the last."""
     nonzero: Ints
     """(lines,): whether a line adds anything."""
     gates: Ints
@@ -118,6 +123,7 @@ def lookups_of(bundle: Bundle, encoder: Encoder, trees: Trees) -> Lookups | None
     typical_logits = typical @ weights
     typical_logits[slot] += arrays["gate_bias"]
     contributions = _contributions(encoder, knots, typical, weights)
+    blocks = np.hsplit(np.vstack([contributions, typical_logits]), slots // _BLOCK)
 
     parent = trees.parent[: trees.gates]
     lanes = np.arange(slots, dtype=np.int64) % LANES
@@ -135,7 +141,8 @@ def lookups_of(bundle: Bundle, encoder: Encoder, trees: Trees) -> Lookups | None
     return Lookups(
         first_lines=first_lines,
         knots=np.concatenate(knots),
-        logits=_aligned(np.vstack([contributions, typical_logits])),
+        typical=bundle.schema.typical(),
+        logits=_aligned(np.stack(blocks)),
         nonzero=np.array(contributions.any(axis=1), np.int64),
         gates=slot.astype(np.uint32),
         sources=sources,
@@ -176,9 +183,9 @@ def _contributions(
     )
 
 
-def _aligned(matrix: Floats) -> Floats:
-    aligned = aligned_matrix(*matrix.shape)
-    aligned[:] = matrix
+def _aligned(table: Floats) -> Floats:
+    aligned = aligned_matrix(1, table.size).reshape(table.shape)
+    aligned[:] = table
     return aligned
 
 
@@ -191,80 +198,90 @@ def _predict(
     answers: Floats,
     gates: Floats,
 ) -> None:
-    outputs, slots = lookups.gains.shape
-    lines = np.empty((_GROUP, 2 * values.shape[1]), np.int64)
+    outputs, slots = len(lookups.base), len(lookups.sources)
+    most = min(_TILE, len(values))
+    lines = np.empty((most, 2 * values.shape[1]), np.uint32)
     shares = np.empty(lines.shape, np.float32)
-    counts = np.empty(_GROUP, np.int64)
-    # Until a gate's turn, its own slot among the flows holds its probability.
+    counts = np.empty(most, np.uint64)
+    chances = aligned_matrix(most, slots + LANES)  # padded, or rows would share cache sets
     flows = aligned_matrix(_GROUP, 2 * slots + LANES)
     sums = np.zeros((_GROUP, outputs + LANES), np.float32)
     for row in range(_GROUP):
         store(flows, row, 2 * slots, filled(1))
-    for first in range(0, len(values), _GROUP):
-        rows = min(_GROUP, len(values) - first)
-        for row in range(rows):
-            counts[row] = _look_up(lookups, values, first + row, lines, shares, row)
-        for slot in range(0, slots, _BLOCK):
-            for row in range(rows):
-                _open_gates(lookups.logits, slot, lines, shares, counts[row], flows, row)
-        for row in range(rows):
+    for start in range(0, len(values), _TILE):
+        tile = values[start : start + _TILE]
+        _look_up(lookups, tile, lines, shares, counts)
+        for block in range(len(lookups.logits)):
+            logits = lookups.logits[block]
+            for row in range(len(tile)):
+                _open_gates(logits, lines, shares, counts[row], chances, row, block * _BLOCK)
+        for row in range(len(tile)):
             for gate in range(gates.shape[1]):
-                gates[first + row, gate] = flows[row, lookups.gates[gate]]
-        _flow(lookups.sources, lookups.contiguous, flows, rows)
-        _sum_leaves(lookups.gains, lookups.base, flows, rows, sums)
-        for row in range(rows):
-            divisor = np.float32(1)
-            if exponentiate:
-                divisor = _exponentiate(sums, row, outputs, normalise)
-            for output in range(outputs):
-                answers[first + row, output] = sums[row, output] / divisor
+                gates[start + row, gate] = chances[row, lookups.gates[gate]]
+        for first in range(0, len(tile), _GROUP):
+            rows = min(_GROUP, len(tile) - first)
+            _flow(lookups.sources, lookups.contiguous, chances, first, rows, flows)
+            _sum_leaves(lookups.gains, flows, rows, sums)
+            for row in range(rows):
+                for output in range(outputs):
+                    sums[row, output] += lookups.base[output]
+                divisor = np.float32(1)
+                if exponentiate:
+                    divisor = _exponentiate(sums, row, outputs, normalise)
+                for output in range(outputs):
+                    answers[start + first + row, output] = sums[row, output] / divisor
 
 
 @kernel(inline=True)
-def _look_up(
-    lookups: Lookups, values: Floats, source: int, lines: Ints, shares: Floats, row: int
-) -> int:
-    """List the lines that values[source] takes a share of in lines[row], and count them."""
-    knots, count = lookups.knots, np.uint64(0)
-    one = np.uint64(1)  # unsigned indices spare numba its check for negative ones
-    for column in range(values.shape[1]):
-        value = values[source, column]
-        low = np.uint64(lookups.first_lines[column])
+def _look_up(lookups: Lookups, tile: Floats, lines: Ints, shares: Floats, counts: Ints) -> None:
+    """List the lines that each row takes a share of, and count them."""
+    knots, one = lookups.knots, np.uint64(1)  # unsigned indices spare numba a check for negatives
+    rows, lows = np.empty((2, len(tile)), np.uint64)
+    values = np.empty(len(tile))
+    counts[:] = 0
+    for column, typical in enumerate(lookups.typical):
+        first = np.uint64(lookups.first_lines[column])
         gap = np.uint64(lookups.first_lines[column + 1]) - one
-        left = gap - low - one
+        others = np.uint64(0)  # how many values are not the typical one, which adds nothing
+        for row in range(len(tile)):
+            rows[others], lows[others], values[others] = row, first, tile[row, column]
+            others += np.uint64(tile[row, column] != typical)
+        # The binary searches go in step. One at a time, they compile to unpredictable branches.
+        left = gap - first - one
         while left > one:
             half = left >> one
-            low += half * np.uint64(knots[low + half] <= value)
+            for at in range(others):
+                lows[at] += half * np.uint64(knots[lows[at] + half] <= values[at])
             left -= half
-        share = (value - knots[low]) / (knots[low + one] - knots[low])
-        share = min(share, 1.0) if share > 0 else 0.0
-        lower = gap if np.isnan(value) else low
-        for line, part in ((lower, np.float32(1 - share)), (low + one, np.float32(share))):
-            lines[row, count], shares[row, count] = line, part
-            count += np.uint64(lookups.nonzero[line] & (part > 0))
-    return int(count)
+        for at in range(others):
+            owner, low, value = rows[at], lows[at], values[at]
+            share = (value - knots[low]) / (knots[low + one] - knots[low])
+            share = min(share, 1.0) if share > 0 else 0.0
+            lower, count = gap if np.isnan(value) else low, counts[owner]
+            for line, part in ((lower, np.float32(1 - share)), (low + one, np.float32(share))):
+                lines[owner, count], shares[owner, count] = line, part
+                count += np.uint64(lookups.nonzero[line] & (part > 0))
+            counts[owner] = count
 
 
 @kernel(inline=True)
 def _open_gates(
-    logits: Floats, slot: int, lines: Ints, shares: Floats, count: int, flows: Floats, row: int
+    logits: Floats, lines: Ints, shares: Floats, count: int, chances: Floats, row: int, slot: int
 ) -> None:
     """Write the probabilities of a block of gates, whose logits stay in four vectors meanwhile."""
     typical = len(logits) - 1
-    a = load(logits, typical, slot)
-    b = load(logits, typical, slot + LANES)
-    c = load(logits, typical, slot + 2 * LANES)
-    d = load(logits, typical, slot + 3 * LANES)
+    a, b = load(logits, typical, 0), load(logits, typical, LANES)
+    c, d = load(logits, typical, 2 * LANES), load(logits, typical, 3 * LANES)
     for at in range(count):
         line, share = lines[row, at], shares[row, at]
-        a = multiply_add(share, load(logits, line, slot), a)
-        b = multiply_add(share, load(logits, line, slot + LANES), b)
-        c = multiply_add(share, load(logits, line, slot + 2 * LANES), c)
-        d = multiply_add(share, load(logits, line, slot + 3 * LANES), d)
-    store(flows, row, slot, _sigmoid(a))
-    store(flows, row, slot + LANES, _sigmoid(b))
-    store(flows, row, slot + 2 * LANES, _sigmoid(c))
-    store(flows, row, slot + 3 * LANES, _sigmoid(d))
+        a = multiply_add(share, load(logits, line, 0), a)
+        b = multiply_add(share, load(logits, line, LANES), b)
+        c = multiply_add(share, load(logits, line, 2 * LANES), c)
+        d = multiply_add(share, load(logits, line, 3 * LANES), d)
+    store(chances, row, slot, _sigmoid(a))
+    store(chances, row, slot + LANES, _sigmoid(b))
+    store(chances, row, slot + 2 * LANES, _sigmoid(c))
+    store(chances, row, slot + 3 * LANES, _sigmoid(d))
 
 
 @kernel(inline=True)
@@ -273,7 +290,9 @@ def _sigmoid(logits: Vector) -> Vector:
 
 
 @kernel(inline=True)
-def _flow(sources: Ints, contiguous: Ints, flows: Floats, rows: int) -> None:
+def _flow(
+    sources: Ints, contiguous: Ints, chances: Floats, first: int, rows: int, flows: Floats
+) -> None:
     """Split what reaches each gate between its children, from the roots down."""
     slots = len(sources)
     for block in range(len(contiguous)):
@@ -284,27 +303,30 @@ def _flow(sources: Ints, contiguous: Ints, flows: Floats, rows: int) -> None:
             else:
                 reach = gather(flows, row, sources, slot)
             reach = where_greater(reach, _LEAST_FLOW, reach, 0)
-            right = reach * load(flows, row, slot)
+            right = reach * load(chances, first + row, slot)
             store(flows, row, slot, right)
             store(flows, row, slots + slot, reach - right)
 
 
 @kernel(inline=True)
-def _sum_leaves(gains: Floats, base: Floats, flows: Floats, rows: int, sums: Floats) -> None:
-    """sums = flows @ gains.T + base. A short group sums its last row again in the spare places."""
-    second, third, fourth = min(1, rows - 1), min(2, rows - 1), rows - 1
-    for output in range(len(gains)):
-        a = b = c = d = filled(0)
+def _sum_leaves(gains: Floats, flows: Floats, rows: int, sums: Floats) -> None:
+    """sums = flows @ gains.T, two outputs at a time. The last row or output fills spare places."""
+    second, third = min(1, rows - 1), rows - 1
+    for output in range(0, len(gains), 2):
+        other = min(output + 1, len(gains) - 1)
+        a = b = c = d = e = f = filled(0)
         for slot in range(0, gains.shape[1], LANES):
-            gain = load(gains, output, slot)
-            a = multiply_add(load(flows, 0, slot), gain, a)
-            b = multiply_add(load(flows, second, slot), gain, b)
-            c = multiply_add(load(flows, third, slot), gain, c)
-            d = multiply_add(load(flows, fourth, slot), gain, d)
-        sums[0, output] = total(a) + base[output]
-        sums[1, output] = total(b) + base[output]
-        sums[2, output] = total(c) + base[output]
-        sums[3, output] = total(d) + base[output]
+            gains_here = load(gains, output, slot), load(gains, other, slot)
+            a, b = _added(load(flows, 0, slot), gains_here, a, b)
+            c, d = _added(load(flows, second, slot), gains_here, c, d)
+            e, f = _added(load(flows, third, slot), gains_here, e, f)
+        sums[0, output], sums[1, output], sums[2, output] = total(a), total(c), total(e)
+        sums[0, other], sums[1, other], sums[2, other] = total(b), total(d), total(f)
+
+
+@kernel(inline=True)
+def _added(flow: Vector, gains: Pair, first: Vector, second: Vector) -> Pair:
+    return multiply_add(flow, gains[0], first), multiply_add(flow, gains[1], second)
 
 
 @kernel(inline=True)

@@ -57,7 +57,7 @@ def test_the_kernel_equals_the_graph_and_no_batch_changes_a_row(name):
     assert_allclose(
         fused, Graph(model.bundle.graphs[GRAPH], 1)(model.encoder(values))[0], rtol=1e-4, atol=2e-5
     )
-    assert_array_equal(fused[:9], np.vstack([graphs.kernel(row[None]) for row in values[:9]]))
+    assert_array_equal(fused[:99], np.vstack([graphs.kernel(row[None]) for row in values[:99]]))
     assert graphs.kernel(values[:0]).shape == (0, fused.shape[1])
 
 
