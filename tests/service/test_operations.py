@@ -4,7 +4,6 @@ import asyncio
 import shutil
 import signal
 import socket
-import time
 
 import httpx
 import psutil
@@ -59,7 +58,7 @@ def test_counters_start_at_0_and_gauges_leave_with_their_model(tmp_path):
 
 def test_workers_need_no_disk_and_each_death_is_logged_and_loses_no_count(tmp_path):
     examples.publish(tmp_path, "diabetes")
-    with Server(tmp_path, workers=2) as server:
+    with Server(tmp_path, workers=2, max_queue_seconds=300) as server:
 
         def send(method, path, **options):
             return server.client.request(method, path, headers={"Connection": "close"}, **options)
@@ -74,8 +73,7 @@ def test_workers_need_no_disk_and_each_death_is_logged_and_loses_no_count(tmp_pa
         assert not [path for path in mapped if server.env["TMPDIR"] in path]
         for _ in range(6):
             assert send("POST", PREDICT, json=ROWS).is_success
-        eventually(lambda: counted(6))
-        time.sleep(0.6)  # Until both have published their counts.
+        eventually(lambda: counted(6))  # A sum is only of counts that have been published.
 
         for worker in workers:
             worker.send_signal(signal.SIGBUS)

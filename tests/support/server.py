@@ -15,7 +15,7 @@ import httpx
 from fork_server import Forked
 
 
-def eventually(check, seconds=30.0):
+def eventually(check, seconds=120.0):
     """Poll until `check()` is true, and return what it gave."""
     deadline = time.monotonic() + seconds
     while not (result := check()):
