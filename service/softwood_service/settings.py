@@ -12,6 +12,7 @@ from pydantic.dataclasses import dataclass
 from softwood.runtime import available_threads
 
 MIB = 1 << 20
+Output = Literal["predict", "predict_proba", "scores", "label", "probabilities", "value"]
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,9 @@ class Settings:
     """How often to look for new versions and keys."""
     drain_seconds: Annotated[int, Field(ge=0)] = 0
     """After SIGTERM, go on serving this long while not ready."""
-    default_output: (
-        Literal["predict", "predict_proba", "label", "probabilities", "value"] | None
-    ) = None
+    default_output: Output | None = None
     """Stand in for MLServer or KServe, with this as the only output of a request that names
-    none."""
+    none. `scores` is `predict` as LightGBM gives it."""
     access_log: bool = True
     """Log a line for each request."""
     log_predictions: Annotated[float | None, Field(gt=0, allow_inf_nan=False)] = None

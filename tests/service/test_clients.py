@@ -72,6 +72,20 @@ def test_the_default_output_holds_for_kserves_first_protocol_too(stand_in):
     np.testing.assert_allclose(np.reshape(output["data"], output["shape"]), expected, atol=1e-6)
 
 
+def test_scores_have_the_form_of_lightgbms_runtimes(example_models):
+    """One number a row for two classes or a regression, and else one for each class."""
+    with Server(example_models, default_output="scores") as server:
+        for name, columns in ("moons", 1), ("digits", slice(None)), ("diabetes", None):
+            model, rows = examples.load(name), np.reshape(examples.rows(name, 3), (3, -1)).tolist()
+            scores = model.predict_proba(rows)[:, columns] if columns else model.predict(rows)
+            reply = server.client.post(f"/v1/models/{name}:predict", json={"instances": rows})
+            np.testing.assert_allclose(reply.json()["predictions"], scores, rtol=1e-5, atol=1e-6)
+            body = {"inputs": [examples.tensor("x", rows)]}
+            [output] = server.client.post(f"/v2/models/{name}/infer", json=body).json()["outputs"]
+            assert (output["name"], output["shape"]) == ("predict", [3, scores[0].size])
+            assert output["data"] == np.ravel(reply.json()["predictions"]).tolist()
+
+
 def test_instances_that_are_pictures_or_are_at_fault(http):
     reply = http.post("/v1/models/digits:predict", json={"inputs": [{"b64": examples.png(9)}]})
     assert reply.json() == {

@@ -26,6 +26,7 @@ from softwood_service.api.http import (
     parse_json,
 )
 from softwood_service.api.routing import Reply, Routes
+from softwood_service.api.v2.tensors import booster_scores
 from softwood_service.dataplane import DataPlane, Predicted, Reported
 from softwood_service.errors import BadRequest
 from softwood_service.rows import FEW_NUMBERS, SMALL, Rows, check_rows
@@ -273,7 +274,7 @@ async def predict(request: HttpRequest, served: Served, options: PredictOptions)
 async def predict_instances(
     request: HttpRequest, served: Served, options: PredictOptions
 ) -> Response:
-    """KServe's first protocol. With `--default-output predict_proba` it gives probabilities."""
+    """KServe's first protocol. `--default-output` can make it give probabilities or scores."""
     plane = request.plane
     rows, options = await _read_instances(request, served, options)
     predicted = await _predicted(request, served, rows, options)
@@ -282,6 +283,9 @@ async def predict_instances(
         content = predictions_content(predicted, rows, served.version)
         if plane.settings.default_output in ("predict_proba", "probabilities"):
             content["predictions"] = content.get("probabilities", content["predictions"])
+        elif plane.settings.default_output == "scores":
+            scores = booster_scores(served, predicted.answers)
+            content["predictions"] = scores[:, 0] if scores.shape[1] == 1 else scores
         return json_reply(
             {key: content[key] for key in InstancePredictions.model_fields if key in content}
         )

@@ -43,6 +43,8 @@ class Asked:
     content_type: str | None = None
     binary: bool = False
     min_revision: int = 0
+    scores: bool = False
+    """Whether `predict` means what LightGBM's runtime means by it."""
 
 
 @dataclass(slots=True)
@@ -86,8 +88,9 @@ def _read(
     default_output: str | None,
 ) -> tuple[Any, Asked]:
     inputs, asked = decode()
+    asked.scores = default_output == "scores"
     if default_output and not asked.outputs:
-        asked.outputs = [Wanted(default_output)]
+        asked.outputs = [Wanted("predict" if asked.scores else default_output)]
     if asked.outputs:
         outputs.check_outputs(asked.outputs, served, logged)
     return rows_of(inputs, served.bundled.schema), asked
@@ -113,7 +116,11 @@ def _reply(
     wanted = asked.outputs or outputs.usual_outputs(predicted)
     tensors = []
     for each in wanted:
-        tensor = outputs.output(each, predicted, labels, attributions)
+        if asked.scores and each.name == "predict":
+            scores = outputs.booster_scores(served, answers)
+            tensor = Output(each.name, "FP64", scores.shape, scores, "np")
+        else:
+            tensor = outputs.output(each, predicted, labels, attributions)
         inherited = None if each.name in SCIKIT_LEARN else asked.content_type
         in_frame = (each.content_type or inherited) == _FRAME
         tensors.append(outputs.one_cell_a_row(tensor) if in_frame else tensor)

@@ -315,6 +315,13 @@ def _as_scikit_learn(wanted: Wanted, answers: Answers, labels: Sequence[str]) ->
     return Output(name, datatype, (len(chosen), 1), texts, content_type)
 
 
+def booster_scores(served: Served, answers: Answers) -> Floats:
+    """(rows, outputs), but of two classes only the positive one's probability."""
+    outputs = answers.outputs.astype(float)
+    positive = served.bundled.target_schema.positive_index
+    return outputs[:, [positive]] if len(answers.classes) == 2 else outputs
+
+
 def one_cell_a_row(tensor: Output) -> Output:
     """For a data frame, which MLServer's codec builds with one column for each output."""
     name, shape, data = tensor.name, tensor.shape, tensor.data
