@@ -11,7 +11,7 @@ import ctypes
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Container, Iterable, Mapping
+from collections.abc import Awaitable, Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -130,8 +130,8 @@ class Repository:
             known = ", ".join(map(str, sorted(model.paths)))
             raise NotFound(f"model {name!r} has no version {quoted(version)}; it has {known}")
         if number not in model.loaded and version is not None:
-            async with self._loading_timeout():
-                await asyncio.wrap_future(self._loader.submit(self._load_on_demand, name, number))
+            loading = self._loader.submit(self._load_on_demand, name, number)
+            await self._loaded(asyncio.wrap_future(loading))
             model = await self.versions(name)
         if served := model.loaded.get(number):
             served.asked_at = time.monotonic()
@@ -146,14 +146,12 @@ class Repository:
         return self.models[name]
 
     async def wait_for_start(self) -> None:
-        async with self._loading_timeout():
-            await self.started.wait()
+        await self._loaded(self.started.wait())
 
-    @contextlib.asynccontextmanager
-    async def _loading_timeout(self) -> AsyncIterator[None]:
+    async def _loaded(self, loading: Awaitable[object]) -> None:
         try:
             async with asyncio.timeout(self._settings.max_queue_seconds):
-                yield
+                await loading
         except TimeoutError:
             raise Unavailable("models are still loading; try again shortly") from None
 
@@ -190,20 +188,16 @@ class Repository:
     def _poll_store(self) -> None:
         # With hundreds of models, less often: it would be most of what an idle server does.
         while not self._closing.wait(_STORE_POLL_SECONDS * max(1, len(self.models) / 100)):
-            models = self.models.values()
-            self._catch_up([served for model in models for served in model.loaded.values()])
-
-    def _catch_up(self, loaded: list[Served]) -> None:
-        try:
-            heads = self._store.heads() if loaded else {}
-        except StoreUnavailable as error:
+            loaded = [served for model in self.models.values() for served in model.loaded.values()]
+            try:
+                heads = self._store.heads() if loaded else {}
+            except StoreUnavailable as error:
+                for served in loaded:
+                    served.report(str(error))
+                continue
             for served in loaded:
-                served.report(str(error))
-            return
-        untaught = Head()
-        for served in loaded:
-            if served.trouble or served.latest.head != heads.get(served.name, untaught):
-                served.poll()
+                if served.trouble or served.latest.head != heads.get(served.name, Head()):
+                    served.poll()
 
     # What follows runs in the loader's thread.
 
@@ -271,7 +265,7 @@ class Repository:
         if failure is None:
             logs.log("info", "loading", model=name, version=version)
         try:
-            served = self._load(name, path, model.paths.values())
+            served = self._load(name, path)
         except Exception as error:  # Whatever is wrong with one model, the others must go on.
             known = isinstance(error, SoftwoodError | ServiceError)
             reason = str(error) if known else f"{type(error).__name__}: {error}"
@@ -288,11 +282,10 @@ class Repository:
             failures=others,
         )
 
-    def _load(self, name: str, path: Path, siblings: Iterable[Path]) -> Served:
+    def _load(self, name: str, path: Path) -> Served:
         started, bundled = time.perf_counter(), softwood.load(path, threads=1)
         warm_up(bundled)  # No request should have to wait for compiled code.
-        shared = self._store, self._settings, self._work
-        served = Served(name, bundled, *shared, siblings=set(map(checksum, siblings)))
+        served = Served(name, bundled, path.parent, self._store, self._settings, self._work)
         _give_back_memory()
         logs.log(
             "info",

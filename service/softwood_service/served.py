@@ -7,19 +7,20 @@ a later revision. Requests otherwise take no lock, and a change is published onl
 import math
 import threading
 import time
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from prometheus_client import Counter
 
 from softwood.answers import Answers
 from softwood.data.cells import text_of
 from softwood.errors import UnsupportedError
 from softwood.model import Model
+from softwood.versions import checksum, versions
 from softwood_service.batching import Batcher
 from softwood_service.errors import Unavailable
 from softwood_service.executors import Work
@@ -30,12 +31,7 @@ from softwood_service.store.examples import Entry, KnownBundle, Reader, Subject,
 from softwood_service.store.store import Store
 from softwood_service.teaching.replay import Draft, Lessons, Taught, replayed
 from softwood_service.telemetry.logs import log, trace
-
-RELOADS = Counter(
-    "softwood_store_reloads",
-    "Times that the example store lost events, as in a failover, and was read again.",
-    ["model"],
-)
+from softwood_service.telemetry.metrics import RELOADS
 
 
 class ReplyBytes(NamedTuple):
@@ -73,19 +69,11 @@ class Served:
     """`bundled` is the model as it was loaded. `current()` gives it with all that it was taught."""
 
     def __init__(
-        self,
-        name: str,
-        bundled: Model,
-        store: Store,
-        settings: Settings,
-        work: Work,
-        siblings: Container[str | None] = (),
+        self, name: str, bundled: Model, folder: Path, store: Store, settings: Settings, work: Work
     ) -> None:
-        """Catches up with the store, or raises StoreUnavailable.
-
-        `siblings` are the checksums of the versions in the model's folder.
-        """
+        """Catches up with the store, or raises StoreUnavailable. `folder` has the versions."""
         self.name = bundled.name = name
+        self._folder = folder
         self.version = bundled.version or 0
         self.bundled = bundled = bundled.view(public=True)  # see `DataPlane.visible`
         self.store = store
@@ -109,8 +97,14 @@ class Served:
         self._lock = threading.Lock()
         self._unanswered: int | None = None  # The revision that this process is committing.
         self._reply_bytes: tuple[object, ReplyBytes] = None, ReplyBytes(0, [])
-        self._adopt_examples(siblings)
+        self._adopt_examples()
         self.catch_up()
+
+    def versions(self) -> dict[int, Path]:
+        """All of the model's that are in its folder just now."""
+        with suppress(OSError):
+            return {each: self._folder / str(each) for each in versions(self._folder)}
+        return {}
 
     async def current(self, min_revision: int = 0) -> Taught:
         """With every write of this process or SQLite file that has been answered."""
@@ -182,12 +176,22 @@ class Served:
 
     async def fill_rows(self, examples: Iterable[Any]) -> None:
         """Give each that has a taught example's `id` its `row`, if the store can be read."""
-        taught = self.latest
+        taught, schema = self.latest, self.bundled.schema
         wanted = [each for each in examples if taught.has(each["id"])]
+
+        def rows() -> dict[str, Any]:
+            """As they were sent, but long text is cut and a photo becomes a thumbnail."""
+            with self.read() as reader:
+                found = reader.holding({taught.ledger.positions[each["id"]] for each in wanted})
+            sent = [each.row(schema) for each in found.values()]
+            return dict(zip(found, schema.shown(sent) if schema.encoded else sent, strict=True))
+
         # Explanations go on without the store, and do not wait on one that is known to be down.
         if wanted and not self.trouble:
             with suppress(StoreUnavailable):
-                await self.reading.run(self._fill_rows, taught, wanted)
+                shown = await self.reading.run(rows)
+                for example in (each for each in wanted if each["id"] in shown):
+                    example["row"] = shown[example["id"]]
 
     def reply_bytes(self, model: Model) -> ReplyBytes:
         """`model` is this version at any revision."""
@@ -198,7 +202,7 @@ class Served:
             self._reply_bytes = targets, ReplyBytes(row, labels)
         return self._reply_bytes[1]
 
-    def _adopt_examples(self, siblings: Container[str | None]) -> None:
+    def _adopt_examples(self) -> None:
         """Let this bundle take over its name's examples, unless they are another model's.
 
         A version beside one that has served with them continues the same model. Any other may be
@@ -209,6 +213,7 @@ class Served:
             if not reader.head.revision or any(each.checksum == own.checksum for each in known):
                 return
             renamed_to = {new for _, new in reader.renames()}
+        siblings = set(map(checksum, self.versions().values()))
         if known and not any(each.checksum in siblings for each in known):
             if not any(_alike(each, own, renamed_to) for each in known):
                 difference = "a model with other columns or classes, of which no version is here"
@@ -220,17 +225,6 @@ class Served:
             self._log("warning", message, examples=reader.live)
         with suppress(StoreUnavailable), self._write() as writer:  # The next start tries again.
             writer.add_bundle(own)
-
-    def _fill_rows(self, taught: Taught, examples: Sequence[Any]) -> None:
-        """Rows are as they were sent, but long text is cut and a photo becomes a thumbnail."""
-        with self.read() as reader:
-            found = reader.holding({taught.ledger.positions[each["id"]] for each in examples})
-        schema = self.bundled.schema
-        rows = [each.row(schema) for each in found.values()]
-        shown = dict(zip(found, schema.shown(rows) if schema.encoded else rows, strict=True))
-        for example in examples:
-            if example["id"] in shown:
-                example["row"] = shown[example["id"]]
 
     def _write(self) -> AbstractContextManager[Writer]:
         return self.store.write(self.subject)

@@ -1,11 +1,11 @@
 """Everything that one worker holds, from its start to its end."""
 
 import asyncio
-import math
 import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 from softwood.errors import SettingError
@@ -16,42 +16,13 @@ from softwood_service.executors import Work
 from softwood_service.monitoring.monitor import Monitor
 from softwood_service.monitoring.writer import EVICTED
 from softwood_service.repository import Repository, Versions
-from softwood_service.served import RELOADS, Served
 from softwood_service.settings import Settings
 from softwood_service.store import upkeep
 from softwood_service.store.database import StoreUnavailable
 from softwood_service.store.history import History
 from softwood_service.store.store import Store, find_state
 from softwood_service.telemetry import logs, metrics, tracing
-from softwood_service.telemetry.metrics import gauge
 from softwood_service.worker_sync import SharedFile, WorkerSync
-
-_EXAMPLES = gauge("taught_examples", "Taught examples that have not been deleted.", "model")
-_UNFIT = gauge("unfit_examples", "Taught examples that a version cannot learn.", "model", "version")
-_SCORES = {
-    (span, measure): gauge(
-        f"{span}_{measure}", f"{name} on {which} taught examples, before each was learned.", *labels
-    )
-    for span, which in [("running", "all"), ("recent", "the latest 1,000")]
-    for measure, name, *labels in [
-        ("accuracy", "Accuracy", "model"),
-        ("rmse", "RMSE", "model", "target"),
-    ]
-}
-_VALIDATION_ACCURACY = gauge("validation_accuracy", "Accuracy on validation rows.", "model")
-_VALIDATION_RMSE = gauge("validation_rmse", "RMSE on validation rows.", "model")
-_STORE_UP = gauge(
-    "store_up", "1 while every worker can read and write the example store.", "model", combine=min
-)
-_NOT_LOADED = gauge(
-    "version_not_loaded", "1 while the newest promoted version fails to load.", "model", combine=max
-)
-_KEYS_STALE = gauge("keys_stale", "1 while the file of --keys cannot be read.", combine=max)
-_WENT_BACK = gauge(
-    "store_went_back_timestamp_seconds",
-    "When the example store was last found to have lost commits, or 0.",
-    combine=max,
-)
 
 
 class Service:
@@ -63,7 +34,7 @@ class Service:
         self.budget = Budget(settings)
         self._tracing = tracing.from_environment()
         self.access_log = logs.AccessLog(settings.access_log, self._tracing)
-        self.exporter = metrics.Exporter(self.set_gauges, metric_files)
+        self.exporter = metrics.Exporter(self._set_gauges, metric_files)
         self.draining = False
         # One to spare, so that a single long job cannot hold up all the others.
         self.work = Work(settings.threads_per_worker + 1, settings.max_queue_seconds)
@@ -116,9 +87,8 @@ class Service:
     async def _keep_store_bounded(self) -> None:
         while True:
             await asyncio.sleep(upkeep.SECONDS)
-            jobs = [upkeep.trim_history(self._store, self.settings.max_history)]
-            jobs += map(self._upkeep, self.repository.models.values())
-            for steps in jobs:
+            trimming = upkeep.trim_history(self._store, self.settings.max_history)
+            for steps in [trimming, *map(self._upkeep, self.repository.models.values())]:
                 try:
                     while await asyncio.to_thread(next, steps, True) is None:
                         pass
@@ -165,29 +135,28 @@ class Service:
             # With many models, less often: it may take a fiftieth of the event loop's time.
             await asyncio.sleep(min(10, max(0.25, 50 * (time.thread_time() - started))))
 
-    def set_gauges(self) -> None:
-        metrics.INFLIGHT.set(self.budget.held)
-        _KEYS_STALE.set(self._keys_problem is not None)
+    def _set_gauges(self, gauge: metrics.SetGauge) -> None:
+        gauge("inflight_bytes", self.budget.held)
+        gauge("keys_stale", self._keys_problem is not None)
         with suppress(StoreUnavailable):
-            _WENT_BACK.set(self._store.database.went_back_at)
+            gauge("store_went_back_timestamp_seconds", self._store.database.went_back_at)
         for name, model in self.repository.models.items():
             if name not in self._counted:
                 self._counted.add(name)
                 metrics.start_counting(name)
-                RELOADS.labels(name)
                 EVICTED.labels(name)
+            own, current = partial(gauge, model=name), model.current
             if model.wanted:
-                metrics.VERSION.labels(name).set(model.current.version if model.current else 0)
-            _NOT_LOADED.labels(name).set(model.expected and model.promoted[0] in model.failures)
-            if model.current:
-                _STORE_UP.labels(name).set(not model.current.trouble and self._store.takes_writes())
-            elif any(each.of_store for each in model.failures.values()):
-                _STORE_UP.labels(name).set(0)
+                own("version", current.version if current else 0)
+            own("version_not_loaded", model.expected and model.promoted[0] in model.failures)
             for served in model.loaded.values():
-                _UNFIT.labels(name, served.version).set(served.latest.unfit)
-            if model.current:
-                _set_gauges(model.current)
-                self.monitor.set_gauges(model.current)
+                own("unfit_examples", served.latest.unfit, version=str(served.version))
+            if current:  # The version that answers by default speaks for its model.
+                own("store_up", not current.trouble and self._store.takes_writes())
+                current.latest.set_gauges(own)
+                self.monitor.set_gauges(own, current)
+            elif any(each.of_store for each in model.failures.values()):
+                own("store_up", 0)
 
     def close(self) -> None:
         self.repository.close()
@@ -197,19 +166,3 @@ class Service:
         self._store.close()
         if self._tracing:
             self._tracing.close()
-
-
-def _set_gauges(served: Served) -> None:
-    """Of the version that answers by default, which speaks for its model."""
-    name, taught = served.name, served.latest
-    metrics.NODES.labels(name).set(taught.model.nodes)
-    metrics.REVISION.labels(name).set(taught.revision)
-    _EXAMPLES.labels(name).set(taught.examples)
-    if "error" in (validation := served.bundled.bundle.scores):
-        _VALIDATION_ACCURACY.labels(name).set(1 - validation["error"])
-    if "rmse" in validation:
-        _VALIDATION_RMSE.labels(name).set(validation["rmse"])
-    for span, scores in taught.scores.items():
-        for at, target in enumerate(taught.model.target_schema.targets):
-            labels = (name, target) if taught.measure == "rmse" else (name,)
-            _SCORES[span, taught.measure].labels(*labels).set(scores[at] if scores else math.nan)

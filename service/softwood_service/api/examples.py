@@ -5,8 +5,6 @@ import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import nullcontext
-from dataclasses import fields
-from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -42,12 +40,12 @@ from softwood_service.api.routing import BINARY, Reply, Routes
 from softwood_service.api.v1 import RowWarning
 from softwood_service.auth import Level
 from softwood_service.errors import BadRequest
-from softwood_service.monitoring.monitor import Monitor
 from softwood_service.rows import check_rows
 from softwood_service.served import Served
 from softwood_service.store.predictions import Logged
 from softwood_service.teaching import erasing
 from softwood_service.teaching import examples as stored
+from softwood_service.teaching.examples import LONGEST_TEXT, Filters
 from softwood_service.teaching.export import Export, export
 from softwood_service.teaching.teach import (
     LONGEST_CLASS,
@@ -58,8 +56,6 @@ from softwood_service.teaching.teach import (
 )
 
 LONGEST_ID = 256
-LONGEST_TEXT = 1000
-"""Of a source, or of what is searched for."""
 MOST_NAMED_CLASSES = 10_000
 
 
@@ -71,17 +67,6 @@ def _addressable(id: str) -> str:
             " '.' or '..'"
         )
     return id
-
-
-def moment_of(text: Any) -> datetime:
-    # pydantic would take "2026" for a number of seconds, and a delete would then match everything.
-    try:
-        moment = datetime.fromisoformat(text)
-    except (ValueError, TypeError):
-        raise ValueError(
-            "write a time as 2026-01-31 or 2026-01-31T09:30:00Z, and the + of an offset as %2B"
-        ) from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _class_names(labels: Any) -> Any:
@@ -98,30 +83,18 @@ def _class_names(labels: Any) -> Any:
     return names
 
 
-Moment = Annotated[datetime, BeforeValidator(moment_of)]
 ClassName = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 Id = Annotated[str, Field(min_length=1, max_length=LONGEST_ID), AfterValidator(_addressable)]
 Source = Annotated[str, Field(max_length=LONGEST_TEXT)]
 Reference = Annotated[Any, WithJsonSchema({"type": ["string", "integer", "null"]})]
 # The model reads rows and labels, and says more clearly than a schema could what is wrong.
-Row = Annotated[
-    Any,
-    WithJsonSchema(
-        {
-            "type": ["object", "array", "string"],
-            "description": "As for `predict`. It is stored as sent.",
-        }
-    ),
-]
-Label = Annotated[
-    Any,
-    WithJsonSchema(
-        {
-            "type": ["string", "number", "boolean", "array", "object"],
-            "description": "A class or a number; for several targets, a number for each.",
-        }
-    ),
-]
+_ROW = {"type": ["object", "array", "string"], "description": "As for `predict`. Stored as sent."}
+_LABEL = {
+    "type": ["string", "number", "boolean", "array", "object"],
+    "description": "A class or a number; for several targets, a number for each.",
+}
+Row = Annotated[Any, WithJsonSchema(_ROW)]
+Label = Annotated[Any, WithJsonSchema(_LABEL)]
 
 
 class Example(TypedDict):
@@ -176,43 +149,19 @@ class DeleteOptions(Options):
     requeue: bool = Field(False, description="Put logged predictions back in the review queue.")
 
 
-class FilterOptions(Options):
-    label: str | None = Field(
-        None, description="Only this class. A former name keeps what was taught by that name."
-    )
-    source: str | None = Field(None, description="Only those from this source.")
-    taught_by: str | None = Field(None, description="Only those taught with this key, by name.")
-    since: Moment | None = Field(
-        None, description="Only those taught from then on: 2026-01-31 or 2026-01-31T09:30:00Z."
-    )
-    until: Moment | None = Field(
-        None, description="Only those taught before then. With no offset, a time is in UTC."
-    )
-    search: str | None = Field(
-        None,
-        min_length=1,
-        max_length=LONGEST_TEXT,
-        description="Only those with this text, in any case, in their id, label, source or cells.",
-    )
-    suspect: bool | None = Field(None, description="Only the doubtful ones, or only the others.")
-    unfit: bool | None = Field(None, description="Only those this version cannot read.")
-
-
-class ListOptions(FilterOptions):
+class ListOptions(Filters, Options):
     after: str | None = Field(None, description="The previous page's `next`.")
-    limit: Positive = Field(
-        100, description="The most on a page. A page also ends past 32 MB of rows."
-    )
+    limit: Positive = Field(100, description="The most on a page, which also ends past 32 MB.")
     start: Whole | None = Field(None, description="Skip this many, and give the `total`.")
     order: Literal["oldest", "newest"] = Field("oldest", description="Suspects come worst first.")
     shown: bool = Field(False, description="Key rows by column, cut long text, shrink photos.")
 
 
-class ExportOptions(FilterOptions):
+class ExportOptions(Filters, Options):
     keep_retired: bool = Field(False, description="Give the examples of retired classes too.")
 
 
-class BulkDeleteOptions(FilterOptions, DeleteOptions):
+class BulkDeleteOptions(Filters, DeleteOptions):
     dry_run: bool = Field(False, description="Only count.")
     expect: Whole | None = Field(None, description="Refuse unless exactly this many match.")
 
@@ -229,17 +178,13 @@ class Revision(Reply):
 
 class TeachReply(Revision):
     results: list[Result]
-    warnings: list[RowWarning] = Field(
-        [],
-        description="For a lesson that contradicts another on the same row, has no values, is of a "
-        "retired class, or whose label differs from a class only by case or spaces.",
-    )
+    warnings: list[RowWarning] = Field([])
+    """For a lesson that contradicts another on the same row, has no values, is of a retired class,
+    or whose label differs from a class only by case or spaces."""
 
 
 class Undone(Revision):
-    versions: list[int] = Field(
-        [], description="Any that were trained on it, whose files hold some."
-    )
+    versions: list[int] = Field([], description="Any that were trained on it, and so hold some.")
 
 
 class Deleted(Undone):
@@ -292,12 +237,6 @@ class ExampleSummary(Reply):
 _EXAMPLE_KEYS = frozenset({*Example.__annotations__, *StoredExample.model_fields})
 
 
-def _filters(options: FilterOptions) -> stored.Filters:
-    return stored.Filters(
-        **{each.name: getattr(options, each.name) for each in fields(stored.Filters)}
-    )
-
-
 def _class_event(message: Any, options: Options) -> Rename | Retire | Restore:
     verbs = ClassesRequest.model_fields.keys()
     if isinstance(message, dict):
@@ -335,16 +274,20 @@ def _read_batch(
             column = column or "reference"
     else:
         content = parse_json(body, settings)
-    if isinstance(content, dict) and isinstance(content.get("examples"), list):
-        check_rows(settings, len(content["examples"]), model.schema.width)
     if isinstance(content, dict):
+        if isinstance(content.get("examples"), list):
+            check_rows(settings, len(content["examples"]), model.schema.width)
         options = options.with_body(content, "examples")
     examples = TeachRequest.model_validate(content).examples
     for at, each in enumerate(content["examples"]):
         if not _EXAMPLE_KEYS.issuperset(each):
             unknown = [key for key in each if key not in _EXAMPLE_KEYS]
             refuse_unknown(unknown, Example.__annotations__, f"examples.{at} cannot have the key")
-    logged = _logged(examples, served, request.service.monitor)
+        if ("row" in each) == (each.get("prediction") is not None):
+            raise BadRequest(f"examples.{at}: give either a row or a prediction's id")
+    wanted = [id for each in examples if (id := each.get("prediction"))]
+    known = request.service.monitor.find(served.name, wanted, to_change=True) if wanted else {}
+    logged = [known.get(each.get("prediction") or "") for each in examples]
     # Ids made up here share a prefix, because random bytes for each would cost more.
     prefix = f"t{secrets.token_hex(8)}"
     rows = [
@@ -386,19 +329,6 @@ def _references(
     return references
 
 
-def _logged(examples: list[Example], served: Served, monitor: Monitor) -> list[Logged | None]:
-    predictions = [each.get("prediction") for each in examples]
-    for at, each in enumerate(examples):
-        if ("row" in each) == (predictions[at] is not None):
-            raise BadRequest(f"examples.{at}: give either a row or a prediction's id")
-    wanted = [each for each in predictions if each is not None]
-    if not wanted:
-        return [None] * len(examples)
-    monitor.unpack(served.name, wanted)
-    found = iter(monitor.find(served.name, wanted))
-    return [None if each is None else next(found) for each in predictions]
-
-
 def download(request: HttpRequest, served: Served, name: str, file: Export) -> Response:
     request.affected = file.rows
 
@@ -432,9 +362,8 @@ async def teach(request: HttpRequest, served: Served, options: TeachOptions) -> 
 async def list_examples(request: HttpRequest, served: Served, options: ListOptions) -> Response:
     """The taught examples that have not been deleted, each with its support."""
     limit = min(options.limit, request.settings.max_rows)
-    newest = options.order == "newest"
-    paging = stored.Paging(limit, options.after or None, options.start, newest, options.shown)
-    page = await served.reading.run(stored.page, served, _filters(options), paging)
+    paging = limit, options.after, options.start, options.order == "newest", options.shown
+    page = await served.reading.run(stored.page, served, options, *paging)
     request.affected = len(page["examples"])
     return await served.reading.finish(json_reply, page)
 
@@ -448,15 +377,14 @@ async def summarise_examples(request: HttpRequest, served: Served, options: Opti
 @routes.model("GET", "/examples/export", action="export", also_gives=("text/csv", BINARY))
 async def export_examples(request: HttpRequest, served: Served, options: ExportOptions) -> Response:
     """The taught examples with their ids, for `softwood train`: CSV, or `.npz` for pixels."""
-    file = await served.reading.run(export, served, _filters(options), options.keep_retired)
+    file = await served.reading.run(export, served, options, options.keep_retired)
     return download(request, served, "examples", file)
 
 
 @routes.model("DELETE", "/examples", reply=Deleted, action="delete")
 async def delete_examples(request: HttpRequest, served: Served, options: BulkDeleteOptions) -> Any:
     """Erase all the taught examples that match, as one revision. It needs at least one filter."""
-    paths = (await request.plane.repository.versions(served.name)).paths
-    arguments = _filters(options), options.dry_run, options.expect, options.requeue, paths
+    arguments = options, options.dry_run, options.expect, options.requeue
     threads = served.reading if options.dry_run else served.writing
     reply = await threads.run(erasing.delete_matching, served, *arguments)
     request.affected = 0 if options.dry_run else reply["deleted"]
@@ -466,11 +394,8 @@ async def delete_examples(request: HttpRequest, served: Served, options: BulkDel
 @routes.model("DELETE", "/examples/{id:path}", reply=Undone, action="delete")
 async def delete_example(request: HttpRequest, served: Served, options: DeleteOptions) -> Any:
     """Erase an example, so that the model is as if it had never been taught it."""
-    id = request.path["id"]
-    request.details = {"id": id}
-    revision = await served.writing.run(erasing.delete_one, served, id, options.requeue)
-    paths = (await request.plane.repository.versions(served.name)).paths
-    return await served.reading.run(erasing.undone, revision, paths, [id])
+    request.details = {"id": request.path["id"]}
+    return await served.writing.run(erasing.delete_one, served, request.path["id"], options.requeue)
 
 
 @routes.model("GET", "/classes", reply=Classes)

@@ -5,11 +5,11 @@ import asyncio
 from fastapi import Response
 from pydantic import Field
 
-from softwood_service.api.examples import Moment
 from softwood_service.api.http import HttpRequest, Json, Options, Positive
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.auth import Level
 from softwood_service.errors import Unavailable
+from softwood_service.teaching.examples import Moment
 
 _MOST_LISTED = 10_000
 

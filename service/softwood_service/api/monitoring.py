@@ -1,5 +1,7 @@
 """The /v1 routes of the prediction log: its rows, the review queue, drift and live accuracy."""
 
+from collections.abc import Awaitable, Callable
+from functools import wraps
 from typing import Any, Literal
 
 from fastapi import Response
@@ -8,7 +10,7 @@ from pydantic import Field
 from softwood.data.cells import text_of
 from softwood.labels import Label
 from softwood.model import TOP
-from softwood_service.api.examples import Moment, download
+from softwood_service.api.examples import download
 from softwood_service.api.http import HttpRequest, Json, Options, Positive, Whole, json_reply
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.api.v1 import Prediction
@@ -16,9 +18,10 @@ from softwood_service.auth import Level
 from softwood_service.monitoring import predictions
 from softwood_service.monitoring.monitor import DRIFT_ROWS, MOST_ROWS, unknown_prediction
 from softwood_service.served import Served
-from softwood_service.store import holds
+from softwood_service.store.outcomes import HOLD_SECONDS
 from softwood_service.store.predictions import Filters, bundle_of
 from softwood_service.teaching import erasing
+from softwood_service.teaching.examples import Moment, first_items
 
 _MOST_REVIEWED = 1000
 
@@ -28,31 +31,26 @@ class ReviewOptions(Options):
     reviewer: str | None = Field(
         None,
         min_length=1,
-        description=f"Hold the items for this name for {holds.SECONDS} seconds, and leave out "
+        description=f"Hold the items for this name for {HOLD_SECONDS} seconds, and leave out "
         "those that others hold. Those that it holds already come first, and are renewed.",
     )
 
 
 class DriftOptions(Options):
-    limit: Positive = Field(
-        DRIFT_ROWS, description=f"How many of the latest rows to use; at most {MOST_ROWS:,}."
-    )
+    limit: Positive = Field(DRIFT_ROWS, description=f"Of the latest rows; at most {MOST_ROWS:,}.")
 
 
-class TimeOptions(Options):
-    since: Moment | None = Field(
-        None, description="Only predictions made from then on: 2026-01-31 or 2026-01-31T09:30:00Z."
-    )
-    until: Moment | None = Field(
-        None, description="Only those made before then. With no offset, a time is in UTC."
-    )
+class TimeOptions(Options, use_attribute_docstrings=True):
+    since: Moment | None = None
+    """Only predictions made from then on: 2026-01-31 or 2026-01-31T09:30:00Z."""
+    until: Moment | None = None
+    """Only those made before then. With no offset, a time is in UTC."""
 
 
 class FilterOptions(TimeOptions):
     reference: str | None = Field(None, min_length=1, description="Only those of this reference.")
-    labelled: bool | None = Field(
-        None, description="Only those with an outcome or a lesson, or only the others."
-    )
+    labelled: bool | None = None
+    """Only those with an outcome or a lesson, or only the others."""
 
 
 class ListOptions(FilterOptions):
@@ -168,79 +166,87 @@ def log_filters(
     return Filters(since=since, until=until, bundle=bundle, **given)
 
 
+def on_log(route: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    """Run a route that blocks in one of the log's threads, once what was answered is logged."""
+
+    @wraps(route)
+    async def in_thread(request: HttpRequest, served: Served, options: Options) -> Any:
+        def respond() -> Any:
+            request.service.monitor.flush()
+            return route(request, served, options)
+
+        await served.current()
+        return await request.service.monitor.work.run(respond)
+
+    return in_thread
+
+
 routes = Routes("prediction log", Level.TEACH)
 
 
 @routes.model("GET", "/review", reply=Review, action="review")
-async def review(request: HttpRequest, served: Served, options: ReviewOptions) -> Response:
+@on_log
+def review(request: HttpRequest, served: Served, options: ReviewOptions) -> Response:
     """Logged predictions that have no label yet, those most worth labelling first."""
-    monitor, taught = request.service.monitor, await served.current()
-
-    def listed() -> Response:
-        limit = min(options.limit, _MOST_REVIEWED)
-        queue = monitor.review(served, taught.model, limit, options.reviewer)
-        request.affected = len(queue["predictions"])
-        return json_reply({**queue, "version": served.version, "revision": taught.revision})
-
-    reply = await monitor.work.run(listed)
+    taught, limit = served.latest, min(options.limit, _MOST_REVIEWED)
+    queue = request.service.monitor.review(served, taught.model, limit, options.reviewer)
+    request.affected = len(queue["predictions"])
+    reply = json_reply({**queue, "version": served.version, "revision": taught.revision})
     request.plane.check_reply(len(reply.body))
     return reply
 
 
 @routes.model("DELETE", "/review/{id}", reply=Dismissal, action="dismiss")
-async def dismiss(request: HttpRequest, served: Served, options: Options) -> Json:
+@on_log
+def dismiss(request: HttpRequest, served: Served, options: Options) -> Json:
     """Take a prediction, and every copy of its row, out of the queue without labelling it."""
-    monitor, id = request.service.monitor, request.path["id"]
-    await monitor.work.run(monitor.dismiss, served.name, id, True)
-    return {"id": id, "dismissed": True}
+    return request.service.monitor.dismiss(served.name, request.path["id"], True)
 
 
 @routes.model("PUT", "/review/{id}", reply=Dismissal, action="requeue")
-async def undo_dismissal(request: HttpRequest, served: Served, options: Options) -> Json:
+@on_log
+def undo_dismissal(request: HttpRequest, served: Served, options: Options) -> Json:
     """Put a dismissed prediction back into the queue."""
-    monitor, id = request.service.monitor, request.path["id"]
-    await monitor.work.run(monitor.dismiss, served.name, id, False)
-    return {"id": id, "dismissed": False}
+    return request.service.monitor.dismiss(served.name, request.path["id"], False)
 
 
 @routes.model("GET", "/predictions", reply=PredictionPage, action="list_predictions")
-async def list_predictions(request: HttpRequest, served: Served, options: ListOptions) -> Json:
+@on_log
+def list_predictions(request: HttpRequest, served: Served, options: ListOptions) -> Json:
     """Logged predictions with their outcomes: those of all versions, or of the one named."""
-    monitor, limit = request.service.monitor, min(options.limit, request.settings.max_rows)
-    paging = options.after, limit, options.order == "newest"
     filters = log_filters(request, served, options)
-    await served.current()
-    page = await monitor.work.run(predictions.listed, monitor, served, filters, *paging)
-    request.affected = len(page["predictions"])
-    return page
+    limit, newest = min(options.limit, request.settings.max_rows), options.order == "newest"
+    pages = request.service.monitor.pages(served, filters, options.after, newest, limit + 1)
+    describe = predictions.describer(served.latest.model)
+    items, last = first_items(((e.answer.position, describe(e)) for p in pages for e in p), limit)
+    request.affected = len(items)
+    return {"predictions": items, "next": last}
 
 
 @routes.model("GET", "/predictions/export", also_gives=("text/csv",), action="export_predictions")
-async def export_predictions(request: HttpRequest, served: Served, options: FilterOptions) -> Any:
+@on_log
+def export_predictions(request: HttpRequest, served: Served, options: FilterOptions) -> Response:
     """The same as one CSV file, with the model's columns, and each outcome under the target."""
     monitor, filters = request.service.monitor, log_filters(request, served, options)
-    await served.current()
-    file = await monitor.work.run(predictions.export, monitor, served, filters)
-    return download(request, served, "predictions", file)
+    return download(request, served, "predictions", predictions.export(monitor, served, filters))
 
 
 @routes.model("GET", "/predictions/{id}", reply=LoggedPrediction, action="read_prediction")
-async def logged_prediction(request: HttpRequest, served: Served, options: Options) -> Json:
+@on_log
+def logged_prediction(request: HttpRequest, served: Served, options: Options) -> Json:
     """A logged row, with what was answered at the time."""
-    monitor = request.service.monitor
-    [found] = await monitor.work.run(monitor.find, served.name, [request.path["id"]])
-    return predictions.describer((await served.current()).model)(found)
+    [found] = request.service.monitor.find(served.name, [request.path["id"]]).values()
+    return predictions.describer(served.latest.model)(found)
 
 
 @routes.model("GET", "/predictions/{id}/explanation", reply=OldExplanation, action="explain_logged")
 async def explain_logged(request: HttpRequest, served: Served, options: ExplanationOptions) -> Json:
     """Why it was answered so, by the version that answered it. A 404 says if that is gone."""
-    monitor, plane = request.service.monitor, request.plane
-    [found] = await monitor.work.run(monitor.find, served.name, [request.path["id"]])
-    paths = (await plane.repository.versions(served.name)).paths
+    monitor = request.service.monitor
+    [found] = (await monitor.work.run(monitor.find, served.name, [request.path["id"]])).values()
     if found.bundle != bundle_of(served.bundled):
-        version = await monitor.work.run(predictions.version_of, found, paths)
-        served = await plane.find(request, served.name, str(version))
+        version = await monitor.work.run(predictions.version_of, served, found)
+        served = await request.plane.find(request, served.name, str(version))
     await served.current()
     trained = served.bundled.view(public=not request.may_see_rows())
     arguments = monitor, served, trained, found, options.target, options.top
@@ -258,16 +264,14 @@ async def erase_prediction(request: HttpRequest, served: Served, options: Option
 
 
 @routes.model("GET", "/drift", reply=DriftReport)
-async def drift(request: HttpRequest, served: Served, options: DriftOptions) -> Json:
+@on_log
+def drift(request: HttpRequest, served: Served, options: DriftOptions) -> Json:
     """How far the latest logged rows, and their answers, are from those of training."""
-    monitor = request.service.monitor
-    await served.current()
-    found = await monitor.work.run(monitor.drift, served, options.limit)
-    return {**found, "version": served.version}
+    return {**request.service.monitor.drift(served, options.limit), "version": served.version}
 
 
 @routes.model("GET", "/accuracy", reply=LiveScore)
-async def accuracy(request: HttpRequest, served: Served, options: Options) -> Json:
+@on_log
+def accuracy(request: HttpRequest, served: Served, options: Options) -> Json:
     """The accuracy or RMSE, as answered at the time, over this version's latest 1,000 outcomes."""
-    monitor = request.service.monitor
-    return {**await monitor.work.run(monitor.accuracy, served), "version": served.version}
+    return {**request.service.monitor.accuracy(served), "version": served.version}

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from datetime import datetime
 from typing import Annotated, Any, NotRequired
 
+import orjson
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, FailFast, Field, WithJsonSchema, with_config
 from typing_extensions import TypedDict
@@ -11,7 +12,7 @@ from typing_extensions import TypedDict
 from softwood.data.files.table import numbering
 from softwood.errors import CellError
 from softwood.references import read_references
-from softwood_service.api.examples import Label, Moment, Reference, Revision, Row, Undone, moment_of
+from softwood_service.api.examples import Label, Reference, Revision, Row, Undone
 from softwood_service.api.http import (
     CSV,
     TABLES,
@@ -23,15 +24,20 @@ from softwood_service.api.http import (
     json_reply,
     parse_json,
 )
-from softwood_service.api.monitoring import TimeOptions, log_filters
+from softwood_service.api.monitoring import TimeOptions, log_filters, on_log
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.auth import Level
 from softwood_service.errors import BadRequest
-from softwood_service.monitoring import outcomes, predictions
-from softwood_service.monitoring.outcomes import Period, quality
+from softwood_service.monitoring import outcomes
+from softwood_service.monitoring.monitor import Monitor
 from softwood_service.rows import check_rows
 from softwood_service.served import Served
+from softwood_service.store import outcomes as stored
+from softwood_service.store.database import time_text
+from softwood_service.store.predictions import Log, Logged
 from softwood_service.teaching import erasing
+from softwood_service.teaching.examples import Moment, first_items, moment_of
+from softwood_service.teaching.teach import shown_labels
 
 Time = Annotated[Any, WithJsonSchema({"type": "string", "format": "date-time"})]
 
@@ -91,7 +97,7 @@ class CountOptions(Options):
 
 
 class ListOptions(CountOptions):
-    limit: Positive = Field(100, description="The most on a page, which also ends past 32 MB.")
+    limit: Positive = Field(100, description="The most on a page, which may end sooner.")
 
 
 class RecordedOutcome(Reply):
@@ -118,7 +124,7 @@ class Counts(Revision):
 
 
 class QualityOptions(TimeOptions):
-    by: Period = Field("day", description="Periods are in UTC, and a week starts on Monday.")
+    by: outcomes.Period = Field("day", description="In UTC. A week starts on Monday.")
     audit: bool = Field(False, description="Count only the audit rows that have an outcome.")
     replay: bool = Field(
         False,
@@ -248,26 +254,51 @@ async def record_outcomes(request: HttpRequest, served: Served, options: RecordO
 @routes.model("GET", "/outcomes", reply=OutcomePage, action="list_outcomes")
 async def list_outcomes(request: HttpRequest, served: Served, options: ListOptions) -> Json:
     """Outcomes with their rows, in the order that they came. `softwood retrain` reads these."""
-    monitor, limit = request.service.monitor, min(options.limit, request.settings.max_rows)
-    await served.current()
-    page = await monitor.work.run(predictions.recorded, monitor, served, options.after, limit)
-    request.affected = len(page["outcomes"])
-    return page
+    model = (await served.current()).model
+    shown, limit = shown_labels(model), min(options.limit, Monitor.step(served))
+
+    def described(each: Logged) -> Json:
+        return {
+            "id": stored.outcome_id(each.id),
+            "number": each.outcome_number,
+            "prediction": each.id,
+            "reference": each.reference,
+            "row": each.row_for(model.schema),
+            "label": shown(orjson.loads(each.answer.outcome or "")),
+            "predicted_at": time_text(each.answer.logged_at),
+            "example": each.outcome_example,
+        }
+
+    def page() -> Json:
+        with served.store.looking() as run:
+            found = Log(run, served.name, 0).outcomes(options.after, limit + 1)
+        items, last = first_items(((each.outcome_number, described(each)) for each in found), limit)
+        request.affected = len(items)
+        return {"outcomes": items, "next": last}
+
+    return await served.reading.run(page)
 
 
 @routes.model("GET", "/outcomes/count", reply=Counts)
 async def count_outcomes(request: HttpRequest, served: Served, options: CountOptions) -> Json:
     """How much there is to retrain on. Any change to that changes `last` or `revision`."""
-    return await served.reading.run(predictions.counted, served, options.after)
+
+    def counts() -> Json:
+        taught, name = served.catch_up(), served.name
+        lessons = {"examples": taught.examples, "taught": taught.head.taught}
+        with served.store.looking() as run:
+            count, last = stored.count(run, name, options.after), stored.last_number(run, name)
+        return {"outcomes": count, "last": last, **lessons, "revision": taught.revision}
+
+    return await served.reading.run(counts)
 
 
 @routes.model("GET", "/quality", reply=QualityReport)
-async def measure_quality(request: HttpRequest, served: Served, options: QualityOptions) -> Json:
+@on_log
+def measure_quality(request: HttpRequest, served: Served, options: QualityOptions) -> Json:
     """How good the answers were, by their outcomes: those of all versions, or of the one named."""
-    monitor = request.service.monitor
     filters = log_filters(request, served, options, of_all_versions=options.replay)
-    await served.current()
-    return await monitor.work.run(quality, monitor, served, filters, options.by, options.replay)
+    return outcomes.quality(request.service.monitor, served, filters, options.by, options.replay)
 
 
 @routes.model(
@@ -280,8 +311,7 @@ async def erase_reference(request: HttpRequest, served: Served, options: Options
         raise BadRequest("name the reference to erase")
     if (monitor := request.service.monitor).writer:
         await monitor.work.run(monitor.flush)
-    paths = (await request.plane.repository.versions(served.name)).paths
-    return await served.writing.run(erasing.erase_reference, served, reference, paths)
+    return await served.writing.run(erasing.erase_reference, served, reference)
 
 
 @routes.model("GET", "/erased", reply=ErasedSoFar)

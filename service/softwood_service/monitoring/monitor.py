@@ -1,13 +1,12 @@
 """One worker's use of the prediction log: reading it, the review queue, drift and gauges."""
 
 import asyncio
-import math
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, filterfalse
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -28,13 +27,13 @@ from softwood_service.monitoring.writer import Writer, given_at
 from softwood_service.repository import Repository
 from softwood_service.served import Served
 from softwood_service.settings import Settings
-from softwood_service.store import appending, holds, outcomes, predictions
+from softwood_service.store import appending, outcomes, predictions
 from softwood_service.store.database import time_text
 from softwood_service.store.predictions import Answer, Filters, Log, Logged, bundle_of
 from softwood_service.store.store import Store
 from softwood_service.teaching.replay import readable
 from softwood_service.telemetry import logs
-from softwood_service.telemetry.metrics import gauge
+from softwood_service.telemetry.metrics import SetGauge
 
 Json = dict[str, Any]
 
@@ -46,16 +45,6 @@ _ALTERNATIVES = 9
 _HOLD_ATTEMPTS = 8
 _MEASURE_SECONDS = 5.0
 _IN_FLIGHT_SECONDS = 3.0  # How long another worker or replica may take to write a prediction.
-
-# deploy/alerts.yaml has rules for these.
-_DRIFT_ROWS = gauge("drift_rows", "Logged rows that drift was measured on.", "model")
-_DISTANCE = gauge("drift_distance", "A column's distance from training, 0 to 1.", "model", "column")
-_DRIFTED = gauge("drifted", "1 while a column has drifted.", "model", "column")
-_ANSWER_DISTANCE = gauge("prediction_drift_distance", "Answers' distance from training.", "model")
-_ANSWER_DRIFTED = gauge("prediction_drifted", "1 while the answers have drifted.", "model")
-_LABELLED = gauge("live_labelled", "Outcomes that the live score is over.", "model")
-_ACCURACY = gauge("live_accuracy", "Accuracy of the latest predictions with outcomes.", "model")
-_RMSE = gauge("live_rmse", "RMSE of the latest predictions with outcomes.", "model", "target")
 
 
 class _Recent(NamedTuple):
@@ -129,20 +118,17 @@ class Monitor:
         with self.log(name) as log:
             batches = log.batches(ids)
         for position in batches:
-            self.unpack_batch(name, position)
+            with self._store.transaction(name) as run:
+                appending.unpack(self._store.database, run, name, position)
 
-    def unpack_batch(self, name: str, position: int) -> None:
-        with self._store.transaction(name) as run:
-            appending.unpack(self._store.database, run, name, position)
-
-    def find(self, name: str, ids: Sequence[str]) -> list[Logged]:
+    def find(self, name: str, ids: Sequence[str], to_change: bool = False) -> dict[str, Logged]:
         """These predictions, even if they were answered a moment ago. Raises NotFound."""
-        self.wait_for(name, ids)
+        (self.unpack if to_change else self.wait_for)(name, ids)
         with self.log(name) as log:
-            found = log.fetch([id for id in set(ids) if given_at(id) is not None])
-        for id in (id for id in ids if id not in found):
+            found = log.fetch(list(filter(given_at, set(ids))))
+        for id in filterfalse(found.get, ids):
             raise unknown_prediction(name, id)
-        return [found[id] for id in ids]
+        return found
 
     def pages(
         self,
@@ -168,11 +154,11 @@ class Monitor:
         schema = served.bundled.schema
         return 100 if schema.pictures or schema.encoded else 2000
 
-    def dismiss(self, name: str, id: str, dismissed: bool) -> None:
-        self.unpack(name, [id])
-        self.find(name, [id])
+    def dismiss(self, name: str, id: str, dismissed: bool) -> Json:
+        self.find(name, [id], to_change=True)
         with self.log(name, write=True) as log:
             predictions.dismiss(log.run, id, dismissed)
+        return {"id": id, "dismissed": dismissed}
 
     def review(self, served: Served, model: Model, limit: int, reviewer: str | None = None) -> Json:
         name, recent = served.name, self._recent(served, MOST_ROWS)
@@ -183,7 +169,7 @@ class Monitor:
         # Ranking is too slow to do under the lock, so others may take the same rows meanwhile.
         for _ in range(_HOLD_ATTEMPTS):
             with self._store.transaction() as run:
-                holders = holds.held(run, name, reviewer)
+                holders = outcomes.held(run, name, reviewer)
             # A hold covers every copy of its row.
             own = np.isin(hashes, hashes[[holders.get(id, False) for id in recent.ids]])
             free = ~np.isin(hashes, hashes[[id in holders for id in recent.ids]])
@@ -191,8 +177,8 @@ class Monitor:
             items.sort(key=lambda each: each["reason"] != AUDIT)  # Or new items would pass it by.
             others = recent._replace(waiting=recent.waiting & free)
             items += self._ranked(name, model, others, limit - len(items))
-            with self._store.transaction(holds.holds_lock(name)) as run:
-                taken = holds.hold(run, name, reviewer, [each["id"] for each in items])
+            with self._store.transaction(outcomes.holds_lock(name)) as run:
+                taken = outcomes.hold(run, name, reviewer, [each["id"] for each in items])
             if len(taken) == len(items):
                 break
         return {"predictions": [each for each in items if each["id"] in taken], "waiting": waiting}
@@ -227,7 +213,6 @@ class Monitor:
 
     def accuracy(self, served: Served) -> Json:
         """Of the latest predictions with outcomes that this version's bundle made."""
-        self.flush()
         self._scores[served.name] = self._score(served)
         labelled, scores = self._score(served, bundle_of(served.bundled))
         score = scores[0] if len(scores) == 1 else scores or None
@@ -259,23 +244,19 @@ class Monitor:
             # With many models, less often: each takes about a millisecond.
             await asyncio.sleep(max(_MEASURE_SECONDS, len(self._repository.models) / 5))
 
-    def set_gauges(self, served: Served) -> None:
+    def set_gauges(self, gauge: SetGauge, served: Served) -> None:
         """As last measured, since the event loop must not wait for the store."""
-        name, model = served.name, served.bundled
         if found := self._drifts.get(served):
-            _DRIFT_ROWS.labels(name).set(found["rows"])
-            _ANSWER_DISTANCE.labels(name).set(found["predictions"]["distance"] or 0)
-            _ANSWER_DRIFTED.labels(name).set(found["predictions"]["drifted"])
+            gauge("drift_rows", found["rows"])
+            gauge("prediction_drift_distance", found["predictions"]["distance"] or 0)
+            gauge("prediction_drifted", found["predictions"]["drifted"])
             for column, moved in found["columns"].items():
-                _DISTANCE.labels(name, column).set(moved["distance"] or 0)
-                _DRIFTED.labels(name, column).set(moved["drifted"])
-        if name in self._scores:
-            labelled, scores = self._scores[name]
-            _LABELLED.labels(name).set(labelled)
-            for at, target in enumerate(model.target_schema.targets):
-                regression = model.task == "regression"
-                score = _RMSE.labels(name, target) if regression else _ACCURACY.labels(name)
-                score.set(scores[at] if at < len(scores) else math.nan)
+                gauge("drift_distance", moved["distance"] or 0, column=column)
+                gauge("drifted", moved["drifted"], column=column)
+        if served.name in self._scores:
+            labelled, scores = self._scores[served.name]
+            gauge("live_labelled", labelled)
+            served.latest.set_scores(gauge, "live", scores)
 
     def close(self) -> None:
         self.work.close()

@@ -140,7 +140,7 @@ def _record_the_rest(
         if single:
             after = single[-1][0]
         elif found:
-            monitor.unpack_batch(name, found[0][0])
+            monitor.unpack(name, [found[0][1]])
         else:
             return count
 
@@ -148,10 +148,8 @@ def _record_the_rest(
 def quality(
     monitor: Monitor, served: Served, filters: Filters, by: Period, replay: bool
 ) -> dict[str, Any]:
-    monitor.flush()
-    model = served.latest.model
     with monitor.log(served.name) as log:
-        reader = AnswerReader(model, log.class_lists())
+        reader = AnswerReader(served.latest.model, log.class_lists())
     overall = Quality(reader.target_schema)
     periods: dict[Any, Quality] = defaultdict(partial(Quality, reader.target_schema))
     deadline = time.thread_time() + monitor.settings.max_work_seconds

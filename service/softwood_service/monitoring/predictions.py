@@ -1,9 +1,7 @@
-"""Logged predictions as callers see them: in pages, as one file, and explained as they were."""
+"""Logged predictions as callers see them: one by one, as one file, and explained as they were."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,10 +19,8 @@ from softwood.versions import checksum
 from softwood_service.errors import Conflict, NotFound
 from softwood_service.monitoring.monitor import AnswerReader, Monitor, values_of
 from softwood_service.served import Served
-from softwood_service.store import outcomes
 from softwood_service.store.database import time_text
-from softwood_service.store.predictions import Filters, Log, Logged
-from softwood_service.teaching.examples import first_items
+from softwood_service.store.predictions import Filters, Logged
 from softwood_service.teaching.export import Export, csv_cell, csv_file, row_cells
 from softwood_service.teaching.teach import shown_labels
 
@@ -58,57 +54,8 @@ def describer(model: Model) -> Callable[[Logged], Json]:
     return described
 
 
-def listed(
-    monitor: Monitor, served: Served, filters: Filters, after: int | None, limit: int, newest: bool
-) -> Json:
-    monitor.flush()
-    describe = describer(served.latest.model)
-    found = chain.from_iterable(monitor.pages(served, filters, after, newest, limit + 1))
-    items, last = first_items(((each.answer.position, describe(each)) for each in found), limit)
-    return {"predictions": items, "next": last}
-
-
-def recorded(monitor: Monitor, served: Served, after: int, limit: int) -> Json:
-    """Outcomes in the order of their numbers, as examples to train on."""
-    schema, shown = served.latest.model.schema, shown_labels(served.latest.model)
-    step = min(monitor.step(served), limit + 1)
-
-    def found(after: int) -> Iterator[tuple[int, Json]]:
-        while True:
-            with served.store.looking() as run:
-                page = Log(run, served.name, 0).outcomes(after, step)
-            if not page:
-                return
-            for each in page:
-                after = each.outcome_number or 0
-                described = {
-                    "id": outcomes.outcome_id(each.id),
-                    "number": after,
-                    "prediction": each.id,
-                    "reference": each.reference,
-                    "row": each.row_for(schema),
-                    "label": shown(orjson.loads(each.answer.outcome or "")),
-                    "predicted_at": time_text(each.answer.logged_at),
-                    "example": each.outcome_example,
-                }
-                yield after, described
-
-    items, last = first_items(found(after), limit)
-    return {"outcomes": items, "next": last}
-
-
-def counted(served: Served, after: int) -> Json:
-    taught = served.catch_up()
-    with served.store.looking() as run:
-        count = outcomes.count(run, served.name, after)
-        last = outcomes.last_number(run, served.name)
-    lessons = {"examples": taught.examples, "taught": taught.head.taught}
-    return {"outcomes": count, "last": last, **lessons, "revision": taught.revision}
-
-
 def export(monitor: Monitor, served: Served, filters: Filters) -> Export:
     """The outcome is in the target's column, so that `evaluate` and `compare` can read the file."""
-    monitor.flush()
     with monitor.log(served.name) as log:
         count = log.count(filters)
     model = served.latest.model
@@ -128,8 +75,9 @@ def export(monitor: Monitor, served: Served, filters: Filters) -> Export:
     return csv_file([*names, *own], map(lines, monitor.pages(served, filters)), count)
 
 
-def version_of(logged: Logged, paths: Mapping[int, Path]) -> int:
+def version_of(served: Served, logged: Logged) -> int:
     """The number that the bundle which answered has now. Raises NotFound."""
+    paths = served.versions()
     for version in sorted(paths, key=lambda each: each != logged.version):
         if (checksum(paths[version]) or "").startswith(logged.bundle):
             return version

@@ -55,7 +55,7 @@ class Origin(NamedTuple):
 
 
 def append(
-    database: Database[Any],
+    database: Database,
     run: Execute,
     name: str,
     requests: Sequence[tuple[Origin, Sequence[Entry]]],
@@ -93,7 +93,7 @@ def append(
     return int(run("SELECT bytes FROM softwood_logs WHERE name = ?", name)[0][0])
 
 
-def _append_batches(database: Database[Any], run: Execute, rows: Iterable[Sequence[Any]]) -> None:
+def _append_batches(database: Database, run: Execute, rows: Iterable[Sequence[Any]]) -> None:
     """Each takes a position for every one of its predictions."""
     for *shared, id, content, parsed, outputs, chosen, confident, count in rows:
         if run("SELECT 1 FROM softwood_predictions WHERE id = ?", id):
@@ -116,7 +116,7 @@ def _add_layouts(run: Execute, name: str, origins: list[Origin]) -> list[int | N
     return hashes
 
 
-def unpack(database: Database[Any], run: Execute, name: str, position: int) -> None:
+def unpack(database: Database, run: Execute, name: str, position: int) -> None:
     """Under the name's lock: give each prediction of the batch at this position its own row."""
     query = f"SELECT id, batch_rows, {SIZE}, {_SHARED} FROM softwood_predictions p"
     found = run(f"{query} WHERE position = ? AND batch_rows IS NOT NULL", position)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import chain
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from softwood.references import keyed_hashes
 from softwood_service.errors import Unavailable
@@ -44,14 +44,7 @@ class Execute(Protocol):
     def __call__(self, sql: str, /, *parameters: object) -> list[Any]: ...
 
 
-class Connection(Protocol):
-    def close(self) -> None: ...
-
-
-C = TypeVar("C", bound=Connection)
-
-
-class Database(ABC, Generic[C]):
+class Database(ABC):
     """Transactions on pooled connections. Every failure of the driver is `StoreUnavailable`."""
 
     dialect: str
@@ -62,10 +55,11 @@ class Database(ABC, Generic[C]):
     def __init__(self) -> None:
         self.went_back_at = 0.0
         """When this process last found that commits had been lost, or 0."""
-        self._idle: deque[C] = deque()
+        self._idle: deque[Any] = deque()
 
     @abstractmethod
-    def connect(self) -> C: ...
+    def connect(self) -> Any:
+        """A new connection of the driver's."""
 
     @abstractmethod
     def exists(self) -> bool:
@@ -120,7 +114,7 @@ class Database(ABC, Generic[C]):
         return b""
 
     @contextmanager
-    def connection(self) -> Iterator[C]:
+    def connection(self) -> Iterator[Any]:
         try:
             try:
                 connection = self._idle.pop()

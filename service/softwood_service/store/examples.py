@@ -337,7 +337,7 @@ class Reader:
 class Writer(Reader):
     """A reader that holds the subject's lock. Its changes are kept together or not at all."""
 
-    def __init__(self, database: Database[Any], run: Execute, subject: Subject) -> None:
+    def __init__(self, database: Database, run: Execute, subject: Subject) -> None:
         super().__init__(run, subject)
         self.database = database
 

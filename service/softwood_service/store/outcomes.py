@@ -1,15 +1,18 @@
-"""What is later learned of a logged prediction, and erasing it. All is written under a name's lock.
+"""What people add to logged predictions, and erasing them. It is written under a name's lock.
 
 softwood_outcomes  at most one row for each prediction, by its `position`. `label` is JSON, and
                    `number` rises with each outcome that is recorded or changed. `audit` is 1 for an
                    audit row, and `example` names the lesson that gave it its label, if one did.
 softwood_links     a row for each lesson that has a `reference`, as a hash, or that was taught by a
                    `prediction`'s id.
+softwood_holds     which reviewer has each item of a review queue, and until when; see `holds_lock`.
 
 Erasing a prediction overwrites its blobs with as many zeros, and leaves its row to expire. SQLite
 then overwrites the bytes where they lie, and moves no other row.
 """
 
+import hashlib
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +21,8 @@ import orjson
 from softwood.monitoring.review import is_audit
 from softwood_service.store.database import Execute, among, insert
 from softwood_service.store.predictions import State, settle_references
+
+HOLD_SECONDS = 300
 
 
 class Outcome(NamedTuple):
@@ -131,3 +136,34 @@ def linked_to(run: Execute, hashed: int) -> tuple[list[str], set[str]]:
         *(hashed, hashed),
     )
     return [id for (id,) in predictions], {id for (id,) in lessons}
+
+
+def holds_lock(name: str) -> str:
+    return f"{name}/holds"
+
+
+def held(run: Execute, name: str, reviewer: str) -> dict[str, bool]:
+    """The predictions that are held now, each with whether it is by this reviewer."""
+    query = "SELECT prediction, reviewer FROM softwood_holds WHERE name = ? AND held_until > ?"
+    own = _hashed(reviewer)
+    return {id: holder == own for id, holder in run(query, name, time.time())}
+
+
+def hold(run: Execute, name: str, reviewer: str, ids: Sequence[str]) -> set[str]:
+    """Under `holds_lock`: take or renew these. Gives the ones that no other reviewer has."""
+    run("DELETE FROM softwood_holds WHERE name = ? AND held_until <= ?", name, now := time.time())
+    holders = held(run, name, reviewer)
+    free = [id for id in ids if holders.get(id, True)]
+    insert(
+        run,
+        "softwood_holds (name, prediction, reviewer, held_until)",
+        [(name, id, _hashed(reviewer), now + HOLD_SECONDS) for id in free],
+        "ON CONFLICT (name, prediction) DO UPDATE"
+        " SET reviewer = excluded.reviewer, held_until = excluded.held_until",
+    )
+    return set(free)
+
+
+def _hashed(reviewer: str) -> str:
+    """The store has no need of a person's name."""
+    return hashlib.sha256(reviewer.encode()).hexdigest()

@@ -57,7 +57,7 @@ def _locking(lock: str, shared: bool) -> str:
     return f"SELECT {function}({_LOCKS}, {zlib.crc32(lock.encode()) >> 1})"
 
 
-class PostgreSQL(Database[Connection]):
+class PostgreSQL(Database):
     dialect = "postgresql"
     failures = (psycopg.Error, OSError)
 

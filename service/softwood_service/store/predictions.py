@@ -105,7 +105,7 @@ def outdated(run: Execute, since: float, most_bytes: int) -> list[str]:
     ]
 
 
-def trim(database: Database[Any], run: Execute, name: str, since: float, most_bytes: int) -> int:
+def trim(database: Database, run: Execute, name: str, since: float, most_bytes: int) -> int:
     """Under the name's lock and all of `log_lock`: drop some of the outdated predictions.
 
     Gives the number of those that had not yet expired.
@@ -136,7 +136,7 @@ def trim(database: Database[Any], run: Execute, name: str, since: float, most_by
     return int(evicted)
 
 
-def drop(database: Database[Any], run: Execute, positions: Sequence[int]) -> None:
+def drop(database: Database, run: Execute, positions: Sequence[int]) -> None:
     """Under the name's lock: delete these rows, which have no outcomes."""
     for some in in_parts(positions):
         where = f"position IN ({marks(some)})"

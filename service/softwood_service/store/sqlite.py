@@ -35,7 +35,7 @@ _STAMP = struct.Struct("<8sI")
 _MOST_COMMITS = 1 << 31  # SQLite's user_version, which counts them, is a signed 32-bit number.
 
 
-class SQLite(Database[sqlite3.Connection]):
+class SQLite(Database):
     dialect = "sqlite"
     # The driver cannot decode an error message that quotes a damaged schema.
     failures = (sqlite3.Error, OSError, UnicodeDecodeError)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from softwood.errors import SettingError
 from softwood.versions import versions
@@ -73,7 +72,7 @@ class Store:
         self._failed_at: dict[str, float] = {}  # By lock, if the last write under it failed.
 
     @cached_property
-    def database(self) -> Database[Any]:
+    def database(self) -> Database:
         """Getting it connects to nothing."""
         try:
             _check_state(self._state)

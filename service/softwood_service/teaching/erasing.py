@@ -4,10 +4,9 @@ Each deletion is an event. It names the lessons and outcomes that went, and the 
 reference. So every version hides what its bundle holds of them, and retraining leaves them out.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,8 +29,8 @@ from softwood_service.teaching.examples import Filters, matching
 from softwood_service.teaching.replay import Reading, Taught
 
 
-def delete_one(served: Served, id: str, requeue: bool = False) -> int:
-    """A taught example, or one of the bundle's. Safe to repeat. Gives the revision."""
+def delete_one(served: Served, id: str, requeue: bool = False) -> dict[str, Any]:
+    """A taught example, or one of the bundle's. Safe to repeat."""
 
     def check(taught: Taught) -> None:
         if id not in taught.ledger.positions and id not in taught.model.example_ids:
@@ -42,7 +41,7 @@ def delete_one(served: Served, id: str, requeue: bool = False) -> int:
         check(taught := change.before)
         if taught.has(id) or id not in taught.ledger.positions:
             _delete(change, [id], requeue=requeue)
-    return change.writer.head.revision
+    return _undone(served, change.writer.head.revision, [id])
 
 
 def delete_matching(
@@ -51,7 +50,6 @@ def delete_matching(
     dry_run: bool = False,
     expect: int | None = None,
     requeue: bool = False,
-    paths: Mapping[int, Path] | None = None,
 ) -> dict[str, Any]:
     """With `expect`, nothing is deleted unless exactly that many examples match."""
 
@@ -61,7 +59,7 @@ def delete_matching(
             raise Conflict(f"{len(ids):,} examples match, and not {expect:,}; nothing was deleted")
         return ids
 
-    if filters == Filters():
+    if all(getattr(filters, name) is None for name in Filters.model_fields):
         raise BadRequest("give at least one filter, such as source, label, since or until")
     taught = served.catch_up()
     if dry_run or not taught.revision:
@@ -71,12 +69,12 @@ def delete_matching(
             ids = matches(lambda: nullcontext(change.writer), change.before)
             _delete(change, ids, requeue=requeue)
         revision = change.writer.head.revision
-    return {"deleted": len(ids), **undone(revision, paths or {}, ids)}
+    return {"deleted": len(ids), **_undone(served, revision, ids)}
 
 
-def undone(revision: int, paths: Mapping[int, Path], ids: Sequence[str]) -> dict[str, Any]:
+def _undone(served: Served, revision: int, ids: Sequence[str]) -> dict[str, Any]:
     """The reply to deleting lessons. It names any versions that were trained on them."""
-    versions = _trained_on(paths, ids)
+    versions = _trained_on(served, ids)
     return {"revision": revision} | ({"versions": versions} if versions else {})
 
 
@@ -87,8 +85,8 @@ def erase_prediction(served: Served, id: str) -> bool:
     return bool(erased.predictions)
 
 
-def erase_reference(served: Served, reference: str, paths: Mapping[int, Path]) -> dict[str, Any]:
-    """`paths` are the model's versions. Safe to repeat."""
+def erase_reference(served: Served, reference: str) -> dict[str, Any]:
+    """Safe to repeat."""
     [fingerprint] = fingerprints([reference], served.bundled.target_schema).tolist()
     old_predictions, old_lessons = _named_only_by_a_cell(served, reference)
     with _erasing(served) as change:
@@ -107,7 +105,7 @@ def erase_reference(served: Served, reference: str, paths: Mapping[int, Path]) -
         "predictions": erased.predictions,
         "outcomes": len(erased.outcomes),
         "examples": len(lessons),
-        "versions": _trained_on(paths, [*lessons, *erased.outcomes], [fingerprint]),
+        "versions": _trained_on(served, [*lessons, *erased.outcomes], [fingerprint]),
         "revision": change.writer.head.revision,
     }
 
@@ -138,14 +136,12 @@ def _named_only_by_a_cell(served: Served, reference: str) -> tuple[list[str], li
     return predictions, [each.id for each in lessons if is_about(each.row(schema))]
 
 
-def _trained_on(
-    paths: Mapping[int, Path], ids: Sequence[str], references: Sequence[int] = ()
-) -> list[int]:
+def _trained_on(served: Served, ids: Sequence[str], references: Sequence[int] = ()) -> list[int]:
     """The versions that learned from any of these lessons, outcomes or fingerprints."""
     hashes = id_hashes(ids)
     wanted = {LESSONS: hashes, OUTCOMES: hashes, REFERENCES: np.array(references, np.int64)}
     versions = []
-    for version, path in sorted(paths.items()):
+    for version, path in served.versions().items():
         # A version may be half copied, or being removed. Only these arrays are read of it.
         with suppress(OSError, SafetensorError), safe_open(path / ARRAYS, "numpy") as stored:
             listed = wanted.keys() & stored.keys()

@@ -4,12 +4,12 @@ import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import chain, groupby, islice
-from typing import Any
+from typing import Annotated, Any
 
 import orjson
+from pydantic import BaseModel, BeforeValidator, Field
 
 from softwood.errors import DataError, quoted
 from softwood.model import Model
@@ -20,24 +20,47 @@ from softwood_service.store.examples import BLOCK_EXAMPLES, Block, Example
 from softwood_service.teaching.replay import UNFIT, Reading, Taught, why_unfit
 from softwood_service.teaching.teach import read_labels, retired_labels, shown_labels
 
+LONGEST_TEXT = 1000
+"""Of a source, or of what is searched for."""
 # Transactions are short, because SQLite cannot finish erasing while an old one is open.
 _SCANNED_EXAMPLES, _FETCHED_BLOCKS = 4096, 16
 _PAGE_BYTES = 32 << 20  # A page ends early once its rows take this much.
 _SUMMARISED = 1000
 
 
-@dataclass(frozen=True)
-class Filters:
+def moment_of(text: Any) -> datetime:
+    # pydantic would take "2026" for a number of seconds, and a delete would then match everything.
+    try:
+        moment = datetime.fromisoformat(text)
+    except (ValueError, TypeError):
+        raise ValueError(
+            "write a time as 2026-01-31 or 2026-01-31T09:30:00Z, and the + of an offset as %2B"
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Moment = Annotated[datetime, BeforeValidator(moment_of)]
+
+
+class Filters(BaseModel, use_attribute_docstrings=True):
     """An example must meet all that are given."""
 
     label: str | None = None
+    """Only this class. A former name keeps what was taught by that name."""
     source: str | None = None
+    """Only those from this source."""
     taught_by: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-    search: str | None = None
+    """Only those taught with this key, by name."""
+    since: Moment | None = None
+    """Only those taught from then on: 2026-01-31 or 2026-01-31T09:30:00Z."""
+    until: Moment | None = None
+    """Only those taught before then. With no offset, a time is in UTC."""
+    search: str | None = Field(default=None, min_length=1, max_length=LONGEST_TEXT)
+    """Only those with this text, in any case, in their id, label, source or cells."""
     suspect: bool | None = None
+    """Only the doubtful ones, or only the others."""
     unfit: bool | None = None
+    """Only those this version cannot read."""
 
     def allow(self, block: Block) -> bool:
         """Whether it meets those that hold for a whole batch."""
@@ -127,35 +150,33 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
-@dataclass(frozen=True)
-class Paging:
-    limit: int
-    after: str | None = None
-    start: int | None = None
-    """Skip this many matches, and count them all."""
-    newest: bool = False
-    shown: bool = False
-    """Give rows as `Schema.shown` does."""
-
-
-def page(served: Served, filters: Filters, paging: Paging) -> dict[str, Any]:
+def page(
+    served: Served,
+    filters: Filters,
+    limit: int,
+    after: str | None = None,
+    start: int | None = None,
+    newest: bool = False,
+    shortened: bool = False,
+) -> dict[str, Any]:
+    """`start` skips that many, and counts all. `shortened` gives rows as `Schema.shown` does."""
     taught, beyond = served.catch_up(), None
     # A deleted example keeps its position, so a delete between two pages loses nothing.
-    if paging.after and (beyond := taught.ledger.positions.get(paging.after, -1)) < 0:
-        raise BadRequest(f"after: {quoted(paging.after)} is not the id of a taught example")
+    if after and (beyond := taught.ledger.positions.get(after, -1)) < 0:
+        raise BadRequest(f"after: {quoted(after)} is not the id of a taught example")
     if filters.suspect:
         # After one that is suspect no longer, the list starts again: better to repeat than skip.
-        ranks, passed = taught.suspects, taught.suspects.get(paging.after or "", -1)
+        ranks, passed = taught.suspects, taught.suspects.get(after or "", -1)
         later = (each for each in matching(served.read, taught, filters) if ranks[each.id] > passed)
         found = iter(sorted(later, key=lambda each: ranks[each.id]))
     else:
-        found = matching(served.read, taught, filters, beyond, paging.newest)
-    skipped = sum(1 for _ in islice(found, min(paging.start or 0, taught.head.taught)))
-    chosen = list(islice(found, paging.limit))
-    rest = sum(1 for _ in (islice(found, 1) if paging.start is None else found))
-    examples, last = first_items(_described(served.read, taught, chosen, paging), paging.limit)
+        found = matching(served.read, taught, filters, beyond, newest)
+    skipped = sum(1 for _ in islice(found, min(start or 0, taught.head.taught)))
+    chosen = list(islice(found, limit))
+    rest = sum(1 for _ in (islice(found, 1) if start is None else found))
+    examples, last = first_items(_described(served.read, taught, chosen, shortened), limit)
     reply = {"examples": examples, "next": last or (chosen[-1].id if rest else None)}
-    return reply if paging.start is None else reply | {"total": skipped + len(chosen) + rest}
+    return reply if start is None else reply | {"total": skipped + len(chosen) + rest}
 
 
 def first_items(
@@ -173,7 +194,7 @@ def first_items(
 
 
 def _described(
-    read: Reading, taught: Taught, examples: list[Example], paging: Paging
+    read: Reading, taught: Taught, examples: list[Example], shortened: bool
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     model, ids = taught.model, [each.id for each in examples]
     shown, retired = shown_labels(model), retired_labels(model)
@@ -183,7 +204,7 @@ def _described(
         is_unfit = taught.ledger.status_of(each.id) == UNFIT
         described = {
             "id": each.id,
-            "row": model.schema.shown([row])[0] if paging.shown else row,
+            "row": model.schema.shown([row])[0] if shortened else row,
             "label": label,
             "source": each.source,
             "taught_by": each.block.taught_by,

@@ -39,6 +39,7 @@ from softwood_service.store.examples import (
     Reader,
     Writer,
 )
+from softwood_service.telemetry.metrics import SetGauge
 
 Reading = Callable[[], AbstractContextManager[Reader]]
 Writing = Callable[[], AbstractContextManager[Writer]]
@@ -156,6 +157,23 @@ class Taught:
             for span, each in self.scores.items()
         }
         return {"examples": self.examples, "unfit": self.unfit, **scores}
+
+    def set_gauges(self, gauge: SetGauge) -> None:
+        gauge("nodes", self.model.nodes)
+        gauge("revision", self.revision)
+        gauge("taught_examples", self.examples)
+        if "error" in (validation := self.model.bundle.scores):
+            gauge("validation_accuracy", 1 - validation["error"])
+        if "rmse" in validation:
+            gauge("validation_rmse", validation["rmse"])
+        for span, scores in self.scores.items():
+            self.set_scores(gauge, span, scores)
+
+    def set_scores(self, gauge: SetGauge, span: str, scores: Sequence[float] | None) -> None:
+        """`scores` has the `measure` of each target, unless nothing has been scored."""
+        for at, target in enumerate(self.model.target_schema.targets):
+            labels = {"target": target} if self.measure == "rmse" else {}
+            gauge(f"{span}_{self.measure}", scores[at] if scores else np.nan, **labels)
 
 
 class Draft:

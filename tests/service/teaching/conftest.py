@@ -10,19 +10,18 @@ import pytest
 def replicate(bundles, tmp_path):
     """Start a replica in this process, with a connection of its own. Nothing polls for it."""
     import softwood
-    from softwood.versions import checksum
     from softwood_service.executors import Work
     from softwood_service.served import Served
     from softwood_service.settings import Settings
     from softwood_service.store.store import Store
 
-    def start(where, kind="sides", name="model", beside=()):
+    def start(where, kind="sides", name="model", beside=None):
         if not (folder := tmp_path / "bundles" / kind).exists():
             bundles[kind].save(folder)
         store = stores.enter_context(closing(Store(str(where))))
         model = softwood.load(folder, threads=1)
-        siblings = [checksum(tmp_path / "bundles" / each / "1") for each in beside]
-        return Served(name, model, store, Settings(folder), Work(1, 10), siblings)
+        siblings = folder.with_name(beside) if beside else folder
+        return Served(name, model, siblings, store, Settings(folder), Work(1, 10))
 
     with ExitStack() as stores:
         yield start

@@ -24,7 +24,7 @@ def restore(state, script):
 
 
 def listed(replica, after=None):
-    examples = listing.page(replica, Filters(), listing.Paging(10, after))["examples"]
+    examples = listing.page(replica, Filters(), 10, after)["examples"]
     return [(each["id"], each["label"], each["source"], each["predicted"]) for each in examples]
 
 
@@ -42,7 +42,7 @@ def test_a_store_of_each_schema_opens_whole(state, replicate, holds, version, re
     retry = teach(replica, {"id": "a", "row": row, "label": "up"})
     assert retry["results"] == [{"id": "a", "predicted": "left", "inserted": True}]
     assert holds("grün".encode())
-    assert delete_one(replica, "c") == revision + 1
+    assert delete_one(replica, "c")["revision"] == revision + 1
     assert not holds("grün".encode())
     assert replicate(state, "swapped", "sides").latest.model.digest == replica.latest.model.digest
 

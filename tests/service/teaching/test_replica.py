@@ -126,7 +126,7 @@ def test_no_store_is_made_until_a_lesson_is_accepted(replicate, state):
     with pytest.raises(DataError):
         teach(idle, {"row": ROW, "label": None})
     assert delete_matching(idle, Filters(source="a")) == {"deleted": 0, "revision": 0}
-    assert listing.page(idle, Filters(), listing.Paging(10))["examples"] == []
+    assert listing.page(idle, Filters(), 10)["examples"] == []
     assert asyncio.run(idle.current()).revision == 0
     assert not idle.store.exists()
 

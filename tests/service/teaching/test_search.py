@@ -8,7 +8,7 @@ import pytest
 
 from pupils import teach
 from softwood_service.teaching.erasing import delete_matching
-from softwood_service.teaching.examples import Filters, Paging, page
+from softwood_service.teaching.examples import Filters, page
 from softwood_service.teaching.export import export
 
 ROW = {"x": 0.1, "y": 0.4, "colour": "red"}
@@ -18,7 +18,7 @@ def check_found(served, search, rows, other):
     teach(served, *({"id": f"r{at}", "row": row, "label": "left"} for at, row in enumerate(rows)))
     teach(served, {"id": "other", "row": other, "label": "left"})
     ids, filters = [f"r{at}" for at in range(len(rows))], Filters(search=search)
-    assert [each["id"] for each in page(served, filters, Paging(100))["examples"]] == ids
+    assert [each["id"] for each in page(served, filters, 100)["examples"]] == ids
     exported = list(csv.DictReader(io.StringIO(b"".join(export(served, filters).parts).decode())))
     assert [each["example_id"] for each in exported] == ids
     assert delete_matching(served, filters)["deleted"] == len(rows)

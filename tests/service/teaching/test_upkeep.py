@@ -43,7 +43,7 @@ def lessons(count, generator):
 
 
 def contents(replica):
-    page = listing.page(replica, Filters(), listing.Paging(10_000))["examples"]
+    page = listing.page(replica, Filters(), 10_000)["examples"]
     file = b"".join(export(replica, Filters()).parts)
     return (
         replica.latest.head,
@@ -69,7 +69,7 @@ def test_compacting_shrinks_the_store_and_changes_nothing(replicate, state, bund
     with replica.read() as reader:
         assert reader.records(retired.record_key, 0, 5000) == {}
     assert replicate(state, "forest").latest.examples == 500
-    assert delete_one(replica, "e10") == 3
+    assert delete_one(replica, "e10")["revision"] == 3
 
 
 def stored(replica, table):

@@ -5,7 +5,7 @@ import pytest
 from pupils import teach
 from softwood.lessons.state import Rename
 from softwood_service.store.examples import WrongModel, row_for
-from softwood_service.teaching.examples import Filters, Paging, page
+from softwood_service.teaching.examples import Filters, page
 from softwood_service.teaching.teach import edit_classes
 
 LEFT = {"x": 0.1, "y": 0.4, "colour": "red"}
@@ -29,9 +29,9 @@ def variant(bundles, train, files, tmp_path):
 def test_a_lesson_in_the_old_coding_of_the_classes_makes_no_class(replicate, variant, tmp_path):
     words = replicate(tmp_path / "db")
     teach(words, {"id": "word", "row": LEFT, "label": "right"})
-    numbers = replicate(tmp_path / "db", variant("recoded", left="0", right="1"), beside=["sides"])
+    numbers = replicate(tmp_path / "db", variant("recoded", left="0", right="1"), beside="sides")
     assert (numbers.latest.model.classes, numbers.latest.unfit) == ((0, 1), 1)
-    [listed] = page(numbers, Filters(unfit=True), Paging(10))["examples"]
+    [listed] = page(numbers, Filters(unfit=True), 10)["examples"]
     assert "'right' is from a version whose classes were of another type" in listed["unfit"]
 
     teach(numbers, {"id": "number", "row": LEFT, "label": 1})
@@ -79,7 +79,7 @@ def test_a_row_that_has_none_of_a_versions_columns_is_not_learned_as_a_blank(
 ):
     teach(replicate(tmp_path / "db"), {"row": LEFT, "label": "up"})
     taught = replicate(
-        tmp_path / "db", variant("other", **{"x,y,colour": "a,b,c"}), beside=["sides"]
+        tmp_path / "db", variant("other", **{"x,y,colour": "a,b,c"}), beside="sides"
     ).latest
     assert (taught.unfit, taught.model.classes) == (1, ("left", "right"))
 
@@ -91,7 +91,7 @@ def test_a_bare_text_keeps_its_column_beside_a_new_one(replicate, bundles, tmp_p
     bundles["titled"] = blank_encoded("text", "title", "body")
     teach(replicate(tmp_path / "db", "text"), {"row": "my parcel", "label": "delivery"})
     titled = replicate(tmp_path / "db", "titled")
-    [listed] = page(titled, Filters(), Paging(10))["examples"]
+    [listed] = page(titled, Filters(), 10)["examples"]
     assert listed["unfit"] is None
     assert titled.latest.model.was_taught(titled.bundled.schema.parse([[None, "my parcel"]])).all()
 
