@@ -24,7 +24,7 @@ from softwood.monitoring.scores import headline_scores
 from softwood_training import SoftForestClassifier, SoftForestRegressor
 from softwood_training.forest.bundling import forest_of
 from softwood_training.forest.losses import class_logits
-from softwood_training.forest.pruning import prune
+from softwood_training.forest.pruning import pruned
 
 TABLES = [*datasets.TABLES, "penguins", "energy"]
 COMPARED = ["dna", "letter", "adult"]
@@ -97,7 +97,7 @@ def pruning(model, folder, name, X):
         read_labelled(folder / name / file, model.schema, model.target_schema, FileOptions(), str)
         for file in ("train.csv", "test.csv")
     )
-    small = open_bundle(prune(model.bundle, 0.25, train), threads=1)
+    small = open_bundle(pruned(model.bundle, 0.25, train), threads=1)
     score = "error" if model.classes else "rmse"
     losses = [
         headline_scores(test, each.answer(test.values).outputs)[score] for each in (model, small)

@@ -10,6 +10,7 @@ each has the same arithmetic as it would alone, so a row's answer is the same in
 """
 
 from functools import partial
+from itertools import chain, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -167,17 +168,19 @@ def _knots(column: Column) -> Floats:
     encoding = column.encoding
     # A code on either side of the trained ones stands for all unseen categories on that side.
     codes = max(len(encoding.scores), encoding.levels)
-    knots = range(-1, codes + 1) if codes else np.ravel(encoding.ramps)
-    return np.append(np.unique([column.typical, *(knots if len(knots) else (0, 1))]), np.nan)
+    knots = range(-1, codes + 1) if codes else list(chain(*encoding.ramps)) or (0, 1)
+    return np.array([*sorted({column.typical, *knots}), np.nan])
 
 
 def _contributions(
     encoder: Encoder, knots: list[Floats], typical: Floats, weights: Floats
 ) -> Floats:
     """(lines, slots): what each column adds to the logits at each of its knots."""
-    longest = max(map(len, knots))
-    features = encoder(np.stack([np.resize(each, longest) for each in knots], axis=1)) - typical
-    owned = np.split(np.arange(encoder.width), encoder.sources.searchsorted(range(1, len(knots))))
+    values = np.zeros((max(map(len, knots)), len(knots)))
+    for column, each in zip(values.T, knots, strict=True):
+        column[: len(each)] = each
+    features = encoder(values) - typical
+    owned = starmap(slice, pairwise(encoder.sources.searchsorted(range(len(knots) + 1)).tolist()))
     return np.concatenate(
         [features[: len(each), own] @ weights[own] for each, own in zip(knots, owned, strict=True)]
     )

@@ -11,18 +11,9 @@ from softwood.data.dataset import Dataset
 from softwood.data.encoding import Encoder
 from softwood.explain.attribution import gate_offsets
 from softwood.explain.forest import Explainer
+from softwood.forest import wavelets
 from softwood.forest.graphs import ForestGraphs
 from softwood.forest.model import with_decisions
-from softwood.forest.wavelets import (
-    child_differences,
-    contrast,
-    flow_deviations,
-    node_values,
-    ranking,
-    reach_of,
-    right_shares,
-    squared_terms,
-)
 
 IMPORTANCE_ROWS, MASS_ROWS = 4000, 10_000
 """Importance and the nodes' masses are means over samples of at most this many rows."""
@@ -62,11 +53,11 @@ def _masses(
     weights = (data.weights / data.weights.mean()).astype(np.float32)
     for rows in graphs.chunks(len(data)):
         _, (features, gates) = graphs.layers(data.values[rows])
-        reach = reach_of(trees, gates) * weights[rows, None]
+        reach = wavelets.reach_of(trees, gates) * weights[rows, None]
         reach[reach < 1e-20] = 0  # denormal numbers would slow the product
         mass += reach.sum(axis=0, dtype=np.float64)
         sums += reach.T @ features[:, : sums.shape[1]]
-    share = right_shares(trees, mass)
+    share = wavelets.right_shares(trees, mass)
     if not linear:
         return {"share": share}
     means = sums / (mass[:, None] + 1e-30)
@@ -81,25 +72,18 @@ def _gate_importance(
     trees, weights = graphs.trees, sample.weights / sample.weights.sum()
     # Targets in different units count alike.
     units = 1.0 if sample.target_schema.classes else np.std(sample.labels, axis=0) + 1e-30
-    cached_differences: list[Floats] = []
 
     def terms(rows: slice) -> tuple[Floats, Floats]:
-        """The two factors of each term: (rows, gates), and (rows or 1, gates, outputs)."""
         _, (features, gates) = graphs.layers(sample.values[rows])
-        deviations = flow_deviations(reach_of(trees, gates), gates, share)
-        if not (cached_differences and graphs.constant_leaves):
-            leaves = contrast(sample.target_schema, graphs.leaves(features)) / units
-            cached_differences[:] = [
-                child_differences(trees, node_values(trees, leaves, share[None]))
-            ]
-        return deviations, cached_differences[0]
+        leaves = wavelets.contrast(sample.target_schema, graphs.leaves(features)) / units
+        return wavelets.gate_terms(trees, gates, leaves, share)
 
     importance = np.zeros(trees.gates)
     for rows in graphs.chunks(len(sample)):
-        importance += weights[rows] @ squared_terms(*terms(rows))
+        importance += weights[rows] @ wavelets.squared_terms(*terms(rows))
 
     kept = np.unique(np.rint(trees.gates * np.append(0, 0.5 ** np.arange(7, 0, -1))).astype(int))
-    groups = np.split(ranking(trees, importance), kept)[1:]
+    groups = np.split(wavelets.ranking(trees, importance), kept)[1:]
     errors = np.zeros(len(kept))
     for rows in graphs.chunks(min(len(sample), IMPORTANCE_ROWS // 8)):
         deviations, differences = terms(rows)

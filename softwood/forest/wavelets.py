@@ -187,6 +187,12 @@ def flow_deviations(reach: Floats, gates: Floats, share: Floats) -> Floats:
     return np.asarray(reach[:, : len(share)] * (gates - share))
 
 
+def gate_terms(trees: Trees, gates: Floats, leaves: Floats, share: Floats) -> tuple[Floats, Floats]:
+    """The two factors of each gate's term: `flow_deviations` and `child_differences`."""
+    deviations = flow_deviations(reach_of(trees, gates), gates, share.astype(gates.dtype))
+    return deviations, child_differences(trees, node_values(trees, leaves, share[None]))
+
+
 def squared_terms(deviations: Floats, differences: Floats) -> Floats:
     """(rows, gates): the square of each gate's term. Its mean is the gate's importance."""
     return np.asarray(deviations**2 * (differences**2).sum(axis=2))

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from softwood.errors import SettingError
 from softwood.loading import open_bundle
 from softwood_training import SoftForestClassifier, SoftForestRegressor
-from softwood_training.forest.pruning import _kept, prune
+from softwood_training.forest.pruning import _kept, pruned
 
 QUICK = {"trees": 6, "depth": 3, "epochs": 15, "sparsity": 0.5, "bins": False}
 RANDOM = np.random.default_rng(0)
@@ -167,7 +167,7 @@ def test_shap_draws_colour_pictures():
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_pruning_without_rows_gives_the_m_term_approximation(variant):
     model, rows = fitted(variant)
-    small = open_bundle(prune(model.bundle, 1 / 3))
+    small = open_bundle(pruned(model.bundle, 1 / 3))
     keep, parent = _kept(model.bundle, 1 / 3), model.trees.parent
     assert small.trees.gates <= keep.sum() == pytest.approx(model.trees.gates / 3, abs=1)
     whole, kept = model.wavelets(rows[:5]), small.wavelets(rows[:5])

@@ -12,8 +12,8 @@ from small_memory import LIMITS, table
 from softwood.data.files.opening import files_under
 from softwood.data.files.options import FileOptions, Roles
 from softwood_training.data.large import listing, read_together, shared_out
-from softwood_training.running.jobs import batches
 from softwood_training.running.ranks import ALONE
+from softwood_training.running.runner import batches
 
 FOREST = ["--trees", 8, "--depth", 3, "--sparsity", 0, "--no-bins", "--epochs", 8]
 BOUNDARY = ["--model", "boundary", "--width", 32, "--epochs", 6]

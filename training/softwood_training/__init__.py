@@ -13,9 +13,9 @@ if TYPE_CHECKING:
         SoftForestClassifier,
         SoftForestRegressor,
     )
+    from softwood_training.forest.pruning import prune
     from softwood_training.layers import BoundaryTreeLoss, SoftForest
     from softwood_training.plots import plot
-    from softwood_training.shrinking import prune
 
 __all__ = [
     "BoundaryTreeClassifier",
@@ -31,7 +31,7 @@ _MODULES = {
     "SoftForest": "layers",
     "BoundaryTreeLoss": "layers",
     "plot": "plots",
-    "prune": "shrinking",
+    "prune": "forest.pruning",
 }
 
 # Here, so that `softwood --help` can list them without importing matplotlib or torch.

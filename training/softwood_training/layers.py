@@ -18,7 +18,7 @@ from softwood_training.boundary.fitting import TrainingTree
 from softwood_training.boundary.losses import classification_loss, walk_batch
 from softwood_training.forest import module, surgery
 from softwood_training.forest.losses import Logistic, Objective, Softmax, SquaredError
-from softwood_training.forest.optim.solver import refit_leaves
+from softwood_training.forest.optim.solver import solve_leaves
 from softwood_training.forest.settings import ForestSettings
 
 _CHUNK_ROWS = 256
@@ -54,12 +54,13 @@ class SoftForest(module.SoftForest):
             if labels.ndim != 1 or not 0 <= labels.min() <= labels.max() < classes:
                 raise DataError(f"targets must be (rows,) classes below {classes}, or else floats")
             schema = TargetSchema("classification", ("",), tuple(range(classes)))
-        kind = SquaredError if not schema.classes else Logistic if width == 1 else Softmax
         data = Dataset(Schema(), schema, np.empty((len(labels), 0)), labels)
+        kind = SquaredError if not schema.classes else Logistic if width == 1 else Softmax
         loss = kind.fit(data, ForestSettings())
-        loss = loss.with_link(replace(loss.link, offset=0 * loss.link.offset))  # a layer adds none
+        loss = replace(loss, link=replace(loss.link, offset=np.zeros(1)))  # a layer adds none
         objective = Objective.of(loss, data).to(inputs.device)
-        refit_leaves(self, inputs, objective, iterations=iterations)
+        with surgery.standardised(self, loss):
+            solve_leaves(self, inputs.__getitem__, objective, iterations)
 
     def wavelets(
         self,
@@ -84,11 +85,8 @@ class SoftForest(module.SoftForest):
         inputs, trees = self._rows(inputs), self.trees
         share, importance = self._shares(inputs), np.zeros(trees.gates)
         for rows in chunks(len(inputs), _CHUNK_ROWS):
-            gates, leaves = self._routed(inputs[rows])
-            values = wavelets.node_values(trees, leaves, share[None])
-            deviations = wavelets.flow_deviations(wavelets.reach_of(trees, gates), gates, share)
-            differences = wavelets.child_differences(trees, values)
-            importance += wavelets.squared_terms(deviations, differences).sum(axis=0)
+            terms = wavelets.gate_terms(trees, *self._routed(inputs[rows]), share)
+            importance += wavelets.squared_terms(*terms).sum(axis=0)
         small = surgery.pruned(self, wavelets.most_important(trees, importance, keep), share)
         return cast(SoftForest, small.to(self.leaves.value))
 

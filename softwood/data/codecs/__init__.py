@@ -1,6 +1,7 @@
 """One codec for each type of column. To add a type, write its module and name it here."""
 
 from collections.abc import Mapping
+from functools import cache
 from pkgutil import resolve_name
 
 from softwood.columns import Column
@@ -17,6 +18,7 @@ CODECS = {
     "text": "embedded:Text",
     "photo": "embedded:Photo",
 }
+_resolved = cache(resolve_name)
 
 
 def codec_for(column: Column, files: Mapping[str, bytes] | None = None) -> Codec:
@@ -24,5 +26,5 @@ def codec_for(column: Column, files: Mapping[str, bytes] | None = None) -> Codec
     if column.type not in CODECS:
         name, kind = quoted(column.name), quoted(column.type)
         raise BundleError(f"the column {name} has the unknown type {kind}: upgrade softwood")
-    codec: Codec = resolve_name(f"{__name__}.{CODECS[column.type]}")(column, files or {})
+    codec: Codec = _resolved(f"{__name__}.{CODECS[column.type]}")(column, files or {})
     return codec

@@ -170,7 +170,7 @@ class Number(Quantity):
         return "" if self.plain else "decimal commas"
 
     def summarised(self, values: Floats) -> Column:
-        whole = not (values % 1 > 0).any()
+        whole = not (np.floor(values) < values).any()
         return super().summarised(values).model_copy(update={"whole": whole})
 
     def _read_array(self, cells: Array) -> Floats:

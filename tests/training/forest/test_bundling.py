@@ -83,5 +83,7 @@ def test_a_bundle_is_rebuilt_and_its_pruned_leaves_are_refitted(task, variant):
     keep = np.isin(np.arange(forest.trees.gates), [0, 1, 2, 3, 4, 5, 8, 9, 10, 16, 17, 18, 24])
     small = surgery.pruned(forest, keep, bundle.arrays["share"])
     before = loss(small)
-    solver.refit_leaves(small, inputs, objective_of(data))
+    objective = objective_of(data)
+    with surgery.standardised(small, objective.loss):
+        solver.solve_leaves(small, torch.tensor(inputs).__getitem__, objective)
     assert loss(small) < 0.9 * before

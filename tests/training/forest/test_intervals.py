@@ -4,7 +4,7 @@ import pytest
 from forest_tables import curved, labelled, quick
 from softwood.errors import DataError, SettingError
 from softwood.forest.model import ForestModel
-from softwood_training.forest.pruning import prune
+from softwood_training.forest.pruning import pruned
 from softwood_training.forest.training import train_forest
 
 
@@ -33,7 +33,7 @@ def test_intervals_cover_their_share_and_follow_the_noise(share, origin, given):
     assert covered == pytest.approx(share, abs=0.045)
     noisy = test.values[:, 1] > 0
     assert (high - low)[noisy].mean() > 2 * (high - low)[~noisy].mean()
-    assert bounds(prune(bundle, 0.2), test)[2] >= covered - 0.03
+    assert bounds(pruned(bundle, 0.2), test)[2] >= covered - 0.03
 
 
 def test_a_gap_that_training_never_had_widens_them_and_is_a_reason():

@@ -11,7 +11,7 @@ from softwood.bundle import GRAPH
 from softwood.loading import open_bundle
 from softwood.runtime import Graph
 from softwood_training import SoftForestClassifier, SoftForestRegressor
-from softwood_training.forest.pruning import prune
+from softwood_training.forest.pruning import pruned
 
 
 def table(rows=400):
@@ -40,7 +40,7 @@ def fitted(name):
         model = SoftForestRegressor(trees=3, depth=6, loss="poisson", exposure="years", **small)
         return model.fit(frame, score.round()).bundle_
     if name == "pruned":
-        return prune(fitted("two targets"), 0.3)
+        return pruned(fitted("two targets"), 0.3)
     model = SoftForestRegressor(trees=9, depth=4, **small)
     return model.fit(frame, np.c_[score, 1e9 - score]).bundle_
 

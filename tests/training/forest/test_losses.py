@@ -12,7 +12,7 @@ from softwood.errors import DataError, SettingError
 from softwood.forest.model import ForestModel
 from softwood.monitoring.scores import headline_scores
 from softwood_training.forest.losses import LOSSES, Objective, Pinball
-from softwood_training.forest.pruning import prune
+from softwood_training.forest.pruning import pruned
 from softwood_training.forest.settings import LossName
 from softwood_training.forest.training import train_forest
 
@@ -63,7 +63,7 @@ def test_a_target_far_from_zero_is_saved_and_pruned_as_well_as_one_near_it():
 
     def errors(data):
         whole = train_forest(data, data, quick())
-        models = [ForestModel(each, 1) for each in (whole, prune(whole, 0.5, data))]
+        models = [ForestModel(each, 1) for each in (whole, pruned(whole, 0.5, data))]
         found = [headline_scores(data, each.answer(data.values).outputs)["rmse"] for each in models]
         assert found[0] == pytest.approx(whole.scores["rmse"], rel=1e-4)
         return found
@@ -118,7 +118,7 @@ def test_a_rate_is_learned_and_multiplied_by_the_exposure(loss, variant):
 def test_counts_add_up_and_stay_positive_when_pruned():
     data, means = claims("poisson")
     whole = train_forest(data, None, quick(loss="poisson", exposure="x2"))
-    for bundle, slack in [(whole, 1e-5), (prune(whole, 0.3, data), 0.01)]:
+    for bundle, slack in [(whole, 1e-5), (pruned(whole, 0.3, data), 0.01)]:
         found = ForestModel(bundle, 1).predict(data.values)
         assert found.sum() == pytest.approx(data.labels.sum(), rel=slack)
         assert np.abs(np.log(found / means)).mean() < 0.25

@@ -100,20 +100,17 @@ def test_impossible_layers_are_refused(wrong):
 
 
 @pytest.mark.parametrize(("gates", "leaves"), VARIANTS)
-def test_joining_rescaling_and_moving_features_keep_the_function(gates, leaves):
+def test_joining_on_other_features_and_rescaling_keep_the_function(gates, leaves):
     one, other = (random_forest(n, 5 - n, gates, leaves, seed=n) for n in (2, 3))
-    rows = torch.randn(6, 5)
-    wanted = 0.3 * one(rows) + 2 * other(rows)
-    together = surgery.joined([one, other], [0.3, 2])
-    close(together(rows), wanted)
+    rows, unread = torch.randn(6, 8), np.arange(8) == 7
+    reads = np.arange(8) < 5, np.isin(np.arange(8), [0, 2, 3, 4, 6])
+    wanted = 0.3 * one(rows[:, reads[0]]) + 2 * other(rows[:, reads[1]])
+    together, used = surgery.joined([one, other], [0.3, 2], reads, needed=unread)
+    assert np.flatnonzero(~used).tolist() == [5]
+    close(together(rows[:, used]), wanted)
 
     surgery.rescale(together, np.array([2.0, -1.0]), np.array([5.0, 7.0]))
-    wanted = wanted * torch.tensor([2, -1]) + torch.tensor([5, 7])
-    close(together(rows), wanted)
-
-    wider = surgery.on_features(together, np.array([4, -1, 0, 1, 2, 3]))
-    close(wider(rows[:, [4, 0, 0, 1, 2, 3]]), wanted)
-    assert surgery.used_features(wider).tolist() == [True, False, True, True, True, True]
+    close(together(rows[:, used]), wanted * torch.tensor([2, -1]) + torch.tensor([5, 7]))
 
 
 @pytest.mark.parametrize("leaves", ["constant", "linear"])

@@ -16,7 +16,7 @@ from softwood_training import SoftForest, SoftForestClassifier, SoftForestRegres
 from softwood_training.forest import bundling
 from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import solve_leaves
-from softwood_training.forest.pruning import prune
+from softwood_training.forest.pruning import pruned
 from softwood_training.forest.training import train_forest
 
 
@@ -56,7 +56,7 @@ def test_no_input_breaks_a_constraint_even_after_pruning(task, variant):
     data = wavy(task)
     whole = train_forest(data, None, quick(monotone="x0:+,x1:-", **variant))
     assert whole.settings["monotone"] == {"x0": 1, "x1": -1}
-    for bundle in (whole, prune(whole, 0.4), prune(whole, 0.4, data)):
+    for bundle in (whole, pruned(whole, 0.4), pruned(whole, 0.4, data)):
         assert changes(bundle, 0).min() >= 0
         assert changes(bundle, 1).max() <= 0
 

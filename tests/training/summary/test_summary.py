@@ -162,7 +162,7 @@ def test_one_column_is_kept_where_one_will_do():
     ],
 )
 def test_thresholds_are_round(low, high, expected):
-    assert roundest(np.array([low]), np.array([high]))[0] == expected
+    assert roundest(float(low), float(high)) == expected
 
 
 def test_reasons_are_the_largest_attributions_with_the_answer():

@@ -30,8 +30,8 @@ from softwood_training.data.features import Features
 from softwood_training.data.shards import Shards
 from softwood_training.networks import shifted
 from softwood_training.running.checkpoints import State
-from softwood_training.running.jobs import AfterRound, Job, batches, learning_rate_factor
 from softwood_training.running.ranks import Ranks
+from softwood_training.running.runner import AfterRound, Job, batches, learning_rate_factor
 
 _RECENT_ROWS = 1024  # whose embeddings the training tree grows from
 _REBUILD_EVERY = 4  # steps

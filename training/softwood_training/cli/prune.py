@@ -54,46 +54,33 @@ def prune(
 ) -> None:
     """Write a smaller, faster forest that keeps the most important gates of MODEL."""
     require_extra("softwood prune")
+    from softwood_training.forest.pruning import check_request, pruned
     from softwood_training.running.ranks import require_one_process
-    from softwood_training.shrinking import check_request, shrunk
 
     require_one_process("softwood prune")
     bundle = Bundle.read(path)
     check_request(bundle, keep, max_loss, scored=bool(data or validation))
     check_destination(out)
-    options = taken(FileOptions, flags)
-    rows, held = (
-        _as_weighted(file, bundle, weight, options) if file else None for file in (data, validation)
-    )
+    # Fitting the leaves again without the weights of training would shift every answer.
+    weight = weight or bundle.recipe.role("weight")
+    if (data or validation) and not weight and "sample_weight" in bundle.recipe.unrecorded:
+        raise SettingError("the model was fitted with sample_weight: name their column, --weight")
+    how = bundle.schema, bundle.target_schema, taken(FileOptions, flags), note, weight
+    rows, held = (read_known(file, *how) if file else None for file in (data, validation))
     if rows is None and held is None:
         note("The leaves were not fitted again; --data usually wins back much of the accuracy.")
-    small = shrunk(bundle, keep, max_loss, rows, held, TerminalProgress(), _show_sizes)
+    small = pruned(bundle, keep, rows, held, max_loss or 0.0, TerminalProgress(), _show_sizes)
     gates = [len(each.arrays["left"]) for each in (small, bundle)]
     click.echo(f"Kept {gates[0]:,} of {gates[1]:,} gates.")
     save_version(small, out)
 
 
-def _as_weighted(path: Path, bundle: Bundle, weight: str | None, options: FileOptions) -> Dataset:
-    """Fitting the leaves again without the weights of training would shift every answer."""
-    recipe = bundle.recipe
-    if (weight := weight or recipe.role("weight")) is None and "sample_weight" in recipe.unrecorded:
-        raise SettingError("the model was fitted with sample_weight: name their column, --weight")
-    rows = read_known(path, bundle.schema, bundle.target_schema, options, note, weight)
-    return rows.with_class_weights(recipe.settings.get("class_weight"), rows)
-
-
 def _show_sizes(tried: list["Size"], chosen: "Size") -> None:
-    name = chosen.measure
-    table = [
-        (
-            f"{each.fraction:.0%}",
-            f"{each.gates:,}",
-            score_text(name, each.loss),
-            "<" * (each is chosen),
-        )
-        for each in tried
-    ]
-    click.echo(aligned([("kept", "gates", SCORE_NAMES[name], ""), *table]))
+    table = [("kept", "gates", SCORE_NAMES[chosen.measure], "")]
+    for size in tried:
+        score = score_text(size.measure, size.loss)
+        table.append((f"{size.fraction:.0%}", f"{size.gates:,}", score, "<" * (size is chosen)))
+    click.echo(aligned(table))
 
 
 @click.command()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
-from softwood.columns import Encoding
+from softwood.columns import Column, Encoding
 from softwood.data.dataset import Dataset
 from softwood.data.encoding import Encoder
 from softwood.runtime import chunks
@@ -81,20 +81,17 @@ class Features:
     @cached_property
     def plain(self) -> "Features":
         """The same without any bins."""
-        return self.without(self.binned) if self.binned.any() else self
+        return self.without(self.binned)
 
     def without(self, bins: Array) -> "Features":
         """The same without these bins, (features,) bool."""
-        columns = []
-        for start, column in zip(self._starts, self.schema.columns, strict=True):
-            kept = ~bins[start : start + column.encoding.width]
-            fewer = {
-                name: tuple(compress(getattr(column.encoding, name), kept))
-                for name in ("ramps", "centre", "scale")
-            }
-            encoding = column.encoding.model_copy(update=fewer)
-            columns.append(column.model_copy(update={"encoding": encoding}))
-        return replace(self, schema=self.schema.with_columns(columns))
+        columns = list(self.schema.columns)
+        for at in np.unique(self.encoder.sources[bins]):
+            encoding, kept = columns[at].encoding, ~bins[self.encoder.sources == at]
+            names = "ramps", "centre", "scale"
+            fewer = {name: tuple(compress(getattr(encoding, name), kept)) for name in names}
+            columns[at] = _with_encoding(columns[at], encoding, **fewer)
+        return replace(self, schema=self.schema.with_columns(columns)) if bins.any() else self
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -167,5 +164,9 @@ def _encoded(
     for column, encoding in zip(schema.columns, encodings, strict=True):
         width = encoding.width
         own = {"centre": tuple(islice(centres, width)), "scale": tuple(islice(scales, width))}
-        columns.append(column.model_copy(update={"encoding": encoding.model_copy(update=own)}))
+        columns.append(_with_encoding(column, encoding, **own))
     return schema.with_columns(columns)
+
+
+def _with_encoding(column: Column, encoding: Encoding, **changes: Any) -> Column:
+    return column.model_copy(update={"encoding": encoding.model_copy(update=changes)})

@@ -56,8 +56,8 @@ def folds(data: Dataset, count: int, seed: int) -> list[tuple[Ints, Ints]]:
     firsts = firsts[~np.isin(unit[firsts], unit[in_one_unit[classes]])]
     fold = np.full(len(data), -1)
     fold[unit[firsts]] = np.arange(len(firsts)) % count
-    made = min(count, len(firsts)) if len(firsts) > 1 else 0
-    return [(everyone[fold[unit] != at], everyone[fold[unit] == at]) for at in range(made)]
+    count = min(count, len(firsts)) if len(firsts) > 1 else 0
+    return [(everyone[fold[unit] != at], everyone[fold[unit] == at]) for at in range(count)]
 
 
 def sample(shuffled: Ints, classes: Array | None, count: int) -> Ints:
@@ -105,7 +105,7 @@ def _representatives(data: Dataset, unit: Ints, order: Ints) -> Ints:
     """The first row of each unit, in this order, but class by class."""
     if data.groups is not None and len(data) > 1 and not unit.any():
         raise DataError("all rows are in one group, so no group can be held out for validation")
-    firsts = order[unit[order] == order]
+    firsts: Ints = order[unit[order] == order]
     return firsts[np.argsort(_strata(data)[firsts], kind="stable")]
 
 

@@ -70,7 +70,7 @@ def interval_graph(
     runner.progress.note(
         f"Intervals: two quantiles, calibrated on {len(calibration):,} held-out rows."
     )
-    quantiles = train_members(members, rows, joint, runner)
+    quantiles = train_members(members, rows, joint, runner, drop_unused_bins=False)
 
     # Categories' final scores have seen these rows' labels. Their training features have not.
     outputs = quantiles(validation.values) if validation else quantiles.of_features(features[held])

@@ -1,14 +1,13 @@
 """The losses that a forest can minimise, and the objective, which is a loss on some rows.
 
-Descent, the leaf solver, calibration, pruning and export use only the interface of `Loss`. To add
-a regression loss, subclass it, and add its name to `LOSSES` here and to `settings.LossName`.
+To add a regression loss, subclass `Loss`, and name it in `LOSSES` here and in `settings.LossName`.
 """
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -43,8 +42,10 @@ class Loss(ABC):
     link: Link
     scale: Floats
     """(outputs,)."""
-    shift: Floats
-    """(outputs,): the intercept."""
+    intercept: Floats
+    """(outputs,): the best constant answer, on the link's scale."""
+    details: dict[str, float] = field(default_factory=dict, kw_only=True)
+    """What the manifest must hold, beside the link, for others to score the model."""
 
     gain: ClassVar[float] = 2.0
     """What the mean of the trees is multiplied by, so that leaves need be no larger than 1."""
@@ -52,17 +53,11 @@ class Loss(ABC):
     """The variance of an output under the leaf solver's prior."""
     curvature: ClassVar[float] = 1.0
     """The usual second derivative in an output, by which the leaf solver scales its steps."""
-    corrects_intercept: ClassVar[bool] = False
-    """Whether `intercept_correction` can be nonzero, which takes a pass over the training rows."""
 
     @classmethod
     @abstractmethod
     def fit(cls, data: Dataset, settings: ForestSettings) -> Self:
         """The loss for these training rows. Raises DataError for labels that it cannot fit."""
-
-    @abstractmethod
-    def labels(self, data: Dataset) -> Array:
-        """The labels as `value` and `gradient` take them: float32 or int64, by row."""
 
     @abstractmethod
     def value(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
@@ -75,25 +70,19 @@ class Loss(ABC):
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
         """The gradient of `value` for one member's (outputs, rows)."""
 
+    def labels(self, data: Dataset) -> Array:
+        """The labels as `value` and `gradient` take them. By default the outputs that they want."""
+        rates = self.per_unit(data).labels.repeat(self.outputs // data.target_schema.width, axis=1)
+        return np.asarray((rates - self.intercept) / np.where(self.scale, self.scale, 1), "float32")
+
     @property
     def outputs(self) -> int:
-        return len(self.shift)
+        return len(self.intercept)
 
-    def with_link(self, link: Link) -> Self:
-        """This loss for a forest that was trained on other rows, and has this link."""
-        return replace(self, link=link)
-
-    def units(self, sums: Tensor) -> Tensor:
-        """What a finished forest's (rows, outputs) are divided by, to be of about unit size."""
-        return torch.ones(1)
-
-    def divergence(self, given: Tensor, wanted: Tensor) -> Tensor:
-        """How far one finished forest's (rows, outputs) are from another's, both in `units`."""
-        return (given - wanted).square().mean()
-
-    def intercept_correction(self, outputs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        """(outputs,): what to add to (rows, outputs) so that predictions sum as the labels do."""
-        return outputs.new_zeros(outputs.shape[1])
+    @property
+    def shift(self) -> Floats:
+        """(outputs,): the part of the intercept that the trees hold. The link adds the rest."""
+        return self.intercept - np.resize(self.link.offset, self.outputs)
 
     def weights(self, data: Dataset) -> Floats:
         return relative_weights(data)
@@ -107,20 +96,16 @@ class Loss(ABC):
 
     def answers(self, outputs: Tensor, values: Floats) -> Floats:
         """What the finished forest will answer for these rows, given (rows, outputs)."""
-        raw = outputs.numpy() * self.scale + self.shift
-        return self.link.answers(self.inverse_link(raw), values)
-
-    def inverse_link(self, raw: Floats) -> Floats:
-        """What the graph makes of the (rows, outputs) sums of the trees."""
-        return raw
+        raw = torch.from_numpy(outputs.numpy() * self.scale + self.shift)
+        if self.link.scale == "log-odds":
+            raw = class_logits(raw).softmax(dim=1)
+        elif self.link.scale == "log":
+            raw = raw.clamp(max=LARGEST_LOG).exp()
+        return self.link.answers(raw.numpy(), values)
 
     def scores(self, trained: Dataset, held: Dataset, answers: Floats) -> dict[str, float]:
         """The validation scores for the manifest."""
         return validation_scores(trained, held, answers)
-
-    def details(self) -> dict[str, Any]:
-        """What the manifest must hold, beside the link, for others to score the model."""
-        return {}
 
 
 def class_logits(outputs: Tensor) -> Tensor:
@@ -143,17 +128,14 @@ class Softmax(Loss):
     @classmethod
     def fit(cls, data: Dataset, settings: ForestSettings) -> Self:
         classes = len(data.target_schema.classes)
-        shift = cls._logits(np.log(np.bincount(data.labels, relative_weights(data), classes) + 0.1))
-        return cls(Link("log-odds", np.zeros(classes)), np.ones(len(shift)), shift)
-
-    @staticmethod
-    def _logits(log_counts: Floats) -> Floats:
-        return np.asarray(log_counts - log_counts.mean())
+        logs = np.log(np.bincount(data.labels, relative_weights(data), classes) + 0.1)
+        logits = np.diff(logs) if cls is Logistic else logs - logs.mean()
+        return cls(Link("log-odds", np.zeros(classes)), np.ones(len(logits)), logits)
 
     @cached_property
     def _prior(self) -> Floats:
         """(outputs, 1) float32: the logits that outputs of 0 stand for."""
-        return self.shift[:, None].astype(np.float32)
+        return self.intercept[:, None].astype(np.float32)
 
     def labels(self, data: Dataset) -> Array:
         return data.labels.astype(np.int64)
@@ -169,19 +151,9 @@ class Softmax(Loss):
         gradient[labels, np.arange(len(labels))] -= 1
         return gradient
 
-    def divergence(self, given: Tensor, wanted: Tensor) -> Tensor:
-        return functional.cross_entropy(class_logits(given), class_logits(wanted).softmax(dim=1))
-
-    def inverse_link(self, raw: Floats) -> Floats:
-        return class_logits(torch.from_numpy(raw)).softmax(dim=1).numpy()
-
 
 class Logistic(Softmax):
     """Log loss for two classes, with one logit: that of the second class."""
-
-    @staticmethod
-    def _logits(log_counts: Floats) -> Floats:
-        return np.diff(log_counts)
 
     def labels(self, data: Dataset) -> Array:
         return data.labels[:, None].astype(np.float32)
@@ -189,7 +161,7 @@ class Logistic(Softmax):
     def value(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         labels = labels + smoothing * (0.5 - labels) if smoothing else labels
         return functional.binary_cross_entropy_with_logits(
-            outputs + self.shift[0], labels.T.expand(len(outputs), -1, -1), reduction="none"
+            outputs + self.intercept[0], labels.T.expand(len(outputs), -1, -1), reduction="none"
         )
 
     def gradient(self, outputs: Floats, labels: Array) -> Floats:
@@ -205,17 +177,7 @@ class SquaredError(Loss):
         mean = np.average(data.labels, axis=0, weights=weights)
         scale = np.sqrt(np.average((data.labels - mean) ** 2, axis=0, weights=weights))
         offset = np.where(np.abs(mean) > _LARGEST_MEAN * scale, mean, 0.0)
-        return cls(Link("value", offset), scale, mean - offset)
-
-    def with_link(self, link: Link) -> Self:
-        return replace(self, link=link, shift=self.shift + (self.link.offset - link.offset))
-
-    def units(self, sums: Tensor) -> Tensor:
-        return sums.std(dim=0, correction=0) + 1e-20
-
-    def labels(self, data: Dataset) -> Array:
-        centred = data.labels - self.link.offset - self.shift
-        return np.asarray(centred / np.where(self.scale > 0, self.scale, 1), dtype=np.float32)
+        return cls(Link("value", offset), scale, mean)
 
     def value(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         return (outputs - labels.T).square() / 2
@@ -238,19 +200,14 @@ class Pinball(Loss):
     def fit(cls, data: Dataset, settings: ForestSettings) -> Self:
         assert settings.interval is not None
         levels = [(1 - settings.interval) / 2, (1 + settings.interval) / 2]
-        link = Link("value", np.zeros(data.target_schema.width)).exposed(
-            data.schema, settings.exposure
-        )
+        targets = data.target_schema.width
+        link = Link("value", np.zeros(targets)).exposed(data.schema, settings.exposure)
         rates, weights = data.labels / link.exposures(data.values)[:, None], relative_weights(data)
         bounds = np.quantile(rates, levels, axis=0, weights=weights, method="inverted_cdf")
         # Not the standard deviation, which a few wild labels would decide.
         spread = np.maximum(np.ptp(bounds, axis=0) / 3, np.abs(rates - bounds[0]).mean(axis=0) / 2)
-        each = np.tile(np.array(levels, np.float32), data.target_schema.width)[:, None]
+        each = np.tile(np.array(levels, np.float32), targets)[:, None]
         return cls(link, spread.repeat(2), bounds.T.ravel(), each)
-
-    def labels(self, data: Dataset) -> Array:
-        rates = self.per_unit(data).labels.repeat(2, axis=1)
-        return np.asarray((rates - self.shift) / np.where(self.scale, self.scale, 1), np.float32)
 
     def value(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         residuals, levels = labels.T - outputs, outputs.new_tensor(self.levels)
@@ -260,36 +217,32 @@ class Pinball(Loss):
         return np.asarray((outputs > labels.T) - self.levels)
 
 
-@dataclass(frozen=True)
 class Tweedie(Loss):
     """Tweedie deviance with a log link, for counts and costs. The trees give the log of a rate.
-
-    The variance grows as the mean to this `power`: 1 is Poisson, and 2 is gamma.
 
     The deviance of a total is that of its rate, times its exposure to `2 - power`. So exposure
     only changes the labels and the weights.
     """
 
-    power: float
-
-    corrects_intercept = True
-
     @classmethod
     def fit(cls, data: Dataset, settings: ForestSettings) -> Self:
-        zeros = np.zeros(data.target_schema.width)
+        zeros, powers = np.zeros(data.target_schema.width), {"poisson": 1.0, "gamma": 2.0}
         link = Link("log", zeros).exposed(data.schema, settings.exposure)
-        power = {"poisson": 1.0, "gamma": 2.0}.get(
-            str(settings.loss), settings.tweedie_power or 1.5
-        )
-        unfitted = cls(link, zeros + 1, zeros, power)
+        power = powers.get(str(settings.loss), settings.tweedie_power or 1.5)
+        unfitted = cls(link, zeros + 1, zeros, details={"deviance_power": power})
         mean = np.average(unfitted._rates(data), axis=0, weights=unfitted.weights(data))
         if not mean.all():
             target = quoted(data.target_schema.targets[mean.argmin()])
             raise DataError(f"--loss {settings.loss} needs a {target} above 0 in some row")
-        return replace(unfitted, shift=np.log(mean))
+        return replace(unfitted, intercept=np.log(mean))
+
+    @property
+    def power(self) -> float:
+        """The variance grows as the mean to this power: 1 is Poisson, and 2 is gamma."""
+        return self.details["deviance_power"]
 
     def labels(self, data: Dataset) -> Array:
-        return np.asarray(self._rates(data) / np.exp(self.shift), dtype=np.float32)
+        return np.asarray(self._rates(data) / np.exp(self.intercept), dtype=np.float32)
 
     def weights(self, data: Dataset) -> Floats:
         weights = relative_weights(data) * self.link.exposures(data.values) ** (2 - self.power)
@@ -310,18 +263,6 @@ class Tweedie(Loss):
         means = np.exp(outputs.clip(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO))
         return np.asarray((means - labels.T) * means ** (1 - self.power))
 
-    def divergence(self, given: Tensor, wanted: Tensor) -> Tensor:
-        shift = given.new_tensor(self.shift)
-        return self.value((given - shift).T[None], (wanted - shift).exp(), 0).mean()
-
-    def inverse_link(self, raw: Floats) -> Floats:
-        return np.asarray(np.exp(raw.clip(max=LARGEST_LOG)))
-
-    def intercept_correction(self, outputs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        # Members are averaged as logarithms, which underestimates the mean.
-        means = outputs.clamp(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO).exp()
-        return ((weights @ labels).clamp(min=0.5) / (weights @ means)).log()
-
     def scores(self, trained: Dataset, held: Dataset, answers: Floats) -> dict[str, float]:
         constant = self.answers(torch.zeros(answers.shape), held.values)
         ours, baseline = (headline_scores(held, at, power=self.power) for at in (answers, constant))
@@ -329,9 +270,6 @@ class Tweedie(Loss):
         if "deviance" not in ours:
             return scores
         return scores | {"deviance": ours["deviance"], "baseline_deviance": baseline["deviance"]}
-
-    def details(self) -> dict[str, Any]:
-        return {"deviance_power": self.power}
 
     def _rates(self, data: Dataset) -> Floats:
         lowest = data.labels.min(axis=0)
@@ -390,16 +328,21 @@ class Objective:
         """The loss of (members, outputs, rows), summed over members and rows."""
         return (self.loss.value(outputs, self.labels[rows], 0) * self.weights[rows]).sum()
 
-    def gradient(self, outputs: Floats, rows: Ints, out: Floats | None = None) -> Floats:
+    def gradient(self, outputs: Floats, rows: Ints) -> Floats:
         """The gradient of that for one member's (outputs, rows), on the CPU."""
         labels, weights = self._arrays
-        return np.multiply(
-            self.loss.gradient(outputs, labels.take(rows, axis=0)), weights[rows], out
-        )
+        gradient = self.loss.gradient(outputs, labels.take(rows, axis=0))
+        return gradient if weights is None else gradient * weights[rows]
 
     def intercept_correction(self, outputs: Tensor) -> Tensor:
-        """`Loss.intercept_correction` of (rows, outputs), for all the rows."""
-        return self.loss.intercept_correction(outputs, self.labels, self.weights)
+        """(outputs,): what to add to (rows, outputs) so that predictions sum as the labels do.
+
+        Only a log link needs any: members are averaged as logarithms, which is too low for a mean.
+        """
+        if self.loss.link.scale != "log":
+            return outputs.new_zeros(outputs.shape[1])
+        means = outputs.clamp(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO).exp()
+        return ((self.weights @ self.labels).clamp(min=0.5) / (self.weights @ means)).log()
 
     def validation_losses(self, outputs: Tensor) -> Tensor:
         """(rows,): the weighted losses of (rows, outputs).
@@ -407,8 +350,7 @@ class Objective:
         Labels are smoothed by one row's worth, as in Platt scaling: a few rows that are all
         classified rightly do not justify certainty.
         """
-        if self.loss.corrects_intercept:
-            outputs = outputs + self.intercept_correction(outputs)
+        outputs = outputs + self.intercept_correction(outputs)
         losses = self.loss.value(outputs.T[None], self.labels, 1 / (len(outputs) + 1))
         return losses.reshape(-1, len(outputs)).sum(dim=0) * self.weights
 
@@ -426,5 +368,6 @@ class Objective:
         return math.exp(minimize_scalar(cost, bounds=_LOG_FACTOR_BOUNDS, options={"xatol": 1e-2}).x)
 
     @cached_property
-    def _arrays(self) -> tuple[Array, Floats]:
-        return self.labels.numpy(), self.weights.numpy()
+    def _arrays(self) -> tuple[Array, Floats | None]:
+        weights = self.weights.numpy()
+        return self.labels.numpy(), None if (weights == 1).all() else weights

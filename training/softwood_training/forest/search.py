@@ -225,12 +225,10 @@ class Validator:
         self, candidates: Sequence[Hyperparameters], some: Sequence[tuple[TrainingRows, Floats]]
     ) -> dict[Hyperparameters, Tensor]:
         """Each candidate's outputs on the held rows of these folds."""
-        settings, jobs, calls = self._settings, [], []
+        settings, outputs, jobs, calls = self._settings, self.objective.loss.outputs, [], []
         for candidate in candidates:
-            sizes = member_sizes(
-                candidate.depth, self._width, self.objective.loss.outputs, settings
-            )
-            trees = math.ceil(sizes[0] * self._effort.trial_size)
+            whole = member_sizes(candidate.depth, self._width, outputs, settings)[0]
+            trees = math.ceil(whole * self._effort.trial_size)
             for rows, held in some:
                 jobs.append(Descent(rows, candidate, trees, 1, settings))
                 calls.append(partial(jobs[-1].predictor, held))
@@ -241,12 +239,11 @@ class Validator:
 
     def _promising(self, outputs: dict[Hyperparameters, Tensor]) -> list[Hyperparameters]:
         """The candidates that are not clearly behind the best so far."""
-        losses = {}
-        for candidate, found in outputs.items():
-            objective = self.objective.take(slice(len(found)))
-            losses[candidate] = objective.validation_losses(
-                found * objective.calibration_factor(found)
-            )
+        objective = self.objective.take(slice(len(next(iter(outputs.values())))))
+        losses = {
+            candidate: objective.validation_losses(found * objective.calibration_factor(found))
+            for candidate, found in outputs.items()
+        }
         earlier = [] if self._best_losses is None else [self._best_losses]
         self._best_losses = best = min([*earlier, *losses.values()], key=torch.mean)
 
@@ -266,19 +263,28 @@ class Validator:
 
 
 def choose_members(
-    search: Search, validator: Validator, settings: ForestSettings
-) -> tuple[list[Member], Tensor]:
-    """The members to train, and the mean of their trials' outputs on the held rows."""
-    if search.settled:
+    data: Dataset,
+    validation: Dataset | None,
+    rows: TrainingRows,
+    settings: ForestSettings,
+    runner: Runner,
+) -> tuple[list[Member], Dataset, Tensor | None]:
+    """The members to train, the rows that trials were scored on, and the chosen trials' outputs."""
+    search, size = Search(settings, rows.features), member_count(settings)
+    max_folds = 1 if search.settled else EFFORTS[settings.effort].folds
+    validator = Validator(data, validation, rows, settings, max_folds, runner)
+    if not validator.held or (search.settled and validation):
+        return [Member(search.start)] * size, validator.held, None
+    if search.settled:  # one trial, for the calibration and the scores
         epoch_factor = _CNN_TRIAL_EPOCHS if settings.embedding == "cnn" else 1
         (trial,) = validator.trials([replace(search.start, epoch_factor=epoch_factor)])
-        return [Member(search.start, trial.factor)] * member_count(settings), trial.outputs
+        return [Member(search.start, trial.factor)] * size, validator.held, trial.outputs
     trials = search.run(validator.trials)
     if settings.embedding != "none":  # members share one backbone, and so their hyperparameters
         trials = trials[:1]
-    picked = select_ensemble(trials, member_count(settings), validator.objective)
+    picked = select_ensemble(trials, size, validator.objective)
     outputs = torch.stack([each.outputs for each in picked]).mean(dim=0)
-    return [Member(each.hyperparameters, each.factor) for each in picked], outputs
+    return [Member(each.hyperparameters, each.factor) for each in picked], validator.held, outputs
 
 
 def select_ensemble(trials: Sequence[Trial], size: int, objective: Objective) -> list[Trial]:

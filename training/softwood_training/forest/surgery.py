@@ -1,12 +1,14 @@
-"""New forests from the parts of others: pruned, folded, joined, rescaled or on other features."""
+"""New forests from the parts of others: pruned, folded, joined or rescaled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 
-from softwood.arrays import Array, Floats, Ints
+from softwood.arrays import Array, Floats
 from softwood.forest.wavelets import Trees, node_values
+from softwood_training.forest.losses import Loss
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.settings import GateKind, LeafKind
 
@@ -68,8 +70,14 @@ def folded(forest: SoftForest) -> SoftForest:
     return pruned(forest, varies[: trees.gates], share) if varies.any() else forest
 
 
-def joined(forests: Sequence[SoftForest], weights: Sequence[float]) -> SoftForest:
-    """One forest that gives the weighted sum of these, which may differ in depth."""
+def joined(
+    forests: Sequence[SoftForest], weights: Sequence[float], reads: Sequence[Array], needed: Array
+) -> tuple[SoftForest, Array]:
+    """One forest that gives the weighted sum of these, and the features that it reads.
+
+    `reads` has those of each, as (features,) bool. The result reads the `needed` ones, and any
+    other on which some weight is not zero.
+    """
     gates = np.cumsum([0, *(each.trees.gates for each in forests)])
     leaves = gates[-1] + np.cumsum([0, *(each.trees.leaves for each in forests)])
     links = []
@@ -79,15 +87,18 @@ def joined(forests: Sequence[SoftForest], weights: Sequence[float]) -> SoftFores
     together = Trees(*map(np.concatenate, zip(*links, strict=True)))
     trees, old = together.pruned(np.ones(together.gates, dtype=bool))  # into level order
 
-    everyone = [parts_of(each) for each in forests]
+    everyone, used = [parts_of(each) for each in forests], needed.copy()
+    for own, weight, read in zip(everyone, weights, reads, strict=True):
+        own |= {name: own[name] * weight for name in filter(is_leaf, own)}
+        for name in own.keys() & _ON_FEATURES:
+            own[name] = own[name][..., read.cumsum() - 1] * read
+            used |= own[name].reshape(-1, len(read)).any(axis=0)
     parts = {}
     for name in everyone[0]:
-        if is_leaf(name):
-            scaled = [each[name] * weight for each, weight in zip(everyone, weights, strict=True)]
-            parts[name] = np.concatenate(scaled)[old[trees.gates :] - trees.gates]
-        else:
-            parts[name] = np.concatenate([each[name] for each in everyone])[old[: trees.gates]]
-    return assembled(trees, parts)
+        nodes = old[trees.gates :] - trees.gates if is_leaf(name) else old[: trees.gates]
+        part = np.concatenate([own[name] for own in everyone])[nodes]
+        parts[name] = part[..., used] if name in _ON_FEATURES else part
+    return assembled(trees, parts), used
 
 
 @torch.no_grad()
@@ -100,19 +111,13 @@ def rescale(forest: SoftForest, scale: Floats, shift: Floats) -> None:
         leaves.weight.copy_(torch.from_numpy(leaves.weight.cpu().numpy() * scale[:, None, None]))
 
 
-def on_features(forest: SoftForest, sources: Ints) -> SoftForest:
-    """The forest on other features, of which number i was `sources[i]`, or is new if that is -1."""
-    parts = parts_of(forest)
-    for name in parts.keys() & _ON_FEATURES:
-        parts[name] = parts[name][..., sources] * (sources >= 0)
-    return assembled(forest.trees, parts)
-
-
-def used_features(forest: SoftForest) -> Array:
-    """(features,) bool: those on which some weight is not zero."""
-    parts = parts_of(forest)
-    rows = [parts[name].reshape(-1, forest.in_features) for name in parts.keys() & _ON_FEATURES]
-    return np.asarray(np.concatenate(rows).any(axis=0))
+@contextmanager
+def standardised(forest: SoftForest, loss: Loss) -> Iterator[None]:
+    """For a while, a finished forest gives the outputs of unit size that the loss takes."""
+    inverse = np.divide(1, loss.scale, out=np.zeros_like(loss.scale), where=loss.scale > 0)
+    rescale(forest, inverse, -loss.shift * inverse)
+    yield
+    rescale(forest, loss.scale, loss.shift)
 
 
 def is_leaf(name: str) -> bool:

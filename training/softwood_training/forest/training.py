@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from softwood.arrays import Floats
 from softwood.bundle import Bundle
 from softwood.data.dataset import Dataset
 from softwood.forest.graphs import INTERVAL_GRAPH
@@ -18,17 +17,12 @@ from softwood_training.finishing import finished
 from softwood_training.forest.bundling import with_forest
 from softwood_training.forest.checks import check_positive_class, check_settings, usable
 from softwood_training.forest.features import features_for
-from softwood_training.forest.hyperparameters import (
-    EFFORTS,
-    Hyperparameters,
-    epochs_of,
-    member_count,
-)
+from softwood_training.forest.hyperparameters import Hyperparameters, epochs_of
 from softwood_training.forest.intervals import calibration_split, interval_graph
 from softwood_training.forest.losses import Objective, fitted_loss
 from softwood_training.forest.optim.descent import Member, TrainingRows, train_members
 from softwood_training.forest.optim.monotone import oriented
-from softwood_training.forest.search import TRIAL_ROWS, Search, Validator, choose_members
+from softwood_training.forest.search import TRIAL_ROWS, choose_members
 from softwood_training.forest.settings import NO_SHORTCUTS, ForestSettings, Shortcuts
 from softwood_training.forest.surgery import folded, rescale
 from softwood_training.running.devices import one_thread_each, seeded
@@ -81,32 +75,28 @@ def _train(
     settings = replace(settings, monotone=oriented(settings.directions, data.target_schema))
     rows = TrainingRows(features_for(data, data, loss, settings), Objective.of(loss, data))
 
-    search = Search(settings, rows.features)
-    max_folds = 0 if shortcuts.members else 1 if search.settled else EFFORTS[settings.effort].folds
-    validator = Validator(data, validation, rows, settings, max_folds, runner)
-    members, outputs = [Member(search.start)] * member_count(settings), None
     if shortcuts.members:
-        members = [_member(each) for each in shortcuts.members]
-    elif len(validator.held) and not (search.settled and validation is not None):
-        members, outputs = choose_members(search, validator, settings)
-    predictor = train_members(members, rows, settings, runner).without_unused_bins()
+        members, held, outputs = list(map(_member, shortcuts.members)), data.take(slice(0)), None
+    else:
+        members, held, outputs = choose_members(data, validation, rows, settings, runner)
+    predictor = train_members(members, rows, settings, runner)
     runner.progress.backbone = predictor.backbone
 
     # Calibrate on the forest's own outputs if rows were kept from it, or else on its trials'.
     if validation is not None:
-        outputs = predictor(validation.values)
-    factor = 1.0 if outputs is None else validator.objective.calibration_factor(outputs)
+        held, outputs = validation, predictor(validation.values)
+    objective = rows.objective if outputs is None else Objective.of(loss, held)
+    factor = 1.0 if outputs is None else objective.calibration_factor(outputs)
     correction = torch.zeros(loss.outputs)
-    if loss.corrects_intercept:
+    if loss.link.scale == "log":
         correction = rows.objective.intercept_correction(predictor(data.values) * factor)
     rescale(predictor.forest, loss.scale * factor, loss.shift + loss.scale * correction.numpy())
-    answers: Floats = np.empty((0, data.target_schema.width))
-    held, answers = shortcuts.held or (validator.held, answers)
-    if outputs is not None:
-        held, outputs = validator.held, outputs * factor
+    if outputs is None:
+        held, answers = shortcuts.held or (held, np.empty((0, data.target_schema.width)))
+    else:
         if validation is None:
-            correction = validator.objective.intercept_correction(outputs)
-        answers = loss.answers(outputs + correction, held.values)
+            correction = objective.intercept_correction(outputs * factor)
+        answers = loss.answers(outputs * factor + correction, held.values)
     scores = loss.scores(data, held, answers) if len(answers) else {}
 
     graphs = {}
@@ -122,7 +112,7 @@ def _train(
     found = described[0] | {"trees": len(predictor.forest.trees.roots)}
     chosen = [name for name, given in recorded.items() if name in found and given is None]
     recorded |= {name: value for name, value in found.items() if name in recorded}
-    details = {"members": described, "chosen": chosen, **loss.details()}
+    details = {"members": described, "chosen": chosen, **loss.details}
     data = replace(data, schema=predictor.features.schema)
     draft = Bundle("forest", data.schema, data.target_schema, graphs, {}, recorded, scores, details)
     bundle = with_forest(loss.link.recorded_in(draft), folded(predictor.forest), predictor.backbone)

@@ -32,7 +32,6 @@ from softwood.forest.wavelets import Trees, contrast, decompose
 from softwood.labels import Label
 from softwood_training.forest import pruning
 from softwood_training.plots.style import DOWN, FAINT, INK, MUTED, SIGNED, UP, canvas, short
-from softwood_training.running.progress import Progress
 
 _LABELLED_LEAVES = 16
 _MOST_BARS = 25
@@ -188,7 +187,7 @@ def approximation(model: ForestModel, data: Dataset | None) -> Figure:
     """The error on `data` at each size, or else the distance from the whole forest."""
     details = model.bundle.details
     if data is not None:
-        sizes = pruning.sizes(model.bundle, list(pruning.FRACTIONS), None, data, Progress())
+        sizes = pruning.sizes(model.bundle, pruning.FRACTIONS, None, data)
         points = [(size.gates, size.loss) for size in sizes]
         title, label = "Error against wavelets kept", SCORE_NAMES[sizes[0].measure]
     elif details.get("smoothness") is not None:

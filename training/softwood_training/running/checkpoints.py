@@ -70,30 +70,27 @@ class SavedCheckpoints(Checkpoints):
         self._folder, self._every, self._note = folder, every, note
         self._data, self._settings, self._ranks = data, settings, ranks
         self._loops: dict[str, State] = {}
-        self._resumed: Path | None = None
         self._written, self._lock = time.monotonic(), threading.Lock()
         self._kept: dict[str, float] = {}  # when each loop's state was last written
 
     def open(self, resume: bool) -> None:
         """Take up this run's checkpoint, or else tell the user of those that are there."""
-        found = self._found()
+        found = sorted(self._folder.glob(".checkpoint-*.pt"), key=lambda file: file.stat().st_mtime)
         if not resume:
             for file in found:
                 self._note(f"Starting afresh. An unfinished run left {file}, for --resume.")
         elif not found:
             self._note(f"There is no checkpoint in {self._folder}: starting from the beginning.")
         else:
-            for file in [self._own] if self._own in found else reversed(found):
-                content = _read(file)
-                if not self._differences(content["run"]):
-                    self._loops, self._resumed = content["loops"], file
-                    self._note(f"Resuming from {file}.")
-                    return
-            differing = self._differences(_read(found[-1])["run"])
-            raise SettingError(
-                f"{found[-1]} is from a run that differs in {', '.join(differing)}: "
-                "repeat that run's command, or leave out --resume to start afresh"
-            )
+            file = self._file if self._file in found else found[-1]
+            content = _read(file)
+            if differing := self._differences(content["run"]):
+                raise SettingError(
+                    f"{file} is from a run that differs in {', '.join(differing)}: "
+                    "repeat that run's command, or leave out --resume to start afresh"
+                )
+            self._loops = content["loops"]
+            self._note(f"Resuming from {file}.")
 
     def begin(self, name: str) -> str:
         # On another processor a close choice can go the other way, so the number is not enough.
@@ -139,10 +136,6 @@ class SavedCheckpoints(Checkpoints):
         # Either of these makes the other differences meaningless.
         return [name for name in (_RELEASE, "--model") if name in differing][:1] or differing
 
-    def _found(self) -> list[Path]:
-        """The newest last."""
-        return sorted(self._folder.glob(".checkpoint-*.pt"), key=lambda file: file.stat().st_mtime)
-
     @cached_property
     def _run(self) -> dict[str, Any]:
         """All that decides the model, by the names that a user knows."""
@@ -154,12 +147,8 @@ class SavedCheckpoints(Checkpoints):
             _RELEASE: [version("softwood"), _FORMAT],
         }
 
-    @property
-    def _file(self) -> Path:
-        return self._resumed or self._own
-
     @cached_property
-    def _own(self) -> Path:
+    def _file(self) -> Path:
         name = hashlib.sha256(json.dumps(self._run).encode()).hexdigest()[:12]
         return self._folder / f".checkpoint-{name}.pt"
 

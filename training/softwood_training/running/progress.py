@@ -27,6 +27,9 @@ class Progress:
         """Tell the user of a choice that training made."""
 
 
+SILENT = Progress()
+
+
 class TerminalProgress(Progress):
     """A progress bar on standard error, or a line for each stage where that is no terminal."""
 

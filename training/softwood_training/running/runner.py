@@ -1,8 +1,9 @@
-"""Running training jobs: on threads, across ranks, and from a checkpoint."""
+"""Training jobs, their schedules, and running them: on threads, over ranks, from a checkpoint."""
 
 import copy
 import threading
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,19 +12,65 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
+from softwood.arrays import Ints
+from softwood_training.running import devices
 from softwood_training.running.checkpoints import Checkpoints, State
-from softwood_training.running.devices import (
-    call_all,
-    one_thread_each,
-    random_state,
-    set_random_state,
-)
-from softwood_training.running.jobs import Job
 from softwood_training.running.progress import Progress
 from softwood_training.running.ranks import ALONE, Ranks
+from softwood_training.settings import Settings
 
 _MIN_ROWS_PER_RANK = 16  # with fewer, rank 0 trains alone
+
+AfterRound = Callable[[int, Callable[[], State]], None]
+"""Takes the number of finished rounds, and a function that gives the loop's state."""
+
+
+@dataclass(eq=False)
+class Job(ABC):
+    """A module to train. Until it runs, it can be copied to another rank."""
+
+    name: str
+    module: nn.Module
+    """It is on the CPU before and after."""
+    rows: Any
+    """They have a length, and `take` gives a rank its share."""
+    settings: Settings
+    rounds: int
+    """A round is a few steps. A run can be stopped and resumed between two."""
+    cost: float = 1.0
+    """In any unit, by which jobs are shared among threads and ranks."""
+
+    @abstractmethod
+    def run(self, ranks: Ranks, done: int, state: State, after_round: AfterRound) -> None:
+        """Train from the start, or else from the `state` that the loop had after `done` rounds.
+
+        The state is all that changes, apart from the module and torch's random state.
+        """
+
+
+def batches(sizes: Sequence[int], batch: int, seed: int) -> Iterator[tuple[int, Ints]]:
+    """Endless batches from parts of these sizes: the part's number, and the rows in it.
+
+    Each epoch has a new order, and finishes one part before it begins the next.
+    """
+    random, parts = np.random.default_rng(seed), np.flatnonzero(sizes).tolist()
+    while True:
+        random.shuffle(parts)
+        for part in parts:
+            order = random.permutation(max(sizes[part], batch)) % sizes[part]
+            for start in range(0, len(order) - batch + 1, batch):
+                yield part, order[start : start + batch]
+
+
+def learning_rate_factor(step: int, steps: int, warm_up: float = 0.1) -> float:
+    """A linear rise to 1 over the first `warm_up` of the steps, then a linear fall to 0.
+
+    `step` counts from 0.
+    """
+    done = (step + 0.5) / steps
+    return min(done / warm_up, (1 - done) / (1 - warm_up))
 
 
 @dataclass(frozen=True)
@@ -63,7 +110,7 @@ class Runner:
             key = self.checkpoints.begin(job.name)
             if "finished" in (saved := self.checkpoints.saved(key)):
                 job.module.load_state_dict(saved["finished"])
-                set_random_state(saved["random"])
+                devices.set_random_state(saved["random"])
             else:
                 unfinished.append((key, job))
         return unfinished
@@ -86,7 +133,7 @@ class Runner:
             self._run(key, _shared_out(job, saved[key], ranks), saved[key][0], ranks, tick)
 
         threads = self.threads if ranks.count == 1 else 1
-        call_all([partial(run, key, job) for key, job in jobs], threads, stop)
+        devices.call_all([partial(run, key, job) for key, job in jobs], threads, stop)
         list(bar)  # which ends its line
 
     def _run(
@@ -97,18 +144,18 @@ class Runner:
             if ranks.broadcast(self.checkpoints.due(key)):
                 # On the CPU, or rank 0 would receive each rank's tensors on that rank's GPU.
                 state = _on_cpu({"module": job.module.state_dict(), "loop": loop()})
-                state |= {"rounds": done, "random": random_state(job.settings.device)}
+                state |= {"rounds": done, "random": devices.random_state(job.settings.device)}
                 self.checkpoints.keep(key, {"ranks": ranks.collect(lambda: state)})
 
         job.module.to(job.settings.device)
         if saved:
             job.module.load_state_dict(saved["module"])
-            set_random_state(saved["random"])
+            devices.set_random_state(saved["random"])
         job.run(ranks, saved.get("rounds", 0), saved.get("loop", {}), after_round)
         self._keep_result(key, job)
 
     def _keep_result(self, key: str, job: Job) -> None:
-        finished, random = job.module.cpu().state_dict(), random_state(job.settings.device)
+        finished, random = job.module.cpu().state_dict(), devices.random_state(job.settings.device)
         self.checkpoints.keep(key, {"finished": finished, "random": random})
 
 
@@ -132,7 +179,7 @@ def _run_share(job: Job, saved: State, ranks: Ranks) -> None:
 
 
 def _trained_states(jobs: Sequence[Job]) -> list[State]:
-    with one_thread_each() as threads:
+    with devices.one_thread_each() as threads:
         Runner(threads=threads).run_trials(jobs, "")
     return [job.module.state_dict() for job in jobs]
 

@@ -18,6 +18,7 @@ from softwood.model import Model
 from softwood.monitoring.scores import validation_scores
 from softwood_training.finishing import finished
 from softwood_training.forest.bundling import with_forest
+from softwood_training.forest.losses import relative_weights
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.forest.surgery import assembled
@@ -32,8 +33,7 @@ def distilled(model: Model, data: Dataset, held: Dataset, gates: int) -> Bundle:
     """A tree of at most this many gates that imitates `model` on `data`, scored on `held`."""
     bundle, rows = model.bundle, sampled(data)
     target_schema, link = bundle.target_schema, Link.of(bundle)
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    asked = rows.values.copy()
+    weights, asked = relative_weights(rows), rows.values.copy()
     if link.exposure:
         weights, asked[:, link.slot] = weights * link.exposures(rows.values) + _LEAST, 1.0
     # Probabilities are imitated, and not logits, so that gates go where the answer is in doubt.
@@ -43,12 +43,13 @@ def distilled(model: Model, data: Dataset, held: Dataset, gates: int) -> Bundle:
     if not tree.gates:
         raise DataError("no condition on the columns follows this model's answers on these rows")
 
-    ends = tree.ends(rows.values) - len(tree.gates)
-    leaves = [ends == at for at in range(tree.trees.leaves)]
+    ends = tree.ends(rows.values)
+    reached = ends - len(tree.gates)
+    leaves = [reached == at for at in range(tree.trees.leaves)]
     says = np.array([np.average(answers[each], 0, weights[each]) for each in leaves])
     raw = says if link.scale == "value" else np.log(says.clip(_LEAST))
-    chances = says[ends, : len(target_schema.classes)]
-    tree = replace(described(tree, rows, contrast(target_schema, raw)[ends], chances), whole=True)
+    outputs, chances = contrast(target_schema, raw), says[:, : len(target_schema.classes)]
+    tree = replace(described(tree, rows, ends, outputs[reached], chances[reached]), whole=True)
     leaf_values = raw[:, 1:] - raw[:, :1] if len(target_schema.classes) == 2 else raw
     small = _bundled(bundle, tree, _hard_forest(tree, leaf_values, Encoder(bundle.schema).width))
     small = with_statistics(small, rows)

@@ -1,15 +1,18 @@
 """A summary tree for a trained forest."""
 
 from dataclasses import replace
+from functools import cache, reduce
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from softwood.arrays import Array, Floats
+from softwood.arrays import Array, Floats, Ints
 from softwood.data.dataset import Dataset
 from softwood.forest.model import ForestModel
-from softwood.forest.summary import RULE_GATES, SummaryTree, Turn
+from softwood.forest.summary import RULE_GATES, SummaryTree
 from softwood.forest.wavelets import contrast
+from softwood_training.forest.losses import relative_weights
 from softwood_training.summary.growing import grow
 
 GATES = 255
@@ -42,13 +45,10 @@ def summary_tree(model: ForestModel, data: Dataset) -> SummaryTree:
     gates = min(GATES, max(RULE_GATES, _LEAF_OUTPUTS // outputs.shape[1]))
     importance = bundle.arrays["column_importance"].ravel()
     tree = fit_tree(data.take(slice(count)), imitated[:count], importance, gates, short=True)
-    tree = described(tree, data, outputs, chances)
-    return replace(
-        tree,
-        means=tree.means.astype(np.float32),
-        fidelity=_fidelity(tree, None, data, answers, count),
-        rules_fidelity=_fidelity(tree, RULE_GATES, data, answers, count),
-    )
+    ends = tree.ends(data.values)
+    tree = described(tree, data, ends, outputs, chances)
+    fidelities = _fidelities(tree, data, ends, answers, count)
+    return replace(tree, means=tree.means.astype(np.float32), **fidelities)
 
 
 def sampled(data: Dataset, most: int = MEASURED_ROWS) -> Dataset:
@@ -72,8 +72,10 @@ def fit_tree(
     return SummaryTree(*grown, means=np.empty((0, 0)), steps=np.empty((0, 0), np.int32), spread=())
 
 
-def described(tree: SummaryTree, data: Dataset, outputs: Floats, chances: Floats) -> SummaryTree:
-    """The tree with the shares and means of these rows, of which some reach every node.
+def described(
+    tree: SummaryTree, data: Dataset, ends: Ints, outputs: Floats, chances: Floats
+) -> SummaryTree:
+    """The tree with the shares and means of these rows, whose leaves, `ends`, include them all.
 
     A merged condition is narrower than the first gate on its column, so the rows that meet a path's
     first few conditions are often no node's. Each such group is measured too.
@@ -83,55 +85,50 @@ def described(tree: SummaryTree, data: Dataset, outputs: Floats, chances: Floats
     paths = conditions[len(tree.gates) :]
     steps = np.full((len(paths), max(map(len, paths))), -1, np.int32)
     for leaf, path in enumerate(paths):
-        turns: frozenset[Turn] = frozenset()
-        for at, condition in enumerate(path):
-            turns = turns.union(condition)
-            steps[leaf, at] = groups.setdefault(turns, len(groups))
+        for at in range(len(path)):
+            steps[leaf, at] = groups.setdefault(frozenset(chain(*path[: at + 1])), len(groups))
 
-    weights = np.ones(len(data)) if data.weights is None else data.weights
-    amounts = np.column_stack([np.ones(len(data)), outputs, chances]) * weights[:, None]
-    sums = _group_sums(tree, list(groups), data.values, amounts)
-    means = np.column_stack([sums[:, 0] / sums[0, 0], sums[:, 1:] / sums[:, :1]])
+    amounts = np.column_stack([np.ones(len(data)), outputs, chances])
+    amounts *= relative_weights(data)[:, None]
+    values, sums = np.asfortranarray(data.values), list(_node_sums(tree, ends, amounts))
+    taking = cache(lambda turn: tree.gates[turn.gate].opens(values) == turn.right)
+    for turns in list(groups)[len(sums) :]:
+        rows = np.flatnonzero(reduce(np.logical_and, map(taking, turns)))
+        sums.append(np.ones(len(rows)) @ amounts.take(rows, axis=0))
+    weight, totals = np.split(np.array(sums), [1], axis=1)
+    means = np.hstack([weight / weight[0], totals / weight])
     return replace(tree, means=means, steps=steps, spread=tuple(outputs.std(axis=0).tolist()))
 
 
-def _group_sums(
-    tree: SummaryTree, groups: list[frozenset[Turn]], values: Floats, amounts: Floats
-) -> Floats:
-    """(groups, amounts): the sums of the (rows, amounts) of the rows that take all of the turns."""
-    values = np.asfortranarray(values)
-    opens = [gate.opens(values) for gate in tree.gates]
-    sides = [(np.packbits(~each), np.packbits(each)) for each in opens]
-    members: Array = np.full((len(groups), (len(values) + 7) // 8), 255, np.uint8)
-    for bits, turns in zip(members, groups, strict=True):
-        for gate, right in turns:
-            bits &= sides[gate][right]
-    sums = np.empty((len(groups), amounts.shape[1]))
-    for at, bits in enumerate(members):
-        rows = np.flatnonzero(np.unpackbits(bits, count=len(values)).view(bool))
-        sums[at] = np.ones(len(rows)) @ amounts.take(rows, axis=0)
+def _node_sums(tree: SummaryTree, ends: Ints, amounts: Floats) -> Floats:
+    """(nodes, amounts): the sums of the (rows, amounts) of the rows that pass each node."""
+    sums: Array = np.column_stack([np.bincount(ends, each, tree.trees.nodes) for each in amounts.T])
+    for level in reversed(tree.trees.levels[1:]):
+        np.add.at(sums, tree.trees.parent[level], sums[level])
     return sums
 
 
-def _fidelity(
-    tree: SummaryTree, gates: int | None, data: Dataset, answers: Floats, fitted: int
-) -> float:
-    """The share of the answers' variance that the first `gates` explain, from 0 to 1.
+def _fidelities(
+    tree: SummaryTree, data: Dataset, ends: Ints, answers: Floats, fitted: int
+) -> dict[str, Any]:
+    """The share of the answers' variance that the whole tree explains, and that its rules do.
 
     The means are those of the first `fitted` rows. The others are scored, if there are any.
     """
-    ends = tree.ends(data.values, gates)
-    weights = np.ones(len(data)) if data.weights is None else data.weights
-    sums = np.zeros((tree.trees.nodes, 1 + answers.shape[1]))
+    weights, rest = relative_weights(data), slice(fitted % len(data), None)
     amounts = np.column_stack([weights, answers * weights[:, None]])
-    np.add.at(sums, ends[:fitted], amounts[:fitted])
-    rest = slice(fitted if fitted < len(data) else 0, None)
-    answers, weights, sums = answers[rest], weights[rest], sums[ends[rest]]
-    left, whole = (
-        np.average(np.square(answers - means).sum(axis=1), weights=weights)
-        for means in (sums[:, 1:] / sums[:, :1], np.average(answers, 0, weights))
-    )
-    return max(0.0, float(1 - left / whole)) if whole > 1e-20 else float(left <= 1e-20)
+    sums = _node_sums(tree, ends[:fitted], amounts[:fitted])
+    means, answers, weights = sums[:, 1:] / sums[:, :1], answers[rest], weights[rest]
+
+    def error(guesses: Floats) -> float:
+        return float(np.average(np.square(answers - guesses).sum(axis=1), weights=weights))
+
+    def explained(nodes: Ints) -> float:
+        left, whole = error(means[nodes]), error(np.average(answers, 0, weights))
+        return max(0.0, 1 - left / whole) if whole > 1e-20 else float(left <= 1e-20)
+
+    rules = tree.ends(data.values[rest], RULE_GATES)
+    return {"fidelity": explained(ends[rest]), "rules_fidelity": explained(rules)}
 
 
 def _standardised(outputs: Floats) -> Floats:

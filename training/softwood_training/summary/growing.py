@@ -6,7 +6,7 @@ scikit-learn's could not keep paths short, and takes longer to import than this 
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, pairwise, starmap
 
 import numpy as np
 
@@ -177,18 +177,18 @@ def _of_column(codec: Codec, slot: int, values: Floats) -> Iterator[_Variable]:
         part = term.model_copy(update={"cycle": _CYCLES[period]})
         hours = part.cycle == "hour"
         yield _of_numbers(part, values, decimal=False) if hours else _of_categories(part, values)
-    gaps = np.isnan(values[:, slot]).astype(np.intp)
-    yield _Variable(Term(slot=slot), gaps, levels=(-1, None))
+    if (gaps := np.isnan(values[:, slot])).any():
+        yield _Variable(Term(slot=slot), gaps.astype(np.intp), levels=(-1, None))
 
 
 def _of_numbers(term: Term, values: Floats, decimal: bool) -> _Variable:
     numbers = term.read(values[:, term.slot])
     distinct, positions, counts = np.unique(numbers, return_inverse=True, return_counts=True)
     # Half of the bins follow the rows and half the distinct values, which reaches into long tails.
-    shares = np.linspace(0, 1, BINS // 2)
+    shares = np.arange(BINS // 2) / (BINS // 2 - 1)
     by_rows = np.searchsorted(counts.cumsum(), shares * len(numbers))
     edges = distinct[np.union1d(by_rows, (shares * (len(distinct) - 1)).astype(np.intp))]
-    cuts = roundest(edges[:-1], edges[1:]) if decimal else edges[:-1]
+    cuts = np.array(list(starmap(roundest, pairwise(edges.tolist())))) if decimal else edges[:-1]
     return _Variable(term, np.searchsorted(cuts, distinct)[positions], cuts)
 
 
@@ -205,13 +205,14 @@ def _of_categories(term: Term, values: Floats, in_order: int = 0) -> _Variable:
     return _Variable(term, bins, levels=levels, in_order=bool(in_order))
 
 
-def roundest(low: Floats, high: Floats) -> Floats:
-    """The numbers with the fewest digits from each `low` up to, but not including, its `high`."""
-    found = np.where((low <= 0) & (high > 0), 0.0, np.nan)
-    digits = -int(np.log10(np.abs([low, high]).max(initial=1e-200))) - 1
-    for places in range(digits, digits + 18):
-        if not np.isnan(found).any():
-            break
-        for each in (np.round((low + high) / 2, places), np.round(low, places)):
-            found = np.where(np.isnan(found) & (low <= each) & (each < high), each, found)
-    return np.where(np.isnan(found), low, found)
+@kernel()
+def roundest(low: float, high: float) -> float:
+    """The number with the fewest digits from `low` up to, but not including, `high`."""
+    if low <= 0 < high:
+        return 0.0
+    fewest = -int(np.log10(max(-low, high, 1e-200))) - 1
+    for places in range(fewest, fewest + 18):
+        for each in (round((low + high) / 2, places), round(low, places)):
+            if low <= each < high:
+                return each
+    return low

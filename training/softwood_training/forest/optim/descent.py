@@ -32,12 +32,11 @@ from softwood_training.forest.optim.monotone import Monotone
 from softwood_training.forest.optim.solver import solve_leaves
 from softwood_training.forest.optim.steps import AutogradStep, Members, StepSettings
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.forest.surgery import joined, on_features, used_features
+from softwood_training.forest.surgery import joined
 from softwood_training.running.checkpoints import State
 from softwood_training.running.devices import denormals_flushed
-from softwood_training.running.jobs import AfterRound, Job, batches
 from softwood_training.running.ranks import Ranks
-from softwood_training.running.runner import Runner
+from softwood_training.running.runner import AfterRound, Job, Runner, batches
 
 _BACKBONE_WIDTH = 64
 _RATE_BEHIND_BACKBONE = 0.15  # times the usual learning rate, for the trees
@@ -79,27 +78,21 @@ class Predictor:
 
     def __call__(self, values: Floats) -> Tensor:
         """(rows, outputs), on the CPU."""
-        encoder = self.features.encoder
-        return torch.cat(
-            [self.of_features(encoder(values[rows])) for rows in chunks(len(values), _CHUNK_ROWS)]
-        )
+        parts = (self.features.encoder(values[rows]) for rows in chunks(len(values), _CHUNK_ROWS))
+        return torch.cat([self.of_features(each) for each in parts])
 
     @torch.no_grad()
     def of_features(self, features: Floats) -> Tensor:
-        return Members(self.forest, self.backbone, 1).forward(torch.from_numpy(features))[0].T
-
-    def without_unused_bins(self) -> "Predictor":
-        """The same function, on fewer features."""
-        if self.backbone is not None:
-            return self
-        if not (unused := self.features.binned & ~used_features(self.forest)).any():
-            return self
-        forest = on_features(self.forest, np.flatnonzero(~unused))
-        return Predictor(forest, None, self.features.without(unused))
+        inputs = torch.from_numpy(features)
+        return self.forest.forward(inputs if self.backbone is None else self.backbone(inputs))
 
 
 def train_members(
-    members: Sequence[Member], rows: TrainingRows, settings: ForestSettings, runner: Runner
+    members: Sequence[Member],
+    rows: TrainingRows,
+    settings: ForestSettings,
+    runner: Runner,
+    drop_unused_bins: bool = True,
 ) -> Predictor:
     """Train the members, and give their mean, each times its factor."""
     binned, outputs = rows.features.binned, rows.objective.loss.outputs
@@ -124,13 +117,13 @@ def train_members(
         )
     runner.train(jobs, "Training")
 
-    forests = []
-    for trained in (job.predictor for job in jobs):
-        if trained.backbone is not None:
-            return replace(trained, forest=joined([trained.forest], weights))
-        present = trained.features.binned.any() | ~binned
-        forests.append(on_features(trained.forest, np.where(present, present.cumsum() - 1, -1)))
-    return Predictor(joined(forests, weights), None, rows.features)
+    forests = [job.module.forest for job in jobs]
+    if jobs[0].backbone is not None:
+        every = np.ones(forests[0].in_features, dtype=bool)
+        return replace(jobs[0].predictor, forest=joined(forests, weights, [every], every)[0])
+    reads = [job.rows.features.binned.any() | ~binned for job in jobs]
+    forest, used = joined(forests, weights, reads, ~(binned & drop_unused_bins))
+    return Predictor(forest, None, rows.features.without(~used))
 
 
 class Descent(Job):
@@ -151,7 +144,7 @@ class Descent(Job):
     ) -> None:
         rows = rows if chosen.bins else replace(rows, features=rows.features.plain)
         features, count = rows.features, len(rows) + rows_on_disk
-        self._backbone = backbone = _backbone(features, settings)
+        self.backbone = backbone = _backbone(features, settings)
         random = np.random.default_rng(int(torch.randint(2**62, ())))
         sample = torch.from_numpy(features[random.permutation(len(features))[:_CHUNK_ROWS]])
         forest = SoftForest(
@@ -186,17 +179,14 @@ class Descent(Job):
 
     @property
     def predictor(self) -> Predictor:
-        return Predictor(self.module.forest, self._backbone, self.rows.features)
+        return Predictor(self.module.forest, self.backbone, self.rows.features)
 
     @denormals_flushed()
     @torch.enable_grad()
     def run(self, ranks: Ranks, done: int, state: State, after_round: AfterRound) -> None:
         settings, forest = self.settings, self.module.train().forest
         sizes = replace(self._step, batch=ranks.batch_share(self._step.batch))
-        fused = settings.parallel_jobs and (settings.gates, settings.leaves) == (
-            "linear",
-            "constant",
-        )
+        fused = settings.parallel_jobs and forest.gate_kind == "linear" and not forest.leaves.degree
         step = FusedStep(forest, sizes, ranks) if fused else AutogradStep(self.module, sizes, ranks)
         if state:
             step.load_state_dict(state)

@@ -23,8 +23,8 @@ from softwood_training.forest.losses import Objective
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.optim.steps import BETAS, EPSILON, SHRINK_FALLOFF, StepSettings
 from softwood_training.running.checkpoints import State
-from softwood_training.running.jobs import learning_rate_factor
 from softwood_training.running.ranks import ALONE, Ranks
+from softwood_training.running.runner import learning_rate_factor
 
 
 class FusedStep:
@@ -68,7 +68,7 @@ class FusedStep:
         """Take the step of this number, on the features of these rows."""
         self._inputs[:] = features.T
         self._forward()
-        objective.gradient(self._outputs, rows, out=self._outputs)
+        self._outputs[:] = objective.gradient(self._outputs, rows)
         self._padding.fill(0)
         self._backward()
         self._ranks.all_reduce(self._gradient)

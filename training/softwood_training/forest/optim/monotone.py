@@ -6,12 +6,13 @@ weight on the feature, and its leaves rise from left to right. We call such a su
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from scipy import sparse
 
-from softwood.arrays import Array, Floats, Ints
+from softwood.arrays import Array, Floats
 from softwood.bundle import Bundle
 from softwood.forest.wavelets import Trees
 from softwood.labels import TargetSchema
@@ -36,9 +37,14 @@ class Monotone:
         free = np.isinf(bounds).all(axis=0)
         bounds = np.where(using[:, None] | free, bounds[:, None], 0)
         self._bounds = torch.tensor(bounds, dtype=torch.float32)
-        table = _left_to_right(trees, using)
-        self._table, self._present = torch.from_numpy(table), torch.from_numpy(table >= 0)
-        self._leaves = self._table[self._present]
+        top = np.arange(trees.nodes)  # the root of each node's sorted subtree
+        for level in trees.levels[1:]:
+            parent = trees.parent[level]
+            top[level] = np.where(using[parent] | (top[parent] != parent), top[parent], level)
+        from_left, top = ((trees.number + 1) / 2**trees.depth)[trees.gates :], top[trees.gates :]
+        # The leaves subtree by subtree, each from left to right, and their subtrees.
+        self._leaves = np.lexsort((from_left, top))
+        self._subtrees = top[self._leaves]
 
     @classmethod
     def for_new(cls, trees: Trees, schema: Schema, directions: Mapping[str, int]) -> "Monotone":
@@ -52,52 +58,35 @@ class Monotone:
         if not (promised := bundle.settings.get("monotone")):
             return None
         bounds = _bounds(bundle.schema, oriented(promised, bundle.target_schema))
-        weight = forest.gates.weight.detach().cpu().numpy()
-        reads = weight[:, np.isfinite(bounds).any(axis=0)].any(axis=1)
-        return cls(forest.trees, bounds, np.asarray(reads))
+        reads = forest.gates.weight.numpy(force=True)[:, np.isfinite(bounds).any(axis=0)]
+        return cls(forest.trees, bounds, np.asarray(reads.any(axis=1)))
 
-    @torch.no_grad()
     def project(self, forest: SoftForest) -> None:
         """Give the forest the form, in place."""
-        weight, value = forest.gates.weight, forest.leaves.value
+        weight, value = forest.gates.weight.detach(), forest.leaves.value.detach()
         self._bounds = self._bounds.to(weight.device)
         weight.clamp_(*self._bounds)
-        value.copy_(self.in_order(value))
-
-    def in_order(self, leaves: Tensor) -> Tensor:
-        """(leaves, outputs), with each sorted subtree's put in order."""
-        return self._by_leaf(self._by_subtree(leaves, torch.inf).sort(dim=1).values)
+        leaves = value.numpy(force=True)
+        for output in leaves.T:
+            ordered = output[self._leaves]
+            output[self._leaves] = ordered[np.lexsort((ordered, self._subtrees))]
+        value.copy_(torch.from_numpy(leaves))
 
     def holds(self, forest: SoftForest) -> bool:
-        weight, value = forest.gates.weight, forest.leaves.value
-        return weight.equal(weight.clamp(*self._bounds)) and value.equal(self.in_order(value))
+        weight = forest.gates.weight
+        return weight.equal(weight.clamp(*self._bounds)) and bool(np.all(self.steps(forest) >= 0))
 
-    def steps(self, leaves: Tensor) -> Tensor:
-        """How far each of (leaves, outputs) is above the one to its left, or else above 0."""
-        table = self._by_subtree(leaves, 0)
-        return self._by_leaf(table.diff(dim=1, prepend=torch.zeros_like(table[:, :1])))
+    def steps(self, forest: SoftForest) -> Floats:
+        """(leaves, outputs): each sorted subtree's rises from leaf to leaf, after an infinity."""
+        steps = np.diff(forest.leaves.value.numpy(force=True)[self._leaves], axis=0, prepend=0)
+        steps[np.diff(self._subtrees, prepend=-1) > 0] = np.inf
+        return steps
 
-    def from_steps(self, steps: Tensor) -> Tensor:
-        """The leaves that have these `steps`."""
-        return self._by_leaf(self._by_subtree(steps, 0).cumsum(dim=1))
-
-    def sum_to_right(self, amounts: Tensor) -> Tensor:
-        """Each leaf's amount plus those to its right: the transpose of `from_steps`."""
-        return self._by_leaf(self._by_subtree(amounts, 0).flip(1).cumsum(dim=1).flip(1))
-
-    def least_steps(self, outputs: int) -> Floats:
-        """The lower bounds of `steps`, flat: 0, but none for a subtree's leftmost leaf."""
-        least = np.zeros((len(self._leaves), outputs))
-        least[self._table[:, 0].numpy()] = -np.inf
-        return least.ravel()
-
-    def _by_subtree(self, leaves: Tensor, padding: float) -> Tensor:
-        return torch.cat([leaves, torch.full_like(leaves[:1], padding)])[self._table]
-
-    def _by_leaf(self, table: Tensor) -> Tensor:
-        leaves = table.new_empty(len(self._leaves), table.shape[2])
-        leaves[self._leaves] = table[self._present]
-        return leaves
+    def running_sums(self, outputs: int) -> Any:
+        """The sparse matrix that turns a change of the flat `steps` into one of the flat leaves."""
+        sizes = np.unique(self._subtrees, return_counts=True)[1]
+        sums = sparse.block_diag([np.tri(each) for each in sizes], "csr")[self._leaves.argsort()]
+        return sparse.kron(sums, sparse.identity(outputs), "csr")
 
 
 def _bounds(schema: Schema, directions: Mapping[str, int]) -> Floats:
@@ -113,21 +102,3 @@ def _bounds(schema: Schema, directions: Mapping[str, int]) -> Floats:
             own[rising : encoding.width - encoding.flag_missing] = 0
         bounds.append(own)
     return np.concatenate(bounds).T
-
-
-def _left_to_right(trees: Trees, using: Array) -> Ints:
-    """A row for each sorted subtree: its leaves in order, and then -1. A leaf may be one alone."""
-    levels = [level[level < trees.gates] for level in trees.levels]
-    size, place = np.ones(trees.nodes, dtype=np.int64), np.zeros(trees.nodes, dtype=np.int64)
-    for gates in reversed(levels):
-        size[gates] = size[trees.left[gates]] + size[trees.right[gates]]
-    top = np.arange(trees.nodes)
-    for gates in levels:
-        inside = gates[using[gates] | (top[gates] != gates)]
-        left, right = trees.left[inside], trees.right[inside]
-        top[left] = top[right] = top[inside]
-        place[left], place[right] = place[inside], place[inside] + size[left]
-    tops, subtree = np.unique(top[trees.gates :], return_inverse=True)
-    table = np.full((len(tops), size[tops].max()), -1)
-    table[subtree, place[trees.gates :]] = np.arange(trees.leaves)
-    return table

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
+from scipy import sparse
 from scipy.optimize import Bounds, minimize
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
@@ -16,32 +17,10 @@ from softwood.runtime import chunks
 from softwood_training.forest.losses import Objective
 from softwood_training.forest.module import SoftForest
 from softwood_training.forest.optim.monotone import Monotone
-from softwood_training.forest.surgery import rescale
 from softwood_training.running.ranks import ALONE, Ranks
 
 _CHUNK = 1 << 19  # reaches and features at a time
 _MAX_CACHED = 1 << 27  # reaches and features between iterations; more are recomputed
-
-
-def refit_leaves(
-    forest: SoftForest,
-    inputs: Floats | Tensor,
-    objective: Objective,
-    monotone: Monotone | None = None,
-    iterations: int = 100,
-) -> None:
-    """Solve the leaves of a finished forest, whose outputs are on the link's scale."""
-    scale, shift = objective.loss.scale, objective.loss.shift
-    inverse = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
-    rescale(forest, inverse, -shift * inverse)
-    solve_leaves(
-        forest,
-        lambda rows: torch.asarray(inputs[rows], copy=True),
-        objective,
-        iterations,
-        monotone=monotone,
-    )
-    rescale(forest, scale, shift)
 
 
 @torch.enable_grad()
@@ -49,7 +28,7 @@ def solve_leaves(
     forest: SoftForest,
     inputs: Callable[[slice], Tensor],
     objective: Objective,
-    iterations: int,
+    iterations: int = 100,
     members: int = 1,
     ranks: Ranks = ALONE,
     monotone: Monotone | None = None,
@@ -58,68 +37,53 @@ def solve_leaves(
 
     The L2 penalty is a normal prior under which a member's output has a fixed variance, however
     many trees add up to it. Each of the `ranks` brings its own rows, and gets the same leaves.
-    Under `monotone` the unknowns are the steps from leaf to leaf, which are bounded by 0.
     """
-    parameters = list(forest.leaves.parameters())
-    sizes = [each.numel() for each in parameters]
-    gain = forest.tree_weight * members
-    ridge = gain**2 * len(forest.trees.roots) / members / objective.loss.variance
-
     count, pairs = len(objective.labels), forest.trees.leaves + forest.in_features
 
+    @torch.no_grad()
     def routed() -> Iterator[tuple[slice, Tensor, Tensor]]:
         for rows in chunks(count, max(32, _CHUNK // pairs)):
-            with torch.no_grad():
-                part = inputs(rows)
-                reach = forest.reach(part)
-            yield rows, part, reach
+            yield rows, (part := inputs(rows)), forest.reach(part)
 
     cached = list(routed()) if count * pairs <= _MAX_CACHED else None
+    parameters, gain = list(forest.leaves.parameters()), forest.tree_weight * members
+    sizes, start = [each.numel() for each in parameters], _flat(parameters)
+    ridge = gain**2 * len(forest.trees.roots) / members / objective.loss.variance
+    # A leaf's weights on the features together get the prior variance of its constant.
+    penalty = np.repeat([ridge, ridge * forest.in_features][: len(sizes)], sizes)
+
+    # Under `monotone` the unknowns change the steps from leaf to leaf, which must stay above 0.
+    basis = monotone.running_sums(forest.out_features) if monotone else sparse.identity(len(start))
     # Leaves differ in mass by orders of magnitude; dividing that out saves most iterations.
     mass = sum(reach.square() @ objective.weights[rows] for rows, _, reach in cached or routed())
-    curvature = ranks.all_reduce(torch.as_tensor(mass)) * gain**2 * objective.loss.curvature
-    # A leaf's weights on the features together get the prior variance of its constant.
-    spread = [1, forest.in_features][: len(parameters)]
-    penalty = _per_leaf(parameters, [torch.full_like(curvature, ridge * each) for each in spread])
-    diagonal = _per_leaf(parameters, [curvature] * len(parameters)) + penalty
+    curvature = _flat([ranks.all_reduce(torch.as_tensor(mass))]) * objective.loss.curvature
+    curvature = np.concatenate([curvature.repeat(size // len(curvature)) for size in sizes])
+    unit = (basis.T @ (gain**2 * curvature + penalty)) ** -0.5
 
-    def stepwise(change: Callable[[Monotone, Tensor], Tensor], vector: Tensor) -> Tensor:
-        return change(monotone, vector.view_as(parameters[0])).flatten() if monotone else vector
-
-    unit = stepwise(Monotone.sum_to_right, diagonal).rsqrt()
-
-    def place(point: Floats) -> Tensor:
-        vector = torch.tensor(point, dtype=unit.dtype, device=unit.device) * unit
-        vector = stepwise(Monotone.from_steps, vector)
-        for each, part in zip(parameters, vector.split(sizes), strict=True):
+    def place(point: Floats) -> Floats:
+        leaves: Floats = start + basis @ (point * unit)
+        for each, part in zip(parameters, torch.from_numpy(leaves).split(sizes), strict=True):
             each.detach().copy_(part.view_as(each))
-        return vector
+        return leaves
 
     def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
-        vector = place(point)
-        own = penalty / ranks.count
-        total, gradient = (own @ vector.square()).double() / 2, own * vector
+        leaves, sums = place(point), torch.zeros(1 + len(point), dtype=torch.float64)
         for rows, part, reach in cached or routed():
             loss = objective(forest.by_member(reach, part, members), rows)
-            total += loss.detach()
-            parts = torch.autograd.grad(loss, parameters)
-            gradient += torch.cat([each.reshape(-1) for each in parts])
-        value = float(ranks.all_reduce(total))
-        gradient = stepwise(Monotone.sum_to_right, ranks.all_reduce(gradient))
-        return value, (gradient * unit).double().cpu().numpy()
+            sums += torch.from_numpy(_flat([loss, *torch.autograd.grad(loss, parameters)]))
+        total, gradient = np.split(ranks.all_reduce(sums).numpy(), [1])
+        return total[0] + penalty @ leaves**2 / 2, basis.T @ (gradient + penalty * leaves) * unit
 
     # Only rank 0 searches. On different processors, searches could diverge and deadlock.
-    start = stepwise(Monotone.steps, parameters_to_vector(parameters).detach())
-    point: Floats = (start / unit).double().cpu().numpy()
+    point: Floats = np.zeros(len(start))
     if ranks.number == 0:
-        limits = {"maxiter": iterations, "maxfun": 2 * iterations}
         point = minimize(
             lambda at: loss_and_gradient(ranks.broadcast(at)),
             point,
             jac=True,
             method="L-BFGS-B",
-            bounds=monotone and Bounds(monotone.least_steps(forest.out_features)),
-            options=limits,
+            bounds=monotone and Bounds(-monotone.steps(forest).ravel() / unit),
+            options={"maxiter": iterations, "maxfun": 2 * iterations},
         ).x
         ranks.broadcast(None)
     else:
@@ -127,10 +91,8 @@ def solve_leaves(
             loss_and_gradient(asked)
     place(ranks.broadcast(point))
     if monotone:
-        monotone.project(forest)  # a GPU's running sum may round downward
+        monotone.project(forest)  # rounding may have left a step just below 0
 
 
-def _per_leaf(parameters: list[torch.nn.Parameter], amounts: list[Tensor]) -> Tensor:
-    """Each parameter's (leaves,) amounts, repeated to line up with `parameters_to_vector`."""
-    pairs = zip(parameters, amounts, strict=True)
-    return torch.cat([amount.repeat_interleave(each[0].numel()) for each, amount in pairs])
+def _flat(tensors: "list[Tensor] | list[torch.nn.Parameter]") -> Floats:
+    return parameters_to_vector(each.contiguous() for each in tensors).double().numpy(force=True)

@@ -11,8 +11,8 @@ from softwood.arrays import Ints
 from softwood_training.forest.losses import Objective
 from softwood_training.forest.module import SoftForest
 from softwood_training.running.checkpoints import State
-from softwood_training.running.jobs import learning_rate_factor
 from softwood_training.running.ranks import ALONE, Ranks
+from softwood_training.running.runner import learning_rate_factor
 
 BETAS = (0.9, 0.99)
 EPSILON = 1e-8
