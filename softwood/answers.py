@@ -66,6 +66,29 @@ class Answers:
             return list(self.predictions().tolist())
         return [self.classes[each] for each in self.chosen.tolist()]
 
+    def columns(
+        self, targets: Sequence[str], probabilities: bool, unusual: bool = False
+    ) -> dict[str, Array]:
+        """By their names in a file."""
+        predictions = self.predictions()
+        if len(targets) == 1:
+            columns = {"prediction": predictions}
+        else:
+            columns = {f"prediction_{name}": predictions[:, at] for at, name in enumerate(targets)}
+        if (intervals := self.intervals) is not None:
+            bounds = intervals.reshape(len(intervals), len(targets), 2)
+            for at, name in enumerate(targets):
+                suffix = f"_{name}" if len(targets) > 1 else ""
+                columns[f"low{suffix}"], columns[f"high{suffix}"] = bounds[:, at].T
+        if probabilities:
+            for at, label in enumerate(self.classes):
+                columns[f"probability_{label}"] = self.outputs[:, at]
+        if self.confident is not None:
+            columns["confident"] = self.confident
+        if unusual and self.unusual is not None:
+            columns["unusual"] = self.unusual
+        return columns
+
 
 _ARRAYS = [each.name for each in fields(Answers) if each.name != "classes"]
 

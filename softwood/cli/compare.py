@@ -204,7 +204,7 @@ def _scored(
             return answered, _decided(ours.take(answered), labels[answered])
         if not two_classes:
             raise DataError(f"{quoted(name)} holds {listed(list(strays), 3)}, which is no class")
-    numbers = Matcher(Schema((Column(name=name, type="number"),)), options).values(theirs)
+    numbers = Matcher(options).values(theirs, Schema((Column(name=name, type="number"),)))
     answered = ~np.isnan(numbers[:, 0])
     ours, numbers = ours.take(answered), numbers[answered]
     if two_classes:

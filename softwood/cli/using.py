@@ -13,13 +13,11 @@ from rich.progress import Progress
 
 from softwood import load
 from softwood.cli.options import PATH, echo_json, model_and_data, note, taken
-from softwood.data.files.delimited import write_csv
+from softwood.data.files.delimited import csv_cells, write_csv
 from softwood.data.files.opening import naming
 from softwood.data.files.options import FileOptions
-from softwood.data.files.pictures import FILES, holds_pictures
 from softwood.data.files.reading import labelled_parts, read_values
-from softwood.data.files.table import Table, name_key
-from softwood.data.files.writing import answer_columns, cells_of
+from softwood.data.files.table import FILES, Table, name_key
 from softwood.display import (
     SCORE_NAMES,
     WIDEST_MATRIX,
@@ -78,15 +76,15 @@ def predict(
     targets = model.target_schema.targets
     for at, (table, values) in enumerate(_streamed(tables)):
         with naming(data):
-            files = [FILES] if holds_pictures(table) and FILES in table.names else []
+            files = [FILES] if table.pictures and FILES in table.names else []
             carried = table.positions(ids or files)
         answers = model.answer(values)
         if unusual and answers.unusual is None:
             answers.unusual = model.unusual_values(values)
-        answered = answer_columns(targets, answers, probabilities, unusual)
+        answered = answers.columns(targets, probabilities, unusual)
         header = [*(table.names[each] for each in carried), *answered]
         columns = [*(table.columns[each] for each in carried), *answered.values()]
-        rows: Iterable[Sequence[object]] = zip(*map(cells_of, columns), strict=True)
+        rows: Iterable[Sequence[object]] = zip(*map(csv_cells, columns), strict=True)
         numbers = table.numbers.tolist()
         if keep_empty:
             filled, numbers = dict(zip(numbers, rows, strict=True)), list(table.span)

@@ -49,6 +49,11 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def weight(self) -> float:
+        """Of all the rows."""
+        return len(self) if self.weights is None else float(self.weights.sum())
+
     def take(self, rows: Ints | slice) -> "Dataset":
         extras: dict[str, Any] = {
             name: each[rows] for name in EXTRAS if (each := getattr(self, name)) is not None

@@ -7,8 +7,10 @@ import struct
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,13 +19,16 @@ from PIL import Image, ImageOps
 from softwood.arrays import Array, Floats
 from softwood.columns import Column, Encoding, ImageShape
 from softwood.data.codecs.base import Codec
-from softwood.errors import CellError, DataError, LimitError
+from softwood.errors import CellError, DataError, LimitError, SettingError
 
 MAX_PIXELS = 50_000_000
 """The largest picture file that is decoded, unless the caller sets another limit."""
 
 MAX_SIDE = 512
 """The longest side of the images that a model can be trained on."""
+
+DEFAULT_SIDE = 64
+"""Larger pictures in a folder are scaled down to this, unless `--image-size` says otherwise."""
 
 FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "TGA")
 """Pillow's names for the picture files that are read. Some of its others run outside programs."""
@@ -97,6 +102,42 @@ def shape_of(pictures: Array) -> ImageShape:
     return ImageShape(
         height=height, width=width, channels=channels, low=low, high=high, background=background
     )
+
+
+def common_shape(files: Sequence[Path], side: int | None) -> ImageShape:
+    """The shape to train these files at: their commonest size, in colour if any has colour."""
+    if side is not None and not 1 <= side <= MAX_SIDE:
+        raise SettingError(f"--image-size must be from 1 to {MAX_SIDE}")
+    sizes: Counter[tuple[int, int]] = Counter()
+    colour = False
+    for file in files[:: max(1, len(files) // 200)]:
+        picture = _picture(file)
+        sizes[picture.size] += 1
+        colour = colour or bool(np.ptp(np.asarray(picture.convert("RGB")), axis=2).any())
+    size = sizes.most_common(1)[0][0]
+    shrink = min(1, DEFAULT_SIDE / max(size))
+    width, height = (side or max(1, round(each * shrink)) for each in size)
+    return ImageShape(height=height, width=width, channels=3 if colour else 1, low=0, high=255)
+
+
+def pixels_of(cells: Array, shape: ImageShape) -> Array:
+    """A column of pictures as arrays: those that are files are read at this shape."""
+    if cells.ndim > 1:
+        return cells
+    return np.stack([fit_picture(_picture(file), shape) for file in cells])
+
+
+def is_picture(file: Path) -> bool:
+    """By its name, so that a damaged picture is an error. Without a known suffix, by its header."""
+    if Image.registered_extensions().get(file.suffix.lower()) in FORMATS:
+        return True
+    try:
+        with file.open("rb") as stream, _quiet():
+            return bool(Image.open(stream, formats=FORMATS))
+    except Image.DecompressionBombError:
+        return True
+    except _UNREADABLE:
+        return False
 
 
 def parse_images(rows: Any, shape: ImageShape, max_pixels: int = MAX_PIXELS) -> Floats:
@@ -204,6 +245,13 @@ def _quiet() -> Iterator[None]:
     """Pillow warns of large sizes and damaged metadata, which are both dealt with here."""
     with _filtering, warnings.catch_warnings(action="ignore"):
         yield
+
+
+def _picture(file: Path) -> Image.Image:
+    try:
+        return open_picture(file.read_bytes())
+    except ValueError as error:
+        raise DataError(f"{file}: {error}") from None
 
 
 def _header(file: bytes) -> Image.Image:

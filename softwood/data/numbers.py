@@ -73,6 +73,11 @@ def spelled(text: str, decimal: str) -> float | None:
     return value / 100 if text.endswith("%") else value
 
 
+def readings(text: str) -> dict[str, float]:
+    """By decimal mark, the numbers that `text` may spell."""
+    return {mark: number for mark in ".," if (number := spelled(text, mark)) is not None}
+
+
 def is_number(text: str) -> bool:
     """Whether `text` spells a number with either decimal mark."""
     return spelled(text, ".") is not None or spelled(text, ",") is not None

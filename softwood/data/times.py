@@ -77,11 +77,6 @@ def _strptime(text: str, date_format: str) -> datetime:
     return moment.replace(hour=moment.hour % 12 + 12 * (half == "pm"))
 
 
-def read_date(text: str, date_format: str | None) -> float:
-    """`read_moment`, in seconds."""
-    return seconds_of(read_moment(text, date_format))
-
-
 def zone_named(name: str) -> tzinfo:
     """From a name such as Asia/Tokyo, or an offset such as +09:00. Raises SettingError."""
     try:

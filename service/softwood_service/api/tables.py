@@ -20,11 +20,9 @@ import pyarrow.parquet as pq
 from fastapi import Response
 
 from softwood.data.arrow import FACTS, OPTIONS, label_array, to_stream
-from softwood.data.files.delimited import write_csv
+from softwood.data.files.delimited import csv_cells, write_csv
 from softwood.data.files.table import Table
-from softwood.data.files.writing import answer_columns, cells_of
-from softwood.data.frames import cells_of as array_of
-from softwood.data.frames import is_positional, name_of
+from softwood.data.frames import cells_of, is_positional, name_of
 from softwood.errors import RowWarning, quoted
 from softwood.schema import Schema
 from softwood.sending import ARROW
@@ -115,14 +113,14 @@ def read_rows(body: bytes, kind: str, schema: Schema, settings: Settings) -> tup
         by_place = is_positional(table.column_names, names) and table.num_columns == len(names)
         return table.rename_columns(schema.names) if by_place else table, options
     if names[0] in table.column_names or table.num_columns == 1:
-        return array_of(table[names[0] if names[0] in table.column_names else 0]), options
-    return np.column_stack(list(map(array_of, table.columns))), options
+        return cells_of(table[names[0] if names[0] in table.column_names else 0]), options
+    return np.column_stack(list(map(cells_of, table.columns))), options
 
 
 def read_file(body: bytes, kind: str, settings: Settings, needed: Collection[str | None]) -> Table:
     """As the readers of files have it."""
     table = read_table(body, kind, settings, needed)
-    names, columns = list(map(name_of, table.column_names)), list(map(array_of, table.columns))
+    names, columns = list(map(name_of, table.column_names)), list(map(cells_of, table.columns))
     return Table(names, columns, typed=True).starting_at(1)
 
 
@@ -132,7 +130,7 @@ def reply(
     """With the columns that `softwood predict` writes."""
     answers, targets = predicted.answers, served.bundled.target_schema.targets
     columns: dict[str, Any]
-    columns = answer_columns(targets, answers, probabilities, answers.unusual is not None)
+    columns = answers.columns(targets, probabilities, answers.unusual is not None)
     if predicted.ids is not None:
         columns["id"] = np.array(predicted.ids, object)
     facts: Json = {"version": served.version, "revision": predicted.revision}
@@ -140,7 +138,7 @@ def reply(
         facts["logged"] = predicted.logged
     headers = {f"Softwood-{key.title()}": str(fact).lower() for key, fact in facts.items()}
     if kind == CSV:
-        cells = {name: cells_of(column) for name, column in columns.items()}
+        cells = {name: csv_cells(column) for name, column in columns.items()}
         if rows.warnings:
             cells["warning"] = _by_row(rows.warnings, len(rows.values))
         return Response(

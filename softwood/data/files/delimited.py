@@ -1,12 +1,14 @@
-"""Delimited text: read as a stream by Arrow, and written so that no spreadsheet runs it."""
+"""Delimited text: read as a stream, and written so that no spreadsheet runs it."""
 
-import atexit
 import csv
+import io
+import math
 import re
-import threading
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, zip_longest
 from types import SimpleNamespace
 from typing import Any, TextIO
 
@@ -16,16 +18,18 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from softwood.arrays import Array
-from softwood.data.files.header import HEAD, header_scores, too_many_fields
-from softwood.data.files.options import FileOptions
-from softwood.data.files.table import MAX_COLUMNS, check_width
+from softwood.data.cells import text_of
+from softwood.data.files.header import HEAD, header_scores, tables_from
+from softwood.data.files.options import FileOptions, Note
+from softwood.data.files.table import Table, check_width
 from softwood.data.numbers import is_number
 from softwood.errors import DataError, SettingError
 
 CHUNK = 4_000_000
-"""Characters parsed at a time. A cell with line breaks can be at least this long."""
+"""Characters parsed at a time."""
+_LONGEST_CELL = 4_000_000  # characters, if it has line breaks
 _HEAD_CHARACTERS = 1 << 18
-_MAX_RAGGED = 100_000  # rows of another width than the usual one, in a chunk
+_BLOCK_ROWS = 200_000  # at most, as Python lists
 _WIDE = 2000  # columns; Arrow takes 10 KB for each, however short the file is
 _QUOTE_ADVICE = "If quote marks are part of the text, give --no-quotes"
 _ALIGNMENT = re.compile(r'("[^"\r\n]*")|(?<![^\r\n])[ \t]+|[ \t]++(?![^\r\n])|([ \t])[ \t]*')
@@ -58,28 +62,42 @@ def _escaped(cell: object) -> object:
     return cell
 
 
-class DelimitedText:
+def csv_cells(column: Array) -> list[Any]:
+    """As `write_csv` should write them. A workbook holds the id 7 as 7.0, and a gap may be NaN."""
+    # As a Python float, a float32 would be written with nine digits that mean nothing.
+    if column.dtype == "float32":
+        return [None if math.isnan(each) else each for each in column]
+    if column.dtype.kind in "mM":
+        return list(map(text_of, column.astype(f"{column.dtype.kind}8[us]").tolist()))
+    return [text_of(each) or None if type(each) is float else each for each in column.tolist()]
+
+
+def delimited_tables(
+    stream: TextIO,
+    options: FileOptions,
+    expected: Sequence[str],
+    note: Note,
+    numeric: Mapping[str, str],
+) -> Iterator[Table]:
+    """See `read_tables`. `stream` must keep line endings."""
+    blocks = _Blocks(stream, options, expected)
+    for table in tables_from(blocks, expected, options, note):
+        yield replace(table, separator=blocks.separator)
+        blocks.numeric = {at: numeric[n] for at, n in enumerate(table.names) if n in numeric}
+
+
+class _Blocks:
     """Iterates over blocks of columns, with every row that a spreadsheet would show.
 
-    Cells are text, and None where a row ends early.
+    Cells are text, and None where a row ends early. Python's csv module can read any of it. Arrow
+    is several times faster, but reads only a stretch whose rows all have the usual width.
     """
 
-    def __init__(
-        self,
-        stream: TextIO,
-        options: FileOptions,
-        expected: Sequence[str],
-        position: Callable[[], float],
-    ) -> None:
-        """`stream` must keep line endings. `position` gives the share of it that has been read."""
+    def __init__(self, stream: TextIO, options: FileOptions, expected: Sequence[str]) -> None:
         self.numeric: Mapping[int, str] = {}
         """Arrow types for the columns that later blocks may give as numbers, which is faster."""
-        self.progress = 0.0
-        self._stream, self._options, self._position = stream, options, position
-        self._positions: deque[float] = deque()  # of the chunks that Arrow has read ahead
-        self._ragged: deque[Any] = deque()
-        self._has_quotes = False
-        self._aligned = options.separator in ("space", "spaces")
+        self._stream, self._options = stream, options
+        self._row = 1
 
         lines = stream.readlines(min(CHUNK, _HEAD_CHARACTERS)) or [""]
         lines[0] = lines[0].removeprefix("\ufeff")
@@ -89,152 +107,106 @@ class DelimitedText:
         lines = [self._unaligned(line[: 8 * _HEAD_CHARACTERS]) for line in lines]
         self.separator = _given_separator(options) or _separator(lines[:HEAD], expected)
 
-        # Tab-separated files of messages and reviews seldom quote, and hold bare quote marks.
-        quoted, bare = (_widths(lines, self.separator, quotes) for quotes in (True, False))
-        usual = self.separator != "\t" or _uneven(quoted) < _uneven(bare)
-        self._quoted = usual if options.quotes is None else options.quotes
-        widths = quoted if self._quoted else bare
+        self._quoted = options.quotes is not False
+        widths = _widths(lines, self.separator, self._quoted)
+        if self.separator == "\t" and options.quotes is None:
+            # Tab-separated files of messages and reviews seldom quote, and hold bare quote marks.
+            bare = _widths(lines, self.separator, False)
+            if _uneven(bare) <= _uneven(widths):
+                self._quoted, widths = False, bare
         self._usual_width = max(widths, key=lambda width: (widths[width], width))
         self._width = check_width(max(widths))
 
     def __iter__(self) -> Iterator[list[Array]]:
-        row, block = 1, None
-        try:
-            with self._reader() as batches:
-                for batch in batches:
-                    if block is not None:
-                        self.progress = self._positions.popleft()
-                        yield block
-                    block = self._block(batch, row)
-                    row += len(block[0])
-        except pa.ArrowInvalid as error:
-            if "straddling" not in str(error):  # so `_set_aside` refused a row
-                raise DataError(
-                    "too many rows have another number of fields than the first ones. If rows "
-                    "leave off their last fields when those are empty, give --short-rows"
-                ) from None
-            block, row = None, row + 1
-        # The empty line that `_chunks` adds is the last row, unless an open quote took it in.
-        if block is None or any(cells[-1] for cells in block):
-            raise DataError(f"row {row - 1}: a quote is not closed. {_QUOTE_ADVICE}")
-        if len(block[0]) > 1:
-            yield [cells[:-1] for cells in block]
-
-    @contextmanager
-    def _reader(self) -> Iterator[Any]:
-        """Arrow's reader, which reads ahead on a thread of its own and has no way to cancel that.
-
-        If that thread calls Python while the interpreter shuts down, the process aborts or hangs.
-        So however reading ends, the thread is given the end of the file, and is waited for.
-        """
-        chunks, stopping, ended = self._chunks(), threading.Event(), threading.Event()
-
-        def read(size: int) -> bytes:
-            chunk = b""
-            try:
-                return (chunk := b"" if stopping.is_set() else next(chunks, b""))
-            finally:
-                if not chunk:
-                    ended.set()
-
-        def stop() -> None:
-            if stopping.is_set():
-                return
-            stopping.set()
-            with suppress(Exception):  # what is wrong with the rest no longer matters
-                deque(reader, maxlen=0)
-            ended.wait(1)  # after an error the thread may be idle, with its queue full
-
-        reader: Any = ()
-        atexit.register(stop)
-        try:
-            yield (reader := self._open(read))
-        finally:
-            atexit.unregister(stop)
-            stop()
-
-    def _open(self, read: Callable[[int], bytes]) -> Any:
-        # Told of one column, Arrow only finds the rows of a very wide table, and sets them aside.
-        width = self._usual_width if self._usual_width <= _WIDE else 1
-        names = list(map(str, range(width)))
-        return pyarrow.csv.open_csv(
-            pa.PythonFile(SimpleNamespace(read=read, closed=False), "r"),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=1 << 30, column_names=names),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.separator,
-                quote_char='"' if self._quoted else False,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=self._set_aside,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-
-    def _chunks(self) -> Iterator[bytes]:
-        """The text in UTF-8, and then an empty line."""
         text = self._head + self._stream.read(max(0, CHUNK - len(self._head)))
         while text := self._unaligned(text + self._stream.readline()):
-            # Each short row is padded, so a few bytes could otherwise ask for gigabytes.
-            if max(text.count("\n"), text.count("\r")) * self._width > 4 * len(text) + 2_000_000:
-                raise DataError(f"one line has {self._width:,} fields, and most have far fewer")
-            self._has_quotes |= '"' in text or "'" in text
-            self._positions.append(self._position())
-            yield (text if text.endswith(("\r", "\n")) else f"{text}\n").encode()
+            _check_padding(max(text.count("\n"), text.count("\r")), self._width, text)
+            spaced = self._has_spaced_quotes(text)
+            even = None if spaced else self._by_arrow(text)
+            for block in [even] if even else self._by_csv(text, spaced):
+                yield list(map(self._restored, block)) if '"' in text or "'" in text else block
+                self._row += len(block[0])
             text = self._stream.read(CHUNK)
-        self._positions.append(1.0)
-        yield b"\r\n"
 
     def _unaligned(self, text: str) -> str:
-        if not self._aligned:
+        if self._options.separator not in ("space", "spaces"):
             return text
         return _ALIGNMENT.sub(lambda found: found[1] or (" " if found[2] else ""), text)
 
-    def _set_aside(self, row: Any) -> str:
-        """Arrow takes only rows of one width. Others, such as titles, are put back by `_block`."""
-        self._ragged.append(row)
-        many = len(self._ragged) > _MAX_RAGGED and not self._options.short_rows
-        return "error" if many or row.actual_columns > MAX_COLUMNS else "skip"
+    def _has_spaced_quotes(self, text: str) -> bool:
+        """As in `1, "a"`. With --quotes, as for an export, spaces are part of their cells."""
+        hopeful = self._options.quotes is None and self.separator != " " and ' "' in text
+        return hopeful and bool(re.search(f'[{re.escape(self.separator)}\r\n] +"', text))
 
-    def _block(self, batch: Any, first_row: int) -> list[Array]:
-        ragged: dict[int, list[str]] = {}
-        while self._ragged and self._ragged[0].number <= first_row + len(batch) + len(ragged):
-            row = self._ragged.popleft()
-            [cells] = _split([row.text], self.separator, self._quoted)
-            if any(map(str.strip, cells[self._width :])):
-                raise too_many_fields(row.number, self._width)
-            ragged[row.number - first_row] = cells[: self._width]
-
-        numbers = {} if ragged else _numbers(batch, self.numeric)
+    def _by_arrow(self, text: str) -> list[Array] | None:
+        """None if a row has another width, or the text ends inside a quoted cell."""
+        if self._usual_width > _WIDE:
+            return None
+        names = list(map(str, range(self._usual_width)))
+        ended = text if text.endswith(("\r", "\n")) else f"{text}\n"
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(f"{ended}\r\n".encode()),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=1 << 30, column_names=names),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator,
+                    quote_char='"' if self._quoted else False,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if table.columns[-1][-1].as_py():  # an open quote took in the empty line that was added
+            return None
+        columns = table[:-1].columns
+        numbers = _numbers(columns, self.numeric)
         block = [
-            numbers[at] if at in numbers else column.to_numpy(zero_copy_only=False)
-            for at, column in enumerate(batch.columns)
+            numbers[at] if at in numbers else each.to_numpy() for at, each in enumerate(columns)
         ]
-        if ragged:
-            grid = np.full((len(batch) + len(ragged), self._width), None)
-            even = np.delete(np.arange(len(grid)), list(ragged))
-            grid[even, : len(block)] = np.column_stack(block)
-            for at, cells in ragged.items():
-                grid[at, : len(cells)] = cells
-            block = list(grid.T)
-        for at in range(len(block)) if self._has_quotes else ():
-            if ragged or (at not in numbers and _any_match(batch[at], "^ *[\"']|[\r\n]")):
-                restored = (self._restored(*each) for each in enumerate(block[at], first_row))
-                block[at] = np.fromiter(restored, object, len(block[at]))
-        return block + [np.full(len(batch), None)] * (self._width - len(block))
+        return block + [np.full(len(block[0]), None)] * (self._width - len(block))
 
-    def _restored(self, row: int, cell: str | None) -> str | None:
-        """The cell without the quotes that Arrow left on it, or the apostrophe of `write_csv`."""
-        if not cell:
-            return cell
+    def _by_csv(self, text: str, spaced: bool) -> Iterator[list[Array]]:
+        lines = io.StringIO(text, newline="")
+        reader = _split(chain(lines, self._rest_of_cell()), self.separator, self._quoted, spaced)
+        while lines.tell() < len(text):
+            rows: list[list[str]] = []
+            try:
+                while lines.tell() < len(text) and len(rows) < _BLOCK_ROWS:
+                    rows.append(next(reader) or [""] * self._usual_width)
+            except _OpenQuoteError:
+                row = self._row + len(rows)
+                raise DataError(f"row {row}: a quote is not closed. {_QUOTE_ADVICE}") from None
+            _check_padding(len(rows), check_width(max(map(len, rows))), text)
+            block = [np.array(cells, object) for cells in zip_longest(*rows)]
+            yield block + [np.full(len(rows), None)] * (self._width - len(block))
+
+    def _rest_of_cell(self) -> Iterator[str]:
+        """The lines after a chunk, which are asked for only if it ends inside a quoted cell."""
+        size = 0
+        while size < _LONGEST_CELL and (line := self._stream.readline()):
+            size += len(line)
+            yield self._unaligned(line)
+        raise _OpenQuoteError
+
+    def _restored(self, cells: Array) -> Array:
+        """A column without the quotes that were left on it, or the apostrophes of `write_csv`."""
+        texts = "\0".join(["\0", *filter(None, cells.tolist())]) if cells.dtype == object else ""
+        if not any(sign in texts for sign in ('\0"', "\0'", "\r", "\n")):
+            return cells
+        restored = (cell and self._cell(row, cell) for row, cell in enumerate(cells, self._row))
+        return np.fromiter(restored, object, len(cells))
+
+    def _cell(self, row: int, cell: str) -> str:
         if self._options.quotes is None:
-            if self._quoted and ("\n" in cell or "\r" in cell) and self._holds_rows(cell):
+            if not self._quoted and (whole := re.fullmatch(r'"((?:[^"]++|"")*+)"', cell)):
+                cell = whole[1].replace('""', '"')
+            elif ("\n" in cell or "\r" in cell) and self._holds_rows(cell):
                 raise DataError(
                     f"row {row}: a quoted cell runs over lines that look like rows. "
                     f"{_QUOTE_ADVICE}, or else --quotes"
                 )
-            if cell[0] == " " or (cell[0] == '"' and not self._quoted):
-                whole = re.fullmatch(r' *"((?:[^"]++|"")*+)"', cell)
-                cell = whole[1].replace('""', '"') if whole else cell
         return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
     def _holds_rows(self, cell: str) -> bool:
@@ -245,18 +217,24 @@ class DelimitedText:
         return whole_rows and sum(counts) > (3 if self.separator == "," else 0)
 
 
-def _any_match(column: Any, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
+class _OpenQuoteError(Exception):
+    pass
 
 
-def _numbers(batch: Any, types: Mapping[int, str]) -> dict[int, Array]:
+def _check_padding(rows: int, width: int, text: str) -> None:
+    """Each short row is padded, so a few bytes could otherwise ask for gigabytes."""
+    if rows * width > 4 * len(text) + 2_000_000:
+        raise DataError(f"one line has {width:,} fields, and most have far fewer")
+
+
+def _numbers(columns: Sequence[Any], types: Mapping[int, str]) -> dict[int, Array]:
     """Those of these columns that hold only plain numbers and gaps, as floats."""
     numbers, gaps = {}, pa.array(["", "NA", "?"])
-    for at, column in enumerate(batch.columns):
+    for at, column in enumerate(columns):
         if at in types:
             with suppress(pa.ArrowInvalid):
                 cast = pc.if_else(pc.is_in(column, gaps), None, column).cast(types[at])
-                numbers[at] = cast.to_numpy(zero_copy_only=False).astype(np.float64)
+                numbers[at] = cast.to_numpy().astype(np.float64)
     # As numbers, a row of NA could not be told from an empty row.
     return {} if np.logical_and.reduce(list(map(np.isnan, numbers.values()))).any() else numbers
 
@@ -284,14 +262,11 @@ def _separator(lines: Sequence[str], expected: Sequence[str]) -> str:
     return best
 
 
-def _split(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[list[str]]:
-    """A few lines as rows, which unlike Arrow's may be of any width."""
-    return csv.reader(
-        lines,
-        delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=separator != " ",
-    )
+def _split(
+    lines: Iterable[str], separator: str, quoted: bool, spaced: bool = True
+) -> Iterator[list[str]]:
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=spaced)
 
 
 def _widths(lines: Sequence[str], separator: str, quoted: bool) -> Counter[int]:

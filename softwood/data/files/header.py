@@ -12,7 +12,7 @@ from softwood.arrays import Array
 from softwood.data.cells import MISSING_WORDS, text_of
 from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.table import Table, name_key, numbered_names
-from softwood.data.numbers import is_number, spelled
+from softwood.data.numbers import is_number, readings, spelled
 from softwood.errors import DataError, quoted
 
 HEAD = 100
@@ -39,8 +39,8 @@ def tables_from(
     rows = min(HEAD, _HEAD_CELLS // len(first.columns))
     top = zip(*(each[:rows] for each in first.columns), strict=True)
     head = [list(map(text_of, row)) for row in top]
-    at = None if options.header is False else header_row(head, expected)
-    if at is None and options.header is not False:
+    at = None
+    if options.header is not False and (at := header_row(head, expected)) is None:
         at = _likely_header(head, sure=bool(options.header))
     if at:
         note(f"Skipped {at} {'row' if at == 1 else 'rows'} above the header.")
@@ -72,13 +72,6 @@ def header_row(head: Sequence[Sequence[str]], expected: Sequence[str]) -> int | 
     """The row that holds the most expected names; of several, the fullest and then the first."""
     scores = header_scores(head, expected)
     return scores.index(max(scores)) if scores and max(scores)[0] else None
-
-
-def too_many_fields(row: int, width: int) -> DataError:
-    return DataError(
-        f"row {row}: it has more than {width} fields. A field that holds the separator needs "
-        "quotes, and a tab-separated file that has them needs --quotes"
-    )
 
 
 def _fullness(row: Sequence[str]) -> int:
@@ -118,8 +111,11 @@ def _check_widths(table: Table, needed: int, width: int) -> None:
                 "quote marks enclose fields"
             )
     for cells in table.columns[width:]:
-        for row in np.flatnonzero(cells.astype(bool))[:1]:
-            raise too_many_fields(table.numbers[row], width)
+        for row in (row for row in np.flatnonzero(cells.astype(bool)) if text_of(cells[row])):
+            raise DataError(
+                f"row {table.numbers[row]}: it has more than {width} fields. A field that holds "
+                "the separator needs quotes, and a tab-separated file that has them needs --quotes"
+            )
 
 
 def _without_empty_rows(blocks: Iterable[list[Array]], note: Note, row: int) -> Iterator[Table]:
@@ -167,19 +163,15 @@ def _ends_in_totals(table: Table) -> bool:
         label = last.pop(first)
         if any(text_of(cell) == label for cell in table.columns[first][:-1]):
             return False  # a category of that name
-    if not last or not all(map(_readings, last.values())):
+    if not last or not all(map(readings, last.values())):
         return False
     gaps = any(text_of(cells[-2]) and not text_of(cells[-1]) for cells in table.columns)
     sums = (_is_sum(table.columns[at]) for at in last)
     return (gaps or any(sums)) if labelled else (gaps and all(sums))
 
 
-def _readings(text: str) -> dict[str, float]:
-    return {mark: number for mark in ".," if (number := spelled(text, mark)) is not None}
-
-
 def _is_sum(cells: Array) -> bool:
-    for mark, total in _readings(text_of(cells[-1])).items():
+    for mark, total in readings(text_of(cells[-1])).items():
         numbers = [n for cell in cells[:-1] if (n := spelled(text_of(cell), mark))]
         if len(numbers) > 2 and total and math.isclose(sum(numbers), total, rel_tol=1e-6):
             return True

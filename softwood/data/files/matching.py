@@ -3,8 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -13,17 +13,17 @@ from softwood.arrays import Array, Floats
 from softwood.columns import Column
 from softwood.data.cells import NO_NUMBER_WORDS
 from softwood.data.files.options import FileOptions
-from softwood.data.files.pictures import holds_pictures, pixels_of
 from softwood.data.files.table import Table, name_key, named_twice, numbering
-from softwood.data.numbers import AmbiguousNumberError, read_number, spelled
-from softwood.data.times import moment_of, read_date
+from softwood.data.images import pixels_of
+from softwood.data.numbers import AmbiguousNumberError, read_number, readings
+from softwood.data.times import moment_of, read_moment, seconds_of
 from softwood.errors import CellError, DataError, quoted
 from softwood.schema import Schema
 
 FEW = 0.1
 """Words in at most this share of a column's cells are strays among its numbers or dates."""
 DECIMAL_ADVICE = "give --decimal . if the file has decimal points, or --decimal , if commas"
-_EMBEDDED_TEXTS, _EMBEDDED_PHOTOS = 2048, 128  # at a time, so that progress can be shown
+_DATE_ADVICE = "settle it with --dates day-first or --dates month-first"
 
 _DAYS = [
     *(
@@ -39,6 +39,8 @@ _DAYS = [
 ]
 _TIMES = ["%H:%M", "%H:%M:%S", "%H.%M.%S", "%I:%M %p", "%I:%M:%S %p"]
 _FORMATS = [*_DAYS, *_TIMES, *(f"{day} {time}" for day in _DAYS for time in _TIMES)]
+_WORDS = re.compile(r"[\w\s%]+")
+_PUNCTUATION = {form: _WORDS.sub("", form) for form in _FORMATS}
 _DATE_LIKE = re.compile(r"(?=.*\d)[\w,+]+(?:[-/.: ]+[\w,+]+){1,8}")
 
 
@@ -75,9 +77,7 @@ def stray_commas(counts: Mapping[str, int], cells: int) -> dict[str, int]:
 
 
 def _only_mark(text: str) -> str | None:
-    if "," not in text and "." not in text:
-        return None
-    marks = [mark for mark in ".," if spelled(text, mark) is not None]
+    marks = list(readings(text)) if "," in text or "." in text else []
     return marks[0] if len(marks) == 1 else None
 
 
@@ -92,8 +92,10 @@ def doubts_points(texts: Iterable[str], separator: str | None, whole: bool = Fal
     return separator == ";" or whole or any(text.removeprefix("-").isdecimal() for text in texts)
 
 
-def date_format(texts: Collection[str], order: str | None, usual: str | None) -> str | None:
-    """The format that reads the most of these texts, apart from any in ISO 8601.
+def date_format(
+    column: str, texts: Collection[str], order: str | None, usual: str | None = None
+) -> str | None:
+    """The format that reads the most of a column's texts, apart from any in ISO 8601.
 
     Between day first and month first, `order` decides, and then `usual`, the trained format.
     """
@@ -110,32 +112,23 @@ def date_format(texts: Collection[str], order: str | None, usual: str | None) ->
         return usual
     for text in others:
         if len({date_in(text, each) for each in best if _reads(text, each)}) > 1:
-            advice = "settle it with --dates day-first or --dates month-first"
-            raise DataError(f"the date {quoted(text)} can be read in two ways; {advice}")
+            problem = f"the date {quoted(text)} can be read in two ways"
+            raise DataError(f"column {quoted(column)}: {problem}; {_DATE_ADVICE}")
     return best[0]
 
 
 def date_in(text: str, form: str | None) -> float:
     """Seconds for text in this format or in ISO 8601, or else NaN."""
     for each in dict.fromkeys([None, form]):
-        try:
-            return read_date(text, each)
-        except ValueError:
-            continue
+        with suppress(ValueError):
+            return seconds_of(read_moment(text, each))
     return math.nan
 
 
 def _reads(text: str, form: str) -> bool:
-    return _punctuation(form) == _marks(text) and not math.isnan(date_in(text, form))
-
-
-@cache
-def _punctuation(form: str) -> str:
-    return _marks(form.replace("%", ""))
-
-
-def _marks(text: str) -> str:
-    return re.sub(r"[\w\s]+", "", text)
+    """Comparing the punctuation first saves most calls of `strptime`, which is slow."""
+    alike = _WORDS.sub("", text) == _PUNCTUATION[form]
+    return alike and not math.isnan(date_in(text, form))
 
 
 class Matcher:
@@ -145,13 +138,7 @@ class Matcher:
     of its dates, is settled here first.
     """
 
-    def __init__(self, schema: Schema, options: FileOptions) -> None:
-        self.schema = schema
-        if options.missing or options.not_missing:
-            self.schema = schema.with_columns(_marked(each, options) for each in schema.columns)
-        if options.time_zone:
-            self.schema = self.schema.in_time_zone(options.time_zone)
-        self.names = schema.names
+    def __init__(self, options: FileOptions) -> None:
         self.numeric: dict[str, str] = {}
         """For `read_tables`: the Arrow type in which a number column needs no look at its text."""
         self.mark: str | None = options.decimal
@@ -159,36 +146,28 @@ class Matcher:
         self._options, self._asked = options, options.decimal
         self._formats: dict[str, str | None] = {}
 
-    def in_slices(self, tables: Iterable[Table]) -> Iterator[Table]:
-        """The tables, cut smaller if an encoder has to read them."""
-        size, done = _EMBEDDED_PHOTOS if self.schema.pictures else _EMBEDDED_TEXTS, 0.0
-        for table in tables:
-            yield from table.slices(size, done) if self.schema.encoded else [table]
-            done = table.progress
-
-    def values(self, table: Table) -> Floats:
+    def values(self, table: Table, schema: Schema) -> Floats:
+        options = self._options
+        if options.missing or options.not_missing:
+            schema = schema.with_columns(_marked(each, options) for each in schema.columns)
+        if options.time_zone:
+            schema = schema.in_time_zone(options.time_zone)
         with numbering(table.numbers):
-            rows = self.pictures(table) if self.schema.pictures else self._cells(table)
-            return self.schema.parse(rows)
+            rows = pictures_in(table, schema) if schema.pictures else self._cells(table, schema)
+            return schema.parse(rows)
 
-    def pictures(self, table: Table) -> Array:
-        """The rows of a model that takes pictures."""
-        image, size = self.schema.image, self.schema.width
-        if holds_pictures(table):
-            return pixels_of(table.columns[0], image) if image else table.columns[0]
-        if (at := table.find(self.schema.codecs[0].column.name)) is not None:
-            return table.columns[at]
-        if not image or list(table.names[:size]) != [f"x{at}" for at in range(size)]:
-            raise DataError("the model takes pictures: a file, a folder or an .npz array of them")
-        return np.column_stack(table.columns[:size])
+    def column(self, table: Table, column: Column) -> Floats:
+        """(rows,): the values of one column that is not the model's, such as the weights."""
+        return self.values(table, Schema((column,)))[:, 0]
 
-    def _cells(self, table: Table) -> dict[str, Array]:
-        if holds_pictures(table) and self.names[0] not in table.names[1:]:  # not their labels
+    def _cells(self, table: Table, schema: Schema) -> dict[str, Array]:
+        if table.pictures and schema.names[0] not in table.names[1:]:  # not their labels
             raise DataError("it holds pictures, but the model takes a table")
-        cells = dict(zip(self.names, table.pick(self.names), strict=True))
-        self._read_numbers(cells, table)
+        cells = dict(zip(schema.names, table.pick(schema.names), strict=True))
+        if numbers := [column for column in schema.columns if column.type == "number"]:
+            self._read_numbers(numbers, cells, table)
         repeated = set(map(name_key, table.repeated))
-        for column in self.schema.columns:
+        for column in schema.columns:
             # A model that was trained on a data frame knows the repeats by pandas' names.
             known = column.repeated or f"{column.name}.1" in cells
             if repeated and not known and name_key(column.name) in repeated:
@@ -197,9 +176,8 @@ class Matcher:
                 cells[column.name] = self._dates(column, cells[column.name], table)
         return cells
 
-    def _read_numbers(self, cells: dict[str, Array], table: Table) -> None:
-        """Replace the text of the number columns by numbers."""
-        numbers = [column for column in self.schema.columns if column.type == "number"]
+    def _read_numbers(self, numbers: list[Column], cells: dict[str, Array], table: Table) -> None:
+        """Replace the text of these columns by numbers."""
         plain = {column.name: plain_numbers(cells[column.name]) for column in numbers}
         # An export has decimal points, however the file that it joins is written.
         if table.exported and table.separator in (",", None):
@@ -244,18 +222,27 @@ class Matcher:
         if not texts:
             return cells
         earlier = self._formats.get(column.name)
-        try:
-            form = date_format(texts, self._options.dates, earlier or column.date_format)
-        except DataError as error:
-            raise DataError(f"column {quoted(column.name)}: {error}") from None
+        form = date_format(column.name, texts, self._options.dates, earlier or column.date_format)
         if earlier and form and {earlier[:2], form[:2]} == {"%d", "%m"}:
             raise DataError(
                 f"column {quoted(column.name)}: the dates from row {table.numbers[0]} on show that "
-                "those before were misread; settle it with --dates day-first or --dates month-first"
+                f"those before were misread; {_DATE_ADVICE}"
             )
         self._formats[column.name] = form
         seconds = {text: date_in(text, form) for text in texts}
         return _replaced(cells, {t: moment_of(s) for t, s in seconds.items() if not math.isnan(s)})
+
+
+def pictures_in(table: Table, schema: Schema) -> Array:
+    """The rows of a model that takes pictures."""
+    image, size = schema.image, schema.width
+    if table.pictures:
+        return pixels_of(table.columns[0], image) if image else table.columns[0]
+    if (at := table.find(schema.codecs[0].column.name)) is not None:
+        return table.columns[at]
+    if not image or list(table.names[:size]) != [f"x{at}" for at in range(size)]:
+        raise DataError("the model takes pictures: a file, a folder or an .npz array of them")
+    return np.column_stack(table.columns[:size])
 
 
 def plain_numbers(cells: Array) -> Floats | None:

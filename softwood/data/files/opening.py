@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import os
+import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,13 +26,14 @@ from python_calamine import CalamineError, CalamineWorkbook
 from softwood.arrays import Array
 from softwood.data.cells import text_of
 from softwood.data.dataset import ID_COLUMN
-from softwood.data.files.delimited import DelimitedText
+from softwood.data.files.delimited import delimited_tables
 from softwood.data.files.header import HEAD, header_row, tables_from
 from softwood.data.files.options import FileOptions, Note
-from softwood.data.files.pictures import array_tables, is_picture, picture_tables
-from softwood.data.files.table import Nested, Table, check_width
+from softwood.data.files.table import FILES, LABELS, PIXELS, Nested, Table, check_width
 from softwood.data.frames import cells_of
-from softwood.errors import DataError, LimitError, SettingError, choices, quoted
+from softwood.data.images import is_picture
+from softwood.errors import DataError, LimitError, choices, quoted
+from softwood.runtime import chunks
 
 _PARQUET = {".parquet", ".pq"}
 _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
@@ -148,25 +150,30 @@ def _tables(
     note: Note,
     numeric: Mapping[str, str],
 ) -> Iterator[Table]:
-    suffix = suffix_of(source)
+    suffix, size = suffix_of(source), 0
     if isinstance(source, Path):
         if not source.exists():
             raise DataError("there is no such file")
         if source.is_dir() or (suffix not in _PARTS and source.is_file() and is_picture(source)):
             yield from _pictures(source, note)
             return
+        size = source.stat().st_size  # a pipe has none
     with _opened(source) as file:
         if not file.peek(1):
             raise DataError("it is empty")
         if suffix == ".npz":
-            yield from array_tables(file)
+            yield from _arrays(file)
         elif suffix in _PARQUET:
             yield from _parquet(file)
         elif suffix in _WORKBOOKS:
-            grid, first_row = _workbook(file, options.sheet, expected, note)
-            yield from tables_from([grid] if grid else [], expected, options, note, first_row)
+            yield from _workbook(file, options, expected, note)
         else:
-            yield from _text_tables(source, file, options, expected, note, numeric)
+            with _decoded(source, file, options) as (stream, options):
+                if suffix in _JSON:
+                    tables = _json(stream, note)
+                else:
+                    tables = delimited_tables(stream, options, expected, note, numeric)
+                yield from (replace(t, progress=size and file.tell() / size) for t in tables)
 
 
 def _opened(source: Source) -> Any:
@@ -176,51 +183,58 @@ def _opened(source: Source) -> Any:
 
 
 def _pictures(path: Path, note: Note) -> Iterator[Table]:
+    """A picture's label is the subfolder that it is in."""
     folder, files = (path, _walk(path)) if path.is_dir() else (path.parent, [path])
     pictures = list(filter(is_picture, files))
     _note_skipped(sorted(set(files) - set(pictures)), "in no known picture format", note)
     if not pictures:
         raise DataError("the folder holds no picture")
-    return picture_tables(folder, pictures)
+    for rows in chunks(len(pictures), 1000):
+        names = [file.relative_to(folder) for file in pictures[rows]]
+        labels = [name.parts[0] if name.parts[1:] else "" for name in names]
+        columns = pictures[rows], labels, [name.as_posix() for name in names]
+        cells = [np.array(each, dtype=object) for each in columns]
+        yield Table([PIXELS, LABELS, FILES], cells, progress=min(1, rows.stop / len(pictures)))
 
 
-def _text_tables(
-    source: Source,
-    file: Any,
-    options: FileOptions,
-    expected: Sequence[str],
-    note: Note,
-    numeric: Mapping[str, str],
-) -> Iterator[Table]:
-    size = source.stat().st_size if isinstance(source, Path) else 0
+def _arrays(file: BinaryIO) -> Iterator[Table]:
+    """`x`, and `y` if it is there. A 2-D array's columns are x0, x1, ... or y0, y1, ..."""
+    try:
+        with np.load(file, allow_pickle=False) as stored:
+            arrays = {key: stored[key] for key in (PIXELS, LABELS, ID_COLUMN) if key in stored}
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise DataError("it is not a readable .npz file of plain arrays") from None
+    x = arrays.get(PIXELS)
+    if x is None or not 2 <= x.ndim <= 4 or x.dtype.kind not in "fiub" or 0 in x.shape[1:]:
+        raise DataError("it needs an array x of numbers, with 2 to 4 dimensions")
+    columns: dict[str, Array] = {}
+    for key, array in arrays.items():
+        if array.shape[:1] != x.shape[:1] or (key != PIXELS and array.ndim > 2):
+            raise DataError(f"x has {len(x)} rows, but {key} has the shape {array.shape}")
+        array = array.astype(str).astype(object) if array.dtype.kind in "US" else array
+        if array.ndim == 2 and (key == PIXELS or array.shape[1] > 1):
+            columns |= {f"{key}{at}": each for at, each in enumerate(array.T)}
+        else:
+            columns[key] = array[:, 0] if array.ndim == 2 else array
+    yield Table(list(columns), list(columns.values()), typed=True)
 
-    def position() -> float:
-        return float(file.tell() / size) if size else 0.0  # a pipe has no size
 
+@contextmanager
+def _decoded(
+    source: Source, file: Any, options: FileOptions
+) -> Iterator[tuple[TextIO, FileOptions]]:
+    """The file as text, and the options that hold for it."""
     content = gzip.GzipFile(fileobj=file) if source.name.lower().endswith(".gz") else file
     fixed = isinstance(source, MemoryFile)  # whether no flag can change the encoding
     try:
         if content.peek(len(ID_COLUMN) + 1).startswith(f"{ID_COLUMN},".encode()):
             options, fixed = replace(options, totals=False, **_EXPORT), True
-        with _decoded(content, options.encoding) as stream:
-            if suffix_of(source) in _JSON:
-                yield from (replace(each, progress=position()) for each in _json(stream, note))
-                return
-            text = DelimitedText(stream, options, expected, position)
-            for table in tables_from(text, expected, options, note):
-                yield replace(table, progress=text.progress, separator=text.separator)
-                text.numeric = {at: numeric[n] for at, n in enumerate(table.names) if n in numeric}
+        with io.TextIOWrapper(content, options.encoding, newline="") as stream:
+            yield stream, options
     except UnicodeError as error:
         raise DataError(_encoding_problem(error, options.encoding, fixed)) from None
     except (EOFError, zlib.error):
         raise DataError("the gzip file is damaged or cut short") from None
-
-
-def _decoded(content: Any, encoding: str) -> TextIO:
-    try:
-        return io.TextIOWrapper(content, encoding, newline="")
-    except LookupError:
-        raise SettingError(f"--encoding {quoted(encoding)} is not a known encoding") from None
 
 
 def _encoding_problem(error: UnicodeError, encoding: str, fixed: bool) -> str:
@@ -309,12 +323,10 @@ def _arrow_cells(column: Any) -> Array:
 
 
 def _workbook(
-    file: BinaryIO, sheet: str | None, expected: Sequence[str], note: Note
-) -> tuple[list[Array], int]:
-    """The named sheet; or else the first with an expected column, or the first with anything.
-
-    Gives its columns, and the number of their first row.
-    """
+    file: BinaryIO, options: FileOptions, expected: Sequence[str], note: Note
+) -> Iterator[Table]:
+    """The named sheet; or else the first with an expected column, or the first with anything."""
+    sheet = options.sheet
     try:
         with CalamineWorkbook.from_filelike(file) as book:
             if sheet is not None and sheet not in book.sheet_names:
@@ -329,12 +341,13 @@ def _workbook(
     heads = {name: [list(map(text_of, row)) for row in grids[name][:HEAD]] for name in filled}
     fitting = [name for name in filled if header_row(heads[name], expected) is not None]
     if not filled:
-        return [], 1
+        raise DataError("it is empty")
     chosen = (fitting or filled)[0]
     if len(filled) > 1:
         note(f"Read the sheet {quoted(chosen)}; --sheet picks another.")
     above = (sheets[chosen].start or (0, 0))[0]
-    return [_cells(column) for column in zip(*grids[chosen], strict=True)], above + 1
+    columns = [_cells(column) for column in zip(*grids[chosen], strict=True)]
+    return tables_from([columns], expected, options, note, first_row=above + 1)
 
 
 def _cells(cells: Sequence[Any]) -> Array:

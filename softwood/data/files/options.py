@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from softwood.data.times import zone_named
+from softwood.errors import SettingError, quoted
 from softwood.labels import Task
 
 Note = Callable[[str], None]
@@ -50,6 +51,11 @@ class FileOptions:
     def __post_init__(self) -> None:
         if self.time_zone is not None:
             zone_named(self.time_zone)
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            problem = f"--encoding {quoted(self.encoding)} is not a known encoding"
+            raise SettingError(problem) from None
 
 
 @dataclass(frozen=True, kw_only=True)

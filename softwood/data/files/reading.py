@@ -12,15 +12,16 @@ from softwood.columns import UNSEEN, Column
 from softwood.data.cells import MISSING_WORDS, text_of
 from softwood.data.codecs.category import meaning
 from softwood.data.dataset import ID_COLUMN, Dataset
-from softwood.data.files.matching import Matcher
+from softwood.data.files.matching import Matcher, pictures_in
 from softwood.data.files.opening import Source, naming, read_tables
 from softwood.data.files.options import FileOptions, Note
-from softwood.data.files.pictures import LABELS, holds_pictures
-from softwood.data.files.table import Table, numbering
+from softwood.data.files.table import LABELS, Table, numbering
 from softwood.errors import DataError, quoted
 from softwood.labels import MAX_TARGET, TargetSchema, known_label
 from softwood.references import fingerprints, read_references
 from softwood.schema import Schema
+
+_EMBEDDED_TEXTS, _EMBEDDED_PHOTOS = 2048, 128  # at a time, so that progress can be shown
 
 
 def read_values(
@@ -30,11 +31,11 @@ def read_values(
 
     `as_text` keeps the tables' numbers as they were written, at some cost in speed.
     """
-    matcher, strange = Matcher(schema, options), _StrangeCounts(schema)
+    matcher, strange = Matcher(options), _StrangeCounts(schema)
     with naming(source):
         numeric = {} if as_text else matcher.numeric
-        for table in matcher.in_slices(_tables(source, matcher.names, options, note, numeric)):
-            values = matcher.values(table)
+        for table in _in_slices(_tables(source, schema.names, options, note, numeric), schema):
+            values = matcher.values(table, schema)
             strange.add(table, values)
             yield table, values
     strange.report(note)
@@ -52,12 +53,12 @@ def labelled_parts(
     reader = LabelledReader(schema, target_schema, options, SideColumns(weight))
     strange = _StrangeCounts(schema)
     with naming(source):
-        names = [*reader.inputs.names, *target_schema.targets]
-        tables = _tables(source, names, options, note, reader.inputs.numeric)
+        names = [*schema.names, *target_schema.targets]
+        tables = _tables(source, names, options, note, reader.matcher.numeric)
         for table, part in reader.parts(tables, note):
             strange.add(table, part.values)
             yield table, part
-        reader.require_rows()
+        require_rows(reader.rows, reader.weight)
     strange.report(note)
     if new := reader.target_schema.classes[len(target_schema.classes) :]:
         note(f"Labels that training never saw: {len(new):,}, such as {quoted(new[0])}.")
@@ -96,6 +97,13 @@ def read_known(
     return data
 
 
+def require_rows(rows: int, weight: float) -> None:
+    if not rows:
+        raise DataError("it has no row with a target")
+    if not weight:
+        raise DataError("every row's weight is 0")
+
+
 @dataclass
 class SideColumns:
     """The columns that say how rows count and how they are split. An export may lack them."""
@@ -125,37 +133,30 @@ class LabelledReader:
         options: FileOptions,
         side: SideColumns | None = None,
     ) -> None:
-        self.schema, self.target_schema = schema, target_schema
-        self.inputs = Matcher(schema, options)
+        self.schema, self.target_schema, self.matcher = schema, target_schema, Matcher(options)
+        self._options, self._side = options, side or SideColumns()
         kind = "category" if target_schema.task == "classification" else "number"
         categories = tuple(map(text_of, target_schema.classes))
-        columns = [
-            Column(name=name, type=kind, categories=categories) for name in target_schema.targets
-        ]
-        self._labels = Matcher(Schema(tuple(columns)), options)
-        self._options, self._side = options, side or SideColumns()
-        self._kept, self._weighed = 0, False
-        self._dropped: Counter[str] = Counter()
-        weight = Column(name=self._side.weight, type="number") if self._side.weight else None
-        self._weights, self._times = (
-            Matcher(Schema((each,)), options) if each else None
-            for each in (weight, self._side.time)
+        self._targets = Schema(
+            tuple(Column(name=n, type=kind, categories=categories) for n in target_schema.targets)
         )
+        self.rows, self.weight = 0, 0.0
+        """Of the rows so far that have a target."""
+        self._dropped: Counter[str] = Counter()
 
     def parts(self, tables: Iterable[Table], note: Note) -> Iterator[tuple[Table, Dataset]]:
         """The rows of each table that have a target, as cells and as a dataset."""
         dropped = 0
-        for table in self.inputs.in_slices(tables):
-            if holds_pictures(table):  # An array or a folder has no place for the target's name.
+        for table in _in_slices(tables, self.schema):
+            if table.pictures:  # An array or a folder has no place for the target's name.
                 table = table.standing_in(LABELS, self.target_schema.targets[0])
-            values, labels = self.inputs.values(table), self.labels(table)
+            values, labels = self.matcher.values(table, self.schema), self.labels(table)
             labelled = ~np.isnan(labels.sum(axis=1))
             if not labelled.all():
                 dropped += int((~labelled).sum())
                 table, values, labels = table.take(labelled), values[labelled], labels[labelled]
             part = self._dataset(table, values, labels)
-            self._kept += len(part)
-            self._weighed |= part.weights is None or bool(part.weights.any())
+            self.rows, self.weight = self.rows + len(part), self.weight + part.weight
             yield table, part
         if dropped:
             note(f"Dropped {dropped:,} {'row' if dropped == 1 else 'rows'} without a target.")
@@ -165,18 +166,11 @@ class LabelledReader:
                 f"If it is a class, give --not-missing {quoted(word)}."
             )
 
-    def require_rows(self) -> None:
-        if not self._kept:
-            raise DataError("it has no row with a target")
-        if not self._weighed:
-            raise DataError("every row's weight is 0")
-
     def labels(self, table: Table) -> Floats:
         """(rows, targets) values or class positions; NaN where a row has none."""
         targets = self.target_schema.targets
         cells, *_ = map(table.labels, targets)
-        self._labels.mark = self._labels.mark or self.inputs.mark
-        labels = self._labels.values(table)
+        labels = self.matcher.values(table, self._targets)
         if self.target_schema.task == "regression":
             for row, at in np.argwhere(np.abs(labels) > MAX_TARGET)[:1].tolist():
                 raise table.error(row, targets[at], "the target is beyond 1e30")
@@ -195,9 +189,11 @@ class LabelledReader:
         return labels
 
     def _dataset(self, table: Table, values: Floats, labels: Floats) -> Dataset:
-        weights = self._side_values(self._weights, table)
-        if weights is not None and len(wrong := np.flatnonzero(~(weights >= 0))):
-            raise table.error(wrong[0], self._side.weight, "a weight must be a number, 0 or more")
+        weight, time, weights = self._side.weight, self._side.time, None
+        if weight and not _lacks(table, weight):
+            weights = self.matcher.column(table, Column(name=weight, type="number"))
+            for row in np.flatnonzero(~(weights >= 0))[:1]:
+                raise table.error(row, weight, "a weight must be a number, 0 or more")
         classified = self.target_schema.task == "classification"
         return Dataset(
             self.schema,
@@ -207,7 +203,9 @@ class LabelledReader:
             weights=weights,
             ids=verbatim(table, ID_COLUMN),
             groups=self._side.groups(table),
-            times=self._side_values(self._times, table),
+            times=self.matcher.column(table, time)
+            if time and not _lacks(table, time.name)
+            else None,
             cells=self._encoded_cells(table),
             references=self._references(table),
         )
@@ -218,17 +216,10 @@ class LabelledReader:
         with numbering(table.numbers):
             return fingerprints(read_references(table.columns[at]), self.target_schema)
 
-    def _side_values(self, matcher: Matcher | None, table: Table) -> Floats | None:
-        """None for an export, whose examples have no weight or time."""
-        if matcher is None or _lacks(table, matcher.names[0]):
-            return None
-        matcher.mark = matcher.mark or self.inputs.mark
-        return matcher.values(table)[:, 0]
-
     def _encoded_cells(self, table: Table) -> dict[str, Array]:
         names = [codec.column.name for codec in self.schema.codecs if codec.encoded]
         if names and self.schema.pictures:
-            return {names[0]: np.fromiter(self.inputs.pictures(table), object, len(table))}
+            return {names[0]: np.fromiter(pictures_in(table, self.schema), object, len(table))}
         return dict(zip(names, table.pick(names), strict=True))
 
 
@@ -244,7 +235,6 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
     """One dataset, with the classes of the last part, which include those of the others."""
     if len(parts) == 1:
         return parts[0]
-
     extras: dict[str, Any] = {}
     defaults = {"weights": 1.0, "ids": "", "groups": 0, "times": np.nan, "references": 0}
     for name, default in defaults.items():
@@ -276,10 +266,22 @@ def _tables(
     numbered = all(name.removeprefix("column").isdecimal() for name in names)
     for table in read_tables(source, options, names, note, numeric):
         if options.header is False and not numbered and not table.typed:
-            renamed = [*names, *table.names[len(names) :]][: len(table.names)]
-            yield replace(table, names=renamed)
-        else:
+            table = replace(table, names=[*names, *table.names[len(names) :]][: len(table.names)])
+        yield table
+
+
+def _in_slices(tables: Iterable[Table], schema: Schema) -> Iterator[Table]:
+    """The tables, cut smaller if an encoder has to read them."""
+    size, done = _EMBEDDED_PHOTOS if schema.pictures else _EMBEDDED_TEXTS, 0.0
+    for table in tables:
+        if not schema.encoded:
             yield table
+            continue
+        edges = [table.span.start, *table.numbers[size::size].tolist(), table.span.stop]
+        for at, progress in enumerate(np.linspace(done, table.progress, len(edges))[1:].tolist()):
+            some = table.take(slice(at * size, (at + 1) * size))
+            yield replace(some, span=range(edges[at], edges[at + 1]), progress=progress)
+        done = table.progress
 
 
 class _StrangeCounts:

@@ -5,21 +5,25 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from softwood.arrays import Array, Ints
+from softwood.data.cells import text_of
 from softwood.data.dataset import ID_COLUMN
 from softwood.data.rows import absence
 from softwood.errors import CellError, DataError, LimitError, choices, quoted
 
 MAX_COLUMNS = 20_000
+PIXELS, LABELS, FILES = "x", "y", "file"
+"""The columns of an `.npz` file, and of a folder of pictures."""
 
 _NO_HEADER = (
     "the file seems to have no header, so add one, or give --no-header for the model's order, or "
     "--header if its first row does name the columns"
 )
-_ALIGNED = "the file has one column; if spaces separate its fields, give --separator spaces"
 
 
 class Nested(str):
@@ -51,6 +55,12 @@ class Table:
         """Whether these are taught examples, which softwood wrote itself."""
         return ID_COLUMN in self.names
 
+    @property
+    def pictures(self) -> bool:
+        """Whether the first column holds pictures, as arrays or as files."""
+        first = self.columns[0]
+        return first.ndim > 1 or (len(first) > 0 and isinstance(first[0], Path))
+
     def export_columns(self) -> tuple[str, str]:
         """Where an export has each example's source and time. A model's own columns come first."""
         source, taught_at = (
@@ -75,17 +85,6 @@ class Table:
         columns = [cells[rows] for cells in self.columns]
         return replace(self, columns=columns, numbers=self.numbers[rows])
 
-    def slices(self, size: int, progress_before: float) -> Iterator["Table"]:
-        """The same rows, in tables of at most `size`."""
-        first = self.span.start
-        for stop in range(size, len(self), size):
-            yield replace(
-                self.take(slice(stop - size, stop)),
-                progress=progress_before + (self.progress - progress_before) * stop / len(self),
-                span=range(first, first := int(self.numbers[stop])),
-            )
-        yield replace(self.take(self.numbers >= first), span=range(first, self.span.stop))
-
     def error(self, row: int, column: str | None, problem: str) -> DataError:
         """About the row at this position in the table."""
         return _row_error(self.numbers[row], column, problem)
@@ -93,16 +92,14 @@ class Table:
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def find(self, name: str, taken: Sequence[str] = ()) -> int | None:
+    def find(self, name: str, taken: Collection[str] = ()) -> int | None:
         """The position of the column of this name, or else of one that differs by case or spacing.
 
         `taken` are names that belong to other columns, and so are no other form of this one.
         """
-        found = [at for at, each in enumerate(self.names) if each == name]
-        if not found:
-            key = name_key(name)
-            loose = [at for at, each in enumerate(self.names) if name_key(each) == key]
-            found = [at for at in loose if self.names[at] not in taken]
+        if name in self._by_name:
+            return self._by_name[name]
+        found = [at for at in self._by_key.get(name_key(name), ()) if self.names[at] not in taken]
         if len(found) > 1:
             raise named_twice(name)
         return found[0] if found else None
@@ -113,12 +110,8 @@ class Table:
             return at
         if name.isdecimal() and 1 <= int(name) <= len(self.names):
             return int(name) - 1
-        if self._is_aligned:
-            hint = _ALIGNED
-        elif list(self.names) == numbered_names(len(self.names)):
-            hint = f"the file has no header, so give a position from 1 to {len(self.names)}"
-        else:
-            hint = choices(name, self.names)
+        by_position = f"the file has no header, so give a position from 1 to {len(self.names)}"
+        hint = self._misread(by_position) or choices(name, self.names)
         raise DataError(f"there is no column {quoted(name)}; {hint}")
 
     def positions(self, lists: Sequence[str]) -> list[int]:
@@ -132,17 +125,12 @@ class Table:
 
     def pick(self, names: Sequence[str]) -> list[Array]:
         """The columns of these names. Raises DataError, naming all that are absent."""
-        exact = {name: at for at, name in enumerate(self.names)}
-        distinct = len(exact) == len(self.names)
-        found = [exact[n] if distinct and n in exact else self.find(n, names) for n in names]
+        taken = set(names)
+        found = [self.find(name, taken) for name in names]
         if absent := [name for name, at in zip(names, found, strict=True) if at is None]:
-            if self._is_aligned:
-                hint = _ALIGNED
-            elif list(self.names) == numbered_names(len(self.names)):
-                hint = _NO_HEADER
-            else:
-                raise DataError(absence(absent, set(self.names).difference(names)))
-            raise DataError(f"{absence(absent, ())}; {hint}")
+            if hint := self._misread(_NO_HEADER):
+                raise DataError(f"{absence(absent, ())}; {hint}")
+            raise DataError(absence(absent, set(self.names) - taken))
         return [self.columns[at] for at in found if at is not None]
 
     def labels(self, name: str) -> Array:
@@ -154,11 +142,23 @@ class Table:
             raise self.error(row, name, problem)
         return cells
 
-    @property
-    def _is_aligned(self) -> bool:
-        if self.separator is None or len(self.names) > 1:
-            return False
-        return all(" " in str(cell).strip() for cell in [*self.columns[0][:5]] or self.names)
+    def _misread(self, without_header: str) -> str | None:
+        """The advice for a column that is not found, if the whole file may have been misread."""
+        cells = [*self.columns[0][:5]] or self.names
+        if self.separator and len(self.names) == 1 and all(" " in text_of(c) for c in cells):
+            return "the file has one column; if spaces separate its fields, give --separator spaces"
+        return without_header if list(self.names) == numbered_names(len(self.names)) else None
+
+    @cached_property
+    def _by_name(self) -> dict[str, int]:
+        return {name: at for at, name in enumerate(self.names)}
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for at, name in enumerate(self.names):
+            places.setdefault(name_key(name), []).append(at)
+        return places
 
 
 @contextmanager

@@ -4,8 +4,6 @@ import csv
 import gzip
 import os
 import re
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -215,24 +213,6 @@ def test_a_pipe_is_read_without_a_temporary_file(penguins_csv, tmp_path, clean, 
     writer.join()
 
 
-def test_a_program_may_exit_while_a_file_is_being_read_ahead():
-    program = """
-import io, time
-from softwood.data.files import delimited, options
-
-class Slow(io.StringIO):
-    def read(self, size):
-        time.sleep(0.01)
-        return super().read(size)
-
-delimited.CHUNK = 100
-blocks = iter(delimited.DelimitedText(Slow("a,b\\n" * 9999), options.FileOptions(), [], float))
-for _ in range(40):  # more than Arrow reads ahead, so that it is still at it
-    next(blocks)
-"""
-    assert subprocess.run([sys.executable, "-c", program], timeout=30).returncode == 0
-
-
 def test_a_row_that_starts_like_a_comment_is_kept(saved, trained_on):
     assert len(trained_on(saved("tag,y\nx,a\n#1,b\nx,b\n")).data) == 3
 
@@ -270,7 +250,7 @@ def test_requests_that_would_swell_are_refused(clean, penguins_csv):
         read_rows(b"a," * 500 + b"\n" + b"1\n" * 50_000, clean.schema)
     with pytest.raises(DataError, match="most have far fewer"):
         read_rows(b"," * 19_000 + b"\n" * 19_000, clean.schema)
-    with pytest.raises(DataError, match="too many rows have another number of fields"):
+    with pytest.raises(DataError, match="row 70001: it has 1 of 2 fields"):
         read_rows(b"a,b\n" * 70_000 + b"1\n" * 101_000, clean.schema)
     with pytest.raises(LimitError, match="more than 10 rows"):
         read_rows(penguins_csv.read_bytes(), clean.schema, max_rows=10)

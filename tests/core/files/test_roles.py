@@ -89,7 +89,7 @@ def test_a_request_keeps_unseen_categories_and_other_columns(table, trained_on):
     others = {"note": "hello", "label": "1", "source": "me"}
     assert read_cells(body, data.schema) == [{"x": 1.5, "c": "z", **others}]
     examples = read_examples(body, data.schema, data.target_schema)
-    assert examples == ([{"x": 1.5, "c": "z", "note": "hello"}], ["1"], [None], ["me"], [2])
+    assert examples == ([{"x": 1.5, "c": "z", "note": "hello"}], [1], [None], ["me"], [2])
 
 
 def test_files_are_read_again_as_a_models_were(table, saved, trained_on):

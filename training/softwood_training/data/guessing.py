@@ -154,10 +154,6 @@ class Guess:
     def reason(self) -> str:
         return "; ".join(filter(None, [self.ignored, self.remark]))
 
-    @classmethod
-    def left_out(cls, name: str, reason: str) -> "Guess":
-        return cls(Column(name=name, type="category"), reason)
-
 
 class StrayCellsError(DataError):
     """A few cells do not fit their column. Its arguments are the problem and the advice."""
@@ -309,10 +305,7 @@ def _as_flags_or_times(
         < sum(present.values()) / 2
     ):
         return None
-    try:
-        form = date_format(present, options.dates, None)
-    except DataError as error:
-        raise DataError(f"column {quoted(column.name)}: {error}") from None
+    form = date_format(column.name, present, options.dates)
     strays = {text: n for text, n in present.items() if math.isnan(date_in(text, form))}
     # 09:30 is a time of day, unless the column also has the likes of 36:00.
     if strays and all(map(_is_duration, present)):

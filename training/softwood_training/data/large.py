@@ -5,7 +5,7 @@ is left with only one end of a sorted table.
 """
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,9 +18,8 @@ from softwood.cli.options import note
 from softwood.data.dataset import Dataset
 from softwood.data.files.opening import Source, files_under, naming
 from softwood.data.files.options import FileOptions, Roles
-from softwood.data.files.pictures import holds_pictures
 from softwood.errors import DataError, SettingError, SoftwoodError, quoted
-from softwood_training.data.reading import Plan, Training, TrainingFiles
+from softwood_training.data.reading import Plan, Training, read_whole
 from softwood_training.data.shards import Shards, dealt, records_of
 from softwood_training.data.survey import Survey
 from softwood_training.running.ranks import Ranks
@@ -117,27 +116,25 @@ def read_together(
     exposure: str | None,
 ) -> tuple[Training, Ranks]:
     """For rank 0: the sample, and `ranks` with its shards. `whole` keeps every row in memory."""
-    files = TrainingFiles(paths, options, roles, note)
-    shares = [files.paths]
+    survey = Survey(paths, options, roles, note)
+    shares = [survey.paths]
     if ranks.count > 1:
-        shares = shared_out(ranks.ask_each([partial(listing, paths)] * ranks.count), files.paths)
+        shares = shared_out(ranks.ask_each([partial(listing, paths)] * ranks.count), survey.paths)
     # Rows that must stay with their group, or be ordered by time, cannot be dealt out by chance.
     # A bundle must also know of every reference that it was trained on.
     tied = roles.group or roles.time or roles.reference
-    if whole or tied or roles.text or files.is_array or holds_pictures(files.survey.first):
-        if sum(map(len, shares)) > len(files.paths):
+    if whole or tied or roles.text or survey.is_array or survey.first.pictures:
+        if sum(map(len, shares)) > len(survey.paths):
             raise SettingError("with these flags rank 0 reads every row, so it needs all the files")
-        return files.read(), ranks
+        return read_whole(survey), ranks
 
-    surveys: list[Callable[[], Survey | None]] = [partial(files.look_at, shares[0][1:])]
-    surveys += [partial(files.surveyor(), own) for own in shares[1:]]
-    for survey in filter(None, ranks.ask_each(surveys)):
-        files.survey.merge(survey)
-    plan = files.plan()
+    for other in ranks.ask_each([partial(survey.add, own) for own in shares])[1:]:
+        survey.merge(other)
+    plan = Plan(survey)
     for number, own in enumerate(shares[1:], 1):
         ranks.send_task(partial(_parse_share, plan, own, exposure), number)
     parts, ranks = _parsed(plan, shares[0], exposure, ranks)
-    return plan.training(parts, note), ranks
+    return plan.training(parts), ranks
 
 
 def _parse_share(plan: Plan, paths: Sequence[Source], exposure: str | None, ranks: Ranks) -> Ranks:
@@ -151,7 +148,7 @@ def _parsed(
 ) -> tuple[list[Dataset], Ranks]:
     """The sample, which only rank 0 gets, and `ranks` with its shards."""
     sample: list[Dataset] = []
-    blocks = plan.parts(paths, note)
+    blocks = plan.parts(paths)
     if ranks.count > 1:
         blocks = _of_known_classes(blocks, plan)
     if (share := _sampled_share(plan)) < 1:

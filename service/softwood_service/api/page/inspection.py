@@ -244,8 +244,6 @@ async def score_file(request: HttpRequest, served: Served, options: Options) -> 
     predicted = await plane.predict(request, served, rows, options.min_revision, observed=False)
 
     def scored() -> dict[str, Any]:
-        from softwood.data.files.writing import scored_csv
-
         sheet = _sheet(body, served, request.settings.max_rows)
         warnings, notes = [], [""] * len(sheet.cells)
         for at in np.flatnonzero(schema.bounds.strange(rows.values).any(axis=1)).tolist():
@@ -253,7 +251,7 @@ async def score_file(request: HttpRequest, served: Served, options: Options) -> 
             own = schema.warnings(rows.values[at : at + 1], [written])[:_WARNINGS_FOR_A_ROW]
             warnings += [{**each, "row": at} for each in own]
             notes[at] = "; ".join(f"{each['column']}: {each['message']}" for each in own)
-        file = scored_csv(sheet, served.bundled.target_schema.targets, predicted.answers, notes)
+        file = sheet.scored(served.bundled.target_schema.targets, predicted.answers, notes)
         content = predictions_content(predicted, rows, served.version)
         return {**content, "warnings": warnings, "file": file.decode()}
 
