@@ -6,7 +6,9 @@ with an id of its own has a line in `example_references`: that id's hash, and th
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -88,21 +90,19 @@ def fingerprints(references: Sequence[str | None], target_schema: TargetSchema) 
 
 def id_about(fingerprint: int, id: str) -> str:
     """A training row's id, made to begin with its fingerprint if it has one."""
-    return _prefix(fingerprint) + id[_PREFIX_LENGTH:] if fingerprint else id
+    prefix = fingerprint.to_bytes(_PREFIX_LENGTH // 2, signed=True).hex()
+    return prefix + id[_PREFIX_LENGTH:] if fingerprint else id
 
 
-def ids_about(erased: Collection[int], model: "Model") -> set[str]:
-    """Those of a bundle's example ids that belong to these fingerprints."""
-    prefixes, ids = set(map(_prefix, erased)), model.example_ids
-    found = {id for id in ids if id[:_PREFIX_LENGTH] in prefixes}
-    lines = model.bundle.arrays.get(_EXAMPLE_REFERENCES, np.zeros((0, 2)))
-    if own := set(lines[np.isin(lines[:, 1], list(erased)), 0].tolist()):
-        found |= {id for id, each in zip(ids, keyed_hashes("", ids), strict=True) if each in own}
-    return found
-
-
-def _prefix(fingerprint: int) -> str:
-    return fingerprint.to_bytes(_PREFIX_LENGTH // 2, signed=True).hex()
+def ids_by_fingerprint(model: "Model") -> dict[int, list[str]]:
+    """The ids of the examples that its bundle stores."""
+    own = dict(model.bundle.arrays.get(_EXAMPLE_REFERENCES, np.zeros(0)).tolist())
+    found, ids = defaultdict(list), model.example_ids
+    for id, hashed in zip(ids, keyed_hashes("", ids), strict=True):
+        with suppress(ValueError):  # It came with an id, and without a reference.
+            prefix = id[:_PREFIX_LENGTH]
+            found[own.get(hashed) or int.from_bytes(bytes.fromhex(prefix), signed=True)].append(id)
+    return dict(found)
 
 
 def with_references(bundle: "Bundle", data: "Dataset", stored: Collection[str]) -> "Bundle":

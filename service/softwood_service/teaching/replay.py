@@ -25,7 +25,7 @@ from softwood.data.cells import text_of
 from softwood.errors import DataError, quoted
 from softwood.lessons.state import Delete, Rename, Restore, Retire, Teach
 from softwood.model import Model
-from softwood.references import ids_about
+from softwood.references import ids_by_fingerprint
 from softwood.schema import Schema
 from softwood_service.store.database import StoreDamaged, StoreRefused
 from softwood_service.store.examples import (
@@ -185,16 +185,18 @@ class Draft:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._deleted: set[str] = set()
-        self._erased: set[int] = set()  # The fingerprints of references.
         self._lessons: list[tuple[Block, Array]] = []
 
     def add(self, entry: Entry, lessons: Lessons) -> None:
         if entry.kind == TEACH:
+            # Somebody who was erased has come back, and the bundle was trained on this lesson.
+            if not all(self._deleted.isdisjoint(block.ids) for block, _ in lessons):
+                self.model()
             self._lessons += lessons
         elif entry.kind == DELETE:
             body = entry.body
-            self._deleted.update(body["ids"])
-            self._erased.update(body.get("references", ()))
+            bundled = (self._bundled.get(each, ()) for each in body.get("references", ()))
+            self._deleted.update(body["ids"], *bundled)
         elif entry.kind in KINDS:
             self._model = self._model.apply(KINDS[entry.kind](**entry.body))
         else:
@@ -203,14 +205,16 @@ class Draft:
             )
 
     def model(self) -> Model:
-        if self._erased:
-            self._deleted |= ids_about(self._erased, self._model)
         if self._deleted:
             self._model = self._model.apply(Delete(self._deleted))
         if self._lessons and (teach := self._teach()).ids:
             self._model = self._model.apply(teach)
-        self._deleted, self._erased, self._lessons = set(), set(), []
+        self._deleted, self._lessons = set(), []
         return self._model
+
+    @cached_property
+    def _bundled(self) -> dict[int, list[str]]:
+        return ids_by_fingerprint(self._model)
 
     def _teach(self) -> Teach:
         blocks, parts = zip(*self._lessons, strict=True)

@@ -400,8 +400,12 @@ def test_no_version_shows_an_erased_references_training_rows(
     own = set(frame.x[frame.customer == customer])
     assert client.erase_reference(name, customer)["versions"] == [1]
     assert client.erase_reference(name, "CUST99")["versions"] == []
+    # The customer comes back, and gives a lesson that the next version has in its file too.
+    back = f"lesson {frame.index[frame.customer == customer][0]}"
+    client.teach(name, [{"x": 9, "y": 9}], ["new"], ids=[back], references=[customer])
     train(2)
     assert before & own and shown(1) and not (shown(1) | shown(2)) & own
+    assert [client.predict(f"{name}/{each}", [[9, 9]])[0] for each in (1, 2)] == ["new"] * 2
 
 
 def test_an_estimators_column_of_references_is_no_feature():
