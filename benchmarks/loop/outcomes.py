@@ -9,7 +9,6 @@ finding     finding and erasing a reference among N logged rows, against among 1
 
 import argparse
 import json
-import shutil
 import statistics
 import sys
 import tempfile
@@ -19,6 +18,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import count, cycle, islice, product
 from pathlib import Path
 
@@ -26,6 +26,7 @@ import pandas as pd
 import psutil
 
 from benchmarks import report
+from softwood.bundle import Bundle
 
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "tests/support"))
@@ -167,6 +168,12 @@ def finding(serve: Serve, rows: int) -> None:
     for name, verb in ("finding", "GET"), ("erasing", "DELETE"):
         few, many = (1000 * statistics.median(seconds[size, verb]) for size in servers)
         lines.append([name, f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}"])
+    for route in ("accuracy", "quality?since=2999-01-01", "quality"):
+        few, many = (
+            1000 * each.client.get(f"{MODEL}/{route}").raise_for_status().elapsed.total_seconds()
+            for each in servers.values()
+        )
+        lines.append([f"{route}, once", f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}"])
     report.table(["median ms", "among 10,000", f"among {rows:,}", "ratio"], lines)
 
 
@@ -182,7 +189,10 @@ def main() -> None:
     args = parser.parse_args()
     with ExitStack() as stack:
         models = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        shutil.copytree(ROOT / "models/penguins", models / "penguins")
+        bundle = Bundle.read(ROOT / "models/penguins")
+        if args.part == "finding":  # With such a column, erasing also looks in rows' cells.
+            bundle = replace(bundle, schema=replace(bundle.schema, reference="customer"))
+        bundle.save(models / "penguins")
         cluster = args.store == "postgresql" and stack.enter_context(Cluster(find_binaries()))
 
         def serve() -> Server:
