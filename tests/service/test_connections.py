@@ -4,7 +4,7 @@ import asyncio
 import json
 import socket
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from http.client import HTTPResponse
 from types import SimpleNamespace
@@ -22,35 +22,54 @@ from softwood_service.worker_sync import SharedFile
 
 BODY = json.dumps({"rows": examples.rows("diabetes", 1)}).encode()
 PREDICT = "/v1/models/diabetes/predict"
+IDLE_SECONDS = 10_000
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     models = examples.publish(tmp_path_factory.mktemp("one"), "diabetes").parents[1]
-    with Server(models, max_transfer_seconds=1) as running:
+    with Server(models) as running:
         yield running
 
 
 @contextmanager
 def connect(server):
-    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
+    with socket.create_connection(("127.0.0.1", server.port), timeout=120) as connection:
         yield connection
 
 
+class SkippingLoop(asyncio.SelectorEventLoop):
+    skipped = 0
+
+    def time(self):
+        return super().time() + self.skipped
+
+
 @contextmanager
-def serving(app, idle_seconds=75):
-    """Any application behind our kind of connection, in a thread."""
-    guard = partial(Guard, 30, idle_seconds)
-    options = {"lifespan": "off", "log_config": None, "ws": "none", "http": guard}
-    running = uvicorn.Server(uvicorn.Config(app, timeout_keep_alive=idle_seconds, **options))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        (thread := threading.Thread(target=running.run, args=[[listener]])).start()
+def serving(app):
+    """Any application behind our kind of connection, in a thread whose clock can skip ahead."""
+    options = {"lifespan": "off", "log_config": None, "ws": "none"}
+    guard, loop = partial(Guard, IDLE_SECONDS, IDLE_SECONDS), SkippingLoop()
+    config = uvicorn.Config(app, timeout_keep_alive=IDLE_SECONDS, http=guard, **options)
+    running = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", 0)) as listener, closing(loop):
+        thread = threading.Thread(target=loop.run_until_complete, args=[running.serve([listener])])
+        thread.start()
         try:
             eventually(lambda: running.started)
-            yield SimpleNamespace(port=listener.getsockname()[1])
+            yield SimpleNamespace(port=listener.getsockname()[1], loop=loop)
         finally:
             running.should_exit = True
             thread.join()
+
+
+def skip_idle_time(server):
+    """Each round trip shows that the server has dealt with all that came before."""
+    for seconds in (IDLE_SECONDS + 1, 0):
+        with connect(server) as other:
+            other.sendall(head() + BODY)
+            reply(other)
+        server.loop.skipped += seconds
 
 
 def head(path=PREDICT, more=""):
@@ -64,14 +83,16 @@ def reply(connection):
         return response.status, json.loads(response.read())
 
 
-def test_a_request_that_stops_short_gets_a_408_and_gives_its_room_back(server):
-    with connect(server) as no_body, connect(server) as half_a_head:
-        no_body.sendall(head())
-        half_a_head.sendall(head()[:40])
-        for connection in (no_body, half_a_head):
-            status, message = reply(connection)
-            assert status == 408 and "--max-transfer-seconds" in message["error"]
-    assert "softwood_inflight_bytes 16384.0" in server.client.get("/metrics").text
+def test_a_request_that_stops_short_gets_a_408_and_gives_its_room_back(tmp_path):
+    models = examples.publish(tmp_path, "diabetes").parents[1]
+    with Server(models, max_transfer_seconds=1) as server:
+        with connect(server) as no_body, connect(server) as half_a_head:
+            no_body.sendall(head())
+            half_a_head.sendall(head()[:40])
+            for connection in (no_body, half_a_head):
+                status, message = reply(connection)
+                assert status == 408 and "--max-transfer-seconds" in message["error"]
+        eventually(lambda: "softwood_inflight_bytes 16384.0" in server.client.get("/metrics").text)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +167,7 @@ def test_head_works_on_every_health_route(server, ending):
 async def slow_to_answer(scope, receive, send):
     guard = scope["state"][GUARD]
     task = guard.request_started()
-    await asyncio.sleep(0.8 * (scope["path"] == "/slow"))
+    await asyncio.sleep(1.5 * IDLE_SECONDS * (scope["path"] == "/slow"))
     await JSONResponse({})(scope, receive, send)
     guard.request_ended(task)
 
@@ -157,19 +178,23 @@ async def slow_to_answer(scope, receive, send):
     ids=["silent", "half a method", "answered", "a blank line", "a body that came late"],
 )
 def test_an_idle_connection_is_closed(request_, afterwards):
-    with serving(slow_to_answer, idle_seconds=0.4) as server, connect(server) as connection:
+    with serving(slow_to_answer) as server, connect(server) as connection:
         if request_:
             connection.sendall(request_)
             assert reply(connection)[0] == 200
         connection.sendall(afterwards)
+        skip_idle_time(server)
         assert connection.recv(1) == b""
 
 
 def test_a_connection_that_waits_for_its_answer_is_not_idle():
-    with serving(slow_to_answer, idle_seconds=0.4) as server, connect(server) as connection:
-        for path in ("/slow", "/quick"):
-            connection.sendall(head(path) + BODY)
-            assert reply(connection)[0] == 200
+    with serving(slow_to_answer) as server, connect(server) as connection:
+        connection.sendall(head("/slow") + BODY)
+        skip_idle_time(server)
+        server.loop.skipped += IDLE_SECONDS / 2
+        assert reply(connection)[0] == 200
+        connection.sendall(head("/quick") + BODY)
+        assert reply(connection)[0] == 200
 
 
 def test_a_body_that_added_middleware_has_read_still_reaches_its_route(tmp_path, monkeypatch):

@@ -4,12 +4,13 @@ import asyncio
 import base64
 import json
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import psutil
 import pytest
 
 import examples
@@ -65,30 +66,30 @@ def test_a_photo_with_damaged_exif_never_fails_the_server(http):
 
 
 def test_work_stops_when_its_caller_goes(server):
-    def held():
-        return float(
-            server.client.get("/metrics").text.split("\nsoftwood_inflight_bytes")[1].split()[0]
-        )
+    def metric(name):
+        return float(server.client.get("/metrics").text.split(f"\nsoftwood_{name} ")[1].split()[0])
+
+    def asleep():
+        """A thread that has work is ready to run, however busy the machine is."""
+        with suppress(OSError):  # One has just ended.
+            threads = Path(f"/proc/{server.pid}/task").glob("*/stat")
+            return all(") S " in each.read_text() for each in threads)
 
     body = json.dumps({"rows": [blank_png(5000)] * 1000}).encode()
     head = f"POST {DIGITS} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
-    process = psutil.Process(server.pid)
-    started = sum(process.cpu_times()[:2])
+    jobs = partial(metric, "queue_seconds_count")
+    before = jobs()
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
         connection.sendall(head.encode() + body)
-        eventually(lambda: sum(process.cpu_times()[:2]) > started + 0.5)
-        assert held() > len(body)
+        eventually(lambda: jobs() > before + 3)
+        assert metric("inflight_bytes") > len(body)
         assert server.client.post(DIGITS, json={"rows": [examples.png(9)]}).status_code == 200
 
     eventually(lambda: [line for line in server.logs() if line.get("status") == 499])
-    assert held() < len(body)
-
-    def idle():
-        before = sum(process.cpu_times()[:2])
-        time.sleep(0.3)
-        return sum(process.cpu_times()[:2]) - before < 0.05
-
-    eventually(idle, 15)
+    assert metric("inflight_bytes") < len(body)
+    started = jobs()
+    eventually(asleep)
+    assert jobs() == started
 
 
 def test_steps_grow_to_a_set_time_and_a_hopeless_request_is_refused_early(tmp_path):
