@@ -7,6 +7,7 @@ the task, so long work is done in steps that each take a thread for a moment.
 import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,7 +18,8 @@ from softwood.arrays import Floats
 from softwood.errors import choices, quoted
 from softwood.labels import Label
 from softwood.model import TOP, Model
-from softwood.references import read_references
+from softwood.references import read_references, references_in
+from softwood.schema import Schema
 from softwood_service.auth import Caller, Level
 from softwood_service.errors import (
     BadRequest,
@@ -29,7 +31,7 @@ from softwood_service.errors import (
 )
 from softwood_service.executors import Work, in_steps
 from softwood_service.repository import Repository, Versions
-from softwood_service.rows import SMALL, Rows, to_json
+from softwood_service.rows import SMALL, Rows, as_list, to_json
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 from softwood_service.store.history import History
@@ -37,7 +39,7 @@ from softwood_service.teaching.replay import Taught
 from softwood_service.teaching.teach import Batch, teach
 
 T = TypeVar("T")
-Observer = Callable[[Served, Rows, Answers, int], tuple[list[str], Awaitable[bool] | None]]
+Observer = Callable[[Served, Rows, Answers, int], tuple[str, Awaitable[bool] | None]]
 """Sees every prediction with its revision, on the event loop, as `Writer.observe` does."""
 
 _ID_BYTES = 40
@@ -50,9 +52,13 @@ _STEADY_ROWS = 16
 class Predicted:
     answers: Answers
     revision: int
-    ids: list[str] | None = None
+    id_prefix: str | None = None
+    """With the log on, a row's id is this and then its place."""
     logged: bool | None = None
     """For a request that waited for the log: whether its rows are on the disk."""
+
+    def ids(self) -> list[str]:
+        return [f"{self.id_prefix}{at}" for at in range(len(self.answers.outputs))]
 
 
 class Reported(NamedTuple):
@@ -168,14 +174,35 @@ class DataPlane:
         A decoded message takes many times its size. So a large one is decoded, parsed and dropped
         in one job where it can be, and no more of them exist than there are threads.
         """
-        parser, keep = served.parser, self.observer is not None
-        if slow or size > SMALL:
-            begun, options = await self.work.run(parser.begin, decode, size, keep)
-        else:
-            begun, options = parser.begin(decode, size, keep)
-        rows = begun if isinstance(begun, Rows) else await parser.finish(caller, begun)
+        schema = served.bundled.schema
+
+        def begin() -> tuple[Any, T]:
+            sent, options = decode()
+            if isinstance(sent, Rows):  # CSV has a reader of its own.
+                return sent, options
+            count = len(next(iter(sent.values())) if isinstance(sent, dict) else sent)
+            check_rows(self.settings, count, schema.width)
+            if count and (schema.encoded or (schema.pictures and _has_files(sent))):
+                return (as_list(sent), sent), options
+            return self._rows(schema, schema.parse(sent), sent, size), options
+
+        rows, options = await self.work.run(begin) if slow or size > SMALL else begin()
+        if not isinstance(rows, Rows):
+            listed, sent = rows
+            values = await served.parser.parse(caller, listed)
+            finish = partial(self._rows, schema, values, sent, size)
+            rows = await self.work.finish(finish) if values.nbytes > SMALL else finish()
         caller.hold(rows.values.nbytes + (0 if rows.sent is None else _DECODED * rows.size))
         return rows, options
+
+    def _rows(self, schema: Schema, values: Floats, sent: Any, size: int) -> Rows:
+        size = max(size, getattr(sent, "nbytes", 0))  # A table may have come compressed.
+        rows = Rows(values, None, size, schema.warnings(values, sent))
+        if self.observer or schema.encoded:
+            rows.sent = sent
+        if self.observer and schema.reference:
+            rows.references = references_in(sent, schema.reference)
+        return rows
 
     async def predict(
         self,
@@ -198,8 +225,8 @@ class DataPlane:
             return Predicted(
                 answers, revision, None, False if observed and rows.references else None
             )
-        ids, logged = observer(served, rows, answers, revision)
-        return Predicted(answers, revision, ids, await logged if logged else None)
+        id_prefix, logged = observer(served, rows, answers, revision)
+        return Predicted(answers, revision, id_prefix, await logged if logged else None)
 
     def name_rows(self, rows: Rows, references: list[Any]) -> None:
         """Give the rows these references. Where one is null, a row keeps that of its column."""
@@ -222,29 +249,18 @@ class DataPlane:
 
     async def add_unusual(self, served: Served, rows: Rows, answers: Answers) -> None:
         """A forest gives it unasked only with a precision, since it takes a search."""
-        if answers.unusual is not None:
-            return
-        model, unusual = served.latest.model, np.empty(len(rows.values), np.float32)
-
-        def fill(some: slice) -> None:
-            unusual[some] = model.unusual_values(rows.values[some])
-
-        async for _ in in_steps(self.work, self.settings, fill, len(unusual)):
-            pass
-        answers.unusual = unusual
+        if answers.unusual is None:
+            answers.unusual = await self._in_steps(served.latest.model.unusual_values, rows.values)
 
     async def attribute(self, served: Served, rows: Rows) -> Floats:
         """A forest's attributions, (rows, parts)."""
-        model, values = served.bundled, rows.values
-        shape = len(values), math.prod(model.schema.part_shape)
-        attributions = np.empty(shape, np.float32)
+        model = served.bundled
+        found = await self._in_steps(partial(model.attribute_values, target=None), rows.values)
+        return found.reshape(len(found), math.prod(model.schema.part_shape))
 
-        def fill(some: slice) -> None:
-            attributions[some] = model.attribute_values(values[some], None).reshape(-1, shape[1])
-
-        async for _ in in_steps(self.work, self.settings, fill, len(values)):
-            pass
-        return attributions
+    async def _in_steps(self, job: Callable[[Floats], Floats], values: Floats) -> Floats:
+        steps = in_steps(self.work, self.settings, lambda some: job(values[some]), len(values))
+        return np.concatenate([each async for each in steps] or [np.empty(0)], dtype=np.float32)
 
     async def explain(
         self,
@@ -339,6 +355,27 @@ class DataPlane:
         # First, since the order stands even if the caller hangs up.
         await self.history.record(caller, "load" if wanted else "unload")
         return await self.repository.order(name, wanted)
+
+
+def check_rows(settings: Settings, rows: int, width: int = 1) -> None:
+    """Refuse too many rows, of `width` values each, before memory is spent on them."""
+    if rows > settings.max_rows:
+        raise TooLarge(
+            f"the request has {rows:,} rows and the limit is {settings.max_rows:,} (--max-rows); "
+            "send them in several requests"
+        )
+    # Small image files can decode to far more values than any body could spell out.
+    if rows * width > settings.max_body_bytes:
+        raise TooLarge(
+            f"{rows:,} rows of {width:,} values are more than the limit of "
+            f"{settings.max_body_bytes:,} (--max-body-bytes); send them in several requests"
+        )
+
+
+def _has_files(sent: Any) -> bool:
+    if isinstance(sent, np.ndarray) and sent.dtype != object:
+        return False
+    return any(isinstance(row, str | bytes) for row in sent)
 
 
 def _named_examples(explanations: Iterable[Any]) -> Iterator[Any]:

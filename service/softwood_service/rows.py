@@ -1,14 +1,14 @@
-"""Turning a request's rows into values within the limits, and a reply's content into JSON.
+"""A request's rows, and the parsing of texts and picture files.
 
-A plain table is parsed in one go. Picture files and texts can cost far more than their size, so
-they are decoded and embedded in work threads: many rows in steps, and the few texts of several
-requests together.
+Those can cost far more than their size, so they are decoded and embedded in work threads: many rows
+in steps, and the few texts of several requests together.
 """
 
 import base64
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import orjson
@@ -17,15 +17,12 @@ from softwood.arrays import Array, Floats
 from softwood.data.frames import is_frame, records
 from softwood.data.images import declared_pixels
 from softwood.errors import CellError, DataError, RowWarning
-from softwood.references import references_in
 from softwood.schema import Schema
 from softwood_service.auth import Caller
 from softwood_service.batching import Merger, slices_of
 from softwood_service.errors import TooLarge
 from softwood_service.executors import Work, in_steps
 from softwood_service.settings import Settings
-
-T = TypeVar("T")
 
 SMALL = 1 << 16  # A message of up to this many bytes is parsed in well under two milliseconds.
 NUMBER_BYTES = 13  # About what a float32 takes in JSON.
@@ -35,48 +32,16 @@ FEW_NUMBERS = 10_000  # A reply with no more is written in less time than a thre
 _STEP_TEXTS, _STEP_PICTURES = 64, 8
 _FEW_TEXTS = 8
 
-
-def to_json(content: Any) -> bytes:
-    """NumPy arrays are written as lists, and NaN as null."""
-    # orjson hands an array that is not contiguous to `default`.
-    return orjson.dumps(content, np.ndarray.tolist, orjson.OPT_SERIALIZE_NUMPY)
-
-
-def check_rows(settings: Settings, rows: int, width: int = 1) -> None:
-    """Refuse too many rows, of `width` values each, before memory is spent on them."""
-    if rows > settings.max_rows:
-        raise TooLarge(
-            f"the request has {rows:,} rows and the limit is {settings.max_rows:,} (--max-rows); "
-            "send them in several requests"
-        )
-    # Small image files can decode to far more values than any body could spell out.
-    if rows * width > settings.max_body_bytes:
-        raise TooLarge(
-            f"{rows:,} rows of {width:,} values are more than the limit of "
-            f"{settings.max_body_bytes:,} (--max-body-bytes); send them in several requests"
-        )
-
-
-def _check_pixels(settings: Settings, row: int, pixels: int, total: int) -> None:
-    """Refuse the file in `row`, or the `total` of all the files up to it."""
-    if pixels > settings.max_image_pixels:
-        raise TooLarge(
-            f"row {row + 1}: the picture has more than {settings.max_image_pixels:,} pixels "
-            "(--max-image-pixels)"
-        )
-    # A single picture that is allowed always fits.
-    if total > max(settings.max_request_pixels, settings.max_image_pixels):
-        raise TooLarge(
-            f"the pictures have more than {settings.max_request_pixels:,} pixels in all "
-            "(--max-request-pixels); send them in several requests, or make them smaller"
-        )
+# orjson hands an array that is not contiguous to `default`.
+to_json = partial(orjson.dumps, default=np.ndarray.tolist, option=orjson.OPT_SERIALIZE_NUMPY)
+"""NumPy arrays are written as lists, and NaN as null."""
 
 
 @dataclass(slots=True)
 class Rows:
     values: Floats
     sent: Any = None
-    """The rows as they came, or a function that gives them. Kept only where they are needed."""
+    """The rows as they came. Kept only where they are needed."""
     size: int = 0
     """The bytes of the message that they came in."""
     warnings: Sequence[RowWarning] = ()
@@ -87,8 +52,7 @@ class Rows:
 
     def listed(self) -> list[Any]:
         """The rows that were sent, as JSON has them. Many take a while, so call it in a thread."""
-        sent = self.sent() if callable(self.sent) else self.sent
-        if isinstance(sent, dict):
+        if isinstance(sent := self.sent, dict):
             return as_list({name: _decoded(cells) for name, cells in sent.items()})
         if isinstance(sent, np.ndarray) and sent.ndim == 1:  # Picture files.
             return [base64.b64encode(row).decode() if type(row) is bytes else row for row in sent]
@@ -115,49 +79,21 @@ def _decoded(cells: Array) -> Array:
     return np.fromiter(texts, object, cells.size).reshape(cells.shape)
 
 
-class Unparsed(NamedTuple):
-    """Rows that are within the limits, and too slow to parse in one go."""
-
-    rows: list[Any]
-    sent: Any
-    size: int
-
-
 class Parser:
-    """Parses the rows of one model's requests."""
+    """Parses the texts or picture files of one model's requests."""
 
     def __init__(self, schema: Schema, settings: Settings, work: Work) -> None:
-        self._schema = schema
-        self._settings = settings
-        self._work = work
+        self._schema, self._settings, self._work = schema, settings, work
         self._texts = Merger(work, settings.threads_per_worker, _STEP_TEXTS)
 
-    def begin(
-        self, decode: Callable[[], tuple[Any, T]], size: int, keep: bool
-    ) -> tuple[Rows | Unparsed, T]:
-        """Check the limits, and parse the rows too if that takes about as long as reading them.
-
-        `decode` gives the rows and their options. A CSV body's are `Rows` already.
-        """
-        schema, (sent, options) = self._schema, decode()
-        if isinstance(sent, Rows):
-            return sent if keep else replace(sent, sent=None), options
-        size = max(size, getattr(sent, "nbytes", 0))  # A table may have come compressed.
-        count = len(next(iter(sent.values())) if isinstance(sent, dict) else sent)
-        check_rows(self._settings, count, schema.width)
-        if count and (schema.encoded or (schema.pictures and _has_files(sent))):
-            return Unparsed(as_list(sent), sent, size), options
-        return self._rows(schema.parse(sent), sent, size, keep), options
-
-    async def finish(self, caller: Caller, unparsed: Unparsed) -> Rows:
-        rows, sent, size = unparsed
+    async def parse(self, caller: Caller, rows: list[Any]) -> Floats:
         schema, work = self._schema, self._work
         if schema.pictures:
             await work.run(self._check_pixels, rows)
         # The values are far larger than the rows, so there must be room before they are made.
         caller.check_room(len(rows) * schema.typical().nbytes)
         if len(rows) <= _FEW_TEXTS and not schema.pictures:
-            return self._rows(await self._texts.add(self._parse_merged, rows), sent, size, True)
+            return await self._texts.add(self._parse_merged, rows)
         parts, most = [], _STEP_PICTURES if schema.pictures else _STEP_TEXTS
         async for part in in_steps(
             work, self._settings, lambda some: self._parse(rows[some], some.start), len(rows), most
@@ -165,26 +101,31 @@ class Parser:
             caller.hold(part.nbytes)
             parts.append(part)
         caller.count(-sum(part.nbytes for part in parts))
-        return await work.finish(lambda: self._rows(np.concatenate(parts), sent, size, True))
-
-    def _rows(self, values: Floats, sent: Any, size: int, keep: bool) -> Rows:
-        rows = Rows(values, sent if keep else None, size, self._schema.warnings(values, sent))
-        if keep and self._schema.reference and self._settings.log_predictions:
-            rows.references = references_in(sent, self._schema.reference)
-        return rows
+        return await work.finish(lambda: np.concatenate(parts))
 
     def _check_pixels(self, rows: list[Any]) -> None:
         """Read only the files' headers, and refuse before any is decoded."""
         total, name = 0, self._schema.codecs[0].column.name
+        each_limit, limit = self._settings.max_image_pixels, self._settings.max_request_pixels
         for at, row in enumerate(rows):
             # A photo may also come as a row of one cell.
             cell = row.get(name) if isinstance(row, dict) else row
             cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
-            if isinstance(cell, str | bytes):
-                total += (pixels := declared_pixels(cell))
-                _check_pixels(self._settings, at, pixels, total)
-                if not pixels:
-                    self._parse([row], at)  # Says what is wrong with it.
+            if not isinstance(cell, str | bytes):
+                continue
+            total += (pixels := declared_pixels(cell))
+            if pixels > each_limit:
+                raise TooLarge(
+                    f"row {at + 1}: the picture has more than {each_limit:,} pixels "
+                    "(--max-image-pixels)"
+                )
+            if total > max(limit, each_limit):  # A single picture that is allowed always fits.
+                raise TooLarge(
+                    f"the pictures have more than {limit:,} pixels in all (--max-request-pixels); "
+                    "send them in several requests, or make them smaller"
+                )
+            if not pixels:
+                self._parse([row], at)  # Says what is wrong with it.
 
     def _parse(self, rows: list[Any], start: int = 0) -> Floats:
         try:
@@ -195,9 +136,3 @@ class Parser:
     def _parse_merged(self, parts: list[list[Any]]) -> list[Floats]:
         values = self._parse([row for rows in parts for row in rows])
         return [values[some] for some in slices_of(parts)]
-
-
-def _has_files(sent: Any) -> bool:
-    if isinstance(sent, np.ndarray) and sent.dtype != object:
-        return False
-    return any(isinstance(row, str | bytes) for row in sent)

@@ -19,7 +19,7 @@ from server import Server
 from softwood.errors import CellError
 from softwood_service.auth import Budget, Caller
 from softwood_service.executors import Work
-from softwood_service.rows import Parser, Unparsed
+from softwood_service.rows import Parser
 from softwood_service.settings import Settings
 
 
@@ -86,15 +86,15 @@ def test_texts_that_arrive_together_are_embedded_together_and_fail_alone(models,
 
     async def together(*requests):
         parser, caller = Parser(schema, settings, work), Caller(Budget(settings), {})
-        asked = (parser.finish(caller, Unparsed(rows, rows, 0)) for rows in requests)
+        asked = (parser.parse(caller, rows) for rows in requests)
         return await asyncio.gather(*asked, return_exceptions=True)
 
     one, two = asyncio.run(together(["a card"], ["my bill", "late"]))
     assert calls == [3]
-    np.testing.assert_allclose(two.values, parse(schema, ["my bill", "late"]), atol=1e-5)
+    np.testing.assert_allclose(two, parse(schema, ["my bill", "late"]), atol=1e-5)
     good, bad = asyncio.run(together(["a card"], ["fine", {"wrong": "a"}]))
     work.close()
-    np.testing.assert_allclose(good.values, one.values, atol=1e-5)
+    np.testing.assert_allclose(good, one, atol=1e-5)
     assert isinstance(bad, CellError) and bad.row == 1
 
 

@@ -39,8 +39,8 @@ from softwood_service.api.http import (
 from softwood_service.api.routing import BINARY, Reply, Routes
 from softwood_service.api.v1 import RowWarning
 from softwood_service.auth import Level
+from softwood_service.dataplane import check_rows
 from softwood_service.errors import BadRequest
-from softwood_service.rows import check_rows
 from softwood_service.served import Served
 from softwood_service.store.predictions import Logged
 from softwood_service.teaching import erasing

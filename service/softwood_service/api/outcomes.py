@@ -27,10 +27,10 @@ from softwood_service.api.http import (
 from softwood_service.api.monitoring import TimeOptions, log_filters, on_log
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.auth import Level
+from softwood_service.dataplane import check_rows
 from softwood_service.errors import BadRequest
 from softwood_service.monitoring import outcomes
 from softwood_service.monitoring.monitor import Monitor
-from softwood_service.rows import check_rows
 from softwood_service.served import Served
 from softwood_service.store import outcomes as stored
 from softwood_service.store.database import time_text

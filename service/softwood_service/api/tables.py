@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from fastapi import Response
 
@@ -131,8 +132,10 @@ def reply(
     answers, targets = predicted.answers, served.bundled.target_schema.targets
     columns: dict[str, Any]
     columns = answers.columns(targets, probabilities, answers.unusual is not None)
-    if predicted.ids is not None:
-        columns["id"] = np.array(predicted.ids, object)
+    if predicted.id_prefix:  # With no Python object for each row.
+        places = pa.array(np.arange(len(rows.values))).cast(pa.string())
+        ids = pc.binary_replace_slice(places, 0, 0, predicted.id_prefix)
+        columns["id"] = ids.to_numpy(zero_copy_only=False) if kind == CSV else ids
     facts: Json = {"version": served.version, "revision": predicted.revision}
     if predicted.logged is not None:
         facts["logged"] = predicted.logged

@@ -27,9 +27,9 @@ from softwood_service.api.http import (
 )
 from softwood_service.api.routing import Reply, Routes
 from softwood_service.api.v2.tensors import booster_scores
-from softwood_service.dataplane import DataPlane, Predicted, Reported
+from softwood_service.dataplane import DataPlane, Predicted, Reported, check_rows
 from softwood_service.errors import BadRequest
-from softwood_service.rows import FEW_NUMBERS, SMALL, Rows, check_rows
+from softwood_service.rows import FEW_NUMBERS, SMALL, Rows
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 
@@ -412,11 +412,10 @@ def _from_csv(body: bytes, options: Given, schema: Schema, settings: Settings) -
     # The file reader is large, and most servers never need it.
     from softwood.data.files import requests
 
-    cells = partial(requests.read_cells, body, schema, settings.max_rows)
-    if schema.encoded or (schema.reference and settings.log_predictions):
-        return cells(), options
+    if schema.encoded or settings.log_predictions:  # The rows are then needed as they were sent.
+        return requests.read_cells(body, schema, settings.max_rows), options
     values = requests.read_rows(body, schema, settings.max_rows)
-    return Rows(values, cells, len(body), schema.warnings(values)), options
+    return Rows(values, warnings=schema.warnings(values)), options
 
 
 def _from_arrow(
@@ -453,7 +452,7 @@ def _predictions(
 
 
 def predictions_content(predicted: Predicted, rows: Rows, version: int) -> Json:
-    answers, ids = predicted.answers, predicted.ids
+    answers = predicted.answers
     reply: dict[str, Any] = {"predictions": answers.listed()}
     if answers.classes:
         reply["classes"], reply["probabilities"] = answers.classes, answers.outputs
@@ -463,8 +462,8 @@ def predictions_content(predicted: Predicted, rows: Rows, version: int) -> Json:
         reply["confident"] = answers.confident
     if answers.intervals is not None:
         reply["intervals"] = answers.intervals
-    if ids is not None:
-        reply["ids"] = ids
+    if predicted.id_prefix:
+        reply["ids"] = predicted.ids()
     if predicted.logged is not None:
         reply["logged"] = predicted.logged
     if rows.warnings:

@@ -45,14 +45,14 @@ _MOST_DROPPED = 1000
 # From this many rows, a request is stored in batches. The rows of smaller ones are more often
 # labelled one by one, and those with references nearly always, which would unpack them again.
 _FEWEST_IN_BATCHES = 500
-_REQUEST_BYTES, _ID_BYTES = 500, 90  # What a queued request holds beside its rows.
+_REQUEST_BYTES = 600  # What a queued request holds beside its rows.
 _TRANSACTION_ROWS, _TRANSACTION_BYTES = 2000, 4 << 20
 _ID = re.compile(r"p([0-9a-f]{11})[0-9a-f]{9,24}-\d{1,10}")
 
 
 @dataclass(slots=True, eq=False)
 class _Request:
-    ids: list[str]
+    id_prefix: str
     at: float
     served: Served
     rows: Rows
@@ -90,28 +90,26 @@ class Writer:
 
     def observe(
         self, served: Served, rows: Rows, answers: Answers, revision: int
-    ) -> tuple[list[str], Awaitable[bool] | None]:
-        """On the event loop: an id for each row and, if the request waits, whether they are logged.
+    ) -> tuple[str, Awaitable[bool] | None]:
+        """On the event loop: how its ids begin and, if the request waits, whether it is logged.
 
         When the queue is full, a few rows without references are dropped. A batch waits instead,
         since one caller can send those faster than any store takes them.
         """
         now, count = time.time(), len(rows.values)
         prefix = f"p{int(now * 1000):011x}{self._worker}{next(self._requests):x}-"
-        ids = [f"{prefix}{at}" for at in range(count)]
         size = _REQUEST_BYTES + rows.size + rows.values.nbytes + answers.outputs.nbytes
-        size += count * _ID_BYTES
         # A request that is alone always fits.
         full = self._queue and self._bytes_in - self._bytes_out + size > _QUEUED_BYTES
         waits = rows.references or (full and count > _MOST_DROPPED)
         logged: Future[bool] | None = Future() if waits else None
-        request = _Request(ids, now, served, rows, answers, revision, size, logged)
+        request = _Request(prefix, now, served, rows, answers, revision, size, logged)
         if self._trouble if logged else full:
             _finish(request)
         elif count:
             self._bytes_in += size
             self._queue.append(request)
-        return ids, self._wait_for(logged) if logged else None
+        return prefix, self._wait_for(logged) if logged else None
 
     def flush(self) -> None:
         """Write what has been queued so far. Raises StoreUnavailable.
@@ -251,14 +249,13 @@ def _predictions_in(entry: Entry | None) -> int:
 
 
 def _entries(request: _Request) -> Iterator[Entry | None]:
-    rows, answers, ids = request.rows, request.answers, request.ids
-    schema = request.served.bundled.schema
-    if len(ids) >= _FEWEST_IN_BATCHES and not (
-        rows.references or schema.encoded or schema.pictures
-    ):
+    rows, answers, prefix = request.rows, request.answers, request.id_prefix
+    schema, count = request.served.bundled.schema, len(rows.values)
+    if count >= _FEWEST_IN_BATCHES and not (rows.references or schema.encoded or schema.pictures):
         sent = rows.sent if is_frame(rows.sent) else rows.listed()
-        cuts = [slice(at, at + BATCH_ROWS) for at in range(0, len(ids), BATCH_ROWS)]
+        cuts = [slice(at, at + BATCH_ROWS) for at in range(0, count, BATCH_ROWS)]
         with suppress(orjson.JSONEncodeError):
-            return iter([as_batch(ids[cut.start], sent[cut], answers[cut]) for cut in cuts])
+            return iter([as_batch(f"{prefix}{c.start}", sent[c], answers[c]) for c in cuts])
+    ids = [f"{prefix}{at}" for at in range(count)]
     parsed = rows.values if schema.encoded else None
     return one_by_one(ids, rows.listed(), answers, voters_of(answers), rows.references, parsed)

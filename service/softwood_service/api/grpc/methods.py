@@ -25,8 +25,9 @@ from softwood_service.api.v2.tensors import (
     from_raw,
 )
 from softwood_service.auth import Caller, Level
+from softwood_service.dataplane import check_rows
 from softwood_service.errors import BadRequest, NotFound, TooLarge, Unavailable
-from softwood_service.rows import SMALL, check_rows
+from softwood_service.rows import SMALL
 from softwood_service.service import Service
 from softwood_service.settings import Settings
 

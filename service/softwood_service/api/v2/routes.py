@@ -14,8 +14,9 @@ from softwood_service.api.v2.protocol import Asked, Inferred
 from softwood_service.api.v2.schemas import InferRequest, Input, RequestedOutput
 from softwood_service.api.v2.tensors import Reader, Tensor, Wanted, add_input, from_json, from_raw
 from softwood_service.auth import Caller, Level
+from softwood_service.dataplane import check_rows
 from softwood_service.errors import BadRequest
-from softwood_service.rows import check_rows, to_json
+from softwood_service.rows import to_json
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 

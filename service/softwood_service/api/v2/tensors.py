@@ -239,7 +239,7 @@ def usual_outputs(predicted: Predicted) -> list[Wanted]:
         wanted.append(Wanted("intervals"))
     if answers.confident is not None:
         wanted.append(Wanted("confident"))
-    if predicted.ids is not None:
+    if predicted.id_prefix:
         wanted.append(Wanted("ids"))
     return wanted
 
@@ -289,7 +289,7 @@ def output(
         texts = list(map(labels.__getitem__, answers.chosen.tolist()))
         return Output(name, "BYTES", (len(texts),), texts)
     if name == "ids":
-        return Output(name, "BYTES", (len(answers.outputs),), predicted.ids or [])
+        return Output(name, "BYTES", (len(answers.outputs),), predicted.ids())
     if name == "confident":
         return Output(name, "BOOL", (len(answers.outputs),), np.asarray(answers.confident))
     if name == "unusual":
