@@ -4,8 +4,6 @@ import io
 import shutil
 from contextlib import contextmanager
 
-from axe_playwright_python.sync_playwright import Axe
-from PIL import Image, ImageColor
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE = 30_000
@@ -132,18 +130,20 @@ class Visitor:
         """Have the page ask the server for news now, as it does when its tab is shown again."""
         self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
-    def violations(self):
-        """What axe-core finds against the screen as it stands."""
-        found = Axe().run(self.page).response["violations"]
-        return [(each["id"], node["html"][:120]) for each in found for node in each["nodes"]]
-
 
 def pixels_of(canvas, colour):
     """How many of a canvas's pixels have this CSS colour."""
-    style = "(canvas, colour) => (canvas.style.color = colour, getComputedStyle(canvas).color)"
-    wanted = ImageColor.getrgb(canvas.evaluate(style, colour))
-    picture = Image.open(io.BytesIO(canvas.screenshot())).convert("RGB")
-    return sum(count for count, each in picture.getcolors(1 << 24) if each == wanted)
+    return canvas.evaluate(
+        """(canvas, colour) => {
+            canvas.style.color = colour;
+            const wanted = getComputedStyle(canvas).color.match(/\\d+/g) ?? [-1];
+            const { width, height } = canvas;
+            const { data } = canvas.getContext("2d").getImageData(0, 0, width, height);
+            const isWanted = (_, at) => at % 4 === 0 && wanted.every((v, n) => v == data[at + n]);
+            return data.filter(isWanted).length;
+        }""",
+        colour,
+    )
 
 
 def png_of(picture):

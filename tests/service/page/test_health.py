@@ -55,7 +55,7 @@ def test_outcomes_are_uploaded_outlive_a_promotion_and_are_erased(visit, open_se
     visitor.button("Look up").click()
     lookup.get_by_text(f"by version 1. Outcome: {wrong}").click()
     expect(lookup.locator(".sentences li")).to_have_text(model.explain(rows[0])["reasons"])
-    assert visitor.violations() == []
+    visitor.expect_accessible()
     visitor.button("Erase…").click()
     visitor.button("Erase for good").click()
     expect(lookup).to_contain_text("Erased 1 prediction, 1 outcome and 0 lessons.")

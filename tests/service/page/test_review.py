@@ -129,7 +129,8 @@ def test_typing_teaches_the_class_that_was_meant(review, pupil):
     visitor.button("Make the class “refund”").click()
     me.expect_waiting(2)
 
-    me.keys.type("duplicate\n")
+    me.visitor.press_at_once("dup")
+    me.keys.type("licate\n")
     expect(visitor.dialog).to_contain_text("Make the class “duplicate”?")
     visitor.button("Cancel").click()
     me.expect_waiting(2)
@@ -137,25 +138,25 @@ def test_typing_teaches_the_class_that_was_meant(review, pupil):
 
 
 def test_undo_means_the_latest_step_whatever_became_of_its_request(review):
-    me, held = review("queued", 5), []
+    me = review("queued", 5)
     me.press("Enter", 4)
     kept, shown = me.model.ids(), me.shown()
 
-    me.page.route("**/examples?*", lambda route: held.append(route), times=1)
+    me.visitor.disturb("/examples", "held")
     me.keys.press("2")
     me.keys.press("u")
     expect(me.card).to_contain_text("Saving 2 steps")
-    held[0].continue_()
+    me.visitor.reconnect()
     me.expect_waiting(4)
     assert (me.model.ids(), me.shown()) == (kept, shown)
 
-    me.page.route("**/examples?*", lambda route: (route.fetch(), route.abort()))
+    me.visitor.disturb("/examples", "unanswered")
     me.keys.press("2")
     expect(me.visitor.problem).to_contain_text("will be sent again")
     assert len(me.model.ids()) == 2
     me.keys.press("u")
     expect(me.item).to_have_attribute("data-id", shown)
-    me.page.unroute_all(behavior="wait")
+    me.visitor.reconnect()
     me.visitor.poll()
     me.expect_waiting(4)
     assert me.model.ids() == kept
@@ -194,7 +195,8 @@ def test_a_typed_number_is_taught_as_it_was_meant(review):
     expect(me.visitor.dialog.get_by_role("button")).to_have_text(["187.5", "187500", "Cancel"])
     me.visitor.button("187500").click()
     me.expect_waiting(1)
-    me.keys.type("due\n")
+    me.visitor.press_at_once("due")
+    me.keys.press("Enter")
     expect(me.visitor.problem).to_have_text("'due' is not a number.")
     me.keys.press("Escape")
     me.keys.type("0,75")

@@ -44,7 +44,7 @@ def test_every_screen_fits_and_passes_axe(visit, pupil, penguins_csv, name, phon
         expect(page.locator("[aria-busy=true]:visible")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
         assert page.evaluate(SIDEWAYS) == []
-        assert visitor.violations() == []
+        visitor.expect_accessible()
 
     for title in titles:
         visitor.go(title)

@@ -40,7 +40,8 @@ def test_the_page_outlives_a_server_that_pauses_stops_and_starts(visit, tmp_path
         page.clock.fast_forward(3000)
         expect(banner).to_contain_text("cannot be reached")
         expect(visitor.answer).to_have_css("opacity", "0.4")
-        expect(visitor.enter({"year": 2007}).problem).to_have_count(2)
+        visitor.field("year").fill("2007")
+        expect(visitor.problem).to_have_count(2)
         server.flags["port"] = server.port
         server.start()
         page.clock.fast_forward(3000)
@@ -98,29 +99,43 @@ def test_a_poll_that_ends_as_the_user_moves_on_leaves_the_address_alone(visit):
     visitor = visit().open("penguins")
 
     # pushState sends no hashchange, which holds open the moment before that event arrives.
-    with visitor.page.expect_request_finished(lambda request: "/penguins/" in request.url):
-        visitor.page.evaluate("""() => {
-            document.dispatchEvent(new Event("visibilitychange"));
-            history.pushState(null, "", "#model=moons");
-        }""")
-    visitor.page.wait_for_timeout(200)  # For that poll to end.
-    visitor.poll()
+    visitor.page.evaluate("""() => {
+        document.dispatchEvent(new Event("visibilitychange"));
+        history.pushState(null, "", "#model=moons");
+    }""")
 
+    # The next poll comes by itself, once that one has ended.
     expect(visitor.page.get_by_role("heading", level=1)).to_have_text("moons")
 
 
 def test_a_row_that_comes_after_its_model_was_left_does_not_bring_the_user_back(visit):
-    visitor, held = visit().open("moons"), []
+    visitor = visit().open("moons")
     page = visitor.page
     visitor.drop_file("point.csv", b"x,y\n3,3\n")
-    page.route("**/rows?*", lambda route: held.append(route))
+    visitor.disturb("/rows?", "held")
     visitor.button("Explain row 2").click()
     visitor.switch("penguins")
 
     with page.expect_request_finished(lambda request: "/rows?" in request.url):
-        held[0].continue_()
+        visitor.reconnect()
 
     assert "model=penguins" in visitor.enter({"year": 2009}).page.url
+
+
+def test_news_from_the_server_takes_away_neither_the_focus_nor_a_selection(visit, pupil):
+    moons = pupil("moons")
+    moons.teach({"row": [7, 9], "label": "upper", "source": "the first"})
+    visitor = visit().open("moons")
+    visitor.go("Taught examples")
+    visitor.page.get_by_role("cell", name="the first").select_text()
+    visitor.button("Delete").focus()
+
+    moons.teach({"row": [8, 9], "label": "star"})
+    visitor.poll()
+
+    expect(visitor.button("Delete")).to_have_count(2)
+    expect(visitor.button("Delete").last).to_be_focused()
+    assert visitor.page.evaluate("String(getSelection())") == "the first"
 
 
 def test_a_scored_file_says_when_the_model_has_learned_since(visit, pupil):

@@ -54,18 +54,15 @@ def test_undo_stands_only_beside_its_own_row_while_its_lesson_lives(visit, pupil
 def test_a_lesson_whose_reply_is_lost_is_tried_again_for_its_own_row_only(visit, pupil):
     moons, visitor = pupil("moons"), visit().open("moons")
 
-    def lose_the_reply(route):
-        route.fetch()
-        route.abort()
-
-    visitor.page.route("**/examples*", lose_the_reply, times=1)
+    visitor.disturb("/examples", "unanswered")
     visitor.correct("star", new=True)
     expect(visitor.problem).to_contain_text("may not have been done")
+    visitor.reconnect()
     visitor.button("Try again").click()
     expect(visitor.button("Undo")).to_be_visible()
     assert len(moons.ids()) == 1
 
-    visitor.page.route("**/examples*", lambda route: route.abort(), times=1)
+    visitor.disturb("/examples", "lost")
     visitor.correct("upper")
     expect(visitor.button("Try again")).to_be_visible()
     expect(visitor.button("Undo")).to_be_hidden()
@@ -135,6 +132,7 @@ def test_a_regression_forest_is_taught_by_keyboard_alone(visit, pupil):
     expect(visitor.prediction).to_have_text("42")
     assert 0.5 < sums.examples()[0]["row"]["x"] <= 0.6
 
+    expect(visitor.button("Undo")).to_be_visible()
     tab_to(visitor.settle().tree)
     keyboard.press("ArrowUp")
     expect(visitor.node).to_contain_text("Where the walk ended")
@@ -306,7 +304,7 @@ def test_a_picture_that_someone_else_taught_as_a_file_is_shown(visit, pupil):
 
     visitor.go("Taught examples")
     picture = visitor.page.get_by_role("table", name="Taught examples").get_by_role("img")
-    eventually(lambda: pixels_of(picture, "white") > 1000)
+    eventually(lambda: pixels_of(picture, "white") == 64)
     visitor.button("Try").click()
     expect(visitor.prediction).to_have_text("white")
     expect(visitor.field("Walk").locator("li").last).to_contain_text("white")

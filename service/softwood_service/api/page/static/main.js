@@ -1,6 +1,6 @@
 // The page's start. One function, `sync`, brings it into line with the address and the server.
 
-import { choice, empty, fill, h, keepFocus, refill } from "./parts/dom.js";
+import { choice, empty, fill, h, keepFocus } from "./parts/dom.js";
 import { problemBox } from "./parts/problems.js";
 import { addressOf, amendPlace, currentPlace } from "./state/address.js";
 import { request } from "./state/api.js";
@@ -15,7 +15,7 @@ const MOST_LINKS = 8;
 const [main, nav] = ["main", "models"].map((id) => document.getElementById(id));
 const problem = problemBox();
 const content = h("div");
-let [open, syncing, timer, listed] = [null, null, null, null];
+let [open, syncing, timer, listed] = [null, null, null, []];
 
 /** It runs again by itself, since others teach and deploy too, and servers stop and start. */
 async function sync(unattended) {
@@ -68,7 +68,7 @@ function show(model, view, replaced) {
   close();
   open = { model, view: modelView(model, replaced) };
   document.title = `${model.name} · softwood`;
-  fill(content, open.view.element);
+  content.replaceChildren(open.view.element);
   open.view.select(view);
   document.getElementById(focused)?.focus();
 }
@@ -83,7 +83,7 @@ function close() {
 function failed(error, { model, version }) {
   if (!open || !error.passing) close();
   if (error.status === 401) showNames([]);
-  if (error.status === 404 && version && JSON.parse(listed)[0].includes(model))
+  if (error.status === 404 && version && listed.includes(model))
     error.advice = h("a", { href: addressOf({ model }) }, "Open the version that is serving.");
   if (error.passing) {
     const since = open ? `What you see is from ${open.heard.toLocaleTimeString()}. ` : "";
@@ -98,12 +98,12 @@ const isAt = ({ name, version }, place) =>
   place.model === name && place.version === String(version);
 
 function showNames(names, current) {
-  if (listed === (listed = JSON.stringify([names, current]))) return;
+  listed = names;
   const link = (model) =>
     h("a", { href: addressOf({ model }), "aria-current": model === current && "page" }, model);
   const options = [...new Set([...names, current])].map((name) => [name, name]);
   const go = (model) => (location.hash = addressOf({ model }));
-  refill(nav, names.length > MOST_LINKS ? choice("Model", options, current, go) : names.map(link));
+  fill(nav, names.length > MOST_LINKS ? choice("Model", options, current, go) : names.map(link));
 }
 
 function noModels() {
@@ -112,7 +112,7 @@ function noModels() {
   return empty("No models yet", advice, command);
 }
 
-fill(main, problem.element, content);
+main.replaceChildren(problem.element, content);
 nav.after(keyButtons);
 keepFocus(main);
 window.addEventListener("hashchange", () => sync(false));

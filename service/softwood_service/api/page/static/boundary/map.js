@@ -1,6 +1,6 @@
 // A tree that can be explored: by pointer, by keyboard and by its zoom buttons.
 
-import { fill, h, repeatButton } from "../parts/dom.js";
+import { h, repeatButton } from "../parts/dom.js";
 import { count } from "../parts/format.js";
 import { Camera } from "./camera.js";
 import { layOut } from "./layout.js";
@@ -23,7 +23,7 @@ export function treeMap(onselect, signal) {
       frame = 0;
       if (!arrange()) return;
       marks = marksOf(camera, scene, paint(canvas, camera, scene));
-      fill(overlay, marks.map(({ element }) => element).reverse());
+      overlay.replaceChildren(...marks.map(({ element }) => element).reverse());
       fetchRows(scene.tree);
     });
   }

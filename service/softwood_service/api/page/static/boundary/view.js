@@ -2,7 +2,7 @@
 
 import { scaleOf } from "../parts/charts.js";
 import { classColour, rampColour, tag } from "../parts/colours.js";
-import { card, choice, fill, h, refill } from "../parts/dom.js";
+import { card, choice, fill, h } from "../parts/dom.js";
 import { count, label, number } from "../parts/format.js";
 import { thumbnailOf } from "../parts/rows.js";
 import { currentKey } from "../state/key.js";
@@ -68,7 +68,7 @@ export function boundaryView(model, ask) {
     const numbers = paths.map((each) => each.tree).sort((one, other) => one - other);
     const options = numbers.map((each) => [each, `Tree ${each}`]);
     const onchoose = (chosen) => ((preferred = chosen), ask());
-    refill(tools, choice("Tree", options, tree.number, onchoose));
+    fill(tools, choice("Tree", options, tree.number, onchoose));
   }
 
   function showNode(node) {

@@ -3,14 +3,14 @@
 import { byName, liveClasses, settleLabel } from "../inputs/labels.js";
 import { tag } from "../parts/colours.js";
 import { ask, confirm } from "../parts/dialog.js";
-import { button, card, datalist, h, labelled, refill } from "../parts/dom.js";
+import { button, card, datalist, fill, h, labelled } from "../parts/dom.js";
 import { count } from "../parts/format.js";
 import { PATIENT } from "../state/api.js";
 import { action } from "../state/live.js";
 
 /** `show(labels)` takes the number of examples with each label. */
 export function classesCard(model) {
-  const [list, writing] = [h("ul.classes.ruled"), action()];
+  const [list, writing] = [h("ul.classes.ruled"), action({ inTurn: true })];
   const change = (json) => model.write("POST", "/classes", { json, seconds: PATIENT });
   const verb = (text, name, job) =>
     button(".link", text, () => writing.run(() => job(name)), `${text} ${name}`);
@@ -58,14 +58,14 @@ export function classesCard(model) {
     const { about } = model;
     const counts = new Map(labels.map(({ label, examples }) => [label, examples]));
     const line = (name, note, ...verbs) =>
-      h("li.row", tag(about, name), h("span.note", note), h("span", verbs));
+      h("li.row", { key: name }, tag(about, name), h("span.note", note), h("span", verbs));
     const inUse = (name) => {
       const lessons = counts.has(name) && count(counts.get(name), "lesson");
       return line(name, lessons, verb("Rename", name, rename), verb("Retire", name, retire));
     };
     const retired = (name) => line(name, "retired", verb("Restore", name, restore));
     const former = ([old, now]) => line(old, `now ${now}`, verb("Restore", old, unrename));
-    refill(
+    fill(
       list,
       liveClasses(about).toSorted(byName).map(inUse),
       about.retired.map(retired),

@@ -41,11 +41,10 @@ export function filterForm({ about, work }, onchange) {
   /** Offer the labels and sources that are in use, and whatever is chosen now. */
   function offer(summary) {
     for (const select of element.querySelectorAll("select")) {
-      const { name, options } = select;
+      const { name } = select;
       const chosen = work.filters[name] ?? "";
       const used = summary[`${name}s`].map((each) => String(each[name] ?? ""));
       const values = [...new Set(["", chosen, ...used])].sort(byName);
-      if (JSON.stringify(values) === JSON.stringify([...options].map((o) => o.value))) continue;
       const option = (value) => h("option", { value }, value || "any");
       fill(select, values.map(option)).value = chosen;
     }

@@ -23,7 +23,7 @@ export function examplesView(model, tryRow) {
   const filters = filterForm(model, () => (forgetNews(), (page = 0), listing.soon()));
   const pages = pager(PAGE, (wanted) => (forgetNews(), (page = wanted), listing.update()));
   const classes = model.about.task === "classification" && classesCard(model);
-  const writing = action();
+  const writing = action({ inTurn: true });
   const verb = (kind, text, job) => button(kind, text, () => (forgetNews(), writing.run(job)));
   const eraseAll = verb(".danger", "Delete these…", eraseMatching);
   eraseAll.hidden = true;

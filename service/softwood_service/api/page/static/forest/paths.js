@@ -1,6 +1,6 @@
 // A row's paths: through the summary tree, and through the forest's own trees.
 
-import { card, choice, fill, folded, h, refill } from "../parts/dom.js";
+import { card, choice, fill, folded, h } from "../parts/dom.js";
 import { chance, number, percent } from "../parts/format.js";
 import { chip } from "../parts/rows.js";
 import { table } from "../parts/table.js";
@@ -39,7 +39,7 @@ export function routesCard(model) {
     rank = Math.min(rank, paths.length - 1);
     const options = paths.map(({ tree }, at) => [at, `Tree ${tree}`]);
     const onchoose = (chosen) => ((rank = chosen), show(explanation));
-    refill(trees, choice("Tree", options, rank, onchoose));
+    fill(trees, choice("Tree", options, rank, onchoose));
 
     const { steps, adds, probability } = paths[rank];
     const what = model.about.classes ? `the score for ${target}` : target;

@@ -1,7 +1,7 @@
 // Why a forest answered as it did: in sentences, as a path of conditions, and column by column.
 
 import { largest, together, waterfall } from "../parts/charts.js";
-import { card, choice, h, refill, sentences } from "../parts/dom.js";
+import { card, choice, fill, h, sentences } from "../parts/dom.js";
 import { cell, chance, count, number } from "../parts/format.js";
 import { cellsOf, heatOf, isPhoto, pair, pictureOf } from "../parts/rows.js";
 import { routesCard, summaryCard } from "./paths.js";
@@ -35,7 +35,7 @@ export function forestView(model, ask) {
     const heading = { hint: subject(about, explanation), tools: targetChoice(row) };
     const reasons = sentences(explanation.reasons);
     const chart = chartCard(about, explanation, row, predicted);
-    refill(cards, card("Why", heading, reasons), summaryCard(explanation), chart);
+    fill(cards, card("Why", heading, reasons), summaryCard(explanation), chart);
     routes.show(explanation);
   }
 

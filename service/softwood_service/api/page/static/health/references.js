@@ -2,7 +2,7 @@
 
 import { tag } from "../parts/colours.js";
 import { confirm } from "../parts/dialog.js";
-import { button, card, fill, h, refill, sentences } from "../parts/dom.js";
+import { button, card, fill, h, sentences } from "../parts/dom.js";
 import { chance, count, label, number, when } from "../parts/format.js";
 import { previewOf } from "../parts/rows.js";
 import { PATIENT } from "../state/api.js";
@@ -35,7 +35,8 @@ export function referenceCard(model, onerased) {
     const amount = `${next === null ? "" : "The latest "}${count(predictions.length, "prediction")}`;
     const erasing = button(".danger", "Erase…", () => writing.run(() => erase(name)));
     const listed = predictions.map((each) => past(model, each));
-    refill(found, h("div.row.apart", `${amount} for “${name}”`, erasing), h("div.ruled", listed));
+    const title = h("div.row.apart", `${amount} for “${name}”`, erasing);
+    found.replaceChildren(title, h("div.ruled", listed));
   }
 
   async function erase(name) {

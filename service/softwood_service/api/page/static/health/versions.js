@@ -1,6 +1,6 @@
 // A model's versions, what each round of retraining decided, and how to promote a staged version.
 
-import { andMore, button, card, h, refill } from "../parts/dom.js";
+import { andMore, button, card, fill, h } from "../parts/dom.js";
 import { count, sentence, when } from "../parts/format.js";
 import { live } from "../state/live.js";
 import { openVersion, roleOf } from "../views/heading.js";
@@ -17,7 +17,7 @@ export function versionsCard(model) {
     const { versions, staged, errors } = model.about;
     return JSON.stringify([versions, staged, errors, model.serving, model.doubts]);
   };
-  const draw = (reply) => refill(body, listed(model, reply));
+  const draw = (reply) => fill(body, listed(model, reply));
   return card("Versions", {}, live(model, [body], load, draw, { stamp }).notice, body);
 }
 

@@ -93,7 +93,7 @@ function editDistance(one, other) {
 export function classField(model, id) {
   const name = h("input", { "aria-label": "Name of the new class", placeholder: "its name" });
   const select = h("select", { id, required: true, onchange: reveal });
-  let classes = null;
+  let classes = [];
 
   function reveal() {
     name.required = select.value === "new";
@@ -101,14 +101,12 @@ export function classField(model, id) {
   }
 
   model.watch((about) => {
-    const latest = liveClasses(about).toSorted(byName);
-    if (JSON.stringify(latest) === JSON.stringify(classes)) return;
-    const chosen = name.required ? name.value.trim() : classes?.[select.value];
-    const wantsNew = !latest.length || (name.required && !latest.includes(chosen));
-    classes = latest;
-    const option = (value, text, selected) => h("option", { value, selected }, String(text));
-    const known = classes.map((each, at) => option(at, each, each === chosen));
-    fill(select, option("", "choose…"), known, option("new", "a new class…", wantsNew));
+    const chosen = name.required ? name.value.trim() : classes[select.value];
+    classes = liveClasses(about).toSorted(byName);
+    const option = (text, value) => h("option", { value }, String(text));
+    fill(select, option("choose…", ""), classes.map(option), option("a new class…", "new"));
+    const otherwise = name.required || !classes.length ? "new" : "";
+    select.value = classes.includes(chosen) ? classes.indexOf(chosen) : otherwise;
     reveal();
   });
 

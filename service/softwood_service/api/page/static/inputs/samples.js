@@ -12,7 +12,10 @@ export function sampleSource(model) {
   let [stored, position] = [[], 1];
 
   async function fetch(signal) {
-    const { rows } = await model.call("GET", "/samples", { query: { limit: WANTED }, signal });
+    // They are a convenience, so a refusal, as of too large a reply, must not stop the answer.
+    const none = (error) => (error.passing ? Promise.reject(error) : { rows: [] });
+    const options = { query: { limit: WANTED }, signal };
+    const { rows } = await model.call("GET", "/samples", options).catch(none);
     // A single row is the typical one, which the input starts with.
     return (stored = rows.length > 1 ? rows : []);
   }

@@ -2,9 +2,13 @@
 
 import { whole } from "./format.js";
 
+const LISTENERS = ["onchange", "onclick", "oninput", "onkeydown", "onsubmit", "ontoggle"];
+/** The user sets the first, and `keepFocus` the second. */
+const NOT_PATCHED = ["open", "tabindex"];
+
 /**
- * `h("button.primary", {onclick}, "Teach")`. The attributes are optional; among them `onEVENT` is a
- * listener and `--name` a CSS property. Children may be nested lists; null and false are left out.
+ * `h("button.primary", {onclick}, "Teach")`. The attributes are optional; among them `--name` is a
+ * CSS property, and `key` is for `fill`. Children may be nested lists; null and false are left out.
  */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
@@ -16,21 +20,41 @@ export function svg(selector, ...rest) {
   return build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, rest);
 }
 
-/** Replace an element's children. */
+/**
+ * Make an element's children like these, changing only what differs. So news from the server takes
+ * away no focus, selection, open list or half-made click. A child that is there already stands in
+ * for a new one of the same tag and `key`: to show an element that you hold, use `replaceChildren`.
+ */
 export function fill(element, ...children) {
-  const fragment = new DocumentFragment();
-  for (const child of children.flat(Infinity)) if (isGiven(child)) fragment.append(child);
-  element.replaceChildren(fragment);
+  const spare = [...element.childNodes];
+  const wanted = nodesOf(children).map((fresh) => {
+    const at = spare.findIndex((old) => old.nodeName === fresh.nodeName && old.key === fresh.key);
+    return at < 0 ? fresh : patched(spare.splice(at, 1)[0], fresh);
+  });
+  for (const old of spare) old.remove();
+  for (const [at, node] of wanted.entries())
+    if (element.childNodes[at] !== node) element.insertBefore(node, element.childNodes[at] ?? null);
   return element;
 }
 
-/** The same, but if the focus was inside, it goes to the element that takes that one's place. */
-export function refill(element, ...children) {
-  const controls = () => [...element.querySelectorAll("a, button, input, select, [tabindex]")];
-  const at = controls().indexOf(document.activeElement);
-  fill(element, children);
-  if (at >= 0) (controls()[at] ?? controls().at(-1))?.focus({ preventScroll: true });
-  return element;
+function patched(old, fresh) {
+  if (old instanceof HTMLCanvasElement) return old; // Its key stands for its pixels.
+  if (old instanceof Text)
+    return old.data === fresh.data ? old : Object.assign(old, { data: fresh.data });
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (value === old.getAttribute(name)) continue;
+    // The page's policy refuses a style that is set as an attribute.
+    if (name === "style") old.style.cssText = fresh.style.cssText;
+    else if (value !== null) old.setAttribute(name, value);
+    else if (!NOT_PATCHED.includes(name)) old.removeAttribute(name);
+  }
+  for (const name of LISTENERS) old[name] = fresh[name];
+  // Once the user has chosen from a list, its options' attributes no longer say what is chosen.
+  const { selectedIndex } = fresh;
+  fill(old, ...fresh.childNodes);
+  if (old.selectedIndex !== selectedIndex) old.selectedIndex = selectedIndex;
+  return old;
 }
 
 /** When the focused element is removed or hidden, give the focus to what was around it. */
@@ -123,11 +147,19 @@ function build(element, classes, rest) {
   if (classes.length) element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes || {})) {
     if (!isGiven(value)) continue;
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    // A listener that gave back false would cancel its event.
+    if (LISTENERS.includes(name)) element[name] = (event) => void value(event);
+    else if (name === "key") element.key = value;
     else if (name.startsWith("--")) element.style.setProperty(name, value);
     else element.setAttribute(name, value === true ? "" : value);
   }
-  return fill(element, rest);
+  for (const child of nodesOf(rest)) element.append(child);
+  return element;
 }
 
 const isGiven = (value) => value !== null && value !== undefined && value !== false;
+
+function nodesOf(children) {
+  const given = children.flat(Infinity).filter(isGiven);
+  return given.map((child) => (child instanceof Node ? child : new Text(child)));
+}

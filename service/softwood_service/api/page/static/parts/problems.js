@@ -32,23 +32,13 @@ export function inWords({ message, status }) {
 /** `show(error, again)` offers `again` where it may help. An error may carry more `advice`. */
 export function problemBox() {
   const element = h("div.problem.row.apart", { role: "alert", hidden: true });
-  let [shown, retry] = [null, null];
 
   function show(error, again) {
-    const words = inWords(error);
-    retry = again;
-    // A retry that fails alike must not move the focus, or be read out again.
-    if (words === shown) return;
-    shown = words;
-    const way = remedy(error, () => retry());
-    fill(element, h("span", words, " ", error.advice), way).hidden = false;
+    fill(element, h("span", inWords(error), " ", error.advice), remedy(error, again)).hidden =
+      false;
   }
 
-  function clear() {
-    [shown, element.hidden] = [null, true];
-  }
-
-  return { element, show, clear };
+  return { element, show, clear: () => (element.hidden = true) };
 }
 
 function remedy({ needsKey, passing }, again) {

@@ -61,7 +61,8 @@ export function pair(...pictures) {
 
 /** A file in base64, on a canvas since the page's policy allows no `data:` pictures. */
 export function photoOf(file) {
-  const canvas = canvasOf(".photo", "Photo", 1, 1, () => [0, 0, 0, 0]);
+  const canvas = canvasOf(file, "Photo", 1, 1, () => [0, 0, 0, 0]);
+  canvas.classList.add("photo");
   drawLater(canvas, file, (bitmap) => {
     [canvas.width, canvas.height] = shrunk(bitmap, PHOTO_SIDE);
     canvas.getContext("2d").drawImage(bitmap, 0, 0, canvas.width, canvas.height);
@@ -84,7 +85,7 @@ export function pictureOf({ width, height, channels, low, high, background }, ro
     ...[0, 1, 2].map((band) => level(at * channels + (band % channels))),
     255,
   ];
-  const canvas = canvasOf("", "Picture", width, height, colour);
+  const canvas = canvasOf(String(row), "Picture", width, height, colour);
   const draw = (bitmap) => canvas.getContext("2d").drawImage(bitmap, 0, 0, width, height);
   if (isFile) drawLater(canvas, row, draw).then(onready);
   return canvas;
@@ -94,15 +95,15 @@ export function pictureOf({ width, height, channels, low, high, background }, ro
 export function heatOf(amounts, label) {
   const values = amounts.flat();
   const largest = values.reduce((most, each) => Math.max(most, Math.abs(each)), 0) || 1;
-  return canvasOf("", label, amounts[0].length, amounts.length, (at) => [
+  return canvasOf(String(values), label, amounts[0].length, amounts.length, (at) => [
     ...(values[at] > 0 ? [38, 150, 125] : [222, 110, 62]),
     255 * (Math.abs(values[at]) / largest) ** 0.7,
   ]);
 }
 
 /** `colour(at)` gives the red, green, blue and opacity of each pixel, line by line. */
-function canvasOf(kind, label, width, height, colour) {
-  const canvas = h(`canvas.picture${kind}`, { width, height, role: "img", "aria-label": label });
+function canvasOf(key, label, width, height, colour) {
+  const canvas = h("canvas.picture", { key, width, height, role: "img", "aria-label": label });
   const pixels = new ImageData(width, height);
   for (let at = 0; at < width * height; at++) pixels.data.set(colour(at), 4 * at);
   canvas.getContext("2d").putImageData(pixels, 0, 0);

@@ -18,7 +18,7 @@ export function table(label, items, columns, kind = "") {
     shown.map(([heading, draw, selector = "td"]) =>
       h(selector, { "data-name": heading, scope: selector.startsWith("th") && "row" }, draw(item)),
     );
-  const lines = items.map((item) => h("tr", cells(item)));
+  const lines = items.map((item) => h("tr", { key: item.id }, cells(item)));
   const parts = [h("thead", h("tr", shown.map(head))), h("tbody", lines)];
   const inner = h("table", { "aria-label": label }, parts);
   return h(`div.scroll${kind}`, { tabindex: 0, role: "group" }, inner);

@@ -2,7 +2,7 @@
 
 import { confirmLabel, liveClasses, matching, targetFields, wordsOf } from "../inputs/labels.js";
 import { tag } from "../parts/colours.js";
-import { button, fill, h, refill } from "../parts/dom.js";
+import { button, fill, h } from "../parts/dom.js";
 import { chance, label as labelText } from "../parts/format.js";
 
 const OFFERED = 5;
@@ -66,7 +66,7 @@ function classChoices(model, give) {
       const content = [key(isFirst ? "Enter" : shortcut), words, h("span.muted", note)];
       return button(isFirst ? ".first" : "", content, () => give(read));
     });
-    refill(list, buttons);
+    fill(list, buttons);
     fill(spoken, moved !== null && options[moved].words.textContent);
   }
 

@@ -29,7 +29,7 @@ export function reviewView(model) {
     subject,
     offered.element,
   );
-  let drawn = {};
+  let shownId;
 
   // Asking again also renews this reviewer's hold on the items.
   const renewal = () => (queue.state.items.length ? tick(RENEW_SECONDS) : model.checks);
@@ -89,24 +89,21 @@ export function reviewView(model) {
     const { about } = model;
     const { items, typed, steps, commands, waiting, error } = queue.state;
     const [item] = items;
-    if (item?.id !== drawn.item?.id && stage.contains(document.activeElement))
+    if (item?.id !== shownId && stage.contains(document.activeElement))
       stage.focus({ preventScroll: true });
-    if (!item) fill(subject, nothing(queue.state));
-    else if (item !== drawn.item) fill(subject, described(about, item));
+    shownId = item?.id;
+    fill(subject, item ? described(about, item) : nothing(queue.state));
     for (const [at, field] of fields.entries())
       if (field.value !== (typed[at] ?? "")) field.value = typed[at] ?? "";
     offered.element.hidden = !item;
     if (item) offered.show(item);
     fill(hint, waiting > 0 && `${count(waiting, "prediction")} waiting`);
-    if (steps !== drawn.steps || commands !== drawn.commands) {
-      fill(latest, news(about, steps.at(-1), commands.length));
-      const taught = steps.filter((each) => "predicted" in each);
-      fill(progress, progressOf(about, taught));
-    }
+    fill(latest, news(about, steps.at(-1), commands.length));
+    const taught = steps.filter((each) => "predicted" in each);
+    fill(progress, progressOf(about, taught));
     [skip.ariaDisabled, back.ariaDisabled] = [String(!item), String(!steps.length)];
     if (!error) trouble.clear();
     else trouble.show(unsaved(error), () => queue.send());
-    drawn = { item, steps, commands };
   }
 
   // They never move or vanish, so a second tap lands on the same button. The focus goes back to the
@@ -147,7 +144,12 @@ function described(about, { id, reference, row, reason, copies, logged_at: at })
     ` Asked ${reference ? `about “${reference}” ` : ""}${when(at)}`,
     copies > 1 ? `, and ${count(copies - 1, "more time")}.` : ".",
   ];
-  return h("div.item.stack.apart", { "data-id": id }, previewOf(about, row), h("p.note", notes));
+  return h(
+    "div.item.stack.apart",
+    { key: id, "data-id": id },
+    previewOf(about, row),
+    h("p.note", notes),
+  );
 }
 
 function nothing({ waiting, commands }) {

@@ -59,9 +59,9 @@ export function scoringView(model, tryRow) {
   function show(scored) {
     scoredAt = scored?.reply.revision ?? null;
     outdated.hidden = true;
-    if (!scored) return fill(results);
-    const rows = scored.cells.length > 0 && listing(model, scored, tryRow);
-    fill(results, summary(model.about, scored), rows);
+    results.replaceChildren();
+    if (scored) results.append(summary(model.about, scored));
+    if (scored?.cells.length) results.append(listing(model, scored, tryRow));
   }
 
   model.onCheck(() => (outdated.hidden = scoredAt === null || scoredAt >= model.about.revision));

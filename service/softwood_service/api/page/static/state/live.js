@@ -14,7 +14,7 @@ const PAUSE_MILLISECONDS = 120;
  */
 export function live(model, parts, load, draw, { stamp = () => model.stamp, onfail } = {}) {
   const { notice, problem, waiting } = notices();
-  let [running, queued, loadedAt] = [null, null, null];
+  let [running, queued, loadedAt, retries] = [null, null, null, false];
 
   function mark(state) {
     for (const part of parts) {
@@ -24,14 +24,15 @@ export function live(model, parts, load, draw, { stamp = () => model.stamp, onfa
   }
 
   function markBusy() {
-    for (const part of parts) part.ariaBusy = String(Boolean(running || queued));
+    for (const part of parts) part.ariaBusy = String(Boolean(running || queued || retries));
   }
 
   async function update() {
+    if (model.signal.aborted) return;
     running?.abort();
     const own = (running = new AbortController());
     const signal = AbortSignal.any([own.signal, model.signal]);
-    [queued, loadedAt] = [null, stamp()];
+    [queued, loadedAt, retries] = [null, stamp(), false];
     markBusy();
     waiting.start(() => problem.element.hidden && mark("waiting"));
     try {
@@ -42,7 +43,7 @@ export function live(model, parts, load, draw, { stamp = () => model.stamp, onfa
       draw(result);
     } catch (error) {
       if (signal.aborted) return;
-      if (error.passing) loadedAt = null;
+      retries = error.passing;
       problem.show(error, update);
       mark(error.needsKey ? "refused" : "failed");
       onfail?.(error);
@@ -62,7 +63,8 @@ export function live(model, parts, load, draw, { stamp = () => model.stamp, onfa
   }
 
   model.onCheck(() => {
-    if (!notice.isConnected || notice.closest("[hidden]") || loadedAt === stamp()) return;
+    const isCurrent = loadedAt === stamp() && !retries;
+    if (isCurrent || !notice.isConnected || notice.closest("[hidden]")) return;
     if (running) soon();
     else update();
   });

@@ -36,6 +36,7 @@ class Work {
 
   /** Make a value outlive a reload of the tab. */
   store(key, value, replacer) {
+    if (all.get(this.#name) !== this) return; // A late reply must not undo `forgetWork`.
     try {
       sessionStorage.setItem(this.#key(key), JSON.stringify(value, replacer));
     } catch {

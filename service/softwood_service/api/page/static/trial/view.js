@@ -38,11 +38,27 @@ export function trialView(model) {
   const brief = h("p.brief.row", { "aria-hidden": "true" });
   const onfail = (error) => fill(brief, h("span.wrong", inWords(error)));
   const asking = live(model, [answer, results, brief], ask, show, { onfail });
-  let touched = Boolean(model.work.row);
+  const samples = sampleSource(model);
+  const sample = repeatButton("Sample", null, () => load(samples.next()));
+  sample.hidden = true;
+  let [touched, sampledAt] = [Boolean(model.work.row), null];
+
+  /** They come before any answer, since they tell the pad how the model's pictures are drawn. */
+  async function takeSamples(signal) {
+    const { doubts } = model;
+    const rows = await samples.fetch(signal);
+    [sampledAt, sample.hidden] = [doubts, !samples.exist()];
+    input.imitate?.(rows);
+    // An empty picture or text explains nothing, whereas a table's typical row does.
+    if (!touched && !sample.hidden && !input.row()) input.load(samples.next());
+  }
+
+  const remember = () => touched && model.work.store("row", (model.work.row = input.row()));
 
   async function ask(signal) {
+    if (sampledAt !== model.doubts) await takeSamples(signal);
+    remember();
     const row = input.row();
-    if (touched) model.work.store("row", (model.work.row = row));
     if (!row || !model.about.nodes) return { row };
     const [predicted, explained] = await Promise.all([
       model.predict({ json: { rows: [row] }, signal }),
@@ -86,25 +102,13 @@ export function trialView(model) {
     edited();
   }
 
-  const samples = sampleSource(model);
-  const sample = repeatButton("Sample", null, () => load(samples.next()));
-  sample.hidden = true;
-  // Samples are a convenience: a fault here is also the answer's, and is shown there.
-  const sampling = live(model, [], samples.fetch, (rows) => {
-    sample.hidden = !samples.exist();
-    input.imitate?.(rows);
-    // An empty picture or text explains nothing, whereas a table's typical row does.
-    if (touched || sample.hidden || input.row()) return;
-    input.load(samples.next());
-    asking.update();
-  });
-  sampling.notice.classList.add("silent");
+  model.signal.addEventListener("abort", remember);
   if (touched) input.load(model.work.row);
 
   const entry = card(title, { hint, tools: sample, kind: ".entry" }, input.element);
   const parts = [answer, corrector?.element];
   const verdict = h("section.card.stack.verdict", { "aria-label": "Prediction" }, parts);
   const column = h("div.stack", asking.notice, verdict, results, whatIf?.element);
-  const element = h("div.two.input-first.trial", sampling.notice, brief, entry, column);
+  const element = h("div.two.input-first.trial", brief, entry, column);
   return { element, load, open: input.open };
 }

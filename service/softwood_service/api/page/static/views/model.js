@@ -2,7 +2,7 @@
 
 import { examplesView } from "../examples/view.js";
 import { healthView } from "../health/view.js";
-import { h, refill } from "../parts/dom.js";
+import { fill, h } from "../parts/dom.js";
 import { onDrop } from "../parts/files.js";
 import { takesPictures } from "../parts/rows.js";
 import { reviewView } from "../review/view.js";
@@ -43,7 +43,7 @@ export function modelView(model, replaced) {
   }, model.signal);
 
   const head = h("div.heading.row.apart");
-  model.watch(() => refill(head, heading(model, replaced)));
+  model.watch(() => fill(head, heading(model, replaced)));
 
   function select(id) {
     const chosen = tabs.find((tab) => tab.id === id) ?? tabs[0];
