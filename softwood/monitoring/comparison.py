@@ -1,7 +1,7 @@
 """Comparing two versions on labelled rows that neither was trained on or taught."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import NormalDist
@@ -18,7 +18,7 @@ from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.reading import labelled_parts, read_labelled
 from softwood.display import number
 from softwood.errors import DataError, quoted
-from softwood.labels import Label
+from softwood.labels import Label, decoded
 from softwood.lessons.state import Rename, Retire, Teach
 from softwood.model import Model
 from softwood.monitoring.drift import has_row_hashes, trained_on
@@ -251,18 +251,15 @@ class ServedLessons:
             self.export, model.schema, model.target_schema, FileOptions(), lambda _: None
         )
 
-    def applied(
-        self, model: Model, lessons: Dataset | None, without: Collection[str] = ()
-    ) -> Model:
-        """The model as it would serve, given its `read` lessons, less those with certain ids."""
-        if lessons is not None and lessons.ids is not None and model.teachable:
-            data = lessons.take(np.flatnonzero([id not in without for id in lessons.ids.tolist()]))
-            classes = data.target_schema.classes
-            labels = [classes[each] if classes else each for each in data.labels.tolist()]
-            ids = data.example_ids(np.arange(len(data)))
-            model = model.apply(
-                Teach(ids, np.zeros(len(ids), np.int64), model.records(data.values), labels)
+    def applied(self, model: Model, lessons: Dataset | None) -> Model:
+        """The model as it would serve, given its `read` lessons."""
+        if lessons is not None and model.teachable:
+            labels = decoded(lessons.labels.reshape(len(lessons), -1), lessons.target_schema)
+            ids, records = (
+                lessons.example_ids(np.arange(len(lessons))),
+                model.records(lessons.values),
             )
+            model = model.apply(Teach(ids, np.zeros(len(ids), np.int64), records, labels))
         model = model.apply(Rename(self.renamed)) if self.renamed else model
         return model.apply(Retire(self.retired)) if self.retired else model
 

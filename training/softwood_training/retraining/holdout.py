@@ -176,15 +176,14 @@ def why_picked(lessons: Dataset, earlier: Dataset, serving: Model) -> str | None
     if not (classes := lessons.target_schema.classes):
         missed = headline_scores(lessons, answers.outputs)["rmse"] > 1.7 * usual["rmse"]
         return "they are mostly mistakes" if missed else None
-    wrong = np.array(classes, object)[lessons.labels] != answers.predictions()
-    if wrong.mean() > 0.4 * (1 + usual.get("error", 0)):
+    error = np.mean(np.array(classes, object)[lessons.labels] != answers.predictions())
+    if error > 0.4 * (1 + (usual_error := usual.get("error", 0))):
         return "they are mostly mistakes"
-    # Wrong labels and a changed world bring mistakes too, but on rows of any confidence.
-    if len(earlier) >= FEWEST_ROWS:
-        others = serving.answer(
-            in_schema(earlier.take(slice(-_SAMPLED, None)), serving.schema).values
-        )
-        if _exceeds(others.outputs.max(axis=1), answers.outputs.max(axis=1)):
+    # Wrong labels and a changed world bring more mistakes too, but on rows of any confidence.
+    if error > 1.25 * usual_error and len(earlier) >= FEWEST_ROWS:
+        others = in_schema(earlier.take(slice(-_SAMPLED, None)), serving.schema)
+        sureness = (each.outputs.max(axis=1) for each in (serving.answer(others.values), answers))
+        if _exceeds(*sureness):
             return "they are mostly rows that the model was unsure of"
     return None
 
