@@ -20,7 +20,7 @@ import softwood
 from benchmarks import report
 from benchmarks.loop.harness import Loop, loop, with_state
 from benchmarks.service import load
-from softwood.monitoring.comparison import ServedLessons
+from softwood.cli.compare import as_served
 
 
 def outcomes(running: Loop, train: pd.DataFrame, test: pd.DataFrame, seed: int) -> list[str]:
@@ -53,16 +53,8 @@ def lessons(running: Loop, train: pd.DataFrame, test: pd.DataFrame, count: int) 
     running.retrainer(folder, print).run()
     running.take_up(folder)
 
-    fetched, (old, new) = (
-        ServedLessons.fetch(client, "adult"),
-        (softwood.load(folder / n) for n in "12"),
-    )
-    models = [
-        old,
-        fetched.applied(old, fetched.read(old)),
-        new,
-        fetched.applied(new, fetched.read(new)),
-    ]
+    untaught = [softwood.load(folder / number) for number in "12"]
+    models = [*untaught, *as_served(untaught, client)]
     seconds = np.full(len(models), np.inf)
     for at, model in [*enumerate(models)] * 5:
         before = time.process_time()
@@ -77,7 +69,7 @@ def lessons(running: Loop, train: pd.DataFrame, test: pd.DataFrame, count: int) 
             megabytes.append(server.megabytes())
     client.predict("adult", test[:1000])
     extra = [f"{each - megabytes[0]:.0f}" for each in (running.server.megabytes(), megabytes[1])]
-    speeds = [f"{seconds[0] / seconds[1]:.2f}", f"{seconds[2] / seconds[3]:.2f}"]
+    speeds = [f"{seconds[0] / seconds[2]:.2f}", f"{seconds[1] / seconds[3]:.2f}"]
     header = ["lessons", "speed when they vote", "absorbed", "MB more than untaught", "restarted"]
     report.table(header, [[f"{count:,}", *speeds, *extra]])
 

@@ -19,7 +19,7 @@ import pandas as pd
 import softwood
 from benchmarks import report
 from benchmarks.loop.harness import Loop, loop
-from softwood.monitoring.comparison import ServedLessons
+from softwood.cli.compare import as_served
 from softwood.monitoring.judgement import SLACK
 
 CONDITIONS = [
@@ -73,9 +73,8 @@ def send(running: Loop, folder: Path, rows: pd.DataFrame, condition: str, seed: 
 
 def loss(running: Loop, version: Path, fresh: pd.DataFrame) -> float:
     """The error, or with a threshold the cost that it stands for."""
-    model = softwood.load(version)
-    lessons = ServedLessons.fetch(running.client, version.parent.name)
-    wrong = lessons.applied(model, lessons.read(model)).predict(fresh) != fresh.y
+    [model] = as_served([softwood.load(version)], running.client)
+    wrong = model.predict(fresh) != fresh.y
     at = model.target_schema.threshold or 0.5
     return float(np.mean(wrong * 2 * np.where(fresh.y == 1, 1 - at, at)))
 

@@ -17,9 +17,9 @@ from softwood.client import Client
 from softwood.columns import Column
 from softwood.data.cells import MISSING_WORDS, text_of
 from softwood.data.files.matching import Matcher
-from softwood.data.files.opening import naming
+from softwood.data.files.opening import MemoryFile, naming, read_tables
 from softwood.data.files.options import FileOptions, Note
-from softwood.data.files.reading import labelled_parts
+from softwood.data.files.reading import labelled_parts, read_labelled
 from softwood.data.files.table import Table
 from softwood.display import aligned, percent, plain
 from softwood.errors import DataError, SettingError, listed, quoted
@@ -30,12 +30,13 @@ from softwood.monitoring.comparison import (
     Difference,
     Priorities,
     Scored,
-    ServedLessons,
     compare_on_file,
     regression_losses,
     score,
+    taught,
     title,
     weight_in,
+    with_names,
 )
 from softwood.monitoring.judgement import SLACK, judge
 from softwood.schema import Schema
@@ -136,8 +137,7 @@ def compared(
     options = taken(FileOptions, flags)
     if url is not None:
         with Client(url, key) as client:
-            lessons = ServedLessons.fetch(client, str(models[0].name))
-            models = [lessons.applied(each, lessons.read(each)) for each in models]
+            models = as_served(models, client)
     comparison = compare(
         *models, data, options=options, note=note, weight=weight, all_rows=all_rows
     )
@@ -147,6 +147,20 @@ def compared(
             "of its rows; give rows that were held out, or add --all-rows to score these anyway"
         )
     return comparison
+
+
+def as_served(models: list[Model], client: Client) -> list[Model]:
+    """Versions of one model, each with all that the server has taught that model."""
+    name, options = str(models[0].name), FileOptions()
+    described = client.describe(name)
+    # On disk, the lessons would outlast a command that is killed.
+    export = MemoryFile(*client.download_export(name)) if described["teachable"] else None
+    if export and any(map(len, read_tables(export, options, [], lambda _: None))):
+        models = [
+            taught(e, read_labelled(export, e.schema, e.target_schema, options, lambda _: None))
+            for e in models
+        ]
+    return [with_names(each, described) for each in models]
 
 
 def _compare_with_column(

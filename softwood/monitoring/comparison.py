@@ -1,7 +1,7 @@
 """Comparing two versions on labelled rows that neither was trained on or taught."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import NormalDist
@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints
-from softwood.client import Client
 from softwood.data.cells import text_of
 from softwood.data.dataset import Dataset
-from softwood.data.files.opening import MemoryFile, naming, read_tables
+from softwood.data.files.opening import naming, read_tables
 from softwood.data.files.options import FileOptions, Note
-from softwood.data.files.reading import labelled_parts, read_labelled
+from softwood.data.files.reading import labelled_parts
 from softwood.display import number
 from softwood.errors import DataError, quoted
 from softwood.labels import Label, decoded
@@ -226,45 +225,6 @@ def _changed_rows(a: Scored, b: Scored) -> list[dict[str, Any]]:
 
 
 @dataclass(frozen=True)
-class ServedLessons:
-    """All that a server has taught a model, copied so that other versions can be tried with it."""
-
-    export: MemoryFile | None
-    """None if there is no lesson. On disk, it would outlast a command that is killed."""
-    renamed: dict[Label, Label]
-    retired: list[Label]
-
-    @classmethod
-    def fetch(cls, client: Client, name: str) -> "ServedLessons":
-        described = client.describe(name)
-        if not described["teachable"]:
-            return cls(None, described["renamed"], described["retired"])
-        export = MemoryFile(*client.download_export(name))
-        filled = any(map(len, read_tables(export, FileOptions(), [], lambda _: None)))
-        return cls(export if filled else None, described["renamed"], described["retired"])
-
-    def read(self, model: Model) -> Dataset | None:
-        """The lessons, by this version's columns."""
-        if self.export is None:
-            return None
-        return read_labelled(
-            self.export, model.schema, model.target_schema, FileOptions(), lambda _: None
-        )
-
-    def applied(self, model: Model, lessons: Dataset | None) -> Model:
-        """The model as it would serve, given its `read` lessons."""
-        if lessons is not None and model.teachable:
-            labels = decoded(lessons.labels.reshape(len(lessons), -1), lessons.target_schema)
-            ids, records = (
-                lessons.example_ids(np.arange(len(lessons))),
-                model.records(lessons.values),
-            )
-            model = model.apply(Teach(ids, np.zeros(len(ids), np.int64), records, labels))
-        model = model.apply(Rename(self.renamed)) if self.renamed else model
-        return model.apply(Retire(self.retired)) if self.retired else model
-
-
-@dataclass(frozen=True)
 class Comparison:
     rows: int
     left_out: int
@@ -381,6 +341,22 @@ def seen_by(model: Model, values: Floats) -> Array:
     """(rows,): whether the model was taught each row or, as far as it can tell, trained on it."""
     taught, trained = model.was_taught(values), trained_on(model.bundle, values)
     return taught if trained is None else taught | trained
+
+
+def taught(model: Model, lessons: Dataset, batches: Ints | None = None) -> Model:
+    """The model after lessons that were read by its schema, in one batch unless told otherwise."""
+    if not (len(lessons) and model.teachable):
+        return model
+    ids = lessons.example_ids(np.arange(len(lessons)))
+    labels = decoded(lessons.labels.reshape(len(ids), -1), lessons.target_schema)
+    batches = np.zeros(len(ids), np.int64) if batches is None else batches
+    return model.apply(Teach(ids, batches, model.records(lessons.values), labels))
+
+
+def with_names(model: Model, described: Mapping[str, Any]) -> Model:
+    """With the classes renamed and retired as in a server's description."""
+    model = model.apply(Rename(described["renamed"])) if described["renamed"] else model
+    return model.apply(Retire(described["retired"])) if described["retired"] else model
 
 
 def title(model: Model) -> str:

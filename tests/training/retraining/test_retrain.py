@@ -13,9 +13,9 @@ import softwood
 from examples import publish
 from server import Server, eventually
 from softwood import versions
+from softwood.cli.compare import as_served
 from softwood.data.dataset import Dataset
 from softwood.lessons.absorbed import STILL_VOTE
-from softwood.monitoring.comparison import ServedLessons
 from softwood.monitoring.drift import trained_on
 from softwood_training.retraining import rows as collecting
 from softwood_training.retraining.fitting import noise_proof_losses
@@ -94,9 +94,9 @@ def test_lessons_are_fetched_into_no_file_that_a_kill_would_leave(
     model = softwood.load(server.models / "diabetes")
     client.teach("diabetes", [[1.0] * len(model.columns)], [100.0], ids=["private"])
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    lessons = ServedLessons.fetch(client, "diabetes")
+    [taught] = as_served([model], client)
     client.delete("diabetes", "private")
-    assert lessons.read(model).ids.tolist() == ["private"]
+    assert list(taught.state.positions) == ["private"]
     assert not list(tmp_path.iterdir())
 
 
@@ -226,6 +226,34 @@ def test_the_whole_recipe_is_followed_and_what_cannot_be_is_staged(
     client.teach(folder.name, table(2, 3), ["third"] * 3)
     said = retrain(folder)
     assert "Did not promote" in said and "--threshold is for the two classes of before" in said
+
+
+@pytest.mark.parametrize("target", ["side", "sum"])
+def test_rows_without_weights_weigh_as_others_with_their_labels(
+    target, served, happened, retrain, points
+):
+    def table(seed, count):
+        rows, high = points(seed, count), np.random.default_rng(seed + 50).random(count) < 0.2
+        return rows.assign(side=np.where(high, "high", "low"), sum=high + rows.x / 100)
+
+    first = table(10, 300)
+    folder = served(first.assign(w=np.where(first.side == "high", 16, 1)), target, "--weight=w")
+    happened(folder, table(11, 900), target)
+    retrain(folder)
+    model = softwood.load(folder / "2")
+    assert model.answer(model.schema.parse(first)).outputs[:, 0].mean() > 0.6  # 0.2 without weights
+    said = retrain(folder, "--without-original-data")
+    assert "Did not promote" in said and "none of its rows has a weight in 'w'" in said
+
+
+def test_a_version_that_was_trained_by_hand_gets_the_outcomes_too(
+    served, happened, retrain, points
+):
+    folder = served(points(0, 200))
+    happened(folder, points(1, 120))
+    retrain(folder)
+    softwood.load(folder / "1").save(folder)
+    assert "120 outcomes and 0 lessons are new" in retrain(folder)
 
 
 def test_a_precision_is_calibrated_on_outcomes_that_are_not_trained_on(

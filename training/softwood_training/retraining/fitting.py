@@ -28,10 +28,10 @@ from softwood_training.settings import Settings
 _LIGHTEST = 2.0**-6  # Lighter rows would fill the batches and teach nothing, so they are dropped.
 _KEPT_OF_EACH_CLASS = 20
 _SHORTEST, _STEP = 125, 4  # the half-lives on offer are the first times a power of the second
-_FADING_ROWS = 3000  # new rows, over which the scores fade by a factor of e
+_FADING_ROWS = 1000  # new rows, over which the scores fade by a factor of e
 _CLEAR_GAIN = 1.5  # standard errors by which forgetting must win
 
-Gains = dict[str, list[float]]
+Gains = dict[int, tuple[float, float]]
 """By half-life, faded sums over the held rows: of the loss that it saved, and of its squares."""
 
 
@@ -43,30 +43,20 @@ class Fitter:
     validation: Dataset | None
     members: Sequence[Mapping[str, Any]]
     """Those that a search found for a forest. Without any, each fit searches."""
-    half_life: float = math.inf
+    half_life: float | None = None
 
-    def fit(self, among: Array, **shortcuts: Any) -> Bundle:
-        """Train on these rows, (rows,) bool."""
-        settings, members = self.settings, self.members
-        if isinstance(settings, ForestSettings):
-            if self.half_life < math.inf and settings.effort == "normal":
-                # Following the world takes frequent rounds, and each version is soon replaced.
-                settings = replace(settings, effort="quick")
-            members = list(islice(cycle(members), member_count(settings)))
-        bundle = replace(self, settings=settings, members=members)._fit(among, **shortcuts)
-        return replace(bundle, recipe=bundle.recipe.with_settings(effort=self.settings.effort))
-
-    def _fit(self, among: Array, **shortcuts: Any) -> Bundle:
-        data = self.rows.take(among)
-        if self.half_life < math.inf:
+    def fit(self, among: Array, most_members: int | None = None, **shortcuts: Any) -> Bundle:
+        """Train on these rows, (rows,) bool. `shortcuts` are fields of `Shortcuts`."""
+        data, members = self.rows.take(among), []
+        if self.half_life:
             data = _faded(data, self.rows.ages(np.flatnonzero(among)) / self.half_life)
-            # A search then validates on the latest rows, as the world will.
-            data = replace(data, times=np.arange(len(data), dtype=float))
-        if not isinstance(self.settings, ForestSettings):
+        if isinstance(self.settings, ForestSettings):
+            members = list(islice(cycle(self.members), most_members or member_count(self.settings)))
+        else:
             data = replace(data, times=None)  # or the newest would be kept back for validation
         data = with_ranges(data, from_files=True)
         validation = self.validation and replace(self.validation, schema=data.schema)
-        given = Shortcuts(self.members, **shortcuts)
+        given = Shortcuts(members, **shortcuts)
         return trained(data, validation, self.settings, self.recipe, shortcuts=given)
 
     def weighted(self, held: Dataset) -> Dataset:
@@ -74,33 +64,27 @@ class Fitter:
 
     def forgetting(
         self, among: Array, held: Dataset, new_rows: int, earlier: Gains
-    ) -> tuple[float, Gains]:
-        """The half-life that has done best, and the scores to go on from in the next round."""
-        power = max(0, round(math.log(new_rows / 2 / _SHORTEST + 1e-9, _STEP) + 1e-6))
+    ) -> tuple[float | None, Gains]:
+        """The half-life that has done best, if any, and the scores for the next round."""
+        held, quick = self.weighted(held), replace(self.settings, effort="quick")
+
+        def losses(half_life: float | None) -> Floats:
+            trial = replace(self, settings=quick, validation=None, half_life=half_life)
+            model = open_bundle(trial.fit(among, most_members=1, finish=False))
+            return noise_proof_losses(outputs_of(model, held), held)
+
+        # The shorter is the nearest to half of the rows that have come since the last round.
+        power = round(math.log(max(new_rows / 2 / _SHORTEST, 1), _STEP) + 1e-6)
         offered = [_SHORTEST * _STEP ** (power + more) for more in (0, 1)]
         if not (offered := [each for each in offered if each < among.sum()]):
-            return math.inf, {}
-        held = self.weighted(held)
-        settings = replace(self.settings, effort="quick")
-        trial = replace(self, settings=settings, members=self.members[:1], validation=None)
-        losses = {}
-        for each in (math.inf, *offered):
-            model = open_bundle(replace(trial, half_life=each)._fit(among, finish=False))
-            losses[each] = noise_proof_losses(outputs_of(model, held), held)
-        gains, fading = {}, math.exp(-new_rows / _FADING_ROWS)
+            return None, {}
+        gains: Gains = {}
+        fading, without = math.exp(-new_rows / _FADING_ROWS), losses(None)
         for each in offered:
-            saved = losses[math.inf] - losses[each]
-            total, squares = earlier.get(str(each), (0, 0))
-            gains[str(each)] = [
-                fading * total + float(saved.sum()),
-                fading**2 * squares + float(saved @ saved),
-            ]
-        clear = {
-            each: total
-            for each, (total, squares) in gains.items()
-            if total > _CLEAR_GAIN * math.sqrt(squares)
-        }
-        return float(max(clear, key=clear.__getitem__, default=math.inf)), gains
+            saved, (total, squares) = without - losses(each), earlier.get(each, (0, 0))
+            gains[each] = fading * total + saved.sum(), fading**2 * squares + (saved**2).sum()
+        clear = [each for each in gains if gains[each][0] > _CLEAR_GAIN * math.sqrt(gains[each][1])]
+        return max(clear, key=gains.__getitem__, default=None), gains
 
 
 def _faded(data: Dataset, half_lives: Floats) -> Dataset:
@@ -111,7 +95,8 @@ def _faded(data: Dataset, half_lives: Floats) -> Dataset:
         kept[np.flatnonzero(data.labels == code)[-_KEPT_OF_EACH_CLASS:]] = True
     kept[-_KEPT_OF_EACH_CLASS:] = True
     weights = weights.clip(_LIGHTEST) * (1 if data.weights is None else data.weights)
-    return replace(data, weights=weights).take(np.flatnonzero(kept))
+    times = np.arange(len(data), dtype=float)  # so that a search validates on the latest rows
+    return replace(data, weights=weights, times=times).take(np.flatnonzero(kept))
 
 
 def outputs_of(model: Model, held: Dataset) -> Floats:

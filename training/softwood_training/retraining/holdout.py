@@ -1,7 +1,7 @@
 """Which rows a round trains on, which it judges by, and whether those are a fair sample."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from softwood_training.retraining.rows import FILE, LESSON, OUTCOME, Rows, in_sc
 FEWEST_NEW = 100
 """It takes this many new rows to train on some and judge by the others."""
 _HALVED_UP_TO, _MOST_HELD = 500, 5000  # held rows: half of the new ones, and then a quarter
-_FOLDS = 4
+_FOLDS, _ENOUGH_FOLDED = 4, 2000  # no further fold is trained once this many rows were held
 _RARE = 0.5  # of an even share of the rows
 _SAMPLED = 1000  # other rows, to compare the labelled ones with
 _LARGE_GAP, _CHANCE = 0.2, 4  # standard deviations, and standard errors
@@ -117,14 +117,19 @@ class Status:
         withheld[window] = True
         return Holdout(self.rows.take(held), held, withheld, name, is_traffic=source == OUTCOME)
 
-    def folds(self) -> Iterator[Holdout]:
-        """Each part of the earlier rows in turn, the newest first."""
+    def folds(self) -> list[Holdout]:
+        """Parts of the earlier rows to hold out in turn, the newest first."""
         units, earlier = self._units(), self.earlier
-        count = max(_FOLDS, earlier.sum() // _MOST_HELD)
+        count, folds = max(_FOLDS, earlier.sum() // _MOST_HELD), []
         for chosen in np.array_split(_newest_first(units[earlier]), count):
             withheld = np.isin(units, chosen)
             if 0 < (held := withheld & earlier).sum() <= earlier.sum() / 2:
-                yield Holdout(self.rows.take(held), held, withheld, "earlier rows", seen=True)
+                folds.append(
+                    Holdout(self.rows.take(held), held, withheld, "earlier rows", seen=True)
+                )
+            if sum(len(each.data) for each in folds) >= _ENOUGH_FOLDED:
+                break
+        return folds
 
     def _units(self) -> Ints:
         """(rows,): one number for the rows of a group or, without groups, of a reference."""

@@ -7,12 +7,12 @@ There are two kinds of evidence, and each is unbiased under its own assumption:
   version has seen them, so both versions are trained again without each fold.
 
 The newest rows are asked first. If they cannot tell, the earlier ones must give stronger evidence.
-Where forgetting has gone on helping, the world moves and the serving version is getting stale. Then
-the earlier rows are not asked, and it keeps its place only if it is likely to be better.
+But where the world moves, the serving version is getting stale. Then the earlier rows are not
+asked, and it keeps its place only if it is likely to be better.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -22,12 +22,10 @@ import numpy as np
 from softwood.arrays import Array, Floats
 from softwood.data.dataset import Dataset
 from softwood.data.files.reading import joined
-from softwood.labels import decoded
 from softwood.lessons import index
-from softwood.lessons.state import Teach
 from softwood.loading import open_bundle
 from softwood.model import Model
-from softwood.monitoring.comparison import Comparison, Scored, score
+from softwood.monitoring.comparison import Comparison, Scored, score, taught
 from softwood.monitoring.drift import distinct_training_rows
 from softwood.monitoring.judgement import FEWEST_ROWS, LIKELY, NEARLY_SURE, Judgement, judge
 from softwood_training.retraining.fitting import (
@@ -40,7 +38,6 @@ from softwood_training.retraining.holdout import Holdout, Status
 from softwood_training.retraining.plan import members_of
 from softwood_training.retraining.rows import LESSON, in_schema
 
-_ENOUGH_ROWS = 2000  # held, after which no further fold is trained
 _TESTED = 5  # held rows of a class
 _STAND_IN_SHARE = 0.8  # of a version's training rows, that it takes to train its like again
 _NEAR_COPY = 0.05  # the squared distance to a row, over that to the next nearest
@@ -74,10 +71,8 @@ class Judge:
     fitter: Fitter
     serving_fitter: Fitter
     """Trains as the serving version was trained."""
-
-    @property
-    def _moves(self) -> bool:
-        return max(self.fitter.half_life, self.serving_fitter.half_life) < math.inf
+    moving: bool
+    """Whether forgetting has helped in more than one of the latest rounds."""
 
     def verdict(self, newest: Holdout | None) -> Verdict:
         """`newest` is None if the new rows are too few to judge by, or no fair sample."""
@@ -85,9 +80,9 @@ class Judge:
             return self._tried(self.status.folds(), self.fitter, NEARLY_SURE)
         if not newest.held.any():  # a file that the user vouches for
             return self._tried([newest], self.fitter, LIKELY)
-        first = self._tried([newest], self.fitter, -LIKELY if self._moves else LIKELY)
+        first = self._tried([newest], self.fitter, -LIKELY if self.moving else LIKELY)
         may_be_no_worse = judge(first.comparison, self.slack, -LIKELY).convinces
-        if first.judgement.convinces or self._moves or not may_be_no_worse:
+        if first.judgement.convinces or self.moving or not may_be_no_worse:
             return first
         second = self._tried(self.status.folds(), first.fitter, NEARLY_SURE)
         reason = f"{first.judgement.reason}; {second.judgement.reason}"
@@ -96,50 +91,39 @@ class Judge:
         judgement = Judgement(chosen.judgement.standing, reason)
         return chosen._replace(judgement=judgement, comparison=first.comparison)
 
-    def _tried(self, holdouts: Iterable[Holdout], fitter: Fitter, evidence: float) -> Verdict:
-        """On one holdout after another, until the verdict is clear or there are enough rows."""
-        few = Judgement("untested", "too few rows can judge it: wait, or give --holdout")
-        verdict = Verdict(few, Comparison(0, 0, [], []), replace(fitter, members=()))
-        parts, outputs, scores = [], [], []
+    def _tried(self, holdouts: list[Holdout], fitter: Fitter, evidence: float) -> Verdict:
+        """On the rows of all these holdouts, each scored by the versions that did not see it."""
+        if sum(len(each.data) for each in holdouts) < FEWEST_ROWS:
+            few = Judgement("untested", "too few rows can judge it: wait, or give --holdout")
+            return Verdict(few, Comparison(0, 0, [], []), replace(fitter, members=()))
+        outputs, scores, like = [], [], holdouts[0]
         for holdout in holdouts:
-            rivals, data = self._rivals(holdout, fitter), holdout.data
+            rivals = self._rivals(holdout, fitter)
             fitter = replace(fitter, members=members_of(rivals.new.bundle.details))
-            parts.append(data)
-            outputs.append(outputs_of(rivals.new, data))
-            numbers = np.arange(len(data))
-            scores.append(
-                [score(e, in_schema(data, e.schema), numbers, rivals.old) for e in rivals]
-            )
-            if len(held := fitter.weighted(joined(parts))) < FEWEST_ROWS:
-                continue
-            pooled = [Scored.joined(each) for each in zip(*scores, strict=True)]
-            judgement, found, vote = self._judged(rivals, pooled, holdout, held, evidence)
-            verdict = Verdict(judgement, found, fitter, (held, np.concatenate(outputs)), vote)
-            if judgement.standing in ("better", "worse") or len(held) >= _ENOUGH_ROWS:
-                break
-        return verdict
+            outputs.append(outputs_of(rivals.new, holdout.data))
+            scores.append([self._scored(each, holdout) for each in rivals])
+        held = fitter.weighted(joined([each.data for each in holdouts]))
+        old, new, voted = map(Scored.joined, zip(*scores, strict=True))
 
-    def _judged(
-        self, rivals: _Rivals, scores: list[Scored], last: Holdout, held: Dataset, evidence: float
-    ) -> tuple[Judgement, Comparison, bool]:
-        """With whether lessons are to go on voting. `held` has the rows of all holdouts so far."""
-        own_rows = bool(last.held.any())
-        old, new, voted = (replace(each, moving=self._moves and own_rows) for each in scores)
-        vote = False
-        if rivals.voted is not rivals.new:
-            found = Comparison.between(rivals.new, rivals.voted, new, voted, own_rows)
-            vote = judge(found, self.slack).standing == "better" or self._has_untested_class(held)
-        served, new = (rivals.voted, voted) if vote else (rivals.new, new)
-        found = Comparison.between(rivals.old, served, old, new, own_rows)
+        of_voting = Comparison.between(rivals.new, rivals.voted, new, voted)
+        helps = judge(of_voting, self.slack).standing == "better"
+        vote = rivals.voted is not rivals.new and (helps or self._has_untested_class(held))
+        model, new = (rivals.voted, voted) if vote else (rivals.new, new)
+        found = Comparison.between(rivals.old, model, old, new)
         standing, reason = judgement = judge(found, self.slack, evidence)
-        is_new = own_rows and not last.seen
-        if (
-            judgement.convinces
-            and is_new
-            and (doubt := self._doubt(rivals.old, served, held, found))
-        ):
+        may_be_wrong = judgement.convinces and like.held.any() and not like.seen
+        if may_be_wrong and (doubt := self._doubt(rivals.old, model, held, found)):
             standing, reason = "uncertain", f"{reason}, but {doubt}"
-        return Judgement(standing, f"on {found.rows:,} {last.name}, {reason}"), found, vote
+        judgement = Judgement(standing, f"on {found.rows:,} {like.name}, {reason}")
+        return Verdict(judgement, found, fitter, (held, np.concatenate(outputs)), vote)
+
+    def _scored(self, model: Model, holdout: Holdout) -> Scored:
+        data = in_schema(holdout.data, model.schema)
+        scored = score(model, data, np.arange(len(data)), self.serving)
+        if not holdout.held.any():
+            return scored
+        # The round's own rows were kept from training, even where others have the same cells.
+        return replace(scored, seen=np.zeros(len(data), bool), moving=self.moving)
 
     def _doubt(self, old: Model, new: Model, held: Dataset, found: Comparison) -> str | None:
         """Why a version that does well on the newest rows may only have learned wrong labels."""
@@ -148,7 +132,7 @@ class Judge:
             return "its answers fit the labels no better than chance"
         if _is_worse_than_usual(found, self.serving.bundle.scores):
             saved = noise_proof_losses(before, held) - noise_proof_losses(after, held)
-            margin = LIKELY if self._moves else _DESPITE_NOISE
+            margin = LIKELY if self.moving else _DESPITE_NOISE
             if saved.sum() <= margin * math.sqrt(saved @ saved):
                 return "both do worse than usual, as on wrong labels, which can hide a loss"
         return None
@@ -177,14 +161,9 @@ class Judge:
         return open_bundle(memory.recorded_in(model.bundle))
 
     def _taught(self, model: Model, lessons: Array) -> Model:
-        if not (lessons.any() and model.teachable):
-            return model
         rows = self.status.rows
-        data = in_schema(rows.take(lessons), model.schema)
-        labels = decoded(data.labels.reshape(len(data), -1), data.target_schema)
         batches = np.unique(rows.arrived[lessons], return_inverse=True)[1]
-        records = model.records(data.values)
-        return model.apply(Teach(rows.ids[lessons].tolist(), batches, records, labels))
+        return taught(model, in_schema(rows.take(lessons), model.schema), batches)
 
     def _copies(self, holdout: Holdout) -> Array:
         """(rows,): the lessons that would give a held row's label away.

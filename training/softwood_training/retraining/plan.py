@@ -1,16 +1,4 @@
-"""What a round starts from: the command's flags, the recipe, and the rounds before it.
-
-Each version that a round wrote has its record in the manifest, as `details.round`:
-
-    version    its number, by which a version that is derived from it is told apart
-    decision   what its description gives as `retraining`
-    setup      a hash of the files, settings, names of classes and erasures
-    counts     how many lessons and outcomes there had been
-    flags      those that bear on the decision
-    gains      see `fitting.Gains`
-    searched   how many rows there were at the last search for hyperparameters
-    added      the columns that it has beyond those of the version that served
-"""
+"""What a round starts from: the command's flags, the recipe, and the rounds before it."""
 
 import json
 import shutil
@@ -18,11 +6,11 @@ import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from softwood import versions
+from softwood.columns import ManifestPart
 from softwood.data.cells import text_of
 from softwood.data.files.opening import files_under
 from softwood.data.files.options import FileOptions
@@ -32,9 +20,10 @@ from softwood.labels import Label
 from softwood.model import Model
 from softwood.monitoring.comparison import title
 from softwood.monitoring.judgement import SLACK
-from softwood.recipe import ROUND, Recipe, RecordedFile, checksum_of, round_of
+from softwood.recipe import ROUND, Recipe, RecordedFile, checksum_of
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.forest.settings import ForestSettings
+from softwood_training.retraining.fitting import Gains
 from softwood_training.retraining.rows import saved_lessons
 from softwood_training.settings import Settings
 
@@ -123,19 +112,12 @@ class Plan:
     doubts: list[str]
     """Why a person must look at the version, however well it does."""
 
-    @property
-    def given(self) -> dict[str, Any]:
-        return _given(self.recipe.settings)
-
-    def has_settings(self, settings: Mapping[str, Any]) -> bool:
-        return _given(settings) == self.given
-
     def settings(
         self, recipe: Recipe, serving: Model, classes: tuple[Label, ...]
     ) -> tuple[Settings, list[str]]:
         """A recipe's settings for the classes as they are now, and why any had to be dropped."""
         names = {each.name for each in fields(self.kind)}
-        given = {name: value for name, value in _given(recipe.settings).items() if name in names}
+        given = {name: value for name, value in given_in(recipe).items() if name in names}
         if "positive" in given or "threshold" in given:
             trained = serving.bundle.target_schema
             positive = given.get("positive", trained.positive)
@@ -156,63 +138,69 @@ class Plan:
         return self.kind.checked(**given), dropped[:1]
 
 
-def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
+def given_in(recipe: Recipe) -> dict[str, Any]:
+    """The settings that were not left to training."""
+    return {name: value for name, value in recipe.settings.items() if value is not None}
 
 
-def checksums(paths: tuple[Path, ...]) -> list[str]:
-    """Of each file that these paths stand for. A schedule reads only those that were touched."""
-    files = [file for path in paths for file in files_under(path, lambda _: None) or [path]]
-    stamps = (
-        tuple((stat.st_size, stat.st_ctime_ns) for stat in map(Path.stat, [file, *file.rglob("*")]))
-        if file.exists()
-        else None
-        for file in files
-    )
-    return list(map(_checksum, files, stamps))
-
-
-@lru_cache(100_000)
-def _checksum(path: Path, cache_key: object) -> str:
-    return checksum_of(path)
+def checksums(*paths: Path | None) -> list[str]:
+    """Of each file that these paths stand for."""
+    listed = (files_under(path, lambda _: None) or [path] for path in paths if path)
+    return [checksum_of(file) for files in listed for file in files]
 
 
 def unlike(recorded: RecordedFile) -> str | None:
     """How a file differs from what was recorded of it, if it does."""
     if not (path := Path(recorded.name)).exists():
         return f"{path} is gone"
-    return None if checksums((path,)) == [recorded.checksum] else f"{path} has changed"
+    return None if checksums(path) == [recorded.checksum] else f"{path} has changed"
 
 
-class Past(NamedTuple):
-    number: int
-    record: dict[str, Any]
+class Inputs(ManifestPart):
+    """All that a round depends on. With the same again, there is nothing to do."""
+
+    setup: str
+    """A hash of the files, settings, names of classes and erasures."""
+    counts: dict[str, int]
+    """How many lessons and outcomes there have been."""
+    flags: str
+    """Those that bear on the decision."""
+
+
+class Search(ManifestPart):
+    """A search for a forest's hyperparameters, which later rounds reuse."""
+
+    rows: int
     settings: dict[str, Any]
     members: list[dict[str, Any]]
-    unfinished: bool
-    """Whether its round was stopped between the decision to promote it and the promotion."""
 
 
-def past_rounds(folder: Path) -> list[Past]:
-    """Oldest first."""
+class Record(ManifestPart):
+    """What a round leaves in its version's manifest, as `details.round`."""
+
+    version: int
+    """By this, a version that is derived from that one is told apart."""
+    decision: dict[str, Any]
+    """What its description gives as `retraining`."""
+    inputs: Inputs
+    search: Search
+    gains: Gains
+    added: list[str]
+    """The columns that it has beyond those of the version that served."""
+
+
+def past_rounds(folder: Path, unfinished: bool = False) -> list[Record]:
+    """Oldest first. One is unfinished if it was stopped between its decision and the promotion."""
     found = []
     for number in versions.versions(folder):
         with suppress(OSError, ValueError, KeyError):
             manifest = json.loads((folder / str(number) / versions.MANIFEST).read_bytes())
-            details = manifest["details"]
-            if decision := round_of(details, number):
-                waits = "staged" in manifest and "rolled_back_to" not in manifest
-                unfinished = waits and decision["promoted"]
-                settings = manifest["recipe"]["settings"]
-                found.append(
-                    Past(number, details[ROUND], settings, members_of(details), unfinished)
-                )
+            record = Record.model_validate(manifest["details"][ROUND])
+            waits = "staged" in manifest and "rolled_back_to" not in manifest
+            stopped = waits and record.decision["promoted"]
+            if record.version == number and (unfinished or not stopped):
+                found.append(record)
     return found
-
-
-def last_round(folder: Path) -> Past | None:
-    """The latest that was finished."""
-    return next((each for each in reversed(past_rounds(folder)) if not each.unfinished), None)
 
 
 def members_of(details: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -226,10 +214,10 @@ def clear_out(folder: Path, keep: int, before: float) -> list[int]:
     The version that serves stays, and so do the one to roll back to and the newest that offers more
     columns. Gives the numbers of those that were removed.
     """
-    own, staged = past_rounds(folder), versions.staged_versions(folder)
+    own, staged = past_rounds(folder, unfinished=True), versions.staged_versions(folder)
     spared = [number for number in versions.versions(folder) if number not in staged][-2:]
-    spared += [each.number for each in own if each.record["added"]][-1:]
-    old = [each.number for each in own[:-keep] if each.number not in spared]
+    spared += [each.version for each in own if each.added][-1:]
+    old = [each.version for each in own[:-keep] if each.version not in spared]
     for path in [*folder.glob(".draft-*"), *folder.glob("*/.draft-*")]:
         with suppress(FileNotFoundError):
             if path.stat().st_mtime < before:

@@ -1,12 +1,11 @@
 """Rounds of retraining: hold rows out, train, judge, train on all, write, and promote.
 
 A version is judged before it is written, and is written staged, with its round's record. So a kill
-at any moment leaves nothing unjudged that could serve. `plan.py` describes the record.
+at any moment leaves nothing unjudged that could serve.
 """
 
 import hashlib
 import json
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -28,15 +27,15 @@ from softwood.data.dataset import Dataset
 from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.reading import read_labelled
 from softwood.display import plain
-from softwood.errors import DataError, SoftwoodError, listed
+from softwood.errors import DataError, SoftwoodError, listed, quoted
 from softwood.lessons import absorbed
 from softwood.lessons.memory import public_ids, with_public_ids
 from softwood.lessons.state import Teach
 from softwood.loading import open_bundle
 from softwood.model import Model
-from softwood.monitoring.comparison import ServedLessons, title, weight_in
+from softwood.monitoring.comparison import Comparison, title, weight_in, with_names
 from softwood.recipe import ROUND, RecordedFile, round_of
-from softwood_training.retraining.fitting import Fitter
+from softwood_training.retraining.fitting import Fitter, Gains
 from softwood_training.retraining.holdout import (
     FEWEST_NEW,
     Holdout,
@@ -46,12 +45,14 @@ from softwood_training.retraining.holdout import (
 )
 from softwood_training.retraining.judging import Judge, Verdict
 from softwood_training.retraining.plan import (
-    Past,
+    Inputs,
     Plan,
+    Record,
     Request,
+    Search,
     checksums,
     clear_out,
-    last_round,
+    given_in,
     members_of,
     past_rounds,
     unlike,
@@ -68,6 +69,7 @@ from softwood_training.retraining.rows import (
 
 _POLL, _LONGEST_PAUSE = 0.5, 300.0  # seconds
 _WORTH_A_VERSION = 50  # new rows; with fewer, two versions differ only by chance
+_LATEST_ROUNDS = 10  # that say whether the world moves
 
 
 class Retrainer:
@@ -108,8 +110,8 @@ class Retrainer:
             self._note(f"Removed version {', '.join(map(str, removed))}, beyond --keep.")
 
     def _last_counts(self) -> dict[str, int]:
-        last = last_round(self._request.folder)
-        return last.record["counts"] if last else {"last": 0, "taught": 0}
+        past = past_rounds(self._request.folder)
+        return past[-1].inputs.counts if past else {"last": 0, "taught": 0}
 
     def _arrived(self, before: dict[str, int]) -> int:
         """How many outcomes and lessons have come since these counts."""
@@ -120,39 +122,46 @@ class Retrainer:
 
     def _run(self, serving: Model) -> None:
         request, client, name = self._request, self._client, self._name
-        plan, last = request.plan(serving), last_round(request.folder)
+        plan, bundle = request.plan(serving), serving.bundle
         counts, described = client.get(name, "/outcomes/count"), client.describe(name)
-        erased, files = client.erased(name), checksums(plan.paths)
-        names = ServedLessons(None, described["renamed"], described["retired"])
-        reading = [files, plan.recipe.roles, vars(request.options), names.renamed, names.retired]
-        others = checksums(tuple(filter(None, [plan.validation, request.holdout])))
-        inputs = {
-            "setup": _digest([reading, others, plan.given, erased]),
-            "counts": counts,
-            "flags": [request.slack, request.stage_only, str(request.half_life)],
-        }
-        if last and all(last.record[key] == inputs[key] for key in inputs):
-            self._report(f"Nothing to do: version {last.number} had the same rows and settings.")
-            if not last.record["decision"]["promoted"]:  # Its round may not have lived to say why.
-                self._report(plain(f"It was not promoted: {last.record['decision']['reason']}."))
+        erased, files = client.erased(name), checksums(*plan.paths)
+        names = [described["renamed"], described["retired"]]
+        reading = [files, plan.recipe.roles, vars(request.options), names]
+        others = checksums(plan.validation, request.holdout)
+        setup = _digest([reading, others, given_in(plan.recipe), erased])
+        flags = repr([request.slack, request.stage_only, request.half_life])
+        inputs = Inputs(setup=setup, counts=counts, flags=flags)
+
+        # A version that was trained by another command starts afresh.
+        own = bundle.details.get(ROUND)
+        past = [e for e in past_rounds(request.folder) if own or e.version > (serving.version or 0)]
+        if past and (last := past[-1]).inputs == inputs:
+            self._report(f"Nothing to do: version {last.version} had the same rows and settings.")
+            if not last.decision["promoted"]:  # Its round may not have lived to say why.
+                self._report(plain(f"It was not promoted: {last.decision['reason']}."))
             return
 
-        bundle = serving.bundle
         same_files = files == [each.checksum for each in bundle.recipe.files]
-        edited = any([request.settings, names.renamed, names.retired, *erased.values()])
-        same_setup = bundle.details.get(ROUND, {}).get("setup") == inputs["setup"]
-        only_new_rows = same_setup or (same_files and not edited)
-        suspects = client.examples(name, suspect=True) if counts["examples"] else ()
-        doubted, named = [each["id"] for each in suspects], names.applied(serving, None)
+        edited = any([request.settings, *names, *erased.values()])
+        same_setup = (same_files and not edited) or bool(own and own["inputs"]["setup"] == setup)
+        doubted = client.examples(name, suspect=True) if counts["examples"] else ()
+        suspects, named = [each["id"] for each in doubted], with_names(serving, described)
 
         def make_round(collector: Collector, added: list[str]) -> None:
             rows = collector.collect(client, named, {**described, **counts}, erased)
-            status = Status.of(rows, serving, same_files, doubted)
             constant = [each for each in plan.recipe.constant if each not in added]
-            recipe = plan.recipe.changed(**collector.read, constant=constant)
-            own = replace(plan, recipe=recipe)
-            this = Round(request, own, client, named, status, last, erased, self._report)
-            this.run({**inputs, "added": added}, only_new_rows)
+            Round(
+                request=request,
+                plan=replace(plan, recipe=plan.recipe.changed(**collector.read, constant=constant)),
+                inputs=inputs,
+                past=past,
+                added=added,
+                serving=named,
+                status=Status.of(rows, serving, same_files, suspects),
+                erased=erased,
+                client=client,
+                report=self._report,
+            ).run(same_setup)
 
         key = [reading, sorted(serving.columns)]
         if not self._kept or self._kept[0] != key:
@@ -162,7 +171,7 @@ class Retrainer:
         # More columns would change what requests mean, so they get a version of their own.
         varying = self._kept[1].varying()
         added = [each.name for each in varying]
-        if added and all(each.record["added"] != added for each in past_rounds(request.folder)):
+        if added and all(each.added != added for each in past):
             self._report(f"\nNo longer constant: {listed(added, 5)}.")
             make_round(self._collector(serving, plan, varying), added)
 
@@ -180,20 +189,22 @@ def _digest(facts: Any) -> str:
 class Round:
     request: Request
     plan: Plan
-    client: Client
+    inputs: Inputs
+    past: list[Record]
+    added: list[str]
+    """The columns that its rows have beyond those of the version that serves."""
     serving: Model
     """With the classes' present names, but none of the server's lessons."""
     status: Status
-    last: Past | None
     erased: dict[str, Any]
+    client: Client
     report: Callable[[str], None]
 
-    def run(self, record: dict[str, Any], only_new_rows: bool) -> None:
-        """With `only_new_rows`, nothing else sets this round apart from the serving version's."""
-        status, rows = self.status, self.status.rows
+    def run(self, same_setup: bool) -> None:
+        """With the `same_setup` as the serving version, only new rows can make a difference."""
+        status, rows, recipe = self.status, self.status.rows, self.plan.recipe
         if len(classes := rows.data.target_schema.classes) == 1:
             raise DataError("training needs rows of two classes or more, and has 1")
-        settings, dropped = self.plan.settings(self.plan.recipe, self.serving, classes)
         files, lessons, outcomes = (int(status.new(e).sum()) for e in (FILE, LESSON, OUTCOME))
         self.report(
             f"Of {len(rows):,} rows, {outcomes:,} outcomes and {lessons:,} lessons are new."
@@ -201,32 +212,61 @@ class Round:
         if left_out := np.count_nonzero(status.suspect):
             self.report(f"Leaving {left_out:,} suspect lessons out of training.")
 
-        recipe, validation = self.plan.recipe, None
+        settings, objections = self.plan.settings(recipe, self.serving, classes)
+        validation, search, newest = None, self._search(), self._newest()
         if path := self.plan.validation:
             validation = self._read(path)
             recipe = recipe.changed(validation=RecordedFile.of(path, len(validation)))
-        newest = self._newest()
-        fitter = Fitter(rows, settings, recipe, validation, self._members())
-        fitter, record["gains"] = self._forgetting(fitter, newest, record["counts"])
-        record["searched"] = self.last.record["searched"] if self.last else int(status.known.sum())
-        if len(rows) >= 2 * record["searched"] or not fitter.members:
-            fitter, record["searched"] = replace(fitter, members=()), len(rows)
-        judge = Judge(self.serving, status, self.request.slack, fitter, self._as_before(fitter))
+        fitter = Fitter(rows, settings, recipe, validation, search.members)
+        half_life, gains = self._forgetting(fitter, newest)
+        if half_life:
+            self.report(f"Older rows weigh less, with a half-life of {half_life:,.0f} rows.")
+        earlier = [each.decision["half_life"] for each in self.past if not each.added]
+        moving = sum(map(bool, [*earlier[-_LATEST_ROUNDS:], half_life])) > 1
+        if (half_life or moving) and (self.serving.kind, settings.effort) == ("forest", "normal"):
+            # Following the world takes frequent rounds, and each version is soon replaced.
+            fitter = replace(fitter, settings=replace(settings, effort="quick"))
+        outgrown = len(rows) >= 2 * search.rows
+        fitter = replace(fitter, half_life=half_life, members=() if outgrown else search.members)
+        judge = Judge(
+            self.serving, status, self.request.slack, fitter, self._as_before(fitter), moving
+        )
         verdict = judge.verdict(newest)
 
         # A precision is calibrated on rows that the version has not seen, so those wait a round.
         calibration = newest if newest and newest.is_traffic and recipe.precision else None
         spared = calibration.withheld if calibration else np.zeros(len(rows), bool)
         bundle = verdict.fitter.fit(status.trained & ~spared, held=verdict.held)
+        bundle = replace(bundle, recipe=bundle.recipe.with_settings(effort=settings.effort))
         bundle = self._with_lessons(bundle, verdict.lessons_vote, spared)
         bundle, unkept = self._with_precision(bundle, calibration)
+
         changed = changes(self.serving.snapshot(), bundle)
-        objections = [*dropped, *(unkept if each == NO_PRECISION else each for each in changed)]
-        objections += self.plan.doubts
-        few = files + lessons + outcomes < _WORTH_A_VERSION
-        if only_new_rows and few and not self.request.holdout:
-            objections.append(f"it takes {_WORTH_A_VERSION} new rows to tell by, or --holdout")
-        self._conclude(bundle, verdict, objections, record)
+        objections += [unkept if each == NO_PRECISION else each for each in changed]
+        objections += self._objections(
+            few=same_setup and files + lessons + outcomes < _WORTH_A_VERSION
+        )
+        if not fitter.members:
+            members = members_of(bundle.details)
+            search = Search(rows=len(rows), settings=search.settings, members=members)
+        record = Record(
+            version=versions.versions(self.request.folder)[-1] + 1,
+            decision=self._decision(verdict, objections),
+            inputs=self.inputs,
+            search=search,
+            gains=gains,
+            added=self.added,
+        )
+        self._write(bundle, record, verdict.comparison)
+
+    def _search(self) -> Search:
+        """The latest with this round's settings. Without members if there was none."""
+        bundle, settings = self.serving.bundle, given_in(self.plan.recipe)
+        searches = [each.search for each in self.past[::-1] if each.added == self.added]
+        members, rows = members_of(bundle.details), int(self.status.known.sum())
+        searches.append(Search(rows=rows, settings=given_in(bundle.recipe), members=members))
+        none = Search(rows=0, settings=settings, members=[])
+        return next((each for each in searches if each.settings == settings), none)
 
     def _newest(self) -> Holdout | None:
         """The newest rows that were not picked for their labels. Suspects stay among them."""
@@ -252,31 +292,27 @@ class Round:
     def _as_before(self, fitter: Fitter) -> Fitter:
         """One that trains as the serving version was trained."""
         bundle, classes = self.serving.bundle, fitter.rows.data.target_schema.classes
-        before = round_of(bundle.details, self.serving.version) or {}
+        recipe = bundle.recipe.with_settings(effort=bundle.settings.get("effort"))
         return replace(
             fitter,
-            settings=self.plan.settings(bundle.recipe, self.serving, classes)[0],
+            settings=self.plan.settings(recipe, self.serving, classes)[0],
             members=members_of(bundle.details),
-            half_life=before.get("half_life") or math.inf,
+            half_life=(round_of(bundle.details, self.serving.version) or {}).get("half_life"),
         )
 
-    def _forgetting(
-        self, fitter: Fitter, newest: Holdout | None, counts: dict[str, int]
-    ) -> tuple[Fitter, dict[str, Any]]:
-        """With a half-life: as given, or chosen if the held rows are later, or else as before."""
-        status, last = self.status, self.last.record if self.last else None
-        half_life = self.request.half_life or self._as_before(fitter).half_life
-        gains = last["gains"] if last else {}
-        if newest and newest.held[status.rows.unordered :].any() and not self.request.half_life:
-            arrived = int(np.sum(status.counted & ~status.known))
-            if last:  # Refused rounds leave rows new that are no news.
-                since = sum(counts[key] - last["counts"][key] for key in ("last", "taught"))
-                arrived = min(arrived, since) if since > 0 else arrived
-            earlier = status.trained & ~newest.withheld
-            half_life, gains = fitter.forgetting(earlier, newest.data, arrived, gains)
-        if half_life < math.inf:
-            self.report(f"Older rows weigh less, with a half-life of {half_life:,.0f} rows.")
-        return replace(fitter, half_life=half_life), gains
+    def _forgetting(self, fitter: Fitter, newest: Holdout | None) -> tuple[float | None, Gains]:
+        """A half-life: as given, or chosen if the held rows are later ones, or else as before."""
+        status, gains = self.status, self.past[-1].gains if self.past else {}
+        if given := self.request.half_life:
+            return given if np.isfinite(given) else None, gains
+        if not (newest and newest.held[status.rows.unordered :].any()):
+            return self._as_before(fitter).half_life, gains
+        arrived = int(np.sum(status.counted & ~status.known))
+        if self.past:  # Refused rounds leave rows new that are no news.
+            now, before = self.inputs.counts, self.past[-1].inputs.counts
+            since = sum(now[key] - before[key] for key in ("last", "taught"))
+            arrived = min(arrived, since) if since > 0 else arrived
+        return fitter.forgetting(status.trained & ~newest.withheld, newest.data, arrived, gains)
 
     def _with_precision(self, bundle: Bundle, held: Holdout | None) -> tuple[Bundle, str]:
         """Calibrated on the held rows or else on the recipe's file, or with the reason why not."""
@@ -319,48 +355,51 @@ class Round:
         lessons = Teach(ids, np.zeros(len(ids), np.int64), records, labels, cells)
         return model.apply(lessons).snapshot()
 
-    def _conclude(
-        self, bundle: Bundle, verdict: Verdict, objections: list[str], record: dict[str, Any]
-    ) -> None:
-        status, folder, old = self.status, self.request.folder, title(self.serving)
-        comparison, half_life = verdict.comparison, verdict.fitter.half_life
-        if self.request.stage_only:
+    def _objections(self, few: bool) -> list[str]:
+        """Reasons to stage the version, however well it does. With `few`, too little is new."""
+        request, weight = self.request, self.plan.recipe.role("weight")
+        objections = list(self.plan.doubts)
+        if weight and self.status.rows.data.weights is None:
+            objections.append(f"none of its rows has a weight in {quoted(weight)}")
+        if few and not request.holdout:
+            objections.append(f"it takes {_WORTH_A_VERSION} new rows to tell by, or --holdout")
+        if request.stage_only:
             objections.append("--stage was given")
-        if not record["added"] and Bundle.read(folder).checksum != self.serving.bundle.checksum:
-            objections.append(f"another version has taken the place of {old} meanwhile")
-        headline = next(iter(comparison.differences), None)
-        record["decision"] = decision = {
+        if not self.added and Bundle.read(request.folder).checksum != self.serving.bundle.checksum:
+            objections.append(f"another version has taken the place of {title(self.serving)}")
+        return objections
+
+    def _decision(self, verdict: Verdict, objections: list[str]) -> dict[str, Any]:
+        trained, rows = self.status.trained, self.status.rows
+        headline = next(iter(verdict.comparison.differences), None)
+        return {
             "at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
             "against": self.serving.version,
             "promoted": verdict.judgement.convinces and not objections,
             "reason": "; ".join([*objections, verdict.judgement.reason]),
-            "rows": int(status.trained.sum()),
-            "outcomes": int(np.sum(status.trained & (status.rows.sources == OUTCOME))),
-            "lessons": int(np.sum(status.trained & status.rows.lessons)),
-            "half_life": None if half_life == math.inf else half_life,
-            "held_out": comparison.rows,
+            "rows": int(trained.sum()),
+            "outcomes": int(np.sum(trained & (rows.sources == OUTCOME))),
+            "lessons": int(np.sum(trained & rows.lessons)),
+            "half_life": verdict.fitter.half_life,
+            "held_out": verdict.comparison.rows,
             "measure": headline and headline.measure,
             "before": headline and headline.a,
             "after": headline and headline.b,
             "interval": headline and [headline.low, headline.high],
         }
-        record["version"] = versions.versions(folder)[-1] + 1
-        saved = replace(bundle, details={**bundle.details, ROUND: record}).save(folder, staged=True)
+
+    def _write(self, bundle: Bundle, record: Record, comparison: Comparison) -> None:
+        details = {**bundle.details, ROUND: record.model_dump(mode="json")}
+        saved = replace(bundle, details=details).save(self.request.folder, staged=True)
         new = title(load(saved))  # A version that does not open must not be promoted.
         if comparison.rows:
-            self.report(f"\n{differences_text(comparison, old, new)}\n")
-        if decision["promoted"]:
+            self.report(f"\n{differences_text(comparison, title(self.serving), new)}\n")
+        reason = record.decision["reason"]
+        if record.decision["promoted"]:
             versions.promote(saved)
-            self.report(plain(f"Promoted {new}: {decision['reason']}."))
+            self.report(plain(f"Promoted {new}: {reason}."))
         else:
-            self.report(plain(f"Did not promote {new}: {decision['reason']}. It stays staged."))
-
-    def _members(self) -> list[dict[str, Any]]:
-        """Those that the latest search with these settings found."""
-        if self.last and self.plan.has_settings(self.last.settings):
-            return self.last.members
-        bundle = self.serving.bundle
-        return members_of(bundle.details) if self.plan.has_settings(bundle.recipe.settings) else []
+            self.report(plain(f"Did not promote {new}: {reason}. It stays staged."))
 
     def _read(self, path: Path) -> Dataset:
         """A file's rows of this round's classes, by its columns, and without the erased ones."""

@@ -134,7 +134,6 @@ class Collector:
         self._schema, self._target_schema = like.schema.with_columns(bare), like.target_schema
         self._side = SideColumns(like.recipe.role("weight"), like.recipe.role("group"))
         self._files: Dataset | None = None
-        self._usual_weight = 1.0
         self._lessons, self._outcomes = (
             _Listing("id", "taught_at"),
             _Listing("number", "predicted_at"),
@@ -147,8 +146,6 @@ class Collector:
             self._files, self._side = training.data, training.side
             self._schema = training.data.schema
             self.read = {"files": training.recipe.files, "options": training.recipe.options}
-            if (weights := training.data.weights) is not None:
-                self._usual_weight = float(np.median(weights[weights > 0]))
         self._options = FileOptions(**self.read["options"])
         for path in paths if self._constant else ():
             for file in files_under(path, lambda _: None) or [path]:
@@ -195,7 +192,7 @@ class Collector:
                 moments.append(np.broadcast_to(when, len(part))[kept])
         if not any(parts):
             raise DataError("there is nothing to train on: give DATA, or teach the model first")
-        data = merged(parts, serving)
+        data = _with_all_weights(merged(parts, serving))
         if self._embeddings:
             self._embeddings.keep(data)
         return _in_order(data, np.concatenate(sources), np.concatenate(moments))
@@ -223,11 +220,6 @@ class Collector:
             cells = _rewritten(rows, schema)
         if side.time:
             cells |= _rewritten(rows, Schema((side.time,)))
-        if side.weight:
-            [weights] = _rewritten(
-                rows, Schema((Column(name=side.weight, type="number"),))
-            ).values()
-            cells[side.weight] = [self._usual_weight if w is None or w < 0 else w for w in weights]
         if side.group:
             cells[side.group] = [row.get(side.group) for row in rows]
         for name, profile in self._constant.items():
@@ -246,8 +238,14 @@ class Collector:
             else each
             for each in schema.columns
         )
-        reader = LabelledReader(schema, self._target_schema, FileOptions(), side)
+        reader = LabelledReader(
+            schema, self._target_schema, FileOptions(), replace(side, weight=None)
+        )
         data = joined([part for _, part in reader.parts([table], lambda _: None)])
+        if side.weight:
+            column = Schema((Column(name=side.weight, type="number"),))
+            weights = np.array(_rewritten(rows, column)[side.weight], float)
+            data = replace(data, weights=np.where(weights >= 0, weights, np.nan))
         references = [each.get("reference") for each in items]
         return replace(data, references=fingerprints(references, self._target_schema))
 
@@ -343,6 +341,21 @@ def _usable(data: Dataset, named: Model) -> Array:
         if codec.column.name == named.bundle.settings.get("exposure"):
             kept &= values > 0
     return kept
+
+
+def _with_all_weights(data: Dataset) -> Dataset:
+    """A row without a weight gets the mean of those with its class, or with a like target.
+
+    Weights often say how much a label matters, and one weight for all such rows would undo that.
+    """
+    if data.weights is None or not (known := ~np.isnan(data.weights)).any():
+        return replace(data, weights=None)
+    kinds = data.labels
+    if data.target_schema.task == "regression":
+        kinds = np.quantile(kinds[known, 0], np.arange(1, 10) / 10).searchsorted(kinds[:, 0])
+    totals, counts = np.bincount(kinds, np.nan_to_num(data.weights)), np.bincount(kinds, known)
+    means = np.where(counts, totals / counts.clip(1), totals.sum() / counts.sum())
+    return replace(data, weights=np.where(known, data.weights, means[kinds]))
 
 
 def _in_order(data: Dataset, sources: Ints, arrived: Floats) -> Rows:
