@@ -10,12 +10,14 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import orjson
 from safetensors import SafetensorError, safe_open
 
 from softwood.bundle import ARRAYS
 from softwood.errors import CellError, quoted
 from softwood.lessons.absorbed import LESSONS, OUTCOMES, among, id_hashes
 from softwood.references import REFERENCES, fingerprints, references_in
+from softwood.versions import MANIFEST
 from softwood_service.errors import BadRequest, Conflict, NotFound
 from softwood_service.served import Change, Served
 from softwood_service.store import outcomes
@@ -116,7 +118,7 @@ def _named_only_by_a_cell(served: Served, reference: str) -> tuple[list[str], li
     No index has those that went to a version without that column, or came with another reference.
     """
     store, schema = served.store, served.bundled.schema
-    if not (column := schema.reference):
+    if not (column := schema.reference or _column_in_any_version(served)):
         return [], []
 
     def is_about(row: Any) -> bool:
@@ -134,6 +136,15 @@ def _named_only_by_a_cell(served: Served, reference: str) -> tuple[list[str], li
         predictions += [each.id for each in logged if is_about(each.row)]
     lessons = matching(served.read, served.catch_up(), Filters(search=reference))
     return predictions, [each.id for each in lessons if is_about(each.row(schema))]
+
+
+def _column_in_any_version(served: Served) -> str | None:
+    """Callers go on sending it after a rollback to a version that has none."""
+    for path in reversed(served.versions().values()):
+        with suppress(OSError, ValueError, AttributeError):  # It may be half copied.
+            if column := orjson.loads((path / MANIFEST).read_bytes()).get("reference"):
+                return str(column)
+    return None
 
 
 def _trained_on(served: Served, ids: Sequence[str], references: Sequence[int] = ()) -> list[int]:

@@ -22,6 +22,7 @@ from softwood import Client
 from softwood.bundle import Bundle
 from softwood.client import ServerError
 from softwood.monitoring.review import is_audit
+from softwood.versions import promote
 
 CSV = {"Content-Type": "text/csv"}
 only_once = pytest.mark.parametrize("logging_server", ["sqlite"], indirect=True)
@@ -250,6 +251,9 @@ def test_erasing_finds_rows_that_name_the_reference_only_in_their_cells(
     left = [each["row"]["customer"] for each in client.predictions(name, limit=1000)]
     assert len(left) == 602 and 7 not in left
     assert [each["row"] for each in client.examples(name)] == [rows[77]]
+    promote(folder / "1")
+    eventually(lambda: client.describe(name)["version"] == 1)
+    assert client.erase_reference(name, 77)["predictions"] == 2
 
 
 @only_once
