@@ -97,6 +97,16 @@ def test_every_format_has_the_warnings_and_the_ids(small):
         assert (row["island"], row["year"]) == ("=Atlantis", PENGUINS["year"][1])
 
 
+@pytest.mark.parametrize(("x", "label"), [(40, "=1+1"), (-40, 'a, "b"\nc')])
+def test_any_label_comes_back_whole_in_csv_and_as_no_formula(small, x, label):
+    lessons = [{"row": [x, 0], "label": label}] * 9
+    small.client.post("/v1/models/moons/examples", json={"examples": lessons}).raise_for_status()
+    reply = post(small.client, packed({"x": [x], "y": [0]}), accept="text/csv", name="moons")
+    sheet = READERS["text/csv"](reply.content)
+    assert sheet["prediction"].tolist() == [label.replace("=", "'=")]
+    assert f"probability_{label}" in sheet
+
+
 @pytest.mark.parametrize("kind", [ARROW, PARQUET])
 def test_references_and_outcomes(small, kind, monkeypatch):
     monkeypatch.setattr("softwood.client._ARROW_ROWS", 2)

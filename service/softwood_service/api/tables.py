@@ -17,11 +17,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet as pq
 from fastapi import Response
 
 from softwood.data.arrow import FACTS, OPTIONS, label_array, to_stream
-from softwood.data.files.delimited import csv_cells, write_csv
+from softwood.data.files.delimited import escaped, write_csv
 from softwood.data.files.table import Table
 from softwood.data.frames import cells_of, is_positional, name_of
 from softwood.errors import RowWarning, quoted
@@ -134,26 +135,36 @@ def reply(
     columns = answers.columns(targets, probabilities, answers.unusual is not None)
     if predicted.id_prefix:  # With no Python object for each row.
         places = pa.array(np.arange(len(rows.values))).cast(pa.string())
-        ids = pc.binary_replace_slice(places, 0, 0, predicted.id_prefix)
-        columns["id"] = ids.to_numpy(zero_copy_only=False) if kind == CSV else ids
+        columns["id"] = pc.binary_replace_slice(places, 0, 0, predicted.id_prefix)
     facts: Json = {"version": served.version, "revision": predicted.revision}
     if predicted.logged is not None:
         facts["logged"] = predicted.logged
     headers = {f"Softwood-{key.title()}": str(fact).lower() for key, fact in facts.items()}
-    if kind == CSV:
-        cells = {name: csv_cells(column) for name, column in columns.items()}
-        if rows.warnings:
-            cells["warning"] = _by_row(rows.warnings, len(rows.values))
-        return Response(
-            write_csv(list(cells), zip(*cells.values(), strict=True)), 200, headers, CSV
-        )
     if answers.chosen is not None:
-        columns["prediction"] = label_array(answers.classes).take(answers.chosen)
+        labels: Any = list(map(escaped, answers.classes)) if kind == CSV else answers.classes
+        columns["prediction"] = label_array(labels).take(answers.chosen)
         facts["classes"] = answers.classes
     if rows.warnings:
         facts["warnings"] = rows.warnings
+        if kind == CSV:
+            columns["warning"] = _by_row(rows.warnings, len(rows.values))
     table = pa.table(columns, metadata={FACTS: to_json(facts)})
-    return Response(to_stream(table) if kind == ARROW else _parquet(table), 200, headers, kind)
+    write = {ARROW: to_stream, PARQUET: _parquet, CSV: _csv}[kind]
+    return Response(write(table), 200, headers, kind)
+
+
+def _csv(table: pa.Table) -> bytes:
+    """`write_csv` would take many times as long as the model did. Arrow quotes all text or none."""
+
+    def write(quoting: str) -> bytes:
+        options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+        pyarrow.csv.write_csv(table, sink := pa.BufferOutputStream(), options)
+        return write_csv(table.column_names, []) + bytes(sink.getvalue())
+
+    try:
+        return write("none")
+    except pa.ArrowInvalid:
+        return write("needed")
 
 
 def _parquet(table: pa.Table) -> bytes:
@@ -161,9 +172,9 @@ def _parquet(table: pa.Table) -> bytes:
     return bytes(sink.getvalue().to_pybytes())
 
 
-def _by_row(warnings: Sequence[RowWarning], rows: int) -> list[str]:
+def _by_row(warnings: Sequence[RowWarning], rows: int) -> list[object]:
     texts = [""] * rows
     for each in warnings:
         text = f"{each['column']}: {each['message']}" if each["column"] else each["message"]
         texts[each["row"]] = f"{texts[each['row']]}; {text}".removeprefix("; ")
-    return texts
+    return [escaped(text) or None for text in texts]

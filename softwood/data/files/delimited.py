@@ -51,12 +51,13 @@ def write_csv(
         SimpleNamespace(write=lines.append), delimiter=separator, lineterminator="\r\n"
     )
     if header is not None:
-        writer.writerow(map(_escaped, header))
-    writer.writerows(map(_escaped, row) for row in rows)
+        writer.writerow(map(escaped, header))
+    writer.writerows(map(escaped, row) for row in rows)
     return "".join([f"{line[:-2]}\n" for line in lines]).encode()
 
 
-def _escaped(cell: object) -> object:
+def escaped(cell: object) -> object:
+    """So that no spreadsheet takes it for a formula."""
     if isinstance(cell, str) and _FORMULA.match(cell) and not is_number(cell):
         return f"'{cell}"
     return cell
