@@ -5,7 +5,7 @@ arrays that are already coded, which is their quickest way from Python. It needs
 """
 
 import argparse
-import tempfile
+import zlib
 from functools import partial
 from pathlib import Path
 
@@ -23,14 +23,12 @@ SINGLES = 300
 
 
 def compiled(booster, folder: Path) -> tl2cgen.Predictor:
-    library = folder / "booster.so"
-    tl2cgen.export_lib(
-        treelite.frontend.from_lightgbm(booster),
-        "gcc",
-        library,
-        {"quantize": 1, "parallel_comp": 16},
-        options=["-O3", "-march=native"],
-    )
+    """Compiling takes minutes, so the library is kept under its booster's checksum."""
+    library = folder / f"{zlib.crc32(booster.model_to_string().encode()):08x}.so"
+    if not library.exists():
+        trees = treelite.frontend.from_lightgbm(booster)
+        settings = {"quantize": 1, "parallel_comp": 16}
+        tl2cgen.export_lib(trees, "gcc", library, settings, options=["-O3", "-march=native"])
     return tl2cgen.Predictor(library, nthread=1)
 
 
@@ -46,8 +44,7 @@ def compare(table: str, options: argparse.Namespace) -> list[str]:
         for name, column in coded(frame, peer.categories)[list(peer.categories)].items()
     }
     array = np.ascontiguousarray(frame.assign(**codes), dtype=float)
-    with tempfile.TemporaryDirectory() as scratch:
-        predictor = compiled(peer.model.booster_, Path(scratch))
+    predictor = compiled(peer.model.booster_, options.models)
 
     def fast(some: np.ndarray) -> np.ndarray:
         return predictor.predict(tl2cgen.DMatrix(some))

@@ -71,24 +71,29 @@ def against_mlserver(args: argparse.Namespace, ours: Running) -> None:
     report.table(["server", "format", "rows a second", "ratio to MLServer's best"], lines)
 
 
-def against_the_model(args: argparse.Namespace, server: Running) -> None:
-    def milliseconds(call: Callable[[], object]) -> float:
+def against_the_model(args: argparse.Namespace, plain: Running, logging: Running) -> None:
+    def milliseconds(call: Callable[[], object], server: Running = plain) -> float:
+        def spent() -> float:
+            if server is logging:  # Reading the log waits for all that is still to be written.
+                softwood.Client(server.url).get(NAME, "/predictions", limit=1)
+            return time.process_time() + server.cpu_seconds()
+
         call()
-        started = time.process_time() + server.cpu_seconds()
+        started = spent()
         for _ in range(10):
             call()
-        return 100 * (time.process_time() + server.cpu_seconds() - started)
+        return 100 * (spent() - started)
 
-    lines, client = [], softwood.Client(server.url)
+    lines = []
     for table in datasets.TABLES:
-        frame, model = (
-            sample(args.data, table, FRAME),
-            softwood.load(args.models / table, threads=1),
-        )
-        local = milliseconds(partial(model.predict, frame))
-        served = milliseconds(partial(client.predict, table, frame))
-        lines.append([table, f"{local:.0f}", f"{served:.0f}", f"{served / local:.1f}"])
-    report.table(["milliseconds", "`model.predict`", "`Client.predict`", "ratio"], lines)
+        frame = sample(args.data, table, FRAME)
+        local = milliseconds(partial(softwood.load(args.models / table, threads=1).predict, frame))
+        served = [
+            milliseconds(partial(softwood.Client(each.url).predict, table, frame), each)
+            for each in (plain, logging)
+        ]
+        lines.append([table, f"{local:.0f}", *(f"{each / local:.1f}" for each in served)])
+    report.table(["table", "`model.predict`, ms", "`Client.predict`", "with the log on"], lines)
 
 
 def main() -> None:
@@ -100,8 +105,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     warnings.simplefilter("ignore", softwood.DataWarning)
-    with serve(args.models.absolute(), grpc=True, ready="/v2/health/ready") as server:
-        against_the_model(args, server)
+    start = partial(serve, args.models.absolute(), grpc=True, ready="/v2/health/ready")
+    with start() as server:
+        with start(flags=["--log-predictions=1"]) as logging:
+            against_the_model(args, server, logging)
         if args.peer:
             against_mlserver(args, server)
 

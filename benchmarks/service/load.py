@@ -124,14 +124,13 @@ def softwood(
     patch: str = "",
     grpc: bool = False,
     ready: str = _READY,
-    python: object = sys.executable,
     flags: Sequence[object] = (),
 ) -> Iterator[Running]:
     """At its defaults, so with metrics and a log line for each request. `patch` runs first."""
     port, grpc_port = free_port(), free_port()
     flags = [*flags, *["--grpc-port", grpc_port] * grpc]
     program = f"{patch}\nfrom softwood.cli import main; main()"
-    command = [python, "-c", program, "serve", models, "--port", port, *flags]
+    command = [sys.executable, "-c", program, "serve", models, "--port", port, *flags]
     with (
         tempfile.TemporaryDirectory() as scratch,
         started([*command, "--state", Path(scratch, "state.db")], port, scratch, ready) as running,

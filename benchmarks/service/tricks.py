@@ -1,8 +1,6 @@
 """What each of the service's tricks for speed earns, by turning it off alone. Needs wrk.
 
 python -m benchmarks.service.tricks --data DIR --model LETTER_FOREST
-
-`--release PYTHON` also compares with the softwood that another interpreter has installed.
 """
 
 import argparse
@@ -45,7 +43,6 @@ def main() -> None:
     parser.add_argument("--model", type=Path, required=True, help="a letter forest")
     parser.add_argument("--seconds", type=int, default=1, help="of each run of wrk")
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--release", type=Path, help="the Python of another installation")
     parser.add_argument("--only", nargs="*", help="the tricks whose names hold these words")
     args = parser.parse_args()
     frame, _ = datasets.table(args.data, NAME, "test")
@@ -55,9 +52,6 @@ def main() -> None:
         words = [""] if args.only is None else args.only
         patches = {"": ""} | {n: p for n, p in WITHOUT.items() if any(w in n for w in words)}
         servers = {name: stack.enter_context(softwood(models, p)) for name, p in patches.items()}
-        if args.release:
-            release = softwood(models, python=args.release.absolute())
-            servers["all changes since the release"] = stack.enter_context(release)
         loads: dict[tuple[str, int], list[Load]] = {(n, r): [] for r in SIZES for n in servers}
         # In turns, so that a slow spell of the machine falls on all.
         for _ in range(args.rounds):
