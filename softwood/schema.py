@@ -12,8 +12,7 @@ import numpy as np
 from softwood.arrays import Floats, Ints
 from softwood.columns import SEVERAL_ZONES, UNSEEN, Column, ImageShape
 from softwood.data.cells import Cell
-from softwood.data.codecs import codec_for
-from softwood.data.codecs.base import UNREADABLE, Codec
+from softwood.data.codecs import UNREADABLE, Codec, codec_for
 from softwood.data.frames import is_frame
 from softwood.data.images import MAX_PIXELS, Picture
 from softwood.data.rows import Bounds, RowParser

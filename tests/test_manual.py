@@ -70,7 +70,7 @@ def test_the_tutorial_goes_from_a_file_to_a_corrected_model(follow):
     said = [json.loads(each) for each in re.findall(r'"predictions":(\[.*?\])', printed)]
     assert said == [["Gentoo"], ["Emperor"], ["Gentoo"]]
     assert len(Path("predictions.csv").read_text().splitlines()) == 345
-    assert "Row 344. Prediction: " in Path("explanations.txt").read_text()
+    assert "Row 345. Prediction: " in Path("explanations.txt").read_text()
 
 
 @pytest.mark.filterwarnings("ignore:::shap")

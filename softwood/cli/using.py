@@ -184,7 +184,7 @@ def explain(
         for given in change
         for name in ([given] if given in model.columns else map(str.strip, given.split(",")))
     ]
-    done, opening = 0, b'{"explanations":['
+    begun, opening = False, b'{"explanations":['
     # The words that mattered are found in the cells as they were written.
     worded = model.columns if model.schema.encoded and not model.schema.pictures else []
     for table, values in _streamed(
@@ -198,15 +198,16 @@ def explain(
                 found = model.neighbour_values(values[rows], neighbours, BREADTH)
                 for explanation, near in zip(explanations, found, strict=True):
                     explanation["neighbours"] = near
-            for explanation, row in zip(explanations, values[rows], strict=True):
+            for at, explanation in enumerate(explanations, rows.start):
                 if as_json:
-                    click.echo((b"," if done else opening) + orjson.dumps(explanation), nl=False)
+                    click.echo((b"," if begun else opening) + orjson.dumps(explanation), nl=False)
                 else:
-                    click.echo(f"Row {done + 1}. {as_text(model.in_words(row, explanation))}\n")
-                done += 1
+                    words = as_text(model.in_words(values[at], explanation))
+                    click.echo(f"Row {table.numbers[at]}. {words}\n")
+                begun = True
     if as_json:
         rest = orjson.dumps({"version": model.version, "revision": 0})
-        click.echo((b"" if done else opening) + b"]," + rest[1:])
+        click.echo((b"" if begun else opening) + b"]," + rest[1:])
 
 
 @click.command()

@@ -10,7 +10,7 @@ A process loads each encoder once, however many models and versions carry it.
 import hashlib
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
@@ -168,27 +168,18 @@ class TextEncoder:
         return unit_length(vectors)
 
 
-class EncoderFiles(Mapping[str, bytes]):
+class EncoderFiles(dict[str, bytes]):
     """An encoder's files by name, with the encoder once it is loaded. Get one from `shared`."""
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
-        self._files = dict(files)
+        super().__init__(files)
         self._loading = threading.Lock()
         self._encoder: TextEncoder | PhotoEncoder | None = None
         self.known: Mapping[float, Floats] = {}
         """By their cells' hashes, the vectors that retraining has kept from its last round."""
 
-    def __getitem__(self, name: str) -> bytes:
-        return self._files[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._files)
-
-    def __len__(self) -> int:
-        return len(self._files)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return shared, (self._files,)
+        return shared, (dict(self),)
 
     @cached_property
     def config(self) -> Config:

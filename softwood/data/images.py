@@ -18,7 +18,7 @@ from PIL import Image, ImageOps
 
 from softwood.arrays import Array, Floats
 from softwood.columns import Column, Encoding, ImageShape
-from softwood.data.codecs.base import Codec
+from softwood.data.codecs import Codec
 from softwood.errors import CellError, DataError, LimitError, SettingError
 
 MAX_PIXELS = 50_000_000
@@ -250,8 +250,8 @@ def _quiet() -> Iterator[None]:
 def _picture(file: Path) -> Image.Image:
     try:
         return open_picture(file.read_bytes())
-    except ValueError as error:
-        raise DataError(f"{file}: {error}") from None
+    except (ValueError, OSError) as error:
+        raise DataError(f"{file}: {getattr(error, 'strerror', error)}") from None
 
 
 def _header(file: bytes) -> Image.Image:

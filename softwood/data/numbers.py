@@ -1,4 +1,4 @@
-"""The one parser of numbers written as text: 1,234.5, 1.234,5, $12, $56.7M, 7% and (3)."""
+"""The one parser of numbers written as text: 1,234.5, 1.234,5, $12, $56.7M, 7%, (3) and 3.50-."""
 
 import re
 
@@ -7,8 +7,10 @@ from softwood.errors import quoted
 
 _CURRENCY = re.compile(r"^([-+(]?)\s*[$€£¥₹]\s*|\s*[$€£¥₹](?=\)?$)")
 _SUFFIX = re.compile(r"\s*(k|m|bn?)$", re.IGNORECASE)
+_FRACTION = re.compile(r"[.,]\d")
 _POWERS = {"k": "e3", "m": "e6", "b": "e9", "bn": "e9"}
 _SPACES = " '\u00a0\u2009\u202f\u2019"
+_SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e\uff0c\uff05", "--+.,%")  # a minus, and full width
 _RANGE_SLACK = 3.0
 """A plausible value is within this factor of the training range."""
 
@@ -61,9 +63,11 @@ def spelled(text: str, decimal: str) -> float | None:
     """The number that `text` spells with this one decimal mark, or None."""
     if len(text) > 64:
         return None
-    text, currencies = _CURRENCY.subn(r"\1", text.replace("\u2212", "-"))
+    text, currencies = _CURRENCY.subn(r"\1", text.translate(_SIGNS))
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
+    elif text.endswith("-") and _FRACTION.search(text):  # a whole 65- may mean "and over"
+        text = f"-{text[:-1]}"
     if currencies:  # without a currency, 5m may be metres or minutes
         text = _SUFFIX.sub(lambda found: _POWERS[found[1].lower()], text)
     digits = text.removesuffix("%").rstrip()

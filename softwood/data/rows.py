@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from softwood.arrays import Array, Floats
-from softwood.data.codecs.base import UNREADABLE, Codec, Scalar
+from softwood.data.codecs import UNREADABLE, Codec, Scalar
 from softwood.data.codecs.quantities import Number
 from softwood.data.frames import cells_of, coded_cells, is_frame, is_positional, labels_of, name_of
 from softwood.display import abridged

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from softwood.answers import Answers
 from softwood.arrays import Array, Floats
 from softwood.data.cells import Cell
-from softwood.data.codecs.base import UNREADABLE, Codec
+from softwood.data.codecs import UNREADABLE, Codec
 from softwood.errors import DataError, LimitError, SettingError, choices, quoted
 from softwood.labels import Label, TargetSchema
 from softwood.runtime import chunks

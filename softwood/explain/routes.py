@@ -11,7 +11,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from softwood.arrays import Array, Floats, Ints
 from softwood.bundle import Bundle
 from softwood.data.cells import Cell
-from softwood.data.codecs.base import Codec
+from softwood.data.codecs import Codec
 from softwood.display import cell_text, plain
 from softwood.explain.attribution import by_column, largest
 from softwood.forest.graphs import ForestGraphs

@@ -51,7 +51,7 @@ def test_explain_gives_words_or_the_routes_json(cli, penguins, penguins_csv):
     expected = softwood.load(penguins).explain(frame, "Gentoo")
     assert reply == {"explanations": expected, "version": 1, "revision": 0}
     ran = cli("explain", penguins, penguins_csv)
-    assert "Row 4. Prediction: " in ran.out
+    assert "Row 5. Prediction: " in ran.out
     assert "bill_length_mm = 39.1" in ran.out
     assert "4 rows have an unseen category" in ran.err
 

@@ -15,7 +15,7 @@ import numpy as np
 from softwood.arrays import Array, Floats
 from softwood.columns import UNSEEN, Column, Encoding
 from softwood.data.cells import MISSING_WORDS, TRUTHS, Cell, codes_among, folded, text_of
-from softwood.data.codecs.base import NEVER_MISSING, Scalar
+from softwood.data.codecs import NEVER_MISSING, Scalar
 from softwood.data.times import in_zone, read_duration, read_moment, seconds_of
 from softwood.errors import CellError, quoted
 

@@ -14,7 +14,7 @@ from PIL import Image
 from softwood.arrays import Floats
 from softwood.columns import Column, Encoding
 from softwood.data.cells import text_of
-from softwood.data.codecs.base import UNREADABLE, Codec
+from softwood.data.codecs import UNREADABLE, Codec
 from softwood.data.encoders import PhotoEncoder, TextConfig, TextEncoder, content_hash, shared
 from softwood.data.frames import cells_of, is_frame, labels_of
 from softwood.data.images import MAX_PIXELS, blaming_row, file_of, flattened, open_picture, upright
@@ -86,10 +86,8 @@ class Text(_Embedded):
         return values[positions]
 
     def rewrite(self, cell: Any) -> str:
-        if not isinstance(cell, str | bytes) and text_of(cell) in ("nan", "<NA>", "NaT"):
-            return ""  # a data frame's gap
         # The same text from a Windows file is the same text, and half an emoji is no error.
-        text = text_of(cell.decode() if isinstance(cell, bytes) else cell).replace("\r\n", "\n")
+        text = text_of(cell).replace("\r\n", "\n")
         return text if text.isascii() else text.encode(errors="replace").decode()
 
     def shown(self, cell: Any) -> str:

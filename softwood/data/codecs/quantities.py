@@ -12,7 +12,7 @@ import numpy as np
 from softwood.arrays import Array, Floats
 from softwood.columns import SEVERAL_ZONES, Column, Encoding
 from softwood.data.cells import TRUTHS, Cell, folded, is_real, text_of
-from softwood.data.codecs.base import NEVER_MISSING, Scalar
+from softwood.data.codecs import NEVER_MISSING, Scalar
 from softwood.data.numbers import AmbiguousNumberError, is_float, read_number, spelled
 from softwood.data.times import (
     DAY,

@@ -58,6 +58,8 @@ def tables_from(
     elif options.short_rows:
         width = len(names)
     for table in chain([first], filled):
+        if at is not None and needed > 1:
+            table = _without_headers(table, head[at][:needed], note)
         _check_widths(table, 0 if options.short_rows else needed, width)
         yield replace(table, names=names[:width], columns=table.columns[:width], index=index)
 
@@ -118,6 +120,23 @@ def _check_widths(table: Table, needed: int, width: int) -> None:
             )
 
 
+def _without_headers(table: Table, header: list[str], note: Note) -> Table:
+    """Files that were joined end to end each bring their header, and perhaps a byte order mark."""
+    if (last := table.columns[len(header) - 1]).dtype != object:
+        return table
+    repeats = [
+        row
+        for row in np.flatnonzero((last == header[-1]) | (last == f" {header[-1]}")).tolist()
+        if all(
+            text_of(cells[row]).strip('\ufeff"') == name
+            for cells, name in zip(table.columns, header, strict=False)
+        )
+    ]
+    for row in repeats:
+        note(f"Skipped row {table.numbers[row]}, which repeats the header.")
+    return table.take(np.delete(np.arange(len(table)), repeats)) if repeats else table
+
+
 def _without_empty_rows(blocks: Iterable[list[Array]], note: Note, row: int) -> Iterator[Table]:
     """The blocks as tables that have no names yet."""
     skipped = 0
@@ -137,10 +156,11 @@ def _without_empty_rows(blocks: Iterable[list[Array]], note: Note, row: int) -> 
 def _without_totals(tables: Iterator[Table], totals: bool | None, note: Note) -> Iterator[Table]:
     """`totals` is what the user said of the last row, if anything."""
     held: list[Table] = []  # from a row that looks like totals, until another row follows it
-    for table in tables:
+    for number, table in enumerate(tables):
         if len(table):
             yield from held
-            held = [table] if totals or (totals is None and _ends_in_totals(table)) else []
+            ends = _ends_in_totals(table, whole=not number) if totals is None else totals
+            held = [table] if ends else []
             if not held:
                 yield table
         elif held:
@@ -153,7 +173,7 @@ def _without_totals(tables: Iterator[Table], totals: bool | None, note: Note) ->
         yield from [held[0].take(slice(-1)), *held[1:]]
 
 
-def _ends_in_totals(table: Table) -> bool:
+def _ends_in_totals(table: Table, whole: bool) -> bool:
     """Numbers, perhaps after a word such as Total, with gaps or sums to show what they are."""
     last = {at: text for at, cells in enumerate(table.columns) if (text := text_of(cells[-1]))}
     first = next(iter(last), None)
@@ -166,13 +186,16 @@ def _ends_in_totals(table: Table) -> bool:
     if not last or not all(map(readings, last.values())):
         return False
     gaps = any(text_of(cells[-2]) and not text_of(cells[-1]) for cells in table.columns)
-    sums = (_is_sum(table.columns[at]) for at in last)
+    sums = (_is_sum(table.columns[at], whole) for at in last)
     return (gaps or any(sums)) if labelled else (gaps and all(sums))
 
 
-def _is_sum(cells: Array) -> bool:
+def _is_sum(cells: Array, whole: bool) -> bool:
+    """Unless these are the `whole` column, their sum is only a part of the total."""
     for mark, total in readings(text_of(cells[-1])).items():
         numbers = [n for cell in cells[:-1] if (n := spelled(text_of(cell), mark))]
-        if len(numbers) > 2 and total and math.isclose(sum(numbers), total, rel_tol=1e-6):
+        exceeds = not whole and len(numbers) > 20 and abs(total) > sum(map(abs, numbers))
+        equal = len(numbers) > 2 and math.isclose(sum(numbers), total, rel_tol=1e-6)
+        if total and (equal or exceeds):
             return True
     return False

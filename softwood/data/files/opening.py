@@ -36,8 +36,9 @@ from softwood.errors import DataError, LimitError, choices, quoted
 from softwood.runtime import chunks
 
 _PARQUET = {".parquet", ".pq"}
-_WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _JSON = {".jsonl", ".ndjson", ".json"}
+_UNREAD = {".zip", ".7z", ".bz2", ".xz", ".zst", ".feather", ".arrow", ".pkl", ".npy", ".numbers"}
 _PARTS = {".csv", ".tsv", ".jsonl", ".ndjson", *_PARQUET}
 """The formats that are read from a folder."""
 _PARQUET_ROWS, _JSON_ROWS = 100_000, 20_000  # in a table
@@ -161,6 +162,8 @@ def _tables(
     with _opened(source) as file:
         if not file.peek(1):
             raise DataError("it is empty")
+        if suffix in _UNREAD:
+            raise DataError(f"a {suffix} file is not read; unpack it, or save it as CSV or Parquet")
         if suffix == ".npz":
             yield from _arrays(file)
         elif suffix in _PARQUET:
@@ -188,7 +191,7 @@ def _pictures(path: Path, note: Note) -> Iterator[Table]:
     pictures = list(filter(is_picture, files))
     _note_skipped(sorted(set(files) - set(pictures)), "in no known picture format", note)
     if not pictures:
-        raise DataError("the folder holds no picture")
+        raise DataError("the folder holds no picture, and only training reads a folder of tables")
     for rows in chunks(len(pictures), 1000):
         names = [file.relative_to(folder) for file in pictures[rows]]
         labels = [name.parts[0] if name.parts[1:] else "" for name in names]

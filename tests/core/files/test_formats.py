@@ -69,6 +69,10 @@ WAYS = {
     "title": as_text(lambda text: f"Penguins, by species\n\n{text}"),
     "padded title": as_text(lambda text: f"Penguins,,,,,,,\nSource:,LTER,,,,,,\n,,,,,,,\n{text}"),
     "empty rows": as_text(lambda text: text.replace("\n", "\n,,,,,,,\n  \n", 3) + ",,,,,,,\n\n"),
+    "two files end to end": as_text(
+        lambda text: re.sub(r"\A(.*\n)((?:.*\n){200})", "\\1\\2\ufeff\\1", text)
+    ),
+    "full-width points": as_text(lambda text: text.replace(".", "\uff0e")),
     "empty columns": as_text(lambda text: text.replace("\n", ",,\n")),
     "thousands": as_text(
         lambda text: re.sub(r";(\d)(\d{3}),0;", r";\1.\2;", text), sep=";", decimal=","
@@ -213,6 +217,26 @@ def test_a_pipe_is_read_without_a_temporary_file(penguins_csv, tmp_path, clean, 
     writer.join()
 
 
+def test_training_refuses_a_pipe_and_does_not_wait_for_it(tmp_path, trained_on):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(DataError, match="reads its files twice"):
+        trained_on(pipe)
+
+
+@pytest.mark.parametrize("block", [7, 20, 50, 1000])
+def test_a_chunk_may_end_inside_a_quoted_cell(saved, monkeypatch, block):
+    cells = ["one\ntwo\r\nthree", "plain", '"\n"', "end\n"] * 3
+    file = saved(write_csv(["y", "text"], enumerate(cells)))
+    monkeypatch.setattr(delimited, "CHUNK", block)
+    assert texts(file, separator=",") == cells
+
+
+def test_a_repeated_header_is_no_class(saved, trained_on, notes):
+    data = trained_on(saved("colour,y\nred,a\nblue,b\n" * 2 + "red,y\n")).data
+    assert (data.target_schema.classes, len(data)) == (("a", "b", "y"), 5)
+    assert notes == ["Skipped row 4, which repeats the header."]
+
+
 def test_a_row_that_starts_like_a_comment_is_kept(saved, trained_on):
     assert len(trained_on(saved("tag,y\nx,a\n#1,b\nx,b\n")).data) == 3
 
@@ -235,6 +259,7 @@ def test_a_row_that_starts_like_a_comment_is_kept(saved, trained_on):
         ("a.parquet", "x,y\n", "not a readable Parquet file"),
         ("a.xlsx", "x,y\n", "not a readable workbook"),
         ("a.npz", "x,y\n", "not a readable .npz"),
+        ("a.csv.zip", b"PK\x03\x04\xff", "unpack it"),
     ],
     ids=lambda each: each[:24] if isinstance(each, str) else None,
 )
@@ -298,6 +323,15 @@ def test_every_picture_is_read_or_named(tmp_path, trained_on, notes):
     )
     [note] = notes
     assert re.match(r"Skipped 1 file .*f\.heic", note)
+
+
+def test_colour_counts_in_any_class_of_a_large_folder(tmp_path, trained_on):
+    for name, count in (("black", 1000), ("red", 20)):
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (2, 2), name).save(first := tmp_path / name / "0.png")
+        for number in range(1, count):
+            first.with_stem(str(number)).hardlink_to(first)
+    assert trained_on(tmp_path, target=None).data.schema.image.channels == 3
 
 
 def test_a_folder_of_tables_names_the_files_that_it_skips(tmp_path, saved, trained_on, notes):

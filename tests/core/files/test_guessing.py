@@ -41,6 +41,8 @@ def later(file, data, notes=None, **options):
         (cycle("$1,200.50", "($3.00)"), "number", 1200.5),
         (cycle("$56.7M", "$900K"), "number", 56_700_000),
         (cycle("12%", "7.5%"), "number", 0.12),
+        (cycle("1.234,50-", "2,25"), "number", -1234.5),
+        (cycle("2-", "1", "3"), "category", "2-"),
         (cycle("007", "042", "100"), "category", "007"),
         (cycle("None", "Some", "NA"), "category", "None"),
         (cycle("3+", "0", "1", "2"), "category", "3+"),
@@ -256,6 +258,13 @@ def test_a_list_is_no_label(tmp_path, table, trained_on, name):
         trained_on(tmp_path / name)
     with pytest.raises(DataError, match=refusal):
         read_labelled(tmp_path / name, data.schema, data.target_schema, FileOptions(), print)
+
+
+def test_a_column_of_lists_is_left_out_since_no_request_could_send_it(saved, trained_on):
+    file = saved('{"tags": ["a"], "x": 1, "y": "a"}\n{"tags": [], "x": 2, "y": "b"}\n', "a.jsonl")
+    assert [each.ignored for each in trained_on(file).guesses] == ["lists or objects", None]
+    with pytest.raises(DataError, match="'tags' holds lists or objects"):
+        trained_on(file, categorical=("tags",))
 
 
 def test_an_export_is_read_as_it_was_written_whatever_the_flags(table, saved, trained_on):

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from softwood.data.files.delimited import write_csv
 from softwood.data.files.options import FileOptions
-from softwood.data.files.requests import read_cells, read_examples
+from softwood.data.files.requests import read_cells, read_examples, read_outcomes
 from softwood.errors import DataError, SettingError
 from softwood_training.data.leaks import leak_warnings
 from softwood_training.data.reading import read_like
@@ -90,6 +90,30 @@ def test_a_request_keeps_unseen_categories_and_other_columns(table, trained_on):
     assert read_cells(body, data.schema) == [{"x": 1.5, "c": "z", **others}]
     examples = read_examples(body, data.schema, data.target_schema)
     assert examples == ([{"x": 1.5, "c": "z", "note": "hello"}], [1], [None], ["me"], [2])
+
+
+@pytest.mark.parametrize(
+    "labels_in",
+    [
+        lambda *given: read_examples(*given).labels,
+        lambda *given: read_outcomes(*given)[0]["label"],
+    ],
+)
+def test_a_requests_labels_are_read_as_a_files_are(table, trained_on, labels_in):
+    data = trained_on(table(y=["01", "yes"] * 30)).data
+    body = b"reference,x,label\na,1,YES\nb,2,1\nc,3,new\n"
+    assert labels_in(body, data.schema, data.target_schema) == ["yes", "01", "new"]
+    with pytest.raises(DataError, match="row 5: the label is missing"):
+        labels_in(body + b"d,4,N/A\n", data.schema, data.target_schema)
+    with pytest.raises(DataError, match=r"--short-rows .* A request takes no flags"):
+        labels_in(body + b"d,4\n", data.schema, data.target_schema)
+
+
+def test_outcomes_may_have_a_space_after_each_comma(table, trained_on):
+    data = trained_on(table()).data
+    body = b"label, prediction, predicted_before\n1, p7, 2026-01-31\n"
+    columns, _ = read_outcomes(body, data.schema, data.target_schema)
+    assert (columns["prediction"], columns["predicted_before"]) == (["p7"], ["2026-01-31"])
 
 
 def test_files_are_read_again_as_a_models_were(table, saved, trained_on):

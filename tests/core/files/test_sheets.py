@@ -54,6 +54,12 @@ def test_a_row_of_totals_is_skipped_with_a_note(sheet, schema, notes, name, tota
     assert len(later(file, schema, totals=False)[0]) == 31
 
 
+def test_totals_are_found_at_the_end_of_a_long_file(sheet, schema, monkeypatch):
+    monkeypatch.setattr(delimited, "CHUNK", 1000)
+    assert len(later(sheet([HEADER, *BIRDS * 4, [None, 447_000, None]], "a.csv"), schema)[0]) == 120
+    assert len(later(sheet([HEADER, *BIRDS * 4, [None, 4000, None]], "a.csv"), schema)[0]) == 121
+
+
 @pytest.mark.parametrize(
     "last",
     [

@@ -61,10 +61,6 @@ class Profile:
     moments: list[datetime] = field(default_factory=list)
     """A sample of the cells that are times with an offset from UTC."""
 
-    @property
-    def has_many_numbers(self) -> bool:
-        return self.uncounted > 0
-
     def add(
         self, cells: Array, literal: bool = False, numbers: Ints | None = None, file: str = ""
     ) -> None:
@@ -78,7 +74,7 @@ class Profile:
         # A long table starts with a short stretch, which is enough to show a column of numbers.
         cuts = [] if self.rows else [2 * _SAMPLE]
         for some, rows in zip(np.split(cells, cuts), np.split(numbers, cuts), strict=True):
-            if self.has_many_numbers and plain_numbers(some) is not None:
+            if self.uncounted and plain_numbers(some) is not None:
                 self.uncounted += len(some)
             elif not self.overflowed:
                 self._count(some, literal)
@@ -337,7 +333,7 @@ def _as_categories(
     words = sorted(marked - set(options.missing) - {""})
     missing = (*options.missing, *words)
     column = Column(name=name, type="category", categories=categories, missing=missing)
-    many = profile.overflowed or profile.has_many_numbers
+    many = profile.overflowed or profile.uncounted
     if wanted or not (many or len(present) > max(20, present.total() / 2)):
         return Guess(column, None, remark)
     return Guess(column, "ids or free text", remark or f"--text {quoted(name)} reads it as text")

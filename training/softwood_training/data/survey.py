@@ -14,7 +14,7 @@ from softwood.data.dataset import ID_COLUMN
 from softwood.data.files.matching import common_mark
 from softwood.data.files.opening import Source, files_under, naming, read_tables, suffix_of
 from softwood.data.files.options import FileOptions, Note, Roles
-from softwood.data.files.table import LABELS, Table
+from softwood.data.files.table import LABELS, Nested, Table
 from softwood.data.images import common_shape, shape_of
 from softwood.data.numbers import spelled
 from softwood.errors import DataError, LimitError, SettingError, quoted
@@ -72,7 +72,11 @@ class Survey:
         self.taught: dict[str, Profile] = {}
         """What exports add. It has no say in a column's type, so a lesson cannot change one."""
         self.files: dict[Source, RecordedFile] = {}
+        self._pictures: list[Path] = []
 
+        for path in self.paths:
+            if isinstance(path, Path) and (path.is_fifo() or path.is_char_device()):
+                raise DataError(f"{path}: training reads its files twice, so it cannot take a pipe")
         path = self.paths[0]
         self.is_folder = isinstance(path, Path) and path.is_dir()
         self.is_array = suffix_of(path) == ".npz" and not self.is_folder
@@ -167,6 +171,8 @@ class Survey:
         taught = table.exported and not self.first.exported
         profiles = self.taught if taught else self.profiles
         literal = table.separator is None or table.exported
+        if table.pictures and table.columns[0].ndim == 1:
+            self._pictures += table.columns[0].tolist()
         for name in names:
             categorical = taught or self.wanted.get(name) == "category"
             profile = profiles.setdefault(name, Profile(categorical, separator=table.separator))
@@ -239,6 +245,10 @@ class Survey:
         if name not in self.profiles:
             return Guess(Column(name=name, type="category"), self.left_out[name])
         profile = self.profiles[name]
+        if Nested in map(type, profile.counts):  # which no request could send as one cell
+            if wanted:
+                raise DataError(f"the column {quoted(name)} holds lists or objects")
+            return Guess(Column(name=name, type="category"), "lists or objects")
         found = guess(name, profile, self.options, wanted, mark)
         column, ignored = found.column, self.left_out.get(name) or found.ignored
         if not (wanted or ignored):
@@ -263,9 +273,9 @@ class Survey:
             if not (first.pictures or PHOTO in first.names):
                 raise SettingError("--photos needs a folder of pictures, one subfolder a class")
             if not (roles.photos or roles.encoder):
-                if (pictures := first.columns[0]).ndim > 1:
-                    return Schema(image=shape_of(pictures))
-                return Schema(image=common_shape(pictures.tolist(), roles.image_size))
+                if first.columns[0].ndim > 1:
+                    return Schema(image=shape_of(first.columns[0]))
+                return Schema(image=common_shape(self._pictures, roles.image_size))
             if roles.image_size:
                 raise SettingError("--image-size does not apply: an encoder has its own size")
             columns = [Column(name=PHOTO, type="photo")]

@@ -15,7 +15,7 @@ from softwood.boundary.model import BoundaryModel
 from softwood.bundle import GRAPH
 from softwood.columns import UNSEEN, Column, ImageShape
 from softwood.data.cells import MISSING_WORDS
-from softwood.data.codecs.base import Codec
+from softwood.data.codecs import Codec
 from softwood.data.encoding import Encoder
 from softwood.errors import UnsupportedError, quoted
 from softwood.forest.graphs import INTERVAL_GRAPH

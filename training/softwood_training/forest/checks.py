@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from softwood.arrays import Array
-from softwood.data.codecs.base import Codec
+from softwood.data.codecs import Codec
 from softwood.data.dataset import Dataset
 from softwood.errors import DataError, SettingError, choices, quoted
 from softwood.schema import Schema

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from softwood.arrays import Floats
-from softwood.data.codecs.base import Codec
+from softwood.data.codecs import Codec
 from softwood.display import plain
 from softwood.monitoring.scores import headline_scores
 from softwood_training.plots.style import DOWN, UP, class_colours, short

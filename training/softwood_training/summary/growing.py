@@ -11,7 +11,7 @@ from itertools import count, pairwise, starmap
 import numpy as np
 
 from softwood.arrays import Array, Floats, Ints, kernel
-from softwood.data.codecs.base import Codec
+from softwood.data.codecs import Codec
 from softwood.data.times import DAY, YEAR
 from softwood.forest.summary import Cycle, Gate, Term
 from softwood.schema import Schema
