@@ -49,7 +49,7 @@ def read_number(
     trained_commas = column is not None and column.decimal == ","
     if "," not in text and not (doubt_point or trained_commas):
         return point
-    if column and len(fitting := [each for each in (point, comma) if _fits(each, column)]) == 1:
+    if column and len(fitting := [each for each in (point, comma) if fits(each, column)]) == 1:
         return fitting[0]
     if trained_commas:
         return comma
@@ -96,7 +96,8 @@ def is_float(text: str) -> bool:
     return "_" not in text
 
 
-def _fits(value: float, column: Column) -> bool:
+def fits(value: float, column: Column) -> bool:
+    """Whether the column was trained on numbers like this one."""
     low, high = column.low, column.high
     if low is None or high is None:
         return True

@@ -65,9 +65,16 @@ def tables_from(
 
 
 def header_scores(head: Sequence[Sequence[str]], expected: Sequence[str]) -> list[tuple[int, int]]:
-    """For each row, how many of the expected names it holds, and how many cells."""
-    keys = {name_key(name) for name in expected if not is_number(name)}
-    return [(len(keys.intersection(map(name_key, set(row)))), _fullness(row)) for row in head]
+    """For each row, how many of the expected names it holds, and how many cells.
+
+    Any row may hold a number, so names such as 2024 count only if the first row has them all.
+    """
+    numbers = set(filter(is_number, expected))
+    keys = {name_key(name) for name in expected if name not in numbers}
+    found = [len(keys.intersection(map(name_key, set(row)))) for row in head]
+    if head and numbers.issubset(head[0]):
+        found[0] += len(numbers)
+    return list(zip(found, map(_fullness, head), strict=True))
 
 
 def header_row(head: Sequence[Sequence[str]], expected: Sequence[str]) -> int | None:
@@ -87,7 +94,8 @@ def _likely_header(head: list[list[str]], sure: bool) -> int | None:
     counts = list(map(_fullness, head))
     at = next(at for at, count in enumerate(counts) if count >= 0.75 * max(counts))
     names, below = head[at], head[at + 1 :]
-    if sure or names == [str(position) for position in range(len(names))]:
+    labels = names if names[0] else names[1:]  # of a data frame that was made from an array
+    if sure or labels == [str(position) for position in range(len(labels))]:
         return at
     votes = 0
     for name, *cells in zip(names, *below, strict=True):

@@ -15,7 +15,7 @@ from softwood.data.cells import NO_NUMBER_WORDS
 from softwood.data.files.options import FileOptions
 from softwood.data.files.table import Table, name_key, named_twice, numbering
 from softwood.data.images import pixels_of
-from softwood.data.numbers import AmbiguousNumberError, read_number, readings
+from softwood.data.numbers import AmbiguousNumberError, fits, read_number, readings
 from softwood.data.times import moment_of, read_moment, seconds_of
 from softwood.errors import CellError, DataError, quoted
 from softwood.schema import Schema
@@ -182,8 +182,11 @@ class Matcher:
         # An export has decimal points, however the file that it joins is written.
         if table.exported and table.separator in (",", None):
             self.mark, self._asked = ".", None
-        commas = any(column.decimal == "," for column in numbers)
-        doubted = commas or table.separator not in (",", None)
+        doubted = table.separator not in (",", None) or any(
+            each.decimal == ","
+            or (each.whole and _has_fractions(cells[each.name], plain[each.name]))
+            for each in numbers
+        )
         if not self.mark and (doubted or any(each is None for each in plain.values())):
             shown = (decimal_mark(_texts(cells[n]), len(table), table.separator) for n in plain)
             self.mark = common_mark(shown)
@@ -211,6 +214,8 @@ class Matcher:
                 advice = "correct it, or give --decimal , if the file has decimal commas"
                 raise refusal(text, f"{quoted(text)} is not a number; {advice}")
             try:
+                if column.whole and not (mark or doubt or column.decimal == ","):
+                    _refuse_thousands(text, column)
                 if (number := read_number(text, column, mark, doubt_point=doubt)) is not None:
                     read[text] = number
             except AmbiguousNumberError as error:
@@ -254,6 +259,18 @@ def plain_numbers(cells: Array) -> Floats | None:
         return np.asarray(filled, dtype=np.float64)
     except (ValueError, TypeError, OverflowError):
         return None
+
+
+def _has_fractions(cells: Array, plain: Floats | None) -> bool:
+    return cells.dtype == object and plain is not None and bool((np.modf(plain)[0] > 0).any())
+
+
+def _refuse_thousands(text: str, column: Column) -> None:
+    """A program's 7.688 is a fraction, but a German sheet writes 7688 so, even between commas."""
+    if "." in text and len(found := readings(text)) == 2:
+        point, comma = found.values()
+        if point != comma and fits(comma, column):
+            raise AmbiguousNumberError(text, point, comma)
 
 
 def _marked(column: Column, options: FileOptions) -> Column:

@@ -19,7 +19,7 @@ from softwood.data.files.options import FileOptions
 from softwood.data.files.reading import LabelledReader, verbatim
 from softwood.data.files.table import Table, name_key
 from softwood.errors import DataError, quoted
-from softwood.labels import TargetSchema, decoded
+from softwood.labels import TargetSchema, decoded, typed
 from softwood.schema import Schema
 
 # A reply has no place for a note, so no row that holds anything may be left out.
@@ -211,9 +211,14 @@ def _as_written(table: Table, schema: Schema, matcher: Matcher, used: list[str])
 
 def _labels(table: Table, reader: LabelledReader) -> list[Any]:
     """As `evaluate` reads them, so that NA is no class, and YES is not one beside yes."""
+    classes = reader.target_schema.classes
     labels = reader.labels(table)
     for row in np.flatnonzero(np.isnan(labels).any(axis=1))[:1]:
         raise table.error(row, None, "the label is missing")
-    if table.exported and reader.target_schema.classes:  # each was taught as it stands
+    if table.exported and classes:  # each was taught as it stands
         return list(map(text_of, table.labels(reader.target_schema.targets[0])))
-    return decoded(labels, reader.target_schema)
+    found = decoded(labels, reader.target_schema)
+    # Beside classes that are words, a new 1 or TRUE is of another type, just as it is in JSON.
+    if classes and not table.typed and all(isinstance(c, str) and typed(c) == c for c in classes):
+        return list(map(typed, found))
+    return found

@@ -127,6 +127,8 @@ class Table:
         """The columns of these names. Raises DataError, naming all that are absent."""
         taken = set(names)
         found = [self.find(name, taken) for name in names]
+        if set(found) == {None} and all(name == f"x{at}" for at, name in enumerate(names)):
+            found = [self.find(name[1:]) for name in names]  # a frame calls an array's x0 just 0
         if absent := [name for name, at in zip(names, found, strict=True) if at is None]:
             if hint := self._misread(_NO_HEADER):
                 raise DataError(f"{absence(absent, ())}; {hint}")

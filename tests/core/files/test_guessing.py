@@ -215,6 +215,20 @@ def test_the_trained_column_tells_thousands_from_decimals(table, saved, trained_
     assert read("7.688;40", decimal=".") == read("7.688;40.0") == [(7.688, 40)]
 
 
+def test_a_point_among_whole_numbers_is_ambiguous_between_commas_too(table, trained_on):
+    data = trained_on(table(gain=cycle(0, 914, 7688, 99999), age=cycle(20, 61))).data
+
+    def read(gain, age, **options):
+        [row] = later(table(gain=[gain], age=[age]), data, **options)
+        return row["gain"], row["age"]
+
+    with pytest.raises(DataError, match=r"row 2, column 'gain': '7.688' may be 7.688 or 7688"):
+        read("7.688", 40)
+    assert read("7.688", 40, decimal=",") == (7688, 40)
+    assert read("7.688", "40.5") == (7.688, 40.5)
+    assert read(914, "38.582") == (914, 38.582)
+
+
 @pytest.mark.parametrize("separator", ";\t")
 def test_a_point_among_whole_numbers_is_ambiguous_in_training(saved, trained_on, separator):
     text = "x;y\n" + "914;a\n7.688;b\n" * 3

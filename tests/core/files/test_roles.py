@@ -103,6 +103,7 @@ def test_a_requests_labels_are_read_as_a_files_are(table, trained_on, labels_in)
     data = trained_on(table(y=["01", "yes"] * 30)).data
     body = b"reference,x,label\na,1,YES\nb,2,1\nc,3,new\n"
     assert labels_in(body, data.schema, data.target_schema) == ["yes", "01", "new"]
+    assert labels_in(body + b"d,4,7\n", data.schema, data.target_schema)[-1] == 7  # so is refused
     with pytest.raises(DataError, match="row 5: the label is missing"):
         labels_in(body + b"d,4,N/A\n", data.schema, data.target_schema)
     with pytest.raises(DataError, match=r"--short-rows .* A request takes no flags"):

@@ -42,6 +42,16 @@ def test_a_model_of_a_frame_scores_that_frames_csv(library, frame, tmp_path, cli
     assert json.loads(ran.out)["error"] == error < 0.1
 
 
+@pytest.mark.parametrize("labels", [[0, 1], [2024, 2023], [0.5, 1.5]])
+def test_a_frame_whose_labels_are_numbers_is_predicted_from_its_csv(labels, tmp_path, cli):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=labels)
+    fitted = BoundaryTreeClassifier(embedding="none").fit(X, np.where(X.sum(axis=1) > 0, "a", "b"))
+    model = fitted.save(tmp_path / "model")
+    for index in (True, False):
+        X.to_csv(tmp_path / "rows.csv", index=index)
+        assert cli("predict", model, tmp_path / "rows.csv").out.split()[1:] == [*fitted.predict(X)]
+
+
 def test_a_missing_label_is_named(frame):
     frame.loc[4, "y"] = None
     with pytest.raises(DataError, match="y has no label in row 5"):

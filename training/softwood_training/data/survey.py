@@ -16,7 +16,7 @@ from softwood.data.files.opening import Source, files_under, naming, read_tables
 from softwood.data.files.options import FileOptions, Note, Roles
 from softwood.data.files.table import LABELS, Nested, Table
 from softwood.data.images import common_shape, shape_of
-from softwood.data.numbers import spelled
+from softwood.data.numbers import is_number, spelled
 from softwood.errors import DataError, LimitError, SettingError, quoted
 from softwood.labels import Label, TargetSchema, Task, typed
 from softwood.recipe import RecordedFile
@@ -67,7 +67,8 @@ class Survey:
             self.paths += [*files_under(path, note)] or [path]
         more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
         self.name = " and ".join(map(str, paths[:_NAMED])) + more
-        self.expected = [n.strip() for listed in roles.target for n in [listed, *listed.split(",")]]
+        targets = [name.strip() for listed in roles.target for name in [listed, *listed.split(",")]]
+        self.expected = [name for name in targets if like or not is_number(name)]  # not positions
         self.profiles: dict[str, Profile] = {}
         self.taught: dict[str, Profile] = {}
         """What exports add. It has no say in a column's type, so a lesson cannot change one."""
