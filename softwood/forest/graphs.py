@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -128,27 +128,26 @@ class ForestGraphs:
         else:
             scale = self.link.scale
             self.kernel = Kernel(lookups, scale != "value", scale == "log-odds", threads)
-            self._raw_kernel = Kernel(lookups, exponentiate=False, normalise=False, threads=threads)
 
     def chunks(self, rows: int) -> Iterator[slice]:
         return chunks(rows, self._chunk)
 
     def run(self, values: Floats) -> Floats:
         """The answers for any number of rows: (rows, outputs)."""
-        outputs = self.kernel(values) if self.kernel else self._from_graph(values)
+        outputs = self.kernel(values) if self.kernel else self._from_graph(self._graph, values)
         return self.link.answers(outputs, values)
 
     def raw(self, values: Floats) -> Floats:
         """The sum of the trees: (rows, outputs)."""
-        return self._raw_kernel(values) if self.kernel else self._from_graph(values, "raw")
+        if self.kernel is None:
+            return self._from_graph(self._graph, values, "raw")
+        self.kernel(values, raw := np.empty((len(values), self._width), np.float32))
+        return raw
 
-    def _from_graph(self, values: Floats, *output: str) -> Floats:
-        if 0 < len(values) <= self._chunk:
-            return self._graph(self._encoder(values), *output)[0]
-        outputs = np.empty((len(values), self._width), dtype=np.float32)
-        for rows in self.chunks(len(values)):
-            outputs[rows] = self._graph(self._encoder(values[rows]), *output)[0]
-        return outputs
+    def _from_graph(self, graph: Graph, values: Floats, *output: str) -> Floats:
+        width = self._width * (2 if graph is self._bounds else 1)
+        parts = [graph(self._encoder(values[at]), *output)[0] for at in self.chunks(len(values))]
+        return np.concatenate(parts or [np.empty((0, width))], dtype=np.float32)
 
     def answers(self, outputs: Floats, values: Floats) -> Answers:
         """From what `run` gives for these rows."""
@@ -173,13 +172,7 @@ class ForestGraphs:
         The graph was not calibrated on a gap in a column that was never missing. So each such gap
         moves the bounds as far out as any of the values that it may hide would.
         """
-
-        def run(some: Floats) -> Floats:
-            both = np.empty((len(some), 2 * self._width), dtype=np.float32)
-            for rows in self.chunks(len(some)):
-                both[rows] = graph(self._encoder(some[rows]))[0]
-            return both
-
+        run = partial(self._from_graph, graph)
         both, gaps = run(values), np.isnan(values)
         widened, outwards = both.copy(), np.tile([-1, 1], self._width)
         for slot in self._stand_ins.keys() & np.flatnonzero(gaps.any(axis=0)).tolist():
@@ -194,19 +187,12 @@ class ForestGraphs:
     def route(self, values: Floats) -> Routing:
         features = self._encoder(values)
         if self.kernel:
+            raw = np.empty((len(values), self._width), np.float32)
             gates = np.empty((len(values), self.trees.gates), np.float32)
-            outputs, raw = self.kernel(values, gates), self._raw_kernel(values)
+            outputs = self.kernel(values, raw, gates)
         else:
             outputs, raw, gates = self._graph(features, self._graph.outputs[0], "raw", "gates")
         return Routing(features, self.link.answers(outputs, values), raw, gates)
-
-    def layers(self, values: Floats) -> tuple[Floats, list[Floats]]:
-        """The outputs of `route`, and its features and gates. A kernel then runs only once."""
-        if self.kernel is None:
-            routing = self.route(values)
-            return routing.outputs, [routing.features, routing.gates]
-        gates = np.empty((len(values), self.trees.gates), np.float32)
-        return self.link.answers(self.kernel(values, gates), values), [self._encoder(values), gates]
 
     def leaves(self, features: Floats) -> Floats:
         """What the leaves say: (rows, leaves, outputs), or (1, leaves, outputs) if constant."""

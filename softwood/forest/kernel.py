@@ -82,8 +82,10 @@ class Kernel:
         self._columns, self._outputs = len(lookups.first_lines) - 1, len(lookups.base)
         self._threads = threads
 
-    def __call__(self, values: Floats, gates: Floats | None = None) -> Floats:
-        """(rows, outputs) float32, as the graph's first output. It can fill `gates` as well."""
+    def __call__(
+        self, values: Floats, raw: Floats | None = None, gates: Floats | None = None
+    ) -> Floats:
+        """(rows, outputs) float32, as the graph's first output. It can fill its others as well."""
         values = np.ascontiguousarray(values, np.float64)
         if not values.flags.writeable:  # numba would compile the kernel again for such an array
             values = values.copy()
@@ -91,12 +93,13 @@ class Kernel:
         if columns != self._columns:
             raise ValueError(f"a row has {self._columns} values, not {columns}")
         answers = np.empty((rows, self._outputs), dtype=np.float32)
-        gates = np.empty((rows, 0), np.float32) if gates is None else gates
-        if rows < 2 * _ROWS_PER_THREAD:
-            self._predict(values, answers, gates)
+        unwanted = np.empty((rows, 0), np.float32)
+        raw, gates = unwanted if raw is None else raw, unwanted if gates is None else gates
+        threads = min(self._threads, rows // _ROWS_PER_THREAD)
+        if threads > 1:
+            in_parallel(self._predict, (values, answers, raw, gates), threads)
         else:
-            threads = min(self._threads, rows // _ROWS_PER_THREAD)
-            in_parallel(self._predict, (values, answers, gates), threads)
+            self._predict(values, answers, raw, gates)
         return answers
 
 
@@ -199,6 +202,7 @@ def _predict(
     normalise: bool,
     values: Floats,
     answers: Floats,
+    raw: Floats,
     gates: Floats,
 ) -> None:
     outputs, slots = len(lookups.base), len(lookups.sources)
@@ -228,6 +232,8 @@ def _predict(
             for row in range(rows):
                 for output in range(outputs):
                     sums[row, output] += lookups.base[output]
+                for output in range(raw.shape[1]):
+                    raw[start + first + row, output] = sums[row, output]
                 divisor = np.float32(1)
                 if exponentiate:
                     divisor = _exponentiate(sums, row, outputs, normalise)

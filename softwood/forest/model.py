@@ -66,8 +66,9 @@ class ForestModel(Model):
         return self.trees.nodes
 
     def observe(self, values: Floats) -> Observed:
-        outputs, layers = self.graphs.layers(values)
-        return Observed(self.graphs.answers(outputs, values), layers, np.empty((len(values), 0)))
+        routing = self.graphs.route(values)
+        answers = self.graphs.answers(routing.outputs, values)
+        return Observed(answers, [routing.features, routing.gates], np.empty((len(values), 0)))
 
     def attributions(self, rows: Any, target: Label | None = None) -> Floats:
         """Each column's share of the trained output, (rows, columns) or (rows, H, W)."""

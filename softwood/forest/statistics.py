@@ -52,11 +52,11 @@ def _masses(
     sums = np.zeros((trees.nodes, encoder.width if linear else 0))
     weights = (data.weights / data.weights.mean()).astype(np.float32)
     for rows in graphs.chunks(len(data)):
-        _, (features, gates) = graphs.layers(data.values[rows])
-        reach = wavelets.reach_of(trees, gates) * weights[rows, None]
+        routing = graphs.route(data.values[rows])
+        reach = wavelets.reach_of(trees, routing.gates) * weights[rows, None]
         reach[reach < 1e-20] = 0  # denormal numbers would slow the product
         mass += reach.sum(axis=0, dtype=np.float64)
-        sums += reach.T @ features[:, : sums.shape[1]]
+        sums += reach.T @ routing.features[:, : sums.shape[1]]
     share = wavelets.right_shares(trees, mass)
     if not linear:
         return {"share": share}
@@ -74,9 +74,9 @@ def _gate_importance(
     units = 1.0 if sample.target_schema.classes else np.std(sample.labels, axis=0) + 1e-30
 
     def terms(rows: slice) -> tuple[Floats, Floats]:
-        _, (features, gates) = graphs.layers(sample.values[rows])
-        leaves = wavelets.contrast(sample.target_schema, graphs.leaves(features)) / units
-        return wavelets.gate_terms(trees, gates, leaves, share)
+        routing = graphs.route(sample.values[rows])
+        leaves = wavelets.contrast(sample.target_schema, graphs.leaves(routing.features)) / units
+        return wavelets.gate_terms(trees, routing.gates, leaves, share)
 
     importance = np.zeros(trees.gates)
     for rows in graphs.chunks(len(sample)):

@@ -35,7 +35,7 @@ class Trees:
         left = np.arange(len(width)) + width
         return cls(np.arange(count), left, left + width)
 
-    @property
+    @cached_property
     def gates(self) -> int:
         return len(self.left)
 

@@ -58,6 +58,11 @@ def test_the_kernel_equals_the_graph_and_no_batch_changes_a_row(name):
         fused, Graph(model.bundle.graphs[GRAPH], 1)(model.encoder(values))[0], rtol=1e-4, atol=2e-5
     )
     assert_array_equal(fused[:99], np.vstack([graphs.kernel(row[None]) for row in values[:99]]))
+    routing = graphs.route(values)
+    raw, gates = Graph(model.bundle.graphs[GRAPH], 1)(routing.features, "raw", "gates")
+    assert_allclose(routing.raw, raw, rtol=1e-4, atol=1e-4)
+    assert_allclose(routing.gates, gates, atol=1e-4)
+    assert_array_equal(graphs.raw(values), routing.raw)
     assert graphs.kernel(values[:0]).shape == (0, fused.shape[1])
 
 
