@@ -1,7 +1,7 @@
 """Merging the requests that are waiting for one model, or for its text encoder, into one call.
 
 An idle server answers at once. A busy one gathers requests for as long as they keep arriving, but
-for no more than a millisecond, and also merges those that arrived while earlier batches ran.
+for no more than 3 ms, and also merges those that arrived while earlier batches ran.
 
 Each call uses one thread, and several calls run side by side. Letting ONNX Runtime share a call
 among threads makes small ones 50% slower.
@@ -33,8 +33,8 @@ MERGED_ROWS = 512  # Beyond this a call's fixed cost no longer matters.
 _STEP_ROWS = 4096  # A large request is answered in such steps, so that it can be stopped.
 # Requests have stopped arriving after this many turns of the loop without one. gRPC hands over its
 # calls one at a time and several turns apart; benchmarks/service/serving_grpc.py shows the gain.
-_QUIET_TURNS = 12
-_GATHER_SECONDS = 0.001
+_QUIET_TURNS = 24
+_GATHER_SECONDS = 0.003
 _ENOUGH_REQUESTS = 12  # Their call's fixed cost is then less than waiting for more would be.
 _RETRY_BATCHES = 8  # Where gathering has found no second request, it is tried this seldom.
 _LOOP_SECONDS = 0.001  # A call expected to take less runs on the event loop, others in a thread.

@@ -57,6 +57,11 @@ class Predicted:
     logged: bool | None = None
     """For a request that waited for the log: whether its rows are on the disk."""
 
+    @property
+    def is_large(self) -> bool:
+        """Whether writing the reply takes longer than handing that to a thread."""
+        return self.answers.outputs.size > 10_000
+
     def ids(self) -> list[str]:
         return [f"{self.id_prefix}{at}" for at in range(len(self.answers.outputs))]
 
@@ -144,23 +149,6 @@ class DataPlane:
             "errors": {str(version): each.reason for version, each in versions.failures.items()},
         }
 
-    async def describe_all(
-        self, caller: Caller
-    ) -> tuple[list[dict[str, Any]], dict[str, str | None]]:
-        """The current version of every model that can answer, and why each other one cannot."""
-        models, unavailable = [], {}
-        for name, versions in (await self.models(caller)).items():
-            if versions.current:
-                models.append(await self.describe(caller, versions.current))
-            else:
-                unavailable[name] = versions.problem(max(versions.paths))
-        return models, unavailable
-
-    async def parse(self, caller: Caller, served: Served, sent: Any) -> Rows:
-        """Rows as a caller sent them: a list, an array, or a mapping of names to arrays."""
-        rows, _ = await self.read(caller, served, lambda: (sent, None), 0, slow=True)
-        return rows
-
     async def read(
         self,
         caller: Caller,
@@ -169,10 +157,11 @@ class DataPlane:
         size: int,
         slow: bool = False,
     ) -> tuple[Rows, T]:
-        """Like `parse`, for rows that `decode` takes out of `size` bytes, along with options.
+        """Parse the rows that `decode` takes out of `size` bytes, along with options.
 
-        A decoded message takes many times its size. So a large one is decoded, parsed and dropped
-        in one job where it can be, and no more of them exist than there are threads.
+        They are a list, an array, a table, or a mapping of names to arrays. A decoded message takes
+        many times its size. So a large one is decoded, parsed and dropped in one job where it can
+        be, and no more of them exist than there are threads.
         """
         schema = served.bundled.schema
 
@@ -329,7 +318,8 @@ class DataPlane:
     async def teach(self, caller: Caller, served: Served, batch: Batch) -> Fragment:
         """Learn a batch, whole or not at all. Gives the revision and each result, as JSON."""
         caller.require(Level.TEACH)
-        values = (await self.parse(caller, served, [each.row for each in batch.lessons])).values
+        sent = [each.row for each in batch.lessons]
+        values = (await self.read(caller, served, lambda: (sent, None), 0, slow=True))[0].values
         batch = batch._replace(taught_by=caller.grant.name)
         return await served.writing.finish(
             lambda: Fragment(to_json(teach(served, batch, values, self.settings.max_classes)))

@@ -177,7 +177,11 @@ class Repository:
             except Exception as error:
                 logs.log("error", "looking for new versions failed", **logs.trace(error))
             self.started.set()
-            await asyncio.sleep(self._settings.poll_seconds)
+            await asyncio.sleep(self._pause(self._settings.poll_seconds))
+
+    def _pause(self, seconds: float) -> float:
+        """Longer with hundreds of models, since polling is most of what an idle server does."""
+        return seconds * max(1, len(self.models) / 100)
 
     def close(self) -> None:
         self._closing.set()
@@ -186,8 +190,7 @@ class Repository:
             self._poller.join(timeout=1)
 
     def _poll_store(self) -> None:
-        # With hundreds of models, less often: it would be most of what an idle server does.
-        while not self._closing.wait(_STORE_POLL_SECONDS * max(1, len(self.models) / 100)):
+        while not self._closing.wait(self._pause(_STORE_POLL_SECONDS)):
             loaded = [served for model in self.models.values() for served in model.loaded.values()]
             try:
                 heads = self._store.heads() if loaded else {}

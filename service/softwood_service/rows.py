@@ -26,7 +26,6 @@ from softwood_service.settings import Settings
 
 SMALL = 1 << 16  # A message of up to this many bytes is parsed in well under two milliseconds.
 NUMBER_BYTES = 13  # About what a float32 takes in JSON.
-FEW_NUMBERS = 10_000  # A reply with no more is written in less time than a thread would take.
 
 # The most in one step: about a second's work if every one is as large as it may be.
 _STEP_TEXTS, _STEP_PICTURES = 64, 8

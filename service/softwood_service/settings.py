@@ -36,7 +36,7 @@ class Settings:
     keys: Path | None = None
     """A TOML file of named keys, read again when it changes; see `key`."""
     poll_seconds: Annotated[float, Field(ge=0.01)] = 1.0
-    """How often to look for new versions and keys."""
+    """How often to look for new keys, and for new versions of each 100 models."""
     drain_seconds: Annotated[int, Field(ge=0)] = 0
     """After SIGTERM, go on serving this long while not ready."""
     default_output: Output | None = None

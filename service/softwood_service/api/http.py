@@ -5,7 +5,8 @@ import io
 import re
 import zlib
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from types import MappingProxyType
 from typing import Annotated, Any, Self, get_origin
 
@@ -329,6 +330,7 @@ def refuse_unknown(given: Collection[str], known: Collection[str], problem: str)
             raise BadRequest(f"{problem} {quoted(name)}; {choices(name, list(known))}")
 
 
+@dataclass(eq=False)
 class Endpoint:
     """A route's function, with the checks that come before it. It is an ASGI application too.
 
@@ -336,22 +338,16 @@ class Endpoint:
     declared. `action` is what the history calls a request that succeeds.
     """
 
-    def __init__(
-        self,
-        function: Callable[..., Awaitable[Any]],
-        level: Level,
-        options: type[Options] | None,
-        of_model: bool,
-        strict: bool,
-        action: str | None,
-    ) -> None:
-        self._function = function
-        self._level = level
-        self._of_model = of_model
-        self._takes_options = options is not None
-        self._action = action
-        self._defaults = (options or Options).model_validate({})
-        self._strict = strict
+    function: Callable[..., Awaitable[Any]]
+    level: Level
+    options: type[Options] | None
+    of_model: bool
+    strict: bool
+    action: str | None
+
+    @cached_property
+    def _defaults(self) -> Options:
+        return (self.options or Options).model_validate({})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         response = await self.respond(scope, receive)
@@ -361,30 +357,30 @@ class Endpoint:
         request: HttpRequest = scope[REQUEST]
         request.receive = receive  # Middleware may have replaced it.
         request.path = path = scope["path_params"]
-        request.grant.require(self._level)
+        request.grant.require(self.level)
         options = self._defaults
         if query := scope["query_string"]:
-            options = options.from_query(QueryParams(query), self._strict)
+            options = options.from_query(QueryParams(query), self.strict)
         # Ignoring a body could carry out a delete that was meant as a dry run.
-        if self._strict and scope["method"] != "POST" and (body := await request.json(b"{}")):
+        if self.strict and scope["method"] != "POST" and (body := await request.json(b"{}")):
             named = quoted(next(iter(body))) if isinstance(body, dict) else "it"
             raise BadRequest(
                 f"this route takes no body, so {named} would be ignored; use the query"
             )
         # A thread that has begun a change finishes it, so hanging up must not skip the history.
-        if self._action and scope["method"] != "GET":
+        if self.action and scope["method"] != "GET":
             request.outlive_caller()
-        if self._of_model:
+        if self.of_model:
             served = await request.plane.find(request, path["name"], path.get("version"))
             if options.min_revision:
                 await served.current(options.min_revision)
-            content = await self._function(request, served, options)
-        elif self._takes_options:
-            content = await self._function(request, options)
+            content = await self.function(request, served, options)
+        elif self.options:
+            content = await self.function(request, options)
         else:
-            content = await self._function(request)
-        if self._action and request.affected and request.may_see_rows():
-            details = {"action": self._action, **_filters(options), **request.details}
+            content = await self.function(request)
+        if self.action and request.affected and request.may_see_rows():
+            details = {"action": self.action, **_filters(options), **request.details}
             await request.service.history.record(request, count=request.affected, **details)
         return content if isinstance(content, Response) else json_reply(content)
 

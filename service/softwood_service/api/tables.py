@@ -131,8 +131,8 @@ def reply(
 ) -> Response:
     """With the columns that `softwood predict` writes."""
     answers, targets = predicted.answers, served.bundled.target_schema.targets
-    columns: dict[str, Any]
-    columns = answers.columns(targets, probabilities, answers.unusual is not None)
+    unusual = answers.unusual is not None
+    columns: dict[str, Any] = answers.columns(targets, probabilities, unusual)
     if predicted.id_prefix:  # With no Python object for each row.
         places = pa.array(np.arange(len(rows.values))).cast(pa.string())
         columns["id"] = pc.binary_replace_slice(places, 0, 0, predicted.id_prefix)

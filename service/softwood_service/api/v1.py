@@ -29,7 +29,7 @@ from softwood_service.api.routing import Reply, Routes
 from softwood_service.api.v2.tensors import booster_scores
 from softwood_service.dataplane import DataPlane, Predicted, Reported, check_rows
 from softwood_service.errors import BadRequest
-from softwood_service.rows import FEW_NUMBERS, SMALL, Rows
+from softwood_service.rows import SMALL, Rows
 from softwood_service.served import Served
 from softwood_service.settings import Settings
 
@@ -242,7 +242,12 @@ routes = Routes("models")
 @routes.plain("GET", "/v1/models", reply=Models)
 async def list_models(request: HttpRequest) -> Json:
     """Describe the current version of every model."""
-    models, unavailable = await request.plane.describe_all(request)
+    models, unavailable = [], {}
+    for name, versions in (await request.plane.models(request)).items():
+        if versions.current:
+            models.append(await request.plane.describe(request, versions.current))
+        else:
+            unavailable[name] = versions.problem(max(versions.paths))
     return {"models": models, "unavailable": unavailable}
 
 
@@ -263,11 +268,19 @@ async def predict(request: HttpRequest, served: Served, options: PredictOptions)
     """
     rows, options = await read_rows(request, served, options)
     predicted = await _predicted(request, served, rows, options)
-    kind = request.reply_type
-    reply = partial(_predictions, kind, predicted, rows, served, options.probabilities)
-    if kind != JSON or predicted.answers.outputs.size > FEW_NUMBERS:
-        return await request.plane.work.finish(reply)
-    return reply()
+    plane, probabilities = request.plane, options.probabilities
+    if (kind := request.reply_type) != JSON:
+        from softwood_service.api import tables
+
+        return await plane.work.finish(tables.reply, kind, predicted, rows, served, probabilities)
+
+    def reply() -> Response:
+        content = predictions_content(predicted, rows, served.version)
+        if not probabilities:
+            content.pop("probabilities", None)
+        return json_reply(content)
+
+    return await plane.work.finish(reply) if predicted.is_large else reply()
 
 
 @routes.model("POST", ":predict", body=Instances, reply=InstancePredictions)
@@ -290,8 +303,7 @@ async def predict_instances(
             {key: content[key] for key in InstancePredictions.model_fields if key in content}
         )
 
-    large = predicted.answers.outputs.size > FEW_NUMBERS
-    return await plane.work.finish(reply) if large else reply()
+    return await plane.work.finish(reply) if predicted.is_large else reply()
 
 
 async def _predicted(
@@ -438,30 +450,14 @@ async def _reply(
     return json_reply(reply)
 
 
-def _predictions(
-    kind: str, predicted: Predicted, rows: Rows, served: Served, probabilities: bool
-) -> Response:
-    if kind == JSON:
-        content = predictions_content(predicted, rows, served.version)
-        if not probabilities:
-            content.pop("probabilities", None)
-        return json_reply(content)
-    from softwood_service.api import tables
-
-    return tables.reply(kind, predicted, rows, served, probabilities)
-
-
 def predictions_content(predicted: Predicted, rows: Rows, version: int) -> Json:
     answers = predicted.answers
     reply: dict[str, Any] = {"predictions": answers.listed()}
     if answers.classes:
         reply["classes"], reply["probabilities"] = answers.classes, answers.outputs
-    if answers.unusual is not None:
-        reply["unusual"] = answers.unusual
-    if answers.confident is not None:
-        reply["confident"] = answers.confident
-    if answers.intervals is not None:
-        reply["intervals"] = answers.intervals
+    for key in ("unusual", "confident", "intervals"):
+        if (array := getattr(answers, key)) is not None:
+            reply[key] = array
     if predicted.id_prefix:
         reply["ids"] = predicted.ids()
     if predicted.logged is not None:

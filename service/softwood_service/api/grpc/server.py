@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -131,6 +131,7 @@ def _headers(metadata: Iterable[tuple[str, str | bytes]], peer: str) -> Headers:
     return headers
 
 
+@lru_cache(256)
 def _peer_address(peer: str) -> str:
     """From `ipv4:127.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
     return unquote(peer.partition(":")[2].rpartition(":")[0]).strip("[]")

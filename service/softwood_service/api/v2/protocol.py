@@ -20,7 +20,7 @@ from softwood_service.api.v2.tensors import (
 from softwood_service.auth import Caller
 from softwood_service.dataplane import DataPlane, Predicted
 from softwood_service.errors import BadRequest
-from softwood_service.rows import FEW_NUMBERS, Rows, to_json
+from softwood_service.rows import Rows, to_json
 from softwood_service.served import Served
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ async def infer(
             await plane.add_unusual(served, rows, predicted.answers)
         elif each.name == ATTRIBUTIONS:
             attributions = await plane.attribute(served, rows)
-    if extra or predicted.answers.outputs.size > FEW_NUMBERS:
+    if extra or predicted.is_large:
         return await plane.work.finish(_reply, encode, asked, served, rows, predicted, attributions)
     return _reply(encode, asked, served, rows, predicted, attributions)
 
