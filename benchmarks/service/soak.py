@@ -1,6 +1,6 @@
 """Run the whole loop on two replicas and PostgreSQL, break them in turn, and check what is left.
 
-python -m benchmarks.service.soak [--minutes 60] [--rate 3]
+python -m benchmarks.service.soak [--minutes 60] [--rate 3] [--crashing 0.33]
 
 Everything is on loopback. The first replica is never restarted, so its memory shows any leak.
 It exits with 1 if something acknowledged was lost, the replicas differed or a request got a 500.
@@ -219,7 +219,7 @@ def train(folder: Path) -> Path:
     return model
 
 
-def soak(stack: ExitStack, seconds: float, rate: float) -> Counter[str]:
+def soak(stack: ExitStack, seconds: float, rate: float, crashing: float) -> Counter[str]:
     model = train(Path(stack.enter_context(tempfile.TemporaryDirectory())))
     cluster = stack.enter_context(Cluster(find_binaries()))
     links = [Link(cluster.port) for _ in range(2)]
@@ -231,12 +231,19 @@ def soak(stack: ExitStack, seconds: float, rate: float) -> Counter[str]:
     command = softwood("retrain", model, "--from", first.url, every, "--keep=3")
     retraining = subprocess.Popen(command, env=os.environ | env, stdout=sys.stderr)
     stack.callback(retraining.kill)
+
+    def stop_postgres() -> None:
+        """After a crash it forgets its free space until the next vacuum, and so its files grow."""
+        crash = time.monotonic() - start < crashing * seconds
+        counts["PostgreSQL stopped by a crash"] += crash
+        cluster.stop("immediate" if crash else "fast")
+
     faults = {
         "kill -9 of a replica": lambda: stopped(second.kill, second.start),
         "first replica cut off": links[0].cut,
         "SIGTERM of a replica": lambda: stopped(second.stop, second.start),
         "second replica cut off": links[1].cut,
-        "crash of PostgreSQL": lambda: stopped(cluster.stop, cluster.start),
+        "PostgreSQL stopped": lambda: stopped(stop_postgres, cluster.start),
     }
     users, start = [User(number, replicas) for number in range(2)], time.monotonic()
     counts: Counter[str] = Counter()
@@ -287,9 +294,12 @@ def main() -> None:
     parser.add_argument(
         "--rate", type=float, default=3, help="requests to predict, a second and replica"
     )
+    parser.add_argument(
+        "--crashing", type=float, default=1 / 3, help="share of the run in which PostgreSQL crashes"
+    )
     args = parser.parse_args()
     with ExitStack() as stack:
-        counts = soak(stack, 60 * args.minutes, args.rate)
+        counts = soak(stack, 60 * args.minutes, args.rate, args.crashing)
     report.table(["", "count"], sorted(counts.items()))
     sys.exit(any(count for name, count in counts.items() if name.startswith("FAULT")))
 

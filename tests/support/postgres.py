@@ -80,10 +80,10 @@ class Cluster:
             options += " -c wal_retrieve_retry_interval=100ms -c fsync=off"
             self._run("pg_ctl", "start", "--wait", "--log", "log", "-o", options)
 
-    def stop(self):
-        """Stop as a crash would, with no checkpoint and no farewell to clients."""
+    def stop(self, mode="immediate"):
+        """By default as a crash would, with no checkpoint and no farewell to clients."""
         if self._running():
-            self._run("pg_ctl", "stop", "--wait", "--mode", "immediate")
+            self._run("pg_ctl", "stop", "--wait", "--mode", mode)
 
     def standby(self):
         return Cluster(self._binaries, self)
