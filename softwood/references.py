@@ -36,12 +36,13 @@ def read_references(cells: Iterable[Any]) -> list[str | None]:
     texts: list[str | None] = []
     for cell in cells:
         try:
-            text = text_of(cell)
+            # The address that erases a reference could not hold a line break.
+            if len(text := text_of(cell)) > LONGEST_REFERENCE or "\n" in text:
+                raise ValueError(f"it must be one line of at most {LONGEST_REFERENCE} characters")
+            if isinstance(cell, float) and abs(cell) >= 2**53:  # Two people could then share it.
+                raise ValueError(f"{text} has lost digits as a number; give it as text")
         except ValueError as error:
             raise CellError(len(texts), None, f"reference: {error}") from None
-        if len(text) > LONGEST_REFERENCE:
-            problem = f"a reference can have at most {LONGEST_REFERENCE} characters"
-            raise CellError(len(texts), None, problem)
         texts.append(text or None)
     return texts
 

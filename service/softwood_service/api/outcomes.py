@@ -311,7 +311,9 @@ async def erase_reference(request: HttpRequest, served: Served, options: Options
         raise BadRequest("name the reference to erase")
     if (monitor := request.service.monitor).writer:
         await monitor.work.run(monitor.flush)
-    return await served.writing.run(erasing.erase_reference, served, reference)
+    erased = await served.writing.run(erasing.erase_reference, served, reference)
+    request.affected = max(1, erased["predictions"] + erased["examples"])
+    return erased
 
 
 @routes.model("GET", "/erased", reply=ErasedSoFar)

@@ -191,6 +191,17 @@ def test_a_large_request_is_listed_labelled_and_erased_row_by_row(client, named,
     assert client.quality(name)["overall"]["labelled"] == 2099 + 3 * 500
 
 
+@only_once
+def test_a_reference_can_be_erased_however_it_is_written_or_else_is_refused(client, named):
+    name = named("moons")
+    for reference in ("a\0b", "..", "a/../b/", "50% ?#", "cafe\u0301", "x" * 256, 0, 2**60):
+        client.answer(name, [[0, 0]], references=[reference])
+        assert client.erase_reference(name, reference)["predictions"] == 1
+    for reference, problem in ("a\nb", "one line"), ("x" * 257, "256"), (2.0**60, "lost digits"):
+        with pytest.raises(ServerError, match=f"row 2: reference: .*{problem}"):
+            client.answer(name, [[0, 0]] * 2, references=["ann", reference])
+
+
 def test_references_with_the_log_off_are_refused(example_server):
     body = {"rows": [[0, 0]], "references": ["ann"]}
     reply = example_server.client.post("/v1/models/moons/predict", json=body)
