@@ -1,6 +1,7 @@
 """The web page's review queue, under the slips that people and networks make."""
 
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -106,6 +107,32 @@ def test_a_digit_key_teaches_the_class_of_that_name(review):
 
     expect(me.card).to_contain_text(f"Last: {unlisted}")
     assert list(map(str, me.labels())) == [unlisted]
+
+
+def test_the_name_of_a_class_is_never_taken_for_shortcuts(review, pupil):
+    rows, classes = examples.rows("penguins", 6), ["U", "D", "12"]
+    pupil("queued").teach(*({"row": r, "label": c} for r, c in zip(rows[3:], classes, strict=True)))
+    me = review("queued", rows[:3])
+
+    for left, name in zip((2, 1, 0), classes, strict=True):
+        me.keys.type(name)
+        me.press("Enter", left)
+
+    assert me.labels() == classes * 2
+
+
+def test_an_item_that_another_labelled_during_a_long_absence_is_gone(review, visit):
+    first = review("queued", 6)
+    second = Reviewer(visit(first.visitor.server), first.model)
+    shown = second.shown()
+    second.keys.type("/gen")
+    first.model.teach({"prediction": shown, "label": "Adelie"})
+
+    second.page.clock.set_fixed_time(time.time() + 3600)
+    second.visitor.poll()
+
+    expect(second.item).not_to_have_attribute("data-id", shown)
+    expect(second.visitor.field("Another label")).to_have_value("")
 
 
 def test_typing_teaches_the_class_that_was_meant(review, pupil):

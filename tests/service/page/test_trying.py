@@ -36,7 +36,7 @@ def test_a_forest_shows_what_the_service_explains(visit, open_server):
     expect(visitor.field("Why").locator("li")).to_have_text(wanted["reasons"])
     conditions = [step["condition"] for step in wanted["summary"]["steps"]]
     expect(visitor.field("Summary path").get_by_role("rowheader")).to_have_text(
-        [*conditions, "Everything else about this row"]
+        ["All training rows", *conditions, "Everything else about this row"]
     )
     parts = sorted(wanted["attributions"].values(), key=abs, reverse=True)
     amounts = [wanted["baseline"], *parts, wanted["output"]]
@@ -89,7 +89,10 @@ def test_a_regression_shows_its_interval_its_comparables_and_the_way_to_a_goal(v
     assert list(map(float, shown.groups())) == pytest.approx(reply.json()["intervals"][0], 0.01)
 
     visitor.page.get_by_text("Comparable training rows").click()
-    expect(visitor.page.locator("details .cases li")).to_have_count(5)
+    compared = visitor.page.get_by_role("table", name="Comparable training rows")
+    expect(compared.get_by_role("rowheader")).to_have_count(6)
+    ranked = Pupil(open_server, "spread").send("GET", "/importance").json()["importance"]
+    expect(compared.get_by_role("columnheader")).to_contain_text(["Distance", *ranked])
     goal = float(visitor.prediction.inner_text()) + 0.1
     visitor.field("x may change").check()
     visitor.page.get_by_label("Wanted").fill(f"{goal:.2f}".replace(".", ","))

@@ -6,11 +6,13 @@ import { card, choice, fill, h } from "../parts/dom.js";
 import { count, label, number } from "../parts/format.js";
 import { thumbnailOf } from "../parts/rows.js";
 import { currentKey } from "../state/key.js";
+import { clamp } from "./camera.js";
 import { inspect } from "./inspector.js";
 import { treeMap } from "./map.js";
 import { Tree } from "./tree.js";
 
-const MOST_PATHS = 16;
+/** How many paths to ask for. The same number sets that of the nearest examples. */
+const [FEWEST, MOST] = [5, 16];
 const MOST_STEPS = 40;
 
 export function boundaryView(model, ask) {
@@ -85,7 +87,7 @@ export function boundaryView(model, ask) {
   const footer = h("footer.row.apart", walk, map.zooms);
   const explorer = h("div.explorer", h("div", map.element, footer), inspector);
   const element = card("The walk through the tree", { hint, tools }, explorer);
-  const options = () => ({ top: Math.min(model.about.trees, MOST_PATHS) });
+  const options = () => ({ top: clamp(model.about.trees, FEWEST, MOST) });
   return { element, options, prepare, show };
 }
 

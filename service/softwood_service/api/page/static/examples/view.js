@@ -63,8 +63,9 @@ export function examplesView(model, tryRow) {
     const { about } = model;
     const predicted = (each) =>
       !each.unfit && each.predicted !== null && label(about, each.predicted);
-    const source = ({ source, taught_by: teacher }) =>
-      [source, teacher && `by ${teacher}`].filter(Boolean).join(", ") || null;
+    // A key from the server's environment is named after its variable, which says nothing here.
+    const by = (name) => name && !name.startsWith("SOFTWOOD_") && `by ${name}`;
+    const source = (each) => [each.source, by(each.taught_by)].filter(Boolean).join(", ") || null;
     const verbs = (each) => [
       !each.unfit && verb(".link", "Try", () => tryExample(each)),
       verb(".link.danger", "Delete", () => erase(each)),

@@ -10,6 +10,8 @@ export function summaryCard({ summary, target, scale, probability, output }) {
   if (!summary?.steps.length) return null;
   const value = (step) => number(scale === "log" ? Math.exp(step.output) : step.output);
   const mean = (step) => (step.probability === null ? value(step) : chance(step.probability));
+  const { start, start_probability: usual } = summary;
+  const all = { condition: "All training rows", share: 1, output: start, probability: usual };
   const rest = { condition: "Everything else about this row", probability, output };
   const columns = [
     ["True of this row", (step) => step.condition, "th"],
@@ -19,7 +21,7 @@ export function summaryCard({ summary, target, scale, probability, output }) {
   return card(
     "The summary path",
     { hint: "Through one small tree that imitates the forest as it was trained" },
-    table("Summary path", [...summary.steps, rest], columns, ".path"),
+    table("Summary path", [all, ...summary.steps, rest], columns, ".path"),
     h(summary.agrees ? "p.note" : "p.caution", summary.note),
   );
 }
@@ -61,9 +63,11 @@ function question({ asks, because }) {
   const side = (words, sign) => {
     const causes = because.filter(({ push }) => push * sign > 0);
     const chips = causes.map(({ column, value }) => chip(column, value));
-    return chips.length > 0 && [h("span.note", words), chips];
+    return (
+      chips.length > 0 && h("p.row", h("span.note", `${words} is likelier than usual with`), chips)
+    );
   };
-  return [h("p.asks", asks ?? "Go right?"), h("p.row", side("For yes", 1), side("For no", -1))];
+  return [h("p.asks", asks ?? "Go right?"), side("Yes", 1), side("No", -1)];
 }
 
 /** Right is yes. A route may leave the likelier side, if that one spreads over more leaves. */

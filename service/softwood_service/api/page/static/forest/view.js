@@ -53,17 +53,15 @@ function chartCard(about, explanation, row, predicted) {
   const { attributions, baseline, output, probability, lesson_shift: shift } = explanation;
   const [exact, logarithms] = [explanation.method === "wavelet", explanation.scale === "log"];
   const [noun, part] = about.image ? ["picture", "pixel"] : ["row", "column"];
-  // A score is no probability, so each end says which one it stands for.
-  const end = (name, amount, share) => ({
-    name,
-    amount,
-    value: about.classes ? chance(share) : undefined,
-  });
   const parts = about.image ? byPixel(attributions) : byColumn(about, attributions, row);
   const steps = waterfall(
-    end(`${exact ? "An average" : "A typical"} ${noun}`, baseline, explanation.baseline_answer),
+    { name: `${exact ? "An average" : "A typical"} ${noun}`, amount: baseline },
     shift ? [...parts, { name: "Lessons", amount: shift }] : parts,
-    end(`This ${noun}`, output, probability),
+    {
+      name: `This ${noun}`,
+      amount: output,
+      value: about.classes ? chance(probability) : undefined,
+    },
     logarithms,
   );
   const sum = `${logarithms ? "multiply" : "add up"}, but for rounding`;

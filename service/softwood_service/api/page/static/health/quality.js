@@ -70,10 +70,10 @@ function inWords(figures, measure) {
   return figure ? [figure, low !== high && h("span.muted", ` (${low} to ${high})`)] : "not known";
 }
 
-function described({ precision }, { periods, overall }, measure) {
+function described({ precision, teachable }, { periods, overall }, measure) {
   const { predictions, labelled: outcomes } = overall;
   if (!predictions) return h("p.muted", "No prediction was logged in this time.");
-  const advice = "No outcome is in yet. Upload some, or label the random checks under “Review”.";
+  const advice = `No outcome is in yet. Upload some${teachable ? ", or label the random checks under “Review”" : ""}.`;
   const shown = new Set([measure, ...(precision ? AUTOMATION : [])]);
   const share = `${number(outcomes)} of ${count(predictions, "prediction")}`;
   const each = table("Each period", periods.toReversed(), [

@@ -68,25 +68,17 @@ const isRetired = ({ retired }, name) => retired.map(String).includes(String(nam
 function areClose(one, other) {
   const shorter = Math.min(one.length, other.length);
   const slips = shorter < 3 ? 0 : shorter < 9 ? 1 : 2;
-  return Math.abs(one.length - other.length) <= slips && editDistance(one, other) <= slips;
+  if (Math.abs(one.length - other.length) > slips) return false;
+  // A letter that is added, lost, wrong or swapped is mended by leaving one out of each name.
+  const shortened = new Set(withoutLetters(one, slips));
+  return withoutLetters(other, slips).some((each) => shortened.has(each));
 }
 
-/** Insertions, deletions, substitutions, and swaps of two neighbours. */
-function editDistance(one, other) {
-  const table = [Array.from({ length: other.length + 1 }, (_, at) => at)];
-  for (let i = 1; i <= one.length; i++) {
-    table[i] = [i];
-    for (let j = 1; j <= other.length; j++) {
-      const swapped = i > 1 && j > 1 && one[i - 1] === other[j - 2] && one[i - 2] === other[j - 1];
-      table[i][j] = Math.min(
-        table[i - 1][j] + 1,
-        table[i][j - 1] + 1,
-        table[i - 1][j - 1] + (one[i - 1] !== other[j - 1]),
-        swapped ? table[i - 2][j - 2] + 1 : Infinity,
-      );
-    }
-  }
-  return table[one.length][other.length];
+/** The text, and all that is left of it after losing up to `most` letters. */
+function withoutLetters(text, most) {
+  if (!most) return [text];
+  const without = (_, at) => withoutLetters(text.slice(0, at) + text.slice(at + 1), most - 1);
+  return [text, ...text.split("").flatMap(without)];
 }
 
 /** A list, so that a typing error cannot make a new class. `read` is as `settleLabel`. */

@@ -29,7 +29,8 @@ export const count = (amount, one, many = `${one}s`) =>
 export function cell(value) {
   if (value === null || value === undefined || value === "") return "missing";
   if (typeof value !== "number" || Number.isInteger(value)) return String(value);
-  return String(+value.toPrecision(Math.abs(value) < 1 ? 4 : 6));
+  const size = Math.abs(value);
+  return String(+(size < 1000 ? value.toPrecision(size < 1 ? 4 : 6) : value.toFixed(2)));
 }
 
 /** A class, or a regression model's one or several numbers. */

@@ -11,9 +11,9 @@ export const key = (text) => h("kbd", { "aria-hidden": "true" }, text);
 const known = (label) => async () => ({ label, isNew: false });
 
 /**
- * Gives {element, fields, show(item), enter(), onkey(event)}, where `onkey` says whether it took
- * the key. `give(read)` is called with a function that resolves to {label, isNew}, or to null if the
- * user thinks better of it.
+ * Gives {element, fields, show(item), enter(), onkey(event), isName(text)}, where `onkey` says
+ * whether it took the key. `give(read)` is called with a function that resolves to {label, isNew},
+ * or to null if the user thinks better of it.
  */
 export function choices(model, give) {
   return (model.about.task === "classification" ? classChoices : numberChoices)(model, give);
@@ -28,6 +28,9 @@ function classChoices(model, give) {
   // Each option is {words, note, shortcut, read}. `moved` is the one that the arrow keys chose.
   let [options, moved, offeredFor] = [[], null, null];
   const digits = () => liveClasses(model.about).filter(isDigit);
+  const names = () => liveClasses(model.about).map((each) => String(each).toLowerCase());
+  // Typing 12 must not teach the class 1, and then the class 2 to an item that was never read.
+  const isShortcut = (key) => isDigit(key) && !names().some((name) => name[0] === key && name[1]);
 
   function show(item) {
     const typed = search.value.trim();
@@ -47,8 +50,8 @@ function classChoices(model, give) {
       .slice(0, OFFERED)
       .map(({ label, probability: share }, at) => {
         // Where classes are digits, 4 must teach the class 4, and not the fourth in the list.
-        const shortcut = digits().length ? isDigit(label) && String(label) : String(at + 1);
-        return { ...optionFor(label), note: chance(share), shortcut };
+        const digit = String(digits().length ? label : at + 1);
+        return { ...optionFor(label), note: chance(share), shortcut: isShortcut(digit) && digit };
       });
   }
 
@@ -85,7 +88,7 @@ function classChoices(model, give) {
     if (step && options.length) {
       moved = Math.min(Math.max((moved ?? 0) + step, 0), options.length - 1);
       draw();
-    } else if (target === search || search.value || !isDigit(key)) return false;
+    } else if (target === search || search.value || !isShortcut(key)) return false;
     else {
       const named = digits().find((each) => String(each) === key);
       const read =
@@ -97,7 +100,8 @@ function classChoices(model, give) {
   }
 
   const element = h("div.choices", list, search, spoken);
-  return { element, fields: [search], show, enter, onkey };
+  const isName = (text) => names().includes(text.toLowerCase());
+  return { element, fields: [search], show, enter, onkey, isName };
 }
 
 function numberChoices(model, give) {
@@ -122,5 +126,5 @@ function numberChoices(model, give) {
   const enter = () => (isTyped() || accept.hidden ? form.requestSubmit() : give(known(suggested)));
 
   const element = h("div.choices", accept, form);
-  return { element, fields: controls, show, enter, onkey: () => false };
+  return { element, fields: controls, show, enter, onkey: () => false, isName: () => false };
 }

@@ -7,6 +7,9 @@ const WORD_MILLISECONDS = 450;
 export function keyListener(offered, { hasItem, type, clear, dismiss, undo }) {
   let [letters, timer] = ["", null];
 
+  // Where a class is called D or U, that letter finds it.
+  const isCommand = (text) => /^[du]+$/i.test(text) && !offered.isName(text);
+
   function runLetters() {
     clearTimeout(timer);
     for (const letter of letters.toLowerCase()) (letter === "d" ? dismiss : undo)();
@@ -21,7 +24,7 @@ export function keyListener(offered, { hasItem, type, clear, dismiss, undo }) {
       runLetters(); // The key itself is dropped, since the next item has not been read.
     } else if (repeat && (isText || key === "Enter")) {
       return true;
-    } else if (isText && /^[du]$/i.test(key) && !offered.fields[0].value) {
+    } else if (isText && isCommand(letters + key) && !offered.fields[0].value) {
       letters += key;
       clearTimeout(timer);
       timer = setTimeout(runLetters, WORD_MILLISECONDS);

@@ -6,6 +6,8 @@
 
 const SOURCE = "web page review";
 const MOST_STEPS = 1000;
+/** How long the server keeps an item from other reviewers. */
+const HOLD_MILLISECONDS = 300_000;
 
 const START = {
   /** The item on show, and then those to come. */
@@ -19,6 +21,8 @@ const START = {
   sent: 0,
   /** How many predictions wait, for any reviewer; null until the server has said. */
   waiting: null,
+  /** When the server last gave or renewed the items. */
+  heldAt: 0,
   error: null,
 };
 
@@ -30,13 +34,18 @@ function reduce(state, event) {
       // The reply knows nothing of the steps that were saved after it was asked for.
       const late = steps.filter(({ savedAt }) => !(savedAt <= event.since)).map(({ item }) => item);
       // What is on show stays, so that a key never lands on something that the user has not read.
-      const kept = items.filter((item, at) => at === 0 || item.returned);
+      // But after a long absence it may be another reviewer's, whose label would be overruled.
+      const isHeld = (item) =>
+        event.at - state.heldAt < HOLD_MILLISECONDS || event.items.some(sameRowAs(item));
+      const kept = items.filter((item, at) => (at === 0 || item.returned) && isHeld(item));
       const renewed = (item) =>
         event.items.find(({ id, basis }) => id === item.id && basis !== item.basis) ?? item;
       const fresh = event.items.filter((item) => ![...kept, ...late].some(sameRowAs(item)));
       return {
         ...state,
         items: [...kept.map(renewed), ...fresh],
+        typed: kept[0] === shown ? state.typed : [],
+        heldAt: event.at,
         waiting: sent === event.since ? event.waiting : (waiting ?? event.waiting),
       };
     }

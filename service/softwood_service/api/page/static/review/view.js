@@ -43,7 +43,7 @@ export function reviewView(model) {
     const query = { limit: FETCHED, reviewer: reviewer() };
     const reply = await model.call("GET", "/review", { query, signal, seconds: 30 });
     const items = reply.predictions.map((each) => ({ ...each, basis }));
-    return { type: "fetched", items, waiting: reply.waiting, since };
+    return { type: "fetched", items, waiting: reply.waiting, since, at: Date.now() };
   }
 
   /** `read` is as for `choices`. An answer with no label is a dismissal. */
@@ -111,7 +111,8 @@ export function reviewView(model) {
   function shortcut(text, letter, act) {
     const refocus = (event) => event.detail && stage.focus({ preventScroll: true });
     const onclick = (event) => (act(event), refocus(event));
-    return h("button", { onclick, "aria-keyshortcuts": letter }, text, " ", key(letter));
+    const free = !offered.isName(letter) && letter;
+    return h("button", { onclick, "aria-keyshortcuts": free }, text, " ", free && key(letter));
   }
 
   // A double click on Dismiss would dismiss an item that was never read.

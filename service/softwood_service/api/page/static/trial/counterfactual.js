@@ -7,7 +7,8 @@ import { cell, chance } from "../parts/format.js";
 import { chip, isEncoded } from "../parts/rows.js";
 import { live } from "../state/live.js";
 
-const MOST_COLUMNS = 60;
+/** As many as the server lets a request name. */
+const MOST_COLUMNS = 200;
 
 /** Null for a model that has none. Call `edited` when the row changes, and `answered` after. */
 export function counterfactual(model, input, tryRow) {
@@ -61,7 +62,10 @@ export function counterfactual(model, input, tryRow) {
   }
 
   const hint = "Tick the columns that may change.";
-  const fields = [h("div.row", boxes), goal && h("label.row", `Wanted ${targets[0]}`, goal)];
+  const fields = [
+    h("div.row.changeable", boxes),
+    goal && h("label.row", `Wanted ${targets[0]}`, goal),
+  ];
   const element = card("What would change the answer", { hint }, fields, searching.notice, found);
   element.hidden = true;
   return { element, edited: searching.soon, answered };

@@ -2,8 +2,9 @@
 
 import { tag } from "../parts/colours.js";
 import { card, fill, folded, h } from "../parts/dom.js";
-import { number, percent } from "../parts/format.js";
+import { cell, number, percent } from "../parts/format.js";
 import { caseList, cellsOf } from "../parts/rows.js";
+import { COLUMNS_SHOWN, table } from "../parts/table.js";
 import { live } from "../state/live.js";
 
 const SHOWN = 5;
@@ -61,17 +62,40 @@ export function comparables(model, input) {
   const list = h("div");
 
   async function load(signal) {
-    if (!element.open) return [];
+    if (!element.open) return null;
     const json = { rows: [input.row()], k: SHOWN };
     const { neighbours } = await model.call("POST", "/neighbours", { json, signal });
-    return neighbours[0].map((each) => ({ ...each, ...each.example }));
+    return [json.rows[0], neighbours[0]];
   }
 
-  const draw = (found) => fill(list, examples(model.about, found));
+  const draw = (found) => fill(list, found && compared(model.about, ...found));
   const { notice, update, soon } = live(model, [list], load, draw);
   const element = folded("Comparable training rows", notice, list);
   element.addEventListener("toggle", update);
   return { element, edited: soon };
+}
+
+/** The server gives each row's most important columns first. */
+function compared(about, row, found) {
+  const names = Object.keys(found.find(({ example }) => example.row)?.example.row ?? {});
+  const own = { example: { row } };
+  const cellOf = (name) => (each) => each.example.row && cell(each.example.row[name]);
+  const columns = [
+    [
+      about.targets.join(", "),
+      (each) => (each === own ? "This row" : tag(about, each.label)),
+      "th.strong",
+    ],
+    ["Distance", (each) => each !== own && number(each.distance), "td.figure.muted"],
+    ...names.slice(0, COLUMNS_SHOWN).map((name) => [name, cellOf(name)]),
+  ];
+  const hidden =
+    !names.length &&
+    h(
+      "p.note",
+      "Their cells are shown only to someone who may teach, and only if the model keeps them.",
+    );
+  return [table("Comparable training rows", [own, ...found], columns), hidden];
 }
 
 /** Lessons with their shares, or training rows with their distances. */
