@@ -214,6 +214,8 @@ class Explainer:
         outputs = contrast(trained, routing.raw)[rows, targets] + link.offset[targets]
         outputs = np.where(targets < 0, 0.0, outputs + link.log_exposure(values))
         before, after = routing.outputs[rows, targets], answers.outputs[rows, asked]
+        if link.scale == "log":  # or rounding would print two answers for one row
+            outputs = np.where(before > 0, _linked(before, "log"), outputs)
         # Of two classes the output is the log-odds itself, and has not been rounded to certainty.
         start = _linked(before, link.scale) if len(names) > 2 else outputs
         shifts = _linked(after, link.scale) - np.where(targets < 0, 0.0, start)
@@ -245,13 +247,14 @@ class Explainer:
         targets: Ints,
     ) -> Routed:
         if self._graphs.constant_leaves:
-            nodes, gaps = self._fixed_values[targets], self._fixed_gaps[targets]
+            nodes, gaps, own = self._fixed_values, self._fixed_gaps, targets
         else:
             leaves = contrast(self._target_schema, self._graphs.leaves(routing.features))
             leaves = leaves[np.arange(len(values)), :, targets, None]
             nodes = node_values(self._trees, leaves, self._share[None])[:, :, 0]
-            gaps = child_differences(self._trees, nodes)
-        terms = (flow_deviations(reach, routing.gates, self._share) * gaps).astype(np.float32)
+            gaps, own = child_differences(self._trees, nodes), np.arange(len(values))
+        terms = flow_deviations(reach, routing.gates, self._share.astype(np.float32))
+        terms *= gaps[own]
 
         def pushes(rows: Ints, gates: Ints) -> Floats:
             if self._linear:
@@ -259,7 +262,8 @@ class Explainer:
             pushes = self._permutations.pushes
             return np.concatenate([pushes(values[at], gates[rows == at]) for at in np.unique(rows)])
 
-        return Routed(cells, routing.gates, reach, terms, nodes, pushes)
+        own = own[:, None]
+        return Routed(cells, routing.gates, reach, terms, lambda at: nodes[own, at], pushes)
 
     @cached_property
     def _baseline_answers(self) -> Floats:

@@ -89,8 +89,8 @@ class Routed(NamedTuple):
     """(rows, nodes)."""
     terms: Floats
     """(rows, gates): what each gate adds."""
-    nodes: Floats
-    """(rows, nodes): each node's averaged value, as its tree's share of the output."""
+    values: Callable[[Ints], Floats]
+    """From (rows, n) nodes to their averaged values, as their trees' shares of the output."""
     pushes: Callable[[Ints, Ints], Floats]
     """From pairs of a row and a gate to their (pairs, parts) pushes."""
 
@@ -120,7 +120,7 @@ class Routes:
         likeliest = routed.reach[rows[:, :, None], self._leaves[chosen]].argmax(axis=2)
         ends = self._leaves[chosen, likeliest]
         # Training leaves each tree an arbitrary level, which other trees cancel.
-        levels = routed.nodes[rows, ends] - routed.nodes[rows, trees.roots[chosen]]
+        levels = routed.values(ends) - routed.values(trees.roots[chosen])
         values = outputs[:, None] - moved + count * levels
 
         routes = self._routes[ends - trees.gates]  # (rows, top, levels)

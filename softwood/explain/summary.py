@@ -258,12 +258,16 @@ class SummaryPaths:
         if classes:
             chosen = self._target_schema.choose(tree.probabilities[leaves])
             said = [classes[each] for each in chosen.tolist()]
-            far = np.abs(tree.probabilities[leaves, targets] - explained.answers) > _FAR_PROBABILITY
+            # On the scale that is printed. A mean of log-odds can lie far from the mean chance.
+            first, last = tree.probabilities[0, targets], tree.probabilities[leaves, targets]
+            given = explained.answers
+            far = np.abs(last - given) > _FAR_PROBABILITY
         else:
             said = self._link.values_of(ends).tolist()
+            first, last, given = starts, ends, own
             far = np.abs(ends - own) > _FAR_VALUE * np.take(tree.spread, targets)
         doubts = np.where(far, "it ends far from the model's answer", "").astype(object)
-        doubts[(ends - starts) * (own - starts) < 0] = "it moves the answer the other way"
+        doubts[(last - first) * (given - first) < 0] = "it moves the answer the other way"
         if explained.intervals is not None:
             low, high = explained.intervals.T
             answers = self._link.values_of(ends) * self._link.exposures(values)
@@ -345,6 +349,7 @@ def fidelity_note(tree: SummaryTree, fidelity: float, link: Link) -> str:
         share = f"{min(fidelity, 0.99):.0%}"
         note = f"This summary tree accounts for {share} of the variation in the forest's answers."
         note += " That is a poor imitation: take it as a rough guide." * (fidelity < POOR)
+        note += " Its means are geometric." * (link.scale == "log")
     return note + (f" It gives rates for one unit of {plain(link.exposure)}." * bool(link.exposure))
 
 

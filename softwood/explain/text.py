@@ -165,13 +165,10 @@ def _path_lines(explanation: ForestExplanation, path: Path) -> Iterator[str]:
     for at, step in enumerate(path["steps"], 1):
         question = step["asks"] or "Go right?"
         yield f"  {at}. {question} This row: {step_answer(step)}."
-        sides = []
-        for word, way in ("yes", 1), ("no", -1):
+        for word, way in ("Yes", 1), ("No", -1):
             causes = [each for each in step["because"] if each["push"] * way > 0]
             if cells := ", ".join(_named(each["column"], each["value"]) for each in causes):
-                sides.append(f"For {word}: {cells}.")
-        if sides:
-            yield f"     {' '.join(sides)}"
+                yield f"     {word} is likelier than usual with {cells}."
 
 
 def _example_sections(explanation: Mapping[str, Any], schema: Schema) -> Iterator[Section]:
@@ -195,7 +192,7 @@ def _asked_sections(
         words = [f'"{plain(each["text"])}" {each["weight"]:+.2f}' for each in explanation["words"]]
         yield Section(f"Words that mattered: {', '.join(words[:6]) or 'none'}")
     if "counterfactual" in explanation:
-        yield Section(_counterfactual_text(explanation["counterfactual"]))
+        yield Section(_counterfactual_text(explanation["counterfactual"], schema, values))
     if found := explanation.get("neighbours"):
         table = _comparables(found, schema, values)
         yield Section("Comparable training rows, the nearest first:", table)
@@ -213,11 +210,13 @@ def _comparables(found: list[Neighbour], schema: Schema, values: Floats) -> list
     return [["its label", *map(plain, names)], *lines]
 
 
-def _counterfactual_text(found: Counterfactual | None) -> str:
+def _counterfactual_text(found: Counterfactual | None, schema: Schema, values: Floats) -> str:
     if found is None:
         return "No change to those columns was found that is enough."
+    own = dict(zip(schema.part_names, schema.part_cells(values[None])[0], strict=True))
     changes = " and ".join(
-        f"{plain(name)} = {plain(str(cell))}" for name, cell in found["changes"].items()
+        f"{plain(name)} = {plain(str(cell))} instead of {cell_text(own[name])}"
+        for name, cell in found["changes"].items()
     )
     chance = "" if found["probability"] is None else f" ({percent(found['probability'])})"
     answer = f"{label_text(found['prediction'])}{chance}"

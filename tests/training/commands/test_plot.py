@@ -81,7 +81,7 @@ def test_an_svg_needs_no_data_for_the_whole_forest(cli, made, tmp_path):
         ("penguins embedding", "of a boundary model"),
         ("moons waterfall", "of a forest"),
         ("penguins tree --row 999", "has 344 rows"),
-        ("penguins tree --tree 9999", "--tree must be from 0 to"),
+        ("penguins tree --tree 9999", "no tree 9999: they count from 0 to"),
         ("penguins waterfall --target Emperor", "no class 'Emperor'"),
     ],
 )

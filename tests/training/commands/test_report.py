@@ -111,6 +111,9 @@ def test_prices_get_errors_in_per_cent_and_coverage_by_segment(cli, tmp_path):
         100 * shares.abs().median(), abs=0.2
     )
     assert page.rows[str(shares.abs().argmax() + 2)][2] == f"{shares[shares.abs().argmax()]:+.0%}"
+    few = report(cli, tmp_path, saved, rows[:5], "--by", "job")
+    assert few.rows["median error"][1] == "-"
+    rows.to_csv(tmp_path / "rows.csv", index=False)
     inside = rows.y.between(*model.predict_interval(ROWS).T)
     assert page.rows["cook"][-1] == f"{inside[rows.job == 'cook'].mean():.1%}"
     scores = json.loads(cli("evaluate", saved, tmp_path / "rows.csv", "--json").out)

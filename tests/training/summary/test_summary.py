@@ -132,6 +132,11 @@ def test_a_disagreement_is_told():
     for each in differing:
         assert not each["summary"]["agrees"]
         assert f"would say {each['summary']['prediction']}" in each["summary"]["note"]
+    for each in explanations:
+        summary = each["summary"]
+        start, end = summary["start_probability"], summary["steps"][-1]["probability"]
+        if "the other way" in summary["note"]:
+            assert (end > start) != (each["probability"] > start)
     assert all(
         ("disagrees" in e["summary"]["note"]) != e["summary"]["agrees"] for e in explanations
     )
@@ -195,7 +200,7 @@ def test_explanations_add_up_on_the_scale_that_they_name():
         model.explain(rows), model.predict(rows), rows.years, strict=True
     ):
         assert (each["scale"], each["remainder"]) == ("log", pytest.approx(0, abs=1e-4))
-        assert np.exp(each["output"]) == pytest.approx(answer, rel=1e-4)
+        assert np.exp(each["output"]) == pytest.approx(answer, rel=1e-12)
         assert each["attributions"]["years"] == pytest.approx(np.log(years / 2), abs=1e-5)
         assert "one unit of years" in each["summary"]["note"]
 

@@ -50,7 +50,9 @@ def _save(path: Path, content: bytes) -> None:
 @click.argument("picture", metavar="PICTURE", type=click.Choice(list(PICTURES)))
 @click.argument("data", required=False, type=PATH)
 @click.option("--out", required=True, type=PATH, help="The .png or .svg file to write.")
-@click.option("--row", type=click.IntRange(min=1), default=1, help="The row of DATA, from 1.")
+@click.option(
+    "--row", type=click.IntRange(min=1), default=1, help="The row of DATA, from 1 after any header."
+)
 @click.option("--target", help="The class or regression target to explain.")
 @click.option("--tree", type=int, help="The tree to draw, from 0.")
 @options_from(FileOptions)

@@ -31,7 +31,17 @@ from softwood.forest.model import ForestModel
 from softwood.forest.wavelets import Trees, contrast, decompose
 from softwood.labels import Label
 from softwood_training.forest import pruning
-from softwood_training.plots.style import DOWN, FAINT, INK, MUTED, SIGNED, UP, canvas, short
+from softwood_training.plots.style import (
+    DOWN,
+    FAINT,
+    INK,
+    MUTED,
+    SIGNED,
+    UP,
+    canvas,
+    label_answers,
+    short,
+)
 
 _LABELLED_LEAVES = 16
 _MOST_BARS = 25
@@ -43,7 +53,7 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
     """Edges are as thick as their reach. Without `tree`, it is the one that counts most."""
     trees, count, target_schema = model.trees, len(model.trees.roots), model.bundle.target_schema
     if tree is not None and not 0 <= tree < count:
-        raise SettingError(f"--tree must be from 0 to {count - 1}")
+        raise SettingError(f"there is no tree {tree}: they count from 0 to {count - 1}")
     (explanation,) = model.explainer.explain(row[None], target, 1 if tree is None else count)
     path = next(each for each in explanation["paths"] if tree in (None, each["tree"]))
     routing, share = model.graphs.route(row[None]), model.bundle.arrays["share"][None]
@@ -239,9 +249,7 @@ def path(model: ForestModel, explanation: ForestExplanation, row: Floats) -> Fig
     axes.margins(x=0.08)
     if probability is not None:
         axes.set_xlim(-0.04, 1.04)
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-    else:
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.12g}"))
+    label_answers(axes.xaxis, model)
     axes.locator_params(axis="x", nbins=5)
     axes.set_xlabel("probability of " * (probability is not None) + short(explanation["target"]))
     figure.supxlabel(textwrap.fill(summary["note"], 125), x=0.01, ha="left", size=9, color=MUTED)

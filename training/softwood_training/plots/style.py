@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
 
 from softwood.arrays import Floats
 from softwood.data.dataset import Dataset
@@ -67,6 +69,11 @@ def canvas(width: float, height: float, title: str) -> tuple[Figure, Axes]:
     figure = Drawing((width, height), layout="constrained")
     figure.suptitle(title, x=0.01, ha="left", fontweight="bold", fontsize=11)
     return figure, figure.subplots()
+
+
+def label_answers(axis: Axis, model: Model) -> None:
+    """Probabilities in per cent, and values in full."""
+    axis.set_major_formatter(PercentFormatter(1) if model.classes else "{x:,.12g}")
 
 
 def short(text: object, most: int = 44) -> str:

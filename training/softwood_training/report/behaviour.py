@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from softwood.arrays import Floats
 from softwood.data.codecs import Codec
 from softwood.display import plain
 from softwood.monitoring.scores import headline_scores
-from softwood_training.plots.style import DOWN, UP, class_colours, short
+from softwood_training.plots.style import DOWN, UP, class_colours, label_answers, short
 from softwood_training.report.evidence import Evidence, Row
 
 _DEPENDENCE_COLUMNS = 9
@@ -114,7 +113,6 @@ def _draw_dependence(axes: Axes, evidence: Evidence, name: str, shown: list[int]
         axes.set_xticks(ticks, names, rotation=40, ha="right", rotation_mode="anchor", size=8)
     else:
         axes.locator_params(axis="x", nbins=4)
-    if model.classes:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    label_answers(axes.yaxis, model)
     axes.set_title(short(name, 34))
     axes.grid(axis="y", alpha=0.3)

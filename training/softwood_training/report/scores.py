@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from softwood.arrays import Array, Floats, Ints
 from softwood.display import (
@@ -20,7 +19,7 @@ from softwood.display import (
 from softwood.forest.thresholds import cheapest, cost_curve
 from softwood.monitoring.quality import wilson
 from softwood.monitoring.scores import decision_scores
-from softwood_training.plots.style import DOWN, FAINT, INK, UP, canvas, short
+from softwood_training.plots.style import DOWN, FAINT, INK, UP, canvas, label_answers, short
 from softwood_training.report.evidence import Evidence, Row, Segments
 
 RESAMPLES = 200
@@ -139,7 +138,8 @@ def _intervals(
     rows, random = rows[evidence.weights[rows] > 0], np.random.default_rng(0)
     classes = len(evidence.model.classes)
     size = min(len(rows), max(1000, _RESAMPLED_CELLS // (classes if classes > 2 else 1)))
-    if others := [name for name in names if name not in found]:
+    # Resamples of a few rows are too much alike: of one, they would promise certainty.
+    if len(rows) >= FEW_ROWS and (others := [name for name in names if name not in found]):
         drawn = [evidence.scores(random.choice(rows, size)) for _ in range(RESAMPLES)]
         for name in others:
             if known := [each[name] for each in drawn if each[name] is not None]:
@@ -201,8 +201,8 @@ def _calibration(evidence: Evidence, subject: str, answers: Floats, labels: Arra
     axes.plot(expected, observed, "o-", color=UP)
     axes.set(xlabel="the model's mean answer", ylabel="observed")
     axes.locator_params(nbins=5)
-    for axis in (axes.xaxis, axes.yaxis) if evidence.model.classes else ():
-        axis.set_major_formatter(PercentFormatter(1))
+    for axis in (axes.xaxis, axes.yaxis):
+        label_answers(axis, evidence.model)
     gap = np.average(np.abs(expected - observed), weights=list(map(np.sum, weights)))
     rows = zip(groups, expected.tolist(), observed.tolist(), strict=True)
     table = [
@@ -214,40 +214,27 @@ def _calibration(evidence: Evidence, subject: str, answers: Floats, labels: Arra
 
 def worst_misses(evidence: Evidence, columns: list[str]) -> list[Row]:
     """With their cells in the first few of these columns. They go by the first target."""
-    data, sizes = evidence.data, _miss_sizes(evidence) * (evidence.weights > 0)
+    data, answers = evidence.data, evidence.answers
+    if answers.chosen is None:
+        said, truth = answers.outputs[:, 0], data.labels[:, 0]
+        misses = (said - truth) / (truth if evidence.in_per_cent else 1)
+    else:
+        said, truth = answers.chosen, data.labels
+        misses = answers.outputs[np.arange(len(data)), said] * (said != truth)
+    sizes = np.abs(misses) * (evidence.weights > 0)
     worst = np.argsort(-sizes, kind="stable")[: min(_MISSES, np.count_nonzero(sizes))]
     shown = {name: data.schema.part_names.index(name) for name in columns[:_MISS_COLUMNS]}
     rows = []
     for at, cells in zip(worst.tolist(), data.schema.part_cells(data.values[worst]), strict=True):
-        row = {"row": f"{evidence.numbers[at]:,}", **_miss(evidence, at)}
+        row, miss = {"row": f"{evidence.numbers[at]:,}"}, misses[at]
+        if classes := data.target_schema.classes:
+            row |= {"truth": plain(classes[truth[at]]), "answer": plain(classes[said[at]])}
+            row["its probability"] = percent(miss)
+        else:
+            row |= {"truth": number(truth[at]), "answer": number(said[at])}
+            row["off by"] = f"{miss:+.0%}" if evidence.in_per_cent else number(miss, sign=True)
+        if answers.intervals is not None:
+            row["interval"] = " to ".join(map(number, answers.intervals[at].ravel()[:2]))
         # The space keeps a column that is named like one of the other headings apart from it.
         rows.append(row | {f"{name} ": cell_text(cells[part]) for name, part in shown.items()})
     return rows
-
-
-def _miss_sizes(evidence: Evidence) -> Floats:
-    """(rows,): how sure a wrong class was, or how far off a value is, in per cent if that fits."""
-    answers, labels = evidence.answers, evidence.data.labels
-    if answers.chosen is not None:
-        sure = answers.outputs[np.arange(len(labels)), answers.chosen]
-        return np.asarray(sure * (answers.chosen != labels))
-    errors = np.abs(answers.outputs[:, 0] - labels[:, 0])
-    return np.asarray(errors / labels[:, 0] if evidence.in_per_cent else errors)
-
-
-def _miss(evidence: Evidence, at: int) -> Row:
-    answers, label = evidence.answers, evidence.data.labels[at]
-    if answers.chosen is not None:
-        chosen = answers.chosen[at]
-        return {
-            "truth": plain(evidence.data.target_schema.classes[label]),
-            "answer": plain(answers.classes[chosen]),
-            "its probability": percent(answers.outputs[at, chosen]),
-        }
-    truth, answer = label[0], answers.outputs[at, 0]
-    miss = answer - truth
-    off = f"{miss / truth:+.0%}" if evidence.in_per_cent else number(miss, sign=True)
-    row = {"truth": number(truth), "answer": number(answer), "off by": off}
-    if answers.intervals is not None:
-        row["interval"] = " to ".join(map(number, answers.intervals[at].ravel()[:2]))
-    return row
