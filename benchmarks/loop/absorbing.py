@@ -33,13 +33,13 @@ def outcomes(running: Loop, train: pd.DataFrame, test: pd.DataFrame, seed: int) 
 
     both = pd.concat([rows, test]).drop(columns="income")
     both = both.astype(dict.fromkeys(both.select_dtypes(exclude="number").columns, "category"))
-    x, y = both[: len(rows)], rows.income
+    x, y = both[: len(rows)], rows.income == ">50K"
     settings = {"learning_rate": 0.05, "random_state": seed, "verbose": -1, "n_jobs": 1}
     stopping = [lightgbm.early_stopping(50, verbose=False)]
     trial = lightgbm.LGBMClassifier(n_estimators=2000, **settings)
     trial.fit(x[:8000], y[:8000], eval_X=x[8000:], eval_y=y[8000:], callbacks=stopping)
     peer = lightgbm.LGBMClassifier(n_estimators=trial.best_iteration_, **settings).fit(x, y)
-    answers.append(peer.predict(both[len(rows) :]))
+    answers.append(np.where(peer.predict(both[len(rows) :]), ">50K", "<=50K"))
     return [str(seed), *(f"{np.mean(each != test.income):.2%}" for each in answers)]
 
 

@@ -11,6 +11,7 @@ import argparse
 import itertools
 import shutil
 import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -37,11 +38,16 @@ CONDITIONS = [
 FIRST, FRESH, THRESHOLD = 1000, 10_000, 0.1
 
 
+@cache
+def adult(data: Path) -> pd.DataFrame:
+    return pd.concat(pd.read_csv(data / "adult" / f"{part}.csv") for part in ("train", "test"))
+
+
 def table(data: Path, name: str, condition: str, seed: int, drifted: bool) -> pd.DataFrame:
     """The same rows for a seed, with a target `y` of 0 or 1 that follows the condition."""
     random, count = np.random.default_rng(seed), FIRST + 2000 + FRESH
     if name == "adult":
-        rows = pd.concat(pd.read_csv(data / "adult" / f"{part}.csv") for part in ("train", "test"))
+        rows = adult(data).copy()
         y = (rows.pop("income") == ">50K").to_numpy()
         rows = rows.assign(y=(y ^ (drifted & (rows.hours_per_week > 45))).astype(int))
     else:

@@ -12,7 +12,7 @@ import numpy as np
 
 from softwood import load
 from softwood.arrays import Array, Floats
-from softwood.cli.options import PATH, echo_json, note, options_from, stacked, taken
+from softwood.cli.options import PATH, NumberRange, echo_json, note, options_from, stacked, taken
 from softwood.client import Client
 from softwood.columns import Column
 from softwood.data.cells import MISSING_WORDS, text_of
@@ -55,7 +55,7 @@ comparing_options = stacked(
     ),
     click.option(
         "--slack",
-        type=click.FloatRange(min=0),
+        type=NumberRange(min=0),
         default=SLACK,
         show_default=True,
         help="A version is clearly worse if the whole 95% interval of the difference is worse "

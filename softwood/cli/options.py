@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import math
 import sys
 import types
 from collections.abc import Callable
@@ -22,6 +23,15 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 Options = TypeVar("Options", bound=Any)
 
 PATH = click.Path(path_type=Path)
+
+
+class NumberRange(click.FloatRange):
+    """click's own lets NaN through, which would then pass every check that it is compared in."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
 
 
 def flag(name: str) -> str:

@@ -144,6 +144,16 @@ def test_a_changed_world_is_followed_by_forgetting(served, client, happened, ret
     assert model.bundle.recipe == softwood.load(folder / "1").bundle.recipe
 
 
+def test_short_rounds_choose_a_half_life_on_more_rows_than_are_new(
+    served, happened, retrain, points
+):
+    folder = served(points(0, 1000))
+    happened(folder, mirrored(points(1, 900)))
+    assert "Promoted" in retrain(folder)
+    happened(folder, mirrored(points(2, 100)))
+    assert "half-life of 500 rows" in retrain(folder)
+
+
 @pytest.mark.parametrize("fault", ["mistakes", "unsure", "one-sided", "mostly one-sided"])
 def test_labels_that_were_chosen_do_not_judge(fault, served, client, happened, retrain, points):
     def noisy(seed, count):
@@ -406,6 +416,16 @@ def test_a_schedule_waits_for_rows_outlasts_failures_and_ends_on_sigterm(
         assert process.wait(60) == 0
 
 
-def test_a_period_needs_its_unit(cli):
-    ran = cli("retrain", "model", "--from", "http://localhost", "--every", "6")
-    assert ran.code == 2 and "30m, 6h or 1d" in ran.err
+@pytest.mark.parametrize(
+    ("flag", "said"),
+    [
+        ("--every=6", "30m, 6h or 1d"),
+        ("--slack=nan", "not a number"),
+        ("--half-life=nan", "not a number"),
+        ("--positive=lft", "no class 'lft'"),
+    ],
+)
+def test_a_bad_flag_is_refused_before_training(flag, said, cli, server, served, points):
+    folder = served(two_sided(points(0, 50)))
+    ran = cli("retrain", folder, "--from", server.url, f"--key={KEY}", flag)
+    assert ran.code and said in ran.err

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from softwood.cli.compare import comparing_options
-from softwood.cli.options import PATH, given, note, options_from, taken
+from softwood.cli.options import PATH, NumberRange, given, note, options_from, taken
 from softwood.client import Client
 from softwood.data.files.options import FileOptions
 from softwood.errors import quoted
@@ -41,7 +41,7 @@ def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> float |
 )
 @click.option(
     "--half-life",
-    type=click.FloatRange(min=1),
+    type=NumberRange(min=1),
     metavar="ROWS",
     help="A row weighs half as much once this many have followed it; inf for no forgetting. By "
     "default it is chosen on the newest rows.",

@@ -1,7 +1,7 @@
 """The fits of one round, and how fast they forget old rows.
 
 Rows are weighted by 2^(-age / half-life). A small model is trained for each of a few half-lives,
-and scored on the held rows, which are newer. These scores fade from round to round.
+and scored on newer rows than it was trained on.
 """
 
 import math
@@ -28,11 +28,7 @@ from softwood_training.settings import Settings
 _LIGHTEST = 2.0**-6  # Lighter rows would fill the batches and teach nothing, so they are dropped.
 _KEPT_OF_EACH_CLASS = 20
 _SHORTEST, _STEP = 125, 4  # the half-lives on offer are the first times a power of the second
-_FADING_ROWS = 1000  # new rows, over which the scores fade by a factor of e
 _CLEAR_GAIN = 1.5  # standard errors by which forgetting must win
-
-Gains = dict[int, tuple[float, float]]
-"""By half-life, faded sums over the held rows: of the loss that it saved, and of its squares."""
 
 
 @dataclass(frozen=True)
@@ -62,29 +58,27 @@ class Fitter:
     def weighted(self, held: Dataset) -> Dataset:
         return held.with_class_weights(vars(self.settings).get("class_weight"), held)
 
-    def forgetting(
-        self, among: Array, held: Dataset, new_rows: int, earlier: Gains
-    ) -> tuple[float | None, Gains]:
-        """The half-life that has done best, if any, and the scores for the next round."""
-        held, quick = self.weighted(held), replace(self.settings, effort="quick")
+    def best_half_life(self, among: Array, later: Dataset) -> float | None:
+        """For training on these rows and predicting the `later` ones. None is for no forgetting."""
+        later, quick = self.weighted(later), replace(self.settings, effort="quick")
 
         def losses(half_life: float | None) -> Floats:
             trial = replace(self, settings=quick, validation=None, half_life=half_life)
             model = open_bundle(trial.fit(among, most_members=1, finish=False))
-            return noise_proof_losses(outputs_of(model, held), held)
+            return noise_proof_losses(outputs_of(model, later), later)
 
-        # The shorter is the nearest to half of the rows that have come since the last round.
-        power = round(math.log(max(new_rows / 2 / _SHORTEST, 1), _STEP) + 1e-6)
+        # The shorter is about as long as the stretch that is predicted.
+        power = round(math.log(max(len(later) / _SHORTEST, 1), _STEP) + 1e-6)
         offered = [_SHORTEST * _STEP ** (power + more) for more in (0, 1)]
-        if not (offered := [each for each in offered if each < among.sum()]):
-            return None, {}
-        gains: Gains = {}
-        fading, without = math.exp(-new_rows / _FADING_ROWS), losses(None)
-        for each in offered:
-            saved, (total, squares) = without - losses(each), earlier.get(each, (0, 0))
-            gains[each] = fading * total + saved.sum(), fading**2 * squares + (saved**2).sum()
-        clear = [each for each in gains if gains[each][0] > _CLEAR_GAIN * math.sqrt(gains[each][1])]
-        return max(clear, key=gains.__getitem__, default=None), gains
+        without = losses(None)
+        saved = {each: without - losses(each) for each in offered if each < among.sum()}
+        gains = {each: saved[each].sum() for each in saved if is_positive(saved[each], _CLEAR_GAIN)}
+        return max(gains, key=gains.__getitem__, default=None)
+
+
+def is_positive(terms: Floats, standard_errors: float) -> bool:
+    """Whether their mean is above 0, by so many standard errors."""
+    return bool(terms.sum() > standard_errors * math.sqrt(terms @ terms))
 
 
 def _faded(data: Dataset, half_lives: Floats) -> Dataset:

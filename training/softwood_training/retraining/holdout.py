@@ -102,9 +102,13 @@ class Status:
         fair = known & ~self.rows.lessons
         return np.asarray(fair if fair.sum() >= FEWEST_NEW else known)
 
-    def newest(self, source: int, name: str) -> Holdout:
-        """Of the new rows. Training goes without those that share a reference with one."""
-        rows = np.flatnonzero(self.new(source))
+    def newest(self, source: int, name: str, fewest: int = 0) -> Holdout:
+        """Part of the new rows, or of the latest `fewest` if those are more.
+
+        Training goes without the others among them that share a reference with one.
+        """
+        if len(rows := np.flatnonzero(self.new(source))) < fewest:
+            rows = np.flatnonzero((self.rows.sources == source) & self.counted)[-fewest:]
         count = min(max(min(len(rows) // 2, _HALVED_UP_TO), len(rows) // 4), _MOST_HELD)
         units, window = self._units()[rows], rows[-count:]
         newest_first = _newest_first(units[-count:])

@@ -30,6 +30,7 @@ from softwood.monitoring.drift import distinct_training_rows
 from softwood.monitoring.judgement import FEWEST_ROWS, LIKELY, NEARLY_SURE, Judgement, judge
 from softwood_training.retraining.fitting import (
     Fitter,
+    is_positive,
     noise_proof_losses,
     outputs_of,
     perfect_outputs,
@@ -132,8 +133,7 @@ class Judge:
             return "its answers fit the labels no better than chance"
         if _is_worse_than_usual(found, self.serving.bundle.scores):
             saved = noise_proof_losses(before, held) - noise_proof_losses(after, held)
-            margin = LIKELY if self.moving else _DESPITE_NOISE
-            if saved.sum() <= margin * math.sqrt(saved @ saved):
+            if not is_positive(saved, LIKELY if self.moving else _DESPITE_NOISE):
                 return "both do worse than usual, as on wrong labels, which can hide a loss"
         return None
 

@@ -23,7 +23,6 @@ from softwood.monitoring.judgement import SLACK
 from softwood.recipe import ROUND, Recipe, RecordedFile, checksum_of
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.forest.settings import ForestSettings
-from softwood_training.retraining.fitting import Gains
 from softwood_training.retraining.rows import saved_lessons
 from softwood_training.settings import Settings
 
@@ -184,7 +183,6 @@ class Record(ManifestPart):
     """What its description gives as `retraining`."""
     inputs: Inputs
     search: Search
-    gains: Gains
     added: list[str]
     """The columns that it has beyond those of the version that served."""
 

@@ -35,7 +35,7 @@ from softwood.loading import open_bundle
 from softwood.model import Model
 from softwood.monitoring.comparison import Comparison, title, weight_in, with_names
 from softwood.recipe import ROUND, RecordedFile, round_of
-from softwood_training.retraining.fitting import Fitter, Gains
+from softwood_training.retraining.fitting import Fitter
 from softwood_training.retraining.holdout import (
     FEWEST_NEW,
     Holdout,
@@ -70,6 +70,7 @@ from softwood_training.retraining.rows import (
 _POLL, _LONGEST_PAUSE = 0.5, 300.0  # seconds
 _WORTH_A_VERSION = 50  # new rows; with fewer, two versions differ only by chance
 _LATEST_ROUNDS = 10  # that say whether the world moves
+_LATEST_ROWS = 1000  # that a half-life is chosen on, even if fewer are new
 
 
 class Retrainer:
@@ -146,6 +147,8 @@ class Retrainer:
         same_setup = (same_files and not edited) or bool(own and own["inputs"]["setup"] == setup)
         doubted = client.examples(name, suspect=True) if counts["examples"] else ()
         suspects, named = [each["id"] for each in doubted], with_names(serving, described)
+        if positive := request.settings.get("positive"):  # A misspelt one is an error.
+            named.target_schema.index(named.shown_label(positive))
 
         def make_round(collector: Collector, added: list[str]) -> None:
             rows = collector.collect(client, named, {**described, **counts}, erased)
@@ -218,8 +221,7 @@ class Round:
             validation = self._read(path)
             recipe = recipe.changed(validation=RecordedFile.of(path, len(validation)))
         fitter = Fitter(rows, settings, recipe, validation, search.members)
-        half_life, gains = self._forgetting(fitter, newest)
-        if half_life:
+        if half_life := self._half_life(fitter, newest):
             self.report(f"Older rows weigh less, with a half-life of {half_life:,.0f} rows.")
         earlier = [each.decision["half_life"] for each in self.past if not each.added]
         moving = sum(map(bool, [*earlier[-_LATEST_ROUNDS:], half_life])) > 1
@@ -254,7 +256,6 @@ class Round:
             decision=self._decision(verdict, objections),
             inputs=self.inputs,
             search=search,
-            gains=gains,
             added=self.added,
         )
         self._write(bundle, record, verdict.comparison)
@@ -300,19 +301,15 @@ class Round:
             half_life=(round_of(bundle.details, self.serving.version) or {}).get("half_life"),
         )
 
-    def _forgetting(self, fitter: Fitter, newest: Holdout | None) -> tuple[float | None, Gains]:
-        """A half-life: as given, or chosen if the held rows are later ones, or else as before."""
-        status, gains = self.status, self.past[-1].gains if self.past else {}
+    def _half_life(self, fitter: Fitter, newest: Holdout | None) -> float | None:
+        """As given, or chosen if the held rows are later than the others, or else as before."""
+        status, rows = self.status, self.status.rows
         if given := self.request.half_life:
-            return given if np.isfinite(given) else None, gains
-        if not (newest and newest.held[status.rows.unordered :].any()):
-            return self._as_before(fitter).half_life, gains
-        arrived = int(np.sum(status.counted & ~status.known))
-        if self.past:  # Refused rounds leave rows new that are no news.
-            now, before = self.inputs.counts, self.past[-1].inputs.counts
-            since = sum(now[key] - before[key] for key in ("last", "taught"))
-            arrived = min(arrived, since) if since > 0 else arrived
-        return fitter.forgetting(status.trained & ~newest.withheld, newest.data, arrived, gains)
+            return given if np.isfinite(given) else None
+        if not (newest and newest.held[rows.unordered :].any()):
+            return self._as_before(fitter).half_life
+        later = status.newest(rows.sources[newest.held][0], newest.name, _LATEST_ROWS)
+        return fitter.best_half_life(status.trained & ~later.withheld, later.data)
 
     def _with_precision(self, bundle: Bundle, held: Holdout | None) -> tuple[Bundle, str]:
         """Calibrated on the held rows or else on the recipe's file, or with the reason why not."""
