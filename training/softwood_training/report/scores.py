@@ -216,7 +216,8 @@ def worst_misses(evidence: Evidence, columns: list[str]) -> list[Row]:
     """With their cells in the first few of these columns. They go by the first target."""
     data, answers = evidence.data, evidence.answers
     if answers.chosen is None:
-        said, truth = answers.outputs[:, 0], data.labels[:, 0]
+        said: Array = answers.outputs[:, 0]
+        truth = data.labels[:, 0]
         misses = (said - truth) / (truth if evidence.in_per_cent else 1)
     else:
         said, truth = answers.chosen, data.labels
