@@ -15,6 +15,7 @@ from softwood.arrays import Array
 from softwood.data.cells import Cell, json_cell, text_of
 
 _LONG = 500  # rows, from which finding a column's distinct cells saves time
+_NESTED: Any = list, tuple, dict, np.ndarray
 
 
 def is_frame(rows: Any) -> bool:
@@ -107,7 +108,8 @@ def _json_cells(column: Any) -> list[Cell]:
         return list(np.array(list(map(json_cell, coded[0])), object)[coded[1]].tolist())
     cells = cells_of(column)
     if cells.dtype.kind not in "fiub":
-        return list(map(json_cell, cells))
+        # A column of lists is left as it is, and does no harm unless a model needs it.
+        return [each if isinstance(each, _NESTED) else json_cell(each) for each in cells]
     # A float32 keeps every digit that the model reads, or a lesson would be on another row.
     listed: list[Cell] = cells.tolist()
     for at in np.flatnonzero(~np.isfinite(cells)).tolist():

@@ -255,6 +255,17 @@ def test_the_client_sends_frames_and_arrays_as_arrow(example_server, name, monke
         assert client.answer(name, rows)["predictions"] == model.predict(rows).tolist()
 
 
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas, pa.table])
+@pytest.mark.parametrize("nested", [[1.5, 2], {"a": [1]}, np.ones(2)])
+def test_the_client_sends_a_frame_with_nested_cells(example_server, library, nested):
+    cells, expected = [nested] * len(PENGUINS), examples.load("penguins").predict(PENGUINS)
+    with softwood.Client(example_server.url) as client:
+        given = client.predict("penguins", library(PENGUINS.assign(tags=cells)))
+        assert_array_equal(given, expected)
+        with pytest.raises(softwood.client.ServerError, match="row 1, column 'year'"):
+            client.predict("penguins", library(PENGUINS.assign(year=cells)))
+
+
 def test_the_client_keeps_within_lower_limits(small):
     rows = np.zeros((6001, 2))
     with softwood.Client(small.url) as client:
