@@ -83,13 +83,13 @@ def command(*words: object) -> list[str]:
     return [sys.executable, "-m", "softwood", *map(str, words)]
 
 
-def prepare(folder: Path, chance: random.Random) -> None:
+def prepare(folder: Path, encoder: str, chance: random.Random) -> None:
     """Calibration needs labelled tickets that the model was not trained on."""
     for name, count in {"first.csv": 40, "labelled.csv": 1000}.items():
         with (folder / name).open("w", newline="") as file:
             csv.writer(file).writerows([("text", "queue"), *tickets(count, chance)])
     for words in (
-        ["train", "first.csv", "--target", "queue", "--text", "text"],
+        ["train", "first.csv", "--target", "queue", "--text", "text", "--encoder", encoder],
         ["threshold", "models/tickets", "--precision", PRECISION, "--data", "labelled.csv"],
     ):
         subprocess.run(command(*words, "--out", "models/tickets"), cwd=folder, check=True)
@@ -111,13 +111,14 @@ def work_a_day(client: softwood.Client, chance: random.Random, truth: dict[str, 
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--port", type=int, default=8000)
-    port, chance, truth = flags.parse_args().port, random.Random(0), {}
+    flags.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
+    options, chance, truth = flags.parse_args(), random.Random(0), {}
     with tempfile.TemporaryDirectory() as folder:
-        prepare(Path(folder), chance)
-        serve = command("serve", "models", "--port", port, "--log-predictions", 7)
+        prepare(Path(folder), options.encoder, chance)
+        serve = command("serve", "models", "--port", options.port, "--log-predictions", 7)
         with subprocess.Popen(serve, cwd=folder, stderr=subprocess.DEVNULL) as server:
             try:  # The client tries again until the server has started.
-                with softwood.Client(f"http://127.0.0.1:{port}", retries=30) as client:
+                with softwood.Client(f"http://127.0.0.1:{options.port}", retries=30) as client:
                     print("day  automated  of those right")
                     for day in range(1, DAYS + 1):
                         print(f"{day:3}  {work_a_day(client, chance, truth)}", flush=True)

@@ -21,11 +21,11 @@ MAX_TOKENS = 32
 _SIZE = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
 
 
-def tiny_text_encoder(folder, seed=0, width=64):
+def tiny_text_encoder(folder, seed=0, width=64, unused=UNUSED):
     import torch
     from transformers import BertConfig, BertModel, BertTokenizer
 
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *FILLERS, *UNUSED]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *FILLERS, *unused]
     words += [word for listed in TOPICS.values() for word in listed]
     vocabulary = {word: at for at, word in enumerate(words)}
     BertTokenizer(vocab=vocabulary, model_max_length=MAX_TOKENS).save_pretrained(folder)

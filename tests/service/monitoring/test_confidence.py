@@ -1,8 +1,11 @@
 """`confident` through each interface, in the log and in `quality`, and what audits do to it."""
 
+import grpc
 import numpy as np
 import pandas as pd
 import pytest
+from open_inference.grpc.protocol import ModelInferRequest
+from open_inference.grpc.service import GRPCInferenceServiceStub
 
 from boundaries import blobs, dataset
 from learners import learner
@@ -14,14 +17,17 @@ from softwood.monitoring.review import is_audit
 ROWS, TRUTH = blobs(3000, seed=9, apart=1.8)
 
 
-@pytest.fixture(scope="module")
-def desk(tmp_path_factory):
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def desk(request, tmp_path_factory):
     models = tmp_path_factory.mktemp("desk") / "models"
+    flags = {"log_predictions": 1, "grpc_port": 0}
+    if request.param == "postgresql":
+        flags["state"] = request.getfixturevalue("cluster").new_store()
     bundle = with_precision(learner("forest"), 0.95, dataset(*blobs(1500, seed=8, apart=1.8)))
     for name in ("steady", "outcomes", "lessons"):
         bundle.save(models / name)
     learner("forest").save(models / "plain")
-    with Server(models, log_predictions=1) as server, Client(server.url) as client:
+    with Server(models, **flags) as server, Client(server.url) as client:
         yield server, client
 
 
@@ -30,6 +36,16 @@ def infer(server, name, *outputs):
     body = {"inputs": [rows], "outputs": [{"name": each} for each in outputs]}
     reply = server.client.post(f"/v2/models/{name}/infer", json=body).json()
     return {each["name"]: each["data"] for each in reply["outputs"]}
+
+
+def confident_over_grpc(server, name):
+    rows = {"name": "x", "datatype": "FP64", "shape": [50, 4]}
+    asked = {"inputs": [rows], "outputs": [{"name": "confident"}]}
+    request = ModelInferRequest(model_name=name, raw_input_contents=[ROWS[:50].tobytes()], **asked)
+    with grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as channel:
+        reply = GRPCInferenceServiceStub(channel).ModelInfer(request)
+    assert reply.outputs[0].datatype == "BOOL"
+    return np.frombuffer(reply.raw_output_contents[0], bool).tolist()
 
 
 def test_every_interface_says_the_same_and_quality_counts_it(desk):
@@ -47,6 +63,7 @@ def test_every_interface_says_the_same_and_quality_counts_it(desk):
     frame = pd.DataFrame(ROWS[:50], columns=learner("forest").columns)
     now = client.answer("steady", frame)
     assert now["confident"] == infer(server, "steady")["confident"]
+    assert now["confident"] == confident_over_grpc(server, "steady")
     assert now["confident"] == client.answer("steady", ROWS[:50].tolist())["confident"]
     queue = [each["row"] for each in client.review("steady", 30) if each["reason"] != "audit"]
     assert not any(client.answer("steady", queue, log=False)["confident"])
