@@ -202,7 +202,7 @@ class Engine(ABC):
         fields = np.ascontiguousarray(records).view(self._record)[:, 0]
         trained = self._recalled(fields)
         state, keys = self.state, fields["key"]
-        corrected = taught(state, trained, fields["vector"], keys, self._lowest, obey)
+        corrected = taught(state, trained, fields["vector"], keys, self._lowest, obey, not obey)
         if not obey:
             return self._judged(state, corrected, fields["vector"]).answers
         answers = corrected.answers
@@ -276,10 +276,15 @@ class Engine(ABC):
         return state.pins.obeyed(answers, self._pinned(state, values)) if state.pins else answers
 
     def _corrected(self, state: State, values: Floats) -> Corrected:
-        answers, layers, _ = self.observe(values)
+        answers, layers, _ = self._observe_now(values)
         vectors, keys = self._positions(values, layers), self._lookup_keys(state, values)
-        corrected = taught(state, answers, vectors, keys, self._lowest)
+        everywhere = self.promise is not None
+        corrected = taught(state, answers, vectors, keys, self._lowest, everywhere=everywhere)
         return self._judged(state, corrected, vectors)
+
+    def _observe_now(self, values: Floats) -> Observed:
+        """As `observe`, but without any of the model's own examples that were deleted."""
+        return self.observe(values)
 
     def _judged(self, state: State, corrected: Corrected, vectors: Ints) -> Corrected:
         """With `unusual` and what else a precision needs, if the model has one."""

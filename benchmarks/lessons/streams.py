@@ -64,6 +64,8 @@ def streams(model, case: Case, seed: int) -> Figures:
         gaps.append(calibration_error(after, case.scored))
         if arguments[0] is noisy:
             least = np.argsort(after.support(ids), kind="stable")[: wrong.sum()]
+    by_label = case.stream[np.argsort(case.stream.y, kind="stable")]
+    yield "sorted by label", error(taught(model, by_label)[0], case.scored)
     yield "least supported are wrong", 100 * wrong[least].mean()
     yield "worst calibration error", max(gaps)
 

@@ -36,8 +36,7 @@ def memory(bundle: Bundle, examples: Examples) -> Memory:
         centre[:] = 0
     length = float(np.sqrt(np.square(vectors - centre).sum(axis=1).mean())) or 1.0
     space = Space.unfitted(centre, np.full(len(centre), 1 / length), anchor=0.5)
-    spread = labels.std(axis=0) / 2
-    rule = untuned_rule(spread.tolist())
+    rule = untuned_rule(labels.std(axis=0).tolist())
     return Memory(space, rule, list(ids), space([vectors]), labels)
 
 

@@ -22,7 +22,7 @@ from softwood.explain.boundary import BoundaryExplanation, ListedNode, Neighbour
 from softwood.explain.text import boundary_in_words
 from softwood.labels import Label
 from softwood.lessons import review
-from softwood.lessons.answering import Corrected, renamed, taught
+from softwood.lessons.answering import Corrected, renamed
 from softwood.lessons.memory import Memory
 from softwood.lessons.state import Event, State, Teach
 from softwood.model import Model
@@ -168,11 +168,9 @@ class BoundaryModel(Model):
         outputs = probabilities(found.to_classes, chosen, self.details.temperature)
         return Answers(outputs, classes, chosen, unusual)
 
-    def _corrected(self, state: State, values: Floats) -> Corrected:
+    def _observe_now(self, values: Floats) -> Observed:
         queries, layers = self.embed.with_layers(values)
-        trained, vectors = self._tree_answers(queries), self._positions(values, layers)
-        corrected = taught(state, trained, vectors, self._lookup_keys(state, values), self._lowest)
-        return self._judged(state, corrected, vectors)
+        return Observed(self._tree_answers(queries), layers, queries)
 
     def _judged(self, state: State, corrected: Corrected, vectors: Ints) -> Corrected:
         if votes := corrected.votes:

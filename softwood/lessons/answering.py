@@ -9,12 +9,11 @@ from softwood.arrays import Array, Floats, Ints, kernel
 from softwood.errors import UnsupportedError
 from softwood.labels import TargetSchema
 from softwood.lessons.absorbed import OBEYED
-from softwood.lessons.index import nearest, same_rows
+from softwood.lessons.index import NEIGHBOURS, insert, nearest, same_rows, within
 from softwood.lessons.state import State
-from softwood.lessons.voting import ExampleTable, Rule, Votes, moved, selection, weigh
+from softwood.lessons.voting import Votes, voted, weigh
+from softwood.simd import aligned_matrix
 
-USUAL_SHARPNESS = 3.0
-"""For a model of many classes that had no rows to fit it on. Two classes need none."""
 LEAST_SHARE = 0.01
 """Of the vote, for a lesson to be named as a voter."""
 _LEAST = 1e-9
@@ -54,11 +53,18 @@ def renamed(state: State, trained: Answers) -> Corrected:
 
 
 def taught(
-    state: State, trained: Answers, vectors: Ints, keys: Array, least: float, obey: bool = True
+    state: State,
+    trained: Answers,
+    vectors: Ints,
+    keys: Array,
+    least: float,
+    obey: bool = True,
+    everywhere: bool = False,
 ) -> Corrected:
     """The answers after the vote. They take no value below `least`.
 
-    Without `obey`, a row is answered as if its own lesson had not been taught.
+    Without `obey`, a row is answered as if its own lesson had not been taught. With `everywhere`,
+    the neighbours are also found for rows that no lesson is near.
     """
     corrected, examples = renamed(state, trained), state.examples
     if examples is None:
@@ -66,11 +72,15 @@ def taught(
     answers, rule, index = corrected.answers, state.memory.rule, examples.search_index
     own, none = same_rows(index, np.array(keys)), np.full(len(keys), -1)
     obeyed, skipped = (own, none) if obey else (none, own)
-    votes = weigh(examples, rule, nearest(index, vectors, skipped), obeyed)
+    reached = np.ones(len(keys), bool)
+    if state.radii is not None:
+        reached = within(index, state.radii, vectors)
+    near = nearest(index, vectors, skipped, reached | everywhere)
+    votes = weigh(examples, rule, near, obeyed, reached)
     outputs = voted(examples, rule, votes, corrected.trained)
     leading = _leading(votes, examples.remembered)
-    voters = state.lessons.ids.array[leading]
-    voters[leading < 0] = None
+    voters, named = np.empty(leading.shape, object), leading >= 0
+    voters[named] = state.lessons.ids.array[leading[named]]
     if answers.classes:
         chosen, rows = _choose(state, outputs), np.flatnonzero(votes.obeyed >= 0)
         if len(rows):
@@ -93,37 +103,21 @@ def taught(
 def _leading(votes: Votes, first: int) -> Ints:
     """(rows, MOST_VOTERS): the positions of the lessons that explanations would cite, then -1."""
     leading = np.full((len(votes.obeyed), MOST_VOTERS), -1, np.int64)
-    weights = np.empty(votes.weights.shape[1])
+    found = aligned_matrix(2, NEIGHBOURS)
     for row in range(len(leading)):
         if votes.obeyed[row] >= 0:
             leading[row, 0] = votes.obeyed[row] - first
-            continue
-        total = 0.0
-        for at in range(len(weights)):
-            total += max(votes.weights[row, at], 0.0)
-            weights[at] = votes.weights[row, at] * (votes.members[row, at] >= first)
-        for place in range(MOST_VOTERS):
-            best = weights.argmax()
-            if weights[best] < LEAST_SHARE * max(total, 1.0):
-                break
-            leading[row, place], weights[best] = votes.members[row, best] - first, 0.0
+        elif votes.taught[row]:
+            found[0], found[1], total = np.inf, -1, 0.0
+            for weight in votes.weights[row]:
+                total += max(weight, 0.0)
+            for at in range(NEIGHBOURS):
+                share, lesson = votes.weights[row, at] / max(total, 1), votes.members[row, at]
+                if (lesson >= first) & (share >= LEAST_SHARE):
+                    insert(found, 1 - share, lesson - first)
+            for place in range(MOST_VOTERS):
+                leading[row, place] = found[1, place]
     return leading
-
-
-def voted(examples: ExampleTable, rule: Rule, votes: Votes, trained: Floats) -> Floats:
-    """(rows, classes) float32 probabilities, or (rows, targets) values."""
-    outputs = moved(examples, rule.mixing, votes, np.array(trained, np.float64, order="C"))
-    if not (classes := len(examples.class_sizes)):
-        return outputs
-    # Ridge weights shrink the vote, the more so the noisier lessons are taken to be, and spread it
-    # over many classes. So the probabilities are raised to a power, as far as lessons have a say.
-    sharpness = rule.sharpness or 1 + (USUAL_SHARPNESS - 1) * (1 - 2 / classes)
-    power = 1 + (sharpness * selection(examples, rule) - 1) * votes.taught[:, None]
-    # As on a row that was taught, a class that is voted down keeps a little of its probability.
-    logs = np.log(np.maximum(outputs, (1 - OBEYED) * trained + _LEAST, dtype=np.float32))
-    logs -= logs.max(axis=1, keepdims=True)
-    shares = np.exp(np.maximum(logs * power, np.log(_LEAST), dtype=np.float32))
-    return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
 
 def _choose(state: State, shares: Floats) -> Ints:

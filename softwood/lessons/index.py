@@ -33,10 +33,11 @@ UNIT = 16_000
 NEIGHBOURS = 2 * LANES
 """How many examples vote on a row. With half as many, a stream of lessons teaches less."""
 NEVER = np.iinfo(np.int32).max
+COMPARED = 1024
+"""A search ends with the cell in which it has compared this many examples."""
 
-_EXACT_BELOW = 2048
-_COMPARED = 1024
-_MOST_COUNTED = _COMPARED // 4  # of one cell, so that a crowded cell never ends a search by itself
+_EXACT_BELOW = 2 * COMPARED
+_MOST_COUNTED = COMPARED // 4  # of one cell, so that a crowded cell never ends a search by itself
 _AT_ONCE = 16  # pages whose distances are found together, so that the processor overlaps them
 _CROWD = 2 * _EXACT_BELOW
 _DUPLICATES = 1024  # how many times nearer than the centroid, squared, a near-duplicate is
@@ -137,12 +138,40 @@ def _add(index: Index, vectors: Ints, keys: Array, voting: Array) -> None:
             index.newest[bucket] = example
 
 
-def nearest(index: Index, queries: Ints, skipped: Ints | None = None) -> Neighbours:
-    """For (rows, dimensions) int16 queries. `skipped` has an example to pass over for each."""
-    shape = len(queries), NEIGHBOURS
-    near = Neighbours(np.full(shape, -1), np.full(shape, np.inf))
-    _nearest(index, _paired(queries), np.full(shape[0], -1) if skipped is None else skipped, near)
+def nearest(
+    index: Index, queries: Ints, skipped: Ints | None = None, wanted: Array | None = None
+) -> Neighbours:
+    """For (rows, dimensions) int16 queries. `skipped` has an example to pass over for each.
+
+    Rows that are not `wanted` get no neighbours.
+    """
+    rows = len(queries)
+    near = Neighbours(np.full((rows, NEIGHBOURS), -1), np.full((rows, NEIGHBOURS), np.inf))
+    asked = np.arange(rows) if wanted is None else np.flatnonzero(wanted)
+    skipped = np.full(rows, -1) if skipped is None else skipped
+    _nearest(index, _paired(queries), skipped, asked, near)
     return near
+
+
+def within(index: Index, radii: Floats, queries: Ints) -> Array:
+    """(rows,): whether any of the last examples, which have these squared radii, reaches each."""
+    return _within(index.vectors[index.size - len(radii) : index.size], radii, _paired(queries))
+
+
+@kernel()
+def _within(vectors: Ints, radii: Floats, queries: Ints) -> Array:
+    pages = np.zeros((-(-len(vectors) // LANES), vectors.shape[1], LANES), np.int32)
+    bounds, found = np.full((len(pages), LANES), -1, np.float32), np.zeros(len(queries), np.bool_)
+    for at in range(len(vectors)):
+        write_lane(pages, at, vectors, at)
+        bounds[at // LANES, at % LANES] = radii[at] * UNIT**2
+    for row in range(len(queries)):
+        for page in range(len(pages)):
+            beyond = squared_distances(pages, page, queries, row) - load(bounds, page, 0)
+            if first_below(beyond, 1, 0) < LANES:
+                found[row] = True
+                break
+    return found
 
 
 def nearest_others(index: Index, examples: Ints) -> Neighbours:
@@ -150,14 +179,14 @@ def nearest_others(index: Index, examples: Ints) -> Neighbours:
 
 
 @kernel()
-def _nearest(index: Index, queries: Ints, skipped: Ints, near: Neighbours) -> None:
+def _nearest(index: Index, queries: Ints, skipped: Ints, asked: Ints, near: Neighbours) -> None:
     cells, pages = np.empty(len(index.sizes), np.int64), np.empty(_AT_ONCE, np.int64)
     to_cells, squared = (
         aligned_matrix(1, len(index.centroids) * LANES),
         aligned_matrix(_AT_ONCE, LANES),
     )
     found = aligned_matrix(2, NEIGHBOURS)
-    for row in range(len(queries)):
+    for row in asked:
         _rank_cells(index, queries, row, to_cells, cells)
         found[0], found[1], compared = np.inf, -1, 0
         for _ in range(len(cells)):
@@ -179,11 +208,11 @@ def _nearest(index: Index, queries: Ints, skipped: Ints, near: Neighbours) -> No
                         if index.superseded[example] < index.size or example == skipped[row]:
                             read -= 1
                         else:
-                            _insert(found, squared[at, lane], example)
+                            insert(found, squared[at, lane], example)
                         lane = first_below(distances, worst, lane + 1)
                     read, used = read + used, LANES
             compared += min(read, _MOST_COUNTED)
-            if compared >= _COMPARED:
+            if compared >= COMPARED:
                 break
         for at in range(NEIGHBOURS):
             near.squared[row, at] = found[0, at] / UNIT**2
@@ -191,8 +220,8 @@ def _nearest(index: Index, queries: Ints, skipped: Ints, near: Neighbours) -> No
 
 
 @kernel(inline=True)
-def _insert(found: Floats, squared: float, example: int) -> None:
-    """Without branches. The two rows of `found` have rising distances, and their examples."""
+def insert(found: Floats, squared: float, example: int) -> None:
+    """Without branches. The rows of `found` have distances, rising from 0, and their examples."""
     low, high = load(found, 0, 0), load(found, 0, LANES)
     for row, new in enumerate((np.float32(squared), np.float32(example))):
         lower, higher = load(found, row, 0), load(found, row, LANES)

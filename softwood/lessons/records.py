@@ -26,7 +26,7 @@ from softwood.bundle import Bundle
 from softwood.labels import TargetSchema
 from softwood.lessons.index import UNIT
 from softwood.schema import Schema
-from softwood.simd import LANES, Vector, aligned_matrix, filled, load, multiply_add, store
+from softwood.simd import LANES, Vector, aligned_matrix, load, multiply_add, store
 
 RECORD_FORMAT = 3
 """Raise this whenever parsing, hashing or the lesson space changes what a record holds."""
@@ -121,18 +121,39 @@ class Space:
         matrix[:], matrix[:, 1 : 1 + columns] = 0, self.projection
         return matrix
 
+    @cached_property
+    def _centre(self) -> Floats:
+        """A copy, because numba would compile anew for an array that is read-only."""
+        return np.array(self.centre, np.float32)
+
     def __call__(self, layers: Sequence[Floats]) -> Ints:
         """(rows, dimensions) int16."""
-        centred = np.concatenate(layers, axis=1, dtype=np.float32)
-        centred -= self.centre
-        placed = np.zeros((len(centred), self.dimensions))
-        if self.projection.ndim == 2:
-            placed[:] = _projected(centred, self._matrix)[:, : self.dimensions]
-        else:
-            placed[:, 1 : 1 + len(self.centre)] = centred * self.projection
-        placed[:, 0] = self.anchor
-        placed *= UNIT / np.sqrt(np.einsum("rd,rd->r", placed, placed))[:, None]
-        return np.rint(placed).astype(np.int16)
+        placed = np.zeros((len(layers[0]), -(-self.dimensions // _BLOCK) * _BLOCK), np.float32)
+        first = 0
+        for layer in layers:
+            own = slice(first, first := first + layer.shape[1])
+            if self.projection.ndim == 2:
+                rows = np.require(layer, np.float32, ["C", "W"])
+                _project(rows, self._centre[own], self._matrix[own], placed)
+            else:
+                centred = layer.astype(np.float32) - self.centre[own]
+                placed[:, 1:][:, own] = centred * self.projection[own]
+        return _of_unit_length(placed, float(self.anchor), self.dimensions)
+
+
+@kernel(reorder=True)
+def _of_unit_length(placed: Floats, anchor: float, dimensions: int) -> Ints:
+    """The anchor becomes the first coordinate."""
+    vectors = np.empty((len(placed), dimensions), np.int16)
+    for row in range(len(placed)):
+        squared = anchor**2
+        for at in range(dimensions):
+            squared += np.float64(placed[row, at]) ** 2
+        scale = UNIT / np.sqrt(squared)
+        for at in range(dimensions):
+            vectors[row, at] = np.rint(placed[row, at] * scale)
+        vectors[row, 0] = np.rint(anchor * scale)
+    return vectors
 
 
 _BLOCK = 4 * LANES
@@ -140,35 +161,38 @@ _Block = tuple[Vector, Vector, Vector, Vector]
 
 
 @kernel()
-def _projected(rows: Floats, matrix: Floats) -> Floats:
-    """`rows @ matrix`. BLAS would wake threads, which then spin on a server's other cores.
+def _project(rows: Floats, centre: Floats, matrix: Floats, placed: Floats) -> None:
+    """`placed += (rows - centre) @ matrix`. BLAS's threads would spin on a server's other cores.
 
     Four rows go together, to share what is read of the matrix. The last may stand in for several.
     """
-    projected, last = np.empty((len(rows), matrix.shape[1]), np.float32), len(rows) - 1
+    last = len(rows) - 1
     for row in range(0, len(rows), 4):
         four = row, min(row + 1, last), min(row + 2, last), min(row + 3, last)
         for first in range(0, matrix.shape[1], _BLOCK):
-            a = b = c = d = filled(0), filled(0), filled(0), filled(0)
+            a, b = _block(placed, four[0], first), _block(placed, four[1], first)
+            c, d = _block(placed, four[2], first), _block(placed, four[3], first)
             for at in range(len(matrix)):
-                a = _accumulated(a, rows[four[0], at], matrix, at, first)
-                b = _accumulated(b, rows[four[1], at], matrix, at, first)
-                c = _accumulated(c, rows[four[2], at], matrix, at, first)
-                d = _accumulated(d, rows[four[3], at], matrix, at, first)
+                line = _block(matrix, at, first)
+                a = _accumulated(a, rows[four[0], at] - centre[at], line)
+                b = _accumulated(b, rows[four[1], at] - centre[at], line)
+                c = _accumulated(c, rows[four[2], at] - centre[at], line)
+                d = _accumulated(d, rows[four[3], at] - centre[at], line)
             for each, sums in enumerate((a, b, c, d)):
                 for part, vector in enumerate(sums):
-                    store(projected, four[each], first + part * LANES, vector)
-    return projected
+                    store(placed, four[each], first + part * LANES, vector)
 
 
 @kernel(inline=True)
-def _accumulated(sums: _Block, factor: float, matrix: Floats, row: int, first: int) -> _Block:
-    return (
-        multiply_add(factor, load(matrix, row, first), sums[0]),
-        multiply_add(factor, load(matrix, row, first + LANES), sums[1]),
-        multiply_add(factor, load(matrix, row, first + 2 * LANES), sums[2]),
-        multiply_add(factor, load(matrix, row, first + 3 * LANES), sums[3]),
-    )
+def _block(matrix: Floats, row: int, first: int) -> _Block:
+    a, b = load(matrix, row, first), load(matrix, row, first + LANES)
+    return a, b, load(matrix, row, first + 2 * LANES), load(matrix, row, first + 3 * LANES)
+
+
+@kernel(inline=True)
+def _accumulated(sums: _Block, factor: float, line: _Block) -> _Block:
+    a, b = multiply_add(factor, line[0], sums[0]), multiply_add(factor, line[1], sums[1])
+    return a, b, multiply_add(factor, line[2], sums[2]), multiply_add(factor, line[3], sums[3])
 
 
 _PROBES = 128  # made-up rows on which a column's influence is measured

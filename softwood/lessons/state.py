@@ -17,7 +17,7 @@ from softwood.labels import RETIRED, ClassNames, Label, TargetSchema, coded, dec
 from softwood.lessons import index
 from softwood.lessons.absorbed import Absorbed, Pins
 from softwood.lessons.memory import Memory, packed, unpacked
-from softwood.lessons.voting import ExampleTable
+from softwood.lessons.voting import NEAR, ExampleTable, streaks
 
 
 class _Appendable:
@@ -62,6 +62,7 @@ class _Growing(NamedTuple):
     labels: _Appendable
     residuals: _Appendable
     times: _Appendable
+    streaks: _Appendable
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,8 @@ class State:
     """The absorbed lessons, which are not among `lessons`. None if there are none."""
     examples: ExampleTable | None = None
     """None without lessons."""
+    radii: Floats | None = None
+    """(lessons,): the squared distance within which a row is near each. None for many lessons."""
     _growing: _Growing | None = None
     _rows_hash: Any = None
     _ids_hash: Any = None
@@ -291,11 +294,14 @@ class State:
         if self.examples:
             last_batch, last_time = self.lessons.batches.array[-1], self.examples.times[-1]
         begins = np.append(batches[0] != last_batch, batches[1:] != batches[:-1])
-        growing = _Growing(
-            before.labels.appended(labels),
-            before.residuals.appended(self._residuals(records, labels)),
-            before.times.appended(last_time + begins.cumsum()),
-        )
+        codes = before.labels.appended(labels)
+        residuals = before.residuals.appended(self._residuals(records, labels))
+        times = before.times.appended(last_time + begins.cumsum())
+        runs: Floats = np.zeros(len(labels))
+        if target_schema.classes:
+            latest = slice(-min(len(lessons.ids), len(labels) + index.NEIGHBOURS), None)
+            runs = streaks(codes.array[latest, 0], residuals.array[latest, 0])[-len(labels) :]
+        growing = _Growing(codes, residuals, times, before.streaks.appended(runs))
         rows = np.column_stack([records["key"], labels.view(np.uint64)]).tobytes()
         # The id of a lesson that was saved in the bundle is a hash of its row.
         names = "".join("\n" if id in self.bundled else f"{id}\n" for id in ids.tolist())
@@ -304,6 +310,7 @@ class State:
             lessons=lessons,
             target_schema=target_schema,
             examples=self._table(lessons.records.array, growing, len(target_schema.classes)),
+            radii=self._radii(records, labels),
             _growing=growing,
             _rows_hash=_updated(self._rows_hash, rows),
             _ids_hash=_updated(self._ids_hash, names.encode()),
@@ -330,10 +337,23 @@ class State:
             labels=labels,
             residuals=growing.residuals.array,
             times=growing.times.array,
+            streaks=growing.streaks.array,
             class_sizes=sizes,
             trained_classes=trained_classes,
             mistakes=mistakes,
         )
+
+    def _radii(self, records: Array, labels: Floats) -> Floats | None:
+        """For this state's lessons and these new ones."""
+        # To ask whether a row is near any of more lessons would take as long as its search.
+        if len(self) + len(records) > index.COMPARED or not self.memory.ids:
+            return None
+        radii = index.nearest(self.memory.search_index, records["vector"]).squared[:, NEAR - 1]
+        radii = np.where(self._votes(labels), radii, -1)
+        return radii if self.radii is None else np.append(self.radii, radii)
+
+    def _votes(self, labels: Floats) -> Array:
+        return np.asarray((labels[:, 0] != RETIRED) | (self.trained.task == "regression"))
 
     @cached_property
     def _trained_fold(self) -> Ints:
@@ -350,18 +370,15 @@ class State:
         if self.trained.classes:
             labels[:] = self._trained_fold[labels.astype(np.int64)]
         times = np.zeros(len(labels), np.int64)
-        return _Growing(*map(_Appendable, (labels, np.zeros_like(labels), times)))
+        return _Growing(*map(_Appendable, (labels, np.zeros_like(labels), times, times * 0.0)))
 
     def _indexed(self, records: Array, labels: Floats) -> index.Index:
-        def voting(some: Floats) -> Array:
-            return np.asarray((some[:, 0] != RETIRED) | (self.trained.task == "regression"))
-
         new, old = records[len(self) :], self.examples and self.examples.search_index
         if old and index.has_room(old, len(new)) and self._end.acquire(blocking=False):
-            return index.extended(old, new["vector"], new["key"], voting(labels[old.size :]))
+            return index.extended(old, new["vector"], new["key"], self._votes(labels[old.size :]))
         vectors = np.concatenate([self.memory.vectors, records["vector"]])
         keys = np.concatenate([np.zeros(len(self.memory.ids), np.uint64), records["key"]])
-        return index.build(vectors, keys, voting(labels))
+        return index.build(vectors, keys, self._votes(labels))
 
 
 class Event(Protocol):

@@ -1,7 +1,7 @@
 """The last step of training for either kind: the lesson space, the voting rule and remembered rows,
 which rows are public, the drift baseline, and a forest's summary tree."""
 
-from bisect import bisect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,10 +15,18 @@ from softwood.data.dataset import Dataset
 from softwood.forest.model import ForestModel
 from softwood.forest.summary import SummaryTree, is_distilled
 from softwood.lessons import index
-from softwood.lessons.answering import voted
 from softwood.lessons.memory import Memory, unpacked, untuned_rule, with_public_ids
 from softwood.lessons.records import Space, row_keys
-from softwood.lessons.voting import NEARLY_SAME, ExampleTable, Rule, weigh
+from softwood.lessons.voting import (
+    CLASS_EXPONENT,
+    LEAST_NOISE,
+    NEARLY_SAME,
+    NOISE_LIMIT,
+    ExampleTable,
+    Rule,
+    voted,
+    weigh,
+)
 from softwood.loading import open_bundle
 from softwood.model import Model
 from softwood.monitoring.drift import with_drift_baseline
@@ -27,13 +35,6 @@ from softwood.runtime import chunks
 from softwood_training.data.splitting import sample
 from softwood_training.running.devices import call_all
 from softwood_training.summary.fitting import summary_tree
-
-_NOISES = [2.0**power for power in range(-5, 4)]
-_SHARPNESSES = (1.0, 1.4, 2.0, 2.8, 4.0)
-_MIXINGS = (0.0, 0.5, 1.0)
-_NOISE_LIMIT = 10.0
-"""The noise is at most this times the squared ratio of unexplained to explained variance. Otherwise
-a model that no vote can improve on would be given so much noise that it learns no lesson."""
 
 
 def _tuned_rule(
@@ -47,35 +48,35 @@ def _tuned_rule(
     labels = kept.labels.reshape(count, -1).astype(np.float64)
     search_index = index.build(vectors, row_keys(kept.values), np.ones(count, bool))
     sizes = np.bincount(kept.labels, minlength=classes) if classes else np.empty(0, np.int64)
-    residuals, times = np.zeros_like(labels), np.zeros(count, np.int64)
-    examples = ExampleTable(search_index, 0, labels, residuals, times, sizes, classes, 0)
+    residuals, times, streaks = np.zeros_like(labels), np.zeros(count, np.int64), np.zeros(count)
+    examples = ExampleTable(search_index, 0, labels, residuals, times, streaks, sizes, classes, 0)
     own = index.same_rows(search_index, row_keys(held.values))
     near = index.nearest(search_index, _placed(model, space, held.values), skipped=own)
 
     truth = _outputs(held, classes)
     spread = np.ones(1) if classes else np.sqrt(np.square(truth - answers).mean(axis=0))
     error = float(np.mean(answers.argmax(axis=1) != held.labels)) if classes else 1.0
-    nearest, reach = (
-        np.median(near.squared[:, [0, -1]], axis=0).clip(max=Rule(spread).reach).tolist()
-    )
-    rule = untuned_rule(spread.tolist())._replace(reach=reach, error=error, rows=float(count))
+    squared = near.squared.clip(max=Rule(spread).reach)
+    rule = untuned_rule(spread.tolist())
+    rule = rule._replace(reach=float(squared.max()), error=error, rows=float(count))
 
     def loss(outputs: Floats) -> float:
         return float(np.square((truth - outputs) / rule.spread).sum())
 
-    def voted_loss(rule: Rule) -> float:
-        return loss(voted(examples, rule, votes[rule.noise], answers))
+    def after_vote(noise: float) -> Floats:
+        votes = weigh(examples, rule._replace(noise=noise), near, own, np.ones(len(own), bool))
+        return voted(examples, rule, votes, answers)
 
     odds = loss(answers) / max(loss(truth.mean(axis=0)) - loss(answers), 1e-9)
-    noises = _NOISES[: max(1, bisect(_NOISES, _NOISE_LIMIT * odds**2))]
-    votes = {each: weigh(examples, rule._replace(noise=each), near, own) for each in noises}
-    # The noise comes first, since the other setting could make up for one that is far too large.
-    rule = min((rule._replace(noise=each, sharpness=1.0) for each in noises), key=voted_loss)
-    if classes:
-        return min(
-            (rule._replace(sharpness=each) for each in _SHARPNESSES), key=voted_loss
-        ), nearest
-    return min((rule._replace(mixing=each) for each in _MIXINGS), key=voted_loss), nearest
+    odds **= CLASS_EXPONENT if classes else 1
+    # With more noise than there are neighbours, all of them together could not outvote the model.
+    most = np.clip(NOISE_LIMIT * odds, LEAST_NOISE, index.NEIGHBOURS)
+    noises = np.geomspace(LEAST_NOISE, most, 1 + math.ceil(math.log2(most / LEAST_NOISE))).tolist()
+    noise, outputs = min(((each, after_vote(each)) for each in noises), key=lambda e: loss(e[1]))
+    # The share of the vote's change that fits best, by least squares.
+    change, miss = ((each - answers) / rule.spread for each in (outputs, truth))
+    mixing = float(np.clip(np.sum(change * miss) / (np.square(change).sum() + 1e-9), 0, 1))
+    return rule._replace(noise=noise, mixing=mixing), float(np.median(squared[:, 0]))
 
 
 _FEWEST_ROWS = 200  # fewer would span too little of what later rows do
@@ -154,7 +155,7 @@ def _prepared_for_lessons(
 
     known = np.flatnonzero(held.labels < classes) if classes else np.arange(len(held))
     known = known[:: 1 + len(known) // _MOST_VALIDATED]
-    rule = untuned_rule([1.0] if classes else (data.labels.std(axis=0) / 2).tolist())
+    rule = untuned_rule([1.0] if classes else data.labels.std(axis=0).tolist())
     nearest = NEARLY_SAME
     if len(known) >= _FEWEST_VALIDATED:
         asked = held.take(known), answers[known]

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 
 import softwood
 from boundaries import blobs, lessons, trained
@@ -13,7 +14,7 @@ from softwood.lessons import index
 from softwood.lessons.index import NEIGHBOURS, UNIT
 from softwood.lessons.records import row_keys
 from softwood.lessons.state import Delete
-from softwood.lessons.voting import moved, weigh
+from softwood.lessons.voting import NEAR, voted, weigh
 
 
 def units(rows, width, seed, rank=None):
@@ -74,8 +75,9 @@ def test_the_vote_is_ridge_regression_among_the_nearest():
     probes = model.schema.parse(blobs(20, seed=2)[0])
     queries = state.memory.space(model.observe(probes).layers)
     start = model.answer(probes).outputs.astype(np.float64)
-    votes = weigh(examples, rule, index.nearest(examples.search_index, queries), np.full(20, -1))
-    outputs = moved(examples, rule.mixing, votes, start)
+    near = index.nearest(examples.search_index, queries)
+    votes = weigh(examples, rule, near, np.full(20, -1), np.ones(20, bool))
+    outputs = voted(examples, rule, votes, start)
 
     places = np.concatenate([state.memory.vectors, state.lessons.records.array["vector"]]) / UNIT
     checked = 0
@@ -93,7 +95,8 @@ def test_the_vote_is_ridge_regression_among_the_nearest():
         own = np.r_[np.zeros(examples.remembered), before][near]
         lessons_say = weights @ (taught * (y - 0.4 * trained_answer - 0.6 * own))
         memory_says = 0.4 * weights @ (~taught * (y - trained_answer))
-        expected = trained_answer + lessons_say + np.clip(2 * weights @ taught, 0, 1) * memory_says
+        say = np.clip(weights @ taught, 0, 0.5)
+        expected = trained_answer + (say > 0) * lessons_say + say / (1 - say) * memory_says
         assert answer == pytest.approx(expected, abs=1e-5)
         checked += 1
     assert checked > 10
@@ -134,9 +137,10 @@ def test_newer_lessons_replace_an_old_policy_until_they_are_deleted(beginner, tm
     model = copy.copy(beginner)
     older = [each["id"] for each in model.learn(old, [1] * 300)]
     before = model.predict_proba(probes)
+    alone = beginner.apply(lessons(beginner, new, [2] * 300)).predict(probes)
     newer = [each["id"] for each in model.learn(new, [2] * 300)]
     for changed in (model, softwood.load(model.save(tmp_path))):
-        assert np.mean(changed.predict(probes) == 2) > 0.95
+        assert np.mean(changed.predict(probes) == 2) > 0.9 * np.mean(alone == 2) > 0.8
         assert set(changed.predict(old)) == {1}
         assert len(changed.suspects()) > 270 and set(changed.suspects()) <= set(older)
     assert_array_equal(model.apply(Delete(newer)).predict_proba(probes), before)
@@ -155,6 +159,26 @@ def test_classes_that_are_taught_in_turn_do_not_outdate_each_other(beginner):
     for label in range(3):
         model.learn(rows[labels == label], labels[labels == label])
     assert np.mean(model.predict(probes) != truth) < 0.06 and len(model.suspects()) < 90
+
+
+def test_a_careless_batch_outdates_no_right_lessons(cli, tmp_path):
+    """Each of its rows is a class's most typical, and so is the nearest neighbour of many."""
+    cli("new", "--out", tmp_path, "--target", "y", "--vectors", 24)
+    model, (rows, labels) = softwood.load(tmp_path), blobs(200, 0, columns=24, classes=10, apart=6)
+    right = {each["id"] for each in model.learn(rows, labels)}
+    typical = np.array([rows[labels == each].mean(axis=0) for each in range(10)])
+    model.learn(typical, np.roll(np.arange(10), 1))
+    assert len(right.intersection(model.suspects())) < 10
+
+
+def test_a_noisy_file_that_is_sorted_by_label_is_no_change_of_policy():
+    x = np.random.default_rng(0).normal(size=(3000, 2))
+    y = (x[:, 0] + np.random.default_rng(1).normal(0, 0.7, 3000) > 0).astype(int)
+    model, order = forest(x[:1000], y[:1000]), 1000 + np.argsort(y[1000:], kind="stable")
+    at_once = model.apply(lessons(model, x[order], y[order].tolist()))
+    for batch in np.split(order, 20):
+        model.learn(x[batch], y[batch])
+    assert len(model.suspects()) < len(at_once.suspects()) + 50
 
 
 @pytest.mark.parametrize("examples", [True, False])
@@ -184,6 +208,16 @@ def test_with_no_lesson_near_the_answer_is_the_trained_one(kind):
     taught = model.apply(lessons(model, rows[labels == 0][:5], [1] * 5))
     values = model.schema.parse(rows[labels == 2])
     assert_allclose(taught.answer(values).outputs, model.answer(values).outputs, atol=1e-6)
+
+
+def test_a_few_lessons_move_only_the_rows_that_are_near_them():
+    model, (rows, labels) = learner("forest"), blobs(500, seed=1)
+    taught = model.apply(lessons(model, rows[:5], labels[:5].tolist()))
+    own, places = model.place(model.schema.parse(rows[:5])), model.state.memory.vectors / UNIT
+    radii = np.sort(cdist(own, places))[:, NEAR - 1]
+    beyond = (cdist(model.place(model.schema.parse(rows)), own) - radii).min(axis=1)
+    moved = (taught.predict_proba(rows) != model.predict_proba(rows)).any(axis=1)
+    assert not moved[beyond > 1e-4].any() and moved[beyond < 0].mean() > 0.5
 
 
 @pytest.mark.parametrize("kind", ["forest", "learned"])
