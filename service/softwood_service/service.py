@@ -90,10 +90,9 @@ class Service:
             trimming = upkeep.trim_history(self._store, self.settings.max_history)
             for steps in [trimming, *map(self._upkeep, self.repository.models.values())]:
                 try:
-                    while await asyncio.to_thread(next, steps, True) is None:
-                        pass
-                except StoreUnavailable:  # The poller logs an outage.
-                    break
+                    with suppress(StoreUnavailable):  # The poller logs it. It may be one model's.
+                        while await asyncio.to_thread(next, steps, True) is None:
+                            pass
                 except Exception as error:
                     logs.log("error", "the store's upkeep failed", **logs.trace(error))
 
