@@ -137,7 +137,7 @@ class _Blocks:
     def _has_spaced_quotes(self, text: str) -> bool:
         """As in `1, "a"`. With --quotes, as for an export, spaces are part of their cells."""
         hopeful = self._options.quotes is None and self.separator != " " and ' "' in text
-        return hopeful and bool(re.search(f'[{re.escape(self.separator)}\r\n] +"', text))
+        return hopeful and bool(re.search(f'[{re.escape(self.separator)}\r\n] +"', f"\n{text}"))
 
     def _by_arrow(self, text: str) -> list[Array] | None:
         """None if a row has another width, or the text ends inside a quoted cell."""

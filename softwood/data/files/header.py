@@ -13,6 +13,7 @@ from softwood.data.cells import MISSING_WORDS, text_of
 from softwood.data.files.options import FileOptions, Note
 from softwood.data.files.table import Table, name_key, numbered_names
 from softwood.data.numbers import is_number, readings, spelled
+from softwood.display import abridged
 from softwood.errors import DataError, quoted
 
 HEAD = 100
@@ -57,9 +58,11 @@ def tables_from(
         first = replace(first.take(slice(at + 1, None)), span=below)
     elif options.short_rows:
         width = len(names)
-    for table in chain([first], filled):
-        if at is not None and needed > 1:
-            table = _without_headers(table, head[at][:needed], note)
+    tables: Iterable[Table] = chain([first], filled)
+    # A row of data may equal a header of one name, or of numbers.
+    if at is not None and needed > 1 and not all(map(is_number, filter(None, head[at]))):
+        tables = (_without_headers(table, head[at][:needed], note) for table in tables)
+    for table in tables:
         _check_widths(table, 0 if options.short_rows else needed, width)
         yield replace(table, names=names[:width], columns=table.columns[:width], index=index)
 
@@ -140,9 +143,10 @@ def _without_headers(table: Table, header: list[str], note: Note) -> Table:
             for cells, name in zip(table.columns, header, strict=False)
         )
     ]
-    for row in repeats:
-        note(f"Skipped row {table.numbers[row]}, which repeats the header.")
-    return table.take(np.delete(np.arange(len(table)), repeats)) if repeats else table
+    if not repeats:
+        return table
+    note(f"Skipped the header again, in row {abridged(table.numbers[repeats].tolist(), 5)}.")
+    return table.take(np.delete(np.arange(len(table)), repeats))
 
 
 def _without_empty_rows(blocks: Iterable[list[Array]], note: Note, row: int) -> Iterator[Table]:

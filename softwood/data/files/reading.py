@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -182,9 +183,9 @@ class LabelledReader:
                 elif word.casefold() in MISSING_WORDS:
                     self._dropped[word] += 1
         positions = {label: at for at, label in enumerate(self.target_schema.classes)}
+        as_class = cache(partial(known_label, classes=self.target_schema.classes))
         for row in np.flatnonzero(labels <= UNSEEN):
-            label = known_label(cells[row], self.target_schema.classes)
-            labels[row] = positions.setdefault(label, len(positions))
+            labels[row] = positions.setdefault(as_class(cells[row]), len(positions))
         self.target_schema = replace(self.target_schema, classes=tuple(positions))
         return labels
 

@@ -215,7 +215,8 @@ def _labels(table: Table, reader: LabelledReader) -> list[Any]:
     labels = reader.labels(table)
     for row in np.flatnonzero(np.isnan(labels).any(axis=1))[:1]:
         raise table.error(row, None, "the label is missing")
-    if table.exported and classes:  # each was taught as it stands
+    # An export's labels were taught as they stand, and a new model has no classes to go by.
+    if reader.target_schema.task == "classification" and (table.exported or not classes):
         return list(map(text_of, table.labels(reader.target_schema.targets[0])))
     found = decoded(labels, reader.target_schema)
     # Beside classes that are words, a new 1 or TRUE is of another type, just as it is in JSON.

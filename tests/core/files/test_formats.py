@@ -234,7 +234,8 @@ def test_a_chunk_may_end_inside_a_quoted_cell(saved, monkeypatch, block):
 def test_a_repeated_header_is_no_class(saved, trained_on, notes):
     data = trained_on(saved("colour,y\nred,a\nblue,b\n" * 2 + "red,y\n")).data
     assert (data.target_schema.classes, len(data)) == (("a", "b", "y"), 5)
-    assert notes == ["Skipped row 4, which repeats the header."]
+    assert notes == ["Skipped the header again, in row 4."]
+    assert len(trained_on(saved("0,1\n1,0\n0,1\n"), target="1").data) == 2
 
 
 def test_a_row_that_starts_like_a_comment_is_kept(saved, trained_on):

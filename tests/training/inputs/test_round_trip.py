@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import softwood
 from server import Server
-from softwood.data.arrow import compact, to_stream
+from softwood.data.arrow import as_table, compact, to_stream
 from softwood.data.cells import text_of
 from softwood.data.files.options import FileOptions
-from softwood.sending import arrow_table, rows_of
+from softwood.sending import rows_of
 from softwood_service.unpacker import Limits, unpack
 from softwood_training import BoundaryTreeClassifier
 from softwood_training.data.reading import read_like
@@ -91,14 +91,13 @@ def test_the_saved_and_the_served_model_answer_the_frame(served, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_each_column_means_the_same_as_arrow(served, name, monkeypatch):
+def test_each_column_means_the_same_as_arrow(served, name):
     """One column of mixed objects sends a whole frame as JSON, so each is tried by itself."""
     _, _, fitted = served
     estimator, X, _ = fitted[name]
-    monkeypatch.setattr("softwood.sending._FEW_ROWS", 0)
     schema, as_json = estimator.model_.schema, 0
     for at, codec in enumerate(schema.codecs):
-        if (table := arrow_table(X.iloc[:, [at]])) is None:
+        if (table := as_table(X.iloc[:, [at]])) is None:
             as_json += 1
             continue
         table = compact(table)
