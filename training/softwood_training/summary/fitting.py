@@ -24,7 +24,7 @@ MEASURED_ROWS = 24_000
 _VALUES = 1 << 22  # wide rows, such as pictures, make the samples smaller
 _LEAF_OUTPUTS = 8192  # very many classes make the tree smaller, and so the bundle
 _HELD = 0.15
-_COMPONENTS = 12
+_COMPONENTS = 8
 
 
 def summary_tree(model: ForestModel, data: Dataset) -> SummaryTree:

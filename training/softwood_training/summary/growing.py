@@ -27,7 +27,6 @@ SHORT_PATH, LONGEST_PATH = 6, 8
 _LEAST_GAIN = 1e-4  # of the variance, for a gate
 _LONG_PATHS = 0.42  # the share of rows that may have more: under half, with room for chance
 _MAX_DEPTH = 14
-_RARE = 0.004  # of the rows: a rarer category is not named
 _ORDERS = 3  # in how many ways categories are sorted, where there are several outputs
 _CYCLES: dict[float, Cycle] = {DAY: "hour", 7 * DAY: "weekday", YEAR: "month"}
 
@@ -80,7 +79,7 @@ def grow(
     bins = np.array([each.bins for each in variables], np.uint8)
     in_order = np.array([each.in_order for each in variables])
     slots = np.array([each.term.slot for each in variables])
-    least_rows, serial = int(np.clip(len(values) // 40, 3, 10)), count()
+    least_rows, serial = int(np.clip(len(values) // 40, 3, 5)), count()
     waiting: list[tuple[float, int, _Node, Term]] = []
 
     def offer(node: _Node, allowed: Ints) -> None:
@@ -197,7 +196,7 @@ def _of_categories(term: Term, values: Floats, in_order: int = 0) -> _Variable:
     codes = np.nan_to_num(term.read(values[:, term.slot]), nan=-2).astype(np.intp) + 2
     counts = np.bincount(codes, minlength=in_order + 2)
     named = np.isin(np.arange(len(counts)), np.argsort(-counts, kind="stable")[:MAX_LEVELS])
-    named &= counts >= _RARE * len(codes)
+    named &= counts > 0
     named[2 : 2 + in_order] = True
     named[1] = counts[1] or counts[~named].any()  # the bin of all the others
     bins = np.where(named, named.cumsum() - 1, named[0])[codes]
