@@ -173,6 +173,9 @@ class Search(ManifestPart):
     settings: dict[str, Any]
     members: list[dict[str, Any]]
 
+    def is_outgrown(self, rows: int) -> bool:
+        return not self.members or rows >= 2 * self.rows
+
 
 class Record(ManifestPart):
     """What a round leaves in its version's manifest, as `details.round`."""

@@ -66,6 +66,7 @@ from softwood_training.retraining.rows import (
     is_erased,
     saved_lessons,
 )
+from softwood_training.settings import Settings
 
 _POLL, _LONGEST_PAUSE = 0.5, 300.0  # seconds
 _WORTH_A_VERSION = 50  # new rows; with fewer, two versions differ only by chance
@@ -205,60 +206,63 @@ class Round:
 
     def run(self, same_setup: bool) -> None:
         """With the `same_setup` as the serving version, only new rows can make a difference."""
-        status, rows, recipe = self.status, self.status.rows, self.plan.recipe
+        status, rows = self.status, self.status.rows
         if len(classes := rows.data.target_schema.classes) == 1:
             raise DataError("training needs rows of two classes or more, and has 1")
         files, lessons, outcomes = (int(status.new(e).sum()) for e in (FILE, LESSON, OUTCOME))
-        self.report(
-            f"Of {len(rows):,} rows, {outcomes:,} outcomes and {lessons:,} lessons are new."
-        )
+        new = f"{outcomes:,} outcomes and {lessons:,} lessons are new"
+        self.report(f"Of {len(rows):,} rows, {new}.")
         if left_out := np.count_nonzero(status.suspect):
             self.report(f"Leaving {left_out:,} suspect lessons out of training.")
 
-        settings, objections = self.plan.settings(recipe, self.serving, classes)
-        validation, search, newest = None, self._search(), self._newest()
-        if path := self.plan.validation:
-            validation = self._read(path)
-            recipe = recipe.changed(validation=RecordedFile.of(path, len(validation)))
-        fitter = Fitter(rows, settings, recipe, validation, search.members)
-        if half_life := self._half_life(fitter, newest):
-            self.report(f"Older rows weigh less, with a half-life of {half_life:,.0f} rows.")
-        earlier = [each.decision["half_life"] for each in self.past if not each.added]
-        moving = sum(map(bool, [*earlier[-_LATEST_ROUNDS:], half_life])) > 1
-        if (half_life or moving) and (self.serving.kind, settings.effort) == ("forest", "normal"):
-            # Following the world takes frequent rounds, and each version is soon replaced.
-            fitter = replace(fitter, settings=replace(settings, effort="quick"))
-        outgrown = len(rows) >= 2 * search.rows
-        fitter = replace(fitter, half_life=half_life, members=() if outgrown else search.members)
-        judge = Judge(
-            self.serving, status, self.request.slack, fitter, self._as_before(fitter), moving
-        )
-        verdict = judge.verdict(newest)
-
-        # A precision is calibrated on rows that the version has not seen, so those wait a round.
-        calibration = newest if newest and newest.is_traffic and recipe.precision else None
-        spared = calibration.withheld if calibration else np.zeros(len(rows), bool)
-        bundle = verdict.fitter.fit(status.trained & ~spared, held=verdict.held)
+        settings, dropped = self.plan.settings(self.plan.recipe, self.serving, classes)
+        search, newest = self._search(), self._newest()
+        verdict = self._judge(settings, search, newest).verdict(newest)
+        bundle, changed = self._version(verdict, newest)
         bundle = replace(bundle, recipe=bundle.recipe.with_settings(effort=settings.effort))
-        bundle = self._with_lessons(bundle, verdict.lessons_vote, spared)
-        bundle, unkept = self._with_precision(bundle, calibration)
 
-        changed = changes(self.serving.snapshot(), bundle)
-        objections += [unkept if each == NO_PRECISION else each for each in changed]
-        objections += self._objections(
-            few=same_setup and files + lessons + outcomes < _WORTH_A_VERSION
-        )
-        if not fitter.members:
+        few = same_setup and files + lessons + outcomes < _WORTH_A_VERSION
+        if search.is_outgrown(len(rows)):
             members = members_of(bundle.details)
             search = Search(rows=len(rows), settings=search.settings, members=members)
         record = Record(
             version=versions.versions(self.request.folder)[-1] + 1,
-            decision=self._decision(verdict, objections),
+            decision=self._decision(verdict, [*dropped, *changed, *self._objections(few)]),
             inputs=self.inputs,
             search=search,
             added=self.added,
         )
         self._write(bundle, record, verdict.comparison)
+
+    def _judge(self, settings: Settings, search: Search, newest: Holdout | None) -> Judge:
+        """With how the new version is to be trained, and how the serving one was."""
+        rows, recipe, validation = self.status.rows, self.plan.recipe, None
+        if path := self.plan.validation:
+            validation = self._read(path)
+            recipe = recipe.changed(validation=RecordedFile.of(path, len(validation)))
+        new = Fitter(rows, settings, recipe, validation, search.members)
+        old = self._as_before(new)
+        if half_life := self._half_life(new, newest, old.half_life):
+            self.report(f"Older rows weigh less, with a half-life of {half_life:,.0f} rows.")
+        earlier = [each.decision["half_life"] for each in self.past if not each.added]
+        moving = sum(map(bool, [*earlier[-_LATEST_ROUNDS:], half_life])) > 1
+        if (half_life or moving) and (self.serving.kind, settings.effort) == ("forest", "normal"):
+            # Following the world takes frequent rounds, and each version is soon replaced.
+            settings = replace(settings, effort="quick")
+        members = () if search.is_outgrown(len(rows)) else search.members
+        new = replace(new, settings=settings, half_life=half_life, members=members)
+        return Judge(self.serving, self.status, self.request.slack, new, old, moving)
+
+    def _version(self, verdict: Verdict, newest: Holdout | None) -> tuple[Bundle, list[str]]:
+        """Trained on the held rows too, and with what it would change about requests."""
+        # A precision is calibrated on rows that the version has not seen, so those wait a round.
+        held = newest if newest and newest.is_traffic and self.plan.recipe.precision else None
+        spared = held.withheld if held else np.zeros(len(self.status.rows), bool)
+        bundle = verdict.fitter.fit(self.status.trained & ~spared, held=verdict.held)
+        bundle = self._with_lessons(bundle, verdict.lessons_vote, spared)
+        bundle, why_not = self._with_precision(bundle, held)
+        changed = changes(self.serving.snapshot(), bundle)
+        return bundle, [why_not if each == NO_PRECISION else each for each in changed]
 
     def _search(self) -> Search:
         """The latest with this round's settings. Without members if there was none."""
@@ -274,9 +278,8 @@ class Round:
         status, rows = self.status, self.status.rows
         if path := self.request.holdout:
             nobody = np.zeros(len(rows), bool)
-            return Holdout(
-                self._read(path), nobody, nobody, f"rows of {path.name}", is_traffic=True
-            )
+            name = f"rows of {path.name}"
+            return Holdout(self._read(path), nobody, nobody, name, is_traffic=True)
         if (outcomes := status.new(OUTCOME)).sum() >= FEWEST_NEW:
             if not (why := why_one_sided(rows, outcomes, self.serving, self.client)):
                 return status.newest(OUTCOME, "of the newest outcomes")
@@ -301,13 +304,15 @@ class Round:
             half_life=(round_of(bundle.details, self.serving.version) or {}).get("half_life"),
         )
 
-    def _half_life(self, fitter: Fitter, newest: Holdout | None) -> float | None:
-        """As given, or chosen if the held rows are later than the others, or else as before."""
+    def _half_life(
+        self, fitter: Fitter, newest: Holdout | None, last: float | None
+    ) -> float | None:
+        """As given, or chosen if the held rows are later than the others, or else the `last`."""
         status, rows = self.status, self.status.rows
         if given := self.request.half_life:
             return given if np.isfinite(given) else None
         if not (newest and newest.held[rows.unordered :].any()):
-            return self._as_before(fitter).half_life
+            return last
         later = status.newest(rows.sources[newest.held][0], newest.name, _LATEST_ROWS)
         return fitter.best_half_life(status.trained & ~later.withheld, later.data)
 
