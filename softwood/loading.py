@@ -62,9 +62,9 @@ def warm_up(model: Model) -> None:
         numbers = [0.0] * len(model.target_schema.targets)
         label = (*model.classes, "any")[0] if model.task == "classification" else numbers
         lesson = Teach([""], np.zeros(1, np.int64), model.records(values), [label])
-        # Without the remembered rows, whose index would take time and leave the process larger.
+        # With one remembered row: the index of them all would take time, and memory that stays.
         model = copy.copy(model)
-        model.state = model.state.without(model.state.memory.ids)
+        model.state = model.state.without(model.state.memory.ids[1:])
         model = model.apply(lesson)
         model.predicted(lesson.records)
         model.lesson_warnings(lesson, values)
