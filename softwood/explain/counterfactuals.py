@@ -6,6 +6,7 @@ It adds one changed column at a time until the goal is met, and then takes back 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -32,6 +33,9 @@ _VALUES = 1 << 20  # and at most this many of their values are held at once
 _SLACK = 1e-3  # in log-odds: more than float32's rounding, which varies with the batch
 _OTHER_CATEGORY = 0.5  # as large a change as crossing half of a number's range
 _TIME_UNITS = (86_400, 3600, 60, 1)
+
+_Margins = tuple[Floats, Array]
+"""How far each answer is past the aim, and whether it is safely there."""
 
 
 class Counterfactual(TypedDict):
@@ -62,55 +66,34 @@ def counterfactuals(
         raise SettingError("for regression, `change` needs a `goal`: the value to reach")
     variables = _variables(schema, change)
     at = None if target is None else target_schema.index(target)
-    found = []
+    found: list[Counterfactual | None] = []
     for row in values:
         now = answer(row[None])
         if goal is None:
-            aim: _Aim = _OtherClass(target_schema, int(np.asarray(now.chosen)[0]), at)
+            aim = partial(_lead, target_schema, int(np.asarray(now.chosen)[0]), at)
         else:
-            aim = _Value(at or 0, goal, float(now.outputs[0, at or 0]))
-        found.append(_Search(answer, aim, variables, row).run())
+            aim = partial(_excess, at or 0, goal, float(now.outputs[0, at or 0]))
+        found.append(_Search(answer, aim, variables, row).run(at or 0))
     return found
 
 
-class _OtherClass:
-    def __init__(self, target_schema: TargetSchema, now: int, wanted: int | None) -> None:
-        self.target_schema, self.now = target_schema, now
-        self.wanted = None if wanted == now else wanted
-
-    def margins(self, answers: Answers) -> tuple[Floats, Array]:
-        """How far the wanted class leads, in log-odds, and whether it is safely the answer."""
-        logs = np.log(answers.outputs.astype(np.float64) + 1e-40)
-        if (threshold := self.target_schema.threshold) is not None and logs.shape[1] == 2:
-            odds = (threshold + 1e-40) / (1 - threshold + 1e-40)
-            logs[:, self.target_schema.positive_index] -= math.log(odds)
-        at = self.now if self.wanted is None else self.wanted
-        margins = logs[:, at] - np.delete(logs, at, axis=1).max(axis=1, initial=-1e3)
-        chosen = np.asarray(answers.chosen) == at
-        if self.wanted is None:
-            margins, chosen = -margins, ~chosen
-        return margins, chosen & (np.abs(margins) > _SLACK)
-
-    def said(self, answers: Answers) -> tuple[Label, float | None]:
-        chosen = int(np.asarray(answers.chosen)[0])
-        return answers.classes[chosen], float(answers.outputs[0, chosen])
+def _lead(target_schema: TargetSchema, now: int, wanted: int | None, answers: Answers) -> _Margins:
+    """In log-odds, of the wanted class, or else of any other than the present one."""
+    logs = np.log(answers.outputs.astype(np.float64) + 1e-40)
+    if (threshold := target_schema.threshold) is not None and logs.shape[1] == 2:
+        odds = (threshold + 1e-40) / (1 - threshold + 1e-40)
+        logs[:, target_schema.positive_index] -= math.log(odds)
+    at = now if wanted is None else wanted
+    margins = logs[:, at] - np.delete(logs, at, axis=1).max(axis=1, initial=-1e3)
+    chosen = np.asarray(answers.chosen) == at
+    if at == now:
+        margins, chosen = -margins, ~chosen
+    return margins, chosen & (np.abs(margins) > _SLACK)
 
 
-class _Value:
-    def __init__(self, target: int, goal: float, now: float) -> None:
-        self.target, self.goal, self.distance = target, goal, goal - now
-
-    def margins(self, answers: Answers) -> tuple[Floats, Array]:
-        """How far each answer is past the goal, and whether it is safely there."""
-        values = answers.outputs[:, self.target].astype(np.float64)
-        margins = (values - self.goal) * np.sign(self.distance)
-        return margins, margins >= _SLACK * abs(self.distance)
-
-    def said(self, answers: Answers) -> tuple[Label, float | None]:
-        return float(answers.outputs[0, self.target]), None
-
-
-_Aim = _OtherClass | _Value
+def _excess(target: int, goal: float, now: float, answers: Answers) -> _Margins:
+    margins = (answers.outputs[:, target].astype(np.float64) - goal) * np.sign(goal - now)
+    return margins, margins >= _SLACK * abs(goal - now)
 
 
 def _variables(schema: Schema, change: Sequence[str]) -> list["_Variable"]:
@@ -239,7 +222,7 @@ class _Search:
     def __init__(
         self,
         answer: Callable[[Floats], Answers],
-        aim: _Aim,
+        aim: Callable[[Answers], _Margins],
         variables: list[_Variable],
         row: Floats,
     ) -> None:
@@ -248,14 +231,17 @@ class _Search:
         self.own = row[self.slots]
         self.grids = [each.grid(own) for each, own in zip(variables, self.own, strict=True)]
 
-    def run(self) -> Counterfactual | None:
+    def run(self, target: int) -> Counterfactual | None:
         if not len(valid := self._reached()):
             return None
         best = self._shortened(self._rebalanced(valid))
-        prediction, probability = self.aim.said(self._answers(best[None]))
+        answers = self._answers(best[None])
         codecs = {at: self.variables[at].codec for at in np.flatnonzero(self._changed(best))}
         changes = {each.column.name: each.write(float(best[at])) for at, each in codecs.items()}
-        return Counterfactual(changes=changes, prediction=prediction, probability=probability)
+        at = target if answers.chosen is None else int(answers.chosen[0])
+        figure = float(answers.outputs[0, at])
+        said, chance = (answers.classes[at], figure) if answers.classes else (figure, None)
+        return Counterfactual(changes=changes, prediction=said, probability=chance)
 
     def _reached(self) -> Floats:
         """States that meet the aim with as few changes as a beam search finds, if any."""
@@ -268,7 +254,7 @@ class _Search:
                 break
             tried = beam[state]
             tried[np.arange(len(tried)), variable[move]] = value[move]
-            margins, valid = self._margins(tried)
+            margins, valid = self.aim(self._answers(tried))
             if valid.any():
                 return np.asarray(tried[valid])
             order = np.argsort(-margins, kind="stable")
@@ -292,7 +278,7 @@ class _Search:
                 options = [*self.grids[at], self.own[at]]
                 tried[rows, at] = random.choice(options, rows.sum())
             tried = tried[self._costs(tried) < costs.min()][: _ROWS // 2]
-            valid = np.concatenate([valid, tried[self._margins(tried)[1]]])
+            valid = np.concatenate([valid, tried[self.aim(self._answers(tried))[1]]])
         return np.asarray(valid[self._costs(valid).argmin()])
 
     def _shortened(self, best: Floats) -> Floats:
@@ -303,12 +289,9 @@ class _Search:
                 shares = np.linspace(start, stop, _GRID + 1 if variable.codec.has_order else 2)
                 tried = np.repeat(best[None], len(shares), axis=0)
                 tried[:-1, at] = variable.towards(self.own[at], value, shares[:-1])
-                first = int(np.append(self._margins(tried[:-1])[1], True).argmax())
+                first = int(np.append(self.aim(self._answers(tried[:-1]))[1], True).argmax())
                 best, start, stop = tried[first], shares[max(first - 1, 0)], shares[first]
         return best
-
-    def _margins(self, states: Floats) -> tuple[Floats, Array]:
-        return self.aim.margins(self._answers(states))
 
     def _answers(self, states: Floats) -> Answers:
         parts = []

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from softwood.arrays import Floats, Ints
 from softwood.bundle import Bundle
+from softwood.data.codecs import Codec
 from softwood.display import number, percent, plain
 from softwood.errors import UnsupportedError
 from softwood.forest.graphs import Link
@@ -130,8 +131,7 @@ class Conditions:
             return f"{name} {'>' if holds else '<='} {cell}"
         among, names = term.among or (), self._levels(term)
         if known and not holds and not term.cycle and 0 < len(names) <= 2 * len(among):
-            column = self._schema.columns[int(self._schema.parts[term.slot])]
-            codes = [*range(len(names)), *[None] * column.encoding.flag_missing]
+            codes = [*range(len(names)), *[None] * self._codec(term).column.encoding.flag_missing]
             others = tuple(code for code in codes if code not in among)
             if 0 < len(others) <= len(among):
                 among, holds = others, True
@@ -144,16 +144,18 @@ class Conditions:
     def _column(self, term: Term) -> str:
         if image := self._schema.image:
             return f"pixel{[int(at) for at in np.unravel_index(term.slot, image.shape)]}"
-        return self._schema.columns[int(self._schema.parts[term.slot])].name
+        return self._codec(term).column.name
+
+    def _codec(self, term: Term) -> Codec:
+        return self._schema.codecs[int(self._schema.parts[term.slot])]
 
     def _name(self, term: Term) -> str:
         name = plain(self._column(term))
         return f"the {term.cycle} of {name}" if term.cycle else name
 
-    def _levels(self, term: Term) -> tuple[str, ...]:
-        if term.cycle:
-            return tuple(_NAMES[term.cycle].split())
-        return self._schema.columns[int(self._schema.parts[term.slot])].categories
+    def _levels(self, term: Term) -> Sequence[str]:
+        names = term.cycle and _NAMES[term.cycle].split()
+        return names or self._codec(term).column.categories
 
     def _bound(self, term: Term) -> str:
         assert term.above is not None
@@ -162,7 +164,7 @@ class Conditions:
     def _cell(self, term: Term, value: float) -> str:
         if self._schema.image:
             return _exact(value)
-        cell = self._schema.codecs[self._schema.parts[term.slot]].write(value)
+        cell = self._codec(term).write(value)
         return str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
@@ -228,17 +230,6 @@ class Explained(NamedTuple):
     """(rows, 2)."""
 
 
-class _Step(NamedTuple):
-    turns: list[Turn]
-    text: str
-    """For a row that has no gap or unseen category in `slots`."""
-    slots: frozenset[int]
-    columns: list[str]
-    share: float
-    outputs: list[float]
-    probabilities: Sequence[float | None]
-
-
 class SummaryPaths:
     def __init__(self, tree: SummaryTree, bundle: Bundle) -> None:
         self._tree, self._schema, self._link = tree, bundle.schema, Link.of(bundle)
@@ -246,7 +237,7 @@ class SummaryPaths:
         self._conditions = Conditions(bundle.schema, tree.gates)
         self._note = fidelity_note(tree, tree.fidelity, self._link)
         self._outputs = tree.outputs.astype(np.float64) + self._link.offset
-        self._steps = cache(self._steps_to)
+        self._turns, self._usual_steps = cache(tree.conditions), cache(self._steps_to)
 
     def __call__(
         self, values: Floats, explained: Explained, classes: Sequence[Label]
@@ -277,7 +268,9 @@ class SummaryPaths:
             doubts[~taught] = ""
 
         chances = tree.probabilities[0].tolist() or [None] * len(tree.spread)
-        odd, paths = self._odd_slots(values), []
+        odd, categories, paths = np.isnan(values), self._schema.category_slots, []
+        odd[:, categories] |= values[:, categories] < 0
+        any_odd = np.asarray(odd.any(axis=1)).tolist()
         columns = (each.tolist() for each in (targets, leaves, starts, ends, doubts, taught))
         remainders = (explained.outputs - ends).tolist()
         for row, (at, leaf, start, end, doubt, moved) in enumerate(zip(*columns, strict=True)):
@@ -286,6 +279,11 @@ class SummaryPaths:
             note = self._note
             if doubt and tree.gates:
                 note += f" On this row it disagrees with the model: {doubt}. Go by the reasons."
+            steps = [step.copy() for step in self._usual_steps(leaf, at)]
+            for step, turns in zip(steps, self._turns(leaf), strict=True):
+                step["columns"] = step["columns"].copy()
+                if any_odd[row] and any(odd[row, t.slot] for t in self._conditions.terms(turns)):
+                    step["condition"] = self._conditions.text(turns, values[row])
             paths.append(
                 SummaryPath(
                     fidelity=tree.fidelity,
@@ -296,47 +294,23 @@ class SummaryPaths:
                     prediction=said[row],
                     agrees=not doubt,
                     note=note + _TAUGHT if moved else note,
-                    steps=self._row_steps(leaf, at, values[row], odd.get(row)),
+                    steps=steps,
                 )
             )
         return paths
 
-    def _odd_slots(self, values: Floats) -> dict[int, set[int]]:
-        """For each row that has some, the slots of its gaps and unseen categories."""
-        odd, categories = np.isnan(values), self._schema.category_slots
-        odd[:, categories] |= values[:, categories] < 0
-        found: dict[int, set[int]] = {}
-        for row, slot in np.argwhere(odd).tolist():
-            found.setdefault(row, set()).add(slot)
-        return found
-
-    def _row_steps(
-        self, leaf: int, at: int, row: Floats, odd: set[int] | None
-    ) -> list[SummaryStep]:
+    def _steps_to(self, leaf: int, target: int) -> list[SummaryStep]:
+        """For a row that has no gap or unseen category."""
+        tree, classified = self._tree, bool(self._target_schema.classes)
         return [
-            {
-                "condition": self._conditions.text(turns, row) if odd and odd & slots else text,
-                "columns": columns.copy(),
-                "share": share,
-                "output": outputs[at],
-                "probability": chances[at],
-            }
-            for turns, text, slots, columns, share, outputs, chances in self._steps(leaf)
-        ]
-
-    def _steps_to(self, leaf: int) -> list[_Step]:
-        tree, conditions = self._tree, self._conditions
-        return [
-            _Step(
-                turns,
-                conditions.text(turns, known=True),
-                frozenset(term.slot for term in conditions.terms(turns)),
-                conditions.columns(turns),
-                float(tree.shares[group]),
-                self._outputs[group].tolist(),
-                tree.probabilities[group].tolist() or [None] * len(tree.spread),
+            SummaryStep(
+                condition=self._conditions.text(turns, known=True),
+                columns=self._conditions.columns(turns),
+                share=float(tree.shares[group]),
+                output=float(self._outputs[group, target]),
+                probability=float(tree.probabilities[group, target]) if classified else None,
             )
-            for turns, group in zip(tree.conditions(leaf), tree.groups(leaf), strict=True)
+            for turns, group in zip(self._turns(leaf), tree.groups(leaf), strict=True)
         ]
 
 

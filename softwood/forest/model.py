@@ -110,9 +110,8 @@ class ForestModel(Model):
         `reach`, `tree`, `node` and `depth` describe each node.
         """
         routing = self.graphs.route(self.schema.parse(rows))
-        leaves = self.graphs.leaves(routing.features) + self.graphs.link.offset / len(
-            self.trees.roots
-        )
+        offset = self.graphs.link.offset / len(self.trees.roots)
+        leaves = self.graphs.leaves(routing.features) + offset
         return decompose(self.trees, routing.gates, leaves, self.bundle.arrays["share"], kind)
 
     def to_shap(self, rows: Any, target: Label | None = None) -> Any:

@@ -83,11 +83,8 @@ def _one_row(model: Model, rows: Any) -> Floats:
 
 
 def _labelled(model: Model, rows: Any, labels: Any) -> Dataset:
-    values, labels, known = (
-        model.schema.parse(rows),
-        np.asarray(labels).tolist(),
-        model.target_schema,
-    )
+    values, known = model.schema.parse(rows), model.target_schema
+    labels = np.asarray(labels).tolist()
     if not isinstance(labels, list) or len(labels) != len(values):
         raise DataError(f"this picture needs a label for each of the {len(values):,} rows")
     coded = np.array(list(map(known.index, labels))) if known.classes else known.numbers(labels)

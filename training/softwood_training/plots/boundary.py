@@ -14,7 +14,6 @@ from sklearn.manifold import TSNE
 from softwood.arrays import Array, Floats
 from softwood.boundary.model import BoundaryModel
 from softwood.boundary.trees import NONE
-from softwood.columns import ImageShape
 from softwood.data.dataset import Dataset
 from softwood.display import number, percent
 from softwood.errors import DataError, SettingError, UnsupportedError
@@ -36,13 +35,15 @@ from softwood_training.plots.style import (
     class_colours,
     draw_surface,
     short,
+    tree_layout,
 )
 
 _MOST_IMAGES, _MOST_ROWS, _MOST_STEPS = 150, 60, 10
 _MOST_POINTS = 2000
 _MOST_NODES = 300
 
-Places = dict[int, tuple[float, float]]
+_Layout = tuple[dict[int, tuple[float, float]], tuple[float, float], int]
+"""Each node's place, the figure's inches, and how many of a row's cells there is room for."""
 
 
 def tree(model: Model, values: Floats | None = None, index: int = 0) -> Figure:
@@ -57,15 +58,48 @@ def tree(model: Model, values: Floats | None = None, index: int = 0) -> Figure:
         paths = model.explain_values(values[None], None, len(trees.roots))[0]["paths"]
         route = [step["node"] for each in paths if each["tree"] == index for step in each["steps"]]
     most = _MOST_IMAGES if model.schema.image else _MOST_ROWS
-    shown = sorted({*own[:most].tolist(), *route[:most]})
-    nodes = {node["node"]: node for node in model.describe_nodes(shown)}
+    wanted = {*own[:most].tolist(), *route[:most]}
+    nodes: dict[int, ListedNode] = {}
     # A lesson that ends the path may hang from a node that is off it.
-    while missing := {node["parent"] for node in nodes.values()} - {None, *nodes}:
-        shown = sorted({*shown, *filter(None, missing)})
-        nodes = {node["node"]: node for node in model.describe_nodes(shown)}
-    title = f"{len(own):,} examples" if len(shown) == len(own) else f"{len(shown)} of {len(own):,}"
-    draw = _radial_tree if model.schema.image else _horizontal_tree
-    return draw(model, nodes, route, f"Tree {index}: {title}")
+    while wanted - nodes.keys():
+        nodes = {node["node"]: node for node in model.describe_nodes(sorted(wanted))}
+        wanted |= {node["parent"] for node in nodes.values() if node["parent"] is not None}
+    title = f"{len(own):,} examples" if len(nodes) == len(own) else f"{len(nodes)} of {len(own):,}"
+    parents = {at: node["parent"] for at, node in nodes.items()}
+    lay_out = _in_rings if model.schema.image else _from_the_left
+    places, inches, cells = lay_out(parents)
+    figure, axes = canvas(*inches, f"Tree {index}: {title}")
+    for at, node in nodes.items():
+        _draw_example(axes, model, node, *places[at], cells)
+        if (parent := node["parent"]) is not None:
+            style, colour = ("-", FAINT) if node["radius"] is None else (":", MUTED)
+            colour, width = (DOWN, 3.0) if (parent, at) in pairwise(route) else (colour, 1.2)
+            axes.plot(*np.transpose([places[parent], places[at]]), style, c=colour, lw=width)
+    if route and route[-1] in places:
+        axes.scatter(*places[route[-1]], s=3000, color=DOWN, alpha=0.18, lw=0, zorder=1)
+    (xs, ys), edge = np.transpose(list(places.values())), 1 if model.schema.image else 0.5
+    axes.set(xlim=(xs.min() - edge, xs.max() + edge), ylim=(ys.min() - edge, ys.max() + edge))
+    axes.set_axis_off()
+    return figure
+
+
+def _in_rings(parents: Mapping[int, int | None]) -> _Layout:
+    # A picture takes less of the circle the further out its ring is.
+    spans, total = tree_layout(parents, lambda depth: 1 / max(depth, 1))
+    ring, turn = max(2.2, 1.5 * total / (2 * np.pi)), 2 * np.pi / total
+    places = {
+        at: (ring * depth * np.sin(turn * middle), ring * depth * np.cos(turn * middle))
+        for at, (middle, depth) in spans.items()
+    }
+    inches = np.clip(0.5 * (np.ptp(list(places.values()), axis=0).max() + 2), 4.5, 16)
+    return places, (inches, inches + 0.3), 0
+
+
+def _from_the_left(parents: Mapping[int, int | None]) -> _Layout:
+    spans, total = tree_layout(parents)
+    levels, cells = max(depth for _, depth in spans.values()) + 1, 4 if total <= 16 else 2
+    inches = min(2.3 * levels + 0.6, 60), (0.14 * cells + 0.45) * total + 0.6
+    return {at: (depth, -middle) for at, (middle, depth) in spans.items()}, inches, cells
 
 
 def path(model: Model, values: Floats) -> Figure:
@@ -74,125 +108,55 @@ def path(model: Model, values: Floats) -> Figure:
     explanation = model.explain_values(values[None], None, 1)[0]
     steps = explanation["paths"][0]["steps"][-_MOST_STEPS:]
     hidden = len(explanation["paths"][0]["steps"]) - len(steps)
-    image = model.schema.image
-    probability = explanation["probability"]
-    title = f"Predicted {_caption(explanation['prediction'])}"
+    image, probability = model.schema.image, explanation["probability"]
+    title = f"Predicted {short(label_text(explanation['prediction']))}"
     title += "" if probability is None else f" ({percent(probability)})"
     title += f", after {hidden:,} earlier steps" if hidden else ""
-    width = (1.6 if image else 2.5) * (len(steps) + 1)
-    figure, axes = canvas(width, 2.2 if image else 2.8, title)
+    figure, axes = canvas((1.6 if image else 2.5) * (len(steps) + 1), 2.2 if image else 2.8, title)
     query = {"id": "", "row": model.schema.rows(values[None], UNSEEN_TEXT)[0]}
-    cards = [(query, INK, "the query", "")] + [
-        (
-            dict(step["example"]),
-            _colour_of(model, step["label"]),
-            _caption(step["label"]),
+    _draw_example(axes, model, {"label": "this row", "example": query}, 0, 0, 8)
+    for at, step in enumerate(steps, 1):
+        x, note = (
+            1.6 * at,
             f"distance {number(step['distance'])}\nstep {percent(step['probability'])}",
         )
-        for step in steps
-    ]
-    for at, (example, colour, name, note) in enumerate(cards):
-        x = 1.6 * at
-        if image:
-            _draw_image(axes, image, example.get("row"), x, 0, colour, line=2.5)
-        else:
-            box = {"boxstyle": "round,pad=0.5", "fc": "white", "ec": colour, "lw": 2}
-            text = "\n".join(_cells(example, 8))
-            axes.text(x, 0, text, ha="center", va="center", ma="left", size=8, bbox=box)
-        axes.text(x, 0.58, name, ha="center", va="bottom", weight="bold")
-        axes.text(x, -0.58, note, ha="center", va="top", size=8, color=MUTED)
+        _draw_example(axes, model, step, x, 0, 8)
+        axes.text(x, -0.68, note, ha="center", va="top", size=8, color=MUTED)
         if at > 1:
             arrow = {"arrowstyle": "->", "color": MUTED}
             axes.annotate("", (x - 0.62, 0), (x - 0.98, 0), arrowprops=arrow)
-    axes.set(xlim=(-0.8, 1.6 * len(steps) + 0.8), ylim=(-0.9, 0.8))
+    axes.set(xlim=(-0.8, 1.6 * len(steps) + 0.8), ylim=(-1, 0.7))
     axes.set_axis_off()
     return figure
 
 
-def _radial_tree(
-    model: BoundaryModel, nodes: Mapping[int, ListedNode], route: list[int], title: str
-) -> Figure:
-    """Images in rings around the root."""
-    depths = _depths(nodes)
-    # A picture takes less of the circle the further out its ring is.
-    middles, total = _spans(nodes, {node: 1 / max(depth, 1) for node, depth in depths.items()})
-    ring = max(2.2, 1.5 * total / (2 * np.pi))
-    places: Places = {}
-    for at, depth in depths.items():
-        angle = 2 * np.pi * middles[at] / total
-        places[at] = ring * depth * np.sin(angle), ring * depth * np.cos(angle)
-    xs, ys = np.array(list(places.values())).T
-    inches = np.clip(0.5 * (max(np.ptp(xs), np.ptp(ys)) + 2), 4.5, 16)
-    figure, axes = canvas(inches, inches + 0.3, title)
-    _edges(axes, nodes, places, route)
-    for at, node in nodes.items():
-        (x, y), colour = places[at], _colour_of(model, node["label"])
-        assert model.schema.image
-        _draw_image(axes, model.schema.image, node["example"].get("row"), x, y, colour, line=2)
-        tag = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": colour}
-        axes.text(x + 0.4, y - 0.62, _caption(node["label"], 12), size=7, bbox=tag, zorder=5)
-    axes.set(xlim=(xs.min() - 1, xs.max() + 1), ylim=(ys.min() - 1, ys.max() + 1), aspect="equal")
-    axes.set_axis_off()
-    return figure
-
-
-def _horizontal_tree(
-    model: BoundaryModel, nodes: Mapping[int, ListedNode], route: list[int], title: str
-) -> Figure:
-    """Rows in boxes, from the root on the left."""
-    depths = _depths(nodes)
-    middles, total = _spans(nodes, dict.fromkeys(nodes, 1.0))
-    places: Places = {node: (depth, -middles[node]) for node, depth in depths.items()}
-    levels, lines = max(depths.values()) + 1, 4 if total <= 16 else 2
-    figure, axes = canvas(min(2.3 * levels + 0.6, 60), (0.14 * lines + 0.45) * total + 0.6, title)
-    _edges(axes, nodes, places, route)
-    for at, node in nodes.items():
-        colour = _colour_of(model, node["label"])
-        box = {"boxstyle": "round,pad=0.4", "fc": "white", "ec": colour, "lw": 1.5}
-        text = "\n".join([_caption(node["label"]), *_cells(node["example"], lines)])
-        axes.text(*places[at], text, ha="center", va="center", ma="left", size=7.5, bbox=box)
-    axes.set(xlim=(-0.5, levels - 0.5), ylim=(-total, 0))
-    axes.set_axis_off()
-    return figure
-
-
-def _depths(nodes: Mapping[int, ListedNode]) -> dict[int, int]:
-    depths: dict[int, int] = {}
-    for at, node in nodes.items():
-        depths[at] = 0 if node["parent"] is None else depths[node["parent"]] + 1
-    return depths
-
-
-def _spans(
-    nodes: Mapping[int, ListedNode], needs: Mapping[int, float]
-) -> tuple[dict[int, float], float]:
-    """Lay subtrees side by side along a line: each node's middle, and the line's length."""
-    below = dict.fromkeys(nodes, 0.0)
-    widths = {}
-    for at, node in reversed(list(nodes.items())):
-        widths[at] = max(needs[at], below[at])
-        if node["parent"] is not None:
-            below[node["parent"]] += widths[at]
-    free: dict[int, float] = {}
-    middles = {}
-    for at, node in nodes.items():
-        start = 0.0
-        if (parent := node["parent"]) is not None:
-            start, free[parent] = free[parent], free[parent] + widths[at]
-        middles[at] = start + widths[at] / 2
-        free[at] = middles[at] - below[at] / 2
-    return middles, max(widths.values())
-
-
-def _edges(axes: Axes, nodes: Mapping[int, ListedNode], places: Places, route: list[int]) -> None:
-    walked = set(pairwise(route))
-    for at, node in nodes.items():
-        if (parent := node["parent"]) is not None:
-            style, colour = ("-", FAINT) if node["radius"] is None else (":", MUTED)
-            colour, width = (DOWN, 3.0) if (parent, at) in walked else (colour, 1.2)
-            axes.plot(*np.transpose([places[parent], places[at]]), style, c=colour, lw=width)
-    if route and route[-1] in places:
-        axes.scatter(*places[route[-1]], s=3000, color=DOWN, alpha=0.18, lw=0, zorder=1)
+def _draw_example(axes: Axes, model: Model, node: Any, x: float, y: float, cells: int) -> None:
+    """Around (x, y): its picture, 1 wide and 1 high, or else its label over its first `cells`."""
+    label, row, image = node["label"], node["example"].get("row"), model.schema.image
+    colour: Any = MUTED  # for a number, or a retired class
+    if label in model.classes:
+        colour = class_colours(len(model.classes))[model.classes.index(label)]
+    box = {
+        "boxstyle": f"round,pad={0.25 if image else 0.4}",
+        "fc": "white",
+        "ec": colour,
+        "lw": 1.5,
+    }
+    style: dict[str, Any] = {"ha": "center", "va": "center", "size": 7.5, "bbox": box, "zorder": 5}
+    if image:
+        axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fc="white", ec=colour, lw=4, zorder=3))
+        if row is not None:
+            pixels = ((np.array(row) - image.low) / (image.high - image.low)).clip(0, 1)
+            extent = (x - 0.5, x + 0.5, y - 0.5, y + 0.5)
+            axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, extent=extent, zorder=4)
+        axes.text(x, y - 0.54, short(label_text(label), 12), **style)
+        axes.set_aspect("equal")
+        return
+    lines = [f"example {short(node['example']['id'], 24)}"]
+    if isinstance(row, dict):
+        lines = [f"{short(name, 20)} {short(cell, 14)}" for name, cell in row.items()][:cells]
+        lines += [f"and {len(row) - cells} more"] * (len(row) > cells)
+    axes.text(x, y, "\n".join([short(label_text(label), 24), *lines]), ma="left", **style)
 
 
 def embedding(model: Model, data: Dataset | None = None) -> Figure:
@@ -286,36 +250,3 @@ def _checked(model: Model) -> BoundaryModel:
     if not model.nodes:
         raise UnsupportedError("this model has no examples to draw")
     return model
-
-
-def _colour_of(model: Model, label: Any) -> Any:
-    if label not in model.classes:  # a number, or a retired class
-        return MUTED
-    return class_colours(len(model.classes))[model.classes.index(label)]
-
-
-def _caption(label: Any, most: int = 24) -> str:
-    return short(label_text(label), most)
-
-
-def _cells(example: Any, count: int) -> list[str]:
-    """A table row's first cells, or the example's id where the bundle holds no rows."""
-    row = example.get("row")
-    if not isinstance(row, dict):
-        return [f"example {short(example['id'], 24)}"]
-    shown = [f"{short(name, 20)} {short(cell, 14)}" for name, cell in list(row.items())[:count]]
-    return shown + [f"and {len(row) - count} more"] * (len(row) > count)
-
-
-def _draw_image(
-    axes: Axes, shape: ImageShape, row: Any, x: float, y: float, colour: Any, line: float
-) -> None:
-    """A framed picture, 1 wide and 1 high, around (x, y). Without a row the frame stays empty."""
-    frame = Rectangle((x - 0.5, y - 0.5), 1, 1, fc="white", ec=colour, lw=line, zorder=4)
-    axes.add_patch(frame)
-    if row is None:
-        return
-    frame.set_fill(False)
-    pixels = ((np.array(row) - shape.low) / (shape.high - shape.low)).clip(0, 1)
-    extent = (x - 0.5, x + 0.5, y - 0.5, y + 0.5)
-    axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, extent=extent, zorder=3)

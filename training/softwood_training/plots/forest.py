@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from softwood.arrays import Floats, Ints
+from softwood.arrays import Floats
 from softwood.data.dataset import Dataset
 from softwood.display import SCORE_NAMES, number, percent
 from softwood.errors import SettingError, UnsupportedError
@@ -28,7 +28,7 @@ from softwood.explain.text import (
     summary_steps,
 )
 from softwood.forest.model import ForestModel
-from softwood.forest.wavelets import Trees, contrast, decompose
+from softwood.forest.wavelets import contrast, decompose
 from softwood.labels import Label
 from softwood_training.forest import pruning
 from softwood_training.plots.style import (
@@ -41,6 +41,7 @@ from softwood_training.plots.style import (
     canvas,
     label_answers,
     short,
+    tree_layout,
 )
 
 _LABELLED_LEAVES = 16
@@ -63,7 +64,11 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
     effects -= effects[trees.roots[path["tree"]]]
 
     nodes = np.flatnonzero(trees.tree == path["tree"])
-    across, down = _across(trees, nodes), -trees.depth
+    nodes = nodes[np.argsort(trees.number[nodes])]
+    parents = {at: None if at == nodes[0] else trees.parent[at] for at in nodes.tolist()}
+    places, width = tree_layout(parents)
+    across, down = np.zeros(trees.nodes), -trees.depth
+    across[nodes] = [middle / width for middle, _ in places.values()]
     title = f"Tree {path['tree']}, and what its leaves add to {short(scale_text(explanation), 60)}"
     figure, axes = canvas(10.5, 1.9 + 0.72 * -down[nodes].min(), title)
     end = int(nodes[trees.number[nodes] == path["leaf"]][0])
@@ -90,19 +95,6 @@ def routed_tree(model: ForestModel, row: Floats, target: Label | None, tree: int
     axes.set(xlim=(-0.04, 1.75), ylim=(down[nodes].min() - 0.7, 0.55))
     axes.set_axis_off()
     return figure
-
-
-def _across(trees: Trees, nodes: Ints) -> Floats:
-    """(nodes,) positions from 0 to 1: leaves evenly spaced, and a gate between its children."""
-    depth = trees.depth[nodes]
-    in_full_tree = (trees.number[nodes] + 1.5) / 2.0**depth
-    leaves = nodes[np.argsort(in_full_tree)]
-    leaves = leaves[leaves >= trees.gates]
-    across = np.zeros(trees.nodes)
-    across[leaves] = (np.arange(len(leaves)) + 0.5) / len(leaves)
-    for gate in nodes[nodes < trees.gates][::-1]:
-        across[gate] = (across[trees.left[gate]] + across[trees.right[gate]]) / 2
-    return across
 
 
 def _label_steps(axes: Axes, path: Path, across: Floats) -> None:

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -74,6 +74,29 @@ def canvas(width: float, height: float, title: str) -> tuple[Figure, Axes]:
 def label_answers(axis: Axis, model: Model) -> None:
     """Probabilities in per cent, and values in full."""
     axis.set_major_formatter(PercentFormatter(1) if model.classes else "{x:,.12g}")
+
+
+def tree_layout(
+    parents: Mapping[int, int | None], need: Callable[[int], float] = lambda depth: 1.0
+) -> tuple[dict[int, tuple[float, int]], float]:
+    """Subtrees side by side along a line: each node's middle and depth, and the line's length.
+
+    Parents come before their children. `need` is the room that a node takes at a depth.
+    """
+    depths: dict[int | None, int] = {None: -1}
+    for node, parent in parents.items():
+        depths[node] = depths[parent] + 1
+    below, widths = dict.fromkeys(depths, 0.0), {}
+    for node, parent in reversed(list(parents.items())):
+        widths[node] = max(need(depths[node]), below[node])
+        below[parent] += widths[node]
+    free: dict[int | None, float] = {None: 0.0}
+    places = {}
+    for node, parent in parents.items():
+        middle = free[parent] + widths[node] / 2
+        places[node], free[node] = (middle, depths[node]), middle - below[node] / 2
+        free[parent] += widths[node]
+    return places, below[None]
 
 
 def short(text: object, most: int = 44) -> str:
