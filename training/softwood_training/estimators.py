@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -68,8 +68,6 @@ from softwood_training.settings import (
     random_seed,
 )
 
-SettingsType = TypeVar("SettingsType", bound=Settings)
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -78,6 +76,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     Every column of `X` is used. Fitting sets `bundle_`, and predictions come from the same
     model, `model_`, that the service would load.
     """
+
+    _settings_type: ClassVar[type[Settings]]
 
     seed: Any = None
     """Another name for `random_state`."""
@@ -124,8 +124,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         given = {"X": X, "sample_weight": sample_weight, "groups": groups, "times": times}
         given["validation"] = validation
         recipe = Recipe(unrecorded=tuple(name for name in given if given[name] is not None))
-        progress = python_progress(self.verbose)
-        self._model = open_bundle(trained(data, held, self._settings_for(data), recipe, progress))
+        settings, progress = self._settings(data.schema), python_progress(self.verbose)
+        self._model = open_bundle(trained(data, held, settings, recipe, progress))
         self._backbone = progress.backbone
         return self
 
@@ -160,11 +160,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         values = self._values(X)
         return torch.from_numpy(self.model_.encoder(values))
 
-    def _settings_for(self, data: Dataset) -> Settings:
-        raise NotImplementedError
-
-    def _settings(self, kind: type[SettingsType]) -> SettingsType:
-        values = {each.name: getattr(self, each.name) for each in fields(kind)}
+    def _settings(self, schema: Schema) -> Any:
+        values = {each.name: getattr(self, each.name) for each in fields(self._settings_type)}
         if self.random_state is not None:
             if self.seed not in (None, Settings.seed, self.random_state):
                 raise SettingError("give seed or random_state, not both: they are one setting")
@@ -174,7 +171,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 values["seed"] = int(check_random_state(self.random_state).randint(2**31))
         elif self.seed is None:
             values["seed"] = random_seed()
-        return kind.checked(**values)
+        return self._settings_type.checked(**values)
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any, groups: Any, times: Any) -> Dataset:
         """Sets `n_features_in_`, `feature_names_in_` and, for a classifier, `classes_`."""
@@ -228,9 +225,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _answer(self, X: Any) -> Answers:
         values = self._values(X)
         return self.model_.answer(values)
-
-    def _learn(self, X: Any, labels: Array) -> None:
-        self.model_.learn(self._rows(X, self.model_.schema), labels)
 
     def _values(self, X: Any) -> Floats:
         """New rows, parsed for the fitted model."""
@@ -316,16 +310,15 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if not self.__sklearn_is_fitted__():
             self._declared = classes
             try:
-                self.fit(X, y)
+                return self.fit(X, y)
             finally:
                 del self._declared
-            return self
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
         known = unique_labels(self.classes_, y)
         if classes is not None and len(absent := np.setdiff1d(classes, known)):
             problem = f"`classes` holds {quoted(absent.tolist()[0])}, which the model lacks"
             raise SettingError(f"{problem}: once it is fitted, only a row in y adds a class")
-        self._learn(X, y)
+        self.model_.learn(self._rows(X, self.model_.schema), y)
         self.classes_ = known
         return self
 
@@ -358,10 +351,10 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Teach these rows as one batch of lessons. On an unfitted estimator this only fits."""
-        if self.__sklearn_is_fitted__():
-            self._learn(X, check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
-        else:
-            self.fit(X, y)
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y)
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        self.model_.learn(self._rows(X, self.model_.schema), y)
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -371,6 +364,8 @@ class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _ForestEstimator(_Estimator, ForestSettings):
+    _settings_type = ForestSettings
+
     monotonic_cst: Mapping[str, int] | Sequence[int] | None = None
     """scikit-learn's form of `monotone`: 1, -1 or 0, by name or in order."""
 
@@ -381,14 +376,14 @@ class _ForestEstimator(_Estimator, ForestSettings):
         sizes = self.bundle_.arrays["column_importance"].astype(np.float64).ravel()
         return np.asarray(sizes / (sizes.sum() or 1))
 
-    def _settings_for(self, data: Dataset) -> Settings:
-        settings = self._settings(ForestSettings)
+    def _settings(self, schema: Schema) -> Any:
+        settings = super()._settings(schema)
         if (given := self.monotonic_cst) is None:
             return settings
         if settings.monotone is not None:
             raise SettingError("give monotonic_cst or monotone, not both")
         if not isinstance(given, Mapping):
-            names = [column.name for column in data.schema.columns]
+            names = [column.name for column in schema.columns]
             if np.shape(given) != (len(names),):
                 wanted = f"a dict by column, or a list of {len(names)} numbers"
                 raise SettingError(f"monotonic_cst must be {wanted}")
@@ -427,6 +422,8 @@ class SoftForestRegressor(_Regressor, _ForestEstimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _BoundaryEstimator(TransformerMixin, _Estimator, BoundarySettings):  # type: ignore[misc]
+    _settings_type = BoundarySettings
+
     def transform(self, X: Any) -> Floats:
         """The rows' embeddings, (rows, dimensions)."""
         values = self._values(X)
@@ -444,9 +441,6 @@ class _BoundaryEstimator(TransformerMixin, _Estimator, BoundarySettings):  # typ
         check_is_fitted(self)
         count = cast(BoundaryModel, self.model_).embed.dimensions
         return np.array([f"embedding{at}" for at in range(count)], dtype=object)
-
-    def _settings_for(self, data: Dataset) -> Settings:
-        return self._settings(BoundarySettings)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -72,6 +72,27 @@ def cnn(image: ImageShape, outputs: int, width: int = 128, dropout: float = 0.0)
     return network
 
 
+def check_images(image: ImageShape | None, embedding: object, shift: int) -> None:
+    if not image and (embedding == "cnn" or shift):
+        flag = "--embedding cnn" if embedding == "cnn" else "--shift"
+        raise SettingError(f"{flag} needs images: an .npz file whose x has 3 or 4 axes")
+    if image and shift >= max(image.height, image.width):
+        raise SettingError(f"--shift {shift} would move the images out of sight")
+
+
+@torch.no_grad()
+def output_width(module: nn.Module, features: int, shape: str) -> int:
+    """Raises SettingError if a user's module, which knows a row by this `shape`, does not fit."""
+    wanted = f"the embedding must turn (rows, {shape}) features into (rows, width)"
+    try:
+        embedded = module.eval()(torch.zeros(2, features))
+    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
+        raise SettingError(f"{wanted}, but it failed: {error}") from None
+    if not isinstance(embedded, Tensor) or embedded.ndim != 2:
+        raise SettingError(f"{wanted}, as one tensor with two axes")
+    return embedded.shape[1]
+
+
 def shifted(
     features: Tensor, image: ImageShape, pixels: int, random: torch.Generator | None = None
 ) -> Tensor:

@@ -1,13 +1,11 @@
 """The embedding that the settings ask for, as an ONNX graph: trained here, frozen, or none."""
 
 import copy
-import os
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
-import torch
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 from torch import nn
@@ -28,15 +26,6 @@ from softwood_training.running.devices import seeded
 from softwood_training.running.runner import Runner
 
 
-def is_trained(settings: BoundarySettings) -> bool:
-    return settings.embedding in ("mlp", "cnn") or isinstance(settings.embedding, nn.Module)
-
-
-def is_frozen(settings: BoundarySettings) -> bool:
-    named = isinstance(settings.embedding, str | os.PathLike)
-    return named and Path(settings.embedding).suffix.casefold() == ".onnx"
-
-
 def make_embedding(
     data: Dataset, held: Dataset, settings: BoundarySettings, runner: Runner
 ) -> tuple[Schema, bytes]:
@@ -44,7 +33,7 @@ def make_embedding(
     schema = standard_features(data) if settings.standardise else _raw_features(data)
     if settings.embedding == "none":
         return schema, _identity(Encoder(schema).width)
-    if is_frozen(settings):
+    if settings.frozen_embedding:
         return schema, _frozen(Path(settings.embedding), schema)
     with seeded(settings):
         network, data = _build_network(schema, settings), replace(data, schema=schema)
@@ -65,13 +54,9 @@ def _build_network(schema: Schema, settings: BoundarySettings) -> nn.Sequential:
         return networks.cnn(image, settings.dimensions, settings.width)
     assert isinstance(settings.embedding, nn.Module)
     before = [networks.Planes(image)] if image else []
-    network = nn.Sequential(*before, copy.deepcopy(settings.embedding), nn.Flatten()).cpu().eval()
-    try:
-        network(torch.zeros(2, features))
-    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
-        given = f"{image.channels}, {image.height}, {image.width}" if image else features
-        message = f"the embedding must turn (rows, {given}) float32 into one tensor: {error}"
-        raise SettingError(message) from None
+    network = nn.Sequential(*before, copy.deepcopy(settings.embedding), nn.Flatten()).cpu()
+    given = f"{image.channels}, {image.height}, {image.width}" if image else str(features)
+    networks.output_width(network, features, given)
     return network
 
 

@@ -114,9 +114,8 @@ def published_loss(walks: Walks, same: Tensor) -> Tensor:
     while (below := node > 0).any():
         parent = parents[node].clip(min=0)
         taken = scores.gather(1, on_device(node[:, None]))[:, 0]
-        total = total + (taken - _log_mass(scores, on_device(candidates[parent]))) * on_device(
-            below
-        )
+        step = taken - _log_mass(scores, on_device(candidates[parent]))
+        total = total + step * on_device(below)
         node = parent
     return -total
 

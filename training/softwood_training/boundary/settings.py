@@ -1,6 +1,8 @@
 """How a boundary model is trained."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -41,3 +43,18 @@ class BoundarySettings(Settings):
     guard: bool | None = None
     """Boundary: let lessons vote, so that a wrong one does little harm. Off, they are inserted by
     the published rule. [default: on]"""
+
+    @property
+    def trains_embedding(self) -> bool:
+        """Whether it is a network's name or a torch module."""
+        return self.embedding in ("mlp", "cnn") or hasattr(self.embedding, "state_dict")
+
+    @property
+    def frozen_embedding(self) -> bool:
+        named = isinstance(self.embedding, str | os.PathLike)
+        return named and Path(self.embedding).suffix.casefold() == ".onnx"
+
+    @property
+    def needs_all_rows(self) -> bool:
+        """Whether memory must hold the rows, as it must for trees that grow from all of them."""
+        return self.keep_all or self.growth == "plain" or not self.trains_embedding

@@ -18,11 +18,12 @@ from softwood.data.encoding import Encoder
 from softwood.errors import DataError, SettingError, quoted
 from softwood.monitoring.scores import validation_scores
 from softwood.runtime import Graph, available_threads
-from softwood_training.boundary.embeddings import is_frozen, is_trained, make_embedding
+from softwood_training.boundary.embeddings import make_embedding
 from softwood_training.boundary.selection import deviations, select, weighted_shuffle
 from softwood_training.boundary.settings import BoundarySettings
 from softwood_training.data.splitting import hold_out, sample
 from softwood_training.finishing import finished
+from softwood_training.networks import check_images
 from softwood_training.running.progress import Progress
 from softwood_training.running.runner import Runner
 
@@ -61,21 +62,15 @@ def train_boundary(
     return best
 
 
-def keeps_any_row(settings: BoundarySettings) -> bool:
-    """Whether trees grow from all the rows, so that memory must hold them."""
-    return settings.keep_all or settings.growth == "plain" or not is_trained(settings)
-
-
 def _check(data: Dataset, settings: BoundarySettings) -> None:
-    trained, classes = is_trained(settings), data.target_schema.classes
-    if not (trained or is_frozen(settings) or settings.embedding == "none"):
+    trained, classes = settings.trains_embedding, data.target_schema.classes
+    if not (trained or settings.frozen_embedding or settings.embedding == "none"):
         raise SettingError(
             f"--embedding cannot be {quoted(settings.embedding)}: give mlp, cnn, none, "
             "an .onnx file or, from Python, a torch module"
         )
+    check_images(data.schema.image, settings.embedding, settings.shift)
     refusals = {
-        "--embedding cnn needs images": settings.embedding == "cnn" and not data.schema.image,
-        "--shift needs images": settings.shift and not data.schema.image,
         "--shift needs an embedding to train, mlp or cnn": settings.shift and not trained,
         "--no-examples cannot hide the rows with --embedding none, where the stored vectors "
         "are the rows": settings.embedding == "none" and not settings.examples,
@@ -87,18 +82,16 @@ def _check(data: Dataset, settings: BoundarySettings) -> None:
     for message, refused in refusals.items():
         if refused:
             raise SettingError(message)
-    if (image := data.schema.image) and settings.shift >= max(image.height, image.width):
-        raise SettingError(f"--shift {settings.shift} would move the images out of sight")
 
 
 def _with_defaults(data: Dataset, settings: BoundarySettings) -> BoundarySettings:
     """The settings with the choices made that follow from the others."""
     raw = settings.embedding == "none"
-    selective = is_trained(settings) and not settings.keep_all
+    selective = settings.trains_embedding and not settings.keep_all
     growth = settings.growth or ("selective" if selective else "plain")
     for_prototypes = 2 * len(data.target_schema.classes) if growth == "selective" else 0
     standardise = settings.standardise
-    if standardise is None and not is_frozen(settings):
+    if standardise is None and not settings.frozen_embedding:
         standardise = not (raw and settings.metric == "cosine")
     return replace(
         settings,
@@ -247,9 +240,8 @@ def _fit_temperature(found: Found, chosen: Ints, labels: Ints, weights: Floats |
 
     def loss(temperature: float) -> float:
         logs = np.log(probabilities(distances, chosen, temperature))[known]
-        each = (1 - smoothing) * logs[np.arange(len(known)), labels[known]] + smoothing * logs.mean(
-            axis=1
-        )
+        right = logs[np.arange(len(known)), labels[known]]
+        each = (1 - smoothing) * right + smoothing * logs.mean(axis=1)
         return -float(np.average(each, weights=None if weights is None else weights[known]))
 
     coarse = min(scale * np.geomspace(1e-3, 1e2, 21), key=loss)

@@ -24,19 +24,19 @@ from softwood_training.data.reading import Training
 from softwood_training.forest.settings import ForestSettings
 from softwood_training.recipes import trained
 from softwood_training.running.progress import TerminalProgress
-from softwood_training.settings import Settings
 
 # Whatever loads torch is imported on use, so that `softwood --help` works without it.
 if TYPE_CHECKING:
     from softwood_training.running.ranks import Ranks
 
+_SETTINGS: dict[str, Any] = {"forest": ForestSettings, "boundary": BoundarySettings}
 _LISTED = 60  # columns; past this many, those with nothing to remark on are only counted
 
 
 @click.command()
 @click.argument("data", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, help="The model's folder; it gains a version.")
-@click.option("--model", "kind", type=click.Choice(["forest", "boundary"]), default="forest")
+@click.option("--model", "kind", type=click.Choice(list(_SETTINGS)), default="forest")
 @click.option("--validation", type=PATH, help="Choose settings on this file's rows.")
 @click.option(
     "--stage",
@@ -83,16 +83,14 @@ def _lead(
     from softwood_training.running.runner import Runner
 
     options, roles = taken(FileOptions, flags), taken(Roles, flags)
-    settings = (ForestSettings if kind == "forest" else BoundarySettings).checked(**given(flags))
+    settings = _SETTINGS[kind].checked(**given(flags))
+    if exposure := flags["exposure"]:
+        roles = replace(roles, numeric=(*roles.numeric, exposure))
+    if kind == "forest" and (exposure or settings.interval or settings.loss):
+        roles = replace(roles, task=roles.task or "regression")  # or counts would be classes
     _check_out(out)
-    training, ranks = read_together(
-        data,
-        options,
-        _implied(roles, settings),
-        ranks,
-        whole=_needs_all_rows(settings),
-        exposure=flags["exposure"],
-    )
+    whole = settings.needs_all_rows
+    training, ranks = read_together(data, options, roles, ranks, whole=whole, exposure=exposure)
     rows = training.data
     click.echo(_account(training, ranks.rows_on_disk), err=True)
     held, recipe = None, training.recipe
@@ -110,25 +108,6 @@ def _lead(
     click.echo(validation_line(bundle.scores))
     save_version(bundle, out, stage)
     checkpoints.remove()
-
-
-def _needs_all_rows(settings: Settings) -> bool:
-    """Whether memory must hold the rows, so that none can stay on disk."""
-    if isinstance(settings, BoundarySettings):
-        from softwood_training.boundary.training import keeps_any_row
-
-        return keeps_any_row(settings)
-    return isinstance(settings, ForestSettings) and bool(settings.class_weight)
-
-
-def _implied(roles: Roles, settings: Settings) -> Roles:
-    """Counts are no classes under a regression's settings, and an exposure is always read."""
-    if not isinstance(settings, ForestSettings):
-        return roles
-    if settings.exposure:
-        roles = replace(roles, numeric=(*roles.numeric, settings.exposure))
-    regression = settings.exposure or settings.interval or settings.loss
-    return replace(roles, task=roles.task or "regression") if regression else roles
 
 
 def _check_out(out: Path) -> None:

@@ -13,6 +13,7 @@ from softwood.schema import Schema
 from softwood_training.forest.hyperparameters import MEMBERS
 from softwood_training.forest.search import DEPTHS
 from softwood_training.forest.settings import MAX_GATES, ForestSettings
+from softwood_training.networks import check_images
 from softwood_training.running.progress import Progress
 
 _CLEAR_TREND = 2.0  # standard errors of a rank correlation
@@ -28,9 +29,7 @@ def check_settings(data: Dataset, settings: ForestSettings) -> None:
     if gates > MAX_GATES:
         problem = f"a forest of {gates:,} gates is too large, as the limit is {MAX_GATES:,}"
         raise SettingError(f"{problem}: lower --trees or --depth")
-    if not data.schema.image and (embedding == "cnn" or settings.shift):
-        flag = "--embedding cnn" if embedding == "cnn" else "--shift"
-        raise SettingError(f"{flag} needs images: an .npz file whose x has 3 or 4 axes")
+    check_images(data.schema.image, embedding, settings.shift)
     if settings.interval and data.target_schema.classes:
         raise SettingError("--interval is for numbers, not classes: add --task regression")
     if settings.tweedie_power and settings.loss != "tweedie":

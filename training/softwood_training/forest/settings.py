@@ -74,6 +74,11 @@ class ForestSettings(Settings):
         return self.embedding == "none" and self.device == "cpu"
 
     @property
+    def needs_all_rows(self) -> bool:
+        """Whether memory must hold the rows, as it must to weigh their classes."""
+        return bool(self.class_weight)
+
+    @property
     def directions(self) -> dict[str, int]:
         """`monotone` by column, as 1 or -1. Raises SettingError."""
         if not isinstance(self.monotone, str):

@@ -66,8 +66,10 @@ def folded(forest: SoftForest) -> SoftForest:
     varies = np.append(weight.flatten(1).any(dim=1), np.zeros(trees.leaves, dtype=bool))
     for level in reversed(trees.levels[1:]):
         np.logical_or.at(varies, trees.parent[level], varies[level])
+    if (keep := varies[: trees.gates]).all() or not keep.any():
+        return forest
     share = forest.gates(weight.new_zeros(1, forest.in_features))[0].double().sigmoid().numpy()
-    return pruned(forest, varies[: trees.gates], share) if varies.any() else forest
+    return pruned(forest, keep, share)
 
 
 def joined(

@@ -51,7 +51,7 @@ class Checkpoints:
     def due(self, key: str) -> bool:
         return False
 
-    def keep(self, key: str, state: State) -> None:
+    def keep(self, key: str, state: Callable[[], State]) -> None:
         """Remember a loop's state, and write the checkpoint if one is due. For any thread."""
 
 
@@ -104,10 +104,10 @@ class SavedCheckpoints(Checkpoints):
     def due(self, key: str) -> bool:
         return time.monotonic() - self._kept[key] >= self._every
 
-    def keep(self, key: str, state: State) -> None:
-        state = copy.deepcopy(state)  # the loop may go on while another thread writes
+    def keep(self, key: str, state: Callable[[], State]) -> None:
+        copied = copy.deepcopy(state())  # the loop may go on while another thread writes
         with self._lock:
-            self._loops[key] = state
+            self._loops[key] = copied
             if self.due(key):
                 self._write()
                 self._kept[key] = self._written

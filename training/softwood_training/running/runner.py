@@ -145,7 +145,8 @@ class Runner:
                 # On the CPU, or rank 0 would receive each rank's tensors on that rank's GPU.
                 state = _on_cpu({"module": job.module.state_dict(), "loop": loop()})
                 state |= {"rounds": done, "random": devices.random_state(job.settings.device)}
-                self.checkpoints.keep(key, {"ranks": ranks.collect(lambda: state)})
+                states = ranks.collect(lambda: state)
+                self.checkpoints.keep(key, lambda: {"ranks": states})
 
         job.module.to(job.settings.device)
         if saved:
@@ -155,8 +156,8 @@ class Runner:
         self._keep_result(key, job)
 
     def _keep_result(self, key: str, job: Job) -> None:
-        finished, random = job.module.cpu().state_dict(), devices.random_state(job.settings.device)
-        self.checkpoints.keep(key, {"finished": finished, "random": random})
+        module, random = job.module.cpu(), partial(devices.random_state, job.settings.device)
+        self.checkpoints.keep(key, lambda: {"finished": module.state_dict(), "random": random()})
 
 
 def _shared_out(job: Job, saved: list[State], ranks: Ranks) -> Job:

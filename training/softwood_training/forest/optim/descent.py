@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from softwood.arrays import Floats, Ints
-from softwood.errors import SettingError
 from softwood.runtime import chunks
 from softwood_training import networks
 from softwood_training.data.features import Features
@@ -147,8 +146,9 @@ class Descent(Job):
         self.backbone = backbone = _backbone(features, settings)
         random = np.random.default_rng(int(torch.randint(2**62, ())))
         sample = torch.from_numpy(features[random.permutation(len(features))[:_CHUNK_ROWS]])
+        width = sample.shape[1]
         forest = SoftForest(
-            sample.shape[1] if backbone is None else _output_width(backbone, sample),
+            width if backbone is None else networks.output_width(backbone, width, str(width)),
             rows.objective.loss.outputs,
             trees * members,
             chosen.depth,
@@ -260,18 +260,6 @@ def _backbone(features: Features, settings: ForestSettings) -> nn.Module | None:
     if settings.embedding == "cnn" and (image := features.schema.image):
         return networks.cnn(image, _BACKBONE_WIDTH, dropout=0.1)
     return None
-
-
-def _output_width(backbone: nn.Module, sample: Tensor) -> int:
-    wanted = f"the backbone must turn (rows, {sample.shape[1]}) features into (rows, width)"
-    try:
-        with torch.no_grad():
-            embedded = backbone.eval()(sample[:2])
-    except (RuntimeError, ValueError, TypeError) as error:
-        raise SettingError(f"{wanted}, but it failed: {error}") from None
-    if not isinstance(embedded, Tensor) or embedded.ndim != 2:
-        raise SettingError(f"{wanted}, as one tensor with two axes")
-    return embedded.shape[1]
 
 
 @torch.no_grad()
