@@ -99,6 +99,8 @@ def members(kind, names=None):
         member = inspect.getattr_static(kind, name)
         function = getattr(member, "fget", None) or getattr(member, "func", member)
         ours = inspect.isfunction(function) and function.__module__.startswith("softwood")
+        # An estimator inherits its parameters from the settings, whose methods are for training.
+        ours = ours and not function.__module__.endswith(".settings")
         if ours and not name.startswith("_") and not name.endswith("_request"):
             shown = call(name, function) if function is member else f"`{name}`"
             rows.append([shown, prose(inspect.getdoc(getattr(kind, name)))])
