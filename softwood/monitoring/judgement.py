@@ -61,7 +61,8 @@ def judge(comparison: Comparison, slack: float, evidence: float = LIKELY) -> Jud
             return Judgement("uncertain", f"{_scores(each)}, and it may be worse")
     if judged[0].high < 0:
         return Judgement("better", f"{_scores(judged[0])}, which is clearly better")
-    return Judgement("no worse", f"{_scores(judged[0])}, which is no worse")
+    verdict = "about as good" if judged[0].b > judged[0].a else "no worse"
+    return Judgement("no worse", f"{_scores(judged[0])}, which is {verdict}")
 
 
 def _tolerance(each: Difference, slack: float) -> float:

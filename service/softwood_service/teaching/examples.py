@@ -34,7 +34,8 @@ def moment_of(text: Any) -> datetime:
         moment = datetime.fromisoformat(text)
     except (ValueError, TypeError):
         raise ValueError(
-            "write a time as 2026-01-31 or 2026-01-31T09:30:00Z, and the + of an offset as %2B"
+            f"{quoted(text)} is not a time; write it as 2026-01-31 or 2026-01-31T09:30:00Z. "
+            "In an address, the + of an offset is %2B"
         ) from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 

@@ -144,7 +144,7 @@ def test_bad_outcomes_are_named_with_their_row_and_none_is_recorded(client, http
     assert "row 3" in refusal(sent(diabetes, "reference,label\na,1\nb,many"), 400)
     assert "needs a column" in refusal(sent(moons, "customer,label\na,upper"), 400)
     late = "reference,label,predicted_before\na,upper,soon"
-    assert "row 2: predicted_before" in refusal(sent(moons, late), 400)
+    assert "row 2: predicted_before: 'soon' is not a time" in refusal(sent(moons, late), 400)
     with pytest.raises(ServerError, match=r"row 2.*finite number"):
         client.outcomes(diabetes, [1, "many"], references=["a", "b"])
     with pytest.raises(ServerError, match="row 1: give a reference"):

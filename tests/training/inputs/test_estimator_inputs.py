@@ -58,6 +58,13 @@ def test_a_missing_label_is_named(frame):
         BoundaryTreeClassifier().fit(frame.drop(columns="y"), frame["y"])
 
 
+@pytest.mark.parametrize("tags", [["a", "b"], ("a",), {"a"}, np.array(["a", "b"])])
+def test_a_list_of_tags_is_no_label(frame, tags):
+    labels = pd.Series([*frame["y"][:4], tags, *frame["y"][5:]])
+    with pytest.raises(DataError, match="row 5: a row has one label"):
+        BoundaryTreeClassifier().fit(frame.drop(columns="y"), labels)
+
+
 def test_a_leak_is_logged(frame, caplog):
     with caplog.at_level(logging.WARNING, "softwood"):
         BoundaryTreeClassifier(embedding="none").fit(frame, frame["y"].rename("target"))

@@ -172,6 +172,7 @@ def finding(frauds, alarms):
         ((40, 10), (87, 80), Priorities("balanced"), "better", "its error is 8.61%"),
         ((40, 10), (87, 80), Priorities({"f": 10}), "better", "its error"),
         ((87, 150), (87, 150), Priorities(None, "f", 0.05), "no worse", "its cost"),
+        ((87, 150), (87, 151), Priorities(), "no worse", "8.15%, which is about as good"),
     ],
 )
 def test_versions_are_judged_by_what_was_asked_of_them(old, new, priorities, standing, reason):

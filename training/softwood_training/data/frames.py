@@ -16,7 +16,7 @@ from softwood.data.dataset import ID_COLUMN, Dataset
 from softwood.data.files.options import FileOptions
 from softwood.data.frames import cells_of, is_categorical, is_frame, labels_of, name_of
 from softwood.data.images import shape_of
-from softwood.errors import DataError, SettingError, choices, quoted
+from softwood.errors import CellError, DataError, SettingError, choices, quoted
 from softwood.labels import TargetSchema
 from softwood.model import Model
 from softwood.references import read_references
@@ -130,6 +130,9 @@ def plain_labels(y: Any) -> Any:
     cells = cells_of(y)
     if cells.dtype.kind not in "OmM":
         return cells
+    for row, cell in enumerate(cells):
+        if isinstance(cell, list | tuple | dict | set | np.ndarray):
+            raise CellError(row, None, f"a row has one label, not {quoted(cell)}")
     texts = list(map(text_of, cells))
     if "" in texts:
         raise DataError(f"y has no label in row {texts.index('') + 1}; drop such rows")
