@@ -215,3 +215,13 @@ def test_the_interval_allows_for_runs_of_like_rows_in_a_moving_world():
         [found] = differences(replace(scored("error", a), moving=True), scored("error", b))
         held.append(found.low < 0.3 < found.high)
     assert np.mean(held) > 0.85  # against 0.68 for independent rows
+
+
+def test_the_interval_of_a_cost_allows_for_the_few_dear_mistakes_on_a_rare_class():
+    random, held = np.random.default_rng(0), []
+    for _ in range(1000):
+        both, only_a = (random.random(500) < each for each in (0.006, 0.004))
+        a, b = 1.8 * (both | only_a), 1.8 * both
+        [found] = differences(scored("cost", a), scored("cost", b))
+        held.append(found.low < -1.8 * 0.004 * (1 - 0.006) < found.high)
+    assert np.mean(held) > 0.9
