@@ -38,7 +38,13 @@ from softwood_training.summary.fitting import summary_tree
 
 
 def _tuned_rule(
-    space: Space, model: Model, kept: Dataset, vectors: Ints, held: Dataset, answers: Floats
+    space: Space,
+    model: Model,
+    kept: Dataset,
+    vectors: Ints,
+    held: Dataset,
+    answers: Floats,
+    trained_rows: int,
 ) -> tuple[Rule, float]:
     """The rule by which the `kept` rows, were they lessons, best correct the `held` rows' answers.
 
@@ -69,6 +75,8 @@ def _tuned_rule(
 
     odds = loss(answers) / max(loss(truth.mean(axis=0)) - loss(answers), 1e-9)
     odds **= CLASS_EXPONENT if classes else 1
+    # Where only a sample is remembered, the model knows that many times more than it shows.
+    odds *= trained_rows / count
     # With more noise than there are neighbours, all of them together could not outvote the model.
     most = np.clip(NOISE_LIMIT * odds, LEAST_NOISE, index.NEIGHBOURS)
     noises = np.geomspace(LEAST_NOISE, most, 1 + math.ceil(math.log2(most / LEAST_NOISE))).tolist()
@@ -158,7 +166,7 @@ def _prepared_for_lessons(
     rule = untuned_rule([1.0] if classes else data.labels.std(axis=0).tolist())
     nearest = NEARLY_SAME
     if len(known) >= _FEWEST_VALIDATED:
-        asked = held.take(known), answers[known]
+        asked = held.take(known), answers[known], len(data)
         rule, nearest = _tuned_rule(space, model, data.take(kept), vectors, *asked)
 
     if not bundle.settings["examples"]:
