@@ -21,6 +21,12 @@ from softwood.lessons import state, voting
 from softwood.lessons.index import NEIGHBOURS
 from softwood_training import finishing
 
+
+def without_mixing(*arguments, tuned=finishing._tuned_rule):
+    rule, nearest = tuned(*arguments)
+    return rule._replace(mixing=1.0), nearest
+
+
 WITHOUT = {
     "nothing": {},
     "support": {"ENOUGH_SUPPORT": 1e-9},
@@ -30,6 +36,7 @@ WITHOUT = {
     "selection": {"MOST_SELECTION": 1.0},
     "selection's limit": {"MOST_SELECTION": np.inf},
     "sharpening": {"SHARPENING": np.inf},
+    "mixing": {"_tuned_rule": without_mixing},
     "nearness": {"NEAR": NEIGHBOURS},
     "the least noise": {"LEAST_NOISE": 1e-3},
     "the noise's limit": {"NOISE_LIMIT": np.inf},
@@ -75,11 +82,20 @@ def on_satimage(model, case: cases.Case, seed: int) -> Figures:
     yield "a new policy", error(taught(model, newer)[0], scored)
 
 
+def on_smooth(model, case: cases.Case, seed: int) -> Figures:
+    yield "smooth: all taught", error(taught(model, case.stream)[0], case.scored)
+
+
 def main() -> None:
     options = cases.parser(__doc__).parse_args()
     options.validation, rows = True, defaultdict(lambda: defaultdict(list))
     warnings.simplefilter("ignore", softwood.DataWarning)
-    measures = {"letter": on_letter, "adult": on_adult, "satimage": on_satimage}
+    measures = {
+        "letter": on_letter,
+        "adult": on_adult,
+        "satimage": on_satimage,
+        "smooth": on_smooth,
+    }
     for part, values in WITHOUT.items():
         keep = options.keep / part if values.keys() & vars(finishing) else options.keep
         with changed(values):

@@ -18,6 +18,7 @@ SIZES = {
     "satimage": (500, 3900),
     "adult": (2000, 8000),
     "california_housing": (2000, 8000),
+    "smooth": (1000, 5000),
 }
 _SCORED = 3000
 
@@ -63,8 +64,17 @@ def parser(description: str) -> argparse.ArgumentParser:
     return flags
 
 
+def smooth(seed: int) -> Rows:
+    """Made-up rows with noisy labels, which a forest predicts far better than neighbours do."""
+    random = np.random.default_rng(seed)
+    x = pd.DataFrame(random.normal(size=(10_000, 6)), columns=list("abcdef"))
+    return Rows(x, np.where(random.logistic(size=len(x)) < 6 * (x.a + x.b * x.c), "yes", "no"))
+
+
 @cache
 def table(folder: Path, name: str, part: str) -> Rows:
+    if name == "smooth":
+        return smooth(int(part == "test"))
     if (folder / name / f"{part}.npz").exists():
         return Rows(*datasets.images(folder, name, part))
     x, y = datasets.table(folder, name, part)

@@ -50,7 +50,8 @@ def main() -> None:
     options = cases.parser(__doc__).parse_args()
     warnings.simplefilter("ignore", softwood.DataWarning)
     rows = defaultdict(lambda: defaultdict(list))
-    for name in options.only or [*datasets.TABLES, "penguins", "usps", "banking77", "rules"]:
+    names = [*datasets.TABLES, "penguins", "usps", "banking77", "rules", "smooth"]
+    for name in options.only or names:
         for seed in options.seeds:
             if name == "rules":
                 train, test = rules(seed)

@@ -72,7 +72,10 @@ def streams(model, case: Case, seed: int) -> Figures:
 
 def new_policy(case: Case) -> tuple[Rows, Rows, Rows]:
     """Older lessons on a segment, as many newer ones that say otherwise, and rows to score."""
-    if case.name == "adult":
+    if case.name == "smooth":
+        old, new = "no", "yes"
+        lessons, scored = (rows[rows.x.d.to_numpy() > 1] for rows in (case.stream, case.scored))
+    elif case.name == "adult":
         old, new = "<=50K", ">50K"
         lessons, scored = (
             rows[(rows.x["occupation"] == "Exec-managerial").to_numpy()]

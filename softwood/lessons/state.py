@@ -61,6 +61,7 @@ class _Growing(NamedTuple):
 
     labels: _Appendable
     residuals: _Appendable
+    residual_classes: _Appendable
     times: _Appendable
     streaks: _Appendable
 
@@ -295,13 +296,15 @@ class State:
             last_batch, last_time = self.lessons.batches.array[-1], self.examples.times[-1]
         begins = np.append(batches[0] != last_batch, batches[1:] != batches[:-1])
         codes = before.labels.appended(labels)
-        residuals = before.residuals.appended(self._residuals(records, labels))
+        missed, missed_classes = self._residuals(records, labels)
+        residuals = before.residuals.appended(missed)
+        residual_classes = before.residual_classes.appended(missed_classes)
         times = before.times.appended(last_time + begins.cumsum())
         runs: Floats = np.zeros(len(labels))
         if target_schema.classes:
             latest = slice(-min(len(lessons.ids), len(labels) + index.NEIGHBOURS), None)
             runs = streaks(codes.array[latest, 0], residuals.array[latest, 0])[-len(labels) :]
-        growing = _Growing(codes, residuals, times, before.streaks.appended(runs))
+        growing = _Growing(codes, residuals, residual_classes, times, before.streaks.appended(runs))
         rows = np.column_stack([records["key"], labels.view(np.uint64)]).tobytes()
         # The id of a lesson that was saved in the bundle is a hash of its row.
         names = "".join("\n" if id in self.bundled else f"{id}\n" for id in ids.tolist())
@@ -336,6 +339,7 @@ class State:
             remembered=len(self.memory.ids),
             labels=labels,
             residuals=growing.residuals.array,
+            residual_classes=growing.residual_classes.array,
             times=growing.times.array,
             streaks=growing.streaks.array,
             class_sizes=sizes,
@@ -359,18 +363,24 @@ class State:
     def _trained_fold(self) -> Ints:
         return self.fold(self.trained.classes) if self.trained.classes else np.empty(0, np.int64)
 
-    def _residuals(self, records: Array, labels: Floats) -> Floats:
+    def _residuals(self, records: Array, labels: Floats) -> tuple[Floats, Ints]:
+        """`ExampleTable.residuals`, and their classes."""
+        outputs = records["outputs"]
         if self.trained.task == "regression":
-            return np.asarray(labels - records["outputs"])
-        own = self._trained_fold[records["codes"]] == labels
-        return np.asarray(1 - np.sum(records["outputs"] * own, axis=1, keepdims=True))
+            return labels - outputs, np.zeros(labels.shape, np.int32)
+        codes = self._trained_fold[records["codes"]]
+        own = 1 - np.sum(outputs * (codes == labels), axis=1, keepdims=True, dtype=np.float64)
+        others = -outputs * ((codes != labels) & (codes != RETIRED))
+        return np.hstack([own, others]), np.hstack([labels, codes]).clip(0).astype(np.int32)
 
     def _remembered(self) -> _Growing:
         labels: Floats = self.memory.labels.astype(np.float64)
         if self.trained.classes:
             labels[:] = self._trained_fold[labels.astype(np.int64)]
         times = np.zeros(len(labels), np.int64)
-        return _Growing(*map(_Appendable, (labels, np.zeros_like(labels), times, times * 0.0)))
+        none = self._residuals(self.lessons.records.array[:0], labels[:0])
+        residuals = (np.zeros((len(labels), each.shape[1]), each.dtype) for each in none)
+        return _Growing(*map(_Appendable, (labels, *residuals, times, times * 0.0)))
 
     def _indexed(self, records: Array, labels: Floats) -> index.Index:
         new, old = records[len(self) :], self.examples and self.examples.search_index

@@ -7,7 +7,9 @@ the row's nearest examples for noisy observations of it. The estimate is
 
 where K holds the examples' closeness to each other and k their closeness to the row. The examples
 are the lessons and the remembered training rows. The model has learned the latter already, so they
-have no more say than the lessons, and with no lesson near, the answer is the trained one.
+have no more say than the lessons, and with no lesson near, the answer is the trained one. Where
+the model is a better guide than neighbours are, `Rule.mixing` replaces a share of each y_i - p by
+the example's own residual, so that a lesson which agrees with the model moves nothing.
 
 A lesson is noisier the less *support* it has from the model and from its neighbours, and it has
 no say once newer lessons have replaced its label. None of this is stored, so undoing one is exact.
@@ -50,10 +52,10 @@ MOST_SELECTION = 10.0
 LEAST_NOISE = 1 / 8
 """That of clean labels, which a new class has, and a model that had no validation rows. With less,
 one wrong lesson moves too many rows."""
-NOISE_LIMIT = 4.0
+NOISE_LIMIT = 2.0
 """Times the odds of unexplained variance, it is the most noise that training may choose. Training
 rows add little to a model that has learned them, so validation alone would choose too much."""
-CLASS_EXPONENT = 3
+CLASS_EXPONENT = 2
 """Of those odds, for a classifier. Its labels are mostly clean unless it explains under half."""
 SHARPENING = 8
 """With this many times the classes, the power of voted probabilities is 1 higher. See `voted`."""
@@ -69,8 +71,10 @@ class ExampleTable(NamedTuple):
     search_index: Index
     remembered: int
     labels: Floats  # (examples, targets); a class is its code
-    # The label less the trained answer, or 1 less its trained probability. 0 for a remembered row.
+    # The label less the trained answer, which is 0 for a remembered row. Of the classes it has the
+    # label's own and then the likeliest few, whose codes are in `residual_classes`.
     residuals: Floats
+    residual_classes: Ints
     times: Ints  # (examples,): 0 for a remembered row, and then one more for each batch of lessons
     streaks: Floats  # (examples,): see `streaks`
     class_sizes: Ints  # (classes,) in examples; empty for regression
@@ -84,7 +88,7 @@ class Rule(NamedTuple):
     spread: Floats  # (targets,): the size of an ordinary residual in regression
     noise: float = LEAST_NOISE  # the larger, the more lessons it takes to move an answer
     reach: float = 2.0  # limits the kernel's width; 2 is the squared distance of unrelated rows
-    mixing: float = 1.0  # in regression, at 0 a lesson passes on its residual and not its label
+    mixing: float = 1.0  # at 0 a lesson passes on its residual and not its label
     error: float = 1.0  # the share of rows that the model gets wrong; 1 if that is not known
     rows: float = 1.0  # how many training rows are remembered, or would be
 
@@ -201,7 +205,7 @@ def voted(examples: ExampleTable, rule: Rule, votes: Votes, trained: Floats) -> 
     # over many classes. So the probabilities are raised to a power, as far as lessons have a say.
     power = selection(examples, rule) + math.log(classes, SHARPENING)
     shares = np.array(trained, np.float32, order="C")
-    _move_shares(examples.labels, power, votes, shares)
+    _move_shares(examples, rule.mixing, power, votes, shares)
     return shares
 
 
@@ -217,15 +221,21 @@ def _move_values(examples: ExampleTable, mixing: float, votes: Votes, values: Fl
 
 
 @kernel()
-def _move_shares(labels: Floats, full_power: float, votes: Votes, shares: Floats) -> None:
+def _move_shares(
+    examples: ExampleTable, mixing: float, full_power: float, votes: Votes, shares: Floats
+) -> None:
     moved, least = np.empty(shares.shape[1], np.float32), np.float32(math.exp(_LEAST_LOG))
     for row in np.flatnonzero(votes.taught):
         members, weights = votes.members[row], votes.weights[row]
-        kept, largest, total = 1 - weights.sum(), least, 0.0
+        kept, largest, total = 1 - mixing * weights.sum(), least, 0.0
         for code in range(len(moved)):
             moved[code] = kept * shares[row, code]
         for at in range(_count(members)):
-            moved[int(labels[members[at], 0])] += weights[at]
+            member, passed_on = members[at], (1 - mixing) * weights[at]
+            moved[int(examples.labels[member, 0])] += mixing * weights[at]
+            for few in range(examples.residuals.shape[1] if passed_on else 0):
+                code = examples.residual_classes[member, few]
+                moved[code] += passed_on * examples.residuals[member, few]
         for code in range(len(moved)):
             # A class that is voted down keeps one neighbour's share of its trained probability.
             moved[code] = max(moved[code], shares[row, code] / NEIGHBOURS + least)

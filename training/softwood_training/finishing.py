@@ -38,13 +38,7 @@ from softwood_training.summary.fitting import summary_tree
 
 
 def _tuned_rule(
-    space: Space,
-    model: Model,
-    kept: Dataset,
-    vectors: Ints,
-    held: Dataset,
-    answers: Floats,
-    trained_rows: int,
+    space: Space, model: Model, kept: Dataset, vectors: Ints, held: Dataset, answers: Floats
 ) -> tuple[Rule, float]:
     """The rule by which the `kept` rows, were they lessons, best correct the `held` rows' answers.
 
@@ -54,8 +48,9 @@ def _tuned_rule(
     labels = kept.labels.reshape(count, -1).astype(np.float64)
     search_index = index.build(vectors, row_keys(kept.values), np.ones(count, bool))
     sizes = np.bincount(kept.labels, minlength=classes) if classes else np.empty(0, np.int64)
-    residuals, times, streaks = np.zeros_like(labels), np.zeros(count, np.int64), np.zeros(count)
-    examples = ExampleTable(search_index, 0, labels, residuals, times, streaks, sizes, classes, 0)
+    residuals = np.zeros_like(labels), np.zeros(labels.shape, np.int32)
+    times, streaks = np.zeros(count, np.int64), np.zeros(count)
+    examples = ExampleTable(search_index, 0, labels, *residuals, times, streaks, sizes, classes, 0)
     own = index.same_rows(search_index, row_keys(held.values))
     near = index.nearest(search_index, _placed(model, space, held.values), skipped=own)
 
@@ -75,8 +70,6 @@ def _tuned_rule(
 
     odds = loss(answers) / max(loss(truth.mean(axis=0)) - loss(answers), 1e-9)
     odds **= CLASS_EXPONENT if classes else 1
-    # Where only a sample is remembered, the model knows that many times more than it shows.
-    odds *= trained_rows / count
     # With more noise than there are neighbours, all of them together could not outvote the model.
     most = np.clip(NOISE_LIMIT * odds, LEAST_NOISE, index.NEIGHBOURS)
     noises = np.geomspace(LEAST_NOISE, most, 1 + math.ceil(math.log2(most / LEAST_NOISE))).tolist()
@@ -84,6 +77,8 @@ def _tuned_rule(
     # The share of the vote's change that fits best, by least squares.
     change, miss = ((each - answers) / rule.spread for each in (outputs, truth))
     mixing = float(np.clip(np.sum(change * miss) / (np.square(change).sum() + 1e-9), 0, 1))
+    # The less the neighbours' labels add to the model, the more of a residual is noise.
+    noise = min(noise / max(mixing, LEAST_NOISE), index.NEIGHBOURS)
     return rule._replace(noise=noise, mixing=mixing), float(np.median(squared[:, 0]))
 
 
@@ -166,7 +161,7 @@ def _prepared_for_lessons(
     rule = untuned_rule([1.0] if classes else data.labels.std(axis=0).tolist())
     nearest = NEARLY_SAME
     if len(known) >= _FEWEST_VALIDATED:
-        asked = held.take(known), answers[known], len(data)
+        asked = held.take(known), answers[known]
         rule, nearest = _tuned_rule(space, model, data.take(kept), vectors, *asked)
 
     if not bundle.settings["examples"]:

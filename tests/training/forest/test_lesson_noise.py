@@ -1,18 +1,23 @@
 """The voting rule that training chooses."""
 
 import numpy as np
+import pytest
 
 from softwood_training import SoftForestClassifier
 
 
-def test_right_lessons_on_noisy_labels_hardly_harm_a_model_of_more_rows_than_it_remembers():
+@pytest.mark.parametrize("trained", [1000, 15_000])
+def test_right_lessons_do_not_spoil_a_model_that_knows_better_than_their_neighbours(trained):
     random = np.random.default_rng(0)
-    rows = random.normal(size=(68_000, 4))
-    chances = 1 / (1 + np.exp(-4 * rows[:, 0]))
+    rows = random.normal(size=(trained + 7000, 6))
+    chances = 1 / (1 + np.exp(-4 * (rows[:, 0] + rows[:, 1] * rows[:, 2])))
     labels = (random.random(len(rows)) < chances).astype(int)
-    trained, taught, scored = slice(60_000), slice(60_000, 66_000), slice(66_000, None)
-    forest = SoftForestClassifier(effort="quick", trees=4, depth=2, epochs=2, random_state=0)
-    forest.fit(rows[trained], labels[trained]).partial_fit(rows[taught], labels[taught])
+    forest = SoftForestClassifier(effort="quick", random_state=0)
 
-    missed = forest.predict_proba(rows[scored])[:, 1] - chances[scored]
-    assert np.sqrt(np.mean(missed**2)) < 0.07
+    def brier():
+        return np.mean((forest.predict_proba(rows[-2000:])[:, 1] - labels[-2000:]) ** 2)
+
+    forest.fit(rows[:trained], labels[:trained])
+    before = brier()
+    forest.partial_fit(rows[trained:-2000], labels[trained:-2000])
+    assert brier() < 1.07 * before
