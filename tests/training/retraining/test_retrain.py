@@ -19,7 +19,7 @@ from softwood.lessons.absorbed import STILL_VOTE
 from softwood.monitoring.drift import trained_on
 from softwood_training.retraining import rows as collecting
 from softwood_training.retraining.fitting import noise_proof_losses
-from softwood_training.retraining.plan import Request
+from softwood_training.retraining.plan import Request, past_rounds
 from softwood_training.retraining.rounds import Retrainer
 
 KEY = "secret"
@@ -429,3 +429,13 @@ def test_a_bad_flag_is_refused_before_training(flag, said, cli, server, served, 
     folder = served(two_sided(points(0, 50)))
     ran = cli("retrain", folder, "--from", server.url, f"--key={KEY}", flag)
     assert ran.code and said in ran.err
+
+
+def test_forgetting_goes_on_in_a_moving_world_through_a_round_that_cannot_tell(
+    served, happened, retrain, points
+):
+    folder = served(points(0, 1000))
+    for seed, flags in enumerate([["--half-life=500"], ["--half-life=500"], []], 1):
+        happened(folder, points(seed, 1000))
+        assert "half-life" in retrain(folder, *flags)
+    assert [each.moved for each in past_rounds(folder)] == [True, True, False]

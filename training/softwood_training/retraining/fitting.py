@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,14 @@ from softwood_training.settings import Settings
 _LIGHTEST = 2.0**-6  # Lighter rows would fill the batches and teach nothing, so they are dropped.
 _KEPT_OF_EACH_CLASS = 20
 _SHORTEST, _STEP = 125, 4  # the half-lives on offer are the first times a power of the second
-_CLEAR_GAIN = 1.5  # standard errors by which forgetting must win
+_CLEAR_GAIN = 1.5  # standard errors by which forgetting must win, or lose
+
+
+class Forgetting(NamedTuple):
+    half_life: float | None
+    """None is for no forgetting."""
+    helped: bool
+    """Whether forgetting was clearly better than none, which shows that the world moves."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +65,12 @@ class Fitter:
     def weighted(self, held: Dataset) -> Dataset:
         return held.with_class_weights(vars(self.settings).get("class_weight"), held)
 
-    def best_half_life(self, among: Array, later: Dataset) -> float | None:
-        """For training on these rows and predicting the `later` ones. None is for no forgetting."""
+    def forgetting(self, among: Array, later: Dataset, moving: bool) -> Forgetting:
+        """For training on these rows and predicting the `later` ones.
+
+        So few rows often cannot tell. Forgetting must clearly win to begin, and where the world is
+        `moving`, clearly lose to end.
+        """
         later, quick = self.weighted(later), replace(self.settings, effort="quick")
 
         def losses(half_life: float | None) -> Floats:
@@ -72,8 +83,10 @@ class Fitter:
         offered = [_SHORTEST * _STEP ** (power + more) for more in (0, 1)]
         without = losses(None)
         saved = {each: without - losses(each) for each in offered if each < among.sum()}
-        gains = {each: saved[each].sum() for each in saved if is_positive(saved[each], _CLEAR_GAIN)}
-        return max(gains, key=gains.__getitem__, default=None)
+        least = -_CLEAR_GAIN if moving else _CLEAR_GAIN
+        gains = {each: saved[each].sum() for each in saved if is_positive(saved[each], least)}
+        helped = any(is_positive(each, _CLEAR_GAIN) for each in saved.values())
+        return Forgetting(max(gains, key=gains.__getitem__, default=None), helped)
 
 
 def is_positive(terms: Floats, standard_errors: float) -> bool:

@@ -186,6 +186,8 @@ class Record(ManifestPart):
     """What its description gives as `retraining`."""
     inputs: Inputs
     search: Search
+    moved: bool
+    """Whether forgetting older rows helped, which shows that the world moves."""
     added: list[str]
     """The columns that it has beyond those of the version that served."""
 

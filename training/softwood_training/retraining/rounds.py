@@ -35,7 +35,7 @@ from softwood.loading import open_bundle
 from softwood.model import Model
 from softwood.monitoring.comparison import Comparison, title, weight_in, with_names
 from softwood.recipe import ROUND, RecordedFile, round_of
-from softwood_training.retraining.fitting import Fitter
+from softwood_training.retraining.fitting import Fitter, Forgetting
 from softwood_training.retraining.holdout import (
     FEWEST_NEW,
     Holdout,
@@ -217,7 +217,8 @@ class Round:
 
         settings, dropped = self.plan.settings(self.plan.recipe, self.serving, classes)
         search, newest = self._search(), self._newest()
-        verdict = self._judge(settings, search, newest).verdict(newest)
+        judge, moved = self._judge(settings, search, newest)
+        verdict = judge.verdict(newest)
         bundle, changed = self._version(verdict, newest)
         bundle = replace(bundle, recipe=bundle.recipe.with_settings(effort=settings.effort))
 
@@ -230,28 +231,32 @@ class Round:
             decision=self._decision(verdict, [*dropped, *changed, *self._objections(few)]),
             inputs=self.inputs,
             search=search,
+            moved=moved,
             added=self.added,
         )
         self._write(bundle, record, verdict.comparison)
 
-    def _judge(self, settings: Settings, search: Search, newest: Holdout | None) -> Judge:
-        """With how the new version is to be trained, and how the serving one was."""
+    def _judge(
+        self, settings: Settings, search: Search, newest: Holdout | None
+    ) -> tuple[Judge, bool]:
+        """With how each of the two versions is trained. Also whether forgetting helped."""
         rows, recipe, validation = self.status.rows, self.plan.recipe, None
         if path := self.plan.validation:
             validation = self._read(path)
             recipe = recipe.changed(validation=RecordedFile.of(path, len(validation)))
         new = Fitter(rows, settings, recipe, validation, search.members)
         old = self._as_before(new)
-        if half_life := self._half_life(new, newest, old.half_life):
+        moves = sum([each.moved for each in self.past if not each.added][-_LATEST_ROUNDS:])
+        half_life, moved = self._forgetting(new, newest, old.half_life, moves > 1)
+        if half_life:
             self.report(f"Older rows weigh less, with a half-life of {half_life:,.0f} rows.")
-        earlier = [each.decision["half_life"] for each in self.past if not each.added]
-        moving = sum(map(bool, [*earlier[-_LATEST_ROUNDS:], half_life])) > 1
+        moving = moves + moved > 1
         if (half_life or moving) and (self.serving.kind, settings.effort) == ("forest", "normal"):
             # Following the world takes frequent rounds, and each version is soon replaced.
             settings = replace(settings, effort="quick")
         members = () if search.is_outgrown(len(rows)) else search.members
         new = replace(new, settings=settings, half_life=half_life, members=members)
-        return Judge(self.serving, self.status, self.request.slack, new, old, moving)
+        return Judge(self.serving, self.status, self.request.slack, new, old, moving), moved
 
     def _version(self, verdict: Verdict, newest: Holdout | None) -> tuple[Bundle, list[str]]:
         """Trained on the held rows too, and with what it would change about requests."""
@@ -304,17 +309,17 @@ class Round:
             half_life=(round_of(bundle.details, self.serving.version) or {}).get("half_life"),
         )
 
-    def _half_life(
-        self, fitter: Fitter, newest: Holdout | None, last: float | None
-    ) -> float | None:
+    def _forgetting(
+        self, fitter: Fitter, newest: Holdout | None, last: float | None, moving: bool
+    ) -> Forgetting:
         """As given, or chosen if the held rows are later than the others, or else the `last`."""
         status, rows = self.status, self.status.rows
         if given := self.request.half_life:
-            return given if np.isfinite(given) else None
+            return Forgetting(given, True) if np.isfinite(given) else Forgetting(None, False)
         if not (newest and newest.held[rows.unordered :].any()):
-            return last
+            return Forgetting(last, bool(last))
         later = status.newest(rows.sources[newest.held][0], newest.name, _LATEST_ROWS)
-        return fitter.best_half_life(status.trained & ~later.withheld, later.data)
+        return fitter.forgetting(status.trained & ~later.withheld, later.data, moving)
 
     def _with_precision(self, bundle: Bundle, held: Holdout | None) -> tuple[Bundle, str]:
         """Calibrated on the held rows or else on the recipe's file, or with the reason why not."""
