@@ -33,8 +33,7 @@ WITHOUT = {
     "outdating": {"CONFLICTS": 1000},
     "streaks": {"streaks": lambda codes, residuals: np.zeros(len(codes))},
     "near copies": {"NEARLY_SAME": 0.0},
-    "selection": {"MOST_SELECTION": 1.0},
-    "selection's limit": {"MOST_SELECTION": np.inf},
+    "selection": {"selection": lambda examples, rule: 1.0},
     "sharpening": {"SHARPENING": np.inf},
     "mixing": {"_tuned_rule": without_mixing},
     "nearness": {"NEAR": NEIGHBOURS},
@@ -82,6 +81,11 @@ def on_satimage(model, case: cases.Case, seed: int) -> Figures:
     yield "a new policy", error(taught(model, newer)[0], scored)
 
 
+def on_pendigits(model, case: cases.Case, seed: int) -> Figures:
+    _, newer, scored = new_policy(case)
+    yield "pendigits: a new policy", error(taught(model, newer)[0], scored)
+
+
 def on_smooth(model, case: cases.Case, seed: int) -> Figures:
     yield "smooth: all taught", error(taught(model, case.stream)[0], case.scored)
 
@@ -90,12 +94,9 @@ def main() -> None:
     options = cases.parser(__doc__).parse_args()
     options.validation, rows = True, defaultdict(lambda: defaultdict(list))
     warnings.simplefilter("ignore", softwood.DataWarning)
-    measures = {
-        "letter": on_letter,
-        "adult": on_adult,
-        "satimage": on_satimage,
-        "smooth": on_smooth,
-    }
+    measures = {"letter": on_letter, "adult": on_adult, "satimage": on_satimage}
+    measures |= {"pendigits": on_pendigits, "smooth": on_smooth}
+    measures = {name: measures[name] for name in options.only or measures}
     for part, values in WITHOUT.items():
         keep = options.keep / part if values.keys() & vars(finishing) else options.keep
         with changed(values):

@@ -82,7 +82,7 @@ def table(folder: Path, name: str, part: str) -> Rows:
 
 
 def table_case(options: argparse.Namespace, name: str, seed: int) -> Case:
-    rows, (first, taught) = table(options.data, name, "train"), SIZES[name]
+    rows, (first, taught) = table(options.data, name, "train"), SIZES.get(name, (1000, 5000))
     rows = rows[pd.RangeIndex(len(rows)).to_series().sample(frac=1, random_state=seed).to_numpy()]
     if not options.validation:
         return Case(name, rows[:first], rows[first:][:taught], table(options.data, name, "test"))

@@ -14,7 +14,7 @@ the example's own residual, so that a lesson which agrees with the model moves n
 A lesson is noisier the less *support* it has from the model and from its neighbours, and it has
 no say once newer lessons have replaced its label. None of this is stored, so undoing one is exact.
 
-Ten numbers were set by hand: the nine below, and `NEIGHBOURS`. benchmarks/lessons/ablation.py
+Nine numbers were set by hand: the eight below, and `NEIGHBOURS`. benchmarks/lessons/ablation.py
 measures what each part is worth.
 """
 
@@ -47,8 +47,6 @@ CONFLICTS = 7
 Fewer come about by chance, and along the border of two classes that were taught in turn."""
 NEARLY_SAME = 0.1
 """A row is a near copy of a lesson within this share of its squared distance to anything else."""
-MOST_SELECTION = 10.0
-"""See `selection`. Without a limit, an accurate model could never be taught a new policy."""
 LEAST_NOISE = 1 / 8
 """That of clean labels, which a new class has, and a model that had no validation rows. With less,
 one wrong lesson moves too many rows."""
@@ -117,11 +115,13 @@ def selection(examples: ExampleTable, rule: Rule) -> float:
     """From 1 up: how many times noisier lessons are, for being chosen among the mistakes.
 
     More mistakes than right answers, and than the model's error would give, imply right answers
-    that nobody taught. Where labels are noisy, the mistakes would otherwise outvote them.
+    that nobody taught. Where labels are noisy, the mistakes would otherwise outvote them. That
+    noise is no more than the model's usual mistakes among a row's neighbours. Without this limit,
+    an accurate model could never be taught a new policy.
     """
     lessons, mistakes = examples.search_index.size - examples.remembered, examples.mistakes
     surplus = max(mistakes - max(lessons - mistakes, rule.error * lessons), 0.0)
-    return min(1 + surplus / (rule.error * rule.rows + 1), MOST_SELECTION)
+    return 1 + min(surplus / (rule.error * rule.rows + 1), rule.error * NEIGHBOURS)
 
 
 def streaks(codes: Floats, residuals: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import make_blobs
 
 from softwood_training import SoftForestClassifier
 
@@ -21,3 +22,11 @@ def test_right_lessons_do_not_spoil_a_model_that_knows_better_than_their_neighbo
     before = brier()
     forest.partial_fit(rows[trained:-2000], labels[trained:-2000])
     assert brier() < 1.07 * before
+
+
+def test_an_accurate_model_takes_a_new_policy_though_every_lesson_is_a_mistake_of_its_own():
+    rows, labels = make_blobs(4000, n_features=8, centers=5, random_state=0)
+    forest = SoftForestClassifier(effort="quick", random_state=0).fit(rows[:1500], labels[:1500])
+    moved = rows[1500:][labels[1500:] == 0]
+    forest.partial_fit(moved[100:], [4] * len(moved[100:]))
+    assert np.mean(forest.predict(moved[:100]) == 4) > 0.5
