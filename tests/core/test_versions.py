@@ -184,6 +184,7 @@ def test_the_draft_of_a_killed_writer_is_removed_by_a_later_one(folder):
     for name in (".draft-old", ".draft-new"):
         shutil.copytree(folder / "1", folder / name)
     os.utime(folder / ".draft-old", (0, 0))
+    os.utime(folder / ".draft-new")  # A copy has the age of its original.
     Bundle.read(folder).save(folder)
     assert [each.name for each in folder.glob(".*")] == [".draft-new"]
 
