@@ -1,6 +1,7 @@
 """This code against an earlier release, on the forests that the release trained. Needs wrk.
 
-python -m benchmarks.service.release --data DIR --models MODELS --release CHECKOUT
+pip install --no-deps --target RELEASE CHECKOUT duckdb    0.1.0 read files with duckdb
+python -m benchmarks.service.release --data DIR --models MODELS --release RELEASE
 
 MODELS holds a forest of each of the six tables.
 """
@@ -76,11 +77,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--models", type=Path, required=True)
-    parser.add_argument("--release", type=Path, required=True, help="a checkout of it")
+    parser.add_argument("--release", type=Path, required=True, help="the folder it is installed in")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    folders = [str(args.release.absolute() / each) for each in ("", "training", "service")]
-    patches = ["", f"import sys; sys.path[:0] = {folders}"]
+    patches = ["", f"import sys; sys.path.insert(0, {str(args.release.absolute())!r})"]
     with tempfile.TemporaryDirectory() as models:
         shutil.copytree(args.models / NAME, Path(models, NAME))
         lines = serving(args, patches, Path(models)) + batches(args, patches)
