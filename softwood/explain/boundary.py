@@ -4,8 +4,9 @@ The trees' own nodes come first. A lesson that votes is a leaf of the first tree
 that its walk ends at, and is numbered after them in the order taught.
 """
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NotRequired
 
 import numpy as np
@@ -54,6 +55,8 @@ class Nodes:
     schema: Schema
     privacy: Privacy
     with_rows: bool = True
+    # By node. The rows of one call mostly meet the same few nodes.
+    _written: dict[int, Row | None] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return self.grown + (len(self.state) if self.details.teaching == "vote" else 0)
@@ -149,8 +152,9 @@ class Nodes:
             label = decoded(examples.trees.labels[at : at + 1], examples.target_schema)[0]
             if self.state.names and examples.target_schema.classes:
                 label = self.state.called(label)
-        wanted = self.with_rows and self.privacy.shows(id)
-        return label, self.privacy.example(id, self.row(held) if wanted else None)
+        if node not in self._written and self.with_rows and self.privacy.shows(id):
+            self._written[node] = self.row(held)
+        return label, self.privacy.example(id, copy.copy(self._written.get(node)))
 
     def _shown(self, distance: float) -> float:
         # Between vectors of length 1, half the squared distance is one minus the cosine.
