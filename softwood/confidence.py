@@ -49,6 +49,8 @@ class Cutoff(NamedTuple):
     """Of the `evidence`, in an answer's score."""
     least: float
     """The least score of a confident answer, or infinity if none is sure enough."""
+    repeats_hold: bool = True
+    """Whether a lesson's label is sure enough for other cases that have the very same row."""
 
 
 class Marked(NamedTuple):
@@ -83,16 +85,18 @@ class Promise:
         cutoffs: WeakKeyDictionary[State, Cutoff] = WeakKeyDictionary()
         self._known = audits, cutoffs  # one assignment, since other threads are answering
 
-    def confident(self, model: "Engine", answers: Answers) -> Array:
-        """(rows,) for the model's answers. The model must stay at one revision."""
-        weights, least = self.cutoff(model)
-        return np.asarray(((evidence(answers) * weights).sum(axis=1) >= least) & _ordinary(answers))
+    def confident(self, model: "Engine", answers: Answers, taught: Array) -> Array:
+        """(rows,) for the answers of a model that stays at one revision, and was `taught` some."""
+        weights, least, repeats_hold = self.cutoff(model)
+        sure = ((evidence(answers) * weights).sum(axis=1) >= least) & _ordinary(answers)
+        return np.where(taught, repeats_hold, sure)
 
     def cutoff(self, model: "Engine") -> Cutoff:
         audits, cutoffs = self._known
         if model.state not in cutoffs:
             marked = (_marked(model, rows) for rows in (self._calibration, audits) if rows)
-            cutoffs[model.state] = find_cutoff(self.precision, *marked)
+            holds = not _refute(_right_by_lessons(model, self._calibration), self.precision)
+            cutoffs[model.state] = find_cutoff(self.precision, *marked)._replace(repeats_hold=holds)
         return cutoffs[model.state]
 
 
@@ -162,10 +166,24 @@ def find_cutoff(precision: float, calibration: Marked, audits: Marked | None = N
     # A few audits cannot vouch for a cut-off, but they can show that the world has changed.
     audited = (order >= first_audit) & (scores >= least)
     scores, right = scores[audited], right[audited]
-    if len(right) and _chance_of_no_more(right, precision)[-1] <= _FALSE_ALARM:
+    if _refute(right, precision):
         enough = right.cumsum() >= precision * np.arange(1, len(right) + 1)
         least = scores[enough].min(initial=math.inf)
     return Cutoff(weights, float(least))
+
+
+def _refute(right: Array, precision: float) -> bool:
+    """Whether too few of these answers are right for chance to explain it."""
+    return bool(len(right) and _chance_of_no_more(right, precision)[-1] <= _FALSE_ALARM)
+
+
+def _right_by_lessons(model: "Engine", rows: Labelled) -> Array:
+    """For each of these rows that a lesson decides, whether it is right."""
+    codes = model.state.coded(rows.labels)[0][:, 0]
+    decided = model.has_lessons_on(rows.records) & (codes != RETIRED)
+    if not decided.any():
+        return np.empty(0, bool)
+    return np.asarray(model.answer_records(rows.records[decided]).chosen == codes[decided])
 
 
 def _fitted(evidence: Floats, right: Array, counts: Floats) -> tuple[Floats, Floats]:

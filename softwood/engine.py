@@ -90,7 +90,7 @@ class Engine(ABC):
             return self._answer(self.state, values)
         model = copy.copy(self)  # which stays at one revision
         answers = model._answer(model.state, values)
-        answers.confident = self.promise.confident(model, answers) | model.was_taught(values)
+        answers.confident = self.promise.confident(model, answers, model.was_taught(values))
         return answers
 
     def unusual_values(self, values: Floats) -> Floats:
@@ -223,6 +223,11 @@ class Engine(ABC):
     def was_taught(self, values: Floats) -> Array:
         """(rows,): whether a live lesson is on that very row."""
         return review.were_taught(self.state, self._lookup_keys(self.state, values))
+
+    def has_lessons_on(self, records: Array) -> Array:
+        """`was_taught`, from records."""
+        keys = np.ascontiguousarray(records).view(self._record)["key"][:, 0]
+        return review.were_taught(self.state, np.array(keys))
 
     def place(self, values: Floats) -> Floats:
         """(rows, dimensions) float32 of length 1: where the rows lie in the lesson space."""

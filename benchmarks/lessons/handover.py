@@ -44,7 +44,7 @@ def fully_trained(model, test: Rows, draws: int, random) -> Figures:
     for _ in range(draws):
         drawn = random.permutation(len(test)) < CALIBRATION
         promise = Promise(PRECISION, Labelled(records[drawn], labels[drawn]))
-        sure = promise.confident(model, answers) & ~drawn
+        sure = promise.confident(model, answers, np.zeros(len(test), bool)) & ~drawn
         yield "automated", 100 * sure[~drawn].mean()
         yield "promise holds", 100 * (right[sure].sum() >= PRECISION * sure.sum())
 

@@ -116,6 +116,16 @@ def test_teaching_the_calibration_rows_does_not_flatter_the_cutoff():
     assert delivered(model)[1] > PRECISION - 0.01
 
 
+def test_a_taught_row_is_confident_unless_equal_rows_differ_in_their_labels():
+    blank, mixed = np.zeros((200, ROWS.shape[1])), np.arange(200) % 2
+    x, y = blobs(1500, seed=8, apart=1.8)
+    for labels, expected in ((mixed * 0, True), (mixed, False)):
+        rows = dataset(np.concatenate([x, blank]), np.concatenate([y, labels]))
+        model = open_bundle(with_precision(learner("forest"), 0.9, rows), threads=1)
+        model.learn(blank[:1], [0])
+        assert model.confident(blank[:1]).tolist() == [expected]
+
+
 @pytest.mark.parametrize("label", [0, 7])
 def test_a_few_audits_raise_the_cutoff_only_if_the_world_has_changed(label):
     """The less sure rows now have another label, which may be a new class."""
