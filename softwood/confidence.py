@@ -50,7 +50,7 @@ class Cutoff(NamedTuple):
     least: float
     """The least score of a confident answer, or infinity if none is sure enough."""
     repeats_hold: bool = True
-    """Whether a lesson's label is sure enough for other cases that have the very same row."""
+    """False if calibration shows that equal rows often have different labels."""
 
 
 class Marked(NamedTuple):
@@ -86,7 +86,7 @@ class Promise:
         self._known = audits, cutoffs  # one assignment, since other threads are answering
 
     def confident(self, model: "Engine", answers: Answers, taught: Array) -> Array:
-        """(rows,) for the answers of a model that stays at one revision, and was `taught` some."""
+        """(rows,). `taught` marks the rows with a lesson. The model must stay at one revision."""
         weights, least, repeats_hold = self.cutoff(model)
         sure = ((evidence(answers) * weights).sum(axis=1) >= least) & _ordinary(answers)
         return np.where(taught, repeats_hold, sure)
@@ -173,12 +173,12 @@ def find_cutoff(precision: float, calibration: Marked, audits: Marked | None = N
 
 
 def _refute(right: Array, precision: float) -> bool:
-    """Whether too few of these answers are right for chance to explain it."""
+    """Whether these answers fall short of the precision by more than chance."""
     return bool(len(right) and _chance_of_no_more(right, precision)[-1] <= _FALSE_ALARM)
 
 
 def _right_by_lessons(model: "Engine", rows: Labelled) -> Array:
-    """For each of these rows that a lesson decides, whether it is right."""
+    """For each of these rows that has a lesson, whether the lesson gives the row's own label."""
     codes = model.state.coded(rows.labels)[0][:, 0]
     decided = model.has_lessons_on(rows.records) & (codes != RETIRED)
     if not decided.any():

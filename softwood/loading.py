@@ -62,7 +62,7 @@ def warm_up(model: Model) -> None:
         numbers = [0.0] * len(model.target_schema.targets)
         label = (*model.classes, "any")[0] if model.task == "classification" else numbers
         lesson = Teach([""], np.zeros(1, np.int64), model.records(values), [label])
-        # With one remembered row: the index of them all would take time, and memory that stays.
+        # One remembered row reaches every kernel. An index of them all would cost time and memory.
         model = copy.copy(model)
         model.state = model.state.without(model.state.memory.ids[1:])
         model = model.apply(lesson)

@@ -1,6 +1,6 @@
 """This code against an earlier release, on the forests that the release trained. Needs wrk.
 
-pip install --no-deps --target RELEASE CHECKOUT duckdb    0.1.0 read files with duckdb
+pip install --no-deps --target RELEASE CHECKOUT duckdb    # which 0.1.0 needs
 python -m benchmarks.service.release --data DIR --models MODELS --release RELEASE
 
 MODELS holds a forest of each of the six tables.

@@ -378,7 +378,7 @@ class State:
         if self.trained.classes:
             labels[:] = self._trained_fold[labels.astype(np.int64)]
         times = np.zeros(len(labels), np.int64)
-        none = self._residuals(self.lessons.records.array[:0], labels[:0])
+        none = self._residuals(self.lessons.records.array[:0], labels[:0])  # for the widths
         residuals = (np.zeros((len(labels), each.shape[1]), each.dtype) for each in none)
         return _Growing(*map(_Appendable, (labels, *residuals, times, times * 0.0)))
 

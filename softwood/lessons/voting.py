@@ -51,8 +51,8 @@ LEAST_NOISE = 1 / 8
 """That of clean labels, which a new class has, and a model that had no validation rows. With less,
 one wrong lesson moves too many rows."""
 NOISE_LIMIT = 2.0
-"""Times the odds of unexplained variance, it is the most noise that training may choose. Training
-rows add little to a model that has learned them, so validation alone would choose too much."""
+"""Training's search for the noise stops at this many times the odds of unexplained variance.
+Training rows add little to a model that has learned them, so validation would choose too much."""
 CLASS_EXPONENT = 2
 """Of those odds, for a classifier. Its labels are mostly clean unless it explains under half."""
 SHARPENING = 8
@@ -69,8 +69,8 @@ class ExampleTable(NamedTuple):
     search_index: Index
     remembered: int
     labels: Floats  # (examples, targets); a class is its code
-    # The label less the trained answer, which is 0 for a remembered row. Of the classes it has the
-    # label's own and then the likeliest few, whose codes are in `residual_classes`.
+    # The label less the trained answer; 0 for a remembered row. A classifier keeps it only for the
+    # label's class, which comes first, and for the likeliest few. `residual_classes` has the codes.
     residuals: Floats
     residual_classes: Ints
     times: Ints  # (examples,): 0 for a remembered row, and then one more for each batch of lessons

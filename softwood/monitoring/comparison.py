@@ -158,8 +158,8 @@ def _difference(
         # A difference of roots is the difference of the squares over the sum of the roots.
         first, second = math.sqrt(first), math.sqrt(second)
         variance /= (first + second or 1) ** 2
-    # By luck, few answers may differ. So it is as if each version had made one more of the dearest
-    # mistakes, as in Bonett and Price's interval for paired shares (2012).
+    # Where few answers differ, the variance is too low. So each version is charged one more of the
+    # costliest mistakes, as in Bonett and Price's interval for paired proportions (2012).
     dearest = float(max(a.max(), b.max(), 1))
     luck = 2 * (dearest / (rows + 2)) ** 2 if measure in ("error", "cost") else 0
     gap, margin = second - first, z * math.sqrt(variance + luck)

@@ -82,7 +82,7 @@ def check_images(image: ImageShape | None, embedding: object, shift: int) -> Non
 
 @torch.no_grad()
 def output_width(module: nn.Module, features: int, shape: str) -> int:
-    """Raises SettingError if a user's module, which knows a row by this `shape`, does not fit."""
+    """Raises SettingError if a user's module cannot take the rows. `shape` is for that message."""
     wanted = f"the embedding must turn (rows, {shape}) features into (rows, width)"
     try:
         embedded = module.eval()(torch.zeros(2, features))

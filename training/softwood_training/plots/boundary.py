@@ -116,10 +116,8 @@ def path(model: Model, values: Floats) -> Figure:
     query = {"id": "", "row": model.schema.rows(values[None], UNSEEN_TEXT)[0]}
     _draw_example(axes, model, {"label": "this row", "example": query}, 0, 0, 8)
     for at, step in enumerate(steps, 1):
-        x, note = (
-            1.6 * at,
-            f"distance {number(step['distance'])}\nstep {percent(step['probability'])}",
-        )
+        x = 1.6 * at
+        note = f"distance {number(step['distance'])}\nstep {percent(step['probability'])}"
         _draw_example(axes, model, step, x, 0, 8)
         axes.text(x, -0.68, note, ha="center", va="top", size=8, color=MUTED)
         if at > 1:

@@ -68,8 +68,8 @@ class Fitter:
     def forgetting(self, among: Array, later: Dataset, moving: bool) -> Forgetting:
         """For training on these rows and predicting the `later` ones.
 
-        So few rows often cannot tell. Forgetting must clearly win to begin, and where the world is
-        `moving`, clearly lose to end.
+        One round's rows often show no clear winner. The old rows are then forgotten if the world is
+        `moving`, and kept if it is not.
         """
         later, quick = self.weighted(later), replace(self.settings, effort="quick")
 

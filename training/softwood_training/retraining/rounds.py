@@ -239,7 +239,7 @@ class Round:
     def _judge(
         self, settings: Settings, search: Search, newest: Holdout | None
     ) -> tuple[Judge, bool]:
-        """With how each of the two versions is trained. Also whether forgetting helped."""
+        """The round's judge, and whether forgetting older rows helped."""
         rows, recipe, validation = self.status.rows, self.plan.recipe, None
         if path := self.plan.validation:
             validation = self._read(path)
